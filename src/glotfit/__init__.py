@@ -1,0 +1,1 @@
+"""Train multilingual text models from the files you already have."""

@@ -1,0 +1,1 @@
+"""Presentation. These modules only consume events and results."""
