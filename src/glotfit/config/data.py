@@ -1,0 +1,73 @@
+"""How to read the user's files. Whatever is left unset is detected, and the choice is printed."""
+
+import codecs
+
+from pydantic import Field, field_validator
+
+from glotfit.config.base import Options, Strings
+
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
+
+
+class DataOptions(Options):
+    """Column roles, file dialect and safety limits. A column is a name, or a position counted from 1."""
+
+    text: str | None = Field(None, description="Column with the text.")
+    label: Strings = Field([], description="Column with the label; repeat for multi-label.")
+    lang: str | None = Field(None, description="Column with each row's language.")
+    id: str | None = Field(None, description="Column with each row's id.")
+    group: str | None = Field(None, description="Column whose equal values stay on one side of the split.")
+    source: str | None = Field(None, description="Column with the first text of a pair.")
+    target: Strings = Field([], description="Column with the second text; repeat for several references.")
+    score: str | None = Field(None, description="Column with a pair's similarity score.")
+    negative: Strings = Field([], description="Column with hard negatives; repeat for several.")
+    source_lang: str | None = Field(None, description="Source language: a code, codes with commas, or all.")
+    target_lang: str | None = Field(None, description="Target language: a code, codes with commas, or all.")
+
+    encoding: str | None = Field(None, description="Text encoding, such as utf-8 or cp1252.")
+    delimiter: str | None = Field(None, description="Field separator, such as ';' or tab.")
+    quote: str | None = Field(None, description="Quote character, or none.")
+    header: bool | None = Field(None, description="Whether the table has a row of column names.")
+    sheet: str | None = Field(None, description="Spreadsheet tab: a name, or a position counted from 1.")
+    document_delimiter: str = Field(
+        "\n", min_length=1, description="What separates a language model's documents; \\n is a line break."
+    )
+
+    max_field_mb: float = Field(32, gt=0, description="Limit on one field, line or record, in megabytes.")
+    max_nesting: int = Field(64, ge=1, le=500, description="Limit on the depth of JSON and XML.")
+    max_expansion: int = Field(200, ge=1, description="Limit on how many times an archive may grow.")
+    max_labels: int = Field(20_000, ge=2, description="Limit on the number of different labels.")
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        if name is not None:
+            try:
+                "a".encode(name)  # Unlike a look-up, this refuses codecs such as zip and hex.
+                codecs.getincrementaldecoder(name)
+            except (LookupError, ValueError):
+                raise ValueError("No such encoding; try utf-8, utf-16, cp1252 or shift_jis") from None
+        return name
+
+    @field_validator("delimiter")
+    @classmethod
+    def _usable_delimiter(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
+        if not value or "\n" in value or "\r" in value:
+            raise ValueError("Give the character between the fields, or tab")
+        return _DELIMITER_NAMES.get(value.lower(), value)
+
+    @field_validator("quote")
+    @classmethod
+    def _usable_quote(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
+        if value.lower() != "none" and (len(value) != 1 or value.isspace()):
+            raise ValueError("Give one character, or none")
+        return value if len(value) == 1 else "none"
+
+    @field_validator("document_delimiter")
+    @classmethod
+    def _typed_line_breaks(cls, value: str) -> str:
+        return value.replace("\\n", "\n")

@@ -1,0 +1,91 @@
+"""Parquet and Arrow files, a batch at a time. A record's line is its row number."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from glotfit.data.limits import check_expansion, field_limit, too_long
+from glotfit.data.sources import Content
+from glotfit.data.table import Record, Table
+from glotfit.errors import DataError
+from glotfit.terminal import printable
+
+_BATCH_ROWS = 1024
+
+
+def is_arrow(head: bytes) -> bool:
+    return head.startswith((b"PAR1\x15", b"ARROW1\0", b"\xff\xff\xff\xff"))
+
+
+def read_arrow(content: Content) -> Table:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    file = content.seekable()
+    with _errors(content):
+        if content.head.startswith(b"PAR1"):
+            parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
+            unpacked = sum(group.total_byte_size for group in groups)
+            check_expansion(content.name, file.seek(0, 2), unpacked, content.options)
+            kind, schema = "Parquet", parquet.schema_arrow
+            batches = parquet.iter_batches(_BATCH_ROWS, use_threads=False)
+        elif content.head.startswith(b"ARROW1"):
+            reader = pa.ipc.open_file(file)
+            kind, schema = "Arrow", reader.schema
+            batches = (reader.get_batch(i) for i in range(reader.num_record_batches))
+        else:
+            batches = pa.ipc.open_stream(file)
+            kind, schema = "Arrow", batches.schema
+        columns = _flat(schema.empty_table()).column_names
+    columns = ["" if name.startswith("__index_level_") else name for name in columns]
+    return Table(content.name, kind, columns, _records(batches, content))
+
+
+def _flat(table: Any) -> Any:
+    import pyarrow as pa
+
+    while any(pa.types.is_struct(column.type) for column in table.schema):
+        table = table.flatten()
+    return table
+
+
+def _records(batches: Any, content: Content) -> Iterator[Record]:
+    import pyarrow as pa
+
+    line, limit = 1, field_limit(content.options)
+    with _errors(content):
+        for batch in batches:
+            for start in range(0, batch.num_rows, _BATCH_ROWS):
+                table = _flat(pa.Table.from_batches([batch.slice(start, _BATCH_ROWS)]))
+                if table.nbytes > limit:
+                    _check_sizes(table, line, content)
+                yield from enumerate(zip(*map(_values, table.columns), strict=True), line)
+                line += table.num_rows
+
+
+def _values(column: Any) -> list[Any]:
+    import pyarrow as pa
+
+    if pa.types.is_float32(column.type):
+        column = column.cast(pa.string()).cast(pa.float64())  # Keeps 0.1 from becoming 0.10000000149.
+    return list(column.to_pylist())
+
+
+def _check_sizes(table: Any, line: int, content: Content) -> None:
+    for row in range(table.num_rows):
+        if table.slice(row, 1).nbytes > field_limit(content.options):
+            raise too_long(content.name, line + row, content.options)
+
+
+@contextmanager
+def _errors(content: Content) -> Iterator[None]:
+    import pyarrow as pa
+
+    try:
+        yield
+    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise DataError(
+            f"{content.name} cannot be read as Parquet or Arrow: {printable(str(error))}\n"
+            "It is damaged or was cut short. Download or write it again."
+        ) from None

@@ -1,0 +1,89 @@
+"""Plain text: one text a line, documents, fastText lines, and lines that start with their label."""
+
+import re
+from collections.abc import Iterator
+
+from glotfit.data.decoding import Text
+from glotfit.data.table import Record, Table
+
+_FASTTEXT_START = re.compile(r"\s*((?:__label__\S+\s*(?:,\s+)?)+)")
+_FASTTEXT_END = re.compile(r"(?:^|\s)(__label__\S+(?:\s+__label__\S+)*)\s*$")
+_LABEL_FIRST = re.compile(r"([-+]?\d{1,3}|[A-Z][A-Z_]+(?::\w+)?) (.*)", re.DOTALL)
+
+
+def read_plain(text: Text) -> Table:
+    records = ((number, (line.rstrip("\r"),)) for number, line in enumerate(text.lines(), 1))
+    return _plain_table(text, records)
+
+
+def read_documents(text: Text) -> Table:
+    """The pieces between a language model's document delimiters, with LF for every line end."""
+    delimiter = text.options.document_delimiter
+    if delimiter == "\n":
+        return read_plain(text)
+
+    def records() -> Iterator[Record]:
+        line = 1
+        for piece in text.pieces(_with_line_feeds(text), delimiter):
+            yield line, (piece,)
+            line += piece.count("\n") + delimiter.count("\n")
+
+    return _plain_table(text, records())
+
+
+def _with_line_feeds(text: Text) -> Iterator[str]:
+    held = ""
+    for block in text.blocks():
+        block, held = held + block, "\r" if block.endswith("\r") else ""
+        yield block.removesuffix(held).replace("\r\n", "\n").replace(text.newline, "\n")
+
+
+def _plain_table(text: Text, records: Iterator[Record]) -> Table:
+    kind = f"plain text, {text.encoding}"
+    return Table(text.name, kind, ["text"], records, plain=True, findings=text.findings, roles={"text": [0]})
+
+
+def _first_lines(text: Text) -> list[str]:
+    return [line for line in text.head_lines()[:1000] if line.strip()]
+
+
+def is_fasttext(text: Text) -> bool:
+    lines = _first_lines(text)
+    return sum(bool(_split_fasttext(line)[0]) for line in lines) * 2 > len(lines)
+
+
+def read_fasttext(text: Text) -> Table:
+    lines = ((number, line.rstrip("\r")) for number, line in enumerate(text.lines(), 1))
+    return _labelled(text, "fastText lines", ((number, _split_fasttext(line)) for number, line in lines))
+
+
+def _split_fasttext(line: str) -> tuple[list[str] | None, str]:
+    if match := _FASTTEXT_START.match(line):
+        rest = line[match.end() :]
+    elif "__label__" in line[-1000:] and (match := _FASTTEXT_END.search(line, max(0, len(line) - 1000))):
+        rest = line[: match.start()]
+    else:
+        return None, line
+    return re.findall(r"__label__(\S+)", match[1]), rest
+
+
+def is_label_first(text: Text) -> bool:
+    """Lines such as `1 a fine film` or `LOC:city Where is it?`, whose first words are few and repeat."""
+    lines = _first_lines(text)
+    labels = [match[1] for line in lines if (match := _LABEL_FIRST.fullmatch(line))]
+    return len(labels) >= 0.98 * len(lines) and len(set(labels)) < 0.75 * len(labels)
+
+
+def read_label_first(text: Text) -> Table:
+    def records() -> Iterator[Record]:
+        for number, line in enumerate(text.lines(), 1):
+            match = _LABEL_FIRST.fullmatch(line.rstrip("\r"))
+            yield number, match.groups() if match else (None, line.rstrip("\r"))
+
+    return _labelled(text, "a label, a space and a text on each line", records())
+
+
+def _labelled(text: Text, kind: str, records: Iterator[Record]) -> Table:
+    roles = {"label": [0], "text": [1]}
+    kind = f"{kind}, {text.encoding}"
+    return Table(text.name, kind, ["label", "text"], records, findings=text.findings, roles=roles)

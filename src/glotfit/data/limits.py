@@ -1,0 +1,37 @@
+"""The limits that keep a damaged or hostile file from using up time and memory."""
+
+from glotfit.config.data import DataOptions
+from glotfit.errors import DataError
+
+MEGABYTE = 1 << 20
+
+
+class LimitError(DataError):
+    """Input that is past one of the limits."""
+
+
+def field_limit(options: DataOptions) -> int:
+    return int(options.max_field_mb * MEGABYTE)
+
+
+def too_long(name: str, line: int, options: DataOptions) -> LimitError:
+    return LimitError(
+        f"{name}, line {line}: a field or line is longer than the limit of {options.max_field_mb:g} MB.\n"
+        "A quote may be left open, or the line breaks lost. If the size is right, raise --max-field-mb."
+    )
+
+
+def too_deep(name: str, line: int, options: DataOptions) -> LimitError:
+    return LimitError(
+        f"{name}, line {line}: the nesting is deeper than the limit of {options.max_nesting} levels.\n"
+        "Flatten the records, or raise --max-nesting."
+    )
+
+
+def check_expansion(name: str, packed: int, unpacked: int, options: DataOptions) -> None:
+    # Small, repetitive files compress very well and do no harm, so they count as half a megabyte.
+    if unpacked > options.max_expansion * max(packed, MEGABYTE // 2):
+        raise LimitError(
+            f"{name} expands to more than the limit of {options.max_expansion} times its size.\n"
+            "Text rarely does. If you trust the file, unpack it or raise --max-expansion."
+        )

@@ -1,0 +1,98 @@
+"""What every format is read into: named columns and a stream of numbered records."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, Self
+
+from glotfit.data.findings import Finding
+
+SAMPLE_ROWS = 2000
+_SAMPLE_CHARACTERS = 8 << 20
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+
+
+class Problem(str):
+    """Why a record cannot be used. A malformed one could not even be parsed; `cells` is what there was."""
+
+    fix: str
+    malformed: bool
+    cells: Sequence[Any]
+
+    def __new__(cls, reason: str, fix: str, *, malformed: bool = False, cells: Sequence[Any] = ()) -> Self:
+        problem = super().__new__(cls, reason)
+        problem.fix, problem.malformed, problem.cells = fix, malformed, cells
+        return problem
+
+
+# A spreadsheet's empty row: it is no example, but predictions keep a place for it.
+BLANK = Problem("the row is empty", "")
+
+Record = tuple[int, Sequence[Any] | Problem]
+
+
+@dataclass
+class Table:
+    """One pass over a file. `sample` holds the first records, which `records` yields too."""
+
+    name: str
+    format: str
+    columns: list[str]
+    records: Iterator[Record]
+    named: bool = True  # False if the columns only have positions.
+    plain: bool = False  # One text a line.
+    findings: list[Finding] = field(default_factory=list)  # May grow until the last record is read.
+    languages: dict[int, str] = field(default_factory=dict)  # Columns known to hold one language each.
+    roles: dict[str, list[int]] = field(default_factory=dict)  # Roles that the format settles.
+    source_lang: str | None = None  # The language that the file says it was translated from.
+    files: list[str] = field(default_factory=list)  # Where each record is a file of its own.
+    sample: list[Sequence[Any]] = field(init=False)
+    sampled_whole: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        head, self.sampled_whole = take_sample(self.records)
+        self.sample = [cells for _, cells in head if not isinstance(cells, Problem)]
+        self.first_problem = next(((n, c) for n, c in head if isinstance(c, Problem) and c is not BLANK), None)
+        self.records = chain(head, self.records)
+
+
+def take_sample(records: Iterator[tuple[int, Any]]) -> tuple[list[tuple[int, Any]], bool]:
+    """The first records, and whether they are all."""
+    head, size = [], 0
+    for record in records:
+        head.append(record)
+        size += len(str(record[1]))
+        if len(head) >= SAMPLE_ROWS or size > _SAMPLE_CHARACTERS:
+            return head, False
+    return head, True
+
+
+def positions(width: int) -> list[str]:
+    return [str(position) for position in range(1, width + 1)]
+
+
+def as_text(cell: Any) -> str:
+    """A cell as text. A list is a text in sentences; only a true null is missing, never the word for it."""
+    if isinstance(cell, str):
+        return cell
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return ""
+    if isinstance(cell, bytes):
+        return cell.decode("utf-8", "surrogateescape")
+    if isinstance(cell, list):
+        return " ".join(map(as_text, cell))
+    return str(cell)
+
+
+def as_number(cell: Any) -> float | None:
+    """A finite number, written with a decimal point or comma."""
+    text = as_text(cell).strip()
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).replace("−", "-")
+    if len(text) > 40 or not _NUMBER.fullmatch(text):
+        return None
+    number = float(text.replace(",", "."))
+    return number if math.isfinite(number) else None
