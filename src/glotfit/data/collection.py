@@ -70,7 +70,9 @@ class Collection:
         table, rows = opened.table, self.tally.size - before
         self.findings += table.findings
         if blank := skips.pop(BLANK, None):
-            self.findings.append(finding_at("note", blank.file, blank.lines, f"{counted(blank.count, 'empty row')} ignored."))
+            self.findings.append(
+                finding_at("note", blank.file, blank.lines, f"{counted(blank.count, 'empty row')} ignored.")
+            )
         skipped = sum(marks.count for marks in skips.values())
         _refuse_if_misread(skips, rows + skipped)
         self.findings += [self._skip_finding(problem, marks, table.plain) for problem, marks in skips.items()]
@@ -84,7 +86,9 @@ class Collection:
         place = f"{marks.file}, line {marks.lines[0]}"
         self._first_skip = self._first_skip or f"No row is usable. {place}: {problem}.\n{problem.fix}"
         if plain and problem == NO_TEXT:
-            return finding_at("note", marks.file, marks.lines, f"{counted(marks.count, 'empty line')} skipped.")
+            return finding_at(
+                "note", marks.file, marks.lines, f"{counted(marks.count, 'empty line')} skipped."
+            )
         message = f"{counted(marks.count, 'row')} skipped: {problem}. {problem.fix}"
         return finding_at("warning", marks.file, marks.lines, message)
 
@@ -95,7 +99,10 @@ class Collection:
 
     def label_names(self, space: LabelSpace) -> list[tuple[str, ...]]:
         """Each of the tally's label sets, spelled as in `space` where it has them."""
-        return [tuple(sorted(space.name_of(label) or label for label in labels)) for labels in self.tally.label_sets]
+        return [
+            tuple(sorted(space.name_of(label) or label for label in labels))
+            for labels in self.tally.label_sets
+        ]
 
     def label_counts(self, space: LabelSpace) -> dict[str, int]:
         """How many rows have each label."""
@@ -131,6 +138,7 @@ def _refuse_if_misread(skips: Mapping[Problem, Marks], total: int) -> None:
     if count > max(2, _MALFORMED_SHARE * total):
         problem, marks = next(iter(malformed.items()))
         raise DataError(
-            f"{marks.file}, line {marks.lines[0]}: {problem}. In all, {count:,} of {total:,} rows cannot be read.\n"
+            f"{marks.file}, line {marks.lines[0]}: {problem}. "
+            f"In all, {count:,} of {total:,} rows cannot be read.\n"
             f"{problem.fix} If the file is sound, give its --delimiter and --quote."
         )

@@ -22,7 +22,10 @@ _MAX_MEASURED = 5_000_000
 
 def narrowed(table: Table, indexes: Sequence[int]) -> Table:
     """`table` with only some of its columns."""
-    records = ((n, cells if isinstance(cells, Problem) else [cells[i] for i in indexes]) for n, cells in table.records)
+    records = (
+        (n, cells if isinstance(cells, Problem) else [cells[i] for i in indexes])
+        for n, cells in table.records
+    )
     columns = [table.columns[index] for index in indexes]
     return Table(table.name, table.format, columns, records, plain=table.plain, findings=table.findings)
 
@@ -32,10 +35,14 @@ def side_by_side(tables: Sequence[Table], columns: list[str], name: str = "", **
     findings: list[Finding] = []
     name = name or "+".join(table.name for table in tables)
     kind = "aligned files: " + " and ".join(dict.fromkeys(table.format for table in tables))
-    return Table(name, kind, columns, _then_findings(_zipped(tables), tables, findings), findings=findings, **more)
+    return Table(
+        name, kind, columns, _then_findings(_zipped(tables), tables, findings), findings=findings, **more
+    )
 
 
-def _then_findings(records: Iterator[Record], tables: Sequence[Table], findings: list[Finding]) -> Iterator[Record]:
+def _then_findings(
+    records: Iterator[Record], tables: Sequence[Table], findings: list[Finding]
+) -> Iterator[Record]:
     yield from records
     findings.extend(finding for table in tables for finding in table.findings)
 
@@ -64,7 +71,10 @@ def _zipped(tables: Sequence[Table]) -> Iterator[Record]:
 
 
 def _check_ends(
-    tables: Sequence[Table], done: int, rest: Iterable[tuple[Record | None, ...]], lengths: Sequence["array[int]"]
+    tables: Sequence[Table],
+    done: int,
+    rest: Iterable[tuple[Record | None, ...]],
+    lengths: Sequence["array[int]"],
 ) -> None:
     """Blank lines at the end of a file do not make it longer."""
     counts = [done] * len(tables)
@@ -134,7 +144,12 @@ def class_folders(part: Part, options: DataOptions) -> Table:
             except LimitError:
                 raise
             except DataError:
-                yield number, Problem("the file is not readable text", "Remove it, or give --encoding.", malformed=True)
+                yield (
+                    number,
+                    Problem(
+                        "the file is not readable text", "Remove it, or give --encoding.", malformed=True
+                    ),
+                )
                 continue
             guessed += text.findings
             yield number, (body, file.label, file.source.name.removeprefix(part.name + "/"))
@@ -147,7 +162,9 @@ def class_folders(part: Part, options: DataOptions) -> Table:
     roles = {"text": [0], "label": [1], "id": [2]}
     files = [file.source.name for file in part.files]
     kind = "a folder for each class"
-    return Table(part.name, kind, ["text", "label", "file"], records(), findings=findings, roles=roles, files=files)
+    return Table(
+        part.name, kind, ["text", "label", "file"], records(), findings=findings, roles=roles, files=files
+    )
 
 
 def _whole(text: Text) -> str:

@@ -77,7 +77,9 @@ def load_corpus(
     """Read and check the data, and hold out validation rows unless there are some or `valid` is `none`."""
     opener, findings = Opener(task, options), list[Finding]()
     layouts = _layouts(data, task, options, findings)
-    train = Collection("train", [part for spec in data for part in _training_parts(spec, layouts[spec])], opener, workdir)
+    train = Collection(
+        "train", [part for spec in data for part in _training_parts(spec, layouts[spec])], opener, workdir
+    )
     space = train.label_space() if task == "classify" else None
     if space:
         label_checks.require_something_to_learn(train, space)
@@ -143,7 +145,7 @@ def read_inputs(
     trained_columns: Mapping[str, Any] | None = None,
     notify: Callable[[Finding], None],
 ) -> Iterator[Row]:
-    """One row for each input row, in order and in a single pass. One that is of no use has its `problem` set."""
+    """One row for each input row, in order and in one pass. A row of no use has its `problem` set."""
     opener, findings = Opener(task, options, trained_columns, labelled=False), list[Finding]()
     for part in _parts_for("test", data, task, options, findings):
         for opened in opener.open(part):
@@ -171,12 +173,22 @@ def _changed_columns(
 ) -> Iterator[Finding]:
     for role in ("text", "source", "label", "target"):
         found, before = columns.get(role), (trained or {}).get(role)
-        if found and before and found != before and not getattr(options, role) and found not in (role, [role], "text"):
+        if (
+            found
+            and before
+            and found != before
+            and not getattr(options, role)
+            and found not in (role, [role], "text")
+        ):
             used = listed([found] if isinstance(found, str) else found)
-            yield finding_at("note", name, [], f"the {role} is read from {used}. --{role} chooses another column.")
+            yield finding_at(
+                "note", name, [], f"the {role} is read from {used}. --{role} chooses another column."
+            )
 
 
-def _layouts(specs: Sequence[str], task: str, options: DataOptions, findings: list[Finding]) -> dict[str, Layout]:
+def _layouts(
+    specs: Sequence[str], task: str, options: DataOptions, findings: list[Finding]
+) -> dict[str, Layout]:
     if not specs:
         raise DataError("No data was given. Name a file or a folder.")
     layouts = {spec: resolve(spec, task, options) for spec in specs}
@@ -187,11 +199,15 @@ def _layouts(specs: Sequence[str], task: str, options: DataOptions, findings: li
 def _training_parts(spec: str, layout: Layout) -> list[Part]:
     parts = layout.splits.get(WHOLE, []) + layout.splits.get("train", [])
     if not parts:
-        raise DataError(f"{spec} has validation and test files, but none for training.\nName the file to train on.")
+        raise DataError(
+            f"{spec} has validation and test files, but none for training.\nName the file to train on."
+        )
     return parts
 
 
-def _parts_for(split: str, specs: Sequence[str], task: str, options: DataOptions, findings: list[Finding]) -> list[Part]:
+def _parts_for(
+    split: str, specs: Sequence[str], task: str, options: DataOptions, findings: list[Finding]
+) -> list[Part]:
     """The parts that were named for one split. Of a folder that is the split itself, or the nearest one."""
     layouts, parts = _layouts(specs, task, options, findings), []
     for spec in specs:
@@ -199,7 +215,9 @@ def _parts_for(split: str, specs: Sequence[str], task: str, options: DataOptions
         chosen = next(name for name in (split, WHOLE, "valid", "test", "train") if name in splits)
         if chosen not in (split, WHOLE):
             names = row_checks.SPLIT_NAMES
-            findings.append(Finding("note", f"{spec} has no {names[split]} split, so its {names[chosen]} split is used."))
+            findings.append(
+                Finding("note", f"{spec} has no {names[split]} split, so its {names[chosen]} split is used.")
+            )
         parts += splits[chosen]
     return parts
 
@@ -216,13 +234,19 @@ def _other_split(
     if list(specs) == ["none"]:
         return None
     if specs:
-        return Collection(split, _parts_for(split, specs, opener.task, opener.options, findings), opener, workdir)
+        return Collection(
+            split, _parts_for(split, specs, opener.task, opener.options, findings), opener, workdir
+        )
     parts = [part for layout in layouts.values() for part in layout.splits.get(split, [])]
     try:
         return Collection(split, parts, opener, workdir) if parts else None
     except (MissingRoleError, EmptySplitError):
         name = parts[0].files[0].source.name
-        findings.append(finding_at("warning", name, [], "it has no rows with answers, so it is not scored. Use predict on it."))
+        findings.append(
+            finding_at(
+                "warning", name, [], "it has no rows with answers, so it is not scored. Use predict on it."
+            )
+        )
         return None
 
 
@@ -246,6 +270,7 @@ def _training_findings(
     yield from _common_findings(data, task, space, spelling)
     if space:
         yield from label_checks.balance(data, space)
+        yield from label_checks.strays(data, space)
         yield from label_checks.lookalikes(data, space)
         yield from label_checks.language_shortcut(data, data.row_labels(space), data.row_languages(spelling))
 
@@ -272,7 +297,9 @@ def _held_out(
         held = holdout.held_rows(train.tally, labels, languages, seed, grouped=options.group is not None)
     else:
         held = holdout.held_runs(size, seed)
-    cause = "there are too few" if not holdout.quota(size) else "equal texts or groups tie most of them together"
+    cause = (
+        "there are too few" if not holdout.quota(size) else "equal texts or groups tie most of them together"
+    )
     if len(held) < max(1, holdout.quota(size) / 2):
         outcome = f"Only {len(held):,}" if held else "None"
         message = f"{outcome} of {counted(size, 'row')} can be held out for validation: {cause}."

@@ -79,7 +79,9 @@ class Text:
         try:
             return decoder.decode(block, final)
         except UnicodeError as error:
-            raise DataError(f"{self.name} is not {self.encoding}: {error}. Give another --encoding.") from None
+            raise DataError(
+                f"{self.name} is not {self.encoding}: {error}. Give another --encoding."
+            ) from None
 
     def _detect(self) -> str:
         if wide := _unmarked_utf16(self.content.head):

@@ -44,7 +44,9 @@ def folder_layout(name: str, entries: Entries, task: str) -> Layout:
     if len(folders) == 1 and not files:
         return folder_layout(f"{name}/{next(iter(folders))}", next(iter(folders.values())), task)
     if len(folders) > 1 and all(map(is_language, folders)) and (tables or task != "classify"):
-        return by_language({lang: folder_layout(f"{name}/{lang}", inner, task) for lang, inner in folders.items()})
+        return by_language(
+            {lang: folder_layout(f"{name}/{lang}", inner, task) for lang, inner in folders.items()}
+        )
     findings: list[Finding] = []
     return Layout({WHOLE: _parts(name, entries, task, findings)}, findings)
 
@@ -55,7 +57,9 @@ def by_language(layouts: dict[str, Layout]) -> Layout:
     for split in dict.fromkeys(split for layout in layouts.values() for split in layout.splits):
         found = [(lang, part) for lang, layout in layouts.items() for part in layout.splits.get(split, [])]
         if all(part.kind == "single" for _, part in found) and len(dict(found)) == len(found):
-            merged.splits[split] = [Part("parallel", tuple(File(p.files[0].source, lang) for lang, p in found))]
+            merged.splits[split] = [
+                Part("parallel", tuple(File(p.files[0].source, lang) for lang, p in found))
+            ]
         else:
             merged.splits[split] = [replace(part, lang=lang, matched=True) for lang, part in found]
     return merged
@@ -106,10 +110,18 @@ def _plainly_named(entries: Entries) -> Entries:
     def is_plain(path: str) -> bool:
         words = _words(path.partition("/")[0].partition(".")[0])
         rest = [word for word in words if word not in _FIRST_SIDE | _SECOND_SIDE]
-        return len(rest) == 1 and rest[0] in _SPLITS and not re.search(r"\d", path.partition("/")[0].partition(".")[0])
+        return (
+            len(rest) == 1
+            and rest[0] in _SPLITS
+            and not re.search(r"\d", path.partition("/")[0].partition(".")[0])
+        )
 
     plain = {path: source for path, source in entries.items() if is_plain(path)}
-    return plain if len(plain) > 1 or not any(_SECOND_SIDE & set(_words(p)) for p in plain) and plain else entries
+    return (
+        plain
+        if len(plain) > 1 or (not any(_SECOND_SIDE & set(_words(p)) for p in plain) and plain)
+        else entries
+    )
 
 
 def _parts(name: str, entries: Entries, task: str, findings: list[Finding]) -> list[Part]:
@@ -155,7 +167,9 @@ def _language_groups(entries: Entries) -> list[tuple[File, ...]]:
     for path, source in entries.items():
         if found := language_in_name(path):
             groups[found[0]].append(File(source, found[1]))
-    grouped = [tuple(files) for files in groups.values() if len({file.lang for file in files}) == len(files) > 1]
+    grouped = [
+        tuple(files) for files in groups.values() if len({file.lang for file in files}) == len(files) > 1
+    ]
     left = len(entries) - sum(map(len, grouped))
     # OPUS puts a list of sentence ids beside the two sides.
     return grouped if left <= sum(_ending(path) in ("ids", "xml", "scores") for path in entries) else []

@@ -1,4 +1,4 @@
-"""Infers the roles that were not given, for tasks on single texts. The rules stop where two answers are fair."""
+"""Infers the roles that were not given, for single texts. It stops where two answers are plausible."""
 
 from glotfit.data import names
 from glotfit.data.findings import listed
@@ -28,7 +28,8 @@ def infer_classify(roles: Roles, labelled: bool) -> None:
     found = {names.folded(column.name) for column in roles.chosen["label"]}
     if len(before) > 1 and len(found) > 1 and found != set(map(names.folded, before)):
         raise DataError(
-            f"{roles.table.name} has the label columns {listed(sorted(found))}, but training has {listed(before)}.\n"
+            f"{roles.table.name} has the label columns {listed(sorted(found))}, "
+            f"but training has {listed(before)}.\n"
             "Give every file the same ones, or choose those they share with --label."
         )
 
@@ -38,12 +39,16 @@ def infer_id(roles: Roles) -> None:
         return bool(column.values) and not column.is_prose
 
     def is_own_id(column: Column) -> bool:
-        return column.key.endswith("_id") and column.is_unique and not column.key.startswith(("label", "class"))
+        return (
+            column.key.endswith("_id") and column.is_unique and not column.key.startswith(("label", "class"))
+        )
 
     found = roles.as_before("id", lambda column: column.is_identifier) or roles.named(names.ID, is_code)
     roles.settle("id", (found or roles.free(is_own_id))[:1])
     if not roles.table.named:
-        roles.settle("id", roles.free(lambda c: c.is_identifier and (len(c.values) > 20 or len(roles.free()) > 2))[:1])
+        roles.settle(
+            "id", roles.free(lambda c: c.is_identifier and (len(c.values) > 20 or len(roles.free()) > 2))[:1]
+        )
 
 
 def infer_lang(roles: Roles) -> None:
@@ -63,7 +68,9 @@ def infer_text(roles: Roles, role: str = "text", tiers: names.Tiers = names.TEXT
     if len(found) > 1 and found[0].mean_length >= _DOMINANCE * found[1].mean_length:
         if not found[1].repeats and len(found[1].values) > 20:
             longest, other = excerpt(found[0].name), excerpt(found[1].name)
-            roles.say("note", f"the text is the long column {longest}, not {other}. --{role} chooses another.")
+            roles.say(
+                "note", f"the text is the long column {longest}, not {other}. --{role} chooses another."
+            )
         found = found[:1]
     only = roles.free() if len(roles.free()) == 1 else []
     if not roles.settle(role, sorted(found, key=lambda column: column.index) or only):
@@ -72,8 +79,12 @@ def infer_text(roles: Roles, role: str = "text", tiers: names.Tiers = names.TEXT
 
 def warn_of_splits(roles: Roles) -> None:
     for column in roles.named(names.SPLIT, lambda c: len(c.counts) > 1 and set(c.counts) <= _SPLIT_NAMES):
-        message = f"column {excerpt(column.name)} marks rows as {listed(column.counts)}, but all are read alike."
-        roles.say("warning", f"{message} To keep that split, save each part as a file and give --valid and --test.")
+        message = (
+            f"column {excerpt(column.name)} marks rows as {listed(column.counts)}, but all are read alike."
+        )
+        roles.say(
+            "warning", f"{message} To keep that split, save each part as a file and give --valid and --test."
+        )
 
 
 def _can_be_text(column: Column) -> bool:
@@ -122,7 +133,9 @@ def _flag_columns(roles: Roles) -> list[Column]:
         flags = roles.free(lambda column: column.is_binary or column.is_shares)
     worded = [column for column in flags if not column.is_numeric]
     if worded and len(flags) - len(worded) >= 3 * len(worded):
-        roles.say("note", f"{listed(c.name for c in worded)} is not taken as a label. --label names them all.")
+        roles.say(
+            "note", f"{listed(c.name for c in worded)} is not taken as a label. --label names them all."
+        )
         return [column for column in flags if column.is_numeric]
     return flags
 

@@ -14,10 +14,10 @@ from glotfit.data.table import as_number, as_text
 Kind = Literal["binary", "multiclass", "multilabel"]
 _TRUTH = {"true": "1", "false": "0", "1": "1", "0": "0"}
 _WHOLE_NUMBER = re.compile(r"[-+]?(0|[1-9]\d*)[.,]0+|\d(\.\d+)?[eE][-+]\d+")
-_NEGATIVE = frozenset(
-    "0 -1 false f no n neg negative none normal neutral ham clean benign ok other not non nein nee нет 否".split()  # noqa: SIM905
+_NEGATIVE = re.compile(
+    "0|-1|f(alse)?|no?|neg(ative)?|none|normal|neutral|ham|clean|benign|ok|other|not|non|nein|nee|нет|否"
 )
-_POSITIVE = frozenset("1 +1 true t yes y pos positive spam toxic ja oui si sí sim да 是".split())  # noqa: SIM905
+_POSITIVE = re.compile("[+]?1|t(rue)?|y(es)?|pos(itive)?|spam|toxic|ja|oui|si|sí|sim|да|是")
 
 
 def clean_label(cell: Any) -> str:
@@ -59,7 +59,11 @@ def list_separator(values: Collection[str]) -> str | None:
         numbers = all(part.isdigit() for part in parts)
         if numbers and all(re.fullmatch(r"\d,0|\d,5", value) for value in joined):
             continue  # Half stars, with a decimal comma.
-        shared = sum(part in values or parts.count(part) > 1 for part in set(parts)) if len(parts) < 5000 else len(parts)
+        shared = (
+            sum(part in values or parts.count(part) > 1 for part in set(parts))
+            if len(parts) < 5000
+            else len(parts)
+        )
         if numbers or shared >= 0.75 * len(set(parts)):
             return separator
     return None
@@ -130,7 +134,12 @@ class LabelSpace:
         return None if position is None else self.names[position]
 
     def to_dict(self) -> dict[str, Any]:
-        return {"kind": self.kind, "names": list(self.names), "soft": self.soft, "columns": list(self.columns)}
+        return {
+            "kind": self.kind,
+            "names": list(self.names),
+            "soft": self.soft,
+            "columns": list(self.columns),
+        }
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Self:
@@ -146,8 +155,10 @@ def _in_order(labels: Iterable[str]) -> tuple[str, ...]:
 def _negative_first(a: str, b: str) -> tuple[str, str]:
     def leaning(label: str, other: str) -> int:
         word, opposite = label.casefold(), other.casefold()
-        negated = re.match(r"(not|non|no)[\W_]", word) or word in [p + opposite for p in ("non", "not", "un", "in", "ir")]
-        return -2 if negated else (word in _POSITIVE) - (word in _NEGATIVE)
+        negated = re.match(r"(not|non|no)[\W_]", word) or word in [
+            p + opposite for p in ("non", "not", "un", "in", "ir")
+        ]
+        return -2 if negated else bool(_POSITIVE.fullmatch(word)) - bool(_NEGATIVE.fullmatch(word))
 
     if as_number(a) is not None and as_number(b) is not None:
         return a, b

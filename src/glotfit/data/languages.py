@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from langcodes import Language
 
 # Valid ISO 639-3 codes that, in a file or column name, nearly always mean something else.
-_NOT_LANGUAGES = frozenset({"src", "tgt", "trg", "ref", "hyp", "raw", "tok", "dev", "val", "new", "bin", "pos"})
+_NOT_LANGUAGES = frozenset(
+    {"src", "tgt", "trg", "ref", "hyp", "raw", "tok", "dev", "val", "new", "bin", "pos"}
+)
 _MIN_SPEAKERS = 1_000_000
 
 
@@ -44,7 +46,9 @@ def _by_name(name: str) -> "Language | None":
     # The search also matches the start of a name in any language, which finds one in most words.
     names = (language.display_name(), language.language_name(), language.autonym())
     known = {frozenset(re.findall(r"\w+", each.casefold())) for each in names}
-    return language.prefer_macrolanguage() if frozenset(re.findall(r"\w+", name.casefold())) in known else None
+    return (
+        language.prefer_macrolanguage() if frozenset(re.findall(r"\w+", name.casefold())) in known else None
+    )
 
 
 def _base(language: "Language") -> str:

@@ -30,7 +30,9 @@ ID = _tiers("id", "index_id idx uid uuid guid row_id pair_id", "index key")
 SOURCE_LANG = _tiers("source_lang source_language src_lang lang1 lang_1 sl")
 TARGET_LANG = _tiers("target_lang target_language tgt_lang trg_lang lang2 lang_2")
 SPLIT = _tiers("split partition set subset")
-SCORE = _tiers("score similarity_score similarity sim relatedness_score relatedness", "label is_duplicate quality")
+SCORE = _tiers(
+    "score similarity_score similarity sim relatedness_score relatedness", "label is_duplicate quality"
+)
 NEGATIVE = _tiers("negative negatives neg hard_negative hard_negatives hard_neg")
 
 _SOURCE = "source src source_text src_text source_sentence source_string input inputs input_text original "
@@ -55,7 +57,9 @@ TARGET = {
 
 _ALL = (TEXT, LABEL, WEAK_LABEL, LANG, ID, SCORE, NEGATIVE, SOURCE_LANG, TARGET_LANG)
 _KNOWN = frozenset().union(*(tier for tiers in (*_ALL, *SOURCE.values(), *TARGET.values()) for tier in tiers))
-_AROUND_LANGUAGE = re.compile(r"(?i)(^|[\s_./-]+)(text|sentence|sent|translation|word|utt|phrase)s?(?=$|[\s_./-])")
+_AROUND_LANGUAGE = re.compile(
+    r"(?i)(^|[\s_./-]+)(text|sentence|sent|translation|word|utt|phrase)s?(?=$|[\s_./-])"
+)
 
 
 def folded(name: str) -> str:

@@ -43,7 +43,12 @@ class Opener:
     """Opens parts one after another. The first file's roles guide the later ones."""
 
     def __init__(
-        self, task: str, options: DataOptions, earlier: Mapping[str, Any] | None = None, *, labelled: bool = True
+        self,
+        task: str,
+        options: DataOptions,
+        earlier: Mapping[str, Any] | None = None,
+        *,
+        labelled: bool = True,
     ) -> None:
         self.task, self.options, self.labelled = task, options, labelled
         self.columns: dict[str, Any] | None = None
@@ -68,7 +73,9 @@ class Opener:
         if part.kind == "parallel":
             return self._joined(part, stack)
         if part.kind == "aligned" and self.task == "lm":
-            raise DataError("A language model reads running text. List the files with spaces, not with a plus.")
+            raise DataError(
+                "A language model reads running text. List the files with spaces, not with a plus."
+            )
         if part.kind == "aligned" and (self.labelled or self.task == "classify"):
             return self._aligned(part, stack)
         expect: Expect = "table" if self.labelled else "texts"
@@ -108,7 +115,9 @@ class Opener:
         return self.labelled and role in _SHOWN_ROLES[self.task]
 
     def _without(self, *roles: str) -> DataOptions:
-        return self.options.model_copy(update={role: DataOptions.model_fields[role].default for role in roles})
+        return self.options.model_copy(
+            update={role: DataOptions.model_fields[role].default for role in roles}
+        )
 
     def _joins(self, part: Part) -> bool:
         """Whether the files are the sides of pairs, rather than data sets in their own right."""
@@ -125,7 +134,9 @@ class Opener:
         codes = [str(file.lang) for file in part.files]
         flags = {"--source-lang": self.options.source_lang, "--target-lang": self.options.target_lang}
         if not self.labelled and flags["--target-lang"] and not flags["--source-lang"]:
-            return [file for i, file in enumerate(part.files) if i not in matching(flags["--target-lang"], codes)]
+            return [
+                file for i, file in enumerate(part.files) if i not in matching(flags["--target-lang"], codes)
+            ]
         for option, flag in flags.items():
             if flag and (not self.labelled or all(matching(code.strip(), codes) for code in flag.split(","))):
                 chosen = select(flag, codes, part.files[0].source.name, option)
@@ -135,7 +146,9 @@ class Opener:
     def _one_side(self, table: Table) -> Roles:
         """The text, id and group of a table that holds one side of the pairs."""
         options = self._without("label", "target", "negative", "score", "source", "lang")
-        roles = self._roles(table, options.model_copy(update={"text": self.options.text or self.options.source}))
+        roles = self._roles(
+            table, options.model_copy(update={"text": self.options.text or self.options.source})
+        )
         infer_id(roles)
         infer_text(roles)
         return roles
@@ -146,7 +159,9 @@ class Opener:
         pairs = language_pairs(codes, self.task, self.options, name or part.files[0].source.name)
         used = dict.fromkeys(index for pair in pairs for index in (pair.source, *pair.targets))
         order = list(used) if self.options.source_lang or self.options.target_lang else sorted(used)
-        sides = [self._one_side(open_table(part.files[i].source, self.options, "lines", stack)) for i in order]
+        sides = [
+            self._one_side(open_table(part.files[i].source, self.options, "lines", stack)) for i in order
+        ]
         name = "+".join(side.table.name for side in sides) if len(sides) == 2 else name
         columns = [codes[index] for index in order]
         languages = dict(enumerate(columns))
@@ -157,7 +172,9 @@ class Opener:
         if "id" in extras:
             tables = [combine.narrowed(side.table, each) for side, each in zip(sides, picked, strict=True)]
             return combine.joined_on_id(tables, columns, name, languages=languages, roles=roles)
-        tables = [combine.narrowed(side.table, each[:1]) for side, each in zip(sides[:-1], picked, strict=False)]
+        tables = [
+            combine.narrowed(side.table, each[:1]) for side, each in zip(sides[:-1], picked, strict=False)
+        ]
         tables.append(combine.narrowed(sides[-1].table, picked[-1]))
         return combine.side_by_side(tables, columns, name, languages=languages, roles=roles)
 
@@ -174,7 +191,10 @@ class Opener:
         firsts = [Column(table, 0) for table in tables]
         scores = [c for c in range(2, len(tables)) if self.task == "embed" and firsts[c].is_numeric][:1]
         targets = [index for index in range(1, len(tables)) if index not in scores]
-        columns = ["source", *("target" if len(targets) == 1 else f"target{i}" for i in range(1, len(tables)))]
+        columns = [
+            "source",
+            *("target" if len(targets) == 1 else f"target{i}" for i in range(1, len(tables))),
+        ]
         for index in scores:
             columns[index] = "score"
         named = [language_in_name(file.source.filename) for file in part.files]
@@ -187,7 +207,9 @@ class Opener:
         codes = [file.lang or guess for file, guess in zip(part.files, guesses, strict=True)]
         languages = {index: code for index, code in enumerate(codes) if code}
         if self.task != "summarize" and len({languages.get(index) for index in targets}) > 1 and all(codes):
-            return combine.side_by_side(tables, list(map(str, codes)), languages=languages, source_lang=codes[0])
+            return combine.side_by_side(
+                tables, list(map(str, codes)), languages=languages, source_lang=codes[0]
+            )
         roles = {"source": [0], "target": targets, "score": scores}
         return combine.side_by_side(tables, columns, languages=languages, roles=roles)
 
@@ -198,7 +220,9 @@ def _text_and_labels(tables: Sequence[Table]) -> Table:
     prose = [index for index, column in enumerate(firsts) if column.is_prose]
     text = prose[0] if len(prose) == 1 else 0
     labels = [index for index in range(len(tables)) if index != text]
-    columns = ["text" if i == text else "label" if len(labels) == 1 else f"label{i}" for i in range(len(tables))]
+    columns = [
+        "text" if i == text else "label" if len(labels) == 1 else f"label{i}" for i in range(len(tables))
+    ]
     return combine.side_by_side(tables, columns, roles={"text": [text], "label": labels})
 
 
@@ -211,12 +235,16 @@ def _merged(tables: Sequence[Table]) -> Table:
         else:
             columns += table.columns if table.named else [""] * len(table.columns)
     whole = combine.side_by_side(tables, columns)
-    ids = [index for index, name in enumerate(columns) if any(names.folded(name) in tier for tier in names.ID)]
+    ids = [
+        index for index, name in enumerate(columns) if any(names.folded(name) in tier for tier in names.ID)
+    ]
     twins = [index for index in ids[1:] if names.folded(columns[index]) == names.folded(columns[ids[0]])]
 
     def agreeing(records: Iterator[Record]) -> Iterator[Record]:
         for line, cells in records:
-            if not isinstance(cells, Problem) and any(as_text(cells[i]) != as_text(cells[ids[0]]) for i in twins):
+            if not isinstance(cells, Problem) and any(
+                as_text(cells[i]) != as_text(cells[ids[0]]) for i in twins
+            ):
                 raise DataError(f"{whole.name}, line {line}: the files' ids differ.\nSort both by id.")
             yield line, cells
 

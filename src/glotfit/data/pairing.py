@@ -39,7 +39,11 @@ def select(flag: str | None, codes: Sequence[str], name: str, option: str) -> di
     for wanted in filter(None, map(str.strip, flag.split(","))):
         found = matching(wanted, codes)
         if len(found) != 1:
-            fact = f"{listed(codes[i] for i in found)} all fit" if found else f"it has {listed(codes, 30)} but not"
+            fact = (
+                f"{listed(codes[i] for i in found)} all fit"
+                if found
+                else f"it has {listed(codes, 30)} but not"
+            )
             raise DataError(f"{name}: {fact} {listed([wanted])}.\nGive one of these to {option}.")
         chosen[found[0]] = wanted
     return chosen
@@ -55,7 +59,7 @@ def language_pairs(
         if task != "embed" and len(codes) > 2 and not (original and pivot):
             raise DataError(
                 f"{name} has {len(codes)} languages: {listed(codes, 30)}.\n"
-                f"Choose among them, as in --source-lang {codes[0]} --target-lang {codes[1]}; either can be all."
+                f"Choose, as in --source-lang {codes[0]} --target-lang {codes[1]}; either can be all."
             )
         source_flag = codes[pivot[0] if pivot else 0]
     sources = select(source_flag, codes, name, "--source-lang")
@@ -106,7 +110,9 @@ def infer_pairs(roles: Roles, task: str) -> list[Pair]:
         source, target = roles.chosen["source"][0], roles.chosen["target"][0]
         if source in roles.chosen["target"]:
             raise DataError(f"{roles.table.name}: one column cannot be both the source and the target.")
-        pairs = [Pair(source.index, tuple(roles.indexes("target")), languages.get(source), languages.get(target))]
+        pairs = [
+            Pair(source.index, tuple(roles.indexes("target")), languages.get(source), languages.get(target))
+        ]
     _infer_row_languages(roles)
     if task == "embed":
         roles.settle("negative", roles.named(names.NEGATIVE, _is_words, numbered=True), several=True)
@@ -153,7 +159,9 @@ def _language_column_pairs(roles: Roles, task: str, languages: dict[Column, str]
         roles.say("note", f"translating {direction}. --source-lang and --target-lang set the direction.")
     roles.chosen["source"] = list(dict.fromkeys(columns[pair.source] for pair in chosen))
     roles.chosen["target"] = list(dict.fromkeys(columns[pair.targets[0]] for pair in chosen))
-    return [Pair(columns[p.source].index, (columns[p.targets[0]].index,), p.lang, p.target_lang) for p in chosen]
+    return [
+        Pair(columns[p.source].index, (columns[p.targets[0]].index,), p.lang, p.target_lang) for p in chosen
+    ]
 
 
 def _infer_sides(roles: Roles, task: str) -> None:

@@ -1,6 +1,5 @@
 """What a column's first values say about its role."""
 
-import os
 import re
 from collections import Counter
 from functools import cached_property
@@ -13,6 +12,8 @@ from glotfit.data.table import Table, as_number, as_text
 _ADDRESS_OR_DATE = re.compile(
     r"(https?://|www\.)\S+|[\d\s:/.,+TZ-]+( ?[AP]M| UTC)?|(\w{3},? ){1,2}\d\d? (\w{3} \d{4} )?\d\d:\d\d.*"
 )
+_LICENCE = re.compile(r"(?i)CC[- ]?(BY|0)|copyright|©|public domain")
+_BINARY = frozenset({"0", "1", "-1", "true", "false"})
 _SPACELESS_SCRIPT = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3000-\u9fff]")
 
 
@@ -54,10 +55,12 @@ class Column:
         nested = any(isinstance(c, list) and c and not isinstance(c[0], str) for c in self.cells[:300])
         if not values or nested or self.is_numeric:
             return False
-        if sum(len(v) < 300 and _ADDRESS_OR_DATE.fullmatch(v) is not None for v in values) > 0.8 * len(values):
+        if sum(len(v) < 300 and _ADDRESS_OR_DATE.fullmatch(v) is not None for v in values) > 0.8 * len(
+            values
+        ):
             return False
-        start = os.path.commonprefix(values)
-        return not re.match(r"(?i)CC[- ]?(BY|0)|copyright|©", start) and not (len(values) > 3 and len(self.counts) == 1)
+        notice = all(_LICENCE.match(value) for value in values)
+        return not notice and not (len(values) > 3 and len(self.counts) == 1)
 
     @cached_property
     def is_prose(self) -> bool:
@@ -77,7 +80,9 @@ class Column:
     @cached_property
     def is_identifier(self) -> bool:
         """Serial numbers or codes."""
-        coded = all(re.fullmatch(r"[^\s,]*\d[^\s,]*", v) and not re.fullmatch(r"\d*\.\d+", v) for v in self.values)
+        coded = all(
+            re.fullmatch(r"[^\s,]*\d[^\s,]*", v) and not re.fullmatch(r"\d*\.\d+", v) for v in self.values
+        )
         return self.is_unique and coded and len(self.values) > 2
 
     @cached_property
@@ -92,7 +97,9 @@ class Column:
     @property
     def is_label_list(self) -> bool:
         listed = any(isinstance(cell, list) for cell in self.cells) and not self.is_prose
-        return listed or (self.repeats and all(re.fullmatch(r"\d+(,\d+)*", v) for v in self.counts) and not self.is_sparse)
+        return listed or (
+            self.repeats and all(re.fullmatch(r"\d+(,\d+)*", v) for v in self.counts) and not self.is_sparse
+        )
 
     @cached_property
     def is_binary(self) -> bool:
@@ -112,6 +119,3 @@ class Column:
 
     def example(self) -> str:
         return self.values[0] if self.values else ""
-
-
-_BINARY = frozenset({"0", "1", "-1", "true", "false"})

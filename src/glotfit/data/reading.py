@@ -21,7 +21,9 @@ Labels = tuple[tuple[str, ...], tuple[float, ...]]
 NO_TEXT = Problem("the text is empty", "Fill it in or remove the row.")
 _NO_TARGET = Problem("the target is empty or missing", "Fill it in or remove the pair.")
 _NO_LABEL = Problem("the label is empty", "Fill it in, or leave the row for predict.")
-_NOT_A_SHARE = Problem("a label is not a number from 0 to 1", "Correct it, or name other columns with --label.")
+_NOT_A_SHARE = Problem(
+    "a label is not a number from 0 to 1", "Correct it, or name other columns with --label."
+)
 _NO_SCORE = Problem("the score is not a number", "Correct it, or name another column with --score.")
 _UNDECODABLE = Problem("some bytes are not valid in the file's encoding", "Repair them, or give --encoding.")
 
@@ -43,12 +45,16 @@ class LabelReader:
         self.soft = False
         self.vector_names: tuple[str, ...] = ()
         self._separator = None if self.several or _has_lists(first) else list_separator(first.counts)
-        self._is_soft = first.is_shares and not first.is_binary and not self._separator and not _has_lists(first)
+        self._is_soft = (
+            first.is_shares and not first.is_binary and not self._separator and not _has_lists(first)
+        )
         self._is_vector = not self.several and _holds_vectors(first)
-        if self.several and (other := next((c for c in columns if not (c.is_binary or c.is_shares or c.is_sparse)), None)):
+        if self.several and (
+            other := next((c for c in columns if not (c.is_binary or c.is_shares or c.is_sparse)), None)
+        ):
             raise DataError(
                 f"{first.table.name}: several label columns must each hold 0 or 1, or a share, "
-                f"but {excerpt(other.name)} holds {excerpt(other.example())}.\nTrain on one --label at a time."
+                f"but {excerpt(other.name)} holds {excerpt(other.example())}.\nGive only one --label."
             )
         self._read = lru_cache(maxsize=1 << 14)(self._from_columns if self.several else self._from_cell)
 
@@ -87,7 +93,9 @@ class LabelReader:
 
 
 def _lists(column: Column) -> list[list[Any]]:
-    found = (cell if isinstance(cell, list) else written_list(as_text(cell).strip()) for cell in column.cells[:200])
+    found = (
+        cell if isinstance(cell, list) else written_list(as_text(cell).strip()) for cell in column.cells[:200]
+    )
     return [items for items in found if items is not None]
 
 
@@ -110,7 +118,9 @@ class RowReader:
         roles = opened.roles
         self._id, self._group = roles.index("id"), roles.index("group")
         self._lang = roles.index("lang")
-        self._given_lang = opened.part.lang or next((file.lang for file in opened.part.files if file.lang), None)
+        self._given_lang = opened.part.lang or next(
+            (file.lang for file in opened.part.files if file.lang), None
+        )
         self._default_lang = one_language(roles.options.source_lang) or UNDETERMINED
         self.labels = LabelReader(roles.chosen["label"]) if "label" in opened.columns else None
 
@@ -195,11 +205,17 @@ class RowReader:
                 group = None if aligned else self._group_of(cells, number, row_id)
             rows = []
             for pair, sides in zip(pairs, languages, strict=True):
-                text, targets, (lang, target_lang) = as_text(cells[pair.source]), _texts(cells, pair.targets), sides(cells)
+                text, targets, (lang, target_lang) = (
+                    as_text(cells[pair.source]),
+                    _texts(cells, pair.targets),
+                    sides(cells),
+                )
                 row = Row(text, lang, targets, target_lang, id=row_id, group=group, file=file, line=line)
                 row.summary = self.task == "summarize"
                 row.negatives = _texts(cells, negatives) if negatives else ()
-                row.problem = text_problem(text) or text_problem("".join(targets + row.negatives) if targets else "", _NO_TARGET)
+                row.problem = text_problem(text) or text_problem(
+                    "".join(targets + row.negatives) if targets else "", _NO_TARGET
+                )
                 if score is not None:
                     row.score = as_number(cells[score])
                     row.problem = row.problem or (_NO_SCORE if row.score is None else None)
@@ -225,7 +241,12 @@ class RowReader:
         same = self.task == "summarize" or (self.task == "embed" and not flags[0] and not pair.lang)
 
         def sides(cells: Cells) -> tuple[str, str]:
-            first = lang or _language(cells[source_at] if source_at is not None else None) or flags[0] or UNDETERMINED
+            first = (
+                lang
+                or _language(cells[source_at] if source_at is not None else None)
+                or flags[0]
+                or UNDETERMINED
+            )
             second = target_lang or _language(cells[target_at] if target_at is not None else None) or flags[1]
             return first, second or (first if same else UNDETERMINED)
 

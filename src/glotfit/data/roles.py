@@ -25,7 +25,9 @@ class MissingRoleError(DataError):
 class Roles:
     """Assigns the columns of one table. `earlier` is what another file, or the training run, settled on."""
 
-    def __init__(self, table: Table, options: DataOptions, earlier: Mapping[str, Any] | None, strict: bool) -> None:
+    def __init__(
+        self, table: Table, options: DataOptions, earlier: Mapping[str, Any] | None, strict: bool
+    ) -> None:
         self.table, self.options, self.earlier = table, options, earlier or {}
         self.columns = [Column(table, index) for index in range(len(table.columns))]
         self.chosen: dict[str, list[Column]] = {}
@@ -59,7 +61,9 @@ class Roles:
             found = [column for column in self.columns if test(column)]
             if len(found) > 1:
                 places = " and ".join(str(column.index + 1) for column in found)
-                raise DataError(f"{self.table.name}: columns {places} are all named {excerpt(wanted)}. Give a position.")
+                raise DataError(
+                    f"{self.table.name}: columns {places} are all named {excerpt(wanted)}. Give a position."
+                )
             if found:
                 return found[0]
         return None
@@ -70,17 +74,23 @@ class Roles:
         if not self.table.named:
             hint = "No header was found: give a position, or --header if the first row is one."
         known = listed((column.name for column in self.columns), 20)
-        return DataError(f"{self.table.name} has no column {excerpt(wanted)} for --{flag}. It has {known}.\n{hint}")
+        return DataError(
+            f"{self.table.name} has no column {excerpt(wanted)} for --{flag}. It has {known}.\n{hint}"
+        )
 
     def free(self, test: Test = lambda column: True) -> list[Column]:
         """The columns that have no role yet and pass `test`."""
         taken = {column.index for columns in self.chosen.values() for column in columns}
         return [c for c in self.columns if c.index not in taken and not self._is_index(c) and test(c)]
 
-    def named(self, tiers: names.Tiers, test: Test = lambda column: True, numbered: bool = False) -> list[Column]:
+    def named(
+        self, tiers: names.Tiers, test: Test = lambda column: True, numbered: bool = False
+    ) -> list[Column]:
         """The free columns of the best tier that has any. With `numbered`, `summary2` counts as `summary`."""
         for tier in tiers:
-            found = [c for c in self.free() if c.key in tier or (numbered and re.sub(r"_?\d+$", "", c.key) in tier)]
+            found = [
+                c for c in self.free() if c.key in tier or (numbered and re.sub(r"_?\d+$", "", c.key) in tier)
+            ]
             if found := [column for column in found if test(column)]:
                 return found
         return []
@@ -90,14 +100,18 @@ class Roles:
         before = self.earlier.get(role) or []
         before = [before] if isinstance(before, str) else before
         if self.table.named:
-            free = {names.folded(column.name): column for column in self.free() if self.table.columns[column.index]}
+            free = {
+                names.folded(column.name): column
+                for column in self.free()
+                if self.table.columns[column.index]
+            }
         else:
             free = {column.name: column for column in self.free(test)}
         found = [free.get(names.folded(name)) for name in before]
         return [column for column in found if column] if all(found) else []
 
     def settle(self, role: str, candidates: Sequence[Column], *, several: bool = False) -> bool:
-        """Give `role` to the candidates unless it is taken; stop if there are too many. True once it is taken."""
+        """Give a vacant `role` to the candidates, or stop if there are too many. True once it is taken."""
         if role not in self.chosen and candidates:
             if len(candidates) > 1 and not several:
                 raise self.ambiguous(role, candidates)
@@ -124,12 +138,14 @@ class Roles:
             return DataError(f"{self.table.name}, line {line}: {problem}.\n{problem.fix}")
         if self.table.plain or len(self.columns) == 1:
             advice = (
-                f"It reads as one text a line. If the {role}s are in a file of their own, join the two as A+B; "
-                "if they are on the same lines, give --delimiter."
+                f"It reads as one text a line. If the {role}s are in a file of their own, join the two as "
+                "A+B; if they are on the same lines, give --delimiter."
             )
         kind = MissingRoleError if role in ("label", "target") else DataError
         advice = advice or f"Name it with --{role}."
-        return kind(f"{self.table.name}: no column looks like the {role}.\n{_describe(self.columns)}\n{advice}")
+        return kind(
+            f"{self.table.name}: no column looks like the {role}.\n{_describe(self.columns)}\n{advice}"
+        )
 
     def _take_given(self, role: str, strict: bool) -> None:
         given = getattr(self.options, role)
@@ -148,7 +164,9 @@ class Roles:
     def _is_index(self, column: Column) -> bool:
         """The row numbers that pandas and R write, with no name."""
         unnamed = re.fullmatch(r"|Unnamed: \d+", self.table.columns[column.index])
-        return bool(unnamed) and (column.is_sparse or (column.is_numeric and (column.is_unique or not column.index)))
+        return bool(unnamed) and (
+            column.is_sparse or (column.is_numeric and (column.is_unique or not column.index))
+        )
 
 
 def _as_typed(name: str) -> str:

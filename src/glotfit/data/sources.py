@@ -110,7 +110,7 @@ def remote_errors(path: str) -> Iterator[None]:
     except Exception as error:
         cause = "it was not found" if isinstance(error, FileNotFoundError) else printable(str(error))
         raise DataError(
-            f"{Source(path).name} cannot be fetched: {cause}.\nCheck the address, the network and your access."
+            f"{Source(path).name} cannot be fetched: {cause}.\nCheck the address and your access."
         ) from None
 
 
@@ -119,7 +119,7 @@ def open_raw(path: str, stack: ExitStack) -> IO[bytes]:
     if path == "-":
         return sys.stdin.buffer
     if not is_url(path):
-        return stack.enter_context(Path(path).open("rb"))  # noqa: SIM115
+        return stack.enter_context(Path(path).open("rb"))
     import fsspec
 
     copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -203,7 +203,9 @@ class Content:
             else:
                 return
             self._packed = True
-        raise DataError(f"{self.name} holds archives within archives, over {_MAX_LAYERS} deep. Unpack it first.")
+        raise DataError(
+            f"{self.name} holds archives within archives, over {_MAX_LAYERS} deep. Unpack it first."
+        )
 
     def _read_head(self) -> bytes:
         head = b""
@@ -226,7 +228,9 @@ class Content:
             check_expansion(self.name, packed, unpacked, self.options)
             return False
         if len(members) != 1:
-            raise DataError(f"{self.name} holds {len(members)} data files. Unpack it and name the one to read.")
+            raise DataError(
+                f"{self.name} holds {len(members)} data files. Unpack it and name the one to read."
+            )
         entry = archive.getinfo(members[0])
         if entry.flag_bits & 1:
             raise DataError(f"{self.name} is protected by a password. Unpack it first.")

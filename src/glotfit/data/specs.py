@@ -31,7 +31,9 @@ def resolve(spec: str, task: str, options: DataOptions) -> Layout:
     path, lang = sides[0]
     layout = _one(path, task, options)
     if lang:
-        layout.splits = {name: [replace(p, lang=lang) for p in parts] for name, parts in layout.splits.items()}
+        layout.splits = {
+            name: [replace(p, lang=lang) for p in parts] for name, parts in layout.splits.items()
+        }
     return layout
 
 
@@ -60,7 +62,11 @@ def absolute_spec(spec: str, base: Path) -> str:
 
 def spec_exists(spec: str, base: Path) -> bool:
     """Whether every local path in `spec` is there. A URL is taken on trust, so that no network is needed."""
-    return spec == "none" or is_url(spec) or all(is_url(p) or _found(p, base) for p, _ in split_sides(spec, base))
+    return (
+        spec == "none"
+        or is_url(spec)
+        or all(is_url(p) or _found(p, base) for p, _ in split_sides(spec, base))
+    )
 
 
 def _against(path: str, base: Path) -> str:
@@ -176,7 +182,12 @@ def _one(path: str, task: str, options: DataOptions) -> Layout:
 
 def _unlisted(url: str, options: DataOptions) -> Part:
     """A web server may not list its files, so the languages that the flags name are tried."""
-    langs = [code for flag in (options.source_lang, options.target_lang) for code in (flag or "").split(",") if code]
+    langs = [
+        code
+        for flag in (options.source_lang, options.target_lang)
+        for code in (flag or "").split(",")
+        if code
+    ]
     pattern = url if _LANG in url else f"{url}.{_LANG}"
     files = tuple(File(Source(pattern.replace(_LANG, lang)), lang) for lang in dict.fromkeys(langs))
     if files and all(_exists(file.source.path) for file in files):
@@ -224,7 +235,9 @@ def _file(path: str) -> Source:
 def _not_found(path: str) -> DataError:
     name = Source(path).name
     if _LANG in path:
-        return DataError(f"No file matches {name}.\n{_LANG} stands for a language code in a file or folder name.")
+        return DataError(
+            f"No file matches {name}.\n{_LANG} stands for a language code in a file or folder name."
+        )
     near: list[str] = []
     if not is_url(path):
         with suppress(OSError, ValueError):

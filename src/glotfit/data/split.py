@@ -84,7 +84,9 @@ class Spool:
 
 
 def _unwritable(folder: Path, error: OSError) -> DataError:
-    return DataError(f"The rows cannot be written to {folder}: {error.strerror}.\nFree some space, or set TMPDIR.")
+    return DataError(
+        f"The rows cannot be written to {folder}: {error.strerror}.\nFree some space, or set TMPDIR."
+    )
 
 
 class Split:

@@ -60,7 +60,9 @@ def _staged_pipe(path: str, folder: Path) -> str:
 
 
 def _rows_of_columns(columns: Mapping[Any, Any]) -> Iterable[dict[Any, Any]]:
-    if _library(columns) or not all(isinstance(c, list | tuple) or hasattr(c, "tolist") for c in columns.values()):
+    if _library(columns) or not all(
+        isinstance(c, list | tuple) or hasattr(c, "tolist") for c in columns.values()
+    ):
         raise _unsupported(columns)
     if len({len(column) for column in columns.values()}) > 1:
         raise DataError("The table's columns differ in length. Give each the same number of values.")
@@ -103,7 +105,9 @@ def _staged_records(records: Iterable[Mapping[Any, Any]], folder: Path) -> str:
             try:
                 line = json.dumps({str(key): value for key, value in record.items()}, default=plain)
             except (TypeError, ValueError, RecursionError) as error:
-                raise DataError(f"The table, row {number}: {error}. Use plain values, lists and dicts.") from None
+                raise DataError(
+                    f"The table, row {number}: {error}. Use plain values, lists and dicts."
+                ) from None
             file.write(line.encode() + b"\n")
 
     return _save(folder, "table-{}.jsonl", write)

@@ -55,7 +55,9 @@ class Table:
     def __post_init__(self) -> None:
         head, self.sampled_whole = take_sample(self.records)
         self.sample = [cells for _, cells in head if not isinstance(cells, Problem)]
-        self.first_problem = next(((n, c) for n, c in head if isinstance(c, Problem) and c is not BLANK), None)
+        self.first_problem = next(
+            ((n, c) for n, c in head if isinstance(c, Problem) and c is not BLANK), None
+        )
         self.records = chain(head, self.records)
 
 

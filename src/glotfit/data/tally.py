@@ -88,12 +88,17 @@ class Tally:
         labels = row.labels
         if row.shares:
             labels = tuple(label for label, value in zip(labels, row.shares, strict=True) if value >= 0.5)
-        elif len(self.label_sets) > _EXACT_SHARES and len(labels) == 1 and (value := share(labels[0])) and value < 1:
+        elif (
+            len(self.label_sets) > _EXACT_SHARES
+            and len(labels) == 1
+            and (value := share(labels[0]))
+            and value < 1
+        ):
             labels = ("0.75" if value >= 0.5 else "0.25",)  # Only the side matters, and shares are endless.
         self.label_names.update(labels)
         if len(self.label_names) > self._max_labels:
             raise LimitError(
-                f"{row.file}, line {row.line}: there are more than the limit of {self._max_labels:,} different labels.\n"
+                f"{row.file}, line {row.line}: there are more than the limit of {self._max_labels:,} labels.\n"
                 "The column may hold ids or text: name the right one with --label, or raise --max-labels."
             )
         return self.label_sets.setdefault(labels, len(self.label_sets))
@@ -103,7 +108,7 @@ class Tally:
         return np.frombuffer(self._hashes[name], np.uint64)
 
     def numbers(self, name: str) -> Integers:
-        """For each row its `line`, its index in `files`, `label_sets` or `languages`, or its two `lengths`."""
+        """Each row's `line`, its index in `files`, `label_sets` or `languages`, or its two `lengths`."""
         return np.frombuffer(self._numbers[name], np.uint32)
 
     def spellings(self) -> Counter[str]:
@@ -114,7 +119,10 @@ class Tally:
 
     def language_keys(self, spelling: Mapping[str, str]) -> list[str]:
         """The key of each entry of `languages`."""
-        return [language_key(spelling[lang], spelling.get(other, ""), summary) for lang, other, summary in self.languages]
+        return [
+            language_key(spelling[lang], spelling.get(other, ""), summary)
+            for lang, other, summary in self.languages
+        ]
 
     def rows_by_language(self, spelling: Mapping[str, str]) -> dict[str, int]:
         counts: Counter[str] = Counter()

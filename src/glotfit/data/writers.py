@@ -58,7 +58,11 @@ def _plain(value: Any) -> Any:
 
 def _json(value: Any) -> str:
     text = json.dumps(value, ensure_ascii=False, default=str)
-    return text if text.isascii() and "\x7f" not in text else _UNSAFE_IN_JSON.sub(lambda m: f"\\u{ord(m[0]):04x}", text)
+    return (
+        text
+        if text.isascii() and "\x7f" not in text
+        else _UNSAFE_IN_JSON.sub(lambda m: f"\\u{ord(m[0]):04x}", text)
+    )
 
 
 def _as_cell(value: Any) -> str:
@@ -90,7 +94,9 @@ class _Delimited(Writer):
             self._keys = list(record)
             header = self._joined([self._defused(key) for key in self._keys])
         cells = {key: _as_cell(record.get(key)) for key in self._keys}
-        return header + self._joined([cell if key == "id" else self._defused(cell) for key, cell in cells.items()])
+        return header + self._joined(
+            [cell if key == "id" else self._defused(cell) for key, cell in cells.items()]
+        )
 
     def _joined(self, cells: list[str]) -> str:
         self._buffer.seek(0)
@@ -100,7 +106,9 @@ class _Delimited(Writer):
 
     def _defused(self, cell: str) -> str:
         """A leading apostrophe makes a spreadsheet show a formula as text."""
-        return "'" + cell if not self._exact and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+        return (
+            "'" + cell if not self._exact and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+        )
 
 
 class _Vectors(Writer):
@@ -115,7 +123,9 @@ class _Vectors(Writer):
         value = record["prediction"]
         vector = np.full(self._width, np.nan) if value is None else np.asarray(value)
         if vector.ndim != 1 or vector.dtype.kind not in "fiu":
-            raise DataError("A .npy file holds only vectors. For these results, use .csv, .jsonl or .parquet.")
+            raise DataError(
+                "A .npy file holds only vectors. For these results, use .csv, .jsonl or .parquet."
+            )
         if not self._width:
             self._width = len(vector)
             self._file.write(np.full((self._rows, self._width), np.nan, "<f4").tobytes())
@@ -163,12 +173,16 @@ class _Parquet(Writer):
 
         if self._records:
             self._set_aside()
-        schema = pa.schema({key: _common_type(types) for key, types in self._types.items()} or {"prediction": pa.string()})
+        schema = pa.schema(
+            {key: _common_type(types) for key, types in self._types.items()} or {"prediction": pa.string()}
+        )
         self._scratch.seek(0)
         with pq.ParquetWriter(self._file, schema) as parquet:
             for size in self._sizes:
                 table = pa.ipc.open_stream(self._scratch.read(size)).read_all()
-                parquet.write_table(pa.table([_cast(table[each.name], each.type) for each in schema], schema=schema))
+                parquet.write_table(
+                    pa.table([_cast(table[each.name], each.type) for each in schema], schema=schema)
+                )
 
 
 def _arrow_column(values: list[Any]) -> Any:
@@ -177,14 +191,18 @@ def _arrow_column(values: list[Any]) -> Any:
     try:
         return pa.array(values)
     except (pa.ArrowException, ValueError, OverflowError):  # Mixed types, or undecodable bytes.
-        return pa.array([None if v is None else UNDECODABLE.sub("\ufffd", _as_cell(v)) for v in values], pa.string())
+        return pa.array(
+            [None if v is None else UNDECODABLE.sub("\ufffd", _as_cell(v)) for v in values], pa.string()
+        )
 
 
 def _common_type(types: set[Any]) -> Any:
     import pyarrow as pa
 
     try:
-        merged = pa.unify_schemas([pa.schema({"": each}) for each in types], promote_options="permissive")[0].type
+        merged = pa.unify_schemas([pa.schema({"": each}) for each in types], promote_options="permissive")[
+            0
+        ].type
     except pa.ArrowException:
         return pa.string()
     return pa.string() if pa.types.is_null(merged) else merged
@@ -246,7 +264,7 @@ def _writer_for(path: Path, file: IO[bytes], exact: bool, stack: ExitStack) -> W
         case ".npy":
             return _Vectors(file)
         case ".parquet":
-            return _Parquet(file, stack.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
+            return _Parquet(file, stack.enter_context(tempfile.TemporaryFile()))
     return _PlainLines(file)
 
 

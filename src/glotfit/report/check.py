@@ -60,7 +60,9 @@ def _print_files(corpus: Corpus, console: Console) -> None:
 
 
 def _roles(columns: Mapping[str, Any]) -> str:
-    return "; ".join(f"{role} = {name if isinstance(name, str) else ', '.join(name)}" for role, name in columns.items())
+    return "; ".join(
+        f"{role} = {name if isinstance(name, str) else ', '.join(name)}" for role, name in columns.items()
+    )
 
 
 def _sizes(corpus: Corpus) -> str:

@@ -30,13 +30,13 @@ def _rows_with(data: Collection, space: LabelSpace, names: Container[str]) -> In
 
 def require_something_to_learn(data: Collection, space: LabelSpace) -> None:
     name, column = data.files[0].name, listed(space.columns)
-    if len(data.tally.label_sets) < 2 or (not space.soft and len(set(data.label_names(space))) < 2):
-        if not (space.soft and space.kind == "multilabel"):
-            only = listed(next(iter(data.tally.label_sets))) or "none"
-            raise DataError(
-                f"{name}: every row has the same label ({only}), so there is nothing to learn.\n"
-                f"Add rows with another label, or name another column than {column} with --label."
-            )
+    kinds = len(data.tally.label_sets) if space.soft else len(set(data.label_names(space)))
+    if kinds < 2 and not (space.soft and space.kind == "multilabel"):
+        only = listed(next(iter(data.tally.label_sets))) or "none"
+        raise DataError(
+            f"{name}: every row has the same label ({only}), so there is nothing to learn.\n"
+            f"Add rows with another label, or name another column than {column} with --label."
+        )
     numbers = [as_number(label) for label in space.names]
     if len(numbers) > 20 and sum(bool(number and number % 1) for number in numbers) > len(numbers) / 2:
         raise DataError(
@@ -50,7 +50,7 @@ def conflicts(data: Collection, labels: Integers) -> Iterator[Finding]:
     _, first = np.unique(mixed(texts, labels), return_index=True)
     distinct, versions = np.unique(texts[first], return_counts=True)
     if len(disputed := distinct[versions > 1]):
-        message = f"conflicting labels for {counted(len(disputed), 'text')}. All rows are kept; settle on one label."
+        message = f"conflicting labels for {counted(len(disputed), 'text')}. All are kept; settle on one."
         yield data.tally.finding("warning", np.flatnonzero(np.isin(texts, disputed)), message)
 
 
@@ -58,7 +58,9 @@ def balance(data: Collection, space: LabelSpace) -> Iterator[Finding]:
     counts, rows = data.label_counts(space), data.tally.size
     present = {name: count for name, count in counts.items() if count}
     if absent := [name for name in counts if name not in present]:
-        yield Finding("warning", f"No training row has the label {listed(absent)}. Add some, or leave it out.")
+        yield Finding(
+            "warning", f"No training row has the label {listed(absent)}. Add some, or leave it out."
+        )
     if rows < _MIN_ROWS or not present:
         return
     if rare := [name for name, count in present.items() if count < _RARE]:
@@ -70,11 +72,24 @@ def balance(data: Collection, space: LabelSpace) -> Iterator[Finding]:
     most, least = max(present, key=present.__getitem__), min(present, key=present.__getitem__)
     if present[most] >= _IMBALANCE * present[least]:
         message = (
-            f"the labels are imbalanced: {excerpt(most)} has {counted(present[most], 'row')} and {excerpt(least)} "
-            f"has {present[least]:,}. Judge by macro F1 or ROC AUC rather than accuracy, and try --balance label."
+            f"the labels are imbalanced: {excerpt(most)} has {counted(present[most], 'row')} and "
+            f"{excerpt(least)} has {present[least]:,}. Judge by macro F1 or ROC AUC rather than accuracy, "
+            "and try --balance label."
         )
         severe = present[most] >= 2 * _IMBALANCE * present[least] and space.kind != "multilabel"
         yield data.tally.finding("warning" if severe else "note", _rows_with(data, space, [least]), message)
+
+
+def strays(data: Collection, space: LabelSpace) -> Iterator[Finding]:
+    """Words such as `n/a` among labels that are otherwise numbers."""
+    counts = data.label_counts(space)
+    words = [name for name in counts if as_number(name) is None]
+    if space.kind == "multiclass" and 0 < sum(counts[name] for name in words) <= 0.1 * data.tally.size:
+        message = (
+            f"the label {listed(words)} is not a number like the others, so it is a class of its own. "
+            "If it stands for a missing label, empty those cells."
+        )
+        yield data.tally.finding("warning", _rows_with(data, space, words), message)
 
 
 def lookalikes(data: Collection, space: LabelSpace) -> Iterator[Finding]:
@@ -85,8 +100,8 @@ def lookalikes(data: Collection, space: LabelSpace) -> Iterator[Finding]:
     for family in [family for family in families.values() if len(family) > 1][:10]:
         usual, *others = sorted(family, key=lambda name: -counts[name])
         message = (
-            f"the labels {listed([usual, *others])} differ only in case or punctuation, and are separate classes. "
-            "Spell them alike if they mean the same."
+            f"the labels {listed([usual, *others])} differ only in case or punctuation, and are separate "
+            "classes. Spell them alike if they mean the same."
         )
         if len(rows := _rows_with(data, space, others)):
             yield data.tally.finding("warning", rows, message)
@@ -115,9 +130,11 @@ def missing_labels(other: Collection, space: LabelSpace) -> Iterator[Finding]:
     if unseen := [label for label in counts if space.position(label) is None]:
         rows = _rows_with(other, space, unseen)
         message = (
-            f"the label {listed(unseen)} is in {counted(len(rows), name + ' row')} but missing from training, "
-            "so those count as errors. Correct the spelling, or add training rows."
+            f"the label {listed(unseen)} is in {counted(len(rows), name + ' row')} but missing from "
+            "training, so those count as errors. Correct the spelling, or add training rows."
         )
         yield other.tally.finding("warning", rows, message)
     if absent := [label for label in space.names if not counts[label]]:
-        yield Finding("note", f"The label {listed(absent)} is missing from the {name} data; add rows to score it.")
+        yield Finding(
+            "note", f"The label {listed(absent)} is missing from the {name} data; add rows to score it."
+        )

@@ -50,15 +50,16 @@ def _length_faults(tally: Tally, lengths: Integers, languages: Integers, task: s
             slips[int(rows[slip.start])] = slip.offset
     for row, offset in list(slips.items())[:5]:
         message = (
-            f"the alignment seems to slip near here: the targets then fit the sources {counted(abs(offset), 'line')} "
-            f"{'above' if offset > 0 else 'below'} them. Look for a missing line, or a line break inside a text."
+            "the alignment seems to slip near here: the targets then fit the sources "
+            f"{counted(abs(offset), 'line')} {'above' if offset > 0 else 'below'} them. "
+            "Look for a missing line, or a line break inside a text."
         )
         yield tally.finding("warning", np.array([row]), message)
     rows = np.sort(np.concatenate(extreme))
     # Queries and passages differ in length by nature.
     if len(rows) and (task == "translate" or len(rows) < 0.1 * tally.size):
         message = (
-            f"extreme length ratio in {counted(len(rows), 'pair')}, over {_EXTREME_RATIO} times off the usual. "
-            "They may be cut or mismatched; check or remove them."
+            f"extreme length ratio in {counted(len(rows), 'pair')}, over {_EXTREME_RATIO} times off the "
+            "usual. They may be cut or mismatched; check or remove them."
         )
         yield tally.finding("warning", rows, message)

@@ -29,15 +29,17 @@ def duplicates(data: Collection, labels: Integers) -> Iterator[Finding]:
     repeated[np.unique(mixed(_contents(data.tally), labels), return_index=True)[1]] = False
     if count := int(repeated.sum()):
         message = f"{counted(count, 'duplicate row')}, kept. Remove repeats that should not count twice."
-        yield data.tally.finding("warning" if count > 0.1 * len(repeated) else "note", np.flatnonzero(repeated), message)
+        yield data.tally.finding(
+            "warning" if count > 0.1 * len(repeated) else "note", np.flatnonzero(repeated), message
+        )
 
 
 def leaks(train: Collection, other: Collection) -> Iterator[Finding]:
     leaked = np.flatnonzero(np.isin(_contents(other.tally), _contents(train.tally)))
     if len(leaked):
         message = (
-            f"{len(leaked):,} of {other.tally.size:,} {SPLIT_NAMES[other.split]} rows are also in the training "
-            "data. The overlap flatters the scores; remove them from one side."
+            f"{len(leaked):,} of {other.tally.size:,} {SPLIT_NAMES[other.split]} rows are also in the "
+            "training data. The overlap flatters the scores; remove them from one side."
         )
         yield other.tally.finding("warning", leaked, message)
 
@@ -72,4 +74,6 @@ def missing_languages(train: Collection, other: Collection, spelling: Mapping[st
         else:
             yield finding_at("note", other.files[0].name, [], message)
     if (lost := [key for key in trained if key not in scored]) and lost != [UNDETERMINED]:
-        yield Finding("note", f"The language {listed(lost)} is missing from the {name} data; add rows to score it.")
+        yield Finding(
+            "note", f"The language {listed(lost)} is missing from the {name} data; add rows to score it."
+        )

@@ -31,7 +31,9 @@ class _Fault:
         if not self.places:
             return
         ranked = sorted(self.shares.items(), key=lambda item: -item[1])
-        shown = [f"{lang} {share:.1%}" if not 0 < share < 0.001 else f"{lang} <0.1%" for lang, share in ranked]
+        shown = [
+            f"{lang} {share:.1%}" if not 0 < share < 0.001 else f"{lang} <0.1%" for lang, share in ranked
+        ]
         figures = ", ".join(shown[:_SHOWN_LANGUAGES]) + (", …" if len(shown) > _SHOWN_LANGUAGES else "")
         level: Level = "warning" if ranked[0][1] >= serious else "note"
         file = self.places[0][0]
@@ -50,7 +52,9 @@ def tokenizer_findings(
 ) -> list[Finding]:
     """Findings from a seeded sample of each language, for the texts and for a pair's targets."""
     sources, targets = _samples(split)
-    findings = list(_side_findings(sources, tokenizer, "source text" if targets else "text", max_length, cut, False))
+    findings = list(
+        _side_findings(sources, tokenizer, "source text" if targets else "text", max_length, cut, False)
+    )
     generated = task in ("translate", "summarize")
     limit = max_target_length or max_length
     return findings + list(_side_findings(targets, tokenizer, "target text", limit, cut, generated))
@@ -61,7 +65,9 @@ def _samples(rows: Iterable[Row]) -> tuple[dict[str, Sample], dict[str, Sample]]
     samples: tuple[dict[str, Sample], dict[str, Sample]] = defaultdict(list), defaultdict(list)
     seen: Counter[tuple[int, str]] = Counter()
     for row in rows:
-        for side, (text, lang) in enumerate(zip((row.text, *row.targets), (row.lang, row.target_lang), strict=False)):
+        for side, (text, lang) in enumerate(
+            zip((row.text, *row.targets), (row.lang, row.target_lang), strict=False)
+        ):
             if lang not in samples[side] and len(samples[side]) >= _MAX_LANGUAGES:
                 continue
             seen[side, lang] += 1
@@ -84,7 +90,9 @@ def _side_findings(
         _record(unknown, lang, places, [unknown_id in ids for ids in encoded])
         tokens = sum(token == unknown_id or token not in special for ids in encoded for token in ids)
         unknown.shares[lang] = sum(ids.count(unknown_id) for ids in encoded) / max(1, tokens)
-        decoded = tokenizer.batch_decode(encoded, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        decoded = tokenizer.batch_decode(
+            encoded, skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
         changes = [
             "" if unknown_id in ids else _change(text, back, generated)
             for text, back, ids in zip(texts, decoded, encoded, strict=True)
@@ -98,7 +106,9 @@ def _side_findings(
     fix = "The model's vocabulary lacks these characters; choose a --model that covers the language."
     yield from unknown.finding(f"share of unknown tokens in the {noun}s", fix, 0.005)
     fix = "If the difference matters, choose a --model whose tokenizer keeps it."
-    yield from rewritten.finding(f"share of {noun}s that the tokenizer rewrites, changed with no unknown token", fix, 0.05)
+    yield from rewritten.finding(
+        f"share of {noun}s that the tokenizer rewrites, changed with no unknown token", fix, 0.05
+    )
 
 
 def _record(fault: _Fault, lang: str, places: list[Place], hits: list[bool]) -> None:
@@ -114,11 +124,16 @@ def _change(text: str, decoded: str, exact: bool) -> str:
 
     def comparable(value: str) -> str:
         value = unicodedata.normalize("NFC", value) if exact else unicodedata.normalize("NFKC", value).lower()
-        return "".join(char for char in value if not char.isspace() and unicodedata.category(char) not in ("Cf", "Cc"))
+        return "".join(
+            char for char in value if not char.isspace() and unicodedata.category(char) not in ("Cf", "Cc")
+        )
 
     before, after = comparable(text), comparable(decoded)
     if before == after:
         return ""
-    at = next((i for i, (a, b) in enumerate(zip(before, after, strict=False)) if a != b), min(len(before), len(after)))
+    at = next(
+        (i for i, (a, b) in enumerate(zip(before, after, strict=False)) if a != b),
+        min(len(before), len(after)),
+    )
     start = max(0, at - 4)
     return f" For example, {excerpt(before[start : at + 5])} becomes {excerpt(after[start : at + 5])}."

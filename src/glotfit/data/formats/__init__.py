@@ -22,7 +22,7 @@ TABLE_ENDINGS = frozenset({"csv", "tsv", "tab", "psv", "json", "jsonl", "ndjson"
 BINARY_ENDINGS = frozenset({"parquet", "arrow", "feather", "xlsx", "xlsm", "xlsb", "xls", "ods"})
 _FOREIGN = {
     rb"(?s).{257}ustar": "a tar archive. Unpack it and name the folder or a file in it",
-    rb"\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a": "packed with zstd, 7z or rar. Unpack it, or use gz, bz2, xz or zip",
+    rb"\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a": "packed with zstd, 7z or rar. Unpack it, or use gz or xz",
     rb"%PDF-": "a PDF. Save its text as a plain file or a table",
     rb"SQLite format 3\x00": "an SQLite database. Export the table as CSV",
     rb"\x80[\x02-\x05]": "a Python pickle, which is never opened. Save the table as Parquet or CSV",
@@ -100,4 +100,6 @@ def _is_table(trial: delimited.Trial, text: Text, expect: Expect, tabular: bool)
     if tabular:
         return trial.regular >= 0.8 and not trial.dialect.padded
     by_position = any((column or "").isdigit() for column in (text.options.text, text.options.source))
-    return trial.regular >= 0.98 and (trial.dialect.delimiter == "\t" or by_position or bool(text.options.header))
+    return trial.regular >= 0.98 and (
+        trial.dialect.delimiter == "\t" or by_position or bool(text.options.header)
+    )

@@ -47,7 +47,9 @@ def best_trial(text: Text) -> Trial | None:
     trials = [trial for trial in trials if trial.width > 1]
     top = max((trial.regular for trial in trials), default=0)
     close = [trial for trial in trials if trial.headed] or [t for t in trials if t.regular >= top - 0.1]
-    return max(close, key=lambda t: (t.dialect.delimiter == "\t", round(t.regular, 2), -t.repairs), default=None)
+    return max(
+        close, key=lambda t: (t.dialect.delimiter == "\t", round(t.regular, 2), -t.repairs), default=None
+    )
 
 
 def single_column(text: Text) -> Trial:
@@ -136,7 +138,7 @@ def _with_best_quoting(lines: list[str], delimiter: str, text: Text) -> Trial:
 
 def _is_padded(lines: list[str], delimiter: str) -> bool:
     outside = [re.sub(r'"[^"]*("|$)', '""', line).rstrip() for line in lines if line.count('"') % 2 == 0]
-    gaps = [cell for line in outside for cell in line.split(delimiter)[1:] if cell]
+    gaps = [cell for line in outside for cell in line.split(delimiter)[1:] if cell[:1] not in '"']
     return bool(gaps) and all(cell.startswith(" ") for cell in gaps)
 
 

@@ -55,7 +55,9 @@ def _data_sheet(book: Any, content: Content, findings: list[Finding]) -> str:
         raise DataError(f"{content.name} has no visible sheet with anything on it.")
     best = [str(name) for name, rank in ranks.items() if rank == max(ranks.values())]
     if len(best) > 1:
-        raise DataError(f"{content.name} has several sheets with data: {listed(best)}.\nChoose one with --sheet.")
+        raise DataError(
+            f"{content.name} has several sheets with data: {listed(best)}.\nChoose one with --sheet."
+        )
     if len(ranks) > 1:
         others = listed(name for name in ranks if name != best[0])
         message = f"{content.name}: reading sheet {excerpt(best[0])}, not {others}. --sheet chooses another."
@@ -88,7 +90,10 @@ def _errors(content: Content) -> Iterator[None]:
         yield
     except BaseException as error:
         # A panic in the Rust reader arrives as a BaseException of a class that cannot be imported.
-        if not isinstance(error, CalamineError | OSError | ValueError) and "Panic" not in type(error).__name__:
+        if (
+            not isinstance(error, CalamineError | OSError | ValueError)
+            and "Panic" not in type(error).__name__
+        ):
             raise
         raise DataError(
             f"{content.name} cannot be read as a spreadsheet: {printable(str(error))}.\n"

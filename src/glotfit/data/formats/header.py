@@ -39,7 +39,12 @@ def names_languages(cells: Cells) -> bool:
 
 
 def grid_table(
-    name: str, kind: str, records: Iterator[Record], options: DataOptions, findings: list[Finding], fix: str = ""
+    name: str,
+    kind: str,
+    records: Iterator[Record],
+    options: DataOptions,
+    findings: list[Finding],
+    fix: str = "",
 ) -> Table:
     """A table from rows of text cells. `fix` is the advice for a row with too many of them."""
     head, _ = take_sample(records)
@@ -72,7 +77,11 @@ def _find_header(rows: list[Cells], options: DataOptions) -> int | None:
     if scores.get(best, 0) >= (1 if best == first else 2):
         return best
     for at in full:
-        if at in scores and (at == first or _ends_preamble(rows, at)) and _stands_out(rows[at], rows[at + 1 :]):
+        if (
+            at in scores
+            and (at == first or _ends_preamble(rows, at))
+            and _stands_out(rows[at], rows[at + 1 :])
+        ):
             return at
     return first if options.header else None
 
@@ -98,7 +107,9 @@ def _could_be_names(cells: Cells, below: list[Cells]) -> bool:
         return False
     others = [row for row in below if row != cells]
     repeated = sum(any(i < len(row) and row[i].strip() == cell for row in others) for i, cell in filled)
-    return repeated * 2 < len(filled) or (repeated < len(filled) and all(names.is_known(c) for _, c in filled))
+    return repeated * 2 < len(filled) or (
+        repeated < len(filled) and all(names.is_known(c) for _, c in filled)
+    )
 
 
 def _stands_out(cells: Cells, below: list[Cells]) -> bool:
@@ -147,7 +158,9 @@ def _needed_width(body: list[Cells], width: int) -> int:
     return width
 
 
-def _fit(records: Iterator[Record], columns: list[str], needed: int, named: bool, fix: str) -> Iterator[Record]:
+def _fit(
+    records: Iterator[Record], columns: list[str], needed: int, named: bool, fix: str
+) -> Iterator[Record]:
     width, header = len(columns), list(columns)
     for line, cells in records:
         if isinstance(cells, Problem):
@@ -160,7 +173,11 @@ def _fit(records: Iterator[Record], columns: list[str], needed: int, named: bool
         elif needed <= len(cells) and filled_width(cells) <= width:
             yield line, [*cells, *[""] * width][:width]
         else:
-            advice = fix if len(cells) > width else "A field is missing, or a text holds a line break without quotes."
+            advice = (
+                fix
+                if len(cells) > width
+                else "A field is missing, or a text holds a line break without quotes."
+            )
             reason = f"expected {width} fields, found {len(cells)}"
             yield line, Problem(reason, advice, malformed=True, cells=cells)
 

@@ -18,7 +18,9 @@ Values = Iterator[tuple[int, Any]]
 _DECODER = json.JSONDecoder(strict=False)
 _PREAMBLE = re.compile(r"(?:\s+|//[^\r\n]*|```\w*)*+")
 _BETWEEN = re.compile(r"(?:[\s,]+|//[^\r\n]*[\r\n]|```\w*\s)*+")
-_STARTS_LIKE_JSON = re.compile(r'(\[\s*)?\{\s*"(?:[^"\\\n]|\\.)*+"\s*:|\[\s*\[\s*["\d]|\[\s*"[^"\n]*"\s*,\s*["\d]')
+_STARTS_LIKE_JSON = re.compile(
+    r'(\[\s*)?\{\s*"(?:[^"\\\n]|\\.)*+"\s*:|\[\s*\[\s*["\d]|\[\s*"[^"\n]*"\s*,\s*["\d]'
+)
 _NOT_JSON = Problem("the line is not valid JSON", "Write one complete object on each line.", malformed=True)
 _NOT_OBJECT = Problem("the record is not an object", "Give every record the same form.", malformed=True)
 _MAX_COLUMNS = 5000
@@ -34,7 +36,9 @@ def _start(text: Text) -> str:
 def is_json(text: Text) -> bool:
     start = _start(text)
     if text.content.source.ending in ("json", "jsonl", "ndjson"):
-        return start.startswith(("{", "[", '"')) and not re.match(r'"[^"\n]*"[,;\t]', start) or _is_lines(text)
+        return (start.startswith(("{", "[", '"')) and not re.match(r'"[^"\n]*"[,;\t]', start)) or _is_lines(
+            text
+        )
     return _STARTS_LIKE_JSON.match(start) is not None
 
 
@@ -44,16 +48,22 @@ def read_json(text: Text) -> Table:
     kind = f"{'JSON Lines' if by_line else 'JSON'}, {text.encoding}"
     head, _ = take_sample(values)
     values = chain(head, values)
-    first = next((value for _, value in head if not isinstance(value, Problem)), {})
+    first: Any = next((value for _, value in head if not isinstance(value, Problem)), {})
     if isinstance(first, list):
-        rows = ((n, [as_text(c) for c in v] or [""] if isinstance(v, list) else _NOT_OBJECT) for n, v in values)
+        rows = (
+            (n, [as_text(c) for c in v] or [""] if isinstance(v, list) else _NOT_OBJECT) for n, v in values
+        )
         return grid_table(text.name, kind, rows, text.options, text.findings)
     if isinstance(first, str):
         texts = ((n, v if isinstance(v, Problem) else (v,)) for n, v in values)
-        return Table(text.name, kind, ["text"], texts, plain=True, findings=text.findings, roles={"text": [0]})
+        return Table(
+            text.name, kind, ["text"], texts, plain=True, findings=text.findings, roles={"text": [0]}
+        )
     columns = list({key: None for _, value in head if isinstance(value, dict) for key in flatten(value)})
     if len(columns) > _MAX_COLUMNS:
-        raise DataError(f"{text.name} has over {_MAX_COLUMNS:,} different keys. Give every record the same ones.")
+        raise DataError(
+            f"{text.name} has over {_MAX_COLUMNS:,} different keys. Give every record the same ones."
+        )
     return Table(text.name, kind, columns, _records(values, columns, text), findings=text.findings)
 
 
@@ -77,7 +87,7 @@ def _records(values: Values, columns: list[str], text: Text) -> Iterator[Record]
         if not warned and not known.issuperset(flat):
             warned = True
             message = (
-                f"the key {listed(sorted(set(flat) - known))} is not read, because the first records lack it. "
+                f"the key {listed(sorted(set(flat) - known))} is not read, as the first records lack it. "
                 "If it matters, add it to the first record."
             )
             text.findings.append(finding_at("note", text.name, [line], message))
@@ -210,7 +220,9 @@ class _Document:
         return line, value
 
     def _invalid(self, line: int, cause: str) -> DataError:
-        return DataError(f"{self._text.name}, line {line}: this is not valid JSON: {cause}.\nExport it again.")
+        return DataError(
+            f"{self._text.name}, line {line}: this is not valid JSON: {cause}.\nExport it again."
+        )
 
 
 def _unwrap(document: Any, text: Text) -> list[Any]:
@@ -220,8 +232,13 @@ def _unwrap(document: Any, text: Text) -> list[Any]:
     values = list(document.values())
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         columns = [str(column) for column in document["columns"]]
-        return [dict(zip(columns, row, strict=False)) if isinstance(row, list) else row for row in document["data"]]
-    lists = [key for key, v in document.items() if isinstance(v, list) and v and isinstance(v[0], dict | list)]
+        return [
+            dict(zip(columns, row, strict=False)) if isinstance(row, list) else row
+            for row in document["data"]
+        ]
+    lists = [
+        key for key, v in document.items() if isinstance(v, list) and v and isinstance(v[0], dict | list)
+    ]
     if all(isinstance(v, list) and len(v) == len(values[0]) for v in values) and len(lists) < len(values):
         return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
     if len(lists) > 1:

@@ -44,12 +44,16 @@ def _parse(text: Text) -> Any:
                 file.writelines(line.rstrip("\r") + "\n" for line in text.lines())
             return polib.pofile(str(copy), encoding="utf-8")
         except UnicodeError:
-            raise DataError(f"{text.name} holds bytes that are not {text.encoding}. Give its --encoding.") from None
+            raise DataError(
+                f"{text.name} holds bytes that are not {text.encoding}. Give its --encoding."
+            ) from None
         except (OSError, ValueError, IndexError, KeyError) as error:
             line = re.search(r"\(line (\d+)\)", str(error))
             place = f"{text.name}, line {line[1]}" if line else text.name
             cause = "" if line else f" ({printable(str(error))})"
-            raise DataError(f"{place}: this is not valid PO syntax{cause}.\n`msgfmt -c` shows more.") from None
+            raise DataError(
+                f"{place}: this is not valid PO syntax{cause}.\n`msgfmt -c` shows more."
+            ) from None
 
 
 def _records(catalogue: Any) -> Iterator[Record]:

@@ -36,7 +36,9 @@ class FieldTooLongError(Exception):
 class Splitter:
     """Iterates over numbered records. `width` is the usual number of fields, once it is known."""
 
-    def __init__(self, lines: Iterator[str], dialect: Dialect, newline: str, limit: int, width: int = 0) -> None:
+    def __init__(
+        self, lines: Iterator[str], dialect: Dialect, newline: str, limit: int, width: int = 0
+    ) -> None:
         self._lines, self._dialect, self._newline, self._limit = lines, dialect, newline, limit
         self._width = width
         self._returned: deque[str] = deque()

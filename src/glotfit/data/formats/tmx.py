@@ -97,8 +97,9 @@ class _Units(ContentHandler):
 
 
 def _parse(text: Text, handler: _Units) -> Iterator[Unit]:
-    from defusedxml.expatreader import create_parser
     from xml.sax.handler import feature_external_ges
+
+    from defusedxml.expatreader import create_parser
 
     parser = handler.parser = create_parser(forbid_external=False)
     # Most memories name tmx14.dtd. With this feature off it is passed over, and never opened.
@@ -137,4 +138,6 @@ def _errors(text: Text) -> Iterator[None]:
             "Export it again, or repair that line."
         ) from None
     except UnicodeError:
-        raise DataError(f"{text.name} holds bytes that are not {text.encoding}. Give its --encoding.") from None
+        raise DataError(
+            f"{text.name} holds bytes that are not {text.encoding}. Give its --encoding."
+        ) from None
