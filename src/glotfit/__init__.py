@@ -1,1 +1,25 @@
 """Train multilingual text models from the files you already have."""
+
+from glotfit._version import __version__
+from glotfit.api import Run, check, demo, evaluate, export, generate, load, predict, resume, train
+from glotfit.errors import DataError, GlotfitError, Interrupted, ModelError, RunError, SettingsError
+
+__all__ = [
+    "DataError",
+    "GlotfitError",
+    "Interrupted",
+    "ModelError",
+    "Run",
+    "RunError",
+    "SettingsError",
+    "__version__",
+    "check",
+    "demo",
+    "evaluate",
+    "export",
+    "generate",
+    "load",
+    "predict",
+    "resume",
+    "train",
+]

@@ -48,6 +48,8 @@ class Options(BaseModel):
             near = difflib.get_close_matches(name, cls.model_fields, n=1)
             hint = f"Did you mean {near[0]!r}?" if near else "`glotfit train TASK --help` lists the settings."
             return f"{name!r} is not a setting here. {hint}"
+        if problem["type"] == "missing":
+            return f"{cls.spelling(name)} is needed: {cls.model_fields[name].description}."
         return f"{cls.spelling(name)} cannot be {problem['input']!r}: {message[0].lower()}{message[1:]}."
 
     @classmethod

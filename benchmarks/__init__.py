@@ -1,0 +1,1 @@
+"""Speed and memory measurements. They need the public data sets; see docs/performance.md."""

@@ -1,0 +1,43 @@
+"""transformers' `Trainer` and `Seq2SeqTrainer`, as in their example scripts."""
+
+from pathlib import Path
+
+import transformers as hf
+from datasets import Dataset
+
+from benchmarks.contenders.common import run, trainer_arguments
+from benchmarks.jobs import MAX_LENGTH, Job, read_records
+
+
+def train(job: Job, data: Path, out: Path, variant: str) -> dict[str, float]:
+    rows = read_records(data)
+    tokenizer = hf.AutoTokenizer.from_pretrained(job.model)
+    limit = {"truncation": True, "max_length": MAX_LENGTH}
+    arguments = trainer_arguments(job, out, variant)
+    if job.task == "classify":
+        names = sorted({row["label"] for row in rows})
+        columns = dict(tokenizer([row["text"] for row in rows], **limit))
+        tokens = sum(map(len, columns["input_ids"]))
+        columns["labels"] = [names.index(row["label"]) for row in rows]
+        trainer = hf.Trainer(
+            hf.AutoModelForSequenceClassification.from_pretrained(job.model, num_labels=len(names)),
+            hf.TrainingArguments(**arguments),
+            train_dataset=Dataset.from_dict(columns),
+            processing_class=tokenizer,
+        )
+    else:
+        sources = ["translate English to German: " + row["source"] for row in rows]
+        columns = dict(tokenizer(sources, text_target=[row["target"] for row in rows], **limit))
+        tokens = sum(map(len, columns["input_ids"])) + sum(map(len, columns["labels"]))
+        model = hf.AutoModelForSeq2SeqLM.from_pretrained(job.model)
+        trainer = hf.Seq2SeqTrainer(
+            model,
+            hf.Seq2SeqTrainingArguments(**arguments),
+            train_dataset=Dataset.from_dict(columns),
+            data_collator=hf.DataCollatorForSeq2Seq(tokenizer, model),
+        )
+    return {"seconds": trainer.train().metrics["train_runtime"], "tokens": tokens}
+
+
+if __name__ == "__main__":
+    run(train)

@@ -1,0 +1,92 @@
+"""The jobs: which model trains on which rows. Every contender reads the same prepared file."""
+
+import csv
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+BATCH_SIZE = 32
+MAX_LENGTH = 224
+MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+XLM_R = "FacebookAI/xlm-roberta-base"
+LSTM = {"hidden_size": 512, "layers": 1, "sequence_length": 100, "batch_size": 64, "epochs": 3}
+
+Record = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Job:
+    task: str
+    model: str
+    peer: str  # module in `contenders`
+    prepare: Callable[[Path, Path, int], Path]  # (data folder, scratch folder, rows) -> training data
+    peer_can_group: bool = True  # whether the peer has a setting that groups rows by length
+
+
+def read_table(path: Path, delimiter: str = ",") -> list[Record]:
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file, delimiter=delimiter))
+
+
+def read_lines(path: Path) -> list[str]:
+    return path.read_text(encoding="utf-8").removesuffix("\n").split("\n")
+
+
+def read_records(path: Path) -> list[Record]:
+    return [json.loads(line) for line in read_lines(path)]
+
+
+def write_records(path: Path, records: list[Record]) -> Path:
+    path.write_text("".join(json.dumps(record) + "\n" for record in records), encoding="utf-8")
+    return path
+
+
+def jigsaw_rows(data: Path, test: bool = False) -> list[Record]:
+    """Ids divisible by 5 are the test rows."""
+    rows = read_table(data / "jigsaw_multilingual/validation.csv")
+    return [
+        {"text": row["comment_text"], "label": row["toxic"], "lang": row["lang"]}
+        for row in rows
+        if (int(row["id"]) % 5 == 0) == test
+    ]
+
+
+def jigsaw(data: Path, scratch: Path, rows: int) -> Path:
+    return write_records(scratch / "jigsaw.jsonl", jigsaw_rows(data)[:rows])
+
+
+def sib200(data: Path, scratch: Path, rows: int) -> Path:
+    records = [
+        {"text": row["text"], "label": row["category"], "lang": path.parent.name}
+        for path in sorted(data.glob("sib200/*/train.tsv"))
+        for row in read_table(path, "\t")
+    ]
+    # The files are sorted by topic, so a stride keeps every topic and language.
+    return write_records(scratch / "sib200.jsonl", records[:: max(1, len(records) // rows)][:rows])
+
+
+def multi30k(data: Path, scratch: Path, rows: int) -> Path:
+    english, german = (read_lines(data / f"multi30k/train.{lang}")[:rows] for lang in ("en", "de"))
+    pairs = [{"source": en, "target": de} for en, de in zip(english, german, strict=True)]
+    return write_records(scratch / "multi30k.jsonl", pairs)
+
+
+def shakespeare(data: Path, scratch: Path, rows: int) -> Path:
+    """Flair's layout, without empty lines. The job is three whole epochs, so `rows` is unused."""
+    lines = read_lines(data / "tiny_shakespeare/input.txt")
+    corpus = scratch / "shakespeare"
+    (corpus / "train").mkdir(parents=True, exist_ok=True)
+    parts = {"train/part": lines[:36000], "valid.txt": lines[36000:38000], "test.txt": lines[38000:]}
+    for name, part in parts.items():
+        (corpus / name).write_text("".join(line + "\n" for line in part if line), encoding="utf-8")
+    return corpus
+
+
+JOBS = {
+    "jigsaw": Job("classify", MINILM, "trainer", jigsaw),
+    "sib200": Job("classify", XLM_R, "trainer", sib200),
+    "pairs": Job("embed", XLM_R, "sbert", multi30k, peer_can_group=False),
+    "translate": Job("translate", "google-t5/t5-small", "trainer", multi30k),
+    "lm": Job("lm", "lstm", "flair_lm", shakespeare, peer_can_group=False),
+}

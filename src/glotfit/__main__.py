@@ -1,0 +1,3 @@
+from glotfit.cli import main
+
+raise SystemExit(main())

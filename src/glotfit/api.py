@@ -1,0 +1,108 @@
+"""The Python API. Every command is a function of the same name, and takes its flags as keywords."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from glotfit.config.commands import DEMO_FOLDER
+
+if TYPE_CHECKING:
+    from glotfit.run import RunFolder
+    from glotfit.workflows.model import Model
+
+Where = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. It can stand wherever a run's path is asked for."""
+
+    path: Path
+    metrics: dict[str, Any]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def _finished(folder: "RunFolder", summarize: bool = True) -> Run:
+    from glotfit.report.scores import print_summary
+    from glotfit.report.screen import plain_console
+
+    run = Run(folder.path, folder.read_metrics())
+    if summarize:
+        print_summary(run.metrics, str(folder.model), plain_console(stderr=True))
+    return run
+
+
+def check(task: str, data: Any, **options: Any) -> dict[str, Any]:
+    """What is in the data and what will go wrong, as `glotfit check --json` gives it."""
+    from glotfit.workflows.check import check
+
+    return check({"task": task, "data": data, **options})
+
+
+def train(
+    task: str | None = None,
+    data: Any = None,
+    *,
+    out: Where | None = None,
+    config: Where | None = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> Run:
+    """Check the data, train, keep the best weights and score them. Repeating a call resumes its run."""
+    from glotfit.workflows.train import train
+
+    return _finished(
+        train({"task": task, "data": data, "out": out, "config": config, "overwrite": overwrite, **settings})
+    )
+
+
+def resume(run: Where, **options: Any) -> Run:
+    """Go on with a run. A later `epochs`, `max_steps` or `max_minutes` extends it."""
+    from glotfit.workflows.train import resume
+
+    return _finished(resume(run, options))
+
+
+def load(run: Where, **options: Any) -> "Model":
+    """The trained model of a run, or of a `model/` folder. Takes `device`, `precision` and `plain`."""
+    from glotfit.workflows.model import Model
+
+    return Model(run, **options)
+
+
+def evaluate(run: Where, data: Any, **options: Any) -> dict[str, Any]:
+    """Scores on labelled data, overall and for each language."""
+    return load(run, plain=options.pop("plain", None)).evaluate(data, **options)
+
+
+def predict(run: Where, data: Any, *, out: Where | None = None, **options: Any) -> Any:
+    """One result for each row of the files or table; see `Model.predict`. Here a string is always a path."""
+    from glotfit.workflows.model import Files
+
+    paths = [data] if isinstance(data, str) else data
+    if isinstance(paths, list | tuple) and paths and all(isinstance(path, str) for path in paths):
+        data = Files(list(paths))
+    return load(run, plain=options.pop("plain", None)).predict(data, out, **options)
+
+
+def generate(run: Where, prompt: str = "", **options: Any) -> str:
+    """Sample text from a language model."""
+    return load(run).generate(prompt, **options)
+
+
+def export(run: Where, *, format: str | None = None, out: Where | None = None) -> Path:
+    """Write the run's model in another tool's format, and return the path of what was written."""
+    from glotfit.workflows.export import export
+
+    return export(run, {"format": format, "out": out})
+
+
+def demo(out: Where = DEMO_FOLDER) -> Run:
+    """Train on the bundled sample and show the result."""
+    from glotfit.report.screen import plain_console
+    from glotfit.workflows.demo import demo
+
+    return _finished(demo(out, plain_console()), summarize=False)

@@ -1,0 +1,136 @@
+"""Each command: its arguments, and how its result is printed. Heavy imports wait until one runs."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from glotfit import api
+from glotfit.cli.flags import Parser
+from glotfit.config import commands as options
+from glotfit.config.tasks import SETTINGS
+from glotfit.config.train import CorpusOptions
+from glotfit.terminal import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from glotfit.run import RunFolder
+
+_TASK_HELP = " | ".join(SETTINGS)
+_DATA_HELP = "files, folders, a.txt+b.txt, data/{lang}.csv, file.csv@en, URLs, or - for standard input"
+
+
+def _stdout() -> "Console":
+    from glotfit.report.screen import plain_console
+
+    return plain_console()
+
+
+def _summarize(run: "RunFolder") -> None:
+    from glotfit.report.scores import print_summary
+
+    if os.environ.get("RANK", "0") == "0":
+        print_summary(run.read_metrics(), str(run.model), _stdout())
+
+
+def _add_run(parser: Parser, with_data: bool = False) -> None:
+    parser.add_argument("run", metavar="RUN", help="the run's folder")
+    if with_data:
+        parser.add_argument("data", metavar="DATA", nargs="+", help=_DATA_HELP)
+
+
+def _add_task_and_data(parser: Parser) -> None:
+    parser.add_argument("task", metavar="TASK", nargs="?", help=_TASK_HELP)
+    parser.add_argument("data", metavar="DATA", nargs="*", help=_DATA_HELP)
+    parser.add_argument("--config", metavar="FILE", help="TOML or YAML with any setting; flags win")
+    parser.usage = "%(prog)s TASK DATA... [options]"
+
+
+def check(parser: Parser, arguments: list[str]) -> None:
+    """what is in my data, and what will go wrong?"""
+    _add_task_and_data(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_options([CorpusOptions])
+    values = parser.read(arguments)
+    from glotfit.workflows.check import check
+
+    if values.pop("json", False):
+        print(json.dumps(check(values)))
+    else:
+        check(values, _stdout())
+
+
+def train(parser: Parser, arguments: list[str]) -> None:
+    """check, train, keep the best weights and score them"""
+    _add_task_and_data(parser)
+    parser.add_argument("--out", metavar="RUN", help="the run's folder; repeating the command resumes it")
+    parser.add_argument("--overwrite", action="store_true", help="replace the run that is in the folder")
+    named = SETTINGS.get(arguments[0]) if arguments else None
+    parser.add_options([named] if named else SETTINGS.values())
+    values = parser.read(arguments)
+    from glotfit.workflows.train import train
+
+    _summarize(train(values))
+
+
+def resume(parser: Parser, arguments: list[str]) -> None:
+    """go on after Ctrl-C, a crash or a move, or extend a run"""
+    _add_run(parser)
+    parser.add_options([options.ResumeOptions])
+    values = parser.read(arguments)
+    from glotfit.workflows.train import resume
+
+    _summarize(resume(values.pop("run"), values))
+
+
+def evaluate(parser: Parser, arguments: list[str]) -> None:
+    """scores, overall and per language"""
+    _add_run(parser, with_data=True)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_options([options.EvaluateOptions])
+    values = parser.read(arguments)
+    as_json, model = values.pop("json", False), api.load(values.pop("run"), plain=values.pop("plain", None))
+    scores = model.evaluate(**values)
+    if as_json:
+        print(json.dumps(scores))
+    else:
+        from glotfit.report.scores import baseline_name, print_scores
+
+        print_scores("Scores", scores, _stdout(), baseline_name(model.task))
+
+
+def predict(parser: Parser, arguments: list[str]) -> None:
+    """one result per input row, in input order"""
+    _add_run(parser, with_data=True)
+    parser.add_argument("--out", metavar="FILE", help=".csv, .tsv, .jsonl, .parquet, .npy, or plain lines")
+    parser.add_options([options.PredictOptions])
+    values: dict[str, Any] = {"out": "-", **parser.read(arguments)}
+    api.predict(**values)
+
+
+def generate(parser: Parser, arguments: list[str]) -> None:
+    """sample from a language model"""
+    _add_run(parser)
+    parser.add_options([options.GenerateOptions])
+    text = api.generate(**parser.read(arguments))
+    print(printable(text, keep_newlines=True) if sys.stdout.isatty() else text)
+
+
+def export(parser: Parser, arguments: list[str]) -> None:
+    """write the model in another tool's format"""
+    _add_run(parser)
+    parser.add_options([options.ExportOptions])
+    print(printable(str(api.export(**parser.read(arguments)))))
+
+
+def demo(parser: Parser, arguments: list[str]) -> None:
+    """train on the bundled sample and show the result"""
+    parser.add_argument("--out", metavar="RUN", help=f"the run's folder (default: {options.DEMO_FOLDER})")
+    api.demo(**parser.read(arguments))
+
+
+COMMANDS: dict[str, Callable[[Parser, list[str]], None]] = {
+    command.__name__: command for command in (check, train, resume, evaluate, predict, generate, export, demo)
+}

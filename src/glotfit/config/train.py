@@ -1,0 +1,114 @@
+"""The settings that every task trains with. `None` means that glotfit chooses, and records its choice."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field
+
+from glotfit.config.base import ConfigOnly, Options, Strings
+from glotfit.config.data import DataOptions
+from glotfit.errors import SettingsError
+
+
+class DeviceOptions(Options):
+    device: str = Field(
+        "auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$", description="auto, cpu, cuda, cuda:N or mps"
+    )
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
+        "auto", description="auto takes bf16 only where the hardware has it"
+    )
+    plain: bool = Field(False, description="use the library's own padded forward pass, with no fast path")
+    micro_batch_tokens: int | None = Field(
+        None, ge=1, description="tokens in one forward pass; fewer need less memory"
+    )
+
+
+class CorpusOptions(DataOptions):
+    """What decides the rows of each split and how they are tokenized."""
+
+    valid: Strings = Field([], description="validation data, or none; by default a tenth is held out")
+    test: Strings = Field([], description="test data, scored once with the best weights")
+    model: str | None = Field(None, description="hub name, local folder, lstm, or an earlier run")
+    max_length: int | None = Field(None, ge=4, description="tokens kept of each text")
+    seed: int = Field(0, ge=0, lt=2**32, description="decides the split, the order, new weights and dropout")
+
+
+class StopOptions(Options):
+    epochs: int | None = Field(None, ge=1, description="passes over the data; by default from its size")
+    max_steps: int | None = Field(None, ge=1, description="stop after this many optimizer steps")
+    max_minutes: float | None = Field(None, gt=0, description="stop after this long, summed over resumes")
+
+
+class TrainSettings(StopOptions, DeviceOptions, CorpusOptions):
+    # Scores that `best_by` may name.
+    scores: ClassVar[tuple[str, ...]] = ("loss",)
+    # Settings that may change when a run is continued.
+    operational: ClassVar[frozenset[str]] = frozenset(
+        {"device", "precision", "micro_batch_tokens", "gradient_checkpointing"}
+        | {"save_every", "save_minutes", "keep_checkpoints", "log_every"}
+    )
+
+    data: Annotated[Strings, ConfigOnly] = Field([], description="the training data")
+    batch_size: int | None = Field(
+        None, ge=1, description="examples in an optimizer step, over all processes"
+    )
+    lr: float | None = Field(None, gt=0, description="peak learning rate")
+    head_lr: float | None = Field(None, gt=0, description="peak learning rate of the head")
+    optimizer: Literal["adamw", "sgd", "adafactor"] = Field("adamw", description="the optimizer")
+    momentum: Annotated[float, ConfigOnly] = Field(0.9, ge=0, lt=1, description="momentum of SGD")
+    schedule: Literal["linear", "cosine", "constant", "plateau"] = Field(
+        "linear", description="how the rate falls after the warm-up"
+    )
+    warmup: float | None = Field(None, ge=0, description="warm-up: a share of the run if below 1, else steps")
+    plateau_factor: Annotated[float, ConfigOnly] = Field(
+        0.5, gt=0, lt=1, description="what a plateau multiplies the rate by"
+    )
+    plateau_patience: Annotated[int, ConfigOnly] = Field(
+        2, ge=1, description="evaluations without a better score that make a plateau"
+    )
+    weight_decay: float = Field(0.01, ge=0, description="weight decay; never on embeddings, biases or norms")
+    clip: float = Field(1.0, ge=0, description="largest gradient norm; 0 turns clipping off")
+    dropout: float | None = Field(None, ge=0, lt=1, description="every dropout rate; by default the model's")
+    freeze: str = Field(
+        "none",
+        pattern=r"^(none|embeddings|body|encoder|\d+)$",
+        description="keep fixed: embeddings, the embeddings and the lowest N layers, or the body (encoder)",
+    )
+    ema: float = Field(0.0, ge=0, lt=1, description="decay of a moving average of the weights, such as 0.999")
+    gradient_checkpointing: bool = Field(False, description="recompute activations to save memory")
+    eval_every: int | None = Field(None, ge=1, description="steps between evaluations; by default each epoch")
+    eval_minutes: Annotated[float, ConfigOnly] = Field(
+        30, gt=0, description="longest time without an evaluation, unless eval_every is set"
+    )
+    best_by: str | None = Field(None, description="the validation score that chooses the best weights")
+    patience: int | None = Field(None, ge=1, description="stop after this many evaluations without a gain")
+    save_every: int | None = Field(None, ge=1, description="steps between checkpoints; by default each epoch")
+    save_minutes: Annotated[float, ConfigOnly] = Field(
+        10, gt=0, description="longest time without a checkpoint"
+    )
+    keep_checkpoints: int = Field(2, ge=1, description="how many checkpoints to keep")
+    log_every: Annotated[int, ConfigOnly] = Field(1, ge=1, description="steps between lines of log.jsonl")
+
+    def with_defaults(self, **defaults: Any) -> Self:
+        """A copy in which `defaults` fill the settings that the user left open."""
+        return self.model_copy(update={k: v for k, v in defaults.items() if getattr(self, k) is None})
+
+    def with_fixed(self, values: dict[str, Any]) -> Self:
+        """A copy with `values`, which the starting model dictates and the user may not contradict."""
+        for name, value in values.items():
+            if getattr(self, name) not in (None, value):
+                raise SettingsError(
+                    f"{self.spelling(name)} is {getattr(self, name)}, but {self.model} was built with {value}. "
+                    "Leave the setting out."
+                )
+        return self.model_copy(update=values)
+
+    def refuse(self, names: Iterable[str], reason: str) -> None:
+        """Stop if one of these settings was given, rather than ignore it."""
+        for name in names:
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise SettingsError(f"{self.spelling(name)} {reason}. Leave it out.")
+
+    def with_epochs(self, epochs: int) -> Self:
+        """A copy that stops after `epochs`, unless the user said when to stop."""
+        return self if self.max_steps or self.max_minutes else self.with_defaults(epochs=epochs)

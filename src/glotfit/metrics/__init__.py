@@ -1,0 +1,1 @@
+"""Scores, from what a model gave for each example."""

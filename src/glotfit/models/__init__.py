@@ -1,0 +1,1 @@
+"""Networks: loading pretrained ones, the packed forward pass, heads and recurrent nets."""

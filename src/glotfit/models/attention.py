@@ -1,0 +1,89 @@
+"""Attention over packed batches: the only part of a layer that sees where sentences begin and end."""
+
+from abc import ABC, abstractmethod
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from glotfit.models.dropout import dropout
+from glotfit.models.sequences import Sequences
+
+# Up to this many scores for each head and row, one padded product beats a loop over the rows.
+SMALL_SCORES = 32 * 32
+
+
+def _attend(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scale: float, rate: float
+) -> Tensor:
+    """All are [..., heads, length, size]. `bias` is added to the scores."""
+    if rate and query.is_cpu:  # torch's fused CPU kernel has no dropout
+        scores = (query if scale == 1 else query * scale) @ key.mT
+        return dropout((scores if bias is None else scores.add_(bias)).softmax(-1), rate) @ value
+    if query.ndim == 3:  # the fused kernel wants a batch axis
+        return _attend(
+            query[None], key[None], value[None], None if bias is None else bias[None], scale, rate
+        )[0]
+    return F.scaled_dot_product_attention(query, key, value, bias, rate, scale=scale)
+
+
+class Pattern(ABC):
+    """Which keys each query sees. One is built for a batch and serves every layer."""
+
+    @abstractmethod
+    def _apply(self, query: Tensor, key: Tensor, value: Tensor, scale: float, rate: float) -> Tensor: ...
+
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float, rate: float) -> Tensor:
+        """All are [tokens, heads, size]."""
+        if not query.is_cpu:
+            return self._apply(query, key, value, scale, rate)
+        # In bf16, oneDNN would build a kernel for every new sentence length.
+        with torch.autocast("cpu", enabled=False):
+            return self._apply(query.float(), key.float(), value.float(), scale, rate)
+
+
+class RowByRow(Pattern):
+    """No padding, and each row's scores stay in the processor's cache."""
+
+    def __init__(self, queries: Sequences, keys: Sequences, bias: Tensor | None) -> None:
+        self.queries, self.keys = queries.lengths, keys.lengths
+        shapes = list(zip(self.queries, self.keys, strict=True))
+        corners = {} if bias is None else {(q, k): bias[:, :q, :k] for q, k in sorted(set(shapes))}
+        self.biases = [corners.get(shape) for shape in shapes]
+
+    def _apply(self, query: Tensor, key: Tensor, value: Tensor, scale: float, rate: float) -> Tensor:
+        rows = zip(
+            query.split(self.queries), key.split(self.keys), value.split(self.keys), self.biases, strict=True
+        )
+        return torch.cat(
+            [
+                _attend(q.transpose(0, 1), k.transpose(0, 1), v.transpose(0, 1), bias, scale, rate).transpose(
+                    0, 1
+                )
+                for q, k, v, bias in rows
+            ]
+        )
+
+
+class Padded(Pattern):
+    """Pads for the attention alone."""
+
+    def __init__(self, queries: Sequences, keys: Sequences, bias: Tensor | None) -> None:
+        self.queries, self.keys = queries, keys
+        self.bias = torch.where(keys.mask, 0.0, -torch.inf)[:, None, None, :]
+        if bias is not None:
+            self.bias = self.bias + bias
+
+    def _apply(self, query: Tensor, key: Tensor, value: Tensor, scale: float, rate: float) -> Tensor:
+        query = self.queries.pad(query).transpose(1, 2)
+        key, value = self.keys.pad(key).transpose(1, 2), self.keys.pad(value).transpose(1, 2)
+        return self.queries.unpad(_attend(query, key, value, self.bias, scale, rate).transpose(1, 2))
+
+
+def pattern(queries: Sequences, keys: Sequences, bias: Tensor | None = None, causal: bool = False) -> Pattern:
+    """`bias` is [heads, query width, key width]."""
+    if causal:
+        future = torch.full((1, queries.width, keys.width), -torch.inf, device=keys.device).triu(1)
+        bias = future if bias is None else bias + future
+    by_row = keys.device.type == "cpu" and queries.width * keys.width > SMALL_SCORES
+    return (RowByRow if by_row else Padded)(queries, keys, bias)

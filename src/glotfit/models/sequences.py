@@ -1,0 +1,87 @@
+"""One batch of token sequences, in the packed layout `[tokens, ...]` or the padded `[rows, width, ...]`."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Ids = Sequence[int] | np.ndarray
+
+
+class Sequences:
+    """Indices are worked out on the host, so no layout makes the device wait."""
+
+    def __init__(self, items: Sequence[Ids], device: torch.device | str = "cpu") -> None:
+        self.items, self.device = items, torch.device(device)
+        self.lengths = [len(item) for item in items]
+        self.width = max(self.lengths)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(array)
+        if self.device.type == "cuda":
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+    @cached_property
+    def _flat(self) -> np.ndarray:
+        return np.concatenate(self.items).astype(np.int64)
+
+    @cached_property
+    def _real(self) -> np.ndarray:
+        return np.arange(self.width) < np.array(self.lengths)[:, None]
+
+    @cached_property
+    def ids(self) -> Tensor:
+        """[tokens]"""
+        return self._tensor(self._flat)
+
+    @cached_property
+    def mask(self) -> Tensor:
+        """[rows, width], true for real tokens."""
+        return self._tensor(self._real)
+
+    @cached_property
+    def starts(self) -> Tensor:
+        """[rows]: where each row's first token lies in the packed layout."""
+        return self._tensor(np.cumsum([0, *self.lengths[:-1]]))
+
+    @cached_property
+    def firsts(self) -> "Sequences":
+        return Sequences([item[:1] for item in self.items], self.device)
+
+    @cached_property
+    def _slots(self) -> Tensor:
+        return self._tensor(np.flatnonzero(self._real))
+
+    def positions(self, after_pad: int | None = None) -> Tensor:
+        """[tokens]: each token's place in its row.
+
+        RoBERTa and M2M100 count on from their pad id, and skip that id even inside a text.
+        """
+        if after_pad is None:
+            return self._tensor(np.nonzero(self._real)[1].copy())
+        counted = self._padded(after_pad) != after_pad
+        return self._tensor((np.cumsum(counted, axis=1) * counted + after_pad)[self._real])
+
+    def _padded(self, pad_id: int) -> np.ndarray:
+        ids = np.full(self._real.shape, pad_id, np.int64)
+        ids[self._real] = self._flat
+        return ids
+
+    def padded_ids(self, pad_id: int) -> Tensor:
+        """[rows, width]"""
+        return self._tensor(self._padded(pad_id))
+
+    def pad(self, packed: Tensor) -> Tensor:
+        """[tokens, ...] to [rows, width, ...], filled with zeros."""
+        padded = packed.new_zeros(len(self) * self.width, *packed.shape[1:])
+        return padded.index_copy_(0, self._slots, packed).unflatten(0, (len(self), self.width))
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        """[rows, width, ...] to [tokens, ...]"""
+        return padded.flatten(0, 1).index_select(0, self._slots)

@@ -1,0 +1,51 @@
+"""Which parts of a pretrained model learn, and how: freezing, the rows in use, gradient checkpointing."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from glotfit.config.train import TrainSettings
+from glotfit.errors import SettingsError
+from glotfit.models.encoder import PackedEncoder
+from glotfit.models.layers import Layer
+
+
+def freeze(body: Any, what: str) -> None:
+    """`what` is the setting `freeze`. In an encoder-decoder, layers and "body" mean the encoder's."""
+    if what == "none":
+        return
+    encoder = body.get_encoder() if body.config.is_encoder_decoder else body
+    frozen = [module for module in body.modules() if isinstance(module, nn.Embedding)]
+    frozen += [module for name, module in encoder.named_children() if "embed" in name]
+    if what in ("body", "encoder"):
+        frozen += [module for name, module in encoder.named_children() if name != "pooler"]
+    elif what != "embeddings":
+        stacks = [module for module in encoder.modules() if isinstance(module, nn.ModuleList)]
+        layers = stacks[0] if stacks else []
+        if int(what) > len(layers):
+            raise SettingsError(f"--freeze {what}: this model has only {len(layers)} layers.")
+        frozen += layers[: int(what)]
+    for module in frozen:
+        module.requires_grad_(False)
+
+
+def prepare_training(
+    model: Any, network: nn.Module, settings: TrainSettings, ids: Callable[[], np.ndarray] | None = None
+) -> None:
+    """`network` is the forward pass over `model`. `ids()` gives the tokens in the training data."""
+    freeze(model.base_model, settings.freeze)
+    layers = [module for module in network.modules() if isinstance(module, Layer)]
+    for layer in layers:
+        layer.recompute = settings.gradient_checkpointing
+    if settings.gradient_checkpointing and not layers:
+        if not model.supports_gradient_checkpointing:
+            raise SettingsError(
+                f"The {model.config.model_type} architecture has no --gradient-checkpointing."
+            )
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+    # Adafactor's statistics span all rows, so leaving some out would change the result.
+    if ids and settings.optimizer != "adafactor":
+        for encoder in [module for module in network.modules() if isinstance(module, PackedEncoder)]:
+            encoder.train_only(ids())

@@ -1,0 +1,1 @@
+"""Text classification, with a pretrained encoder or an LSTM."""

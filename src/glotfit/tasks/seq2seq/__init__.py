@@ -1,0 +1,1 @@
+"""Translation and summarization with a pretrained encoder-decoder."""

@@ -1,0 +1,1 @@
+"""The commands: each joins data, a task, the engine and the screen."""

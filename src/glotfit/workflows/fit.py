@@ -1,0 +1,161 @@
+"""Taking a run that is set up to its end: train, keep the best weights, score them."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from glotfit import disk
+from glotfit.config.commands import EvaluateOptions
+from glotfit.config.train import TrainSettings
+from glotfit.data import Corpus
+from glotfit.data.cache import Chunks, TokenCache, stored_arrays
+from glotfit.engine.loop import Diverged, Loop
+from glotfit.engine.process import Stop
+from glotfit.engine.runtime import Runtime
+from glotfit.errors import Interrupted, RunError
+from glotfit.metrics.groups import merit, with_baseline
+from glotfit.report.log import Log
+from glotfit.report.scores import format_score
+from glotfit.report.screen import Screen
+from glotfit.run import RunFolder
+from glotfit.task import Evaluation, Materials
+from glotfit.tasks import task_class
+from glotfit.workflows.store import open_model, save_model
+
+
+class Fit:
+    """A new run and a resumed one take the same path: both open the starting model from the run folder."""
+
+    def __init__(
+        self, run: RunFolder, settings: TrainSettings, corpus: Corpus, runtime: Runtime, screen: Screen
+    ) -> None:
+        self.run, self.settings, self.runtime, self.screen = run, settings, runtime, screen
+        self.predictor, self.notes = open_model(run.start, settings.plain)
+        runtime.limit_precision(self.predictor, screen.show)
+        self.predictor.network.to(runtime.device)
+        screen.say(f"Model: {settings.model}. Device: {runtime.describe()}.")
+        if self.predictor.fallback:
+            screen.say(f"Using the plain padded forward pass, not the fast path: {self.predictor.fallback}.")
+
+        cache = TokenCache(run.start)
+        materials = Materials(corpus, cache, self._keep, runtime, screen.show)
+        self.task = task_class(self.notes["task"])(self.predictor, settings, materials)
+        if cache.reused:
+            screen.say("Reusing the token cache.")
+        splits = {"valid": corpus.valid, "test": corpus.test}
+        self.evaluators: dict[str, Callable[[], Evaluation]] = {
+            name: partial(
+                self.predictor.evaluate, self.task.rows_to_score(name, split), runtime, EvaluateOptions()
+            )
+            for name, split in splits.items()
+            if split
+        }
+        self.loop = Loop(self.task, settings, runtime, run.checkpoints, self.evaluators.get("valid"))
+
+    def _keep(self, name: str, build: Callable[[], Chunks]) -> dict[str, Any]:
+        with disk.writing(self.run.checkpoints):
+            return stored_arrays(self.run.checkpoints / name, build)
+
+    def complete(self) -> None:
+        try:
+            with self.runtime.signals.deferred():
+                baselines = self._baselines()
+                self._train()
+                self._publish()
+                self._score(baselines)
+        except Stop as stop:
+            message = (
+                f"Stopped and saved at step {self.loop.progress.step}. Go on with: {self.run.resume_command}"
+            )
+            raise Interrupted(message, stop.signal_number) from None
+        except Diverged:
+            self._publish()
+            progress = self.loop.progress
+            raise RunError(
+                f"The loss or its gradient is not finite at step {progress.step + 1}, so training stopped there.\n"
+                f"The last good weights, of step {progress.best_step or progress.step}, are in {self.run.model}.\n"
+                "Train again with a lower --lr, or with --precision fp32."
+            ) from None
+
+    def _baselines(self) -> dict[str, Any]:
+        """The starting model's scores, found once, before any checkpoint is loaded."""
+        if not self.task.scores_start or not self.evaluators:
+            return {}
+        if self.runtime.group.first(self.run.baseline.exists()):
+            return dict(disk.read_json(self.run.baseline))
+        self.screen.say("Scoring the starting model.")
+        with self.loop.learner.showing():
+            baselines = {name: evaluate().scores for name, evaluate in self.evaluators.items()}
+        if self.runtime.group.leads:
+            disk.write_json(self.run.baseline, baselines)
+        return baselines
+
+    def _train(self) -> None:
+        log = Log(self.run.log, self.settings.log_every)
+        with self.screen.training():
+            for event in self.loop.run():
+                if self.runtime.group.leads:
+                    log.show(event)
+                    self.screen.show(event)
+
+    def _publish(self) -> None:
+        with self.loop.learner.showing(self.loop.best):
+            if self.runtime.group.leads:
+                save_model(self.predictor, self.run.model, self.notes["task"], self.notes["columns"])
+
+    def _score(self, baselines: dict[str, Any]) -> None:
+        progress = self.loop.progress
+        train = {
+            **{name: getattr(progress, name) for name in ("seconds", "examples", "tokens")},
+            "steps": progress.step,
+            "best_step": progress.best_step or progress.step,
+            "precision": self.runtime.precision,
+            "fast_path": self.predictor.fast_path,
+            **self.task.facts,
+        }
+        metrics: dict[str, Any] = {"task": self.notes["task"], "train": train, "valid": None, "test": None}
+        warnings = []
+        for name, evaluate in self.evaluators.items():
+            evaluation = self.loop.best_evaluation if name == "valid" else None
+            if evaluation is None:
+                self.screen.say(f"Scoring the {name} rows.")
+                with self.loop.learner.showing(self.loop.best):
+                    evaluation = evaluate()
+            metrics[name] = (
+                with_baseline(evaluation.scores, baselines[name]) if baselines else evaluation.scores
+            )
+            warnings += [f"{name}: {text}" for text in evaluation.warnings + self._setbacks(metrics[name])]
+            if self.runtime.group.leads:
+                self._write_predictions(name, evaluation)
+        if self.runtime.group.leads:
+            disk.write_json(
+                self.run.metrics, metrics | {"warnings": warnings}
+            )  # last: it marks the run finished
+
+    def _setbacks(self, scores: dict[str, Any]) -> list[str]:
+        """A line naming the languages that score worse than they did with the starting model."""
+        if not self.task.scores_start:
+            return []
+        name, worse = self.settings.best_by or "loss", []
+        for lang, after in scores["by_lang"].items():
+            before = scores["baseline_by_lang"][lang]
+            if after.get(name) is not None and merit(after, name) < merit(before, name):
+                worse.append(
+                    f"{lang} ({format_score(name, before[name])} to {format_score(name, after[name])})"
+                )
+        advice = "Try a lower --lr, or add data in these languages."
+        return [f"Training made {name} worse for {', '.join(worse)}. {advice}"] if worse else []
+
+    def _write_predictions(self, split: str, evaluation: Evaluation) -> None:
+        with disk.new_file(self.run.predictions / f"{split}.jsonl") as file:
+            for position, row in enumerate(evaluation.rows):
+                details = evaluation.details(position, row)
+                identity = json.dumps([row.key, row.text, details.get("reference")]).encode()
+                record = {
+                    "hash": hashlib.sha256(identity).hexdigest()[:16],
+                    "lang": row.key,
+                    "text": row.text,
+                }
+                file.write(json.dumps(record | details, ensure_ascii=False) + "\n")

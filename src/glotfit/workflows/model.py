@@ -1,0 +1,143 @@
+"""A trained model in use: `predict`, `evaluate` and `generate`."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from glotfit.config.commands import EvaluateOptions, GenerateOptions, PredictOptions
+from glotfit.config.train import DeviceOptions
+from glotfit.data import Row, load_split, read_inputs, spec_exists, stage
+from glotfit.data.writers import open_writer
+from glotfit.engine.runtime import Runtime
+from glotfit.errors import DataError, SettingsError
+from glotfit.events import Notice
+from glotfit.report.check import print_findings
+from glotfit.report.screen import Screen
+from glotfit.run import RunFolder
+from glotfit.task import LanguageModel
+from glotfit.workflows.request import given, scratch_folders
+from glotfit.workflows.session import model_session
+from glotfit.workflows.store import open_model
+
+
+class Model:
+    """A trained model, as `glotfit.load` gives it."""
+
+    def __init__(self, run: str | os.PathLike[str], **options: Any) -> None:
+        self._device_options = given(options)
+        device_options = DeviceOptions.parse(self._device_options)
+        with model_session():
+            self._predictor, self._notes = open_model(RunFolder(run).model_folder(), device_options.plain)
+
+    @property
+    def task(self) -> str:
+        return str(self._notes["task"])
+
+    def predict(self, data: Any, out: str | os.PathLike[str] | None = None, **options: Any) -> Any:
+        """One result for each input, in order; or None, after writing them to `out` ("-" is standard output).
+
+        `data` is a list of texts, or any data that `glotfit predict` reads. A classifier and a language
+        model give a dict for each row, an embedder one array, translation and summarization strings.
+        """
+        parsed, screen = PredictOptions.parse(self._device_options | given(options)), Screen()
+        if out is not None and Path(out).suffix.lower() == ".npy" and self.task != "embed":
+            raise SettingsError(
+                f"A .npy file holds vectors, which a {self.task} model does not give. Use .csv."
+            )
+        with scratch_folders() as scratch, model_session():
+            rows = self._inputs(data, parsed, scratch.inputs, screen)
+            results = self._predictor.predict(rows, self._runtime(parsed, screen), parsed, screen.show)
+            records = (self._record(row, columns, parsed) for row, columns in results)
+            if out is None:
+                return self._predictor.gather(list(records))
+            with open_writer(None if out == "-" else os.fspath(out), exact=parsed.submission) as writer:
+                for record in records:
+                    writer.write(record)
+        return None
+
+    def evaluate(self, data: Any, **options: Any) -> dict[str, Any]:
+        """Scores on labelled data: `overall` and `by_lang`, as in metrics.json."""
+        parsed, screen = EvaluateOptions.parse(self._device_options | given(options)), Screen()
+        with scratch_folders() as scratch, model_session():
+            split, findings = load_split(
+                self.task,
+                stage(data, scratch.inputs),
+                self._predictor.reading(parsed, labelled=True),
+                labels=self._predictor.labels,
+                trained_columns=self._notes["columns"],
+                workdir=scratch.work,
+            )
+            print_findings(findings, screen.console)
+            evaluation = self._predictor.evaluate(split, self._runtime(parsed, screen), parsed)
+        for warning in evaluation.warnings:
+            screen.show(Notice(warning, warning=True))
+        return evaluation.scores
+
+    def generate(self, prompt: str = "", **options: Any) -> str:
+        """The prompt with a language model's continuation."""
+        parsed = GenerateOptions.parse(given(options) | {"prompt": prompt})
+        with model_session():
+            return self._language_model("generate").generate(parsed, Screen().show)
+
+    def word_vectors(self, sentences: list[list[str]]) -> list[Any]:
+        """From a language model: for each sentence, given as its words, a `[words, width]` array."""
+        with model_session():
+            return self._language_model("word_vectors").word_vectors(sentences)
+
+    def _language_model(self, use: str) -> LanguageModel:
+        if not isinstance(self._predictor, LanguageModel):
+            raise SettingsError(
+                f"`{use}` is for language models, and this is a {self.task} model. Use `predict`."
+            )
+        self._runtime(DeviceOptions.parse(self._device_options), Screen())
+        return self._predictor
+
+    def _runtime(self, options: DeviceOptions, screen: Screen) -> Runtime:
+        if options.plain != DeviceOptions.parse(self._device_options).plain:
+            raise SettingsError("Give `plain` to glotfit.load, which builds the forward pass.")
+        runtime = Runtime(options)
+        runtime.limit_precision(self._predictor, screen.show)
+        self._predictor.network.to(runtime.device).eval()
+        return runtime
+
+    def _inputs(self, data: Any, options: PredictOptions, staging: Path, screen: Screen) -> Iterable[Row]:
+        if isinstance(data, str) and data != "-" and not spec_exists(data, Path.cwd()):
+            data = [data]
+        if getattr(data, "ndim", None) == 1:  # a column of a frame, or an array
+            data = data.tolist()
+        if isinstance(data, list | tuple) and all(isinstance(text, str | None) for text in data):
+            return _text_rows(data, options)
+        return read_inputs(
+            self.task,
+            data.specs if isinstance(data, Files) else stage(data, staging),
+            self._predictor.reading(options, labelled=False),
+            keep=options.keep,
+            trained_columns=self._notes["columns"],
+            notify=lambda finding: print_findings([finding], screen.console),
+        )
+
+    def _record(self, row: Row, columns: dict[str, Any], options: PredictOptions) -> dict[str, Any]:
+        if options.submission:
+            if self.task != "classify":
+                raise SettingsError("--submission is for classifiers.")
+            if row.id is None:
+                raise DataError(f"{row.file} has no id column, which a submission needs. Name it with --id.")
+            return {"id": row.id, **columns}
+        # A kept column that is named like one of ours must not replace it.
+        kept = {f"input_{name}" if name in columns else name: value for name, value in row.keep.items()}
+        return ({} if row.id is None else {"id": row.id}) | kept | columns
+
+
+class Files:
+    """Data named on the command line: never texts, and standard input is streamed rather than copied."""
+
+    def __init__(self, specs: list[str]) -> None:
+        self.specs = specs
+
+
+def _text_rows(texts: Iterable[str | None], options: PredictOptions) -> Iterator[Row]:
+    langs = {"lang": options.source_lang or "und", "target_lang": options.target_lang or "und"}
+    for line, text in enumerate(texts, 1):
+        problem = None if text and text.strip() else "it is empty"
+        yield Row(text=text or "", file="the list", line=line, problem=problem, **langs)

@@ -1,0 +1,87 @@
+"""One batch, micro-batches and two processes give one gradient. Plain SGD shows any error of scale."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import glotfit
+from glotfit.engine.batching import divide
+from tests.support import losses, torchrun, weights, write_jsonl
+from tests.tiny import labelled_rows, parallel_rows
+
+SGD = {"optimizer": "sgd", "momentum": 0, "clip": 0, "weight_decay": 0, "schedule": "constant", "warmup": 0}
+EXACT = {**SGD, "lr": 0.1, "head_lr": 0.1, "dropout": 0, "precision": "fp32", "batch_size": 8, "max_steps": 3}
+CASES = ["classify", "classify-plain", "lstm", "embed", "translate", "lm"]
+
+
+@pytest.fixture(scope="module")
+def jobs(encoder, encoder_decoder, tmp_path_factory):
+    """17 rows make batches of 8, 8 and 1: the last has fewer rows than processes."""
+    folder = tmp_path_factory.mktemp("jobs")
+    labelled, held = (write_jsonl(folder / f"l{seed}.jsonl", labelled_rows(n, seed)) for seed, n in enumerate((17, 11)))
+    pairs = {"data": write_jsonl(folder / "p.jsonl", parallel_rows(17)), "source_lang": "en", "target_lang": "de"}
+    (folder / "t.txt").write_text("\n".join(row["text"] for row in labelled_rows(30)))
+    classify = {"task": "classify", "data": labelled, "test": held, "model": encoder(), "class_weights": "calm=3"}
+    jobs = {
+        "classify": classify,
+        "classify-plain": classify | {"plain": True},
+        "lstm": classify | {"model": "lstm", "hidden_size": 8},
+        "embed": {"task": "embed", "model": encoder(), **pairs},
+        "translate": {"task": "translate", "model": encoder_decoder(), **pairs},
+        "lm": {"task": "lm", "data": folder / "t.txt", "hidden_size": 8, "sequence_length": 12},
+    }
+    return {name: job | EXACT | {"valid": "none"} for name, job in jobs.items()}
+
+
+@pytest.fixture(scope="module")
+def whole(jobs, tmp_path_factory):
+    return {name: glotfit.train(**job, out=tmp_path_factory.mktemp(name)) for name, job in jobs.items()}
+
+
+@pytest.fixture(scope="module")
+def two_ranks(jobs, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    listed = [job | {"out": folder / name, "micro_batch_tokens": 30} for name, job in jobs.items()]
+    (folder / "jobs.json").write_text(json.dumps(listed, default=str))
+    torchrun(Path(__file__).with_name("ranks.py"), folder / "jobs.json")
+    return folder
+
+
+def assert_same_updates(run, reference):
+    start = load_file(reference.path / "checkpoints/start/model.safetensors")
+    moved, expected = ({name: value - start[name] for name, value in weights(r).items()} for r in (run, reference))
+    assert max(float(change.abs().max()) for change in expected.values()) > 1e-3
+    torch.testing.assert_close(moved, expected, rtol=1e-3, atol=5e-6)
+    assert losses(run) == pytest.approx(losses(reference), abs=1e-5)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_micro_batches(jobs, whole, tmp_path, case):
+    assert_same_updates(glotfit.train(**jobs[case], micro_batch_tokens=26, out=tmp_path), whole[case])
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_two_processes(two_ranks, whole, case):
+    assert_same_updates(two_ranks / case, whole[case])
+
+
+def test_two_processes_score_each_row_once(two_ranks, whole):
+    scores = json.loads((two_ranks / "classify/metrics.json").read_text())["test"]["overall"]
+    assert scores["rows"] == 11
+    assert scores == pytest.approx(whole["classify"].metrics["test"]["overall"], abs=1e-5)
+
+
+@pytest.mark.parametrize("padded", [False, True])
+def test_every_row_is_in_one_piece_within_the_budget(padded):
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        tokens, size = random.integers(1, 60, random.integers(1, 40)), int(random.integers(1, 5))
+        ranks = [divide(tokens, 100, padded, rank, size) for rank in range(size)]
+        real = [piece.positions for pieces in ranks for piece in pieces if not piece.filler]
+        assert len({len(pieces) for pieces in ranks}) == 1
+        assert sorted(np.concatenate(real)) == list(range(len(tokens)))
+        assert all((tokens[p].max() * len(p) if padded else tokens[p].sum()) <= 100 for p in real)

@@ -1,0 +1,125 @@
+"""The packed forward pass against the library's own: outputs, gradients, and weights after some steps."""
+
+import numpy as np
+import pytest
+import torch
+
+from glotfit.config.tasks import DEFAULT_ENCODER
+from glotfit.engine.gradients import accumulate
+from glotfit.models import attention
+from glotfit.models.dropout import dropout
+from glotfit.models.rows_in_use import RowsInUse
+from glotfit.models.sequences import Sequences
+from tests.support import losses, prepared, weights
+from tests.tiny import labelled_rows, parallel_rows
+
+EXACT = {"dropout": 0, "precision": "fp32", "valid": "none", "batch_size": 8}
+PAIR = {"source_lang": "en", "target_lang": "de"}
+
+
+def loss_and_gradients(task, data, out, **options):
+    """Gradients by the library's names, with the rows in use spread over the whole table."""
+    with prepared(task, data, out=out, **EXACT, **options) as fit:
+        assert fit.predictor.fast_path != options["plain"]
+        loss = accumulate(fit.task, fit.loop.learner, fit.task.plan.batch(0), 0, 4096)
+        model = fit.predictor.model
+        gradients = {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
+        for rows in fit.predictor.network.modules():
+            if isinstance(rows, RowsInUse):
+                name, table = next((n, p) for n, p in model.named_parameters() if "word_embeddings" in n)
+                assert len(rows.weight) < len(table)
+                gradients[name] = torch.zeros_like(table)
+                gradients[name][rows.row_of >= 0] = rows.weight.grad
+    return loss, gradients
+
+
+def assert_paths_agree(task, data, tmp_path, **options):
+    fast = loss_and_gradients(task, data, tmp_path / "fast", plain=False, **options)
+    plain = loss_and_gradients(task, data, tmp_path / "plain", plain=True, **options)
+    assert fast[0] == pytest.approx(plain[0], rel=1e-5)
+    largest = max(float(gradient.abs().max()) for gradient in plain[1].values())
+    torch.testing.assert_close(fast[1], plain[1], rtol=1e-3, atol=2e-5 * largest)
+
+
+@pytest.fixture(params=["row by row", "padded attention"])
+def either_pattern(request, monkeypatch):
+    monkeypatch.setattr(attention, "SMALL_SCORES", 0 if request.param == "row by row" else 10**9)
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta", "camembert"])
+@pytest.mark.parametrize("head", ["stock", "mean"])
+def test_encoders(encoder, tmp_path, family, head, either_pattern):
+    rows = labelled_rows(8)
+    rows[0]["text"] += " <pad> red"  # RoBERTa's positions skip this token even inside a text
+    assert_paths_agree("classify", rows, tmp_path, model=encoder(family), head=head)
+
+
+@pytest.mark.parametrize("family", ["t5", "t5-untied", "mt5", "bart", "mbart", "mbart50", "m2m100", "nllb", "marian"])
+def test_encoder_decoders(encoder_decoder, tmp_path, family, either_pattern, monkeypatch):
+    monkeypatch.setattr("glotfit.models.token_loss.CHUNK_LOGITS", 1)
+    monkeypatch.setattr("glotfit.models.token_loss.LEAST_CHUNK_TOKENS", 7)
+    model = encoder_decoder(family)
+    assert_paths_agree("translate", parallel_rows(8), tmp_path, model=model, label_smoothing=0.1, **PAIR)
+
+
+@pytest.mark.pretrained
+def test_default_encoder_whose_config_and_tokenizer_pad_differently(tmp_path):
+    assert_paths_agree("classify", labelled_rows(8), tmp_path, model=DEFAULT_ENCODER)
+
+
+@pytest.mark.pretrained
+def test_t5_small(tmp_path):
+    assert_paths_agree("translate", parallel_rows(4), tmp_path, model="google-t5/t5-small", **PAIR)
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_weights_after_some_steps(classify, optimizer):
+    options = {**EXACT, "optimizer": optimizer, "weight_decay": 0.1, "ema": 0.9, "lr": 1e-3}
+    fast, plain = classify("fast", **options), classify("plain", plain=True, **options)
+    assert losses(fast) == pytest.approx(losses(plain), abs=1e-5)
+    torch.testing.assert_close(weights(fast), weights(plain), atol=2e-5, rtol=0)
+
+
+@pytest.mark.pretrained
+def test_default_encoder_after_some_steps(classify):
+    options = {**EXACT, "model": DEFAULT_ENCODER, "max_steps": 3, "optimizer": "sgd", "lr": 0.05}
+    fast, plain = classify("fast", **options), classify("plain", plain=True, **options)
+    torch.testing.assert_close(weights(fast), weights(plain), atol=1e-5, rtol=0)
+
+
+def test_another_architecture_falls_back_and_says_so(classify, encoder, capsys):
+    run = classify(model=encoder("distilbert"))
+    assert run.metrics["train"]["fast_path"] is False
+    assert "not the fast path: the distilbert architecture" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_gradient_checkpointing_changes_nothing(classify, plain):
+    assert losses(classify("on", plain=plain, gradient_checkpointing=True)) == losses(classify("off", plain=plain))
+
+
+def test_bf16_stays_near_fp32(classify):
+    run = classify("bf16", precision="bf16", max_steps=3)
+    assert run.metrics["train"]["precision"] == "bf16"
+    assert losses(run) == pytest.approx(losses(classify("fp32", max_steps=3)), abs=0.02)
+
+
+def test_dropout_has_its_rate_and_follows_the_seed():
+    ones = torch.ones(300, 400)
+    torch.manual_seed(1)
+    first, second = dropout(ones, 0.25), dropout(ones, 0.25)
+    assert float((first == 0).float().mean()) == pytest.approx(0.25, abs=0.01)
+    assert float(first.mean()) == pytest.approx(1, abs=0.01)
+    assert abs(np.corrcoef(first.flatten(), second.flatten())[0, 1]) < 0.02
+    dropout(torch.ones(3000, 1000), 0.25)  # a larger mask in between must not change the later ones
+    torch.manual_seed(1)
+    assert torch.equal(dropout(ones, 0.25), first)
+
+
+def test_attention_with_dropout_has_the_mean_of_attention_without(either_pattern):
+    torch.manual_seed(0)
+    batch = Sequences([[5] * 3, [5] * 6])
+    query, key, value = torch.randn(3, 9, 2, 4)
+    attend = attention.pattern(batch, batch, torch.randn(2, 6, 6), causal=True)
+    mean = torch.stack([attend(query, key, value, 0.5, 0.1) for _ in range(1000)]).mean(0)
+    torch.testing.assert_close(mean, attend(query, key, value, 0.5, 0.0), atol=0.08, rtol=0)

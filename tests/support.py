@@ -1,0 +1,114 @@
+"""Helpers that tests share."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from safetensors.torch import load_file
+
+import glotfit
+from glotfit.engine.runtime import Runtime
+from glotfit.report.log import Log
+from glotfit.report.screen import Screen
+from glotfit.workflows import setup
+from glotfit.workflows.fit import Fit
+from glotfit.workflows.request import scratch_folders, training_request
+
+GLOTFIT = [sys.executable, "-m", "glotfit"]
+
+
+def write_jsonl(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in Path(path).read_text(encoding="utf-8").splitlines()]
+
+
+def logged(run, event="step"):
+    return [line for line in read_jsonl(Path(run, "log.jsonl")) if line["event"] == event]
+
+
+def losses(run):
+    return [line["loss"] for line in logged(run)]
+
+
+def weights(run):
+    return load_file(Path(run, "model/model.safetensors"))
+
+
+def weight_bytes(run):
+    return [path.read_bytes() for path in sorted(Path(run, "model").rglob("*.safetensors"))]
+
+
+def run_snippet(run, texts):
+    """Run the code in the model's card, and return its variables."""
+    code = re.search(r"```python\n(.*?)```", Path(run, "model/README.md").read_text(), re.DOTALL)[1]
+    assert "import glotfit" not in code
+    variables = {"folder": str(Path(run, "model")), "texts": texts}
+    exec(code, variables)
+    return variables
+
+
+def stop_at(step, task, data, **options):
+    """Train until a real SIGTERM, sent after `step`, stops the run."""
+    show = Log.show
+
+    def show_and_signal(log, event):
+        show(log, event)
+        if type(event).__name__ == "Stepped" and event.step == step:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    with mock.patch.object(Log, "show", show_and_signal), pytest.raises(glotfit.Interrupted) as stopped:
+        glotfit.train(task, data, **options)
+    return stopped.value
+
+
+def assert_resumes_exactly(folder, step, task, data, **options):
+    whole = glotfit.train(task, data, out=folder / "whole", **options)
+    assert step < whole.metrics["train"]["steps"]
+    stop_at(step, task, data, out=folder / "parts", **options)
+    parts = glotfit.resume(folder / "parts")
+    assert weight_bytes(parts) == weight_bytes(whole)
+    assert losses(parts) == losses(whole)
+    assert [line["step"] for line in logged(parts, "evaluation")] == [line["step"] for line in logged(whole, "evaluation")]
+    return whole
+
+
+@contextmanager
+def prepared(task, data, **options):
+    """A run that is ready for its first step, with its insides open to the test."""
+    with scratch_folders() as scratch:
+        request = training_request({"task": task, "data": data, **options}, scratch)
+        runtime, screen = Runtime(request.settings), Screen(quiet=True)
+        corpus = setup.set_up(request, runtime, scratch, screen)
+        yield Fit(request.run, request.run.read_settings(), corpus, runtime, screen)
+
+
+def start_until_step(arguments, run, step):
+    """Start the command, and return its process once the log has reached `step`."""
+    process = subprocess.Popen([*GLOTFIT, *map(str, arguments)], stderr=subprocess.PIPE, text=True)
+    log, deadline = Path(run, "log.jsonl"), time.monotonic() + 300
+    while not (log.exists() and f'"step": {step},' in log.read_text()):
+        assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+    return process
+
+
+def torchrun(*arguments, processes=2):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(processes)]
+    loopback = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
+    env = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    done = subprocess.run([*launcher, *loopback, *map(str, arguments)], env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-4000:]
+    return done
