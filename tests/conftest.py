@@ -19,7 +19,9 @@ def encoder(tmp_path_factory):
     """Gives the folder of a tiny encoder of a family."""
     from tests.tiny import save_encoder
 
-    return functools.cache(lambda family="bert", width=32: save_encoder(tmp_path_factory.mktemp(family), family, width))
+    return functools.cache(
+        lambda family="bert", width=32: save_encoder(tmp_path_factory.mktemp(family), family, width)
+    )
 
 
 @pytest.fixture(scope="session")

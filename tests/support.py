@@ -80,7 +80,9 @@ def assert_resumes_exactly(folder, step, task, data, **options):
     parts = glotfit.resume(folder / "parts")
     assert weight_bytes(parts) == weight_bytes(whole)
     assert losses(parts) == losses(whole)
-    assert [line["step"] for line in logged(parts, "evaluation")] == [line["step"] for line in logged(whole, "evaluation")]
+    assert [line["step"] for line in logged(parts, "evaluation")] == [
+        line["step"] for line in logged(whole, "evaluation")
+    ]
     return whole
 
 
@@ -109,6 +111,8 @@ def torchrun(*arguments, processes=2):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(processes)]
     loopback = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
     env = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    done = subprocess.run([*launcher, *loopback, *map(str, arguments)], env=env, capture_output=True, text=True)
+    done = subprocess.run(
+        [*launcher, *loopback, *map(str, arguments)], env=env, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr[-4000:]
     return done

@@ -10,11 +10,11 @@ import transformers as hf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 WORDS = {
-    "en": "red green blue cat dog bird runs sleeps sings today never often".split(),
-    "de": "rot grün blau katze hund vogel rennt schläft singt heute nie oft".split(),
-    "fr": "rouge vert bleu chat chien oiseau court dort chante demain jamais souvent".split(),
+    "en": ["red", "green", "blue", "cat", "dog", "bird", "runs", "sleeps", "sings", "today", "never", "often"],
+    "de": ["rot", "grün", "blau", "katze", "hund", "vogel", "rennt", "schläft", "singt", "heute", "nie", "oft"],
+    "fr": ["rouge", "vert", "bleu", "chat", "chien", "oiseau", "court", "dort", "chante", "demain", "jamais", "souvent"],
 }
-OTHER_WORDS = "query passage : translate summarize to English German French".split()
+OTHER_WORDS = ["query", "passage", ":", "translate", "summarize", "to", "English", "German", "French"]
 ALL_WORDS = [word for words in WORDS.values() for word in words] + OTHER_WORDS
 SPECIAL = ["<s>", "<pad>", "</s>", "<unk>"]
 
@@ -30,7 +30,9 @@ def labelled_rows(count, seed=0, labels=("calm", "loud")):
         label, lang = number % len(labels), rng.choice(["en", "de"])
         indices = [rng.randrange(4, 12) for _ in range(rng.randint(2, 14))]
         indices.insert(rng.randrange(len(indices)), label)
-        rows.append({"id": f"r{seed}-{number}", "text": sentence(indices, lang), "lang": lang, "label": labels[label]})
+        rows.append(
+            {"id": f"r{seed}-{number}", "text": sentence(indices, lang), "lang": lang, "label": labels[label]}
+        )
     return rows
 
 
@@ -42,13 +44,17 @@ def parallel_rows(count, seed=0, langs=("en", "de"), longest=6):
 
 
 def word_tokenizer(template="<s> $A </s>"):
-    vocabulary = {token: position for position, token in enumerate(SPECIAL + ["▁" + w for w in ALL_WORDS] + [":"])}
+    vocabulary = {
+        token: position for position, token in enumerate(SPECIAL + ["▁" + w for w in ALL_WORDS] + [":"])
+    }
     tokenizer = Tokenizer(models.WordLevel(vocabulary, "<unk>"))
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(), pre_tokenizers.Punctuation()]
     )
     tokenizer.decoder = decoders.Metaspace()
-    tokenizer.post_processor = processors.TemplateProcessing(template, special_tokens=[("<s>", 0), ("</s>", 2)])
+    tokenizer.post_processor = processors.TemplateProcessing(
+        template, special_tokens=[("<s>", 0), ("</s>", 2)]
+    )
     names = ("bos_token", "pad_token", "eos_token", "unk_token")
     return hf.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **dict(zip(names, SPECIAL, strict=True)))
 
@@ -83,7 +89,9 @@ def _piece_model(path, words, kind="word"):
 
 
 def _write_vocabulary(path, pieces):
-    path.write_text(json.dumps({piece: position for position, piece in enumerate(dict.fromkeys(SPECIAL + pieces))}))
+    path.write_text(
+        json.dumps({piece: position for position, piece in enumerate(dict.fromkeys(SPECIAL + pieces))})
+    )
     return str(path)
 
 
@@ -102,11 +110,17 @@ def _seq2seq_tokenizer(family, scratch):
         return hf.NllbTokenizer(vocab={token: position for position, token in enumerate(SPECIAL + letters)})
     if family == "m2m100":
         pieces = _piece_model(scratch / "pieces.model", ALL_WORDS)
-        return hf.M2M100Tokenizer(_write_vocabulary(scratch / "vocab.json", pieces), str(scratch / "pieces.model"))
+        return hf.M2M100Tokenizer(
+            _write_vocabulary(scratch / "vocab.json", pieces), str(scratch / "pieces.model")
+        )
     # Marian splits sources into words and targets into letters, so that a mix-up shows.
-    pieces = _piece_model(scratch / "source.spm", ALL_WORDS) + _piece_model(scratch / "target.spm", ALL_WORDS, "char")
+    pieces = _piece_model(scratch / "source.spm", ALL_WORDS) + _piece_model(
+        scratch / "target.spm", ALL_WORDS, "char"
+    )
     vocabulary = _write_vocabulary(scratch / "vocab.json", [*pieces, ">>deu<<", ">>fra<<"])
-    return hf.MarianTokenizer(str(scratch / "source.spm"), str(scratch / "target.spm"), vocabulary, source_lang="en")
+    return hf.MarianTokenizer(
+        str(scratch / "source.spm"), str(scratch / "target.spm"), vocabulary, source_lang="en"
+    )
 
 
 def save_encoder_decoder(folder, family):

@@ -22,10 +22,22 @@ CASES = ["classify", "classify-plain", "lstm", "embed", "translate", "lm"]
 def jobs(encoder, encoder_decoder, tmp_path_factory):
     """17 rows make batches of 8, 8 and 1: the last has fewer rows than processes."""
     folder = tmp_path_factory.mktemp("jobs")
-    labelled, held = (write_jsonl(folder / f"l{seed}.jsonl", labelled_rows(n, seed)) for seed, n in enumerate((17, 11)))
-    pairs = {"data": write_jsonl(folder / "p.jsonl", parallel_rows(17)), "source_lang": "en", "target_lang": "de"}
+    labelled, held = (
+        write_jsonl(folder / f"l{seed}.jsonl", labelled_rows(n, seed)) for seed, n in enumerate((17, 11))
+    )
+    pairs = {
+        "data": write_jsonl(folder / "p.jsonl", parallel_rows(17)),
+        "source_lang": "en",
+        "target_lang": "de",
+    }
     (folder / "t.txt").write_text("\n".join(row["text"] for row in labelled_rows(30)))
-    classify = {"task": "classify", "data": labelled, "test": held, "model": encoder(), "class_weights": "calm=3"}
+    classify = {
+        "task": "classify",
+        "data": labelled,
+        "test": held,
+        "model": encoder(),
+        "class_weights": "calm=3",
+    }
     jobs = {
         "classify": classify,
         "classify-plain": classify | {"plain": True},
@@ -53,7 +65,9 @@ def two_ranks(jobs, tmp_path_factory):
 
 def assert_same_updates(run, reference):
     start = load_file(reference.path / "checkpoints/start/model.safetensors")
-    moved, expected = ({name: value - start[name] for name, value in weights(r).items()} for r in (run, reference))
+    moved, expected = (
+        {name: value - start[name] for name, value in weights(r).items()} for r in (run, reference)
+    )
     assert max(float(change.abs().max()) for change in expected.values()) > 1e-3
     torch.testing.assert_close(moved, expected, rtol=1e-3, atol=5e-6)
     assert losses(run) == pytest.approx(losses(reference), abs=1e-5)

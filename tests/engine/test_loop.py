@@ -22,7 +22,9 @@ def changed(run):
 
 @pytest.mark.parametrize(("every", "expected"), [(10, [10, 20, 25]), (100, [25])])
 def test_the_last_step_is_scored_and_can_be_the_best(classify, every, expected):
-    run = classify(epochs=None, max_steps=25, eval_every=every, best_by="loss", valid=labelled_rows(60, 1), head="mean")
+    run = classify(
+        epochs=None, max_steps=25, eval_every=every, best_by="loss", valid=labelled_rows(60, 1), head="mean"
+    )
     assert [line["step"] for line in logged(run, "evaluation")] == expected
     assert run.metrics["train"]["best_step"] == 25
 
@@ -38,7 +40,9 @@ def test_the_best_weights_are_kept_and_patience_stops(classify):
     best = min(scores, key=scores.get)
     assert run.metrics["train"]["best_step"] == best
     assert run.metrics["train"]["steps"] == best + 30
-    assert glotfit.evaluate(run, contrary_rows(), precision="fp32")["overall"]["loss"] == pytest.approx(scores[best])
+    assert glotfit.evaluate(run, contrary_rows(), precision="fp32")["overall"]["loss"] == pytest.approx(
+        scores[best]
+    )
 
 
 def test_a_plateau_lowers_the_rate(classify):
@@ -49,7 +53,9 @@ def test_a_plateau_lowers_the_rate(classify):
     assert logged(run)[-1]["lr"] == pytest.approx(3e-3 * 0.25**setbacks)
 
 
-@pytest.mark.parametrize(("schedule", "quarter"), [("linear", 0.75), ("cosine", 0.5 + 0.5**1.5), ("constant", 1)])
+@pytest.mark.parametrize(
+    ("schedule", "quarter"), [("linear", 0.75), ("cosine", 0.5 + 0.5**1.5), ("constant", 1)]
+)
 def test_schedules(schedule, quarter):
     factors = [rate_factor(step, 100, TrainSettings(schedule=schedule, warmup=0.2)) for step in range(100)]
     assert 0 < factors[0] < factors[10] < factors[20] == 1
@@ -96,7 +102,9 @@ def test_clipping_bounds_the_update(classify):
     run = classify(max_steps=1, clip=0.01, **sgd)
     start = load_file(run.path / "checkpoints/start/model.safetensors")
     assert logged(run)[0]["grad_norm"] > 0.01
-    assert math.hypot(*((v - start[n]).norm() for n, v in weights(run).items())) == pytest.approx(0.01, rel=0.01)
+    assert math.hypot(*((v - start[n]).norm() for n, v in weights(run).items())) == pytest.approx(
+        0.01, rel=0.01
+    )
 
 
 def test_the_moving_average_is_what_is_saved(classify):

@@ -20,7 +20,9 @@ def test_single_label_scores_equal_scikit_learn(classes):
             "loss": metrics.log_loss(truth, chances),
             "accuracy": metrics.accuracy_score(truth, logits.argmax(1)),
             "macro_f1": metrics.f1_score(truth, logits.argmax(1), average="macro"),
-            "roc_auc": metrics.roc_auc_score(truth, chances[:, 1] if classes == 2 else chances, multi_class="ovr"),
+            "roc_auc": metrics.roc_auc_score(
+                truth, chances[:, 1] if classes == 2 else chances, multi_class="ovr"
+            ),
         }
     )
 

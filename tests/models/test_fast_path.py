@@ -54,7 +54,9 @@ def test_encoders(encoder, tmp_path, family, head, either_pattern):
     assert_paths_agree("classify", rows, tmp_path, model=encoder(family), head=head)
 
 
-@pytest.mark.parametrize("family", ["t5", "t5-untied", "mt5", "bart", "mbart", "mbart50", "m2m100", "nllb", "marian"])
+@pytest.mark.parametrize(
+    "family", ["t5", "t5-untied", "mt5", "bart", "mbart", "mbart50", "m2m100", "nllb", "marian"]
+)
 def test_encoder_decoders(encoder_decoder, tmp_path, family, either_pattern, monkeypatch):
     monkeypatch.setattr("glotfit.models.token_loss.CHUNK_LOGITS", 1)
     monkeypatch.setattr("glotfit.models.token_loss.LEAST_CHUNK_TOKENS", 7)
@@ -95,7 +97,9 @@ def test_another_architecture_falls_back_and_says_so(classify, encoder, capsys):
 
 @pytest.mark.parametrize("plain", [False, True])
 def test_gradient_checkpointing_changes_nothing(classify, plain):
-    assert losses(classify("on", plain=plain, gradient_checkpointing=True)) == losses(classify("off", plain=plain))
+    assert losses(classify("on", plain=plain, gradient_checkpointing=True)) == losses(
+        classify("off", plain=plain)
+    )
 
 
 def test_bf16_stays_near_fp32(classify):

@@ -23,7 +23,9 @@ KINDS = {
 
 
 def chances(records):
-    return np.array([[value for name, value in record.items() if name.startswith("p_")] for record in records])
+    return np.array(
+        [[value for name, value in record.items() if name.startswith("p_")] for record in records]
+    )
 
 
 def multilabel_rows(count, seed=0):
@@ -57,14 +59,19 @@ def test_a_short_text_is_the_same_alone_and_beside_a_long_one(classify, kind, pl
 
 
 def test_multilabel(classify):
-    run = classify(data=multilabel_rows(200), epochs=8, head="mean", test=multilabel_rows(40, 1), balance="label")
+    run = classify(
+        data=multilabel_rows(200), epochs=8, head="mean", test=multilabel_rows(40, 1), balance="label"
+    )
     assert run.metrics["test"]["overall"]["roc_auc"] > 0.9
     (record,) = glotfit.load(run).predict(["hund grün singt"])
     assert sorted(record["prediction"]) == ["german", "loud"]
 
 
 def test_soft_labels_are_learned_as_shares(classify):
-    rows = [{"text": row["text"], "toxicity": 0.8 if row["label"] == "loud" else 0.3} for row in labelled_rows(200)]
+    rows = [
+        {"text": row["text"], "toxicity": 0.8 if row["label"] == "loud" else 0.3}
+        for row in labelled_rows(200)
+    ]
     run = classify(data=rows, label="toxicity", epochs=8, head="mean", valid="none")
     predicted = chances(glotfit.load(run).predict([row["text"] for row in rows]))[:, 1]
     assert (predicted[0::2].mean(), predicted[1::2].mean()) == pytest.approx((0.3, 0.8), abs=0.07)
@@ -85,7 +92,12 @@ def test_balancing_by_label_and_language(encoder, tmp_path):
 
 
 def test_a_collapse_is_named_beside_the_baseline(encoder, reviews, tmp_path, capsys):
-    assert main(f"train classify {reviews} --model {encoder()} --lr 5 --head-lr 5 --epochs 2 --out {tmp_path}".split()) == 0
+    assert (
+        main(
+            f"train classify {reviews} --model {encoder()} --lr 5 --head-lr 5 --epochs 2 --out {tmp_path}".split()
+        )
+        == 0
+    )
     summary = capsys.readouterr().out
     assert "collapsed" in summary
     assert "majority baseline" in summary
@@ -134,7 +146,11 @@ def test_starting_from_a_classifier_with_other_labels(classify, capsys, labels, 
     second = classify("second", data=labelled_rows(60, labels=labels), model=first)
     old, new = weights(first), load_file(second.path / "checkpoints/start/model.safetensors")
     assert all(torch.equal(old[name], new[name]) for name in old if name.startswith("bert."))
-    carried = [n for n, row in zip(labels, new["classifier.weight"], strict=True) if (row == old["classifier.weight"]).all(1).any()]
+    carried = [
+        n
+        for n, row in zip(labels, new["classifier.weight"], strict=True)
+        if (row == old["classifier.weight"]).all(1).any()
+    ]
     assert carried == kept
     assert ("keeps its rows for c" if kept else "The head is new") in capsys.readouterr().err
     assert "max_length = 20" in (second.path / "config.toml").read_text()
@@ -155,17 +171,26 @@ def test_predict_keeps_every_row_in_order(classify, tmp_path):
     assert main(["predict", str(classify().path), str(source), "--keep", "note", "--out", str(out)]) == 0
     rows = list(csv.DictReader(out.open()))
     assert list(rows[0]) == ["id", "note", "prediction", "p_calm", "p_loud"]
-    assert [(row["id"], bool(row["prediction"])) for row in rows] == [("007", True), ("8", False), ("9", True)]
+    assert [(row["id"], bool(row["prediction"])) for row in rows] == [
+        ("007", True),
+        ("8", False),
+        ("9", True),
+    ]
     assert not rows[0]["note"].startswith("=")
 
 
 def test_submission_and_top_k(classify, tmp_path):
-    rows = [{"id": row["id"], "text": row["text"], "toxic": int(row["label"] == "loud")} for row in labelled_rows(40)]
+    rows = [
+        {"id": row["id"], "text": row["text"], "toxic": int(row["label"] == "loud")}
+        for row in labelled_rows(40)
+    ]
     run = classify(data=rows)
     glotfit.predict(run, rows, out=tmp_path / "s.csv", submission=True)
     written = list(csv.DictReader((tmp_path / "s.csv").open()))
     assert list(written[0]) == ["id", "toxic"]
-    assert [float(row["toxic"]) for row in written] == pytest.approx([r["p_1"] for r in glotfit.predict(run, rows)])
+    assert [float(row["toxic"]) for row in written] == pytest.approx(
+        [r["p_1"] for r in glotfit.predict(run, rows)]
+    )
     best = glotfit.predict(run, rows, top_k=1)[0]
     assert list(best) == ["id", "prediction", "label_1", "probability_1"]
     assert best["label_1"] == best["prediction"]
@@ -175,13 +200,20 @@ def test_the_lstm_learns_a_script_without_spaces(classify):
     def rows(seed):
         rng = random.Random(seed)
         filler = lambda: "".join(rng.choices("的了在是我有和就不人", k=rng.randint(2, 9)))  # noqa: E731
-        return [{"text": filler() + word + filler(), "label": word} for word in ["足球", "音乐", "ฟุตบอล"] * 40]
+        return [
+            {"text": filler() + word + filler(), "label": word} for word in ["足球", "音乐", "ฟุตบอล"] * 40
+        ]
 
-    assert classify(data=rows(0), test=rows(1), epochs=5, **KINDS["lstm"]).metrics["test"]["overall"]["accuracy"] > 0.9
+    assert (
+        classify(data=rows(0), test=rows(1), epochs=5, **KINDS["lstm"]).metrics["test"]["overall"]["accuracy"]
+        > 0.9
+    )
 
 
 def test_the_lstm_resumes_exactly(tmp_path, reviews):
-    assert_resumes_exactly(tmp_path, 7, "classify", reviews, epochs=3, balance="label", **KINDS["two-layer lstm"])
+    assert_resumes_exactly(
+        tmp_path, 7, "classify", reviews, epochs=3, balance="label", **KINDS["two-layer lstm"]
+    )
 
 
 @pytest.mark.parametrize(("layers", "bidirectional"), [(1, True), (2, True), (2, False)])
@@ -195,4 +227,6 @@ def test_the_static_lstm_has_the_same_outputs_and_gradients(layers, bidirectiona
     torch.testing.assert_close(static[:4], fused)
     weighted = static.square().sum(1) @ mask.any(1).float()
     parameters = list(network.parameters())
-    torch.testing.assert_close(torch.autograd.grad(weighted, parameters), torch.autograd.grad(fused.square().sum(), parameters))
+    torch.testing.assert_close(
+        torch.autograd.grad(weighted, parameters), torch.autograd.grad(fused.square().sum(), parameters)
+    )

@@ -9,7 +9,16 @@ import pytest
 
 import glotfit
 from glotfit.cli import main
-from tests.support import GLOTFIT, assert_resumes_exactly, logged, losses, start_until_step, stop_at, weight_bytes, write_jsonl
+from tests.support import (
+    GLOTFIT,
+    assert_resumes_exactly,
+    logged,
+    losses,
+    start_until_step,
+    stop_at,
+    weight_bytes,
+    write_jsonl,
+)
 from tests.tiny import labelled_rows
 
 
@@ -19,7 +28,9 @@ def settings(encoder):
 
 
 @pytest.mark.parametrize(
-    "extra", [{}, {"ema": 0.9, "head": "mean"}, {"optimizer": "sgd", "plain": True}, {"optimizer": "adafactor"}], ids=str
+    "extra",
+    [{}, {"ema": 0.9, "head": "mean"}, {"optimizer": "sgd", "plain": True}, {"optimizer": "adafactor"}],
+    ids=str,
 )
 @pytest.mark.parametrize("step", [13, 18], ids=["within an epoch", "before an evaluation"])
 def test_a_resumed_run_is_bit_equal(tmp_path, reviews, settings, extra, step):
@@ -48,7 +59,12 @@ def test_two_kills_and_two_signals_end_in_the_undisturbed_weights(tmp_path, revi
         return ["train", "classify", str(reviews), *options, "--out", str(tmp_path / name)]
 
     run = tmp_path / "run"
-    for step, number in ((10, signal.SIGKILL), (60, signal.SIGINT), (110, signal.SIGKILL), (160, signal.SIGTERM)):
+    for step, number in (
+        (10, signal.SIGKILL),
+        (60, signal.SIGINT),
+        (110, signal.SIGKILL),
+        (160, signal.SIGTERM),
+    ):
         process = start_until_step(command("run"), run, step)
         process.send_signal(number)
         said = process.communicate()[1]
@@ -83,7 +99,9 @@ def test_repeating_a_finished_command_changes_nothing(classify):
 def test_the_stored_config_repeats_the_run(classify, tmp_path):
     run = classify(data=labelled_rows(40), lr=None, epochs=None, batch_size=None)
     moved = run.path.rename(tmp_path / "moved")
-    assert weight_bytes(glotfit.train(config=moved / "config.toml", out=tmp_path / "again")) == weight_bytes(moved)
+    assert weight_bytes(glotfit.train(config=moved / "config.toml", out=tmp_path / "again")) == weight_bytes(
+        moved
+    )
 
 
 def test_a_different_command_is_refused_and_overwrite_spares_other_files(classify):

@@ -33,7 +33,10 @@ class Text:
         marked = next((name for mark, name in _MARKS.items() if content.head.startswith(mark)), None)
         # One flag serves every file of a command, so a file that states its encoding keeps it.
         self.encoding = marked or self.options.encoding or encoding or self._detect()
-        self.head = self._decode(self._decoder(), content.head).removeprefix("\ufeff")
+        self._decode_head()
+
+    def _decode_head(self) -> None:
+        self.head = self._decode(self._decoder(), self.content.head).removeprefix("\ufeff")
         lone_returns = self.head.count("\r") - self.head.count("\r\n")
         feeds = self.head.count("\n")
         by_return = lone_returns > feeds and not (feeds and self.head.endswith("\n") and self.is_whole)
@@ -43,6 +46,14 @@ class Text:
     def is_whole(self) -> bool:
         """Whether `head` is all there is."""
         return self.content.is_whole
+
+    def require_first_line(self) -> None:
+        """Make `head` hold a whole line, however long that is."""
+        while not self.is_whole and self.newline not in self.head:
+            if len(self.head) > field_limit(self.options):
+                raise too_long(self.name, 1, self.options)
+            self.content.extend_head()
+            self._decode_head()
 
     def head_lines(self) -> list[str]:
         lines = self.head.split(self.newline)
@@ -119,18 +130,19 @@ class Text:
             broken = text.count("\udcff")
             good, bad = good + len(text) - len(text.encode("ascii", "ignore")) - broken, bad + broken
             if broken and size < _EVIDENCE_BYTES:
-                pieces = block.splitlines()
-                # A block may start or end inside a character.
-                whole = pieces[1 if lines else 0 : None if self.is_whole else -1] or pieces
-                first = lines + (2 if lines and len(pieces) > 2 else 1)
-                evidence += [(n, line) for n, line in enumerate(whole, first) if not line.isascii()]
-                evidence = evidence or [(lines + 1, block)]
+                evidence += _accented_lines(block, lines + 1)
                 size = sum(len(line) for _, line in evidence)
             if size >= _EVIDENCE_BYTES or good > _EVIDENCE_BYTES + bad:
                 break
             lines += block.count(b"\n")
         # East Asian encodings form valid UTF-8 by chance, but never for most of their characters.
         return evidence if bad > good else []
+
+
+def _accented_lines(block: bytes, first: int) -> list[tuple[int, bytes]]:
+    found = [(number, line) for number, line in enumerate(block.splitlines(), first) if not line.isascii()]
+    # A block may start or end inside a character, so its outer lines are poor evidence.
+    return found[1 if first > 1 else 0 : -1] if len(found) > 20 else found
 
 
 def _unmarked_utf16(head: bytes) -> str | None:

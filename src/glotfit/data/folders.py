@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -39,7 +40,7 @@ def folder_layout(name: str, entries: Entries, task: str) -> Layout:
         if split := _split_of(path.partition("/")[0]):
             splits[split][path] = source
     if "train" in splits or len(splits) > 1:
-        return _split_layout(name, splits, task)
+        return _split_layout(name, entries, splits, task)
     tables = [path for path in entries if _ending(path) in _SELF_CONTAINED]
     if len(folders) == 1 and not files:
         return folder_layout(f"{name}/{next(iter(folders))}", next(iter(folders.values())), task)
@@ -89,50 +90,53 @@ def _ending(path: str) -> str:
     return PurePosixPath(unpacked_name(path)).suffix[1:].lower()
 
 
-def _split_layout(name: str, splits: dict[str, Entries], task: str) -> Layout:
+def _split_layout(name: str, everything: Entries, splits: dict[str, Entries], task: str) -> Layout:
     layout = Layout({})
+    left = dict(everything)
     for split, entries in splits.items():
         chosen = _plainly_named(entries)
-        if left := sorted({path.partition("/")[0] for path in entries if path not in chosen}):
-            layout.findings.append(Finding("note", f"{name}: {listed(left)} is not read. Name it to use it."))
+        left = {path: source for path, source in left.items() if path not in chosen}
         files, folders = _top_level(chosen)
         if len(folders) == 1 and not files:
             inner = next(iter(folders))
             layout.splits[split] = _parts(f"{name}/{inner}", folders[inner], task, layout.findings)
         else:
             layout.splits[split] = file_parts(name, chosen, task)
+    layout.findings += _not_read(name, left)
     return layout
+
+
+def _not_read(name: str, paths: Iterable[str]) -> list[Finding]:
+    left = sorted({path.partition("/")[0] for path in paths})
+    return [Finding("note", f"{name}: {listed(left)} is not read. Name it to use it.")] if left else []
 
 
 def _plainly_named(entries: Entries) -> Entries:
     """`train.csv` rather than `train_old.csv`, if there are both."""
 
     def is_plain(path: str) -> bool:
-        words = _words(path.partition("/")[0].partition(".")[0])
+        words = re.findall(r"[^\W_]+", re.split("[./]", path.lower())[0])
         rest = [word for word in words if word not in _FIRST_SIDE | _SECOND_SIDE]
-        return (
-            len(rest) == 1
-            and rest[0] in _SPLITS
-            and not re.search(r"\d", path.partition("/")[0].partition(".")[0])
-        )
+        return len(rest) == 1 and rest[0] in _SPLITS
 
     plain = {path: source for path, source in entries.items() if is_plain(path)}
-    return (
-        plain
-        if len(plain) > 1 or (not any(_SECOND_SIDE & set(_words(p)) for p in plain) and plain)
-        else entries
-    )
+    # A file of labels alone belongs to one with another name.
+    return plain if any(_SECOND_SIDE.isdisjoint(_words(path)) for path in plain) else entries
 
 
 def _parts(name: str, entries: Entries, task: str, findings: list[Finding]) -> list[Part]:
     loose, folders = _top_level(entries)
     inside = {path: source for path, source in entries.items() if path not in loose}
-    if task != "classify" or len(folders) < 2 or any(_ending(path) in _SELF_CONTAINED for path in inside):
-        return file_parts(name, entries, task)
-    if loose:
-        findings.append(Finding("note", f"{name}: {listed(loose)} is in no class folder, so it is not read."))
-    files = tuple(File(source, label=path.partition("/")[0]) for path, source in inside.items())
-    return [Part("classes", files, name=name)]
+    if task == "classify" and len(folders) > 1 and not any(_ending(p) in _SELF_CONTAINED for p in inside):
+        findings += _not_read(name, loose)
+        files = tuple(File(source, label=path.partition("/")[0]) for path, source in inside.items())
+        return [Part("classes", files, name=name)]
+    tables = {path: source for path, source in entries.items() if _ending(path) in _SELF_CONTAINED}
+    notes = entries.keys() - tables.keys()
+    if tables and task != "lm" and all(_ending(path) in ("txt", "md", "html", "") for path in notes):
+        findings += _not_read(name, notes)
+        entries = tables
+    return file_parts(name, entries, task)
 
 
 def file_parts(name: str, entries: Entries, task: str) -> list[Part]:
@@ -171,6 +175,8 @@ def _language_groups(entries: Entries) -> list[tuple[File, ...]]:
         tuple(files) for files in groups.values() if len({file.lang for file in files}) == len(files) > 1
     ]
     left = len(entries) - sum(map(len, grouped))
+    if any({"aa", "ab"} <= {file.lang for file in files} for files in grouped):
+        return []  # The pieces that the split command makes.
     # OPUS puts a list of sentence ids beside the two sides.
     return grouped if left <= sum(_ending(path) in ("ids", "xml", "scores") for path in entries) else []
 

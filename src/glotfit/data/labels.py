@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Self
 
+from glotfit.data.names import folded
 from glotfit.data.row import Row
 from glotfit.data.table import as_number, as_text
 
@@ -98,15 +99,17 @@ class LabelSpace:
         return {name: position for position, name in enumerate(self.names)}
 
     @cached_property
-    def _loose_positions(self) -> dict[str, int]:
-        """Spellings that another file may use: `TRUE` for 1, or a label column's name in another case."""
-        if self.names == ("0", "1"):
-            return {word: int(digit) for word, digit in _TRUTH.items()}
-        return {name.lower(): i for i, name in enumerate(self.names)} if len(self.columns) > 1 else {}
+    def _column_positions(self) -> dict[str, int]:
+        return {folded(name): i for i, name in enumerate(self.names)} if len(self.columns) > 1 else {}
 
     def position(self, label: str) -> int | None:
+        """The label's index. Another file may write `TRUE` for 1, or a label column's name in another case."""
         position = self._positions.get(label)
-        return self._loose_positions.get(label.lower()) if position is None else position
+        if position is not None:
+            return position
+        if self.names == ("0", "1"):
+            return {0.0: 0, 1.0: 1, None: None}.get(share(label))
+        return self._column_positions.get(folded(label))
 
     def encode(self, row: Row) -> int | list[float] | None:
         """A class index, or a share for each name; None if the row has a label that this space lacks."""

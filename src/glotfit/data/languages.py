@@ -30,6 +30,10 @@ def _parse(code: str) -> "Language | None":
         tag = re.sub(r"(?i)[-_]XX$", "", text)
         try:
             language = langcodes.Language.get(tag).prefer_macrolanguage()
+            literal = langcodes.Language.get(tag, normalize=False)
+            # Data sets keep Dari apart from Persian and Twi from Akan, which the standard folds together.
+            if literal.language in ("prs", "swc", "tw", "twi"):
+                language = literal.update_dict({"language": "tw"}) if literal.language == "twi" else literal
         except ValueError:
             return None
         return language if language.language and langcodes.tag_is_valid(language.language) else None

@@ -4,6 +4,7 @@ from glotfit.config.data import DataOptions
 from glotfit.errors import DataError
 
 MEGABYTE = 1 << 20
+_MAX_COLUMNS = 20_000  # More than a spreadsheet can have.
 
 
 class LimitError(DataError):
@@ -26,6 +27,14 @@ def too_deep(name: str, line: int, options: DataOptions) -> LimitError:
         f"{name}, line {line}: the nesting is deeper than the limit of {options.max_nesting} levels.\n"
         "Flatten the records, or raise --max-nesting."
     )
+
+
+def check_width(name: str, columns: int) -> None:
+    if columns > _MAX_COLUMNS:
+        raise LimitError(
+            f"{name} has {columns:,} columns or keys, over the limit of {_MAX_COLUMNS:,}.\n"
+            "Put each example on a line of its own, with the same fields as the others."
+        )
 
 
 def check_expansion(name: str, packed: int, unpacked: int, options: DataOptions) -> None:

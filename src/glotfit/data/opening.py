@@ -12,10 +12,19 @@ from glotfit.data.formats import Expect, open_table
 from glotfit.data.inference import infer_classify, infer_id, infer_lang, infer_text, warn_of_splits
 from glotfit.data.languages import matching
 from glotfit.data.layout import File, Part
-from glotfit.data.pairing import Pair, holds_pairs, infer_pairs, infer_sources, language_pairs, select
+from glotfit.data.pairing import (
+    Pair,
+    holds_pairs,
+    infer_pairs,
+    infer_sources,
+    language_pairs,
+    select,
+    with_earlier_languages,
+)
 from glotfit.data.profile import Column
-from glotfit.data.roles import Roles
+from glotfit.data.roles import ROLES, Roles
 from glotfit.data.row import PAIR_TASKS
+from glotfit.data.sources import Content, Source
 from glotfit.data.table import Problem, Record, Table, as_text
 from glotfit.errors import DataError
 
@@ -60,6 +69,8 @@ class Opener:
             for file in self._wanted(part):
                 yield from self.open(Part("single", (file,), part.lang or file.lang, matched=True))
             return
+        if part.kind == "aligned" and self.task in PAIR_TASKS and not self.labelled:
+            part = replace(part, lang=part.files[0].lang or part.lang)
         with ExitStack() as stack:
             table = self._table(part, stack)
             if table.columns or table.first_problem:
@@ -83,7 +94,13 @@ class Opener:
             expect = "documents" if self.labelled else "lines"
         elif not self.labelled and (part.kind == "aligned" or (part.matched and self.task in PAIR_TASKS)):
             expect = "lines"
-        return open_table(part.files[0].source, self.options, expect, stack)
+        return self._open_file(part.files[0].source, expect, stack)
+
+    def _open_file(self, source: Source, expect: Expect, stack: ExitStack) -> Table:
+        given = [getattr(self.options, role) for role in ROLES] + [self._earlier.get(role) for role in ROLES]
+        each = [name for value in given if value for name in ([value] if isinstance(value, str) else value)]
+        familiar = {names.folded(name) for name in each if not name.isdigit()} - {""}
+        return open_table(Content(source, self.options, stack, familiar), expect)
 
     def _roles(self, table: Table, options: DataOptions | None = None) -> Roles:
         return Roles(table, options or self.options, self._earlier, strict=self.columns is None)
@@ -92,6 +109,8 @@ class Opener:
         unused = [role for role in ("label", "target", "negative", "score") if not self._uses(role)]
         if part.kind == "parallel":
             unused += ["text", "source", "id"]  # They were applied to each file before the join.
+        elif part.kind == "aligned" and self.task in PAIR_TASKS and self.labelled:
+            unused += ["text", "id"]
         roles = self._roles(table, self._without(*unused))
         pairs: list[Pair] = []
         if self.task in PAIR_TASKS:
@@ -105,10 +124,12 @@ class Opener:
         if self.labelled:
             warn_of_splits(roles)
         columns = roles.to_json((*_SHOWN_ROLES[self.task], "lang", "id", "group"))
+        if roles.among_languages:
+            columns["source_langs"] = list(dict.fromkeys(pair.lang for pair in pairs))
+            columns["target_langs"] = list(dict.fromkeys(pair.target_lang for pair in pairs))
         if self.columns is None:
             self.columns = columns
-            direction = {"source_lang": pairs[0].lang} if pairs and pairs[0].lang else {}
-            self._earlier = {**direction, **columns} if not self._earlier else self._earlier
+            self._earlier = self._earlier or columns
         return Opened(table, roles, columns, part, pairs)
 
     def _uses(self, role: str) -> bool:
@@ -124,7 +145,7 @@ class Opener:
         if self.task not in ("embed", "translate") or not self.labelled or len(part.files) < 2:
             return False
         with ExitStack() as stack:
-            table = open_table(part.files[0].source, self.options, "lines", stack)
+            table = self._open_file(part.files[0].source, "lines", stack)
             if table.plain:
                 return not table.sample or not all("\t" in cells[0] for cells in table.sample if cells[0])
             return not holds_pairs(Roles(table, self.options, None, strict=False), self.task)
@@ -132,7 +153,8 @@ class Opener:
     def _wanted(self, part: Part) -> list[File]:
         """Of a file for each language, those that the language flags ask for."""
         codes = [str(file.lang) for file in part.files]
-        flags = {"--source-lang": self.options.source_lang, "--target-lang": self.options.target_lang}
+        options = with_earlier_languages(self.options, self._earlier, codes)
+        flags = {"--source-lang": options.source_lang, "--target-lang": options.target_lang}
         if not self.labelled and flags["--target-lang"] and not flags["--source-lang"]:
             return [
                 file for i, file in enumerate(part.files) if i not in matching(flags["--target-lang"], codes)
@@ -156,12 +178,11 @@ class Opener:
     def _joined(self, part: Part, stack: ExitStack) -> Table:
         codes = [str(file.lang) for file in part.files]
         name = part.files[0].source.name.replace(codes[0], "{lang}") if len(codes) > 2 else ""
-        pairs = language_pairs(codes, self.task, self.options, name or part.files[0].source.name)
+        options = with_earlier_languages(self.options, self._earlier, codes)
+        pairs = language_pairs(codes, self.task, options, name or part.files[0].source.name)
         used = dict.fromkeys(index for pair in pairs for index in (pair.source, *pair.targets))
-        order = list(used) if self.options.source_lang or self.options.target_lang else sorted(used)
-        sides = [
-            self._one_side(open_table(part.files[i].source, self.options, "lines", stack)) for i in order
-        ]
+        order = list(used) if options.source_lang or options.target_lang else sorted(used)
+        sides = [self._one_side(self._open_file(part.files[i].source, "lines", stack)) for i in order]
         name = "+".join(side.table.name for side in sides) if len(sides) == 2 else name
         columns = [codes[index] for index in order]
         languages = dict(enumerate(columns))
@@ -179,7 +200,7 @@ class Opener:
         return combine.side_by_side(tables, columns, name, languages=languages, roles=roles)
 
     def _aligned(self, part: Part, stack: ExitStack) -> Table:
-        tables = [open_table(file.source, self.options, "lines", stack) for file in part.files]
+        tables = [self._open_file(file.source, "lines", stack) for file in part.files]
         if self.task in PAIR_TASKS:
             return self._aligned_pairs(part, tables)
         if all(table.plain for table in tables):

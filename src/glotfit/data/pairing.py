@@ -1,8 +1,9 @@
 """Infers which columns form pairs, and in which languages."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 from glotfit.config.data import DataOptions
 from glotfit.data import names
@@ -47,6 +48,19 @@ def select(flag: str | None, codes: Sequence[str], name: str, option: str) -> di
             raise DataError(f"{name}: {fact} {listed([wanted])}.\nGive one of these to {option}.")
         chosen[found[0]] = wanted
     return chosen
+
+
+def with_earlier_languages(
+    options: DataOptions, earlier: Mapping[str, Any], codes: Sequence[str]
+) -> DataOptions:
+    """Without flags, a later file gives the same pairs as the first did, whatever its column order."""
+    if options.source_lang or options.target_lang:
+        return options
+    flags = {
+        flag: ",".join(code for code in earlier.get(flag + "s", []) if len(matching(code, codes)) == 1)
+        for flag in ("source_lang", "target_lang")
+    }
+    return options.model_copy(update=flags) if flags["source_lang"] else options
 
 
 def language_pairs(
@@ -148,12 +162,11 @@ def _is_words(column: Column) -> bool:
 
 
 def _language_column_pairs(roles: Roles, task: str, languages: dict[Column, str]) -> list[Pair]:
-    table, options, columns = roles.table, roles.options, list(languages)
-    codes = list(languages.values())
-    # Without flags, a later file goes in the same direction as the first, whatever its column order.
-    before = roles.earlier.get("source_lang")
-    original = before if before and matching(before, codes) else table.source_lang
-    chosen = language_pairs(codes, task, options, table.name, None if original == "*all*" else original)
+    table, columns, codes = roles.table, list(languages), list(languages.values())
+    options = with_earlier_languages(roles.options, roles.earlier, codes)
+    original = None if table.source_lang == "*all*" else table.source_lang
+    chosen = language_pairs(codes, task, options, table.name, original)
+    roles.among_languages = True
     if not options.source_lang and not options.target_lang and not original and task == "translate":
         direction = f"{chosen[0].lang} to {chosen[0].target_lang}"
         roles.say("note", f"translating {direction}. --source-lang and --target-lang set the direction.")

@@ -13,7 +13,7 @@ _ADDRESS_OR_DATE = re.compile(
     r"(https?://|www\.)\S+|[\d\s:/.,+TZ-]+( ?[AP]M| UTC)?|(\w{3},? ){1,2}\d\d? (\w{3} \d{4} )?\d\d:\d\d.*"
 )
 _LICENCE = re.compile(r"(?i)CC[- ]?(BY|0)|copyright|©|public domain")
-_BINARY = frozenset({"0", "1", "-1", "true", "false"})
+_BINARY = frozenset({"0", "1", "-1", "true", "false", "yes", "no"})
 _SPACELESS_SCRIPT = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3000-\u9fff]")
 
 

@@ -26,6 +26,7 @@ _NOT_A_SHARE = Problem(
 )
 _NO_SCORE = Problem("the score is not a number", "Correct it, or name another column with --score.")
 _UNDECODABLE = Problem("some bytes are not valid in the file's encoding", "Repair them, or give --encoding.")
+_ANSWERS = {"yes": 1.0, "no": 0.0}
 
 
 def text_problem(text: str, if_empty: Problem = NO_TEXT) -> Problem | None:
@@ -65,7 +66,7 @@ class LabelReader:
         return self._read(tuple(map(as_text, cell)) if isinstance(cell, list) else as_text(cell))
 
     def _from_columns(self, cells: Any, names: Sequence[str] = ()) -> Labels | Problem:
-        shares = [share(cell) for cell in cells]
+        shares = [_ANSWERS.get(cell.strip().lower(), share(cell)) for cell in cells]
         if None in shares:
             return _NOT_A_SHARE if all(cell.strip() for cell in cells) else _NO_LABEL
         present = {name: value for name, value in zip(names or self._names, shares, strict=True) if value}
@@ -238,7 +239,8 @@ class RowReader:
             if target_at is None and source_at is not None and "source" not in roles.columns[source_at].key:
                 source_at, target_at = None, source_at
         lang = lang or given
-        same = self.task == "summarize" or (self.task == "embed" and not flags[0] and not pair.lang)
+        one_sided = "score" in roles.chosen or not (flags[0] or pair.lang)
+        same = self.task == "summarize" or (self.task == "embed" and one_sided)
 
         def sides(cells: Cells) -> tuple[str, str]:
             first = (

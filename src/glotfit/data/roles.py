@@ -31,6 +31,7 @@ class Roles:
         self.table, self.options, self.earlier = table, options, earlier or {}
         self.columns = [Column(table, index) for index in range(len(table.columns))]
         self.chosen: dict[str, list[Column]] = {}
+        self.among_languages = False  # Whether the pairs were chosen among columns of one language each.
         self._lacking: dict[str, list[str]] = {}
         for role in ROLES:
             self._take_given(role, strict)

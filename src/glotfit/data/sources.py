@@ -11,7 +11,7 @@ import sys
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -30,11 +30,11 @@ _UNPACKERS: dict[bytes, Any] = {
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
 }
-_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError)
+DAMAGE = (OSError, ValueError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError)
 _MAX_LAYERS = 3
 _PAPERWORK = re.compile(
-    r"(?i)(readme|licen[cs]e|copying|citation|changelog|dataset_(infos?|dict)|state\.json|thumbs\.db"
-    r"|desktop\.ini|sample_?submission).*|.*\.(md|py|sh|ipynb|pdf|png|jpe?g|html|ya?ml|lock)"
+    r"(?i)(readme|licen[cs]e|copying|citation|changelog|dataset_(infos?|dict)|sample_?submission)(\.\w+)*"
+    r"|state\.json|thumbs\.db|desktop\.ini|.*\.(py|sh|ipynb|pdf|png|jpe?g|ya?ml|lock)"
 )
 
 
@@ -152,10 +152,16 @@ class _Replay(io.RawIOBase):
 
 
 class Content:
-    """A source's unpacked bytes. `head` is their start; a file, unlike a pipe, can be read repeatedly."""
+    """A source's unpacked bytes. `head` is their start; a file, unlike a pipe, can be read repeatedly.
 
-    def __init__(self, source: Source, options: DataOptions, stack: ExitStack) -> None:
+    `familiar` holds the folded column names that the user or an earlier file gave, which mark a header.
+    """
+
+    def __init__(
+        self, source: Source, options: DataOptions, stack: ExitStack, familiar: Set[str] = frozenset()
+    ) -> None:
         self.source, self.name, self.options, self._stack = source, source.name, options, stack
+        self.familiar = familiar
         self._packed = False
         with self._errors():
             self._raw = self._file = open_raw(source.path, stack)
@@ -164,9 +170,12 @@ class Content:
                 self._raw = self._file = _Replay(b"", self._raw)  # type: ignore[assignment]
             self._unpack(source.member)
 
-    @property
-    def is_whole(self) -> bool:
-        return len(self.head) < BLOCK
+    def extend_head(self) -> None:
+        """Double `head`."""
+        with self._errors():
+            if self.repeatable:
+                self._file.seek(len(self.head))
+            self.head += self._read_head(len(self.head))
 
     def blocks(self) -> Iterator[bytes]:
         with self._errors():
@@ -194,7 +203,7 @@ class Content:
 
     def _unpack(self, member: str | None) -> None:
         for _ in range(_MAX_LAYERS + 1):
-            self.head = self._read_head()
+            self.head = self._read_head(BLOCK)
             unpacker = next((u for magic, u in _UNPACKERS.items() if re.match(magic, self.head)), None)
             if unpacker:
                 self._file = self._stack.enter_context(unpacker(self._rewound()))
@@ -207,10 +216,11 @@ class Content:
             f"{self.name} holds archives within archives, over {_MAX_LAYERS} deep. Unpack it first."
         )
 
-    def _read_head(self) -> bytes:
+    def _read_head(self, size: int) -> bytes:
         head = b""
-        while len(head) < BLOCK and (more := self._file.read(BLOCK - len(head))):
+        while len(head) < size and (more := self._file.read(size - len(head))):
             head += more
+        self.is_whole = len(head) < size
         return head
 
     def _rewound(self) -> Any:
@@ -243,7 +253,7 @@ class Content:
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except (*_DAMAGE, ValueError) as error:
+        except DAMAGE as error:
             if isinstance(error, OSError) and error.strerror:
                 raise DataError(f"{self.name} cannot be read: {error.strerror}.") from None
             raise DataError(

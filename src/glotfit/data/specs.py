@@ -55,7 +55,7 @@ def join_sides(sides: list[tuple[str, str | None]]) -> str:
 
 def absolute_spec(spec: str, base: Path) -> str:
     """`spec` with its local paths made absolute against `base`."""
-    if spec == "none":
+    if spec == "none" or is_url(spec):
         return spec
     return join_sides([(_against(path, base), lang) for path, lang in split_sides(spec, base)])
 

@@ -17,11 +17,14 @@ from glotfit.data.row import Row, language_key
 
 Integers = NDArray[Any]
 # UTF-8 that was once read as cp1252 or cp1251 and saved again, and the mark left for a lost character.
-_AFTER_LEAD = "\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ"
+_WESTERN, _CYRILLIC = (bytes(range(0x80, 0xC0)).decode(name, "ignore") for name in ("cp1252", "cp1251"))
+_TAIL = f"[\x80-\x9f{_WESTERN}]"
 _GARBLED = re.compile(
-    f"\ufffd|[a-z]Ã[{_AFTER_LEAD}]|[ÃÂ][\x80-\x9f¡-ª¬-º¼-¿Ÿ]|â€|ðŸ|(?:[Ð-Ù][{_AFTER_LEAD}]){{2}}"
-    f"|(?:[à-í][{_AFTER_LEAD}]{{2}}){{2}}|[a-z][ÄÅ][{_AFTER_LEAD}][a-z]|(?:[РС][°-¾ЂЃЉЊЋЏђѓљњќћџѕ‚†‡€]){{3}}"
+    f"\ufffd|[a-z]Ã{_TAIL}|[ÃÂ][\x80-\x9f¡-ª¬-º¼-¿Ÿ]|â€|ðŸ|[a-z][ÄÅ]{_TAIL}[a-z]"
+    f"|(?:[Ð-Ù]{_TAIL}){{2}}|(?:[à-í]{_TAIL}{{2}}){{2}}|(?:[РС][{_CYRILLIC}]){{3}}"
 )
+# Every match holds one of these. Looking for them first is faster.
+_SUSPECT = re.compile(f"[\ufffdÃÂÄÅâðÐ-Ùà-íРС](?:{_TAIL}|[{_CYRILLIC}])|\ufffd")
 _EXACT_SHARES = 1000
 
 
@@ -66,7 +69,7 @@ class Tally:
         language = self.languages.setdefault((row.lang, row.target_lang, row.summary), len(self.languages))
         self._language_rows[language] += 1
         for text in (row.text, *row.targets):
-            if not text.isascii() and (match := _GARBLED.search(text)):
+            if not text.isascii() and _SUSPECT.search(text) and (match := _GARBLED.search(text)):
                 self.garbled.add(row, text[max(0, match.start() - 15) : match.end() + 15])
                 break
         if not self.detailed:
@@ -85,20 +88,15 @@ class Tally:
             numbers["labels"].append(self._new_labels(row) if known is None else known)
 
     def _new_labels(self, row: Row) -> int:
-        labels = row.labels
+        labels, crowded = row.labels, len(self.label_sets) >= min(_EXACT_SHARES, self._max_labels // 2)
         if row.shares:
             labels = tuple(label for label, value in zip(labels, row.shares, strict=True) if value >= 0.5)
-        elif (
-            len(self.label_sets) > _EXACT_SHARES
-            and len(labels) == 1
-            and (value := share(labels[0]))
-            and value < 1
-        ):
-            labels = ("0.75" if value >= 0.5 else "0.25",)  # Only the side matters, and shares are endless.
+        elif crowded and len(labels) == 1 and (value := share(labels[0])) and value < 1:
+            labels = ("0.75" if value >= 0.5 else "0.25",)  # Shares are endless; only the side matters.
         self.label_names.update(labels)
         if len(self.label_names) > self._max_labels:
             raise LimitError(
-                f"{row.file}, line {row.line}: there are more than the limit of {self._max_labels:,} labels.\n"
+                f"{row.file}, line {row.line}: there are over the limit of {self._max_labels:,} labels.\n"
                 "The column may hold ids or text: name the right one with --label, or raise --max-labels."
             )
         return self.label_sets.setdefault(labels, len(self.label_sets))

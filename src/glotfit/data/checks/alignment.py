@@ -7,9 +7,10 @@ from numpy.typing import ArrayLike
 
 _OFFSETS = (1, -1, 2, -2, 3, -3)
 _MIN_ROWS = 12
-# Evidence is a log-likelihood ratio. Aligned text stays below a third of this, even over millions of lines.
-_MIN_EVIDENCE = 20.0
-_CLIP = 2.5
+_PADDING = 5  # Characters added to each length, since the shortest lines vary the most.
+# The lengths of true pairs differ about this many times less than those of unrelated lines.
+_CONTRAST = 2.5
+_MIN_EVIDENCE = 4.0  # A log-likelihood ratio, on top of the log of the number of places that were tried.
 
 
 class Slip(NamedTuple):
@@ -19,24 +20,31 @@ class Slip(NamedTuple):
 
 def find_slip(source_lengths: ArrayLike, target_lengths: ArrayLike) -> Slip | None:
     """The start of the stretch in which lengths match far better a row or so apart than side by side."""
-    source = np.log(np.asarray(source_lengths, np.float32) + 5)
-    target = np.log(np.asarray(target_lengths, np.float32) + 5)
-    if min(len(source), len(target)) < _MIN_ROWS:
+    source = np.log(np.asarray(source_lengths, np.float32) + _PADDING)
+    target = np.log(np.asarray(target_lengths, np.float32) + _PADDING)
+    if len(source) < _MIN_ROWS:
         return None
-    shift = np.median(target) - np.median(source)
+    source += np.median(target) - np.median(source)
 
     def misfit(offset: int) -> np.ndarray:
-        return np.abs(np.roll(target, -offset) - source - shift)
+        return np.abs(np.roll(target, -offset) - source)
 
-    level = misfit(0)
-    unrelated = np.mean(misfit(len(source) // 2 + 1)) + 1e-3
+    level, unrelated = misfit(0), misfit(7)
+    scale = float(unrelated.mean()) + 1e-3
     found = []
     for offset in _OFFSETS:
-        # For true pairs the misfit is about a third of that of unrelated lines.
-        gain = np.clip(2 * (level - misfit(offset)) / unrelated, -_CLIP, _CLIP) - 0.25
-        total = np.concatenate([[0], np.cumsum(gain, dtype=np.float64)])
-        rise = total - np.minimum.accumulate(total)
-        end = int(rise.argmax())
-        if rise[end] >= _MIN_EVIDENCE:
-            found.append(Slip(end - int(total[: end + 1][::-1].argmin()), offset))
+        shifted = misfit(offset)
+        start, end = _best_stretch(np.clip((level - shifted) / scale, -1.5, 1.5) - 0.15)
+        # Among many stretches some fit by chance, so this one must beat unrelated neighbours decisively.
+        chance = min(level[start:end].sum(), unrelated[start:end].sum()) + 1e-6
+        evidence = (end - start) * (np.log(_CONTRAST) - (_CONTRAST - 1) * shifted[start:end].sum() / chance)
+        if evidence >= _MIN_EVIDENCE + np.log(len(source)):
+            found.append(Slip(start, offset))
     return min(found, default=None)
+
+
+def _best_stretch(gains: np.ndarray) -> tuple[int, int]:
+    """The start and end of the run with the largest sum."""
+    total = np.concatenate([[0], np.cumsum(gains, dtype=np.float64)])
+    end = int((total - np.minimum.accumulate(total)).argmax())
+    return end - int(total[: end + 1][::-1].argmin()), end

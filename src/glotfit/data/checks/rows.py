@@ -35,7 +35,10 @@ def duplicates(data: Collection, labels: Integers) -> Iterator[Finding]:
 
 
 def leaks(train: Collection, other: Collection) -> Iterator[Finding]:
-    leaked = np.flatnonzero(np.isin(_contents(other.tally), _contents(train.tally)))
+    # A sentence recurs in many scored pairs by design, so there only the whole pair counts.
+    scored = "score" in train.files[0].columns
+    seen, asked = (_contents(data.tally) if scored else data.tally.hashes("text") for data in (train, other))
+    leaked = np.flatnonzero(np.isin(asked, seen))
     if len(leaked):
         message = (
             f"{len(leaked):,} of {other.tally.size:,} {SPLIT_NAMES[other.split]} rows are also in the "

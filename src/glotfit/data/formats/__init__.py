@@ -2,14 +2,12 @@
 
 import codecs
 import re
-from contextlib import ExitStack
 from typing import Literal
 
-from glotfit.config.data import DataOptions
 from glotfit.data.decoding import Text
 from glotfit.data.formats import arrow, delimited, excel, jsons, lines, po, tmx
 from glotfit.data.formats.header import name_count
-from glotfit.data.sources import Content, Source
+from glotfit.data.sources import Content
 from glotfit.data.table import Table
 from glotfit.errors import DataError
 
@@ -31,9 +29,8 @@ _FOREIGN = {
 _DECLARED = re.compile(rb'<\?xml[^>]*encoding=["\']([\w-]+)|(?m:^)"Content-Type:[^"]*charset=([\w-]+)')
 
 
-def open_table(source: Source, options: DataOptions, expect: Expect, stack: ExitStack) -> Table:
-    """Open `source`; `stack` closes it."""
-    content = Content(source, options, stack)
+def open_table(content: Content, expect: Expect) -> Table:
+    source = content.source
     if arrow.is_arrow(content.head):
         return arrow.read_arrow(content)
     if excel.is_spreadsheet(content.head):
@@ -83,7 +80,9 @@ def _read_structured(text: Text, expect: Expect, tabular: bool) -> Table:
         return delimited.read_delimited(text, trial)
     if label_first:
         return lines.read_label_first(text)
-    if tabular or text.options.header:
+    first = text.head_lines()[0].strip()
+    titled = text.content.source.ending != "txt" and (first == "text" or first in text.content.familiar)
+    if tabular or text.options.header or (titled and text.options.header is None):
         return delimited.read_delimited(text, delimited.single_column(text))
     return lines.read_plain(text)
 
@@ -95,11 +94,10 @@ def _is_table(trial: delimited.Trial, text: Text, expect: Expect, tabular: bool)
         return trial.headed or trial.regular >= (0.5 if tabular or trial.dialect.delimiter == "\t" else 0.8)
     if trial.headed:
         return tabular or (trial.regular >= 0.9 and not trial.dialect.padded) or trial.regular == 1
-    if len(trial.rows[0]) == 1 and name_count(trial.rows[0], text.options):
+    if len(trial.rows[0]) == 1 and name_count(trial.rows[0], text.content):
         return False
     if tabular:
         return trial.regular >= 0.8 and not trial.dialect.padded
+    tabs = trial.dialect.delimiter == "\t" and len(trial.rows) > 2
     by_position = any((column or "").isdigit() for column in (text.options.text, text.options.source))
-    return trial.regular >= 0.98 and (
-        trial.dialect.delimiter == "\t" or by_position or bool(text.options.header)
-    )
+    return trial.regular >= 0.98 and (tabs or by_position or bool(text.options.header))

@@ -56,6 +56,7 @@ def _records(batches: Any, content: Content) -> Iterator[Record]:
     line, limit = 1, field_limit(content.options)
     with _errors(content):
         for batch in batches:
+            batch.validate(full=True)  # Arrow trusts a file's offsets, and would read outside it.
             for start in range(0, batch.num_rows, _BATCH_ROWS):
                 table = _flat(pa.Table.from_batches([batch.slice(start, _BATCH_ROWS)]))
                 if table.nbytes > limit:

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from glotfit.config.data import DataOptions
 from glotfit.data.decoding import Text
 from glotfit.data.formats.header import filled_width, grid_table, name_count, names_languages
 from glotfit.data.formats.splitting import Dialect, FieldTooLongError, Splitter
 from glotfit.data.limits import field_limit, too_long
+from glotfit.data.sources import Content
 from glotfit.data.table import Record, Table
 from glotfit.errors import DataError
 
@@ -17,6 +17,7 @@ from glotfit.errors import DataError
 _DELIMITERS = ("\t", " ||| ", ";", "|", ",")
 _SEP_LINE = re.compile(r'(?i)"?sep=(.)"?[,;\t]*\r?')
 FENCE = re.compile(r"```\w*\s*")
+_NO_DELIMITER = "\udfff"  # No decoder yields it.
 _TRIAL_LINES = 1000
 
 
@@ -34,6 +35,7 @@ class Trial:
 
 def best_trial(text: Text) -> Trial | None:
     """The most regular reading with several columns, if there is one."""
+    text.require_first_line()
     options, lines = text.options, text.head_lines()[:_TRIAL_LINES]
     stated = _SEP_LINE.fullmatch(lines[0])
     given = options.delimiter or (stated[1] if stated else None)
@@ -54,7 +56,7 @@ def best_trial(text: Text) -> Trial | None:
 
 def single_column(text: Text) -> Trial:
     """A spreadsheet's one column: quotes are syntax, and nothing separates fields."""
-    return _with_best_quoting(text.head_lines()[:_TRIAL_LINES], "\udfff", text)
+    return _with_best_quoting(text.head_lines()[:_TRIAL_LINES], _NO_DELIMITER, text)
 
 
 def read_delimited(text: Text, trial: Trial) -> Table:
@@ -63,7 +65,7 @@ def read_delimited(text: Text, trial: Trial) -> Table:
     fix = f"The text seems to hold {dialect.delimiter_name}s without quotes. Quote it" + (
         "." if dialect.delimiter == "\t" else ", or save the file with tabs."
     )
-    return grid_table(text.name, kind, _records(text, trial), text.options, text.findings, fix)
+    return grid_table(text.content, kind, _records(text, trial), text.findings, fix)
 
 
 def _records(text: Text, trial: Trial) -> Iterator[Record]:
@@ -88,9 +90,10 @@ def _without_wrapping(lines: Iterator[str]) -> Iterator[str]:
 
 def _try(lines: list[str], dialect: Dialect, text: Text) -> Trial:
     splitter = Splitter(iter(lines), dialect, text.newline, 1 << 30)
+    splitter.is_excerpt = not text.is_whole or len(lines) == _TRIAL_LINES
     rows = [cells for _, cells in splitter if filled_width(cells)]
     widths = Counter(map(len, rows))
-    header = _header_row(rows, text.options)
+    header = _header_row(rows, text.content)
     width = max(widths, key=lambda width: (widths[width], width), default=0)
     if header and widths[width] < 0.9 * len(rows):
         width = len(header)
@@ -99,10 +102,10 @@ def _try(lines: list[str], dialect: Dialect, text: Text) -> Trial:
     return Trial(dialect, width, regular, header is not None, rows, splitter.repairs)
 
 
-def _header_row(rows: Sequence[Sequence[str]], options: DataOptions) -> Sequence[str] | None:
+def _header_row(rows: Sequence[Sequence[str]], content: Content) -> Sequence[str] | None:
     for at, cells in enumerate(rows[:10]):
         tidy = len(cells) > 1 and all(len(cell.split()) <= 4 and "\t" not in cell for cell in cells)
-        if tidy and (name_count(cells, options) > min(at, 1) or (not at and names_languages(cells))):
+        if tidy and (name_count(cells, content) > min(at, 1) or (not at and names_languages(cells))):
             return cells
     return None
 
@@ -126,7 +129,7 @@ def _with_best_quoting(lines: list[str], delimiter: str, text: Text) -> Trial:
         escaped = attempt(quoted.dialect.quote, escaped=True)
         if escaped.repairs < quoted.repairs / 2 and escaped.regular >= quoted.regular:
             return escaped
-    if given or delimiter in ",;":
+    if given or delimiter in ",;" or (delimiter == _NO_DELIMITER and text.content.source.ending != "tsv"):
         return quoted
     bare = attempt(None)
     if _quotes_are_syntax(quoted, bare):

@@ -1,5 +1,7 @@
 """Excel and OpenDocument spreadsheets. A record's line is its row number on the sheet."""
 
+import re
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -7,11 +9,14 @@ from typing import Any
 
 from glotfit.data.findings import Finding, listed
 from glotfit.data.formats.header import grid_table, name_count
-from glotfit.data.limits import field_limit, too_long
-from glotfit.data.sources import Content
+from glotfit.data.limits import LimitError, field_limit, too_long
+from glotfit.data.sources import BLOCK, DAMAGE, Content
 from glotfit.data.table import Record, Table
 from glotfit.errors import DataError
 from glotfit.terminal import excerpt, printable
+
+_FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>/]*>')
+_MAX_CELLS = 30_000_000
 
 
 def is_spreadsheet(head: bytes) -> bool:
@@ -24,11 +29,32 @@ def read_spreadsheet(content: Content) -> Table:
 
     findings: list[Finding] = []
     with _errors(content):
+        _check_extent(content)
         book = CalamineWorkbook.from_filelike(content.seekable())
         name = _named_sheet(book, content) if content.options.sheet else _data_sheet(book, content, findings)
         sheet = book.get_sheet_by_name(name)
     kind = f"spreadsheet, sheet {excerpt(name)}"
-    return grid_table(content.name, kind, _records(sheet, content), content.options, findings)
+    return grid_table(content, kind, _records(sheet, content), findings)
+
+
+def _check_extent(content: Content) -> None:
+    """The reader allots memory to every cell up to the furthest one, and aborts the process if it cannot."""
+    if not content.head.startswith(b"PK"):
+        return
+    with zipfile.ZipFile(content.seekable()) as archive:
+        for member in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, archive.namelist()):
+            letters, row = b"A", 1
+            with archive.open(member) as sheet:
+                while block := sheet.read(BLOCK):
+                    cells = _FILLED_CELL.findall(block) or [(b"A", b"1")]
+                    letters = max(letters, *{column for column, _ in cells}, key=lambda c: (len(c), c))
+                    row = max(row, int(cells[-1][1]))
+            columns = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
+            if columns * row > _MAX_CELLS:
+                raise LimitError(
+                    f"{content.name} has cells as far out as {letters.decode()}{row}, over the limit of "
+                    f"{_MAX_CELLS:,} cells.\nDelete any stray ones, or save the sheet as CSV."
+                )
 
 
 def _named_sheet(book: Any, content: Content) -> str:
@@ -49,7 +75,7 @@ def _data_sheet(book: Any, content: Content, findings: list[Finding]) -> str:
             sheet = book.get_sheet_by_name(about.name)
             top = [cells for _, cells in islice(_records(sheet, content), 20)]
             if top:
-                headed = any(name_count(cells, content.options) for cells in top)
+                headed = any(name_count(cells, content) for cells in top)
                 ranks[about.name] = (headed and sheet.height > 1, sheet.width > 1 and sheet.height > 1)
     if not ranks:
         raise DataError(f"{content.name} has no visible sheet with anything on it.")
@@ -90,10 +116,7 @@ def _errors(content: Content) -> Iterator[None]:
         yield
     except BaseException as error:
         # A panic in the Rust reader arrives as a BaseException of a class that cannot be imported.
-        if (
-            not isinstance(error, CalamineError | OSError | ValueError)
-            and "Panic" not in type(error).__name__
-        ):
+        if not isinstance(error, (CalamineError, *DAMAGE)) and "Panic" not in type(error).__name__:
             raise
         raise DataError(
             f"{content.name} cannot be read as a spreadsheet: {printable(str(error))}.\n"

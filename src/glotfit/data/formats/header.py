@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from glotfit.config.data import DataOptions
 from glotfit.data import names
 from glotfit.data.findings import Finding, finding_at
+from glotfit.data.limits import check_width
+from glotfit.data.sources import Content
 from glotfit.data.table import BLANK, Problem, Record, Table, as_number, positions, take_sample
 from glotfit.terminal import excerpt
 
@@ -23,12 +24,9 @@ def filled_width(cells: Cells) -> int:
     return width
 
 
-def name_count(cells: Cells, options: DataOptions) -> int:
-    """How many cells are column names that are common, or that the user gave."""
-    given = [options.text, options.lang, options.id, options.group, options.source, options.score]
-    given += options.label + options.target + options.negative
-    asked = {names.folded(name) for name in given if name and not name.isdigit()}
-    return sum(names.is_known(cell) or (len(cell) < 200 and names.folded(cell) in asked) for cell in cells)
+def name_count(cells: Cells, content: Content) -> int:
+    """How many cells are column names that are common or familiar."""
+    return sum(names.is_known(c) or (len(c) < 200 and names.folded(c) in content.familiar) for c in cells)
 
 
 def names_languages(cells: Cells) -> bool:
@@ -39,17 +37,13 @@ def names_languages(cells: Cells) -> bool:
 
 
 def grid_table(
-    name: str,
-    kind: str,
-    records: Iterator[Record],
-    options: DataOptions,
-    findings: list[Finding],
-    fix: str = "",
+    content: Content, kind: str, records: Iterator[Record], findings: list[Finding], fix: str = ""
 ) -> Table:
     """A table from rows of text cells. `fix` is the advice for a row with too many of them."""
-    head, _ = take_sample(records)
+    name, (head, _) = content.name, take_sample(records)
+    check_width(name, min((len(cells) for _, cells in head), default=0))
     rows = [(line, cells) for line, cells in head if not isinstance(cells, Problem) and filled_width(cells)]
-    at = _find_header([cells for _, cells in rows], options) if rows else None
+    at = _find_header([cells for _, cells in rows], content) if rows else None
     body = [cells for _, cells in rows[0 if at is None else at + 1 :]]
     width = Counter(map(len, body)).most_common(1)[0][0] if body else 0
     columns = positions(width)
@@ -65,13 +59,13 @@ def grid_table(
     return Table(name, described, columns, fitted, named=at is not None, findings=findings)
 
 
-def _find_header(rows: list[Cells], options: DataOptions) -> int | None:
-    if options.header is False:
+def _find_header(rows: list[Cells], content: Content) -> int | None:
+    if content.options.header is False:
         return None
     usual = Counter(sum(bool(cell.strip()) for cell in cells) for cells in rows).most_common(1)[0][0]
     full = [i for i, cells in enumerate(rows[:_TITLE_ROWS]) if _is_full(cells, usual)]
     first = full[0] if full else 0
-    scores = {i: name_count(rows[i], options) for i in full if _could_be_names(rows[i], rows[i + 1 :])}
+    scores = {i: name_count(rows[i], content) for i in full if _could_be_names(rows[i], rows[i + 1 :])}
     best = max(scores, key=lambda i: scores[i], default=first)
     # Further down, one familiar word may be data; a header there has to be unmistakable.
     if scores.get(best, 0) >= (1 if best == first else 2):
@@ -83,7 +77,7 @@ def _find_header(rows: list[Cells], options: DataOptions) -> int | None:
             and _stands_out(rows[at], rows[at + 1 :])
         ):
             return at
-    return first if options.header else None
+    return first if content.options.header else None
 
 
 def _is_full(cells: Cells, usual: int) -> bool:

@@ -10,7 +10,7 @@ from glotfit.data.decoding import Text
 from glotfit.data.findings import finding_at, listed
 from glotfit.data.formats.delimited import FENCE
 from glotfit.data.formats.header import grid_table
-from glotfit.data.limits import field_limit, too_deep, too_long
+from glotfit.data.limits import check_width, field_limit, too_deep, too_long
 from glotfit.data.table import Problem, Record, Table, as_text, take_sample
 from glotfit.errors import DataError
 
@@ -23,7 +23,6 @@ _STARTS_LIKE_JSON = re.compile(
 )
 _NOT_JSON = Problem("the line is not valid JSON", "Write one complete object on each line.", malformed=True)
 _NOT_OBJECT = Problem("the record is not an object", "Give every record the same form.", malformed=True)
-_MAX_COLUMNS = 5000
 # An object that wraps the records has to be read whole, so it may be this many times a record's limit.
 _WRAPPER_FACTOR = 8
 _MAX_TRAILING_COMMAS = 100
@@ -53,17 +52,14 @@ def read_json(text: Text) -> Table:
         rows = (
             (n, [as_text(c) for c in v] or [""] if isinstance(v, list) else _NOT_OBJECT) for n, v in values
         )
-        return grid_table(text.name, kind, rows, text.options, text.findings)
+        return grid_table(text.content, kind, rows, text.findings)
     if isinstance(first, str):
         texts = ((n, v if isinstance(v, Problem) else (v,)) for n, v in values)
         return Table(
             text.name, kind, ["text"], texts, plain=True, findings=text.findings, roles={"text": [0]}
         )
     columns = list({key: None for _, value in head if isinstance(value, dict) for key in flatten(value)})
-    if len(columns) > _MAX_COLUMNS:
-        raise DataError(
-            f"{text.name} has over {_MAX_COLUMNS:,} different keys. Give every record the same ones."
-        )
+    check_width(text.name, len(columns))
     return Table(text.name, kind, columns, _records(values, columns, text), findings=text.findings)
 
 

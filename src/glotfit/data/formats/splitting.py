@@ -9,6 +9,7 @@ from glotfit.data.table import Problem, Record
 
 # Stands in for a lone CR, which the csv module would take for the end of the row. No decoder yields it.
 _RETURN = "\ud800"
+_LONG_SEARCH = 100  # Lines. Repeating longer searches for a closing quote would take quadratic time.
 _NAMES = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ": "space"}
 
 
@@ -45,6 +46,10 @@ class Splitter:
         self._taken: list[str] = []
         self._size = 0
         self.repairs = 0  # Records whose quotes were not valid syntax.
+        self.is_excerpt = False  # If so, a quote that is open at the end may close later.
+        self._number = 1
+        self._at_end = False
+        self._hopeless = 0  # A quote left open before this line is known not to close properly.
         if dialect.quote:
             csv.field_size_limit(max(csv.field_size_limit(), min(2 * limit, 2**31 - 1)))
             self._reader = csv.reader(
@@ -57,14 +62,17 @@ class Splitter:
             )
 
     def __iter__(self) -> Iterator[Record]:
-        quote, number = self._dialect.quote, 1
+        quote = self._dialect.quote
         while (line := self._next()) is not None:
             if quote is None or quote not in line:
-                yield number, self._bare(line)
-                number += 1
-            else:
-                yield number, self._quoted(line, number)
-                number += len(self._taken)
+                yield self._number, self._bare(line)
+                self._number += 1
+                continue
+            cells = self._quoted(line)
+            if self._at_end and self.is_excerpt:
+                return
+            yield self._number, cells
+            self._number += len(self._taken)
 
     def _next(self) -> str | None:
         return self._returned.popleft() if self._returned else next(self._lines, None)
@@ -74,25 +82,26 @@ class Splitter:
         return [cell.removeprefix(" ") for cell in cells] if self._dialect.padded else cells
 
     def _feed(self) -> str:
+        if self._taken and self._number < self._hopeless:
+            raise csv.Error
         line = self._next()
         if line is None:
+            self._at_end = True
             raise csv.Error
         self._taken.append(line)
         self._size += len(line) + 1
         if self._size > self._limit:
-            raise FieldTooLongError
+            raise FieldTooLongError(self._number)
         body = line.rstrip("\r")
         return body.replace("\r", _RETURN) + line[len(body) :] + self._newline
 
-    def _quoted(self, line: str, number: int) -> list[str] | Problem:
+    def _quoted(self, line: str) -> list[str] | Problem:
         self._returned.appendleft(line)
         self._taken, self._size = [], 0
         try:
             cells = [cell.replace(_RETURN, "\r") for cell in next(self._reader)]
         except csv.Error:
             return self._alone(line)
-        except FieldTooLongError:
-            raise FieldTooLongError(number) from None
         if self._dialect.doubtful and self._quotes_are_text():
             return self._alone(line)
         if self._width and len(cells) != self._width and len(self._bare(line)) == self._width:
@@ -106,6 +115,8 @@ class Splitter:
 
     def _alone(self, line: str) -> list[str] | Problem:
         """Read the first line with its quotes as text, and give back the lines that it would swallow."""
+        if len(self._taken) > _LONG_SEARCH:
+            self._hopeless = self._number + len(self._taken) - 1
         self._returned.extendleft(reversed(self._taken[1:]))
         self._taken = [line]
         self.repairs += 1

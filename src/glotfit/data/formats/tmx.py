@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 from xml.sax import SAXParseException
-from xml.sax.handler import ContentHandler
+from xml.sax.handler import ContentHandler, feature_external_ges
 
 from glotfit.data.decoding import Text
 from glotfit.data.findings import finding_at, listed
@@ -97,7 +97,6 @@ class _Units(ContentHandler):
 
 
 def _parse(text: Text, handler: _Units) -> Iterator[Unit]:
-    from xml.sax.handler import feature_external_ges
 
     from defusedxml.expatreader import create_parser
 

@@ -16,8 +16,8 @@ from glotfit.models.sequences import Sequences
 from glotfit.models.tokens import Cuts, encode
 from glotfit.plan import Batch, ExamplePlan
 from glotfit.task import Materials, Task, windows
-from glotfit.tasks.classify.start import open_classifier, start
 from glotfit.tasks.classify.classifier import Classifier, target_matrix
+from glotfit.tasks.classify.start import open_classifier, start
 
 
 class Classify(Task):

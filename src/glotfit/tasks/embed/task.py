@@ -17,8 +17,8 @@ from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch, ExamplePlan
 from glotfit.task import Materials, Task, windows
 from glotfit.tasks.embed import losses
-from glotfit.tasks.embed.start import load_teacher, start
 from glotfit.tasks.embed.embedder import Embedder
+from glotfit.tasks.embed.start import load_teacher, start
 
 
 def _hash(text: str | None) -> int:

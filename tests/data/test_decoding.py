@@ -1,0 +1,85 @@
+import pytest
+
+from glotfit.errors import DataError
+
+SENTENCES = {
+    "cp1252": ["Das Frühstück war großartig.", "Le café était déjà froid.", "It’s a “fine” place – really."],
+    "cp1250": ["Příliš dlouhé čekání na večeři.", "Pokoj byl čistý a útulný.", "Děkujeme, určitě přijedeme."],
+    "cp1251": ["Очень вкусный завтрак.", "Номер был грязный и шумный.", "Мы обязательно вернёмся."],
+    "koi8-r": ["Очень вкусный завтрак.", "Номер был грязный и шумный.", "Мы обязательно приедем."],
+    "cp1254": ["Kahvaltı çok güzeldi.", "Oda kirliydi ve ışık yanmıyordu.", "Teşekkürler, yine geleceğiz."],
+    "shift_jis": [
+        "朝食がとてもおいしかったです。",
+        "部屋は狭くてうるさかった。",
+        "また泊まりたいと思います。",
+    ],
+    "gbk": ["早餐非常好吃，服务也很周到。", "房间又小又吵，不会再来了。", "我们下次还会住这家酒店。"],
+    "big5": ["早餐非常好吃，服務也很周到。", "房間又小又吵，不會再來了。", "我們下次還會住這家飯店。"],
+    "euc_kr": ["아침 식사가 정말 맛있었습니다.", "방이 작고 시끄러웠어요.", "다음에 또 오고 싶습니다."],
+}
+
+
+@pytest.mark.parametrize("encoding", SENTENCES)
+def test_a_legacy_encoding_is_guessed_and_shown(write, as_csv, load, finding, encoding):
+    corpus = load(write("a.csv", as_csv(zip(SENTENCES[encoding], "aba", strict=True)), encoding))
+    assert [row.text for row in corpus.train] == SENTENCES[encoding]
+    assert SENTENCES[encoding][0][:8] in finding(corpus, "--encoding").message
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_unicode_encodings_need_no_guess(write, as_csv, load, labelled, reviews, encoding):
+    name = write("a.csv", as_csv(reviews), encoding)
+    assert labelled(name) == reviews
+    assert load(name).findings == []
+
+
+def test_the_first_accent_may_come_late(write, as_csv, load, finding):
+    rows = [(f"plain text number {n} and a little more", n % 2) for n in range(9000)] + [
+        ("Un café déjà bu", 1)
+    ]
+    corpus = load(write("a.csv", as_csv(rows), "cp1252"))
+    assert list(corpus.train)[-1].text == "Un café déjà bu"
+    assert finding(corpus, "cp1252").lines == [9002]
+
+
+def test_one_bad_byte_in_utf8_costs_one_row(write, as_csv, load, finding, reviews):
+    corpus = load(write("a.csv", as_csv(reviews).encode() + b"cut in the middle \xc3,neg\n"))
+    assert [row.text for row in corpus.train] == [text for text, _ in reviews]
+    assert finding(corpus, "bytes are not valid").lines == [10]
+
+
+def test_the_encoding_flag_wins_and_a_wrong_one_is_an_error(write, as_csv, load, labelled):
+    rows = [(text, "ab"[n % 2]) for n, text in enumerate(SENTENCES["cp1251"])]
+    name = write("a.csv", as_csv(rows), "mac-cyrillic")
+    assert labelled(name, encoding="mac-cyrillic") == rows
+    with pytest.raises(DataError, match=r"(?s)line 2.*--encoding"):
+        load(name, encoding="utf-8")
+
+
+@pytest.mark.parametrize("inside", ["\u2028", "\u2029", "\x85", "\r", "\x0c", "\x1c"])
+def test_other_line_separators_do_not_shift_parallel_files(write, pairs, inside):
+    write("a.en", f"One{inside}more\nTwo\nThree\n")
+    write("a.de", "Eins\r\nZwei\r\nDrei")
+    assert pairs("a.en+a.de") == [
+        ("en-de", f"One{inside}more", "Eins"),
+        ("en-de", "Two", "Zwei"),
+        ("en-de", "Three", "Drei"),
+    ]
+
+
+def test_unequal_files_are_refused_with_both_counts(write, pairs):
+    with pytest.raises(DataError, match=r"a.en has 5 lines and a.de has 3 lines"):
+        pairs(write("a.en", "a\nb\nc\n\ne\n") + "+" + write("a.de", "a\nb\nc\n"))
+
+
+def test_blank_lines_at_the_end_do_not_make_files_unequal(write, pairs):
+    assert len(pairs(write("a.en", "One\rTwo\r") + "+" + write("a.de", "Eins\nZwei\n\n\n"))) == 2
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_documents(write, load, newline):
+    name = write("a.txt", "One, two.\n  Three\n\nFour\n".replace("\n", newline))
+    lines = load(name, task="lm")
+    assert ([row.text for row in lines.train], lines.skipped) == (["One, two.", "  Three", "Four"], 1)
+    paragraphs = load(name, task="lm", document_delimiter="\\n\\n")
+    assert [(row.text, row.line) for row in paragraphs.train] == [("One, two.\n  Three", 1), ("Four\n", 4)]

@@ -1,0 +1,100 @@
+import os
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from glotfit.data.holdout import held_runs, quota
+
+
+@pytest.fixture
+def table(write, as_csv):
+    def table(count, name="a.csv", **more):
+        columns = {"text": lambda n: f"text number {n}", "label": lambda n: int(n % 10 < 2), **more}
+        return write(
+            name, as_csv([[make(n) for make in columns.values()] for n in range(count)], list(columns))
+        )
+
+    return table
+
+
+def sides(corpus, value):
+    return {value(row) for row in corpus.train}, {value(row) for row in corpus.valid}
+
+
+def test_a_stratified_tenth_in_input_order(table, load):
+    corpus = load(table(1000, lang=lambda n: "de" if n < 300 else "en"), valid=[])
+    assert Counter((row.lang, *row.labels) for row in corpus.valid) == {
+        ("de", "0"): 24,
+        ("de", "1"): 6,
+        ("en", "0"): 56,
+        ("en", "1"): 14,
+    }
+    train, valid = [row.line for row in corpus.train], [row.line for row in corpus.valid]
+    assert (len(corpus.train), len(corpus.valid), train, valid) == (900, 100, sorted(train), sorted(valid))
+    assert sorted(train + valid) == list(range(2, 1002))
+
+
+def test_the_seed_decides(table, load):
+    first, again, other = (load(table(100), valid=[], seed=seed) for seed in (1, 1, 2))
+    assert list(first.valid) == list(again.valid) != list(other.valid)
+    assert first.train.fingerprint == again.train.fingerprint != other.train.fingerprint
+
+
+def test_the_fingerprint_follows_content_alone(table, load, write):
+    name = table(20)
+    before, stat = load(name).train.fingerprint, Path(name).stat()
+    twin = write("b.tsv", "Title\n" + Path(name).read_text().replace(",", "\t"), "utf-16")
+    assert load(twin).train.fingerprint == before
+    write(name, Path(name).read_text().replace("number 7", "nombre 7"))
+    os.utime(name, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert load(name).train.fingerprint != before
+
+
+def test_equal_texts_and_groups_stay_on_one_side(table, load):
+    name = table(
+        600, text=lambda n: f"text number {n // 2}", author=lambda n: (n + 1) // 6 + 1000 * (n // 12)
+    )
+    corpus = load(name, valid=[], label="label", group="author")
+    assert 45 <= len(corpus.valid) <= 75
+    assert set.isdisjoint(*sides(corpus, lambda row: row.text))
+    assert set.isdisjoint(*sides(corpus, lambda row: row.group))
+
+
+@pytest.mark.parametrize("ids", [{"id": lambda n: f"r{n}"}, {}])
+def test_translations_stay_on_one_side(table, load, ids):
+    for lang in ("de", "en", "fr"):
+        table(100, f"{lang}.csv", text=lambda n, lang=lang: f"{lang} text {n}", **ids)
+    corpus = load("{lang}.csv", valid=[])
+    assert len(corpus.valid) == 30
+    assert set.isdisjoint(*sides(corpus, lambda row: row.line))
+
+
+def test_pairs_that_share_either_side_stay_together(write, load):
+    lines = [f"source number {n // 2}\ttarget number {(n + 1) // 2 + n // 4}\n" for n in range(400)]
+    corpus = load(write("a.tsv", "".join(lines)), task="translate", valid=[])
+    assert len(corpus.valid) > 30
+    assert set.isdisjoint(*sides(corpus, lambda row: row.text))
+    assert set.isdisjoint(*sides(corpus, lambda row: row.targets))
+
+
+def test_every_label_stays_in_training(table, load):
+    corpus = load(table(100, label=lambda n: min(n, 30)), valid=[])
+    assert (len(corpus.valid), len({row.labels for row in corpus.train})) == (10, 31)
+
+
+def test_too_few_rows_or_one_group(table, load, finding):
+    few = load(table(6), valid=[])
+    assert (few.valid, len(few.train), finding(few, "too few").level) == (None, 6, "warning")
+    tied = load(table(50, shop=lambda n: "one"), valid=[], group="shop")
+    assert (tied.valid, finding(tied, "tie most").level) == (None, "warning")
+
+
+def test_running_text_is_held_out_in_runs():
+    held = held_runs(1_000_000, 0)
+    assert len(set(held)) == quota(1_000_000) == 10_000
+    assert len({line - n for n, line in enumerate(held)}) == 4
+    assert all(
+        len(held_runs(rows, 3)) == quota(rows) and max(held_runs(rows, 3)) < rows
+        for rows in range(10, 5000, 37)
+    )

@@ -1,0 +1,111 @@
+"""The command: its streams, its exit statuses and its messages."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from glotfit.cli import main
+from glotfit.cli.commands import COMMANDS
+from tests.support import GLOTFIT
+
+
+def test_help_and_version_load_no_heavy_library():
+    code = (
+        "import contextlib, sys\n"
+        "from glotfit.cli import main\n"
+        f"for arguments in [['--help'], ['--version'], *([name, '--help'] for name in {list(COMMANDS)})]:\n"
+        "    with contextlib.suppress(SystemExit):\n"
+        "        main(arguments)\n"
+        "assert not {'torch', 'transformers', 'numpy', 'pyarrow', 'rich'} & set(sys.modules)\n"
+    )
+    shown = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert all(f"usage: glotfit {name}" in shown for name in COMMANDS)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("trian", "Did you mean train?"),
+        ("train classify DATA", "--out"),
+        ("train classify --out OUT", "Name the training data"),
+        ("train sort DATA --out OUT", "'sort' is not a task"),
+        ("train classify DATA --out OUT --epoch 2", "did you mean --epochs"),
+        ("train classify DATA --out OUT --epochs two", "--epochs cannot be 'two'"),
+        ("train classify DATA --out OUT --lr nan", "--lr cannot be"),
+        ("train classify DATA --out OUT --beams 2", "--beams is not an option"),
+        ("train classify DATA --out OUT --best-by bleu", "Choose from accuracy"),
+        ("train classify DATA --out OUT --device cuda:99", "--device cpu"),
+        ("train classify DATA --out OUT --model ./nowhere", "does not exist"),
+        ("train classify DATA --out OUT --text body --model ./nowhere", "body"),
+        ("train classify missing.csv --out OUT", "missing.csv"),
+        ("train classify DATA --out DATA", "is a file"),
+        ("resume OUT", "does not exist"),
+        ("predict OUT DATA", "does not exist"),
+        ("export OUT --out OUT", "--format is needed"),
+    ],
+)
+def test_what_the_user_can_fix_exits_2_and_leaves_nothing(command, message, reviews, tmp_path, capsys):
+    places = {"DATA": str(reviews), "OUT": str(tmp_path / "run")}
+    assert main([places.get(word, word) for word in command.split()]) == 2
+    said = capsys.readouterr()
+    assert message in said.err
+    assert not said.out
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("name", "line"), [("a.toml", "{} = {}\n"), ("a.yaml", "{}: {}\n")])
+def test_flags_win_over_the_config_file_and_an_unknown_key_gets_a_suggestion(
+    encoder, reviews, tmp_path, capsys, name, line
+):
+    config = tmp_path / name
+    config.write_text(line.format("max-steps", 3) + line.format("batch_size", 4))
+    arguments = f"train classify {reviews} --model {encoder()} --config {config} --out {tmp_path}/run".split()
+    assert main([*arguments, "--max-steps", "2"]) == 0
+    assert json.loads((tmp_path / "run/metrics.json").read_text())["train"]["examples"] == 8
+    config.write_text(line.format("bach_size", 4))
+    assert main(arguments) == 2
+    assert "Did you mean 'batch_size'?" in capsys.readouterr().err
+
+
+def test_results_go_to_standard_output_and_the_libraries_stay_quiet(encoder, reviews, tmp_path, capsys):
+    def command(*arguments, stdin=""):
+        return subprocess.run([*GLOTFIT, *arguments], input=stdin, capture_output=True, text=True, check=True)
+
+    run = str(tmp_path / "run")
+    trained = command("train", "classify", "-", "--model", encoder(), "--out", run, stdin=reviews.read_text())
+    assert all(word in trained.stdout for word in ("de", "en", "overall", "majority baseline"))
+    assert "tokens/s" in trained.stderr
+    assert not any(
+        noise in trained.stderr for noise in ("\x1b", "\r", "UserWarning", "Loading weights", "it/s")
+    )
+    predicted = command("predict", run, "-", stdin="red cat\n\nblau hund\n").stdout.splitlines()
+    assert [json.loads(line)["prediction"] is None for line in predicted] == [False, True, False]
+    assert main(["evaluate", run, str(reviews), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["overall"]["rows"] == 80
+
+
+def test_a_terminal_gets_a_progress_bar(encoder, reviews, tmp_path):
+    ours, theirs = pty.openpty()
+    arguments = ["train", "classify", reviews, "--model", encoder(), "--epochs", "2", "--out", tmp_path]
+    env = {**os.environ, "TERM": "xterm", "COLUMNS": "100"}
+    with subprocess.Popen([*GLOTFIT, *arguments], stdout=theirs, stderr=theirs, env=env) as process:
+        os.close(theirs)
+        shown = b""
+        with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError):  # noqa: PTH123
+            while True:  # Linux ends a terminal's output with an error
+                shown += terminal.read(4096)
+    assert process.returncode == 0
+    assert all(part in shown.decode() for part in ("━", "loss", "tokens/s", "left"))
+
+
+@pytest.mark.pretrained
+def test_the_demo(tmp_path, capsys):
+    assert main(["demo", "--out", str(tmp_path)]) == 0
+    scores = json.loads((tmp_path / "metrics.json").read_text())["test"]
+    assert len(scores["by_lang"]) == 6
+    assert scores["overall"]["accuracy"] > 0.8
+    assert "glotfit train classify your-file.csv" in capsys.readouterr().out
