@@ -52,3 +52,10 @@ def test_a_frame_is_copied_into_the_run_so_that_it_can_go_on(classify):
 def test_an_unknown_keyword_is_an_error_with_a_suggestion(classify):
     with pytest.raises(glotfit.GlotfitError, match="Did you mean 'epochs'"):
         classify(epoch=2)
+
+
+def test_a_lone_string_is_a_text_unless_it_looks_like_a_file(classify):
+    model = glotfit.load(classify())
+    assert model.predict("red cat") == model.predict(["red cat"])
+    with pytest.raises(glotfit.DataError, match="tset"):
+        model.predict("tset.csv")

@@ -9,11 +9,12 @@ import torch
 import transformers as hf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-WORDS = {
-    "en": ["red", "green", "blue", "cat", "dog", "bird", "runs", "sleeps", "sings", "today", "never", "often"],
-    "de": ["rot", "grün", "blau", "katze", "hund", "vogel", "rennt", "schläft", "singt", "heute", "nie", "oft"],
-    "fr": ["rouge", "vert", "bleu", "chat", "chien", "oiseau", "court", "dort", "chante", "demain", "jamais", "souvent"],
+_LINES = {
+    "en": "red green blue cat dog bird runs sleeps sings today never often",
+    "de": "rot grün blau katze hund vogel rennt schläft singt heute nie oft",
+    "fr": "rouge vert bleu chat chien oiseau court dort chante demain jamais souvent",
 }
+WORDS = {lang: line.split() for lang, line in _LINES.items()}
 OTHER_WORDS = ["query", "passage", ":", "translate", "summarize", "to", "English", "German", "French"]
 ALL_WORDS = [word for words in WORDS.values() for word in words] + OTHER_WORDS
 SPECIAL = ["<s>", "<pad>", "</s>", "<unk>"]

@@ -101,8 +101,8 @@ class RunFolder:
         taken = [] if self.exists else [path.name for path in self.results() if path.exists()]
         if taken:
             raise RunError(
-                f"{self.path} is not a glotfit run, but holds {', '.join(taken)}, which a run would replace.\n"
-                "Choose another --out."
+                f"{self.path} is not a glotfit run, but holds {', '.join(taken)}, "
+                "which a run would replace.\nChoose another --out."
             )
 
     def clear(self) -> None:
@@ -120,7 +120,8 @@ class RunFolder:
                 lock.acquire()
             except filelock.Timeout:
                 raise RunError(
-                    f"Another process is training in {self.path}. Wait for it, stop it, or choose another --out."
+                    f"Another process is training in {self.path}. "
+                    "Wait for it, stop it, or choose another --out."
                 ) from None
         try:
             yield

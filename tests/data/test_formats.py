@@ -149,8 +149,10 @@ def test_a_folder_for_each_class(write, load, reviews):
 TMX = """<?xml version="1.0" encoding="{encoding}"?>
 {doctype}
 <tmx version="1.4"><header srclang="en-US"/><body>
-<tu><tuv xml:lang="de-DE"><seg>Grüße &amp; Küsse</seg></tuv><tuv xml:lang="en-US"><seg>Love &amp; kisses</seg></tuv></tu>
-<tu><note>x</note><tuv lang="EN-US"><seg>Press <bpt i="1">&lt;b&gt;</bpt>{word}<ept i="1">&lt;/b&gt;</ept></seg></tuv>
+<tu><tuv xml:lang="de-DE"><seg>Grüße &amp; Küsse</seg></tuv>
+<tuv xml:lang="en-US"><seg>Love &amp; kisses</seg></tuv></tu>
+<tu><note>x</note>
+<tuv lang="EN-US"><seg>Press <bpt i="1">&lt;b&gt;</bpt>{word}<ept i="1">&lt;/b&gt;</ept></seg></tuv>
 <tuv lang="DE-DE"><seg><hi>Start</hi> drücken</seg></tuv></tu>
 <tu><tuv xml:lang="en-US"><seg>Alone</seg></tuv></tu>
 </body></tmx>"""

@@ -169,7 +169,7 @@ def test_a_web_server_on_loopback(write, as_csv, labelled, pairs, parallel, revi
                 f"{url}/set/val", source_lang="en", target_lang="de"
             )
             assert len(pairs(url + "/set/val.{lang}", source_lang="en", target_lang="de")) == 2
-            with pytest.raises(DataError, match="absent.csv cannot be fetched: it was not found") as raised:
+            with pytest.raises(DataError, match=r"absent\.csv cannot be fetched: it was not found") as raised:
                 labelled(f"{url}/absent.csv?signature=secret")
             assert "secret" not in str(raised.value)
         finally:

@@ -102,10 +102,11 @@ def test_gradient_checkpointing_changes_nothing(classify, plain):
     )
 
 
-def test_bf16_stays_near_fp32(classify):
-    run = classify("bf16", precision="bf16", max_steps=3)
+@pytest.mark.parametrize("options", [{}, {"head": "mean"}, {"model": "lstm", "hidden_size": 8}], ids=str)
+def test_bf16_stays_near_fp32(classify, options):
+    run = classify("bf16", precision="bf16", max_steps=3, **options)
     assert run.metrics["train"]["precision"] == "bf16"
-    assert losses(run) == pytest.approx(losses(classify("fp32", max_steps=3)), abs=0.02)
+    assert losses(run) == pytest.approx(losses(classify("fp32", max_steps=3, **options)), abs=0.02)
 
 
 def test_dropout_has_its_rate_and_follows_the_seed():

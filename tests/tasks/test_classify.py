@@ -92,12 +92,8 @@ def test_balancing_by_label_and_language(encoder, tmp_path):
 
 
 def test_a_collapse_is_named_beside_the_baseline(encoder, reviews, tmp_path, capsys):
-    assert (
-        main(
-            f"train classify {reviews} --model {encoder()} --lr 5 --head-lr 5 --epochs 2 --out {tmp_path}".split()
-        )
-        == 0
-    )
+    command = f"train classify {reviews} --model {encoder()} --out {tmp_path} --epochs 2"
+    assert main([*command.split(), "--lr", "5", "--head-lr", "5"]) == 0
     summary = capsys.readouterr().out
     assert "collapsed" in summary
     assert "majority baseline" in summary
@@ -217,9 +213,10 @@ def test_the_lstm_resumes_exactly(tmp_path, reviews):
 
 
 @pytest.mark.parametrize(("layers", "bidirectional"), [(1, True), (2, True), (2, False)])
-def test_the_static_lstm_has_the_same_outputs_and_gradients(layers, bidirectional):
+@pytest.mark.parametrize("plain", [False, True], ids=["padded", "packed"])
+def test_the_static_lstm_has_the_same_outputs_and_gradients(layers, bidirectional, plain):
     torch.manual_seed(0)
-    network = LstmClassifierNetwork(LstmShape(20, 3, 6, 5, layers, bidirectional, dropout=0.0))
+    network = LstmClassifierNetwork(LstmShape(20, 3, 6, 5, layers, bidirectional, dropout=0.0), plain)
     batch = Sequences([torch.randint(1, 20, (length,)).tolist() for length in (3, 7, 1, 5)])
     # A bucket of 6 rows by 12 tokens. The rows that fill it up have no weight.
     ids, mask = (torch.nn.functional.pad(part, (0, 5, 0, 2)) for part in (batch.padded_ids(0), batch.mask))

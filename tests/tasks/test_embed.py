@@ -215,6 +215,11 @@ def test_vectors_are_written_in_input_order(embed, tmp_path):
     assert json.loads(lines[3])["prediction"] == pytest.approx(vectors[3].tolist())
 
 
+def test_bf16_stays_near_fp32(embed):
+    half, full = (embed(name=name, precision=name, micro_batch_tokens=60) for name in ("bf16", "fp32"))
+    assert losses(half) == pytest.approx(losses(full), abs=0.05)
+
+
 def test_it_resumes_exactly_with_the_moving_average(settings, tmp_path):
     options = settings | PAIR | {"valid": None, "epochs": 3, "ema": 0.9, "micro_batch_tokens": 80}
     assert_resumes_exactly(tmp_path, 6, "embed", parallel_rows(70), **options)

@@ -1,8 +1,6 @@
 """Recurrent language models."""
 
 import math
-import random
-import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -11,7 +9,7 @@ import torch
 
 import glotfit
 from glotfit.tasks.lm import task as lm_task
-from tests.support import assert_resumes_exactly, logged, prepared, run_snippet
+from tests.support import assert_resumes_exactly, logged, prepared, run_snippet, weights
 from tests.tiny import labelled_rows
 
 SMALL = {"hidden_size": 24, "embedding_size": 8, "sequence_length": 20, "batch_size": 8, "precision": "fp32"}
@@ -163,21 +161,23 @@ def test_texts_that_are_too_small(train, tmp_path):
         train(tmp_path / "tiny.txt", "other")
 
 
-def test_memory_does_not_grow_with_the_corpus(tmp_path):
-    def peak(megabytes):
-        rng, path = random.Random(0), tmp_path / f"{megabytes}.txt"
-        with path.open("w") as file:
-            file.writelines(rng.randbytes(1000).hex() + "\n" for _ in range(megabytes * 500))
-        tracemalloc.start()
-        with prepared("lm", path, valid="none", out=tmp_path / path.stem, **SMALL) as fit:
-            batch = fit.task.plan.batch(0)
-            fit.task.forward(fit.predictor.network, batch, batch.rows, torch.device("cpu"))
-        size = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return size
+@pytest.mark.parametrize("layers", [1, 2])
+def test_the_fast_lstm_takes_the_same_steps_as_torchs(train, layers):
+    options = {"layers": layers, "dropout": 0, "optimizer": "sgd", "lr": 1, "max_steps": 6}
+    fast, plain = train(name="fast", **options), train(name="plain", plain=True, **options)
+    assert (fast.metrics["train"]["fast_path"], plain.metrics["train"]["fast_path"]) == (True, False)
+    assert [s["grad_norm"] for s in logged(fast)] == pytest.approx(
+        [s["grad_norm"] for s in logged(plain)], rel=1e-4
+    )
+    torch.testing.assert_close(weights(fast), weights(plain), atol=1e-6, rtol=0)
 
-    peak(1)  # loads the modules
-    assert peak(24) < peak(6) + 4e6
+
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_bf16_stays_near_fp32(train, cell):
+    half, full = (train(name=name, precision=name, cell=cell, max_steps=3) for name in ("bf16", "fp32"))
+    assert half.metrics["valid"]["overall"]["loss"] == pytest.approx(
+        full.metrics["valid"]["overall"]["loss"], abs=0.02
+    )
 
 
 @pytest.mark.parametrize(

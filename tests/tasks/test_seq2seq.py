@@ -204,6 +204,14 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_weights(train, tmp_path):
     assert all(value.isfinite().all() for value in weights(tmp_path / "run").values())
 
 
+@pytest.mark.parametrize("family", ["t5", "bart"])
+def test_bf16_stays_near_fp32(train, family):
+    options = {"test": THREE_WAY, "max_steps": 2, "max_output_length": 3, **PAIR}
+    runs = [train(THREE_WAY, family, name=name, precision=name, **options) for name in ("bf16", "fp32")]
+    half, full = (run.metrics["test"]["overall"]["loss"] for run in runs)
+    assert half == pytest.approx(full, rel=0.02)
+
+
 def test_an_encoder_is_refused(train, encoder):
     with pytest.raises(glotfit.ModelError, match="needs an encoder-decoder"):
         train(THREE_WAY, model=encoder(), **PAIR)
@@ -224,7 +232,7 @@ def test_t5_small_warns_of_a_script_that_it_lacks(lang, text):
 
 def test_unknown_tokens_are_reported_before_training(train, capsys):
     train(
-        [{"en": row["en"], "cs": "žlutý kůň"} for row in THREE_WAY],
+        [{"en": row["en"], "cs": row["de"] + " kůň"} for row in THREE_WAY],
         source_lang="en",
         target_lang="cs",
         max_steps=1,

@@ -1,4 +1,4 @@
-"""Flags from settings classes. Values stay strings here: pydantic checks them, as it does Python's and a file's."""
+"""Flags from settings classes. Values stay strings here, and pydantic checks them."""
 
 import argparse
 import difflib
@@ -12,7 +12,11 @@ from glotfit.config.data import DataOptions
 from glotfit.config.train import CorpusOptions, DeviceOptions, TrainSettings
 from glotfit.errors import SettingsError
 
-_GROUPS = {DataOptions: "reading the data", DeviceOptions: "device", CorpusOptions: "splits and model"}
+_GROUPS: dict[type[Options], str] = {
+    DataOptions: "reading the data",
+    DeviceOptions: "device",
+    CorpusOptions: "splits and model",
+}
 
 
 class Parser(argparse.ArgumentParser):

@@ -98,8 +98,8 @@ class TrainSettings(StopOptions, DeviceOptions, CorpusOptions):
         for name, value in values.items():
             if getattr(self, name) not in (None, value):
                 raise SettingsError(
-                    f"{self.spelling(name)} is {getattr(self, name)}, but {self.model} was built with {value}. "
-                    "Leave the setting out."
+                    f"{self.spelling(name)} is {getattr(self, name)}, but {self.model} was built with "
+                    f"{value}. Leave the setting out."
                 )
         return self.model_copy(update=values)
 

@@ -1,4 +1,4 @@
-"""The token cache: arrays built once from a stream and memory-mapped, so memory does not grow with the data."""
+"""The token cache: arrays built once from a stream and memory-mapped, so memory stays flat."""
 
 import hashlib
 import json

@@ -103,7 +103,7 @@ class LabelSpace:
         return {folded(name): i for i, name in enumerate(self.names)} if len(self.columns) > 1 else {}
 
     def position(self, label: str) -> int | None:
-        """The label's index. Another file may write `TRUE` for 1, or a label column's name in another case."""
+        """The label's index. Another file may write `TRUE` for 1, or a column's name in another case."""
         position = self._positions.get(label)
         if position is not None:
             return position

@@ -69,7 +69,7 @@ def language_pairs(
     """The pairs that the flags choose among languages; `source` and `targets` are positions in `codes`."""
     source_flag, target_flag = options.source_lang, options.target_lang
     if not source_flag and not target_flag:
-        pivot = matching(original or "en", codes) if original or len(codes) > 2 else [0]
+        pivot = matching(original or "en", codes) if original or len(codes) > 2 or task == "embed" else [0]
         if task != "embed" and len(codes) > 2 and not (original and pivot):
             raise DataError(
                 f"{name} has {len(codes)} languages: {listed(codes, 30)}.\n"

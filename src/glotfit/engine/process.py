@@ -63,7 +63,7 @@ def borrowed_process() -> Iterator[None]:
 
 @contextmanager
 def recycled_memory() -> Iterator[None]:
-    """Have glibc reuse freed blocks. By default it maps each large tensor afresh, and faults in every page."""
+    """Have glibc reuse freed blocks. By default it maps each large tensor afresh, page by page."""
     if platform.libc_ver()[0] != "glibc":
         yield
         return

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from glotfit.config.train import DeviceOptions
+from glotfit.data.findings import counted
 from glotfit.engine import hardware
 from glotfit.engine.batching import by_length
 from glotfit.engine.group import Group
@@ -41,7 +42,7 @@ class Runtime:
     def describe(self) -> str:
         where = f"{self.device} ({hardware.device_name(self.device)})"
         if self.device.type == "cpu":
-            where += f", {torch.get_num_threads()} threads"
+            where += f", {counted(torch.get_num_threads(), 'thread')}"
         return f"{where}, {self.precision}" + (
             f", {self.group.size} processes" if self.group.size > 1 else ""
         )

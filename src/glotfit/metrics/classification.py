@@ -21,7 +21,7 @@ def decisions(values: np.ndarray, multilabel: bool) -> np.ndarray:
 
 
 def score(logits: np.ndarray, targets: np.ndarray, known: np.ndarray, multilabel: bool) -> Scores:
-    """`logits` and `targets` are [rows, labels]. A row whose label the model lacks is not `known`: it is wrong."""
+    """`logits` and `targets` are [rows, labels]. A row whose label is not `known` counts as wrong."""
     from sklearn.metrics import roc_auc_score
 
     logits = logits.astype(np.float64)

@@ -16,7 +16,7 @@ _TOKEN = regex.compile(
 
 
 def bleu_tokenizer(lang: str, references: Sequence[str]) -> str:
-    """sacreBLEU's tokenizer for the target language, given as a bare code. Without one, the script decides."""
+    """sacreBLEU's tokenizer for a bare language code. Without one, the script decides."""
     if lang in ("zh", "cmn", "yue"):
         return "zh"
     text = "".join(references[:200])

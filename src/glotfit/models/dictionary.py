@@ -1,6 +1,7 @@
 """The tokens of a language model: characters, or words."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -9,8 +10,15 @@ UNKNOWN = "<unk>"
 UNKNOWN_ID = 0
 
 
-def split(text: str, level: str) -> Sequence[str]:
-    return text if level == "char" else text.split()
+def _code_points(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+
+
+def token_counts(texts: Iterable[str], level: str) -> dict[str, int]:
+    if level == "word":
+        return Counter(" ".join(texts).split())
+    counts = np.bincount(_code_points("".join(texts)))
+    return {chr(point): int(counts[point]) for point in np.flatnonzero(counts)}
 
 
 def closing(delimiter: str, level: str) -> list[str]:
@@ -36,7 +44,7 @@ class Dictionary:
 
     def encode(self, text: str) -> np.ndarray:
         if self.level == "char":
-            return self._by_code_point[np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)]
+            return self._by_code_point[_code_points(text)]
         return np.array([self.ids.get(word, UNKNOWN_ID) for word in text.split()], np.int32)
 
     @cached_property

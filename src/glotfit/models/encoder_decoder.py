@@ -115,6 +115,7 @@ class BartStack(Stack):
 
 class PackedEncoderDecoder(nn.Module):
     smoothing = 0.0
+    offsets: Tensor | None
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -132,7 +133,7 @@ class PackedEncoderDecoder(nn.Module):
 
     def forward(self, source: Sequences, shifted: Sequences, labels: Sequences) -> Tensor:
         hidden = self.decoder(shifted, (pattern(shifted, source), self.encoder(source))) * self.scale
-        arguments: Any = hidden, self.output.weight, self.offsets, labels.ids
+        arguments = hidden, self.output.weight, self.offsets, labels.ids
         return summed_loss(*arguments, self.smoothing) if self.training else token_losses(*arguments)
 
 

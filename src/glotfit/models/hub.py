@@ -39,7 +39,7 @@ def locate(name: str, say: Callable[[str], None], with_modules: bool = False, we
         reason = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise ModelError(
             f"Cannot get the model {name!r}: it is no local folder, and the hub gave: {reason}\n"
-            "Check the name and the network. A private model needs `hf auth login`; a local folder needs no hub."
+            "Check the name and the network. A private model needs `hf auth login`."
         ) from None
 
 

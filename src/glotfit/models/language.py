@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from glotfit.models.dropout import dropout
+from glotfit.models.lane_lstm import lane_lstm
 from glotfit.models.token_loss import summed_loss, token_losses
 
 
@@ -23,9 +24,9 @@ class LanguageShape:
 class LanguageNetwork(nn.Module):
     """Ids are [time, lanes]. The state is [lanes, parts, layers, hidden]; an LSTM's has two parts."""
 
-    def __init__(self, shape: LanguageShape) -> None:
+    def __init__(self, shape: LanguageShape, plain: bool = False) -> None:
         super().__init__()
-        self.shape = shape
+        self.shape, self.plain = shape, plain
         self.encoder = nn.Embedding(shape.vocabulary_size, shape.embedding_size)
         self.rnn = (nn.LSTM if shape.cell == "lstm" else nn.GRU)(
             shape.embedding_size,
@@ -46,14 +47,17 @@ class LanguageNetwork(nn.Module):
         """[time, lanes, width] outputs, and the state after them."""
         rate = self.shape.dropout * self.training
         inputs, parts = dropout(self.encoder(ids), rate), state.permute(1, 2, 0, 3).contiguous().unbind()
-        outputs, after = self.rnn(inputs, parts if self.shape.cell == "lstm" else parts[0])
-        state = torch.stack(after if self.shape.cell == "lstm" else [after]).permute(2, 0, 1, 3)
+        if isinstance(self.rnn, nn.LSTM) and self.training and inputs.is_cpu and not self.plain:
+            outputs, after = lane_lstm(self.rnn, inputs, parts)
+        else:
+            with torch.autocast("cpu", enabled=False):  # oneDNN's LSTM fails on bf16 that it would emulate
+                outputs, after = self.rnn(inputs, parts if self.shape.cell == "lstm" else parts[0])
+        state = torch.stack([after] if isinstance(after, Tensor) else after).permute(2, 0, 1, 3)
         return dropout(outputs if self.proj is None else self.proj(outputs), rate), state.detach().float()
 
     def forward(self, ids: Tensor, labels: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """In training the summed loss, else each label's own; and the next state."""
         outputs, state = self.features(ids, state)
         arguments = outputs.flatten(0, 1), self.decoder.weight, self.decoder.bias, labels.flatten()
-        return summed_loss(*arguments) if self.training else token_losses(*arguments).view(
-            labels.shape
-        ), state
+        losses = summed_loss(*arguments) if self.training else token_losses(*arguments).view(labels.shape)
+        return losses, state

@@ -56,6 +56,5 @@ class Cuts:
         if not self.cut.total():
             return []
         shares = ", ".join(f"{key} {share:.1%}" for key, share in self.shares().items() if share)
-        return [
-            f"{self.cut.total():,} of {self.seen.total():,} {what} are cut to {limit} tokens ({flag}): {shares}."
-        ]
+        count = f"{self.cut.total():,} of {self.seen.total():,}"
+        return [f"{count} {what} are cut to {limit} tokens ({flag}): {shares}."]

@@ -17,13 +17,13 @@ def freeze(body: Any, what: str) -> None:
     if what == "none":
         return
     encoder = body.get_encoder() if body.config.is_encoder_decoder else body
-    frozen = [module for module in body.modules() if isinstance(module, nn.Embedding)]
+    frozen: list[nn.Module] = [module for module in body.modules() if isinstance(module, nn.Embedding)]
     frozen += [module for name, module in encoder.named_children() if "embed" in name]
     if what in ("body", "encoder"):
         frozen += [module for name, module in encoder.named_children() if name != "pooler"]
     elif what != "embeddings":
         stacks = [module for module in encoder.modules() if isinstance(module, nn.ModuleList)]
-        layers = stacks[0] if stacks else []
+        layers = list(stacks[0]) if stacks else []
         if int(what) > len(layers):
             raise SettingsError(f"--freeze {what}: this model has only {len(layers)} layers.")
         frozen += layers[: int(what)]

@@ -47,7 +47,10 @@ class Fit:
         splits = {"valid": corpus.valid, "test": corpus.test}
         self.evaluators: dict[str, Callable[[], Evaluation]] = {
             name: partial(
-                self.predictor.evaluate, self.task.rows_to_score(name, split), runtime, EvaluateOptions()
+                self.predictor.evaluate,
+                self.task.rows_to_score(name, split),
+                runtime,
+                EvaluateOptions.parse({}),
             )
             for name, split in splits.items()
             if split
@@ -73,9 +76,10 @@ class Fit:
         except Diverged:
             self._publish()
             progress = self.loop.progress
+            kept = progress.best_step or progress.step
             raise RunError(
-                f"The loss or its gradient is not finite at step {progress.step + 1}, so training stopped there.\n"
-                f"The last good weights, of step {progress.best_step or progress.step}, are in {self.run.model}.\n"
+                f"The loss or its gradient is not finite at step {progress.step + 1}.\n"
+                f"The last good weights, of step {kept}, are in {self.run.model}.\n"
                 "Train again with a lower --lr, or with --precision fp32."
             ) from None
 
@@ -130,9 +134,8 @@ class Fit:
             if self.runtime.group.leads:
                 self._write_predictions(name, evaluation)
         if self.runtime.group.leads:
-            disk.write_json(
-                self.run.metrics, metrics | {"warnings": warnings}
-            )  # last: it marks the run finished
+            # Last, as it marks the run finished.
+            disk.write_json(self.run.metrics, metrics | {"warnings": warnings})
 
     def _setbacks(self, scores: dict[str, Any]) -> list[str]:
         """A line naming the languages that score worse than they did with the starting model."""

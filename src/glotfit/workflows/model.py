@@ -1,6 +1,7 @@
 """A trained model in use: `predict`, `evaluate` and `generate`."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,9 @@ from glotfit.task import LanguageModel
 from glotfit.workflows.request import given, scratch_folders
 from glotfit.workflows.session import model_session
 from glotfit.workflows.store import open_model
+
+# A mistyped file name must be an error, not a text to predict for.
+_LIKE_A_PATH = re.compile(r"-|\S+\.(csv|tsv|txt|jsonl?|parquet|arrow|xlsx?|gz|bz2|xz|zip)(@\w+)?")
 
 
 class Model:
@@ -102,7 +106,7 @@ class Model:
         return runtime
 
     def _inputs(self, data: Any, options: PredictOptions, staging: Path, screen: Screen) -> Iterable[Row]:
-        if isinstance(data, str) and data != "-" and not spec_exists(data, Path.cwd()):
+        if isinstance(data, str) and not (_LIKE_A_PATH.fullmatch(data) or spec_exists(data, Path.cwd())):
             data = [data]
         if getattr(data, "ndim", None) == 1:  # a column of a frame, or an array
             data = data.tolist()
@@ -137,7 +141,7 @@ class Files:
 
 
 def _text_rows(texts: Iterable[str | None], options: PredictOptions) -> Iterator[Row]:
-    langs = {"lang": options.source_lang or "und", "target_lang": options.target_lang or "und"}
+    lang, target_lang = options.source_lang or "und", options.target_lang or "und"
     for line, text in enumerate(texts, 1):
         problem = None if text and text.strip() else "it is empty"
-        yield Row(text=text or "", file="the list", line=line, problem=problem, **langs)
+        yield Row(text or "", lang, target_lang=target_lang, file="the list", line=line, problem=problem)

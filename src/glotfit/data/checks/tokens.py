@@ -83,9 +83,11 @@ def _side_findings(
 ) -> Iterator[Finding]:
     long, unknown, rewritten = _Fault(), _Fault(), _Fault()
     unknown_id, special = tokenizer.unk_token_id, set(tokenizer.all_special_ids)
+    # Only Marian splits targets in a way of its own; the others' target mode just wants a language.
+    side = "text_target" if generated and hasattr(tokenizer, "spm_target") else "text"
     for lang, sample in samples.items():
         texts, places = [text for text, _ in sample], [place for _, place in sample]
-        encoded = tokenizer(**{"text_target" if generated else "text": texts}, verbose=False)["input_ids"]
+        encoded = tokenizer(**{side: texts}, verbose=False)["input_ids"]
         _record(long, lang, places, [len(ids) > limit for ids in encoded])
         _record(unknown, lang, places, [unknown_id in ids for ids in encoded])
         tokens = sum(token == unknown_id or token not in special for ids in encoded for token in ids)

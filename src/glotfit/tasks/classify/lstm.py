@@ -77,16 +77,15 @@ def learn_tokenizer(texts: Iterable[str], pieces: int) -> Any:
 
 class LstmClassifier(Classifier):
     network: LstmClassifierNetwork
-    fast_path = True
 
     def __init__(self, network: LstmClassifierNetwork, *shared: Any) -> None:
         super().__init__(*shared)
-        self.network = network
+        self.network, self.fast_path = network, not network.plain
 
     @classmethod
     def open(cls, folder: Path, notes: dict[str, Any], plain: bool) -> "LstmClassifier":
         with loading(folder, "the LSTM"):
-            network = LstmClassifierNetwork(LstmShape(**notes["shape"]))
+            network = LstmClassifierNetwork(LstmShape(**notes["shape"]), plain)
             network.load_state_dict(load_file(folder / WEIGHTS))
             tokenizer = _wrap(Tokenizer.from_file(str(folder / "tokenizer.json")))
         return cls(network, tokenizer, *cls.shared_arguments(notes))
@@ -126,11 +125,10 @@ class LstmClassifier(Classifier):
                 "--gradient-checkpointing is for transformers. Lower --micro-batch-tokens instead."
             )
         self.network.embedding.requires_grad_(settings.freeze == "none")
-        layers = self.network.shape.layers if settings.freeze in ("body", "encoder") else 0
-        for weights in self.network.lstm.all_weights[
-            : (int(settings.freeze) if settings.freeze.isdigit() else layers)
-            * (1 + self.network.shape.bidirectional)
-        ]:
+        shape = self.network.shape
+        named = shape.layers if settings.freeze in ("body", "encoder") else 0
+        layers = int(settings.freeze) if settings.freeze.isdigit() else named
+        for weights in self.network.lstm.all_weights[: layers * (1 + shape.bidirectional)]:
             for weight in weights:
                 weight.requires_grad_(False)
 

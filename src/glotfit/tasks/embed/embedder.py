@@ -34,7 +34,7 @@ def is_rated(rows: Iterable[Row]) -> bool:
     first = next(iter(rows))
     if odd := next((row for row in rows if (row.score is None) != (first.score is None)), None):
         raise DataError(
-            f"{odd.file}, line {odd.line}: pairs with and without a score are mixed, and need different losses.\n"
+            f"{odd.file}, line {odd.line}: pairs with and without a score are mixed.\n"
             "Use one kind at a time; a second run can start from the first with --model RUN."
         )
     return first.score is not None

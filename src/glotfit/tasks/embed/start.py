@@ -26,7 +26,7 @@ def locate_encoder(name: str, notify: Notify) -> Path:
 def load_teacher(settings: EmbedSettings, notify: Notify) -> Embedder:
     folder = locate_encoder(settings.teacher or "", notify)
     # The teacher's own limit, as its vectors must be those of an index that it built.
-    max_length, _ = planned_limits("embed", folder, EmbedSettings())
+    max_length, _ = planned_limits("embed", folder, EmbedSettings.parse({}))
     return Embedder(folder, read_recipe(folder), max_length, settings.temperature, settings.plain)
 
 

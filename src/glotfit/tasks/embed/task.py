@@ -64,7 +64,8 @@ class Embed(Task):
         def chunks() -> Iterator[dict[str, np.ndarray]]:
             for rows in windows(train):
                 texts = [_slots(row, len(prompts)) for row in rows]
-                chunk, cuts = {}, []
+                chunk: dict[str, np.ndarray] = {}
+                cuts = []
                 for slot, prompt in enumerate(prompts):
                     ids, cut = predictor.encode((row[slot] or "" for row in texts), prompt)
                     chunk |= ragged(f"ids{slot}", ids)
@@ -83,7 +84,7 @@ class Embed(Task):
         self.ids = [Ragged(self.arrays, f"ids{slot}") for slot in range(len(prompts))]
         self.teacher = self._teacher_vectors(materials) if settings.teacher else None
         assert settings.batch_size
-        tokens = np.sum([slot.lengths for slot in self.ids], axis=0, dtype=np.int32)
+        tokens = np.stack([slot.lengths for slot in self.ids], 1).sum(1, dtype=np.int32)
         self.plan = ExamplePlan(
             tokens, settings.batch_size, settings.seed, self.arrays["pair"], 1 / settings.sampling_temperature
         )

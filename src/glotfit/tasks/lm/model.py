@@ -63,17 +63,16 @@ def _scores(nats: float, tokens: float, characters: float) -> Scores:
 
 class RecurrentLanguageModel(LanguageModel):
     network: LanguageNetwork
-    fast_path = True
 
     def __init__(self, network: LanguageNetwork, dictionary: Dictionary, backward: bool) -> None:
         self.network, self.dictionary, self.backward = network, dictionary, backward
-        self.order = -1 if backward else 1
+        self.fast_path, self.order = not network.plain, -1 if backward else 1
         self.closing = dictionary.closing[:: self.order]
 
     @staticmethod
     def open(folder: Path, notes: dict[str, Any], plain: bool) -> "RecurrentLanguageModel":
         with loading(folder, "the language model"):
-            network = LanguageNetwork(LanguageShape(**notes["shape"]))
+            network = LanguageNetwork(LanguageShape(**notes["shape"]), plain)
             network.load_state_dict(load_file(folder / WEIGHTS))
         dictionary = Dictionary(notes["dictionary"], notes["level"], notes["delimiter"])
         return RecurrentLanguageModel(network, dictionary, notes["backward"])
@@ -180,7 +179,13 @@ class RecurrentLanguageModel(LanguageModel):
             rows,
             lambda position, row: {"output": float(by_row[position])},
             warnings,
-            [{"sample": self.generate(GenerateOptions(length=200, seed=0), lambda notice: None)}],
+            [
+                {
+                    "sample": self.generate(
+                        GenerateOptions.parse({"length": 200, "seed": 0}), lambda notice: None
+                    )
+                }
+            ],
         )
 
     @torch.no_grad()

@@ -12,7 +12,7 @@ from glotfit.data import Corpus, Split
 from glotfit.errors import DataError, ModelError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.models import flair
-from glotfit.models.dictionary import UNKNOWN, Dictionary, closing, split
+from glotfit.models.dictionary import UNKNOWN, Dictionary, closing, token_counts
 from glotfit.models.language import LanguageNetwork, LanguageShape
 from glotfit.models.pretrained import loading
 from glotfit.run import RunFolder, read_notes
@@ -103,7 +103,7 @@ def _carry_over(earlier: flair.FlairModel, network: LanguageNetwork, path: Path,
 def _count(train: Split, settings: LmSettings) -> Counter[str]:
     level, counts = settings.level or "char", Counter[str]()
     for rows in windows(train, 256):
-        counts.update(split(("" if level == "char" else " ").join(row.text for row in rows), level))
+        counts.update(token_counts([row.text for row in rows], level))
     for token in closing(settings.document_delimiter, level):
         counts[token] += len(train)
     return counts

@@ -7,7 +7,7 @@ CASE_SHARE = 0.01
 
 
 class Stream:
-    """Each epoch shuffles the blocks, which are runs of neighbouring documents, and the documents within each."""
+    """Each epoch shuffles the blocks (runs of neighbouring documents) and the documents within each."""
 
     def __init__(
         self, arrays: dict[str, np.ndarray], seed: int, cases: tuple[np.ndarray, np.ndarray] | None

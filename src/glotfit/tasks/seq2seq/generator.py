@@ -38,7 +38,7 @@ frame = notes["frames"][PAIR]  # the prefix and the language tokens of one pair
 room = notes["max_length"] - len(frame["before"] + frame["after"])
 outputs = []
 for text in texts:
-    ids = tokenizer(frame["prefix"] + text, add_special_tokens=False, truncation=True, max_length=room).input_ids
+    ids = tokenizer.encode(frame["prefix"] + text, add_special_tokens=False)[:room]
     output = model.generate(
         torch.tensor([frame["before"] + ids + frame["after"]]),
         decoder_start_token_id=frame["start"],
@@ -122,7 +122,7 @@ class Generator(Predictor):
             if targets:
                 before = [frame.start] + ([] if frame.forced is None else [frame.forced])
                 after, room = [self.tokenizer.eos_token_id], self.max_target_length - len(before)
-                # Only Marian splits targets in a way of its own; the others' target mode just wants a language.
+                # Only Marian splits targets in a way of its own; the others' target mode wants a language.
                 side = "text_target" if self.framer.kind == "Marian" else "text"
                 texts = [rows[p].targets[0] for p in positions]
             else:
@@ -246,7 +246,7 @@ class Generator(Predictor):
             seconds += time.perf_counter() - started
 
         by_lang: dict[str, Scores] = {}
-        signatures = {}
+        signatures: dict[str, str] = {}
         for key, part in members([row.key for row in pairs]).items():
             texts, references = [outputs[p].text for p in part], [pairs[p].targets for p in part]
             if self.task == "translate":

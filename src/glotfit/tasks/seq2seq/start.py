@@ -74,20 +74,8 @@ def start(task: str, settings: Seq2SeqSettings, corpus: Corpus, notify: Notify) 
     framer = Framer(task, model, tokenizer, settings.prefix, dict(earlier.get("added_languages", {})))
     scored = [Selection(split, settings) for split in (corpus.valid, corpus.test) if split]
     _check_languages(framer, model, pairs, settings.add_languages, notify)
-    _check_languages(
-        framer,
-        model,
-        [
-            *{
-                _pair(task, r.lang, r.target_lang)
-                for s in scored
-                for r in s
-                if UNKNOWN not in (r.lang, r.target_lang)
-            }
-        ],
-        False,
-        notify,
-    )
+    scored_pairs = {_pair(task, row.lang, row.target_lang) for split in scored for row in split}
+    _check_languages(framer, model, sorted(p for p in scored_pairs if UNKNOWN not in p), False, notify)
     max_length, max_target_length = planned_limits(task, folder, settings)
     notes = {"task": task, "max_length": max_length, "max_target_length": max_target_length, "pairs": pairs}
     generator = Generator(

@@ -1,0 +1,51 @@
+# Each target sets up what it needs in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+FLAIR := .venv-flair/bin/python
+# Where torch comes from, if not from the usual index. The README names the one for a small CPU build.
+TORCH_INDEX ?=
+# The folder of public data sets (docs/performance.md). Tests that need it skip without it.
+DATA ?= $(GLOTFIT_DATA)
+
+install_torch = $(1) -m pip install --quiet -c constraints.txt torch $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
+
+.PHONY: demo test test-flair lint bench bench-scale
+
+demo: .venv/installed
+	$(BIN)/glotfit demo
+
+test: .venv/installed-dev
+	GLOTFIT_DATA=$(abspath $(DATA)) $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+test-flair: .venv/installed-dev .venv-flair/installed
+	GLOTFIT_FLAIR_PYTHON=$(abspath $(FLAIR)) $(BIN)/pytest --quiet tests/models/test_flair.py
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed-dev .venv-flair/installed
+	$(if $(DATA),,$(error Name the folder of public data sets: make bench DATA=FOLDER))
+	$(BIN)/python -m benchmarks.speed --data $(DATA) --flair-python $(FLAIR) $(ARGS)
+
+bench-scale: .venv/installed-dev
+	$(BIN)/python -m benchmarks.scale $(if $(DATA),--data $(DATA)) $(ARGS)
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(call install_torch,$(BIN)/python)
+	$(BIN)/pip install --quiet -c constraints.txt --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet -c constraints.txt --editable '.[dev]'
+	touch $@
+
+# Flair holds transformers below version 5, so it needs an environment of its own.
+.venv-flair/installed:
+	$(PYTHON) -m venv .venv-flair
+	$(call install_torch,$(FLAIR))
+	$(FLAIR) -m pip install --quiet flair==0.15.1
+	touch $@

@@ -1,0 +1,71 @@
+"""The commands in the manual run as written, with a tiny model in place of each download."""
+
+import csv
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from glotfit.cli import main
+from glotfit.models import hub
+from tests.support import write_jsonl
+from tests.tiny import labelled_rows, parallel_rows
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.fixture(autouse=True)
+def files_of_a_reader(tmp_path, monkeypatch, encoder, encoder_decoder):
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(["comments.csv", "test.csv", "new.csv"]):
+        with Path(name).open("w", newline="") as file:
+            writer = csv.DictWriter(file, ["id", "text", "lang", "label"])
+            writer.writeheader()
+            writer.writerows(labelled_rows(30, seed))
+    rows = parallel_rows(20, langs=("en", "de", "fr"), longest=9)
+    Path("parallel").mkdir()
+    for lang in rows[0]:
+        Path(f"parallel/train.{lang}").write_text("".join(row[lang] + "\n" for row in rows))
+    write_jsonl(Path("articles.jsonl"), [{"article": row["en"], "summary": row["en"][:9]} for row in rows])
+    Path("corpus.txt").write_text("".join(row["en"] + "\n" for row in rows))
+    locate = hub.locate
+
+    def tiny(name, *arguments, **options):
+        if not Path(name).exists():
+            name = str(encoder_decoder() if re.search("t5|m2m", name) else encoder())
+        return locate(name, *arguments, **options)
+
+    monkeypatch.setattr(hub, "locate", tiny)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "\nglotfit " in p.read_text()], ids=lambda page: page.name
+)
+def test_commands(page):
+    for command in re.findall(r"(?m)^glotfit ((?!demo)[^#\n]+)", page.read_text()):
+        assert main(shlex.split(command)) == 0, command
+    for code in re.findall(r"(?s)```python\n(.*?)```", page.read_text()):
+        exec(code, {})
+
+
+@pytest.mark.parametrize(("name", "data"), [("jigsaw", "comments.csv"), ("flair", "corpus.txt")])
+def test_examples(name, data):
+    task = {"jigsaw": "classify", "flair": "lm"}[name]
+    command = ["train", task, data, "--config", str(ROOT / f"examples/{name}.toml"), "--out", "run"]
+    assert main([*command, "--max-steps", "2", *(["--max-length", "32"] if name == "jigsaw" else [])]) == 0
+
+
+def test_links_lead_to_files_and_headings():
+    for page in PAGES:
+        for path, _, anchor in (
+            link.partition("#") for link in re.findall(r"\]\((?!http)(.+?)\)", page.read_text())
+        ):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            if anchor:
+                assert re.search(f"(?im)^#+ {anchor.replace('-', '[ -]')}$", target.read_text()), (
+                    page.name,
+                    anchor,
+                )
