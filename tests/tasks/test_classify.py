@@ -58,6 +58,18 @@ def test_a_short_text_is_the_same_alone_and_beside_a_long_one(classify, kind, pl
     assert chances(alone)[0] == pytest.approx(chances(beside)[1], abs=1e-6)
 
 
+def test_an_untrained_pooler_starts_standardized_and_a_trained_one_is_kept(classify):
+    def pooler(folder):
+        return load_file(folder / "model.safetensors")["bert.pooler.dense.weight"]
+
+    first = classify("first")
+    start = pooler(first.path / "checkpoints/start")
+    assert start[0, 0] > 1
+    assert torch.equal(start, torch.eye(len(start)) * start[0, 0])
+    further = classify("further", model=first.path)
+    assert torch.equal(pooler(further.path / "checkpoints/start"), pooler(first.path / "model"))
+
+
 def test_multilabel(classify):
     run = classify(
         data=multilabel_rows(200), epochs=8, head="mean", test=multilabel_rows(40, 1), balance="label"

@@ -1,6 +1,7 @@
 """The classifier that training starts from, and the defaults that fit it and the data."""
 
 import math
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from glotfit.run import read_notes
 from glotfit.task import Start, enough_epochs, windows
 from glotfit.tasks.classify.classifier import Classifier, target_matrix
 from glotfit.tasks.classify.lstm import LstmClassifier
-from glotfit.tasks.classify.transformer import TransformerClassifier
+from glotfit.tasks.classify.transformer import POOLER_TEXTS, TransformerClassifier
 
 _LSTM_SHAPE = {"embedding_size": 128, "hidden_size": 256, "layers": 1, "bidirectional": True}
 _LSTM_ONLY = (*_LSTM_SHAPE, "vocabulary_size")
@@ -72,6 +73,8 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
         settings.refuse(_LSTM_ONLY, "is for --model lstm")
         settings = settings.with_defaults(head=earlier.get("head", "stock"))
         classifier, old = TransformerClassifier.create(folder, settings, labels, shares)
+        sample = islice(corpus.train, 0, None, math.ceil(rows / POOLER_TEXTS))
+        classifier.fit_pooler([row.text for row in sample])
         settings = settings.with_defaults(
             max_length=classifier.max_length,
             lr=default_rate(classifier.model.config.hidden_size),

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -16,10 +17,15 @@ from glotfit.models import pretrained
 from glotfit.models.encoder import PackedEncoder, PaddedEncoder, why_not_packed
 from glotfit.models.heads import MeanHead, MeanPooled, PackedStock, PaddedStock
 from glotfit.models.limits import planned_limits
+from glotfit.models.sequences import Sequences
+from glotfit.models.tokens import encode
 from glotfit.models.trainable import prepare_training
 from glotfit.tasks.classify.classifier import Classifier
 
 HEAD_FILE = "head.safetensors"
+POOLER_TEXTS, POOLER_TOKENS = 64, 48
+# The spread that the pooler's tanh is given, and the most that it may magnify to get there.
+POOLER_SPREAD, POOLER_GAIN = 1.0, 8.0
 _STOCK = "AutoModelForSequenceClassification"
 _HEAD_RATES = ("classifier_dropout", "classifier_dropout_prob", "seq_classif_dropout", "cls_dropout")
 
@@ -123,6 +129,26 @@ class TransformerClassifier(Classifier):
         return cls(
             model, head, settings.plain, pretrained.load_tokenizer(folder), labels, shares, max_length
         ), old
+
+    @torch.no_grad()
+    def fit_pooler(self, texts: list[str]) -> None:
+        """Make a BERT pooler that was never trained pass on the first token, standardized over `texts`.
+
+        At its random start it shrinks the differences between texts about tenfold, and the head spends
+        most of a short run growing them back. Sentence-transformers models have such a pooler.
+        """
+        if (
+            self.mean_head
+            or self.model.config.model_type != "bert"
+            or self.model.bert.pooler.dense.bias.any()
+        ):
+            return
+        ids, _ = encode(self.tokenizer, texts, min(self.max_length, POOLER_TOKENS))
+        firsts = PackedEncoder(self.model.bert).eval()(Sequences(ids), first_only=True)[:, 0]
+        gain = min(POOLER_GAIN, POOLER_SPREAD / max(float(firsts.var(0, correction=0).mean().sqrt()), 1e-9))
+        dense = self.model.bert.pooler.dense
+        dense.weight.copy_(torch.eye(len(dense.weight)) * gain)
+        dense.bias.copy_(-gain * firsts.mean(0))
 
     @property
     def output_layer(self) -> nn.Linear:
