@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from glotfit.models import native_lstm
 from glotfit.models.dropout import dropout
-from glotfit.models.lane_lstm import lane_lstm
 from glotfit.models.token_loss import summed_loss, token_losses
 
 
@@ -47,11 +47,14 @@ class LanguageNetwork(nn.Module):
         """[time, lanes, width] outputs, and the state after them."""
         rate = self.shape.dropout * self.training
         inputs, parts = dropout(self.encoder(ids), rate), state.permute(1, 2, 0, 3).contiguous().unbind()
-        if isinstance(self.rnn, nn.LSTM) and self.training and inputs.is_cpu and not self.plain:
-            outputs, after = lane_lstm(self.rnn, inputs, parts)
+        is_lstm = isinstance(self.rnn, nn.LSTM)
+        halved = is_lstm and self.training and inputs.is_cpu and torch.is_autocast_enabled("cpu")
+        if halved and not self.plain and native_lstm.fits(self.rnn):
+            outputs, after = native_lstm.native_lstm(self.rnn, inputs, parts)
         else:
-            with torch.autocast("cpu", enabled=False):  # oneDNN's LSTM fails on bf16 that it would emulate
-                outputs, after = self.rnn(inputs, parts if self.shape.cell == "lstm" else parts[0])
+            # oneDNN's LSTM fails in bf16 where the processor cannot even emulate that.
+            with torch.autocast("cpu", enabled=halved and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+                outputs, after = self.rnn(inputs, parts if is_lstm else parts[0])
         state = torch.stack([after] if isinstance(after, Tensor) else after).permute(2, 0, 1, 3)
         return dropout(outputs if self.proj is None else self.proj(outputs), rate), state.detach().float()
 
