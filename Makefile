@@ -2,23 +2,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 FLAIR := .venv-flair/bin/python
+XLA := .venv-xla/bin/python
 # Where torch comes from, if not from the usual index. The README names the one for a small CPU build.
 TORCH_INDEX ?=
 # The folder of public data sets (docs/performance.md). Tests that need it skip without it.
 DATA ?= $(GLOTFIT_DATA)
 
+PYTEST = GLOTFIT_DATA=$(abspath $(DATA)) $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
 install_torch = $(1) -m pip install --quiet -c constraints.txt torch $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-flair lint bench bench-scale
+.PHONY: demo test test-full lint bench bench-scale
 
 demo: .venv/installed
 	$(BIN)/glotfit demo
 
 test: .venv/installed-dev
-	GLOTFIT_DATA=$(abspath $(DATA)) $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(PYTEST) -m 'not full' $(ARGS)
 
-test-flair: .venv/installed-dev .venv-flair/installed
-	GLOTFIT_FLAIR_PYTHON=$(abspath $(FLAIR)) $(BIN)/pytest --quiet tests/models/test_flair.py
+test-full: .venv/installed-full .venv-flair/installed .venv-xla/installed
+	GLOTFIT_FLAIR_PYTHON=$(abspath $(FLAIR)) GLOTFIT_XLA_PYTHON=$(abspath $(XLA)) $(PYTEST) $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -41,6 +43,16 @@ bench-scale: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet -c constraints.txt --editable '.[dev]'
+	touch $@
+
+.venv/installed-full: .venv/installed-dev
+	$(BIN)/pip install --quiet -c constraints.txt --editable '.[deepspeed]'
+	touch $@
+
+# torch_xla ends at 2.9 and imports only beside that torch. conda-forge has a small CPU build of it.
+.venv-xla/installed: pyproject.toml
+	micromamba create --yes --quiet --prefix $(abspath .venv-xla) -c conda-forge python=3.11 'pytorch=2.9.1=cpu_generic*' pip
+	$(XLA) -m pip install --quiet torch_xla==2.9.0 --editable .
 	touch $@
 
 # Flair holds transformers below version 5, so it needs an environment of its own.

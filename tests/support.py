@@ -12,6 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+import torch
 from safetensors.torch import load_file
 
 import glotfit
@@ -23,6 +24,7 @@ from glotfit.workflows.fit import Fit
 from glotfit.workflows.request import scratch_folders, training_request
 
 GLOTFIT = [sys.executable, "-m", "glotfit"]
+RANKS = Path(__file__).parent / "engine/ranks.py"
 
 
 def write_jsonl(path, rows):
@@ -107,12 +109,33 @@ def start_until_step(arguments, run, step):
     return process
 
 
-def torchrun(*arguments, processes=2):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(processes)]
+def on_loopback():
+    return {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+
+
+def write_calls(folder, calls):
+    """The file that `RANKS` reads: pairs of a function's name and its keywords."""
+    (folder / "calls.json").write_text(json.dumps(calls, default=str))
+    return folder / "calls.json"
+
+
+def run_calls(folder, calls):
+    """Make the calls in two processes, under torchrun."""
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     loopback = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
-    env = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    done = subprocess.run(
-        [*launcher, *loopback, *map(str, arguments)], env=env, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr[-4000:]
+    command = [*launcher, *loopback, RANKS, write_calls(folder, calls)]
+    done = subprocess.run(command, env=on_loopback(), capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr[-7000:]
     return done
+
+
+def train_in_little_memory(tokens, job, rank=None):
+    """Train where looking up more than `tokens` at once runs out of memory: in every process, or in one."""
+
+    def limit(module, arguments):
+        looks_up = isinstance(module, torch.nn.Embedding) and module.embedding_dim > 4  # not T5's distances
+        if looks_up and arguments[0].numel() > tokens and os.environ.get("RANK") == rank:
+            raise torch.OutOfMemoryError
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(limit):
+        return glotfit.train(**job)

@@ -16,7 +16,7 @@ Where = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run. It can stand wherever a run's path is asked for."""
+    """A finished run. It can stand wherever a run's path is asked for. A remote run's is its local mirror."""
 
     path: Path
     metrics: dict[str, Any]
@@ -31,7 +31,7 @@ def _finished(folder: "RunFolder", summarize: bool = True) -> Run:
 
     run = Run(folder.path, folder.read_metrics())
     if summarize:
-        print_summary(run.metrics, str(folder.model), plain_console(stderr=True))
+        print_summary(run.metrics, f"{folder}/model", plain_console(stderr=True))
     return run
 
 
@@ -75,17 +75,19 @@ def load(run: Where, **options: Any) -> "Model":
 
 def evaluate(run: Where, data: Any, **options: Any) -> dict[str, Any]:
     """Scores on labelled data, overall and for each language."""
-    return load(run, plain=options.pop("plain", None)).evaluate(data, **options)
+    from glotfit.workflows.model import together
+
+    return dict(together(run, "evaluate", data, options))
 
 
 def predict(run: Where, data: Any, *, out: Where | None = None, **options: Any) -> Any:
     """One result for each row of the files or table; see `Model.predict`. Here a string is always a path."""
-    from glotfit.workflows.model import Files
+    from glotfit.workflows.model import Files, together
 
     paths = [data] if isinstance(data, str) else data
     if isinstance(paths, list | tuple) and paths and all(isinstance(path, str) for path in paths):
         data = Files(list(paths))
-    return load(run, plain=options.pop("plain", None)).predict(data, out, **options)
+    return together(run, "predict", data, {"out": out, **options})
 
 
 def generate(run: Where, prompt: str = "", **options: Any) -> str:

@@ -1,5 +1,9 @@
 """Errors that the user can fix. A message gives the fact, the likely cause and the next step."""
 
+import signal
+from importlib.util import find_spec
+from typing import Any, NoReturn
+
 
 class GlotfitError(Exception):
     """Base of every error that glotfit raises on purpose."""
@@ -21,9 +25,35 @@ class RunError(GlotfitError):
     """A run folder that cannot be created, opened or continued."""
 
 
+class OutOfMemory(SettingsError):
+    """Unlike most errors, it may strike one process of a job alone."""
+
+
+class PeerLost(RunError):
+    """The process that ended knows the cause."""
+
+
 class Interrupted(GlotfitError):
     """A signal stopped training. The run was saved and can be resumed."""
 
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.signal_number = signal_number
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Interrupted, (str(self), self.signal_number)
+
+
+class Terminated(KeyboardInterrupt):
+    signal_number = signal.SIGTERM
+
+
+def terminate(*_: object) -> NoReturn:
+    """A handler that makes SIGTERM unwind as Ctrl-C does."""
+    raise Terminated
+
+
+def missing_extra(module: str, extra: str, use: str) -> None:
+    """Stop with the install line if `module` is not there."""
+    if find_spec(module) is None:
+        raise SettingsError(f"{use} needs {module}. Install it with: pip install 'glotfit[{extra}]'")

@@ -30,6 +30,7 @@ class Stepped:
     grad_norm: float | None  # None where fp16 overflowed and the step was skipped
     tokens: int
     seconds: float
+    compilations: int | None = None  # so far, on XLA
 
 
 @dataclass(frozen=True)
@@ -48,5 +49,12 @@ class Saving:
     step: int
 
 
-Event = Notice | Began | Stepped | Evaluated | Saving
+@dataclass(frozen=True)
+class Saved:
+    """The checkpoint of `step` is whole on the disk."""
+
+    step: int
+
+
+Event = Notice | Began | Stepped | Evaluated | Saving | Saved
 Notify = Callable[[Notice], None]

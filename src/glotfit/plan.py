@@ -21,6 +21,7 @@ class Batch:
 class Plan(ABC):
     # Steps between evaluations and checkpoints when the user names none and an epoch is too long.
     interval: int | None = None
+    longest_row: int  # in tokens
 
     @abstractmethod
     def steps_in(self, epoch: int) -> int: ...
@@ -49,7 +50,7 @@ class ExamplePlan(Plan):
         power: float = 0.0,
     ) -> None:
         self.tokens, self.batch_size, self.seed = tokens, batch_size, seed
-        self.groups, self.power = groups, power
+        self.groups, self.power, self.longest_row = groups, power, int(tokens.max())
         self._drawn: tuple[int, np.ndarray] | None = None
 
     def steps_in(self, epoch: int) -> int:
@@ -88,17 +89,17 @@ class LanePlan(Plan):
 
     def __init__(self, lanes: int, lane_length: int, length: int, longest: int) -> None:
         self.lanes, self.lane_length = lanes, lane_length
-        self.length, self.longest = length, max(length, longest)
+        self.length, self.longest_row = length, max(length, longest)
 
     def length_in(self, epoch: int) -> int:
-        return min(self.length << min(epoch, 32), self.longest)
+        return min(self.length << min(epoch, 32), self.longest_row)
 
     def steps_in(self, epoch: int) -> int:
         return math.ceil(self.lane_length / self.length_in(epoch))
 
     def locate(self, step: int) -> tuple[int, int]:
         epoch = 0
-        while self.length_in(epoch) < self.longest and step >= self.steps_in(epoch):
+        while self.length_in(epoch) < self.longest_row and step >= self.steps_in(epoch):
             step -= self.steps_in(epoch)
             epoch += 1
         more, index = divmod(step, self.steps_in(epoch))

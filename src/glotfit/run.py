@@ -14,6 +14,7 @@ from glotfit.config.files import read_config
 from glotfit.config.tasks import settings_class
 from glotfit.config.train import TrainSettings
 from glotfit.errors import RunError
+from glotfit.remote import Remote, is_url
 
 FORMAT_VERSION = 1
 # In a model folder: what glotfit needs beyond the ecosystem's own files.
@@ -42,7 +43,9 @@ def read_notes(model_folder: Path) -> dict[str, Any]:
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.remote = Remote(path) if isinstance(path, str) and is_url(path) else None
+        self.path = self.remote.mirror if self.remote else Path(path).expanduser()
+        self.name = self.remote.url if self.remote else str(self.path)  # as the user knows it
         self.config = self.path / "config.toml"
         self.record = self.path / "run.json"
         self.model = self.path / "model"
@@ -54,6 +57,25 @@ class RunFolder:
         self.predictions = self.path / "predictions"
         self.inputs = self.path / "inputs"
 
+    def __str__(self) -> str:
+        return self.name
+
+    def pull(self) -> None:
+        if self.remote:
+            self.remote.pull()
+
+    def push(self) -> None:
+        if self.remote:
+            self.remote.push()
+
+    def readable(self) -> "RunFolder":
+        """This run, or for a remote one a current local copy of its results."""
+        if not self.remote:
+            return self
+        copy = RunFolder(self.remote.results())
+        copy.name = self.name
+        return copy
+
     @property
     def exists(self) -> bool:
         return self.record.is_file()
@@ -64,12 +86,12 @@ class RunFolder:
 
     @property
     def resume_command(self) -> str:
-        return f"glotfit resume {shlex.quote(str(self.path))}"
+        return f"glotfit resume {shlex.quote(self.name)}"
 
     def read_record(self) -> dict[str, Any]:
         if not self.exists:
             problem = "has no run.json" if self.path.exists() else "does not exist"
-            raise RunError(f"{self.path} {problem}. Give the folder that `glotfit train --out` made.")
+            raise RunError(f"{self} {problem}. Give the folder that `glotfit train --out` made.")
         record: dict[str, Any] = disk.read_json(self.record)
         check_format(record, self.record)
         return record
@@ -83,11 +105,13 @@ class RunFolder:
 
     def model_folder(self) -> Path:
         """The trained model. `self.path` may also be a `model/` folder that was copied out of its run."""
+        if self.remote:
+            return self.readable().model_folder()
         if (self.path / MODEL_NOTES).is_file():
             return self.path
         self.read_record()
         if not self.model.is_dir():
-            raise RunError(f"{self.path} has no trained model yet. Finish it with: {self.resume_command}")
+            raise RunError(f"{self} has no trained model yet. Finish it with: {self.resume_command}")
         return self.model
 
     def results(self) -> list[Path]:
@@ -107,8 +131,9 @@ class RunFolder:
 
     def clear(self) -> None:
         with disk.writing(self.path):
-            for path in self.results():
+            for path in (*self.results(), self.path / "tensorboard") if self.exists else ():
                 disk.remove(path)
+        self.push()  # the old checkpoints must be gone before a new run's files arrive
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -120,8 +145,7 @@ class RunFolder:
                 lock.acquire()
             except filelock.Timeout:
                 raise RunError(
-                    f"Another process is training in {self.path}. "
-                    "Wait for it, stop it, or choose another --out."
+                    f"Another process is training in {self}. Wait for it, stop it, or choose another --out."
                 ) from None
         try:
             yield

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from glotfit.config.commands import EvaluateOptions, GenerateOptions, PredictOptions
@@ -17,6 +16,7 @@ from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus, Finding, LabelSpace, Row
 from glotfit.data.cache import Chunks, TokenCache
 from glotfit.events import Notify
+from glotfit.models.sequences import Layout
 from glotfit.plan import Batch, Plan
 
 Item = TypeVar("Item")
@@ -55,7 +55,7 @@ class Executor(Protocol):
     """Runs inference: the engine chooses the batches, the precision and which process takes which."""
 
     @property
-    def device(self) -> torch.device: ...
+    def layout(self) -> Layout: ...
 
     def map(
         self, function: Callable[[list[Item]], Iterable[Result]], items: Sequence[Item], tokens: Sequence[int]
@@ -81,6 +81,13 @@ class Predictor(ABC):
     # Why the fast path is off although `plain` was not asked for.
     fallback: str | None = None
     overflows_in_fp16: bool = False
+    # Whether rows may be added to fill up a batch. Its task's `loss` then gives each row's own.
+    static: bool = False
+
+    @property
+    def longest(self) -> int | None:
+        """The most tokens in any sequence that the network is given, if there is a limit."""
+        return getattr(self, "max_length", None)
 
     @abstractmethod
     def save(self, folder: Path) -> dict[str, Any]:
@@ -168,12 +175,12 @@ class Task(ABC):
         self.carried, self.facts = {}, {}
 
     @abstractmethod
-    def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, device: torch.device) -> Tensor:
+    def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: Layout) -> Tensor:
         """Outputs for some rows of the batch. `network` is the predictor's, in the back end's wrapper."""
 
     @abstractmethod
     def loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:
-        """The sum over the rows. The engine divides once, by `count`."""
+        """Each row's loss, or their sum. The engine divides once, by `count`."""
 
     def count(self, batch: Batch) -> int:
         """Examples, or target tokens, in the whole batch."""

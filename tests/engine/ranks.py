@@ -1,14 +1,23 @@
-"""Runs under torchrun: trains each job of a JSON file, so that many cases share one start-up."""
+"""Runs the calls in a JSON file, so that many cases share one start-up, as under torchrun."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
-import torch.distributed as dist
-
 import glotfit
+from glotfit.engine.group import join_group
 
-dist.init_process_group("gloo")
-for job in json.loads(Path(sys.argv[1]).read_text()):
-    glotfit.train(**job)
-dist.destroy_process_group()
+
+def rewind(run, to):
+    """Copy a finished run as it was when its older checkpoint was the newest."""
+    with join_group() as group:
+        if group.leads:
+            shutil.copytree(run, to)
+            Path(to, "metrics.json").unlink()
+            shutil.rmtree(max(Path(to).glob("checkpoints/step-*")))
+        group.gather(None)
+
+
+for name, arguments in json.loads(Path(sys.argv[1]).read_text()):
+    (rewind if name == "rewind" else getattr(glotfit, name))(**arguments)

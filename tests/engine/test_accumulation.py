@@ -1,7 +1,6 @@
 """One batch, micro-batches and two processes give one gradient. Plain SGD shows any error of scale."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,43 +9,17 @@ from safetensors.torch import load_file
 
 import glotfit
 from glotfit.engine.batching import divide
-from tests.support import losses, torchrun, weights, write_jsonl
-from tests.tiny import labelled_rows, parallel_rows
+from tests.support import losses, run_calls, weights
 
 SGD = {"optimizer": "sgd", "momentum": 0, "clip": 0, "weight_decay": 0, "schedule": "constant", "warmup": 0}
-EXACT = {**SGD, "lr": 0.1, "head_lr": 0.1, "dropout": 0, "precision": "fp32", "batch_size": 8, "max_steps": 3}
 CASES = ["classify", "classify-plain", "lstm", "embed", "translate", "lm"]
+
+pytestmark = pytest.mark.xdist_group("accumulation")
 
 
 @pytest.fixture(scope="module")
-def jobs(encoder, encoder_decoder, tmp_path_factory):
-    """17 rows make batches of 8, 8 and 1: the last has fewer rows than processes."""
-    folder = tmp_path_factory.mktemp("jobs")
-    labelled, held = (
-        write_jsonl(folder / f"l{seed}.jsonl", labelled_rows(n, seed)) for seed, n in enumerate((17, 11))
-    )
-    pairs = {
-        "data": write_jsonl(folder / "p.jsonl", parallel_rows(17)),
-        "source_lang": "en",
-        "target_lang": "de",
-    }
-    (folder / "t.txt").write_text("\n".join(row["text"] for row in labelled_rows(30)))
-    classify = {
-        "task": "classify",
-        "data": labelled,
-        "test": held,
-        "model": encoder(),
-        "class_weights": "calm=3",
-    }
-    jobs = {
-        "classify": classify,
-        "classify-plain": classify | {"plain": True},
-        "lstm": classify | {"model": "lstm", "hidden_size": 8},
-        "embed": {"task": "embed", "model": encoder(), **pairs},
-        "translate": {"task": "translate", "model": encoder_decoder(), **pairs},
-        "lm": {"task": "lm", "data": folder / "t.txt", "hidden_size": 8, "sequence_length": 12},
-    }
-    return {name: job | EXACT | {"valid": "none"} for name, job in jobs.items()}
+def jobs(tasks):
+    return {name: tasks[name] | SGD | {"lr": 0.1, "head_lr": 0.1, "max_steps": 3} for name in CASES}
 
 
 @pytest.fixture(scope="module")
@@ -57,9 +30,8 @@ def whole(jobs, tmp_path_factory):
 @pytest.fixture(scope="module")
 def two_ranks(jobs, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    listed = [job | {"out": folder / name, "micro_batch_tokens": 30} for name, job in jobs.items()]
-    (folder / "jobs.json").write_text(json.dumps(listed, default=str))
-    torchrun(Path(__file__).with_name("ranks.py"), folder / "jobs.json")
+    pieces = {"micro_batch_tokens": 30}
+    run_calls(folder, [("train", job | pieces | {"out": folder / name}) for name, job in jobs.items()])
     return folder
 
 

@@ -5,21 +5,12 @@ import io
 import os
 import signal
 import sys
-from typing import NoReturn
 
 from glotfit._version import __version__
 from glotfit.cli.commands import COMMANDS
 from glotfit.cli.flags import Parser
-from glotfit.errors import GlotfitError, Interrupted, SettingsError
+from glotfit.errors import GlotfitError, Interrupted, OutOfMemory, SettingsError, terminate
 from glotfit.terminal import printable
-
-
-class _Terminated(KeyboardInterrupt):
-    signal_number = signal.SIGTERM
-
-
-def _terminate(*_: object) -> NoReturn:
-    raise _Terminated
 
 
 def _overview() -> str:
@@ -49,12 +40,12 @@ def main(arguments: list[str] | None = None) -> int:
     """0: done. 2: the user can fix it. 130 or 143: stopped by a signal. An exception is our bug."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not end a command
-    before = signal.signal(signal.SIGTERM, _terminate)
+    before = signal.signal(signal.SIGTERM, terminate)
     try:
         _dispatch(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()
     except GlotfitError as error:
-        if os.environ.get("LOCAL_RANK", "0") == "0":
+        if os.environ.get("LOCAL_RANK", "0") == "0" or isinstance(error, OutOfMemory):
             print(printable(str(error), keep_newlines=True), file=sys.stderr)
         return 128 + error.signal_number if isinstance(error, Interrupted) else 2
     except KeyboardInterrupt as interrupt:

@@ -28,11 +28,15 @@ def _stdout() -> "Console":
     return plain_console()
 
 
+def _leads() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
 def _summarize(run: "RunFolder") -> None:
     from glotfit.report.scores import print_summary
 
-    if os.environ.get("RANK", "0") == "0":
-        print_summary(run.read_metrics(), str(run.model), _stdout())
+    if _leads():
+        print_summary(run.read_metrics(), f"{run}/model", _stdout())
 
 
 def _add_run(parser: Parser, with_data: bool = False) -> None:
@@ -91,14 +95,19 @@ def evaluate(parser: Parser, arguments: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_options([options.EvaluateOptions])
     values = parser.read(arguments)
-    as_json, model = values.pop("json", False), api.load(values.pop("run"), plain=values.pop("plain", None))
-    scores = model.evaluate(**values)
+    as_json, run = values.pop("json", False), values.pop("run")
+    scores = api.evaluate(run, **values)
+    if not _leads():
+        return
     if as_json:
         print(json.dumps(scores))
     else:
         from glotfit.report.scores import baseline_name, print_scores
+        from glotfit.run import RunFolder, read_notes
 
-        print_scores("Scores", scores, _stdout(), baseline_name(model.task))
+        print_scores(
+            "Scores", scores, _stdout(), baseline_name(read_notes(RunFolder(run).model_folder())["task"])
+        )
 
 
 def predict(parser: Parser, arguments: list[str]) -> None:

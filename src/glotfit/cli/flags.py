@@ -9,12 +9,12 @@ from pydantic.fields import FieldInfo
 
 from glotfit.config.base import ConfigOnly, Options
 from glotfit.config.data import DataOptions
-from glotfit.config.train import CorpusOptions, DeviceOptions, TrainSettings
+from glotfit.config.train import BackendOptions, CorpusOptions, TrainSettings
 from glotfit.errors import SettingsError
 
 _GROUPS: dict[type[Options], str] = {
     DataOptions: "reading the data",
-    DeviceOptions: "device",
+    BackendOptions: "devices and processes",
     CorpusOptions: "splits and model",
 }
 

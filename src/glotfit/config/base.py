@@ -13,13 +13,13 @@ class ConfigOnly:
     """Marks a rare setting: it is a config key and a Python keyword, but has no flag."""
 
 
-def _as_strings(value: Any) -> Any:
+def as_strings(value: Any) -> Any:
     values = value if isinstance(value, list | tuple) else [value]
     return [str(item) for item in values]
 
 
 # A repeatable flag; a single value, a path or a column position is accepted too.
-Strings = Annotated[list[str], BeforeValidator(_as_strings)]
+Strings = Annotated[list[str], BeforeValidator(as_strings)]
 
 
 class Options(BaseModel):

@@ -6,12 +6,12 @@ from pydantic import Field
 
 from glotfit.config.base import Options, Strings
 from glotfit.config.data import DataOptions
-from glotfit.config.train import DeviceOptions, StopOptions
+from glotfit.config.train import BackendOptions, DeviceOptions, StopOptions
 
 DEMO_FOLDER = "runs/demo"
 
 
-class ResumeOptions(StopOptions, DeviceOptions):
+class ResumeOptions(StopOptions, BackendOptions):
     """A later stop extends the run."""
 
 

@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from glotfit.config.base import ConfigOnly, Options, Strings
+from glotfit.config.base import ConfigOnly, Options, Strings, as_strings
 from glotfit.config.data import DataOptions
 from glotfit.errors import SettingsError
 
 
 class DeviceOptions(Options):
     device: str = Field(
-        "auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$", description="auto, cpu, cuda, cuda:N or mps"
+        "auto", pattern=r"^(auto|cpu|mps|xla|cuda(:\d+)?)$", description="auto, cpu, cuda, cuda:N, mps or xla"
     )
     precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
         "auto", description="auto takes bf16 only where the hardware has it"
@@ -20,6 +20,18 @@ class DeviceOptions(Options):
     plain: bool = Field(False, description="use the library's own padded forward pass, with no fast path")
     micro_batch_tokens: int | None = Field(
         None, ge=1, description="tokens in one forward pass; fewer need less memory"
+    )
+    processes: int | None = Field(None, ge=1, description="local workers to start, such as one for each GPU")
+
+
+class BackendOptions(DeviceOptions):
+    """How a run is carried out. None of it changes what the run means."""
+
+    strategy: Literal["ddp", "fsdp", "deepspeed"] = Field("ddp", description="how processes share the model")
+    zero_stage: int | None = Field(None, ge=1, le=3, description="DeepSpeed's ZeRO stage; by default 2")
+    deepspeed_config: str | None = Field(None, description="your own DeepSpeed JSON file")
+    track: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(as_strings)] = Field(
+        [], description="also send the curves to tensorboard or wandb"
     )
 
 
@@ -39,12 +51,13 @@ class StopOptions(Options):
     max_minutes: float | None = Field(None, gt=0, description="stop after this long, summed over resumes")
 
 
-class TrainSettings(StopOptions, DeviceOptions, CorpusOptions):
+class TrainSettings(StopOptions, BackendOptions, CorpusOptions):
     # Scores that `best_by` may name.
     scores: ClassVar[tuple[str, ...]] = ("loss",)
     # Settings that may change when a run is continued.
     operational: ClassVar[frozenset[str]] = frozenset(
         {"device", "precision", "micro_batch_tokens", "gradient_checkpointing"}
+        | {"processes", "strategy", "zero_stage", "deepspeed_config", "track"}
         | {"save_every", "save_minutes", "keep_checkpoints", "log_every"}
     )
 

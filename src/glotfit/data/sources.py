@@ -20,6 +20,7 @@ from typing import IO, Any
 from glotfit.config.data import DataOptions
 from glotfit.data.limits import check_expansion
 from glotfit.errors import DataError
+from glotfit.remote import is_url
 from glotfit.terminal import printable
 
 BLOCK = 1 << 18
@@ -68,10 +69,6 @@ class Source:
 
 def unpacked_name(name: str) -> str:
     return _PACKED_ENDING.sub("", name)
-
-
-def is_url(path: str) -> bool:
-    return re.match(r"[A-Za-z][\w+.-]+(://|::)", path) is not None
 
 
 def is_pipe(path: str) -> bool:

@@ -14,8 +14,9 @@ from glotfit.config.data import DataOptions
 from glotfit.data.findings import listed
 from glotfit.data.folders import Entries, by_language, file_parts, folder_layout
 from glotfit.data.layout import WHOLE, File, Layout, Part, single
-from glotfit.data.sources import Source, is_data, is_pipe, is_url, open_raw, remote_errors, zip_members
+from glotfit.data.sources import Source, is_data, is_pipe, open_raw, remote_errors, zip_members
 from glotfit.errors import DataError
+from glotfit.remote import is_url
 
 _LANG = "{lang}"
 _SUFFIX = re.compile(r"(.+)@([A-Za-z][\w-]*)", re.DOTALL)

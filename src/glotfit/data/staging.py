@@ -10,9 +10,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
-from glotfit.data.sources import is_pipe, is_url, open_raw
+from glotfit.data.sources import is_pipe, open_raw
 from glotfit.data.specs import join_sides, split_sides
 from glotfit.errors import DataError
+from glotfit.remote import is_url
 
 _TABLE_LIBRARIES = ("pandas", "polars", "pyarrow", "datasets")
 

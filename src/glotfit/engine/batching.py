@@ -11,6 +11,7 @@ import numpy as np
 class Piece:
     positions: np.ndarray  # within the global batch
     filler: bool = False  # has no weight; only keeps this process's passes in step with the others'
+    real: int | None = None  # with static shapes: how many of the positions have weight
 
 
 def _cut(positions: np.ndarray, tokens: np.ndarray, budget: int, padded: bool) -> list[np.ndarray]:

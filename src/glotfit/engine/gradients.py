@@ -1,32 +1,59 @@
 """The gradient of one global batch, the same however it is cut into micro-batches and processes."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from glotfit.engine.batching import Piece, divide
+from glotfit.engine.buckets import Buckets
 from glotfit.engine.learner import Learner
-from glotfit.engine.runtime import seed_torch
 from glotfit.plan import Batch
 from glotfit.task import Task
 
 
-def accumulate(task: Task, learner: Learner, batch: Batch, step: int, budget: int) -> float:
+class TooLarge(Exception):
+    """A process ran out of memory, and all of them have given up the step."""
+
+
+@contextmanager
+def _together(learner: Learner) -> Iterator[None]:
+    """Encloses work in which the processes do not wait for one another."""
+    failed = False
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        if not learner.can_repeat:
+            raise
+        failed = True  # raised below, once the traceback has let go of the activations
+    if learner.can_repeat and learner.runtime.group.any(failed):
+        raise TooLarge
+
+
+def accumulate(
+    task: Task, learner: Learner, batch: Batch, step: int, budget: int, buckets: Buckets | None = None
+) -> Tensor:
     """Leave the gradient of the batch's mean loss in the parameters, and return that loss."""
-    runtime, group = learner.runtime, learner.runtime.group
-    pieces = divide(batch.tokens, budget, not task.predictor.fast_path, group.rank, group.size)
-    count = task.count(batch)
+    runtime, group, count = learner.runtime, learner.runtime.group, task.count(batch)
+    layout = runtime.training_layout(buckets)
+    if buckets:
+        pieces = buckets.cut(batch.tokens)
+    else:
+        pieces = divide(batch.tokens, budget, not task.predictor.fast_path, group.rank, group.size)
 
     def forward(number: int, piece: Piece) -> Tensor:
-        seed_torch(learner.settings.seed, step, group.rank, number)
+        runtime.seed(learner.settings.seed, step, group.rank, number)
         with runtime.autocast():
-            return task.forward(learner.module, batch, batch.rows[piece.positions], runtime.device).float()
+            return task.forward(learner.module, batch, batch.rows[piece.positions], layout).float()
 
     # A coupled loss needs all outputs at once. Find them without keeping activations, take the loss's
     # gradient with respect to them, and replay each piece with the same dropout to pass it on.
     cached: Tensor | None = None
-    total = torch.zeros((), device=runtime.device)
+    total = torch.zeros(()).to(runtime.device)
     if task.coupled and (len(pieces) > 1 or group.size > 1):
-        with torch.no_grad():
+        with _together(learner), torch.no_grad():
             parts = [forward(number, piece) for number, piece in enumerate(pieces)]
         outputs = parts[0].new_zeros(len(batch.rows), *parts[0].shape[1:])
         for piece, part in zip(pieces, parts, strict=True):
@@ -35,15 +62,29 @@ def accumulate(task: Task, learner: Learner, batch: Batch, step: int, budget: in
         total = task.loss(group.sum(outputs).requires_grad_(), batch.rows) / count
         (cached,) = torch.autograd.grad(total, outputs)
 
-    for number, piece in enumerate(pieces):
-        with learner.accumulating(last=number == len(pieces) - 1):
-            outputs = forward(number, piece)
-            if piece.filler:
-                loss = outputs.sum() * 0
-            elif cached is not None:
-                loss = (outputs * cached[piece.positions]).sum()
-            else:
-                loss = task.loss(outputs, batch.rows[piece.positions]) / count
-                total += loss.detach()
+    def loss_of(number: int, piece: Piece) -> Tensor:
+        outputs = forward(number, piece)
+        if piece.filler:
+            return outputs.sum() * 0
+        if cached is not None:
+            return (outputs * cached[piece.positions]).sum()
+        losses = task.loss(outputs, batch.rows[piece.positions])
+        if piece.real is None:
+            loss = losses.sum() / count
+        else:
+            weights = (np.arange(len(losses)) < piece.real) / count
+            loss = (losses * layout.put(weights.astype(np.float32))).sum()
+        total.add_(loss.detach())
+        return loss
+
+    # Only the last backward pass exchanges gradients, so up to there a step can be given up.
+    with ExitStack() as last_pass:
+        with _together(learner):
+            for number, piece in enumerate(pieces[:-1]):
+                with learner.accumulating(last=False):
+                    learner.backward(loss_of(number, piece))
+            last_pass.enter_context(learner.accumulating(last=True))
+            loss = loss_of(len(pieces) - 1, pieces[-1])
+        with _together(learner) if group.size == 1 else ExitStack():
             learner.backward(loss)
-    return (total if cached is not None else group.sum(total)).item()
+    return total.detach() if cached is not None else group.sum(total)

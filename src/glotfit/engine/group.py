@@ -1,6 +1,8 @@
 """The processes that train together. A lone process is a group of one."""
 
+import atexit
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,10 +13,15 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from glotfit.errors import PeerLost
+
 Value = TypeVar("Value")
 
 # The others wait while the first process checks and tokenizes a large corpus.
 PATIENCE = timedelta(hours=12)
+# The variable by which `--processes` tells its workers where to meet.
+RENDEZVOUS = "GLOTFIT_RENDEZVOUS"
+_PEER_GONE = re.compile("(closed|reset) by peer|Broken pipe|remote process exited", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,9 @@ class Group:
             dist.all_reduce(tensor)
         return tensor
 
+    def any(self, flag: bool) -> bool:
+        return flag if self.size == 1 else bool(self.sum(torch.tensor(int(flag))))
+
     def gather(self, value: Value) -> list[Value]:
         if self.size == 1:
             return [value]
@@ -46,19 +56,31 @@ class Group:
         return self.gather(value)[0]
 
 
+def launched() -> bool:
+    """Whether this process is one of a job's workers."""
+    names = os.environ.keys()
+    return names >= {"RANK", "WORLD_SIZE"} and bool(
+        names & {RENDEZVOUS, "MASTER_ADDR"} or dist.is_initialized()
+    )
+
+
 @contextmanager
 def join_group() -> Iterator[Group]:
-    """Join the processes that a launcher such as torchrun started, if there are any."""
-    size = int(os.environ.get("WORLD_SIZE", "1"))
-    if size == 1 or "RANK" not in os.environ:
+    """Join the processes that `--processes` or a launcher such as torchrun started, if there are any."""
+    if not launched():
         yield Group()
         return
-    group = Group(int(os.environ["RANK"]), size, int(os.environ.get("LOCAL_RANK", "0")))
-    if dist.is_initialized():
-        yield group
-        return
-    dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=PATIENCE)
+    group = Group(*(int(os.environ.get(name, "0")) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
+    if not dist.is_initialized():
+        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+        dist.init_process_group(backend, os.environ.get(RENDEZVOUS), PATIENCE, group.size, group.rank)
+        # It stays up for a second command, as a launcher's rendezvous cannot be used twice.
+        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
     try:
         yield group
-    finally:
-        dist.destroy_process_group()
+    except RuntimeError as error:
+        if not _PEER_GONE.search(str(error)):
+            raise
+        raise PeerLost(
+            "Another process of this job has ended. Nothing saved is harmed: repeat the command to go on."
+        ) from None

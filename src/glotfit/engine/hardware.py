@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from glotfit.engine import xla_device
 from glotfit.errors import SettingsError
 
 
@@ -18,13 +19,15 @@ def _cpu_info() -> str:
 
 
 def choose_device(name: str, local_rank: int = 0) -> torch.device:
+    if xla_device.is_meant(name):
+        return xla_device.open_device()
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     device = torch.device(f"cuda:{local_rank}" if name == "cuda" else name)
     if device.type == "cuda" and device.index >= torch.cuda.device_count():
         raise SettingsError(
             f"{device} was asked for, but torch {torch.__version__} sees {torch.cuda.device_count()} GPUs.\n"
-            "Install a CUDA build of torch, or use --device cpu."
+            "Start one process for each GPU, install a CUDA build of torch, or use --device cpu."
         )
     if device.type == "mps" and not torch.backends.mps.is_available():
         raise SettingsError("--device mps needs a Mac with Apple silicon. Use --device cpu.")
@@ -35,6 +38,8 @@ def has_bf16(device: torch.device) -> bool:
     """True only for bf16 in hardware: emulated, it is about four times slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
+    if device.type == "xla":
+        return xla_device.kind() == "TPU"
     return device.type == "cpu" and bool({"avx512_bf16", "amx_bf16"} & set(_cpu_info().split()))
 
 
@@ -49,6 +54,8 @@ def choose_precision(name: str, device: torch.device) -> str:
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
+    if device.type == "xla":
+        return f"{xla_device.chips()} x {xla_device.kind()}"
     names = (
         line.split(":", 1)[1].strip() for line in _cpu_info().splitlines() if line.startswith("model name")
     )

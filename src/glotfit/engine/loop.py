@@ -2,45 +2,47 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 
 import torch
 
-from glotfit.config.train import TrainSettings
 from glotfit.engine import checkpoints
 from glotfit.engine.batching import share
-from glotfit.engine.gradients import accumulate
+from glotfit.engine.gradients import TooLarge, accumulate
 from glotfit.engine.learner import Learner, Tensors, assign
 from glotfit.engine.optimizer import rate_factor
 from glotfit.engine.process import Stop
 from glotfit.engine.progress import Progress
-from glotfit.engine.runtime import Runtime
-from glotfit.events import Began, Evaluated, Event, Notice, Saving, Stepped
+from glotfit.events import Began, Evaluated, Event, Notice, Saved, Saving, Stepped
+from glotfit.plan import Batch
 from glotfit.task import Evaluation, Task
 
 # The schedule's horizon for the first step of a run that has only a time limit.
 UNTIMED_HORIZON = 1000
 
 
-class Diverged(Exception):
-    """The loss or the gradient is not finite. The update was not made."""
-
-
 class Loop:
     def __init__(
         self,
         task: Task,
-        settings: TrainSettings,
-        runtime: Runtime,
+        learner: Learner,
         folder: Path,
         validate: Callable[[], Evaluation] | None,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
-        self.task, self.settings, self.runtime = task, settings, runtime
+        self.task, self.learner, self.settings, self.runtime = (
+            task,
+            learner,
+            learner.settings,
+            learner.runtime,
+        )
         self.folder, self.validate, self.clock = folder, validate, clock
-        self.learner = Learner(task, settings, runtime)
-        self.budget = runtime.token_budget(task.micro_batch_tokens)
+        self.budget = self.runtime.token_budget(task.micro_batch_tokens)
+        self.buckets = self.runtime.buckets(self.budget, self.settings.batch_size or 1)
+        if self.buckets:
+            self.buckets = self.buckets.settled(task.plan)
+        task.carried = {name: state.to(self.runtime.device) for name, state in task.carried.items()}
         self.progress = Progress()
         self.best: Tensors | None = None
         self.best_evaluation: Evaluation | None = None  # if this process saw it
@@ -96,13 +98,9 @@ class Loop:
     def _step(self, horizon: int) -> Iterator[Event]:
         progress, started = self.progress, self.clock()
         batch = self.task.plan.batch(progress.step)
-        loss = accumulate(self.task, self.learner, batch, progress.step, self.budget)
-        if not math.isfinite(loss):
-            raise Diverged
+        mean_loss = yield from self._gradient(batch)
         factor = rate_factor(progress.step, horizon, self.settings) * progress.plateau_factor
-        norm = self.learner.update(progress.step, factor)
-        if norm is not None and not math.isfinite(norm):
-            raise Diverged
+        loss, norm = self.learner.update(progress.step, factor, mean_loss)
         tokens, seconds = int(batch.tokens.sum()), self.clock() - started
         progress.step += 1
         progress.examples += len(batch.rows)
@@ -110,7 +108,27 @@ class Loop:
         progress.seconds += seconds
         self._tick()
         rate = (self.settings.lr or 0.0) * factor
-        yield Stepped(progress.step, horizon, batch.epoch + 1, loss, rate, norm, tokens, seconds)
+        compilations = self.learner.compilations()
+        yield Stepped(
+            progress.step, horizon, batch.epoch + 1, loss, rate, norm, tokens, seconds, compilations
+        )
+
+    def _gradient(self, batch: Batch) -> Generator[Event, None, torch.Tensor]:
+        """Running out of memory halves the micro-batch and repeats the step."""
+        progress, carried = self.progress, self.task.carried
+        before = {name: state.clone() for name, state in carried.items() if self.learner.can_repeat}
+        while True:
+            budget = max(1, self.budget >> progress.halvings)
+            try:
+                return accumulate(self.task, self.learner, batch, progress.step, budget, self.buckets)
+            except TooLarge:
+                if budget <= batch.tokens.min():
+                    raise torch.OutOfMemoryError from None
+            progress.halvings += 1
+            self.learner.optimizer.zero_grad()
+            assign(carried, before)
+            torch.cuda.empty_cache()
+            yield Notice(f"Out of memory. Repeating the step with micro-batches of {budget // 2:,} tokens.")
 
     def _evaluate(self, scheduled: bool) -> Iterator[Event]:
         if self.validate is None:
@@ -138,14 +156,15 @@ class Loop:
             )
         self._tick()
         self._saved, self._saved_at = (progress.step, progress.evaluated_step), progress.elapsed
+        yield Saved(progress.step)
 
     def _all_lanes(self) -> Tensors:
         """The carried state, each lane from the process that ran it."""
         group, whole = self.runtime.group, {}
         for name, state in self.task.carried.items():
             mine = share(self.task.plan.batch(0).tokens, group.rank, group.size)
-            whole[name] = torch.zeros_like(state)
-            whole[name][mine] = state[mine]
+            whole[name] = torch.zeros(state.shape)
+            whole[name][mine] = state.cpu()[mine]
             group.sum(whole[name])
         return whole
 

@@ -34,7 +34,7 @@ def parameter_groups(
 
 
 def build_optimizer(
-    groups: list[dict[str, Any]], settings: TrainSettings, fused: bool
+    groups: list[dict[str, Any]], settings: TrainSettings, device: torch.device
 ) -> torch.optim.Optimizer:
     if settings.optimizer == "sgd":
         return torch.optim.SGD(groups, lr=0.0, momentum=settings.momentum)
@@ -46,7 +46,10 @@ def build_optimizer(
             groups, lr=0.0, scale_parameter=False, relative_step=False
         )
         return optimizer
-    return torch.optim.AdamW(groups, lr=0.0, fused=fused)
+    # A capturable optimizer keeps its count and its rate on the device.
+    return torch.optim.AdamW(
+        groups, lr=0.0, fused=device.type in ("cpu", "cuda"), capturable=device.type == "xla"
+    )
 
 
 def rate_factor(step: int, horizon: int, settings: TrainSettings) -> float:

@@ -21,6 +21,7 @@ class Progress:
     best_rank: list[float] | None = None
     stale: int = 0  # evaluations since the best one
     plateau_factor: float = 1.0
+    halvings: int = 0  # of the micro-batch, after running out of memory
 
     def horizon(self, settings: TrainSettings, plan: Plan) -> int | None:
         """The step at which the run will end, which the schedule is fitted to."""

@@ -1,6 +1,8 @@
 """Attention over packed batches: the only part of a layer that sees where sentences begin and end."""
 
 from abc import ABC, abstractmethod
+from functools import cache
+from importlib.util import find_spec
 
 import torch
 import torch.nn.functional as F
@@ -80,10 +82,34 @@ class Padded(Pattern):
         return self.queries.unpad(_attend(query, key, value, self.bias, scale, rate).transpose(1, 2))
 
 
+class VariableLength(Padded):
+    """CUDA's kernel for packed rows. It takes no dropout and no fp32, and then the attention is padded."""
+
+    def _apply(self, query: Tensor, key: Tensor, value: Tensor, scale: float, rate: float) -> Tensor:
+        size = query.shape[-1]
+        if rate or query.dtype == torch.float32 or size % 8 or size > 128:
+            return super()._apply(query, key, value, scale, rate)
+        from torch.nn.attention.varlen import varlen_attn
+
+        query = query if scale == size**-0.5 else query * (scale * size**0.5)
+        queries, keys = self.queries, self.keys
+        mixed = varlen_attn(query, key, value, queries.bounds, keys.bounds, queries.width, keys.width)
+        assert isinstance(mixed, Tensor)
+        return mixed
+
+
+@cache
+def _has_variable_length(device: torch.device) -> bool:
+    is_ampere = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+    return is_ampere and find_spec("torch.nn.attention.varlen") is not None
+
+
 def pattern(queries: Sequences, keys: Sequences, bias: Tensor | None = None, causal: bool = False) -> Pattern:
     """`bias` is [heads, query width, key width]."""
     if causal:
         future = torch.full((1, queries.width, keys.width), -torch.inf, device=keys.device).triu(1)
         bias = future if bias is None else bias + future
+    if bias is None and _has_variable_length(keys.device):
+        return VariableLength(queries, keys, None)
     by_row = keys.device.type == "cpu" and queries.width * keys.width > SMALL_SCORES
     return (RowByRow if by_row else Padded)(queries, keys, bias)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from glotfit.models.attention import pattern
@@ -18,6 +19,13 @@ def why_not_packed(config: Any) -> str | None:
     if config.model_type not in PACKED_FAMILIES:
         return f"the {config.model_type} architecture has none"
     return "this model is set up as a decoder" if getattr(config, "is_decoder", False) else None
+
+
+def library_mask(batch: Sequences, config: Any) -> Tensor:
+    """transformers asks the device about a 2-D mask's content, which would stall XLA in every pass."""
+    if not batch.layout.widths or why_not_packed(config):
+        return batch.mask.long()
+    return torch.where(batch.mask, 0.0, -1e9)[:, None, None].expand(-1, 1, batch.width, -1)
 
 
 def _layer(source: Any) -> Layer:
@@ -60,7 +68,7 @@ class PackedEncoder(nn.Module):
         for layer in lower:
             hidden = layer(hidden, within)
         if first_only:
-            return last(hidden[batch.starts], pattern(batch.firsts, batch), hidden)[:, None]
+            return last(hidden[batch.bounds[:-1]], pattern(batch.firsts, batch), hidden)[:, None]
         return batch.pad(last(hidden, within))
 
 
@@ -74,5 +82,6 @@ class PaddedEncoder(nn.Module):
             body.pooler.requires_grad_(False)  # its output is not used
 
     def forward(self, batch: Sequences, first_only: bool = False) -> Tensor:
-        hidden = self.body(input_ids=batch.padded_ids(self.pad_id), attention_mask=batch.mask.long())[0]
+        mask = library_mask(batch, self.body.config)
+        hidden = self.body(input_ids=batch.padded_ids(self.pad_id), attention_mask=mask)[0]
         return hidden[:, :1] if first_only else hidden

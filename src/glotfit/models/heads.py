@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from glotfit.models.encoder import PackedEncoder
+from glotfit.models.encoder import PackedEncoder, library_mask
 from glotfit.models.pooling import pool
 from glotfit.models.sequences import Sequences
 
@@ -28,7 +28,8 @@ class PaddedStock(nn.Module):
         self.model, self.pad_id = model, pad_id
 
     def forward(self, batch: Sequences) -> Tensor:
-        return self.model(input_ids=batch.padded_ids(self.pad_id), attention_mask=batch.mask.long()).logits
+        mask = library_mask(batch, self.model.config)
+        return self.model(input_ids=batch.padded_ids(self.pad_id), attention_mask=mask).logits
 
 
 class MeanHead(nn.Module):

@@ -5,6 +5,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from glotfit.errors import ModelError
+from glotfit.remote import is_url
 from glotfit.run import RunFolder
 
 _SMALL_FILES = ("*.json", "*.txt", "*.model", "*.spm", "*.codes")
@@ -20,6 +21,8 @@ def locate(name: str, say: Callable[[str], None], with_modules: bool = False, we
     `with_modules` also wants the files of sentence-transformers, which other tools leave out of the cache.
     Without `weights`, only the tokenizer and the configuration are fetched.
     """
+    if is_url(name):
+        return RunFolder(name).model_folder()
     path = Path(name).expanduser()
     if path.is_dir():
         run = RunFolder(path)

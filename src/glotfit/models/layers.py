@@ -86,3 +86,10 @@ class Layer(nn.Module):
         if self.cross is not None and cross is not None:
             hidden = self.cross(hidden, *cross)
         return self.feed_forward(hidden)
+
+
+def layers_of(network: nn.Module) -> list[nn.Module]:
+    """A transformer's layers, on the fast path or the library's own: the members of the outermost lists."""
+    if isinstance(network, nn.ModuleList):
+        return list(network)
+    return [layer for child in network.children() for layer in layers_of(child)]

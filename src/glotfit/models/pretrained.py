@@ -82,7 +82,12 @@ def load_model(kind: str, folder: Path, config: Any) -> Any:
 
     with loading(folder, "the model"):
         model, report = getattr(transformers, kind).from_pretrained(
-            folder, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+            folder,
+            config=config,
+            dtype=torch.float32,
+            trust_remote_code=False,
+            use_kernels=False,  # they come from the hub, and refuse XLA
+            output_loading_info=True,
         )
     prefix = "" if model.base_model is model else model.base_model_prefix + "."
     missing = sorted(key for key in report["missing_keys"] if key.startswith(prefix) and "pooler" not in key)

@@ -47,6 +47,8 @@ class LstmClassifierNetwork(nn.Module):
     @torch.autocast("cpu", enabled=False)
     def forward(self, batch: Sequences) -> Tensor:
         ids = batch.padded_ids(0)
+        if batch.layout.widths:
+            return self.static(ids, batch.mask)
         if ids.is_cpu and not self.plain:
             return self._layer_by_layer(self._fused_pass, ids, batch.mask)
         packed = nn.utils.rnn.pack_padded_sequence(

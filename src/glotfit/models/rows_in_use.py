@@ -28,14 +28,14 @@ class RowsInUse(nn.Embedding):
             _weight=table.weight.detach()[used],
         )
         self.register_buffer("row_of", row_of, persistent=False)
-        self._used, self._table = used, table.weight.detach()
+        self._used, self.table = used, table.weight.detach()
 
     def train(self, mode: bool = True) -> Self:
         if not mode:
-            self._table[self._used] = self.weight.detach().cpu()
+            self.table[self._used] = self.weight.detach().cpu()
         return super().train(mode)
 
     def forward(self, ids: Tensor) -> Tensor:
         if self.training:
             return super().forward(self.row_of[ids])
-        return self._table[ids.cpu()].to(ids.device)
+        return self.table[ids.cpu()].to(ids.device)

@@ -1,6 +1,7 @@
 """One batch of token sequences, in the packed layout `[tokens, ...]` or the padded `[rows, width, ...]`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,22 +11,45 @@ from torch import Tensor
 Ids = Sequence[int] | np.ndarray
 
 
-class Sequences:
-    """Indices are worked out on the host, so no layout makes the device wait."""
+@dataclass(frozen=True)
+class Layout:
+    """Where a batch goes, and how wide it may be."""
 
-    def __init__(self, items: Sequence[Ids], device: torch.device | str = "cpu") -> None:
-        self.items, self.device = items, torch.device(device)
-        self.lengths = [len(item) for item in items]
-        self.width = max(self.lengths)
+    device: torch.device
+    widths: tuple[int, ...] = ()  # if there are any, a batch is padded to one of them
+    # With several chips: says whether a tensor is split among them by row, or is whole on each.
+    mark: Callable[[Tensor, bool], None] | None = None
 
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def _tensor(self, array: np.ndarray) -> Tensor:
+    def put(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
         if self.device.type == "cuda":
             return tensor.pin_memory().to(self.device, non_blocking=True)
-        return tensor.to(self.device)
+        tensor = tensor.to(self.device)
+        if self.mark:
+            self.mark(tensor, True)
+        return tensor
+
+    def fetch(self, tensor: Tensor) -> np.ndarray:
+        tensor = tensor.float()
+        if self.mark:
+            self.mark(tensor, False)  # joining the parts afterwards would be compiled anew each time
+        return tensor.cpu().numpy()
+
+
+ON_CPU = Layout(torch.device("cpu"))
+
+
+class Sequences:
+    """Indices are worked out on the host, so no layout makes the device wait."""
+
+    def __init__(self, items: Sequence[Ids], layout: Layout = ON_CPU) -> None:
+        self.items, self.layout, self.device, self._tensor = items, layout, layout.device, layout.put
+        self.lengths = [len(item) for item in items]
+        longest = max(self.lengths)
+        self.width = next((width for width in layout.widths if width >= longest), longest)
+
+    def __len__(self) -> int:
+        return len(self.items)
 
     @cached_property
     def _flat(self) -> np.ndarray:
@@ -46,13 +70,13 @@ class Sequences:
         return self._tensor(self._real)
 
     @cached_property
-    def starts(self) -> Tensor:
-        """[rows]: where each row's first token lies in the packed layout."""
-        return self._tensor(np.cumsum([0, *self.lengths[:-1]]))
+    def bounds(self) -> Tensor:
+        """[rows + 1]: where each row begins in the packed layout, and where the last one ends."""
+        return self._tensor(np.cumsum([0, *self.lengths], dtype=np.int32))
 
     @cached_property
     def firsts(self) -> "Sequences":
-        return Sequences([item[:1] for item in self.items], self.device)
+        return Sequences([item[:1] for item in self.items], self.layout)
 
     @cached_property
     def _slots(self) -> Tensor:

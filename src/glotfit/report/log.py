@@ -19,7 +19,10 @@ class Log:
             case Began():
                 self._rewind(event)
             case Stepped() if event.step % self.every == 0 or event.step == event.horizon:
-                self._append({"event": "step", **asdict(event)})
+                record = {"event": "step", **asdict(event)}
+                if event.compilations is None:
+                    del record["compilations"]
+                self._append(record)
             case Evaluated():
                 self._append(
                     {"event": "evaluation", "step": event.step, "best": event.best, "valid": event.scores}

@@ -3,7 +3,9 @@
 import hashlib
 import json
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from glotfit import disk
@@ -11,14 +13,20 @@ from glotfit.config.commands import EvaluateOptions
 from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus
 from glotfit.data.cache import Chunks, TokenCache, stored_arrays
-from glotfit.engine.loop import Diverged, Loop
+from glotfit.engine.backends import make_learner
+from glotfit.engine.learner import Diverged, trainable
+from glotfit.engine.loop import Loop
 from glotfit.engine.process import Stop
+from glotfit.engine.room import lack_of_room
 from glotfit.engine.runtime import Runtime
 from glotfit.errors import Interrupted, RunError
+from glotfit.events import Notice, Saved
 from glotfit.metrics.groups import merit, with_baseline
+from glotfit.remote import TakenOver
 from glotfit.report.log import Log
 from glotfit.report.scores import format_score
 from glotfit.report.screen import Screen
+from glotfit.report.trackers import Subject, Trackers
 from glotfit.run import RunFolder
 from glotfit.task import Evaluation, Materials
 from glotfit.tasks import task_class
@@ -33,8 +41,7 @@ class Fit:
     ) -> None:
         self.run, self.settings, self.runtime, self.screen = run, settings, runtime, screen
         self.predictor, self.notes = open_model(run.start, settings.plain)
-        runtime.limit_precision(self.predictor, screen.show)
-        self.predictor.network.to(runtime.device)
+        runtime.adapt(self.predictor, screen.show)
         screen.say(f"Model: {settings.model}. Device: {runtime.describe()}.")
         if self.predictor.fallback:
             screen.say(f"Using the plain padded forward pass, not the fast path: {self.predictor.fallback}.")
@@ -55,7 +62,11 @@ class Fit:
             for name, split in splits.items()
             if split
         }
-        self.loop = Loop(self.task, settings, runtime, run.checkpoints, self.evaluators.get("valid"))
+        weights = sum(parameter.numel() for parameter in trainable(self.predictor.network).values())
+        if warning := lack_of_room(run.checkpoints, run.start, weights, settings, "valid" in self.evaluators):
+            screen.show(warning)
+        learner = make_learner(self.task, settings, runtime, screen.show)
+        self.loop = Loop(self.task, learner, run.checkpoints, self.evaluators.get("valid"))
 
     def _keep(self, name: str, build: Callable[[], Chunks]) -> dict[str, Any]:
         with disk.writing(self.run.checkpoints):
@@ -75,11 +86,14 @@ class Fit:
             raise Interrupted(message, stop.signal_number) from None
         except Diverged:
             self._publish()
+            if self.runtime.group.leads:
+                self._upload()
+            self.runtime.group.gather(None)
             progress = self.loop.progress
             kept = progress.best_step or progress.step
             raise RunError(
                 f"The loss or its gradient is not finite at step {progress.step + 1}.\n"
-                f"The last good weights, of step {kept}, are in {self.run.model}.\n"
+                f"The last good weights, of step {kept}, are in {self.run}/model.\n"
                 "Train again with a lower --lr, or with --precision fp32."
             ) from None
 
@@ -98,14 +112,30 @@ class Fit:
 
     def _train(self) -> None:
         log = Log(self.run.log, self.settings.log_every)
-        with self.screen.training():
+        identity = self.run.read_record()["id"]
+        subject = Subject(self.run.path, Path(self.run.name).name, identity, self.settings.model_dump())
+        trackers = Trackers(self.settings.track, subject, self.settings.log_every, self.screen.show)
+        with self.screen.training(), closing(trackers):
             for event in self.loop.run():
                 if self.runtime.group.leads:
-                    log.show(event)
-                    self.screen.show(event)
+                    for consumer in (log, self.screen, trackers):
+                        consumer.show(event)
+                    if isinstance(event, Saved):
+                        self._upload()
+
+    def _upload(self) -> None:
+        """An outage must not end the run: the next checkpoint tries again."""
+        try:
+            self.run.push()
+        except TakenOver:
+            raise
+        except RunError as error:
+            reason = str(error).splitlines()[0]
+            step = self.loop.progress.step
+            self.screen.show(Notice(f"{reason} Step {step} is saved only in {self.run.path}.", warning=True))
 
     def _publish(self) -> None:
-        with self.loop.learner.showing(self.loop.best):
+        with self.loop.learner.showing(self.loop.best, to_save=True):
             if self.runtime.group.leads:
                 save_model(self.predictor, self.run.model, self.notes["task"], self.notes["columns"])
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,10 @@ from typing import Any
 from glotfit.config.commands import EvaluateOptions, GenerateOptions, PredictOptions
 from glotfit.config.train import DeviceOptions
 from glotfit.data import Row, load_split, read_inputs, spec_exists, stage
+from glotfit.data.sources import is_pipe
 from glotfit.data.writers import open_writer
+from glotfit.engine import xla_device
+from glotfit.engine.group import Group, join_group
 from glotfit.engine.runtime import Runtime
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice
@@ -17,6 +21,7 @@ from glotfit.report.check import print_findings
 from glotfit.report.screen import Screen
 from glotfit.run import RunFolder
 from glotfit.task import LanguageModel
+from glotfit.workflows.launch import in_workers, workers_to_start
 from glotfit.workflows.request import given, scratch_folders
 from glotfit.workflows.session import model_session
 from glotfit.workflows.store import open_model
@@ -31,8 +36,10 @@ class Model:
     def __init__(self, run: str | os.PathLike[str], **options: Any) -> None:
         self._device_options = given(options)
         device_options = DeviceOptions.parse(self._device_options)
+        self._folder, self._group = RunFolder(run).model_folder(), Group()
         with model_session():
-            self._predictor, self._notes = open_model(RunFolder(run).model_folder(), device_options.plain)
+            plain = device_options.plain or xla_device.is_meant(device_options.device)
+            self._predictor, self._notes = open_model(self._folder, plain)
 
     @property
     def task(self) -> str:
@@ -44,17 +51,23 @@ class Model:
         `data` is a list of texts, or any data that `glotfit predict` reads. A classifier and a language
         model give a dict for each row, an embedder one array, translation and summarization strings.
         """
-        parsed, screen = PredictOptions.parse(self._device_options | given(options)), Screen()
+        parsed, screen = PredictOptions.parse(self._device_options | given(options)), self._screen()
         if out is not None and Path(out).suffix.lower() == ".npy" and self.task != "embed":
             raise SettingsError(
                 f"A .npy file holds vectors, which a {self.task} model does not give. Use .csv."
             )
         with scratch_folders() as scratch, model_session():
+            if count := workers_to_start(parsed.processes):
+                data = _texts(data) or Files(stage(getattr(data, "specs", data), scratch.inputs))
+                return self._in_workers(count, "predict", data, {"out": out, **options})
             rows = self._inputs(data, parsed, scratch.inputs, screen)
             results = self._predictor.predict(rows, self._runtime(parsed, screen), parsed, screen.show)
             records = (self._record(row, columns, parsed) for row, columns in results)
             if out is None:
                 return self._predictor.gather(list(records))
+            if not self._group.leads:
+                deque(records, maxlen=0)  # takes its share of the batches, and writes nothing
+                return None
             with open_writer(None if out == "-" else os.fspath(out), exact=parsed.submission) as writer:
                 for record in records:
                     writer.write(record)
@@ -62,8 +75,10 @@ class Model:
 
     def evaluate(self, data: Any, **options: Any) -> dict[str, Any]:
         """Scores on labelled data: `overall` and `by_lang`, as in metrics.json."""
-        parsed, screen = EvaluateOptions.parse(self._device_options | given(options)), Screen()
+        parsed, screen = EvaluateOptions.parse(self._device_options | given(options)), self._screen()
         with scratch_folders() as scratch, model_session():
+            if count := workers_to_start(parsed.processes):
+                return dict(self._in_workers(count, "evaluate", stage(data, scratch.inputs), options))
             split, findings = load_split(
                 self.task,
                 stage(data, scratch.inputs),
@@ -89,6 +104,12 @@ class Model:
         with model_session():
             return self._language_model("word_vectors").word_vectors(sentences)
 
+    def _screen(self) -> Screen:
+        return Screen(quiet=not self._group.leads)
+
+    def _in_workers(self, count: int, method: str, data: Any, options: dict[str, Any]) -> Any:
+        return in_workers(count, together, self._folder, method, data, self._device_options | given(options))
+
     def _language_model(self, use: str) -> LanguageModel:
         if not isinstance(self._predictor, LanguageModel):
             raise SettingsError(
@@ -100,18 +121,18 @@ class Model:
     def _runtime(self, options: DeviceOptions, screen: Screen) -> Runtime:
         if options.plain != DeviceOptions.parse(self._device_options).plain:
             raise SettingsError("Give `plain` to glotfit.load, which builds the forward pass.")
-        runtime = Runtime(options)
-        runtime.limit_precision(self._predictor, screen.show)
-        self._predictor.network.to(runtime.device).eval()
+        runtime = Runtime(options, self._group)
+        runtime.adapt(self._predictor, screen.show)
+        self._predictor.network.to(runtime.layout.device).eval()
         return runtime
 
     def _inputs(self, data: Any, options: PredictOptions, staging: Path, screen: Screen) -> Iterable[Row]:
-        if isinstance(data, str) and not (_LIKE_A_PATH.fullmatch(data) or spec_exists(data, Path.cwd())):
-            data = [data]
-        if getattr(data, "ndim", None) == 1:  # a column of a frame, or an array
-            data = data.tolist()
-        if isinstance(data, list | tuple) and all(isinstance(text, str | None) for text in data):
-            return _text_rows(data, options)
+        if (texts := _texts(data)) is not None:
+            return _text_rows(texts, options)
+        if self._group.size > 1 and any(map(is_pipe, getattr(data, "specs", ()))):
+            raise SettingsError(
+                "Under torchrun every process reads the input, so it cannot be a pipe. Give a file."
+            )
         return read_inputs(
             self.task,
             data.specs if isinstance(data, Files) else stage(data, staging),
@@ -138,6 +159,27 @@ class Files:
 
     def __init__(self, specs: list[str]) -> None:
         self.specs = specs
+
+
+def together(run: str | os.PathLike[str], method: str, data: Any, options: dict[str, Any]) -> Any:
+    """`predict` or `evaluate`, shared among the processes of a job if this is one of them."""
+    loading = {name: options[name] for name in ("plain", "device") if name in options}
+    with join_group() as group:
+        model = Model(run, **loading)
+        model._group = group
+        result = getattr(model, method)(data, **options)
+        group.gather(None)
+        return result
+
+
+def _texts(data: Any) -> list[str | None] | None:
+    """The texts, if `data` is texts and no file or table."""
+    if isinstance(data, str) and not (_LIKE_A_PATH.fullmatch(data) or spec_exists(data, Path.cwd())):
+        return [data]
+    if getattr(data, "ndim", None) == 1:  # a column of a frame, or an array
+        data = data.tolist()
+    is_texts = isinstance(data, list | tuple) and all(isinstance(text, str | None) for text in data)
+    return list(data) if is_texts else None
 
 
 def _text_rows(texts: Iterable[str | None], options: PredictOptions) -> Iterator[Row]:

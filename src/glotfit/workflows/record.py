@@ -2,6 +2,7 @@
 
 import platform
 import subprocess
+import uuid
 from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any
@@ -46,6 +47,7 @@ def new_record(request: Request, corpus: Corpus, runtime: Runtime) -> dict[str, 
     return {
         "format_version": FORMAT_VERSION,
         "task": request.task,
+        "id": uuid.uuid4().hex[:16],
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "versions": {"glotfit": __version__, "python": platform.python_version(), **packages},
         "hardware": {

@@ -16,7 +16,7 @@ from glotfit.errors import SettingsError
 from glotfit.run import RunFolder
 
 DATA_KEYS = ("data", "valid", "test")
-_PATH_KEYS = ("model", "teacher", "dictionary")
+_PATH_KEYS = ("model", "teacher", "dictionary", "deepspeed_config")
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,8 @@ def training_request(options: dict[str, Any], scratch: Scratch) -> Request:
         raise SettingsError(
             f"--best-by cannot be {settings.best_by!r}. Choose from {', '.join(settings.scores)}."
         )
+    if settings.strategy != "deepspeed" and not options.get("config"):
+        settings.refuse(["zero_stage", "deepspeed_config"], "is for --strategy deepspeed")
     return Request(task, settings, RunFolder(str(out)), overwrite is True)
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 
 from glotfit.engine.process import borrowed_process, recycled_memory
-from glotfit.errors import SettingsError
+from glotfit.errors import OutOfMemory
 from glotfit.models.pretrained import quiet_libraries
 
 
@@ -16,7 +16,7 @@ def model_session() -> Iterator[None]:
         with borrowed_process(), recycled_memory(), quiet_libraries():
             yield
     except torch.OutOfMemoryError:
-        raise SettingsError(
+        raise OutOfMemory(
             "The device ran out of memory. Lower --micro-batch-tokens, which leaves the result as it is,\n"
             "or train with --gradient-checkpointing or a smaller model."
         ) from None

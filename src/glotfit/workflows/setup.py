@@ -8,10 +8,13 @@ from glotfit.config.commands import ResumeOptions
 from glotfit.config.files import config_text
 from glotfit.config.train import StopOptions, TrainSettings
 from glotfit.data import Corpus
+from glotfit.engine.backends import check_backend
+from glotfit.engine.group import Group
 from glotfit.engine.runtime import Runtime, seed_torch
 from glotfit.errors import DataError, RunError, SettingsError
 from glotfit.report.check import print_check, print_findings
 from glotfit.report.screen import Screen
+from glotfit.report.trackers import check_trackers
 from glotfit.run import RunFolder
 from glotfit.tasks import task_class
 from glotfit.workflows import record as records
@@ -22,6 +25,7 @@ from glotfit.workflows.store import save_model
 def set_up(request: Request, runtime: Runtime, scratch: Scratch, screen: Screen) -> Corpus:
     """Check the data, then make the run or confirm that it is the one in the folder. Needs the run's lock."""
     run, settings = request.run, request.settings
+    _check_means(settings, runtime)
     # A run that was killed before it had its starting model has nothing to lose.
     has_work = run.exists and (run.start.is_dir() or run.finished or run.log.exists())
     record = run.read_record() if has_work and not request.overwrite else None
@@ -35,7 +39,7 @@ def set_up(request: Request, runtime: Runtime, scratch: Scratch, screen: Screen)
         record, corpus
     ):
         raise RunError(
-            f"{run.path} holds a different run: {'; '.join(differences)}.\n"
+            f"{run} holds a different run: {'; '.join(differences)}.\n"
             f"Choose another --out, add --overwrite to replace it, or go on with it: {run.resume_command}"
         )
     if not run.finished:
@@ -43,6 +47,11 @@ def set_up(request: Request, runtime: Runtime, scratch: Scratch, screen: Screen)
         _write_config(run, request.task, _resolved(stored.model_copy(update=changeable), runtime), scratch)
         disk.write_json(run.record, record | {"requested": _updated(record["requested"], settings)})
     return corpus
+
+
+def _check_means(settings: TrainSettings, runtime: Runtime) -> None:
+    check_backend(settings, runtime)
+    check_trackers(settings.track)
 
 
 def _updated(requested: dict[str, object], settings: TrainSettings) -> dict[str, object]:
@@ -59,7 +68,7 @@ def _resolved(settings: TrainSettings, runtime: Runtime) -> TrainSettings:
 
 def _create(request: Request, corpus: Corpus, runtime: Runtime, scratch: Scratch, screen: Screen) -> None:
     run, settings = request.run, request.settings
-    if settings.model and Path(settings.model) in (run.path.resolve(), run.model.resolve()):
+    if settings.model and Path(settings.model) in (run.path.resolve(), run.model.resolve(), Path(run.name)):
         raise SettingsError("--model and --out are the same run, which would be lost. Choose another --out.")
     if corpus.valid is None:
         if settings.schedule == "plateau":
@@ -67,6 +76,9 @@ def _create(request: Request, corpus: Corpus, runtime: Runtime, scratch: Scratch
                 "--schedule plateau needs validation data. Give --valid, or another schedule."
             )
         settings.refuse(["patience"], "needs validation data")
+    if runtime.compiles and not settings.plain:
+        screen.say("XLA needs static shapes, so this run uses the plain padded forward pass.")
+        settings = settings.model_copy(update={"plain": True})
     seed_torch(settings.seed)
     start = task_class(request.task).start(settings, corpus, screen.show)
     print_findings(start.findings, screen.console)
@@ -100,12 +112,15 @@ def current_settings(run: RunFolder) -> TrainSettings:
     )
 
 
-def amend(run: RunFolder, options: ResumeOptions) -> None:
+def amend(run: RunFolder, options: ResumeOptions, group: Group) -> None:
     """Record what `resume` was told. A new stop replaces the old ones and reopens a finished run."""
     record, settings = run.read_record(), run.read_settings()
     changes = options.model_dump(exclude_unset=True)
     if changes.pop("plain", settings.plain) != settings.plain:
         raise SettingsError("--plain cannot change within a run. Start a new one from it with --model RUN.")
+    # Refused here, a device or a back end that this machine lacks is not recorded.
+    wanted = current_settings(run).model_copy(update=changes)
+    _check_means(wanted, Runtime(wanted, group))
     stops = options.model_dump(include=set(StopOptions.model_fields))
     extends = any(stops.values()) and stops != settings.model_dump(include=set(stops))
     if extends:
@@ -122,10 +137,8 @@ def _require_start(run: RunFolder) -> None:
     if run.start.is_dir():
         return
     if run.model.is_dir():
-        raise RunError(
-            f"{run.start} is gone, so this run cannot go on. Start a new one with --model {run.path}"
-        )
-    raise RunError(f"{run.path} stopped before its first step. Repeat the `glotfit train` command.")
+        raise RunError(f"{run.start} is gone, so this run cannot go on. Start a new one with --model {run}")
+    raise RunError(f"{run} stopped before its first step. Repeat the `glotfit train` command.")
 
 
 def reread_corpus(run: RunFolder, settings: TrainSettings, scratch: Scratch) -> Corpus:
@@ -137,7 +150,7 @@ def reread_corpus(run: RunFolder, settings: TrainSettings, scratch: Scratch) -> 
         raise DataError(f"{error}\nIf the run's data has moved, correct its path in {run.config}.") from None
     if differences := records.data_differences(record, corpus):
         raise RunError(
-            f"{run.path} cannot go on: {'; '.join(differences)}.\n"
+            f"{run} cannot go on: {'; '.join(differences)}.\n"
             f"Put the data back as it was, or start a new run. The run reads: {', '.join(settings.data)}"
         )
     return corpus

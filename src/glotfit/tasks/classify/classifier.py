@@ -37,6 +37,7 @@ def target_matrix(encoded: list[Any] | np.ndarray, count: int) -> np.ndarray:
 
 class Classifier(Predictor):
     labels: LabelSpace
+    static = True
 
     def __init__(self, tokenizer: Any, labels: LabelSpace, shares: list[float], max_length: int) -> None:
         """`shares` says how common each label was in training."""
@@ -67,7 +68,7 @@ class Classifier(Predictor):
         cuts.add((row.key for row in rows), cut)
 
         def run(batch: list[list[int]]) -> np.ndarray:
-            return np.asarray(self.network(Sequences(batch, executor.device)).float().cpu())
+            return executor.layout.fetch(self.network(Sequences(batch, executor.layout)))
 
         return np.array(executor.map(run, ids, [len(row) for row in ids]))
 

@@ -12,7 +12,7 @@ from glotfit.data.cache import Ragged, ragged
 from glotfit.errors import SettingsError
 from glotfit.events import Notice
 from glotfit.metrics.classification import decisions
-from glotfit.models.sequences import Sequences
+from glotfit.models.sequences import Layout, Sequences
 from glotfit.models.tokens import Cuts, encode
 from glotfit.plan import Batch, ExamplePlan
 from glotfit.task import Materials, Task, windows
@@ -83,8 +83,8 @@ class Classify(Task):
         # With a mean weight of 1 over the data, the loss keeps its scale and splits exactly by row.
         return weights if multilabel else weights / (weights * shares).sum()
 
-    def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, device: torch.device) -> Tensor:
-        return network(Sequences(self.ids.take(rows), device))
+    def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: Layout) -> Tensor:
+        return network(Sequences(self.ids.take(rows), layout))
 
     def loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:
         targets = torch.from_numpy(target_matrix(self.targets[rows], outputs.shape[1])).to(outputs.device)
@@ -94,8 +94,8 @@ class Classify(Task):
             losses = F.binary_cross_entropy_with_logits(
                 outputs, targets, pos_weight=weights, reduction="none"
             )
-            return losses.mean(1).sum()
-        return F.cross_entropy(outputs, targets, weights, reduction="sum", label_smoothing=self.smoothing)
+            return losses.mean(1)
+        return F.cross_entropy(outputs, targets, weights, reduction="none", label_smoothing=self.smoothing)
 
     def head(self) -> list[nn.Parameter]:
         return self.predictor.head()

@@ -109,8 +109,8 @@ class Embedder(Predictor):
         (ids, cut), skipped = self.encode(place, prompt), self.skipped(prompt)
 
         def run(batch: list[list[int]]) -> np.ndarray:
-            return np.asarray(
-                self.network(Sequences(batch, executor.device), [skipped] * len(batch)).float().cpu()
+            return executor.layout.fetch(
+                self.network(Sequences(batch, executor.layout), [skipped] * len(batch))
             )
 
         order = [place[text] for text in texts]

@@ -1,5 +1,7 @@
 """Losses over sentence vectors, each summed over the rows of a batch."""
 
+from functools import partial
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -42,17 +44,12 @@ def contrastive(vectors: Tensor, meaning: Tensor, temperature: float, margin: fl
     vectors = F.normalize(vectors, dim=-1)
     forward = vectors[:, 0], vectors[:, 1:].transpose(0, 1).flatten(0, 1), meaning[:, 1:].T.flatten()
     backward = vectors[:, 1], vectors[:, 0], meaning[:, 0]
+    recomputes = (
+        len(vectors) > BLOCK and vectors.device.type != "xla"
+    )  # torch's checkpoint does not run on XLA
+    pick = partial(checkpoint, _pick_own, use_reentrant=False) if recomputes else _pick_own
     parts = [
-        checkpoint(
-            _pick_own,
-            queries[first : first + BLOCK],
-            candidates,
-            first,
-            known,
-            temperature,
-            margin,
-            use_reentrant=False,
-        )
+        pick(queries[first : first + BLOCK], candidates, first, known, temperature, margin)
         for queries, candidates, known in (forward, backward)
         for first in range(0, len(vectors), BLOCK)
     ]

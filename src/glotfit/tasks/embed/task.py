@@ -11,7 +11,7 @@ from glotfit.config.tasks import EmbedSettings
 from glotfit.data import Row
 from glotfit.data.cache import Ragged, ragged
 from glotfit.events import Notice
-from glotfit.models.sequences import Sequences
+from glotfit.models.sequences import Layout, Sequences
 from glotfit.models.tokens import Cuts
 from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch, ExamplePlan
@@ -105,7 +105,7 @@ class Embed(Task):
         def chunks() -> Iterator[dict[str, np.ndarray]]:
             materials.notify(Notice(f"Computing the vectors of the teacher, {self.settings.teacher}."))
             teacher = load_teacher(self.settings, materials.notify)
-            teacher.network.to(materials.executor.device).eval()
+            teacher.network.to(materials.executor.layout.device).eval()
             for rows in windows(materials.corpus.train):
                 yield {
                     "vectors": teacher.vectors(
@@ -115,9 +115,9 @@ class Embed(Task):
 
         return materials.keep("teacher", chunks)["vectors"]
 
-    def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, device: torch.device) -> Tensor:
+    def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: Layout) -> Tensor:
         """[rows, source + target + negatives, width], from one pass over all the texts."""
-        texts = Sequences([ids for slot in self.ids for ids in slot.take(rows)], device)
+        texts = Sequences([ids for slot in self.ids for ids in slot.take(rows)], layout)
         vectors = network(texts, np.repeat(self.skipped, len(rows)).tolist())
         return vectors.unflatten(0, (len(self.ids), len(rows))).transpose(0, 1)
 

@@ -113,7 +113,7 @@ class RecurrentLanguageModel(LanguageModel):
 
         def run(batch: list[list[np.ndarray]]) -> Iterator[np.ndarray]:
             rows = Sequences(
-                [np.concatenate([self.closing[-1:], *passage]) for passage in batch], executor.device
+                [np.concatenate([self.closing[-1:], *passage]) for passage in batch], executor.layout
             )
             ids, state, slices = rows.padded_ids(UNKNOWN_ID).T, self.network.blank_state(len(batch)), []
             for inputs, labels in zip(ids[:-1].split(SLICE_TOKENS), ids[1:].split(SLICE_TOKENS), strict=True):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from glotfit.config.tasks import LmSettings
+from glotfit.models.sequences import Layout
 from glotfit.plan import Batch, LanePlan
 from glotfit.task import Materials, Task, runs
 from glotfit.tasks.lm.model import RecurrentLanguageModel
@@ -53,11 +54,12 @@ class LanguageModelling(Task):
             self.plan.interval = max(LEAST_INTERVAL, math.ceil(self.plan.steps_in(0) / parts))
         self.carried = {"state": predictor.network.blank_state(lanes)}
 
-    def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, device: torch.device) -> Tensor:
+    def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: Layout) -> Tensor:
         starts = rows * self.plan.lane_length + batch.index * self.plan.length_in(batch.epoch) - 1
-        ids = torch.from_numpy(self.stream.read(batch.epoch, starts, int(batch.tokens[0]) + 1).T).to(device)
-        state = self.carried["state"][rows] if batch.index else self.predictor.network.blank_state(len(rows))
-        loss, self.carried["state"][rows] = network(ids[:-1], ids[1:], state)
+        ids = layout.put(self.stream.read(batch.epoch, starts, int(batch.tokens[0]) + 1)).T
+        lanes, carried = layout.put(rows), self.carried["state"]
+        state = carried[lanes] if batch.index else torch.zeros_like(carried[lanes])
+        loss, carried[lanes] = network(ids[:-1], ids[1:], state)
         return loss
 
     def loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.data import Row
@@ -19,7 +18,7 @@ from glotfit.metrics import generation
 from glotfit.metrics.groups import Scores, averaged, defined, members
 from glotfit.models import pretrained
 from glotfit.models.encoder_decoder import BART_FAMILY, T5_FAMILY, PackedEncoderDecoder, PaddedEncoderDecoder
-from glotfit.models.sequences import Ids, Sequences
+from glotfit.models.sequences import Ids, Layout, Sequences
 from glotfit.models.tokens import Cuts, encode
 from glotfit.task import Evaluation, Executor, Predictor, windows
 from glotfit.tasks.seq2seq.frames import UNKNOWN, Frame, Framer
@@ -56,12 +55,10 @@ class Output:
     unfinished: bool
 
 
-def teacher_forcing(
-    sources: Sequence[Ids], targets: Sequence[Ids], device: torch.device
-) -> tuple[Sequences, ...]:
+def teacher_forcing(sources: Sequence[Ids], targets: Sequence[Ids], layout: Layout) -> tuple[Sequences, ...]:
     """The network's three inputs. Each target begins with the decoder's start token."""
     shifted, labels = [target[:-1] for target in targets], [target[1:] for target in targets]
-    return tuple(Sequences(side, device) for side in (sources, shifted, labels))
+    return tuple(Sequences(side, layout) for side in (sources, shifted, labels))
 
 
 class Generator(Predictor):
@@ -92,6 +89,10 @@ class Generator(Predictor):
     def open(folder: Path, notes: dict[str, Any], plain: bool) -> "Generator":
         model = pretrained.load_model("AutoModelForSeq2SeqLM", folder, pretrained.load_config(folder))
         return Generator(model, pretrained.load_tokenizer(folder), notes, plain)
+
+    @property
+    def longest(self) -> int:
+        return int(max(self.max_length, self.max_target_length))
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.model.save_pretrained(folder)
@@ -157,10 +158,10 @@ class Generator(Predictor):
         beams, limit = options.beams or stored.num_beams, options.max_output_length or stored.max_new_tokens
         if limit >= getattr(self.model.config, "max_position_embeddings", limit + 1):
             raise SettingsError(f"--max-output-length {limit} is more than this model can write. Lower it.")
-        self.model.to(executor.device).eval()
+        self.model.to(executor.layout.device).eval()
 
         def run(frame: Frame, batch: list[list[int]]) -> Iterator[Output]:
-            inputs = Sequences(batch, executor.device)
+            inputs = Sequences(batch, executor.layout)
             generated = self.model.generate(
                 input_ids=inputs.padded_ids(self.tokenizer.pad_token_id),
                 attention_mask=inputs.mask.long(),
@@ -226,7 +227,7 @@ class Generator(Predictor):
     def _losses(self, sources: list[list[int]], targets: list[list[int]], executor: Executor) -> list[float]:
         def run(batch: list[tuple[list[int], list[int]]]) -> list[float]:
             inputs = teacher_forcing(
-                [pair[0] for pair in batch], [pair[1] for pair in batch], executor.device
+                [pair[0] for pair in batch], [pair[1] for pair in batch], executor.layout
             )
             return [float(row.sum()) for row in self.network(*inputs).cpu().split(inputs[2].lengths)]
 

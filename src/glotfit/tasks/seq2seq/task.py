@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from glotfit.config.tasks import Seq2SeqSettings
 from glotfit.data import Corpus, Row
 from glotfit.data.cache import Ragged, ragged
 from glotfit.events import Notice, Notify
+from glotfit.models.sequences import Layout
 from glotfit.models.tokens import Cuts
 from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch, ExamplePlan
@@ -64,8 +64,8 @@ class Seq2Seq(Task):
         predictor.network.smoothing = settings.label_smoothing
         prepare_training(predictor.model, predictor.network, settings)
 
-    def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, device: torch.device) -> Tensor:
-        return network(*teacher_forcing(self.sources.take(rows), self.targets.take(rows), device))
+    def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: Layout) -> Tensor:
+        return network(*teacher_forcing(self.sources.take(rows), self.targets.take(rows), layout))
 
     def loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:
         return outputs  # summed within the network, where the logits exist a chunk at a time

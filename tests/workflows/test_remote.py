@@ -1,0 +1,128 @@
+"""Runs at remote paths, on fsspec's memory file system. A new cache folder stands for a new machine."""
+
+import itertools
+import uuid
+
+import fsspec
+import pytest
+from fsspec.implementations.memory import MemoryFileSystem
+
+import glotfit
+from glotfit.report.log import Log
+from tests.support import losses, stop_at, weight_bytes
+
+STORE = fsspec.filesystem("memory")
+
+
+@pytest.fixture
+def url():
+    return f"memory://bucket/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def new_machine(tmp_path, monkeypatch):
+    numbers = itertools.count()
+    return lambda: monkeypatch.setenv("GLOTFIT_CACHE", str(tmp_path / f"machine{next(numbers)}"))
+
+
+@pytest.fixture
+def job(encoder, reviews):
+    return {
+        "task": "classify",
+        "data": reviews,
+        "model": encoder(),
+        "epochs": 2,
+        "batch_size": 8,
+        "save_every": 4,
+    }
+
+
+@pytest.fixture
+def whole(job, tmp_path):
+    return glotfit.train(**job, out=tmp_path / "whole")
+
+
+def fail_uploads(monkeypatch, fails):
+    """Cut off each upload for which `fails(path)` holds, leaving half a file."""
+    put = MemoryFileSystem.put_file
+
+    def flaky(files, source, target, **options):
+        if fails(source):
+            files.pipe_file(target, b"half")
+            raise ConnectionError("the network is down")
+        return put(files, source, target, **options)
+
+    monkeypatch.setattr(MemoryFileSystem, "put_file", flaky)
+
+
+def test_a_run_survives_its_machine(job, whole, url, new_machine):
+    STORE.pipe(f"{url}/notes.txt", b"mine")
+    assert f"glotfit resume {url}" in str(stop_at(6, **job, out=url))
+    new_machine()
+    run = glotfit.train(**job, out=url)
+    assert weight_bytes(run) == weight_bytes(whole)
+    assert losses(run) == losses(whole)
+    assert len(STORE.glob(f"{url}/checkpoints/step-*/state.json")) == 2
+    new_machine()
+    assert glotfit.load(url).predict(["red cat"]) == glotfit.load(whole).predict(["red cat"])
+    assert glotfit.resume(url, epochs=3).metrics["train"]["steps"] == 27
+    assert glotfit.load(url).predict(["red cat"]) == glotfit.load(glotfit.resume(url)).predict(["red cat"])
+    glotfit.train(**job | {"epochs": 1, "lr": 0.01}, out=url, overwrite=True)
+    assert max(STORE.glob(f"{url}/checkpoints/step-*/state.json")).endswith("09/state.json")
+    assert STORE.cat(f"{url}/notes.txt") == b"mine"
+
+
+def test_a_checkpoint_counts_only_once_it_is_uploaded_whole(
+    job, whole, url, new_machine, monkeypatch, capsys
+):
+    with monkeypatch.context() as outage:
+        fail_uploads(outage, lambda path: "weights" in path and "step-00000004" not in path)
+        stop_at(14, **job, out=url)
+    assert "Step 14 is saved only in" in capsys.readouterr().err
+    new_machine()
+    run = glotfit.resume(url)
+    assert "Resuming from step 4." in capsys.readouterr().err
+    assert weight_bytes(run) == weight_bytes(whole)
+    assert losses(run) == losses(whole)
+    assert len(STORE.glob(f"{url}/checkpoints/step-*/weights.safetensors")) == 2
+
+
+def test_a_failed_last_upload_is_made_up_for_without_training(
+    job, whole, url, new_machine, monkeypatch, capsys
+):
+    with monkeypatch.context() as outage:
+        fail_uploads(outage, lambda path: "/run/model/model.safetensors" in path)
+        with pytest.raises(glotfit.RunError, match=f"Cannot write to {url}: the network is down"):
+            glotfit.train(**job, out=url)
+    with pytest.raises(glotfit.RunError, match="no trained model yet"):
+        glotfit.load(url)
+    capsys.readouterr()
+    glotfit.train(**job, out=url)
+    assert "is finished" in capsys.readouterr().err
+    new_machine()
+    assert weight_bytes(glotfit.resume(url)) == weight_bytes(whole)
+
+
+def test_a_process_stops_when_another_has_taken_over(job, url, monkeypatch):
+    show = Log.show
+
+    def show_and_take_over(log, event):
+        show(log, event)
+        if event.__class__.__name__ == "Stepped" and event.step == 6:
+            STORE.pipe(f"{url}/.writer", b"another machine")
+
+    monkeypatch.setattr(Log, "show", show_and_take_over)
+    with pytest.raises(glotfit.RunError, match="taken over"):
+        glotfit.train(**job, out=url)
+    assert max(STORE.glob(f"{url}/checkpoints/step-*/state.json")).endswith("04/state.json")
+
+
+def test_paths_that_cannot_hold_a_run(job, url):
+    STORE.pipe(f"{url}/model/mine.bin", b"mine")
+    with pytest.raises(glotfit.RunError, match="not a glotfit run"):
+        glotfit.train(**job, out=url, overwrite=True)
+    assert len(STORE.find(url)) == 1
+    with pytest.raises(glotfit.RunError, match="Cannot read nowhere://run"):
+        glotfit.train(**job, out="nowhere://run")
+    with pytest.raises(glotfit.RunError, match=f"{url}-other has no run.json"):
+        glotfit.load(f"{url}-other")
