@@ -44,6 +44,7 @@ def assert_paths_agree(task, data, tmp_path, **options):
 @pytest.fixture(params=["row by row", "padded attention"])
 def either_pattern(request, monkeypatch):
     monkeypatch.setattr(attention, "SMALL_SCORES", 0 if request.param == "row by row" else 10**9)
+    monkeypatch.setattr("glotfit.models.sequences._in_bf16", lambda: True)  # spare tokens must change nothing
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta", "camembert"])

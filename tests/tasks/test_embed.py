@@ -10,6 +10,7 @@ from sentence_transformers.sentence_transformer import modules
 
 import glotfit
 from glotfit.engine.gradients import accumulate
+from glotfit.models.sequences import ON_CPU
 from glotfit.tasks.embed import losses as embed_losses
 from tests.support import (
     assert_resumes_exactly,
@@ -87,7 +88,7 @@ def test_prompts_are_the_same_in_training_scoring_and_after_loading(
     targets = peer.encode([row["de"] for row in rows], prompt_name="passage")
     with prepared("embed", rows, out=tmp_path / "open", **options) as fit:
         batch = fit.task.plan.batch(0)
-        trained = fit.task.forward(fit.predictor.network, batch, np.arange(8), torch.device("cpu"))
+        trained = fit.task.forward(fit.predictor.network, batch, np.arange(8), ON_CPU)
     np.testing.assert_allclose(trained.detach(), np.stack([sources, targets], 1), atol=1e-5)
 
     run = glotfit.train("embed", rows, test=rows, out=tmp_path / "run", **options)

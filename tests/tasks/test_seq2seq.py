@@ -11,6 +11,7 @@ import transformers as hf
 import glotfit
 from glotfit.config.train import DeviceOptions
 from glotfit.engine.runtime import Runtime
+from glotfit.models.sequences import ON_CPU
 from glotfit.tasks.seq2seq.generator import teacher_forcing
 from tests.support import assert_resumes_exactly, logged, prepared, read_jsonl, run_snippet, weights
 from tests.tiny import WORDS, parallel_rows
@@ -128,7 +129,7 @@ def test_the_loss_is_the_same_at_any_padding(opened, plain):
 
         def loss(rows):
             sides = fit.task.sources.take(rows), fit.task.targets.take(rows)
-            return fit.predictor.network(*teacher_forcing(*sides, torch.device("cpu"))).item()
+            return fit.predictor.network(*teacher_forcing(*sides, ON_CPU)).item()
 
         assert loss(range(6)) == pytest.approx(sum(loss([row]) for row in range(6)), rel=1e-5)
 
@@ -194,7 +195,7 @@ def test_t5_does_not_run_in_fp16(opened, family, kept):
     runtime, said = Runtime(DeviceOptions(device="cpu")), []
     runtime.precision = "fp16"  # as on a GPU
     with opened(THREE_WAY, family, **PAIR) as fit:
-        runtime.limit_precision(fit.predictor, said.append)
+        runtime.adapt(fit.predictor, said.append)
     assert (runtime.precision == "fp16") == (not said) == kept
 
 

@@ -37,11 +37,14 @@ def accumulate(
 ) -> Tensor:
     """Leave the gradient of the batch's mean loss in the parameters, and return that loss."""
     runtime, group, count = learner.runtime, learner.runtime.group, task.count(batch)
-    layout = runtime.training_layout(buckets)
+    layout, padded = runtime.training_layout(buckets), not task.predictor.fast_path
     if buckets:
         pieces = buckets.cut(batch.tokens)
     else:
-        pieces = divide(batch.tokens, budget, not task.predictor.fast_path, group.rank, group.size)
+        pieces = divide(batch.tokens, budget, padded, group.rank, group.size)
+        if task.coupled and len(pieces) > 1:
+            # The gradients now exist beside each piece's activations, so leave them room.
+            pieces = divide(batch.tokens, budget * 2 // 3, padded, group.rank, group.size)
 
     def forward(number: int, piece: Piece) -> Tensor:
         runtime.seed(learner.settings.seed, step, group.rank, number)

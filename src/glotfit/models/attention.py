@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from glotfit.models.dropout import dropout
-from glotfit.models.sequences import Sequences
+from glotfit.models.sequences import Sequences, with_spare
 
 # Up to this many scores for each head and row, one padded product beats a loop over the rows.
 SMALL_SCORES = 32 * 32
@@ -36,7 +36,7 @@ class Pattern(ABC):
     def _apply(self, query: Tensor, key: Tensor, value: Tensor, scale: float, rate: float) -> Tensor: ...
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float, rate: float) -> Tensor:
-        """All are [tokens, heads, size]."""
+        """All are [tokens, heads, size], and may end in spare tokens."""
         if not query.is_cpu:
             return self._apply(query, key, value, scale, rate)
         # In bf16, oneDNN would build a kernel for every new sentence length.
@@ -54,17 +54,17 @@ class RowByRow(Pattern):
         self.biases = [corners.get(shape) for shape in shapes]
 
     def _apply(self, query: Tensor, key: Tensor, value: Tensor, scale: float, rate: float) -> Tensor:
-        rows = zip(
-            query.split(self.queries), key.split(self.keys), value.split(self.keys), self.biases, strict=True
+        parts = (
+            states.split([*lengths, len(states) - sum(lengths)])[:-1]
+            for states, lengths in ((query, self.queries), (key, self.keys), (value, self.keys))
         )
-        return torch.cat(
-            [
-                _attend(q.transpose(0, 1), k.transpose(0, 1), v.transpose(0, 1), bias, scale, rate).transpose(
-                    0, 1
-                )
-                for q, k, v, bias in rows
-            ]
-        )
+        mixed = [
+            _attend(q.transpose(0, 1), k.transpose(0, 1), v.transpose(0, 1), bias, scale, rate).transpose(
+                0, 1
+            )
+            for q, k, v, bias in zip(*parts, self.biases, strict=True)
+        ]
+        return torch.cat([*mixed, query.new_zeros(len(query) - sum(self.queries), *query.shape[1:])])
 
 
 class Padded(Pattern):
@@ -77,9 +77,10 @@ class Padded(Pattern):
             self.bias = self.bias + bias
 
     def _apply(self, query: Tensor, key: Tensor, value: Tensor, scale: float, rate: float) -> Tensor:
-        query = self.queries.pad(query).transpose(1, 2)
+        count, query = len(query), self.queries.pad(query).transpose(1, 2)
         key, value = self.keys.pad(key).transpose(1, 2), self.keys.pad(value).transpose(1, 2)
-        return self.queries.unpad(_attend(query, key, value, self.bias, scale, rate).transpose(1, 2))
+        mixed = _attend(query, key, value, self.bias, scale, rate).transpose(1, 2)
+        return with_spare(self.queries.unpad(mixed), count)
 
 
 class VariableLength(Padded):

@@ -10,7 +10,7 @@ from glotfit.models.attention import pattern
 from glotfit.models.dropout import dropout
 from glotfit.models.layers import Attention, FeedForward, Layer, Residual
 from glotfit.models.rows_in_use import RowsInUse
-from glotfit.models.sequences import Sequences
+from glotfit.models.sequences import Sequences, rounded
 
 PACKED_FAMILIES = ("bert", "roberta", "xlm-roberta", "camembert")
 
@@ -62,7 +62,7 @@ class PackedEncoder(nn.Module):
         hidden = (
             self.words(batch.ids) + self.segments.weight[0] + self.places(batch.positions(self.after_pad))
         )
-        hidden = dropout(self.norm(hidden), self.rate * self.training)
+        hidden = rounded(dropout(self.norm(hidden), self.rate * self.training))
         within = pattern(batch, batch)
         *lower, last = self.layers
         for layer in lower:

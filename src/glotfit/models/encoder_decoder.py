@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from glotfit.models.attention import Pattern, pattern
 from glotfit.models.dropout import dropout
 from glotfit.models.layers import Attention, FeedForward, Layer, Residual
-from glotfit.models.sequences import Sequences
+from glotfit.models.sequences import Sequences, rounded
 from glotfit.models.token_loss import summed_loss, token_losses
 
 T5_FAMILY = ("t5", "mt5")
@@ -32,7 +32,8 @@ class Stack(nn.Module):
         return None
 
     def forward(self, batch: Sequences, cross: tuple[Pattern, Tensor] | None = None) -> Tensor:
-        hidden, within = self.embed(batch), pattern(batch, batch, self.bias(batch), causal=cross is not None)
+        hidden = rounded(self.embed(batch))
+        within = pattern(batch, batch, self.bias(batch), causal=cross is not None)
         for layer in self.layers:
             hidden = layer(hidden, within, None, cross)
         return hidden if self.final_norm is None else self.final_norm(hidden)
@@ -133,7 +134,7 @@ class PackedEncoderDecoder(nn.Module):
 
     def forward(self, source: Sequences, shifted: Sequences, labels: Sequences) -> Tensor:
         hidden = self.decoder(shifted, (pattern(shifted, source), self.encoder(source))) * self.scale
-        arguments = hidden, self.output.weight, self.offsets, labels.ids
+        arguments = hidden[: len(labels.ids)], self.output.weight, self.offsets, labels.ids
         return summed_loss(*arguments, self.smoothing) if self.training else token_losses(*arguments)
 
 

@@ -39,6 +39,23 @@ class Layout:
 ON_CPU = Layout(torch.device("cpu"))
 
 
+def with_spare(packed: Tensor, count: int) -> Tensor:
+    """[tokens, ...] with zeros after them, up to `count`. Nothing attends to these, or learns from them."""
+    if count == len(packed):
+        return packed
+    return torch.cat([packed, packed.new_zeros(count - len(packed), *packed.shape[1:])])
+
+
+def rounded(packed: Tensor) -> Tensor:
+    """In bf16, oneDNN keeps kernels for each token count, and they fragment the heap: so use few counts."""
+    step = (64 if len(packed) > 1024 else 32) if packed.is_cpu and _in_bf16() else 1
+    return with_spare(packed, len(packed) + -len(packed) % step)
+
+
+def _in_bf16() -> bool:
+    return torch.is_autocast_enabled("cpu")
+
+
 class Sequences:
     """Indices are worked out on the host, so no layout makes the device wait."""
 
@@ -102,7 +119,9 @@ class Sequences:
         return self._tensor(self._padded(pad_id))
 
     def pad(self, packed: Tensor) -> Tensor:
-        """[tokens, ...] to [rows, width, ...], filled with zeros."""
+        """[tokens, ...] to [rows, width, ...], filled with zeros. Spare tokens are left out."""
+        if len(packed) > len(self._slots):
+            packed = packed[: len(self._slots)]
         padded = packed.new_zeros(len(self) * self.width, *packed.shape[1:])
         return padded.index_copy_(0, self._slots, packed).unflatten(0, (len(self), self.width))
 
