@@ -18,6 +18,9 @@ def quiet_libraries() -> Iterator[None]:
 
     loggers = [logging.getLogger(name) for name in ("transformers", "huggingface_hub", "sacrebleu")]
     levels, bars = [logger.level for logger in loggers], library.is_progress_bar_enabled()
+    # Saving a model imports an installed DeepSpeed, which sets its own level and logs to standard output.
+    deepspeed = logging.getLogger("DeepSpeed")
+    was_disabled, deepspeed.disabled = deepspeed.disabled, True
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for logger in loggers:
@@ -26,6 +29,7 @@ def quiet_libraries() -> Iterator[None]:
         try:
             yield
         finally:
+            deepspeed.disabled = was_disabled
             for logger, level in zip(loggers, levels, strict=True):
                 logger.setLevel(level)
             if bars:

@@ -120,7 +120,13 @@ def amend(run: RunFolder, options: ResumeOptions, group: Group) -> None:
         raise SettingsError("--plain cannot change within a run. Start a new one from it with --model RUN.")
     # Refused here, a device or a back end that this machine lacks is not recorded.
     wanted = current_settings(run).model_copy(update=changes)
-    _check_means(wanted, Runtime(wanted, group))
+    runtime = Runtime(wanted, group)
+    _check_means(wanted, runtime)
+    if runtime.compiles and not settings.plain:
+        raise SettingsError(
+            f"{run} began on the fast path, which XLA cannot run.\n"
+            f"Go on with --device cpu or cuda, or start a new run from its result with --model {run}"
+        )
     stops = options.model_dump(include=set(StopOptions.model_fields))
     extends = any(stops.values()) and stops != settings.model_dump(include=set(stops))
     if extends:

@@ -1,11 +1,11 @@
 """DeepSpeed ZeRO 1 to 3, around glotfit's own optimizer, schedule and checkpoints."""
 
-import logging
 import math
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -38,11 +38,10 @@ class DeepSpeedLearner(TwinLearner):
     def _wrapped(self) -> nn.Module:
         os.environ["DS_ACCELERATOR"] = self.runtime.device.type
         # It builds its extensions with the ninja that lies beside this Python.
-        os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)  # noqa: PTH120
+        os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)
         with redirect_stdout(sys.stderr):
             import deepspeed
 
-            logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
             self._access, self._gathered = deepspeed.utils, deepspeed.zero.GatheredParameters
             try:
                 self.engine = deepspeed.initialize(
