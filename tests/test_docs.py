@@ -41,10 +41,11 @@ def files_of_a_reader(tmp_path, monkeypatch, encoder, encoder_decoder):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if "\nglotfit " in p.read_text()], ids=lambda page: page.name
+    "page", [p for p in PAGES if "```\nglotfit " in p.read_text()], ids=lambda page: page.name
 )
 def test_commands(page):
-    for command in re.findall(r"(?m)^glotfit ((?!demo)[^#\n]+)", page.read_text()):
+    blocks = "".join(page.read_text().split("```")[1::2])
+    for command in re.findall(r"(?m)^glotfit ((?!demo)[^#\n]+)", blocks):
         assert main(shlex.split(command)) == 0, command
     for code in re.findall(r"(?s)```python\n(.*?)```", page.read_text()):
         exec(code, {})

@@ -179,7 +179,13 @@ def test_bf16_stays_near_fp32(train, cell):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"cell": "gru", "random_case": True, "max_sequence_length": 40}], ids=str
+    "options",
+    [
+        {},
+        {"cell": "gru", "random_case": True, "max_sequence_length": 40},
+        {"precision": "bf16", "hidden_size": 64},
+    ],
+    ids=str,
 )
 def test_it_resumes_exactly_with_its_carried_state(text, tmp_path, options):
-    assert_resumes_exactly(tmp_path, 70, "lm", text, **SMALL, epochs=3, **options)
+    assert_resumes_exactly(tmp_path, 70, "lm", text, epochs=3, **SMALL | options)

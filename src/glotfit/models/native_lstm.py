@@ -59,6 +59,11 @@ def _call(name: str, *arguments: int | Tensor) -> None:
     )
 
 
+def _floats(*shape: int) -> Tensor:
+    """Aligned fp32, whatever torch's defaults have been set to."""
+    return torch.empty(shape, dtype=torch.float32, device="cpu")
+
+
 def _panels(weights: Tensor) -> Tensor:
     """[columns, depth] to [columns / 64, depth / 2, 64, 2], the order in which the kernel reads them."""
     pairs = weights.contiguous().view(torch.int32)
@@ -78,7 +83,7 @@ class _Layer(torch.autograd.Function):
         (steps, lanes, width), size, depth = inputs.shape, hidden.shape[1], weights.shape[1]
         seen = weights.new_ones(steps + 1, lanes, depth)  # what the weights multiply in each step
         seen[0, :, :size], seen[:-1, :, size : size + width] = hidden, inputs
-        tape = torch.empty(steps + 1, size // 16, lanes, 5, 16)  # four gates and the cell
+        tape = _floats(steps + 1, size // 16, lanes, 5, 16)  # four gates and the cell
         tape[0, :, :, 4] = cell.view(lanes, -1, 16).transpose(0, 1)
         by_unit = weights.view(4, -1, 16, depth).transpose(0, 1).reshape(-1, depth)
         _call("forward", steps, lanes, size, depth, _panels(by_unit), seen, tape)
@@ -92,10 +97,10 @@ class _Layer(torch.autograd.Function):
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         weights, seen, tape = ctx.saved_tensors
         steps, lanes, size = upstream[0].shape
-        from_above = torch.empty(steps, lanes, size).copy_(upstream[0])  # the kernel needs it aligned
+        from_above = _floats(steps, lanes, size).copy_(upstream[0])
         errors = weights.new_empty(steps + 1, lanes, 4 * size)  # of the gates, before they are squashed
         errors[-1] = 0
-        panels, for_cells = _panels(weights[:, :size].T), torch.zeros(lanes, size)
+        panels, for_cells = _panels(weights[:, :size].T), _floats(lanes, size).zero_()
         _call("backward", steps, lanes, size, panels, tape, from_above, for_cells, errors)
         errors = errors[:-1].flatten(0, 1)
         for_inputs = errors @ weights[:, size : size + ctx.width].contiguous()
