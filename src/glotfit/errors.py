@@ -53,7 +53,12 @@ def terminate(*_: object) -> NoReturn:
     raise Terminated
 
 
-def missing_extra(module: str, extra: str, use: str) -> None:
-    """Stop with the install line if `module` is not there."""
+def first_line(error: BaseException) -> str:
+    """What another library's error says, short enough to quote."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+def missing_extra(module: str, use: str) -> None:
+    """Stop with the install line if `module`, which has an extra of its name, is not there."""
     if find_spec(module) is None:
-        raise SettingsError(f"{use} needs {module}. Install it with: pip install 'glotfit[{extra}]'")
+        raise SettingsError(f"{use} needs {module}. Install it with: pip install 'glotfit[{module}]'")

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from glotfit import disk
-from glotfit.errors import GlotfitError, RunError
+from glotfit.errors import GlotfitError, RunError, first_line
 
 RESULTS = ("run.json", "config.toml", "metrics.json", "log.jsonl", "model", "predictions")
 _OWN = (*RESULTS, "checkpoints", "inputs", "tensorboard")
@@ -67,7 +67,7 @@ class Remote:
         except GlotfitError:
             raise
         except Exception as error:  # each file system raises its own kinds
-            reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+            reason = first_line(error)
             raise RunError(
                 f"Cannot {verb} {self.url}: {reason}.\nWhat was saved before is unharmed. Check the path, "
                 "the network and your credentials, then repeat the command."

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from fnmatch import fnmatch
 from pathlib import Path
 
-from glotfit.errors import ModelError
+from glotfit.errors import ModelError, first_line
 from glotfit.remote import is_url
 from glotfit.run import RunFolder
 
@@ -39,7 +39,7 @@ def locate(name: str, say: Callable[[str], None], with_modules: bool = False, we
     except Exception as error:  # the hub's client raises many unrelated kinds
         if cached:
             return cached
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+        reason = first_line(error)
         raise ModelError(
             f"Cannot get the model {name!r}: it is no local folder, and the hub gave: {reason}\n"
             "Check the name and the network. A private model needs `hf auth login`."

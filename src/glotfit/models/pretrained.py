@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from glotfit.errors import GlotfitError, ModelError
+from glotfit.errors import GlotfitError, ModelError, first_line
 
 
 @contextmanager
@@ -43,7 +43,7 @@ def loading(folder: Path, what: str) -> Iterator[None]:
     except GlotfitError:
         raise
     except Exception as error:  # a foreign folder can fail in any way
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0][:300]
+        reason = first_line(error)[:300]
         raise ModelError(
             f"Cannot load {what} from {folder}: {reason}\n"
             "It may be damaged, made for another task, or need code of its own, which glotfit never runs."

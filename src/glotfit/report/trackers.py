@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from glotfit.errors import missing_extra
+from glotfit.errors import first_line, missing_extra
 from glotfit.events import Began, Evaluated, Event, Notice, Notify, Saving, Stepped
 
 
@@ -69,7 +69,7 @@ _KINDS: dict[str, Callable[[Subject, int], Tracker]] = {"tensorboard": TensorBoa
 
 def check_trackers(names: list[Any]) -> None:
     for name in names:
-        missing_extra(name, name, f"--track {name}")
+        missing_extra(name, f"--track {name}")
 
 
 def _values(event: Stepped | Evaluated) -> dict[str, float]:
@@ -98,7 +98,7 @@ class Trackers:
             yield
         except Exception as error:
             self._open.pop(name, None)
-            reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+            reason = first_line(error)
             self.notify(Notice(f"{name} failed, and training goes on without it: {reason}", warning=True))
 
     def show(self, event: Event) -> None:

@@ -19,7 +19,7 @@ from glotfit.engine.loop import Loop
 from glotfit.engine.process import Stop
 from glotfit.engine.room import lack_of_room
 from glotfit.engine.runtime import Runtime
-from glotfit.errors import Interrupted, RunError
+from glotfit.errors import Interrupted, RunError, first_line
 from glotfit.events import Notice, Saved
 from glotfit.metrics.groups import merit, with_baseline
 from glotfit.remote import TakenOver
@@ -130,7 +130,7 @@ class Fit:
         except TakenOver:
             raise
         except RunError as error:
-            reason = str(error).splitlines()[0]
+            reason = first_line(error)
             step = self.loop.progress.step
             self.screen.show(Notice(f"{reason} Step {step} is saved only in {self.run.path}.", warning=True))
 

@@ -31,7 +31,7 @@ def check_backend(settings: TrainSettings, runtime: Runtime) -> None:
     if strategy == "deepspeed":
         from glotfit.engine.backends.deepspeed_config import read_own
 
-        missing_extra("deepspeed", "deepspeed", "--strategy deepspeed")
+        missing_extra("deepspeed", "--strategy deepspeed")
         read_own(settings)
 
 

@@ -74,7 +74,7 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
         settings = settings.with_defaults(head=earlier.get("head", "stock"))
         classifier, old = TransformerClassifier.create(folder, settings, labels, shares)
         sample = islice(corpus.train, 0, None, math.ceil(rows / POOLER_TEXTS))
-        classifier.fit_pooler([row.text for row in sample])
+        classifier.fit_pooler(row.text for row in sample)
         settings = settings.with_defaults(
             max_length=classifier.max_length,
             lr=default_rate(classifier.model.config.hidden_size),

@@ -1,6 +1,6 @@
 """A classifier on a pretrained encoder, with the library's own head or a mean-pooling one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -131,7 +131,7 @@ class TransformerClassifier(Classifier):
         ), old
 
     @torch.no_grad()
-    def fit_pooler(self, texts: list[str]) -> None:
+    def fit_pooler(self, texts: Iterable[str]) -> None:
         """Make a BERT pooler that was never trained pass on the first token, standardized over `texts`.
 
         At its random start it shrinks the differences between texts about tenfold, and the head spends
@@ -143,7 +143,7 @@ class TransformerClassifier(Classifier):
             or self.model.bert.pooler.dense.bias.any()
         ):
             return
-        ids, _ = encode(self.tokenizer, texts, min(self.max_length, POOLER_TOKENS))
+        ids, _ = encode(self.tokenizer, list(texts), min(self.max_length, POOLER_TOKENS))
         firsts = PackedEncoder(self.model.bert).eval()(Sequences(ids), first_only=True)[:, 0]
         gain = min(POOLER_GAIN, POOLER_SPREAD / max(float(firsts.var(0, correction=0).mean().sqrt()), 1e-9))
         dense = self.model.bert.pooler.dense
