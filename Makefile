@@ -11,7 +11,7 @@ DATA ?= $(GLOTFIT_DATA)
 PYTEST = GLOTFIT_DATA=$(abspath $(DATA)) $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
 install_torch = $(1) -m pip install --quiet -c constraints.txt torch $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-full lint bench bench-scale
+.PHONY: demo test test-full lint bench bench-predict bench-scale
 
 demo: .venv/installed
 	$(BIN)/glotfit demo
@@ -31,6 +31,10 @@ lint: .venv/installed-dev
 bench: .venv/installed-dev .venv-flair/installed
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench DATA=FOLDER))
 	$(BIN)/python -m benchmarks.speed --data $(DATA) --flair-python $(FLAIR) $(ARGS)
+
+bench-predict: .venv/installed-dev
+	$(if $(DATA),,$(error Name the folder of public data sets: make bench-predict DATA=FOLDER))
+	$(BIN)/python -m benchmarks.inference --data $(DATA) $(ARGS)
 
 bench-scale: .venv/installed-dev
 	$(BIN)/python -m benchmarks.scale $(if $(DATA),--data $(DATA)) $(ARGS)

@@ -22,8 +22,11 @@ def ceiling_gflops() -> float:
 
     size = 2048
     matrix = torch.randn(size, size, dtype=torch.bfloat16 if has_bf16() else torch.float32)
-    best = float("inf")
-    for _ in range(8):
+    best, until = (
+        float("inf"),
+        time.perf_counter() + 2,
+    )  # a new process can start with both threads on one core
+    while time.perf_counter() < until:
         start = time.perf_counter()
         matrix @ matrix
         best = min(best, time.perf_counter() - start)

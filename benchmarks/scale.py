@@ -96,6 +96,19 @@ def start(scratch: Path, data: Path | None) -> bool:
     return many.private_mb < few.private_mb + 300 and "Reusing the token cache" in again.output
 
 
+def rows(scratch: Path, data: Path | None) -> bool:
+    """An epoch of ten times the rows takes at most 11 times as long, and within 100 MB of the memory."""
+    costs, seconds = [], []
+    for count in (640, 6400):
+        run, options = scratch / f"epoch{count}", ("--valid", "none", "--epochs", 1, "--batch-size", 32)
+        costs.append(
+            glotfit(scratch, "train", "classify", short_rows(scratch, count), *options, "--out", run)
+        )
+        seconds.append(json.loads((run / "metrics.json").read_text())["train"]["seconds"])
+    print(f"The steps took {seconds[0]:.1f} s and {seconds[1]:.1f} s.")
+    return seconds[1] <= 11 * seconds[0] and costs[1].private_mb < costs[0].private_mb + 100
+
+
 def evaluate(scratch: Path, data: Path | None) -> bool:
     """Scoring 20,000 rows takes within 100 MB of the memory for 200."""
     run = scratch / "scorer"
@@ -149,7 +162,7 @@ def batch(scratch: Path, data: Path | None) -> bool:
 
 
 MEASUREMENTS: dict[str, Callable[[Path, Path | None], bool]] = {
-    measure.__name__: measure for measure in (check, start, evaluate, corpus, batch)
+    measure.__name__: measure for measure in (check, start, rows, evaluate, corpus, batch)
 }
 
 

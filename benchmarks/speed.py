@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks import machine
 from benchmarks.jobs import BATCH_SIZE, JOBS, Job
 
-VARIANTS = ("glotfit", "tuned", "default", "allocator", "plain")
+VARIANTS = ("glotfit", "tuned", "allocator", "default", "plain")
 OURS = ("glotfit", "plain")
 # glibc keeps freed blocks instead of returning them, which spares the peers their page faults.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
@@ -38,7 +38,11 @@ def is_tunable(job: Job) -> bool:
 
 
 def print_table(results: list[Result]) -> None:
-    print(f"{machine.cpu_name()}, {'with' if machine.has_bf16() else 'without'} bf16 instructions\n")
+    print(f"{machine.cpu_name()}, {'with' if machine.has_bf16() else 'without'} bf16 instructions")
+    ceilings = [run["ceiling"] for run in results]
+    print(
+        f"Ceiling: {statistics.median(ceilings):.0f} GFLOP/s ({min(ceilings):.0f} to {max(ceilings):.0f})\n"
+    )
     print(
         "| Job | Contender | Runs | Tokens/s (range) | glotfit's lead | Peak GB | Of ceiling | Other load |"
     )
@@ -54,7 +58,11 @@ def print_table(results: list[Result]) -> None:
             lead = share = ""
             if ours:
                 lead = f"{seconds / statistics.median(run['seconds'] for run in ours):.2f}"
-                share = f"{ours[0]['gflop'] / seconds / max(run['ceiling'] for run in group):.0%}"
+                shares = (ours[0]["gflop"] / run["seconds"] / run["ceiling"] for run in group)
+                # The default peer computes in fp32, which has a lower ceiling.
+                share = (
+                    "" if variant == "default" and machine.has_bf16() else f"{statistics.median(shares):.0%}"
+                )
             print(
                 f"| {name} | {variant} | {len(group)} "
                 f"| {statistics.median(rates):,.0f} ({min(rates):,.0f} to {max(rates):,.0f}) | {lead} "
@@ -70,7 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="folder with the public data sets")
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
-    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS[:3])
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS[:4])
     parser.add_argument("--steps", type=int, default=60)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--flair-python", default=".venv-flair/bin/python")

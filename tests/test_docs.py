@@ -2,6 +2,7 @@
 
 import csv
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 
 from glotfit.cli import main
 from glotfit.models import hub
+from tests.stored.public import surface
 from tests.support import write_jsonl
 from tests.tiny import labelled_rows, parallel_rows
 
@@ -56,6 +58,20 @@ def test_examples(name, data):
     task = {"jigsaw": "classify", "flair": "lm"}[name]
     command = ["train", task, data, "--config", str(ROOT / f"examples/{name}.toml"), "--out", "run"]
     assert main([*command, "--max-steps", "2", *(["--max-length", "32"] if name == "jigsaw" else [])]) == 0
+
+
+def test_the_settings_page_is_current():
+    generator = runpy.run_path(str(ROOT / "docs/settings.py"))
+    assert generator["PAGE"].read_text() == generator["page"](), "Run: python docs/settings.py"
+
+
+def test_every_flag_that_the_manual_names_exists():
+    flags = {word for line in surface() for word in line.split()}
+    of_others = {"--index-url", "--nnodes", "--nproc-per-node", "--rdzv-backend", "--rdzv-endpoint", "--no-"}
+    for page in PAGES:
+        assert set(re.findall(r"(?<![\w-])--[a-z][a-z0-9-]*", page.read_text())) <= flags | of_others, (
+            page.name
+        )
 
 
 def test_links_lead_to_files_and_headings():

@@ -1,7 +1,20 @@
 """Train multilingual text models from the files you already have."""
 
 from glotfit._version import __version__
-from glotfit.api import Run, check, demo, evaluate, export, generate, load, predict, resume, train
+from glotfit.api import (
+    Run,
+    calibrate,
+    check,
+    compare,
+    demo,
+    evaluate,
+    export,
+    generate,
+    load,
+    predict,
+    resume,
+    train,
+)
 from glotfit.errors import DataError, GlotfitError, Interrupted, ModelError, RunError, SettingsError
 
 __all__ = [
@@ -13,7 +26,9 @@ __all__ = [
     "RunError",
     "SettingsError",
     "__version__",
+    "calibrate",
     "check",
+    "compare",
     "demo",
     "evaluate",
     "export",

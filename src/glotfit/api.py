@@ -1,6 +1,7 @@
 """The Python API. Every command is a function of the same name, and takes its flags as keywords."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -31,7 +32,7 @@ def _finished(folder: "RunFolder", summarize: bool = True) -> Run:
 
     run = Run(folder.path, folder.read_metrics())
     if summarize:
-        print_summary(run.metrics, f"{folder}/model", plain_console(stderr=True))
+        print_summary(run.metrics, str(folder), plain_console(stderr=True))
     return run
 
 
@@ -95,11 +96,33 @@ def generate(run: Where, prompt: str = "", **options: Any) -> str:
     return load(run).generate(prompt, **options)
 
 
-def export(run: Where, *, format: str | None = None, out: Where | None = None) -> Path:
-    """Write the run's model in another tool's format, and return the path of what was written."""
+def calibrate(run: Where, data: Any = None, **options: Any) -> dict[str, Any]:
+    """Refit a classifier's probabilities and choose its thresholds, on `data` or its validation rows."""
+    from glotfit.report.decisions import print_calibration
+    from glotfit.report.screen import plain_console
+    from glotfit.workflows.calibrate import calibrate
+
+    result = calibrate(run, data, options)
+    print_calibration(result, plain_console(stderr=True))
+    return result
+
+
+def compare(*runs: Where | Sequence[Where], **options: Any) -> dict[str, Any]:
+    """The settings that differ, and each later run's paired difference from the first."""
+    from glotfit.workflows.compare import compare
+
+    return compare(
+        [run for given in runs for run in ([given] if isinstance(given, str | os.PathLike) else given)],
+        options,
+    )
+
+
+def export(run: Where, *, format: str | None = None, out: Where | None = None, **options: Any) -> Path:
+    """Write the run's model in another tool's format and check it. Returns the folder, or Flair's file."""
+    from glotfit.report.screen import plain_console
     from glotfit.workflows.export import export
 
-    return export(run, {"format": format, "out": out})
+    return export(run, {"format": format, "out": out, **options}, plain_console(stderr=True))
 
 
 def demo(out: Where = DEMO_FOLDER) -> Run:

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -80,6 +80,9 @@ def new_folder(path: Path) -> Iterator[Path]:
             partial.mkdir(parents=True)
             yield partial
             for item in [*partial.rglob("*"), partial]:
+                if item.is_file():  # safetensors makes files that only their owner can read
+                    with suppress(OSError):
+                        item.chmod(partial.stat().st_mode & 0o666)
                 sync(item)
             remove(old)
             if path.exists():

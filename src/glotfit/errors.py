@@ -58,7 +58,9 @@ def first_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
-def missing_extra(module: str, use: str) -> None:
-    """Stop with the install line if `module`, which has an extra of its name, is not there."""
+def missing_extra(module: str, use: str, extra: str = "") -> None:
+    """Stop with the install line if `module`, which `extra` or the extra of its name brings, is not there."""
     if find_spec(module) is None:
-        raise SettingsError(f"{use} needs {module}. Install it with: pip install 'glotfit[{module}]'")
+        raise SettingsError(
+            f"{use} needs {module}. Install it with: pip install 'glotfit[{extra or module}]'"
+        )

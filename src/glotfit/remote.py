@@ -12,7 +12,7 @@ from typing import Any
 from glotfit import disk
 from glotfit.errors import GlotfitError, RunError, first_line
 
-RESULTS = ("run.json", "config.toml", "metrics.json", "log.jsonl", "model", "predictions")
+RESULTS = ("run.json", "config.toml", "metrics.json", "log.jsonl", "model", "predictions", "report.html")
 _OWN = (*RESULTS, "checkpoints", "inputs", "tensorboard")
 # A folder counts only with one of these, which is uploaded last and deleted first.
 _SEALS = ("state.json", "glotfit.json", "index.json")

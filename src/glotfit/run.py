@@ -31,10 +31,12 @@ def check_format(record: Any, where: Path) -> None:
         )
 
 
-def read_notes(model_folder: Path) -> dict[str, Any]:
+def read_notes(model_folder: Path, needed: bool = False) -> dict[str, Any]:
     """glotfit's notes on a model, which are empty for one that glotfit did not save."""
     path = model_folder / MODEL_NOTES
     if not path.is_file():
+        if needed:
+            raise RunError(f"{model_folder} has lost its {MODEL_NOTES}. Restore it from a copy.")
         return {}
     notes: dict[str, Any] = disk.read_json(path)
     check_format(notes, path)
@@ -55,6 +57,8 @@ class RunFolder:
         self.log = self.path / "log.jsonl"
         self.metrics = self.path / "metrics.json"
         self.predictions = self.path / "predictions"
+        self.samples = self.predictions / "samples.jsonl"
+        self.report = self.path / "report.html"
         self.inputs = self.path / "inputs"
 
     def __str__(self) -> str:
@@ -116,7 +120,15 @@ class RunFolder:
 
     def results(self) -> list[Path]:
         """What training writes. `metrics.json` is first, so that a half-cleared run is not finished."""
-        return [self.metrics, self.checkpoints, self.model, self.predictions, self.log, self.config]
+        return [
+            self.metrics,
+            self.report,
+            self.checkpoints,
+            self.model,
+            self.predictions,
+            self.log,
+            self.config,
+        ]
 
     def check_free(self) -> None:
         """Refuse a folder that is no run but has files under a run's names: they are the user's."""

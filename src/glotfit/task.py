@@ -18,6 +18,7 @@ from glotfit.data.cache import Chunks, TokenCache
 from glotfit.events import Notify
 from glotfit.models.sequences import Layout
 from glotfit.plan import Batch, Plan
+from glotfit.results.rows import Record, new_record
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -57,6 +58,9 @@ class Executor(Protocol):
     @property
     def layout(self) -> Layout: ...
 
+    @property
+    def processes(self) -> int: ...
+
     def map(
         self, function: Callable[[list[Item]], Iterable[Result]], items: Sequence[Item], tokens: Sequence[int]
     ) -> list[Result]:
@@ -70,6 +74,9 @@ class Evaluation:
     details: Callable[[int, Row], dict[str, Any]]  # reference and raw output of the n-th row
     warnings: list[str] = field(default_factory=list)
     samples: list[dict[str, str]] = field(default_factory=list)
+
+    def records(self) -> Iterator[Record]:
+        return (new_record(row, self.details(position, row)) for position, row in enumerate(self.rows))
 
 
 class Predictor(ABC):
@@ -130,6 +137,7 @@ class Start:
     predictor: Predictor
     settings: TrainSettings
     findings: list[Finding] = field(default_factory=list)
+    folder: Path | None = None  # that the starting model came from
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import torch
 
 from glotfit.config.tasks import DEFAULT_ENCODER
 from glotfit.engine.gradients import accumulate
-from glotfit.models import attention
+from glotfit.models import attention, native_attention
 from glotfit.models.dropout import dropout
 from glotfit.models.rows_in_use import RowsInUse
 from glotfit.models.sequences import Sequences
@@ -41,8 +41,12 @@ def assert_paths_agree(task, data, tmp_path, **options):
     torch.testing.assert_close(fast[1], plain[1], rtol=1e-3, atol=2e-5 * largest)
 
 
-@pytest.fixture(params=["row by row", "padded attention"])
+@pytest.fixture(params=["native", "row by row", "padded attention"])
 def either_pattern(request, monkeypatch):
+    if request.param != "native":
+        monkeypatch.setattr(native_attention, "kernel", lambda: None)
+    elif not native_attention.kernel():
+        pytest.skip("no C compiler with OpenMP")
     monkeypatch.setattr(attention, "SMALL_SCORES", 0 if request.param == "row by row" else 10**9)
     monkeypatch.setattr("glotfit.models.sequences._in_bf16", lambda: True)  # spare tokens must change nothing
 

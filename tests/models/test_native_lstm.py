@@ -38,7 +38,7 @@ def test_outputs_state_and_gradients(kernel, lanes, width, size, layers, threads
 def test_huge_values_saturate_and_a_nan_comes_through(kernel):
     lstm, inputs = torch.nn.LSTM(1, 64), torch.tensor([1e30, -1e30, torch.nan, 0]).view(1, 4, 1)
     outputs, _ = native_lstm.native_lstm(lstm, inputs, tuple(torch.zeros(2, 1, 4, 64)))
-    torch.testing.assert_close(outputs, lstm(inputs)[0], atol=0.01, rtol=0, equal_nan=True)
+    torch.testing.assert_close(outputs.float(), lstm(inputs)[0], atol=0.01, rtol=0, equal_nan=True)
 
 
 def test_without_a_compiler_the_loss_is_the_same(tmp_path, monkeypatch):

@@ -28,6 +28,12 @@ def _stdout() -> "Console":
     return plain_console()
 
 
+def _stderr() -> "Console":
+    from glotfit.report.screen import plain_console
+
+    return plain_console(stderr=True)
+
+
 def _leads() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
@@ -36,13 +42,17 @@ def _summarize(run: "RunFolder") -> None:
     from glotfit.report.scores import print_summary
 
     if _leads():
-        print_summary(run.read_metrics(), f"{run}/model", _stdout())
+        print_summary(run.read_metrics(), str(run), _stdout())
 
 
 def _add_run(parser: Parser, with_data: bool = False) -> None:
     parser.add_argument("run", metavar="RUN", help="the run's folder")
     if with_data:
         parser.add_argument("data", metavar="DATA", nargs="+", help=_DATA_HELP)
+
+
+def _add_json(parser: Parser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def _add_task_and_data(parser: Parser) -> None:
@@ -55,7 +65,7 @@ def _add_task_and_data(parser: Parser) -> None:
 def check(parser: Parser, arguments: list[str]) -> None:
     """what is in my data, and what will go wrong?"""
     _add_task_and_data(parser)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    _add_json(parser)
     parser.add_options([CorpusOptions])
     values = parser.read(arguments)
     from glotfit.workflows.check import check
@@ -67,7 +77,7 @@ def check(parser: Parser, arguments: list[str]) -> None:
 
 
 def train(parser: Parser, arguments: list[str]) -> None:
-    """check, train, keep the best weights and score them"""
+    """check, train, keep the best weights, score them and write a report"""
     _add_task_and_data(parser)
     parser.add_argument("--out", metavar="RUN", help="the run's folder; repeating the command resumes it")
     parser.add_argument("--overwrite", action="store_true", help="replace the run that is in the folder")
@@ -92,7 +102,7 @@ def resume(parser: Parser, arguments: list[str]) -> None:
 def evaluate(parser: Parser, arguments: list[str]) -> None:
     """scores, overall and per language"""
     _add_run(parser, with_data=True)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    _add_json(parser)
     parser.add_options([options.EvaluateOptions])
     values = parser.read(arguments)
     as_json, run = values.pop("json", False), values.pop("run")
@@ -127,11 +137,51 @@ def generate(parser: Parser, arguments: list[str]) -> None:
     print(printable(text, keep_newlines=True) if sys.stdout.isatty() else text)
 
 
+def calibrate(parser: Parser, arguments: list[str]) -> None:
+    """refit a classifier's probabilities, and choose its thresholds"""
+    _add_run(parser)
+    parser.add_argument(
+        "data", metavar="DATA", nargs="*", help="labelled data; by default the validation rows"
+    )
+    _add_json(parser)
+    parser.add_options([options.CalibrateOptions])
+    values = parser.read(arguments)
+    from glotfit.report.decisions import print_calibration
+    from glotfit.workflows.calibrate import calibrate
+
+    as_json = values.pop("json", False)
+    result = calibrate(values.pop("run"), values.pop("data", None), values)
+    print_calibration(result, _stderr() if as_json else _stdout())
+    if as_json:
+        print(json.dumps(result))
+
+
+def compare(parser: Parser, arguments: list[str]) -> None:
+    """which run is better, and is it more than noise?"""
+    parser.add_argument("runs", metavar="RUN", nargs="+", help="each later run is held against the first")
+    _add_json(parser)
+    parser.add_options([options.CompareOptions])
+    values = parser.read(arguments)
+    as_json = values.pop("json", False)
+    result = api.compare(values.pop("runs"), **values)
+    if as_json:
+        print(json.dumps(result))
+    else:
+        from glotfit.report.decisions import print_comparison
+
+        print_comparison(result, _stdout())
+
+
 def export(parser: Parser, arguments: list[str]) -> None:
-    """write the model in another tool's format"""
+    """write the model in another tool's format, and check it"""
     _add_run(parser)
     parser.add_options([options.ExportOptions])
-    print(printable(str(api.export(**parser.read(arguments)))))
+    values = parser.read(arguments)
+    from glotfit.workflows.export import export
+
+    # For Flair, standard output is the file's path alone: scripts read it.
+    console = _stderr() if values.get("format") == "flair" else _stdout()
+    print(printable(str(export(values.pop("run"), values, console))))
 
 
 def demo(parser: Parser, arguments: list[str]) -> None:
@@ -141,5 +191,6 @@ def demo(parser: Parser, arguments: list[str]) -> None:
 
 
 COMMANDS: dict[str, Callable[[Parser, list[str]], None]] = {
-    command.__name__: command for command in (check, train, resume, evaluate, predict, generate, export, demo)
+    command.__name__: command
+    for command in (check, train, resume, evaluate, predict, generate, calibrate, compare, export, demo)
 }

@@ -36,6 +36,24 @@ class GenerateOptions(Options):
     seed: int | None = Field(None, ge=0, lt=2**32, description="makes the sample repeatable")
 
 
-class ExportOptions(Options):
-    format: Literal["flair"] = Field(description="flair: forward.pt or backward.pt for FlairEmbeddings")
+class CalibrateOptions(DeviceOptions, DataOptions):
+    target_precision: float | None = Field(
+        None, gt=0, le=1, description="choose thresholds for this precision, and not for the best F1"
+    )
+
+
+class CompareOptions(Options):
+    split: Literal["test", "valid"] | None = Field(
+        None, description="the rows to compare on; by default the test rows, if all the runs have some"
+    )
+
+
+class ExportOptions(DataOptions):
+    format: Literal["hf", "onnx", "ctranslate2", "flair"] = Field(
+        description="hf, onnx (classify, embed), ctranslate2 (translate, summarize) or flair (lm)"
+    )
     out: str = Field(description="the folder to write to")
+    int8: bool = Field(False, description="onnx, ctranslate2: store the weights as 8-bit integers")
+    trim: bool = Field(False, description="keep only the vocabulary that the run's languages need")
+    data: Strings = Field([], description="labelled data to check the export on; by default the run's")
+    check_rows: int = Field(1000, ge=1, description="check the export on a fixed sample of this many rows")

@@ -82,6 +82,9 @@ class TrainSettings(StopOptions, BackendOptions, CorpusOptions):
     weight_decay: float = Field(0.01, ge=0, description="weight decay; never on embeddings, biases or norms")
     clip: float = Field(1.0, ge=0, description="largest gradient norm; 0 turns clipping off")
     dropout: float | None = Field(None, ge=0, lt=1, description="every dropout rate; by default the model's")
+    preset: Literal["none", "fast"] = Field(
+        "none", description="fast: classify and embed train only the upper half of the layers"
+    )
     freeze: str = Field(
         "none",
         pattern=r"^(none|embeddings|body|encoder|\d+)$",
@@ -100,6 +103,9 @@ class TrainSettings(StopOptions, BackendOptions, CorpusOptions):
         10, gt=0, description="longest time without a checkpoint"
     )
     keep_checkpoints: int = Field(2, ge=1, description="how many checkpoints to keep")
+    keep_texts: bool = Field(
+        True, description="store your texts in predictions/ and the report; turn it off for a run to share"
+    )
     log_every: Annotated[int, ConfigOnly] = Field(1, ge=1, description="steps between lines of log.jsonl")
 
     def with_defaults(self, **defaults: Any) -> Self:

@@ -51,6 +51,10 @@ class Runtime:
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
 
+    @property
+    def processes(self) -> int:
+        return self.group.size
+
     def adapt(self, predictor: Predictor, notify: Notify) -> None:
         """Settle the precision and the shapes that this model can have on this device."""
         if self.precision == "fp16" and predictor.overflows_in_fp16:

@@ -20,13 +20,23 @@ def decisions(values: np.ndarray, multilabel: bool) -> np.ndarray:
     return np.asarray(np.arange(values.shape[1]) == chosen[:, None])
 
 
-def score(logits: np.ndarray, targets: np.ndarray, known: np.ndarray, multilabel: bool) -> Scores:
-    """`logits` and `targets` are [rows, labels]. A row whose label is not `known` counts as wrong."""
+def score(
+    logits: np.ndarray,
+    targets: np.ndarray,
+    known: np.ndarray,
+    multilabel: bool,
+    answers: tuple[np.ndarray, np.ndarray] | None = None,
+) -> Scores:
+    """`logits` and `targets` are [rows, labels]. A row whose label is not `known` counts as wrong.
+
+    `answers` are the calibrated probabilities and decisions. The loss is always that of the logits.
+    """
     from sklearn.metrics import roc_auc_score
 
     logits = logits.astype(np.float64)
-    chances = probabilities(logits, multilabel)
-    truth, chosen = decisions(targets, multilabel) & known[:, None], decisions(chances, multilabel)
+    chances = answers[0] if answers else probabilities(logits, multilabel)
+    chosen = answers[1] if answers else decisions(chances, multilabel)
+    truth = decisions(targets, multilabel) & known[:, None]
     if multilabel:
         losses = -(targets * log_expit(logits) + (1 - targets) * log_expit(-logits)).mean(1)
     else:

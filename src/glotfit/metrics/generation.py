@@ -3,7 +3,9 @@
 import unicodedata
 from collections.abc import Sequence
 from itertools import zip_longest
+from typing import Any
 
+import numpy as np
 import regex
 
 from glotfit.metrics.groups import Scores
@@ -27,16 +29,35 @@ def bleu_tokenizer(lang: str, references: Sequence[str]) -> str:
     return "zh" if lang != "ja" and han > 0.9 * unspaced else "char"
 
 
+def _metrics(lang: str, references: Sequence[str]) -> dict[str, Any]:
+    from sacrebleu.metrics import BLEU, CHRF
+
+    return {"bleu": BLEU(tokenize=bleu_tokenizer(lang, references), force=True), "chrf": CHRF()}
+
+
 def translation(
     outputs: Sequence[str], references: Sequence[Sequence[str]], lang: str
 ) -> tuple[Scores, dict[str, str]]:
     """The scores and their signatures. Each output may have its own number of references."""
-    from sacrebleu.metrics import BLEU, CHRF
-
     streams = list(zip_longest(*references))
-    metrics = {"bleu": BLEU(tokenize=bleu_tokenizer(lang, streams[0]), force=True), "chrf": CHRF()}
+    metrics = _metrics(lang, streams[0])
     scores = {name: metric.corpus_score(outputs, streams).score for name, metric in metrics.items()}
     return scores, {name: str(metric.get_signature()) for name, metric in metrics.items()}
+
+
+def translation_rows(outputs: Sequence[str], references: Sequence[Sequence[str]], lang: str) -> list[Scores]:
+    """Each row's counts, whose sums `from_sums` scores. sacreBLEU's own bootstrap uses these methods too."""
+    streams = list(zip_longest(*references))
+    bleu, chrf = (
+        own._extract_corpus_statistics(outputs, streams) for own in _metrics(lang, streams[0]).values()
+    )
+    return [{"bleu": first, "chrf": second} for first, second in zip(bleu, chrf, strict=True)]
+
+
+def from_sums(name: str, sums: np.ndarray) -> np.ndarray:
+    """[cases, counts] to [cases] of "bleu" or "chrf"."""
+    metric = _metrics("und", [])[name]
+    return np.array([metric._compute_score_from_stats(own).score for own in sums.astype(int).tolist()])
 
 
 class _EveryScript:
@@ -46,10 +67,14 @@ class _EveryScript:
         return _TOKEN.findall(unicodedata.normalize("NFC", text).lower())
 
 
-def summarization(outputs: Sequence[str], references: Sequence[Sequence[str]]) -> Scores:
-    """The mean F1 against each output's best reference, without stemming."""
+def summary_rows(outputs: Sequence[str], references: Sequence[Sequence[str]]) -> list[Scores]:
+    """Each output's F1 against its best reference, without stemming."""
     from rouge_score.rouge_scorer import RougeScorer
 
     scorer = RougeScorer(ROUGE, tokenizer=_EveryScript())
-    rows = [scorer.score_multi(several, output) for output, several in zip(outputs, references, strict=True)]
-    return {name: 100 * sum(row[name].fmeasure for row in rows) / len(rows) for name in ROUGE}
+    rows = (scorer.score_multi(several, output) for output, several in zip(outputs, references, strict=True))
+    return [{name: 100 * row[name].fmeasure for name in ROUGE} for row in rows]
+
+
+def summarization(rows: list[Scores]) -> Scores:
+    return {name: sum(row[name] for row in rows) / len(rows) for name in ROUGE}

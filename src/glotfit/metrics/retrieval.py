@@ -1,6 +1,7 @@
 """Scores of sentence vectors. All pairs of rows are compared, a block at a time."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logsumexp
@@ -20,51 +21,61 @@ def _text_ids(texts: Sequence[str]) -> np.ndarray:
     return np.array([ids.setdefault(text, len(ids)) for text in texts])
 
 
+@dataclass(frozen=True)
+class Search:
+    """Of each query."""
+
+    nearest: np.ndarray  # the candidate that it retrieved
+    found: np.ndarray  # whether that is a right answer
+    rival: np.ndarray  # its highest cosine with a wrong one; -inf if there is none
+    stranger: np.ndarray  # its cosine with the candidate half the set away; NaN if that is a right answer
+    loss: float
+    false_cosine: float | None  # the mean over all false pairs
+
+
 def _search(
     queries: np.ndarray,
     candidates: np.ndarray,
     query_ids: np.ndarray,
     candidate_ids: np.ndarray,
     temperature: float,
-) -> tuple[np.ndarray, float, float, float | None]:
-    """Each query's nearest candidate; the accuracy; the loss; the mean cosine of false pairs."""
-    nearest, loss, false_sum, false_count = [], 0.0, 0.0, 0
-    for block in _blocks(len(queries)):
+) -> Search:
+    parts, loss, false_sum, false_count, count = [], 0.0, 0.0, 0, len(queries)
+    for block in _blocks(count):
         cosines = queries[block] @ candidates.T
-        nearest.append(cosines.argmax(1))
         false = (query_ids[block, None] != query_ids) & (candidate_ids[block, None] != candidate_ids)
-        false_sum, false_count = (
-            false_sum + float(cosines.sum(where=false, dtype=float)),
-            false_count + false.sum(),
-        )
-        own = np.diagonal(cosines, block.start) / temperature
-        rivals = logsumexp(np.where(false, cosines / temperature, -np.inf), axis=1)
-        loss += float((np.logaddexp(own, rivals) - own).sum())
-    found = np.concatenate(nearest)
+        false_sum += float(cosines.sum(where=false, dtype=float))
+        false_count += false.sum()
+        rivals, own = np.where(false, cosines, -np.inf), np.diagonal(cosines, block.start) / temperature
+        loss += float((np.logaddexp(own, logsumexp(rivals / temperature, axis=1)) - own).sum())
+        far = np.arange(len(own)), (np.arange(count)[block] + count // 2) % count
+        parts.append((cosines.argmax(1), rivals.max(1), np.where(false[far], cosines[far], np.nan)))
+    nearest, rival, stranger = map(np.concatenate, zip(*parts, strict=True))
     # A repeated text, or another translation that the set gives for it, is a right answer too.
-    true_pairs = query_ids * len(found) + candidate_ids
-    accuracy = np.isin(query_ids * len(found) + candidate_ids[found], true_pairs).mean()
-    return found, float(accuracy), loss / len(found), false_sum / false_count if false_count else None
+    found = np.isin(query_ids * count + candidate_ids[nearest], query_ids * count + candidate_ids)
+    return Search(
+        nearest, found, rival, stranger, loss / count, false_sum / false_count if false_count else None
+    )
 
 
 def retrieval(
     sources: np.ndarray, targets: np.ndarray, texts: Sequence[tuple[str, str]], temperature: float
-) -> tuple[Scores, np.ndarray]:
-    """Scores of unit vectors for true pairs, and the target that each source retrieved."""
+) -> tuple[Scores, tuple[Search, Search]]:
+    """Scores of unit vectors for true pairs, and the searches from the sources and from the targets."""
     source_ids, target_ids = (_text_ids(side) for side in zip(*texts, strict=True))
-    found, forward, forward_loss, negative = _search(sources, targets, source_ids, target_ids, temperature)
-    _, backward, backward_loss, _ = _search(targets, sources, target_ids, source_ids, temperature)
-    positive = float((sources * targets).sum(1).mean())
+    forward = _search(sources, targets, source_ids, target_ids, temperature)
+    backward = _search(targets, sources, target_ids, source_ids, temperature)
+    positive, negative = float((sources * targets).sum(1).mean()), forward.false_cosine
     scores = {
         "rows": len(sources),
-        "loss": defined((forward_loss + backward_loss) / 2),
-        "retrieval_accuracy": (forward + backward) / 2,
+        "loss": defined((forward.loss + backward.loss) / 2),
+        "retrieval_accuracy": float(forward.found.mean() + backward.found.mean()) / 2,
         "positive_cosine": defined(positive),
         "negative_cosine": defined(negative),
         "alignment_error": None if negative is None else defined(1 - positive + negative),
         "spearman": None,
     }
-    return scores, found
+    return scores, (forward, backward)
 
 
 def similarity(cosines: np.ndarray, ratings: np.ndarray, temperature: float) -> Scores:

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from glotfit.models import native_attention
 from glotfit.models.dropout import dropout
 from glotfit.models.sequences import Sequences, with_spare
 
@@ -44,8 +45,21 @@ class Pattern(ABC):
             return self._apply(query.float(), key.float(), value.float(), scale, rate)
 
 
+class Native(Pattern):
+    """One call of our own CPU kernel for all the rows."""
+
+    def __init__(self, queries: Sequences, keys: Sequences, bias: Tensor | None) -> None:
+        self.queries, self.keys = queries, keys
+        self.bias = None if bias is None else native_attention.whole_tiles(bias)
+
+    def _apply(self, query: Tensor, key: Tensor, value: Tensor, scale: float, rate: float) -> Tensor:
+        return native_attention.attend((query, key, value), self.queries, self.keys, self.bias, scale, rate)
+
+    __call__ = _apply  # the kernel reads bf16 as it is
+
+
 class RowByRow(Pattern):
-    """No padding, and each row's scores stay in the processor's cache."""
+    """For a CPU without a compiler. No padding, and each row's scores stay in the processor's cache."""
 
     def __init__(self, queries: Sequences, keys: Sequences, bias: Tensor | None) -> None:
         self.queries, self.keys = queries.lengths, keys.lengths
@@ -112,5 +126,7 @@ def pattern(queries: Sequences, keys: Sequences, bias: Tensor | None = None, cau
         bias = future if bias is None else bias + future
     if bias is None and _has_variable_length(keys.device):
         return VariableLength(queries, keys, None)
+    if keys.device.type == "cpu" and native_attention.kernel():
+        return Native(queries, keys, bias)
     by_row = keys.device.type == "cpu" and queries.width * keys.width > SMALL_SCORES
     return (RowByRow if by_row else Padded)(queries, keys, bias)

@@ -1,12 +1,12 @@
 """Pretrained encoders behind one interface: token sequences in, `[rows, width, hidden]` out."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from glotfit.models.attention import pattern
+from glotfit.models.attention import Pattern, pattern
 from glotfit.models.dropout import dropout
 from glotfit.models.layers import Attention, FeedForward, Layer, Residual
 from glotfit.models.rows_in_use import RowsInUse
@@ -45,6 +45,8 @@ def _layer(source: Any) -> Layer:
 class PackedEncoder(nn.Module):
     """The fast path for BERT and its kin. It shares the parameters of `body` and computes no padding."""
 
+    fixed = 0  # lower layers that neither learn nor have dropout, so that their outputs never change
+
     def __init__(self, body: Any) -> None:
         super().__init__()
         source = body.embeddings
@@ -57,14 +59,32 @@ class PackedEncoder(nn.Module):
         if self.words.weight.requires_grad:
             self.words = RowsInUse(self.words, ids)
 
-    def forward(self, batch: Sequences, first_only: bool = False) -> Tensor:
-        """With `first_only` the width is 1, and the last layer does the work for that token alone."""
+    @property
+    def width(self) -> int:
+        return int(self.words.embedding_dim)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for layer in list(self.layers)[: self.fixed]:
+            layer.eval()
+        return self
+
+    def fixed_part(self, batch: Sequences, within: Pattern | None = None) -> Tensor:
+        """[tokens, width] after the embeddings and the fixed layers."""
         hidden = (
             self.words(batch.ids) + self.segments.weight[0] + self.places(batch.positions(self.after_pad))
         )
-        hidden = rounded(dropout(self.norm(hidden), self.rate * self.training))
+        hidden = rounded(dropout(self.norm(hidden), self.rate * (self.training and not self.fixed)))
+        within = within or pattern(batch, batch)
+        for layer in list(self.layers)[: self.fixed]:
+            hidden = layer(hidden, within)
+        return hidden
+
+    def forward(self, batch: Sequences, first_only: bool = False) -> Tensor:
+        """With `first_only` the width is 1, and the last layer does the work for that token alone."""
         within = pattern(batch, batch)
-        *lower, last = self.layers
+        hidden = self.fixed_part(batch, within) if batch.fixed_part is None else rounded(batch.fixed_part)
+        *lower, last = list(self.layers)[self.fixed :]
         for layer in lower:
             hidden = layer(hidden, within)
         if first_only:

@@ -4,8 +4,10 @@ Both take the source, the decoder's input and the labels. In training they give 
 evaluation each label's own.
 """
 
+from collections.abc import Callable
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -25,15 +27,15 @@ class Stack(nn.Module):
     layers: nn.ModuleList
     final_norm: nn.Module | None
 
-    def embed(self, batch: Sequences) -> Tensor:
+    def embed(self, ids: Tensor, positions: Callable[..., Tensor]) -> Tensor:
         raise NotImplementedError
 
-    def bias(self, batch: Sequences) -> Tensor | None:
+    def bias(self, width: int, device: torch.device) -> Tensor | None:
         return None
 
     def forward(self, batch: Sequences, cross: tuple[Pattern, Tensor] | None = None) -> Tensor:
-        hidden = rounded(self.embed(batch))
-        within = pattern(batch, batch, self.bias(batch), causal=cross is not None)
+        hidden = rounded(self.embed(batch.ids, batch.positions))
+        within = pattern(batch, batch, self.bias(batch.width, batch.device), causal=cross is not None)
         for layer in self.layers:
             hidden = layer(hidden, within, None, cross)
         return hidden if self.final_norm is None else self.final_norm(hidden)
@@ -66,11 +68,11 @@ class T5Stack(Stack):
             residual(attention(rest[0].EncDecAttention), rest[0]) if len(rest) == 2 else None,
         )
 
-    def embed(self, batch: Sequences) -> Tensor:
-        return dropout(self.words(batch.ids), self.rate * self.training)
+    def embed(self, ids: Tensor, positions: Callable[..., Tensor]) -> Tensor:
+        return dropout(self.words(ids), self.rate * self.training)
 
-    def bias(self, batch: Sequences) -> Tensor:
-        return self._compute_bias(batch.width, batch.width, batch.device)[0].contiguous()
+    def bias(self, width: int, device: torch.device) -> Tensor:
+        return self._compute_bias(width, width, device)[0].contiguous()
 
     def forward(self, batch: Sequences, cross: tuple[Pattern, Tensor] | None = None) -> Tensor:
         return dropout(super().forward(batch, cross), self.rate * self.training)
@@ -103,12 +105,12 @@ class BartStack(Stack):
             residual(attention(cross), source.encoder_attn_layer_norm) if cross else None,
         )
 
-    def embed(self, batch: Sequences) -> Tensor:
+    def embed(self, ids: Tensor, positions: Callable[..., Tensor]) -> Tensor:
         if self.family == "m2m_100":
-            places = self.places.weights[batch.positions(self.places.padding_idx)]
+            places = self.places.weights[positions(self.places.padding_idx)]
         else:
-            places = F.embedding(batch.positions() + getattr(self.places, "offset", 0), self.places.weight)
-        hidden = self.words(batch.ids) * self.scale + places
+            places = F.embedding(positions() + getattr(self.places, "offset", 0), self.places.weight)
+        hidden = self.words(ids) * self.scale + places
         return dropout(
             hidden if self.first_norm is None else self.first_norm(hidden), self.rate * self.training
         )

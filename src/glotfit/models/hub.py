@@ -8,7 +8,7 @@ from glotfit.errors import ModelError, first_line
 from glotfit.remote import is_url
 from glotfit.run import RunFolder
 
-_SMALL_FILES = ("*.json", "*.txt", "*.model", "*.spm", "*.codes")
+_SMALL_FILES = ("*.json", "*.txt", "*.model", "*.spm", "*.codes", "README.md")
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # the first kind that a folder has
 _VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model", "*.spm")
 _ANSWER_SECONDS = 15

@@ -7,6 +7,7 @@ from torch.utils.checkpoint import checkpoint
 
 from glotfit.models.attention import Pattern
 from glotfit.models.dropout import add_dropped, dropout
+from glotfit.models.sequences import narrowed
 
 
 class Attention(nn.Module):
@@ -18,7 +19,8 @@ class Attention(nn.Module):
         self.heads, self.rate, self.scaled = heads, rate, scaled
 
     def forward(self, hidden: Tensor, pattern: Pattern, memory: Tensor | None = None) -> Tensor:
-        memory = hidden if memory is None else memory
+        hidden = narrowed(hidden)
+        memory = hidden if memory is None else narrowed(memory)
         query, key, value = (
             states.unflatten(1, (self.heads, -1))
             for states in (self.query(hidden), self.key(memory), self.value(memory))
@@ -40,6 +42,7 @@ class FeedForward(nn.Module):
         self.up, self.activation, self.down, self.rate, self.gate = up, activation, down, rate, gate
 
     def forward(self, hidden: Tensor) -> Tensor:
+        hidden = narrowed(hidden)
         inner = self.activation(self.up(hidden))
         if self.gate is not None:
             inner = inner * self.gate(hidden)

@@ -24,6 +24,10 @@ static inline vector sigmoid(vector x) {
 
 static inline vector squash(vector x) { return 2 * sigmoid(2 * x) - 1; }
 
+static inline vector load(const bf16 *from) {
+    return (vector)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)from)), 16);
+}
+
 static inline void store(bf16 *to, vector x) {
     _mm256_storeu_si256((__m256i *)to, (__m256i)_mm512_cvtneps_pbh(x));
 }
@@ -69,7 +73,7 @@ void forward(long threads, long steps, long lanes, long size, long depth,
 }
 
 void backward(long threads, long steps, long lanes, long size,
-              const bf16 *panels, const vector *tape, const vector *from_above, vector *for_cells, bf16 *errors) {
+              const bf16 *panels, const vector *tape, const bf16 *from_above, vector *for_cells, bf16 *errors) {
     long blocks = size / 16, slab = blocks * lanes * TAPED, depth = 4 * size;
 #pragma omp parallel num_threads(threads)
     {
@@ -84,7 +88,7 @@ void backward(long threads, long steps, long lanes, long size,
                         long row = step * lanes + lane + r, place = (block + c) * lanes + lane + r;
                         const vector *now = tape + (step + 1) * slab + place * TAPED;
                         vector admit = now[0], keep = now[1], fresh = now[2], show = now[3], shown = squash(now[4]);
-                        vector for_hidden = sums[r][c] + from_above[row * blocks + block + c];
+                        vector for_hidden = sums[r][c] + load(from_above + row * size + (block + c) * 16);
                         vector for_cell = for_cells[place] + for_hidden * show * (1 - shown * shown);
                         bf16 *error = errors + row * depth + (block + c) * 16;
                         store(error, for_cell * fresh * admit * (1 - admit));

@@ -48,16 +48,27 @@ def with_spare(packed: Tensor, count: int) -> Tensor:
 
 def rounded(packed: Tensor) -> Tensor:
     """In bf16, oneDNN keeps kernels for each token count, and they fragment the heap: so use few counts."""
-    step = (64 if len(packed) > 1024 else 32) if packed.is_cpu and _in_bf16() else 1
-    return with_spare(packed, len(packed) + -len(packed) % step)
+    count = len(packed)
+    if not (packed.is_cpu and _in_bf16()):
+        return packed
+    step = 64 if count > 1024 else min(32, 1 << (count - 1).bit_length())
+    return with_spare(packed, count + -count % step)
 
 
 def _in_bf16() -> bool:
     return torch.is_autocast_enabled("cpu")
 
 
+def narrowed(values: Tensor) -> Tensor:
+    """In autocast's precision. Left to itself, it would cast them anew for each product."""
+    device = values.device.type
+    return values.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else values
+
+
 class Sequences:
     """Indices are worked out on the host, so no layout makes the device wait."""
+
+    fixed_part: Tensor | None = None  # what an encoder's fixed layers make of these, if that is known
 
     def __init__(self, items: Sequence[Ids], layout: Layout = ON_CPU) -> None:
         self.items, self.layout, self.device, self._tensor = items, layout, layout.device, layout.put

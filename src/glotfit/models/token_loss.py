@@ -7,25 +7,45 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-CHUNK_LOGITS = 1 << 23
+from glotfit.models.sequences import narrowed, rounded
+
+CHUNK_LOGITS = 1 << 25
 LEAST_CHUNK_TOKENS = 256  # fewer would multiply slowly
+CACHED_LOGITS = 1 << 19  # a CPU takes the softmax of this many at a time, within its cache
 
 
-def _log_probabilities(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Iterator[tuple[slice, Tensor]]:
-    size = max(LEAST_CHUNK_TOKENS, CHUNK_LOGITS * (1 if hidden.is_cpu else 8) // len(weight))
+def _chunks(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    """The tokens, the inputs and the logits of each chunk. The last two may end in spare tokens."""
+    size = max(LEAST_CHUNK_TOKENS, CHUNK_LOGITS * (1 if hidden.is_cpu else 2) // len(weight) // 64 * 64)
     for start in range(0, len(hidden), size):
-        part = slice(start, start + size)
-        yield part, F.linear(hidden[part], weight, bias).float().log_softmax(-1)
+        inputs = rounded(narrowed(hidden[start : start + size]))
+        yield slice(start, start + size), inputs, F.linear(inputs, weight, bias)
+
+
+def rows_in_cache(logits: Tensor) -> int:
+    return max(torch.get_num_threads(), CACHED_LOGITS // logits.shape[1]) if logits.is_cpu else len(logits)
+
+
+def _blocks(logits: Tensor, labels: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Views of the logits, their log-probabilities in fp32, and their labels."""
+    size = rows_in_cache(logits)
+    for block, own in zip(logits[: len(labels)].split(size), labels.split(size), strict=True):
+        yield block, block.float().log_softmax(-1), own
 
 
 def token_losses(hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor) -> Tensor:
     """[tokens] negative log-likelihoods, for scoring."""
-    chunks = _log_probabilities(hidden, weight, bias)
-    return torch.cat([F.nll_loss(logs, labels[part], reduction="none") for part, logs in chunks])
+    return torch.cat(
+        [
+            F.nll_loss(logs, own, reduction="none")
+            for part, _, logits in _chunks(hidden, weight, bias)
+            for _, logs, own in _blocks(logits, labels[part])
+        ]
+    )
 
 
 class _SummedLoss(torch.autograd.Function):
-    """Finds each chunk's gradient in the forward pass, while its logits are at hand."""
+    """Finds each chunk's gradient in the forward pass, and writes it over the chunk's logits."""
 
     @staticmethod
     def forward(
@@ -33,22 +53,23 @@ class _SummedLoss(torch.autograd.Function):
     ) -> Tensor:
         _, wants_weight, wants_bias, *_ = ctx.needs_input_grad
         total, for_hidden = torch.zeros((), device=hidden.device), torch.empty_like(hidden)
-        for_weight = torch.zeros_like(weight) if wants_weight else None
-        for_bias = torch.zeros_like(bias) if bias is not None and wants_bias else None
-        for part, logs in _log_probabilities(hidden, weight, bias):
-            total += (1 - smoothing) * F.nll_loss(logs, labels[part], reduction="sum")
-            if smoothing:
-                total -= smoothing * logs.mean(-1).sum()
-            # The gradient of the logits is the probabilities less the smoothed target.
-            errors = logs.exp_().sub_(smoothing / len(weight)) if smoothing else logs.exp_()
-            errors.scatter_add_(1, labels[part, None], errors.new_full((len(errors), 1), smoothing - 1))
-            for_hidden[part] = errors @ weight
-            if for_weight is not None and torch.is_autocast_enabled(hidden.device.type):
-                for_weight += errors.T @ hidden[part]
-            elif for_weight is not None:
-                for_weight.addmm_(errors.T, hidden[part])
-            if for_bias is not None:
-                for_bias += errors.sum(0)
+        for_weight, for_bias = None, torch.zeros_like(bias) if bias is not None and wants_bias else None
+        narrow = narrowed(weight)
+        for part, inputs, logits in _chunks(hidden, narrow, bias):
+            for block, logs, own in _blocks(logits, labels[part]):
+                total += (1 - smoothing) * F.nll_loss(logs, own, reduction="sum")
+                if smoothing:
+                    total -= smoothing * logs.mean(-1).sum()
+                # The gradient of the logits is the probabilities less the smoothed target.
+                errors = logs.exp_().sub_(smoothing / len(weight)) if smoothing else logs.exp_()
+                errors.scatter_add_(1, own[:, None], errors.new_full((len(own), 1), smoothing - 1))
+                if for_bias is not None:
+                    for_bias += errors.sum(0)
+                block.copy_(errors)
+            for_hidden[part] = (logits @ narrow)[: len(labels[part])]
+            if wants_weight:  # spare tokens are zeros, so they add nothing
+                own = logits.T @ inputs
+                for_weight = own.to(weight.dtype) if for_weight is None else for_weight.add_(own)
         ctx.gradients = for_hidden, for_weight, for_bias
         return total
 

@@ -1,7 +1,7 @@
 """Which parts of a pretrained model learn, and how: freezing, the rows in use, gradient checkpointing."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from torch import nn
@@ -10,6 +10,19 @@ from glotfit.config.train import TrainSettings
 from glotfit.errors import SettingsError
 from glotfit.models.encoder import PackedEncoder
 from glotfit.models.layers import Layer
+
+Settings = TypeVar("Settings", bound=TrainSettings)
+
+
+def with_rate(settings: Settings, rate: float, config: Any) -> Settings:
+    """Fill in an encoder's default rate. The fast preset doubles it, and fixes half of the layers."""
+    if settings.preset == "fast":
+        half = str(getattr(config, "num_hidden_layers", 0) // 2)
+        rate, settings = (
+            2 * rate,
+            settings.model_copy(update={"freeze": half} if settings.freeze == "none" else {}),
+        )
+    return settings.with_defaults(lr=float(f"{rate:.1e}"))
 
 
 def freeze(body: Any, what: str) -> None:
@@ -45,7 +58,13 @@ def prepare_training(
                 f"The {model.config.model_type} architecture has no --gradient-checkpointing."
             )
         model.gradient_checkpointing_enable({"use_reentrant": False})
+    encoders = [module for module in network.modules() if isinstance(module, PackedEncoder)]
+    for encoder in encoders if settings.preset == "fast" else ():
+        whole = len(encoder.layers) if settings.freeze in ("body", "encoder") else 0
+        encoder.fixed = min(
+            int(settings.freeze) if settings.freeze.isdigit() else whole, len(encoder.layers) - 1
+        )
     # Adafactor's statistics span all rows, so leaving some out would change the result.
     if ids and settings.optimizer != "adafactor":
-        for encoder in [module for module in network.modules() if isinstance(module, PackedEncoder)]:
+        for encoder in encoders:
             encoder.train_only(ids())

@@ -17,16 +17,37 @@ _SHOWN = (
 )
 
 
-def format_score(name: str, value: float | None) -> str:
-    return "-" if value is None else f"{value:.{2 if name in _OUT_OF_100 else 3}f}"
+_TITLES = {
+    **{"macro_f1": "macro F1", "roc_auc": "ROC AUC", "spearman": "Spearman correlation", "bleu": "BLEU"},
+    **{"chrf": "chrF", "rouge1": "ROUGE-1", "rouge2": "ROUGE-2", "rougeL": "ROUGE-L"},
+    **{"bits_per_char": "bits per character", "forward_retrieval": "retrieval accuracy from the source"},
+}
+
+
+def title_of(name: str, leading: bool = False) -> str:
+    """A score's name in prose; `leading` if it begins a sentence."""
+    title = _TITLES.get(name, name.replace("_", " "))
+    return title[0].upper() + title[1:] if leading and name != "chrf" else title
+
+
+def format_score(name: str, value: float | None, sign: str = "") -> str:
+    return "-" if value is None else f"{value:{sign}.{2 if name in _OUT_OF_100 else 3}f}"
+
+
+def shown_scores(overall: dict[str, Any]) -> list[str]:
+    return [name for name in _SHOWN if overall.get(name) is not None]
+
+
+def plain_table(words: list[str], numbers: list[str]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for place, title in enumerate([*words, *numbers]):
+        table.add_column(title, justify="left" if place < len(words) else "right", overflow="fold")
+    return table
 
 
 def print_scores(title: str, scores: dict[str, Any], console: Console, baseline_name: str) -> None:
-    names = [name for name in _SHOWN if scores["overall"].get(name) is not None]
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    table.add_column("language", overflow="fold")
-    for name in ["rows", *names]:
-        table.add_column(name, justify="right", overflow="fold")
+    names = shown_scores(scores["overall"])
+    table = plain_table(["language"], ["rows", *names])
 
     def add(
         label: str, own: dict[str, Any], baseline: dict[str, Any] | None, style: str | None = None
@@ -62,5 +83,6 @@ def print_summary(metrics: dict[str, Any], folder: str, console: Console) -> Non
     rate = train["tokens"] / max(train["seconds"], 1e-9)
     console.print(
         f"{train['steps']:,} steps in {train['seconds']:,.0f} s, {rate:,.0f} tokens/s. "
-        f"The weights of step {train['best_step']:,} are in {printable(folder)}"
+        f"The weights of step {train['best_step']:,} are in {printable(folder)}/model\n"
+        f"The report is {printable(folder)}/report.html"
     )

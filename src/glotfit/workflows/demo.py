@@ -26,7 +26,7 @@ def demo(out: str | os.PathLike[str], console: Console) -> RunFolder:
     )
     files = {"data": SAMPLE / "train.csv", "valid": "none", "test": SAMPLE / "test.csv"}
     run = train({"task": "classify", **files, "epochs": 6, "out": out})
-    print_summary(run.read_metrics(), str(run.model), console)
+    print_summary(run.read_metrics(), str(run), console)
     console.print("\nPredictions in languages that it was not trained on", style="bold")
     for text, result in zip(UNSEEN, Model(run.path).predict(UNSEEN), strict=True):
         label = result["prediction"]

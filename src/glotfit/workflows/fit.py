@@ -1,7 +1,5 @@
 """Taking a run that is set up to its end: train, keep the best weights, score them."""
 
-import hashlib
-import json
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -9,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from glotfit import disk
-from glotfit.config.commands import EvaluateOptions
+from glotfit.config.commands import EvaluateOptions, GenerateOptions
 from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus
 from glotfit.data.cache import Chunks, TokenCache, stored_arrays
@@ -27,9 +25,12 @@ from glotfit.report.log import Log
 from glotfit.report.scores import format_score
 from glotfit.report.screen import Screen
 from glotfit.report.trackers import Subject, Trackers
-from glotfit.run import RunFolder
-from glotfit.task import Evaluation, Materials
+from glotfit.results.rows import without_texts, write_records
+from glotfit.run import RunFolder, read_notes
+from glotfit.task import Evaluation, LanguageModel, Materials
 from glotfit.tasks import task_class
+from glotfit.workflows.calibrate import calibrate_new
+from glotfit.workflows.describe import describe
 from glotfit.workflows.store import open_model, save_model
 
 
@@ -137,7 +138,11 @@ class Fit:
     def _publish(self) -> None:
         with self.loop.learner.showing(self.loop.best, to_save=True):
             if self.runtime.group.leads:
-                save_model(self.predictor, self.run.model, self.notes["task"], self.notes["columns"])
+                if read_notes(self.run.model).get("calibration", {}).get("thresholds"):
+                    self.screen.say(
+                        "The thresholds were for the old weights. Choose new ones with `calibrate`."
+                    )
+                save_model(self.predictor, self.run.model, self.notes)
 
     def _score(self, baselines: dict[str, Any]) -> None:
         progress = self.loop.progress
@@ -163,9 +168,14 @@ class Fit:
             warnings += [f"{name}: {text}" for text in evaluation.warnings + self._setbacks(metrics[name])]
             if self.runtime.group.leads:
                 self._write_predictions(name, evaluation)
+        if isinstance(self.predictor, LanguageModel) and self.settings.keep_texts:
+            self._write_samples(self.predictor)
         if self.runtime.group.leads:
-            # Last, as it marks the run finished.
+            if self.predictor.labels and metrics["valid"]:
+                calibrate_new(self.run, metrics, self.settings)
+            # This marks the run finished. What follows can be made again from its files.
             disk.write_json(self.run.metrics, metrics | {"warnings": warnings})
+            describe(self.run, self.screen.show)
 
     def _setbacks(self, scores: dict[str, Any]) -> list[str]:
         """A line naming the languages that score worse than they did with the starting model."""
@@ -182,13 +192,16 @@ class Fit:
         return [f"Training made {name} worse for {', '.join(worse)}. {advice}"] if worse else []
 
     def _write_predictions(self, split: str, evaluation: Evaluation) -> None:
-        with disk.new_file(self.run.predictions / f"{split}.jsonl") as file:
-            for position, row in enumerate(evaluation.rows):
-                details = evaluation.details(position, row)
-                identity = json.dumps([row.key, row.text, details.get("reference")]).encode()
-                record = {
-                    "hash": hashlib.sha256(identity).hexdigest()[:16],
-                    "lang": row.key,
-                    "text": row.text,
-                }
-                file.write(json.dumps(record | details, ensure_ascii=False) + "\n")
+        records = evaluation.records()
+        if not self.settings.keep_texts:
+            records = (without_texts(record, self.notes["task"]) for record in records)
+        write_records(self.run.predictions / f"{split}.jsonl", records)
+
+    def _write_samples(self, model: LanguageModel) -> None:
+        asked = [GenerateOptions.parse({"length": 300, "seed": 0, "temperature": t}) for t in (0.5, 0.8, 1.0)]
+        with self.loop.learner.showing(self.loop.best):
+            if self.runtime.group.leads:
+                texts = (
+                    {"temperature": o.temperature, "text": model.generate(o, self.screen.show)} for o in asked
+                )
+                write_records(self.run.samples, texts)

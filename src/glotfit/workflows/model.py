@@ -3,7 +3,7 @@
 import os
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,9 @@ from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice
 from glotfit.report.check import print_findings
 from glotfit.report.screen import Screen
+from glotfit.results import Record
 from glotfit.run import RunFolder
-from glotfit.task import LanguageModel
+from glotfit.task import Evaluation, LanguageModel
 from glotfit.workflows.launch import in_workers, workers_to_start
 from glotfit.workflows.request import given, scratch_folders
 from glotfit.workflows.session import model_session
@@ -75,10 +76,20 @@ class Model:
 
     def evaluate(self, data: Any, **options: Any) -> dict[str, Any]:
         """Scores on labelled data: `overall` and `by_lang`, as in metrics.json."""
+        return dict(self._scored("evaluate", data, options, lambda evaluation: evaluation.scores))
+
+    def _scored_rows(self, data: Any, **options: Any) -> list[Record]:
+        return list(
+            self._scored("_scored_rows", data, options, lambda evaluation: list(evaluation.records()))
+        )
+
+    def _scored(
+        self, method: str, data: Any, options: dict[str, Any], take: Callable[[Evaluation], Any]
+    ) -> Any:
         parsed, screen = EvaluateOptions.parse(self._device_options | given(options)), self._screen()
         with scratch_folders() as scratch, model_session():
             if count := workers_to_start(parsed.processes):
-                return dict(self._in_workers(count, "evaluate", stage(data, scratch.inputs), options))
+                return self._in_workers(count, method, stage(data, scratch.inputs), options)
             split, findings = load_split(
                 self.task,
                 stage(data, scratch.inputs),
@@ -89,9 +100,9 @@ class Model:
             )
             print_findings(findings, screen.console)
             evaluation = self._predictor.evaluate(split, self._runtime(parsed, screen), parsed)
-        for warning in evaluation.warnings:
-            screen.show(Notice(warning, warning=True))
-        return evaluation.scores
+            for warning in evaluation.warnings:
+                screen.show(Notice(warning, warning=True))
+            return take(evaluation)
 
     def generate(self, prompt: str = "", **options: Any) -> str:
         """The prompt with a language model's continuation."""

@@ -1,6 +1,7 @@
 """run.json: what a run was asked to do and with what, and whether a repeated command asks the same."""
 
 import platform
+import re
 import subprocess
 import uuid
 from datetime import UTC, datetime
@@ -42,6 +43,14 @@ def requested(settings: TrainSettings) -> dict[str, Any]:
     return settings.model_dump(exclude=set(DATA_KEYS), exclude_defaults=True)
 
 
+def _without_quotes(check: dict[str, Any]) -> dict[str, Any]:
+    """Findings quote the data. A quote may itself hold any mark, so all from the first to the last goes."""
+    findings = [
+        own | {"message": re.sub(r"(?s)(?<!\w)'.*'", "'…'", own["message"])} for own in check["findings"]
+    ]
+    return check | {"findings": findings}
+
+
 def new_record(request: Request, corpus: Corpus, runtime: Runtime) -> dict[str, Any]:
     packages = {name: metadata.version(name) for name in ("torch", "transformers", "tokenizers", "numpy")}
     return {
@@ -61,7 +70,7 @@ def new_record(request: Request, corpus: Corpus, runtime: Runtime) -> dict[str, 
         "git_commit": _git_commit(),
         "requested": requested(request.settings),
         "data": fingerprints(corpus),
-        "check": corpus.to_json(),
+        "check": corpus.to_json() if request.settings.keep_texts else _without_quotes(corpus.to_json()),
     }
 
 

@@ -12,6 +12,7 @@ from glotfit.engine.backends import check_backend
 from glotfit.engine.group import Group
 from glotfit.engine.runtime import Runtime, seed_torch
 from glotfit.errors import DataError, RunError, SettingsError
+from glotfit.models.origin import origin
 from glotfit.report.check import print_check, print_findings
 from glotfit.report.screen import Screen
 from glotfit.report.trackers import check_trackers
@@ -82,11 +83,13 @@ def _create(request: Request, corpus: Corpus, runtime: Runtime, scratch: Scratch
     seed_torch(settings.seed)
     start = task_class(request.task).start(settings, corpus, screen.show)
     print_findings(start.findings, screen.console)
+    corpus.findings.extend(start.findings)
+    base = origin(start.settings.model or "", start.folder)
     # Only now, with nothing left that the user could have got wrong, is an older run replaced.
     run.clear()
     disk.write_json(run.record, records.new_record(request, corpus, runtime))
     _write_config(run, request.task, _resolved(start.settings, runtime), scratch)
-    save_model(start.predictor, run.start, request.task, corpus.columns)
+    save_model(start.predictor, run.start, {"task": request.task, "columns": corpus.columns, "base": base})
 
 
 def _write_config(run: RunFolder, task: str, settings: TrainSettings, scratch: Scratch | None = None) -> None:
@@ -134,6 +137,7 @@ def amend(run: RunFolder, options: ResumeOptions, group: Group) -> None:
         changes |= stops
         with disk.writing(run.metrics):
             disk.remove(run.metrics)
+            disk.remove(run.report)
     if changes and not run.finished:
         _write_config(run, record["task"], settings.model_copy(update=changes))
         disk.write_json(run.record, record | {"requested": record["requested"] | changes})

@@ -12,10 +12,12 @@ from glotfit.config.commands import ResumeOptions
 from glotfit.data import Corpus
 from glotfit.engine.group import Group, join_group, launched
 from glotfit.engine.runtime import Runtime
-from glotfit.errors import GlotfitError, Interrupted, RunError
+from glotfit.errors import GlotfitError, Interrupted, RunError, first_line
+from glotfit.events import Notice
 from glotfit.report.screen import Screen
 from glotfit.run import RunFolder
 from glotfit.workflows import setup
+from glotfit.workflows.describe import describe
 from glotfit.workflows.fit import Fit
 from glotfit.workflows.launch import in_workers, workers_to_start
 from glotfit.workflows.request import Request, Scratch, anchored, given, scratch_folders, training_request
@@ -86,6 +88,9 @@ def _drive(run: RunFolder, prepare: Callable[[Group, Screen], Corpus | None], sc
                     "On several nodes, give --out a folder that they share, or a remote path."
                 )
         if group.first(run.finished):
+            with _shared_failure(group):
+                if group.leads and not run.report.exists():
+                    _make_up_report(run, screen)
             screen.say(f"{run} is finished. To train it further: {run.resume_command} --epochs N")
             return
         with _shared_failure(group):
@@ -95,6 +100,15 @@ def _drive(run: RunFolder, prepare: Callable[[Group, Screen], Corpus | None], sc
         with _shared_failure(group):  # also, the others return only once the files are there
             if group.leads:
                 run.push()
+
+
+def _make_up_report(run: RunFolder, screen: Screen) -> None:
+    """For a run that was killed just before its report, or is older than reports."""
+    try:
+        describe(run, screen.show)
+    except RunError as error:  # such as predictions that were deleted on purpose
+        screen.show(Notice(f"There is no report: {first_line(error)}", warning=True))
+    run.push()
 
 
 @contextmanager

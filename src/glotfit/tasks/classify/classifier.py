@@ -14,19 +14,30 @@ from glotfit.data import LabelSpace, Row
 from glotfit.errors import SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.metrics import classification
-from glotfit.metrics.groups import overall_and_by_lang, with_baseline
+from glotfit.metrics.calibration import Calibration
 from glotfit.models.sequences import Sequences
 from glotfit.models.tokens import Cuts, encode
+from glotfit.results.labelled import Labelled, decide, named
 from glotfit.task import Evaluation, Executor, Predictor, windows
 
 # With more labels than this, `predict` lists the best few instead of a column for each.
 MANY_LABELS = 100
 DEFAULT_TOP_K = 5
 
+# Ends each classifier's snippet, which has read the `notes` and found the `logits`.
+CALIBRATING = """\
+calibration = notes.get("calibration", {"scale": 1, "bias": 0})  # and any thresholds, by language
+moved = logits * torch.tensor(calibration["scale"]) + torch.tensor(calibration["bias"])
+probabilities = moved.sigmoid() if notes["labels"]["kind"] == "multilabel" else moved.softmax(-1)
+"""
+
 
 def target_matrix(encoded: list[Any] | np.ndarray, count: int) -> np.ndarray:
     """Class indices or shares, as `LabelSpace.encode` gives them, to [rows, labels]. None is all zeros."""
     targets = np.zeros((len(encoded), count), np.float32)
+    if all(isinstance(value, int) for value in encoded):
+        targets[np.arange(len(encoded)), np.asarray(encoded, int)] = 1
+        return targets
     for row, value in zip(targets, encoded, strict=True):
         if np.ndim(value):
             row[:] = value
@@ -38,6 +49,7 @@ def target_matrix(encoded: list[Any] | np.ndarray, count: int) -> np.ndarray:
 class Classifier(Predictor):
     labels: LabelSpace
     static = True
+    calibration = Calibration()
 
     def __init__(self, tokenizer: Any, labels: LabelSpace, shares: list[float], max_length: int) -> None:
         """`shares` says how common each label was in training."""
@@ -63,7 +75,7 @@ class Classifier(Predictor):
         self.tokenizer.save_pretrained(folder)
         return {"labels": self.labels.to_dict(), "shares": self.shares, "max_length": self.max_length}
 
-    def _logits(self, rows: list[Row], executor: Executor, cuts: Cuts) -> np.ndarray:
+    def logits(self, rows: list[Row], executor: Executor, cuts: Cuts) -> np.ndarray:
         ids, cut = encode(self.tokenizer, [row.text for row in rows], self.max_length)
         cuts.add((row.key for row in rows), cut)
 
@@ -71,10 +83,6 @@ class Classifier(Predictor):
             return executor.layout.fetch(self.network(Sequences(batch, executor.layout)))
 
         return np.array(executor.map(run, ids, [len(row) for row in ids]))
-
-    def _named(self, chosen: np.ndarray) -> str | list[str]:
-        names = [self.labels.names[label] for label in np.flatnonzero(chosen)]
-        return names if self.multilabel else "".join(names)
 
     def predict(
         self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
@@ -85,17 +93,18 @@ class Classifier(Predictor):
             raise SettingsError("--submission has fixed columns, so it takes no --top-k.")
         cuts = Cuts()
         for window in windows(rows):
-            chances = classification.probabilities(self._logits(window, executor, cuts), self.multilabel)
-            chosen = classification.decisions(chances, self.multilabel)
+            calibration = Calibration() if options.submission else self.calibration
+            chances = calibration.probabilities(self.logits(window, executor, cuts), self.multilabel)
+            chosen = decide(calibration, chances, [row.key for row in window], self.multilabel)
             for row, row_chances, row_chosen in zip(window, chances, chosen, strict=True):
-                columns = self._columns(row_chances, self._named(row_chosen), options)
+                columns = self._columns(row_chances, named(self.labels, row_chosen), options)
                 # A competition rejects a file with holes, so there an empty text gets the model's answer too.
                 yield row, dict.fromkeys(columns) if row.problem and not options.submission else columns
         for message in cuts.messages("texts", self.max_length):
             notify(Notice(message))
 
     def _columns(
-        self, chances: np.ndarray, prediction: str | list[str], options: PredictOptions
+        self, chances: np.ndarray, prediction: str | list[str] | None, options: PredictOptions
     ) -> dict[str, Any]:
         names = self.labels.names
         if options.submission:
@@ -112,37 +121,29 @@ class Classifier(Predictor):
     def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
         cuts, parts, keys, encoded = Cuts(), [], [], []
         for window in windows(rows):
-            parts.append(self._logits(window, executor, cuts))
+            parts.append(self.logits(window, executor, cuts))
             keys += [row.key for row in window]
             encoded += [self.labels.encode(row) for row in window]
         logits, targets = np.concatenate(parts), target_matrix(encoded, len(self.labels.names))
         known = np.array([value is not None for value in encoded])
-        majority = np.broadcast_to(
-            classification.prior_logits(np.array(self.shares), self.multilabel), logits.shape
-        )
-        chosen = classification.decisions(
-            classification.probabilities(logits, self.multilabel), self.multilabel
-        )
-        truth = classification.decisions(targets, self.multilabel)
-
-        def scores(outputs: np.ndarray) -> dict[str, Any]:
-            return overall_and_by_lang(
-                keys,
-                lambda part: classification.score(outputs[part], targets[part], known[part], self.multilabel),
-            )
+        scored = Labelled(self.labels, keys, logits, targets, known, self.calibration)
 
         def details(position: int, row: Row) -> dict[str, Any]:
-            reference = encoded[position] if self.labels.soft else self._named(truth[position])
+            reference = encoded[position] if self.labels.soft else named(self.labels, scored.truth[position])
             return {
                 "reference": reference if known[position] else None,
-                "prediction": self._named(chosen[position]),
+                "prediction": named(self.labels, scored.chosen[position]),
                 "output": logits[position].tolist(),
             }
 
-        warnings = cuts.messages("texts", self.max_length)
-        if (chosen == chosen[0]).all() and (truth != truth[0]).any():
+        warnings, own = (
+            cuts.messages("texts", self.max_length),
+            classification.decisions(scored.raw_chances, self.multilabel),
+        )
+        if (own == own[0]).all() and (scored.truth != scored.truth[0]).any():
             warnings.append(
-                f"The model has collapsed: it gives every row the same answer, {self._named(chosen[0])!r}, "
-                "like the majority baseline. Try a lower --lr, more epochs, or --balance label."
+                f"The model has collapsed: it gives every row the same answer, "
+                f"{named(self.labels, own[0])!r}, like the majority baseline. "
+                "Try a lower --lr, more epochs, or --balance label."
             )
-        return Evaluation(with_baseline(scores(logits), scores(majority)), rows, details, warnings)
+        return Evaluation(scored.scores(self.shares), rows, details, warnings)

@@ -17,7 +17,7 @@ from glotfit.data import LabelSpace, Split
 from glotfit.errors import SettingsError
 from glotfit.models.pretrained import loading
 from glotfit.models.recurrent import LstmClassifierNetwork, LstmShape
-from glotfit.tasks.classify.classifier import Classifier
+from glotfit.tasks.classify.classifier import CALIBRATING, Classifier
 
 WEIGHTS = "model.safetensors"
 TOKENIZER_ROWS = 200_000  # more add memory and no better pieces
@@ -140,4 +140,4 @@ class LstmClassifier(Classifier):
         return super().save(folder) | {"head": "lstm", "shape": asdict(self.network.shape)}
 
     def snippet(self) -> str:
-        return _SNIPPET
+        return _SNIPPET + CALIBRATING

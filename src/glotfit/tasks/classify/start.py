@@ -13,9 +13,11 @@ from glotfit.config.tasks import DEFAULT_ENCODER, RECURRENT, ClassifySettings
 from glotfit.data import Corpus, LabelSpace, tokenizer_findings
 from glotfit.errors import ModelError
 from glotfit.events import Notice, Notify
+from glotfit.metrics.calibration import Calibration
 from glotfit.metrics.classification import prior_logits
 from glotfit.models import hub
 from glotfit.models.pretrained import default_rate
+from glotfit.models.trainable import with_rate
 from glotfit.run import read_notes
 from glotfit.task import Start, enough_epochs, windows
 from glotfit.tasks.classify.classifier import Classifier, target_matrix
@@ -27,7 +29,11 @@ _LSTM_ONLY = (*_LSTM_SHAPE, "vocabulary_size")
 
 
 def open_classifier(folder: Path, notes: dict[str, Any], plain: bool) -> Classifier:
-    return (LstmClassifier if notes["head"] == "lstm" else TransformerClassifier).open(folder, notes, plain)
+    classifier = (LstmClassifier if notes["head"] == "lstm" else TransformerClassifier).open(
+        folder, notes, plain
+    )
+    classifier.calibration = Calibration.of(notes)
+    return classifier
 
 
 def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
@@ -58,6 +64,8 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
     old: tuple[list[str], nn.Linear] | None = None
     if folder is None or earlier.get("head") == "lstm":
         settings.refuse(("head", "head_dropout"), "is for transformers, not for an LSTM")
+        if settings.preset == "fast":
+            notify(Notice("--preset fast changes nothing here: an LSTM has no pretrained layers to fix."))
         shape = {name: earlier["shape"][name] for name in _LSTM_SHAPE} if earlier else {}
         settings = settings.with_fixed(shape).with_defaults(
             **_LSTM_SHAPE, vocabulary_size=8000, dropout=0.4, max_length=256, lr=5e-3, warmup=0.03
@@ -75,11 +83,9 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
         classifier, old = TransformerClassifier.create(folder, settings, labels, shares)
         sample = islice(corpus.train, 0, None, math.ceil(rows / POOLER_TEXTS))
         classifier.fit_pooler(row.text for row in sample)
-        settings = settings.with_defaults(
-            max_length=classifier.max_length,
-            lr=default_rate(classifier.model.config.hidden_size),
-            head_lr=1e-3,
-            warmup=0.1,
+        settings = settings.with_defaults(max_length=classifier.max_length, head_lr=1e-3, warmup=0.1)
+        settings = with_rate(
+            settings, default_rate(classifier.model.config.hidden_size), classifier.model.config
         )
         settings = settings.with_epochs(
             enough_epochs(steps, least=2 if rows > 50_000 else 3, most=12, wanted_steps=120)
@@ -91,7 +97,7 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
         findings = tokenizer_findings(
             "classify", corpus.train, classifier.tokenizer, classifier.max_length, cut=False
         )
-    return Start(classifier, settings, findings)
+    return Start(classifier, settings, findings, folder)
 
 
 @torch.no_grad()

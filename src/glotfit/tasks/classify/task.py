@@ -12,12 +12,13 @@ from glotfit.data.cache import Ragged, ragged
 from glotfit.errors import SettingsError
 from glotfit.events import Notice
 from glotfit.metrics.classification import decisions
-from glotfit.models.sequences import Layout, Sequences
+from glotfit.models.sequences import Layout
 from glotfit.models.tokens import Cuts, encode
 from glotfit.plan import Batch, ExamplePlan
 from glotfit.task import Materials, Task, windows
 from glotfit.tasks.classify.classifier import Classifier, target_matrix
 from glotfit.tasks.classify.start import open_classifier, start
+from glotfit.texts import Texts
 
 
 class Classify(Task):
@@ -44,17 +45,19 @@ class Classify(Task):
             yield {"lang_names": np.array(list(langs))}
 
         arrays = materials.cache.arrays(train.fingerprint, chunks)
-        self.ids, self.targets = Ragged(arrays, "ids"), arrays["target"]
+        ids = Ragged(arrays, "ids")
+        self.texts, self.targets = Texts([ids]), arrays["target"]
         self.smoothing, self.weights = settings.label_smoothing, self._class_weights(settings)
         assert settings.batch_size
         groups = self._groups(settings.balance, arrays["lang"])
-        self.plan = ExamplePlan(self.ids.lengths, settings.batch_size, settings.seed, groups)
+        self.plan = ExamplePlan(ids.lengths, settings.batch_size, settings.seed, groups)
 
         cuts = Cuts.from_arrays(arrays["lang_names"], arrays["lang"], arrays["cut"])
         self.facts = {"cut": cuts.shares()}
         for message in cuts.messages("training texts", predictor.max_length):
             materials.notify(Notice(message))
-        predictor.prepare_training(settings, self.ids.distinct)
+        predictor.prepare_training(settings, self.texts.distinct)
+        self.texts.keep_fixed_outputs(predictor.network, self.plan, settings, materials.executor)
 
     def _groups(self, balance: str, langs: np.ndarray) -> np.ndarray | None:
         if balance in ("none", "lang"):
@@ -84,7 +87,7 @@ class Classify(Task):
         return weights if multilabel else weights / (weights * shares).sum()
 
     def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: Layout) -> Tensor:
-        return network(Sequences(self.ids.take(rows), layout))
+        return network(self.texts.batch(rows, layout))
 
     def loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:
         targets = torch.from_numpy(target_matrix(self.targets[rows], outputs.shape[1])).to(outputs.device)

@@ -20,7 +20,7 @@ from glotfit.models.limits import planned_limits
 from glotfit.models.sequences import Sequences
 from glotfit.models.tokens import encode
 from glotfit.models.trainable import prepare_training
-from glotfit.tasks.classify.classifier import Classifier
+from glotfit.tasks.classify.classifier import CALIBRATING, Classifier
 
 HEAD_FILE = "head.safetensors"
 POOLER_TEXTS, POOLER_TOKENS = 64, 48
@@ -50,6 +50,10 @@ mean = (encoder(**batch).last_hidden_state * mask).sum(1) / mask.sum(1)
 normed = F.layer_norm(mean, mean.shape[1:], head["norm.weight"], head["norm.bias"])
 logits = F.linear(normed, head["output.weight"], head["output.bias"])
 labels = encoder.config.id2label
+"""
+_NOTES = """\
+with open(f"{folder}/glotfit.json", encoding="utf-8") as file:
+    notes = json.load(file)
 """
 
 
@@ -173,7 +177,12 @@ class TransformerClassifier(Classifier):
         return notes | {"head": "mean", "head_dropout": self.mean_head.dropout.p}
 
     def snippet(self) -> str:
-        return _MEAN_SNIPPET if self.mean_head else _STOCK_SNIPPET
+        return (
+            "import json\nimport torch\n"
+            + (_MEAN_SNIPPET if self.mean_head else _STOCK_SNIPPET)
+            + _NOTES
+            + CALIBRATING
+        )
 
 
 def _new_output(old: nn.Linear, labels: LabelSpace) -> nn.Linear:

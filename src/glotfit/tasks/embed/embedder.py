@@ -11,7 +11,7 @@ from glotfit.data import Row
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.metrics import retrieval
-from glotfit.metrics.groups import Scores, averaged, members, overall_and_by_lang
+from glotfit.metrics.groups import Scores, averaged, defined, members, overall_and_by_lang
 from glotfit.models import pretrained
 from glotfit.models.encoder import PackedEncoder, PaddedEncoder, why_not_packed
 from glotfit.models.sentence import Recipe, SentenceNetwork, read_recipe, write_recipe
@@ -150,7 +150,7 @@ class Embedder(Predictor):
             vectors = np.concatenate([vectors for vectors, _ in parts])
             sides.append(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
         sources, targets = sides
-        cosines, found = (sources * targets).sum(1), np.full(len(pairs), -1)
+        cosines, searched = (sources * targets).sum(1), dict[int, dict[str, Any]]()
         if is_rated(pairs):
             ratings = np.array([row.score for row in pairs])
             scores = overall_and_by_lang(
@@ -159,14 +159,20 @@ class Embedder(Predictor):
         else:
             by_lang: dict[str, Scores] = {}
             for key, part in members(keys).items():
-                by_lang[key], nearest = retrieval.retrieval(
+                by_lang[key], (forward, backward) = retrieval.retrieval(
                     sources[part], targets[part], [texts[p] for p in part], self.temperature
                 )
-                found[part] = part[nearest]
+                for own, position in enumerate(part.tolist()):
+                    searched[position] = {
+                        "retrieved": texts[part[forward.nearest[own]]][1],
+                        "found": [bool(forward.found[own]), bool(backward.found[own])],
+                        "rival_cosine": defined(forward.rival[own]),
+                        "false_cosine": defined(forward.stranger[own]),
+                    }
             scores = {"overall": averaged(by_lang), "by_lang": by_lang}
 
         def details(position: int, row: Row) -> dict[str, Any]:
-            extra = {"score": row.score} if found[position] < 0 else {"retrieved": texts[found[position]][1]}
+            extra = searched.get(position, {"score": row.score})
             return {"reference": row.targets[0], "output": float(cosines[position]), **extra}
 
         warnings = cuts.messages("texts", self.max_length)

@@ -12,6 +12,7 @@ from glotfit.events import Notice, Notify
 from glotfit.models import hub, pretrained
 from glotfit.models.limits import planned_limits
 from glotfit.models.sentence import Dense, Normalize, Recipe, read_recipe
+from glotfit.models.trainable import with_rate
 from glotfit.task import Start, enough_epochs
 from glotfit.tasks.embed.embedder import Embedder, is_rated
 
@@ -58,7 +59,7 @@ def start(settings: EmbedSettings, corpus: Corpus, notify: Notify) -> Start:
     # A model that already embeds has much to forget. One that does not, or a student, has much to learn.
     gentle = (folder / "modules.json").exists() and not settings.teacher
     rate = pretrained.default_rate(width) * (0.3 if gentle else 2)
-    settings = settings.with_defaults(max_length=max_length, lr=float(f"{rate:.1e}"))
+    settings = with_rate(settings.with_defaults(max_length=max_length), rate, embedder.model.config)
     steps = math.ceil(len(corpus.train) / (settings.batch_size or 1))
     settings = settings.with_epochs(
         enough_epochs(steps, least=1, most=10 if settings.teacher else 4, wanted_steps=200)
@@ -67,6 +68,7 @@ def start(settings: EmbedSettings, corpus: Corpus, notify: Notify) -> Start:
         embedder,
         settings,
         tokenizer_findings("embed", corpus.train, embedder.tokenizer, max_length, cut=False),
+        folder,
     )
 
 

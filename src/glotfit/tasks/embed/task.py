@@ -11,7 +11,7 @@ from glotfit.config.tasks import EmbedSettings
 from glotfit.data import Row
 from glotfit.data.cache import Ragged, ragged
 from glotfit.events import Notice
-from glotfit.models.sequences import Layout, Sequences
+from glotfit.models.sequences import Layout
 from glotfit.models.tokens import Cuts
 from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch, ExamplePlan
@@ -19,6 +19,7 @@ from glotfit.task import Materials, Task, windows
 from glotfit.tasks.embed import losses
 from glotfit.tasks.embed.embedder import Embedder
 from glotfit.tasks.embed.start import load_teacher, start
+from glotfit.texts import Texts
 
 
 def _hash(text: str | None) -> int:
@@ -81,10 +82,10 @@ class Embed(Task):
             yield {"pair_names": np.array(list(pairs))}
 
         self.arrays = materials.cache.arrays([train.fingerprint, negatives, bool(settings.group)], chunks)
-        self.ids = [Ragged(self.arrays, f"ids{slot}") for slot in range(len(prompts))]
+        self.texts = Texts([Ragged(self.arrays, f"ids{slot}") for slot in range(len(prompts))])
         self.teacher = self._teacher_vectors(materials) if settings.teacher else None
         assert settings.batch_size
-        tokens = np.stack([slot.lengths for slot in self.ids], 1).sum(1, dtype=np.int32)
+        tokens = np.stack([slot.lengths for slot in self.texts.slots], 1).sum(1, dtype=np.int32)
         self.plan = ExamplePlan(
             tokens, settings.batch_size, settings.seed, self.arrays["pair"], 1 / settings.sampling_temperature
         )
@@ -92,12 +93,8 @@ class Embed(Task):
         self.facts = {"cut": cuts.shares()}
         for message in cuts.messages("training pairs", predictor.max_length):
             materials.notify(Notice(message))
-        prepare_training(
-            predictor.model,
-            predictor.network,
-            settings,
-            lambda: np.unique(np.concatenate([s.distinct() for s in self.ids])),
-        )
+        prepare_training(predictor.model, predictor.network, settings, self.texts.distinct)
+        self.texts.keep_fixed_outputs(predictor.network, self.plan, settings, materials.executor)
 
     def _teacher_vectors(self, materials: Materials) -> np.ndarray:
         """Kept in the run, so that resuming it needs no teacher."""
@@ -117,9 +114,8 @@ class Embed(Task):
 
     def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: Layout) -> Tensor:
         """[rows, source + target + negatives, width], from one pass over all the texts."""
-        texts = Sequences([ids for slot in self.ids for ids in slot.take(rows)], layout)
-        vectors = network(texts, np.repeat(self.skipped, len(rows)).tolist())
-        return vectors.unflatten(0, (len(self.ids), len(rows))).transpose(0, 1)
+        vectors = network(self.texts.batch(rows, layout), np.repeat(self.skipped, len(rows)).tolist())
+        return vectors.unflatten(0, (len(self.skipped), len(rows))).transpose(0, 1)
 
     def loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:
         def here(array: np.ndarray) -> Tensor:

@@ -105,7 +105,7 @@ class RecurrentLanguageModel(LanguageModel):
         """Its tokens in reading order, with the delimiter that ends it."""
         return np.concatenate([self.dictionary.encode(text)[:: self.order], self.closing])
 
-    def _totals(self, passages: list[list[str]], executor: Executor) -> list[np.ndarray]:
+    def totals(self, passages: list[list[str]], executor: Executor) -> list[np.ndarray]:
         """For each passage, [documents, 4]: nats, tokens, characters and unknown tokens.
 
         A passage begins after a delimiter, so its first token is predicted like any other.
@@ -140,7 +140,7 @@ class RecurrentLanguageModel(LanguageModel):
     ) -> Iterator[tuple[Row, dict[str, Any]]]:
         for window in windows(rows):
             for row, totals in zip(
-                window, self._totals([[row.text] for row in window], executor), strict=True
+                window, self.totals([[row.text] for row in window], executor), strict=True
             ):
                 nats, tokens, characters, unknown = totals[0].tolist()
                 scores = _scores(nats, tokens, characters)
@@ -152,10 +152,10 @@ class RecurrentLanguageModel(LanguageModel):
         losses = []
         for window in windows(runs(rows, PASSAGE_CHARACTERS), 256):
             for passage, totals in zip(
-                window, self._totals([[r.text for r in p] for p in window], executor), strict=True
+                window, self.totals([[r.text for r in p] for p in window], executor), strict=True
             ):
                 sums[passage[0].key] = sums.get(passage[0].key, 0) + np.append(totals.sum(0), len(passage))
-                losses.append((totals[:, 0] / totals[:, 1]).astype(np.float32))
+                losses.append(totals[:, :3])
         by_row, total = np.concatenate(losses), np.sum(list(sums.values()), axis=0)
 
         def scores(nats: float, tokens: float, characters: float, unknown: float, documents: float) -> Scores:
@@ -164,6 +164,10 @@ class RecurrentLanguageModel(LanguageModel):
                 **_scores(nats, tokens, characters),
                 "unknown_rate": unknown / tokens,
             }
+
+        def details(position: int, row: Row) -> dict[str, Any]:
+            nats, tokens, characters = by_row[position].tolist()
+            return {"output": nats / tokens, "tokens": int(tokens), "characters": int(characters)}
 
         warnings = []
         if total[1] < LEAST_SCORED_TOKENS:
@@ -177,7 +181,7 @@ class RecurrentLanguageModel(LanguageModel):
                 "by_lang": {k: scores(*v.tolist()) for k, v in sorted(sums.items())},
             },
             rows,
-            lambda position, row: {"output": float(by_row[position])},
+            details,
             warnings,
             [
                 {

@@ -24,6 +24,10 @@ _SIZES = ("embedding_size", "hidden_size", "layers", "cell", "projection_size")
 
 def start(settings: LmSettings, corpus: Corpus, notify: Notify) -> Start:
     settings.refuse(["max_length", "gradient_checkpointing", "freeze"], "does not apply to a language model")
+    if settings.preset == "fast":
+        notify(
+            Notice("--preset fast changes nothing here: a language model has no pretrained layers to fix.")
+        )
     settings = settings.with_defaults(model=RECURRENT)
     earlier = None if settings.model == RECURRENT else _earlier(Path(settings.model or ""))
     if earlier:

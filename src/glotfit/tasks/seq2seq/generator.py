@@ -17,7 +17,9 @@ from glotfit.events import Notice, Notify
 from glotfit.metrics import generation
 from glotfit.metrics.groups import Scores, averaged, defined, members
 from glotfit.models import pretrained
+from glotfit.models.decoding import Decoding
 from glotfit.models.encoder_decoder import BART_FAMILY, T5_FAMILY, PackedEncoderDecoder, PaddedEncoderDecoder
+from glotfit.models.search import Rules, can_follow, search
 from glotfit.models.sequences import Ids, Layout, Sequences
 from glotfit.models.tokens import Cuts, encode
 from glotfit.task import Evaluation, Executor, Predictor, windows
@@ -151,7 +153,7 @@ class Generator(Predictor):
             positions.setdefault(self.frame_of(row), []).append(position)
         return positions
 
-    def _generate(
+    def outputs(
         self, rows: Sequence[Row], sources: list[list[int]], executor: Executor, options: EvaluateOptions
     ) -> list[Output]:
         stored = self.model.generation_config
@@ -162,15 +164,25 @@ class Generator(Predictor):
 
         def run(frame: Frame, batch: list[list[int]]) -> Iterator[Output]:
             inputs = Sequences(batch, executor.layout)
-            generated = self.model.generate(
-                input_ids=inputs.padded_ids(self.tokenizer.pad_token_id),
-                attention_mask=inputs.mask.long(),
-                decoder_start_token_id=frame.start,
-                forced_bos_token_id=frame.forced,
-                num_beams=beams,
-                max_new_tokens=limit,
-            )
-            for ids in generated[:, 1 if frame.forced is None else 2 :].tolist():
+            if self.fast_path and can_follow(stored):
+                assert isinstance(self.network, PackedEncoderDecoder)
+                end = stored.eos_token_id
+                banned = [word[0] for word in stored.bad_words_ids or [] if word[0] != end]
+                rules = Rules(
+                    frame.start, frame.forced, end, beams, limit, banned, stored.no_repeat_ngram_size
+                )
+                generated = search(Decoding(self.network, inputs), len(batch), rules, inputs.device)
+            else:
+                generated = self.model.generate(
+                    input_ids=inputs.padded_ids(self.tokenizer.pad_token_id),
+                    attention_mask=inputs.mask.long(),
+                    decoder_start_token_id=frame.start,
+                    forced_bos_token_id=frame.forced,
+                    num_beams=beams,
+                    max_new_tokens=limit,
+                ).tolist()
+            for row in generated:
+                ids = row[1 if frame.forced is None else 2 :]
                 ended = self.tokenizer.eos_token_id in ids
                 ids = ids[: ids.index(self.tokenizer.eos_token_id)] if ended else ids
                 yield Output(
@@ -201,7 +213,7 @@ class Generator(Predictor):
             usable = [row for row in window if not row.problem]
             sources, cut = self.source_ids(usable)
             cuts.add((row.lang for row in usable), cut)
-            outputs = self._generate(usable, sources, executor, options)
+            outputs = self.outputs(usable, sources, executor, options)
             unfinished += sum(output.unfinished for output in outputs)
             texts = (output.text for output in outputs)
             for row in window:
@@ -243,19 +255,23 @@ class Generator(Predictor):
             losses += self._losses(sources, targets, executor)
             counts += [len(target) - 1 for target in targets]
             started = time.perf_counter()
-            outputs += self._generate(window, sources, executor, options)
+            outputs += self.outputs(window, sources, executor, options)
             seconds += time.perf_counter() - started
 
         by_lang: dict[str, Scores] = {}
         signatures: dict[str, str] = {}
+        statistics: dict[int, Scores] = {}
         for key, part in members([row.key for row in pairs]).items():
             texts, references = [outputs[p].text for p in part], [pairs[p].targets for p in part]
             if self.task == "translate":
                 lang = canonical(pairs[part[0]].target_lang or UNKNOWN).partition("-")[0]
                 scores, signed = generation.translation(texts, references, lang)
                 signatures |= {f"{key} {name}": signature for name, signature in signed.items()}
+                own = generation.translation_rows(texts, references, lang)
             else:
-                scores = generation.summarization(texts, references)
+                own = generation.summary_rows(texts, references)
+                scores = generation.summarization(own)
+            statistics.update(zip(part.tolist(), own, strict=True))
             loss = np.take(losses, part).sum() / np.take(counts, part).sum()
             length = float(np.mean([outputs[p].tokens for p in part]))
             by_lang[key] = {"rows": len(part), "loss": defined(loss), **scores, "output_tokens": length}
@@ -269,7 +285,11 @@ class Generator(Predictor):
                 "generation": {"seconds": seconds, "unfinished": unfinished},
             },
             pairs,
-            lambda position, row: {"reference": list(row.targets), "output": outputs[position].text},
+            lambda position, row: {
+                "reference": list(row.targets),
+                "output": outputs[position].text,
+                "statistics": statistics[position],
+            },
             self._limit_messages(cuts, unfinished),
             [
                 {"source": pairs[p].text, "output": outputs[p].text, "reference": pairs[p].targets[0]}

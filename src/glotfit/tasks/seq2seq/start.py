@@ -49,6 +49,10 @@ def start(task: str, settings: Seq2SeqSettings, corpus: Corpus, notify: Notify) 
                 "The languages are not named. With --source-lang and --target-lang the model is told them."
             )
         )
+    if settings.preset == "fast":
+        notify(
+            Notice("--preset fast changes nothing here. --freeze encoder is faster, at some cost in score.")
+        )
     if settings.model is None:
         name, reason = default_model(task, pairs)
         notify(Notice(f"Starting from {name}: {reason}. --model chooses another."))
@@ -102,7 +106,7 @@ def start(task: str, settings: Seq2SeqSettings, corpus: Corpus, notify: Notify) 
     settings = settings.with_epochs(enough_epochs(steps, least=1, most=3, wanted_steps=3000))
     model.generation_config = _generation_config(generator, settings)
     findings = tokenizer_findings(task, corpus.train, tokenizer, max_length, max_target_length, cut=False)
-    return Start(generator, settings, findings)
+    return Start(generator, settings, findings, folder)
 
 
 def _pair(task: str, source: str, target: str) -> Pair:

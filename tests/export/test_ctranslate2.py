@@ -1,0 +1,37 @@
+import json
+
+import pytest
+
+import glotfit
+from tests.tiny import parallel_rows
+
+ROWS = parallel_rows(48, langs=("en", "de", "fr"), longest=4)
+TEXTS = [row["en"] for row in ROWS[:10]]
+
+
+def translator(model, out):
+    options = {"source_lang": "en", "target_lang": "de,fr", "precision": "fp32", "beams": 1, "dropout": 0}
+    return glotfit.train("translate", ROWS, model=model, out=out, max_steps=30, lr=5e-3, **options)
+
+
+def answers(run, lang):
+    return glotfit.load(run, precision="fp32").predict(TEXTS, target_lang=lang)
+
+
+@pytest.mark.parametrize("family", ["t5", "mt5", "bart", "mbart", "mbart50", "m2m100", "nllb", "marian"])
+def test_each_family_writes_the_runs_texts_in_each_language(encoder_decoder, tmp_path, family):
+    run = translator(encoder_decoder(family), tmp_path / "run")
+    folder = glotfit.export(run, format="ctranslate2", out=tmp_path / "out", data=ROWS, trim=True)
+    check = json.loads((folder / "export.json").read_text())["check"]
+    assert int(check["agreement"].partition("%")[0]) >= 95
+    assert check["scores"]["chrf"]["run"] > 0
+
+
+def test_the_snippet_needs_no_torch_and_int8_is_smaller(encoder_decoder, tmp_path, without_torch):
+    run = translator(encoder_decoder("m2m100"), tmp_path / "run")
+    whole, small = (
+        glotfit.export(run, format="ctranslate2", out=tmp_path / str(n), int8=n) for n in (False, True)
+    )
+    german, french = without_torch(whole, TEXTS, "outputs, generate(texts, notes['frames']['en-fr'])")
+    assert german == answers(run, "de") != french == answers(run, "fr")
+    assert (small / "model.bin").stat().st_size < 0.6 * (whole / "model.bin").stat().st_size

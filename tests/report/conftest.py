@@ -1,0 +1,53 @@
+"""A run of each task on data that tries to be markup."""
+
+import functools
+
+import pytest
+
+import glotfit
+from tests.tiny import labelled_rows, parallel_rows
+
+MARKUP = "<img class=live src=x onerror=alert(1)><script>alert(1)</script></svg>'\"{{7*7}}\u202e"
+SECRET, ARABIC = "secretword", "هذا نص عربي"
+
+
+def _marked(text, number):
+    return f"{ARABIC} {MARKUP} {SECRET} {text}" + " Ã³" * (number == 0) + " " + "x" * 300 * (number % 7 == 0)
+
+
+@pytest.fixture(scope="session")
+def marked_run(tmp_path_factory, encoder, encoder_decoder):
+    labels = ("<b class=live>calm", "loud</td> ![a](b)", "هادئ")
+    labelled = [row | {"text": _marked(row["text"], n)} for n, row in enumerate(labelled_rows(60, 0, labels))]
+    labelled = [row | {"lang": '"><i class=live>'} if n % 5 == 0 else row for n, row in enumerate(labelled)]
+    pairs = [
+        {"source": _marked(r["en"], n), "target": _marked(r["de"], n)}
+        for n, r in enumerate(parallel_rows(30))
+    ]
+    jobs = {
+        "classify": ("classify", labelled, {"model": encoder()}),
+        "multilabel": (
+            "classify",
+            [row | {"label": [row["label"], "z"][: 1 + n % 2]} for n, row in enumerate(labelled)],
+            {"model": encoder()},
+        ),
+        "embed": ("embed", pairs, {"model": encoder()}),
+        "translate": ("translate", pairs, {"model": encoder_decoder(), "max_output_length": 5}),
+        "summarize": ("summarize", pairs, {"model": encoder_decoder(), "max_output_length": 5}),
+        "lm": ("lm", [{"text": row["text"]} for row in labelled], {"hidden_size": 16}),
+    }
+
+    @functools.cache
+    def train(name, keep_texts=True):
+        task, rows, options = jobs[name]
+        out = tmp_path_factory.mktemp(name) / "run <u class=live>"
+        return glotfit.train(
+            task, rows, test=rows, out=out, max_steps=4, eval_every=2, keep_texts=keep_texts, **options
+        )
+
+    return train
+
+
+@pytest.fixture(params=["classify", "multilabel", "embed", "translate", "summarize", "lm"])
+def kind(request):
+    return request.param

@@ -1,0 +1,49 @@
+"""The report in a real browser: Chromium on the PATH, or the one that GLOTFIT_BROWSER names."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.report.conftest import ARABIC
+
+pytestmark = pytest.mark.xdist_group("reports")
+OFFLINE = [
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    names = os.environ.get("GLOTFIT_BROWSER", "chromium"), "chromium-browser", "google-chrome"
+    program = next(filter(None, map(shutil.which, names)), None) or pytest.skip("no Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
+
+
+@pytest.mark.parametrize("width", [1200, 360])
+def test_no_request_no_error_no_live_markup_and_no_overflow(browser, marked_run, kind, width):
+    # Without the page's own policy, which would hide a request that the markup tried to make.
+    with browser.new_context(
+        viewport={"width": width, "height": 800}, bypass_csp=True, offline=True
+    ) as context:
+        page, seen, address = context.new_page(), [], (marked_run(kind).path / "report.html").as_uri()
+        page.on("request", lambda request: request.is_navigation_request() or seen.append(request.url))
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda own: seen.append(own))
+        page.goto(address)
+        page.evaluate("document.querySelectorAll('details').forEach(own => own.open = true)")
+        assert seen == []
+        assert page.locator(".live, script, img, a, iframe, [onerror]").count() == 0
+        assert page.inner_text("h1") == "run <u class=live>"
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.locator("svg polyline").count() >= 2
+        if kind != "lm":
+            text = page.locator("article p[dir]", has_text=ARABIC).first
+            assert "<script>alert(1)</script></svg>'\"{{7*7}}\\u202e" in text.inner_text()
+            assert text.evaluate("own => getComputedStyle(own).direction") == "rtl"

@@ -1,0 +1,137 @@
+"""What the report and the model's card say."""
+
+import html
+import json
+import random
+import re
+import shutil
+
+import pytest
+import yaml
+
+import glotfit
+from glotfit.report.charts import ticks
+from tests.report.conftest import SECRET
+from tests.tiny import labelled_rows
+
+pytestmark = pytest.mark.xdist_group("reports")
+LSTM = {"model": "lstm", "hidden_size": 16, "lr": 0.02}
+HEADINGS = {
+    "classify": ["Confusion matrix", "Scores per label", "ROC", "Reliability", "The most confident mistakes"],
+    "multilabel": ["Scores per label", "ROC", "Reliability", "The most confident mistakes"],
+    "embed": ["Cosines", "Failed retrievals"],
+    "translate": ["The worst outputs", "The best outputs"],
+    "summarize": ["The worst outputs", "The best outputs"],
+    "lm": ["Samples"],
+}
+
+
+def verdict(run):
+    page = (run.path / "report.html").read_text()
+    return html.unescape(re.sub("<.*?>", "", re.search('(?s)id="verdict">(.*?)</section>', page)[1]))
+
+
+def test_each_task_has_its_sections_from_the_folder_alone(marked_run, kind, tmp_path):
+    run = marked_run(kind)
+    page = (run.path / "report.html").read_text()
+    assert {"Verdict", "Learning curves", *HEADINGS[kind]} <= set(re.findall("<h[23]>(.*?)</h", page))
+    assert "<article>" in page
+    assert not re.search(r"\bnan\b|\bNone\b", re.sub("(?s)<article>.*?</article>", "", page))
+    left_out = shutil.ignore_patterns("report.html", "checkpoints", "inputs", "*.safetensors")
+    moved = shutil.copytree(run, tmp_path / run.path.name, ignore=left_out)
+    glotfit.resume(moved)
+    assert (moved / "report.html").read_text() == page
+
+
+def test_a_run_to_share_has_no_text_and_the_same_verdict(marked_run, kind):
+    def holding(run):
+        files = [path for path in run.path.rglob("*") if path.is_file() and "inputs" not in path.parts]
+        return {path.name for path in files if re.search(f"{SECRET}|Ã³|xxxxx".encode(), path.read_bytes())}
+
+    kept, private = marked_run(kind), marked_run(kind, keep_texts=False)
+    assert "test.jsonl" in holding(kept)
+    assert "README.md" not in holding(kept)
+    assert holding(private) == set()
+    assert not (private.path / "predictions/samples.jsonl").exists()
+    assert verdict(private).split("That is")[0] == verdict(kept).split("That is")[0]
+
+
+def test_the_verdict_names_the_weak_language_the_overfitting_and_the_finding(classify):
+    rng = random.Random(0)
+
+    def rows(count, seed):
+        return [
+            r | {"label": rng.choice(["calm", "loud"])} if r["lang"] == "de" else r
+            for r in labelled_rows(count, seed)
+        ]
+
+    train = rows(100, 0)
+    said = verdict(
+        classify(data=train, valid=rows(300, 1), test=rows(300, 2) + train[:9], epochs=25, dropout=0, **LSTM)
+    )
+    assert "clearly better than the majority baseline, at 0.500" in said
+    assert re.search("weakest language is de, .* clearly behind the best, en", said)
+    assert "The model overfits" in said
+    assert "training" in said.split("The model overfits")[1].split("\n", 1)[1]  # the rows that leaked
+
+
+def test_the_verdict_does_not_flatter(classify):
+    assert "not clearly different from the majority" in verdict(
+        classify("barely", max_steps=1, lr=1e-9, head_lr=1e-9)
+    )
+    assert "never scored on held-out rows" in verdict(classify("unscored", valid="none"))
+
+
+def test_many_labels_are_listed_and_not_drawn(classify):
+    rows = [row | {"label": f"topic{n % 30}"} for n, row in enumerate(labelled_rows(150))]
+    page = (classify(data=rows, **LSTM).path / "report.html").read_text()
+    assert "The commonest confusions among 30 labels" in page
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (0.5, 0.5), (0, 0), (-3, 1e7), (0.9101, 0.9104)])
+def test_ticks_reach_both_ends(low, high):
+    marks = ticks(low, high)
+    assert marks[0] <= low <= high <= marks[-1] + 1e-12
+    assert 2 <= len(marks) <= 8
+
+
+def test_the_card_has_the_hubs_metadata_the_licence_and_the_scores(classify, encoder, tmp_path):
+    from huggingface_hub import ModelCard
+
+    base = shutil.copytree(encoder(), tmp_path / "base")
+    (base / "README.md").write_text("---\nlicense: cc-by-nc-4.0\n---\n")
+    run = classify("second", model=classify("first", model=base))
+    card = ModelCard.load(run.path / "model/README.md")
+    assert (card.data.license, card.data.language) == ("cc-by-nc-4.0", ["de", "en"])
+    scores = {own.metric_type: own.metric_value for own in card.data.eval_results}
+    assert scores["accuracy"] == pytest.approx(run.metrics["valid"]["overall"]["accuracy"], abs=1e-4)
+    assert re.search(r"(?s)Rows: 72 training, 8 validation.*\| de \|.*## Limits", card.text)
+    assert str(tmp_path) not in card.content
+
+
+@pytest.mark.pretrained
+def test_the_card_names_a_base_model_from_the_hub(classify):
+    run = classify(model=None, max_steps=1)
+    metadata = yaml.safe_load((run.path / "model/README.md").read_text().split("---")[1])
+    assert (metadata["base_model"].split("/")[0], metadata["license"]) == (
+        "sentence-transformers",
+        "apache-2.0",
+    )
+
+
+def test_labels_are_text_in_the_card(marked_run):
+    text = (marked_run("classify").path / "model/README.md").read_text()
+    assert r"\<b class=live\>calm" in text
+    assert not re.search(r"(?<!\\)<[bi/]|!\[", text)
+
+
+def test_an_edited_card_is_left_alone(classify, capsys):
+    run = classify()
+    glotfit.calibrate(run)
+    path = run.path / "model/README.md"
+    assert "thresholds were chosen" in path.read_text()
+    path.write_text(edited := path.read_text().replace("# A text", "# My text"))
+    glotfit.calibrate(run, target_precision=0.5)
+    assert path.read_text() == edited
+    assert "is left as it is" in capsys.readouterr().err
+    assert json.loads((run.path / "model/glotfit.json").read_text())["calibration"]["thresholds"]

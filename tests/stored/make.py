@@ -1,0 +1,62 @@
+"""Stores a finished and a stopped run of each task, as this release writes them.
+
+    python -m tests.stored.make NAME
+
+Add an archive whenever a release changes what a run folder holds. Never replace one.
+"""
+
+import json
+import os
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+import glotfit
+from tests import tiny
+from tests.support import stop_at
+
+TEXTS = ["red cat runs today", "grün hund schläft oft", "bird"]
+
+
+def jobs():
+    encoder, decoder = Path("encoder"), Path("decoder")
+    decoder.mkdir()
+    tiny.save_encoder(encoder, "bert", 8), tiny.save_encoder_decoder(decoder, "t5")
+    pairs = [{"source": row["en"], "target": row["de"]} for row in tiny.parallel_rows(40)]
+    langs, labelled = {"source_lang": "en", "target_lang": "de"}, tiny.labelled_rows(40)
+    frozen = {"model": decoder, "freeze": "encoder", "optimizer": "sgd", "momentum": 0, "lr": 0.3}
+    lstm = {"model": "lstm", "hidden_size": 8, "embedding_size": 8}
+    return {
+        "classify": ("classify", labelled, {"model": encoder, "ema": 0.5}),
+        "mean-head": ("classify", labelled, {"model": encoder, "head": "mean", "balance": "label"}),
+        "lstm": ("classify", labelled, lstm),
+        "embed": ("embed", pairs, {"model": encoder, **langs}),
+        "translate": ("translate", pairs, frozen | langs),
+        "summarize": ("summarize", pairs, frozen),
+        "lm": ("lm", [{"text": row["text"]} for row in labelled], lstm | {"sequence_length": 8}),
+    }
+
+
+def main(target):
+    common = {"max_steps": 8, "eval_every": 3, "batch_size": 8, "lr": 0.01, "dropout": 0, "precision": "fp32"}
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        tempfile.tempdir = scratch
+        for name, (task, data, options) in jobs().items():
+            options = common | options | {"keep_checkpoints": 1}
+            run = glotfit.train(task, data, out=f"runs/{name}/finished", **options)
+            stop_at(4, task, data, out=f"runs/{name}/stopped", **options)
+            answers = glotfit.load(run, precision="fp32").predict(TEXTS)
+            Path(f"runs/{name}/answers.json").write_text(json.dumps(answers, default=np.ndarray.tolist))
+        with zipfile.ZipFile(target, "x", zipfile.ZIP_DEFLATED) as archive:
+            for path in sorted(Path("runs").rglob("*")):
+                if path.is_file() and path.name != ".lock":
+                    content = path.read_bytes().replace(scratch.encode(), b"/stored")
+                    archive.writestr(path.relative_to("runs").as_posix(), content)
+
+
+if __name__ == "__main__":
+    main(Path(__file__).absolute().with_name(f"{sys.argv[1]}.zip"))

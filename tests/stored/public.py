@@ -1,0 +1,51 @@
+"""The public names, keywords, flags and config keys. `python -m tests.stored.public` pins new ones."""
+
+import inspect
+from contextlib import suppress
+from pathlib import Path
+
+import glotfit
+from glotfit.cli.commands import COMMANDS
+from glotfit.cli.flags import Parser
+from glotfit.config.tasks import SETTINGS
+from glotfit.workflows.model import Model
+
+PINNED = Path(__file__).with_name("public.txt")
+
+
+class Listing(Parser):
+    def read(self, arguments):
+        raise StopIteration
+
+
+def parser_of(command, *arguments):
+    parser = Listing(command, "")
+    with suppress(StopIteration):
+        COMMANDS[command](parser, list(arguments))
+    return parser
+
+
+def surface():
+    owners = {"glotfit": {name: getattr(glotfit, name) for name in glotfit.__all__}}
+    owners["model"] = {name: member for name, member in vars(Model).items() if not name.startswith("_")}
+    for owner, members in owners.items():
+        for name, member in members.items():
+            yield f"{owner}.{name}"
+            if inspect.isfunction(member) or member is glotfit.Run:
+                for place, own in enumerate(inspect.signature(member).parameters.values()):
+                    at = f" at {place}" if own.kind is own.POSITIONAL_OR_KEYWORD else ""
+                    yield f"{owner}.{name}({own.name}{at}{'' if own.default is own.empty else ', optional'})"
+    for command in [
+        *([name] for name in COMMANDS if name != "train"),
+        *(["train", task] for task in SETTINGS),
+    ]:
+        for flag, action in parser_of(*command)._option_string_actions.items():
+            choices = (action.metavar or "").split("|")
+            yield f"{' '.join(command)} {flag}"
+            yield from (f"{' '.join(command)} {flag} {choice}" for choice in choices if choice.islower())
+    yield from (f"config {task} {key}" for task, own in SETTINGS.items() for key in own.model_fields)
+
+
+if __name__ == "__main__":
+    before = PINNED.read_text().splitlines() if PINNED.exists() else []
+    PINNED.write_text("".join(line + "\n" for line in sorted({*before, *surface()})))
