@@ -166,9 +166,9 @@ def test_starting_from_a_classifier_with_other_labels(classify, capsys, labels, 
 
 @pytest.mark.parametrize("kind", ["mean", "lstm"])
 def test_a_multilabel_run_carries_over_to_one_of_its_columns(classify, kind):
-    first = classify("first", data=multilabel_rows(60), **KINDS[kind])
+    first = classify("first", data=multilabel_rows(60), valid="none", **KINDS[kind])
     rows = [{"text": row["text"], "loud": row["loud"]} for row in multilabel_rows(60)]
-    second = classify("second", data=rows, model=first, lr=1e-12, head_lr=1e-12, max_steps=1)
+    second = classify("second", data=rows, model=first, valid="none", lr=1e-12, head_lr=1e-12, max_steps=1)
     before, after = (glotfit.load(run, precision="fp32").predict(["red cat"])[0] for run in (first, second))
     assert after["p_1"] == pytest.approx(before["p_loud"], abs=1e-5)
 
@@ -192,7 +192,7 @@ def test_submission_and_top_k(classify, tmp_path):
         {"id": row["id"], "text": row["text"], "toxic": int(row["label"] == "loud")}
         for row in labelled_rows(40)
     ]
-    run = classify(data=rows)
+    run = classify(data=rows, valid="none")  # and so not calibrated
     glotfit.predict(run, rows, out=tmp_path / "s.csv", submission=True)
     written = list(csv.DictReader((tmp_path / "s.csv").open()))
     assert list(written[0]) == ["id", "toxic"]

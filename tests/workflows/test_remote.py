@@ -67,6 +67,10 @@ def test_a_run_survives_its_machine(job, whole, url, new_machine):
     assert glotfit.load(url).predict(["red cat"]) == glotfit.load(whole).predict(["red cat"])
     assert glotfit.resume(url, epochs=3).metrics["train"]["steps"] == 27
     assert glotfit.load(url).predict(["red cat"]) == glotfit.load(glotfit.resume(url)).predict(["red cat"])
+    glotfit.calibrate(url)
+    new_machine()
+    assert b"The thresholds in use" in STORE.cat(f"{url}/report.html")
+    assert glotfit.compare(url, url)["comparisons"][0]["verdict"] == "unclear"
     glotfit.train(**job | {"epochs": 1, "lr": 0.01}, out=url, overwrite=True)
     assert max(STORE.glob(f"{url}/checkpoints/step-*/state.json")).endswith("09/state.json")
     assert STORE.cat(f"{url}/notes.txt") == b"mine"

@@ -56,4 +56,6 @@ class ExportOptions(DataOptions):
     int8: bool = Field(False, description="onnx, ctranslate2: store the weights as 8-bit integers")
     trim: bool = Field(False, description="keep only the vocabulary that the run's languages need")
     data: Strings = Field([], description="labelled data to check the export on; by default the run's")
-    check_rows: int = Field(1000, ge=1, description="check the export on a fixed sample of this many rows")
+    check_rows: int | None = Field(
+        None, ge=1, description="most rows to check the export on; 1,000, or 200 to summarize"
+    )

@@ -92,7 +92,7 @@ def write(source: Path, predictor: Predictor, notes: dict[str, Any], folder: Pat
             reason = first_line(error.__cause__ or error)[:300]
             raise ModelError(f"This model cannot be written as ONNX: {reason}\nUse --format hf.") from None
         if int8:
-            _quantize(path)
+            _quantize(path, isinstance(predictor, LstmClassifier))
     snippet = _LOADING + (_EMBEDDING if isinstance(predictor, Embedder) else _CLASSIFYING)
 
     def load(folder: Path) -> Callable[..., Any]:
@@ -115,13 +115,22 @@ def _write_tokenizer(predictor: Any, max_length: int, folder: Path) -> None:
     own.backend_tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
 
 
-def _quantize(path: Path) -> None:
+def _quantize(path: Path, recurrent: bool) -> None:
+    import onnx
+    from onnxruntime.quantization import matmul_nbits_quantizer as blockwise
     from onnxruntime.quantization import quantize_dynamic
 
     graph = onnx_graphs.take(path)
-    # Weights of 7 bits, as processors without VNNI would overflow in sums of 8-bit products.
-    options = {"op_types_to_quantize": ["MatMul", "LSTM"], "per_channel": True, "reduce_range": True}
-    quantize_dynamic(graph, path, **options, extra_options={"DefaultTensorType": 1})
+    if recurrent:
+        # Weights of 7 bits, as processors without VNNI would overflow in sums of 8-bit products.
+        quantize_dynamic(graph, path, ["LSTM"], per_channel=True, reduce_range=True)
+        return
+    # A transformer's activations have outliers. One scale for a whole batch, as in dynamic quantization,
+    # errs ten times as much as one for each block. Level 4 multiplies in 8 bits too.
+    options = blockwise.DefaultWeightOnlyQuantConfig(block_size=128, is_symmetric=True, accuracy_level=4, bits=8)
+    quantizer = blockwise.MatMulNBitsQuantizer(graph, algo_config=options)
+    quantizer.process()
+    onnx.save(quantizer.model.model, path)
 
 
 @contextmanager

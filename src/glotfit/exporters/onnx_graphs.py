@@ -155,7 +155,7 @@ def write_lstm(classifier: LstmClassifier, path: Path, int8: bool) -> None:
 def take(path: Path) -> Any:
     """Load a graph and remove its files."""
     graph = onnx.load(path)
-    del graph.graph.value_info[:]  # the quantizer transposes weights, and would trip over their old shapes
+    del graph.graph.value_info[:]  # the shapes of weights that quantizing replaces
     for file in path.parent.glob(f"{path.name}*"):
         file.unlink()
     return graph

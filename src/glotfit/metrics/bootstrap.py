@@ -8,7 +8,8 @@ import numpy as np
 from glotfit.metrics.groups import members
 
 OVERALL = ""  # beside the languages
-RESAMPLES, RESAMPLES_OF_MANY_ROWS, MANY_ROWS = 1000, 300, 20_000
+MOST_RESAMPLES, LEAST_RESAMPLES = 1000, 200
+_AFFORDABLE_CELLS = 10**8  # resamples x rows x passes: a few seconds
 _BLOCK_CELLS = 1 << 21
 
 Scorer = Callable[[np.ndarray], np.ndarray]  # [resamples, rows] counts to [resamples] scores
@@ -18,6 +19,7 @@ Scorer = Callable[[np.ndarray], np.ndarray]  # [resamples, rows] counts to [resa
 class Measure:
     over: Callable[[np.ndarray], Scorer]  # takes the positions of the rows to score
     pooled: bool = True  # else the overall score is the languages' mean, weighted by rows
+    passes: int = 1  # over the rows, in scoring one resample
 
 
 def of_sums(
@@ -75,7 +77,7 @@ def roc_auc(chances: np.ndarray, truth: np.ndarray) -> Measure:
 
         return score
 
-    return Measure(over)
+    return Measure(over, passes=truth.shape[1])
 
 
 def spearman(first: np.ndarray, second: np.ndarray) -> Measure:
@@ -93,13 +95,11 @@ def spearman(first: np.ndarray, second: np.ndarray) -> Measure:
     return Measure(over)
 
 
-def _counts(groups: dict[str, np.ndarray], rows: int) -> Iterator[np.ndarray]:
-    """First the rows as they are, then resamples within each language. They are the same in every call."""
+def _counts(groups: dict[str, np.ndarray], rows: int, passes: int) -> Iterator[np.ndarray]:
+    """First the rows as they are, then resamples within each language, always in one order."""
     yield np.ones((1, rows))
-    random, size = np.random.default_rng(0), max(1, _BLOCK_CELLS // rows)
-    total = RESAMPLES if rows < MANY_ROWS else RESAMPLES_OF_MANY_ROWS
-    for start in range(0, total, size):
-        count = min(size, total - start)
+    random, count = np.random.default_rng(0), max(1, min(100, _BLOCK_CELLS // rows))
+    for _ in range(0, min(MOST_RESAMPLES, max(LEAST_RESAMPLES, _AFFORDABLE_CELLS // (rows * passes))), count):
         drawn = np.hstack([own[random.integers(len(own), size=(count, len(own)))] for own in groups.values()])
         cells = (drawn + np.arange(count)[:, None] * rows).ravel()
         yield np.bincount(cells, minlength=count * rows).reshape(count, rows).astype(np.float64)
@@ -112,7 +112,7 @@ def resampled(measure: Measure, langs: Sequence[str]) -> dict[str, np.ndarray]:
     pooled = measure.over(np.arange(len(langs))) if measure.pooled and len(groups) > 1 else None
     sizes, blocks = np.array([len(rows) for rows in groups.values()]), []
     with np.errstate(divide="ignore", invalid="ignore"):
-        for counts in _counts(groups, len(langs)):
+        for counts in _counts(groups, len(langs), measure.passes):
             own = np.column_stack([scorers[lang](counts[:, rows]) for lang, rows in groups.items()])
             blocks.append(
                 np.column_stack([pooled(counts) if pooled else _mean_where_defined(own, sizes), own])

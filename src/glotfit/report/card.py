@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from glotfit.data.languages import canonical, english_name
+from glotfit.models.origin import origin
 from glotfit.report.scores import baseline_name, format_score, shown_scores, title_of
 from glotfit.results import SPLITS, Results
 from glotfit.terminal import printable
@@ -24,7 +25,7 @@ _FEW_ROWS = 100
 
 def _text(value: str) -> str:
     """Markdown that shows `value` as it is."""
-    return re.sub(r"[\\`*\[\]<>|#&!~$:@]|(?<!\w)_|_(?!\w)", r"\\\g<0>", printable(value))
+    return re.sub(r"[\\`*\[\]<>|#&!~$@]|:(?=//)|(?<!\w)_|_(?!\w)", r"\\\g<0>", printable(value))
 
 
 def _sealed(body: str) -> str:
@@ -44,12 +45,12 @@ def model_card(
 ) -> str:
     """`results` are those of the model's run. `export` is a section on an export, which `library` loads."""
     title, pipeline, usual = _KINDS[notes["task"]]
-    base = notes.get("base", {})
+    base = notes.get("base") or (origin(results.settings.model or "", None) if results else {})
     library = library or ("pytorch" if notes.get("head") in ("mean", "lstm") else usual)
     metadata = {"library_name": library, "pipeline_tag": pipeline, "tags": ["glotfit"]}
     metadata |= {key: base[key] for key in ("base_model", "license") if base.get(key)}
     sections = [
-        f"# {title}\n\n{_origin(base)}",
+        f"# {title}\n\n{_lineage(base)}",
         "## Use\n\nWith `folder` as this folder's path and `texts` a list of strings, and no glotfit:\n\n"
         f"```python\n{snippet}```",
         export,
@@ -63,7 +64,7 @@ def model_card(
     return _sealed(f"---\n{front}---\n\n" + "\n\n".join(filter(None, sections)) + "\n")
 
 
-def _origin(base: dict[str, Any]) -> str:
+def _lineage(base: dict[str, Any]) -> str:
     if not base:
         return "Trained with glotfit."
     if not base.get("name"):

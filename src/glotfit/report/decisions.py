@@ -28,8 +28,8 @@ def print_calibration(result: dict[str, Any], console: Console) -> None:
         table.add_row(*about, *(format_score("", value) for value in figures))
     console.print(table, soft_wrap=False)
     console.print(
-        f"A language with under {LEAST_FOR_LANGUAGE} rows with and without a label takes the common "
-        "threshold. New rows usually score below the fitted ones."
+        f"A language with under {LEAST_FOR_LANGUAGE} rows with and without a label takes the "
+        "common threshold. New rows usually score below the fitted ones."
     )
     for own in result["thresholds"]:
         where = f"{printable(own['label'])!r} in {_language(own['lang'])}"

@@ -15,7 +15,7 @@ from glotfit.results.measures import statistics
 
 def _sides(record: Record) -> tuple[str, str]:
     source, _, target = record["lang"].partition("-")
-    return source, target or source
+    return source, target if target[:1].islower() else source  # in pt-BR, the second part is a region
 
 
 def embedding(records: list[Record], notes: dict[str, Any], scores: dict[str, Any]) -> Iterator[Section]:

@@ -60,7 +60,7 @@ def compare(runs: list[Results], split: str | None) -> dict[str, Any]:
 
 
 def _difference(name: str, before: Any, after: Any) -> dict[str, Any]:
-    bounds, verdict = interval(after - before), "unclear"
+    bounds, verdict = interval(after[: len(before)] - before[: len(after)]), "unclear"
     if bounds and (bounds[0] > 0 or bounds[1] < 0):
         verdict = "better" if merit({name: bounds[0]}, name) > 0 else "worse"
     return {

@@ -24,7 +24,7 @@ class Results:
 
     @cached_property
     def notes(self) -> dict[str, Any]:
-        return read_notes(self.run.model_folder(), needed=True)
+        return read_notes(self.run.model, needed=True)
 
     def rows(self, split: str) -> list[Record]:
         path, expected = self.run.predictions / f"{split}.jsonl", self.metrics[split]["overall"]["rows"]

@@ -77,7 +77,7 @@ class ExportRows:
 
     def to_check_on(self) -> tuple[list[Row], str, bool]:
         """The rows, what they are in words, and whether they can be scored."""
-        size = self.options.check_rows
+        size = self.options.check_rows or (200 if self.notes["task"] == "summarize" else 1000)
         if self.named is not None:
             return sample(self.named, size), "rows of --data", True
         for split in self.results.splits[:1] if self.results and self.run.predictions.exists() else ():
