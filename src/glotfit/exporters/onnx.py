@@ -127,7 +127,9 @@ def _quantize(path: Path, recurrent: bool) -> None:
         return
     # A transformer's activations have outliers. One scale for a whole batch, as in dynamic quantization,
     # errs ten times as much as one for each block. Level 4 multiplies in 8 bits too.
-    options = blockwise.DefaultWeightOnlyQuantConfig(block_size=128, is_symmetric=True, accuracy_level=4, bits=8)
+    options = blockwise.DefaultWeightOnlyQuantConfig(
+        block_size=128, is_symmetric=True, accuracy_level=4, bits=8
+    )
     quantizer = blockwise.MatMulNBitsQuantizer(graph, algo_config=options)
     quantizer.process()
     onnx.save(quantizer.model.model, path)

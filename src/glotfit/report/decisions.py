@@ -36,9 +36,10 @@ def print_calibration(result: dict[str, Any], console: Console) -> None:
         if not own["rows_with_label"]:
             console.print(f"Warning: no row has {where}, so no threshold was chosen for it.", style="yellow")
         elif not own["reached"]:
+            best = format_score("", own["fitted"]["precision"])
             console.print(
-                f"Warning: a precision of {result['target_precision']:g} cannot be reached for {where}. Its most "
-                f"precise threshold is used, which gives {format_score('', own['fitted']['precision'])}.",
+                f"Warning: a precision of {result['target_precision']:g} cannot be reached for {where}. "
+                f"Its most precise threshold is used, which gives {best}.",
                 style="yellow",
             )
 
