@@ -68,6 +68,8 @@ def test_the_settings_page_is_current():
 def test_every_flag_that_the_manual_names_exists():
     flags = {word for line in surface() for word in line.split()}
     of_others = {"--index-url", "--nnodes", "--nproc-per-node", "--rdzv-backend", "--rdzv-endpoint", "--no-"}
+    benchmarks = "".join(path.read_text() for path in ROOT.glob("benchmarks/*.py"))
+    of_others |= set(re.findall(r'add_argument\("(--[a-z-]+)', benchmarks))
     for page in PAGES:
         assert set(re.findall(r"(?<![\w-])--[a-z][a-z0-9-]*", page.read_text())) <= flags | of_others, (
             page.name

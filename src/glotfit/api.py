@@ -17,10 +17,11 @@ Where = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run. It can stand wherever a run's path is asked for. A remote run's is its local mirror."""
+    """A finished run. It can stand wherever a run's path is asked for."""
 
-    path: Path
+    path: Path  # for a remote run, its local mirror
     metrics: dict[str, Any]
+    url: str | None = None  # of a remote run
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -30,10 +31,15 @@ def _finished(folder: "RunFolder", summarize: bool = True) -> Run:
     from glotfit.report.scores import print_summary
     from glotfit.report.screen import plain_console
 
-    run = Run(folder.path, folder.read_metrics())
+    run = Run(folder.path, folder.read_metrics(), folder.name if folder.remote else None)
     if summarize:
         print_summary(run.metrics, str(folder), plain_console(stderr=True))
     return run
+
+
+def _to_change(run: Where) -> Where:
+    """A change to a remote run must reach the store, and not only the mirror."""
+    return run.url if isinstance(run, Run) and run.url else run
 
 
 def check(task: str, data: Any, **options: Any) -> dict[str, Any]:
@@ -64,7 +70,7 @@ def resume(run: Where, **options: Any) -> Run:
     """Go on with a run. A later `epochs`, `max_steps` or `max_minutes` extends it."""
     from glotfit.workflows.train import resume
 
-    return _finished(resume(run, options))
+    return _finished(resume(_to_change(run), options))
 
 
 def load(run: Where, **options: Any) -> "Model":
@@ -102,7 +108,7 @@ def calibrate(run: Where, data: Any = None, **options: Any) -> dict[str, Any]:
     from glotfit.report.screen import plain_console
     from glotfit.workflows.calibrate import calibrate
 
-    result = calibrate(run, data, options)
+    result = calibrate(_to_change(run), data, options)
     print_calibration(result, plain_console(stderr=True))
     return result
 

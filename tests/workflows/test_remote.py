@@ -76,6 +76,14 @@ def test_a_run_survives_its_machine(job, whole, url, new_machine):
     assert STORE.cat(f"{url}/notes.txt") == b"mine"
 
 
+def test_changes_through_the_returned_run_reach_the_store(job, url):
+    run = glotfit.resume(glotfit.train(**job, out=url), epochs=3)
+    assert run.url == url
+    assert STORE.exists(f"{url}/checkpoints/step-00000027/state.json")
+    glotfit.calibrate(run)
+    assert b"The thresholds in use" in STORE.cat(f"{url}/report.html")
+
+
 def test_a_checkpoint_counts_only_once_it_is_uploaded_whole(
     job, whole, url, new_machine, monkeypatch, capsys
 ):
