@@ -102,9 +102,9 @@ def _roc(rows: Labelled) -> charts.Chart | None:
         for name, (part, label) in cases.items()
         if 0 < rows.truth[part, label].sum() < part.sum()
     ]
-    series = [
-        charts.thinned(name, *roc_curve(truth, chances)[:2]) for name, truth, chances in usable[:CURVES]
-    ]
+    # By name, so that a language has the colour of its learning curve.
+    shown = sorted(usable[:CURVES], key=lambda case: case[0])
+    series = [charts.thinned(name, *roc_curve(truth, chances)[:2]) for name, truth, chances in shown]
     caption = "The share of true cases found as the threshold falls."
     caption += f" The {CURVES} with the most rows, of {len(usable):,}." if len(usable) > CURVES else ""
     return charts.chart("ROC", "share of false alarms", series, caption, unit=True)
@@ -163,7 +163,5 @@ def _mistakes(rows: Labelled, records: list[Record]) -> Section:
         )
         for row in wrong[np.argsort(-sureness[wrong], kind="stable")][:EXAMPLES]
     ]
-    note = (
-        f"{len(wrong):,} of {len(records):,} rows are wrong. Read these first: it is often the label that is."
-    )
+    note = f"{len(wrong):,} of {len(records):,} rows are wrong. Read these first: often the label is wrong."
     return Section(title, note if len(wrong) else "The model made none.", examples=examples)

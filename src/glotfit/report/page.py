@@ -139,14 +139,14 @@ def _curves(results: Results, logged: np.ndarray) -> Section:
         ]
         return title, [line["step"] for line in evaluations], [scores.get(score) for scores in own]
 
-    langs = list(evaluations[-1]["valid"]["by_lang"]) if evaluations else []
+    langs = sorted(evaluations[-1]["valid"]["by_lang"]) if evaluations else []
     by_lang = [valid(lang, name, lang) for lang in langs] if 1 < len(langs) < classifier_parts.CURVES else []
     losses = [charts.averaged("training", *logged.T), valid("validation", "loss")]
     caption = "Validation searches the whole set and training one batch, so their levels differ." * (
         results.task == "embed"
     )
     score = charts.chart(
-        f"Validation {title_of(name)}", "step", [valid("overall", name), *by_lang], steps=True
+        f"Validation {title_of(name)}", "step", [*by_lang, valid("overall", name)], steps=True
     )
     return Section(
         "Learning curves",
