@@ -72,8 +72,8 @@ def balance(data: Collection, space: LabelSpace) -> Iterator[Finding]:
     most, least = max(present, key=present.__getitem__), min(present, key=present.__getitem__)
     if present[most] >= _IMBALANCE * present[least]:
         message = (
-            f"the labels are imbalanced: {excerpt(most)} has {counted(present[most], 'row')} and "
-            f"{excerpt(least)} has {present[least]:,}. Judge by macro F1 or ROC AUC rather than accuracy, "
+            f"the labels are imbalanced: {excerpt(least)} has {counted(present[least], 'row')}, and the "
+            f"commonest has {present[most]:,}. Judge by macro F1 or ROC AUC rather than accuracy, "
             "and try --balance label."
         )
         severe = present[most] >= 2 * _IMBALANCE * present[least] and space.kind != "multilabel"
