@@ -31,7 +31,7 @@ _SECTIONS = {
 
 def _shortened(text: str) -> str:
     more = len(text) - SHOWN_CHARACTERS
-    return text if more <= 50 else f"{text[:SHOWN_CHARACTERS]}… (+{more:,})"
+    return text if more <= 50 else f"{text[:SHOWN_CHARACTERS]}… (+{more:,} characters)"
 
 
 def _visible(value: Any) -> Any:
@@ -143,7 +143,7 @@ def _curves(results: Results, logged: np.ndarray) -> Section:
     by_lang = [valid(lang, name, lang) for lang in langs] if 1 < len(langs) < classifier_parts.CURVES else []
     losses = [charts.averaged("training", *logged.T), valid("validation", "loss")]
     caption = "Validation searches the whole set and training one batch, so their levels differ." * (
-        results.task == "embed"
+        results.task == "embed" and bool(evaluations)
     )
     score = charts.chart(
         f"Validation {title_of(name)}", "step", [*by_lang, valid("overall", name)], steps=True

@@ -119,6 +119,6 @@ def samples(results: Results) -> Section:
     ]
     return Section(
         "Samples",
-        "`glotfit generate` writes more." if examples else "`glotfit generate` writes them.",
+        f"The generate command writes {'more' if examples else 'them'}.",
         examples=examples,
     )
