@@ -109,3 +109,24 @@ def test_the_demo(tmp_path, capsys):
     assert len(scores["by_lang"]) == 6
     assert scores["overall"]["accuracy"] > 0.8
     assert "glotfit train classify your-file.csv" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("words", "warning"),
+    [
+        ("a --test b c d", "--test takes one value, so the training data includes c and 1 more."),
+        ("a --valid b c --test d", "--valid takes one value, so the training data includes c."),
+        ("a --test b --test c", None),
+        ("--test b a c", None),
+        ("a --valid none c", None),
+    ],
+)
+def test_files_that_spill_from_a_held_out_split_into_training_are_named(
+    words, warning, reviews, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    for name in "abcd":
+        (tmp_path / name).write_bytes(reviews.read_bytes())
+    assert main(["check", "classify", *words.split(), "--json"]) == 0
+    said = " ".join(capsys.readouterr().err.split())
+    assert warning in said if warning else not said

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from glotfit import api
@@ -62,12 +63,29 @@ def _add_task_and_data(parser: Parser) -> None:
     parser.usage = "%(prog)s TASK DATA... [options]"
 
 
+def _read_task_and_data(parser: Parser, arguments: list[str]) -> dict[str, Any]:
+    """A shell expands `--test */test.csv` to several words, and all but the first become training data."""
+    values = parser.read(arguments)
+    data = values.get("data", [])
+    for place, flag in enumerate(arguments):
+        if flag in ("--valid", "--test") and set(data) & set(arguments[:place]) and _leads():
+            strays = list(takewhile(lambda word: word in data, arguments[place + 2 :]))
+            if strays and arguments[place + 1] != "none":
+                more = f" and {len(strays) - 1:,} more" if strays[1:] else ""
+                _stderr().print(
+                    f"Warning: {flag} takes one value, so the training data includes {printable(strays[0])}"
+                    f"{more}. To score on several files, repeat {flag}, or write data/{{lang}}/file.csv.",
+                    style="yellow",
+                )
+    return values
+
+
 def check(parser: Parser, arguments: list[str]) -> None:
     """what is in my data, and what will go wrong?"""
     _add_task_and_data(parser)
     _add_json(parser)
     parser.add_options([CorpusOptions])
-    values = parser.read(arguments)
+    values = _read_task_and_data(parser, arguments)
     from glotfit.workflows.check import check
 
     if values.pop("json", False):
@@ -83,7 +101,7 @@ def train(parser: Parser, arguments: list[str]) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace the run that is in the folder")
     named = SETTINGS.get(arguments[0]) if arguments else None
     parser.add_options([named] if named else SETTINGS.values())
-    values = parser.read(arguments)
+    values = _read_task_and_data(parser, arguments)
     from glotfit.workflows.train import train
 
     _summarize(train(values))
