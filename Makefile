@@ -3,6 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FLAIR := .venv-flair/bin/python
 XLA := .venv-xla/bin/python
+ONNX := .venv-onnx/bin/python
 # Where torch comes from, if not from the usual index. The README names the one for a small CPU build.
 TORCH_INDEX ?=
 # The folder of public data sets (docs/performance.md). Tests that need it skip without it.
@@ -19,8 +20,9 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(PYTEST) -m 'not full' $(ARGS)
 
-test-full: .venv/installed-full .venv-flair/installed .venv-xla/installed
-	GLOTFIT_FLAIR_PYTHON=$(abspath $(FLAIR)) GLOTFIT_XLA_PYTHON=$(abspath $(XLA)) $(PYTEST) $(ARGS)
+test-full: .venv/installed-full .venv-flair/installed .venv-xla/installed .venv-onnx/installed
+	GLOTFIT_FLAIR_PYTHON=$(abspath $(FLAIR)) GLOTFIT_XLA_PYTHON=$(abspath $(XLA)) \
+		GLOTFIT_ONNX_PYTHON=$(abspath $(ONNX)) $(PYTEST) $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -57,6 +59,12 @@ bench-scale: .venv/installed-dev
 .venv-xla/installed: pyproject.toml
 	micromamba create --yes --quiet --prefix $(abspath .venv-xla) -c conda-forge python=3.11 'pytorch=2.9.1=cpu_generic*' pip
 	$(XLA) -m pip install --quiet torch_xla==2.9.0 --editable .
+	touch $@
+
+# What an ONNX export's card says to install, unpinned and without torch.
+.venv-onnx/installed:
+	$(PYTHON) -m venv .venv-onnx
+	$(ONNX) -m pip install --quiet onnxruntime tokenizers
 	touch $@
 
 # Flair holds transformers below version 5, so it needs an environment of its own.

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -16,11 +17,16 @@ print(json.dumps([{wanted}], default=lambda array: array.tolist()))
 
 @pytest.fixture
 def without_torch():
-    """Runs the code in an export's card in a process of its own, and gives the values of `wanted`."""
+    """Runs the code in an export's card in a process of its own, and gives the values of `wanted`.
+
+    GLOTFIT_ONNX_PYTHON names a Python with what an ONNX card says to install. Its tokenizers may be newer
+    than transformers allows here.
+    """
 
     def run(folder, texts, wanted):
         snippet = re.search(r"(?s)```python\n(.*?)```", (folder / "README.md").read_text())[1]
-        command = [sys.executable, "-c", _PROGRAM.format(snippet=snippet, wanted=wanted), folder]
+        python = (folder / "model.onnx").exists() and os.environ.get("GLOTFIT_ONNX_PYTHON")
+        command = [python or sys.executable, "-c", _PROGRAM.format(snippet=snippet, wanted=wanted), folder]
         done = subprocess.run(command, input=json.dumps(texts), capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)

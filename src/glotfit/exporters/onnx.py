@@ -24,6 +24,8 @@ from tokenizers import Tokenizer
 with open(f"{folder}/export.json", encoding="utf-8") as file:
     notes = json.load(file)
 tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")  # it cuts at the length limit, and pads
+if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later
+    tokenizer = tokenizer.compile()
 session = onnxruntime.InferenceSession(f"{folder}/model.onnx", providers=["CPUExecutionProvider"])
 
 

@@ -84,6 +84,8 @@ def _settings(runs: list[Results]) -> dict[str, list[Any]]:
         if any(own != prints[0] for own in prints):
             found[key] = [
                 f"{', '.join(own[key]) or 'not named'} ({seen['rows']:,} rows {seen['fingerprint'][:8]})"
+                if seen["rows"]
+                else "none"
                 for own, seen in zip(values, prints, strict=True)
             ]
     return found

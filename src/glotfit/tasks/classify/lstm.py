@@ -33,12 +33,14 @@ with open(f"{folder}/glotfit.json", encoding="utf-8") as file:
     notes = json.load(file)
 shape, weights = notes["shape"], load_file(f"{folder}/model.safetensors")
 tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
-tokenizer.enable_truncation(notes["max_length"])
+if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later
+    tokenizer = tokenizer.compile()
 lstm = torch.nn.LSTM(
     shape["embedding_size"], shape["hidden_size"], shape["layers"], bidirectional=shape["bidirectional"]
 )
 lstm.load_state_dict({name[5:]: value for name, value in weights.items() if name.startswith("lstm.")})
-states = [lstm(weights["embedding.weight"][tokenizer.encode(text).ids])[0] for text in texts]
+pieces = [tokenizer.encode(text).ids[: notes["max_length"]] for text in texts]
+states = [lstm(weights["embedding.weight"][ids])[0] for ids in pieces]
 logits = torch.stack([row.amax(0) for row in states]) @ weights["output.weight"].T + weights["output.bias"]
 labels = notes["labels"]["names"]
 """
