@@ -144,7 +144,7 @@ def test_cuts_are_reported_and_the_limit_travels_with_the_model(classify, capsys
     texts = ["cat " * 6 + "red", "cat " * 6 + "green dog"]
     first, second = glotfit.load(run).predict(texts)
     assert first == second
-    assert "2 of 2 texts are cut to 8 tokens" in capsys.readouterr().err
+    assert "2 of 2 texts are cut to 8 tokens (--max-length)." in capsys.readouterr().err
     assert torch.equal(*run_snippet(run, texts)["logits"])
 
 

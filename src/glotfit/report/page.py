@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from glotfit.data.findings import counted
 from glotfit.data.languages import canonical
 from glotfit.metrics.bootstrap import OVERALL, interval, resampled
 from glotfit.metrics.groups import defined
@@ -179,7 +180,7 @@ def _about(results: Results) -> str:
     model = Path(model).name if Path(model).is_absolute() else model
     rows, seconds = results.record["data"]["train"]["rows"], train["seconds"]
     took = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
-    return f"{results.task} · {model} · {rows:,} training rows · {train['steps']:,} steps in {took}"
+    return f"{results.task} · {model} · {rows:,} training rows · {counted(train['steps'], 'step')} in {took}"
 
 
 def _facts(results: Results) -> Table:

@@ -6,6 +6,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from glotfit.data.findings import counted
 from glotfit.terminal import printable
 
 _OUT_OF_100 = ("bleu", "chrf", "rouge1", "rouge2", "rougeL", "perplexity")
@@ -82,7 +83,7 @@ def print_summary(metrics: dict[str, Any], folder: str, console: Console) -> Non
     train = metrics["train"]
     rate = train["tokens"] / max(train["seconds"], 1e-9)
     console.print(
-        f"{train['steps']:,} steps in {train['seconds']:,.0f} s, {rate:,.0f} tokens/s. "
+        f"{counted(train['steps'], 'step')} in {train['seconds']:,.0f} s, {rate:,.0f} tokens/s. "
         f"The weights of step {train['best_step']:,} are in {printable(folder)}/model\n"
         f"The report is {printable(folder)}/report.html"
     )
