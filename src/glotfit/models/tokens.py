@@ -57,5 +57,5 @@ class Cuts:
             return []
         shares = ", ".join(f"{key} {share:.1%}" for key, share in self.shares().items() if share)
         count = f"{self.cut.total():,} of {self.seen.total():,}"
-        several = sum(map(bool, self.seen.values())) > 1
+        several = len(self.seen) > 1
         return [f"{count} {what} are cut to {limit} tokens ({flag})" + (f": {shares}." if several else ".")]

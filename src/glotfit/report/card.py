@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from glotfit.data.findings import counted
 from glotfit.data.languages import canonical, english_name
 from glotfit.models.origin import origin
 from glotfit.report.scores import baseline_name, format_score, shown_scores, title_of
@@ -124,8 +125,8 @@ def _data(results: Results) -> str:
         ["Language", "Rows before any were held out"],
         *([_text(k), f"{n:,}"] for k, n in check["langs"].items()),
     ]
-    steps = results.metrics["train"]["steps"]
-    return f"## Data\n\nRows: {sizes}. Training took {steps:,} steps.\n\n{_table(langs)}"
+    steps = counted(results.metrics["train"]["steps"], "step")
+    return f"## Data\n\nRows: {sizes}. Training took {steps}.\n\n{_table(langs)}"
 
 
 def _scores(results: Results, split: str) -> str:
