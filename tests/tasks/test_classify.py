@@ -142,10 +142,12 @@ def test_cuts_are_reported_and_the_limit_travels_with_the_model(classify, capsys
     assert run.metrics["train"]["cut"]["de"] == pytest.approx(np.mean(german))
     assert f"de {np.mean(german):.1%}" in capsys.readouterr().err
     texts = ["cat " * 6 + "red", "cat " * 6 + "green dog"]
-    first, second = glotfit.load(run).predict(texts)
-    assert first == second
+    model = glotfit.load(run)
+    model.predict(texts)
     assert "2 of 2 texts are cut to 8 tokens (--max-length)." in capsys.readouterr().err
-    assert torch.equal(*run_snippet(run, texts)["logits"])
+    # One text a batch: some processors round equal rows differently by their place in it.
+    assert model.predict(texts[:1]) == model.predict(texts[1:])
+    assert torch.equal(*(run_snippet(run, [text])["logits"] for text in texts))
 
 
 @pytest.mark.parametrize(("labels", "kept"), [(("x", "y"), []), (("x", "y", "z"), []), (("c", "d"), ["c"])])
