@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from glotfit.cli import main
-from glotfit.models import hub
+from glotfit.models.loading import hub
 from tests.stored.public import surface
 from tests.support import write_jsonl
 from tests.tiny import labelled_rows, parallel_rows

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from glotfit.config.commands import DEMO_FOLDER
 
 if TYPE_CHECKING:
-    from glotfit.run import RunFolder
-    from glotfit.workflows.model import Model
+    from glotfit.runs.folder import RunFolder
+    from glotfit.commands.model import Model
 
 Where = str | os.PathLike[str]
 
@@ -28,8 +28,8 @@ class Run:
 
 
 def _finished(folder: "RunFolder", summarize: bool = True) -> Run:
-    from glotfit.report.scores import print_summary
-    from glotfit.report.screen import plain_console
+    from glotfit.report.terminal.scores import print_summary
+    from glotfit.report.terminal.screen import plain_console
 
     run = Run(folder.path, folder.read_metrics(), folder.name if folder.remote else None)
     if summarize:
@@ -44,7 +44,7 @@ def _to_change(run: Where) -> Where:
 
 def check(task: str, data: Any, **options: Any) -> dict[str, Any]:
     """What is in the data and what will go wrong, as `glotfit check --json` gives it."""
-    from glotfit.workflows.check import check
+    from glotfit.commands.check import check
 
     return check({"task": task, "data": data, **options})
 
@@ -59,7 +59,7 @@ def train(
     **settings: Any,
 ) -> Run:
     """Check the data, train, keep the best weights and score them. Repeating a call resumes its run."""
-    from glotfit.workflows.train import train
+    from glotfit.commands.train import train
 
     return _finished(
         train({"task": task, "data": data, "out": out, "config": config, "overwrite": overwrite, **settings})
@@ -68,28 +68,28 @@ def train(
 
 def resume(run: Where, **options: Any) -> Run:
     """Go on with a run. A later `epochs`, `max_steps` or `max_minutes` extends it."""
-    from glotfit.workflows.train import resume
+    from glotfit.commands.train import resume
 
     return _finished(resume(_to_change(run), options))
 
 
 def load(run: Where, **options: Any) -> "Model":
     """The trained model of a run, or of a `model/` folder. Takes `device`, `precision` and `plain`."""
-    from glotfit.workflows.model import Model
+    from glotfit.commands.model import Model
 
     return Model(run, **options)
 
 
 def evaluate(run: Where, data: Any, **options: Any) -> dict[str, Any]:
     """Scores on labelled data, overall and for each language."""
-    from glotfit.workflows.model import together
+    from glotfit.commands.model import together
 
     return dict(together(run, "evaluate", data, options))
 
 
 def predict(run: Where, data: Any, *, out: Where | None = None, **options: Any) -> Any:
     """One result for each row of the files or table; see `Model.predict`. Here a string is always a path."""
-    from glotfit.workflows.model import Files, together
+    from glotfit.commands.model import Files, together
 
     paths = [data] if isinstance(data, str) else data
     if isinstance(paths, list | tuple) and paths and all(isinstance(path, str) for path in paths):
@@ -104,9 +104,9 @@ def generate(run: Where, prompt: str = "", **options: Any) -> str:
 
 def calibrate(run: Where, data: Any = None, **options: Any) -> dict[str, Any]:
     """Refit a classifier's probabilities and choose its thresholds, on `data` or its validation rows."""
-    from glotfit.report.decisions import print_calibration
-    from glotfit.report.screen import plain_console
-    from glotfit.workflows.calibrate import calibrate
+    from glotfit.report.terminal.decisions import print_calibration
+    from glotfit.report.terminal.screen import plain_console
+    from glotfit.commands.calibrate import calibrate
 
     result = calibrate(_to_change(run), data, options)
     print_calibration(result, plain_console(stderr=True))
@@ -115,7 +115,7 @@ def calibrate(run: Where, data: Any = None, **options: Any) -> dict[str, Any]:
 
 def compare(*runs: Where | Sequence[Where], **options: Any) -> dict[str, Any]:
     """The settings that differ, and each later run's paired difference from the first."""
-    from glotfit.workflows.compare import compare
+    from glotfit.commands.compare import compare
 
     return compare(
         [run for given in runs for run in ([given] if isinstance(given, str | os.PathLike) else given)],
@@ -125,15 +125,15 @@ def compare(*runs: Where | Sequence[Where], **options: Any) -> dict[str, Any]:
 
 def export(run: Where, *, format: str | None = None, out: Where | None = None, **options: Any) -> Path:
     """Write the run's model in another tool's format and check it. Returns the folder, or Flair's file."""
-    from glotfit.report.screen import plain_console
-    from glotfit.workflows.export import export
+    from glotfit.report.terminal.screen import plain_console
+    from glotfit.commands.export import export
 
     return export(run, {"format": format, "out": out, **options}, plain_console(stderr=True))
 
 
 def demo(out: Where = DEMO_FOLDER) -> Run:
     """Train on the bundled sample and show the result."""
-    from glotfit.report.screen import plain_console
-    from glotfit.workflows.demo import demo
+    from glotfit.report.terminal.screen import plain_console
+    from glotfit.commands.demo import demo
 
     return _finished(demo(out, plain_console()), summarize=False)

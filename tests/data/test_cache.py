@@ -5,7 +5,7 @@ import os
 import numpy as np
 
 import glotfit
-from glotfit.data.cache import Ragged, ragged, stored_arrays
+from glotfit.data.rows.cache import Ragged, ragged, stored_arrays
 from tests.support import losses, write_jsonl
 from tests.tiny import labelled_rows
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from glotfit.data.holdout import held_runs, quota
+from glotfit.data.rows.holdout import held_runs, quota
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from glotfit.data.writers import open_writer
+from glotfit.data.output.writers import open_writer
 from glotfit.errors import GlotfitError
 
 RECORDS = [

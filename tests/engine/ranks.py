@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import glotfit
-from glotfit.engine.group import join_group
+from glotfit.engine.distributed.group import join_group
 
 
 def rewind(run, to):

@@ -3,7 +3,7 @@
 import pytest
 
 import glotfit
-from glotfit.workflows.launch import in_workers
+from glotfit.engine.distributed.launch import in_workers
 from tests.support import losses, train_in_little_memory
 
 # The stock head is set up on the CPU, where the hook would strike too.

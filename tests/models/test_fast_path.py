@@ -6,9 +6,10 @@ import torch
 
 from glotfit.config.tasks import DEFAULT_ENCODER
 from glotfit.engine.gradients import accumulate
-from glotfit.models import attention, native_attention
-from glotfit.models.dropout import dropout
-from glotfit.models.rows_in_use import RowsInUse
+from glotfit.models.packed import attention
+from glotfit.models.kernels import native_attention
+from glotfit.models.packed.dropout import dropout
+from glotfit.models.packed.rows_in_use import RowsInUse
 from glotfit.models.sequences import Sequences
 from tests.support import losses, prepared, weights
 from tests.tiny import labelled_rows, parallel_rows
@@ -63,8 +64,8 @@ def test_encoders(encoder, tmp_path, family, head, either_pattern):
     "family", ["t5", "t5-untied", "mt5", "bart", "mbart", "mbart50", "m2m100", "nllb", "marian"]
 )
 def test_encoder_decoders(encoder_decoder, tmp_path, family, either_pattern, monkeypatch):
-    monkeypatch.setattr("glotfit.models.token_loss.CHUNK_LOGITS", 1)
-    monkeypatch.setattr("glotfit.models.token_loss.LEAST_CHUNK_TOKENS", 7)
+    monkeypatch.setattr("glotfit.models.packed.token_loss.CHUNK_LOGITS", 1)
+    monkeypatch.setattr("glotfit.models.packed.token_loss.LEAST_CHUNK_TOKENS", 7)
     model = encoder_decoder(family)
     assert_paths_agree("translate", parallel_rows(8), tmp_path, model=model, label_smoothing=0.1, **PAIR)
 

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from glotfit.models import native_lstm
-from glotfit.models.language import LanguageNetwork, LanguageShape
+from glotfit.models.kernels import native_lstm
+from glotfit.models.recurrent.language import LanguageNetwork, LanguageShape
 
 
 @pytest.fixture

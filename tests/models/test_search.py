@@ -5,7 +5,7 @@ import json
 import pytest
 
 import glotfit
-from glotfit.models.decoding import Decoding
+from glotfit.models.packed.decoding import Decoding
 from tests.tiny import parallel_rows
 
 PAIR = {"source_lang": "en", "target_lang": "de", "precision": "fp32", "valid": "none"}

@@ -4,7 +4,7 @@ from rich.console import Console
 
 from glotfit.config.data import DataOptions
 from glotfit.data import Finding, load_corpus
-from glotfit.report.check import print_check, print_findings
+from glotfit.report.terminal.check import print_check, print_findings
 from glotfit.terminal import printable
 
 HOSTILE = "\x1b]0;title\x07[/bold]\x9b\u202e"

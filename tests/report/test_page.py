@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 import glotfit
-from glotfit.report.charts import ticks
+from glotfit.report.html.charts import ticks
 from tests.report.conftest import SECRET
 from tests.tiny import labelled_rows
 

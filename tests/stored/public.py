@@ -8,7 +8,7 @@ import glotfit
 from glotfit.cli.commands import COMMANDS
 from glotfit.cli.flags import Parser
 from glotfit.config.tasks import SETTINGS
-from glotfit.workflows.model import Model
+from glotfit.commands.model import Model
 
 PINNED = Path(__file__).with_name("public.txt")
 

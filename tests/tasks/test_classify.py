@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 import glotfit
 from glotfit.cli import main
-from glotfit.models.recurrent import LstmClassifierNetwork, LstmShape
+from glotfit.models.recurrent.classifier import LstmClassifierNetwork, LstmShape
 from glotfit.models.sequences import Sequences
 from tests.support import assert_resumes_exactly, prepared, read_jsonl, run_snippet, weights, write_jsonl
 from tests.tiny import labelled_rows

@@ -12,7 +12,7 @@ import glotfit
 from glotfit.config.train import DeviceOptions
 from glotfit.engine.runtime import Runtime
 from glotfit.models.sequences import ON_CPU
-from glotfit.tasks.seq2seq.generator import teacher_forcing
+from glotfit.tasks.seq2seq.predictor import teacher_forcing
 from tests.support import assert_resumes_exactly, logged, prepared, read_jsonl, run_snippet, weights
 from tests.tiny import WORDS, parallel_rows
 

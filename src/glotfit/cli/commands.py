@@ -17,20 +17,20 @@ from glotfit.terminal import printable
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from glotfit.run import RunFolder
+    from glotfit.runs.folder import RunFolder
 
 _TASK_HELP = " | ".join(SETTINGS)
 _DATA_HELP = "files, folders, a.txt+b.txt, data/{lang}.csv, file.csv@en, URLs, or - for standard input"
 
 
 def _stdout() -> "Console":
-    from glotfit.report.screen import plain_console
+    from glotfit.report.terminal.screen import plain_console
 
     return plain_console()
 
 
 def _stderr() -> "Console":
-    from glotfit.report.screen import plain_console
+    from glotfit.report.terminal.screen import plain_console
 
     return plain_console(stderr=True)
 
@@ -40,7 +40,7 @@ def _leads() -> bool:
 
 
 def _summarize(run: "RunFolder") -> None:
-    from glotfit.report.scores import print_summary
+    from glotfit.report.terminal.scores import print_summary
 
     if _leads():
         print_summary(run.read_metrics(), str(run), _stdout())
@@ -86,7 +86,7 @@ def check(parser: Parser, arguments: list[str]) -> None:
     _add_json(parser)
     parser.add_options([CorpusOptions])
     values = _read_task_and_data(parser, arguments)
-    from glotfit.workflows.check import check
+    from glotfit.commands.check import check
 
     if values.pop("json", False):
         print(json.dumps(check(values)))
@@ -102,7 +102,7 @@ def train(parser: Parser, arguments: list[str]) -> None:
     named = SETTINGS.get(arguments[0]) if arguments else None
     parser.add_options([named] if named else SETTINGS.values())
     values = _read_task_and_data(parser, arguments)
-    from glotfit.workflows.train import train
+    from glotfit.commands.train import train
 
     _summarize(train(values))
 
@@ -112,7 +112,7 @@ def resume(parser: Parser, arguments: list[str]) -> None:
     _add_run(parser)
     parser.add_options([options.ResumeOptions])
     values = parser.read(arguments)
-    from glotfit.workflows.train import resume
+    from glotfit.commands.train import resume
 
     _summarize(resume(values.pop("run"), values))
 
@@ -130,8 +130,8 @@ def evaluate(parser: Parser, arguments: list[str]) -> None:
     if as_json:
         print(json.dumps(scores))
     else:
-        from glotfit.report.scores import baseline_name, print_scores
-        from glotfit.run import RunFolder, read_notes
+        from glotfit.report.terminal.scores import baseline_name, print_scores
+        from glotfit.runs.folder import RunFolder, read_notes
 
         print_scores(
             "Scores", scores, _stdout(), baseline_name(read_notes(RunFolder(run).model_folder())["task"])
@@ -164,8 +164,8 @@ def calibrate(parser: Parser, arguments: list[str]) -> None:
     _add_json(parser)
     parser.add_options([options.CalibrateOptions])
     values = parser.read(arguments)
-    from glotfit.report.decisions import print_calibration
-    from glotfit.workflows.calibrate import calibrate
+    from glotfit.report.terminal.decisions import print_calibration
+    from glotfit.commands.calibrate import calibrate
 
     as_json = values.pop("json", False)
     result = calibrate(values.pop("run"), values.pop("data", None), values)
@@ -185,7 +185,7 @@ def compare(parser: Parser, arguments: list[str]) -> None:
     if as_json:
         print(json.dumps(result))
     else:
-        from glotfit.report.decisions import print_comparison
+        from glotfit.report.terminal.decisions import print_comparison
 
         print_comparison(result, _stdout())
 
@@ -195,7 +195,7 @@ def export(parser: Parser, arguments: list[str]) -> None:
     _add_run(parser)
     parser.add_options([options.ExportOptions])
     values = parser.read(arguments)
-    from glotfit.workflows.export import export
+    from glotfit.commands.export import export
 
     # For Flair, standard output is the file's path alone: scripts read it.
     console = _stderr() if values.get("format") == "flair" else _stdout()

@@ -3,11 +3,11 @@
 from glotfit.data.checks.tokens import tokenizer_findings
 from glotfit.data.corpus import Corpus, load_corpus, load_split, read_inputs
 from glotfit.data.findings import Finding
-from glotfit.data.labels import LabelSpace
-from glotfit.data.row import Row
-from glotfit.data.specs import absolute_spec, spec_exists
-from glotfit.data.split import Split
-from glotfit.data.staging import stage
+from glotfit.data.rows.labels import LabelSpace
+from glotfit.data.rows.row import Row
+from glotfit.data.sources.specs import absolute_spec, spec_exists
+from glotfit.data.rows.split import Split
+from glotfit.data.sources.staging import stage
 
 __all__ = [
     "Corpus",

@@ -8,22 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from glotfit.config.data import DataOptions
-from glotfit.data import holdout
+from glotfit.data.rows import holdout
 from glotfit.data.checks import labels as label_checks
 from glotfit.data.checks import rows as row_checks
 from glotfit.data.checks.pairs import pair_findings
-from glotfit.data.collection import Collection, EmptySplitError, FileReport
+from glotfit.data.rows.collection import Collection, EmptySplitError, FileReport
 from glotfit.data.findings import Finding, counted, finding_at, listed
-from glotfit.data.labels import LabelSpace
+from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.languages import unify
-from glotfit.data.layout import WHOLE, Layout, Part
-from glotfit.data.opening import Opener
-from glotfit.data.reading import RowReader
-from glotfit.data.roles import MissingRoleError
-from glotfit.data.row import PAIR_TASKS, Row
-from glotfit.data.specs import resolve
-from glotfit.data.split import Split, Spool
-from glotfit.data.tally import Marks
+from glotfit.data.sources.layout import WHOLE, Layout, Part
+from glotfit.data.columns.opening import Opener
+from glotfit.data.rows.builders import RowReader
+from glotfit.data.columns.roles import MissingRoleError
+from glotfit.data.rows.row import PAIR_TASKS, Row
+from glotfit.data.sources.specs import resolve
+from glotfit.data.rows.split import Split, Spool
+from glotfit.data.rows.tally import Marks
 from glotfit.errors import DataError
 
 _LEVELS = ("error", "warning", "note")

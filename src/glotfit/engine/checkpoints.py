@@ -8,7 +8,7 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
-from glotfit import disk
+from glotfit.runs import disk
 from glotfit.engine.learner import Tensors
 from glotfit.engine.progress import Progress
 

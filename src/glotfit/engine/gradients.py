@@ -11,7 +11,7 @@ from glotfit.engine.batching import Piece, divide
 from glotfit.engine.buckets import Buckets
 from glotfit.engine.learner import Learner
 from glotfit.plan import Batch
-from glotfit.task import Task
+from glotfit.tasks.base import Task
 
 
 class TooLarge(Exception):

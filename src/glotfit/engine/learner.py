@@ -16,7 +16,7 @@ from glotfit.config.train import TrainSettings
 from glotfit.engine.optimizer import build_optimizer, parameter_groups
 from glotfit.engine.runtime import Runtime
 from glotfit.errors import RunError, SettingsError
-from glotfit.task import Task
+from glotfit.tasks.base import Task
 
 Tensors = dict[str, Tensor]
 

@@ -16,7 +16,7 @@ from glotfit.engine.process import Stop
 from glotfit.engine.progress import Progress
 from glotfit.events import Began, Evaluated, Event, Notice, Saved, Saving, Stepped
 from glotfit.plan import Batch
-from glotfit.task import Evaluation, Task
+from glotfit.tasks.base import Evaluation, Task
 
 # The schedule's horizon for the first step of a run that has only a time limit.
 UNTIMED_HORIZON = 1000

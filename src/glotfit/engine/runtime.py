@@ -13,12 +13,12 @@ from glotfit.data.findings import counted
 from glotfit.engine import hardware, xla_device
 from glotfit.engine.batching import by_length
 from glotfit.engine.buckets import Buckets, bucket_widths
-from glotfit.engine.group import Group
+from glotfit.engine.distributed.group import Group
 from glotfit.engine.process import Signals, Stop
 from glotfit.errors import SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.models.sequences import Layout
-from glotfit.task import Item, Predictor, Result
+from glotfit.tasks.base import Item, Predictor, Result
 
 CPU_INFERENCE_TOKENS = 2048
 ACCELERATOR_TOKENS = 16384

@@ -12,8 +12,8 @@ import numpy as np
 from glotfit.config.commands import PredictOptions
 from glotfit.data import Row
 from glotfit.metrics.groups import defined, merit
-from glotfit.report.scores import format_score, shown_scores, title_of
-from glotfit.task import Executor, Predictor
+from glotfit.report.terminal.scores import format_score, shown_scores, title_of
+from glotfit.tasks.base import Executor, Predictor
 
 # The method of each task's predictor that runs the model. An export stands in for it.
 ANSWERS = {

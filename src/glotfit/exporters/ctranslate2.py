@@ -10,8 +10,8 @@ from glotfit.config.commands import EvaluateOptions
 from glotfit.data import Row
 from glotfit.errors import ModelError
 from glotfit.exporters.written import Written, run_snippet
-from glotfit.task import Predictor
-from glotfit.tasks.seq2seq.generator import Generator, Output
+from glotfit.tasks.base import Predictor
+from glotfit.tasks.seq2seq.predictor import Generator, Output
 
 # Marian goes by BART's loader. Its own assumes a start embedding of zeros, which training has moved.
 _LOADERS = {"t5": "T5", "mt5": "MT5", "bart": "Bart", "mbart": "Bart", "marian": "Bart", "m2m_100": "M2M100"}

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from glotfit.exporters.written import Written
-from glotfit.models import flair
-from glotfit.models.language import LanguageNetwork
-from glotfit.task import Predictor
-from glotfit.tasks.lm.model import RecurrentLanguageModel
+from glotfit.models.recurrent import flair
+from glotfit.models.recurrent.language import LanguageNetwork
+from glotfit.tasks.base import Predictor
+from glotfit.tasks.lm.predictor import RecurrentLanguageModel
 
 _SNIPPET = """\
 from flair.data import Sentence

@@ -7,8 +7,8 @@ from typing import Any
 
 from glotfit.exporters.check import ANSWERS
 from glotfit.exporters.written import Written
-from glotfit.run import read_notes
-from glotfit.task import Predictor
+from glotfit.runs.folder import read_notes
+from glotfit.tasks.base import Predictor
 from glotfit.tasks import task_class
 
 

@@ -11,9 +11,9 @@ import numpy as np
 from glotfit.errors import ModelError, first_line
 from glotfit.exporters import onnx_graphs
 from glotfit.exporters.written import Written, run_snippet
-from glotfit.task import Predictor
+from glotfit.tasks.base import Predictor
 from glotfit.tasks.classify.lstm import LstmClassifier
-from glotfit.tasks.embed.embedder import Embedder
+from glotfit.tasks.embed.predictor import Embedder
 
 _LOADING = '''\
 import json

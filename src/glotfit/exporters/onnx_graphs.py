@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from glotfit.models.pooling import pool
 from glotfit.tasks.classify.lstm import LstmClassifier
 from glotfit.tasks.classify.transformer import TransformerClassifier
-from glotfit.tasks.embed.embedder import Embedder
+from glotfit.tasks.embed.predictor import Embedder
 
 OPSET, IR_VERSION = 18, 10
 _INPUTS = ["input_ids", "attention_mask"]

@@ -15,8 +15,8 @@ from safetensors.torch import load_file, save_file
 from glotfit.data import Row
 from glotfit.errors import ModelError
 from glotfit.exporters import vocabulary
-from glotfit.models import pretrained
-from glotfit.run import MODEL_NOTES
+from glotfit.models.loading import pretrained
+from glotfit.runs.folder import MODEL_NOTES
 
 _BY_TOKEN = re.compile(
     r"(word_embeddings|embed_tokens|tok_embeddings|shared|lm_head)\.weight$|final_logits_bias$"

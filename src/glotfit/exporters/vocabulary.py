@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from glotfit.data import Row
-from glotfit.task import windows
+from glotfit.tasks.base import windows
 
 # A script is a language's if it has this share of its letters. Rarer ones keep only the pieces seen.
 LEAST_SCRIPT_SHARE = 0.005

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from glotfit.models.encoder import PackedEncoder, library_mask
+from glotfit.models.packed.encoder import PackedEncoder, library_mask
 from glotfit.models.pooling import pool
 from glotfit.models.sequences import Sequences
 

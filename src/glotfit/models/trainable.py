@@ -8,8 +8,8 @@ from torch import nn
 
 from glotfit.config.train import TrainSettings
 from glotfit.errors import SettingsError
-from glotfit.models.encoder import PackedEncoder
-from glotfit.models.layers import Layer
+from glotfit.models.packed.encoder import PackedEncoder
+from glotfit.models.packed.layers import Layer
 
 Settings = TypeVar("Settings", bound=TrainSettings)
 

@@ -8,9 +8,10 @@ import yaml
 
 from glotfit.data.findings import counted
 from glotfit.data.languages import canonical, english_name
-from glotfit.models.origin import origin
-from glotfit.report.scores import baseline_name, format_score, shown_scores, title_of
-from glotfit.results import SPLITS, Results
+from glotfit.models.loading.origin import origin
+from glotfit.report.terminal.scores import baseline_name, format_score, shown_scores, title_of
+from glotfit.runs.results import SPLITS
+from glotfit.runs.results import Results
 from glotfit.terminal import printable
 
 _KINDS = {

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from glotfit import disk
+from glotfit.runs import disk
 from glotfit.events import Began, Evaluated, Event, Saving, Stepped
 
 

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from glotfit.task import Task
+from glotfit.tasks.base import Task
 
 _TASKS = {
     "classify": "classify.task:Classify",

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from glotfit.data.checks.alignment import find_slip
-from glotfit.data.collection import Collection
+from glotfit.data.rows.collection import Collection
 from glotfit.data.findings import Finding, counted
-from glotfit.data.tally import Integers, Tally
+from glotfit.data.rows.tally import Integers, Tally
 
 _EXTREME_RATIO = 3
 _SHORT = 10  # Added to both lengths, since a few words vary too much to judge.

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from glotfit.data.collection import Collection
+from glotfit.data.rows.collection import Collection
 from glotfit.data.findings import Finding, counted, finding_at, listed
-from glotfit.data.row import UNDETERMINED
-from glotfit.data.tally import Integers, Tally
+from glotfit.data.rows.row import UNDETERMINED
+from glotfit.data.rows.tally import Integers, Tally
 from glotfit.terminal import excerpt
 
 SPLIT_NAMES = {"train": "training", "valid": "validation", "test": "test"}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from glotfit.data.findings import Finding, Level, finding_at
-from glotfit.data.row import Row
+from glotfit.data.rows.row import Row
 from glotfit.terminal import excerpt
 
 _SAMPLE = 500

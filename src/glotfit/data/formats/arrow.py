@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from glotfit.data.limits import check_expansion, field_limit, too_long
-from glotfit.data.sources import Content
-from glotfit.data.table import Record, Table
+from glotfit.data.sources.streams import Content
+from glotfit.data.formats.table import Record, Table
 from glotfit.errors import DataError
 from glotfit.terminal import printable
 

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from glotfit.data import names
+from glotfit.data.columns import names
 from glotfit.data.findings import Finding, finding_at
 from glotfit.data.limits import check_width
-from glotfit.data.sources import Content
-from glotfit.data.table import BLANK, Problem, Record, Table, as_number, positions, take_sample
+from glotfit.data.sources.streams import Content
+from glotfit.data.formats.table import BLANK, Problem, Record, Table, as_number, positions, take_sample
 from glotfit.terminal import excerpt
 
 _TITLE_ROWS = 20

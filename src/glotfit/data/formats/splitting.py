@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from glotfit.data.table import Problem, Record
+from glotfit.data.formats.table import Problem, Record
 
 # Stands in for a lone CR, which the csv module would take for the end of the row. No decoder yields it.
 _RETURN = "\ud800"

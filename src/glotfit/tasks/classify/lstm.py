@@ -15,9 +15,9 @@ from glotfit.config.tasks import ClassifySettings
 from glotfit.config.train import TrainSettings
 from glotfit.data import LabelSpace, Split
 from glotfit.errors import SettingsError
-from glotfit.models.pretrained import loading
-from glotfit.models.recurrent import LstmClassifierNetwork, LstmShape
-from glotfit.tasks.classify.classifier import CALIBRATING, Classifier
+from glotfit.models.loading.pretrained import loading
+from glotfit.models.recurrent.classifier import LstmClassifierNetwork, LstmShape
+from glotfit.tasks.classify.predictor import CALIBRATING, Classifier
 
 WEIGHTS = "model.safetensors"
 TOKENIZER_ROWS = 200_000  # more add memory and no better pieces

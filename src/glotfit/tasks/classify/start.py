@@ -15,12 +15,12 @@ from glotfit.errors import ModelError
 from glotfit.events import Notice, Notify
 from glotfit.metrics.calibration import Calibration
 from glotfit.metrics.classification import prior_logits
-from glotfit.models import hub
-from glotfit.models.pretrained import default_rate
+from glotfit.models.loading import hub
+from glotfit.models.loading.pretrained import default_rate
 from glotfit.models.trainable import with_rate
-from glotfit.run import read_notes
-from glotfit.task import Start, enough_epochs, windows
-from glotfit.tasks.classify.classifier import Classifier, target_matrix
+from glotfit.runs.folder import read_notes
+from glotfit.tasks.base import Start, enough_epochs, windows
+from glotfit.tasks.classify.predictor import Classifier, target_matrix
 from glotfit.tasks.classify.lstm import LstmClassifier
 from glotfit.tasks.classify.transformer import POOLER_TEXTS, TransformerClassifier
 

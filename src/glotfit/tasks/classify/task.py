@@ -8,17 +8,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from glotfit.config.tasks import ClassifySettings
-from glotfit.data.cache import Ragged, ragged
+from glotfit.data.rows.cache import Ragged, ragged
 from glotfit.errors import SettingsError
 from glotfit.events import Notice
 from glotfit.metrics.classification import decisions
 from glotfit.models.sequences import Layout
 from glotfit.models.tokens import Cuts, encode
 from glotfit.plan import Batch, ExamplePlan
-from glotfit.task import Materials, Task, windows
-from glotfit.tasks.classify.classifier import Classifier, target_matrix
+from glotfit.tasks.base import Materials, Task, windows
+from glotfit.tasks.classify.predictor import Classifier, target_matrix
 from glotfit.tasks.classify.start import open_classifier, start
-from glotfit.texts import Texts
+from glotfit.tasks.texts import Texts
 
 
 class Classify(Task):

@@ -13,14 +13,14 @@ from glotfit.config.tasks import ClassifySettings
 from glotfit.config.train import TrainSettings
 from glotfit.data import LabelSpace
 from glotfit.errors import ModelError, SettingsError
-from glotfit.models import pretrained
-from glotfit.models.encoder import PackedEncoder, PaddedEncoder, why_not_packed
+from glotfit.models.loading import pretrained
+from glotfit.models.packed.encoder import PackedEncoder, PaddedEncoder, why_not_packed
 from glotfit.models.heads import MeanHead, MeanPooled, PackedStock, PaddedStock
-from glotfit.models.limits import planned_limits
+from glotfit.models.loading.lengths import planned_limits
 from glotfit.models.sequences import Sequences
 from glotfit.models.tokens import encode
 from glotfit.models.trainable import prepare_training
-from glotfit.tasks.classify.classifier import CALIBRATING, Classifier
+from glotfit.tasks.classify.predictor import CALIBRATING, Classifier
 
 HEAD_FILE = "head.safetensors"
 POOLER_TEXTS, POOLER_TOKENS = 64, 48

@@ -9,12 +9,13 @@ from glotfit.config.tasks import DEFAULT_ENCODER, EmbedSettings
 from glotfit.data import Corpus, tokenizer_findings
 from glotfit.errors import ModelError, SettingsError
 from glotfit.events import Notice, Notify
-from glotfit.models import hub, pretrained
-from glotfit.models.limits import planned_limits
+from glotfit.models.loading import hub
+from glotfit.models.loading import pretrained
+from glotfit.models.loading.lengths import planned_limits
 from glotfit.models.sentence import Dense, Normalize, Recipe, read_recipe
 from glotfit.models.trainable import with_rate
-from glotfit.task import Start, enough_epochs
-from glotfit.tasks.embed.embedder import Embedder, is_rated
+from glotfit.tasks.base import Start, enough_epochs
+from glotfit.tasks.embed.predictor import Embedder, is_rated
 
 
 def locate_encoder(name: str, notify: Notify) -> Path:

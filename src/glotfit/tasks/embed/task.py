@@ -9,17 +9,17 @@ from torch import Tensor, nn
 
 from glotfit.config.tasks import EmbedSettings
 from glotfit.data import Row
-from glotfit.data.cache import Ragged, ragged
+from glotfit.data.rows.cache import Ragged, ragged
 from glotfit.events import Notice
 from glotfit.models.sequences import Layout
 from glotfit.models.tokens import Cuts
 from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch, ExamplePlan
-from glotfit.task import Materials, Task, windows
+from glotfit.tasks.base import Materials, Task, windows
 from glotfit.tasks.embed import losses
-from glotfit.tasks.embed.embedder import Embedder
+from glotfit.tasks.embed.predictor import Embedder
 from glotfit.tasks.embed.start import load_teacher, start
-from glotfit.texts import Texts
+from glotfit.tasks.texts import Texts
 
 
 def _hash(text: str | None) -> int:

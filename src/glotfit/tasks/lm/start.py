@@ -11,13 +11,13 @@ from glotfit.config.tasks import RECURRENT, LmSettings
 from glotfit.data import Corpus, Split
 from glotfit.errors import DataError, ModelError, SettingsError
 from glotfit.events import Notice, Notify
-from glotfit.models import flair
-from glotfit.models.dictionary import UNKNOWN, Dictionary, closing, token_counts
-from glotfit.models.language import LanguageNetwork, LanguageShape
-from glotfit.models.pretrained import loading
-from glotfit.run import RunFolder, read_notes
-from glotfit.task import Start, enough_epochs, windows
-from glotfit.tasks.lm.model import RecurrentLanguageModel
+from glotfit.models.recurrent import flair
+from glotfit.models.recurrent.dictionary import UNKNOWN, Dictionary, closing, token_counts
+from glotfit.models.recurrent.language import LanguageNetwork, LanguageShape
+from glotfit.models.loading.pretrained import loading
+from glotfit.runs.folder import RunFolder, read_notes
+from glotfit.tasks.base import Start, enough_epochs, windows
+from glotfit.tasks.lm.predictor import RecurrentLanguageModel
 
 _SIZES = ("embedding_size", "hidden_size", "layers", "cell", "projection_size")
 

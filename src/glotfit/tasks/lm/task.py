@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from glotfit.config.tasks import LmSettings
 from glotfit.models.sequences import Layout
 from glotfit.plan import Batch, LanePlan
-from glotfit.task import Materials, Task, runs
-from glotfit.tasks.lm.model import RecurrentLanguageModel
+from glotfit.tasks.base import Materials, Task, runs
+from glotfit.tasks.lm.predictor import RecurrentLanguageModel
 from glotfit.tasks.lm.start import start
 from glotfit.tasks.lm.stream import BLOCK_CHARACTERS, Stream
 

@@ -13,12 +13,13 @@ from glotfit.data import Corpus, tokenizer_findings
 from glotfit.data.languages import same_language
 from glotfit.errors import ModelError, SettingsError
 from glotfit.events import Notice, Notify
-from glotfit.models import hub, pretrained
-from glotfit.models.limits import planned_limits
-from glotfit.run import read_notes
-from glotfit.task import Start, enough_epochs
+from glotfit.models.loading import hub
+from glotfit.models.loading import pretrained
+from glotfit.models.loading.lengths import planned_limits
+from glotfit.runs.folder import read_notes
+from glotfit.tasks.base import Start, enough_epochs
 from glotfit.tasks.seq2seq.frames import UNKNOWN, Framer, MissingLanguage
-from glotfit.tasks.seq2seq.generator import Generator
+from glotfit.tasks.seq2seq.predictor import Generator
 from glotfit.tasks.seq2seq.rows import Selection
 
 Pair = tuple[str, str]

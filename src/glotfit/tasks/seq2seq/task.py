@@ -7,14 +7,14 @@ from torch import Tensor, nn
 
 from glotfit.config.tasks import Seq2SeqSettings
 from glotfit.data import Corpus, Row
-from glotfit.data.cache import Ragged, ragged
+from glotfit.data.rows.cache import Ragged, ragged
 from glotfit.events import Notice, Notify
 from glotfit.models.sequences import Layout
 from glotfit.models.tokens import Cuts
 from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch, ExamplePlan
-from glotfit.task import Materials, Start, Task, windows
-from glotfit.tasks.seq2seq.generator import Generator, teacher_forcing
+from glotfit.tasks.base import Materials, Start, Task, windows
+from glotfit.tasks.seq2seq.predictor import Generator, teacher_forcing
 from glotfit.tasks.seq2seq.rows import Selection, sample
 from glotfit.tasks.seq2seq.start import start
 

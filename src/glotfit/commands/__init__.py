@@ -1,0 +1,1 @@
+"""One file for each command. It joins the parts and returns a result; `cli` prints it."""

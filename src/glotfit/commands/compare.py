@@ -1,0 +1,19 @@
+"""`compare`."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from glotfit.config.commands import CompareOptions
+from glotfit.errors import SettingsError
+from glotfit.runs.results import Results
+from glotfit.report import comparison
+from glotfit.runs.folder import RunFolder
+from glotfit.commands.request import given
+
+
+def compare(runs: Sequence[str | os.PathLike[str]], options: dict[str, Any]) -> dict[str, Any]:
+    parsed = CompareOptions.parse(given(options))
+    if len(runs) < 2:
+        raise SettingsError("Name at least two runs, as in: glotfit compare runs/first runs/second")
+    return comparison.compare([Results(RunFolder(run).readable()) for run in runs], parsed.split)

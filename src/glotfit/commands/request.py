@@ -1,0 +1,105 @@
+"""From what the user gave to validated settings whose data can be found again from any folder."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from glotfit.config.files import read_config
+from glotfit.config.tasks import RECURRENT, settings_class
+from glotfit.config.train import CorpusOptions, TrainSettings
+from glotfit.data import Corpus, absolute_spec, load_corpus, spec_exists, stage
+from glotfit.errors import SettingsError
+from glotfit.runs.folder import RunFolder
+
+DATA_KEYS = ("data", "valid", "test")
+_PATH_KEYS = ("model", "teacher", "dictionary", "deepspeed_config")
+
+
+@dataclass(frozen=True)
+class Scratch:
+    inputs: Path  # copies of what cannot be read twice
+    work: Path
+
+
+@contextmanager
+def scratch_folders() -> Iterator[Scratch]:
+    with tempfile.TemporaryDirectory(prefix="glotfit-") as root:
+        scratch = Scratch(Path(root, "inputs"), Path(root, "work"))
+        scratch.inputs.mkdir()
+        scratch.work.mkdir()
+        yield scratch
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """Options that were set, with paths as strings."""
+    return {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in options.items() if v is not None}
+
+
+def anchored(values: dict[str, Any], base: Path) -> dict[str, Any]:
+    """`values` with each path that exists under `base` made absolute."""
+    values = dict(values)
+    for key in DATA_KEYS:
+        if key in values:
+            specs = map(str, values[key] if isinstance(values[key], list) else [values[key]])
+            values[key] = [absolute_spec(spec, base) if spec_exists(spec, base) else spec for spec in specs]
+    for key in _PATH_KEYS:
+        name = values.get(key)
+        if (
+            isinstance(name, str)
+            and name not in ("", RECURRENT)
+            and (base / Path(name).expanduser()).exists()
+        ):
+            values[key] = str((base / Path(name).expanduser()).resolve())
+    return values
+
+
+def merge(options: dict[str, Any], scratch: Scratch) -> dict[str, Any]:
+    """The config file's settings under the options, with the data staged. Keeps `task` and `out`."""
+    options, values = given(options), {}
+    if config := options.pop("config", None):
+        path = Path(config).expanduser()
+        values = anchored(read_config(path), path.parent.absolute())
+        if RunFolder(path.parent).exists:
+            values.setdefault("out", str(path.parent))
+        if values.get("task", options.get("task")) != options.get("task", values.get("task")):
+            raise SettingsError(f"{path} is for the task {values['task']}, not {options['task']}.")
+    values = given(values) | options
+    for key in DATA_KEYS:
+        if key in values and not (isinstance(values[key], list) and not values[key]):
+            values[key] = stage(values[key], scratch.inputs)
+    return values
+
+
+@dataclass(frozen=True)
+class Request:
+    task: str
+    settings: TrainSettings
+    run: RunFolder
+    overwrite: bool
+
+
+def training_request(options: dict[str, Any], scratch: Scratch) -> Request:
+    values = merge(options, scratch)
+    task, out, overwrite = values.pop("task", None), values.pop("out", None), values.pop("overwrite", False)
+    settings = settings_class(task).parse(anchored(values, Path.cwd()))
+    if not settings.data:
+        raise SettingsError(f"Name the training data, as in: glotfit train {task} data.csv --out runs/first")
+    if not out:
+        raise SettingsError("Name the folder for this run with --out, as in: --out runs/first")
+    if settings.best_by not in (None, *settings.scores):
+        raise SettingsError(
+            f"--best-by cannot be {settings.best_by!r}. Choose from {', '.join(settings.scores)}."
+        )
+    if settings.strategy != "deepspeed" and not options.get("config"):
+        settings.refuse(["zero_stage", "deepspeed_config"], "is for --strategy deepspeed")
+    return Request(task, settings, RunFolder(str(out)), overwrite is True)
+
+
+def read_corpus(task: str, data: list[str], options: CorpusOptions, scratch: Scratch) -> Corpus:
+    return load_corpus(
+        task, data, options, valid=options.valid, test=options.test, seed=options.seed, workdir=scratch.work
+    )

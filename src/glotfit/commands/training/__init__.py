@@ -1,0 +1,1 @@
+"""The stages of `train` and `resume`: setting a run up, and fitting it."""

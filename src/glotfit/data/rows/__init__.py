@@ -1,0 +1,1 @@
+"""Rows, labels, splits and the hold-out."""

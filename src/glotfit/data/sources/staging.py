@@ -1,0 +1,128 @@
+"""Turns whatever was given as data into specs that can be read twice."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+from glotfit.data.sources.streams import is_pipe, open_raw
+from glotfit.data.sources.specs import join_sides, split_sides
+from glotfit.errors import DataError
+from glotfit.runs.remote import is_url
+
+_TABLE_LIBRARIES = ("pandas", "polars", "pyarrow", "datasets")
+
+
+def stage(value: object, folder: Path) -> list[str]:
+    """Specs for `value`. Pipes and in-memory tables are copied into `folder`, named by their content."""
+    if value is None:
+        return []
+    if isinstance(value, str | os.PathLike):
+        return [_staged_spec(os.fsdecode(value), folder)]
+    if _library(value) and not isinstance(value, Mapping):
+        return [_staged_frame(value, folder)]
+    if isinstance(value, Mapping):
+        return [_staged_records(_rows_of_columns(value), folder)]
+    if isinstance(value, bytes) or not isinstance(value, Iterable):
+        raise _unsupported(value)
+    items = list(value)
+    if items and all(isinstance(item, Mapping) and not _library(item) for item in items):
+        return [_staged_records(items, folder)]
+    return [spec for item in items for spec in stage(item, folder)]
+
+
+def _library(value: object) -> str | None:
+    packages = (kind.__module__.partition(".")[0] for kind in type(value).__mro__)
+    return next((package for package in packages if package in _TABLE_LIBRARIES), None)
+
+
+def _unsupported(value: object) -> DataError:
+    return DataError(
+        f"Data cannot be a {type(value).__name__}.\n"
+        "Give a path, a pandas or polars frame, an Arrow table, one split of a dataset, or a list of dicts."
+    )
+
+
+def _staged_spec(spec: str, folder: Path) -> str:
+    sides = [] if is_url(spec) else split_sides(spec, Path())
+    if not any(is_pipe(path) for path, _ in sides):
+        return spec
+    return join_sides([(_staged_pipe(path, folder) if is_pipe(path) else path, lang) for path, lang in sides])
+
+
+def _staged_pipe(path: str, folder: Path) -> str:
+    with ExitStack() as stack:
+        return _save(folder, "stdin-{}", lambda file: shutil.copyfileobj(open_raw(path, stack), file))
+
+
+def _rows_of_columns(columns: Mapping[Any, Any]) -> Iterable[dict[Any, Any]]:
+    if _library(columns) or not all(
+        isinstance(c, list | tuple) or hasattr(c, "tolist") for c in columns.values()
+    ):
+        raise _unsupported(columns)
+    if len({len(column) for column in columns.values()}) > 1:
+        raise DataError("The table's columns differ in length. Give each the same number of values.")
+    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+
+
+def _staged_frame(frame: Any, folder: Path) -> str:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    library = _library(frame)
+    if hasattr(frame, "to_frame"):
+        frame = frame.to_frame()
+    if library == "pandas":
+        if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
+            frame = frame.reset_index()
+        try:
+            frame = pa.Table.from_pandas(frame, preserve_index=False)
+        except (pa.ArrowException, ValueError):  # Arrow has no column of mixed types.
+            return _staged_records(frame.astype(object).where(frame.notna(), None).to_dict("records"), folder)
+    elif library == "polars":
+        frame = (frame.collect() if hasattr(frame, "collect") else frame).to_arrow()
+    elif library == "datasets":
+        if not hasattr(frame, "num_rows"):
+            return _staged_records(frame, folder)
+        frame = frame.with_format("arrow")[:]
+    try:
+        table = pa.table(frame).replace_schema_metadata()
+    except (TypeError, ValueError):
+        raise _unsupported(frame) from None
+    return _save(folder, "table-{}.parquet", lambda file: pq.write_table(table, file))
+
+
+def _staged_records(records: Iterable[Mapping[Any, Any]], folder: Path) -> str:
+    def plain(value: Any) -> Any:
+        return value.tolist() if hasattr(value, "tolist") else str(value)
+
+    def write(file: IO[bytes]) -> None:
+        for number, record in enumerate(records, 1):
+            try:
+                line = json.dumps({str(key): value for key, value in record.items()}, default=plain)
+            except (TypeError, ValueError, RecursionError) as error:
+                raise DataError(
+                    f"The table, row {number}: {error}. Use plain values, lists and dicts."
+                ) from None
+            file.write(line.encode() + b"\n")
+
+    return _save(folder, "table-{}.jsonl", write)
+
+
+def _save(folder: Path, template: str, write: Callable[[IO[bytes]], object]) -> str:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as aside:
+            copy = Path(aside, "copy")
+            with copy.open("w+b") as file:
+                write(file)
+                file.seek(0)
+                digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+            return str(copy.replace(folder / template.format(digest)))
+    except OSError as error:
+        raise DataError(f"The input cannot be copied to {folder}: {error.strerror or error}.") from None

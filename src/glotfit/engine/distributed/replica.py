@@ -1,0 +1,34 @@
+"""What the sharded back ends and XLA share: they train a copy of the predictor's network."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch import nn
+
+from glotfit.engine.learner import Learner, Tensors, assign, trainable
+from glotfit.models.packed.rows_in_use import RowsInUse
+
+
+class TwinLearner(Learner):
+    """The predictor stays whole and ordinary on the CPU, and visits the device only to be scored."""
+
+    can_repeat = False  # the others would wait in the middle of a pass
+
+    def _placed(self) -> nn.Module:
+        network = self.predictor.network
+        tables = [module.table for module in network.modules() if isinstance(module, RowsInUse)]
+        return copy.deepcopy(network, {id(table): table for table in tables})
+
+    def _wrapped(self) -> nn.Module:
+        return self.network
+
+    @contextmanager
+    def showing(self, weights: Tensors | None = None, to_save: bool = False) -> Iterator[None]:
+        network = self.predictor.network
+        assign(trainable(network), weights or self.snapshot())
+        try:
+            network.eval().to("cpu" if to_save else self.runtime.layout.device)
+            yield
+        finally:
+            network.cpu()

@@ -1,0 +1,1 @@
+"""The fast path: transformers over packed tokens, with no padding."""

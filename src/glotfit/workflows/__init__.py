@@ -1,1 +1,0 @@
-"""The commands: each joins data, a task, the engine and the screen."""
