@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-from glotfit.config import commands, tasks
+from glotfit.config import commands
 from glotfit.config.base import Options
 from glotfit.config.data import DataOptions
 from glotfit.config.train import BackendOptions, DeviceOptions, TrainSettings
+from glotfit.tasks import TASKS, task_spec
 
 PAGE = Path(__file__).with_suffix(".md")
 INTRO = """\
@@ -29,7 +30,7 @@ SECTIONS = [
         TrainSettings,
         [DataOptions, BackendOptions],
     ),
-    *((f"train {task}", "", options, [TrainSettings]) for task, options in tasks.SETTINGS.items()),
+    *((f"train {task}", "", task_spec(task).settings, [TrainSettings]) for task in TASKS),
     ("evaluate", "For `predict` too.", commands.EvaluateOptions, [DataOptions, DeviceOptions]),
     ("predict", "", commands.PredictOptions, [commands.EvaluateOptions]),
     ("generate", "", commands.GenerateOptions, []),

@@ -16,12 +16,12 @@ import torch
 from safetensors.torch import load_file
 
 import glotfit
+from glotfit.commands.request import scratch_folders, training_request
+from glotfit.commands.training import setup
+from glotfit.commands.training.fit import Fit
 from glotfit.engine.runtime import Runtime
 from glotfit.report.log import Log
 from glotfit.report.terminal.screen import Screen
-from glotfit.commands.training import setup
-from glotfit.commands.training.fit import Fit
-from glotfit.commands.request import scratch_folders, training_request
 
 GLOTFIT = [sys.executable, "-m", "glotfit"]
 RANKS = Path(__file__).parent / "engine/ranks.py"

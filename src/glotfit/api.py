@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from glotfit.config.commands import DEMO_FOLDER
 
 if TYPE_CHECKING:
-    from glotfit.runs.folder import RunFolder
     from glotfit.commands.model import Model
+    from glotfit.runs.folder import RunFolder
 
 Where = str | os.PathLike[str]
 
@@ -104,9 +104,9 @@ def generate(run: Where, prompt: str = "", **options: Any) -> str:
 
 def calibrate(run: Where, data: Any = None, **options: Any) -> dict[str, Any]:
     """Refit a classifier's probabilities and choose its thresholds, on `data` or its validation rows."""
+    from glotfit.commands.calibrate import calibrate
     from glotfit.report.terminal.decisions import print_calibration
     from glotfit.report.terminal.screen import plain_console
-    from glotfit.commands.calibrate import calibrate
 
     result = calibrate(_to_change(run), data, options)
     print_calibration(result, plain_console(stderr=True))
@@ -125,15 +125,15 @@ def compare(*runs: Where | Sequence[Where], **options: Any) -> dict[str, Any]:
 
 def export(run: Where, *, format: str | None = None, out: Where | None = None, **options: Any) -> Path:
     """Write the run's model in another tool's format and check it. Returns the folder, or Flair's file."""
-    from glotfit.report.terminal.screen import plain_console
     from glotfit.commands.export import export
+    from glotfit.report.terminal.screen import plain_console
 
     return export(run, {"format": format, "out": out, **options}, plain_console(stderr=True))
 
 
 def demo(out: Where = DEMO_FOLDER) -> Run:
     """Train on the bundled sample and show the result."""
-    from glotfit.report.terminal.screen import plain_console
     from glotfit.commands.demo import demo
+    from glotfit.report.terminal.screen import plain_console
 
     return _finished(demo(out, plain_console()), summarize=False)

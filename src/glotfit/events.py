@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from glotfit.metrics.score import Score
+
 
 @dataclass(frozen=True)
 class Notice:
@@ -37,7 +39,7 @@ class Stepped:
 class Evaluated:
     step: int
     scores: dict[str, Any]
-    best_by: str
+    best_by: Score
     best: bool
     samples: list[dict[str, str]]
 

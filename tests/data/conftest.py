@@ -9,6 +9,7 @@ import pytest
 
 from glotfit.config.data import DataOptions
 from glotfit.data import load_corpus, read_inputs
+from glotfit.tasks import task_spec
 
 REVIEWS = [
     ("The soup was cold, and the waiter shrugged.", "neg"),
@@ -62,7 +63,15 @@ def load(tmp_path):
 
     def load(*data, task="classify", valid=("none",), test=(), seed=0, **options):
         options = DataOptions.parse(options)
-        return load_corpus(task, data, options, valid=valid, test=test, seed=seed, workdir=tmp_path / ".work")
+        return load_corpus(
+            task_spec(task).reading(),
+            data,
+            options,
+            valid=valid,
+            test=test,
+            seed=seed,
+            workdir=tmp_path / ".work",
+        )
 
     return load
 
@@ -92,7 +101,11 @@ def pairs(load):
 def inputs():
     def inputs(*data, task="classify", keep=(), trained=None, notify=lambda finding: None, **options):
         options = DataOptions.parse(options)
-        return list(read_inputs(task, data, options, keep=keep, trained_columns=trained, notify=notify))
+        return list(
+            read_inputs(
+                task_spec(task).reading(), data, options, keep=keep, trained_columns=trained, notify=notify
+            )
+        )
 
     return inputs
 

@@ -7,6 +7,7 @@ import pytest
 from glotfit.config.data import DataOptions
 from glotfit.data import read_inputs
 from glotfit.errors import DataError
+from glotfit.tasks import task_spec
 
 
 def test_no_row_is_dropped(write, inputs):
@@ -88,7 +89,7 @@ def test_standard_input_is_streamed(monkeypatch):
             return len(buffer)
 
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BufferedReader(Endless())))
-    rows = read_inputs("classify", ["-@de"], DataOptions(), notify=print)
+    rows = read_inputs(task_spec("classify").reading(), ["-@de"], DataOptions(), notify=print)
     assert {(row.text, row.lang) for row in itertools.islice(rows, 30_000)} == {("some text", "de")}
 
 

@@ -12,6 +12,7 @@ import pytest
 from glotfit.config.data import DataOptions
 from glotfit.data import absolute_spec, load_split, spec_exists, stage
 from glotfit.errors import DataError
+from glotfit.tasks import task_spec
 
 
 @pytest.fixture
@@ -82,7 +83,12 @@ def test_a_folder_of_splits(parallel, load, tmp_path):
     ]
     assert load("set", task="translate", source_lang="en").valid is None
     split, _ = load_split(
-        "translate", ["set"], DataOptions(), labels=None, trained_columns=corpus.columns, workdir=tmp_path
+        task_spec("translate").reading(),
+        ["set"],
+        DataOptions(),
+        labels=None,
+        trained_columns=corpus.columns,
+        workdir=tmp_path,
     )
     assert split.fingerprint == corpus.test.fingerprint
 

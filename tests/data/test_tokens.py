@@ -1,6 +1,7 @@
 import pytest
 
 from glotfit.data import Row, tokenizer_findings
+from glotfit.tasks import task_spec
 
 HINDI, CHINESE = "मैं तुम्हें कुछ दूँगा", "你好，世界"
 
@@ -26,14 +27,16 @@ def uncased():
 def test_shares_cut_and_unknown_for_each_language(uncased):
     texts = [("Hello", "en"), ("Hello world", "en"), ("мир", "ru")]
     rows = [Row(text, lang, file="a.csv", line=n) for n, (text, lang) in enumerate(texts, 2)]
-    cut, unknown = tokenizer_findings("classify", rows, uncased, 8)
+    cut, unknown = tokenizer_findings(task_spec("classify").reading(), rows, uncased, 8)
     assert ("cut at 8 tokens: en 50.0%, ru 0.0%" in cut.message, cut.lines) == (True, [3])
     assert ("ru 100.0%, en 0.0%" in unknown.message, unknown.lines) == (True, [4])
-    assert tokenizer_findings("classify", rows, uncased, 8, cut=False) == [unknown]
+    assert tokenizer_findings(task_spec("classify").reading(), rows, uncased, 8, cut=False) == [unknown]
 
 
 def test_vowel_signs_that_an_uncased_tokenizer_drops(uncased):
-    (finding,) = tokenizer_findings("classify", [Row(HINDI, "hi"), Row("Hello", "en")] * 600, uncased, 99)
+    (finding,) = tokenizer_findings(
+        task_spec("classify").reading(), [Row(HINDI, "hi"), Row("Hello", "en")] * 600, uncased, 99
+    )
     assert finding.level == "warning"
     assert "rewrites" in finding.message
     assert "hi 100.0%, en 0.0%" in finding.message
@@ -43,7 +46,14 @@ def test_full_width_commas_matter_only_in_targets():
     from tokenizers.normalizers import NFKC
 
     tokenizer = character_tokenizer(NFKC(), CHINESE + ",Helo")
-    assert tokenizer_findings("translate", [Row(CHINESE, "zh", ("Hello",), "en")], tokenizer, 99) == []
-    (finding,) = tokenizer_findings("translate", [Row("Hello", "en", (CHINESE,), "zh")], tokenizer, 99)
+    assert (
+        tokenizer_findings(
+            task_spec("translate").reading(), [Row(CHINESE, "zh", ("Hello",), "en")], tokenizer, 99
+        )
+        == []
+    )
+    (finding,) = tokenizer_findings(
+        task_spec("translate").reading(), [Row("Hello", "en", (CHINESE,), "zh")], tokenizer, 99
+    )
     assert "target texts" in finding.message
     assert "zh 100.0%" in finding.message

@@ -23,13 +23,13 @@ def job(request, encoder):
 
 
 def test_each_row_passes_the_fixed_layers_once_with_the_same_result(job, tmp_path, monkeypatch):
-    passed, fixed_part = [], PackedEncoder.fixed_part
+    passed, frozen_outputs = [], PackedEncoder.frozen_outputs
 
     def counting(self, batch, *rest):
         passed.append(len(batch) * bool(self.fixed))
-        return fixed_part(self, batch, *rest)
+        return frozen_outputs(self, batch, *rest)
 
-    monkeypatch.setattr(PackedEncoder, "fixed_part", counting)
+    monkeypatch.setattr(PackedEncoder, "frozen_outputs", counting)
     kept = glotfit.train(**job, out=tmp_path / "kept", precision="fp32")
     once = sum(passed)
     assert once == {"classify": 90, "embed": 180}[job["task"]]

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from glotfit.config.tasks import DEFAULT_ENCODER
+from glotfit.config.models import DEFAULT_ENCODER
 from glotfit.engine.gradients import accumulate
-from glotfit.models.packed import attention
 from glotfit.models.kernels import native_attention
+from glotfit.models.packed import attention
 from glotfit.models.packed.dropout import dropout
 from glotfit.models.packed.rows_in_use import RowsInUse
 from glotfit.models.sequences import Sequences

@@ -5,9 +5,8 @@ import itertools
 import pytest
 import torch
 
+from glotfit.models.kernels import native, native_attention
 from glotfit.models.packed import attention
-from glotfit.models.kernels import native
-from glotfit.models.kernels import native_attention
 from glotfit.models.sequences import Sequences
 from tests.support import losses
 

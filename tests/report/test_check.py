@@ -5,6 +5,7 @@ from rich.console import Console
 from glotfit.config.data import DataOptions
 from glotfit.data import Finding, load_corpus
 from glotfit.report.terminal.check import print_check, print_findings
+from glotfit.tasks import task_spec
 from glotfit.terminal import printable
 
 HOSTILE = "\x1b]0;title\x07[/bold]\x9b\u202e"
@@ -19,7 +20,7 @@ def shown(show):
 def checked(tmp_path, content):
     path = tmp_path / "a.csv"
     path.write_text(content, encoding="utf-8")
-    return load_corpus("classify", [str(path)], DataOptions(), workdir=tmp_path)
+    return load_corpus(task_spec("classify").reading(), [str(path)], DataOptions(), workdir=tmp_path)
 
 
 def test_the_display_has_the_format_roles_counts_rows_and_findings(tmp_path):

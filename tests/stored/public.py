@@ -7,8 +7,8 @@ from pathlib import Path
 import glotfit
 from glotfit.cli.commands import COMMANDS
 from glotfit.cli.flags import Parser
-from glotfit.config.tasks import SETTINGS
 from glotfit.commands.model import Model
+from glotfit.tasks import TASKS, task_spec
 
 PINNED = Path(__file__).with_name("public.txt")
 
@@ -37,13 +37,13 @@ def surface():
                     yield f"{owner}.{name}({own.name}{at}{'' if own.default is own.empty else ', optional'})"
     for command in [
         *([name] for name in COMMANDS if name != "train"),
-        *(["train", task] for task in SETTINGS),
+        *(["train", task] for task in TASKS),
     ]:
         for flag, action in parser_of(*command)._option_string_actions.items():
             choices = (action.metavar or "").split("|")
             yield f"{' '.join(command)} {flag}"
             yield from (f"{' '.join(command)} {flag} {choice}" for choice in choices if choice.islower())
-    yield from (f"config {task} {key}" for task, own in SETTINGS.items() for key in own.model_fields)
+    yield from (f"config {task} {key}" for task in TASKS for key in task_spec(task).settings.model_fields)
 
 
 if __name__ == "__main__":

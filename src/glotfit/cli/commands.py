@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from glotfit import api
 from glotfit.cli.flags import Parser
 from glotfit.config import commands as options
-from glotfit.config.tasks import SETTINGS
 from glotfit.config.train import CorpusOptions
+from glotfit.tasks import TASKS, task_spec
 from glotfit.terminal import printable
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from glotfit.runs.folder import RunFolder
 
-_TASK_HELP = " | ".join(SETTINGS)
+_TASK_HELP = " | ".join(TASKS)
 _DATA_HELP = "files, folders, a.txt+b.txt, data/{lang}.csv, file.csv@en, URLs, or - for standard input"
 
 
@@ -99,8 +99,8 @@ def train(parser: Parser, arguments: list[str]) -> None:
     _add_task_and_data(parser)
     parser.add_argument("--out", metavar="RUN", help="the run's folder; repeating the command resumes it")
     parser.add_argument("--overwrite", action="store_true", help="replace the run that is in the folder")
-    named = SETTINGS.get(arguments[0]) if arguments else None
-    parser.add_options([named] if named else SETTINGS.values())
+    named = [name for name in arguments[:1] if name in TASKS]
+    parser.add_options([task_spec(name).settings for name in named or TASKS])
     values = _read_task_and_data(parser, arguments)
     from glotfit.commands.train import train
 
@@ -164,8 +164,8 @@ def calibrate(parser: Parser, arguments: list[str]) -> None:
     _add_json(parser)
     parser.add_options([options.CalibrateOptions])
     values = parser.read(arguments)
-    from glotfit.report.terminal.decisions import print_calibration
     from glotfit.commands.calibrate import calibrate
+    from glotfit.report.terminal.decisions import print_calibration
 
     as_json = values.pop("json", False)
     result = calibrate(values.pop("run"), values.pop("data", None), values)

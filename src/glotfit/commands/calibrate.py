@@ -5,28 +5,26 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from glotfit.runs import disk
+from glotfit.commands.describe import describe
+from glotfit.commands.request import given
 from glotfit.config.commands import CalibrateOptions
 from glotfit.config.train import TrainSettings
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice
 from glotfit.report.terminal.screen import Screen
-from glotfit.runs.results import SPLITS
-from glotfit.tasks.classify.scores import Labelled
-from glotfit.runs.predictions import Record
-from glotfit.runs.results import Results
-from glotfit.tasks.classify import calibration as tuning
-from glotfit.tasks.classify.scores import named
-from glotfit.runs.predictions import read_records, write_records
+from glotfit.runs import disk
 from glotfit.runs.folder import MODEL_NOTES, RunFolder, read_notes
-from glotfit.commands.describe import describe
-from glotfit.commands.request import given
+from glotfit.runs.predictions import Record, read_records, write_records
+from glotfit.runs.records import ModelInfo
+from glotfit.runs.results import SPLITS, Results
+from glotfit.tasks.classify import calibration as tuning
+from glotfit.tasks.classify.scores import Labelled, named
 
 
 def calibrate_new(run: RunFolder, metrics: dict[str, Any], settings: TrainSettings) -> None:
     """Fit the scale and the bias to the validation rows, and put the scores that follow into `metrics`."""
     notes = read_notes(run.model)
-    rows = Labelled.of(list(read_records(run.predictions / "valid.jsonl")), notes)
+    rows = Labelled.of(list(read_records(run.predictions / "valid.jsonl")), ModelInfo.parse(notes))
     notes["calibration"] = asdict(tuning.fitted(rows, notes["shares"], settings))
     _store(run, run.model, notes, metrics)
 
@@ -43,7 +41,7 @@ def calibrate(path: str | os.PathLike[str], data: Any, options: dict[str, Any]) 
         notes = read_notes(folder, needed=True)
         if notes["task"] != "classify":
             raise SettingsError(f"`calibrate` is for classifiers, and this is a {notes['task']} model.")
-        rows = Labelled.of(_records(results, folder, data, parsed), notes)
+        rows = Labelled.of(_records(results, folder, data, parsed), ModelInfo.parse(notes))
         if not rows.known.any():
             raise DataError(
                 "None of these rows has a label that the model knows. Check the data and --label."
@@ -109,7 +107,7 @@ def _store(
     for split in filter(metrics.get, SPLITS):
         path = run.predictions / f"{split}.jsonl"
         records = list(read_records(path))
-        rows = scored[split] = Labelled.of(records, notes)
+        rows = scored[split] = Labelled.of(records, ModelInfo.parse(notes))
         metrics[split] = rows.scores(notes["shares"])
         answers = ({"prediction": named(rows.labels, chosen)} for chosen in rows.chosen)
         write_records(path, (record | answer for record, answer in zip(records, answers, strict=True)))

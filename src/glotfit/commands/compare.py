@@ -4,12 +4,12 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from glotfit.commands.request import given
 from glotfit.config.commands import CompareOptions
 from glotfit.errors import SettingsError
-from glotfit.runs.results import Results
 from glotfit.report import comparison
 from glotfit.runs.folder import RunFolder
-from glotfit.commands.request import given
+from glotfit.runs.results import Results
 
 
 def compare(runs: Sequence[str | os.PathLike[str]], options: dict[str, Any]) -> dict[str, Any]:

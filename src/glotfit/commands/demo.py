@@ -5,10 +5,10 @@ from pathlib import Path
 
 from rich.console import Console
 
-from glotfit.report.terminal.scores import print_summary
-from glotfit.runs.folder import RunFolder
 from glotfit.commands.model import Model
 from glotfit.commands.train import train
+from glotfit.report.terminal.scores import print_summary
+from glotfit.runs.folder import RunFolder
 
 SAMPLE = Path(__file__).parent.parent / "sample"
 # In languages that the sample does not have.

@@ -1,11 +1,11 @@
 """Writing a finished run's report and its model's card."""
 
-from glotfit.runs import disk
 from glotfit.events import Notice, Notify
 from glotfit.report import card
 from glotfit.report.html.page import page
-from glotfit.runs.results import Results
+from glotfit.runs import disk
 from glotfit.runs.folder import RunFolder
+from glotfit.runs.results import Results
 
 
 def describe(run: RunFolder, notify: Notify) -> None:

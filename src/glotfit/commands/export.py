@@ -10,7 +10,10 @@ from typing import Any
 
 from rich.console import Console
 
-from glotfit.runs import disk
+from glotfit.commands.export_rows import ExportRows
+from glotfit.commands.request import given, scratch_folders
+from glotfit.commands.session import model_session
+from glotfit.commands.store import open_model
 from glotfit.config.commands import ExportOptions
 from glotfit.config.train import DeviceOptions
 from glotfit.data import stage
@@ -21,14 +24,12 @@ from glotfit.exporters.trim import trim
 from glotfit.exporters.written import Written
 from glotfit.report.card import model_card
 from glotfit.report.terminal.screen import Screen
-from glotfit.runs.results import Results
+from glotfit.runs import disk
 from glotfit.runs.folder import RunFolder, read_notes
+from glotfit.runs.records import ModelInfo
+from glotfit.runs.results import Results
 from glotfit.tasks.base import Predictor
 from glotfit.terminal import printable
-from glotfit.commands.export_rows import ExportRows
-from glotfit.commands.request import given, scratch_folders
-from glotfit.commands.session import model_session
-from glotfit.commands.store import open_model
 
 MANIFEST = "export.json"
 _FOR = {
@@ -53,7 +54,11 @@ def export(path: str | os.PathLike[str], options: dict[str, Any], console: Conso
             _refuse_taken(out)
         results = Results(run) if run.finished else None
         predictor, _ = open_model(source, plain=False)
-        rows, remarks, original = ExportRows(run, results, predictor, notes, parsed, scratch), [], source
+        rows, remarks, original = (
+            ExportRows(run, results, predictor, ModelInfo.parse(notes), parsed, scratch),
+            [],
+            source,
+        )
         if parsed.trim and notes.get("head") == "lstm":
             screen.say("There is nothing to trim: an LSTM's vocabulary was learned from the data.")
         elif parsed.trim:
@@ -63,7 +68,8 @@ def export(path: str | os.PathLike[str], options: dict[str, Any], console: Conso
                 remarks.append(trim(original, predictor, notes, rows.to_trim_for(), source))
         screen.say(f"Writing {parsed.format}, and checking it against the run.")
         with _beside_others(out, stem) if stem else disk.new_folder(out.resolve()) as folder:
-            plain, notes = open_model(source, plain=True)
+            plain, info = open_model(source, plain=True)
+            notes = info.to_json()
             write = import_module(f"glotfit.exporters.{parsed.format}").write
             written: Written = write(source, plain, notes, folder, parsed.int8)
             manifest = notes | {
@@ -77,7 +83,7 @@ def export(path: str | os.PathLike[str], options: dict[str, Any], console: Conso
                 f"## This export\n\nThe code above needs: `pip install {written.packages}`\n\n- "
                 + "\n- ".join(remarks)
             )
-            card = model_card(notes, written.snippet, results, section, written.library)
+            card = model_card(ModelInfo.parse(notes), written.snippet, results, section, written.library)
             (folder / (f"{stem}.md" if stem else "README.md")).write_text(card, encoding="utf-8")
             disk.write_json(folder / MANIFEST, manifest | {"check": found, "files": _files(folder)})
     for remark in remarks:

@@ -2,23 +2,22 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
 
+from glotfit.commands.request import Scratch, read_corpus
+from glotfit.commands.training import record, setup
 from glotfit.config.commands import EvaluateOptions, ExportOptions
 from glotfit.config.data import DataOptions
 from glotfit.data import Corpus, Row, load_split
 from glotfit.errors import DataError, GlotfitError, first_line
 from glotfit.report.terminal.check import print_findings
 from glotfit.report.terminal.screen import Screen
-from glotfit.runs.results import SPLITS
-from glotfit.runs.predictions import Record
-from glotfit.runs.results import Results
 from glotfit.runs.folder import RunFolder
+from glotfit.runs.predictions import Record
+from glotfit.runs.records import ModelInfo
+from glotfit.runs.results import SPLITS, Results
+from glotfit.tasks import task_spec
 from glotfit.tasks.base import Predictor
 from glotfit.tasks.seq2seq.rows import sample
-from glotfit.commands.training import record
-from glotfit.commands.training import setup
-from glotfit.commands.request import Scratch, read_corpus
 
 _MADE_UP = [
     "Hello.",
@@ -34,7 +33,7 @@ class ExportRows:
         run: RunFolder,
         results: Results | None,
         predictor: Predictor,
-        notes: dict[str, Any],
+        notes: ModelInfo,
         options: ExportOptions,
         scratch: Scratch,
     ) -> None:
@@ -43,7 +42,7 @@ class ExportRows:
         if options.data:
             reading = options.model_dump(include=set(DataOptions.model_fields), exclude_unset=True)
             self.named, findings = load_split(
-                notes["task"],
+                task_spec(notes.task).reading(),
                 options.data,
                 predictor.reading(EvaluateOptions.parse(reading), labelled=True),
                 labels=predictor.labels,
@@ -94,7 +93,7 @@ class ExportRows:
         return [Row(text, source, target_lang=target) for text in _MADE_UP], "made-up texts", False
 
 
-def _row(stored: Record, notes: dict[str, Any]) -> Row:
+def _row(stored: Record, notes: ModelInfo) -> Row:
     """The row that a record in `predictions/` came from, as far as scoring needs it."""
     row, reference = Row(stored["text"], stored["lang"]), stored.get("reference")
     if notes["task"] == "embed":

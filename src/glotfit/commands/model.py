@@ -7,25 +7,26 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from glotfit.commands.request import given, scratch_folders
+from glotfit.commands.session import model_session
+from glotfit.commands.store import open_model
 from glotfit.config.commands import EvaluateOptions, GenerateOptions, PredictOptions
 from glotfit.config.train import DeviceOptions
 from glotfit.data import Row, load_split, read_inputs, spec_exists, stage
-from glotfit.data.sources.streams import is_pipe
 from glotfit.data.output.writers import open_writer
+from glotfit.data.sources.streams import is_pipe
 from glotfit.engine import xla_device
 from glotfit.engine.distributed.group import Group, join_group
+from glotfit.engine.distributed.launch import in_workers, workers_to_start
 from glotfit.engine.runtime import Runtime
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice
 from glotfit.report.terminal.check import print_findings
 from glotfit.report.terminal.screen import Screen
-from glotfit.runs.predictions import Record
 from glotfit.runs.folder import RunFolder
+from glotfit.runs.predictions import Record
+from glotfit.tasks import task_spec
 from glotfit.tasks.base import Evaluation, LanguageModel
-from glotfit.engine.distributed.launch import in_workers, workers_to_start
-from glotfit.commands.request import given, scratch_folders
-from glotfit.commands.session import model_session
-from glotfit.commands.store import open_model
 
 # A mistyped file name must be an error, not a text to predict for.
 _LIKE_A_PATH = re.compile(r"-|\S+\.(csv|tsv|txt|jsonl?|parquet|arrow|xlsx?|gz|bz2|xz|zip)(@\w+)?")
@@ -91,7 +92,7 @@ class Model:
             if count := workers_to_start(parsed.processes):
                 return self._in_workers(count, method, stage(data, scratch.inputs), options)
             split, findings = load_split(
-                self.task,
+                task_spec(self.task).reading(),
                 stage(data, scratch.inputs),
                 self._predictor.reading(parsed, labelled=True),
                 labels=self._predictor.labels,
@@ -145,7 +146,7 @@ class Model:
                 "Under torchrun every process reads the input, so it cannot be a pipe. Give a file."
             )
         return read_inputs(
-            self.task,
+            task_spec(self.task).reading(),
             data.specs if isinstance(data, Files) else stage(data, staging),
             self._predictor.reading(options, labelled=False),
             keep=options.keep,

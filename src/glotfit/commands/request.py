@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from glotfit.config.files import read_config
-from glotfit.config.tasks import RECURRENT, settings_class
+from glotfit.config.models import RECURRENT
 from glotfit.config.train import CorpusOptions, TrainSettings
 from glotfit.data import Corpus, absolute_spec, load_corpus, spec_exists, stage
 from glotfit.errors import SettingsError
 from glotfit.runs.folder import RunFolder
+from glotfit.tasks import task_spec
 
 DATA_KEYS = ("data", "valid", "test")
 _PATH_KEYS = ("model", "teacher", "dictionary", "deepspeed_config")
@@ -85,15 +86,14 @@ class Request:
 def training_request(options: dict[str, Any], scratch: Scratch) -> Request:
     values = merge(options, scratch)
     task, out, overwrite = values.pop("task", None), values.pop("out", None), values.pop("overwrite", False)
-    settings = settings_class(task).parse(anchored(values, Path.cwd()))
+    settings = task_spec(task).settings.parse(anchored(values, Path.cwd()))
     if not settings.data:
         raise SettingsError(f"Name the training data, as in: glotfit train {task} data.csv --out runs/first")
     if not out:
         raise SettingsError("Name the folder for this run with --out, as in: --out runs/first")
-    if settings.best_by not in (None, *settings.scores):
-        raise SettingsError(
-            f"--best-by cannot be {settings.best_by!r}. Choose from {', '.join(settings.scores)}."
-        )
+    scores = [score.name for score in task_spec(task).scores]
+    if settings.best_by not in (None, *scores):
+        raise SettingsError(f"--best-by cannot be {settings.best_by!r}. Choose from {', '.join(scores)}.")
     if settings.strategy != "deepspeed" and not options.get("config"):
         settings.refuse(["zero_stage", "deepspeed_config"], "is for --strategy deepspeed")
     return Request(task, settings, RunFolder(str(out)), overwrite is True)
@@ -101,5 +101,11 @@ def training_request(options: dict[str, Any], scratch: Scratch) -> Request:
 
 def read_corpus(task: str, data: list[str], options: CorpusOptions, scratch: Scratch) -> Corpus:
     return load_corpus(
-        task, data, options, valid=options.valid, test=options.test, seed=options.seed, workdir=scratch.work
+        task_spec(task).reading(),
+        data,
+        options,
+        valid=options.valid,
+        test=options.test,
+        seed=options.seed,
+        workdir=scratch.work,
     )

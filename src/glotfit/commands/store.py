@@ -4,11 +4,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from glotfit.runs import disk
 from glotfit.report.card import model_card
-from glotfit.runs.folder import FORMAT_VERSION, MODEL_NOTES, read_notes
+from glotfit.runs import disk
+from glotfit.runs.folder import FORMAT_VERSION, MODEL_NOTES
+from glotfit.runs.records import ModelInfo, read_model_info
+from glotfit.tasks import task_spec
 from glotfit.tasks.base import Predictor
-from glotfit.tasks import task_class
 
 
 def save_model(predictor: Predictor, folder: Path, about: dict[str, Any]) -> None:
@@ -18,10 +19,10 @@ def save_model(predictor: Predictor, folder: Path, about: dict[str, Any]) -> Non
         notes = {"format_version": FORMAT_VERSION, **kept, **predictor.save(partial)}
         (partial / MODEL_NOTES).write_text(json.dumps(notes, indent=2) + "\n", encoding="utf-8")
         (partial / "README.md").write_text(
-            model_card(notes, predictor.snippet()), encoding="utf-8", newline="\n"
+            model_card(ModelInfo.parse(notes), predictor.snippet()), encoding="utf-8", newline="\n"
         )
 
 
-def open_model(folder: Path, plain: bool) -> tuple[Predictor, dict[str, Any]]:
-    notes = read_notes(folder, needed=True)
-    return task_class(notes["task"]).open(folder, notes, plain), notes
+def open_model(folder: Path, plain: bool) -> tuple[Predictor, ModelInfo]:
+    notes = read_model_info(folder)
+    return task_spec(notes.task).task_class().open(folder, notes, plain), notes

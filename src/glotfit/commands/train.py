@@ -8,20 +8,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from glotfit.commands.describe import describe
+from glotfit.commands.request import Request, Scratch, anchored, given, scratch_folders, training_request
+from glotfit.commands.session import model_session
+from glotfit.commands.training import setup
+from glotfit.commands.training.fit import Fit
 from glotfit.config.commands import ResumeOptions
 from glotfit.data import Corpus
 from glotfit.engine.distributed.group import Group, join_group, launched
+from glotfit.engine.distributed.launch import in_workers, workers_to_start
 from glotfit.engine.runtime import Runtime
 from glotfit.errors import GlotfitError, Interrupted, RunError, first_line
 from glotfit.events import Notice
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.folder import RunFolder
-from glotfit.commands.training import setup
-from glotfit.commands.describe import describe
-from glotfit.commands.training.fit import Fit
-from glotfit.engine.distributed.launch import in_workers, workers_to_start
-from glotfit.commands.request import Request, Scratch, anchored, given, scratch_folders, training_request
-from glotfit.commands.session import model_session
 
 
 def train(options: dict[str, Any]) -> RunFolder:

@@ -52,8 +52,6 @@ class StopOptions(Options):
 
 
 class TrainSettings(StopOptions, BackendOptions, CorpusOptions):
-    # Scores that `best_by` may name.
-    scores: ClassVar[tuple[str, ...]] = ("loss",)
     # Settings that may change when a run is continued.
     operational: ClassVar[frozenset[str]] = frozenset(
         {"device", "precision", "micro_batch_tokens", "gradient_checkpointing"}
@@ -131,3 +129,12 @@ class TrainSettings(StopOptions, BackendOptions, CorpusOptions):
     def with_epochs(self, epochs: int) -> Self:
         """A copy that stops after `epochs`, unless the user said when to stop."""
         return self if self.max_steps or self.max_minutes else self.with_defaults(epochs=epochs)
+
+
+class ResolvedSettings(TrainSettings):
+    """What training runs with: `Task.start` has made every open choice."""
+
+    model: str
+    batch_size: int
+    lr: float
+    best_by: str

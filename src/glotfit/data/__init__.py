@@ -5,8 +5,8 @@ from glotfit.data.corpus import Corpus, load_corpus, load_split, read_inputs
 from glotfit.data.findings import Finding
 from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.row import Row
-from glotfit.data.sources.specs import absolute_spec, spec_exists
 from glotfit.data.rows.split import Split
+from glotfit.data.sources.specs import absolute_spec, spec_exists
 from glotfit.data.sources.staging import stage
 
 __all__ = [

@@ -8,22 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from glotfit.config.data import DataOptions
-from glotfit.data.rows import holdout
 from glotfit.data.checks import labels as label_checks
 from glotfit.data.checks import rows as row_checks
 from glotfit.data.checks.pairs import pair_findings
-from glotfit.data.rows.collection import Collection, EmptySplitError, FileReport
-from glotfit.data.findings import Finding, counted, finding_at, listed
-from glotfit.data.rows.labels import LabelSpace
-from glotfit.data.languages import unify
-from glotfit.data.sources.layout import WHOLE, Layout, Part
 from glotfit.data.columns.opening import Opener
-from glotfit.data.rows.builders import RowReader
 from glotfit.data.columns.roles import MissingRoleError
+from glotfit.data.findings import Finding, counted, finding_at, listed
+from glotfit.data.languages import unify
+from glotfit.data.reading import Reading
+from glotfit.data.rows import holdout
+from glotfit.data.rows.builders import RowReader
+from glotfit.data.rows.collection import Collection, EmptySplitError, FileReport
+from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.row import PAIR_TASKS, Row
-from glotfit.data.sources.specs import resolve
 from glotfit.data.rows.split import Split, Spool
 from glotfit.data.rows.tally import Marks
+from glotfit.data.sources.layout import WHOLE, Layout, Part
+from glotfit.data.sources.specs import resolve
 from glotfit.errors import DataError
 
 _LEVELS = ("error", "warning", "note")
@@ -46,6 +47,8 @@ class Corpus:
     lang_counts: dict[str, int] = field(default_factory=dict)
     files: list[FileReport] = field(default_factory=list)
     held_out: bool = False
+    # The hold-out rule and every inferred choice, for run.json. It names no path, as data may move.
+    recorded: dict[str, Any] = field(default_factory=dict)
 
     def split_sizes(self) -> dict[str, int]:
         splits = {"train": self.train, "valid": self.valid, "test": self.test}
@@ -65,18 +68,23 @@ class Corpus:
 
 
 def load_corpus(
-    task: str,
+    reading: Reading,
     data: Sequence[str],
     options: DataOptions,
     *,
     valid: Sequence[str] = (),
     test: Sequence[str] = (),
     seed: int = 0,
+    recorded: Mapping[str, Any] | None = None,
     workdir: Path,
 ) -> Corpus:
-    """Read and check the data, and hold out validation rows unless there are some or `valid` is `none`."""
+    """Read and check the data, and hold out validation rows unless there are some or `valid` is `none`.
+
+    `recorded` is `Corpus.recorded` of a run that is read again. An empty one means the rules of format 1.
+    """
+    task = reading.task
     opener, findings = Opener(task, options), list[Finding]()
-    layouts = _layouts(data, task, options, findings)
+    layouts = _layouts(data, reading, options, findings)
     train = Collection(
         "train", [part for spec in data for part in _training_parts(spec, layouts[spec])], opener, workdir
     )
@@ -85,7 +93,7 @@ def load_corpus(
         label_checks.require_something_to_learn(train, space)
     others: dict[str, Collection] = {}
     for split, specs in (("valid", valid), ("test", test)):
-        if other := _other_split(split, specs, layouts, opener, workdir, findings):
+        if other := _other_split(split, specs, layouts, reading, opener, workdir, findings):
             others[split] = other
     spelling = unify(sum((each.tally.spellings() for each in (train, *others.values())), Counter()))
     findings += _training_findings(train, task, space, spelling)
@@ -117,7 +125,7 @@ def load_corpus(
 
 
 def load_split(
-    task: str,
+    reading: Reading,
     data: Sequence[str],
     options: DataOptions,
     *,
@@ -126,8 +134,9 @@ def load_split(
     workdir: Path,
 ) -> tuple[Split, list[Finding]]:
     """Rows to score, all of them. A folder gives its test split."""
+    task = reading.task
     findings: list[Finding] = []
-    parts = _parts_for("test", data, task, options, findings)
+    parts = _parts_for("test", data, reading, options, findings)
     scored = Collection("test", parts, Opener(task, options, trained_columns), workdir)
     spelling = unify(scored.tally.spellings())
     findings += _scoring_findings(scored, task, labels, spelling)
@@ -137,7 +146,7 @@ def load_split(
 
 
 def read_inputs(
-    task: str,
+    reading: Reading,
     data: Sequence[str],
     options: DataOptions,
     *,
@@ -146,8 +155,9 @@ def read_inputs(
     notify: Callable[[Finding], None],
 ) -> Iterator[Row]:
     """One row for each input row, in order and in one pass. A row of no use has its `problem` set."""
+    task = reading.task
     opener, findings = Opener(task, options, trained_columns, labelled=False), list[Finding]()
-    for part in _parts_for("test", data, task, options, findings):
+    for part in _parts_for("test", data, reading, options, findings):
         for opened in opener.open(part):
             table, problems = opened.table, dict[str, Marks]()
             findings += _changed_columns(table.name, opened.columns, trained_columns, options)
@@ -187,11 +197,11 @@ def _changed_columns(
 
 
 def _layouts(
-    specs: Sequence[str], task: str, options: DataOptions, findings: list[Finding]
+    specs: Sequence[str], reading: Reading, options: DataOptions, findings: list[Finding]
 ) -> dict[str, Layout]:
     if not specs:
         raise DataError("No data was given. Name a file or a folder.")
-    layouts = {spec: resolve(spec, task, options) for spec in specs}
+    layouts = {spec: resolve(spec, reading.shape, options) for spec in specs}
     findings += [finding for layout in layouts.values() for finding in layout.findings]
     return layouts
 
@@ -206,10 +216,10 @@ def _training_parts(spec: str, layout: Layout) -> list[Part]:
 
 
 def _parts_for(
-    split: str, specs: Sequence[str], task: str, options: DataOptions, findings: list[Finding]
+    split: str, specs: Sequence[str], reading: Reading, options: DataOptions, findings: list[Finding]
 ) -> list[Part]:
     """The parts that were named for one split. Of a folder that is the split itself, or the nearest one."""
-    layouts, parts = _layouts(specs, task, options, findings), []
+    layouts, parts = _layouts(specs, reading, options, findings), []
     for spec in specs:
         splits = layouts[spec].splits
         chosen = next(name for name in (split, WHOLE, "valid", "test", "train") if name in splits)
@@ -226,6 +236,7 @@ def _other_split(
     split: str,
     specs: Sequence[str],
     layouts: Mapping[str, Layout],
+    reading: Reading,
     opener: Opener,
     workdir: Path,
     findings: list[Finding],
@@ -234,9 +245,7 @@ def _other_split(
     if list(specs) == ["none"]:
         return None
     if specs:
-        return Collection(
-            split, _parts_for(split, specs, opener.task, opener.options, findings), opener, workdir
-        )
+        return Collection(split, _parts_for(split, specs, reading, opener.options, findings), opener, workdir)
     parts = [part for layout in layouts.values() for part in layout.splits.get(split, [])]
     try:
         return Collection(split, parts, opener, workdir) if parts else None

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
-from glotfit.runs import disk
 from glotfit.engine.learner import Tensors
 from glotfit.engine.progress import Progress
+from glotfit.runs import disk
 
 _INDEX = "state.json"
 

@@ -11,7 +11,7 @@ def _size(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
-def lack_of_room(
+def disk_space_warning(
     folder: Path, start: Path, weights: int, settings: TrainSettings, validates: bool
 ) -> Notice | None:
     """`weights` is how many are trained. The final model is about as large as the one in `start`."""

@@ -135,7 +135,7 @@ class Learner:
         return self._copies(self.average or self._live())
 
     @contextmanager
-    def showing(self, weights: Tensors | None = None, to_save: bool = False) -> Iterator[None]:
+    def using_weights(self, weights: Tensors | None = None, to_save: bool = False) -> Iterator[None]:
         """Put the predictor in evaluation mode with `weights`, by default those of `snapshot`."""
         weights = weights or self.average
         live = self._copies(self._live()) if weights else {}

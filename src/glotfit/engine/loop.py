@@ -15,6 +15,7 @@ from glotfit.engine.optimizer import rate_factor
 from glotfit.engine.process import Stop
 from glotfit.engine.progress import Progress
 from glotfit.events import Began, Evaluated, Event, Notice, Saved, Saving, Stepped
+from glotfit.metrics.score import Score
 from glotfit.plan import Batch
 from glotfit.tasks.base import Evaluation, Task
 
@@ -29,6 +30,7 @@ class Loop:
         learner: Learner,
         folder: Path,
         validate: Callable[[], Evaluation] | None,
+        best_by: Score,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         self.task, self.learner, self.settings, self.runtime = (
@@ -38,6 +40,7 @@ class Loop:
             learner.runtime,
         )
         self.folder, self.validate, self.clock = folder, validate, clock
+        self.best_by = best_by
         self.budget = self.runtime.token_budget(task.micro_batch_tokens)
         self.buckets = self.runtime.buckets(self.budget, self.settings.batch_size or 1)
         if self.buckets:
@@ -133,14 +136,13 @@ class Loop:
     def _evaluate(self, scheduled: bool) -> Iterator[Event]:
         if self.validate is None:
             return
-        with self.learner.showing():
+        with self.learner.using_weights():
             evaluation = self.validate()
         self._tick()
-        best = self.progress.judge(evaluation.scores["overall"], self.settings, scheduled)
+        best = self.progress.judge(evaluation.scores["overall"], self.best_by, self.settings, scheduled)
         if best:
             self.best, self.best_evaluation = self.learner.snapshot(), evaluation
-        best_by = self.settings.best_by or "loss"
-        yield Evaluated(self.progress.step, evaluation.scores, best_by, best, evaluation.samples)
+        yield Evaluated(self.progress.step, evaluation.scores, self.best_by, best, evaluation.samples)
 
     def _save(self) -> Iterator[Event]:
         progress = self.progress

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from glotfit.config.train import TrainSettings
-from glotfit.metrics.groups import merit
+from glotfit.metrics.score import LOSS, Score
 from glotfit.plan import Plan
 
 
@@ -32,14 +32,14 @@ class Progress:
             limits.append(max(self.step, int(settings.max_minutes * 60 / self.elapsed * self.step)))
         return min(limits, default=None)
 
-    def judge(self, scores: dict[str, Any], settings: TrainSettings, scheduled: bool) -> bool:
+    def judge(self, scores: dict[str, Any], best_by: Score, settings: TrainSettings, scheduled: bool) -> bool:
         """Note an evaluation and say whether it is the best so far.
 
         One that the clock called for does not count towards patience, so the clock never steers training.
         """
         self.evaluated_step, self.evaluated_at = self.step, self.elapsed
         # The loss breaks ties, and decides alone where the chosen score is undefined.
-        rank = [merit(scores, settings.best_by or "loss"), merit(scores, "loss")]
+        rank = [best_by.signed(scores), LOSS.signed(scores)]
         if self.best_rank is None or rank > self.best_rank:
             self.best_step, self.best_rank, self.stale = self.step, rank, 0
             return True

@@ -17,7 +17,7 @@ from glotfit.engine.distributed.group import Group
 from glotfit.engine.process import Signals, Stop
 from glotfit.errors import SettingsError
 from glotfit.events import Notice, Notify
-from glotfit.models.sequences import Layout
+from glotfit.models.sequences import BatchLayout
 from glotfit.tasks.base import Item, Predictor, Result
 
 CPU_INFERENCE_TOKENS = 2048
@@ -37,7 +37,7 @@ class Runtime:
         self.device = hardware.choose_device(options.device, self.group.local_rank)
         self.precision = hardware.choose_precision(options.precision, self.device)
         self.compiles = self.device.type == "xla"  # a program for each shape
-        self.layout = Layout(self.device)  # of inference
+        self.layout = BatchLayout(self.device)  # of inference
         self.signals = Signals()
         self._tokens, self._static_layout = options.micro_batch_tokens, self.layout
         if self.group.size > 1 and self.device.type in ("xla", "mps"):
@@ -67,12 +67,12 @@ class Runtime:
                     "device to glotfit.load, or start a new run from this one with --model RUN --device xla."
                 )
             widths = bucket_widths(predictor.longest) if predictor.longest else ()
-            self._static_layout = Layout(self.device, widths, xla_device.marker())
-            self.layout = self._static_layout if predictor.static else Layout(torch.device("cpu"))
+            self._static_layout = BatchLayout(self.device, widths, xla_device.marker())
+            self.layout = self._static_layout if predictor.static else BatchLayout(torch.device("cpu"))
             if not predictor.static:
                 notify(Notice("This task scores and predicts on the CPU: XLA would compile for every shape."))
 
-    def training_layout(self, buckets: Buckets | None) -> Layout:
+    def training_layout(self, buckets: Buckets | None) -> BatchLayout:
         return replace(self._static_layout, widths=buckets.widths) if buckets else self._static_layout
 
     def buckets(self, budget: int, most_rows: int) -> Buckets | None:

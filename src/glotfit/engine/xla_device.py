@@ -54,7 +54,7 @@ def seed(value: int) -> None:
 
 
 def marker() -> Callable[[Tensor, bool], None] | None:
-    """See `Layout.mark`. A batch that does not divide among the chips is left whole on each."""
+    """See `BatchLayout.mark`. A batch that does not divide among the chips is left whole on each."""
     from torch_xla.distributed import spmd
 
     count = chips()

@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from glotfit.errors import ModelError
-from glotfit.models.pooling import MODES, pool
 from glotfit.models.loading.pretrained import loading
+from glotfit.models.pooling import MODES, pool
 from glotfit.models.sequences import Sequences
 
 # Before its version 6, sentence-transformers had a switch for each mode. Every version reads these.

@@ -12,7 +12,7 @@ Ids = Sequence[int] | np.ndarray
 
 
 @dataclass(frozen=True)
-class Layout:
+class BatchLayout:
     """Where a batch goes, and how wide it may be."""
 
     device: torch.device
@@ -36,7 +36,7 @@ class Layout:
         return tensor.cpu().numpy()
 
 
-ON_CPU = Layout(torch.device("cpu"))
+ON_CPU = BatchLayout(torch.device("cpu"))
 
 
 def with_spare(packed: Tensor, count: int) -> Tensor:
@@ -68,9 +68,9 @@ def narrowed(values: Tensor) -> Tensor:
 class Sequences:
     """Indices are worked out on the host, so no layout makes the device wait."""
 
-    fixed_part: Tensor | None = None  # what an encoder's fixed layers make of these, if that is known
+    frozen_outputs: Tensor | None = None  # what an encoder's fixed layers make of these, if that is known
 
-    def __init__(self, items: Sequence[Ids], layout: Layout = ON_CPU) -> None:
+    def __init__(self, items: Sequence[Ids], layout: BatchLayout = ON_CPU) -> None:
         self.items, self.layout, self.device, self._tensor = items, layout, layout.device, layout.put
         self.lengths = [len(item) for item in items]
         longest = max(self.lengths)

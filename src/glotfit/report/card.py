@@ -10,8 +10,8 @@ from glotfit.data.findings import counted
 from glotfit.data.languages import canonical, english_name
 from glotfit.models.loading.origin import origin
 from glotfit.report.terminal.scores import baseline_name, format_score, shown_scores, title_of
-from glotfit.runs.results import SPLITS
-from glotfit.runs.results import Results
+from glotfit.runs.records import ModelInfo
+from glotfit.runs.results import SPLITS, Results
 from glotfit.terminal import printable
 
 _KINDS = {
@@ -43,7 +43,7 @@ def own_snippet(card: str) -> str | None:
 
 
 def model_card(
-    notes: dict[str, Any], snippet: str, results: Results | None = None, export: str = "", library: str = ""
+    notes: ModelInfo, snippet: str, results: Results | None = None, export: str = "", library: str = ""
 ) -> str:
     """`results` are those of the model's run. `export` is a section on an export, which `library` loads."""
     title, pipeline, usual = _KINDS[notes["task"]]
@@ -99,7 +99,7 @@ def _hub_results(results: Results, pipeline: str) -> dict[str, Any]:
     return found
 
 
-def _labels(notes: dict[str, Any]) -> str:
+def _labels(notes: ModelInfo) -> str:
     if "labels" not in notes:
         return ""
     names, calibration = notes["labels"]["names"], notes.get("calibration", {})
@@ -146,7 +146,7 @@ def _scores(results: Results, split: str) -> str:
     )
 
 
-def _limits(notes: dict[str, Any], results: Results | None) -> list[str]:
+def _limits(notes: ModelInfo, results: Results | None) -> list[str]:
     limits = [f"It reads the first {notes['max_length']} tokens of a text."] if "max_length" in notes else []
     if results and not results.splits:
         limits.append("It was never scored on held-out rows.")

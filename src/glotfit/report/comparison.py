@@ -6,8 +6,8 @@ from typing import Any
 from glotfit.errors import RunError
 from glotfit.metrics.bootstrap import OVERALL, interval, resampled
 from glotfit.metrics.groups import defined, merit
-from glotfit.runs.results import SPLITS, Results
 from glotfit.report.measures import measures
+from glotfit.runs.results import SPLITS, Results
 
 
 def compare(runs: list[Results], split: str | None) -> dict[str, Any]:

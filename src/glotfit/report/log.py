@@ -6,8 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from glotfit.runs import disk
 from glotfit.events import Began, Evaluated, Event, Saving, Stepped
+from glotfit.runs import disk
 
 
 class Log:

@@ -10,16 +10,17 @@ from glotfit.data.languages import canonical
 from glotfit.metrics import bootstrap, generation
 from glotfit.metrics.bootstrap import Measure
 from glotfit.metrics.groups import members
-from glotfit.tasks.classify.scores import Labelled
 from glotfit.runs.predictions import Record
+from glotfit.runs.records import ModelInfo
+from glotfit.tasks.classify.scores import Labelled
 
 
-def measures(records: list[Record], notes: dict[str, Any]) -> dict[str, Measure]:
+def measures(records: list[Record], notes: ModelInfo) -> dict[str, Measure]:
     """The task's chief score comes first."""
     return _BY_TASK[notes["task"]](records, notes)
 
 
-def _classify(records: list[Record], notes: dict[str, Any]) -> dict[str, Measure]:
+def _classify(records: list[Record], notes: ModelInfo) -> dict[str, Measure]:
     rows = Labelled.of(records, notes)
     found = {
         "macro_f1": bootstrap.macro_f1(rows.chosen, rows.truth),
@@ -32,7 +33,7 @@ def _classify(records: list[Record], notes: dict[str, Any]) -> dict[str, Measure
     return {"roc_auc": found["roc_auc"]} | found if ranks else found
 
 
-def _embed(records: list[Record], notes: dict[str, Any]) -> dict[str, Measure]:
+def _embed(records: list[Record], notes: ModelInfo) -> dict[str, Measure]:
     if "score" in records[0]:
         return {"spearman": bootstrap.spearman(*np.array([[r["output"], r["score"]] for r in records]).T)}
     if "found" not in records[0]:  # an older run has only the search from source to target
@@ -44,7 +45,7 @@ def _embed(records: list[Record], notes: dict[str, Any]) -> dict[str, Measure]:
     }
 
 
-def statistics(records: list[Record], notes: dict[str, Any]) -> list[dict[str, Any]]:
+def statistics(records: list[Record], notes: ModelInfo) -> list[dict[str, Any]]:
     """Of generated texts. An older run did not store them, but has the texts."""
     if "statistics" in records[0]:
         return [record["statistics"] for record in records]
@@ -62,7 +63,7 @@ def statistics(records: list[Record], notes: dict[str, Any]) -> list[dict[str, A
     return [found[position] for position in range(len(records))]
 
 
-def _translate(records: list[Record], notes: dict[str, Any]) -> dict[str, Measure]:
+def _translate(records: list[Record], notes: ModelInfo) -> dict[str, Measure]:
     rows = statistics(records, notes)
     return {
         name: bootstrap.of_sums(
@@ -72,12 +73,12 @@ def _translate(records: list[Record], notes: dict[str, Any]) -> dict[str, Measur
     }
 
 
-def _summarize(records: list[Record], notes: dict[str, Any]) -> dict[str, Measure]:
+def _summarize(records: list[Record], notes: ModelInfo) -> dict[str, Measure]:
     rows = statistics(records, notes)
     return {name: bootstrap.of_ratio([row[name] for row in rows]) for name in ("rouge2", "rouge1", "rougeL")}
 
 
-def _lm(records: list[Record], notes: dict[str, Any]) -> dict[str, Measure]:
+def _lm(records: list[Record], notes: ModelInfo) -> dict[str, Measure]:
     def sizes(record: Record) -> tuple[int, int]:
         if "tokens" in record:
             return record["tokens"], record["characters"]

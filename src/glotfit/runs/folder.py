@@ -9,12 +9,13 @@ from typing import Any
 
 import filelock
 
-from glotfit.runs import disk
 from glotfit.config.files import read_config
-from glotfit.config.tasks import settings_class
 from glotfit.config.train import TrainSettings
 from glotfit.errors import RunError
+from glotfit.runs import disk
 from glotfit.runs.remote import Remote, is_url
+from glotfit.tasks import task_spec
+from glotfit.tasks.spec import TaskSpec
 
 FORMAT_VERSION = 1
 # In a model folder: what glotfit needs beyond the ecosystem's own files.
@@ -102,7 +103,10 @@ class RunFolder:
 
     def read_settings(self) -> TrainSettings:
         values = read_config(self.config)
-        return settings_class(values.pop("task", None)).parse(values, f"{self.config}: ")
+        return task_spec(values.pop("task", None)).settings.parse(values, f"{self.config}: ")
+
+    def read_task(self) -> TaskSpec:
+        return task_spec(self.read_record()["task"])
 
     def read_metrics(self) -> dict[str, Any]:
         return dict(disk.read_json(self.metrics))

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from glotfit.runs import disk
 from glotfit.data import Row
 from glotfit.errors import RunError
+from glotfit.runs import disk
 
 Record = dict[str, Any]
 

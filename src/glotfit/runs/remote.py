@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from glotfit.runs import disk
 from glotfit.errors import GlotfitError, RunError, first_line
+from glotfit.runs import disk
 
 RESULTS = ("run.json", "config.toml", "metrics.json", "log.jsonl", "model", "predictions", "report.html")
 _OWN = (*RESULTS, "checkpoints", "inputs", "tensorboard")

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
 
 from glotfit.errors import RunError
+from glotfit.runs.folder import RunFolder
 from glotfit.runs.predictions import Record, read_records
-from glotfit.runs.folder import RunFolder, read_notes
+from glotfit.runs.records import ModelInfo, read_model_info
 
 SPLITS = {"test": "test", "valid": "validation"}  # the more trustworthy first
 
@@ -19,12 +19,13 @@ class Results:
             raise RunError(
                 f"{run} is not finished, so it has no scores. Finish it with: {run.resume_command}"
             )
-        self.metrics, self.settings, self.task = run.read_metrics(), run.read_settings(), self.record["task"]
+        self.metrics, self.settings, self.task = run.read_metrics(), run.read_settings(), run.read_task().name
+        self.spec = run.read_task()
         self.splits = [split for split in SPLITS if self.metrics.get(split)]
 
     @cached_property
-    def notes(self) -> dict[str, Any]:
-        return read_notes(self.run.model, needed=True)
+    def notes(self) -> ModelInfo:
+        return read_model_info(self.run.model)
 
     def rows(self, split: str) -> list[Record]:
         path, expected = self.run.predictions / f"{split}.jsonl", self.metrics[split]["overall"]["rows"]

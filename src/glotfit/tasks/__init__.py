@@ -1,19 +1,22 @@
-"""The tasks. None imports another, and each is imported only when it is used."""
+"""The table of tasks. A task is one folder and one line here. None imports another."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 
-from glotfit.tasks.base import Task
+from glotfit.errors import SettingsError
+from glotfit.tasks.spec import TaskSpec
 
-_TASKS = {
-    "classify": "classify.task:Classify",
-    "embed": "embed.task:Embed",
-    "translate": "seq2seq.task:Translate",
-    "summarize": "seq2seq.task:Summarize",
-    "lm": "lm.task:LanguageModelling",
+TASKS = {
+    "classify": "glotfit.tasks.classify.spec:CLASSIFY",
+    "embed": "glotfit.tasks.embed.spec:EMBED",
+    "translate": "glotfit.tasks.seq2seq.spec:TRANSLATE",
+    "summarize": "glotfit.tasks.seq2seq.spec:SUMMARIZE",
+    "lm": "glotfit.tasks.lm.spec:LM",
 }
 
 
-def task_class(name: str) -> type[Task]:
-    module, _, attribute = _TASKS[name].partition(":")
-    found: type[Task] = getattr(import_module(f"{__name__}.{module}"), attribute)
-    return found
+def task_spec(name: object) -> TaskSpec:
+    if not isinstance(name, str) or name not in TASKS:
+        problem = "Name a task" if name is None else f"{name!r} is not a task"
+        raise SettingsError(f"{problem}. The tasks are {', '.join(TASKS)}.")
+    spec: TaskSpec = resolve_name(TASKS[name])
+    return spec

@@ -16,9 +16,10 @@ from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus, Finding, LabelSpace, Row
 from glotfit.data.rows.cache import Chunks, TokenCache
 from glotfit.events import Notify
-from glotfit.models.sequences import Layout
+from glotfit.models.sequences import BatchLayout
 from glotfit.plan import Batch, Plan
 from glotfit.runs.predictions import Record, new_record
+from glotfit.runs.records import ModelInfo
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -56,7 +57,7 @@ class Executor(Protocol):
     """Runs inference: the engine chooses the batches, the precision and which process takes which."""
 
     @property
-    def layout(self) -> Layout: ...
+    def layout(self) -> BatchLayout: ...
 
     @property
     def processes(self) -> int: ...
@@ -141,7 +142,7 @@ class Start:
 
 
 @dataclass(frozen=True)
-class Materials:
+class TaskInputs:
     corpus: Corpus
     cache: TokenCache
     # Like the cache, but in the run folder: for arrays that a resumed run could not make again.
@@ -174,16 +175,16 @@ class Task(ABC):
 
     @staticmethod
     @abstractmethod
-    def open(folder: Path, notes: dict[str, Any], plain: bool) -> Predictor:
+    def open(folder: Path, notes: ModelInfo, plain: bool) -> Predictor:
         """Open what `Predictor.save` wrote."""
 
-    def __init__(self, predictor: Predictor, settings: TrainSettings, materials: Materials) -> None:
+    def __init__(self, predictor: Predictor, settings: TrainSettings, task_inputs: TaskInputs) -> None:
         """Turn the corpus into arrays and make the predictor ready to train."""
         self.predictor = predictor
         self.carried, self.facts = {}, {}
 
     @abstractmethod
-    def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: Layout) -> Tensor:
+    def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: BatchLayout) -> Tensor:
         """Outputs for some rows of the batch. `network` is the predictor's, in the back end's wrapper."""
 
     @abstractmethod

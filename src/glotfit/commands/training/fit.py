@@ -6,32 +6,31 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from glotfit.runs import disk
+from glotfit.commands.calibrate import calibrate_new
+from glotfit.commands.describe import describe
+from glotfit.commands.store import open_model, save_model
 from glotfit.config.commands import EvaluateOptions, GenerateOptions
 from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus
 from glotfit.data.rows.cache import Chunks, TokenCache, stored_arrays
+from glotfit.engine.disk_space import disk_space_warning
 from glotfit.engine.distributed.backends import make_learner
 from glotfit.engine.learner import Diverged, trainable
 from glotfit.engine.loop import Loop
 from glotfit.engine.process import Stop
-from glotfit.engine.disk_space import lack_of_room
 from glotfit.engine.runtime import Runtime
 from glotfit.errors import Interrupted, RunError, first_line
 from glotfit.events import Notice, Saved
 from glotfit.metrics.groups import merit, with_baseline
-from glotfit.runs.remote import TakenOver
 from glotfit.report.log import Log
 from glotfit.report.terminal.scores import format_score
 from glotfit.report.terminal.screen import Screen
 from glotfit.report.trackers import Subject, Trackers
-from glotfit.runs.predictions import without_texts, write_records
+from glotfit.runs import disk
 from glotfit.runs.folder import RunFolder, read_notes
-from glotfit.tasks.base import Evaluation, LanguageModel, Materials
-from glotfit.tasks import task_class
-from glotfit.commands.calibrate import calibrate_new
-from glotfit.commands.describe import describe
-from glotfit.commands.store import open_model, save_model
+from glotfit.runs.predictions import without_texts, write_records
+from glotfit.runs.remote import TakenOver
+from glotfit.tasks.base import Evaluation, LanguageModel, TaskInputs
 
 
 class Fit:
@@ -40,6 +39,8 @@ class Fit:
     def __init__(
         self, run: RunFolder, settings: TrainSettings, corpus: Corpus, runtime: Runtime, screen: Screen
     ) -> None:
+        self.spec = run.read_task()
+        settings = self.spec.resolved_settings.parse(settings.model_dump(), f"{run.config}: ")
         self.run, self.settings, self.runtime, self.screen = run, settings, runtime, screen
         self.predictor, self.notes = open_model(run.start, settings.plain)
         runtime.adapt(self.predictor, screen.show)
@@ -48,8 +49,8 @@ class Fit:
             screen.say(f"Using the plain padded forward pass, not the fast path: {self.predictor.fallback}.")
 
         cache = TokenCache(run.start)
-        materials = Materials(corpus, cache, self._keep, runtime, screen.show)
-        self.task = task_class(self.notes["task"])(self.predictor, settings, materials)
+        task_inputs = TaskInputs(corpus, cache, self._keep, runtime, screen.show)
+        self.task = self.spec.task_class()(self.predictor, settings, task_inputs)
         if cache.reused:
             screen.say("Reusing the token cache.")
         splits = {"valid": corpus.valid, "test": corpus.test}
@@ -64,10 +65,18 @@ class Fit:
             if split
         }
         weights = sum(parameter.numel() for parameter in trainable(self.predictor.network).values())
-        if warning := lack_of_room(run.checkpoints, run.start, weights, settings, "valid" in self.evaluators):
+        if warning := disk_space_warning(
+            run.checkpoints, run.start, weights, settings, "valid" in self.evaluators
+        ):
             screen.show(warning)
         learner = make_learner(self.task, settings, runtime, screen.show)
-        self.loop = Loop(self.task, learner, run.checkpoints, self.evaluators.get("valid"))
+        self.loop = Loop(
+            self.task,
+            learner,
+            run.checkpoints,
+            self.evaluators.get("valid"),
+            self.spec.score(settings.best_by),
+        )
 
     def _keep(self, name: str, build: Callable[[], Chunks]) -> dict[str, Any]:
         with disk.writing(self.run.checkpoints):
@@ -105,7 +114,7 @@ class Fit:
         if self.runtime.group.first(self.run.baseline.exists()):
             return dict(disk.read_json(self.run.baseline))
         self.screen.say("Scoring the starting model.")
-        with self.loop.learner.showing():
+        with self.loop.learner.using_weights():
             baselines = {name: evaluate().scores for name, evaluate in self.evaluators.items()}
         if self.runtime.group.leads:
             disk.write_json(self.run.baseline, baselines)
@@ -136,13 +145,13 @@ class Fit:
             self.screen.show(Notice(f"{reason} Step {step} is saved only in {self.run.path}.", warning=True))
 
     def _publish(self) -> None:
-        with self.loop.learner.showing(self.loop.best, to_save=True):
+        with self.loop.learner.using_weights(self.loop.best, to_save=True):
             if self.runtime.group.leads:
                 if read_notes(self.run.model).get("calibration", {}).get("thresholds"):
                     self.screen.say(
                         "The thresholds were for the old weights. Choose new ones with `calibrate`."
                     )
-                save_model(self.predictor, self.run.model, self.notes)
+                save_model(self.predictor, self.run.model, self.notes.to_json())
 
     def _score(self, baselines: dict[str, Any]) -> None:
         progress = self.loop.progress
@@ -160,7 +169,7 @@ class Fit:
             evaluation = self.loop.best_evaluation if name == "valid" else None
             if evaluation is None:
                 self.screen.say(f"Scoring the {name} rows.")
-                with self.loop.learner.showing(self.loop.best):
+                with self.loop.learner.using_weights(self.loop.best):
                     evaluation = evaluate()
             metrics[name] = (
                 with_baseline(evaluation.scores, baselines[name]) if baselines else evaluation.scores
@@ -199,7 +208,7 @@ class Fit:
 
     def _write_samples(self, model: LanguageModel) -> None:
         asked = [GenerateOptions.parse({"length": 300, "seed": 0, "temperature": t}) for t in (0.5, 0.8, 1.0)]
-        with self.loop.learner.showing(self.loop.best):
+        with self.loop.learner.using_weights(self.loop.best):
             if self.runtime.group.leads:
                 texts = (
                     {"temperature": o.temperature, "text": model.generate(o, self.screen.show)} for o in asked

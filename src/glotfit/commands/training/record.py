@@ -9,12 +9,12 @@ from importlib import metadata
 from typing import Any
 
 from glotfit._version import __version__
+from glotfit.commands.request import DATA_KEYS, Request
 from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus
 from glotfit.engine import hardware
 from glotfit.engine.runtime import Runtime
 from glotfit.runs.folder import FORMAT_VERSION
-from glotfit.commands.request import DATA_KEYS, Request
 
 _SPLIT_NAMES = {"train": "training", "valid": "validation", "test": "test"}
 

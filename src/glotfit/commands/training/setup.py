@@ -3,7 +3,9 @@
 import shutil
 from pathlib import Path
 
-from glotfit.runs import disk
+from glotfit.commands.request import DATA_KEYS, Request, Scratch, anchored, read_corpus
+from glotfit.commands.store import save_model
+from glotfit.commands.training import record as records
 from glotfit.config.commands import ResumeOptions
 from glotfit.config.files import config_text
 from glotfit.config.train import StopOptions, TrainSettings
@@ -16,11 +18,9 @@ from glotfit.models.loading.origin import origin
 from glotfit.report.terminal.check import print_check, print_findings
 from glotfit.report.terminal.screen import Screen
 from glotfit.report.trackers import check_trackers
+from glotfit.runs import disk
 from glotfit.runs.folder import RunFolder
-from glotfit.tasks import task_class
-from glotfit.commands.training import record as records
-from glotfit.commands.request import DATA_KEYS, Request, Scratch, anchored, read_corpus
-from glotfit.commands.store import save_model
+from glotfit.tasks import task_spec
 
 
 def set_up(request: Request, runtime: Runtime, scratch: Scratch, screen: Screen) -> Corpus:
@@ -81,7 +81,7 @@ def _create(request: Request, corpus: Corpus, runtime: Runtime, scratch: Scratch
         screen.say("XLA needs static shapes, so this run uses the plain padded forward pass.")
         settings = settings.model_copy(update={"plain": True})
     seed_torch(settings.seed)
-    start = task_class(request.task).start(settings, corpus, screen.show)
+    start = task_spec(request.task).task_class().start(settings, corpus, screen.show)
     print_findings(start.findings, screen.console)
     corpus.findings.extend(start.findings)
     base = origin(start.settings.model or "", start.folder)

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from glotfit.data.checks.rows import SPLIT_NAMES, mixed
-from glotfit.data.rows.collection import Collection
 from glotfit.data.findings import Finding, counted, listed
-from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.formats.table import as_number
+from glotfit.data.rows.collection import Collection
+from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.tally import Integers
 from glotfit.errors import DataError
 from glotfit.terminal import excerpt

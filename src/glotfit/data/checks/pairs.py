@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from glotfit.data.checks.alignment import find_slip
-from glotfit.data.rows.collection import Collection
 from glotfit.data.findings import Finding, counted
+from glotfit.data.rows.collection import Collection
 from glotfit.data.rows.tally import Integers, Tally
 
 _EXTREME_RATIO = 3

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from glotfit.data.rows.collection import Collection
 from glotfit.data.findings import Finding, counted, finding_at, listed
+from glotfit.data.rows.collection import Collection
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.data.rows.tally import Integers, Tally
 from glotfit.terminal import excerpt

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from glotfit.data.findings import Finding, Level, finding_at
+from glotfit.data.reading import Reading
 from glotfit.data.rows.row import Row
 from glotfit.terminal import excerpt
 
@@ -42,7 +43,7 @@ class _Fault:
 
 
 def tokenizer_findings(
-    task: str,
+    reading: Reading,
     split: Iterable[Row],
     tokenizer: Any,
     max_length: int,
@@ -51,6 +52,7 @@ def tokenizer_findings(
     cut: bool = True,
 ) -> list[Finding]:
     """Findings from a seeded sample of each language, for the texts and for a pair's targets."""
+    task = reading.task
     sources, targets = _samples(split)
     findings = list(
         _side_findings(sources, tokenizer, "source text" if targets else "text", max_length, cut, False)

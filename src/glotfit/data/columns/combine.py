@@ -9,12 +9,12 @@ from typing import Any
 
 from glotfit.config.data import DataOptions
 from glotfit.data.checks.alignment import find_slip
-from glotfit.data.sources.decoding import Text
 from glotfit.data.findings import Finding, counted, listed
-from glotfit.data.sources.layout import Part
-from glotfit.data.limits import LimitError, field_limit, too_long
-from glotfit.data.sources.streams import Content
 from glotfit.data.formats.table import BLANK, Problem, Record, Table, as_text
+from glotfit.data.limits import LimitError, field_limit, too_long
+from glotfit.data.sources.decoding import Text
+from glotfit.data.sources.layout import Part
+from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError
 
 _MAX_MEASURED = 5_000_000

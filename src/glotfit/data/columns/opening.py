@@ -6,13 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from glotfit.config.data import DataOptions
-from glotfit.data.columns import combine
-from glotfit.data.columns import names
-from glotfit.data.sources.folders import language_in_name
-from glotfit.data.formats import Expect, open_table
-from glotfit.data.columns.single_texts import infer_classify, infer_id, infer_lang, infer_text, warn_of_splits
-from glotfit.data.languages import matching
-from glotfit.data.sources.layout import File, Part
+from glotfit.data.columns import combine, names
 from glotfit.data.columns.pairing import (
     Pair,
     holds_pairs,
@@ -24,9 +18,14 @@ from glotfit.data.columns.pairing import (
 )
 from glotfit.data.columns.profile import Column
 from glotfit.data.columns.roles import ROLES, Roles
-from glotfit.data.rows.row import PAIR_TASKS
-from glotfit.data.sources.streams import Content, Source
+from glotfit.data.columns.single_texts import infer_classify, infer_id, infer_lang, infer_text, warn_of_splits
+from glotfit.data.formats import Expect, open_table
 from glotfit.data.formats.table import Problem, Record, Table, as_text
+from glotfit.data.languages import matching
+from glotfit.data.rows.row import PAIR_TASKS
+from glotfit.data.sources.folders import language_in_name
+from glotfit.data.sources.layout import File, Part
+from glotfit.data.sources.streams import Content, Source
 from glotfit.errors import DataError
 
 _SHOWN_ROLES = {

@@ -7,11 +7,11 @@ from typing import Any
 
 from glotfit.config.data import DataOptions
 from glotfit.data.columns import names
-from glotfit.data.findings import listed
-from glotfit.data.columns.single_texts import infer_id, infer_lang, infer_text
-from glotfit.data.languages import matching
 from glotfit.data.columns.profile import Column
 from glotfit.data.columns.roles import Roles
+from glotfit.data.columns.single_texts import infer_id, infer_lang, infer_text
+from glotfit.data.findings import listed
+from glotfit.data.languages import matching
 from glotfit.errors import DataError
 
 ALL = "all"

@@ -5,9 +5,9 @@ from collections import Counter
 from functools import cached_property
 
 from glotfit.data.columns import names
-from glotfit.data.rows.labels import clean_label, share
-from glotfit.data.languages import is_language
 from glotfit.data.formats.table import Table, as_number, as_text
+from glotfit.data.languages import is_language
+from glotfit.data.rows.labels import clean_label, share
 
 _ADDRESS_OR_DATE = re.compile(
     r"(https?://|www\.)\S+|[\d\s:/.,+TZ-]+( ?[AP]M| UTC)?|(\w{3},? ){1,2}\d\d? (\w{3} \d{4} )?\d\d:\d\d.*"

@@ -7,8 +7,8 @@ from typing import Any
 
 from glotfit.config.data import DataOptions
 from glotfit.data.columns import names
-from glotfit.data.findings import Finding, Level, listed
 from glotfit.data.columns.profile import Column
+from glotfit.data.findings import Finding, Level, listed
 from glotfit.data.formats.table import Table
 from glotfit.errors import DataError
 from glotfit.terminal import excerpt, printable

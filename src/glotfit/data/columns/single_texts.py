@@ -1,9 +1,9 @@
 """Infers the roles that were not given, for single texts. It stops where two answers are plausible."""
 
 from glotfit.data.columns import names
-from glotfit.data.findings import listed
 from glotfit.data.columns.profile import Column
 from glotfit.data.columns.roles import Roles
+from glotfit.data.findings import listed
 from glotfit.errors import DataError
 from glotfit.terminal import excerpt
 

@@ -4,11 +4,11 @@ import codecs
 import re
 from typing import Literal
 
-from glotfit.data.sources.decoding import Text
 from glotfit.data.formats import arrow, delimited, excel, jsons, lines, po, tmx
 from glotfit.data.formats.header import name_count
-from glotfit.data.sources.streams import Content
 from glotfit.data.formats.table import Table
+from glotfit.data.sources.decoding import Text
+from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError
 
 # What the caller needs decides doubtful cases: is `Yes, please` two fields or a sentence?

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from glotfit.data.formats.table import Record, Table
 from glotfit.data.limits import check_expansion, field_limit, too_long
 from glotfit.data.sources.streams import Content
-from glotfit.data.formats.table import Record, Table
 from glotfit.errors import DataError
 from glotfit.terminal import printable
 

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from glotfit.data.sources.decoding import Text
 from glotfit.data.formats.header import filled_width, grid_table, name_count, names_languages
 from glotfit.data.formats.splitting import Dialect, FieldTooLongError, Splitter
-from glotfit.data.limits import field_limit, too_long
-from glotfit.data.sources.streams import Content
 from glotfit.data.formats.table import Record, Table
+from glotfit.data.limits import field_limit, too_long
+from glotfit.data.sources.decoding import Text
+from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError
 
 # In order of preference: the rarer a character is in prose, the more its regularity means.

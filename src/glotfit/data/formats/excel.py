@@ -9,9 +9,9 @@ from typing import Any
 
 from glotfit.data.findings import Finding, listed
 from glotfit.data.formats.header import grid_table, name_count
+from glotfit.data.formats.table import Record, Table
 from glotfit.data.limits import LimitError, field_limit, too_long
 from glotfit.data.sources.streams import BLOCK, DAMAGE, Content
-from glotfit.data.formats.table import Record, Table
 from glotfit.errors import DataError
 from glotfit.terminal import excerpt, printable
 

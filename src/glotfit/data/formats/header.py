@@ -7,9 +7,9 @@ from itertools import chain
 
 from glotfit.data.columns import names
 from glotfit.data.findings import Finding, finding_at
+from glotfit.data.formats.table import BLANK, Problem, Record, Table, as_number, positions, take_sample
 from glotfit.data.limits import check_width
 from glotfit.data.sources.streams import Content
-from glotfit.data.formats.table import BLANK, Problem, Record, Table, as_number, positions, take_sample
 from glotfit.terminal import excerpt
 
 _TITLE_ROWS = 20

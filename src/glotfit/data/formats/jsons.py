@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from glotfit.data.sources.decoding import Text
 from glotfit.data.findings import finding_at, listed
 from glotfit.data.formats.delimited import FENCE
 from glotfit.data.formats.header import grid_table
-from glotfit.data.limits import check_width, field_limit, too_deep, too_long
 from glotfit.data.formats.table import Problem, Record, Table, as_text, take_sample
+from glotfit.data.limits import check_width, field_limit, too_deep, too_long
+from glotfit.data.sources.decoding import Text
 from glotfit.errors import DataError
 
 Values = Iterator[tuple[int, Any]]

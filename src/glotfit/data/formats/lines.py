@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from glotfit.data.sources.decoding import Text
 from glotfit.data.formats.table import Record, Table
+from glotfit.data.sources.decoding import Text
 
 _FASTTEXT_START = re.compile(r"\s*((?:__label__\S+\s*(?:,\s+)?)+)")
 _FASTTEXT_END = re.compile(r"(?:^|\s)(__label__\S+(?:\s+__label__\S+)*)\s*$")

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from glotfit.data.sources.decoding import Text
 from glotfit.data.formats.table import Problem, Record, Table
+from glotfit.data.sources.decoding import Text
 from glotfit.errors import DataError
 from glotfit.terminal import printable
 

@@ -8,11 +8,11 @@ from typing import Any
 from xml.sax import SAXParseException
 from xml.sax.handler import ContentHandler, feature_external_ges
 
-from glotfit.data.sources.decoding import Text
 from glotfit.data.findings import finding_at, listed
+from glotfit.data.formats.table import Record, Table, take_sample
 from glotfit.data.languages import canonical
 from glotfit.data.limits import field_limit, too_deep, too_long
-from glotfit.data.formats.table import Record, Table, take_sample
+from glotfit.data.sources.decoding import Text
 from glotfit.errors import DataError
 
 # These hold the original document's formatting codes, not words.

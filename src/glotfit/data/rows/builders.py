@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from glotfit.data.sources.decoding import UNDECODABLE
-from glotfit.data.rows.labels import clean_label, list_separator, share, written_list
-from glotfit.data.languages import same_language
 from glotfit.data.columns.opening import Opened
 from glotfit.data.columns.pairing import Pair, one_language
 from glotfit.data.columns.profile import Column
-from glotfit.data.rows.row import UNDETERMINED, Row
 from glotfit.data.formats.table import BLANK, Problem, as_number, as_text
+from glotfit.data.languages import same_language
+from glotfit.data.rows.labels import clean_label, list_separator, share, written_list
+from glotfit.data.rows.row import UNDETERMINED, Row
+from glotfit.data.sources.decoding import UNDECODABLE
 from glotfit.errors import DataError
 from glotfit.terminal import excerpt
 

@@ -14,8 +14,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from glotfit.runs import disk
 from glotfit._version import __version__
+from glotfit.runs import disk
 
 UNUSED_DAYS = 30
 _INDEX = "index.json"

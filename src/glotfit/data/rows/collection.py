@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from glotfit.data.findings import Finding, counted, finding_at
-from glotfit.data.rows.labels import LabelSpace
-from glotfit.data.sources.layout import Part
 from glotfit.data.columns.opening import Opened, Opener
-from glotfit.data.rows.builders import NO_TEXT, RowReader
-from glotfit.data.rows.split import Spool
+from glotfit.data.findings import Finding, counted, finding_at
 from glotfit.data.formats.table import BLANK, Problem
+from glotfit.data.rows.builders import NO_TEXT, RowReader
+from glotfit.data.rows.labels import LabelSpace
+from glotfit.data.rows.split import Spool
 from glotfit.data.rows.tally import Integers, Marks, Tally
+from glotfit.data.sources.layout import Part
 from glotfit.errors import DataError
 
 # More malformed rows than this are not slips: the file is being read in the wrong way.

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 from glotfit.data.columns.names import folded
-from glotfit.data.rows.row import Row
 from glotfit.data.formats.table import as_number, as_text
+from glotfit.data.rows.row import Row
 
 Kind = Literal["binary", "multiclass", "multilabel"]
 _TRUTH = {"true": "1", "false": "0", "1": "1", "0": "0"}

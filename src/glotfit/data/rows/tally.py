@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glotfit.data.findings import MAX_LINES, Finding, Level, finding_at
-from glotfit.data.rows.labels import share
 from glotfit.data.limits import LimitError
+from glotfit.data.rows.labels import share
 from glotfit.data.rows.row import Row, language_key
 
 Integers = NDArray[Any]

@@ -4,9 +4,9 @@ import codecs
 import re
 from collections.abc import Iterator
 
-from glotfit.data.sources.encodings import guess_legacy
 from glotfit.data.findings import Finding, finding_at
 from glotfit.data.limits import field_limit, too_long
+from glotfit.data.sources.encodings import guess_legacy
 from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError
 from glotfit.terminal import excerpt

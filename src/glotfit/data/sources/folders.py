@@ -9,8 +9,7 @@ from pathlib import PurePosixPath
 from glotfit.data.findings import Finding, listed
 from glotfit.data.formats import BINARY_ENDINGS, TABLE_ENDINGS
 from glotfit.data.languages import is_language
-from glotfit.data.sources.layout import WHOLE, File, Layout, Part, single
-from glotfit.data.rows.row import PAIR_TASKS
+from glotfit.data.sources.layout import WHOLE, File, Layout, Part, Shape, single
 from glotfit.data.sources.streams import Source, unpacked_name
 from glotfit.errors import DataError
 
@@ -31,7 +30,7 @@ _SECOND_SIDE = frozenset({"target", "tgt", "trg", "output", "summary", "label", 
 _SELF_CONTAINED = TABLE_ENDINGS | BINARY_ENDINGS | {"tmx", "po"}
 
 
-def folder_layout(name: str, entries: Entries, task: str) -> Layout:
+def folder_layout(name: str, entries: Entries, shape: Shape) -> Layout:
     if not entries:
         raise DataError(f"{name} holds no data files.")
     files, folders = _top_level(entries)
@@ -40,16 +39,16 @@ def folder_layout(name: str, entries: Entries, task: str) -> Layout:
         if split := _split_of(path.partition("/")[0]):
             splits[split][path] = source
     if "train" in splits or len(splits) > 1:
-        return _split_layout(name, entries, splits, task)
+        return _split_layout(name, entries, splits, shape)
     tables = [path for path in entries if _ending(path) in _SELF_CONTAINED]
     if len(folders) == 1 and not files:
-        return folder_layout(f"{name}/{next(iter(folders))}", next(iter(folders.values())), task)
-    if len(folders) > 1 and all(map(is_language, folders)) and (tables or task != "classify"):
+        return folder_layout(f"{name}/{next(iter(folders))}", next(iter(folders.values())), shape)
+    if len(folders) > 1 and all(map(is_language, folders)) and (tables or shape != "labelled"):
         return by_language(
-            {lang: folder_layout(f"{name}/{lang}", inner, task) for lang, inner in folders.items()}
+            {lang: folder_layout(f"{name}/{lang}", inner, shape) for lang, inner in folders.items()}
         )
     findings: list[Finding] = []
-    return Layout({WHOLE: _parts(name, entries, task, findings)}, findings)
+    return Layout({WHOLE: _parts(name, entries, shape, findings)}, findings)
 
 
 def by_language(layouts: dict[str, Layout]) -> Layout:
@@ -90,7 +89,7 @@ def _ending(path: str) -> str:
     return PurePosixPath(unpacked_name(path)).suffix[1:].lower()
 
 
-def _split_layout(name: str, everything: Entries, splits: dict[str, Entries], task: str) -> Layout:
+def _split_layout(name: str, everything: Entries, splits: dict[str, Entries], shape: Shape) -> Layout:
     layout = Layout({})
     left = dict(everything)
     for split, entries in splits.items():
@@ -99,9 +98,9 @@ def _split_layout(name: str, everything: Entries, splits: dict[str, Entries], ta
         files, folders = _top_level(chosen)
         if len(folders) == 1 and not files:
             inner = next(iter(folders))
-            layout.splits[split] = _parts(f"{name}/{inner}", folders[inner], task, layout.findings)
+            layout.splits[split] = _parts(f"{name}/{inner}", folders[inner], shape, layout.findings)
         else:
-            layout.splits[split] = file_parts(name, chosen, task)
+            layout.splits[split] = file_parts(name, chosen, shape)
     layout.findings += _not_read(name, left)
     return layout
 
@@ -124,32 +123,32 @@ def _plainly_named(entries: Entries) -> Entries:
     return plain if any(_SECOND_SIDE.isdisjoint(_words(path)) for path in plain) else entries
 
 
-def _parts(name: str, entries: Entries, task: str, findings: list[Finding]) -> list[Part]:
+def _parts(name: str, entries: Entries, shape: Shape, findings: list[Finding]) -> list[Part]:
     loose, folders = _top_level(entries)
     inside = {path: source for path, source in entries.items() if path not in loose}
-    if task == "classify" and len(folders) > 1 and not any(_ending(p) in _SELF_CONTAINED for p in inside):
+    if shape == "labelled" and len(folders) > 1 and not any(_ending(p) in _SELF_CONTAINED for p in inside):
         findings += _not_read(name, loose)
         files = tuple(File(source, label=path.partition("/")[0]) for path, source in inside.items())
         return [Part("classes", files, name=name)]
     tables = {path: source for path, source in entries.items() if _ending(path) in _SELF_CONTAINED}
     notes = entries.keys() - tables.keys()
-    if tables and task != "lm" and all(_ending(path) in ("txt", "md", "html", "") for path in notes):
+    if tables and shape != "running" and all(_ending(path) in ("txt", "md", "html", "") for path in notes):
         findings += _not_read(name, notes)
         entries = tables
-    return file_parts(name, entries, task)
+    return file_parts(name, entries, shape)
 
 
-def file_parts(name: str, entries: Entries, task: str) -> list[Part]:
+def file_parts(name: str, entries: Entries, shape: Shape) -> list[Part]:
     """Files of one split: the sides of aligned text, one text in several languages, or shards."""
     if len(entries) == 1:
         return [single(*entries.values())]
-    if task != "lm" and (sides := _sides(entries)):
+    if shape != "running" and (sides := _sides(entries)):
         return [Part("aligned", (File(first), File(second))) for first, second in sides]
     if groups := _language_groups(entries):
         return [Part("parallel", files) for files in groups]
     kinds = {_ending(path) for path in entries}
-    if len(kinds) > 1 and (task != "lm" or kinds & _SELF_CONTAINED):
-        advice = "Name the file to read" + (", or two aligned files as A+B." if task in PAIR_TASKS else ".")
+    if len(kinds) > 1 and (shape != "running" or kinds & _SELF_CONTAINED):
+        advice = "Name the file to read" + (", or two aligned files as A+B." if shape == "pairs" else ".")
         raise DataError(f"{name} holds files of several kinds: {listed(entries)}.\n{advice}")
     return [single(source) for source in entries.values()]
 

@@ -6,6 +6,9 @@ from typing import Literal
 from glotfit.data.findings import Finding
 from glotfit.data.sources.streams import Source
 
+# What the rows are wanted as: texts with labels, pairs of texts, or running text.
+Shape = Literal["labelled", "pairs", "running"]
+
 WHOLE = ""  # The one split of data that has no splits.
 
 

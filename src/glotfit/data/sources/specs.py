@@ -13,7 +13,7 @@ from typing import Any
 from glotfit.config.data import DataOptions
 from glotfit.data.findings import listed
 from glotfit.data.sources.folders import Entries, by_language, file_parts, folder_layout
-from glotfit.data.sources.layout import WHOLE, File, Layout, Part, single
+from glotfit.data.sources.layout import WHOLE, File, Layout, Part, Shape, single
 from glotfit.data.sources.streams import Source, is_data, is_pipe, open_raw, remote_errors, zip_members
 from glotfit.errors import DataError
 from glotfit.runs.remote import is_url
@@ -22,15 +22,15 @@ _LANG = "{lang}"
 _SUFFIX = re.compile(r"(.+)@([A-Za-z][\w-]*)", re.DOTALL)
 
 
-def resolve(spec: str, task: str, options: DataOptions) -> Layout:
+def resolve(spec: str, shape: Shape, options: DataOptions) -> Layout:
     """The files that `spec` names. A path that exists as typed wins over the special forms."""
     if _exists(spec):
-        return _existing(spec, task)
+        return _existing(spec, shape)
     sides = split_sides(spec, Path())
     if len(sides) > 1:
         return Layout({WHOLE: _aligned(sides)})
     path, lang = sides[0]
-    layout = _one(path, task, options)
+    layout = _one(path, shape, options)
     if lang:
         layout.splits = {
             name: [replace(p, lang=lang) for p in parts] for name, parts in layout.splits.items()
@@ -159,23 +159,25 @@ def _archive_listing(path: str) -> Entries:
     return {}
 
 
-def _existing(path: str, task: str) -> Layout:
+def _existing(path: str, shape: Shape) -> Layout:
     name = Source(path).name.rstrip("/")
     if path != "-" and _is_folder(path):
-        return folder_layout(name, _listing(path), task)
+        return folder_layout(name, _listing(path), shape)
     members = _archive_listing(path)
-    return folder_layout(name, members, task) if len(members) > 1 else Layout({WHOLE: [single(Source(path))]})
+    return (
+        folder_layout(name, members, shape) if len(members) > 1 else Layout({WHOLE: [single(Source(path))]})
+    )
 
 
-def _one(path: str, task: str, options: DataOptions) -> Layout:
+def _one(path: str, shape: Shape, options: DataOptions) -> Layout:
     if not _exists(path) and path.startswith("~"):
         path = os.path.expanduser(path)  # noqa: PTH111
     if _exists(path):
-        return _existing(path, task)
+        return _existing(path, shape)
     if _LANG in path and (matches := _matches(path)):
-        return by_language({lang: _existing(match, task) for lang, match in matches.items()})
+        return by_language({lang: _existing(match, shape) for lang, match in matches.items()})
     if entries := _with_prefix(path):
-        return Layout({WHOLE: file_parts(f"{Source(path).name}.*", entries, task)})
+        return Layout({WHOLE: file_parts(f"{Source(path).name}.*", entries, shape)})
     if _is_web(path):
         return Layout({WHOLE: [_unlisted(path, options)]})
     raise _not_found(path)

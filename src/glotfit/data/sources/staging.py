@@ -10,8 +10,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
-from glotfit.data.sources.streams import is_pipe, open_raw
 from glotfit.data.sources.specs import join_sides, split_sides
+from glotfit.data.sources.streams import is_pipe, open_raw
 from glotfit.errors import DataError
 from glotfit.runs.remote import is_url
 

@@ -24,7 +24,7 @@ class TwinLearner(Learner):
         return self.network
 
     @contextmanager
-    def showing(self, weights: Tensors | None = None, to_save: bool = False) -> Iterator[None]:
+    def using_weights(self, weights: Tensors | None = None, to_save: bool = False) -> Iterator[None]:
         network = self.predictor.network
         assign(trainable(network), weights or self.snapshot())
         try:

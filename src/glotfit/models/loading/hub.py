@@ -5,8 +5,8 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from glotfit.errors import ModelError, first_line
-from glotfit.runs.remote import is_url
 from glotfit.runs.folder import RunFolder
+from glotfit.runs.remote import is_url
 
 _SMALL_FILES = ("*.json", "*.txt", "*.model", "*.spm", "*.codes", "README.md")
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # the first kind that a folder has

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from glotfit.runs import disk
 from glotfit.config.train import TrainSettings
 from glotfit.errors import SettingsError
 from glotfit.models.loading.pretrained import load_config
+from glotfit.runs import disk
 from glotfit.runs.folder import read_notes
 
 # For texts or sources, and for targets.

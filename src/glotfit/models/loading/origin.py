@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
-from glotfit.config.tasks import DEFAULT_ENCODER, RECURRENT
-from glotfit.runs.remote import is_url
+from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
 from glotfit.runs.folder import read_notes
+from glotfit.runs.remote import is_url
 
 # As their cards state. Other tools cache a model without its card.
 _LICENCES = {

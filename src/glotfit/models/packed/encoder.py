@@ -69,7 +69,7 @@ class PackedEncoder(nn.Module):
             layer.eval()
         return self
 
-    def fixed_part(self, batch: Sequences, within: Pattern | None = None) -> Tensor:
+    def frozen_outputs(self, batch: Sequences, within: Pattern | None = None) -> Tensor:
         """[tokens, width] after the embeddings and the fixed layers."""
         hidden = (
             self.words(batch.ids) + self.segments.weight[0] + self.places(batch.positions(self.after_pad))
@@ -83,7 +83,11 @@ class PackedEncoder(nn.Module):
     def forward(self, batch: Sequences, first_only: bool = False) -> Tensor:
         """With `first_only` the width is 1, and the last layer does the work for that token alone."""
         within = pattern(batch, batch)
-        hidden = self.fixed_part(batch, within) if batch.fixed_part is None else rounded(batch.fixed_part)
+        hidden = (
+            self.frozen_outputs(batch, within)
+            if batch.frozen_outputs is None
+            else rounded(batch.frozen_outputs)
+        )
         *lower, last = list(self.layers)[self.fixed :]
         for layer in lower:
             hidden = layer(hidden, within)

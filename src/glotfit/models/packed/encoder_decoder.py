@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from glotfit.models.packed.attention import Pattern, pattern
 from glotfit.models.packed.dropout import dropout
 from glotfit.models.packed.layers import Attention, FeedForward, Layer, Residual
-from glotfit.models.sequences import Sequences, rounded
 from glotfit.models.packed.token_loss import summed_loss, token_losses
+from glotfit.models.sequences import Sequences, rounded
 
 T5_FAMILY = ("t5", "mt5")
 BART_FAMILY = ("bart", "mbart", "m2m_100", "marian")

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import torch
 
-from glotfit.runs import disk
 from glotfit.models.packed.encoder import PackedEncoder
 from glotfit.models.sequences import Ids, Sequences, narrowed
+from glotfit.runs import disk
 
 GROUP_ROWS = 32
 MOST_BYTES = 8 << 30
@@ -18,7 +18,7 @@ _FIX = "Set GLOTFIT_CACHE to a folder with room"
 TextsOf = Callable[[np.ndarray], Sequence[Ids]]
 
 
-class FixedOutputs:
+class FrozenOutputs:
     """A row is always computed with the same neighbours, so a resumed run gets the same bits again."""
 
     def __init__(
@@ -47,7 +47,7 @@ class FixedOutputs:
 
     @torch.no_grad()
     def _compute(self, rows: np.ndarray) -> None:
-        outputs = narrowed(self.encoder.fixed_part(Sequences(self.texts_of(rows))))
+        outputs = narrowed(self.encoder.frozen_outputs(Sequences(self.texts_of(rows))))
         with disk.writing(disk.cache_folder(), _FIX):
             for part in self._parts(outputs, rows):
                 self.file.write(part)

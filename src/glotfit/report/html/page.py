@@ -13,17 +13,14 @@ from glotfit.data.findings import counted
 from glotfit.data.languages import canonical
 from glotfit.metrics.bootstrap import OVERALL, interval, resampled
 from glotfit.metrics.groups import defined
-from glotfit.report.html import charts
-from glotfit.tasks.classify import report as classifier_parts
-from glotfit.report.html import text_parts
-from glotfit.report.html import verdict
+from glotfit.report.html import charts, text_parts, verdict
 from glotfit.report.html.parts import Section, Table
-from glotfit.report.terminal.scores import baseline_name, format_score, shown_scores, title_of
 from glotfit.report.html.verdict import Estimate, Remark
-from glotfit.runs.results import SPLITS
-from glotfit.runs.predictions import Record
-from glotfit.runs.results import Results
 from glotfit.report.measures import measures
+from glotfit.report.terminal.scores import baseline_name, format_score, shown_scores, title_of
+from glotfit.runs.predictions import Record
+from glotfit.runs.results import SPLITS, Results
+from glotfit.tasks.classify import report as classifier_parts
 from glotfit.terminal import printable
 
 SHOWN_CHARACTERS = 700

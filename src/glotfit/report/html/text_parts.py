@@ -8,10 +8,11 @@ import numpy as np
 from glotfit.metrics import generation
 from glotfit.report.html import charts
 from glotfit.report.html.parts import EXAMPLES, NO_TEXTS, Example, Section
+from glotfit.report.measures import statistics
 from glotfit.report.terminal.scores import format_score, title_of
 from glotfit.runs.predictions import Record
+from glotfit.runs.records import ModelInfo
 from glotfit.runs.results import Results
-from glotfit.report.measures import statistics
 
 
 def _sides(record: Record) -> tuple[str, str]:
@@ -19,7 +20,7 @@ def _sides(record: Record) -> tuple[str, str]:
     return source, target if target[:1].islower() else source  # in pt-BR, the second part is a region
 
 
-def embedding(records: list[Record], notes: dict[str, Any], scores: dict[str, Any]) -> Iterator[Section]:
+def embedding(records: list[Record], notes: ModelInfo, scores: dict[str, Any]) -> Iterator[Section]:
     cosines = np.array([record["output"] for record in records])
     if "score" in records[0]:
         yield from _rated(records, cosines)
@@ -83,7 +84,7 @@ def _rated(records: list[Record], cosines: np.ndarray) -> Iterator[Section]:
     )
 
 
-def generated(records: list[Record], notes: dict[str, Any], scores: dict[str, Any]) -> Iterator[Section]:
+def generated(records: list[Record], notes: ModelInfo, scores: dict[str, Any]) -> Iterator[Section]:
     rows, name = statistics(records, notes), "chrf" if notes["task"] == "translate" else "rougeL"
     values = np.array([row[name] for row in rows])
     values = generation.from_sums(name, values) if name == "chrf" else values

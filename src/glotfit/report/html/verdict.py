@@ -9,8 +9,7 @@ import numpy as np
 from glotfit.metrics.bootstrap import OVERALL
 from glotfit.metrics.groups import merit
 from glotfit.report.terminal.scores import baseline_name, format_score, title_of
-from glotfit.runs.results import SPLITS
-from glotfit.runs.results import Results
+from glotfit.runs.results import SPLITS, Results
 
 FEW_ROWS = 100
 # The validation loss must have risen by this share over its lowest to be called overfitting.

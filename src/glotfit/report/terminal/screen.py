@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from glotfit.events import Began, Evaluated, Event, Notice, Stepped
-from glotfit.report.terminal.scores import format_score
+from glotfit.metrics.score import LOSS
 from glotfit.terminal import printable
 
 LINE_SECONDS = 15
@@ -79,8 +79,8 @@ class Screen:
     def _evaluation(self, event: Evaluated) -> None:
         overall = event.scores["overall"]
         scores = "  ".join(
-            f"{name} {format_score(name, overall.get(name))}"
-            for name in dict.fromkeys(["loss", event.best_by])
+            f"{score.name} {score.format(overall.get(score.name))}"
+            for score in dict.fromkeys([LOSS, event.best_by])
         )
         self.console.print(
             f"step {event.step}  validation {scores}" + ("  (best so far)" if event.best else "")

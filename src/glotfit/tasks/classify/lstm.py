@@ -11,13 +11,14 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 from torch import nn
 
-from glotfit.config.tasks import ClassifySettings
 from glotfit.config.train import TrainSettings
 from glotfit.data import LabelSpace, Split
 from glotfit.errors import SettingsError
 from glotfit.models.loading.pretrained import loading
 from glotfit.models.recurrent.classifier import LstmClassifierNetwork, LstmShape
+from glotfit.runs.records import ModelInfo
 from glotfit.tasks.classify.predictor import CALIBRATING, Classifier
+from glotfit.tasks.classify.settings import ClassifySettings
 
 WEIGHTS = "model.safetensors"
 TOKENIZER_ROWS = 200_000  # more add memory and no better pieces
@@ -85,7 +86,7 @@ class LstmClassifier(Classifier):
         self.network, self.fast_path = network, not network.plain
 
     @classmethod
-    def open(cls, folder: Path, notes: dict[str, Any], plain: bool) -> "LstmClassifier":
+    def open(cls, folder: Path, notes: ModelInfo, plain: bool) -> "LstmClassifier":
         with loading(folder, "the LSTM"):
             network = LstmClassifierNetwork(LstmShape(**notes["shape"]), plain)
             network.load_state_dict(load_file(folder / WEIGHTS))

@@ -17,8 +17,9 @@ from glotfit.metrics import classification
 from glotfit.metrics.calibration import Calibration
 from glotfit.models.sequences import Sequences
 from glotfit.models.tokens import Cuts, encode
-from glotfit.tasks.classify.scores import Labelled, decide, named
+from glotfit.runs.records import ModelInfo
 from glotfit.tasks.base import Evaluation, Executor, Predictor, windows
+from glotfit.tasks.classify.scores import Labelled, decide, named
 
 # With more labels than this, `predict` lists the best few instead of a column for each.
 MANY_LABELS = 100
@@ -58,7 +59,7 @@ class Classifier(Predictor):
         tokenizer.model_max_length = max_length  # so that the limit travels with the saved model
 
     @staticmethod
-    def shared_arguments(notes: dict[str, Any]) -> tuple[LabelSpace, list[float], int]:
+    def shared_arguments(notes: ModelInfo) -> tuple[LabelSpace, list[float], int]:
         return LabelSpace.from_dict(notes["labels"]), notes["shares"], notes["max_length"]
 
     @property

@@ -11,15 +11,15 @@ from glotfit.metrics.thresholds import outcome
 from glotfit.report.html import charts
 from glotfit.report.html.parts import EXAMPLES, NO_TEXTS, Example, Section, Table
 from glotfit.report.terminal.scores import format_score
-from glotfit.tasks.classify.scores import Labelled
 from glotfit.runs.predictions import Record
-from glotfit.tasks.classify.scores import named
+from glotfit.runs.records import ModelInfo
+from glotfit.tasks.classify.scores import Labelled, named
 
 MATRIX_LABELS, LISTED_LABELS, CURVES = 16, 100, 6
 _NONE, _UNKNOWN = "(none)", "(not a label of the model)"
 
 
-def sections(records: list[Record], notes: dict[str, Any], scores: dict[str, Any]) -> Iterator[Section]:
+def sections(records: list[Record], notes: ModelInfo, scores: dict[str, Any]) -> Iterator[Section]:
     rows = Labelled.of(records, notes)
     if not rows.multilabel:
         yield _confusion(rows)

@@ -12,6 +12,7 @@ from glotfit.metrics import classification
 from glotfit.metrics.calibration import EVERY_LANGUAGE, Calibration, calibration_error
 from glotfit.metrics.groups import defined, overall_and_by_lang, with_baseline
 from glotfit.runs.predictions import Record
+from glotfit.runs.records import ModelInfo
 
 
 def decide(calibration: Calibration, chances: np.ndarray, langs: list[str], multilabel: bool) -> np.ndarray:
@@ -39,7 +40,7 @@ class Labelled:
     calibration: Calibration
 
     @classmethod
-    def of(cls, records: list[Record], notes: dict[str, Any]) -> "Labelled":
+    def of(cls, records: list[Record], notes: ModelInfo) -> "Labelled":
         labels = LabelSpace.from_dict(notes["labels"])
         targets, place = (
             np.zeros((len(records), len(labels.names))),
@@ -54,7 +55,14 @@ class Labelled:
                 ] = 1
         logits = np.array([record["output"] for record in records])
         known = np.array([record["reference"] is not None for record in records])
-        return cls(labels, [r["lang"] for r in records], logits, targets, known, Calibration.of(notes))
+        return cls(
+            labels,
+            [r["lang"] for r in records],
+            logits,
+            targets,
+            known,
+            Calibration(**notes.get("calibration", {})),
+        )
 
     @property
     def multilabel(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from glotfit.config.tasks import DEFAULT_ENCODER, RECURRENT, ClassifySettings
+from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
 from glotfit.data import Corpus, LabelSpace, tokenizer_findings
 from glotfit.errors import ModelError
 from glotfit.events import Notice, Notify
@@ -19,20 +19,23 @@ from glotfit.models.loading import hub
 from glotfit.models.loading.pretrained import default_rate
 from glotfit.models.trainable import with_rate
 from glotfit.runs.folder import read_notes
+from glotfit.runs.records import ModelInfo
+from glotfit.tasks import task_spec
 from glotfit.tasks.base import Start, enough_epochs, windows
-from glotfit.tasks.classify.predictor import Classifier, target_matrix
 from glotfit.tasks.classify.lstm import LstmClassifier
+from glotfit.tasks.classify.predictor import Classifier, target_matrix
+from glotfit.tasks.classify.settings import ClassifySettings
 from glotfit.tasks.classify.transformer import POOLER_TEXTS, TransformerClassifier
 
 _LSTM_SHAPE = {"embedding_size": 128, "hidden_size": 256, "layers": 1, "bidirectional": True}
 _LSTM_ONLY = (*_LSTM_SHAPE, "vocabulary_size")
 
 
-def open_classifier(folder: Path, notes: dict[str, Any], plain: bool) -> Classifier:
+def open_classifier(folder: Path, notes: ModelInfo, plain: bool) -> Classifier:
     classifier = (LstmClassifier if notes["head"] == "lstm" else TransformerClassifier).open(
         folder, notes, plain
     )
-    classifier.calibration = Calibration.of(notes)
+    classifier.calibration = Calibration(**notes.get("calibration", {}))
     return classifier
 
 
@@ -74,7 +77,7 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
         if folder is None:
             classifier = LstmClassifier.create(corpus.train, settings, labels, shares)
         else:
-            previous = LstmClassifier.open(folder, earlier, settings.plain)
+            previous = LstmClassifier.open(folder, ModelInfo.parse(earlier), settings.plain)
             classifier = previous.with_labels(settings, labels, shares)
             old = list(previous.labels.names), previous.output_layer
     else:
@@ -95,7 +98,11 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
     findings = []
     if folder:
         findings = tokenizer_findings(
-            "classify", corpus.train, classifier.tokenizer, classifier.max_length, cut=False
+            task_spec("classify").reading(),
+            corpus.train,
+            classifier.tokenizer,
+            classifier.max_length,
+            cut=False,
         )
     return Start(classifier, settings, findings, folder)
 

@@ -7,16 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from glotfit.config.tasks import ClassifySettings
 from glotfit.data.rows.cache import Ragged, ragged
 from glotfit.errors import SettingsError
 from glotfit.events import Notice
 from glotfit.metrics.classification import decisions
-from glotfit.models.sequences import Layout
+from glotfit.models.sequences import BatchLayout
 from glotfit.models.tokens import Cuts, encode
 from glotfit.plan import Batch, ExamplePlan
-from glotfit.tasks.base import Materials, Task, windows
+from glotfit.tasks.base import Task, TaskInputs, windows
 from glotfit.tasks.classify.predictor import Classifier, target_matrix
+from glotfit.tasks.classify.settings import ClassifySettings
 from glotfit.tasks.classify.start import open_classifier, start
 from glotfit.tasks.texts import Texts
 
@@ -26,9 +26,9 @@ class Classify(Task):
     start = staticmethod(start)
     open = staticmethod(open_classifier)
 
-    def __init__(self, predictor: Classifier, settings: ClassifySettings, materials: Materials) -> None:
-        super().__init__(predictor, settings, materials)
-        train, labels = materials.corpus.train, predictor.labels
+    def __init__(self, predictor: Classifier, settings: ClassifySettings, task_inputs: TaskInputs) -> None:
+        super().__init__(predictor, settings, task_inputs)
+        train, labels = task_inputs.corpus.train, predictor.labels
         langs: dict[str, int] = {}
 
         def chunks() -> Iterator[dict[str, np.ndarray]]:
@@ -44,7 +44,7 @@ class Classify(Task):
                 }
             yield {"lang_names": np.array(list(langs))}
 
-        arrays = materials.cache.arrays(train.fingerprint, chunks)
+        arrays = task_inputs.cache.arrays(train.fingerprint, chunks)
         ids = Ragged(arrays, "ids")
         self.texts, self.targets = Texts([ids]), arrays["target"]
         self.smoothing, self.weights = settings.label_smoothing, self._class_weights(settings)
@@ -55,9 +55,9 @@ class Classify(Task):
         cuts = Cuts.from_arrays(arrays["lang_names"], arrays["lang"], arrays["cut"])
         self.facts = {"cut": cuts.shares()}
         for message in cuts.messages("training texts", predictor.max_length):
-            materials.notify(Notice(message))
+            task_inputs.notify(Notice(message))
         predictor.prepare_training(settings, self.texts.distinct)
-        self.texts.keep_fixed_outputs(predictor.network, self.plan, settings, materials.executor)
+        self.texts.cache_frozen_outputs(predictor.network, self.plan, settings, task_inputs.executor)
 
     def _groups(self, balance: str, langs: np.ndarray) -> np.ndarray | None:
         if balance in ("none", "lang"):
@@ -86,7 +86,7 @@ class Classify(Task):
         # With a mean weight of 1 over the data, the loss keeps its scale and splits exactly by row.
         return weights if multilabel else weights / (weights * shares).sum()
 
-    def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: Layout) -> Tensor:
+    def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: BatchLayout) -> Tensor:
         return network(self.texts.batch(rows, layout))
 
     def loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:

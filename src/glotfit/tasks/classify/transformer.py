@@ -9,18 +9,19 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from glotfit.config.tasks import ClassifySettings
 from glotfit.config.train import TrainSettings
 from glotfit.data import LabelSpace
 from glotfit.errors import ModelError, SettingsError
-from glotfit.models.loading import pretrained
-from glotfit.models.packed.encoder import PackedEncoder, PaddedEncoder, why_not_packed
 from glotfit.models.heads import MeanHead, MeanPooled, PackedStock, PaddedStock
+from glotfit.models.loading import pretrained
 from glotfit.models.loading.lengths import planned_limits
+from glotfit.models.packed.encoder import PackedEncoder, PaddedEncoder, why_not_packed
 from glotfit.models.sequences import Sequences
 from glotfit.models.tokens import encode
 from glotfit.models.trainable import prepare_training
+from glotfit.runs.records import ModelInfo
 from glotfit.tasks.classify.predictor import CALIBRATING, Classifier
+from glotfit.tasks.classify.settings import ClassifySettings
 
 HEAD_FILE = "head.safetensors"
 POOLER_TEXTS, POOLER_TOKENS = 64, 48
@@ -85,7 +86,7 @@ class TransformerClassifier(Classifier):
             self.network = MeanPooled(encoder, mean_head)
 
     @classmethod
-    def open(cls, folder: Path, notes: dict[str, Any], plain: bool) -> "TransformerClassifier":
+    def open(cls, folder: Path, notes: ModelInfo, plain: bool) -> "TransformerClassifier":
         config, head = pretrained.load_config(folder), None
         if notes["head"] == "mean":
             head = MeanHead(config.hidden_size, config.num_labels, notes["head_dropout"])

@@ -17,6 +17,7 @@ from glotfit.models.packed.encoder import PackedEncoder, PaddedEncoder, why_not_
 from glotfit.models.sentence import Recipe, SentenceNetwork, read_recipe, write_recipe
 from glotfit.models.sequences import Sequences
 from glotfit.models.tokens import Cuts, encode
+from glotfit.runs.records import ModelInfo
 from glotfit.tasks.base import Evaluation, Executor, Predictor, windows
 
 # Unrelated texts this alike can no longer be told apart.
@@ -64,7 +65,7 @@ class Embedder(Predictor):
         self.network = SentenceNetwork(encoder, recipe)
 
     @staticmethod
-    def open(folder: Path, notes: dict[str, Any], plain: bool) -> "Embedder":
+    def open(folder: Path, notes: ModelInfo, plain: bool) -> "Embedder":
         return Embedder(folder, read_recipe(folder), notes["max_length"], notes["temperature"], plain)
 
     @property

@@ -5,17 +5,18 @@ from pathlib import Path
 
 from torch import nn
 
-from glotfit.config.tasks import DEFAULT_ENCODER, EmbedSettings
+from glotfit.config.models import DEFAULT_ENCODER
 from glotfit.data import Corpus, tokenizer_findings
 from glotfit.errors import ModelError, SettingsError
 from glotfit.events import Notice, Notify
-from glotfit.models.loading import hub
-from glotfit.models.loading import pretrained
+from glotfit.models.loading import hub, pretrained
 from glotfit.models.loading.lengths import planned_limits
 from glotfit.models.sentence import Dense, Normalize, Recipe, read_recipe
 from glotfit.models.trainable import with_rate
+from glotfit.tasks import task_spec
 from glotfit.tasks.base import Start, enough_epochs
 from glotfit.tasks.embed.predictor import Embedder, is_rated
+from glotfit.tasks.embed.settings import EmbedSettings
 
 
 def locate_encoder(name: str, notify: Notify) -> Path:
@@ -68,7 +69,9 @@ def start(settings: EmbedSettings, corpus: Corpus, notify: Notify) -> Start:
     return Start(
         embedder,
         settings,
-        tokenizer_findings("embed", corpus.train, embedder.tokenizer, max_length, cut=False),
+        tokenizer_findings(
+            task_spec("embed").reading(), corpus.train, embedder.tokenizer, max_length, cut=False
+        ),
         folder,
     )
 

@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from glotfit.config.tasks import EmbedSettings
 from glotfit.data import Row
 from glotfit.data.rows.cache import Ragged, ragged
 from glotfit.events import Notice
-from glotfit.models.sequences import Layout
+from glotfit.models.sequences import BatchLayout
 from glotfit.models.tokens import Cuts
 from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch, ExamplePlan
-from glotfit.tasks.base import Materials, Task, windows
+from glotfit.tasks.base import Task, TaskInputs, windows
 from glotfit.tasks.embed import losses
 from glotfit.tasks.embed.predictor import Embedder
+from glotfit.tasks.embed.settings import EmbedSettings
 from glotfit.tasks.embed.start import load_teacher, start
 from glotfit.tasks.texts import Texts
 
@@ -47,14 +47,14 @@ class Embed(Task):
     start = staticmethod(start)
     open = staticmethod(Embedder.open)
 
-    def __init__(self, predictor: Embedder, settings: EmbedSettings, materials: Materials) -> None:
-        super().__init__(predictor, settings, materials)
-        self.settings, train = settings, materials.corpus.train
+    def __init__(self, predictor: Embedder, settings: EmbedSettings, task_inputs: TaskInputs) -> None:
+        super().__init__(predictor, settings, task_inputs)
+        self.settings, train = settings, task_inputs.corpus.train
         self.rated = next(iter(train)).score is not None
         self.coupled = not settings.teacher
         negatives = max(len(row.negatives) for row in train)
         if negatives and (self.rated or settings.teacher):
-            materials.notify(
+            task_inputs.notify(
                 Notice("Only the contrastive loss uses hard negatives: they are left out.", warning=True)
             )
             negatives = 0
@@ -81,9 +81,9 @@ class Embed(Task):
                 }
             yield {"pair_names": np.array(list(pairs))}
 
-        self.arrays = materials.cache.arrays([train.fingerprint, negatives, bool(settings.group)], chunks)
+        self.arrays = task_inputs.cache.arrays([train.fingerprint, negatives, bool(settings.group)], chunks)
         self.texts = Texts([Ragged(self.arrays, f"ids{slot}") for slot in range(len(prompts))])
-        self.teacher = self._teacher_vectors(materials) if settings.teacher else None
+        self.teacher = self._teacher_vectors(task_inputs) if settings.teacher else None
         assert settings.batch_size
         tokens = np.stack([slot.lengths for slot in self.texts.slots], 1).sum(1, dtype=np.int32)
         self.plan = ExamplePlan(
@@ -92,27 +92,27 @@ class Embed(Task):
         cuts = Cuts.from_arrays(self.arrays["pair_names"], self.arrays["pair"], self.arrays["cut"])
         self.facts = {"cut": cuts.shares()}
         for message in cuts.messages("training pairs", predictor.max_length):
-            materials.notify(Notice(message))
+            task_inputs.notify(Notice(message))
         prepare_training(predictor.model, predictor.network, settings, self.texts.distinct)
-        self.texts.keep_fixed_outputs(predictor.network, self.plan, settings, materials.executor)
+        self.texts.cache_frozen_outputs(predictor.network, self.plan, settings, task_inputs.executor)
 
-    def _teacher_vectors(self, materials: Materials) -> np.ndarray:
+    def _teacher_vectors(self, task_inputs: TaskInputs) -> np.ndarray:
         """Kept in the run, so that resuming it needs no teacher."""
 
         def chunks() -> Iterator[dict[str, np.ndarray]]:
-            materials.notify(Notice(f"Computing the vectors of the teacher, {self.settings.teacher}."))
-            teacher = load_teacher(self.settings, materials.notify)
-            teacher.network.to(materials.executor.layout.device).eval()
-            for rows in windows(materials.corpus.train):
+            task_inputs.notify(Notice(f"Computing the vectors of the teacher, {self.settings.teacher}."))
+            teacher = load_teacher(self.settings, task_inputs.notify)
+            teacher.network.to(task_inputs.executor.layout.device).eval()
+            for rows in windows(task_inputs.corpus.train):
                 yield {
                     "vectors": teacher.vectors(
-                        [row.text for row in rows], teacher.prompts[0], materials.executor
+                        [row.text for row in rows], teacher.prompts[0], task_inputs.executor
                     )[0]
                 }
 
-        return materials.keep("teacher", chunks)["vectors"]
+        return task_inputs.keep("teacher", chunks)["vectors"]
 
-    def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: Layout) -> Tensor:
+    def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: BatchLayout) -> Tensor:
         """[rows, source + target + negatives, width], from one pass over all the texts."""
         vectors = network(self.texts.batch(rows, layout), np.repeat(self.skipped, len(rows)).tolist())
         return vectors.unflatten(0, (len(self.skipped), len(rows))).transpose(0, 1)

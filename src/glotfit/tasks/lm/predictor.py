@@ -14,11 +14,12 @@ from glotfit.config.commands import EvaluateOptions, GenerateOptions, PredictOpt
 from glotfit.data import Row
 from glotfit.events import Notice, Notify
 from glotfit.metrics.groups import Scores, defined
+from glotfit.models.loading.pretrained import loading
 from glotfit.models.recurrent.dictionary import UNKNOWN_ID, Dictionary
 from glotfit.models.recurrent.flair import FlairModel
 from glotfit.models.recurrent.language import LanguageNetwork, LanguageShape
-from glotfit.models.loading.pretrained import loading
 from glotfit.models.sequences import Sequences
+from glotfit.runs.records import ModelInfo
 from glotfit.tasks.base import Evaluation, Executor, LanguageModel, runs, windows
 
 WEIGHTS = "model.safetensors"
@@ -70,7 +71,7 @@ class RecurrentLanguageModel(LanguageModel):
         self.closing = dictionary.closing[:: self.order]
 
     @staticmethod
-    def open(folder: Path, notes: dict[str, Any], plain: bool) -> "RecurrentLanguageModel":
+    def open(folder: Path, notes: ModelInfo, plain: bool) -> "RecurrentLanguageModel":
         with loading(folder, "the language model"):
             network = LanguageNetwork(LanguageShape(**notes["shape"]), plain)
             network.load_state_dict(load_file(folder / WEIGHTS))

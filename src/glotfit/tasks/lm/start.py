@@ -7,17 +7,19 @@ from pathlib import Path
 
 import torch
 
-from glotfit.config.tasks import RECURRENT, LmSettings
+from glotfit.config.models import RECURRENT
 from glotfit.data import Corpus, Split
 from glotfit.errors import DataError, ModelError, SettingsError
 from glotfit.events import Notice, Notify
+from glotfit.models.loading.pretrained import loading
 from glotfit.models.recurrent import flair
 from glotfit.models.recurrent.dictionary import UNKNOWN, Dictionary, closing, token_counts
 from glotfit.models.recurrent.language import LanguageNetwork, LanguageShape
-from glotfit.models.loading.pretrained import loading
 from glotfit.runs.folder import RunFolder, read_notes
+from glotfit.runs.records import ModelInfo
 from glotfit.tasks.base import Start, enough_epochs, windows
 from glotfit.tasks.lm.predictor import RecurrentLanguageModel
+from glotfit.tasks.lm.settings import LmSettings
 
 _SIZES = ("embedding_size", "hidden_size", "layers", "cell", "projection_size")
 
@@ -93,7 +95,7 @@ def _earlier(path: Path) -> flair.FlairModel:
         raise ModelError(
             f"{path} is no language model. For lm, --model takes lstm, an lm run or a Flair .pt file."
         )
-    return RecurrentLanguageModel.open(folder, read_notes(folder), False).as_flair()
+    return RecurrentLanguageModel.open(folder, ModelInfo.parse(read_notes(folder)), False).as_flair()
 
 
 def _carry_over(earlier: flair.FlairModel, network: LanguageNetwork, path: Path, notify: Notify) -> None:

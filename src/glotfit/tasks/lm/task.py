@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from glotfit.config.tasks import LmSettings
-from glotfit.models.sequences import Layout
+from glotfit.models.sequences import BatchLayout
 from glotfit.plan import Batch, LanePlan
-from glotfit.tasks.base import Materials, Task, runs
+from glotfit.tasks.base import Task, TaskInputs, runs
 from glotfit.tasks.lm.predictor import RecurrentLanguageModel
+from glotfit.tasks.lm.settings import LmSettings
 from glotfit.tasks.lm.start import start
 from glotfit.tasks.lm.stream import BLOCK_CHARACTERS, Stream
 
@@ -26,9 +26,11 @@ class LanguageModelling(Task):
     start = staticmethod(start)
     open = staticmethod(RecurrentLanguageModel.open)
 
-    def __init__(self, predictor: RecurrentLanguageModel, settings: LmSettings, materials: Materials) -> None:
-        super().__init__(predictor, settings, materials)
-        train = materials.corpus.train
+    def __init__(
+        self, predictor: RecurrentLanguageModel, settings: LmSettings, task_inputs: TaskInputs
+    ) -> None:
+        super().__init__(predictor, settings, task_inputs)
+        train = task_inputs.corpus.train
 
         def chunks() -> Iterator[dict[str, np.ndarray]]:
             for rows in runs(train, BLOCK_CHARACTERS):
@@ -41,7 +43,7 @@ class LanguageModelling(Task):
                     "block_tokens": np.array([lengths.sum()]),
                 }
 
-        arrays = materials.cache.arrays(train.fingerprint, chunks)
+        arrays = task_inputs.cache.arrays(train.fingerprint, chunks)
         self.stream = Stream(
             arrays, settings.seed, predictor.dictionary.case_maps() if settings.random_case else None
         )
@@ -54,7 +56,7 @@ class LanguageModelling(Task):
             self.plan.interval = max(LEAST_INTERVAL, math.ceil(self.plan.steps_in(0) / parts))
         self.carried = {"state": predictor.network.blank_state(lanes)}
 
-    def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: Layout) -> Tensor:
+    def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: BatchLayout) -> Tensor:
         starts = rows * self.plan.lane_length + batch.index * self.plan.length_in(batch.epoch) - 1
         ids = layout.put(self.stream.read(batch.epoch, starts, int(batch.tokens[0]) + 1)).T
         lanes, carried = layout.put(rows), self.carried["state"]

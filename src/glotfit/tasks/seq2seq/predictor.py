@@ -18,10 +18,16 @@ from glotfit.metrics import generation
 from glotfit.metrics.groups import Scores, averaged, defined, members
 from glotfit.models.loading import pretrained
 from glotfit.models.packed.decoding import Decoding
-from glotfit.models.packed.encoder_decoder import BART_FAMILY, T5_FAMILY, PackedEncoderDecoder, PaddedEncoderDecoder
+from glotfit.models.packed.encoder_decoder import (
+    BART_FAMILY,
+    T5_FAMILY,
+    PackedEncoderDecoder,
+    PaddedEncoderDecoder,
+)
 from glotfit.models.packed.search import Rules, can_follow, search
-from glotfit.models.sequences import Ids, Layout, Sequences
+from glotfit.models.sequences import BatchLayout, Ids, Sequences
 from glotfit.models.tokens import Cuts, encode
+from glotfit.runs.records import ModelInfo
 from glotfit.tasks.base import Evaluation, Executor, Predictor, windows
 from glotfit.tasks.seq2seq.frames import UNKNOWN, Frame, Framer
 
@@ -57,7 +63,9 @@ class Output:
     unfinished: bool
 
 
-def teacher_forcing(sources: Sequence[Ids], targets: Sequence[Ids], layout: Layout) -> tuple[Sequences, ...]:
+def teacher_forcing(
+    sources: Sequence[Ids], targets: Sequence[Ids], layout: BatchLayout
+) -> tuple[Sequences, ...]:
     """The network's three inputs. Each target begins with the decoder's start token."""
     shifted, labels = [target[:-1] for target in targets], [target[1:] for target in targets]
     return tuple(Sequences(side, layout) for side in (sources, shifted, labels))
@@ -88,9 +96,9 @@ class Generator(Predictor):
         )
 
     @staticmethod
-    def open(folder: Path, notes: dict[str, Any], plain: bool) -> "Generator":
+    def open(folder: Path, notes: ModelInfo, plain: bool) -> "Generator":
         model = pretrained.load_model("AutoModelForSeq2SeqLM", folder, pretrained.load_config(folder))
-        return Generator(model, pretrained.load_tokenizer(folder), notes, plain)
+        return Generator(model, pretrained.load_tokenizer(folder), notes.to_json(), plain)
 
     @property
     def longest(self) -> int:

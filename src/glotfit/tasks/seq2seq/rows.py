@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from glotfit.config.tasks import Seq2SeqSettings
 from glotfit.data import Row
+from glotfit.tasks.seq2seq.settings import Seq2SeqSettings
 
 
 @dataclass(frozen=True)

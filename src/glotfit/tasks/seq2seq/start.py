@@ -8,19 +8,19 @@ from typing import Any
 import torch
 from torch import nn
 
-from glotfit.config.tasks import Seq2SeqSettings
 from glotfit.data import Corpus, tokenizer_findings
 from glotfit.data.languages import same_language
 from glotfit.errors import ModelError, SettingsError
 from glotfit.events import Notice, Notify
-from glotfit.models.loading import hub
-from glotfit.models.loading import pretrained
+from glotfit.models.loading import hub, pretrained
 from glotfit.models.loading.lengths import planned_limits
 from glotfit.runs.folder import read_notes
+from glotfit.tasks import task_spec
 from glotfit.tasks.base import Start, enough_epochs
 from glotfit.tasks.seq2seq.frames import UNKNOWN, Framer, MissingLanguage
 from glotfit.tasks.seq2seq.predictor import Generator
 from glotfit.tasks.seq2seq.rows import Selection
+from glotfit.tasks.seq2seq.settings import Seq2SeqSettings
 
 Pair = tuple[str, str]
 LEAST_OUTPUT_LENGTH = 48
@@ -106,7 +106,9 @@ def start(task: str, settings: Seq2SeqSettings, corpus: Corpus, notify: Notify) 
     steps = math.ceil(counts.total() / (settings.batch_size or 1))
     settings = settings.with_epochs(enough_epochs(steps, least=1, most=3, wanted_steps=3000))
     model.generation_config = _generation_config(generator, settings)
-    findings = tokenizer_findings(task, corpus.train, tokenizer, max_length, max_target_length, cut=False)
+    findings = tokenizer_findings(
+        task_spec(task).reading(), corpus.train, tokenizer, max_length, max_target_length, cut=False
+    )
     return Start(generator, settings, findings, folder)
 
 

@@ -5,17 +5,17 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from torch import Tensor, nn
 
-from glotfit.config.tasks import Seq2SeqSettings
 from glotfit.data import Corpus, Row
 from glotfit.data.rows.cache import Ragged, ragged
 from glotfit.events import Notice, Notify
-from glotfit.models.sequences import Layout
+from glotfit.models.sequences import BatchLayout
 from glotfit.models.tokens import Cuts
 from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch, ExamplePlan
-from glotfit.tasks.base import Materials, Start, Task, windows
+from glotfit.tasks.base import Start, Task, TaskInputs, windows
 from glotfit.tasks.seq2seq.predictor import Generator, teacher_forcing
 from glotfit.tasks.seq2seq.rows import Selection, sample
+from glotfit.tasks.seq2seq.settings import Seq2SeqSettings
 from glotfit.tasks.seq2seq.start import start
 
 
@@ -24,9 +24,9 @@ class Seq2Seq(Task):
     scores_start = True
     open = staticmethod(Generator.open)
 
-    def __init__(self, predictor: Generator, settings: Seq2SeqSettings, materials: Materials) -> None:
-        super().__init__(predictor, settings, materials)
-        self.settings, self.notify, train = settings, materials.notify, materials.corpus.train
+    def __init__(self, predictor: Generator, settings: Seq2SeqSettings, task_inputs: TaskInputs) -> None:
+        super().__init__(predictor, settings, task_inputs)
+        self.settings, self.notify, train = settings, task_inputs.notify, task_inputs.corpus.train
         pairs: dict[str, int] = {}
 
         def chunks() -> Iterator[dict[str, np.ndarray]]:
@@ -47,7 +47,7 @@ class Seq2Seq(Task):
             yield {"pair_names": np.array(list(pairs))}
 
         selection = settings.model_dump(include={"max_train_rows", "both_directions"})
-        arrays = materials.cache.arrays([train.fingerprint, selection], chunks)
+        arrays = task_inputs.cache.arrays([train.fingerprint, selection], chunks)
         self.sources, self.targets = Ragged(arrays, "source"), Ragged(arrays, "target")
         assert settings.batch_size
         self.plan = ExamplePlan(
@@ -60,11 +60,11 @@ class Seq2Seq(Task):
             cuts = Cuts.from_arrays(arrays["pair_names"], arrays["pair"], arrays[f"{side}_cut"])
             self.facts[fact] = cuts.shares()
             for message in cuts.messages(f"training {side}s", limit, flag):
-                materials.notify(Notice(message))
+                task_inputs.notify(Notice(message))
         predictor.network.smoothing = settings.label_smoothing
         prepare_training(predictor.model, predictor.network, settings)
 
-    def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: Layout) -> Tensor:
+    def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: BatchLayout) -> Tensor:
         return network(*teacher_forcing(self.sources.take(rows), self.targets.take(rows), layout))
 
     def loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:

@@ -1,0 +1,59 @@
+"""Progress of the long phases outside the training loop: reading, tokenizing, scoring and the like."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+
+@dataclass(eq=False)
+class Phase:
+    title: str  # such as "Reading train.csv"
+    total: int | None = None
+    unit: str = "rows"
+    done: int = 0
+    began: float = field(default_factory=time.monotonic)
+
+    def advance(self, count: int = 1) -> None:
+        self.done += count
+
+
+# The phases under way, outermost first. A screen that wants to show them reads the list from time to time.
+_under_way: ContextVar[list[Phase] | None] = ContextVar("phases", default=None)
+
+
+@contextmanager
+def watched(phases: list[Phase]) -> Iterator[None]:
+    """Keep `phases` current with what this thread does within the block."""
+    token = _under_way.set(phases)
+    try:
+        yield
+    finally:
+        _under_way.reset(token)
+
+
+@contextmanager
+def phase(title: str, total: int | None = None, unit: str = "rows") -> Iterator[Phase]:
+    """A piece of work that is shown if it lasts more than a few seconds. Advancing it is optional."""
+    current = Phase(title, total, unit)
+    phases = _under_way.get()
+    if phases is None:
+        yield current
+        return
+    phases.append(current)
+    try:
+        yield current
+    finally:
+        phases.remove(current)
+
+
+def track(items: Iterable[Item], title: str, total: int | None = None, unit: str = "rows") -> Iterator[Item]:
+    """The items, as a phase that counts them."""
+    with phase(title, total, unit) as current:
+        for item in items:
+            yield item
+            current.done += 1

@@ -1,0 +1,83 @@
+"""The two records that glotfit stores: `run.json` in a run, and `glotfit.json` in a model folder."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from glotfit.errors import RunError
+from glotfit.runs import disk
+
+FORMAT_VERSION = 1
+MODEL_INFO = "glotfit.json"
+
+
+class StoredRecord(BaseModel):
+    """Keys that this class does not declare are kept, so that writing a record back loses none."""
+
+    model_config = ConfigDict(extra="allow", defer_build=True)
+
+    format_version: int
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        values = disk.read_json(path)
+        if not isinstance(values, dict) or not isinstance(values.get("format_version"), int):
+            raise RunError(f"{path} was not written by glotfit, or is damaged: it has no format version.")
+        if values["format_version"] > FORMAT_VERSION:
+            raise RunError(
+                f"{path} has format {values['format_version']}, and this glotfit reads up to "
+                f"{FORMAT_VERSION}.\nUpgrade glotfit to open it. Nothing was changed."
+            )
+        return cls.parse(values, str(path))
+
+    @classmethod
+    def parse(cls, values: dict[str, Any], where: str = MODEL_INFO) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            key = ".".join(map(str, problem["loc"]))
+            raise RunError(
+                f"{where} is damaged at {key}: {problem['msg']}. Restore it from a copy."
+            ) from None
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+class ModelInfo(StoredRecord):
+    """What glotfit needs of a model beyond the ecosystem's own files. Each task's subclass adds its keys."""
+
+    task: str
+    columns: dict[str, Any] = {}  # the roles of the training data's columns
+    base: dict[str, Any] | None = None  # the starting model's name and licence
+    max_length: int | None = None
+
+    @classmethod
+    def of(cls, info: "ModelInfo") -> Self:
+        """`info` as this subclass, which checks the task's own keys."""
+        return cls.parse(info.to_json())
+
+    # SHIM: dict-style access, only until every caller uses attributes.
+    def __getitem__(self, key: str) -> Any:
+        return self.to_json()[key]
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.to_json()
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self.to_json().get(key, default)
+
+
+def find_model_info(folder: Path) -> ModelInfo | None:
+    """None for a model that glotfit did not save."""
+    path = folder / MODEL_INFO
+    return ModelInfo.read(path) if path.is_file() else None
+
+
+def read_model_info(folder: Path) -> ModelInfo:
+    info = find_model_info(folder)
+    if info is None:
+        raise RunError(f"{folder} has lost its {MODEL_INFO}. Restore it from a copy.")
+    return info

@@ -1,0 +1,5 @@
+"""What the report and the card say of classification."""
+
+from glotfit.report.reporting import Reporting
+
+REPORTING = Reporting()

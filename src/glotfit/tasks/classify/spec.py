@@ -1,0 +1,17 @@
+"""What shared code may ask of classification."""
+
+from glotfit.metrics.score import LOSS, Score
+from glotfit.tasks.classify.settings import ClassifySettings, ResolvedClassifySettings
+from glotfit.tasks.spec import TaskSpec, lazily
+
+CLASSIFY = TaskSpec(
+    name="classify",
+    settings=ClassifySettings,
+    resolved_settings=ResolvedClassifySettings,
+    scores=(Score("accuracy", "accuracy"), Score("macro_f1", "macro F1"), Score("roc_auc", "ROC AUC"), LOSS),
+    reading=lazily("glotfit.tasks.classify.reading:READING"),
+    task_class=lazily("glotfit.tasks.classify.task:Classify"),
+    reporting=lazily("glotfit.tasks.classify.reporting:REPORTING"),
+    exporting=lazily("glotfit.tasks.classify.exporting:EXPORTING"),
+    default_lengths=(224, None),
+)

@@ -1,0 +1,22 @@
+"""What shared code may ask of embedding."""
+
+from glotfit.metrics.score import LOSS, Score
+from glotfit.tasks.embed.settings import EmbedSettings, ResolvedEmbedSettings
+from glotfit.tasks.spec import TaskSpec, lazily
+
+EMBED = TaskSpec(
+    name="embed",
+    settings=EmbedSettings,
+    resolved_settings=ResolvedEmbedSettings,
+    scores=(
+        Score("retrieval_accuracy", "retrieval accuracy"),
+        Score("alignment_error", "alignment error", lower_is_better=True),
+        Score("spearman", "Spearman correlation"),
+        LOSS,
+    ),
+    reading=lazily("glotfit.tasks.embed.reading:READING"),
+    task_class=lazily("glotfit.tasks.embed.task:Embed"),
+    reporting=lazily("glotfit.tasks.embed.reporting:REPORTING"),
+    exporting=lazily("glotfit.tasks.embed.exporting:EXPORTING"),
+    default_lengths=(224, None),
+)

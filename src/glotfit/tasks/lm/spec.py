@@ -1,0 +1,20 @@
+"""What shared code may ask of language modelling."""
+
+from glotfit.metrics.score import LOSS, Score
+from glotfit.tasks.lm.settings import LmSettings, ResolvedLmSettings
+from glotfit.tasks.spec import TaskSpec, lazily
+
+LM = TaskSpec(
+    name="lm",
+    settings=LmSettings,
+    resolved_settings=ResolvedLmSettings,
+    scores=(
+        Score("perplexity", "perplexity", lower_is_better=True, decimals=2),
+        Score("bits_per_char", "bits per character", lower_is_better=True),
+        LOSS,
+    ),
+    reading=lazily("glotfit.tasks.lm.reading:READING"),
+    task_class=lazily("glotfit.tasks.lm.task:LanguageModelling"),
+    reporting=lazily("glotfit.tasks.lm.reporting:REPORTING"),
+    exporting=lazily("glotfit.tasks.lm.exporting:EXPORTING"),
+)

@@ -1,0 +1,45 @@
+"""The settings of `train translate` and `train summarize`."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from glotfit.config.base import ConfigOnly
+from glotfit.config.models import LabelSmoothing
+from glotfit.config.train import ResolvedSettings, TrainSettings
+
+
+class Seq2SeqSettings(TrainSettings):
+    max_target_length: int | None = Field(None, ge=4, description="tokens kept of each training target")
+    max_output_length: int | None = Field(
+        None, ge=1, description="most tokens generated; by default from the data"
+    )
+    beams: int | None = Field(None, ge=1, description="beams of the search; 1 is greedy")
+    prefix: Annotated[str | None, ConfigOnly] = Field(
+        None, description="text put before each source; by default the model family's"
+    )
+    add_languages: bool = Field(False, description="give a new token to each language that the model lacks")
+    label_smoothing: LabelSmoothing = 0.0
+    max_train_rows: int | None = Field(None, ge=1, description="train on the first N rows of each pair")
+    max_valid_rows: int = Field(500, ge=1, description="size of the fixed validation sample")
+    max_test_rows: int | None = Field(None, ge=1, description="score a fixed sample of the test rows")
+
+
+class TranslateSettings(Seq2SeqSettings):
+    both_directions: bool = Field(False, description="also train and score each pair in reverse")
+
+
+class SummarizeSettings(Seq2SeqSettings):
+    pass
+
+
+class ResolvedSeq2SeqSettings(ResolvedSettings, Seq2SeqSettings):
+    """With every open choice made."""
+
+
+class ResolvedTranslateSettings(ResolvedSeq2SeqSettings, TranslateSettings):
+    """With every open choice made."""
+
+
+class ResolvedSummarizeSettings(ResolvedSeq2SeqSettings, SummarizeSettings):
+    """With every open choice made."""

@@ -1,0 +1,39 @@
+"""What shared code may ask of translation and summarization."""
+
+from glotfit.metrics.score import LOSS, Score
+from glotfit.tasks.seq2seq.settings import (
+    ResolvedSummarizeSettings,
+    ResolvedTranslateSettings,
+    SummarizeSettings,
+    TranslateSettings,
+)
+from glotfit.tasks.spec import TaskSpec, lazily
+
+TRANSLATE = TaskSpec(
+    name="translate",
+    settings=TranslateSettings,
+    resolved_settings=ResolvedTranslateSettings,
+    scores=(Score("bleu", "BLEU", decimals=2), Score("chrf", "chrF", decimals=2), LOSS),
+    reading=lazily("glotfit.tasks.seq2seq.reading:TRANSLATE_READING"),
+    task_class=lazily("glotfit.tasks.seq2seq.task:Translate"),
+    reporting=lazily("glotfit.tasks.seq2seq.reporting:TRANSLATE_REPORTING"),
+    exporting=lazily("glotfit.tasks.seq2seq.exporting:TRANSLATE_EXPORTING"),
+    default_lengths=(256, 256),
+)
+
+SUMMARIZE = TaskSpec(
+    name="summarize",
+    settings=SummarizeSettings,
+    resolved_settings=ResolvedSummarizeSettings,
+    scores=(
+        Score("rouge1", "ROUGE-1", decimals=2),
+        Score("rouge2", "ROUGE-2", decimals=2),
+        Score("rougeL", "ROUGE-L", decimals=2),
+        LOSS,
+    ),
+    reading=lazily("glotfit.tasks.seq2seq.reading:SUMMARIZE_READING"),
+    task_class=lazily("glotfit.tasks.seq2seq.task:Summarize"),
+    reporting=lazily("glotfit.tasks.seq2seq.reporting:SUMMARIZE_REPORTING"),
+    exporting=lazily("glotfit.tasks.seq2seq.exporting:SUMMARIZE_EXPORTING"),
+    default_lengths=(512, 128),
+)

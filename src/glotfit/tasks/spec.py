@@ -1,0 +1,43 @@
+"""What shared code may ask of a task. Importing it costs nothing: the heavy parts load when asked for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from glotfit.config.train import ResolvedSettings, TrainSettings
+from glotfit.metrics.score import Score
+
+if TYPE_CHECKING:
+    from glotfit.data.reading import Reading
+    from glotfit.exporters.exporting import Exporting
+    from glotfit.report.reporting import Reporting
+    from glotfit.tasks.base import Task
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    name: str
+    settings: type[TrainSettings]
+    resolved_settings: type[ResolvedSettings]
+    # What tables show and `--best-by` may name, in the order of a table's columns.
+    scores: tuple[Score, ...]
+    # Column roles, the row builder and the checks of the data.
+    reading: Callable[[], "Reading"]
+    # How the model starts, learns and predicts. This is the only part that needs torch.
+    task_class: Callable[[], type["Task"]]
+    # What the report, the card and `compare` say.
+    reporting: Callable[[], "Reporting"]
+    # The export formats, if there are any.
+    exporting: Callable[[], "Exporting"] | None = None
+    # Tokens that a pretrained model is given of a text and of a target. None if the task takes no such model.
+    default_lengths: tuple[int, int | None] | None = None
+
+    def score(self, name: str) -> Score:
+        return next(score for score in self.scores if score.name == name)
+
+
+def lazily(name: str) -> Callable[[], Any]:
+    """A function that imports and returns "package.module:attribute"."""
+    return partial(resolve_name, name)
