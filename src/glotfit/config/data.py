@@ -1,10 +1,13 @@
 """How to read the user's files. Whatever is left unset is detected, and the choice is printed."""
 
 import codecs
+from typing import Literal
 
 from pydantic import Field, field_validator
 
 from glotfit.config.base import Options, Strings
+
+LabelKind = Literal["binary", "multiclass", "multilabel"]
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
 
@@ -24,6 +27,17 @@ class DataOptions(Options):
     source_lang: str | None = Field(None, description="Source language: a code, codes with commas, or all.")
     target_lang: str | None = Field(None, description="Target language: a code, codes with commas, or all.")
 
+    label_kind: LabelKind | None = Field(None, description="The kind of label, in place of the inferred one.")
+    label_separator: str | None = Field(
+        None,
+        min_length=1,
+        description="What joins several labels in one cell, such as '#' or space; or none.",
+    )
+    empty_labels: Literal["skip", "none"] = Field(
+        "skip", description="Skip a row that has no label, or keep it as a multi-label row that has none."
+    )
+
+    input_format: str | None = Field(None, description="File format, in place of the detected one.")
     encoding: str | None = Field(None, description="Text encoding, such as utf-8 or cp1252.")
     delimiter: str | None = Field(None, description="Field separator, such as ';' or tab.")
     quote: str | None = Field(None, description="Quote character, or none.")
@@ -56,6 +70,15 @@ class DataOptions(Options):
             return None
         if not value or "\n" in value or "\r" in value:
             raise ValueError("Give the character between the fields, or tab")
+        return _DELIMITER_NAMES.get(value.lower(), value)
+
+    @field_validator("label_separator")
+    @classmethod
+    def _named_separator(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
+        if value.lower() == "none":
+            return "none"
         return _DELIMITER_NAMES.get(value.lower(), value)
 
     @field_validator("quote")
