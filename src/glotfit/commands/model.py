@@ -47,6 +47,10 @@ class Model:
     def task(self) -> str:
         return str(self._notes["task"])
 
+    def __call__(self, texts: Any, **options: Any) -> Any:
+        """One result for each text. A string is always a text: never a file, a folder or a URL."""
+        return self.predict([texts] if isinstance(texts, str) else list(texts), **options)
+
     def predict(self, data: Any, out: str | os.PathLike[str] | None = None, **options: Any) -> Any:
         """One result for each input, in order; or None, after writing them to `out` ("-" is standard output).
 

@@ -40,6 +40,7 @@ class CalibrateOptions(DeviceOptions, DataOptions):
     target_precision: float | None = Field(
         None, gt=0, le=1, description="choose thresholds for this precision, and not for the best F1"
     )
+    reset: bool = Field(False, description="remove the thresholds that an earlier `calibrate` chose")
 
 
 class CompareOptions(Options):
