@@ -1,0 +1,8 @@
+"""An embedder's keys in glotfit.json."""
+
+from glotfit.runs.records import ModelInfo
+
+
+class EmbedderInfo(ModelInfo):
+    max_length: int
+    temperature: float  # of the loss, which evaluation reports too
