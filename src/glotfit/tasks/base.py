@@ -1,4 +1,18 @@
-"""What a task supplies. It knows nothing of processes, precision or optimizers."""
+"""How to write a task: a `Predictor` that answers, and a `Task` that trains it.
+
+Neither knows of processes, precision, optimizers or checkpoints, which come from the engine.
+`train` calls them in this order:
+
+1. `Task.start` builds the first model and fills in the settings that the user left open.
+2. `Predictor.save` writes that model into the run, and `Task.open` reads it back. A resumed run
+   begins here, so whatever training needs of the model must be in its saved files.
+3. `Task.__init__` turns the training rows into arrays, and makes the `Plan` of batches.
+4. Each step calls `Task.forward` and `Task.loss` on some rows of a batch at a time.
+5. `Predictor.evaluate` scores the validation and test rows, and `Predictor.save` writes the result.
+
+`predict` and `evaluate` need only `Task.open` and the predictor. A new task writes the abstract
+methods. Everything else here has a default.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -9,6 +23,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from glotfit.config.commands import EvaluateOptions, GenerateOptions, PredictOptions
@@ -24,33 +39,15 @@ from glotfit.runs.records import ModelInfo
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+WEIGHTS_FILE = "model.safetensors"
 # Rows in memory at once when streaming: enough to find batches of like length.
 WINDOW = 2048
 
+_WEIGHTS_SNIPPET = """\
+from safetensors.torch import load_file
 
-def windows(items: Iterable[Item], size: int = WINDOW) -> Iterator[list[Item]]:
-    iterator = iter(items)
-    while window := list(islice(iterator, size)):
-        yield window
-
-
-def runs(rows: Iterable[Row], characters: int) -> Iterator[list[Row]]:
-    """Neighbouring rows of one language, in runs of about this many characters."""
-    run: list[Row] = []
-    size = 0
-    for row in rows:
-        if run and (size >= characters or row.key != run[-1].key):
-            yield run
-            run, size = [], 0
-        run.append(row)
-        size += len(row.text) + 1
-    if run:
-        yield run
-
-
-def enough_epochs(steps_in_epoch: int, least: int, most: int, wanted_steps: int) -> int:
-    """A small data set needs more passes to take enough steps."""
-    return min(max(math.ceil(wanted_steps / steps_in_epoch), least), most)
+weights = load_file(f"{folder}/model.safetensors")
+"""
 
 
 class Executor(Protocol):
@@ -65,45 +62,46 @@ class Executor(Protocol):
     def map(
         self, function: Callable[[list[Item]], Iterable[Result]], items: Sequence[Item], tokens: Sequence[int]
     ) -> list[Result]:
-        """One result for each item, in the items' order. `tokens` is what each item costs."""
+        """Call `function` on batches of the items, and give one result for each, in the items' order.
+
+        `tokens` is what each item costs.
+        """
 
 
 @dataclass
 class Evaluation:
+    """What `Predictor.evaluate` found."""
+
     scores: dict[str, Any]  # "overall" and "by_lang", and what else belongs in metrics.json
     rows: Iterable[Row]  # what was scored; can be read again
-    details: Callable[[int, Row], dict[str, Any]]  # reference and raw output of the n-th row
+    details: Callable[[int, Row], dict[str, Any]]  # the "reference" and raw "output" of the n-th row
     warnings: list[str] = field(default_factory=list)
-    samples: list[dict[str, str]] = field(default_factory=list)
+    samples: list[dict[str, str]] = field(default_factory=list)  # printed while training
 
     def records(self) -> Iterator[Record]:
-        return (new_record(row, self.details(position, row)) for position, row in enumerate(self.rows))
+        """The lines of the run's file in `predictions/`."""
+        for position, row in enumerate(self.rows):
+            yield new_record(row, self.details(position, row))
 
 
 class Predictor(ABC):
     """A model with all that it needs to be saved, opened again, and to answer."""
 
     network: nn.Module
-    fast_path: bool = False
+
+    # Of the options of `predict` and `evaluate` that only some tasks have, those that this one uses.
+    own_options: ClassVar[frozenset[str]] = frozenset()
+    # Whether each prediction is a vector, so that a .npy file can hold them.
+    gives_vectors: ClassVar[bool] = False
+    # The labels that data is read against, if the model has any.
     labels: LabelSpace | None = None
-    # Why the fast path is off although `plain` was not asked for.
+
+    # Whether the network is one of glotfit's packed ones, and if not, why, unless `plain` was asked for.
+    fast_path: bool = False
     fallback: str | None = None
     overflows_in_fp16: bool = False
-    # Whether rows may be added to fill up a batch. Its task's `loss` then gives each row's own.
+    # Whether rows may be added to fill up a batch of static shape. Its task's `loss` then gives each row's.
     static: bool = False
-
-    @property
-    def longest(self) -> int | None:
-        """The most tokens in any sequence that the network is given, if there is a limit."""
-        return getattr(self, "max_length", None)
-
-    @abstractmethod
-    def save(self, folder: Path) -> dict[str, Any]:
-        """Write the ecosystem's files, and return the notes that `Task.open` will be given."""
-
-    @abstractmethod
-    def snippet(self) -> str:
-        """Python that uses the saved model without glotfit. It reads the variables `folder` and `texts`."""
 
     @abstractmethod
     def predict(
@@ -112,7 +110,17 @@ class Predictor(ABC):
         """Each row with its output columns, which are None for a row that has a problem."""
 
     @abstractmethod
-    def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation: ...
+    def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
+        """Score labelled rows, which can be read more than once."""
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Write the model's files, and return the keys of glotfit.json that `Task.open` needs."""
+        save_weights(self.network, folder)
+        return {}
+
+    def snippet(self) -> str:
+        """Python for the card, which uses the saved model without glotfit. It reads `folder` and `texts`."""
+        return _WEIGHTS_SNIPPET
 
     def gather(self, records: list[dict[str, Any]]) -> Any:
         """What `predict` gives a Python caller."""
@@ -122,13 +130,28 @@ class Predictor(ABC):
         """The options to read data with: the user's, and where those are silent, what the model knows."""
         return options
 
+    @property
+    def longest(self) -> int | None:
+        """The most tokens in any sequence that the network is given, if there is a limit."""
+        return getattr(self, "max_length", None)
+
 
 class LanguageModel(Predictor):
-    @abstractmethod
-    def generate(self, options: GenerateOptions, notify: Notify) -> str: ...
+    """A predictor that also serves `generate` and `word_vectors`."""
 
     @abstractmethod
-    def word_vectors(self, sentences: list[list[str]]) -> list[np.ndarray]: ...
+    def generate(self, options: GenerateOptions, notify: Notify) -> str:
+        """The prompt with its continuation."""
+
+    @abstractmethod
+    def word_vectors(self, sentences: list[list[str]]) -> list[np.ndarray]:
+        """For each sentence, given as its words, a [words, width] array."""
+
+    def samples(self, notify: Notify) -> Iterator[Record]:
+        """Texts for the report of a finished run."""
+        for temperature in (0.5, 0.8, 1.0):
+            options = GenerateOptions.parse({"length": 300, "seed": 0, "temperature": temperature})
+            yield {"temperature": temperature, "text": self.generate(options, notify)}
 
 
 @dataclass(frozen=True)
@@ -137,12 +160,14 @@ class Start:
 
     predictor: Predictor
     settings: TrainSettings
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)  # about the data, as this model sees it
     folder: Path | None = None  # that the starting model came from
 
 
 @dataclass(frozen=True)
 class TaskInputs:
+    """What `Task.__init__` may use."""
+
     corpus: Corpus
     cache: TokenCache
     # Like the cache, but in the run folder: for arrays that a resumed run could not make again.
@@ -154,42 +179,47 @@ class TaskInputs:
 class Task(ABC):
     """How a predictor learns from a corpus."""
 
+    predictor: Predictor
+    plan: Plan  # which rows each step sees; usually an `ExamplePlan`
+
     # Whether the baseline is the starting model. If not, `evaluate` gives its own, or there is none.
     scores_start: ClassVar[bool] = False
-
-    predictor: Predictor
-    plan: Plan
     # A coupled loss does not split by example: `loss` gets the outputs of the whole global batch.
     coupled: bool = False
-    # State that passes from step to step. The first axis of each tensor is the lane.
-    carried: dict[str, Tensor]
-    # What else belongs under "train" in metrics.json.
-    facts: dict[str, Any]
     # The largest micro-batch that is still worth its memory on a CPU.
     micro_batch_tokens: int = 4096
 
     @staticmethod
     @abstractmethod
     def start(settings: Any, corpus: Corpus, notify: Notify) -> Start:
-        """Build the starting model. Torch is seeded. This is the only step that may need the hub."""
+        """Build the starting model, and fill in the settings that the spec's `resolved_settings` require.
+
+        Torch is seeded. This is the only step that may need the hub.
+        """
 
     @staticmethod
     @abstractmethod
-    def open(folder: Path, notes: ModelInfo, plain: bool) -> Predictor:
-        """Open what `Predictor.save` wrote."""
+    def open(folder: Path, info: ModelInfo, plain: bool) -> Predictor:
+        """Open what `Predictor.save` wrote. `plain` asks for the library's own forward pass."""
 
     def __init__(self, predictor: Predictor, settings: TrainSettings, task_inputs: TaskInputs) -> None:
-        """Turn the corpus into arrays and make the predictor ready to train."""
+        """A subclass goes on to turn the corpus into arrays, and sets `plan`."""
         self.predictor = predictor
-        self.carried, self.facts = {}, {}
+        # State that passes from step to step. The first axis of each tensor is the stream.
+        self.carried: dict[str, Tensor] = {}
+        # What else belongs under "train" in metrics.json.
+        self.facts: dict[str, Any] = {}
 
     @abstractmethod
     def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: BatchLayout) -> Tensor:
         """Outputs for some rows of the batch. `network` is the predictor's, in the back end's wrapper."""
 
-    @abstractmethod
     def loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:
-        """Each row's loss, or their sum. The engine divides once, by `count`."""
+        """Each row's loss, or their sum. The engine divides once, by `count`.
+
+        By default `forward` has returned the loss already.
+        """
+        return outputs
 
     def count(self, batch: Batch) -> int:
         """Examples, or target tokens, in the whole batch."""
@@ -202,3 +232,34 @@ class Task(ABC):
     def rows_to_score(self, split: str, rows: Iterable[Row]) -> Iterable[Row]:
         """The rows on which the "valid" or "test" split is scored."""
         return rows
+
+
+def windows(items: Iterable[Item], size: int = WINDOW) -> Iterator[list[Item]]:
+    """The items in lists of `size`, so that no more are in memory at once."""
+    iterator = iter(items)
+    while window := list(islice(iterator, size)):
+        yield window
+
+
+def fixed_sample(rows: Iterable[Item], size: int) -> list[Item]:
+    """At most `size` rows, in their own order. They are the same every time, whatever the run's seed."""
+    total = sum(1 for _ in rows)
+    chosen = set(np.random.default_rng(0).choice(total, min(size, total), replace=False).tolist())
+    return [row for position, row in enumerate(rows) if position in chosen]
+
+
+def enough_epochs(steps_in_epoch: int, least: int, most: int, wanted_steps: int) -> int:
+    """A default for `epochs`: a small data set needs more passes to take enough steps."""
+    return min(max(math.ceil(wanted_steps / steps_in_epoch), least), most)
+
+
+def save_weights(network: nn.Module, folder: Path) -> None:
+    """Write a network that has no library to save it."""
+    # On a GPU an LSTM's weights are views of one buffer, which safetensors refuses.
+    weights = {name: tensor.detach().cpu().clone() for name, tensor in network.state_dict().items()}
+    save_file(weights, folder / WEIGHTS_FILE)
+
+
+def load_weights(network: nn.Module, folder: Path) -> None:
+    """Read what `save_weights` wrote."""
+    network.load_state_dict(load_file(folder / WEIGHTS_FILE))

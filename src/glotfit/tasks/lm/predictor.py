@@ -20,7 +20,8 @@ from glotfit.models.recurrent.flair import FlairModel
 from glotfit.models.recurrent.language import LanguageNetwork, LanguageShape
 from glotfit.models.sequences import Sequences
 from glotfit.runs.records import ModelInfo
-from glotfit.tasks.base import Evaluation, Executor, LanguageModel, runs, windows
+from glotfit.tasks.base import Evaluation, Executor, LanguageModel, windows
+from glotfit.tasks.lm.stream import passages
 
 WEIGHTS = "model.safetensors"
 # Neighbouring documents are scored as one text of about this length, with the state carried along.
@@ -151,7 +152,7 @@ class RecurrentLanguageModel(LanguageModel):
     def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
         sums: dict[str, np.ndarray] = {}
         losses = []
-        for window in windows(runs(rows, PASSAGE_CHARACTERS), 256):
+        for window in windows(passages(rows, PASSAGE_CHARACTERS), 256):
             for passage, totals in zip(
                 window, self.totals([[r.text for r in p] for p in window], executor), strict=True
             ):

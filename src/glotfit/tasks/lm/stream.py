@@ -1,9 +1,28 @@
 """The training text of one epoch as a ring of tokens, of which only the pieces being read are in memory."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
+
+from glotfit.data import Row
 
 BLOCK_CHARACTERS = 1 << 16
 CASE_SHARE = 0.01
+
+
+def passages(rows: Iterable[Row], characters: int) -> Iterator[list[Row]]:
+    """Neighbouring rows of one language, in lists of about this many characters."""
+    passage: list[Row] = []
+    size = 0
+    for row in rows:
+        if passage and (size >= characters or row.key != passage[-1].key):
+            yield passage
+            passage = []
+            size = 0
+        passage.append(row)
+        size += len(row.text) + 1
+    if passage:
+        yield passage
 
 
 class Stream:

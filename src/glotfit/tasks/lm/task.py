@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from glotfit.models.sequences import BatchLayout
 from glotfit.plan import Batch, LanePlan
-from glotfit.tasks.base import Task, TaskInputs, runs
+from glotfit.tasks.base import Task, TaskInputs
 from glotfit.tasks.lm.predictor import RecurrentLanguageModel
 from glotfit.tasks.lm.settings import LmSettings
 from glotfit.tasks.lm.start import start
-from glotfit.tasks.lm.stream import BLOCK_CHARACTERS, Stream
+from glotfit.tasks.lm.stream import BLOCK_CHARACTERS, Stream, passages
 
 # Parts shorter than this many steps are not worth an evaluation each.
 LEAST_INTERVAL = 10
@@ -33,7 +33,7 @@ class LanguageModelling(Task):
         train = task_inputs.corpus.train
 
         def chunks() -> Iterator[dict[str, np.ndarray]]:
-            for rows in runs(train, BLOCK_CHARACTERS):
+            for rows in passages(train, BLOCK_CHARACTERS):
                 documents = [predictor.document(row.text) for row in rows]
                 lengths = np.array([len(ids) for ids in documents], np.int32)
                 yield {

@@ -73,6 +73,7 @@ def teacher_forcing(
 
 class Generator(Predictor):
     network: PackedEncoderDecoder | PaddedEncoderDecoder
+    own_options = frozenset({"beams", "max_output_length"})
 
     def __init__(self, model: Any, tokenizer: Any, notes: dict[str, Any], plain: bool) -> None:
         self.model, self.tokenizer, self.task = model, tokenizer, notes["task"]
