@@ -11,6 +11,7 @@ import pytest
 
 from glotfit.config.data import DataOptions
 from glotfit.data import absolute_spec, load_split, spec_exists, stage
+from glotfit.data.sources.specs import local_paths
 from glotfit.errors import DataError
 from glotfit.tasks import task_spec
 
@@ -233,3 +234,22 @@ def test_standard_input_and_pipes_are_copied(as_csv, load, labelled, reviews, mo
 def test_other_objects_are_refused():
     with pytest.raises(DataError, match="Data cannot be"):
         stage(3, Path("staged"))
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        ("set", ["set"]),
+        ("set/val.en@en+set/val.de@de", ["set/val.en", "set/val.de"]),
+        ("set/val", ["set/val.de", "set/val.en", "set/val.fr"]),
+        ("set/val.en+set/val.{lang}", ["set/val.en", "set/val.de", "set/val.fr"]),
+        ("set/*.de", ["set/test_2016.de", "set/train.de", "set/val.de"]),
+        ("set/val.en/member.csv", ["set/val.en"]),
+        ("file://set/val.en+file://set/val.de", ["set/val.en", "set/val.de"]),
+        ("nosuch://host/a+b@en+set/val.de", ["set/val.de"]),
+        *((spec, []) for spec in ("-", "", "absent.csv", "a\0b", "x" * 5000, "nosuch://host/{lang}")),
+    ],
+    ids=lambda value: repr(value)[:40],
+)
+def test_the_local_paths_of_a_spec(parallel, spec, expected):
+    assert local_paths(spec) == list(map(Path, expected))

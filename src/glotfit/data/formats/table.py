@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from glotfit.data.findings import Finding
 
@@ -49,6 +49,10 @@ class Table:
     roles: dict[str, list[int]] = field(default_factory=dict)  # Roles that the format settles.
     source_lang: str | None = None  # The language that the file says it was translated from.
     files: list[str] = field(default_factory=list)  # Where each record is a file of its own.
+    class_names: dict[int, tuple[str, ...]] = field(default_factory=dict)  # Of columns that hold class codes.
+    bookkeeping: set[int] = field(default_factory=set)  # A tool's own columns, such as its counters.
+    choices: dict[str, Any] = field(default_factory=dict)  # The settings that would read the file this way.
+    match_on: Literal["order", "key", "time"] = "order"  # How its rows find those of a translation.
     sample: list[Sequence[Any]] = field(init=False)
     sampled_whole: bool = field(init=False)
 

@@ -19,6 +19,7 @@ from glotfit.errors import DataError
 from glotfit.runs.remote import is_url
 
 _LANG = "{lang}"
+_FILE_URL = re.compile(r"(?:^|(?<=\+))(?:file|local)://")
 _SUFFIX = re.compile(r"(.+)@([A-Za-z][\w-]*)", re.DOTALL)
 
 
@@ -40,14 +41,29 @@ def resolve(spec: str, shape: Shape, options: DataOptions) -> Layout:
 
 def split_sides(spec: str, base: Path) -> list[tuple[str, str | None]]:
     """The paths between the plus signs, each with the language after its `@`. A name may hold a plus."""
-    pieces, sides = spec.split("+"), []
+    pieces = spec.split("+")
+    sides = []
     while pieces:
-        candidates = (_side("+".join(pieces[:n]), base) for n in range(len(pieces), 0, -1))
-        found = (side for side in candidates if len(pieces) == 1 or _found(side[0], base))
-        side = next(found, None) or _side(pieces[0], base)
-        sides.append(side)
-        pieces = pieces[side[0].count("+") + 1 :]
+        count = _pieces_in_first_path(pieces, base)
+        sides.append(_side("+".join(pieces[:count]), base))
+        pieces = pieces[count:]
     return sides
+
+
+def _pieces_in_first_path(pieces: list[str], base: Path) -> int:
+    def is_found(piece: str) -> bool:
+        return bool(piece) and _found(_side(piece, base)[0], base)
+
+    if is_url(pieces[0]):
+        # No server is asked: a URL runs on until another one, or a local file, begins.
+        for count, piece in enumerate(pieces[1:], 1):
+            if is_url(piece) or is_found(piece):
+                return count
+        return len(pieces)
+    for count in range(len(pieces), 1, -1):
+        if is_found("+".join(pieces[:count])):
+            return count
+    return 1
 
 
 def join_sides(sides: list[tuple[str, str | None]]) -> str:
@@ -70,6 +86,32 @@ def spec_exists(spec: str, base: Path) -> bool:
     )
 
 
+def local_paths(spec: str) -> list[Path]:
+    """Every local file or folder that `spec` names and that exists. It never raises or uses the network."""
+    spec = _FILE_URL.sub("", spec)
+    if _exists_locally(spec):
+        return [Path(spec)]
+    found: list[str] = []
+    for path, _ in split_sides(spec, Path()):
+        if path != "-" and not is_url(path):
+            found += _local_matches(path) or _local_matches(os.path.expanduser(path))  # noqa: PTH111
+    return [Path(path) for path in dict.fromkeys(found)]
+
+
+def _local_matches(path: str) -> list[str]:
+    if _exists_locally(path):
+        return [path]
+    if _LANG in path:
+        return list(_matches(path).values())
+    # A member of an archive, as messages name it.
+    archives = [str(parent) for parent in Path(path).parents if os.path.isfile(parent)]  # noqa: PTH113
+    return archives or [source.path for source in _with_prefix(path).values()] or _glob(path)
+
+
+def _exists_locally(path: str) -> bool:
+    return path != "-" and os.path.exists(path)  # noqa: PTH110  (Path.exists raises for a long name)
+
+
 def _against(path: str, base: Path) -> str:
     if path == "-" or is_url(path):
         return path
@@ -78,7 +120,9 @@ def _against(path: str, base: Path) -> str:
 
 def _side(piece: str, base: Path) -> tuple[str, str | None]:
     match = _SUFFIX.fullmatch(piece)
-    return (match[1], match[2]) if match and not _exists(_against(piece, base)) else (piece, None)
+    if match and not _exists_locally(_against(piece, base)):
+        return match[1], match[2]
+    return piece, None
 
 
 def _found(path: str, base: Path) -> bool:
@@ -106,7 +150,9 @@ def _exists(path: str) -> bool:
 
 def _glob(pattern: str) -> list[str]:
     if not is_url(pattern):
-        return sorted(glob.glob(pattern))  # noqa: PTH207
+        with suppress(OSError, ValueError):  # No path holds a null character.
+            return sorted(glob.glob(pattern))  # noqa: PTH207
+        return []
     with remote_errors(pattern):
         system, inner = _remote(pattern)
         start = pattern[: pattern.rfind(inner.lstrip("/"))]
@@ -130,7 +176,7 @@ def _with_prefix(prefix: str) -> Entries:
 
 def _is_folder(path: str) -> bool:
     if not is_url(path):
-        return Path(path).is_dir()
+        return os.path.isdir(path)  # noqa: PTH112
     with remote_errors(path):
         system, inner = _remote(path)
         return not _is_web(path) and bool(system.isdir(inner))

@@ -155,8 +155,15 @@ class Content:
     """
 
     def __init__(
-        self, source: Source, options: DataOptions, stack: ExitStack, familiar: Set[str] = frozenset()
+        self,
+        source: Source,
+        options: DataOptions,
+        stack: ExitStack,
+        familiar: Set[str] = frozenset(),
+        *,
+        format_1: bool = False,
     ) -> None:
+        self.format_1 = format_1
         self.source, self.name, self.options, self._stack = source, source.name, options, stack
         self.familiar = familiar
         self._packed = False
