@@ -13,4 +13,4 @@ class Seq2SeqInfo(ModelInfo):
     pairs: list[Direction]  # those that it was trained on
     prefix: str | None  # the user's own, in place of the model family's
     added_languages: dict[str, str]  # each language that glotfit added, to its token
-    frames: dict[str, dict[str, Any]] = {}  # the fields of each pair's `Frame`, for code without glotfit
+    frames: dict[str, dict[str, Any]]  # the fields of each pair's `Frame`, for code without glotfit
