@@ -91,8 +91,6 @@ class Predictor(ABC):
 
     # Of the options of `predict` and `evaluate` that only some tasks have, those that this one uses.
     own_options: ClassVar[frozenset[str]] = frozenset()
-    # Whether each prediction is a vector, so that a .npy file can hold them.
-    gives_vectors: ClassVar[bool] = False
     # The labels that data is read against, if the model has any.
     labels: LabelSpace | None = None
 
@@ -130,6 +128,15 @@ class Predictor(ABC):
         """The options to read data with: the user's, and where those are silent, what the model knows."""
         return options
 
+    def samples(self, notify: Notify) -> list[Record]:
+        """Texts that the model wrote, for the report of a finished run."""
+        return []
+
+    @property
+    def vector_width(self) -> int | None:
+        """The width of each prediction, if predictions are vectors. A .npy file can then hold them."""
+        return None
+
     @property
     def longest(self) -> int | None:
         """The most tokens in any sequence that the network is given, if there is a limit."""
@@ -146,12 +153,6 @@ class LanguageModel(Predictor):
     @abstractmethod
     def word_vectors(self, sentences: list[list[str]]) -> list[np.ndarray]:
         """For each sentence, given as its words, a [words, width] array."""
-
-    def samples(self, notify: Notify) -> Iterator[Record]:
-        """Texts for the report of a finished run."""
-        for temperature in (0.5, 0.8, 1.0):
-            options = GenerateOptions.parse({"length": 300, "seed": 0, "temperature": temperature})
-            yield {"temperature": temperature, "text": self.generate(options, notify)}
 
 
 @dataclass(frozen=True)

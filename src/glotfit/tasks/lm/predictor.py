@@ -194,6 +194,13 @@ class RecurrentLanguageModel(LanguageModel):
             ],
         )
 
+    def samples(self, notify: Notify) -> list[dict[str, Any]]:
+        samples = []
+        for temperature in (0.5, 0.8, 1.0):
+            options = GenerateOptions.parse({"length": 300, "seed": 0, "temperature": temperature})
+            samples.append({"temperature": temperature, "text": self.generate(options, notify)})
+        return samples
+
     @torch.no_grad()
     def generate(self, options: GenerateOptions, notify: Notify) -> str:
         """A backward model writes what comes before the prompt."""
