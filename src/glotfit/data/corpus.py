@@ -54,7 +54,7 @@ class Corpus:
         splits = {"train": self.train, "valid": self.valid, "test": self.test}
         return {name: len(split) for name, split in splits.items() if split is not None}
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, *, keep_texts: bool = True) -> dict[str, Any]:
         return {
             "rows": self.rows,
             "skipped": self.skipped,
@@ -63,7 +63,7 @@ class Corpus:
             "langs": self.lang_counts,
             "splits": self.split_sizes(),
             "files": [asdict(file) for file in self.files],
-            "findings": [finding.to_json() for finding in self.findings],
+            "findings": [finding.to_json(keep_texts=keep_texts) for finding in self.findings],
         }
 
 
