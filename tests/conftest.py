@@ -1,5 +1,7 @@
 import functools
+import logging
 import os
+import uuid
 
 import pytest
 
@@ -50,3 +52,31 @@ def classify(encoder, reviews, tmp_path):
         return glotfit.train("classify", data, out=tmp_path / name, **settings | options)
 
     return train
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    """A server of the S3 protocol on loopback. Child processes find it through the environment."""
+    from moto.server import ThreadedMotoServer
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        patch.setenv("AWS_ACCESS_KEY_ID", "testing")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
+        yield
+    server.stop()
+
+
+@pytest.fixture
+def s3(s3_server):
+    """The URL of an empty bucket."""
+    import fsspec
+
+    bucket = f"bucket-{uuid.uuid4().hex}"
+    fsspec.filesystem("s3", use_listings_cache=False).mkdir(bucket)
+    return f"s3://{bucket}"

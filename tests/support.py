@@ -94,7 +94,7 @@ def prepared(task, data, **options):
     with scratch_folders() as scratch:
         request = training_request({"task": task, "data": data, **options}, scratch)
         runtime, screen = Runtime(request.settings), Screen(quiet=True)
-        corpus = setup.set_up(request, runtime, scratch, screen)
+        _, corpus = setup.set_up(request, runtime, scratch, screen)
         yield Fit(request.run, request.run.read_settings(), corpus, runtime, screen)
 
 

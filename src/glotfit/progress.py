@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -20,6 +21,15 @@ class Phase:
 
     def advance(self, count: int = 1) -> None:
         self.done += count
+
+    def status(self, seconds: float) -> str:
+        """One line on how far it has come after so many seconds."""
+        if not self.done:
+            return f"{self.title} ({seconds:.0f} s so far)"
+        if not self.total:
+            return f"{self.title}: {self.done:,} {self.unit} in {seconds:.0f} s"
+        left = timedelta(seconds=round(seconds * max(0, self.total - self.done) / self.done))
+        return f"{self.title}: {self.done:,} of {self.total:,} {self.unit}, {left} left"
 
 
 # The phases under way, outermost first. A screen that wants to show them reads the list from time to time.

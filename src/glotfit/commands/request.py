@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from glotfit.commands.guard import refuse_replacing_inputs
 from glotfit.config.files import read_config
 from glotfit.config.models import RECURRENT
-from glotfit.config.train import CorpusOptions, TrainSettings
+from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus, absolute_spec, load_corpus, spec_exists, stage
 from glotfit.errors import SettingsError
 from glotfit.runs.folder import RunFolder
+from glotfit.runs.urls import is_url
 from glotfit.tasks import task_spec
 
 DATA_KEYS = ("data", "valid", "test")
@@ -49,24 +51,23 @@ def anchored(values: dict[str, Any], base: Path) -> dict[str, Any]:
             values[key] = [absolute_spec(spec, base) if spec_exists(spec, base) else spec for spec in specs]
     for key in _PATH_KEYS:
         name = values.get(key)
-        if (
-            isinstance(name, str)
-            and name not in ("", RECURRENT)
-            and (base / Path(name).expanduser()).exists()
-        ):
-            values[key] = str((base / Path(name).expanduser()).resolve())
+        if isinstance(name, str) and name not in ("", RECURRENT):
+            path = base / os.path.expanduser(name)  # noqa: PTH111 - pathlib raises for an unknown user
+            if os.path.exists(path):  # noqa: PTH110 - and for a name that is too long
+                values[key] = str(path.resolve())
     return values
 
 
 def merge(options: dict[str, Any], scratch: Scratch) -> dict[str, Any]:
     """The config file's settings under the options, with the data staged. Keeps `task` and `out`."""
-    options, values = given(options), {}
+    options = given(options)
+    values: dict[str, Any] = {}
     if config := options.pop("config", None):
         path = Path(config).expanduser()
         values = anchored(read_config(path), path.parent.absolute())
         if RunFolder(path.parent).exists:
             values.setdefault("out", str(path.parent))
-        if values.get("task", options.get("task")) != options.get("task", values.get("task")):
+        if "task" in values and "task" in options and values["task"] != options["task"]:
             raise SettingsError(f"{path} is for the task {values['task']}, not {options['task']}.")
     values = given(values) | options
     for key in DATA_KEYS:
@@ -85,7 +86,9 @@ class Request:
 
 def training_request(options: dict[str, Any], scratch: Scratch) -> Request:
     values = merge(options, scratch)
-    task, out, overwrite = values.pop("task", None), values.pop("out", None), values.pop("overwrite", False)
+    task = values.pop("task", None)
+    out = values.pop("out", None)
+    overwrite = values.pop("overwrite", False)
     settings = task_spec(task).settings.parse(anchored(values, Path.cwd()))
     if not settings.data:
         raise SettingsError(f"Name the training data, as in: glotfit train {task} data.csv --out runs/first")
@@ -96,16 +99,33 @@ def training_request(options: dict[str, Any], scratch: Scratch) -> Request:
         raise SettingsError(f"--best-by cannot be {settings.best_by!r}. Choose from {', '.join(scores)}.")
     if settings.strategy != "deepspeed" and not options.get("config"):
         settings.refuse(["zero_stage", "deepspeed_config"], "is for --strategy deepspeed")
-    return Request(task, settings, RunFolder(str(out)), overwrite is True)
+    run = RunFolder(str(out))
+    run.check_free()
+    refuse_replacing_inputs(run, [*settings.data, *settings.valid, *settings.test], _models(settings))
+    return Request(task, settings, run, overwrite is True)
 
 
-def read_corpus(task: str, data: list[str], options: CorpusOptions, scratch: Scratch) -> Corpus:
+def _models(settings: TrainSettings) -> dict[str, str]:
+    """The models and other files that the settings name, by flag. A local one has an absolute path by now."""
+    named = {settings.spelling(key): getattr(settings, key) for key in _PATH_KEYS if hasattr(settings, key)}
+    return {flag: name for flag, name in named.items() if name and (is_url(name) or Path(name).is_absolute())}
+
+
+def read_corpus(
+    task: str,
+    data: list[str],
+    settings: TrainSettings,
+    scratch: Scratch,
+    recorded: dict[str, Any] | None = None,
+) -> Corpus:
+    """`recorded` is the `reading` of a run that is read again."""
     return load_corpus(
         task_spec(task).reading(),
         data,
-        options,
-        valid=options.valid,
-        test=options.test,
-        seed=options.seed,
+        settings,
+        valid=settings.valid,
+        test=settings.test,
+        seed=settings.seed,
+        recorded=recorded,
         workdir=scratch.work,
     )

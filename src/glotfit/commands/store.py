@@ -1,28 +1,26 @@
-"""Model folders: the ecosystem's files, glotfit's notes and a card."""
+"""Model folders: the ecosystem's files, glotfit.json and a card."""
 
 import json
 from pathlib import Path
-from typing import Any
 
 from glotfit.report.card import model_card
 from glotfit.runs import disk
-from glotfit.runs.folder import FORMAT_VERSION, MODEL_NOTES
-from glotfit.runs.records import ModelInfo, read_model_info
+from glotfit.runs.records import MODEL_FORMAT, MODEL_INFO, ModelInfo, read_model_info
 from glotfit.tasks import task_spec
 from glotfit.tasks.base import Predictor
 
 
-def save_model(predictor: Predictor, folder: Path, about: dict[str, Any]) -> None:
-    """Of `about`, the task, the data's columns and the base model go into the notes."""
+def save_model(predictor: Predictor, folder: Path, about: ModelInfo) -> None:
+    """Of `about`, the task, the data's columns and the base model are kept. The predictor gives the rest."""
     with disk.new_folder(folder) as partial:
-        kept: dict[str, Any] = {key: about[key] for key in ("task", "columns", "base") if key in about}
-        notes = {"format_version": FORMAT_VERSION, **kept, **predictor.save(partial)}
-        (partial / MODEL_NOTES).write_text(json.dumps(notes, indent=2) + "\n", encoding="utf-8")
-        (partial / "README.md").write_text(
-            model_card(ModelInfo.parse(notes), predictor.snippet()), encoding="utf-8", newline="\n"
-        )
+        kept = about.model_dump(include={"task", "columns", "base"}, exclude_unset=True)
+        values = {"format_version": MODEL_FORMAT, **kept, **predictor.save(partial)}
+        (partial / MODEL_INFO).write_text(json.dumps(values, indent=2) + "\n", encoding="utf-8")
+        card = model_card(ModelInfo.parse(values), predictor.snippet())
+        (partial / "README.md").write_text(card, encoding="utf-8", errors="backslashreplace", newline="\n")
 
 
 def open_model(folder: Path, plain: bool) -> tuple[Predictor, ModelInfo]:
-    notes = read_model_info(folder)
-    return task_spec(notes.task).task_class().open(folder, notes, plain), notes
+    """`plain` asks for the library's own forward pass."""
+    info = read_model_info(folder)
+    return task_spec(info.task).task_class().open(folder, info, plain), info

@@ -3,7 +3,7 @@
 import os
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,23 +11,28 @@ from typing import Any
 from glotfit.commands.describe import describe
 from glotfit.commands.request import Request, Scratch, anchored, given, scratch_folders, training_request
 from glotfit.commands.session import model_session
+from glotfit.commands.training import job as jobs
 from glotfit.commands.training import setup
 from glotfit.commands.training.fit import Fit
+from glotfit.commands.training.job import Job
 from glotfit.config.commands import ResumeOptions
 from glotfit.data import Corpus
 from glotfit.engine.distributed.group import Group, join_group, launched
 from glotfit.engine.distributed.launch import in_workers, workers_to_start
 from glotfit.engine.runtime import Runtime
-from glotfit.errors import GlotfitError, Interrupted, RunError, first_line
+from glotfit.errors import GlotfitError, Interrupted, PeerLost, RunError, first_line
 from glotfit.events import Notice
 from glotfit.report.terminal.screen import Screen
+from glotfit.runs import publishing
 from glotfit.runs.folder import RunFolder
+
+# What the first process does while it holds the lock. It gives the corpus too, if it had to read it.
+Prepare = Callable[[Group, Screen], tuple[Job, Corpus | None]]
 
 
 def train(options: dict[str, Any]) -> RunFolder:
     with scratch_folders() as scratch:
         request = training_request(options, scratch)
-        request.run.check_free()
         settings = request.settings
         if count := workers_to_start(settings.processes, settings.strategy == "deepspeed"):
             in_workers(count, _train, request, scratch.inputs)
@@ -40,21 +45,25 @@ def _train(request: Request, inputs: Path) -> None:
     with scratch_folders() as own:
         scratch = replace(own, inputs=inputs)
 
-        def prepare(group: Group, screen: Screen) -> Corpus:
+        def prepare(group: Group, screen: Screen) -> tuple[Job, Corpus]:
+            request.run.check_free()  # a remote folder can be seen only now
             return setup.set_up(request, Runtime(request.settings, group), scratch, screen)
 
         _drive(request.run, prepare, scratch)
 
 
 def resume(path: str | os.PathLike[str], options: dict[str, Any]) -> RunFolder:
-    run, changes = RunFolder(path), ResumeOptions.parse(anchored(given(options), Path.cwd()))
+    run = RunFolder(path)
+    changes = ResumeOptions.parse(anchored(given(options), Path.cwd()))
     count = workers_to_start(changes.processes)
     if not launched():
         if run.remote:
             with run.lock():
                 run.pull()
-        run.read_record()
-        settings = run.read_settings().model_copy(update=changes.model_dump(exclude_unset=True))
+        run.read_record()  # refuses a wrong path before the lock would make it
+        folder = run.current()
+        updates = (folder.read_record().extension or {}) | changes.model_dump(exclude_unset=True)
+        settings = folder.read_settings().model_copy(update=updates)
         count = workers_to_start(settings.processes, settings.strategy == "deepspeed")
     if count:
         in_workers(count, _resume, run, changes)
@@ -65,50 +74,97 @@ def resume(path: str | os.PathLike[str], options: dict[str, Any]) -> RunFolder:
 
 def _resume(run: RunFolder, changes: ResumeOptions) -> None:
     with scratch_folders() as scratch:
-        _drive(run, lambda group, screen: setup.amend(run, changes, group), scratch)
+        _drive(run, lambda group, screen: (setup.amend(run, changes, group), None), scratch)
 
 
-def _drive(run: RunFolder, prepare: Callable[[Group, Screen], Corpus | None], scratch: Scratch) -> None:
-    """The first process locks and prepares the folder; then all of them train from it."""
-    with _resumable(run), model_session(), join_group() as group, ExitStack() as held:
-        screen, corpus = Screen(quiet=not group.leads), None
+def _drive(run: RunFolder, prepare: Prepare, scratch: Scratch) -> None:
+    """The first process locks and prepares the folder. Then all of them train from it."""
+    with _resumable(run), join_group() as group, ExitStack() as held:
+        screen = Screen(quiet=not group.leads)
+        held.enter_context(screen.watching())
+        job, corpus = Job(), None
         with _shared_failure(group):
             if group.leads:
                 held.enter_context(run.lock())
                 run.pull()
-                corpus = prepare(group, screen)
+        held.enter_context(_withdrawn_if_refused(run, lambda: job))
+        held.enter_context(model_session())
+        with _shared_failure(group):
+            if group.leads:
+                job, corpus = prepare(group, screen)
                 run.push()
-        with _shared_failure(group):
-            if not group.leads and not group.local_rank:
-                run.pull()  # on another node
-        with _shared_failure(group):
-            if not run.exists:
-                raise RunError(
-                    f"Process {group.rank} cannot see {run}.\n"
-                    "On several nodes, give --out a folder that they share, or a remote path."
-                )
-        if group.first(run.finished):
+        shared_job = group.first(job)
+        folder = shared_job.folder(run)
+        _reach(run, folder, group)
+
+        if shared_job.extends or not group.first(folder.finished):
+            _fit(run, shared_job, corpus, scratch, group, screen)
+        elif not shared_job.folder_name:
             with _shared_failure(group):
                 if group.leads and not run.report.exists():
                     _make_up_report(run, screen)
             screen.say(f"{run} is finished. To train it further: {run.resume_command} --epochs N")
-            return
-        with _shared_failure(group):
-            settings = setup.current_settings(run)
-            corpus = corpus or setup.reread_corpus(run, settings, scratch)
-        Fit(run, settings, corpus, Runtime(settings, group), screen).complete()
         with _shared_failure(group):  # also, the others return only once the files are there
             if group.leads:
+                if job.folder_name:
+                    publishing.replace_run(run.path, folder.path)
                 run.push()
 
 
+def _reach(run: RunFolder, folder: RunFolder, group: Group) -> None:
+    """Make sure that every process sees the folder."""
+    with _shared_failure(group):
+        if not group.leads and not group.local_rank:
+            run.pull()  # on another node
+    with _shared_failure(group):
+        if not folder.exists:
+            raise RunError(
+                f"Process {group.rank} cannot see {run}.\n"
+                "On several nodes, give --out a folder that they share, or a remote path."
+            )
+
+
+def _fit(
+    run: RunFolder, job: Job, corpus: Corpus | None, scratch: Scratch, group: Group, screen: Screen
+) -> None:
+    folder = job.folder(run)
+    with _shared_failure(group):
+        setup.require_start(folder)
+        settings = job.settings(run)
+        corpus = corpus or setup.reread_corpus(folder, settings, scratch)
+    fit = Fit(folder, settings, corpus, Runtime(settings, group), screen)
+    with _shared_failure(group):
+        if group.leads:
+            jobs.begin(run, job)
+    if job.folder_name:
+        screen.say(
+            f"The earlier run in {run} stays as it is until this one, in {job.folder_name}, is finished."
+        )
+    fit.complete()
+
+
 def _make_up_report(run: RunFolder, screen: Screen) -> None:
-    """For a run that was killed just before its report, or is older than reports."""
+    """For a run that is older than reports, or whose report was deleted."""
     try:
-        describe(run, screen.show)
+        with run.publishing() as staged:
+            describe(staged, screen.show)
     except RunError as error:  # such as predictions that were deleted on purpose
         screen.show(Notice(f"There is no report: {first_line(error)}", warning=True))
-    run.push()
+
+
+@contextmanager
+def _withdrawn_if_refused(run: RunFolder, job: Callable[[], Job]) -> Iterator[None]:
+    """Some settings can be judged only by the task or the device, once the new run has its folder."""
+    try:
+        yield
+    except (Interrupted, PeerLost):
+        raise
+    except GlotfitError:
+        if job().is_new:
+            with suppress(GlotfitError):  # the first error is the one to tell
+                jobs.withdraw(run, job())
+                run.push()
+        raise
 
 
 @contextmanager
@@ -129,9 +185,9 @@ def _resumable(run: RunFolder) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt as interrupt:
-        advice = (
-            f"Go on with: {run.resume_command}"
-            if run.start.is_dir()
-            else "Repeat the command to start again."
-        )
+        folder = run.current()
+        if folder.start.is_dir() and not folder.finished:
+            advice = f"Go on with: {run.resume_command}"
+        else:
+            advice = "Repeat the command to go on."
         raise Interrupted(f"Stopped. {advice}", getattr(interrupt, "signal_number", signal.SIGINT)) from None

@@ -1,6 +1,7 @@
 """Checkpoints: folders of safetensors with an index that vouches for them. No pickles, and no paths."""
 
 import json
+import shutil
 import zlib
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -11,6 +12,8 @@ from safetensors.torch import load_file, save_file
 from glotfit.engine.learner import Tensors
 from glotfit.engine.progress import Progress
 from glotfit.runs import disk
+from glotfit.runs.journal import remove_files
+from glotfit.runs.ownership import STEP_FILE, STEP_FOLDER
 
 _INDEX = "state.json"
 
@@ -30,17 +33,24 @@ def _checksum(path: Path) -> int:
 
 
 def _newest_first(folder: Path) -> list[Path]:
-    found = [path for path in folder.glob("step-*") if path.name[5:].isdecimal()]
-    return sorted(found, key=lambda path: int(path.name[5:]), reverse=True)
+    found = [path for path in folder.glob("step-*") if STEP_FOLDER.fullmatch(path.name) and _own_files(path)]
+    return sorted(found, key=lambda path: int(path.name.removeprefix("step-")), reverse=True)
+
+
+def _own_files(checkpoint: Path) -> list[str]:
+    """The index is first. The user may have put other files there."""
+    names = filter(STEP_FILE.fullmatch, disk.files_in(checkpoint))
+    return sorted(names, key=lambda name: name != _INDEX)
 
 
 def save(folder: Path, checkpoint: Checkpoint, keep: int) -> None:
     """Older checkpoints are pruned only after this one is whole on the disk."""
     path = folder / f"step-{checkpoint.progress.step:08d}"
-    with disk.writing(folder):
-        for leftover in folder.glob(".step-*"):
-            disk.remove(leftover)
     with disk.new_folder(path) as partial:
+        if path.is_dir():  # the same step is saved again once it has been evaluated
+            shutil.copytree(
+                path, partial, ignore=shutil.ignore_patterns(*_own_files(path)), dirs_exist_ok=True
+            )
         checksums = {}
         for name, tensors in checkpoint.tensors.items():
             if tensors:
@@ -53,8 +63,7 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int) -> None:
     later = found[: found.index(path)]  # damaged, or the run would have gone on from them
     with disk.writing(folder):
         for old in later + found[len(later) + keep :]:
-            # Renamed first, so that a kill cannot leave half a checkpoint under its name.
-            disk.remove(old.rename(disk.aside(old, "old")))
+            remove_files(folder, [f"{old.name}/{name}" for name in _own_files(old)])
 
 
 def newest_first(folder: Path) -> Iterator[tuple[str, Checkpoint | None]]:

@@ -16,6 +16,7 @@ class Subject:
     folder: Path
     name: str
     identity: str  # the same in every resume, so that the curve goes on
+    file_suffix: str  # tells this run's TensorBoard files from those of others
     settings: dict[str, Any]
 
 
@@ -32,7 +33,9 @@ class TensorBoard:
         from torch.utils.tensorboard import SummaryWriter
 
         # Hides what was logged after the checkpoint: those steps are taken again.
-        self._writer = SummaryWriter(str(subject.folder / "tensorboard"), purge_step=step + 1)
+        self._writer = SummaryWriter(
+            str(subject.folder / "tensorboard"), purge_step=step + 1, filename_suffix=subject.file_suffix
+        )
         self.flush, self.close = self._writer.flush, self._writer.close
 
     def log(self, step: int, values: dict[str, float]) -> None:

@@ -1,8 +1,13 @@
 """Writes that a crash cannot leave half done: write aside, sync, rename."""
 
+import ctypes
 import json
 import os
+import re
+import secrets
 import shutil
+import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,14 +17,31 @@ from safetensors import SafetensorError
 
 from glotfit.errors import RunError
 
+# A name may have 255 bytes, and a character up to four.
+_KEPT_OF_A_NAME = 50
+_LEFTOVER = re.compile(r"\.(?P<name>.+)\.[0-9a-f]{12}\.partial", re.DOTALL)
+
 
 def cache_folder() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "glotfit"
     return Path(os.environ.get("GLOTFIT_CACHE") or default)
 
 
-def aside(path: Path, purpose: str = "partial") -> Path:
-    return path.with_name(f".{path.name}.{purpose}")
+def aside(path: Path) -> Path:
+    """A hidden name beside `path` that no other file or writer has."""
+    return path.with_name(f".{path.name[:_KEPT_OF_A_NAME]}.{secrets.token_hex(6)}.partial")
+
+
+def is_leftover(name: str) -> bool:
+    return _LEFTOVER.fullmatch(name) is not None
+
+
+def remove_leftovers(folder: Path, name: str | None = None) -> None:
+    """Remove what killed processes wrote aside in `folder`: for the file `name`, or for any."""
+    for path in folder.glob(".*.partial"):
+        match = _LEFTOVER.fullmatch(path.name)
+        if match and (name is None or match["name"] == name[:_KEPT_OF_A_NAME]):
+            remove(path)
 
 
 def sync(path: Path) -> None:
@@ -33,17 +55,27 @@ def sync(path: Path) -> None:
 
 
 def remove(path: Path) -> None:
+    if not os.path.lexists(path):
+        return
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
-    elif os.path.lexists(path):
+    else:
         path.unlink()
 
 
+def files_in(folder: Path) -> list[str]:
+    """The names of all files under `folder`, relative to it and with forward slashes."""
+    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return sorted(path.relative_to(folder).as_posix() for path in paths)
+
+
 @contextmanager
-def writing(path: Path, fix: str = "Free some space or allow writing there") -> Iterator[None]:
+def writing(path: Path | str, fix: str = "Free some space or allow writing there") -> Iterator[None]:
     """Turn a full disk or a read-only folder into an error that the user can act on."""
     try:
         yield
+    except BrokenPipeError:
+        raise  # a reader that has seen enough, as after `| head`, is no failure
     except Exception as error:
         # safetensors and tokenizers report a failed write in exceptions of their own.
         if not isinstance(error, OSError | SafetensorError) and "os error" not in str(error):
@@ -56,12 +88,17 @@ def writing(path: Path, fix: str = "Free some space or allow writing there") -> 
 
 @contextmanager
 def new_file(path: Path, binary: bool = False) -> Iterator[IO[Any]]:
+    """Yield an empty file that takes the place of `path`, with its permissions, once it is whole."""
     partial = aside(path)
-    text: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace", "newline": "\n"}
     with writing(path):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") if binary else partial.open("w", **text) as file:
+            if binary:
+                file: IO[Any] = partial.open("x+b")
+            else:
+                file = partial.open("x", encoding="utf-8", errors="backslashreplace", newline="\n")
+            with file:
+                _copy_mode(path, partial)  # before the content, which may be private
                 yield file
             sync(partial)
             partial.replace(path)
@@ -73,25 +110,50 @@ def new_file(path: Path, binary: bool = False) -> Iterator[IO[Any]]:
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Yield an empty folder that takes the place of `path` once it is whole."""
-    partial, old = aside(path), aside(path, "old")
+    partial = aside(path)
     with writing(path):
         try:
-            remove(partial)
             partial.mkdir(parents=True)
+            _copy_mode(path, partial)
             yield partial
+            file_mode = stat.S_IMODE(partial.stat().st_mode) & 0o666
             for item in [*partial.rglob("*"), partial]:
-                if item.is_file():  # safetensors makes files that only their owner can read
+                if item.is_file():
                     with suppress(OSError):
-                        item.chmod(partial.stat().st_mode & 0o666)
+                        item.chmod(file_mode)  # safetensors makes files that only their owner can read
                 sync(item)
-            remove(old)
             if path.exists():
-                path.rename(old)
-            partial.rename(path)
+                _exchange(partial, path)
+            else:
+                partial.rename(path)
             sync(path.parent)
-            remove(old)
         finally:
             remove(partial)
+
+
+def _copy_mode(old: Path, new: Path) -> None:
+    # There may be no old one, and some file systems have no permissions.
+    with suppress(OSError):
+        shutil.copymode(old, new)
+
+
+def _exchange(one: Path, other: Path) -> None:
+    """Give each folder the other's name. Linux and macOS do it in one step on their usual file systems."""
+    first, second = os.fsencode(one), os.fsencode(other)
+    current_folder, exchange = -100, 2  # AT_FDCWD; RENAME_EXCHANGE and RENAME_SWAP
+    with suppress(AttributeError):  # an older C library
+        if sys.platform == "linux":
+            if ctypes.CDLL(None).renameat2(current_folder, first, current_folder, second, exchange) == 0:
+                return
+        elif sys.platform == "darwin" and ctypes.CDLL(None).renamex_np(first, second, exchange) == 0:
+            return
+    # Elsewhere the old folder has another name for an instant. It is no leftover, so nothing removes it.
+    old = aside(other).with_suffix(".old")
+    other.rename(old)
+    try:
+        one.rename(other)
+    finally:
+        old.rename(one if other.exists() else other)
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -102,6 +164,6 @@ def write_json(path: Path, value: Any) -> None:
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         reason = getattr(error, "strerror", None) or f"it is damaged ({error})"
         raise RunError(f"Cannot read {path}: {reason}. Restore it from a copy.") from None

@@ -1,9 +1,11 @@
 """The run folder: where each file lies, who may write, and what state the run is in."""
 
+import json
 import os
 import shlex
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,44 +13,33 @@ import filelock
 
 from glotfit.config.files import read_config
 from glotfit.config.train import TrainSettings
-from glotfit.errors import RunError
-from glotfit.runs import disk
-from glotfit.runs.remote import Remote, is_url
+from glotfit.errors import RunError, SettingsError
+from glotfit.runs import disk, journal, ownership, publishing
+from glotfit.runs.records import MODEL_INFO, RunRecord, find_model_info, read_model_info
+from glotfit.runs.remote import SUCCESSOR, Remote
+from glotfit.runs.urls import is_url
 from glotfit.tasks import task_spec
 from glotfit.tasks.spec import TaskSpec
 
-FORMAT_VERSION = 1
-# In a model folder: what glotfit needs beyond the ecosystem's own files.
-MODEL_NOTES = "glotfit.json"
+MODEL_NOTES = MODEL_INFO  # SHIM
 
 
-def check_format(record: Any, where: Path) -> None:
-    if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
-        raise RunError(f"{where} was not written by glotfit, or is damaged: it has no format version.")
-    if record["format_version"] > FORMAT_VERSION:
-        raise RunError(
-            f"{where} has format {record['format_version']}, and this glotfit reads up to {FORMAT_VERSION}.\n"
-            "Upgrade glotfit to open it. Nothing was changed."
-        )
+def read_notes(model_folder: Path, needed: bool = False) -> dict[str, Any]:  # SHIM
+    info = read_model_info(model_folder) if needed else find_model_info(model_folder)
+    return info.to_json() if info else {}
 
 
-def read_notes(model_folder: Path, needed: bool = False) -> dict[str, Any]:
-    """glotfit's notes on a model, which are empty for one that glotfit did not save."""
-    path = model_folder / MODEL_NOTES
-    if not path.is_file():
-        if needed:
-            raise RunError(f"{model_folder} has lost its {MODEL_NOTES}. Restore it from a copy.")
-        return {}
-    notes: dict[str, Any] = disk.read_json(path)
-    check_format(notes, path)
-    return notes
+class Locked(RunError):
+    """Another process is writing to the run."""
 
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.remote = Remote(path) if isinstance(path, str) and is_url(path) else None
-        self.path = self.remote.mirror if self.remote else Path(path).expanduser()
+        self.path = self.remote.mirror if self.remote else _local_path(path)
         self.name = self.remote.url if self.remote else str(self.path)  # as the user knows it
+        # The folder that the user named. A run that is to replace another trains inside that one's folder.
+        self.home = self.path
         self.config = self.path / "config.toml"
         self.record = self.path / "run.json"
         self.model = self.path / "model"
@@ -60,10 +51,182 @@ class RunFolder:
         self.predictions = self.path / "predictions"
         self.samples = self.predictions / "samples.jsonl"
         self.report = self.path / "report.html"
-        self.inputs = self.path / "inputs"
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def inputs(self) -> Path:
+        return self.home / "inputs"
+
+    @property
+    def resume_command(self) -> str:
+        return f"glotfit resume {shlex.quote(self.name)}"
+
+    def inner(self, name: str) -> "RunFolder":
+        """A folder inside this one that stands for the same run."""
+        inner = RunFolder(self.path / name)
+        inner.name = self.name
+        inner.home = self.home
+        inner.remote = self.remote
+        return inner
+
+    # What the folder holds
+
+    @property
+    def exists(self) -> bool:
+        """Whether this is a glotfit run. Other tools write a `run.json` too."""
+        try:
+            record = json.loads(self.record.read_bytes())
+            return "glotfit" in record["versions"] and isinstance(record["format_version"], int)
+        except (OSError, ValueError, KeyError, TypeError, RecursionError):
+            return False
+
+    @property
+    def finished(self) -> bool:
+        return self.metrics.is_file()
+
+    @property
+    def has_work(self) -> bool:
+        """Whether training has given anything that could be lost."""
+        if not self.exists:
+            return False
+        has_checkpoint = any(self.checkpoints.glob("step-*/state.json"))
+        return self.finished or has_checkpoint or (self.model / MODEL_INFO).exists()
+
+    def successors(self) -> list["RunFolder"]:
+        """The unfinished runs that `--overwrite` has begun in this one's place, the newest last."""
+        numbers = (path.name.removeprefix(SUCCESSOR) for path in self.path.glob(f"{SUCCESSOR}*"))
+        return [
+            self.inner(f"{SUCCESSOR}{number}") for number in sorted(map(int, filter(str.isdecimal, numbers)))
+        ]
+
+    def current(self) -> "RunFolder":
+        """Where training goes on: in the newest successor, if there is one."""
+        begun = [successor for successor in self.successors() if successor.exists]
+        return begun[-1] if begun else self
+
+    def new_successor(self) -> "RunFolder":
+        numbers = [int(successor.path.name.removeprefix(SUCCESSOR)) for successor in self.successors()]
+        return self.inner(f"{SUCCESSOR}{max(numbers, default=0) + 1}")
+
+    def own_files(self) -> list[str]:
+        """The files that glotfit wrote here, relative to the folder."""
+        return ownership.own_files(self.path, RunRecord.read(self.record)) if self.exists else []
+
+    def check_free(self) -> None:
+        """Refuse a folder that is no run but has files under a run's names: they are the user's."""
+        with disk.writing(self.path, "Choose another --out"):
+            with suppress(FileNotFoundError):
+                self.path.stat()  # fails for a loop of links, or a name that is too long
+            if self.path.exists() and not self.path.is_dir():
+                raise RunError(f"{self} is a file. Give --out a folder.")
+            if self.exists:
+                return
+            names = [*ownership.RESULTS, self.checkpoints.name, MODEL_INFO]
+            taken = [name for name in names if os.path.lexists(self.path / name)]
+        if taken:
+            raise RunError(
+                f"{self} is not a glotfit run, but holds {', '.join(taken)}, "
+                "which a run would replace.\nChoose another --out."
+            )
+
+    # Reading
+
+    def readable(self) -> "RunFolder":
+        """This run, or for a remote one a current local copy of its results."""
+        if not self.remote:
+            self._settle()
+            return self
+        copy = RunFolder(self.remote.results())
+        copy.name = self.name
+        return copy
+
+    def read_record(self) -> RunRecord:
+        self._settle()
+        if not os.path.isfile(self.record):  # noqa: PTH113 - Path.is_file raises if the name is too long
+            problem = "has no run.json" if os.path.lexists(self.path) else "does not exist"
+            raise RunError(f"{self} {problem}. Give the folder that `glotfit train --out` made.")
+        return RunRecord.read(self.record)
+
+    def read_task(self) -> TaskSpec:
+        return task_spec(self.read_record().task)
+
+    def read_settings(self) -> TrainSettings:
+        values = read_config(self.config)
+        return task_spec(values.pop("task", None)).settings.parse(values, f"{self.config}: ")
+
+    def read_metrics(self) -> dict[str, Any]:
+        return dict(disk.read_json(self.metrics))
+
+    def model_folder(self) -> Path:
+        """The trained model. The folder may also be a `model/` that was copied out of its run."""
+        if self.remote:
+            return self.readable().model_folder()
+        if os.path.isfile(self.path / MODEL_INFO):  # noqa: PTH113
+            RunFolder(self.path.parent)._settle()
+            return self.path
+        self.read_record()
+        if not self.model.is_dir():
+            raise RunError(f"{self} has no trained model yet. Finish it with: {self.resume_command}")
+        return self.model
+
+    def _settle(self) -> None:
+        """Wait for a change that is under way, or finish one that a dead process left half made."""
+        while os.path.lexists(self.path / journal.JOURNAL):
+            try:
+                with self.lock():
+                    return
+            except Locked:
+                time.sleep(0.05)
+
+    # Writing
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Be the only writer. The system frees the lock when the process dies, however it dies."""
+        lock_file = self.path / ".lock"
+        lock = filelock.FileLock(lock_file, blocking=False)
+        with disk.writing(self.path):
+            made = [path for path in (self.path, *self.path.parents) if not path.exists()]
+            self.path.mkdir(parents=True, exist_ok=True)
+            if not self.exists and lock_file.is_file() and lock_file.stat().st_size:
+                raise RunError(f"{self} holds another program's .lock. Choose another folder.")
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise Locked(
+                    f"Another process is training in {self}. Wait for it, stop it, or choose another --out."
+                ) from None
+        try:
+            for folder in (self, *self.successors()):
+                publishing.recover(folder.path)
+            yield
+        finally:
+            lock.release()
+            if not self.exists:  # refused before it began: leave nothing behind
+                with suppress(OSError):
+                    lock_file.unlink(missing_ok=True)
+                    for path in made:
+                        path.rmdir()
+
+    def publishing(self) -> AbstractContextManager["RunFolder"]:
+        """A copy of the run's results to change. All the changes reach the run together, or none does.
+
+        Needs the lock. The copy's files are links to the run's, so write them through `disk`, never in place.
+        """
+        return self._staged(publishing.changing_results(self.path))
+
+    def replacing(self) -> AbstractContextManager["RunFolder"]:
+        """An empty folder to write a run in, which then takes the place of any run here. Needs the lock."""
+        return self._staged(publishing.replacing_run(self.path))
+
+    @contextmanager
+    def _staged(self, change: AbstractContextManager[Path]) -> Iterator["RunFolder"]:
+        with change as staging:
+            staged = self.inner(staging.name)
+            staged.remote = None  # it is read where it lies
+            yield staged
 
     def pull(self) -> None:
         if self.remote:
@@ -73,102 +236,11 @@ class RunFolder:
         if self.remote:
             self.remote.push()
 
-    def readable(self) -> "RunFolder":
-        """This run, or for a remote one a current local copy of its results."""
-        if not self.remote:
-            return self
-        copy = RunFolder(self.remote.results())
-        copy.name = self.name
-        return copy
 
-    @property
-    def exists(self) -> bool:
-        return self.record.is_file()
-
-    @property
-    def finished(self) -> bool:
-        return self.metrics.is_file()
-
-    @property
-    def resume_command(self) -> str:
-        return f"glotfit resume {shlex.quote(self.name)}"
-
-    def read_record(self) -> dict[str, Any]:
-        if not self.exists:
-            problem = "has no run.json" if self.path.exists() else "does not exist"
-            raise RunError(f"{self} {problem}. Give the folder that `glotfit train --out` made.")
-        record: dict[str, Any] = disk.read_json(self.record)
-        check_format(record, self.record)
-        return record
-
-    def read_settings(self) -> TrainSettings:
-        values = read_config(self.config)
-        return task_spec(values.pop("task", None)).settings.parse(values, f"{self.config}: ")
-
-    def read_task(self) -> TaskSpec:
-        return task_spec(self.read_record()["task"])
-
-    def read_metrics(self) -> dict[str, Any]:
-        return dict(disk.read_json(self.metrics))
-
-    def model_folder(self) -> Path:
-        """The trained model. `self.path` may also be a `model/` folder that was copied out of its run."""
-        if self.remote:
-            return self.readable().model_folder()
-        if (self.path / MODEL_NOTES).is_file():
-            return self.path
-        self.read_record()
-        if not self.model.is_dir():
-            raise RunError(f"{self} has no trained model yet. Finish it with: {self.resume_command}")
-        return self.model
-
-    def results(self) -> list[Path]:
-        """What training writes. `metrics.json` is first, so that a half-cleared run is not finished."""
-        return [
-            self.metrics,
-            self.report,
-            self.checkpoints,
-            self.model,
-            self.predictions,
-            self.log,
-            self.config,
-        ]
-
-    def check_free(self) -> None:
-        """Refuse a folder that is no run but has files under a run's names: they are the user's."""
-        if self.path.exists() and not self.path.is_dir():
-            raise RunError(f"{self.path} is a file. Give --out a folder.")
-        taken = [] if self.exists else [path.name for path in self.results() if path.exists()]
-        if taken:
-            raise RunError(
-                f"{self.path} is not a glotfit run, but holds {', '.join(taken)}, "
-                "which a run would replace.\nChoose another --out."
-            )
-
-    def clear(self) -> None:
-        with disk.writing(self.path):
-            for path in (*self.results(), self.path / "tensorboard") if self.exists else ():
-                disk.remove(path)
-        self.push()  # the old checkpoints must be gone before a new run's files arrive
-
-    @contextmanager
-    def lock(self) -> Iterator[None]:
-        """Be the only writer. The system frees the lock when the process dies, however it dies."""
-        lock, is_new = filelock.FileLock(self.path / ".lock", blocking=False), not self.path.exists()
-        with disk.writing(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire()
-            except filelock.Timeout:
-                raise RunError(
-                    f"Another process is training in {self}. Wait for it, stop it, or choose another --out."
-                ) from None
-        try:
-            yield
-        finally:
-            lock.release()
-            if not self.exists:  # refused before it began: leave nothing behind
-                with suppress(OSError):
-                    Path(lock.lock_file).unlink(missing_ok=True)
-                    if is_new:
-                        self.path.rmdir()
+def _local_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise SettingsError(f"A run is named by its folder, as in 'runs/first', and not by {path!r:.60}.")
+    name = os.fsdecode(path)
+    if "\0" in name:
+        raise SettingsError(f"{name!r} cannot be the name of a folder.")
+    return Path(os.path.expanduser(name))  # noqa: PTH111 - Path.expanduser raises for an unknown user

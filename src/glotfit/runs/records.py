@@ -1,14 +1,15 @@
 """The two records that glotfit stores: `run.json` in a run, and `glotfit.json` in a model folder."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from glotfit.errors import RunError
 from glotfit.runs import disk
 
-FORMAT_VERSION = 1
+RUN_FORMAT = 2
+MODEL_FORMAT = 1
 MODEL_INFO = "glotfit.json"
 
 
@@ -17,6 +18,7 @@ class StoredRecord(BaseModel):
 
     model_config = ConfigDict(extra="allow", defer_build=True)
 
+    newest_format: ClassVar[int]
     format_version: int
 
     @classmethod
@@ -24,10 +26,10 @@ class StoredRecord(BaseModel):
         values = disk.read_json(path)
         if not isinstance(values, dict) or not isinstance(values.get("format_version"), int):
             raise RunError(f"{path} was not written by glotfit, or is damaged: it has no format version.")
-        if values["format_version"] > FORMAT_VERSION:
+        if values["format_version"] > cls.newest_format:
             raise RunError(
                 f"{path} has format {values['format_version']}, and this glotfit reads up to "
-                f"{FORMAT_VERSION}.\nUpgrade glotfit to open it. Nothing was changed."
+                f"{cls.newest_format}.\nUpgrade glotfit to open it. Nothing was changed."
             )
         return cls.parse(values, str(path))
 
@@ -45,9 +47,21 @@ class StoredRecord(BaseModel):
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_unset=True)
 
+    # SHIM: dict-style access, only until every caller uses attributes.
+    def __getitem__(self, key: str) -> Any:
+        return self.to_json()[key]
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.to_json()
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self.to_json().get(key, default)
+
 
 class ModelInfo(StoredRecord):
     """What glotfit needs of a model beyond the ecosystem's own files. Each task's subclass adds its keys."""
+
+    newest_format = MODEL_FORMAT
 
     task: str
     columns: dict[str, Any] = {}  # the roles of the training data's columns
@@ -59,15 +73,32 @@ class ModelInfo(StoredRecord):
         """`info` as this subclass, which checks the task's own keys."""
         return cls.parse(info.to_json())
 
-    # SHIM: dict-style access, only until every caller uses attributes.
-    def __getitem__(self, key: str) -> Any:
-        return self.to_json()[key]
 
-    def __contains__(self, key: str) -> bool:
-        return key in self.to_json()
+class SplitSummary(BaseModel):
+    rows: int
+    fingerprint: str
 
-    def get(self, key: str, default: Any = None) -> Any:
-        return self.to_json().get(key, default)
+
+class RunRecord(StoredRecord):
+    """What a run was asked to do, with which data and on what machine."""
+
+    newest_format = RUN_FORMAT
+
+    task: str
+    id: str
+    created: str
+    versions: dict[str, str]
+    hardware: dict[str, Any]
+    git_commit: str | None
+    requested: dict[str, Any]  # the settings that the user gave
+    data: dict[str, SplitSummary]
+    check: dict[str, Any]  # what `glotfit check` found
+    # The hold-out rule and the inferred choices that the data is read again with. Empty means format 1's.
+    reading: dict[str, Any] = {}
+    # The run's files, apart from those with fixed names. None in a run from before they were listed.
+    files: list[str] | None = None
+    # The settings that change while a finished run is trained further. They join config.toml at the end.
+    extension: dict[str, Any] | None = None
 
 
 def find_model_info(folder: Path) -> ModelInfo | None:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from glotfit.exporters.exporting import Exporting
     from glotfit.report.reporting import Reporting
     from glotfit.tasks.base import Task
+    from glotfit.tasks.calibrator import Calibrator
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class TaskSpec:
     exporting: Callable[[], "Exporting"] | None = None
     # Tokens that a pretrained model is given of a text and of a target. None if the task takes no such model.
     default_lengths: tuple[int, int | None] | None = None
+    # For a task whose probabilities can be calibrated.
+    calibrator: Callable[[], "Calibrator"] | None = None
 
     def score(self, name: str) -> Score:
         return next(score for score in self.scores if score.name == name)

@@ -1,7 +1,6 @@
 """run.json: what a run was asked to do and with what, and whether a repeated command asks the same."""
 
 import platform
-import re
 import subprocess
 import uuid
 from datetime import UTC, datetime
@@ -14,9 +13,38 @@ from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus
 from glotfit.engine import hardware
 from glotfit.engine.runtime import Runtime
-from glotfit.runs.folder import FORMAT_VERSION
+from glotfit.runs.records import RUN_FORMAT, RunRecord, SplitSummary
 
 _SPLIT_NAMES = {"train": "training", "valid": "validation", "test": "test"}
+
+
+def new_record(request: Request, corpus: Corpus, runtime: Runtime) -> RunRecord:
+    packages = {name: metadata.version(name) for name in ("torch", "transformers", "tokenizers", "numpy")}
+    return RunRecord(
+        format_version=RUN_FORMAT,
+        task=request.task,
+        id=uuid.uuid4().hex[:16],
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        versions={"glotfit": __version__, "python": platform.python_version(), **packages},
+        hardware={
+            "device": str(runtime.device),
+            "name": hardware.device_name(runtime.device),
+            "precision": runtime.precision,
+            "cores": hardware.usable_cores(),
+            "processes": runtime.group.size,
+            "system": platform.platform(),
+        },
+        git_commit=_git_commit(),
+        requested=requested(request.settings),
+        data=_summaries(corpus),
+        check=corpus.to_json(keep_texts=request.settings.keep_texts),
+        reading=corpus.recorded,
+    )
+
+
+def requested(settings: TrainSettings) -> dict[str, Any]:
+    """The settings that the user gave, apart from the data."""
+    return settings.model_dump(exclude=set(DATA_KEYS), exclude_defaults=True)
 
 
 def _git_commit() -> str | None:
@@ -30,70 +58,44 @@ def _git_commit() -> str | None:
     return found.stdout.strip()
 
 
-def fingerprints(corpus: Corpus) -> dict[str, Any]:
-    splits = {name: getattr(corpus, name) for name in _SPLIT_NAMES}
+def _summaries(corpus: Corpus) -> dict[str, SplitSummary]:
+    splits = {"train": corpus.train, "valid": corpus.valid, "test": corpus.test}
     return {
-        name: {"rows": len(split), "fingerprint": split.fingerprint}
+        name: SplitSummary(rows=len(split), fingerprint=split.fingerprint)
         for name, split in splits.items()
         if split
     }
 
 
-def requested(settings: TrainSettings) -> dict[str, Any]:
-    return settings.model_dump(exclude=set(DATA_KEYS), exclude_defaults=True)
-
-
-def _without_quotes(check: dict[str, Any]) -> dict[str, Any]:
-    """Findings quote the data. A quote may itself hold any mark, so all from the first to the last goes."""
-    findings = [
-        own | {"message": re.sub(r"(?s)(?<!\w)'.*'", "'…'", own["message"])} for own in check["findings"]
-    ]
-    return check | {"findings": findings}
-
-
-def new_record(request: Request, corpus: Corpus, runtime: Runtime) -> dict[str, Any]:
-    packages = {name: metadata.version(name) for name in ("torch", "transformers", "tokenizers", "numpy")}
-    return {
-        "format_version": FORMAT_VERSION,
-        "task": request.task,
-        "id": uuid.uuid4().hex[:16],
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": {"glotfit": __version__, "python": platform.python_version(), **packages},
-        "hardware": {
-            "device": str(runtime.device),
-            "name": hardware.device_name(runtime.device),
-            "precision": runtime.precision,
-            "cores": hardware.usable_cores(),
-            "processes": runtime.group.size,
-            "system": platform.platform(),
-        },
-        "git_commit": _git_commit(),
-        "requested": requested(request.settings),
-        "data": fingerprints(corpus),
-        "check": corpus.to_json() if request.settings.keep_texts else _without_quotes(corpus.to_json()),
-    }
-
-
-def data_differences(record: dict[str, Any], corpus: Corpus) -> list[str]:
+def data_differences(record: RunRecord, corpus: Corpus) -> list[str]:
     """Data is compared by its rows, so it may move."""
-    now, none = fingerprints(corpus), {"rows": 0}
-    return [
-        f"the {word} data differs ({record['data'].get(name, none)['rows']:,} rows then, "
-        f"{now.get(name, none)['rows']:,} now)"
-        for name, word in _SPLIT_NAMES.items()
-        if record["data"].get(name) != now.get(name)
-    ]
+    summaries = _summaries(corpus)
+    differences = []
+    for name, word in _SPLIT_NAMES.items():
+        then = record.data.get(name)
+        now = summaries.get(name)
+        if then != now:
+            rows_then = then.rows if then else 0
+            rows_now = now.rows if now else 0
+            differences.append(f"the {word} data differs ({rows_then:,} rows then, {rows_now:,} now)")
+    return differences
 
 
-def setting_differences(record: dict[str, Any], resolved: TrainSettings, request: Request) -> list[str]:
+def setting_differences(record: RunRecord, stored: TrainSettings, request: Request) -> list[str]:
     """A setting is the same if it equals what was asked for then, or what glotfit chose then."""
-    if record["task"] != request.task:
-        return [f"its task is {record['task']}, not {request.task}"]
-    settings, found = request.settings, []
+    if record.task != request.task:
+        return [f"its task is {record.task}, not {request.task}"]
+    settings = request.settings
+    differences = []
     for name, declared in type(settings).model_fields.items():
-        now, chosen = getattr(settings, name), getattr(resolved, name)
-        ignored = name in settings.operational or name in DATA_KEYS
-        if not ignored and now not in (record["requested"].get(name, declared.default), chosen):
-            then, now = ("not set" if value is None else value for value in (chosen, now))
-            found.append(f"{settings.spelling(name)} was {then}, and is now {now}")
-    return found
+        if name in settings.operational or name in DATA_KEYS:
+            continue
+        now = getattr(settings, name)
+        chosen = getattr(stored, name)
+        if now not in (record.requested.get(name, declared.default), chosen):
+            differences.append(f"{settings.spelling(name)} was {_shown(chosen)}, and is now {_shown(now)}")
+    return differences
+
+
+def _shown(value: object) -> object:
+    return "not set" if value is None else value

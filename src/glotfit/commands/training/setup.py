@@ -1,13 +1,15 @@
-"""Getting a run folder ready to train in: making a new one, or making sure that an old one fits."""
+"""Getting a run folder ready to train in: making a new one, or making sure that an old one fits.
 
-import shutil
-from pathlib import Path
+Nothing here removes or changes what an earlier command has trained. The functions need the run's lock.
+"""
 
-from glotfit.commands.request import DATA_KEYS, Request, Scratch, anchored, read_corpus
+from typing import Any
+
+from glotfit.commands.request import DATA_KEYS, Request, Scratch, read_corpus
 from glotfit.commands.store import save_model
 from glotfit.commands.training import record as records
+from glotfit.commands.training.job import Job, job_in, keep_inputs, write_config
 from glotfit.config.commands import ResumeOptions
-from glotfit.config.files import config_text
 from glotfit.config.train import StopOptions, TrainSettings
 from glotfit.data import Corpus
 from glotfit.engine.distributed.backends import check_backend
@@ -20,34 +22,21 @@ from glotfit.report.terminal.screen import Screen
 from glotfit.report.trackers import check_trackers
 from glotfit.runs import disk
 from glotfit.runs.folder import RunFolder
+from glotfit.runs.records import MODEL_FORMAT, ModelInfo
 from glotfit.tasks import task_spec
 
 
-def set_up(request: Request, runtime: Runtime, scratch: Scratch, screen: Screen) -> Corpus:
-    """Check the data, then make the run or confirm that it is the one in the folder. Needs the run's lock."""
-    run, settings = request.run, request.settings
-    _check_means(settings, runtime)
-    # A run that was killed before it had its starting model has nothing to lose.
-    has_work = run.exists and (run.start.is_dir() or run.finished or run.log.exists())
-    record = run.read_record() if has_work and not request.overwrite else None
-    corpus = read_corpus(request.task, settings.data, settings, scratch)
-    if record is None:
-        print_check(corpus, screen.console, brief=True)
-        _create(request, corpus, runtime, scratch, screen)
-        return corpus
-    stored = run.read_settings()
-    if differences := records.setting_differences(record, stored, request) or records.data_differences(
-        record, corpus
-    ):
-        raise RunError(
-            f"{run} holds a different run: {'; '.join(differences)}.\n"
-            f"Choose another --out, add --overwrite to replace it, or go on with it: {run.resume_command}"
-        )
-    if not run.finished:
-        changeable = settings.model_dump(include={*settings.operational, *DATA_KEYS})
-        _write_config(run, request.task, _resolved(stored.model_copy(update=changeable), runtime), scratch)
-        disk.write_json(run.record, record | {"requested": _updated(record["requested"], settings)})
-    return corpus
+def set_up(request: Request, runtime: Runtime, scratch: Scratch, screen: Screen) -> tuple[Job, Corpus]:
+    """Check the data, then make the run or confirm that it is the one in the folder."""
+    run = request.run
+    _check_means(request.settings, runtime)
+    if run.exists:
+        run.read_record()  # a run of a newer format is not ours to replace
+    if run.has_work and not request.overwrite:
+        return _repeat(request, runtime, scratch)
+    corpus = read_corpus(request.task, request.settings.data, request.settings, scratch)
+    print_check(corpus, screen.console, brief=True)
+    return _create(request, corpus, runtime, scratch, screen), corpus
 
 
 def _check_means(settings: TrainSettings, runtime: Runtime) -> None:
@@ -55,22 +44,15 @@ def _check_means(settings: TrainSettings, runtime: Runtime) -> None:
     check_trackers(settings.track)
 
 
-def _updated(requested: dict[str, object], settings: TrainSettings) -> dict[str, object]:
-    kept = {name: value for name, value in requested.items() if name not in settings.operational}
-    return kept | {
-        name: value for name, value in records.requested(settings).items() if name in settings.operational
-    }
-
-
-def _resolved(settings: TrainSettings, runtime: Runtime) -> TrainSettings:
+def _machine(settings: TrainSettings, runtime: Runtime) -> dict[str, Any]:
+    """What `auto` came to, for config.toml."""
     device = runtime.device.type if settings.device == "auto" else settings.device
-    return settings.model_copy(update={"device": device, "precision": runtime.precision})
+    return {"device": device, "precision": runtime.precision}
 
 
-def _create(request: Request, corpus: Corpus, runtime: Runtime, scratch: Scratch, screen: Screen) -> None:
-    run, settings = request.run, request.settings
-    if settings.model and Path(settings.model) in (run.path.resolve(), run.model.resolve(), Path(run.name)):
-        raise SettingsError("--model and --out are the same run, which would be lost. Choose another --out.")
+def _create(request: Request, corpus: Corpus, runtime: Runtime, scratch: Scratch, screen: Screen) -> Job:
+    run = request.run
+    settings = request.settings
     if corpus.valid is None:
         if settings.schedule == "plateau":
             raise SettingsError(
@@ -80,87 +62,122 @@ def _create(request: Request, corpus: Corpus, runtime: Runtime, scratch: Scratch
     if runtime.compiles and not settings.plain:
         screen.say("XLA needs static shapes, so this run uses the plain padded forward pass.")
         settings = settings.model_copy(update={"plain": True})
+
     seed_torch(settings.seed)
     start = task_spec(request.task).task_class().start(settings, corpus, screen.show)
     print_findings(start.findings, screen.console)
     corpus.findings.extend(start.findings)
     base = origin(start.settings.model or "", start.folder)
-    # Only now, with nothing left that the user could have got wrong, is an older run replaced.
-    run.clear()
-    disk.write_json(run.record, records.new_record(request, corpus, runtime))
-    _write_config(run, request.task, _resolved(start.settings, runtime), scratch)
-    save_model(start.predictor, run.start, {"task": request.task, "columns": corpus.columns, "base": base})
+    info = ModelInfo(format_version=MODEL_FORMAT, task=request.task, columns=corpus.columns, base=base)
+
+    # A run that has something to lose stays whole, while its successor trains in a folder inside it.
+    folder = run.new_successor() if run.has_work else run
+    with folder.replacing() as staged:
+        disk.write_json(staged.record, records.new_record(request, corpus, runtime).to_json())
+        save_model(start.predictor, staged.start, info)
+        settings, new_inputs = keep_inputs(run, start.settings, scratch.inputs)
+        write_config(staged, request.task, settings.model_copy(update=_machine(settings, runtime)))
+    return job_in(folder, is_new=True, new_inputs=new_inputs)
 
 
-def _write_config(run: RunFolder, task: str, settings: TrainSettings, scratch: Scratch | None = None) -> None:
-    """Staged inputs move into the run, and are named relative to it so that it can move."""
-    homes = [run.inputs.absolute()]
-    if scratch and any(scratch.inputs.iterdir()):
-        with disk.writing(run.inputs):
-            shutil.copytree(scratch.inputs, run.inputs, dirs_exist_ok=True)
-        homes.append(scratch.inputs)
-    specs = {key: getattr(settings, key) for key in DATA_KEYS}
-    for home in homes:
-        specs = {key: [spec.replace(str(home), run.inputs.name) for spec in specs[key]] for key in specs}
-    with disk.new_file(run.config) as file:
-        file.write(config_text(task, settings.model_copy(update=specs)))
+def _repeat(request: Request, runtime: Runtime, scratch: Scratch) -> tuple[Job, Corpus]:
+    """A command that is given again goes on with its run. Any other is refused."""
+    run = request.run
+    folder = run.current()
+    # The command may also be that of a finished run whose successor was left unfinished.
+    if folder is not run and run.finished and _setting_differences(folder, request):
+        folder = run
+    differences = _setting_differences(folder, request)
+    if not differences:
+        record = folder.read_record()
+        corpus = read_corpus(request.task, request.settings.data, request.settings, scratch, record.reading)
+        differences = records.data_differences(record, corpus)
+    if differences:
+        raise RunError(
+            f"{run} holds a different run: {'; '.join(differences)}.\n"
+            f"Choose another --out, add --overwrite to replace it, or go on with it: {run.resume_command}"
+        )
+    if folder.finished and not record.extension:
+        return job_in(folder), corpus
+
+    # The data may have moved, and the machine may be another.
+    settings, new_inputs = keep_inputs(run, request.settings, scratch.inputs)
+    changes = settings.model_dump(include={*settings.operational, *DATA_KEYS}) | _machine(settings, runtime)
+    requested = {name: value for name, value in record.requested.items() if name not in settings.operational}
+    for name, value in records.requested(settings).items():
+        if name in settings.operational:
+            requested[name] = value
+    changes = (record.extension or {}) | changes
+    job = job_in(folder, changes=changes, requested=requested, extends=folder.finished, new_inputs=new_inputs)
+    return job, corpus
 
 
-def current_settings(run: RunFolder) -> TrainSettings:
-    """The run's settings. What was `auto` is chosen afresh, as the machine may have changed."""
-    settings, requested = run.read_settings(), run.read_record()["requested"]
-    values = anchored(settings.model_dump(include=set(DATA_KEYS)), run.path.absolute())
-    return settings.model_copy(
-        update=values | {name: requested.get(name, "auto") for name in ("device", "precision")}
+def _setting_differences(folder: RunFolder, request: Request) -> list[str]:
+    record = folder.read_record()
+    stored = folder.read_settings().model_copy(update=record.extension)
+    return records.setting_differences(record, stored, request)
+
+
+def amend(run: RunFolder, options: ResumeOptions, group: Group) -> Job:
+    """The job that `resume` asks for. A new stop replaces the old ones, and extends a finished run."""
+    folder = run.current()
+    record = folder.read_record()
+    stored = folder.read_settings()
+    changes = options.model_dump(exclude_unset=True)
+    if changes.pop("plain", stored.plain) != stored.plain:
+        raise SettingsError("--plain cannot change within a run. Start a new one from it with --model RUN.")
+
+    stops = options.model_dump(include=set(StopOptions.model_fields))
+    has_new_stop = any(stops.values()) and stops != stored.model_dump(include=set(stops))
+    if any(stops.values()):
+        changes |= stops
+    extends = folder.finished and (has_new_stop or bool(record.extension))
+    job = job_in(
+        folder,
+        changes=(record.extension or {}) | changes,
+        requested=record.requested | changes,
+        extends=extends,
     )
 
-
-def amend(run: RunFolder, options: ResumeOptions, group: Group) -> None:
-    """Record what `resume` was told. A new stop replaces the old ones and reopens a finished run."""
-    record, settings = run.read_record(), run.read_settings()
-    changes = options.model_dump(exclude_unset=True)
-    if changes.pop("plain", settings.plain) != settings.plain:
-        raise SettingsError("--plain cannot change within a run. Start a new one from it with --model RUN.")
-    # Refused here, a device or a back end that this machine lacks is not recorded.
-    wanted = current_settings(run).model_copy(update=changes)
+    wanted = job.settings(run)
     runtime = Runtime(wanted, group)
     _check_means(wanted, runtime)
-    if runtime.compiles and not settings.plain:
+    if runtime.compiles and not stored.plain:
         raise SettingsError(
             f"{run} began on the fast path, which XLA cannot run.\n"
             f"Go on with --device cpu or cuda, or start a new run from its result with --model {run}"
         )
-    stops = options.model_dump(include=set(StopOptions.model_fields))
-    extends = any(stops.values()) and stops != settings.model_dump(include=set(stops))
-    if extends:
-        _require_start(run)
-        changes |= stops
-        with disk.writing(run.metrics):
-            disk.remove(run.metrics)
-            disk.remove(run.report)
-    if changes and not run.finished:
-        _write_config(run, record["task"], settings.model_copy(update=changes))
-        disk.write_json(run.record, record | {"requested": record["requested"] | changes})
+    return job
 
 
-def _require_start(run: RunFolder) -> None:
+def reread_corpus(run: RunFolder, settings: TrainSettings, scratch: Scratch) -> Corpus:
+    """The run's data, read by the rules that the run began with. It must still have the same rows."""
+    record = run.read_record()
+    try:
+        corpus = read_corpus(record.task, settings.data, settings, scratch, record.reading)
+    except DataError as error:
+        raise DataError(f"{error}\nIf the run's data has moved, correct its path in {run.config}.") from None
+    differences = records.data_differences(record, corpus)
+    if not differences:
+        return corpus
+    advice = f"Put the data back as it was, or start a new run. The run reads: {', '.join(settings.data)}"
+    if not record.reading:
+        advice += (
+            "\nIf the files are unchanged, then the older glotfit that began this run misread them "
+            f"in a way that this one has corrected.\nStart a new run. --model {run} begins from any model "
+            "that this one has."
+        )
+    raise RunError(f"{run} cannot go on: {'; '.join(differences)}.\n{advice}")
+
+
+def current_settings(run: RunFolder) -> TrainSettings:
+    """The run's settings, with its data named so that it is found from any folder."""
+    return Job().settings(run)
+
+
+def require_start(run: RunFolder) -> None:
     if run.start.is_dir():
         return
     if run.model.is_dir():
         raise RunError(f"{run.start} is gone, so this run cannot go on. Start a new one with --model {run}")
     raise RunError(f"{run} stopped before its first step. Repeat the `glotfit train` command.")
-
-
-def reread_corpus(run: RunFolder, settings: TrainSettings, scratch: Scratch) -> Corpus:
-    _require_start(run)
-    record = run.read_record()
-    try:
-        corpus = read_corpus(record["task"], settings.data, settings, scratch)
-    except DataError as error:
-        raise DataError(f"{error}\nIf the run's data has moved, correct its path in {run.config}.") from None
-    if differences := records.data_differences(record, corpus):
-        raise RunError(
-            f"{run} cannot go on: {'; '.join(differences)}.\n"
-            f"Put the data back as it was, or start a new run. The run reads: {', '.join(settings.data)}"
-        )
-    return corpus

@@ -1,0 +1,177 @@
+"""No command's output may be one of its inputs, or a file of a run. Links and other spellings count too."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from glotfit.data.sources.specs import local_paths
+from glotfit.errors import SettingsError
+from glotfit.runs import disk, ownership
+from glotfit.runs.folder import RunFolder
+from glotfit.runs.outputs import Out, descriptor_of, local_path
+from glotfit.runs.records import MODEL_INFO
+
+_STANDARD_INPUT = ("-", "/dev/stdin")
+
+
+def refuse_overwriting(out: Out, data: Iterable[str] = (), paths: Iterable[Out] = ()) -> None:
+    """Stop if writing the file or folder `out` would replace an input. "-" is standard output.
+
+    `data` are data specs, and `paths` the runs, model folders and other files that the command reads.
+    """
+    name = os.fsdecode(out)
+    specs = list(data)
+    others = [os.fsdecode(path) for path in paths]
+    target = local_path(name)
+    if target is None:
+        _refuse_remote(name, specs, others)
+        return
+    descriptor = 1 if name == "-" else descriptor_of(name)
+    inputs = [*_data_files(specs), *_files_read(others)]
+    if descriptor is not None:
+        _refuse_same_file(_status(descriptor), "Standard output" if descriptor == 1 else name, inputs)
+        return
+    _refuse_same_file(_status(target), f"--out {name}", inputs)
+    _refuse_folder_of_inputs(target, inputs)
+    _refuse_files_of_runs(target)
+
+
+def refuse_replacing_inputs(run: RunFolder, data: Iterable[str], models: dict[str, str]) -> None:
+    """Stop if training into `run` would replace an input. `models` are by the flag that names each."""
+    if run.remote:
+        own: list[Path] = []
+        own_folders = [run.name, f"{run.name}/model", f"{run.name}/checkpoints/start"]
+    else:
+        own = [run.path / name for name in run.own_files() if name != run.config.name]
+        own_folders = []
+    own_folders += [os.path.realpath(path) for path in (run.path, run.model, run.start)]
+    for flag, name in models.items():
+        path = local_path(name)
+        place = name.rstrip("/") if path is None else os.path.realpath(path)
+        if place in own_folders or (path and _find(_status(path), own)):
+            raise SettingsError(
+                f"{flag} and --out are the same run, which would be lost. Choose another --out."
+            )
+    specs = list(data)
+    for path in (path for spec in specs for path in local_paths(spec)):
+        if os.path.realpath(path) == os.path.realpath(run.path):
+            raise SettingsError(f"--out {run} is the folder of the data. Give the run a folder of its own.")
+    for source in _data_files(specs):
+        if replaced := _find(_status(source), own):
+            raise SettingsError(
+                f"The data {replaced} is a file of the run that this would replace.\n"
+                "Copy it elsewhere, or choose another --out."
+            )
+    if run.remote:
+        for spec in specs:
+            _refuse_remote(spec, [], [run.name])
+
+
+def _status(file: Path | int) -> os.stat_result | None:
+    """Of a regular file. A terminal or a device may well be both input and output."""
+    with suppress(OSError, ValueError):
+        status = os.stat(file)  # noqa: PTH116 - it takes a descriptor too
+        if stat.S_ISREG(status.st_mode):
+            return status
+    return None
+
+
+def _find(status: os.stat_result | None, files: Iterable[Path | int]) -> Path | int | None:
+    if status is None:
+        return None
+    for file in files:
+        other = _status(file)
+        if other and os.path.samestat(status, other):
+            return file
+    return None
+
+
+def _data_files(specs: list[str]) -> Iterator[Path | int]:
+    for spec in specs:
+        if spec.partition("@")[0] in _STANDARD_INPUT:
+            yield 0
+        for path in local_paths(spec):
+            if path.is_dir():
+                yield from (path / name for name in disk.files_in(path))
+            else:
+                yield path
+
+
+def _files_read(names: list[str]) -> Iterator[Path]:
+    """The user's other files in a run or a model folder are no inputs, so predictions may be kept there."""
+    for name in names:
+        path = local_path(name)
+        if path is None:
+            continue
+        run = RunFolder(path)
+        if run.exists:
+            yield from (path / own for own in run.own_files())
+        elif os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises if the name is too long
+            yield from (path / own for own in disk.files_in(path) if ownership.MODEL_FILE.fullmatch(own))
+        else:
+            yield path
+
+
+def _refuse_same_file(status: os.stat_result | None, output: str, inputs: list[Path | int]) -> None:
+    same = _find(status, inputs)
+    if same is not None:
+        what = "the file on standard input" if same == 0 else f"the input {same}"
+        raise SettingsError(f"{output} is {what}, which would be lost. Write to another file.")
+
+
+def _refuse_folder_of_inputs(target: Path, inputs: list[Path | int]) -> None:
+    folder = Path(os.path.realpath(target))
+    if not os.path.isdir(folder):  # noqa: PTH112
+        return
+    for path in inputs:
+        if isinstance(path, Path) and folder in Path(os.path.realpath(path)).parents:
+            raise SettingsError(
+                f"--out {target} is a folder that holds the input {path}. Choose another --out."
+            )
+
+
+def _refuse_files_of_runs(target: Path) -> None:
+    """Any run's or model's, and not only those of the one that the command reads."""
+    with suppress(OSError, ValueError):
+        resolved = Path(os.path.realpath(target))
+        for folder in resolved.parents[:4]:  # a run's files lie no deeper
+            name = resolved.relative_to(folder).as_posix()
+            run = RunFolder(folder)
+            of_run = run.exists and _is_reserved(name, run)
+            of_model = (folder / MODEL_INFO).is_file() and ownership.MODEL_FILE.fullmatch(name)
+            if of_run or of_model:
+                kind = "run" if of_run else "model"
+                raise SettingsError(
+                    f"--out {target} belongs to the {kind} in {folder}. Choose another --out."
+                )
+
+
+def _is_reserved(name: str, run: RunFolder) -> bool:
+    is_staged_data = name.startswith(f"{run.inputs.name}/") and (run.path / name).exists()
+    return is_staged_data or name in ownership.TOP_NAMES or ownership.is_own(name, run.read_record())
+
+
+def _refuse_remote(url: str, specs: list[str], others: list[str]) -> None:
+    """A store has no links, so names can be compared."""
+    url = url.rstrip("/")
+    for source in (name.rstrip("/") for name in (*specs, *others)):
+        is_same = (
+            source == url
+            or source.startswith((f"{url}/", f"{url}@", f"{url}+"))
+            or source.endswith(f"+{url}")
+        )
+        inner = url.removeprefix(f"{source}/")
+        is_part = inner != url and _is_usual_name(inner)
+        if is_same or is_part:
+            raise SettingsError(
+                f"{url} is, or is part of, {source}, which would be lost. Choose another --out."
+            )
+
+
+def _is_usual_name(name: str) -> bool:
+    """Whether a run or a model folder usually has a file of this name."""
+    scored = [f"predictions/{split}.jsonl" for split in ("valid", "test", "samples")]
+    of_model = ownership.MODEL_FILE.fullmatch(name.removeprefix("model/").removeprefix("checkpoints/start/"))
+    return bool(of_model) or name in (*ownership.TOP_NAMES, *scored) or ownership.has_fixed_name(name)

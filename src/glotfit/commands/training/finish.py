@@ -1,0 +1,159 @@
+"""The end of training: scoring the best weights, and putting the model and its results in place."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from glotfit.commands.calibrate import calibrate_new
+from glotfit.commands.describe import describe
+from glotfit.commands.store import save_model
+from glotfit.commands.training.job import write_config
+from glotfit.config.train import ResolvedSettings
+from glotfit.engine.loop import Loop
+from glotfit.metrics.groups import with_baseline
+from glotfit.progress import phase
+from glotfit.report.terminal.screen import Screen
+from glotfit.runs import disk
+from glotfit.runs.folder import RunFolder, read_notes
+from glotfit.runs.predictions import Record, without_texts, write_records
+from glotfit.runs.records import RUN_FORMAT, ModelInfo
+from glotfit.tasks.base import Evaluation
+
+# By the name of the split that each scores.
+Evaluators = dict[str, Callable[[], Evaluation]]
+
+
+class Finish:
+    """Every process calls these methods, as the weights may be spread over them. The first one writes."""
+
+    def __init__(
+        self, run: RunFolder, settings: ResolvedSettings, loop: Loop, info: ModelInfo, screen: Screen
+    ) -> None:
+        self.run = run
+        self.settings = settings
+        self.loop = loop
+        self.info = info
+        self.screen = screen
+        self.predictor = loop.task.predictor
+        self.leads = loop.runtime.group.leads
+        # A finished run that is trained further keeps its model until the new one has its scores.
+        self.extends = run.finished
+
+    def publish_model(self) -> None:
+        with self._publishing() as staged:
+            self._save_model(staged)
+
+    def publish(self, evaluators: Evaluators, baselines: dict[str, Any]) -> None:
+        if not self.extends:
+            self.publish_model()  # it can be used while a large test set is scored
+        evaluations = {name: self._evaluation(name, evaluate) for name, evaluate in evaluators.items()}
+        samples = self._samples()
+        with self._publishing() as staged:
+            if self.extends:
+                self._save_model(staged)
+            if staged:
+                with phase("Writing the results"):
+                    self._write_results(staged, evaluations, baselines, samples)
+
+    @contextmanager
+    def _publishing(self) -> Iterator[RunFolder | None]:
+        if self.leads:
+            with self.run.publishing() as staged:
+                yield staged
+        else:
+            yield None
+
+    def _save_model(self, staged: RunFolder | None) -> None:
+        with self.loop.learner.using_weights(self.loop.best, to_save=True):
+            if staged:
+                if read_notes(self.run.model).get("calibration", {}).get("thresholds"):
+                    self.screen.say(
+                        "The thresholds were for the old weights. Choose new ones with `calibrate`."
+                    )
+                save_model(self.predictor, staged.model, self.info)
+
+    def _evaluation(self, split: str, evaluate: Callable[[], Evaluation]) -> Evaluation:
+        if split == "valid" and self.loop.best_evaluation:
+            return self.loop.best_evaluation
+        self.screen.say(f"Scoring the {split} rows.")
+        with self.loop.learner.using_weights(self.loop.best):
+            return evaluate()
+
+    def _samples(self) -> list[Record]:
+        if not self.settings.keep_texts:
+            return []
+        with self.loop.learner.using_weights(self.loop.best):
+            return self.predictor.samples(self.screen.show) if self.leads else []
+
+    def _write_results(
+        self,
+        staged: RunFolder,
+        evaluations: dict[str, Evaluation],
+        baselines: dict[str, Any],
+        samples: list[Record],
+    ) -> None:
+        self._write_settings(staged)
+        disk.remove(staged.predictions)
+        metrics: dict[str, Any] = {
+            "task": self.info.task,
+            "train": self._facts(),
+            "valid": None,
+            "test": None,
+        }
+        warnings = []
+        for split, evaluation in evaluations.items():
+            metrics[split] = evaluation.scores
+            setbacks = []
+            if baselines:
+                metrics[split] = with_baseline(evaluation.scores, baselines[split])
+                setbacks = self._setbacks(metrics[split])
+            warnings += [f"{split}: {text}" for text in evaluation.warnings + setbacks]
+            records = evaluation.records()
+            if not self.settings.keep_texts:
+                records = (without_texts(record, self.info.task) for record in records)
+            write_records(staged.predictions / f"{split}.jsonl", records)
+        if samples:
+            write_records(staged.samples, samples)
+        if self.predictor.labels and metrics["valid"]:
+            calibrate_new(staged, metrics, self.settings)
+        disk.write_json(staged.metrics, metrics | {"warnings": warnings})
+        describe(staged, self.screen.show)
+
+    def _write_settings(self, staged: RunFolder) -> None:
+        """The results are in today's format, and those of an extension are no longer the old stop's."""
+        record = staged.read_record()
+        if record.extension:
+            write_config(staged, record.task, staged.read_settings().model_copy(update=record.extension))
+        values = record.to_json() | {"format_version": RUN_FORMAT}
+        values.pop("extension", None)
+        disk.write_json(staged.record, values)
+
+    def _facts(self) -> dict[str, Any]:
+        progress = self.loop.progress
+        return {
+            "seconds": progress.seconds,
+            "examples": progress.examples,
+            "tokens": progress.tokens,
+            "steps": progress.step,
+            "best_step": progress.best_step or progress.step,
+            "precision": self.loop.runtime.precision,
+            "fast_path": self.predictor.fast_path,
+            **self.loop.task.facts,
+        }
+
+    def _setbacks(self, scores: dict[str, Any]) -> list[str]:
+        """A line naming the languages that score worse than they did with the starting model."""
+        score = self.loop.best_by
+        worse = []
+        for lang, after in scores["by_lang"].items():
+            before = scores["baseline_by_lang"][lang]
+            if after.get(score.name) is not None and score.signed(after) < score.signed(before):
+                worse.append(
+                    f"{lang} ({score.format(before[score.name])} to {score.format(after[score.name])})"
+                )
+        if not worse:
+            return []
+        return [
+            f"Training made {score.name} worse for {', '.join(worse)}. "
+            "Try a lower --lr, or add data in these languages."
+        ]

@@ -1,0 +1,93 @@
+"""Which files in a run folder glotfit wrote. Only those are ever replaced or removed.
+
+Most have fixed names. The others, such as the model's, are listed in `run.json` as they are written.
+"""
+
+import re
+from pathlib import Path, PurePosixPath
+
+from glotfit.runs import disk
+from glotfit.runs.records import RunRecord
+
+# What is read of a finished run.
+RESULTS = ("run.json", "config.toml", "log.jsonl", "model", "predictions", "report.html", "metrics.json")
+# All that a run may write at its top. `inputs` is written too, but holds data and is never removed.
+TOP_NAMES = (*RESULTS, "checkpoints", "tensorboard")
+
+_FIXED = re.compile(
+    r"run\.json|config\.toml|log\.jsonl|report\.html|metrics\.json|checkpoints/baseline\.json"
+)
+STEP_FOLDER = re.compile(r"step-\d{8,}")
+STEP_FILE = re.compile(r"state\.json|(weights|optimizer|average|best|carried|scaler)\.safetensors")
+_STEP = re.compile(rf"checkpoints/{STEP_FOLDER.pattern}/({STEP_FILE.pattern})")
+_MARK = ".glotfit-"
+_EVENTS = "tensorboard/events.out.tfevents."
+
+# What glotfit, transformers and sentence-transformers save, for a folder that has no list of its files.
+MODEL_FILE = re.compile(
+    r"""(?x)
+    README\.md | glotfit\.json | (\w+_)?config\.json | config_sentence_transformers\.json | modules\.json
+    | (model(-\d+-of-\d+)?|head)\.safetensors | model\.safetensors\.index\.json
+    | (tokenizer|special_tokens_map|added_tokens|vocab|target_vocab)\.json | (vocab|merges)\.txt
+    | (spiece|spm|tokenizer|sentencepiece\.bpe)\.model | (source|target)\.spm
+    | bpe\.codes | chat_template\.jinja | \d+_[A-Z]\w+/(config\.json|model\.safetensors)
+    """
+)
+
+
+def has_fixed_name(name: str) -> bool:
+    return bool(_FIXED.fullmatch(name) or _STEP.fullmatch(name))
+
+
+def is_inside_run(name: str) -> bool:
+    """Whether a run could have a file of this name. A run from elsewhere must not reach beyond itself."""
+    parts = PurePosixPath(name).parts
+    return bool(parts) and parts[0] in TOP_NAMES and ".." not in parts and "\\" not in name
+
+
+def is_result(name: str) -> bool:
+    return name.partition("/")[0] in RESULTS
+
+
+def events_suffix(record: RunRecord) -> str:
+    """Ends the names of this run's TensorBoard files."""
+    return _MARK + record.id
+
+
+def is_own(name: str, record: RunRecord) -> bool:
+    """Whether the file `name`, relative to the run folder, is the run's."""
+    if has_fixed_name(name):
+        return True
+    if name.startswith(_EVENTS) and name.endswith(events_suffix(record)):
+        return True
+    if record.files is None:
+        return _is_own_without_a_list(name, record)
+    return name in record.files
+
+
+def _is_own_without_a_list(name: str, record: RunRecord) -> bool:
+    """For runs from before `run.json` listed their files."""
+    for folder in ("model/", "checkpoints/start/"):
+        if name.startswith(folder):
+            return MODEL_FILE.fullmatch(name.removeprefix(folder)) is not None
+    if name.startswith(_EVENTS):
+        return "tensorboard" in record.requested.get("track", []) and _MARK not in name
+    scored = [f"predictions/{split}.jsonl" for split in record.data if split != "train"]
+    teacher = ["checkpoints/teacher/index.json", "checkpoints/teacher/vectors"]
+    return name in (*scored, "predictions/samples.jsonl", *teacher)
+
+
+def files_under_own_names(folder: Path) -> list[str]:
+    """Every file that lies where a run writes, whoever wrote it."""
+    names = []
+    for top in TOP_NAMES:
+        path = folder / top
+        if path.is_dir():
+            names += [f"{top}/{name}" for name in disk.files_in(path)]
+        elif path.exists():
+            names.append(top)
+    return names
+
+
+def own_files(folder: Path, record: RunRecord) -> list[str]:
+    return [name for name in files_under_own_names(folder) if is_own(name, record)]

@@ -1,0 +1,138 @@
+"""Putting new results, or a whole new run, in the place of the old. The old stands until the new is whole."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+from glotfit.errors import RunError
+from glotfit.runs import disk, journal, ownership
+from glotfit.runs.journal import Journal
+from glotfit.runs.records import RunRecord
+
+STAGING = ".glotfit-staged"
+_RECORD = "run.json"
+
+
+def recover(folder: Path) -> None:
+    """Finish or drop what a killed process left. Needs the run's lock."""
+    journal.finish(folder)
+    with disk.writing(folder):
+        disk.remove(folder / STAGING)
+        for place in (folder, folder / "checkpoints"):
+            disk.remove_leftovers(place)
+
+
+@contextmanager
+def changing_results(folder: Path) -> Iterator[Path]:
+    """Yield a copy of the run's results. What differs in it at the end is then put in place."""
+    record = RunRecord.read(folder / _RECORD)
+    own = ownership.own_files(folder, record)
+    results = [name for name in own if ownership.is_result(name)]
+    with _staging(folder) as staging:
+        for name in results:
+            _link(folder / name, staging / name)
+        before = {name: _identity(staging / name) for name in results}
+        yield staging
+        _list_files(staging, [name for name in own if name not in results])
+        after = ownership.files_under_own_names(staging)
+        moved = [name for name in after if _identity(staging / name) != before.get(name)]
+        _commit(folder, staging, moved, [name for name in results if name not in after], own)
+
+
+@contextmanager
+def replacing_run(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder. The run that is written there then replaces the one in `folder`, if any."""
+    with _staging(folder) as staging:
+        yield staging
+        replace_run(folder, staging)
+
+
+def replace_run(folder: Path, successor: Path) -> None:
+    """Move the run in `successor`, which lies inside `folder`, into `folder`."""
+    own = _own_files(folder)
+    _list_files(successor)
+    moved = ownership.files_under_own_names(successor)
+    _commit(folder, successor, moved, [name for name in own if name not in moved], own)
+
+
+def discard_run(folder: Path) -> None:
+    """Remove the run's own files. `run.json` goes last, so that what a kill leaves is still known."""
+    with disk.writing(folder):
+        journal.remove_files(folder, sorted(_own_files(folder), key=lambda name: name == _RECORD))
+
+
+def adopt(folder: Path, part: Path) -> None:
+    """Add the files under `part`, which glotfit has just written, to the run's list."""
+    record = RunRecord.read(folder / _RECORD)
+    prefix = part.relative_to(folder).as_posix()
+    written = [f"{prefix}/{name}" for name in disk.files_in(part)]
+    _store_list(folder, record, [*ownership.own_files(folder, record), *written])
+
+
+def refuse_collisions(folder: Path, names: Iterable[str]) -> None:
+    """Stop if one of these files could only be written over one of the user's."""
+    _refuse_collisions(folder, names, _own_files(folder))
+
+
+def _refuse_collisions(folder: Path, names: Iterable[str], own: list[str]) -> None:
+    for name in sorted(set(names) - set(own)):
+        parents = [folder / parent for parent in PurePosixPath(name).parents[:-1]]
+        in_the_way = [path for path in parents if os.path.lexists(path) and not path.is_dir()]
+        if os.path.lexists(folder / name):
+            in_the_way.append(folder / name)
+        if in_the_way:
+            raise RunError(
+                f"{in_the_way[0]} was not written by this run, which needs that name.\n"
+                "Move it elsewhere, then repeat the command. Nothing was lost."
+            )
+
+
+def _own_files(folder: Path) -> list[str]:
+    if not (folder / _RECORD).exists():
+        return []
+    return ownership.own_files(folder, RunRecord.read(folder / _RECORD))
+
+
+@contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    staging = folder / STAGING
+    with disk.writing(folder):
+        try:
+            staging.mkdir(parents=True)
+            yield staging
+        finally:
+            if not (folder / journal.JOURNAL).exists():
+                disk.remove(staging)
+
+
+def _commit(folder: Path, source: Path, moved: list[str], removed: list[str], own: list[str]) -> None:
+    _refuse_collisions(folder, moved, own)
+    if moved or removed:
+        journal.commit(folder, Journal(source=source.name, moved=moved, removed=removed))
+
+
+def _list_files(staging: Path, elsewhere: Iterable[str] = ()) -> None:
+    """Everything in `staging` is ours, and so are the run's files that stay `elsewhere`."""
+    record = RunRecord.read(staging / _RECORD)
+    _store_list(staging, record, [*ownership.files_under_own_names(staging), *elsewhere])
+
+
+def _store_list(folder: Path, record: RunRecord, names: list[str]) -> None:
+    files = sorted({name for name in names if not ownership.has_fixed_name(name)})
+    if files != record.files:
+        disk.write_json(folder / _RECORD, record.to_json() | {"files": files})
+
+
+def _link(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        target.hardlink_to(source.resolve())
+    except OSError:  # a file system without hard links
+        shutil.copy2(source, target)
+
+
+def _identity(path: Path) -> tuple[int, int, int]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
