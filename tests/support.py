@@ -3,11 +3,12 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -25,6 +26,39 @@ from glotfit.report.terminal.screen import Screen
 
 GLOTFIT = [sys.executable, "-m", "glotfit"]
 RANKS = Path(__file__).parent / "engine/ranks.py"
+# The cheapest classifier to train.
+TINY_LSTM = {"model": "lstm", "hidden_size": 8, "embedding_size": 8, "max_steps": 4, "precision": "fp32"}
+
+
+def flags(settings):
+    return [word for name, value in settings.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+
+
+def contents(folder):
+    """Every file under the folder but the lock, by its relative name."""
+    paths = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock")
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+@contextmanager
+def states_after_a_kill(folder, copies):
+    """Yield a list that gains a copy of the folder before each rename or removal: what a kill would leave."""
+    states, copying = [], []
+
+    def copy_first(function):
+        def call(*arguments, **options):
+            if not copying:
+                copying.append(True)
+                states.append(shutil.copytree(folder, copies / str(len(states)), symlinks=True))
+                copying.clear()
+            return function(*arguments, **options)
+
+        return call
+
+    with ExitStack() as stack:
+        for name in ("rename", "replace", "unlink"):
+            stack.enter_context(mock.patch.object(os, name, copy_first(getattr(os, name))))
+        yield states
 
 
 def write_jsonl(path, rows):

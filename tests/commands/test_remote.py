@@ -9,7 +9,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import glotfit
 from glotfit.report.log import Log
-from tests.support import losses, stop_at, weight_bytes
+from tests.support import TINY_LSTM, losses, stop_at, weight_bytes
 
 STORE = fsspec.filesystem("memory")
 
@@ -138,3 +138,30 @@ def test_paths_that_cannot_hold_a_run(job, url):
         glotfit.train(**job, out="nowhere://run")
     with pytest.raises(glotfit.RunError, match=f"{url}-other has no run.json"):
         glotfit.load(f"{url}-other")
+
+
+def test_a_run_and_a_bare_model_on_an_s3_server(s3, reviews, new_machine):
+    store, url = fsspec.filesystem("s3", use_listings_cache=False), f"{s3}/runs/first"
+    stop_at(2, "classify", reviews, out=url, **TINY_LSTM)
+    users = {f"{url}/predictions/mine.csv": b"a", f"{url}/checkpoints/mine/x": b"b", f"{url}/model/.x": b"c"}
+    store.pipe(users)
+    new_machine()
+    assert glotfit.resume(url).metrics["train"]["steps"] == 4
+    new_machine()
+    run = glotfit.train("classify", reviews, out=url, overwrite=True, **TINY_LSTM | {"max_steps": 3})
+    assert {name: store.cat_file(name) for name in users} == users
+    assert not [path for path in store.find(url) if "step-00000004" in path or ".glotfit-" in path]
+    new_machine()
+    answers = glotfit.load(run.path)(["red cat"])
+    assert glotfit.load(url)(["red cat"]) == glotfit.load(f"{url}/model")(["red cat"]) == answers
+    with pytest.raises(glotfit.SettingsError, match="same run"):
+        glotfit.train("classify", reviews, model=f"{url}/model/", out=url, overwrite=True)
+
+
+def test_a_refused_command_leaves_nothing_in_the_store(reviews, url):
+    with pytest.raises(glotfit.SettingsError):
+        glotfit.train("classify", reviews, out=url, class_weights="clam=2", **TINY_LSTM)
+    assert [path for path in STORE.find(url) if not path.endswith("/.writer")] == []
+    STORE.pipe(f"{url}/run.json", b"{}")
+    with pytest.raises(glotfit.RunError, match="not a glotfit run"):
+        glotfit.train("classify", reviews, out=url, overwrite=True, **TINY_LSTM)

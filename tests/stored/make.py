@@ -33,6 +33,8 @@ def jobs():
         "classify": ("classify", labelled, {"model": encoder, "ema": 0.5}),
         "mean-head": ("classify", labelled, {"model": encoder, "head": "mean", "balance": "label"}),
         "lstm": ("classify", labelled, lstm),
+        # Twelve classes of four rows, of which only some can have a validation row.
+        "tied-hold-out": ("classify", tiny.labelled_rows(48, labels=list("abcdefghijkl")), lstm),
         "embed": ("embed", pairs, {"model": encoder, **langs}),
         "translate": ("translate", pairs, frozen | langs),
         "summarize": ("summarize", pairs, frozen),

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +11,13 @@ import torch
 
 import glotfit
 from tests.stored.make import TEXTS
-from tests.support import losses, weights
+from tests.support import TINY_LSTM, contents, losses, weights
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.zip"))
-NAMES = ["classify", "mean-head", "lstm", "embed", "translate", "summarize", "lm"]
+STORED = [(archive, folder.name) for archive in ARCHIVES for folder in zipfile.Path(archive).iterdir()]
 
 
-@pytest.fixture(params=[(a, n) for a in ARCHIVES for n in NAMES], ids=lambda own: f"{own[0].stem}-{own[1]}")
+@pytest.fixture(params=STORED, ids=lambda own: f"{own[0].stem}-{own[1]}")
 def stored(request, tmp_path):
     archive, name = request.param
     with zipfile.ZipFile(archive) as file:
@@ -25,7 +26,8 @@ def stored(request, tmp_path):
 
 
 def test_no_archive_has_gone():
-    assert {"format-1", "format-1-with-reports"} <= {archive.stem for archive in ARCHIVES}
+    runs = Counter(archive.stem for archive, _ in STORED)
+    assert runs >= Counter({"format-1": 7, "format-1-with-reports": 7, "format-1-tied-hold-out": 1})
 
 
 def test_a_finished_run_answers_reports_exports_and_extends(stored):
@@ -52,3 +54,16 @@ def test_a_stopped_run_ends_as_the_finished_one_did(stored):
     compared = glotfit.compare(finished, resumed)
     assert compared["settings"] == {}
     assert compared["comparisons"][0]["overall"]["rows"] == resumed.metrics["valid"]["overall"]["rows"]
+
+
+def test_overwriting_removes_all_its_files_and_none_of_the_users(stored, reviews):
+    run = stored / "finished"
+    users = {"model/notes.txt": "a", "predictions/test.jsonl": "b", "checkpoints/step-7/state.json": "c"}
+    for name, text in users.items():
+        (run / name).parent.mkdir(exist_ok=True)
+        (run / name).write_text(text)
+    glotfit.train("classify", reviews, out=run, overwrite=True, **TINY_LSTM)
+    fresh = glotfit.train("classify", reviews, out=stored / "fresh", **TINY_LSTM)
+    left = {name: content for name, content in contents(run).items() if not name.startswith("inputs/")}
+    assert left.keys() - contents(fresh).keys() == users.keys()
+    assert {name: left[name].decode() for name in users} == users
