@@ -5,12 +5,14 @@ import json
 import shutil
 import signal
 from pathlib import Path
+from unittest import mock
 
 import fsspec
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import glotfit
+from glotfit.engine.learner import Diverged, Learner
 from glotfit.runs import disk
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.ownership import is_result
@@ -68,18 +70,17 @@ def test_a_stopped_overwrite_leaves_the_old_model_and_resumes_exactly(run, revie
     whole = glotfit.train("classify", reviews, out=tmp_path / "whole", **OTHER)
     for resumed in (glotfit.resume(run), glotfit.train("classify", reviews, out=copy, **OTHER)):
         assert weight_bytes(resumed) == weight_bytes(whole)
-        assert contents(resumed).keys() == contents(whole).keys()
+        assert results(resumed).keys() == results(whole).keys()
+        assert not RunFolder(resumed).successors()
 
 
 def test_an_overwrite_or_an_extension_that_diverges_leaves_the_old_model(run, reviews, monkeypatch):
     before = results(run)
-    monkeypatch.setattr("torch.Tensor.backward", lambda loss: loss.data.fill_(float("nan")))
-    monkeypatch.setattr("math.isfinite", lambda value: False)
+    monkeypatch.setattr(Learner, "update", mock.Mock(side_effect=Diverged))
     with pytest.raises(glotfit.RunError, match=r"(?s)not finite.*unchanged"):
         glotfit.resume(run, max_steps=6)
-    monkeypatch.undo()
     with pytest.raises(glotfit.RunError, match=r"(?s)not finite.*next-1/model"):
-        glotfit.train("classify", reviews, out=run, overwrite=True, optimizer="sgd", lr=1e38, clip=0, **OTHER)
+        glotfit.train("classify", reviews, out=run, overwrite=True, **OTHER)
     assert results(run) == before
 
 

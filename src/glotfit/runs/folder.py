@@ -116,6 +116,11 @@ class RunFolder:
 
     def check_free(self) -> None:
         """Refuse a folder that is no run but has files under a run's names: they are the user's."""
+        if any("\ud800" <= character <= "\udfff" for character in str(self.path.absolute())):
+            raise RunError(
+                f"The path {self.path.absolute()} is not UTF-8, which the libraries that save models need.\n"
+                "Choose another --out."
+            )
         with disk.writing(self.path, "Choose another --out"):
             with suppress(FileNotFoundError):
                 self.path.stat()  # fails for a loop of links, or a name that is too long
