@@ -1,6 +1,6 @@
 import numpy as np
 
-from glotfit.plan import ExamplePlan, LanePlan
+from glotfit.plan import ExamplePlan, StreamPlan
 
 
 def test_an_epoch_has_every_row_once_and_depends_on_seed_and_step_alone():
@@ -25,8 +25,8 @@ def test_temperature_sampling_lifts_small_groups():
     assert groups[ExamplePlan(np.ones(1000), 8, 0, groups, power=0.5).order(0)].sum() == 250
 
 
-def test_lanes_cover_their_length_as_the_sequence_grows():
-    plan = LanePlan(lanes=2, lane_length=25, length=5, longest=12)
+def test_streams_cover_their_length_as_the_sequence_grows():
+    plan = StreamPlan(streams=2, stream_length=25, length=5, longest=12)
     batches = [plan.batch(step) for step in range(14)]
     lengths = [[int(b.tokens[0]) for b in batches if b.epoch == epoch] for epoch in range(4)]
     assert lengths == [[5] * 5, [10, 10, 5], [12, 12, 1], [12, 12, 1]]

@@ -12,33 +12,39 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Batch:
+    """The rows of one optimizer step, over all processes."""
+
     epoch: int  # from 0
     index: int  # of the step within its epoch, from 0
-    rows: np.ndarray  # examples, or lanes
-    tokens: np.ndarray  # real tokens of each row
+    rows: np.ndarray  # [rows] positions of examples, or of streams
+    tokens: np.ndarray  # [rows] tokens in each, without padding
 
 
 class Plan(ABC):
+    """The batch of every step of a run."""
+
     # Steps between evaluations and checkpoints when the user names none and an epoch is too long.
     interval: int | None = None
     longest_row: int  # in tokens
 
     @abstractmethod
-    def steps_in(self, epoch: int) -> int: ...
+    def steps_in(self, epoch: int) -> int:
+        """How many steps this epoch has."""
 
     @abstractmethod
     def locate(self, step: int) -> tuple[int, int]:
         """The epoch, and the index within it, of the step that follows `step` finished steps."""
 
     @abstractmethod
-    def batch(self, step: int) -> Batch: ...
+    def batch(self, step: int) -> Batch:
+        """The batch of the step that follows `step` finished steps."""
 
 
 class ExamplePlan(Plan):
-    """Random batches of independent examples.
+    """Random batches of independent examples. `tokens` is each example's length.
 
-    With `groups`, each epoch is a fresh sample of the data's size, in which a group's share is
-    its size to the `power`: 1 keeps the proportions, 0 makes the groups equal.
+    With `groups`, which gives each example's group, an epoch is a fresh sample of the data's size. A
+    group's share of it is its size to the `power`: 1 keeps the proportions, and 0 makes the groups equal.
     """
 
     def __init__(
@@ -49,9 +55,13 @@ class ExamplePlan(Plan):
         groups: np.ndarray | None = None,
         power: float = 0.0,
     ) -> None:
-        self.tokens, self.batch_size, self.seed = tokens, batch_size, seed
-        self.groups, self.power, self.longest_row = groups, power, int(tokens.max())
-        self._drawn: tuple[int, np.ndarray] | None = None
+        self.tokens = tokens
+        self.batch_size = batch_size
+        self.seed = seed
+        self.groups = groups
+        self.power = power
+        self.longest_row = int(tokens.max())
+        self._latest_order: dict[int, np.ndarray] = {}  # of one epoch, by its number
 
     def steps_in(self, epoch: int) -> int:
         return math.ceil(len(self.tokens) / self.batch_size)
@@ -61,52 +71,68 @@ class ExamplePlan(Plan):
 
     def batch(self, step: int) -> Batch:
         epoch, index = self.locate(step)
-        if self._drawn is None or self._drawn[0] != epoch:
-            self._drawn = epoch, self.order(epoch)
-        rows = self._drawn[1][index * self.batch_size : (index + 1) * self.batch_size]
+        if epoch not in self._latest_order:
+            self._latest_order = {epoch: self.order(epoch)}
+        start = index * self.batch_size
+        rows = self._latest_order[epoch][start : start + self.batch_size]
         return Batch(epoch, index, rows, self.tokens[rows].astype(np.int64))
 
     def order(self, epoch: int) -> np.ndarray:
+        """The positions of the examples, in the order in which this epoch sees them."""
         random = np.random.default_rng([self.seed, epoch])
         if self.groups is None:
             return random.permutation(len(self.tokens))
+
         _, sizes = np.unique(self.groups, return_counts=True)
-        members = np.split(np.argsort(self.groups, kind="stable"), np.cumsum(sizes)[:-1])
-        shares = np.cumsum(sizes.astype(float) ** self.power)
-        quotas = np.diff(np.rint(shares / shares[-1] * len(self.tokens)).astype(int), prepend=0)
-        # Cycling through a shuffled group repeats a row only after all the others have been used.
-        drawn = [
-            np.resize(random.permutation(rows), quota) for rows, quota in zip(members, quotas, strict=True)
-        ]
+        rows_by_group = np.split(np.argsort(self.groups, kind="stable"), np.cumsum(sizes)[:-1])
+        # Rounding the running total, and not each quota, makes the quotas add up to the data's size.
+        running_weights = np.cumsum(sizes.astype(float) ** self.power)
+        running_quotas = np.rint(running_weights / running_weights[-1] * len(self.tokens)).astype(int)
+        quotas = np.diff(running_quotas, prepend=0)
+
+        drawn = []
+        for rows, quota in zip(rows_by_group, quotas, strict=True):
+            # Cycling through a shuffled group repeats a row only after all the others have been used.
+            drawn.append(np.resize(random.permutation(rows), quota))
         return random.permutation(np.concatenate(drawn))
 
 
-class LanePlan(Plan):
-    """Truncated back-propagation: `lanes` contiguous streams, each `lane_length` tokens long.
+class StreamPlan(Plan):
+    """Truncated back-propagation over `streams` contiguous parts of a text, each `stream_length` tokens.
 
     The sequence length doubles each epoch from `length` until it reaches `longest`.
     """
 
-    def __init__(self, lanes: int, lane_length: int, length: int, longest: int) -> None:
-        self.lanes, self.lane_length = lanes, lane_length
-        self.length, self.longest_row = length, max(length, longest)
+    def __init__(self, streams: int, stream_length: int, length: int, longest: int) -> None:
+        self.streams = streams
+        self.stream_length = stream_length
+        self.lane_length = stream_length  # SHIM
+        self.first_length = length
+        self.longest_row = max(length, longest)
 
     def length_in(self, epoch: int) -> int:
-        return min(self.length << min(epoch, 32), self.longest_row)
+        """The sequence length of this epoch."""
+        doublings = min(epoch, 32)  # more than any length needs, and it keeps the number small
+        return min(self.first_length << doublings, self.longest_row)
 
     def steps_in(self, epoch: int) -> int:
-        return math.ceil(self.lane_length / self.length_in(epoch))
+        return math.ceil(self.stream_length / self.length_in(epoch))
 
     def locate(self, step: int) -> tuple[int, int]:
         epoch = 0
         while self.length_in(epoch) < self.longest_row and step >= self.steps_in(epoch):
             step -= self.steps_in(epoch)
             epoch += 1
-        more, index = divmod(step, self.steps_in(epoch))
-        return epoch + more, index
+        # From here on, all epochs have the same number of steps.
+        further_epochs, index = divmod(step, self.steps_in(epoch))
+        return epoch + further_epochs, index
 
     def batch(self, step: int) -> Batch:
         epoch, index = self.locate(step)
         length = self.length_in(epoch)
-        tokens = min(length, self.lane_length - index * length)
-        return Batch(epoch, index, np.arange(self.lanes), np.full(self.lanes, tokens))
+        tokens_left = self.stream_length - index * length
+        tokens = np.full(self.streams, min(length, tokens_left))
+        return Batch(epoch, index, np.arange(self.streams), tokens)
+
+
+LanePlan = StreamPlan  # SHIM

@@ -1,4 +1,4 @@
-"""`--preset fast`: fixed lower layers whose outputs are computed once."""
+"""`--preset fast`: frozen lower layers whose outputs are computed once."""
 
 import pytest
 import torch
@@ -22,11 +22,11 @@ def job(request, encoder):
     return {"task": request.param, "data": data, **common, **options}
 
 
-def test_each_row_passes_the_fixed_layers_once_with_the_same_result(job, tmp_path, monkeypatch):
+def test_each_row_passes_the_frozen_layers_once_with_the_same_result(job, tmp_path, monkeypatch):
     passed, frozen_outputs = [], PackedEncoder.frozen_outputs
 
     def counting(self, batch, *rest):
-        passed.append(len(batch) * bool(self.fixed))
+        passed.append(len(batch) * bool(self.frozen_layers))
         return frozen_outputs(self, batch, *rest)
 
     monkeypatch.setattr(PackedEncoder, "frozen_outputs", counting)
@@ -48,6 +48,6 @@ def test_it_resumes_exactly_and_leaves_the_lower_half_as_it_was(job, tmp_path):
     assert glotfit.train(**job, out=run.path, precision="bf16").metrics == run.metrics  # it is the same run
 
 
-def test_where_it_has_nothing_to_fix_it_says_so(classify, capsys):
+def test_where_it_has_nothing_to_freeze_it_says_so(classify, capsys):
     classify(model="lstm", hidden_size=8, preset="fast")
     assert "--preset fast changes nothing here" in capsys.readouterr().err

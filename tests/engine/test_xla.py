@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import glotfit
-from glotfit.engine.buckets import Buckets, bucket_widths
+from glotfit.engine.buckets import Buckets, bucket_lengths
 from glotfit.plan import ExamplePlan
 from tests.support import RANKS, logged, losses, weight_bytes, weights, write_calls, write_jsonl
 from tests.tiny import labelled_rows
@@ -20,21 +20,21 @@ STEPS = {"epochs": 3, "lr": 1e-3, "head_lr": 1e-3, "clip": 0.5, "ema": 0.9}
 
 def test_a_thousand_lengths_give_no_more_shapes_than_buckets():
     lengths = np.random.default_rng(0).integers(1, 225, 1000)
-    every = Buckets(bucket_widths(224), budget=1024, most_rows=30, devices=2)
-    assert every.widths == (16, 32, 64, 128, 224)
+    every = Buckets(bucket_lengths(224), budget=1024, most_rows=30, devices=2)
+    assert every.lengths == (16, 32, 64, 128, 224)
     plan = ExamplePlan(lengths, 30, seed=0)
     settled, shapes = every.settled(plan), [set() for _ in range(20)]
     for batch in map(plan.batch, range(20 * plan.steps_in(0))):
         pieces = settled.cut(batch.tokens)
-        assert sorted(p for piece in pieces for p in piece.positions[: piece.real]) == list(
+        assert sorted(p for piece in pieces for p in piece.positions[: piece.real_rows]) == list(
             range(len(batch.rows))
         )
         shapes[batch.epoch] |= {
-            (len(p.positions), settled.width_for(batch.tokens[p.positions].max())) for p in pieces
+            (len(p.positions), settled.length_for(batch.tokens[p.positions].max())) for p in pieces
         }
     assert set().union(*shapes) == shapes[0]
-    scored = {(len(p.positions), every.width_for(lengths[p.positions].max())) for p in every.cut(lengths)}
-    assert len(scored | shapes[0]) <= len(every.widths)
+    scored = {(len(p.positions), every.length_for(lengths[p.positions].max())) for p in every.cut(lengths)}
+    assert len(scored | shapes[0]) <= len(every.lengths)
     assert all(rows % 2 == 0 and rows * width <= 2 * 1024 for rows, width in scored)
 
 

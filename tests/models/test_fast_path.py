@@ -49,7 +49,9 @@ def either_pattern(request, monkeypatch):
     elif not native_attention.kernel():
         pytest.skip("no C compiler with OpenMP")
     monkeypatch.setattr(attention, "SMALL_SCORES", 0 if request.param == "row by row" else 10**9)
-    monkeypatch.setattr("glotfit.models.sequences._in_bf16", lambda: True)  # spare tokens must change nothing
+    monkeypatch.setattr(
+        "glotfit.models.packed.precision._in_cpu_autocast", lambda: True
+    )  # filler tokens must change nothing
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta", "camembert"])

@@ -22,9 +22,11 @@ def rows_of(lengths):
 
 def assert_matches_torch(queries, keys, size, kind=torch.float32):
     torch.manual_seed(0)
-    queries, keys, spare = rows_of(queries), rows_of(keys), 3
-    states = [torch.randn(len(side.ids) + spare, 3, size).to(kind) for side in (queries, keys, keys)]
-    inputs = [part.requires_grad_() for part in (*states, torch.randn(3, queries.width, keys.width))]
+    queries, keys, filler = rows_of(queries), rows_of(keys), 3
+    states = [torch.randn(len(side.ids) + filler, 3, size).to(kind) for side in (queries, keys, keys)]
+    inputs = [
+        part.requires_grad_() for part in (*states, torch.randn(3, queries.padded_length, keys.padded_length))
+    ]
     upstream = torch.randn_like(states[0])
 
     def results(pattern):

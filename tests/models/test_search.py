@@ -5,7 +5,7 @@ import json
 import pytest
 
 import glotfit
-from glotfit.models.packed.decoding import Decoding
+from glotfit.models.packed.incremental import IncrementalDecoder
 from tests.tiny import parallel_rows
 
 PAIR = {"source_lang": "en", "target_lang": "de", "precision": "fp32", "valid": "none"}
@@ -27,8 +27,14 @@ def test_the_same_texts_as_the_library(encoder_decoder, tmp_path, family):
 
 
 def test_finished_rows_leave_the_batch(encoder_decoder, tmp_path, monkeypatch):
-    model, sizes, decode = glotfit.load(half_trained(encoder_decoder(), tmp_path)), [], Decoding.__call__
-    monkeypatch.setattr(Decoding, "__call__", lambda self, *a: sizes.append(len(a[0])) or decode(self, *a))
+    model, sizes, decode = (
+        glotfit.load(half_trained(encoder_decoder(), tmp_path)),
+        [],
+        IncrementalDecoder.__call__,
+    )
+    monkeypatch.setattr(
+        IncrementalDecoder, "__call__", lambda self, *a: sizes.append(len(a[0])) or decode(self, *a)
+    )
     model.predict(TEXTS)
     assert sizes == sorted(sizes, reverse=True)
     assert sizes[0] == len(TEXTS) > sizes[-1]

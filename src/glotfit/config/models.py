@@ -1,6 +1,6 @@
 """Names and settings of models that several tasks share."""
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
@@ -14,7 +14,15 @@ LabelSmoothing = Annotated[
 ]
 
 
+class DefaultLengths(NamedTuple):
+    """How many tokens a task gives a pretrained model, unless the user or an earlier run says otherwise."""
+
+    text: int
+    target: int | None = None  # for a task that generates
+    sentence_limit: bool = False  # whether a sentence-transformers model's own limit replaces `text`
+
+
 class RecurrentOptions(Options):
     embedding_size: int | None = Field(None, ge=1, description="recurrent models: width of the embeddings")
-    hidden_size: int | None = Field(None, ge=1, description="recurrent models: width of the state")
+    hidden_size: int | None = Field(None, ge=1, description="recurrent models: width of the hidden state")
     layers: int | None = Field(None, ge=1, description="recurrent models: number of layers")

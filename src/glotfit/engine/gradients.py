@@ -1,15 +1,16 @@
 """The gradient of one global batch, the same however it is cut into micro-batches and processes."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from glotfit.engine.batching import Piece, divide
+from glotfit.engine.batching import MicroBatch, divide
 from glotfit.engine.buckets import Buckets
 from glotfit.engine.learner import Learner
+from glotfit.models.shared_state import TORCH_STATE_LOCK
 from glotfit.plan import Batch
 from glotfit.tasks.base import Task
 
@@ -18,76 +19,120 @@ class TooLarge(Exception):
     """A process ran out of memory, and all of them have given up the step."""
 
 
-@contextmanager
-def _together(learner: Learner) -> Iterator[None]:
-    """Encloses work in which the processes do not wait for one another."""
-    failed = False
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        if not learner.can_repeat:
-            raise
-        failed = True  # raised below, once the traceback has let go of the activations
-    if learner.can_repeat and learner.runtime.group.any(failed):
-        raise TooLarge
-
-
 def accumulate(
     task: Task, learner: Learner, batch: Batch, step: int, budget: int, buckets: Buckets | None = None
 ) -> Tensor:
     """Leave the gradient of the batch's mean loss in the parameters, and return that loss."""
-    runtime, group, count = learner.runtime, learner.runtime.group, task.count(batch)
-    layout, padded = runtime.training_layout(buckets), not task.predictor.fast_path
-    if buckets:
-        pieces = buckets.cut(batch.tokens)
-    else:
-        pieces = divide(batch.tokens, budget, padded, group.rank, group.size)
-        if task.coupled and len(pieces) > 1:
-            # The gradients now exist beside each piece's activations, so leave them room.
-            pieces = divide(batch.tokens, budget * 2 // 3, padded, group.rank, group.size)
+    # Dropout follows from the seed only if no other thread draws in between.
+    with TORCH_STATE_LOCK:
+        return _Accumulation(task, learner, batch, step, budget, buckets).run()
 
-    def forward(number: int, piece: Piece) -> Tensor:
-        runtime.seed(learner.settings.seed, step, group.rank, number)
-        with runtime.autocast():
-            return task.forward(learner.module, batch, batch.rows[piece.positions], layout).float()
 
-    # A coupled loss needs all outputs at once. Find them without keeping activations, take the loss's
-    # gradient with respect to them, and replay each piece with the same dropout to pass it on.
-    cached: Tensor | None = None
-    total = torch.zeros(()).to(runtime.device)
-    if task.coupled and (len(pieces) > 1 or group.size > 1):
-        with _together(learner), torch.no_grad():
-            parts = [forward(number, piece) for number, piece in enumerate(pieces)]
-        outputs = parts[0].new_zeros(len(batch.rows), *parts[0].shape[1:])
-        for piece, part in zip(pieces, parts, strict=True):
-            if not piece.filler:
-                outputs[piece.positions] = part
-        total = task.loss(group.sum(outputs).requires_grad_(), batch.rows) / count
-        (cached,) = torch.autograd.grad(total, outputs)
+class _Accumulation:
+    """The forward and backward passes of one step in one process."""
 
-    def loss_of(number: int, piece: Piece) -> Tensor:
-        outputs = forward(number, piece)
-        if piece.filler:
+    def __init__(
+        self, task: Task, learner: Learner, batch: Batch, step: int, budget: int, buckets: Buckets | None
+    ) -> None:
+        self.task = task
+        self.learner = learner
+        self.batch = batch
+        self.step = step
+        self.runtime = learner.runtime
+        self.group = learner.runtime.group
+        self.layout = self.runtime.training_layout(buckets)
+        self.count = task.count(batch)
+        self.micro_batches = buckets.cut(batch.tokens) if buckets else self._divide(budget)
+        self.mean_loss = torch.zeros(()).to(self.runtime.device)
+        self.cached_gradient: Tensor | None = None  # of the loss, with respect to all the batch's outputs
+
+    def run(self) -> Tensor:
+        is_split = len(self.micro_batches) > 1 or self.group.size > 1
+        if self.task.coupled and is_split:
+            self._cache_output_gradient()
+            self._backward_passes()
+            return self.mean_loss  # every process has computed all of it
+        self._backward_passes()
+        return self.group.sum(self.mean_loss)
+
+    def _divide(self, budget: int) -> list[MicroBatch]:
+        padded = not self.task.predictor.fast_path
+        micro_batches = divide(self.batch.tokens, budget, padded, self.group.rank, self.group.size)
+        if self.task.coupled and len(micro_batches) > 1:
+            # The gradients will exist beside each micro-batch's activations, so leave memory for them.
+            return divide(self.batch.tokens, budget * 2 // 3, padded, self.group.rank, self.group.size)
+        return micro_batches
+
+    def _cache_output_gradient(self) -> None:
+        """A coupled loss needs all outputs at once, so find them first without keeping activations.
+
+        Each micro-batch is then replayed, with the same dropout, to pass on its part of the gradient.
+        """
+        with self._agreeing_on_out_of_memory(), torch.no_grad():
+            parts = [self._forward(index) for index in range(len(self.micro_batches))]
+        outputs = parts[0].new_zeros(len(self.batch.rows), *parts[0].shape[1:])
+        for micro_batch, part in zip(self.micro_batches, parts, strict=True):
+            if not micro_batch.filler:
+                outputs[micro_batch.positions] = part
+        self.group.sum(outputs)  # each process has filled in its own rows
+
+        loss = self.task.loss(outputs.requires_grad_(), self.batch.rows) / self.count
+        (self.cached_gradient,) = torch.autograd.grad(loss, outputs)
+        self.mean_loss = loss.detach()
+
+    def _backward_passes(self) -> None:
+        """Only the last backward pass exchanges gradients, so up to there a step can be given up."""
+        last = len(self.micro_batches) - 1
+        with ExitStack() as last_pass:
+            with self._agreeing_on_out_of_memory():
+                for index in range(last):
+                    with self.learner.accumulating(last=False):
+                        self.learner.backward(self._loss(index))
+                last_pass.enter_context(self.learner.accumulating(last=True))
+                loss = self._loss(last)
+            # A lone process has nobody to leave waiting in the exchange.
+            with self._agreeing_on_out_of_memory() if self.group.size == 1 else nullcontext():
+                self.learner.backward(loss)
+
+    def _forward(self, index: int) -> Tensor:
+        rows = self.batch.rows[self.micro_batches[index].positions]
+        self.runtime.seed(self.learner.settings.seed, self.step, self.group.rank, index)
+        with self.runtime.autocast():
+            return self.task.forward(self.learner.module, self.batch, rows, self.layout).float()
+
+    def _loss(self, index: int) -> Tensor:
+        """A number whose gradient is this micro-batch's part of the mean loss's."""
+        micro_batch = self.micro_batches[index]
+        outputs = self._forward(index)
+        if micro_batch.filler:
             return outputs.sum() * 0
-        if cached is not None:
-            return (outputs * cached[piece.positions]).sum()
-        losses = task.loss(outputs, batch.rows[piece.positions])
-        if piece.real is None:
-            loss = losses.sum() / count
+        if self.cached_gradient is not None:
+            return (outputs * self.cached_gradient[micro_batch.positions]).sum()
+
+        losses = self.task.loss(outputs, self.batch.rows[micro_batch.positions])
+        if micro_batch.real_rows is None:
+            loss = losses.sum() / self.count
         else:
-            weights = (np.arange(len(losses)) < piece.real) / count
-            loss = (losses * layout.put(weights.astype(np.float32))).sum()
-        total.add_(loss.detach())
+            # Weights, and not a slice, so that the shapes stay the same.
+            weights = np.zeros(len(losses), np.float32)
+            weights[: micro_batch.real_rows] = 1 / self.count
+            loss = (losses * self.layout.put(weights)).sum()
+        self.mean_loss.add_(loss.detach())
         return loss
 
-    # Only the last backward pass exchanges gradients, so up to there a step can be given up.
-    with ExitStack() as last_pass:
-        with _together(learner):
-            for number, piece in enumerate(pieces[:-1]):
-                with learner.accumulating(last=False):
-                    learner.backward(loss_of(number, piece))
-            last_pass.enter_context(learner.accumulating(last=True))
-            loss = loss_of(len(pieces) - 1, pieces[-1])
-        with _together(learner) if group.size == 1 else ExitStack():
-            learner.backward(loss)
-    return total.detach() if cached is not None else group.sum(total)
+    @contextmanager
+    def _agreeing_on_out_of_memory(self) -> Iterator[None]:
+        """If any process runs out of memory within the block, raise TooLarge in all of them.
+
+        The block must not make the processes wait for one another.
+        """
+        if not self.learner.can_repeat:
+            yield
+            return
+        failed = False
+        try:
+            yield
+        except torch.OutOfMemoryError:
+            failed = True  # raised below, once the traceback has let go of the activations
+        if self.group.any(failed):
+            raise TooLarge

@@ -4,6 +4,7 @@ import math
 import os
 import platform
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -11,19 +12,19 @@ import torch
 from glotfit.engine import xla_device
 from glotfit.errors import SettingsError
 
-
-def _cpu_info() -> str:
-    with suppress(OSError):
-        return Path("/proc/cpuinfo").read_text()
-    return ""
+# A container's CPU quota and its period: in one file under cgroup v2, and in two under v1.
+_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
 
 def choose_device(name: str, local_rank: int = 0) -> torch.device:
+    """The device for the setting `device`. With "cuda", each local process takes a GPU of its own."""
     if xla_device.is_meant(name):
         return xla_device.open_device()
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    device = torch.device(f"cuda:{local_rank}" if name == "cuda" else name)
+        name = _best_device_type()
+    if name == "cuda":
+        name = f"cuda:{local_rank}"
+    device = torch.device(name)
     if device.type == "cuda" and device.index >= torch.cuda.device_count():
         raise SettingsError(
             f"{device} was asked for, but torch {torch.__version__} sees {torch.cuda.device_count()} GPUs.\n"
@@ -34,16 +35,8 @@ def choose_device(name: str, local_rank: int = 0) -> torch.device:
     return device
 
 
-def has_bf16(device: torch.device) -> bool:
-    """True only for bf16 in hardware: emulated, it is about four times slower than fp32."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8
-    if device.type == "xla":
-        return xla_device.kind() == "TPU"
-    return device.type == "cpu" and bool({"avx512_bf16", "amx_bf16"} & set(_cpu_info().split()))
-
-
 def choose_precision(name: str, device: torch.device) -> str:
+    """The precision for the setting `precision` on this device."""
     if name == "auto":
         return "bf16" if has_bf16(device) else "fp32"
     if name == "fp16" and device.type != "cuda":
@@ -51,23 +44,53 @@ def choose_precision(name: str, device: torch.device) -> str:
     return name
 
 
+def has_bf16(device: torch.device) -> bool:
+    """True only for bf16 in hardware: emulated, it is about four times slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8  # Ampere
+    if device.type == "xla":
+        return xla_device.kind() == "TPU"
+    if device.type == "cpu":
+        return "avx512_bf16" in _cpu_info() or "amx_bf16" in _cpu_info()
+    return False
+
+
 def device_name(device: torch.device) -> str:
+    """The maker's name for the device."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     if device.type == "xla":
         return f"{xla_device.chips()} x {xla_device.kind()}"
-    names = (
-        line.split(":", 1)[1].strip() for line in _cpu_info().splitlines() if line.startswith("model name")
-    )
-    return next(names, platform.processor() or platform.machine())
+    for line in _cpu_info().splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
 
 
 def usable_cores() -> int:
     """Cores within the affinity mask and a container's quota, which torch does not see."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):  # absent, or "max"
-            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", f).read_text() for f in files).split())
+    cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    for files in _QUOTA_FILES:
+        with suppress(OSError, ValueError):  # the file is absent, or the quota is "max"
+            text = " ".join(Path("/sys/fs/cgroup", file).read_text() for file in files)
+            quota, period = map(int, text.split())
             if quota > 0:
                 cores = min(cores, math.ceil(quota / period))
     return cores
+
+
+def _best_device_type() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    if torch.backends.mps.is_available():
+        return "mps"
+    return "cpu"
+
+
+@cache
+def _cpu_info() -> str:
+    with suppress(OSError):
+        return Path("/proc/cpuinfo").read_text()
+    return ""

@@ -1,4 +1,7 @@
-"""Process-wide state that a command borrows and gives back: signals, threads, random state, the allocator."""
+"""Process-wide state that training borrows and gives back: signals, threads, random state, the allocator.
+
+All of it is safe in threads that overlap. Predicting needs none of it.
+"""
 
 import ctypes
 import platform
@@ -13,8 +16,12 @@ import numpy as np
 import torch
 
 from glotfit.engine.hardware import usable_cores
+from glotfit.models.shared_state import TORCH_STATE_LOCK, shared_by_threads
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+# Parameters of glibc's `mallopt`, from malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_MMAP_MAX = -4
 
 
 class Stop(Exception):
@@ -27,40 +34,65 @@ class Stop(Exception):
 class Signals:
     """Notes SIGINT and SIGTERM so that the loop can save first. A second Ctrl-C does not wait."""
 
-    received = 0
+    received = 0  # the number of the latest signal
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        """Within the block, a signal only sets `received`."""
+        previous_handlers = {}
+        if threading.current_thread() is threading.main_thread():  # no other may set handlers
+            for number in (signal.SIGINT, signal.SIGTERM):
+                previous_handlers[number] = signal.signal(number, self._note)
+        try:
+            yield
+        finally:
+            for number, handler in previous_handlers.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def _note(self, number: int, _frame: FrameType | None) -> None:
         if self.received == number == signal.SIGINT:
             raise KeyboardInterrupt
         self.received = number
 
-    @contextmanager
-    def deferred(self) -> Iterator[None]:
-        # Only the main thread may set handlers.
-        numbers = (
-            (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        )
-        before = {number: signal.signal(number, self._note) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+@contextmanager
+def private_random_state() -> Iterator[None]:
+    """Have torch's generator alone while building a model, and leave it as it was."""
+    # Asking a GPU for its state would start CUDA, which a model on the CPU has no need of.
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    with TORCH_STATE_LOCK, torch.random.fork_rng(devices=gpus):
+        yield
 
 
 @contextmanager
 def borrowed_process() -> Iterator[None]:
-    threads, python_state, numpy_state = torch.get_num_threads(), random.getstate(), np.random.get_state()
-    torch.set_num_threads(min(threads, usable_cores()))
+    """Use no more threads than there are cores, and restore all random generators afterwards."""
+    threads = torch.get_num_threads()
+    has_too_many = threads > usable_cores()
+    if has_too_many:
+        torch.set_num_threads(usable_cores())
+    try:
+        with _restored_random_state():
+            yield
+    finally:
+        if has_too_many:
+            torch.set_num_threads(threads)
+
+
+@shared_by_threads
+@contextmanager
+def _restored_random_state() -> Iterator[None]:
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
     try:
         with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
             yield
     finally:
-        torch.set_num_threads(threads)
         random.setstate(python_state)
         np.random.set_state(numpy_state)
 
 
+@shared_by_threads
 @contextmanager
 def recycled_memory() -> Iterator[None]:
     """Have glibc reuse freed blocks. By default it maps each large tensor afresh, page by page."""
@@ -68,8 +100,8 @@ def recycled_memory() -> Iterator[None]:
         yield
         return
     libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_MAX, 0)
-    libc.mallopt(_M_TRIM_THRESHOLD, -1)
+    libc.mallopt(_M_MMAP_MAX, 0)  # take every block from the heap
+    libc.mallopt(_M_TRIM_THRESHOLD, -1)  # and never shrink it
     try:
         yield
     finally:

@@ -12,26 +12,42 @@ from glotfit.config.train import DeviceOptions
 from glotfit.data.findings import counted
 from glotfit.engine import hardware, xla_device
 from glotfit.engine.batching import by_length
-from glotfit.engine.buckets import Buckets, bucket_widths
+from glotfit.engine.buckets import Buckets, bucket_lengths
 from glotfit.engine.distributed.group import Group
 from glotfit.engine.process import Signals, Stop
 from glotfit.errors import SettingsError
 from glotfit.events import Notice, Notify
-from glotfit.models.sequences import BatchLayout
+from glotfit.models.kernels import native, native_attention
+from glotfit.models.packed.layers import Attention
+from glotfit.models.sequences import ON_CPU, BatchLayout
+from glotfit.progress import phase
 from glotfit.tasks.base import Item, Predictor, Result
 
 CPU_INFERENCE_TOKENS = 2048
 ACCELERATOR_TOKENS = 16384
 STATIC_INFERENCE_ROWS = 64
 
+_AUTOCAST_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
 
 def seed_torch(*keys: int) -> int:
+    """Seed torch with a number that follows from all the keys, and return that number."""
     seed = int(np.random.SeedSequence(keys).generate_state(1, np.uint64)[0])
     torch.manual_seed(seed)
     return seed
 
 
+def kernel_failure(name: str) -> Notice | None:
+    """What to tell the user if this C kernel was needed and could not be built."""
+    if name not in native.build_failures:
+        return None
+    reason = native.build_failures[name]
+    return Notice(f"Running more slowly, as the CPU kernel {name}.c could not be built: {reason}")
+
+
 class Runtime:
+    """The device, precision and group of one command or loaded model. It is the tasks' `Executor`."""
+
     def __init__(self, options: DeviceOptions, group: Group | None = None) -> None:
         self.group = group or Group()
         self.device = hardware.choose_device(options.device, self.group.local_rank)
@@ -39,67 +55,91 @@ class Runtime:
         self.compiles = self.device.type == "xla"  # a program for each shape
         self.layout = BatchLayout(self.device)  # of inference
         self.signals = Signals()
-        self._tokens, self._static_layout = options.micro_batch_tokens, self.layout
-        if self.group.size > 1 and self.device.type in ("xla", "mps"):
+        self._training_layout = self.layout
+        self._micro_batch_tokens = options.micro_batch_tokens
+        if self.group.size > 1:
+            self._claim_device(options.device)
+
+    def _claim_device(self, requested: str) -> None:
+        """Each process of a group needs a device of its own."""
+        if self.device.type in ("xla", "mps"):
             raise SettingsError(
                 f"One process drives all of an {self.device.type} device. Start one, or use --device cpu."
             )
-        if self.group.size > 1 and options.device.startswith("cuda:"):
+        if requested.startswith("cuda:"):
             raise SettingsError(
-                f"Several processes cannot share {options.device}. Choose GPUs with CUDA_VISIBLE_DEVICES."
+                f"Several processes cannot share {requested}. Choose GPUs with CUDA_VISIBLE_DEVICES."
             )
         if self.device.type == "cuda":
-            torch.cuda.set_device(self.device)
+            torch.cuda.set_device(self.device)  # NCCL works on the current device
 
     @property
     def processes(self) -> int:
         return self.group.size
 
     def adapt(self, predictor: Predictor, notify: Notify) -> None:
-        """Settle the precision and the shapes that this model can have on this device."""
+        """Settle the precision, the kernels and the shapes that this model can have on this device."""
         if self.precision == "fp16" and predictor.overflows_in_fp16:
             self.precision = hardware.choose_precision("auto", self.device)
             notify(Notice(f"This model overflows in fp16, so it runs in {self.precision}.", warning=True))
+        if self.device.type == "cpu":
+            _build_attention_kernel(predictor, notify)
         if self.compiles:
-            if predictor.fast_path:
-                raise SettingsError(
-                    "XLA needs the plain forward pass, and this model was opened on the fast path. Give the\n"
-                    "device to glotfit.load, or start a new run from this one with --model RUN --device xla."
-                )
-            widths = bucket_widths(predictor.longest) if predictor.longest else ()
-            self._static_layout = BatchLayout(self.device, widths, xla_device.marker())
-            self.layout = self._static_layout if predictor.static else BatchLayout(torch.device("cpu"))
-            if not predictor.static:
-                notify(Notice("This task scores and predicts on the CPU: XLA would compile for every shape."))
+            self._use_static_shapes(predictor, notify)
+
+    def _use_static_shapes(self, predictor: Predictor, notify: Notify) -> None:
+        if predictor.fast_path:
+            raise SettingsError(
+                "XLA needs the plain forward pass, and this model was opened on the fast path. Give the\n"
+                "device to glotfit.load, or start a new run from this one with --model RUN --device xla."
+            )
+        lengths = bucket_lengths(predictor.longest) if predictor.longest else ()
+        self._training_layout = BatchLayout(self.device, lengths, xla_device.sharder())
+        if predictor.static:
+            self.layout = self._training_layout
+        else:
+            self.layout = ON_CPU
+            notify(Notice("This task scores and predicts on the CPU: XLA would compile for every shape."))
 
     def training_layout(self, buckets: Buckets | None) -> BatchLayout:
-        return replace(self._static_layout, widths=buckets.widths) if buckets else self._static_layout
+        """The layout of training batches, which may use fewer static lengths than inference."""
+        if buckets is None:
+            return self._training_layout
+        return replace(self._training_layout, static_lengths=buckets.lengths)
 
     def buckets(self, budget: int, most_rows: int) -> Buckets | None:
         """The shapes of micro-batches, where they must be static."""
-        widths = self.layout.widths
-        return Buckets(widths, budget, most_rows, xla_device.chips()) if widths else None
+        if not self.layout.static_lengths:
+            return None
+        return Buckets(self.layout.static_lengths, budget, most_rows, xla_device.chips())
 
     def seed(self, *keys: int) -> None:
+        """Make the device's next random draws follow from the keys."""
         seed = seed_torch(*keys)
         if self.compiles:
             xla_device.seed(seed)
 
     def describe(self) -> str:
-        where = f"{self.device} ({hardware.device_name(self.device)})"
+        """Such as "cpu (AMD EPYC), 2 threads, bf16"."""
+        parts = [f"{self.device} ({hardware.device_name(self.device)})"]
         if self.device.type == "cpu":
-            where += f", {counted(torch.get_num_threads(), 'thread')}"
-        return f"{where}, {self.precision}" + (
-            f", {self.group.size} processes" if self.group.size > 1 else ""
-        )
+            parts.append(counted(torch.get_num_threads(), "thread"))
+        parts.append(self.precision)
+        if self.group.size > 1:
+            parts.append(f"{self.group.size} processes")
+        return ", ".join(parts)
 
     def token_budget(self, on_cpu: int) -> int:
-        return self._tokens or (on_cpu if self.device.type == "cpu" else ACCELERATOR_TOKENS)
+        """The most tokens in one forward pass. `on_cpu` is the default for a CPU."""
+        if self._micro_batch_tokens:
+            return self._micro_batch_tokens
+        return on_cpu if self.device.type == "cpu" else ACCELERATOR_TOKENS
 
     def autocast(self) -> AbstractContextManager[Any]:
+        """Encloses a forward pass."""
         if self.precision == "fp32":
             return nullcontext()
-        return torch.autocast(self.device.type, torch.float16 if self.precision == "fp16" else torch.bfloat16)
+        return torch.autocast(self.device.type, _AUTOCAST_DTYPES[self.precision])
 
     def stop_if_signalled(self) -> None:
         """Raise Stop in every process if any has had a signal."""
@@ -110,22 +150,37 @@ class Runtime:
         self, function: Callable[[list[Item]], Iterable[Result]], items: Sequence[Item], tokens: Sequence[int]
     ) -> list[Result]:
         """See `Executor.map`. The batches do not depend on the number of processes."""
+        batches = self._inference_batches(tokens)
+        own_results: dict[int, Result] = {}
+        with torch.no_grad(), self.autocast(), phase("Running the model", len(items)) as progress:
+            # In each turn, every process takes one batch.
+            for first in range(0, len(batches), self.group.size):
+                self.stop_if_signalled()
+                turn = batches[first : first + self.group.size]
+                if self.group.rank < len(turn):
+                    positions = turn[self.group.rank]
+                    batch_results = _in_halves(function, [items[position] for position in positions])
+                    own_results.update(zip(positions, batch_results, strict=True))
+                progress.advance(sum(len(set(positions)) for positions in turn))  # static shapes repeat rows
+
+        results: dict[int, Result] = {}
+        for results_of_process in self.group.gather(own_results):
+            results |= results_of_process
+        return [results[position] for position in range(len(items))]
+
+    def _inference_batches(self, tokens: Sequence[int]) -> list[list[int]]:
         budget = self.token_budget(CPU_INFERENCE_TOKENS)
         if buckets := self.buckets(budget, STATIC_INFERENCE_ROWS):
-            batches = [piece.positions for piece in buckets.cut(np.asarray(tokens))]
-        else:
-            batches = by_length(tokens, budget, padded=True)
-        mine: dict[int, Result] = {}
-        with torch.no_grad(), self.autocast():
-            for turn in range(0, len(batches), self.group.size):
-                self.stop_if_signalled()
-                if turn + self.group.rank < len(batches):
-                    positions = batches[turn + self.group.rank].tolist()
-                    mine.update(
-                        zip(positions, _in_halves(function, [items[p] for p in positions]), strict=True)
-                    )
-        results = {position: result for part in self.group.gather(mine) for position, result in part.items()}
-        return [results[position] for position in range(len(items))]
+            return [micro_batch.positions.tolist() for micro_batch in buckets.cut(np.asarray(tokens))]
+        return [positions.tolist() for positions in by_length(tokens, budget, padded=True)]
+
+
+def _build_attention_kernel(predictor: Predictor, notify: Notify) -> None:
+    """Build it before the first batch, where a failure can be told."""
+    if not any(isinstance(module, Attention) for module in predictor.network.modules()):
+        return
+    if native_attention.kernel() is None and (notice := kernel_failure("native_attention")):
+        notify(notice)
 
 
 def _in_halves(function: Callable[[list[Item]], Iterable[Result]], batch: list[Item]) -> list[Result]:
@@ -135,5 +190,6 @@ def _in_halves(function: Callable[[list[Item]], Iterable[Result]], batch: list[I
     except torch.OutOfMemoryError:
         if len(batch) == 1:
             raise
+    # Outside the handler, whose traceback would hold on to the activations.
     middle = len(batch) // 2
     return _in_halves(function, batch[:middle]) + _in_halves(function, batch[middle:])

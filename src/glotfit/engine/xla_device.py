@@ -14,14 +14,18 @@ from glotfit.errors import SettingsError
 
 def is_meant(device: str) -> bool:
     """`auto` means a TPU. Judged without torch_xla, whose import is slow and asks the cloud where it runs."""
-    if device != "auto" or not find_spec("torch_xla"):
+    if device != "auto":
         return device == "xla"
-    asked = os.environ.get("PJRT_DEVICE")
-    return asked == "TPU" if asked else bool(find_spec("libtpu"))
+    if not find_spec("torch_xla"):
+        return False
+    if requested := os.environ.get("PJRT_DEVICE"):
+        return requested == "TPU"
+    return find_spec("libtpu") is not None
 
 
 @cache
 def open_device() -> torch.device:
+    """The XLA device, which stands for all the chips of this host."""
     try:
         import torch_xla
         from torch_xla import runtime
@@ -36,25 +40,28 @@ def open_device() -> torch.device:
 
 
 def chips() -> int:
+    """How many chips the device has."""
     from torch_xla import runtime
 
     return int(runtime.global_runtime_device_count())
 
 
 def kind() -> str:
+    """Such as "TPU" or "CPU"."""
     from torch_xla import runtime
 
     return str(runtime.device_type())
 
 
 def seed(value: int) -> None:
+    """Seed the device's own generator."""
     import torch_xla
 
     torch_xla.manual_seed(value % 2**31)
 
 
-def marker() -> Callable[[Tensor, bool], None] | None:
-    """See `BatchLayout.mark`. A batch that does not divide among the chips is left whole on each."""
+def sharder() -> Callable[[Tensor, bool], None] | None:
+    """See `BatchLayout.shard`. A batch that does not divide among the chips is left whole on each."""
     from torch_xla.distributed import spmd
 
     count = chips()
@@ -62,8 +69,12 @@ def marker() -> Callable[[Tensor, bool], None] | None:
         return None
     mesh = spmd.Mesh(np.arange(count), (count,), ("rows",))
 
-    def mark(tensor: Tensor, split: bool) -> None:
-        if len(tensor) % count == 0:
-            spmd.mark_sharding(tensor, mesh, ("rows" if split else None, *[None] * (tensor.ndim - 1)))
+    def shard(tensor: Tensor, by_row: bool) -> None:
+        if len(tensor) % count != 0:
+            return
+        mesh_axes: list[str | None] = [None] * tensor.ndim  # for each of the tensor's axes
+        if by_row:
+            mesh_axes[0] = "rows"
+        spmd.mark_sharding(tensor, mesh, tuple(mesh_axes))
 
-    return mark
+    return shard

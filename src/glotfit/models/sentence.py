@@ -14,25 +14,23 @@ from glotfit.errors import ModelError
 from glotfit.models.loading.pretrained import loading
 from glotfit.models.pooling import MODES, pool
 from glotfit.models.sequences import Sequences
+from glotfit.runs import disk
 
-# Before its version 6, sentence-transformers had a switch for each mode. Every version reads these.
-_SWITCHES = dict(
-    zip(
-        MODES,
-        (
-            "cls_token",
-            "max_tokens",
-            "mean_tokens",
-            "mean_sqrt_len_tokens",
-            "weightedmean_tokens",
-            "lasttoken",
-        ),
-        strict=True,
-    )
-)
+# Before its version 6, sentence-transformers had a switch for each pooling mode. Every version reads these.
+_SWITCHES = {
+    "cls": "pooling_mode_cls_token",
+    "max": "pooling_mode_max_tokens",
+    "mean": "pooling_mode_mean_tokens",
+    "mean_sqrt_len_tokens": "pooling_mode_mean_sqrt_len_tokens",
+    "weightedmean": "pooling_mode_weightedmean_tokens",
+    "lasttoken": "pooling_mode_lasttoken",
+}
+_DOCUMENT_PROMPTS = ("document", "passage", "corpus")
 
 
 class Dense(nn.Module):
+    """A linear layer and an activation after the pooling."""
+
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__()
         self.config = config
@@ -47,6 +45,8 @@ class Dense(nn.Module):
 
 
 class Normalize(nn.Module):
+    """Scales each vector to length 1."""
+
     def forward(self, vectors: Tensor) -> Tensor:
         return F.normalize(vectors.float(), dim=-1)
 
@@ -55,106 +55,164 @@ class Normalize(nn.Module):
 class Recipe:
     """Everything of a sentence encoder but its transformer."""
 
-    modes: list[str] = field(default_factory=lambda: ["mean"])
-    include_prompt: bool = True
+    modes: list[str] = field(default_factory=lambda: ["mean"])  # of pooling; their vectors are joined
+    include_prompt: bool = True  # in the pooling
     lower_case: bool = False
-    after: list[nn.Module] = field(default_factory=list)
-    prompts: dict[str, str] = field(default_factory=dict)
-    default_prompt: str | None = None  # a key of `prompts`
+    after: list[nn.Module] = field(default_factory=list)  # the modules that follow the pooling
+    prompts: dict[str, str] = field(default_factory=dict)  # by name; an empty one adds nothing to a text
+    default_prompt: str | None = None  # the name of the one that sentence-transformers' `encode` uses
 
     def width(self, hidden_size: int) -> int:
-        sizes = [module.linear.out_features for module in self.after if isinstance(module, Dense)]
-        return sizes[-1] if sizes else hidden_size * len(self.modes)
+        """The size of the final vectors, given the transformer's width."""
+        dense_layers = [module for module in self.after if isinstance(module, Dense)]
+        if dense_layers:
+            return dense_layers[-1].linear.out_features
+        return hidden_size * len(self.modes)
+
+    @property
+    def training_prompts(self) -> tuple[str, str]:
+        """What goes before each source and before each target, in training and scoring."""
+        query = self.prompts.get("query", "")
+        # sentence-transformers adds an empty "query" and "document" to every model, even beside a "passage".
+        document = next((self.prompts[name] for name in _DOCUMENT_PROMPTS if self.prompts.get(name)), "")
+        if query:
+            return query, document
+        default = self.prompts[self.default_prompt] if self.default_prompt else ""
+        return default, document or default
+
+    @property
+    def predict_prompt_name(self) -> str | None:
+        """The prompt of `predict` where none is named: the model's default, or else the sources'."""
+        if self.default_prompt is None and self.prompts.get("query"):
+            return "query"
+        return self.default_prompt
+
+    def set_prompts(self, source: str | None, target: str | None) -> None:
+        """Settle the prompts for training. None keeps the model's own."""
+        came_with_query = bool(self.prompts.get("query"))
+        if source is not None:
+            self.prompts["query"] = source
+        if target is not None:
+            self.prompts["document"] = target
+        if target == "":
+            self.prompts |= {name: "" for name in _DOCUMENT_PROMPTS if name in self.prompts}
+        if "" in (source, target) and self.default_prompt not in (None, "query", *_DOCUMENT_PROMPTS):
+            self.default_prompt = None  # it would stand in for the prompt that was turned off
+
+        if not self.prompts.get("query"):
+            return
+        documents_are_bare = not self.training_prompts[1]
+        if documents_are_bare:
+            self.prompts["document"] = ""  # so that they have a name to be embedded by
+        # Such a model's users embed their documents with a plain `encode`, which must go on adding nothing.
+        if came_with_query and documents_are_bare:
+            return
+        self.default_prompt = self.default_prompt or "query"
 
 
 class SentenceNetwork(nn.Module):
+    """Token sequences in, one vector for each out."""
+
     def __init__(self, encoder: nn.Module, recipe: Recipe) -> None:
         super().__init__()
-        self.encoder, self.modes, self.after = encoder, recipe.modes, nn.Sequential(*recipe.after)
+        self.encoder = encoder
+        self.modes = recipe.modes
+        self.after = nn.Sequential(*recipe.after)
 
     def forward(self, batch: Sequences, skipped: list[int]) -> Tensor:
         """[rows, width]. Pooling leaves out the first `skipped` tokens of each row: its prompt."""
         if self.modes == ["cls"] and not any(skipped):
             return self.after(self.encoder(batch, first_only=True)[:, 0])
-        hidden, mask = self.encoder(batch), batch.mask
+        hidden = self.encoder(batch)  # [rows, length, hidden size]
+        mask = batch.mask
         if any(skipped):
-            mask = mask & (mask.cumsum(1) > torch.tensor(skipped, device=mask.device)[:, None])
-        return self.after(torch.cat([pool(hidden, mask, mode) for mode in self.modes], -1))
-
-
-def _read(path: Path) -> Any:
-    return json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {}
+            after_prompt = mask.cumsum(1) > torch.tensor(skipped, device=mask.device)[:, None]
+            mask = mask & after_prompt
+        pooled = torch.cat([pool(hidden, mask, mode) for mode in self.modes], -1)
+        return self.after(pooled)
 
 
 def read_recipe(folder: Path) -> Recipe:
-    """A plain transformer gets mean pooling."""
+    """The modules and prompts of a sentence-transformers model. A plain transformer gets mean pooling."""
     with loading(folder, "the sentence-transformers modules"):
-        general = _read(folder / "config_sentence_transformers.json")
-        recipe = Recipe(
-            lower_case=bool(_read(folder / "sentence_bert_config.json").get("do_lower_case")),
-            prompts={name: text for name, text in (general.get("prompts") or {}).items() if text},
-        )
-        if general.get("default_prompt_name") in recipe.prompts:
+        general = _read_optional(folder / "config_sentence_transformers.json")
+        prompts = {name: text or "" for name, text in (general.get("prompts") or {}).items()}
+        lower_case = bool(_read_optional(folder / "sentence_bert_config.json").get("do_lower_case"))
+        recipe = Recipe(lower_case=lower_case, prompts=prompts)
+        if general.get("default_prompt_name") in prompts:
             recipe.default_prompt = general["default_prompt_name"]
-        for entry in _read(folder / "modules.json"):
-            _read_module(recipe, entry["type"].rpartition(".")[2], folder, entry["path"])
+
+        for entry in _read_optional(folder / "modules.json"):
+            kind = entry["type"].rpartition(".")[2]
+            path = entry["path"]
+            if kind == "Pooling":
+                _read_pooling(recipe, folder / path)
+            elif kind == "Dense":
+                recipe.after.append(_read_dense(folder / path))
+            elif kind == "Normalize":
+                recipe.after.append(Normalize())
+            elif kind != "Transformer" or path:
+                place = path or "its top folder"
+                raise ModelError(f"{folder} has a {kind} module in {place}, which glotfit cannot train.")
     return recipe
 
 
-def _read_module(recipe: Recipe, kind: str, folder: Path, path: str) -> None:
-    config = _read(folder / path / "config.json")
-    if kind == "Pooling":
-        modes = config.get("pooling_mode") or [
-            m for m, key in _SWITCHES.items() if config.get(f"pooling_mode_{key}")
-        ]
-        recipe.modes = [modes] if isinstance(modes, str) else list(modes)
-        recipe.include_prompt = config.get("include_prompt", True)
-        if not recipe.modes or not set(recipe.modes) <= set(MODES):
-            raise ValueError(f"its pooling is {recipe.modes or 'missing'}")
-    elif kind == "Dense":
-        dense, weights = Dense(config), folder / path / "model.safetensors"
-        legacy = weights.with_name("pytorch_model.bin")
-        dense.load_state_dict(
-            load_file(weights) if weights.exists() else torch.load(legacy, "cpu", weights_only=True)
-        )
-        recipe.after.append(dense)
-    elif kind == "Normalize":
-        recipe.after.append(Normalize())
-    elif kind != "Transformer" or path:
-        raise ModelError(
-            f"{folder} has a {kind} module in {path or 'its top folder'}, which glotfit cannot train."
-        )
-
-
 def write_recipe(recipe: Recipe, folder: Path, hidden_size: int, max_length: int) -> None:
-    pooling: dict[str, Any] = {
+    """Write the files that make sentence-transformers open the transformer in `folder` as this encoder."""
+    general = {
+        "prompts": recipe.prompts,
+        "default_prompt_name": recipe.default_prompt,
+        "similarity_fn_name": "cosine",
+    }
+    disk.write_json(folder / "config_sentence_transformers.json", general)
+    transformer = {"max_seq_length": max_length, "do_lower_case": recipe.lower_case}
+    disk.write_json(folder / "sentence_bert_config.json", transformer)
+    disk.write_json(folder / "1_Pooling/config.json", _pooling_config(recipe, hidden_size))
+
+    entries = [_module_entry(0, "Transformer", ""), _module_entry(1, "Pooling", "1_Pooling")]
+    for index, module in enumerate(recipe.after, len(entries)):
+        kind = type(module).__name__
+        path = folder / f"{index}_{kind}"
+        path.mkdir()
+        entries.append(_module_entry(index, kind, path.name))
+        if isinstance(module, Dense):
+            disk.write_json(path / "config.json", module.config)
+            save_file(module.state_dict(), path / "model.safetensors")
+    disk.write_json(folder / "modules.json", entries)
+
+
+def _read_optional(path: Path) -> Any:
+    return json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {}
+
+
+def _read_pooling(recipe: Recipe, folder: Path) -> None:
+    config = _read_optional(folder / "config.json")
+    modes = config.get("pooling_mode") or [mode for mode, switch in _SWITCHES.items() if config.get(switch)]
+    recipe.modes = [modes] if isinstance(modes, str) else list(modes)
+    recipe.include_prompt = config.get("include_prompt", True)
+    if not recipe.modes or not set(recipe.modes) <= set(MODES):
+        raise ValueError(f"its pooling is {recipe.modes or 'missing'}")
+
+
+def _read_dense(folder: Path) -> Dense:
+    dense = Dense(_read_optional(folder / "config.json"))
+    if (folder / "model.safetensors").exists():
+        dense.load_state_dict(load_file(folder / "model.safetensors"))
+    else:
+        dense.load_state_dict(torch.load(folder / "pytorch_model.bin", "cpu", weights_only=True))
+    return dense
+
+
+def _pooling_config(recipe: Recipe, hidden_size: int) -> dict[str, Any]:
+    config: dict[str, Any] = {
         "word_embedding_dimension": hidden_size,
         "include_prompt": recipe.include_prompt,
     }
-    if recipe.modes == [mode for mode in MODES if mode in recipe.modes]:
-        pooling |= {f"pooling_mode_{key}": mode in recipe.modes for mode, key in _SWITCHES.items()}
-    else:
-        pooling["pooling_mode"] = recipe.modes  # the switches cannot express this order
-    kinds = ["Transformer", "Pooling", *(type(module).__name__ for module in recipe.after)]
-    paths = [f"{index}_{kind}" if index else "" for index, kind in enumerate(kinds)]
-    files: dict[str, Any] = {
-        "modules.json": [
-            {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"}
-            for index, (kind, path) in enumerate(zip(kinds, paths, strict=True))
-        ],
-        "sentence_bert_config.json": {"max_seq_length": max_length, "do_lower_case": recipe.lower_case},
-        "config_sentence_transformers.json": {
-            "prompts": recipe.prompts,
-            "default_prompt_name": recipe.default_prompt,
-            "similarity_fn_name": "cosine",
-        },
-        "1_Pooling/config.json": pooling,
-    }
-    for path in paths[1:]:
-        (folder / path).mkdir()
-    for path, module in zip(paths[2:], recipe.after, strict=True):
-        if isinstance(module, Dense):
-            files[f"{path}/config.json"] = module.config
-            save_file(module.state_dict(), folder / path / "model.safetensors")
-    for name, content in files.items():
-        (folder / name).write_text(json.dumps(content, indent=2), encoding="utf-8")
+    in_order_of_switches = [mode for mode in _SWITCHES if mode in recipe.modes]
+    if recipe.modes != in_order_of_switches:
+        return config | {"pooling_mode": recipe.modes}
+    return config | {switch: mode in recipe.modes for mode, switch in _SWITCHES.items()}
+
+
+def _module_entry(index: int, kind: str, path: str) -> dict[str, Any]:
+    return {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"}

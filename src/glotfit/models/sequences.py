@@ -1,4 +1,4 @@
-"""One batch of token sequences, in the packed layout `[tokens, ...]` or the padded `[rows, width, ...]`."""
+"""One batch of token sequences, packed as `[tokens, ...]` or padded as `[rows, length, ...]`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,129 +13,114 @@ Ids = Sequence[int] | np.ndarray
 
 @dataclass(frozen=True)
 class BatchLayout:
-    """Where a batch goes, and how wide it may be."""
+    """The device that a batch goes to, and the shapes that it may have there."""
 
     device: torch.device
-    widths: tuple[int, ...] = ()  # if there are any, a batch is padded to one of them
-    # With several chips: says whether a tensor is split among them by row, or is whole on each.
-    mark: Callable[[Tensor, bool], None] | None = None
+    # For a device that compiles each shape: a batch is padded to the first of these that holds it.
+    static_lengths: tuple[int, ...] = ()
+    # With several chips: shard(tensor, True) splits it among them by row, and False copies it to each.
+    shard: Callable[[Tensor, bool], None] | None = None
 
     def put(self, array: np.ndarray) -> Tensor:
+        """The array as a tensor on the device."""
         tensor = torch.from_numpy(array)
         if self.device.type == "cuda":
             return tensor.pin_memory().to(self.device, non_blocking=True)
         tensor = tensor.to(self.device)
-        if self.mark:
-            self.mark(tensor, True)
+        if self.shard:
+            self.shard(tensor, True)
         return tensor
 
     def fetch(self, tensor: Tensor) -> np.ndarray:
+        """The tensor as an fp32 array on the host."""
         tensor = tensor.float()
-        if self.mark:
-            self.mark(tensor, False)  # joining the parts afterwards would be compiled anew each time
+        if self.shard:
+            self.shard(tensor, False)  # joining the shards afterwards would be compiled anew each time
         return tensor.cpu().numpy()
 
 
 ON_CPU = BatchLayout(torch.device("cpu"))
 
 
-def with_spare(packed: Tensor, count: int) -> Tensor:
-    """[tokens, ...] with zeros after them, up to `count`. Nothing attends to these, or learns from them."""
-    if count == len(packed):
-        return packed
-    return torch.cat([packed, packed.new_zeros(count - len(packed), *packed.shape[1:])])
-
-
-def rounded(packed: Tensor) -> Tensor:
-    """In bf16, oneDNN keeps kernels for each token count, and they fragment the heap: so use few counts."""
-    count = len(packed)
-    if not (packed.is_cpu and _in_bf16()):
-        return packed
-    step = 64 if count > 1024 else min(32, 1 << (count - 1).bit_length())
-    return with_spare(packed, count + -count % step)
-
-
-def _in_bf16() -> bool:
-    return torch.is_autocast_enabled("cpu")
-
-
-def narrowed(values: Tensor) -> Tensor:
-    """In autocast's precision. Left to itself, it would cast them anew for each product."""
-    device = values.device.type
-    return values.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else values
-
-
 class Sequences:
-    """Indices are worked out on the host, so no layout makes the device wait."""
+    """The rows of a batch, in both forms. Indices are worked out on the host, so the device never waits."""
 
-    frozen_outputs: Tensor | None = None  # what an encoder's fixed layers make of these, if that is known
-
-    def __init__(self, items: Sequence[Ids], layout: BatchLayout = ON_CPU) -> None:
-        self.items, self.layout, self.device, self._tensor = items, layout, layout.device, layout.put
-        self.lengths = [len(item) for item in items]
+    def __init__(self, rows: Sequence[Ids], layout: BatchLayout = ON_CPU) -> None:
+        self.rows = rows
+        self.layout = layout
+        self.device = layout.device
+        self.lengths = [len(row) for row in rows]
         longest = max(self.lengths)
-        self.width = next((width for width in layout.widths if width >= longest), longest)
+        self.padded_length = next((length for length in layout.static_lengths if length >= longest), longest)
+        # [tokens, width]: what an encoder's frozen layers make of these rows, if that is cached.
+        self.frozen_outputs: Tensor | None = None
 
     def __len__(self) -> int:
-        return len(self.items)
-
-    @cached_property
-    def _flat(self) -> np.ndarray:
-        return np.concatenate(self.items).astype(np.int64)
-
-    @cached_property
-    def _real(self) -> np.ndarray:
-        return np.arange(self.width) < np.array(self.lengths)[:, None]
+        return len(self.rows)
 
     @cached_property
     def ids(self) -> Tensor:
         """[tokens]"""
-        return self._tensor(self._flat)
+        return self.layout.put(self._host_ids)
 
     @cached_property
     def mask(self) -> Tensor:
-        """[rows, width], true for real tokens."""
-        return self._tensor(self._real)
+        """[rows, length], true for tokens and false for padding."""
+        return self.layout.put(self._host_mask)
 
     @cached_property
     def bounds(self) -> Tensor:
-        """[rows + 1]: where each row begins in the packed layout, and where the last one ends."""
-        return self._tensor(np.cumsum([0, *self.lengths], dtype=np.int32))
+        """[rows + 1]: where each row begins among the packed tokens, and where the last one ends."""
+        return self.layout.put(np.cumsum([0, *self.lengths], dtype=np.int32))
 
     @cached_property
-    def firsts(self) -> "Sequences":
-        return Sequences([item[:1] for item in self.items], self.layout)
+    def first_tokens(self) -> "Sequences":
+        """The same rows, each cut to its first token."""
+        return Sequences([row[:1] for row in self.rows], self.layout)
 
-    @cached_property
-    def _slots(self) -> Tensor:
-        return self._tensor(np.flatnonzero(self._real))
+    def positions(self, pad_id: int | None = None) -> Tensor:
+        """[tokens]: each token's position in its row, from 0.
 
-    def positions(self, after_pad: int | None = None) -> Tensor:
-        """[tokens]: each token's place in its row.
-
-        RoBERTa and M2M100 count on from their pad id, and skip that id even inside a text.
+        Given a `pad_id`, they count from `pad_id + 1` and skip that token even inside a text, as those of
+        RoBERTa and M2M100 do.
         """
-        if after_pad is None:
-            return self._tensor(np.nonzero(self._real)[1].copy())
-        counted = self._padded(after_pad) != after_pad
-        return self._tensor((np.cumsum(counted, axis=1) * counted + after_pad)[self._real])
-
-    def _padded(self, pad_id: int) -> np.ndarray:
-        ids = np.full(self._real.shape, pad_id, np.int64)
-        ids[self._real] = self._flat
-        return ids
+        if pad_id is None:
+            _, columns = np.nonzero(self._host_mask)
+            return self.layout.put(columns.copy())
+        is_counted = self._host_padded_ids(pad_id) != pad_id  # [rows, length]
+        positions = np.where(is_counted, pad_id + np.cumsum(is_counted, axis=1), pad_id)
+        return self.layout.put(positions[self._host_mask])
 
     def padded_ids(self, pad_id: int) -> Tensor:
-        """[rows, width]"""
-        return self._tensor(self._padded(pad_id))
+        """[rows, length]"""
+        return self.layout.put(self._host_padded_ids(pad_id))
 
     def pad(self, packed: Tensor) -> Tensor:
-        """[tokens, ...] to [rows, width, ...], filled with zeros. Spare tokens are left out."""
-        if len(packed) > len(self._slots):
-            packed = packed[: len(self._slots)]
-        padded = packed.new_zeros(len(self) * self.width, *packed.shape[1:])
-        return padded.index_copy_(0, self._slots, packed).unflatten(0, (len(self), self.width))
+        """[tokens, ...] to [rows, length, ...], padded with zeros. Filler tokens are left out."""
+        if len(packed) > len(self._padded_indices):
+            packed = packed[: len(self._padded_indices)]
+        padded = packed.new_zeros(len(self) * self.padded_length, *packed.shape[1:])
+        padded.index_copy_(0, self._padded_indices, packed)
+        return padded.unflatten(0, (len(self), self.padded_length))
 
     def unpad(self, padded: Tensor) -> Tensor:
-        """[rows, width, ...] to [tokens, ...]"""
-        return padded.flatten(0, 1).index_select(0, self._slots)
+        """[rows, length, ...] to [tokens, ...]"""
+        return padded.flatten(0, 1).index_select(0, self._padded_indices)
+
+    @cached_property
+    def _host_ids(self) -> np.ndarray:
+        return np.concatenate(self.rows).astype(np.int64)
+
+    @cached_property
+    def _host_mask(self) -> np.ndarray:
+        return np.arange(self.padded_length) < np.array(self.lengths)[:, None]
+
+    @cached_property
+    def _padded_indices(self) -> Tensor:
+        """[tokens]: where each token lies in the flattened padded form."""
+        return self.layout.put(np.flatnonzero(self._host_mask))
+
+    def _host_padded_ids(self, pad_id: int) -> np.ndarray:
+        ids = np.full(self._host_mask.shape, pad_id, np.int64)
+        ids[self._host_mask] = self._host_ids
+        return ids

@@ -3,44 +3,67 @@
 from pathlib import Path
 from typing import Any
 
+from glotfit.config.models import DefaultLengths
 from glotfit.config.train import TrainSettings
 from glotfit.errors import SettingsError
 from glotfit.models.loading.pretrained import load_config
+from glotfit.models.packed.families import first_position
 from glotfit.runs import disk
-from glotfit.runs.folder import read_notes
-
-# For texts or sources, and for targets.
-_DEFAULTS = {"classify": (224, None), "embed": (224, None), "translate": (256, 256), "summarize": (512, 128)}
-_COUNTS_FROM_PAD = ("roberta", "camembert", "mpnet", "longformer", "xmod")
+from glotfit.runs.records import find_model_info
 
 
-def planned_limits(task: str, folder: Path, settings: TrainSettings) -> tuple[int, int | None]:
-    """The user's limits, else those that the model was trained with, else the task's defaults."""
-    notes, (default, target_default) = read_notes(folder), _DEFAULTS[task]
-    if notes.get("head") == "lstm":
-        return settings.max_length or notes["max_length"], None
-    sentence_config = folder / "sentence_bert_config.json"
-    if task == "embed" and sentence_config.is_file():
-        # Since its version 6, sentence-transformers keeps the limit in the tokenizer alone.
-        stored = disk.read_json(sentence_config).get("max_seq_length")
-        default = stored or disk.read_json(folder / "tokenizer_config.json").get("model_max_length", default)
-    most = _most_positions(load_config(folder))
-    limit = _within(most, settings.max_length, notes.get("max_length", default), "--max-length")
-    if target_default is None:
+def planned_limits(defaults: DefaultLengths, folder: Path, settings: TrainSettings) -> tuple[int, int | None]:
+    """The limits for texts and for targets: the user's, else an earlier run's, else the task's defaults."""
+    if isinstance(defaults, str):  # SHIM
+        defaults = {
+            "classify": (224,),
+            "embed": (224, None, True),
+            "translate": (256, 256),
+            "summarize": (512, 128),
+        }[defaults]
+    defaults = DefaultLengths(*defaults)  # SHIM
+    info = find_model_info(folder)
+    if info and info.max_length and getattr(info, "head", None) == "lstm":
+        return settings.max_length or info.max_length, None  # it has no table of positions to run out of
+
+    default = defaults.text
+    if info and info.max_length:
+        default = info.max_length
+    elif defaults.sentence_limit:
+        default = _sentence_limit(folder) or default
+    most = _most_tokens(load_config(folder))
+    limit = _limit(settings.max_length, default, most, "--max-length")
+    if defaults.target is None:
         return limit, None
+
     wanted = getattr(settings, "max_target_length", None)
-    return limit, _within(most, wanted, notes.get("max_target_length", target_default), "--max-target-length")
+    default = getattr(info, "max_target_length", defaults.target)
+    return limit, _limit(wanted, default, most, "--max-target-length")
 
 
-def _most_positions(config: Any) -> int | None:
-    most = getattr(config, "max_position_embeddings", None)
-    if most is None or most < 0:
+def _sentence_limit(folder: Path) -> int | None:
+    """The limit that sentence-transformers would use, if the model is one of theirs."""
+    sentence_config = folder / "sentence_bert_config.json"
+    if not sentence_config.is_file():
         return None
-    from_pad = any(family in config.model_type for family in _COUNTS_FROM_PAD)
-    return int(most - config.pad_token_id - 1 if from_pad else most)
+    if limit := disk.read_json(sentence_config).get("max_seq_length"):
+        return int(limit)
+    # Since its version 6, sentence-transformers keeps the limit in the tokenizer alone.
+    limit = disk.read_json(folder / "tokenizer_config.json").get("model_max_length")
+    return int(limit) if limit else None
 
 
-def _within(most: int | None, wanted: int | None, default: int, flag: str) -> int:
-    if wanted and most and wanted > most:
+def _most_tokens(config: Any) -> int | None:
+    """How many tokens the model has positions for. None if there is no limit, as with relative positions."""
+    positions = getattr(config, "max_position_embeddings", None)
+    if positions is None or positions < 0:
+        return None
+    return int(positions) - first_position(config)
+
+
+def _limit(wanted: int | None, default: int, most: int | None, flag: str) -> int:
+    if wanted is None:
+        return min(default, most) if most else default
+    if most and wanted > most:
         raise SettingsError(f"{flag} is {wanted}, but this model reads at most {most} tokens. Lower it.")
-    return wanted or min(default, most or default)
+    return wanted

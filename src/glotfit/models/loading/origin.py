@@ -1,40 +1,47 @@
 """Where a starting model came from and under what licence, for the card."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
-from glotfit.runs.folder import read_notes
+from glotfit.runs.records import find_model_info
 from glotfit.runs.remote import is_url
 
 # As their cards state. Other tools cache a model without its card.
 _LICENCES = {
-    **dict.fromkeys(
-        [DEFAULT_ENCODER, "google-t5/t5-small", "google/flan-t5-base", "google/mt5-base"], "apache-2.0"
-    ),
-    **dict.fromkeys(
-        ["FacebookAI/xlm-roberta-base", "FacebookAI/xlm-roberta-large", "facebook/m2m100_418M"], "mit"
-    ),
+    DEFAULT_ENCODER: "apache-2.0",
+    "google-t5/t5-small": "apache-2.0",
+    "google/flan-t5-base": "apache-2.0",
+    "google/mt5-base": "apache-2.0",
+    "FacebookAI/xlm-roberta-base": "mit",
+    "FacebookAI/xlm-roberta-large": "mit",
+    "facebook/m2m100_418M": "mit",
 }
 
 
 def origin(model: str, folder: Path | None) -> dict[str, Any]:
-    """`name`, `license`, and `base_model` if the name is the Hub's. An earlier run passes on its own."""
+    """`name`, `license`, and `base_model` if the name is the hub's. An earlier run passes on its own."""
     if model == RECURRENT:
         return {"name": None}
-    if folder and (earlier := read_notes(folder).get("base")):
-        return dict(earlier)
-    is_local = is_url(model) or Path(model).is_absolute()
     licence = _LICENCES.get(model)
-    with suppress(OSError, ValueError, IndexError, AttributeError, RecursionError, yaml.YAMLError):
-        card = (folder / "README.md").read_text(encoding="utf-8") if folder else ""
-        stated = yaml.safe_load(card.split("---")[1]).get("license") if card.startswith("---") else None
-        licence = stated if isinstance(stated, str) else licence
-    return {
-        "name": Path(model).name if is_local else model,
-        "base_model": None if is_local else model,
-        "license": licence,
-    }
+    if folder:
+        info = find_model_info(folder)
+        if info and info.base:
+            return dict(info.base)
+        licence = _stated_licence(folder / "README.md") or licence
+    if is_url(model) or Path(model).is_absolute():
+        return {"name": Path(model).name, "base_model": None, "license": licence}
+    return {"name": model, "base_model": model, "license": licence}
+
+
+def _stated_licence(card: Path) -> str | None:
+    from huggingface_hub import ModelCard
+
+    try:
+        text = card.read_text(encoding="utf-8-sig")
+        if not text.startswith("---"):
+            return None  # `ModelCard` would log a warning
+        licence = ModelCard(text, ignore_metadata_errors=True).data.get("license")
+    except Exception:  # a foreign card can fail in any way, and training does not depend on it
+        return None
+    return licence if isinstance(licence, str) else None

@@ -3,43 +3,70 @@
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from glotfit.errors import GlotfitError, ModelError, first_line
+from glotfit.models.shared_state import TORCH_STATE_LOCK, shared_by_threads
+
+_NOISY_LOGGERS = ("transformers", "huggingface_hub", "sacrebleu")
+# A library's warning counts as coming from that library, or from the line of ours that called it.
+_NOISY_MODULES = (
+    r"(glotfit|torch\w*|transformers|huggingface_hub|tokenizers|sentencepiece|sacrebleu|sklearn|scipy|numpy"
+    r"|deepspeed|onnx\w*|ctranslate2|wandb|tensorboard|copyreg|contextlib|importlib\S*|sys)(\.|$)"
+)
+
+
+@shared_by_threads
+@contextmanager
+def quiet_libraries() -> Iterator[None]:
+    """Keep other libraries' logs, progress bars and warnings off the screen. The caller's own still show."""
+    from transformers.utils import logging as transformers_logging
+
+    levels = {name: logging.getLogger(name).level for name in _NOISY_LOGGERS}
+    had_progress_bars = transformers_logging.is_progress_bar_enabled()
+    # Saving a model imports an installed DeepSpeed, which sets its own level and logs to standard output.
+    deepspeed = logging.getLogger("DeepSpeed")
+    deepspeed_was_disabled = deepspeed.disabled
+    try:
+        for name in levels:
+            logging.getLogger(name).setLevel(logging.ERROR)
+        deepspeed.disabled = True
+        with _without_library_warnings():
+            transformers_logging.disable_progress_bar()
+            yield
+    finally:
+        for name, level in levels.items():
+            logging.getLogger(name).setLevel(level)
+        deepspeed.disabled = deepspeed_was_disabled
+        if had_progress_bars:
+            transformers_logging.enable_progress_bar()
 
 
 @contextmanager
-def quiet_libraries() -> Iterator[None]:
-    from transformers.utils import logging as library
-
-    loggers = [logging.getLogger(name) for name in ("transformers", "huggingface_hub", "sacrebleu")]
-    levels, bars = [logger.level for logger in loggers], library.is_progress_bar_enabled()
-    # Saving a model imports an installed DeepSpeed, which sets its own level and logs to standard output.
-    deepspeed = logging.getLogger("DeepSpeed")
-    was_disabled, deepspeed.disabled = deepspeed.disabled, True
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for logger in loggers:
-            logger.setLevel(logging.ERROR)
-        library.disable_progress_bar()
-        try:
-            yield
-        finally:
-            deepspeed.disabled = was_disabled
-            for logger, level in zip(loggers, levels, strict=True):
-                logger.setLevel(level)
-            if bars:
-                library.enable_progress_bar()
+def _without_library_warnings() -> Iterator[None]:
+    """Add one filter and remove it again. `catch_warnings` would also undo what other threads have added."""
+    warnings.filterwarnings("ignore", module=_NOISY_MODULES)
+    first_filters = warnings.filters
+    ours = first_filters[0]
+    try:
+        yield
+    finally:
+        # While another thread is inside `catch_warnings`, the filters are a copy of those that will return.
+        for filters in (first_filters, warnings.filters):
+            with suppress(ValueError):
+                filters.remove(ours)  # type: ignore[attr-defined]
 
 
 @contextmanager
 def loading(folder: Path, what: str) -> Iterator[None]:
+    """Enclose the reading of `what` from a folder, and turn any failure into a message."""
     try:
-        yield
+        with TORCH_STATE_LOCK:
+            yield
     except GlotfitError:
         raise
     except Exception as error:  # a foreign folder can fail in any way
@@ -51,24 +78,32 @@ def loading(folder: Path, what: str) -> Iterator[None]:
 
 
 def load_config(folder: Path, dropout: float | None = None) -> Any:
-    from transformers import AutoConfig
-
+    """The model's configuration. `dropout` replaces every dropout probability in it."""
     if not (folder / "config.json").is_file():
         raise ModelError(f"{folder} has no config.json, so it is not a transformers model. Check --model.")
     with loading(folder, "the configuration"):
+        from transformers import AutoConfig
+
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
     if dropout is not None:
-        for name, value in config.to_dict().items():
-            is_rate = "dropout" in name or "pdrop" in name or ("layerdrop" in name and not dropout)
-            if is_rate and not isinstance(value, bool):
-                setattr(config, name, dropout)
+        _set_dropout(config, dropout)
     return config
 
 
-def load_tokenizer(folder: Path) -> Any:
-    from transformers import AutoTokenizer
+def _set_dropout(config: Any, dropout: float) -> None:
+    for key, value in config.to_dict().items():
+        is_dropout = ("dropout" in key or "pdrop" in key) and not isinstance(value, bool)
+        # Dropping whole layers is another thing, but a dropout of 0 asks for no randomness at all.
+        turns_off_layerdrop = "layerdrop" in key and dropout == 0
+        if is_dropout or turns_off_layerdrop:
+            setattr(config, key, dropout)
 
+
+def load_tokenizer(folder: Path) -> Any:
+    """The model's tokenizer, which must be able to pad."""
     with loading(folder, "the tokenizer"):
+        from transformers import AutoTokenizer
+
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     # Without its files, the library makes a tokenizer that knows only the special tokens.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
@@ -80,12 +115,12 @@ def load_tokenizer(folder: Path) -> Any:
     return tokenizer
 
 
-def load_model(kind: str, folder: Path, config: Any) -> Any:
-    """`kind` names the library's class, such as "AutoModel". A head that the files lack is made anew."""
-    import transformers
-
+def load_model(auto_class: str, folder: Path, config: Any) -> Any:
+    """`auto_class` names the library's class, such as "AutoModel". A head that the files lack is new."""
     with loading(folder, "the model"):
-        model, report = getattr(transformers, kind).from_pretrained(
+        import transformers
+
+        model, report = getattr(transformers, auto_class).from_pretrained(
             folder,
             config=config,
             dtype=torch.float32,
@@ -93,16 +128,20 @@ def load_model(kind: str, folder: Path, config: Any) -> Any:
             use_kernels=False,  # they come from the hub, and refuse XLA
             output_loading_info=True,
         )
-    prefix = "" if model.base_model is model else model.base_model_prefix + "."
-    missing = sorted(key for key in report["missing_keys"] if key.startswith(prefix) and "pooler" not in key)
+    body_prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
+    missing = [key for key in report["missing_keys"] if key.startswith(body_prefix) and "pooler" not in key]
     if missing:
         raise ModelError(
-            f"The weights in {folder} lack {len(missing)} of the model's tensors, such as {missing[0]}.\n"
+            f"The weights in {folder} lack {len(missing)} of the model's tensors, such as {min(missing)}.\n"
             "They do not belong to its config.json. Download or save the model again."
         )
     return model
 
 
-def default_rate(width: int) -> float:
-    """Wider encoders need lower rates: 1e-4 at a width of 384, 3.5e-5 at 768, 2.3e-5 at 1,024."""
-    return float(f"{1e-4 * (384 / max(width, 384)) ** 1.5:.1e}")
+def default_lr(width: int) -> float:
+    """Wider encoders need lower learning rates: 1e-4 at a width of 384, 3.5e-5 at 768, 2.3e-5 at 1,024."""
+    lr = 1e-4 * (384 / max(width, 384)) ** 1.5
+    return float(f"{lr:.1e}")
+
+
+default_rate = default_lr  # SHIM

@@ -1,111 +1,109 @@
-"""Pretrained encoders behind one interface: token sequences in, `[rows, width, hidden]` out."""
+"""The fast path for encoders. It shares the library model's parameters and computes no padding."""
 
+from abc import ABC, abstractmethod
 from typing import Any, Self
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from glotfit.models.packed.attention import Pattern, pattern
 from glotfit.models.packed.dropout import dropout
-from glotfit.models.packed.layers import Attention, FeedForward, Layer, Residual
+from glotfit.models.packed.precision import round_up_tokens
 from glotfit.models.packed.rows_in_use import RowsInUse
-from glotfit.models.sequences import Sequences, rounded
-
-PACKED_FAMILIES = ("bert", "roberta", "xlm-roberta", "camembert")
+from glotfit.models.sequences import Sequences
 
 
-def why_not_packed(config: Any) -> str | None:
-    if config.model_type not in PACKED_FAMILIES:
-        return f"the {config.model_type} architecture has none"
-    return "this model is set up as a decoder" if getattr(config, "is_decoder", False) else None
+class PackedEncoder(nn.Module, ABC):
+    """Token sequences in, `[rows, length, width]` out.
 
+    Each family is a subclass in `families/`. Its constructor takes the library's base model and sets
+    `words`, `embedding_dropout` and `layers`. The methods up to `pooler` say what else is its own.
+    """
 
-def library_mask(batch: Sequences, config: Any) -> Tensor:
-    """transformers asks the device about a 2-D mask's content, which would stall XLA in every pass."""
-    if not batch.layout.widths or why_not_packed(config):
-        return batch.mask.long()
-    return torch.where(batch.mask, 0.0, -1e9)[:, None, None].expand(-1, 1, batch.width, -1)
+    words: nn.Embedding
+    embedding_dropout: float
+    layers: nn.ModuleList  # of `Layer`
 
+    # Lower layers that neither learn nor have dropout, so that their outputs never change.
+    frozen_layers = 0
 
-def _layer(source: Any) -> Layer:
-    inner, mixed, output = source.attention.self, source.attention.output, source.output
-    attention = Attention(
-        (inner.query, inner.key, inner.value, mixed.dense), inner.num_attention_heads, inner.dropout.p
-    )
-    feed_forward = FeedForward(
-        source.intermediate.dense, source.intermediate.intermediate_act_fn, output.dense
-    )
-    return Layer(
-        Residual(attention, mixed.LayerNorm, mixed.dropout.p),
-        Residual(feed_forward, output.LayerNorm, output.dropout.p),
-    )
+    @abstractmethod
+    def embed(self, batch: Sequences) -> Tensor:
+        """[tokens, width]: the input of the first layer, before dropout."""
 
+    def patterns(self, queries: Sequences, keys: Sequences) -> list[Pattern]:
+        """How each layer attends. Rotary or relative positions and local windows belong here."""
+        return [pattern(queries, keys)] * len(self.layers)
 
-class PackedEncoder(nn.Module):
-    """The fast path for BERT and its kin. It shares the parameters of `body` and computes no padding."""
+    @staticmethod
+    def first_position(config: Any) -> int:
+        """The position id of a text's first token."""
+        return 0
 
-    fixed = 0  # lower layers that neither learn nor have dropout, so that their outputs never change
+    @staticmethod
+    @abstractmethod
+    def stock_head(classifier: Any) -> nn.Module:
+        """The modules of the library's classifier that take `[rows, 1, width]` first tokens to logits."""
 
-    def __init__(self, body: Any) -> None:
-        super().__init__()
-        source = body.embeddings
-        self.words, self.places = source.word_embeddings, source.position_embeddings
-        self.segments, self.norm, self.rate = source.token_type_embeddings, source.LayerNorm, source.dropout.p
-        self.after_pad = None if body.config.model_type == "bert" else source.padding_idx
-        self.layers = nn.ModuleList(_layer(layer) for layer in body.encoder.layer)
-
-    def train_only(self, ids: np.ndarray) -> None:
-        if self.words.weight.requires_grad:
-            self.words = RowsInUse(self.words, ids)
+    @staticmethod
+    def pooler(classifier: Any) -> nn.Linear | None:
+        """The layer before a tanh through which that head reads, if the base model brings one."""
+        return None
 
     @property
     def width(self) -> int:
         return int(self.words.embedding_dim)
 
+    def train_only(self, ids: np.ndarray) -> None:
+        """Keep gradients and optimizer state for the embeddings of these tokens alone."""
+        if self.words.weight.requires_grad:
+            self.words = RowsInUse(self.words, ids)
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        for layer in list(self.layers)[: self.fixed]:
-            layer.eval()
+        for index in range(self.frozen_layers):
+            self.layers[index].eval()
         return self
 
-    def frozen_outputs(self, batch: Sequences, within: Pattern | None = None) -> Tensor:
-        """[tokens, width] after the embeddings and the fixed layers."""
-        hidden = (
-            self.words(batch.ids) + self.segments.weight[0] + self.places(batch.positions(self.after_pad))
-        )
-        hidden = rounded(dropout(self.norm(hidden), self.rate * (self.training and not self.fixed)))
-        within = within or pattern(batch, batch)
-        for layer in list(self.layers)[: self.fixed]:
-            hidden = layer(hidden, within)
+    def frozen_outputs(self, batch: Sequences, patterns: list[Pattern] | None = None) -> Tensor:
+        """[tokens, width] after the embeddings and the frozen layers."""
+        hidden = self.embed(batch)
+        if self.training and not self.frozen_layers:
+            hidden = dropout(hidden, self.embedding_dropout)
+        hidden = round_up_tokens(hidden)
+        patterns = patterns or self.patterns(batch, batch)
+        for index in range(self.frozen_layers):
+            hidden = self.layers[index](hidden, patterns[index])
         return hidden
 
     def forward(self, batch: Sequences, first_only: bool = False) -> Tensor:
-        """With `first_only` the width is 1, and the last layer does the work for that token alone."""
-        within = pattern(batch, batch)
-        hidden = (
-            self.frozen_outputs(batch, within)
-            if batch.frozen_outputs is None
-            else rounded(batch.frozen_outputs)
-        )
-        *lower, last = list(self.layers)[self.fixed :]
-        for layer in lower:
-            hidden = layer(hidden, within)
-        if first_only:
-            return last(hidden[batch.bounds[:-1]], pattern(batch.firsts, batch), hidden)[:, None]
-        return batch.pad(last(hidden, within))
+        """With `first_only` the length is 1, and the last layer does the work for that token alone."""
+        patterns = self.patterns(batch, batch)
+        if batch.frozen_outputs is None:
+            hidden = self.frozen_outputs(batch, patterns)
+        else:
+            hidden = round_up_tokens(batch.frozen_outputs)
+        for index in range(self.frozen_layers, len(self.layers) - 1):
+            hidden = self.layers[index](hidden, patterns[index])  # [tokens, width]
+
+        last_layer = self.layers[-1]
+        if not first_only:
+            return batch.pad(last_layer(hidden, patterns[-1]))
+        first_tokens = hidden[batch.bounds[:-1]]  # [rows, width]
+        first_to_all = self.patterns(batch.first_tokens, batch)[-1]
+        return last_layer(first_tokens, first_to_all, hidden)[:, None]
+
+    def __new__(cls, *arguments: Any) -> Any:  # SHIM
+        if cls is PackedEncoder:
+            from glotfit.models.packed.families import ENCODERS
+
+            cls = ENCODERS[arguments[0].config.model_type]
+        return super().__new__(cls)
 
 
-class PaddedEncoder(nn.Module):
-    """The library's own forward pass: the reference, and the fallback for other architectures."""
+def __getattr__(name: str) -> Any:  # SHIM
+    from glotfit.models import networks
 
-    def __init__(self, body: Any, pad_id: int) -> None:
-        super().__init__()
-        self.body, self.pad_id = body, pad_id
-        if isinstance(getattr(body, "pooler", None), nn.Module):
-            body.pooler.requires_grad_(False)  # its output is not used
-
-    def forward(self, batch: Sequences, first_only: bool = False) -> Tensor:
-        mask = library_mask(batch, self.body.config)
-        hidden = self.body(input_ids=batch.padded_ids(self.pad_id), attention_mask=mask)[0]
-        return hidden[:, :1] if first_only else hidden
+    if name in ("PaddedEncoder", "why_not_packed"):
+        return getattr(networks, name)
+    raise AttributeError(name)

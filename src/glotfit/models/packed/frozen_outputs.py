@@ -1,4 +1,4 @@
-"""The outputs of an encoder's fixed lower layers: computed once, and kept in a scratch file."""
+"""The outputs of an encoder's frozen lower layers: computed once, and kept in a scratch file."""
 
 import tempfile
 import weakref
@@ -6,57 +6,73 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from glotfit.models.packed.encoder import PackedEncoder
-from glotfit.models.sequences import Ids, Sequences, narrowed
+from glotfit.models.packed.precision import to_autocast_dtype
+from glotfit.models.sequences import Ids, Sequences
 from glotfit.runs import disk
 
 GROUP_ROWS = 32
 MOST_BYTES = 8 << 30
-_FIX = "Set GLOTFIT_CACHE to a folder with room"
-
-TextsOf = Callable[[np.ndarray], Sequence[Ids]]
+_FIX = "Set GLOTFIT_CACHE to a folder with free space"
 
 
 class FrozenOutputs:
-    """A row is always computed with the same neighbours, so a resumed run gets the same bits again."""
+    """Rows are computed in fixed groups when first needed, so a resumed run gets the same bits again."""
 
     def __init__(
-        self, encoder: PackedEncoder, lengths: np.ndarray, order: np.ndarray, texts_of: TextsOf
+        self,
+        encoder: PackedEncoder,
+        lengths: np.ndarray,
+        first_epoch: np.ndarray,
+        texts_of: Callable[[np.ndarray], Sequence[Ids]],
     ) -> None:
-        """`lengths` is [texts in a row, rows]. `order` is the first epoch's, which then computes evenly."""
-        self.encoder, self.lengths, self.texts_of = encoder, lengths, texts_of
+        """`lengths` is [texts in a row, rows]. `first_epoch` holds the rows in that epoch's order."""
+        self.encoder = encoder
+        self.lengths = lengths
+        self.texts_of = texts_of
+        # Where each text begins in the file, in tokens.
         self.starts = np.cumsum(lengths, dtype=np.int64).reshape(lengths.shape) - lengths
-        drawn = np.concatenate([order, np.arange(lengths.shape[1])])
-        self.order = drawn[np.sort(np.unique(drawn, return_index=True)[1])]
-        self.group_of, self.done = np.argsort(self.order) // GROUP_ROWS, set[int]()
+
+        # Grouping the rows in order of first use spreads the work evenly over the first epoch.
+        all_rows = np.concatenate([first_epoch, np.arange(lengths.shape[1])])
+        _, first_uses = np.unique(all_rows, return_index=True)
+        self.order = all_rows[np.sort(first_uses)]
+        self.group_of = np.argsort(self.order) // GROUP_ROWS
+        self.computed_groups: set[int] = set()
+
         with disk.writing(disk.cache_folder(), _FIX):
             disk.cache_folder().mkdir(parents=True, exist_ok=True)
             self.file = tempfile.TemporaryFile(dir=disk.cache_folder())  # noqa: SIM115
         weakref.finalize(self, self.file.close)
 
-    def take(self, rows: np.ndarray) -> torch.Tensor:
+    def take(self, rows: np.ndarray) -> Tensor:
         """[tokens, width] for the texts that `texts_of` gives for these rows."""
-        for group in sorted(set(self.group_of[rows].tolist()) - self.done):
+        for group in sorted(set(self.group_of[rows].tolist()) - self.computed_groups):
             self._compute(self.order[group * GROUP_ROWS : (group + 1) * GROUP_ROWS])
-            self.done.add(group)
-        outputs = narrowed(torch.empty(0)).new_empty(int(self.lengths[:, rows].sum()), self.encoder.width)
-        for part in self._parts(outputs, rows):
-            self.file.readinto(part)
+            self.computed_groups.add(group)
+        stored_dtype = to_autocast_dtype(torch.empty(0)).dtype
+        tokens = int(self.lengths[:, rows].sum())
+        outputs = torch.empty(tokens, self.encoder.width, dtype=stored_dtype)
+        for text_bytes in self._seek_texts(outputs, rows):
+            self.file.readinto(text_bytes)
         return outputs.float()
 
     @torch.no_grad()
     def _compute(self, rows: np.ndarray) -> None:
-        outputs = narrowed(self.encoder.frozen_outputs(Sequences(self.texts_of(rows))))
+        batch = Sequences(self.texts_of(rows))
+        outputs = to_autocast_dtype(self.encoder.frozen_outputs(batch))
         with disk.writing(disk.cache_folder(), _FIX):
-            for part in self._parts(outputs, rows):
-                self.file.write(part)
+            for text_bytes in self._seek_texts(outputs, rows):
+                self.file.write(text_bytes)
             self.file.flush()
 
-    def _parts(self, outputs: torch.Tensor, rows: np.ndarray) -> Iterator[memoryview]:
+    def _seek_texts(self, outputs: Tensor, rows: np.ndarray) -> Iterator[memoryview]:
         """Each text's bytes in `outputs`, with the file at that text's place."""
-        data, end = outputs.view(torch.uint8).numpy(), 0
+        data = outputs.view(torch.uint8).numpy()  # [tokens, bytes of a token]
+        first_token = 0
         for start, length in zip(self.starts[:, rows].flat, self.lengths[:, rows].flat, strict=True):
             self.file.seek(int(start) * data.shape[1])
-            end += length
-            yield data[end - length : end].reshape(-1).data
+            yield data[first_token : first_token + length].reshape(-1).data
+            first_token += length

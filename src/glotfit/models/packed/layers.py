@@ -1,93 +1,137 @@
-"""A transformer layer over packed tokens, assembled from a pretrained model's own modules."""
+"""A transformer layer over packed tokens, assembled from a pretrained model's own modules.
+
+Checkpoints store parameters under the attribute names used here and in `families/`, so those must stay.
+"""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from glotfit.models.packed.attention import Pattern
-from glotfit.models.packed.dropout import add_dropped, dropout
-from glotfit.models.sequences import narrowed
+from glotfit.models.packed.dropout import dropout, dropout_add
+from glotfit.models.packed.precision import to_autocast_dtype
+
+
+class EncoderOutput(NamedTuple):
+    """What a decoder's cross-attention reads."""
+
+    pattern: Pattern
+    hidden: Tensor  # [source tokens, width]
 
 
 class Attention(nn.Module):
+    """Multi-head attention. Unless `scaled` is off, scores are divided by the root of the head size."""
+
     def __init__(
-        self, projections: tuple[nn.Module, ...], heads: int, rate: float, scaled: bool = True
+        self,
+        query: nn.Module,
+        key: nn.Module,
+        value: nn.Module,
+        output: nn.Module,
+        heads: int,
+        dropout: float,
+        scaled: bool = True,
     ) -> None:
         super().__init__()
-        self.query, self.key, self.value, self.output = projections
-        self.heads, self.rate, self.scaled = heads, rate, scaled
+        self.query = query
+        self.key = key
+        self.value = value
+        self.output = output
+        self.heads = heads
+        self.dropout = dropout
+        self.scaled = scaled
 
-    def forward(self, hidden: Tensor, pattern: Pattern, memory: Tensor | None = None) -> Tensor:
-        hidden = narrowed(hidden)
-        memory = hidden if memory is None else narrowed(memory)
-        query, key, value = (
-            states.unflatten(1, (self.heads, -1))
-            for states in (self.query(hidden), self.key(memory), self.value(memory))
-        )
+    def forward(self, hidden: Tensor, pattern: Pattern, context: Tensor | None = None) -> Tensor:
+        """`hidden` is [tokens, width]. Keys and values come from `context`, or else from `hidden` too."""
+        hidden = to_autocast_dtype(hidden)
+        context = hidden if context is None else to_autocast_dtype(context)
+        projections = self.query(hidden), self.key(context), self.value(context)
+        # Each becomes [tokens, heads, head_size].
+        query, key, value = (states.unflatten(1, (self.heads, -1)) for states in projections)
         scale = query.shape[-1] ** -0.5 if self.scaled else 1.0
-        return self.output(pattern(query, key, value, scale, self.rate * self.training).flatten(1))
+        dropout_p = self.dropout if self.training else 0.0
+        attended = pattern(query, key, value, scale, dropout_p)
+        return self.output(attended.flatten(1))
 
 
 class FeedForward(nn.Module):
+    """Two linear layers around an activation. With a `gate`, its output multiplies the activation's."""
+
     def __init__(
         self,
         up: nn.Module,
         activation: Callable[[Tensor], Tensor],
         down: nn.Module,
-        rate: float = 0.0,
+        dropout: float = 0.0,
         gate: nn.Module | None = None,
     ) -> None:
         super().__init__()
-        self.up, self.activation, self.down, self.rate, self.gate = up, activation, down, rate, gate
+        self.up = up
+        self.activation = activation
+        self.down = down
+        self.dropout = dropout
+        self.gate = gate
 
     def forward(self, hidden: Tensor) -> Tensor:
-        hidden = narrowed(hidden)
-        inner = self.activation(self.up(hidden))
+        hidden = to_autocast_dtype(hidden)  # [tokens, width]
+        inner = self.activation(self.up(hidden))  # [tokens, inner width]
         if self.gate is not None:
             inner = inner * self.gate(hidden)
-        return self.down(dropout(inner, self.rate * self.training))
+        if self.training:
+            inner = dropout(inner, self.dropout)
+        return self.down(inner)
 
 
 class Residual(nn.Module):
     """A block with its dropout, its skip connection and its norm, which comes first or last."""
 
-    def __init__(self, block: nn.Module, norm: nn.Module, rate: float, norm_first: bool = False) -> None:
+    def __init__(self, block: nn.Module, norm: nn.Module, dropout: float, norm_first: bool = False) -> None:
         super().__init__()
-        self.block, self.norm, self.rate, self.norm_first = block, norm, rate, norm_first
+        self.block = block
+        self.norm = norm
+        self.dropout = dropout
+        self.norm_first = norm_first
 
-    def forward(self, hidden: Tensor, *context: object) -> Tensor:
-        rate = self.rate * self.training
+    def forward(self, hidden: Tensor, *block_arguments: object) -> Tensor:
+        dropout_p = self.dropout if self.training else 0.0
         if self.norm_first:
-            return add_dropped(hidden, self.block(self.norm(hidden), *context), rate)
-        return self.norm(add_dropped(hidden, self.block(hidden, *context), rate))
+            update = self.block(self.norm(hidden), *block_arguments)
+            return dropout_add(hidden, update, dropout_p)
+        update = self.block(hidden, *block_arguments)
+        return self.norm(dropout_add(hidden, update, dropout_p))
 
 
 class Layer(nn.Module):
-    recompute = False  # gradient checkpointing
+    """Self-attention, then in a decoder cross-attention, then the feed-forward block."""
+
+    gradient_checkpointing = False
 
     def __init__(self, attention: Residual, feed_forward: Residual, cross: Residual | None = None) -> None:
         super().__init__()
-        self.attention, self.cross, self.feed_forward = attention, cross, feed_forward
+        self.attention = attention
+        self.cross = cross
+        self.feed_forward = feed_forward
 
     def forward(
         self,
         hidden: Tensor,
         pattern: Pattern,
         context: Tensor | None = None,
-        cross: tuple[Pattern, Tensor] | None = None,
+        source: EncoderOutput | None = None,
     ) -> Tensor:
-        """`hidden` is [tokens, width]. It attends to `context`, by default itself, and then to `cross`."""
-        if self.recompute and self.training:
-            return checkpoint(self._forward, hidden, pattern, context, cross, use_reentrant=False)
-        return self._forward(hidden, pattern, context, cross)
+        """`hidden` is [tokens, width]. It attends to `context`, by default itself, and then to `source`."""
+        if self.gradient_checkpointing and self.training:
+            return checkpoint(self._forward, hidden, pattern, context, source, use_reentrant=False)
+        return self._forward(hidden, pattern, context, source)
 
     def _forward(
-        self, hidden: Tensor, pattern: Pattern, context: Tensor | None, cross: tuple[Pattern, Tensor] | None
+        self, hidden: Tensor, pattern: Pattern, context: Tensor | None, source: EncoderOutput | None
     ) -> Tensor:
         hidden = self.attention(hidden, pattern, context)
-        if self.cross is not None and cross is not None:
-            hidden = self.cross(hidden, *cross)
+        if self.cross is not None and source is not None:
+            hidden = self.cross(hidden, source.pattern, source.hidden)
         return self.feed_forward(hidden)
 
 

@@ -2,92 +2,162 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from glotfit.models.packed.token_loss import rows_in_cache
+from glotfit.models.packed.encoder_decoder import PackedEncoderDecoder
+from glotfit.models.packed.incremental import IncrementalDecoder
+from glotfit.models.packed.token_loss import softmax_block_rows
+from glotfit.models.sequences import Sequences
 
 # The generation settings that this search follows, or that do not bear on it.
-_KNOWN = {
-    *("num_beams", "max_new_tokens", "decoder_start_token_id", "forced_bos_token_id", "eos_token_id"),
-    *("pad_token_id", "bad_words_ids", "no_repeat_ngram_size", "transformers_version"),
+_SUPPORTED_SETTINGS = {
+    "num_beams",
+    "max_new_tokens",
+    "decoder_start_token_id",
+    "forced_bos_token_id",
+    "eos_token_id",
+    "pad_token_id",
+    "bad_words_ids",
+    "no_repeat_ngram_size",
+    "transformers_version",
 }
-
-
-def can_follow(config: Any) -> bool:
-    """False for a generation_config.json that was edited to ask for more."""
-    single = all(len(word) == 1 for word in config.bad_words_ids or [])
-    return single and isinstance(config.eos_token_id, int) and config.to_diff_dict().keys() <= _KNOWN
 
 
 @dataclass(frozen=True)
 class Rules:
-    start: int
-    forced: int | None  # the first token
+    """What a search may generate."""
+
+    start: int  # the token that the decoder starts from
+    forced: int | None  # the first token that it must generate
     end: int
     beams: int
-    limit: int
+    limit: int  # of new tokens
     banned: list[int]
-    unique_ngram: int | None  # no run of this many tokens may come twice
+    no_repeat_ngram_size: int | None
 
-    def restrict(self, logs: Tensor, written: Tensor) -> Tensor:
-        """Rule tokens out of `logs`, [beams, vocabulary], after `written`, [beams, length]."""
-        size = self.unique_ngram
-        if size and written.shape[1] >= size:
-            runs = written.unfold(1, size, 1)
-            beams, places = (runs[:, :, :-1] == runs[:, -1:, 1:]).all(2).nonzero(as_tuple=True)
-            logs[beams, runs[beams, places, -1]] = -torch.inf
+    def restrict(self, log_probs: Tensor, generated: Tensor) -> None:
+        """Rule tokens out of `log_probs`, [beams, vocabulary], after `generated`, [beams, length]."""
+        size = self.no_repeat_ngram_size
+        if size and generated.shape[1] >= size:
+            ngrams = generated.unfold(1, size, 1)  # [beams, n-grams, size]
+            # An earlier n-gram that begins with the newest tokens must not be completed again.
+            would_repeat = (ngrams[:, :, :-1] == ngrams[:, -1:, 1:]).all(2)
+            beams, starts = would_repeat.nonzero(as_tuple=True)
+            log_probs[beams, ngrams[beams, starts, -1]] = -torch.inf
         if self.banned:
-            logs[:, self.banned] = -torch.inf
-        if self.forced is not None and written.shape[1] == 1:
-            logs.fill_(-torch.inf)[:, self.forced] = 0
-        return logs
+            log_probs[:, self.banned] = -torch.inf
+        if self.forced is not None and generated.shape[1] == 1:
+            log_probs.fill_(-torch.inf)
+            log_probs[:, self.forced] = 0
 
 
-def _candidates(logits: Tensor, written: Tensor, scores: Tensor, rules: Rules) -> tuple[Tensor, ...]:
-    """Each row's best continuations: their scores, the beams that they go on from, and their tokens."""
-    count, size = min(1 if rules.beams == 1 else 2 * rules.beams, logits.shape[1]), rows_in_cache(logits)
-    blocks = [
-        rules.restrict(block.float().log_softmax(-1), own).topk(count)
-        for block, own in zip(logits.split(size), written.split(size), strict=True)
-    ]
-    logs, tokens = (torch.cat(parts) for parts in zip(*blocks, strict=True))
-    best, places = (logs + scores.view(-1, 1)).view(len(scores), -1).topk(count)
-    parents = places // count + torch.arange(len(scores), device=places.device)[:, None] * scores.shape[1]
-    return best, parents, tokens.view(len(scores), -1).gather(1, places)
+class _Hypothesis(NamedTuple):
+    """A finished output."""
+
+    score: float  # the mean log-probability of its tokens
+    ids: list[int]
+
+
+class _Candidates(NamedTuple):
+    """Each row's best continuations, best first. All are [rows, candidates]."""
+
+    scores: Tensor  # summed log-probabilities
+    parents: Tensor  # the beams that they go on from, numbered through all rows
+    tokens: Tensor
+
+
+def can_follow(config: Any) -> bool:
+    """Whether `generate` can do all that a generation_config.json asks. An edited one may ask for more."""
+    bans_single_tokens = all(len(word) == 1 for word in config.bad_words_ids or [])
+    has_one_end_token = isinstance(config.eos_token_id, int)
+    return bans_single_tokens and has_one_end_token and config.to_diff_dict().keys() <= _SUPPORTED_SETTINGS
+
+
+def generate(
+    network: PackedEncoderDecoder,
+    source: Sequences,
+    config: Any,
+    *,
+    start: int,
+    forced: int | None,
+    beams: int,
+    limit: int,
+) -> list[list[int]]:
+    """Each row's tokens, from `start` to the end token or the limit. `config` is the generation config."""
+    end = config.eos_token_id
+    banned = [word[0] for word in config.bad_words_ids or [] if word[0] != end]
+    rules = Rules(start, forced, end, beams, limit, banned, config.no_repeat_ngram_size)
+    return search(IncrementalDecoder(network, source), len(source), rules, source.device)
 
 
 def search(
-    decode: Callable[[Tensor, Tensor, Tensor], Tensor], count: int, rules: Rules, device: torch.device
+    decode: Callable[[Tensor, Tensor, Tensor], Tensor], row_count: int, rules: Rules, device: torch.device
 ) -> list[list[int]]:
-    """The tokens of each of `count` rows, from the start token to the end token or the limit."""
-    finished: list[list[tuple[float, list[int]]]] = [[] for _ in range(count)]
-    active, scores = list(range(count)), torch.zeros(count, 1, device=device)
-    written = torch.full((count, 1), rules.start, device=device)
-    parents = rows = torch.arange(count, device=device)
+    """The best output of each row. `decode` is an `IncrementalDecoder`."""
+    finished: list[list[_Hypothesis]] = [[] for _ in range(row_count)]
+    active = list(range(row_count))  # the rows that are still in the batch
+    scores = torch.zeros(row_count, 1, device=device)  # [rows, beams]; a row starts with one beam
+    generated = torch.full((row_count, 1), rules.start, device=device)  # [rows x beams, length]
+    parents = torch.arange(row_count, device=device)
+    kept_rows = parents
+
     for length in range(1, rules.limit + 1):
-        logits = decode(written[:, -1].view(scores.shape), parents, rows)
-        best, parents, tokens = _candidates(logits, written, scores, rules)
-        ends = (tokens == rules.end) | (length == rules.limit)
-        for row, place in ends[:, : rules.beams].nonzero().tolist():
-            ids = [*written[parents[row, place]].tolist(), int(tokens[row, place])]
-            finished[active[row]].append((float(best[row, place] / length), ids))
-        scores, places = best.masked_fill(ends, -torch.inf).topk(min(rules.beams, best.shape[1]))
-        # A row goes on while its best open beam is ahead of the last finished one that would be kept.
-        going = []
-        for row, ahead in enumerate((scores[:, 0] / length).tolist()):
-            kept = sorted((score for score, _ in finished[active[row]]), reverse=True)
-            if len(kept) < rules.beams or ahead > kept[rules.beams - 1]:
-                going.append(row)
-        if not going:
+        logits = decode(generated[:, -1].view(scores.shape), parents, kept_rows)
+        candidates = _best_candidates(logits, generated, scores, rules)
+
+        # A candidate that ends is finished, if it is among its row's best.
+        ends = (candidates.tokens == rules.end) | (length == rules.limit)
+        for row, rank in ends[:, : rules.beams].nonzero().tolist():
+            ids = generated[candidates.parents[row, rank]].tolist()
+            ids.append(int(candidates.tokens[row, rank]))
+            finished[active[row]].append(_Hypothesis(float(candidates.scores[row, rank] / length), ids))
+
+        # The best of the others are the next beams.
+        open_scores = candidates.scores.masked_fill(ends, -torch.inf)
+        scores, ranks = open_scores.topk(min(rules.beams, open_scores.shape[1]))
+        best_open = (scores[:, 0] / length).tolist()
+        going_on = [
+            row for row, score in enumerate(best_open) if _can_improve(finished[active[row]], score, rules)
+        ]
+        if not going_on:
             break
-        active, rows = [active[row] for row in going], torch.tensor(going, device=device)
-        scores, parents, tokens = (
-            scores[rows],
-            parents.gather(1, places)[rows].flatten(),
-            tokens.gather(1, places)[rows],
-        )
-        written = torch.cat([written[parents], tokens.view(-1, 1)], 1)
-    return [max(own, key=lambda found: found[0])[1] for own in finished]
+        active = [active[row] for row in going_on]
+        kept_rows = torch.tensor(going_on, device=device)
+        scores = scores[kept_rows]
+        parents = candidates.parents.gather(1, ranks)[kept_rows].flatten()
+        tokens = candidates.tokens.gather(1, ranks)[kept_rows]
+        generated = torch.cat([generated[parents], tokens.view(-1, 1)], 1)
+
+    return [max(hypotheses, key=lambda hypothesis: hypothesis.score).ids for hypotheses in finished]
+
+
+def _can_improve(finished: list[_Hypothesis], best_open_score: float, rules: Rules) -> bool:
+    """A row goes on while its best open beam is ahead of the last finished one that would be kept."""
+    scores = sorted((hypothesis.score for hypothesis in finished), reverse=True)
+    return len(scores) < rules.beams or best_open_score > scores[rules.beams - 1]
+
+
+def _best_candidates(logits: Tensor, generated: Tensor, scores: Tensor, rules: Rules) -> _Candidates:
+    """`logits` is [rows x beams, vocabulary], and `scores` is [rows, beams]."""
+    rows, beams = scores.shape
+    # Each beam may end here, so twice as many candidates leave enough that go on.
+    wanted = 1 if rules.beams == 1 else 2 * rules.beams
+    count = min(wanted, logits.shape[1])
+
+    block_rows = softmax_block_rows(logits)
+    best_of_blocks = []
+    for block, block_generated in zip(logits.split(block_rows), generated.split(block_rows), strict=True):
+        block_log_probs = block.float().log_softmax(-1)
+        rules.restrict(block_log_probs, block_generated)
+        best_of_blocks.append(block_log_probs.topk(count))
+    log_probs = torch.cat([best.values for best in best_of_blocks])  # [rows x beams, count]
+    tokens = torch.cat([best.indices for best in best_of_blocks])
+
+    totals = (log_probs + scores.view(-1, 1)).view(rows, -1)  # [rows, beams x count]
+    best_totals, columns = totals.topk(count)
+    first_beam_of_row = torch.arange(rows, device=columns.device)[:, None] * beams
+    parents = first_beam_of_row + columns // count
+    return _Candidates(best_totals, parents, tokens.view(rows, -1).gather(1, columns))

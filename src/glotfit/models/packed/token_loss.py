@@ -1,4 +1,8 @@
-"""Cross-entropy over a vocabulary, a chunk of tokens at a time, so that the full logits never exist."""
+"""Cross-entropy over a vocabulary, a chunk of tokens at a time, so that the full logits never exist.
+
+`hidden` is [tokens, width] and `labels` is [tokens]. The output layer is `weight`, [vocabulary, width],
+with `bias`, [vocabulary].
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,80 +11,104 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from glotfit.models.sequences import narrowed, rounded
+from glotfit.models.packed.precision import round_up_tokens, to_autocast_dtype
 
-CHUNK_LOGITS = 1 << 25
+CHUNK_LOGITS = 1 << 25  # on a CPU; other devices take twice as many
 LEAST_CHUNK_TOKENS = 256  # fewer would multiply slowly
 CACHED_LOGITS = 1 << 19  # a CPU takes the softmax of this many at a time, within its cache
 
 
-def _chunks(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    """The tokens, the inputs and the logits of each chunk. The last two may end in spare tokens."""
-    size = max(LEAST_CHUNK_TOKENS, CHUNK_LOGITS * (1 if hidden.is_cpu else 2) // len(weight) // 64 * 64)
-    for start in range(0, len(hidden), size):
-        inputs = rounded(narrowed(hidden[start : start + size]))
-        yield slice(start, start + size), inputs, F.linear(inputs, weight, bias)
-
-
-def rows_in_cache(logits: Tensor) -> int:
-    return max(torch.get_num_threads(), CACHED_LOGITS // logits.shape[1]) if logits.is_cpu else len(logits)
-
-
-def _blocks(logits: Tensor, labels: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Views of the logits, their log-probabilities in fp32, and their labels."""
-    size = rows_in_cache(logits)
-    for block, own in zip(logits[: len(labels)].split(size), labels.split(size), strict=True):
-        yield block, block.float().log_softmax(-1), own
-
-
 def token_losses(hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor) -> Tensor:
     """[tokens] negative log-likelihoods, for scoring."""
-    return torch.cat(
-        [
-            F.nll_loss(logs, own, reduction="none")
-            for part, _, logits in _chunks(hidden, weight, bias)
-            for _, logs, own in _blocks(logits, labels[part])
-        ]
-    )
+    losses = []
+    for chunk, _, logits in _chunks(hidden, weight, bias):
+        for _, log_probs, block_labels in _blocks(logits, labels[chunk]):
+            losses.append(F.nll_loss(log_probs, block_labels, reduction="none"))
+    return torch.cat(losses)
+
+
+def summed_loss(
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, label_smoothing: float = 0.0
+) -> Tensor:
+    """The sum of the tokens' losses, for training."""
+    return _SummedLoss.apply(hidden, weight, bias, labels, label_smoothing)
+
+
+def softmax_block_rows(logits: Tensor) -> int:
+    """How many rows of [tokens, vocabulary] logits to take the softmax of at a time."""
+    if not logits.is_cpu:
+        return len(logits)
+    return max(torch.get_num_threads(), CACHED_LOGITS // logits.shape[1])
 
 
 class _SummedLoss(torch.autograd.Function):
-    """Finds each chunk's gradient in the forward pass, and writes it over the chunk's logits."""
+    """Finds each chunk's gradient in the forward pass, so that its logits need not be kept."""
 
     @staticmethod
     def forward(
         ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float
     ) -> Tensor:
-        _, wants_weight, wants_bias, *_ = ctx.needs_input_grad
-        total, for_hidden = torch.zeros((), device=hidden.device), torch.empty_like(hidden)
-        for_weight, for_bias = None, torch.zeros_like(bias) if bias is not None and wants_bias else None
-        narrow = narrowed(weight)
-        for part, inputs, logits in _chunks(hidden, narrow, bias):
-            for block, logs, own in _blocks(logits, labels[part]):
-                total += (1 - smoothing) * F.nll_loss(logs, own, reduction="sum")
+        _, weight_needs_grad, bias_needs_grad, *_ = ctx.needs_input_grad
+        loss = torch.zeros((), device=hidden.device)
+        grad_hidden = torch.empty_like(hidden)
+        grad_weight = None
+        grad_bias = torch.zeros_like(bias) if bias is not None and bias_needs_grad else None
+        cast_weight = to_autocast_dtype(weight)
+
+        for chunk, inputs, logits in _chunks(hidden, cast_weight, bias):
+            for block, log_probs, block_labels in _blocks(logits, labels[chunk]):
+                loss += (1 - smoothing) * F.nll_loss(log_probs, block_labels, reduction="sum")
                 if smoothing:
-                    total -= smoothing * logs.mean(-1).sum()
-                # The gradient of the logits is the probabilities less the smoothed target.
-                errors = logs.exp_().sub_(smoothing / len(weight)) if smoothing else logs.exp_()
-                errors.scatter_add_(1, own[:, None], errors.new_full((len(own), 1), smoothing - 1))
-                if for_bias is not None:
-                    for_bias += errors.sum(0)
-                block.copy_(errors)
-            for_hidden[part] = (logits @ narrow)[: len(labels[part])]
-            if wants_weight:  # spare tokens are zeros, so they add nothing
-                own = logits.T @ inputs
-                for_weight = own.to(weight.dtype) if for_weight is None else for_weight.add_(own)
-        ctx.gradients = for_hidden, for_weight, for_bias
-        return total
+                    loss -= smoothing * log_probs.mean(-1).sum()
+                grad_block = _to_logit_gradient(log_probs, block_labels, smoothing)
+                if grad_bias is not None:
+                    grad_bias += grad_block.sum(0)
+                block.copy_(grad_block)
+
+            grad_logits = logits  # overwritten block by block
+            grad_hidden[chunk] = (grad_logits @ cast_weight)[: len(labels[chunk])]
+            if weight_needs_grad:
+                grad_of_chunk = grad_logits.T @ inputs  # filler tokens are zeros, so they add nothing
+                if grad_weight is None:
+                    grad_weight = grad_of_chunk.to(weight.dtype)
+                else:
+                    grad_weight.add_(grad_of_chunk)
+
+        ctx.gradients = grad_hidden, grad_weight, grad_bias
+        return loss
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        gradients, ctx.gradients = ctx.gradients, None
-        return *(None if gradient is None else gradient.mul_(upstream) for gradient in gradients), None, None
+    def backward(ctx: Any, grad_loss: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = ctx.gradients
+        ctx.gradients = None  # so that autograd can take them over without a copy
+        for gradient in gradients:
+            if gradient is not None:
+                gradient.mul_(grad_loss)
+        return *gradients, None, None
 
 
-def summed_loss(
-    hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float = 0.0
-) -> Tensor:
-    """The loss of `hidden` [tokens, width] under the output layer `weight` [vocabulary, width]."""
-    return _SummedLoss.apply(hidden, weight, bias, labels, smoothing)
+def _to_logit_gradient(log_probs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
+    """Turn [tokens, vocabulary] log-probabilities, in place, into the probabilities less the target."""
+    gradient = log_probs.exp_()
+    if smoothing:
+        gradient.sub_(smoothing / gradient.shape[1])
+    at_labels = gradient.new_full((len(labels), 1), smoothing - 1)
+    return gradient.scatter_add_(1, labels[:, None], at_labels)
+
+
+def _chunks(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    """Each chunk's range of tokens, its inputs and its logits. The last two may end in filler tokens."""
+    most_logits = CHUNK_LOGITS if hidden.is_cpu else 2 * CHUNK_LOGITS
+    most_tokens = most_logits // len(weight)
+    size = max(LEAST_CHUNK_TOKENS, most_tokens // 64 * 64)
+    for start in range(0, len(hidden), size):
+        chunk = slice(start, start + size)
+        inputs = round_up_tokens(to_autocast_dtype(hidden[chunk]))
+        yield chunk, inputs, F.linear(inputs, weight, bias)
+
+
+def _blocks(logits: Tensor, labels: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Views of a chunk's logits, each with its log-probabilities in fp32 and its labels."""
+    size = softmax_block_rows(logits)
+    for block, block_labels in zip(logits[: len(labels)].split(size), labels.split(size), strict=True):
+        yield block, block.float().log_softmax(-1), block_labels

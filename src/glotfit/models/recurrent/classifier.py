@@ -4,18 +4,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from glotfit.models.packed.dropout import dropout
 from glotfit.models.pooling import pool
 from glotfit.models.sequences import Sequences
 
-# One layer in one direction: inputs, mask, weights, and whether to read from the end.
-Pass = Callable[[Tensor, Tensor, Sequence[Tensor], bool], Tensor]
+# Runs one layer in one direction. It takes [rows, length, width] inputs, the [rows, length] mask, that
+# direction's weights, and whether to read from the end. It gives [rows, length, hidden_size] states.
+Direction = Callable[[Tensor, Tensor, Sequence[Tensor], bool], Tensor]
 
 
 @dataclass(frozen=True)
 class LstmShape:
+    """The sizes of a recurrent classifier, as glotfit.json stores them."""
+
     vocabulary_size: int
     labels: int
     embedding_size: int
@@ -30,9 +35,11 @@ class LstmClassifierNetwork(nn.Module):
 
     def __init__(self, shape: LstmShape, plain: bool = False) -> None:
         super().__init__()
-        self.shape, self.plain = shape, plain
+        self.shape = shape
+        self.plain = plain
+        self.directions = 2 if shape.bidirectional else 1
         self.embedding = nn.Embedding(shape.vocabulary_size, shape.embedding_size)
-        nn.init.normal_(self.embedding.weight, std=0.1)  # so that rare pieces start near nothing
+        nn.init.normal_(self.embedding.weight, std=0.1)  # so that rare tokens start near nothing
         self.lstm = nn.LSTM(
             shape.embedding_size,
             shape.hidden_size,
@@ -41,68 +48,92 @@ class LstmClassifierNetwork(nn.Module):
             dropout=shape.dropout if shape.layers > 1 else 0.0,
             bidirectional=shape.bidirectional,
         )
-        self.output = nn.Linear(shape.hidden_size * (1 + shape.bidirectional), shape.labels)
+        self.output = nn.Linear(shape.hidden_size * self.directions, shape.labels)
 
-    # oneDNN's LSTM fails on bf16 that it would emulate, and builds a bf16 kernel for every new length.
-    @torch.autocast("cpu", enabled=False)
     def forward(self, batch: Sequences) -> Tensor:
-        ids = batch.padded_ids(0)
-        if batch.layout.widths:
-            return self.static(ids, batch.mask)
-        if ids.is_cpu and not self.plain:
-            return self._layer_by_layer(self._fused_pass, ids, batch.mask)
-        packed = nn.utils.rnn.pack_padded_sequence(
-            self._embed(ids), batch.lengths, batch_first=True, enforce_sorted=False
-        )
-        states, _ = nn.utils.rnn.pad_packed_sequence(self.lstm(packed)[0], batch_first=True)
-        return self._classify(states, batch.mask)
+        """[rows, labels] logits."""
+        # oneDNN's LSTM fails on bf16 that it would emulate, and builds a bf16 kernel for every new length.
+        with torch.autocast("cpu", enabled=False):
+            ids = batch.padded_ids(0)
+            if batch.layout.static_lengths:
+                return self.static(ids, batch.mask)
+            if ids.is_cpu and not self.plain:
+                return self._layer_by_layer(self._fused_direction, ids, batch.mask)
+            embedded = self._dropout(self.embedding(ids))
+            packed = pack_padded_sequence(embedded, batch.lengths, batch_first=True, enforce_sorted=False)
+            packed_states, _ = self.lstm(packed)
+            states, _ = pad_packed_sequence(packed_states, batch_first=True)
+            return self._classify(states, batch.mask)
 
     def static(self, ids: Tensor, mask: Tensor) -> Tensor:
-        """The same outputs from `[rows, width]` inputs, by operations that depend on the shape alone."""
-        return self._layer_by_layer(self._masked_pass, ids, mask)
+        """The same logits from [rows, length] inputs, by operations that depend on the shape alone."""
+        return self._layer_by_layer(self._masked_direction, ids, mask)
 
-    def _layer_by_layer(self, run: Pass, ids: Tensor, mask: Tensor) -> Tensor:
-        states, directions = self._embed(ids), 1 + self.shape.bidirectional
+    def _layer_by_layer(self, run: Direction, ids: Tensor, mask: Tensor) -> Tensor:
+        states = self.embedding(ids)  # [rows, length, width]
         for layer in range(self.shape.layers):
-            inputs = dropout(states, self.shape.dropout * self.training) if layer else states
-            weights = self.lstm.all_weights[layer * directions : (layer + 1) * directions]
-            states = torch.cat([run(inputs, mask, own, bool(back)) for back, own in enumerate(weights)], -1)
+            inputs = self._dropout(states)
+            weights = self.lstm.all_weights[layer * self.directions : (layer + 1) * self.directions]
+            outputs = [run(inputs, mask, weights[0], False)]
+            if self.shape.bidirectional:
+                outputs.append(run(inputs, mask, weights[1], True))
+            states = torch.cat(outputs, -1)
         return self._classify(states, mask)
 
-    def _fused_pass(self, inputs: Tensor, mask: Tensor, weights: Sequence[Tensor], reverse: bool) -> Tensor:
+    def _fused_direction(
+        self, inputs: Tensor, mask: Tensor, weights: Sequence[Tensor], reverse: bool
+    ) -> Tensor:
         """The CPU's fused kernel takes no packed input, so padding must come last in both directions."""
-        places, rows = torch.arange(mask.shape[1]), torch.arange(len(mask))[:, None]
-        mirrored = (
-            rows * len(places) + torch.where(mask, mask.sum(1, keepdim=True) - 1 - places, places)
-        ).flatten()
-
-        def turn(values: Tensor) -> Tensor:
-            return values.flatten(0, 1).index_select(0, mirrored).view(values.shape) if reverse else values
-
-        blank = inputs.new_zeros(1, len(inputs), self.shape.hidden_size)
-        # With biases, one layer, no dropout, one direction, rows first.
-        return turn(
-            torch.lstm(turn(inputs), (blank, blank), list(weights), True, 1, 0.0, self.training, False, True)[
-                0
-            ]
+        if reverse:
+            inputs = _reverse_rows(inputs, mask)
+        zeros = inputs.new_zeros(1, len(inputs), self.shape.hidden_size)
+        states, _, _ = torch.lstm(
+            inputs,
+            (zeros, zeros),
+            list(weights),
+            has_biases=True,
+            num_layers=1,
+            dropout=0.0,
+            train=self.training,
+            bidirectional=False,
+            batch_first=True,
         )
+        return _reverse_rows(states, mask) if reverse else states
 
-    def _masked_pass(self, inputs: Tensor, mask: Tensor, weights: Sequence[Tensor], reverse: bool) -> Tensor:
-        from_input, from_hidden, bias, other_bias = weights
-        projected = nn.functional.linear(inputs, from_input, bias + other_bias)
+    def _masked_direction(
+        self, inputs: Tensor, mask: Tensor, weights: Sequence[Tensor], reverse: bool
+    ) -> Tensor:
+        """The LSTM written out step by step. At padding, the state passes on unchanged."""
+        weight_ih, weight_hh, bias_ih, bias_hh = weights
+        projected = F.linear(inputs, weight_ih, bias_ih + bias_hh)  # [rows, length, 4 x hidden_size]
         steps = list(zip(projected.unbind(1), mask[:, :, None].unbind(1), strict=True))
-        order = -1 if reverse else 1
+        if reverse:
+            steps.reverse()
         hidden = cell = projected.new_zeros(len(inputs), self.shape.hidden_size)
         states = []
-        for gates, real in steps[::order]:
-            admit, keep, new, show = (gates + hidden @ from_hidden.T).chunk(4, 1)
-            cell = torch.where(real, keep.sigmoid() * cell + admit.sigmoid() * new.tanh(), cell)
-            hidden = torch.where(real, show.sigmoid() * cell.tanh(), hidden)
+        for from_input, is_token in steps:
+            input_gate, forget_gate, cell_gate, output_gate = (from_input + hidden @ weight_hh.T).chunk(4, 1)
+            next_cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * cell_gate.tanh()
+            cell = torch.where(is_token, next_cell, cell)
+            hidden = torch.where(is_token, output_gate.sigmoid() * cell.tanh(), hidden)
             states.append(hidden)
-        return torch.stack(states[::order], 1)
-
-    def _embed(self, ids: Tensor) -> Tensor:
-        return dropout(self.embedding(ids), self.shape.dropout * self.training)
+        if reverse:
+            states.reverse()
+        return torch.stack(states, 1)
 
     def _classify(self, states: Tensor, mask: Tensor) -> Tensor:
-        return self.output(dropout(pool(states, mask, "max"), self.shape.dropout * self.training))
+        pooled = pool(states, mask, "max")  # [rows, directions x hidden_size]
+        return self.output(self._dropout(pooled))
+
+    def _dropout(self, values: Tensor) -> Tensor:
+        return dropout(values, self.shape.dropout) if self.training else values
+
+
+def _reverse_rows(values: Tensor, mask: Tensor) -> Tensor:
+    """Reverse the tokens of each row of [rows, length, width], and leave its padding at the end."""
+    rows, length = mask.shape
+    columns = torch.arange(length)
+    last_token = mask.sum(1, keepdim=True) - 1
+    mirrored = torch.where(mask, last_token - columns, columns)  # [rows, length]
+    row_starts = torch.arange(rows)[:, None] * length
+    return values.flatten(0, 1).index_select(0, (row_starts + mirrored).flatten()).view(values.shape)

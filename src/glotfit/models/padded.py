@@ -1,0 +1,82 @@
+"""The library's own padded forward passes: the fast path's reference, and the fallback where it has none."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from glotfit.models.packed.families import ENCODERS
+from glotfit.models.sequences import Sequences
+
+_IGNORED_LABEL = -100  # torch's `ignore_index`
+
+
+class PaddedEncoder(nn.Module):
+    """Token sequences in, `[rows, length, width]` out."""
+
+    def __init__(self, body: Any, pad_id: int) -> None:
+        super().__init__()
+        self.body = body
+        self.pad_id = pad_id
+        if isinstance(getattr(body, "pooler", None), nn.Module):
+            body.pooler.requires_grad_(False)  # its output is not used
+
+    def forward(self, batch: Sequences, first_only: bool = False) -> Tensor:
+        """With `first_only` the length is 1."""
+        mask = _attention_mask(batch, self.body.config)
+        hidden = self.body(input_ids=batch.padded_ids(self.pad_id), attention_mask=mask)[0]
+        return hidden[:, :1] if first_only else hidden
+
+
+class PaddedClassifier(nn.Module):
+    """Token sequences in, `[rows, labels]` logits out."""
+
+    def __init__(self, model: Any, pad_id: int) -> None:
+        super().__init__()
+        self.model = model
+        self.pad_id = pad_id
+
+    def forward(self, batch: Sequences) -> Tensor:
+        mask = _attention_mask(batch, self.model.config)
+        return self.model(input_ids=batch.padded_ids(self.pad_id), attention_mask=mask).logits
+
+
+class PaddedEncoderDecoder(nn.Module):
+    """Teacher forcing, with the inputs and outputs of `PackedEncoderDecoder`."""
+
+    label_smoothing = 0.0
+
+    def __init__(self, model: Any, pad_id: int) -> None:
+        super().__init__()
+        self.model = model
+        self.pad_id = pad_id
+
+    def forward(self, source: Sequences, decoder_inputs: Sequences, labels: Sequences) -> Tensor:
+        """In training the summed loss, and in evaluation [tokens] losses, one for each label."""
+        output = self.model(
+            input_ids=source.padded_ids(self.pad_id),
+            attention_mask=source.mask.long(),
+            decoder_input_ids=decoder_inputs.padded_ids(self.pad_id),
+            use_cache=False,
+        )
+        logits = output.logits.flatten(0, 1).float()  # [rows x length, vocabulary]
+        targets = labels.padded_ids(_IGNORED_LABEL).flatten()
+        if self.training:
+            smoothing = getattr(self, "smoothing", self.label_smoothing)  # SHIM
+            return F.cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing)
+        losses = F.cross_entropy(logits, targets, reduction="none")
+        return labels.unpad(losses.view(output.logits.shape[:2]))
+
+
+def _attention_mask(batch: Sequences, config: Any) -> Tensor:
+    """[rows, length], or for static shapes [rows, 1, length, length] to add to the scores.
+
+    transformers asks the device about a 2-D mask's content, which would stall XLA in every pass. Only the
+    encoders that have an adapter are known to take the other kind.
+    """
+    is_known_encoder = config.model_type in ENCODERS and not getattr(config, "is_decoder", False)
+    if not (batch.layout.static_lengths and is_known_encoder):
+        return batch.mask.long()
+    bias = torch.where(batch.mask, 0.0, -1e9)[:, None, None]
+    return bias.expand(-1, 1, batch.padded_length, -1)

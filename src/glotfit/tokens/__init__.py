@@ -1,0 +1,92 @@
+"""Text to token ids within a length limit, with a count of what the limit cut."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from glotfit.tokens.shortening import shorten
+
+# A tokenizer stores each call's length limit and mode in itself, so calls must not overlap.
+_TOKENIZING = threading.Lock()
+
+
+def encode(
+    tokenizer: Any, texts: Sequence[str], limit: int, side: str = "text", special: bool = True
+) -> tuple[list[list[int]], list[bool]]:
+    """Each text's ids, truncated as the library truncates them, and whether it was truncated.
+
+    `side` is the tokenizer's argument for the texts, "text" or "text_target". `special` adds the special
+    tokens. Of a very long text, only the part that decides the ids is tokenized.
+    """
+
+    def tokenize(batch: list[str], max_length: int | None, special: bool) -> list[list[int]]:
+        if not batch:
+            return []
+        with _TOKENIZING:
+            encoded = tokenizer(
+                **{side: batch},
+                truncation=max_length is not None,
+                max_length=max_length,
+                add_special_tokens=special,
+                return_attention_mask=False,
+                return_token_type_ids=False,
+                verbose=False,
+            )
+        return list(encoded["input_ids"])
+
+    def all_ids(text: str) -> list[int]:
+        return tokenize([text], None, special=False)[0]
+
+    keep_end = tokenizer.truncation_side == "left"
+    texts = [shorten(text, all_ids, limit + 1, keep_end) for text in texts]
+
+    # One token more than the limit shows which texts are too long.
+    ids = tokenize(texts, limit + 1, special)
+    is_cut = [len(row) > limit for row in ids]
+    too_long = [position for position, cut in enumerate(is_cut) if cut]
+    truncated = tokenize([texts[position] for position in too_long], limit, special)
+    for position, row in zip(too_long, truncated, strict=True):
+        ids[position] = row
+    return ids, is_cut
+
+
+class Cuts:
+    """How many texts of each language were longer than the limit."""
+
+    def __init__(self) -> None:
+        self.seen: Counter[str] = Counter()
+        self.cut: Counter[str] = Counter()
+
+    @classmethod
+    def from_arrays(cls, names: np.ndarray, keys: np.ndarray, is_cut: np.ndarray) -> Self:
+        """`keys` gives each text's language as a position in `names`."""
+        seen = np.bincount(keys, minlength=len(names))
+        cut = np.bincount(keys[is_cut], minlength=len(names))
+        cuts = cls()
+        cuts.seen.update(dict(zip(names.tolist(), seen.tolist(), strict=True)))
+        cuts.cut.update(dict(zip(names.tolist(), cut.tolist(), strict=True)))
+        return cuts
+
+    def add(self, keys: Iterable[str], is_cut: Iterable[bool]) -> None:
+        """Count texts, given each one's language and whether it was cut."""
+        for key, cut in zip(keys, is_cut, strict=True):
+            self.seen[key] += 1
+            if cut:
+                self.cut[key] += 1
+
+    def shares(self) -> dict[str, float]:
+        """The share of each language's texts that were cut."""
+        return {key: self.cut[key] / count for key, count in sorted(self.seen.items())}
+
+    def messages(self, what: str, limit: int, flag: str = "--max-length") -> list[str]:
+        """One line if anything was cut, else none."""
+        if not self.cut.total():
+            return []
+        message = f"{self.cut.total():,} of {self.seen.total():,} {what} are cut to {limit} tokens ({flag})"
+        if len(self.seen) == 1:
+            return [f"{message}."]
+        shares = ", ".join(f"{key} {share:.1%}" for key, share in self.shares().items() if share)
+        return [f"{message}: {shares}."]
