@@ -5,22 +5,24 @@ import pytest
 from scipy.stats import spearmanr
 from sklearn.metrics import f1_score, roc_auc_score
 
-from glotfit.metrics import bootstrap, generation
+from glotfit.metrics import bootstrap, generation, ranks
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_counts_stand_for_repeated_rows(seed):
+@pytest.mark.parametrize("few", [0, 20, 100], ids=["sorted", "both ways", "compared in pairs"])
+@pytest.mark.parametrize("seed", range(3))
+def test_counts_stand_for_repeated_rows(seed, few, monkeypatch):
+    monkeypatch.setattr(ranks, "FEW_POSITIVES", few)
     random = np.random.default_rng(seed)
-    chances, truth = random.random((60, 3)).round(1), random.random((60, 3)) < 0.4  # with ties
+    probabilities, truth = random.random((60, 3)).round(1), random.random((60, 3)) < 0.4  # with ties
     counts, part = random.integers(0, 4, 50), np.arange(10, 60)
     rows = part.repeat(counts)
     cases = [
-        (bootstrap.roc_auc(chances, truth), roc_auc_score(truth[rows], chances[rows])),
+        (bootstrap.roc_auc(probabilities, truth), roc_auc_score(truth[rows], probabilities[rows])),
         (
-            bootstrap.macro_f1(chances > 0.5, truth),
-            f1_score(truth[rows], chances[rows] > 0.5, average="macro"),
+            bootstrap.macro_f1(probabilities > 0.5, truth),
+            f1_score(truth[rows], probabilities[rows] > 0.5, average="macro"),
         ),
-        (bootstrap.spearman(*chances.T[:2]), spearmanr(*chances[rows].T[:2]).statistic),
+        (bootstrap.spearman(*probabilities.T[:2]), spearmanr(*probabilities[rows].T[:2]).statistic),
     ]
     for measure, expected in cases:
         assert measure.over(part)(counts[None].astype(float))[0] == pytest.approx(expected)
@@ -39,7 +41,7 @@ def test_row_counts_add_up_to_sacrebleus_scores():
 def test_intervals_hold_the_truth_about_95_times_in_100():
     random, held = np.random.default_rng(0), []
     for _ in range(150):
-        scores = bootstrap.resampled(bootstrap.of_ratio(random.random(150) < 0.7), ["a", "b"] * 75)
+        scores = bootstrap.resampled(bootstrap.of_mean(random.random(150) < 0.7), ["a", "b"] * 75)
         low, high = bootstrap.interval(scores[bootstrap.OVERALL])
         held.append(low <= 0.7 <= high)
     assert 0.89 < np.mean(held) < 0.99

@@ -3,21 +3,23 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn.metrics import f1_score
 
-from glotfit.metrics import calibration, thresholds
+from glotfit.metrics import blocks, calibration, thresholds
 
 
 @pytest.mark.parametrize(("labels", "multilabel"), [(2, False), (5, False), (3, True)])
 def test_it_finds_the_scale_and_the_bias_that_made_the_labels(labels, multilabel):
     random = np.random.default_rng(0)
     true = random.normal(size=(8000, labels)) * 1.5
-    chances = expit(true) if multilabel else softmax(true, 1)
-    targets = 1.0 * (random.random(true.shape) < chances if multilabel else random.multinomial(1, chances))
+    probabilities = expit(true) if multilabel else softmax(true, 1)
+    targets = 1.0 * (
+        random.random(true.shape) < probabilities if multilabel else random.multinomial(1, probabilities)
+    )
     logits = true * 3 + np.linspace(-4, 2, labels)
     fitted = calibration.fit(logits, targets, multilabel, np.zeros(labels))
-    assert np.abs(fitted.probabilities(logits, multilabel) - chances).mean() < 0.01
+    assert np.abs(fitted.probabilities(logits, multilabel) - probabilities).mean() < 0.01
     before, after = (
-        calibration.calibration_error(own.probabilities(logits, multilabel), targets, multilabel)
-        for own in (calibration.Calibration(), fitted)
+        calibration.reliability(each, logits, targets, np.ones(8000, bool), multilabel).error
+        for each in (calibration.Calibration(), fitted)
     )
     assert after < 0.02 < 0.1 < before
 
@@ -31,18 +33,62 @@ def test_a_few_rows_neither_make_it_certain_nor_turn_it_round(sign):
 @pytest.mark.parametrize("seed", range(10))
 def test_thresholds_against_trying_them_all(seed):
     random = np.random.default_rng(seed)
-    chances = random.random(120).round(2)
-    truth = random.random(120) < chances
-    best, _ = thresholds.choose(chances, truth, None)
-    assert f1_score(truth, chances >= best) == pytest.approx(
-        max(f1_score(truth, chances >= t) for t in set(chances))
+    probabilities = random.random(120).round(2)
+    truth = random.random(120) < probabilities
+    best, _ = thresholds.choose(probabilities, truth, None)
+    assert f1_score(truth, probabilities >= best) == pytest.approx(
+        max(f1_score(truth, probabilities >= t) for t in set(probabilities))
     )
-    precise = [t for t in chances if truth[chances >= t].mean() >= 0.7 and (chances >= t).sum() >= 10]
-    chosen, reached = thresholds.choose(chances, truth, 0.7)
+    precise = [
+        t
+        for t in probabilities
+        if truth[probabilities >= t].mean() >= 0.7 and (probabilities >= t).sum() >= 10
+    ]
+    chosen, reached = thresholds.choose(probabilities, truth, 0.7)
     assert reached
-    assert truth[chances >= chosen].mean() >= 0.7
-    assert truth[chances >= chosen].sum() == truth[chances >= min(precise)].sum()
+    assert truth[probabilities >= chosen].mean() >= 0.7
+    assert truth[probabilities >= chosen].sum() == truth[probabilities >= min(precise)].sum()
 
 
 def test_one_lucky_row_does_not_reach_a_precision():
     assert not thresholds.choose(np.linspace(1, 0, 100), np.arange(100) % 4 == 0, 0.9)[1]
+
+
+def test_a_precision_counts_only_over_ten_rows_however_few_have_the_label():
+    probabilities = np.linspace(1, 0, 50)
+    for wanted, expected in [(1, False), (8, False), (9, True)]:
+        truth = np.arange(50) < wanted
+        threshold, reached = thresholds.choose(probabilities, truth, 0.9)
+        assert reached == expected
+        # Short of ten, the most precise threshold still takes no false row.
+        assert (probabilities >= threshold).sum() == (10 if reached else wanted)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_missed_target_takes_the_most_precise_threshold(seed):
+    random = np.random.default_rng(seed)
+    probabilities = random.random(80).round(1)
+    truth = random.random(80) < 0.3
+    threshold, reached = thresholds.choose(probabilities, truth, 1.0)
+    precisions = [truth[probabilities >= t].mean() for t in probabilities if (probabilities >= t).sum() >= 10]
+    assert not reached
+    assert truth[probabilities >= threshold].mean() == max(precisions)
+
+
+@pytest.mark.parametrize("multilabel", [False, True])
+def test_blocks_and_histograms_give_the_fit_to_the_whole_matrix(monkeypatch, multilabel):
+    random = np.random.default_rng(0)
+    targets = np.eye(6, dtype=bool)[random.integers(6, size=900)]
+    logits = (random.normal(size=targets.shape) * 2 + targets * 3).astype(np.float32)
+    whole = calibration.fit(logits, targets, multilabel, np.zeros(6))
+    error = calibration.reliability(whole, logits, targets, np.ones(900, bool), multilabel).error
+    monkeypatch.setattr(blocks, "BLOCK_CELLS", 500)
+    monkeypatch.setattr(calibration, "MOST_EXACT_LOGITS", 100)
+    in_parts = calibration.fit(logits, targets, multilabel, np.zeros(6))
+    np.testing.assert_allclose(
+        in_parts.probabilities(logits, multilabel),
+        whole.probabilities(logits, multilabel),
+        atol=0.005 if multilabel else 1e-9,
+    )
+    bins = calibration.reliability(whole, logits, targets, np.ones(900, bool), multilabel)
+    assert bins.error == pytest.approx(error)

@@ -1,7 +1,6 @@
-"""`calibrate`, and the calibration that ends a classifier's run."""
+"""`calibrate`, and the calibration that ends a run."""
 
 import os
-from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,106 +8,137 @@ from glotfit.commands.describe import describe
 from glotfit.commands.request import given
 from glotfit.config.commands import CalibrateOptions
 from glotfit.config.train import TrainSettings
-from glotfit.errors import DataError, SettingsError
-from glotfit.events import Notice
+from glotfit.errors import SettingsError
+from glotfit.events import Notice, Notify
+from glotfit.progress import phase
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs import disk
-from glotfit.runs.folder import MODEL_NOTES, RunFolder, read_notes
-from glotfit.runs.predictions import Record, read_records, write_records
-from glotfit.runs.records import ModelInfo
-from glotfit.runs.results import SPLITS, Results
-from glotfit.tasks.classify import calibration as tuning
-from glotfit.tasks.classify.scores import Labelled, named
+from glotfit.runs.folder import RunFolder
+from glotfit.runs.predictions import Record, read_predictions, write_records
+from glotfit.runs.records import MODEL_INFO, ModelInfo, find_model_info, read_model_info
+from glotfit.runs.results import SPLITS, Results, predictions_path
+from glotfit.tasks import task_spec
+from glotfit.tasks.calibrator import Calibrator
 
 
 def calibrate_new(run: RunFolder, metrics: dict[str, Any], settings: TrainSettings) -> None:
-    """Fit the scale and the bias to the validation rows, and put the scores that follow into `metrics`."""
-    notes = read_notes(run.model)
-    rows = Labelled.of(list(read_records(run.predictions / "valid.jsonl")), ModelInfo.parse(notes))
-    notes["calibration"] = asdict(tuning.fitted(rows, notes["shares"], settings))
-    _store(run, run.model, notes, metrics)
+    """Calibrate a newly trained model on its validation rows, if its task can be and it has any.
+
+    The scores that follow replace those in `metrics`.
+    """
+    info = read_model_info(run.model)
+    calibrator = _calibrator(info)
+    if calibrator and metrics["valid"]:
+        info = calibrator.fit(info, read_predictions(predictions_path(run, "valid")), settings)
+        _store(run, calibrator, info, metrics)
+
+
+def note_lost_calibration(model_folder: Path, notify: Notify) -> None:
+    """Say so if the model in this folder, which new weights are to replace, has thresholds."""
+    info = find_model_info(model_folder)
+    calibrator = _calibrator(info) if info else None
+    if info and calibrator and calibrator.has_thresholds(info):
+        notify(Notice("The thresholds were for the old weights. Choose new ones with `calibrate`."))
 
 
 def calibrate(path: str | os.PathLike[str], data: Any, options: dict[str, Any]) -> dict[str, Any]:
-    run, parsed = RunFolder(path), CalibrateOptions.parse(given(options))
-    if not run.remote:
-        run.model_folder()  # refuses a wrong path before the lock would make it
+    """Refit a model's probabilities and choose or remove its thresholds. A run's results follow suit."""
+    parsed = CalibrateOptions.parse(given(options))
+    if parsed.reset and (data is not None or parsed.target_precision is not None):
+        other = "DATA" if data is not None else parsed.spelling("target_precision")
+        raise SettingsError(f"{parsed.spelling('reset')} undoes `calibrate`, so it takes no {other}.")
+
+    run = _whole_run(RunFolder(path))
+    screen = Screen()
     with run.lock():
         run.pull()
-        # A bare model folder has no scores to keep in step.
-        results = None if (run.path / MODEL_NOTES).is_file() else Results(run)
-        folder = run.model if results else run.path
-        notes = read_notes(folder, needed=True)
-        if notes["task"] != "classify":
-            raise SettingsError(f"`calibrate` is for classifiers, and this is a {notes['task']} model.")
-        rows = Labelled.of(_records(results, folder, data, parsed), ModelInfo.parse(notes))
-        if not rows.known.any():
-            raise DataError(
-                "None of these rows has a label that the model knows. Check the data and --label."
-            )
-        rows = replace(
-            rows, calibration=tuning.fitted(rows, notes["shares"], results.settings if results else None)
-        )
-        calibration, accounts = tuning.with_thresholds(rows, parsed.target_precision)
-        notes["calibration"] = asdict(calibration)
-        scored = {"fitted": replace(rows, calibration=calibration)}
+        is_bare_model = (run.path / MODEL_INFO).is_file()
+        results = None if is_bare_model else Results(run)
+        folder = run.path if is_bare_model else run.model
+        info = read_model_info(folder)
+        calibrator = _calibrator(info)
+        if calibrator is None:
+            raise SettingsError(f"`calibrate` is for classifiers, and this is a {info.task} model.")
+
+        info, result = _recalibrated(calibrator, info, folder, results, data, parsed, screen.show)
         if results:
-            for split in results.splits:
-                results.rows(split)  # a damaged file must stop this before anything has changed
-        stored = _store(run, folder, notes, results.metrics if results else {})
-        scored |= {"test": stored["test"]} if "test" in stored else {}
-        if results:
-            disk.write_json(run.metrics, results.metrics)
-            describe(run, Screen().show)
-            run.push()
-    return {
-        "rows": len(rows.langs),
-        "target_precision": parsed.target_precision,
-        "scale": calibration.scale,
-        "bias": calibration.bias,
-        "calibration": {name: own.scores(notes["shares"])["calibration"] for name, own in scored.items()},
-        "thresholds": [
-            own | {name: tuning.outcome(on, own) for name, on in scored.items()} for own in accounts
-        ],
-    }
+            with run.publishing() as staged:
+                _store(staged, calibrator, info, results.metrics)
+                disk.write_json(staged.metrics, results.metrics)
+                describe(staged, screen.show)
+        else:
+            disk.write_json(folder / MODEL_INFO, info.to_json())
+        run.push()
+    return result
 
 
-def _records(results: Results | None, folder: Path, data: Any, options: CalibrateOptions) -> list[Record]:
-    reading = options.model_dump(exclude_unset=True, exclude={"target_precision"})
+def _calibrator(info: ModelInfo) -> Calibrator | None:
+    spec = task_spec(info.task)
+    return spec.calibrator() if spec.calibrator else None
+
+
+def _whole_run(named: RunFolder) -> RunFolder:
+    """The run itself if its `model/` was named, as the run's scores must stay those of its model."""
+    if named.remote:
+        return named
+    folder = named.model_folder().resolve()  # refuses a wrong path before the lock would make it
+    run = RunFolder(folder.parent)
+    if not named.exists and run.exists and run.finished and run.model == folder:
+        return run
+    return named
+
+
+def _recalibrated(
+    calibrator: Calibrator,
+    info: ModelInfo,
+    folder: Path,
+    results: Results | None,
+    data: Any,
+    options: CalibrateOptions,
+    notify: Notify,
+) -> tuple[ModelInfo, dict[str, Any]]:
+    """The model's new info, and the command's result. Nothing is written."""
+    # Every split is read, so that a damaged file stops the command before it changes anything.
+    stored = {split: results.rows(split) for split in results.splits} if results else {}
+    test_records = stored.get("test", [])
+    reading = options.model_dump(exclude_unset=True, exclude={"target_precision", "reset"})
     if data is not None:
-        from glotfit.commands.model import together
-
-        records: list[Record] = together(folder, "_scored_rows", data, reading)
-        tested = (
-            {own["hash"] for own in results.rows("test")} if results and "test" in results.splits else set()
-        )
-        if shared := sum(own["hash"] in tested for own in records):
-            message = f"{shared:,} of these rows are the run's test rows, so its test scores now lean high."
-            Screen().show(Notice(message, warning=True))
-        return records
-    if results is None or "valid" not in results.splits:
+        records = _scored_records(folder, data, reading)
+        test_hashes = {record["hash"] for record in test_records}
+        if overlap := sum(record["hash"] in test_hashes for record in records):
+            message = f"{overlap:,} of these rows are the run's test rows, so its test scores now lean high."
+            notify(Notice(message, warning=True))
+    elif "valid" not in stored and not options.reset:
         raise SettingsError(
             "There are no validation rows to calibrate on. Name labelled data that the model was not trained "
             "on, as in: glotfit calibrate RUN held-out.csv"
         )
-    if reading:
+    elif reading:
         raise SettingsError(
             f"{options.spelling(next(iter(reading)))} is for reading DATA, and none is named."
         )
-    return results.rows("valid")
+    else:
+        records = stored.get("valid", [])
+    settings = results.settings if results else None
+    return calibrator.recalibrate(info, records, test_records, settings, options)
 
 
-def _store(
-    run: RunFolder, folder: Path, notes: dict[str, Any], metrics: dict[str, Any]
-) -> dict[str, Labelled]:
-    """Write the notes, and score the run's stored rows as `predict` will now answer them."""
-    disk.write_json(folder / MODEL_NOTES, notes)
-    scored = {}
-    for split in filter(metrics.get, SPLITS):
-        path = run.predictions / f"{split}.jsonl"
-        records = list(read_records(path))
-        rows = scored[split] = Labelled.of(records, ModelInfo.parse(notes))
-        metrics[split] = rows.scores(notes["shares"])
-        answers = ({"prediction": named(rows.labels, chosen)} for chosen in rows.chosen)
-        write_records(path, (record | answer for record, answer in zip(records, answers, strict=True)))
-    return scored
+def _scored_records(folder: Path, data: Any, options: dict[str, Any]) -> list[Record]:
+    from glotfit.commands.model import together  # only this path needs torch
+
+    return list(together(folder, "_scored_rows", data, options))
+
+
+def _store(run: RunFolder, calibrator: Calibrator, info: ModelInfo, metrics: dict[str, Any]) -> None:
+    """Write the info, and score the run's stored rows into `metrics` as `predict` will now answer them."""
+    disk.write_json(run.model / MODEL_INFO, info.to_json())
+    for split, word in SPLITS.items():
+        if metrics.get(split):
+            with phase(f"Scoring the {word} rows as calibrated"):
+                metrics[split] = _rescore(predictions_path(run, split), calibrator, info)
+
+
+def _rescore(path: Path, calibrator: Calibrator, info: ModelInfo) -> dict[str, Any]:
+    scores, records = calibrator.rescore(info, read_predictions(path))
+    write_records(path, records)
+    return scores

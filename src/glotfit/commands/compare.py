@@ -1,4 +1,4 @@
-"""`compare`."""
+"""`compare`: which run is better, and is it more than noise?"""
 
 import os
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from glotfit.runs.results import Results
 
 
 def compare(runs: Sequence[str | os.PathLike[str]], options: dict[str, Any]) -> dict[str, Any]:
+    """Each later run against the first, on the rows that they were all scored on."""
     parsed = CompareOptions.parse(given(options))
     if len(runs) < 2:
         raise SettingsError("Name at least two runs, as in: glotfit compare runs/first runs/second")

@@ -2,18 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from scipy.special import log_expit, log_softmax
 
 from glotfit.metrics import classification
+from glotfit.metrics.blocks import row_blocks
 from glotfit.metrics.groups import members
 
 EVERY_LANGUAGE = "*"
-BINS = 10
+RELIABILITY_BINS = 10
 # Standard deviations of the priors, which keep a fit to few rows near the model's own answer.
-_SCALE_SPREAD, _BIAS_SPREAD = 0.7, 0.7
+_SCALE_SPREAD = 0.7
+_BIAS_SPREAD = 0.7
+# A multi-label fit to more logits than this works on a histogram of each label's logits.
+MOST_EXACT_LOGITS = 1 << 21
+_LOGIT_BINS = 64
 
 
 @dataclass(frozen=True)
@@ -24,67 +28,132 @@ class Calibration:
     bias: list[float] = field(default_factory=lambda: [0.0])
     thresholds: dict[str, list[float]] = field(default_factory=dict)
 
-    @classmethod
-    def of(cls, notes: dict[str, Any]) -> "Calibration":
-        """From a model's notes. Without one there, it changes nothing."""
-        return cls(**notes.get("calibration", {}))
-
     def probabilities(self, logits: np.ndarray, multilabel: bool) -> np.ndarray:
-        return classification.probabilities(logits * np.array(self.scale) + self.bias, multilabel)
+        """[rows, labels], like the logits."""
+        scale = np.array(self.scale)
+        bias = np.array(self.bias)
+        result = np.empty(logits.shape)
+        for block in row_blocks(*logits.shape):
+            result[block] = classification.probabilities(logits[block] * scale + bias, multilabel)
+        return result
 
-    def decisions(self, chances: np.ndarray, langs: Sequence[str], multilabel: bool) -> np.ndarray:
-        """Among several classes, a likeliest one that misses its threshold leaves the row without a label."""
-        likeliest = classification.decisions(chances, multilabel)
+    def decisions(self, probabilities: np.ndarray, langs: Sequence[str], multilabel: bool) -> np.ndarray:
+        """True where a label is chosen. A likeliest class that misses its threshold leaves its row none."""
         if not self.thresholds:
-            return likeliest
-        passes = np.empty(chances.shape, bool)
+            return classification.decisions(probabilities, multilabel)
+        passes = np.empty(probabilities.shape, bool)
         for lang, rows in members(langs).items():
-            passes[rows] = chances[rows] >= self.thresholds.get(lang, self.thresholds[EVERY_LANGUAGE])
-        if not multilabel and chances.shape[1] == 2:
+            thresholds = np.array(self.thresholds.get(lang, self.thresholds[EVERY_LANGUAGE]))
+            for block in row_blocks(len(rows), passes.shape[1]):
+                passes[rows[block]] = probabilities[rows[block]] >= thresholds
+        if multilabel:
+            return passes
+        if probabilities.shape[1] == 2:
             return np.column_stack([~passes[:, 1], passes[:, 1]])
-        return passes if multilabel else passes & likeliest
+        return passes & classification.decisions(probabilities, multilabel)
 
 
 def fit(logits: np.ndarray, targets: np.ndarray, multilabel: bool, shift: np.ndarray) -> Calibration:
     """The most probable scale and bias. `shift` is the bias that is expected to undo any balancing."""
     from scipy.optimize import minimize
 
-    logits, count = logits.astype(np.float64), logits.shape[1]
-    scales = count if multilabel else 1
-    spreads = np.repeat([_SCALE_SPREAD, _BIAS_SPREAD], [scales, count])
+    labels = logits.shape[1]
+    scales = labels if multilabel else 1
+    spreads = np.repeat([_SCALE_SPREAD, _BIAS_SPREAD], [scales, labels])
+    weights = np.broadcast_to(1.0, logits.shape)
+    if multilabel and logits.size > MOST_EXACT_LOGITS:
+        logits, targets, weights = _histograms(logits, targets)
 
-    def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
-        scale = np.exp(values[:scales])  # positive, so the order of the rows stays
-        moved = logits * scale + values[scales:] + shift
-        logs = log_expit(moved) if multilabel else log_softmax(moved, axis=1)
-        loss = -(targets * logs).sum() - (((1 - targets) * log_expit(-moved)).sum() if multilabel else 0)
-        errors = np.exp(logs) - targets
-        for_scale = (errors * logits).sum(0).reshape(scales, -1).sum(1) * scale
-        gradient = np.concatenate([for_scale, errors.sum(0)]) + values / spreads**2
-        return loss + ((values / spreads) ** 2).sum() / 2, gradient
+    def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        scale = np.exp(parameters[:scales])  # positive, so the order of the rows stays
+        bias = parameters[scales:]
+        loss = 0.0
+        scale_gradient = np.zeros(labels)
+        bias_gradient = np.zeros(labels)
+        for block in row_blocks(*logits.shape):
+            raw = logits[block].astype(np.float64)
+            calibrated = raw * scale + bias + shift
+            if multilabel:
+                block_loss, errors = _sigmoid_loss(calibrated, targets[block], weights[block])
+            else:
+                block_loss, errors = _softmax_loss(calibrated, targets[block])
+            loss += block_loss
+            scale_gradient += (errors * raw).sum(0)
+            bias_gradient += errors.sum(0)
+        log_scale_gradient = scale_gradient.reshape(scales, -1).sum(1) * scale
+        gradient = np.concatenate([log_scale_gradient, bias_gradient])
+        prior_loss = ((parameters / spreads) ** 2).sum() / 2
+        return loss + prior_loss, gradient + parameters / spreads**2
 
-    bounds = [(-12, 6)] * scales + [(-30, 30)] * count
-    best = minimize(cost, np.zeros(len(spreads)), jac=True, method="L-BFGS-B", bounds=bounds).x
+    bounds = [(-12, 6)] * scales + [(-30, 30)] * labels
+    best = minimize(loss_and_gradient, np.zeros(len(spreads)), jac=True, method="L-BFGS-B", bounds=bounds).x
     return Calibration(np.exp(best[:scales]).tolist(), (best[scales:] + shift).tolist())
 
 
-def reliability(chances: np.ndarray, targets: np.ndarray, multilabel: bool) -> np.ndarray:
-    """[bins that have cases, 3]: the mean probability, how often it came true, and the number of cases.
+def _softmax_loss(logits: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
+    """The summed cross-entropy, and its gradient for the logits."""
+    log_probabilities = log_softmax(logits, axis=1)
+    return -(targets * log_probabilities).sum(), np.exp(log_probabilities) - targets
 
-    A case is a row's positive label, each of its labels, or among several classes its likeliest one.
+
+def _sigmoid_loss(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
+    """The summed binary cross-entropy, and its gradient for the logits."""
+    log_probabilities = log_expit(logits)
+    of_positives = -(weights * targets * log_probabilities).sum()
+    of_negatives = -(weights * (1 - targets) * log_expit(-logits)).sum()
+    return of_positives + of_negatives, weights * (np.exp(log_probabilities) - targets)
+
+
+def _histograms(logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each [bins, labels]: the mean logit, the mean target and the number of rows.
+
+    With independent labels, rows that have nearly the same logit can be fitted as one.
     """
+    labels = logits.shape[1]
+    lowest = logits.min(0)
+    bin_width = np.maximum(logits.max(0) - lowest, 1e-6) / _LOGIT_BINS
+    logit_sums, target_sums, counts = sums = np.zeros((3, _LOGIT_BINS, labels))
+    for block in row_blocks(*logits.shape):
+        bins = np.minimum((logits[block] - lowest) / bin_width, _LOGIT_BINS - 1).astype(int)
+        cells = (bins * labels + np.arange(labels)).ravel()
+        for total, values in zip(sums, (logits[block].ravel(), targets[block].ravel(), None), strict=True):
+            total += np.bincount(cells, values, total.size).reshape(total.shape)
+    return logit_sums / counts.clip(1), target_sums / counts.clip(1), counts
+
+
+@dataclass(frozen=True)
+class Reliability:
+    """How often probabilities came true. Each array has a value for each bin that has cases."""
+
+    probability: np.ndarray  # the mean of those given
+    frequency: np.ndarray  # how often they came true
+    cases: np.ndarray
+
+    @property
+    def error(self) -> float:
+        """The expected calibration error: the mean gap between probability and frequency."""
+        return float(np.average(np.abs(self.probability - self.frequency), weights=self.cases))
+
+
+def reliability(
+    calibration: Calibration, logits: np.ndarray, targets: np.ndarray, known: np.ndarray, multilabel: bool
+) -> Reliability:
+    """The reliability of `calibration` on the `known` rows, of which there must be one."""
+    sums = np.zeros((3, RELIABILITY_BINS))
+    for block in row_blocks(*logits.shape):
+        probabilities = calibration.probabilities(logits[block][known[block]], multilabel)
+        given, came_true = _cases(probabilities, targets[block][known[block]], multilabel)
+        bins = np.minimum(np.nan_to_num(given) * RELIABILITY_BINS, RELIABILITY_BINS - 1).astype(int)
+        sums += [np.bincount(bins, values, RELIABILITY_BINS) for values in (given, came_true, None)]
+    given_sums, true_sums, cases = sums[:, sums[2] > 0]
+    return Reliability(given_sums / cases, true_sums / cases, cases)
+
+
+def _cases(probabilities: np.ndarray, targets: np.ndarray, multilabel: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The probabilities that are judged, and their targets: of every label, the positive or the likeliest."""
     if multilabel:
-        said, true = chances.ravel(), targets.ravel()
-    else:
-        labels = np.ones(len(chances), int) if chances.shape[1] == 2 else chances.argmax(1)
-        said, true = (values[np.arange(len(labels)), labels] for values in (chances, targets))
-    bins = np.minimum(np.nan_to_num(said) * BINS, BINS - 1).astype(int)
-    sums = np.column_stack([np.bincount(bins, weights) for weights in (said, true, None)])
-    sums = sums[sums[:, 2] > 0]
-    return np.column_stack([sums[:, :2] / sums[:, 2:], sums[:, 2]])
-
-
-def calibration_error(chances: np.ndarray, targets: np.ndarray, multilabel: bool) -> float:
-    """The mean gap between a bin's probability and how often it came true."""
-    said, true, cases = reliability(chances, targets, multilabel).T
-    return float(np.average(np.abs(said - true), weights=cases))
+        return probabilities.ravel(), targets.ravel()
+    if probabilities.shape[1] == 2:
+        return probabilities[:, 1], targets[:, 1]
+    likeliest = np.arange(len(probabilities)), probabilities.argmax(1)
+    return probabilities[likeliest], targets[likeliest]

@@ -1,64 +1,91 @@
-"""Scores of a classifier, from its logits."""
+"""Scores of a classifier. Every matrix here is [rows, labels]."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import expit, log_expit, log_softmax, softmax
 
-from glotfit.metrics.groups import Scores, defined
+from glotfit.metrics.blocks import row_blocks
+from glotfit.metrics.groups import Scores, defined, overall_and_by_lang
+from glotfit.metrics.ranks import RocAuc
 
 
 def probabilities(logits: np.ndarray, multilabel: bool) -> np.ndarray:
+    """The sigmoid of each logit if a row may have several labels, and else each row's softmax."""
     logits = logits.astype(np.float64)
     return np.asarray(expit(logits) if multilabel else softmax(logits, axis=-1))
 
 
 def decisions(values: np.ndarray, multilabel: bool) -> np.ndarray:
-    """[rows, labels] probabilities or shares, to true where the label is chosen."""
+    """From probabilities or raters' shares, true where the label is chosen."""
     if multilabel:
         return values >= 0.5
-    # Of two equal shares the positive one wins, as in the multi-label case.
-    chosen = values[:, 1] >= values[:, 0] if values.shape[1] == 2 else values.argmax(1)
-    return np.asarray(np.arange(values.shape[1]) == chosen[:, None])
+    if values.shape[1] == 2:
+        # Of two equal shares the positive one wins, as in the multi-label case.
+        is_positive = values[:, 1] >= values[:, 0]
+        return np.column_stack([~is_positive, is_positive])
+    return np.asarray(np.arange(values.shape[1]) == values.argmax(1)[:, None])
 
 
-def score(
-    logits: np.ndarray,
-    targets: np.ndarray,
+def losses(logits: np.ndarray, targets: np.ndarray, multilabel: bool) -> np.ndarray:
+    """Each row's cross-entropy."""
+    by_row = np.empty(len(logits))
+    for block in row_blocks(*logits.shape):
+        values = logits[block].astype(np.float64)
+        wanted = targets[block]
+        if multilabel:
+            by_row[block] = -(wanted * log_expit(values) + (1 - wanted) * log_expit(-values)).mean(1)
+        else:
+            by_row[block] = -(wanted * log_softmax(values, axis=1)).sum(1)
+    return by_row
+
+
+def independent_labels(count: int, multilabel: bool) -> slice:
+    """The labels that are questions of their own: of two classes, only the positive one."""
+    if count == 2 and not multilabel:
+        return slice(1, 2)
+    return slice(0, count)
+
+
+def scores(
+    langs: Sequence[str],
+    *,
+    row_losses: np.ndarray,
+    probabilities: np.ndarray,
+    chosen: np.ndarray,
+    truth: np.ndarray,
     known: np.ndarray,
     multilabel: bool,
-    answers: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> Scores:
-    """`logits` and `targets` are [rows, labels]. A row whose label is not `known` counts as wrong.
+    """`overall` and `by_lang`. A row whose label is not `known` counts as wrong, and has no loss."""
+    hits = truth & chosen
+    is_right = (truth == chosen).all(1) & known
+    ranked = independent_labels(truth.shape[1], multilabel)
 
-    `answers` are the calibrated probabilities and decisions. The loss is always that of the logits.
-    """
-    from sklearn.metrics import roc_auc_score
+    def score(rows: np.ndarray) -> Scores:
+        known_losses = row_losses[rows][known[rows]]
+        involved = truth[rows].sum(0) + chosen[rows].sum(0)  # [labels]
+        occurs = involved > 0
+        f1 = 2 * hits[rows].sum(0)[occurs] / involved[occurs]
+        roc_auc = RocAuc(probabilities[:, ranked], truth[:, ranked], rows)
+        return {
+            "rows": len(rows),
+            "loss": _mean(known_losses),
+            "accuracy": _mean(is_right[rows]),
+            "macro_f1": _mean(f1),
+            "roc_auc": defined(roc_auc(np.ones((1, len(rows))))[0]),
+        }
 
-    logits = logits.astype(np.float64)
-    chances = answers[0] if answers else probabilities(logits, multilabel)
-    chosen = answers[1] if answers else decisions(chances, multilabel)
-    truth = decisions(targets, multilabel) & known[:, None]
-    if multilabel:
-        losses = -(targets * log_expit(logits) + (1 - targets) * log_expit(-logits)).mean(1)
-    else:
-        losses = -(targets * log_softmax(logits, axis=1)).sum(1)
+    return overall_and_by_lang(langs, score)
 
-    involved = truth.sum(0) + chosen.sum(0)
-    f1 = 2 * (truth & chosen).sum(0)[involved > 0] / involved[involved > 0]
-    # A label needs rows with it and rows without it to have an AUC.
-    ranked = np.flatnonzero(truth.any(0) & ~truth.all(0) & np.isfinite(chances).all(0))
-    if not multilabel and truth.shape[1] == 2:
-        ranked = ranked[ranked == 1]
-    aucs = [roc_auc_score(truth[:, label], chances[:, label]) for label in ranked]
-    return {
-        "rows": len(logits),
-        "loss": defined(losses[known].mean()) if known.any() else None,
-        "accuracy": float(((truth == chosen).all(1) & known).mean()),
-        "macro_f1": float(f1.mean()) if len(f1) else None,
-        "roc_auc": float(np.mean(aucs)) if aucs else None,
-    }
+
+def _mean(values: np.ndarray) -> float | None:
+    return defined(values.mean()) if len(values) else None
 
 
 def prior_logits(shares: np.ndarray, multilabel: bool) -> np.ndarray:
     """The logits of a model that knows only how common each label is: the majority baseline."""
     shares = np.clip(shares, 1e-6, 1 - 1e-6)
-    return np.asarray(np.log(shares / (1 - shares) if multilabel else shares))
+    if multilabel:
+        return np.asarray(np.log(shares / (1 - shares)))
+    return np.asarray(np.log(shares))

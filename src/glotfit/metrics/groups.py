@@ -1,56 +1,66 @@
 """Scores overall and for each language, in the shape of metrics.json."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 Scores = dict[str, Any]
 
-_LOWER_IS_BETTER = ("loss", "perplexity", "bits_per_char", "alignment_error")
+_LOWER_IS_BETTER = ("loss", "perplexity", "bits_per_char", "alignment_error")  # SHIM
+
+
+def merit(scores: Scores, name: str) -> float:  # SHIM
+    value = defined(scores.get(name))
+    if value is None:
+        return -1e300
+    return -value if name in _LOWER_IS_BETTER else value
 
 
 def defined(value: Any) -> float | None:
     """A plain float, or None for a score that is undefined."""
-    return float(value) if value is not None and math.isfinite(value) else None
+    if value is None or not math.isfinite(value):
+        return None
+    return float(value)
 
 
-def merit(scores: Scores, name: str) -> float:
-    """The score with its sign set so that more is better. An undefined one is the worst."""
-    value = defined(scores.get(name))
-    if value is None:
-        return -1e300  # JSON has no infinity
-    return -value if name in _LOWER_IS_BETTER else value
+def has_languages(keys: Iterable[str]) -> bool:
+    """Whether any of these keys of `by_lang` names a language. Data with none has `und` or `und-und`."""
+    return any(set(key.split("-")) != {"und"} for key in keys)
 
 
 def members(keys: Sequence[str]) -> dict[str, np.ndarray]:
-    """The positions of each key."""
-    found: dict[str, list[int]] = {}
+    """The positions of each key, in the order of the keys' names."""
+    positions: dict[str, list[int]] = {}
     for position, key in enumerate(keys):
-        found.setdefault(key, []).append(position)
-    return {key: np.array(found[key]) for key in sorted(found)}
+        positions.setdefault(key, []).append(position)
+    return {key: np.array(positions[key]) for key in sorted(positions)}
 
 
 def overall_and_by_lang(keys: Sequence[str], score: Callable[[np.ndarray], Scores]) -> Scores:
     """`score` takes the positions of the rows to score. The overall score pools all rows."""
     by_lang = {key: score(rows) for key, rows in members(keys).items()}
-    overall = dict(*by_lang.values()) if len(by_lang) == 1 else score(np.arange(len(keys)))
-    return {"overall": overall, "by_lang": by_lang}
+    if len(by_lang) == 1:
+        return {"overall": dict(by_lang[keys[0]]), "by_lang": by_lang}
+    return {"overall": score(np.arange(len(keys))), "by_lang": by_lang}
 
 
 def with_baseline(scores: Scores, baseline: Scores) -> Scores:
+    """`scores` with the `baseline` and `baseline_by_lang` of metrics.json."""
     return {**scores, "baseline": baseline["overall"], "baseline_by_lang": baseline["by_lang"]}
 
 
 def averaged(by_lang: dict[str, Scores]) -> Scores:
     """Overall scores where rows of different languages cannot be pooled: the mean, weighted by rows."""
-    if len(by_lang) == 1:
-        return dict(*by_lang.values())
-    overall: Scores = {}
-    for name in next(iter(by_lang.values())):
-        known = [(scores[name], scores["rows"]) for scores in by_lang.values() if scores[name] is not None]
-        overall[name] = (
-            sum(value * rows for value, rows in known) / sum(r for _, r in known) if known else None
-        )
-    return overall | {"rows": sum(scores["rows"] for scores in by_lang.values())}
+    languages = list(by_lang.values())
+    if len(languages) == 1:
+        return dict(languages[0])
+    overall: Scores = dict.fromkeys(languages[0])
+    for name in overall:
+        scored = [scores for scores in languages if scores[name] is not None]
+        if scored:
+            total = sum(scores[name] * scores["rows"] for scores in scored)
+            overall[name] = total / sum(scores["rows"] for scores in scored)
+    overall["rows"] = sum(scores["rows"] for scores in languages)
+    return overall

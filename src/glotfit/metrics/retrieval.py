@@ -1,96 +1,192 @@
-"""Scores of sentence vectors. All pairs of rows are compared, a block at a time."""
+"""Scores of sentence vectors: how well each text finds its pair, or how well cosines follow ratings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logsumexp
 
+from glotfit.metrics.blocks import row_blocks
 from glotfit.metrics.groups import Scores, defined
 
-BLOCK_CELLS = 1 << 22
+# Cosines at once: enough rows for the matrix product to run at full speed.
+BLOCK_CELLS = 1 << 23
+# exp(x) and sums of millions of them keep their precision in float32 for x within this distance of 0.
+_SAFE_EXPONENT = 70
 
 
-def _blocks(rows: int) -> Iterator[slice]:
-    size = max(1, BLOCK_CELLS // rows)
-    return (slice(start, start + size) for start in range(0, rows, size))
+@dataclass(frozen=True)
+class Searches:
+    """What each pair's texts retrieved. A false pair has neither this pair's source nor its target."""
+
+    nearest_target: np.ndarray  # the row whose target the source retrieved
+    source_found: np.ndarray  # whether that is a right answer
+    target_found: np.ndarray  # the same for the search from the target
+    rival_cosine: np.ndarray  # the source's highest cosine with a false target; -inf if there is none
+    false_cosine: np.ndarray  # its cosine with the target half the set away; NaN if that is a right answer
 
 
-def _text_ids(texts: Sequence[str]) -> np.ndarray:
+class _Texts:
+    """Which rows have the same source or the same target."""
+
+    def __init__(self, texts: Sequence[tuple[str, str]]) -> None:
+        self.count = len(texts)
+        self.source_ids = _ids([source for source, _ in texts])
+        self.target_ids = _ids([target for _, target in texts])
+        source_repeats = np.bincount(self.source_ids)[self.source_ids] > 1
+        target_repeats = np.bincount(self.target_ids)[self.target_ids] > 1
+        self.repeats = source_repeats | target_repeats
+
+    def share_a_text(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        same_source = self.source_ids[rows] == self.source_ids[others]
+        return np.asarray(same_source | (self.target_ids[rows] == self.target_ids[others]))
+
+    def true_cells(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cells of a [rows, all targets] matrix that are no false pairs."""
+        # Most rows share no text with another, so only those that do are compared.
+        alone = np.flatnonzero(~self.repeats[rows])
+        repeated = np.flatnonzero(self.repeats[rows])
+        others = np.flatnonzero(self.repeats)
+        lines, columns = np.nonzero(self.share_a_text(rows[repeated, None], others))
+        return np.concatenate([alone, repeated[lines]]), np.concatenate([rows[alone], others[columns]])
+
+    def are_pairs(self, source_rows: np.ndarray, target_rows: np.ndarray) -> np.ndarray:
+        """Whether any row pairs these texts. So a repeated text, or another translation, is right too."""
+        pairs = self.source_ids * self.count + self.target_ids
+        return np.isin(self.source_ids[source_rows] * self.count + self.target_ids[target_rows], pairs)
+
+
+def _ids(texts: Sequence[str]) -> np.ndarray:
     ids: dict[str, int] = {}
     return np.array([ids.setdefault(text, len(ids)) for text in texts])
 
 
-@dataclass(frozen=True)
-class Search:
-    """Of each query."""
-
-    nearest: np.ndarray  # the candidate that it retrieved
-    found: np.ndarray  # whether that is a right answer
-    rival: np.ndarray  # its highest cosine with a wrong one; -inf if there is none
-    stranger: np.ndarray  # its cosine with the candidate half the set away; NaN if that is a right answer
-    loss: float
-    false_cosine: float | None  # the mean over all false pairs
-
-
-def _search(
-    queries: np.ndarray,
-    candidates: np.ndarray,
-    query_ids: np.ndarray,
-    candidate_ids: np.ndarray,
-    temperature: float,
-) -> Search:
-    parts, loss, false_sum, false_count, count = [], 0.0, 0.0, 0, len(queries)
-    for block in _blocks(count):
-        cosines = queries[block] @ candidates.T
-        false = (query_ids[block, None] != query_ids) & (candidate_ids[block, None] != candidate_ids)
-        false_sum += float(cosines.sum(where=false, dtype=float))
-        false_count += false.sum()
-        rivals, own = np.where(false, cosines, -np.inf), np.diagonal(cosines, block.start) / temperature
-        loss += float((np.logaddexp(own, logsumexp(rivals / temperature, axis=1)) - own).sum())
-        far = np.arange(len(own)), (np.arange(count)[block] + count // 2) % count
-        parts.append((cosines.argmax(1), rivals.max(1), np.where(false[far], cosines[far], np.nan)))
-    nearest, rival, stranger = map(np.concatenate, zip(*parts, strict=True))
-    # A repeated text, or another translation that the set gives for it, is a right answer too.
-    found = np.isin(query_ids * count + candidate_ids[nearest], query_ids * count + candidate_ids)
-    return Search(
-        nearest, found, rival, stranger, loss / count, false_sum / false_count if false_count else None
-    )
-
-
 def retrieval(
-    sources: np.ndarray, targets: np.ndarray, texts: Sequence[tuple[str, str]], temperature: float
-) -> tuple[Scores, tuple[Search, Search]]:
-    """Scores of unit vectors for true pairs, and the searches from the sources and from the targets."""
-    source_ids, target_ids = (_text_ids(side) for side in zip(*texts, strict=True))
-    forward = _search(sources, targets, source_ids, target_ids, temperature)
-    backward = _search(targets, sources, target_ids, source_ids, temperature)
-    positive, negative = float((sources * targets).sum(1).mean()), forward.false_cosine
+    sources: np.ndarray,
+    targets: np.ndarray,
+    texts: Sequence[tuple[str, str]],
+    temperature: float,
+    advance: Callable[[int], None] = lambda rows: None,
+) -> tuple[Scores, Searches]:
+    """Search all targets from each source, and all sources from each target.
+
+    `sources` and `targets` are unit vectors, [pairs, width]. One pass over the matrix of cosines serves
+    both directions, a block of sources at a time. `advance` is told how many sources each block had.
+    """
+    count = len(sources)
+    rows = np.arange(count)
+    pairs = _Texts(texts)
+    far_rows = (rows + count // 2) % count
+    own_cosine = (sources * targets).sum(1)
+
+    nearest_target = np.zeros(count, int)
+    nearest_source = np.zeros(count, int)
+    nearest_source_cosine = np.full(count, -np.inf)
+    rival_cosine = np.empty(count)
+    far_cosine = np.empty(count)
+    # For the loss: the log of the sum of exp(cosine / temperature) over each text's false pairs.
+    source_rivals = np.empty(count)
+    target_rivals = np.full(count, -np.inf)
+    true_sum = 0.0
+    true_count = 0
+
+    blocks = list(row_blocks(count, count, BLOCK_CELLS))
+    buffer = np.empty((blocks[0].stop, count), sources.dtype)  # reused, as fresh memory is slow to touch
+    for block in blocks:
+        lines = np.arange(block.stop - block.start)
+        cosines = np.matmul(sources[block], targets.T, out=buffer[: len(lines)])  # [block, pairs]
+        far_cosine[block] = cosines[lines, far_rows[block]]
+
+        nearest_target[block] = cosines.argmax(1)
+        column_maxima = cosines.max(0)
+        nearer = np.flatnonzero(column_maxima > nearest_source_cosine)
+        nearest_source[nearer] = block.start + _rows_of(cosines, column_maxima)[nearer]
+        nearest_source_cosine[nearer] = column_maxima[nearer]
+
+        true_cells = pairs.true_cells(rows[block])
+        true_sum += cosines[true_cells].sum(dtype=float)
+        true_count += len(true_cells[0])
+        cosines[true_cells] = -np.inf
+        rival_cosine[block] = cosines.max(1)
+        source_rivals[block], by_column = _log_sum_exps(cosines, temperature, float(own_cosine.min()))
+        target_rivals = np.logaddexp(target_rivals, by_column)
+        advance(len(lines))
+
+    searches = Searches(
+        nearest_target,
+        source_found=pairs.are_pairs(rows, nearest_target),
+        target_found=pairs.are_pairs(nearest_source, rows),
+        rival_cosine=rival_cosine,
+        false_cosine=np.where(pairs.share_a_text(rows, far_rows), np.nan, far_cosine),
+    )
+    own = own_cosine.astype(float) / temperature
+    losses = np.logaddexp(own, [source_rivals, target_rivals]) - own
+    positive = float(own_cosine.mean())
+    negative = np.nan
+    if true_count < count * count:
+        sum_of_all = sources.sum(0, dtype=float) @ targets.sum(0, dtype=float)
+        negative = (sum_of_all - true_sum) / (count * count - true_count)
     scores = {
-        "rows": len(sources),
-        "loss": defined((forward.loss + backward.loss) / 2),
-        "retrieval_accuracy": float(forward.found.mean() + backward.found.mean()) / 2,
+        "rows": count,
+        "loss": defined(losses.mean()),
+        "retrieval_accuracy": float(searches.source_found.mean() + searches.target_found.mean()) / 2,
         "positive_cosine": defined(positive),
         "negative_cosine": defined(negative),
-        "alignment_error": None if negative is None else defined(1 - positive + negative),
+        "alignment_error": defined(1 - positive + negative),
         "spearman": None,
     }
-    return scores, (forward, backward)
+    return scores, searches
+
+
+def _rows_of(matrix: np.ndarray, column_maxima: np.ndarray) -> np.ndarray:
+    """`matrix.argmax(0)`, which is many times slower because it transposes the matrix."""
+    lines, columns = np.divmod(np.flatnonzero(matrix == column_maxima), matrix.shape[1])
+    first = np.full(matrix.shape[1], len(matrix))
+    np.minimum.at(first, columns, lines)
+    return first
+
+
+def _log_sum_exps(cosines: np.ndarray, temperature: float, lowest: float) -> tuple[np.ndarray, np.ndarray]:
+    """The log-sum-exp of `cosines / temperature` for each row and each column. It overwrites `cosines`.
+
+    Cosines far below `lowest`, that of the worst true pair, add nothing to a loss and may underflow.
+    """
+    cosines *= 1 / temperature
+    if (1 - lowest) / temperature > 2 * _SAFE_EXPONENT:
+        return logsumexp(cosines, axis=1), logsumexp(cosines, axis=0)
+    # One shift suits every row and column, so one exponential serves both.
+    shift = max(0.0, 1 / temperature - _SAFE_EXPONENT)
+    if shift:
+        cosines -= shift
+    np.exp(cosines, out=cosines)
+    rows, columns = cosines.shape
+    by_row = cosines @ np.ones(columns, cosines.dtype)
+    by_column = np.ones(rows, cosines.dtype) @ cosines
+    with np.errstate(divide="ignore"):  # a text with no false pair has the log of 0
+        return np.log(by_row, dtype=float) + shift, np.log(by_column, dtype=float) + shift
 
 
 def similarity(cosines: np.ndarray, ratings: np.ndarray, temperature: float) -> Scores:
     """Scores of rated pairs. They are no translations, so retrieval is undefined."""
     from scipy.stats import spearmanr
 
-    scaled = cosines.astype(float) / temperature
-    misordered = [
-        logsumexp(np.where(ratings[block, None] > ratings, scaled - scaled[block, None], -np.inf))
-        for block in _blocks(len(cosines))
-    ]
-    varies = np.ptp(cosines) > 0 and np.ptp(ratings) > 0
+    # The CoSENT loss sums exp(lower - higher) over all pairs of rows, with `lower` from the lower rating.
+    # In the order of the ratings, that is one running sum.
+    order = np.argsort(ratings)
+    scaled = cosines[order].astype(float) / temperature
+    running = np.logaddexp.accumulate(np.concatenate([[-np.inf], scaled]))
+    rated_lower = np.searchsorted(ratings[order], ratings[order])
+    loss = logsumexp(np.append(running[rated_lower] - scaled, 0.0))
+
+    correlation = None
+    if np.ptp(cosines) > 0 and np.ptp(ratings) > 0:
+        correlation = defined(spearmanr(cosines, ratings).statistic)
     return {
         "rows": len(cosines),
-        "loss": defined(logsumexp([0.0, *misordered])),
-        **dict.fromkeys(["retrieval_accuracy", "positive_cosine", "negative_cosine", "alignment_error"]),
-        "spearman": defined(spearmanr(cosines, ratings).statistic) if varies else None,
+        "loss": defined(loss),
+        "retrieval_accuracy": None,
+        "positive_cosine": None,
+        "negative_cosine": None,
+        "alignment_error": None,
+        "spearman": correlation,
     }

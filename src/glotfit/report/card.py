@@ -4,66 +4,76 @@ import re
 import zlib
 from typing import Any
 
-import yaml
+from huggingface_hub import EvalResult, ModelCardData
 
 from glotfit.data.findings import counted
 from glotfit.data.languages import canonical, english_name
+from glotfit.metrics.groups import has_languages
+from glotfit.metrics.score import defined_scores
 from glotfit.models.loading.origin import origin
-from glotfit.report.terminal.scores import baseline_name, format_score, shown_scores, title_of
+from glotfit.report.score_tables import FEW_ROWS, first_few, score_table
 from glotfit.runs.records import ModelInfo
 from glotfit.runs.results import SPLITS, Results
+from glotfit.tasks import task_spec
 from glotfit.terminal import printable
 
-_KINDS = {
-    "classify": ("A text classifier", "text-classification", "transformers"),
-    "embed": ("A sentence embedder", "sentence-similarity", "sentence-transformers"),
-    "translate": ("A translation model", "translation", "transformers"),
-    "summarize": ("A summarization model", "summarization", "transformers"),
-    "lm": ("A recurrent language model", "text-generation", "pytorch"),
-}
-_MOST_LABELS = 100
-_FEW_ROWS = 100
+# Markdown's and HTML's marks, the colon that would make a link, and an underscore at the edge of a word.
+_MARKUP = re.compile(r"[\\`*\[\]<>|#&!~$@]|:(?=//)|(?<!\w)_|_(?!\w)")
+_WITH_GLOTFIT = "With glotfit, `model = glotfit.load(folder)` opens it, and `model(texts)` gives its answers."
 
 
-def _text(value: str) -> str:
-    """Markdown that shows `value` as it is."""
-    return re.sub(r"[\\`*\[\]<>|#&!~$@]|:(?=//)|(?<!\w)_|_(?!\w)", r"\\\g<0>", printable(value))
-
-
-def _sealed(body: str) -> str:
-    return (
-        f"{body}\n<!-- glotfit rewrites this card until it is edited: {zlib.crc32(body.encode()):08x} -->\n"
-    )
-
-
-def own_snippet(card: str) -> str | None:
-    """The card's code, if the card is still as glotfit wrote it."""
-    found = re.search(r"(?ms)^```python\n(.*?)^```", card)
-    return found[1] if found and card == _sealed(card.rpartition("\n<!-- ")[0]) else None
+def escaped(text: str) -> str:
+    """Markdown that shows `text` as it is."""
+    return _MARKUP.sub(r"\\\g<0>", printable(text))
 
 
 def model_card(
-    notes: ModelInfo, snippet: str, results: Results | None = None, export: str = "", library: str = ""
+    info: ModelInfo, snippet: str, results: Results | None = None, export: str = "", library: str = ""
 ) -> str:
     """`results` are those of the model's run. `export` is a section on an export, which `library` loads."""
-    title, pipeline, usual = _KINDS[notes["task"]]
-    base = notes.get("base") or (origin(results.settings.model or "", None) if results else {})
-    library = library or ("pytorch" if notes.get("head") in ("mean", "lstm") else usual)
-    metadata = {"library_name": library, "pipeline_tag": pipeline, "tags": ["glotfit"]}
-    metadata |= {key: base[key] for key in ("base_model", "license") if base.get(key)}
+    reporting = task_spec(info.task).reporting()
+    base = info.base or {}
+    if results and not base:  # the oldest runs did not record it
+        base = origin(results.settings.model or "", None)
+
     sections = [
-        f"# {title}\n\n{_lineage(base)}",
+        f"# {reporting.card_title}\n\n{_lineage(base)}",
         "## Use\n\nWith `folder` as this folder's path and `texts` a list of strings, and no glotfit:\n\n"
         f"```python\n{snippet}```",
-        export,
-        _labels(notes),
+        export or _WITH_GLOTFIT,
+        *reporting.card_sections(info),
     ]
     if results:
-        metadata |= _hub_results(results, pipeline)
-        sections += [_data(results), *(_scores(results, split) for split in results.splits)]
-    sections.append("## Limits\n\n" + "\n".join(f"- {limit}" for limit in _limits(notes, results)))
-    front = yaml.safe_dump(metadata, sort_keys=False)
-    return _sealed(f"---\n{front}---\n\n" + "\n\n".join(filter(None, sections)) + "\n")
+        sections.append(_data_section(results))
+        sections += [_scores_section(results, split) for split in results.splits]
+    sections.append("## Limits\n\n" + "\n".join(f"- {limit}" for limit in _limits(info, results)))
+
+    metadata = ModelCardData(
+        library_name=library or reporting.library(info),
+        pipeline_tag=reporting.pipeline_tag,
+        tags=["glotfit"],
+        base_model=base.get("base_model"),
+        license=base.get("license"),
+    )
+    if results:
+        metadata.language = _language_codes(results) or None
+    if results and results.splits:
+        metadata.model_name = f"glotfit-{info.task}"
+        metadata.eval_results = _hub_results(results, results.splits[0])
+    return _sealed(f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(sections) + "\n")
+
+
+def unedited_snippet(card: str) -> str | None:
+    """The card's code, if the card is still as glotfit wrote it."""
+    body = card.rpartition("\n<!-- ")[0]
+    code = re.search(r"(?ms)^```python\n(.*?)^```", card)
+    return code[1] if code and card == _sealed(body) else None
+
+
+def _sealed(body: str) -> str:
+    """The card with a checksum, by which an edit shows."""
+    checksum = zlib.crc32(body.encode())
+    return f"{body}\n<!-- glotfit rewrites this card until it is edited: {checksum:08x} -->\n"
 
 
 def _lineage(base: dict[str, Any]) -> str:
@@ -71,95 +81,87 @@ def _lineage(base: dict[str, Any]) -> str:
         return "Trained with glotfit."
     if not base.get("name"):
         return "Trained from scratch with glotfit."
-    terms = (
-        f"whose licence is {_text(base['license'])}"
-        if base.get("license")
-        else "whose licence is not known here"
-    )
+    licence = escaped(base.get("license") or "not known here")
     return (
-        f"Trained with glotfit from {_text(base['name'])}, {terms}. The training data's terms may apply too."
+        f"Trained with glotfit from {escaped(base['name'])}, whose licence is {licence}. "
+        "The training data's terms may apply too."
     )
 
 
-def _hub_results(results: Results, pipeline: str) -> dict[str, Any]:
-    keys = results.record["check"]["langs"]
-    parts = [
-        part for key in keys for part in (key.split("-") if results.task in ("embed", "translate") else [key])
+def _language_codes(results: Results) -> list[str]:
+    """The bare codes of the data's languages, as the Hub lists them."""
+    names = list(results.record.check["langs"])
+    if results.spec.reporting().has_language_pairs:
+        names = [part for key in names for part in key.split("-")]
+    codes = set()
+    for name in names:
+        is_region = name.isupper()  # the BR of en-pt-BR
+        if not is_region and english_name(name):
+            codes.add(canonical(name).partition("-")[0])
+    return sorted(codes - {"und"})
+
+
+def _hub_results(results: Results, split: str) -> list[EvalResult]:
+    overall = results.metrics[split]["overall"]
+    return [
+        EvalResult(
+            task_type=results.spec.reporting().pipeline_tag or results.spec.name,
+            dataset_type="unknown",
+            dataset_name="the trainer's own data",
+            dataset_split=SPLITS[split],
+            metric_type=score.name,
+            metric_value=round(overall[score.name], 4),
+        )
+        for score in defined_scores(results.spec.scores, overall)
     ]
-    codes = {canonical(part).partition("-")[0] for part in parts if not part.isupper() and english_name(part)}
-    found: dict[str, Any] = {"language": sorted(codes - {"und"})} if codes - {"und"} else {}
-    for split in results.splits[:1]:
-        overall = results.metrics[split]["overall"]
-        result = {
-            "task": {"type": pipeline},
-            "dataset": {"name": "the trainer's own data", "type": "unknown", "split": SPLITS[split]},
-            "metrics": [{"type": name, "value": round(overall[name], 4)} for name in shown_scores(overall)],
-        }
-        found["model-index"] = [{"name": f"glotfit-{results.task}", "results": [result]}]
-    return found
 
 
-def _labels(notes: ModelInfo) -> str:
-    if "labels" not in notes:
-        return ""
-    names, calibration = notes["labels"]["names"], notes.get("calibration", {})
-    more = f" and {len(names) - _MOST_LABELS:,} more" if len(names) > _MOST_LABELS else ""
-    several = (
-        "A text may have any number of them."
-        if notes["labels"]["kind"] == "multilabel"
-        else "A text has one."
-    )
-    state = "calibrated on held-out rows" if calibration else "not calibrated"
-    state += ", and thresholds were chosen" if calibration.get("thresholds") else ""
-    listed = ", ".join(map(_text, names[:_MOST_LABELS]))
-    return f"## Labels\n\nIn order: {listed}{more}. {several} The probabilities are {state}."
+def _markdown_table(titles: list[str], rows: list[list[str]]) -> str:
+    """The first cell of each row may be the user's words."""
+    lines = [titles, ["---"] * len(titles), *([escaped(name), *cells] for name, *cells in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _table(rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
-
-
-def _data(results: Results) -> str:
-    words, check = {"train": "training"} | SPLITS, results.record["check"]
-    sizes = ", ".join(f"{own['rows']:,} {words[split]}" for split, own in results.record["data"].items())
-    langs = [
-        ["Language", "Rows before any were held out"],
-        *([_text(k), f"{n:,}"] for k, n in check["langs"].items()),
-    ]
+def _data_section(results: Results) -> str:
+    words = {"train": "training"} | SPLITS
+    sizes = ", ".join(f"{data.rows:,} {words[split]}" for split, data in results.record.data.items())
     steps = counted(results.metrics["train"]["steps"], "step")
-    return f"## Data\n\nRows: {sizes}. Training took {steps}.\n\n{_table(langs)}"
+    section = f"## Data\n\nRows: {sizes}. Training took {steps}."
+    langs = results.record.check["langs"]
+    if has_languages(langs):
+        rows = [[lang, f"{count:,}"] for lang, count in langs.items()]
+        section += "\n\n" + _markdown_table(["Language", "Rows before any were held out"], rows)
+    return section
 
 
-def _scores(results: Results, split: str) -> str:
-    scores = results.metrics[split]
-    names = shown_scores(scores["overall"])
-    lines = [
-        *scores["by_lang"].items(),
-        *([("overall", scores["overall"])] if len(scores["by_lang"]) > 1 else []),
-    ]
-    lines += [(baseline_name(results.task), scores["baseline"])] if "baseline" in scores else []
-    rows = [
-        [_text(key), f"{own['rows']:,}", *(format_score(n, own.get(n)) for n in names)] for key, own in lines
-    ]
-    return f"## Scores on the {SPLITS[split]} rows\n\n" + _table(
-        [["Language", "Rows", *map(title_of, names)], *rows]
-    )
+def _scores_section(results: Results, split: str) -> str:
+    table = _markdown_table(*score_table(results.spec, results.metrics[split]))
+    return f"## Scores on the {SPLITS[split]} rows\n\n{table}"
 
 
-def _limits(notes: ModelInfo, results: Results | None) -> list[str]:
-    limits = [f"It reads the first {notes['max_length']} tokens of a text."] if "max_length" in notes else []
-    if results and not results.splits:
-        limits.append("It was never scored on held-out rows.")
-    elif results:
-        scored = results.metrics[results.splits[0]]["by_lang"]
-        if few := [_text(lang) for lang, own in scored.items() if own["rows"] < _FEW_ROWS]:
-            limits.append(f"Scores rest on fewer than {_FEW_ROWS} rows for {', '.join(few)}.")
-        if "test" not in results.splits:
-            limits.append("The validation rows chose the weights, so their scores lean high.")
-        limits += [_text(warning) for warning in results.metrics["warnings"]]
+def _limits(info: ModelInfo, results: Results | None) -> list[str]:
+    limits = []
+    if info.max_length:
+        limits.append(f"It reads the first {info.max_length} tokens of a text.")
+    if results:
+        limits += _limits_of_scores(results)
     limits.append(
         "Other languages and other kinds of text were not tested. It shares the biases of its data."
     )
-    if notes["task"] in ("translate", "summarize", "lm"):
+    if task_spec(info.task).reporting().writes_text:
         limits.append("It can leave things out, make things up, and repeat its training text.")
     return limits
+
+
+def _limits_of_scores(results: Results) -> list[str]:
+    if not results.splits:
+        return ["It was never scored on held-out rows."]
+    limits = []
+    by_lang = results.metrics[results.splits[0]]["by_lang"]
+    few = [escaped(lang) for lang, scores in by_lang.items() if scores["rows"] < FEW_ROWS]
+    if few:
+        where = f" for {first_few(few, most=30)}" if has_languages(by_lang) else ""
+        limits.append(f"Scores rest on fewer than {FEW_ROWS} rows{where}.")
+    if "test" not in results.splits:
+        limits.append("The validation rows chose the weights, so their scores lean high.")
+    return limits + [escaped(warning) for warning in results.metrics["warnings"]]

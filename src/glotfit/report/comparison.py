@@ -3,89 +3,148 @@
 from collections import Counter
 from typing import Any
 
+import numpy as np
+
 from glotfit.errors import RunError
 from glotfit.metrics.bootstrap import OVERALL, interval, resampled
-from glotfit.metrics.groups import defined, merit
-from glotfit.report.measures import measures
+from glotfit.metrics.groups import defined
+from glotfit.metrics.score import Score
+from glotfit.progress import track
+from glotfit.report.reporting import find_score
+from glotfit.runs.predictions import Record
+from glotfit.runs.records import SplitSummary
 from glotfit.runs.results import SPLITS, Results
+
+# By score's name and then by language: the score itself, followed by each resample's.
+Resamples = dict[str, dict[str, np.ndarray]]
 
 
 def compare(runs: list[Results], split: str | None) -> dict[str, Any]:
-    """Each later run against the first."""
+    """Each later run against the first, as `compare --json` prints it."""
     first = runs[0]
-    if other := next((each for each in runs if each.task != first.task), None):
-        raise RunError(
-            f"{first.run} is for {first.task} and {other.run} for {other.task}. Compare runs of one task."
-        )
-    split = split or next((name for name in SPLITS if all(name in each.splits for each in runs)), "valid")
-    if lacking := next((each for each in runs if split not in each.splits), None):
-        raise RunError(
-            f"{lacking.run} has no {SPLITS[split]} scores, and the runs need a split in common.\n"
-            "Train them with the same --test, or score each on one file with `glotfit evaluate`."
-        )
-    # In the order of their hashes, equal rows meet however the files were sorted.
-    rows = [sorted(each.rows(split), key=lambda record: record["hash"]) for each in runs]
-    hashes = [Counter(record["hash"] for record in own) for own in rows]
-    for each, own in zip(runs, hashes, strict=True):
-        if own != hashes[0]:
+    for other in runs:
+        if other.spec.name != first.spec.name:
             raise RunError(
-                f"{first.run} and {each.run} were scored on different {SPLITS[split]} rows, so they "
-                f"cannot be paired: {hashes[0].total():,} and {own.total():,} rows, of which "
-                f"{(own & hashes[0]).total():,} are the same.\nTrain them with the same --test, or with the "
-                "same --valid and then give --split valid. Held-out rows change with --seed."
+                f"{first.run} is for {first.spec.name} and {other.run} for {other.spec.name}. "
+                "Compare runs of one task."
             )
-    langs = [record["lang"] for record in rows[0]]
-    offered = [measures(own, each.notes) for each, own in zip(runs, rows, strict=True)]
-    names = [name for name in offered[0] if all(name in own for own in offered)]
-    if not names:
-        raise RunError("These runs have no score in common: only some of them were scored on rated pairs.")
-    scores = [{name: resampled(own[name], langs) for name in names} for own in offered]
+    split = _common_split(runs, split)
 
-    def differences(own: dict[str, Any], lang: str) -> dict[str, Any]:
-        count = {"rows": len(langs) if lang == OVERALL else langs.count(lang)}
-        return count | {name: _difference(name, scores[0][name][lang], own[name][lang]) for name in names}
+    hashes = []
+    resamples = []
+    for results in track(runs, "Comparing", len(runs), "runs"):
+        # In the order of their hashes, equal rows meet however the files were sorted.
+        records = sorted(results.rows(split), key=lambda record: record["hash"])
+        hashes.append(Counter(record["hash"] for record in records))
+        if hashes[-1] != hashes[0]:
+            raise RunError(_unpaired_message(first, results, split, hashes[0], hashes[-1]))
+        resamples.append(_resamples(results, records))
 
-    comparisons = [
-        {
-            "run": str(each.run),
-            "against": str(first.run),
-            "verdict": differences(own, OVERALL)[names[0]]["verdict"],
-            "overall": differences(own, OVERALL),
-            "by_lang": {lang: differences(own, lang) for lang in sorted(set(langs))},
-        }
-        for each, own in zip(runs[1:], scores[1:], strict=True)
-    ]
-    about = {"task": first.task, "split": split, "score": names[0], "runs": [str(each.run) for each in runs]}
-    return about | {"settings": _settings(runs), "comparisons": comparisons}
+    scores = [find_score(first.spec, name) for name in resamples[0] if all(name in run for run in resamples)]
+    if not scores:
+        raise RunError(
+            "These runs have no score in common that their stored rows can give. "
+            "Score each on one file with `glotfit evaluate`."
+        )
+    stored = first.metrics[split]
+    rows = {OVERALL: stored["overall"]["rows"]}
+    rows |= {lang: values["rows"] for lang, values in sorted(stored["by_lang"].items())}
 
-
-def _difference(name: str, before: Any, after: Any) -> dict[str, Any]:
-    bounds, verdict = interval(after[: len(before)] - before[: len(after)]), "unclear"
-    if bounds and (bounds[0] > 0 or bounds[1] < 0):
-        verdict = "better" if merit({name: bounds[0]}, name) > 0 else "worse"
+    comparisons = []
+    for results, later in zip(runs[1:], resamples[1:], strict=True):
+        by_lang: dict[str, dict[str, Any]] = {lang: {"rows": count} for lang, count in rows.items()}
+        for lang, found in by_lang.items():
+            for score in scores:
+                found[score.name] = _difference(
+                    score, resamples[0][score.name][lang], later[score.name][lang]
+                )
+        overall = by_lang.pop(OVERALL)
+        comparisons.append(
+            {
+                "run": str(results.run),
+                "against": str(first.run),
+                "verdict": overall[scores[0].name]["verdict"],
+                "overall": overall,
+                "by_lang": by_lang,
+            }
+        )
     return {
-        "first": defined(before[0]),
-        "score": defined(after[0]),
-        "difference": defined(after[0] - before[0]),
+        "task": first.spec.name,
+        "split": split,
+        "score": scores[0].name,
+        "runs": [str(results.run) for results in runs],
+        "settings": _differing_settings(runs),
+        "comparisons": comparisons,
+    }
+
+
+def _common_split(runs: list[Results], wanted: str | None) -> str:
+    all_tested = all("test" in results.splits for results in runs)
+    split = wanted or ("test" if all_tested else "valid")
+    for results in runs:
+        if split not in results.splits:
+            raise RunError(
+                f"{results.run} has no {SPLITS[split]} scores, and the runs need a split in common.\n"
+                "Train them with the same --test, or score each on one file with `glotfit evaluate`."
+            )
+    return split
+
+
+def _unpaired_message(
+    first: Results, other: Results, split: str, first_hashes: Counter[str], other_hashes: Counter[str]
+) -> str:
+    return (
+        f"{first.run} and {other.run} were scored on different {SPLITS[split]} rows, so they cannot be "
+        f"paired: {first_hashes.total():,} and {other_hashes.total():,} rows, of which "
+        f"{(first_hashes & other_hashes).total():,} are the same.\nTrain them with the same --test, or with "
+        "the same --valid and then give --split valid. Held-out rows change with --seed."
+    )
+
+
+def _resamples(results: Results, records: list[Record]) -> Resamples:
+    """Every run draws the same resamples, so their scores can be subtracted one by one."""
+    langs = [record["lang"] for record in records]
+    measures = results.spec.reporting().measures(results, records)
+    return {name: resampled(measure, langs) for name, measure in measures.items()}
+
+
+def _difference(score: Score, first: np.ndarray, later: np.ndarray) -> dict[str, Any]:
+    common = min(len(first), len(later))  # a run with more labels may afford fewer resamples
+    differences = later[:common] - first[:common]
+    bounds = interval(differences)
+    verdict = "unclear"
+    if bounds and (bounds[0] > 0 or bounds[1] < 0):
+        verdict = "better" if score.gain(bounds[0]) > 0 else "worse"
+    return {
+        "first": defined(first[0]),
+        "score": defined(later[0]),
+        "difference": defined(differences[0]),
         "interval": list(bounds) if bounds else None,
         "significant": verdict != "unclear",
         "verdict": verdict,
     }
 
 
-def _settings(runs: list[Results]) -> dict[str, list[Any]]:
-    """Those that differ. Data counts by its rows, so the same path can differ and another can be equal."""
-    values = [each.settings.model_dump() for each in runs]
-    found = {name: [own[name] for own in values] for name in values[0]}
-    found = {name: own for name, own in found.items() if any(value != own[0] for value in own)}
-    for key, split in (("data", "train"), ("valid", "valid"), ("test", "test")):
-        found.pop(key, None)
-        prints = [each.record["data"].get(split, {"rows": 0, "fingerprint": ""}) for each in runs]
-        if any(own != prints[0] for own in prints):
-            found[key] = [
-                f"{', '.join(own[key]) or 'not named'} ({seen['rows']:,} rows {seen['fingerprint'][:8]})"
-                if seen["rows"]
-                else "none"
-                for own, seen in zip(values, prints, strict=True)
+def _differing_settings(runs: list[Results]) -> dict[str, list[Any]]:
+    """Data counts by its rows, so the same path can differ and another can be equal."""
+    data_settings = {"data": "train", "valid": "valid", "test": "test"}  # each with its split
+    settings = [results.settings.model_dump() for results in runs]
+    differing = {}
+    for name in settings[0]:
+        values = [run_settings[name] for run_settings in settings]
+        if name not in data_settings and any(value != values[0] for value in values):
+            differing[name] = values
+    for name, split in data_settings.items():
+        seen = [results.record.data.get(split) for results in runs]
+        if any(data != seen[0] for data in seen):
+            differing[name] = [
+                _data_text(run_settings[name], data)
+                for run_settings, data in zip(settings, seen, strict=True)
             ]
-    return found
+    return differing
+
+
+def _data_text(specs: list[str], data: SplitSummary | None) -> str:
+    if data is None:
+        return "none"
+    return f"{', '.join(specs) or 'not named'} ({data.rows:,} rows {data.fingerprint[:8]})"

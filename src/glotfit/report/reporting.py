@@ -1,8 +1,93 @@
 """What a task tells the report, the model card and `compare`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from glotfit.metrics import bootstrap
+from glotfit.metrics.bootstrap import Measure
+from glotfit.metrics.score import LOSS, Score
+from glotfit.report.html.parts import Remark, Section
+from glotfit.runs.predictions import Record
+from glotfit.runs.records import ModelInfo
+
+if TYPE_CHECKING:
+    from glotfit.runs.results import Results
+    from glotfit.tasks.spec import TaskSpec
 
 
 @dataclass(frozen=True)
+class Baseline:
+    """What the verdict holds the main score against."""
+
+    name: str  # in the middle of a sentence
+    value: float
+
+
 class Reporting:
-    pass
+    """Everything has a default, so a task overrides only what is particular to it.
+
+    A score gets intervals and `compare` if each record holds its own value under the score's name.
+    `records` below are the lines of a split's file in `predictions/`.
+    """
+
+    # The fields of a record that `--no-keep-texts` keeps, beside `hash`, `lang` and the scores' names.
+    fields_without_text: ClassVar[frozenset[str]] = frozenset()
+    # Scores that `measures` gives and the spec does not list, as metrics.json has no value for them.
+    other_scores: ClassVar[tuple[Score, ...]] = ()
+
+    # What `baseline` in metrics.json is. The starting model's scores also begin the learning curves.
+    baseline_name: ClassVar[str] = "the starting model"
+    baseline_is_starting_model: ClassVar[bool] = True
+    # What the verdict calls a scored row.
+    row_name: ClassVar[str] = "row"
+    # The score of the learning curve, if not the one that chose the best weights; and a note on the losses.
+    curve_score: ClassVar[str | None] = None
+    loss_caption: ClassVar[str] = ""
+
+    # The card's title, and the task's name on the Hugging Face Hub.
+    card_title: ClassVar[str] = "A text model"
+    pipeline_tag: ClassVar[str | None] = None
+    # Whether the keys of `by_lang` are pairs of languages, such as `en-de`.
+    has_language_pairs: ClassVar[bool] = False
+    # Whether the model writes text, which the card warns of.
+    writes_text: ClassVar[bool] = False
+
+    def measures(self, results: "Results", records: list[Record]) -> dict[str, Measure]:
+        """Scores as functions of the records, by name. The first is the one that `compare` decides by."""
+        return {
+            score.name: bootstrap.of_mean([record[score.name] for record in records])
+            for score in results.spec.scores
+            if all(isinstance(record.get(score.name), int | float) for record in records)
+        }
+
+    def baseline(self, results: "Results", split: str, score: Score) -> Baseline | None:
+        """The overall baseline for `score`, if there is one."""
+        value = results.metrics[split].get("baseline", {}).get(score.name)
+        return None if value is None else Baseline(self.baseline_name, value)
+
+    def remarks(self, results: "Results", split: str, records: list[Record]) -> Iterable[Remark]:
+        """What the verdict says after its headline. If one is bad, nothing in the verdict is green."""
+        return ()
+
+    def sections(self, results: "Results", split: str, records: list[Record]) -> Iterable[Section]:
+        """The report's sections on the scored rows. The records lack texts after `--no-keep-texts`."""
+        return ()
+
+    def model_sections(self, results: "Results") -> Iterable[Section]:
+        """The report's sections that need no scored rows."""
+        return ()
+
+    def library(self, info: ModelInfo) -> str:
+        """The library that loads the saved model, by its name on the Hub."""
+        return "pytorch"
+
+    def card_sections(self, info: ModelInfo) -> Iterable[str]:
+        """More sections of the card, in Markdown. Pass the user's words through `card.escaped`."""
+        return ()
+
+
+def find_score(spec: "TaskSpec", name: str) -> Score:
+    """The score that one of the task's measures is named for."""
+    scores = {score.name: score for score in (LOSS, *spec.scores, *spec.reporting().other_scores)}
+    return scores[name]

@@ -1,24 +1,40 @@
 """The geometry of the report's charts. The template draws them, so no markup is made here."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-WIDTH, HEIGHT = 360, 220
-LEFT, RIGHT, TOP, BOTTOM = 46, 344, 10, 182
-MOST_POINTS = 200
-_BINS = 40
+# The size of the drawing, and the edges of the plot within it.
+WIDTH = 360
+HEIGHT = 220
+LEFT = 46
+RIGHT = 344
+TOP = 10
+BOTTOM = 182
 
-Values = Sequence[float] | np.ndarray
-Series = tuple[str, Values, Values]  # name, x, y
+MOST_LINES = 6  # the style sheet has a colour for each
+MOST_POINTS = 200
+_MOST_DOTS = 12
+_MOST_BINS = 40
+
+Values = Sequence[float | None] | np.ndarray
+
+
+class Series(NamedTuple):
+    """One line's data. Points with a missing value are left out."""
+
+    name: str
+    x: Values
+    y: Values
 
 
 @dataclass(frozen=True)
 class Line:
     name: str
-    points: list[tuple[float, float]]
+    points: list[tuple[float, float]]  # in the drawing's coordinates
     dotted: bool  # few enough points to mark each
 
 
@@ -28,19 +44,26 @@ class Chart:
     x_title: str
     caption: str
     lines: list[Line]
-    x_ticks: list[tuple[float, str]]
+    x_ticks: list[tuple[float, str]]  # each place and its label
     y_ticks: list[tuple[float, str]]
     diagonal: bool
     filled: bool
 
 
 def ticks(low: float, high: float, whole: bool = False) -> list[float]:
-    """A few round values that reach from `low` to `high`."""
+    """A few round values that reach from `low` to `high`; with `whole`, no fractions."""
     if high - low < 1e-9 * max(1, abs(high)):
-        low, high = low - 0.1 * (abs(low) or 1), high + 0.1 * (abs(high) or 1)
+        margin = 0.1 * (abs(high) or 1)
+        low -= margin
+        high += margin
+    # The smallest of 1, 2, 5 and 10 times a power of ten that covers the range in five steps.
     power = 10 ** math.floor(math.log10((high - low) / 5))
-    step = max(next(power * n for n in (1, 2, 5, 10) if power * n * 5.001 >= high - low), whole)
-    return [n * step for n in range(math.floor(low / step + 1e-6), math.ceil(high / step - 1e-6) + 1)]
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * 5.001 >= high - low)
+    if whole:
+        step = max(step, 1)
+    first = math.floor(low / step + 1e-6)
+    last = math.ceil(high / step - 1e-6)
+    return [number * step for number in range(first, last + 1)]
 
 
 def chart(
@@ -53,58 +76,90 @@ def chart(
     steps: bool = False,
     filled: bool = False,
 ) -> Chart | None:
-    """None if there is nothing to draw. A `unit` chart runs from 0 to 1 both ways, with its diagonal."""
-    pairs = {name: np.column_stack([np.array(x, float), np.array(y, float)]) for name, x, y in series}
-    pairs = {name: kept for name, own in pairs.items() if len(kept := own[np.isfinite(own).all(1)])}
-    if not pairs:
+    """None if there is nothing to draw.
+
+    A `unit` chart runs from 0 to 1 both ways, with its diagonal. With `steps`, x counts from 0.
+    """
+    points_by_name = {}  # each [points, 2]
+    for name, x, y in series:
+        points = np.column_stack([np.array(x, float), np.array(y, float)])
+        points = points[np.isfinite(points).all(1)]
+        if len(points):
+            points_by_name[name] = points
+    if not points_by_name:
         return None
-    every = np.concatenate(list(pairs.values()))
-    xs = ticks(0, 1) if unit else ticks(0 if steps else every[:, 0].min(), every[:, 0].max(), steps)
-    ys = ticks(0, 1) if unit else ticks(every[:, 1].min(), every[:, 1].max())
+
+    all_x, all_y = np.concatenate(list(points_by_name.values())).T
+    if unit:
+        x_ticks = y_ticks = ticks(0, 1)
+    else:
+        x_ticks = ticks(0 if steps else all_x.min(), all_x.max(), whole=steps)
+        y_ticks = ticks(all_y.min(), all_y.max())
 
     def across(value: float) -> float:
-        return round(float(np.interp(value, [xs[0], xs[-1]], [LEFT, RIGHT])), 1)
+        return place(value, x_ticks, LEFT, RIGHT)
 
     def down(value: float) -> float:
-        return round(float(np.interp(value, [ys[0], ys[-1]], [BOTTOM, TOP])), 1)
+        return place(value, y_ticks, BOTTOM, TOP)
 
     lines = [
-        Line(name, [(across(x), down(y)) for x, y in own], len(own) <= 12) for name, own in pairs.items()
+        Line(name, [(across(x), down(y)) for x, y in points], dotted=len(points) <= _MOST_DOTS)
+        for name, points in points_by_name.items()
     ]
-    marks = [(across(x), _label(x)) for x in xs], [(down(y), _label(y)) for y in ys]
-    return Chart(title, x_title, caption, lines, *marks, diagonal=unit, filled=filled)
+    return Chart(
+        title,
+        x_title,
+        caption,
+        lines,
+        x_ticks=[(across(x), _label(x)) for x in x_ticks],
+        y_ticks=[(down(y), _label(y)) for y in y_ticks],
+        diagonal=unit,
+        filled=filled,
+    )
+
+
+def place(value: float, axis_ticks: list[float], start: float, end: float) -> float:
+    """Where `value` lies on an axis that is drawn from `start` to `end`."""
+    return round(float(np.interp(value, [axis_ticks[0], axis_ticks[-1]], [start, end])), 1)
 
 
 def _label(value: float) -> str:
-    return f"{value / 1000:.5g}k" if 10_000 <= abs(value) < 1e7 else f"{value + 0.0:.5g}"
+    if 10_000 <= abs(value) < 1e7:
+        return f"{value / 1000:.5g}k"
+    return f"{value:z.5g}"
 
 
-def averaged(name: str, x: Values, y: Values) -> Series:
+def averaged(name: str, x: Sequence[float], y: Sequence[float]) -> Series:
     """Means of neighbouring points, which tames the noise of single steps."""
-    parts = np.array_split(
-        np.column_stack([x, y]), max(1, min(len(x), max(20, min(len(x) // 10, MOST_POINTS))))
-    )
+    count = int(np.clip(len(x) // 10, 20, MOST_POINTS))
+    parts = np.array_split(np.array([x, y], float).T, count)
     means = np.array([part.mean(0) for part in parts if len(part)]).reshape(-1, 2)
-    return name, means[:, 0], means[:, 1]
+    return Series(name, means[:, 0], means[:, 1])
 
 
 def thinned(name: str, x: np.ndarray, y: np.ndarray) -> Series:
+    """Evenly spaced points of a long line, with both its ends."""
     kept = np.unique(np.linspace(0, len(x) - 1, MOST_POINTS).astype(int))
-    return name, x[kept], y[kept]
+    return Series(name, x[kept], y[kept])
 
 
-def histograms(groups: dict[str, Values]) -> list[Series]:
+def histogram(title: str, x_title: str, groups: Mapping[str, Values], caption: str) -> Chart | None:
     """The outline of each group's shares, in percent, over the same bins."""
-    finite = {name: np.array(own, float)[np.isfinite(np.array(own, float))] for name, own in groups.items()}
-    finite = {name: own for name, own in finite.items() if len(own)}
+    finite = {}
+    for name, values in groups.items():
+        array = np.array(values, float)
+        if np.isfinite(array).any():
+            finite[name] = array[np.isfinite(array)]
     if not finite:
-        return []
-    every = np.concatenate(list(finite.values()))
-    margin = 0.05 * (np.ptp(every) < 1e-6)  # equal values still need a bin
-    edges = np.histogram_bin_edges(
-        [every.min() - margin, every.max() + margin], min(_BINS, 4 + len(every) // 10)
-    )
-    return [
-        (name, edges.repeat(2), np.pad((np.histogram(own, edges)[0] * 100 / len(own)).repeat(2), 1))
-        for name, own in finite.items()
-    ]
+        return None
+
+    all_values = np.concatenate(list(finite.values()))
+    margin = 0.05 if np.ptp(all_values) < 1e-6 else 0  # equal values still need a bin
+    bins = min(_MOST_BINS, 4 + len(all_values) // 10)
+    edges = np.linspace(all_values.min() - margin, all_values.max() + margin, bins + 1)
+    series = []
+    for name, array in finite.items():
+        percents = np.histogram(array, edges)[0] * 100 / len(array)
+        # Each bar is its two top corners, and the outline begins and ends at 0.
+        series.append(Series(name, edges.repeat(2), np.pad(percents.repeat(2), 1)))
+    return chart(title, x_title, series, caption, filled=True)

@@ -1,7 +1,9 @@
-"""What a section of the report is made of."""
+"""What the report is made of. The template draws these, and escapes every string in them."""
 
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
+from glotfit.metrics.groups import has_languages
 from glotfit.report.html.charts import Chart
 
 EXAMPLES = 10
@@ -9,18 +11,32 @@ NO_TEXTS = "The texts are left out of this run (--no-keep-texts)."
 
 
 @dataclass(frozen=True)
-class Table:
+class Remark:
+    tone: Literal["good", "bad", "plain"]
+    text: str
+
+
+@dataclass(frozen=True)
+class HtmlTable:
     titles: list[str]
     rows: list[list[str]]
-    names: int = 1  # the first columns, which hold words and not numbers
-    shades: list[list[float]] = field(default_factory=list)  # from 0 to 1, for each cell after the names
+    word_columns: int = 1  # the first columns, which hold words and not numbers
+    shades: list[list[float]] = field(default_factory=list)  # from 0 to 1, for each cell with a number
     caption: str = ""
+
+
+class Quote(NamedTuple):
+    """A text from the data, or one that the model wrote."""
+
+    title: str
+    text: str
+    lang: str = ""
 
 
 @dataclass(frozen=True)
 class Example:
-    facts: list[tuple[str, str]]
-    texts: list[tuple[str, str, str]]  # title, text, language
+    facts: dict[str, str]
+    quotes: list[Quote]
 
 
 @dataclass(frozen=True)
@@ -28,5 +44,18 @@ class Section:
     title: str
     note: str = ""
     charts: list[Chart | None] = field(default_factory=list)
-    tables: list[Table] = field(default_factory=list)
+    tables: list[HtmlTable] = field(default_factory=list)
     examples: list[Example] = field(default_factory=list)
+
+
+def language_fact(key: str, title: str = "language") -> dict[str, str]:
+    """An example's language among its facts, if it has one."""
+    return {title: key} if has_languages([key]) else {}
+
+
+def pair_languages(key: str) -> tuple[str, str]:
+    """The languages of a pair's two texts, from a key such as `en-de`, `de` or `pt-BR`."""
+    source, _, target = key.partition("-")
+    if target[:1].islower():
+        return source, target
+    return source, source  # in pt-BR, the second part is a region

@@ -1,128 +1,187 @@
 """The report's opening: what the scores mean, in plain words."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
-from glotfit.metrics.bootstrap import OVERALL
-from glotfit.metrics.groups import merit
-from glotfit.report.terminal.scores import baseline_name, format_score, title_of
+from glotfit.data.findings import counted
+from glotfit.metrics.score import Score
+from glotfit.report.html.estimates import Estimate, Estimates
+from glotfit.report.html.parts import Remark
+from glotfit.report.score_tables import FEW_ROWS, first_few
+from glotfit.runs.predictions import Record
 from glotfit.runs.results import SPLITS, Results
 
-FEW_ROWS = 100
+# Resamples of fewer rows than this give too narrow an interval: 8 right answers are right in every resample.
+TINY_SET = 30
 # The validation loss must have risen by this share over its lowest to be called overfitting.
 _RISE = 0.05
+_MOST_DATA_WARNINGS = 3
 
 
-@dataclass(frozen=True)
-class Estimate:
-    lang: str
-    rows: int
-    score: float | None
-    interval: tuple[float, float] | None
-    baseline: float | None
+def verdict(results: Results, split: str, records: list[Record], estimates: Estimates) -> list[Remark]:
+    """The verdict on a run that was scored, the headline first."""
+    particular = list(results.spec.reporting().remarks(results, split, records))
+    remarks = [
+        _headline(results, split, estimates),
+        *particular,
+        *_languages(estimates),
+        *_small_sets(results, split, estimates),
+        _overfitting(results),
+        *_warnings(results, split),
+        *_data_warnings(results),
+    ]
+    if any(remark.tone == "bad" for remark in particular):
+        return [replace(remark, tone="plain") if remark.tone == "good" else remark for remark in remarks]
+    return remarks
 
 
-@dataclass(frozen=True)
-class Remark:
-    tone: str  # good, bad or plain
-    text: str
+def unscored_verdict(results: Results) -> list[Remark]:
+    """The verdict on a run that has neither validation nor test rows."""
+    return [
+        Remark(
+            "bad", "This run was never scored on held-out rows. Train with --valid or --test to judge it."
+        ),
+        _overfitting(results),
+        *_data_warnings(results),
+    ]
 
 
-def headline(results: Results, split: str, name: str, overall: Estimate) -> Remark:
-    noun = "documents" if results.task == "lm" else "rows"
-    said = f"{title_of(name, True)} is {_figure(name, overall)} on {overall.rows:,} {SPLITS[split]} {noun}"
-    baseline, against = overall.baseline, baseline_name(results.task)
-    if results.task == "lm" and results.notes["level"] == "char":
-        baseline, against = (
-            math.log2(len(results.notes["dictionary"])),
-            "guessing evenly among its characters",
-        )
-    if baseline is None or overall.interval is None:
-        return Remark("plain", f"{said}.")
-    gains = [merit({name: bound}, name) - merit({name: baseline}, name) for bound in overall.interval]
-    other = f"{against}, at {format_score(name, baseline)}"
+def _headline(results: Results, split: str, estimates: Estimates) -> Remark:
+    reporting = results.spec.reporting()
+    score = estimates.score
+    overall = estimates.overall
+    rows = counted(overall.rows, f"{SPLITS[split]} {reporting.row_name}")
+    fact = f"{score.heading} is {_with_interval(score, overall)} on {rows}."
+    baseline = reporting.baseline(results, split, score)
+    if baseline is None or overall.value is None or overall.interval is None:
+        return Remark("plain", fact)
+
+    other = f"{baseline.name}, at {score.format(baseline.value)}"
+    gains = [score.gain(bound - baseline.value) for bound in overall.interval]
+    if min(gains) > 0 and overall.rows < TINY_SET:
+        too_few = f"so few {reporting.row_name}s cannot show it clearly"
+        return Remark("plain", f"{fact} That is better than {other}, but {too_few}.")
     if min(gains) > 0:
-        return Remark("good", f"{said}. That is clearly better than {other}.")
+        return Remark("good", f"{fact} That is clearly better than {other}.")
     if max(gains) < 0:
-        return Remark("bad", f"{said}. That is clearly worse than {other}.")
+        worse = "worse" if overall.rows < TINY_SET else "clearly worse"
+        return Remark("bad", f"{fact} That is {worse} than {other}.")
     # The interval is of this score alone. It cannot show a small gain over a model scored on the same rows.
-    if results.task != "classify" and merit({name: overall.score}, name) > merit({name: baseline}, name):
-        return Remark("plain", f"{said}. That is better than {other}, but by less than the interval.")
-    return Remark("bad", f"{said}. That is not clearly different from {other}.")
+    if reporting.baseline_is_starting_model and score.gain(overall.value - baseline.value) > 0:
+        return Remark("plain", f"{fact} That is better than {other}, but by less than the interval.")
+    return Remark("bad", f"{fact} That is not clearly different from {other}.")
 
 
-def _figure(name: str, own: Estimate) -> str:
-    if own.score is None or own.interval is None:
-        return "undefined" if own.score is None else format_score(name, own.score)
-    low, high = (format_score(name, bound) for bound in own.interval)
-    return f"{format_score(name, own.score)} (likely {low} to {high})"
+def _with_interval(score: Score, estimate: Estimate) -> str:
+    if estimate.value is None:
+        return "undefined"
+    if estimate.interval is None:
+        return score.format(estimate.value)
+    low, high = estimate.interval
+    return f"{score.format(estimate.value)} (likely {score.format(low)} to {score.format(high)})"
 
 
-def languages(name: str, estimates: dict[str, Estimate]) -> Iterator[Remark]:
-    langs = [own for lang, own in estimates.items() if lang != OVERALL]
-    scored = sorted(
-        (own for own in langs if own.score is not None), key=lambda own: merit({name: own.score}, name)
-    )
-    if len(scored) > 1 and scored[0].score == scored[-1].score:
-        yield Remark("plain", "No language is the weakest: they all score the same.")
-    elif len(scored) > 1:
-        weakest, best = scored[0], scored[-1]
-        first, second = sorted(
-            [weakest.interval or (-math.inf, math.inf), best.interval or (-math.inf, math.inf)]
-        )
-        gap = "clearly behind the best," if first[1] < second[0] else "but within noise of the best,"
-        text = f"The weakest language is {weakest.lang}, at {_figure(name, weakest)}, {gap} {best.lang}."
-        yield Remark("bad" if first[1] < second[0] else "plain", text)
-    if undefined := [own.lang for own in langs if own.score is None]:
-        yield Remark("bad", f"The score is undefined for {_some(undefined)}, whose rows are all of one kind.")
-    if few := [own.lang for own in langs if own.rows < FEW_ROWS]:
-        where = f" in {_some(few)}" if len(langs) > 1 else ""
+def _languages(estimates: Estimates) -> Iterator[Remark]:
+    scored = [estimate for estimate in estimates.by_lang if estimate.value is not None]
+    if len(scored) > 1:
+        yield _weakest_language(estimates.score, scored)
+    undefined = [estimate.lang for estimate in estimates.by_lang if estimate.value is None]
+    if undefined and len(estimates.by_lang) == 1:
+        yield Remark("bad", "The score is undefined, as the rows are all of one kind.")
+    elif undefined:
         yield Remark(
-            "plain", f"There are fewer than {FEW_ROWS} rows to score{where}, too few to be sure of much."
+            "bad", f"The score is undefined for {first_few(undefined)}, whose rows are all of one kind."
         )
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+def _weakest_language(score: Score, scored: list[Estimate]) -> Remark:
+    weakest, *_, best = sorted(scored, key=lambda estimate: score.signed({score.name: estimate.value}))
+    if weakest.value == best.value:
+        return Remark("plain", "No language is the weakest: they all score the same.")
+    fact = f"The weakest language is {weakest.lang}, at {_with_interval(score, weakest)}"
+    if weakest.interval is None or best.interval is None:
+        return Remark("plain", f"{fact}. The best is {best.lang}.")
+    lower, higher = sorted([weakest.interval, best.interval])
+    if lower[1] >= higher[0]:
+        return Remark("plain", f"{fact}, but within noise of the best, {best.lang}.")
+    if min(weakest.rows, best.rows) < TINY_SET:
+        return Remark("plain", f"{fact}, behind the best, {best.lang}, on too few rows to be sure.")
+    return Remark("bad", f"{fact}, clearly behind the best, {best.lang}.")
 
 
-def training(results: Results, steps: np.ndarray, losses: np.ndarray) -> Iterator[Remark]:
-    """`losses` are the training losses at `steps`."""
-    valid = {line["step"]: line["valid"]["overall"]["loss"] for line in results.log("evaluation")}
-    valid = {step: loss for step, loss in valid.items() if loss is not None}
-    if len(valid) < 2:
-        reason = "there was only one evaluation (--eval-every)" if valid else "there were no validation rows"
-        yield Remark("plain", f"Overfitting cannot be judged: {reason}.")
+def _small_sets(results: Results, split: str, estimates: Estimates) -> Iterator[Remark]:
+    row_name = results.spec.reporting().row_name
+    few = [estimate.lang for estimate in estimates.by_lang if estimate.rows < FEW_ROWS]
+    if few:
+        where = f" in {first_few(few)}" if len(estimates.by_lang) > 1 else ""
+        yield Remark(
+            "plain",
+            f"There are fewer than {FEW_ROWS} {row_name}s to score{where}, too few to be sure of much.",
+        )
+    if "valid" not in results.splits:
         return
-    lowest, last, kept = min(valid, key=valid.__getitem__), max(valid), results.metrics["train"]["best_step"]
-    if valid[last] > valid[lowest] * (1 + _RISE):
-        before, after = losses[(steps > lowest / 2) & (steps <= lowest)], losses[steps > (lowest + last) / 2]
-        fell = len(before) and len(after) and after.mean() < before.mean()
-        rise = f"the validation loss rose from {valid[lowest]:.3f} to {valid[last]:.3f} after step {lowest:,}"
-        cause = (
-            f"The model overfits: {rise}, while the training loss fell"
-            if fell
-            else f"Training was unstable: {rise}"
-        )
-        advice = "More data or fewer epochs would help." if fell else "Try a lower --lr."
-        yield Remark("bad", f"{cause}. The weights kept are the best, of step {kept:,}. {advice}")
-    elif kept == last:
+    valid_rows = results.metrics["valid"]["overall"]["rows"]
+    # Where the validation rows are the ones shown, the remark above covers all but a tiny set.
+    if valid_rows < (TINY_SET if split == "valid" else FEW_ROWS):
+        size = "tiny" if valid_rows < TINY_SET else "small"
         yield Remark(
-            "good", "No sign of overfitting. The last evaluation was the best, so longer training may help."
+            "plain",
+            f"The validation set is {size}: {counted(valid_rows, row_name)}. What it chose, such as the "
+            "weights to keep, is partly chance. Give a larger one with --valid.",
         )
-    else:
-        yield Remark("good", f"No sign of overfitting. The weights kept are the best, of step {kept:,}.")
 
 
-def cautions(results: Results) -> Iterator[Remark]:
+def _overfitting(results: Results) -> Remark:
+    losses = {line["step"]: line["valid"]["overall"]["loss"] for line in results.log("evaluation")}
+    losses = {step: loss for step, loss in losses.items() if loss is not None}
+    if "valid" not in results.splits:
+        return Remark("plain", "Overfitting cannot be judged: there were no validation rows.")
+    if len(losses) < 2:
+        return Remark("plain", "Overfitting cannot be judged: there was only one evaluation (--eval-every).")
+
+    lowest_step = min(losses, key=lambda step: losses[step])
+    last_step = max(losses)
+    kept_step = results.metrics["train"]["best_step"]
+    kept = f"The weights kept are the best, of step {kept_step:,}."
+    if losses[last_step] > losses[lowest_step] * (1 + _RISE):
+        rise = (
+            f"the validation loss rose from {losses[lowest_step]:.3f} to {losses[last_step]:.3f} "
+            f"after step {lowest_step:,}"
+        )
+        if _training_loss_fell(results, lowest_step, last_step):
+            advice = "More data or fewer epochs would help."
+            return Remark("bad", f"The model overfits: {rise}, while the training loss fell. {kept} {advice}")
+        return Remark("bad", f"Training was unstable: {rise}. {kept} Try a lower --lr.")
+
+    if kept_step == last_step:
+        kept = "The last evaluation was the best, so longer training may help."
+    is_tiny = results.metrics["valid"]["overall"]["rows"] < TINY_SET
+    return Remark("plain" if is_tiny else "good", f"No sign of overfitting. {kept}")
+
+
+def _training_loss_fell(results: Results, from_step: int, to_step: int) -> bool:
+    """Single steps are noisy, so this compares the later half of the steps before each of the two."""
+    lines = results.log("step")
+    before = [line["loss"] for line in lines if from_step / 2 < line["step"] <= from_step]
+    after = [line["loss"] for line in lines if line["step"] > (from_step + to_step) / 2]
+    return bool(before and after and np.mean(after) < np.mean(before))
+
+
+def _warnings(results: Results, split: str) -> Iterator[Remark]:
     for warning in results.metrics["warnings"]:
-        split, _, text = warning.partition(": ")
-        if split == results.splits[0]:
-            yield Remark("plain" if text[0].isdigit() else "bad", text)  # counts of what was cut are no alarm
-    warned = [own["message"] for own in results.record["check"]["findings"] if own["level"] == "warning"]
-    yield from (Remark("bad", message) for message in warned[:3])
-    if len(warned) > 3:
-        yield Remark("bad", f"The data has {len(warned) - 3} more warnings, listed below.")
+        warned_split, _, text = warning.partition(": ")
+        if warned_split == split:
+            is_a_count = text[0].isdigit()  # of texts that were cut, which is no alarm
+            yield Remark("plain" if is_a_count else "bad", text)
+
+
+def _data_warnings(results: Results) -> Iterator[Remark]:
+    findings = results.record.check["findings"]
+    messages = [finding["message"] for finding in findings if finding["level"] == "warning"]
+    for message in messages[:_MOST_DATA_WARNINGS]:
+        yield Remark("bad", message)
+    if len(messages) > _MOST_DATA_WARNINGS:
+        more = counted(len(messages) - _MOST_DATA_WARNINGS, "more warning")
+        yield Remark("bad", f"The data has {more}, listed below.")

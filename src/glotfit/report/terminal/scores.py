@@ -7,83 +7,97 @@ from rich.console import Console
 from rich.table import Table
 
 from glotfit.data.findings import counted
+from glotfit.metrics.groups import Scores, has_languages
+from glotfit.metrics.score import Score, defined_scores
+from glotfit.tasks import TASKS, task_spec
 from glotfit.terminal import printable
 
-_OUT_OF_100 = ("bleu", "chrf", "rouge1", "rouge2", "rougeL", "perplexity")
-# The scores that a table shows, if the task has them. metrics.json has the rest.
-_SHOWN = (
-    *("accuracy", "macro_f1", "roc_auc", "retrieval_accuracy", "alignment_error", "spearman"),
-    *_OUT_OF_100,
-    *("bits_per_char", "loss"),
-)
+
+def _any(name: str) -> Score:  # SHIM
+    found = (score for task in TASKS for score in task_spec(task).scores if score.name == name)
+    return next(found, Score(name, name))
 
 
-_TITLES = {
-    **{"macro_f1": "macro F1", "roc_auc": "ROC AUC", "spearman": "Spearman correlation", "bleu": "BLEU"},
-    **{"chrf": "chrF", "rouge1": "ROUGE-1", "rouge2": "ROUGE-2", "rougeL": "ROUGE-L"},
-    **{"bits_per_char": "bits per character", "forward_retrieval": "retrieval accuracy from the source"},
-}
+def title_of(name: str, leading: bool = False) -> str:  # SHIM
+    return _any(name).heading if leading else _any(name).title
 
 
-def title_of(name: str, leading: bool = False) -> str:
-    """A score's name in prose; `leading` if it begins a sentence."""
-    title = _TITLES.get(name, name.replace("_", " "))
-    return title[0].upper() + title[1:] if leading and name != "chrf" else title
+def format_score(name: str, value: float | None, sign: str = "") -> str:  # SHIM
+    return _any(name).format(value, sign)
 
 
-def format_score(name: str, value: float | None, sign: str = "") -> str:
-    return "-" if value is None else f"{value:{sign}.{2 if name in _OUT_OF_100 else 3}f}"
+def shown_scores(overall: dict[str, Any]) -> list[str]:  # SHIM
+    return [
+        name
+        for name in overall
+        if _any(name).title != name or name == "accuracy"
+        if overall[name] is not None
+    ]
 
 
-def shown_scores(overall: dict[str, Any]) -> list[str]:
-    return [name for name in _SHOWN if overall.get(name) is not None]
+def baseline_name(task: str) -> str:  # SHIM
+    return task
 
 
 def plain_table(words: list[str], numbers: list[str]) -> Table:
+    """An empty table with these titles of columns: words on the left, and then numbers."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for place, title in enumerate([*words, *numbers]):
-        table.add_column(title, justify="left" if place < len(words) else "right", overflow="fold")
+    for title in words:
+        table.add_column(title, justify="left", overflow="fold")
+    for title in numbers:
+        table.add_column(title, justify="right", overflow="fold")
     return table
 
 
-def print_scores(title: str, scores: dict[str, Any], console: Console, baseline_name: str) -> None:
-    names = shown_scores(scores["overall"])
-    table = plain_table(["language"], ["rows", *names])
+def print_scores(title: str, scores: Scores, console: Console, task: str) -> None:
+    """One split's scores, as `evaluate` gives them."""
+    spec = task_spec(task)
+    shown = defined_scores(spec.scores, scores["overall"])
+    titles = ["rows", *(score.name for score in shown)]
+    by_lang = scores["by_lang"]
+    overall = _cells(shown, scores["overall"], scores.get("baseline"))
+    if has_languages(by_lang):
+        table = plain_table(["language"], titles)
+        baselines = scores.get("baseline_by_lang", {})
+        for lang, values in by_lang.items():
+            table.add_row(printable(lang), *_cells(shown, values, baselines.get(lang)))
+        if len(by_lang) > 1:
+            table.add_row("overall", *overall, style="bold")
+    else:
+        table = plain_table([], titles)
+        table.add_row(*overall)
 
-    def add(
-        label: str, own: dict[str, Any], baseline: dict[str, Any] | None, style: str | None = None
-    ) -> None:
-        cells = [
-            format_score(name, own.get(name))
-            + (f" ({format_score(name, baseline.get(name))})" if baseline else "")
-            for name in names
-        ]
-        table.add_row(printable(label), f"{own['rows']:,}", *cells, style=style)
-
-    for lang, own in scores["by_lang"].items():
-        add(lang, own, scores.get("baseline_by_lang", {}).get(lang))
-    if len(scores["by_lang"]) != 1:
-        add("overall", scores["overall"], scores.get("baseline"), "bold")
-    console.print(title + (f" (in brackets: {baseline_name})" if "baseline" in scores else ""), style="bold")
+    if "baseline" in scores:
+        title += f" (in brackets: {spec.reporting().baseline_name})"
+    console.print(title, style="bold")
     console.print(table, soft_wrap=False)
     for name, signature in scores.get("signatures", {}).items():
+        if not has_languages(by_lang):
+            name = name.rpartition(" ")[2]  # "und-und bleu"
         console.print(f"{printable(name)}: {signature}", style="dim")
 
 
-def baseline_name(task: str) -> str:
-    return "the majority baseline" if task == "classify" else "the starting model"
+def _cells(shown: list[Score], values: Scores, baseline: Scores | None) -> list[str]:
+    cells = [f"{values['rows']:,}"]
+    for score in shown:
+        cell = score.format(values.get(score.name))
+        if baseline:
+            cell += f" ({score.format(baseline.get(score.name))})"
+        cells.append(cell)
+    return cells
 
 
 def print_summary(metrics: dict[str, Any], folder: str, console: Console) -> None:
+    """What `train` prints at its end, from metrics.json."""
     for split, title in (("valid", "Validation"), ("test", "Test")):
         if metrics.get(split):
-            print_scores(title, metrics[split], console, baseline_name(metrics["task"]))
+            print_scores(title, metrics[split], console, metrics["task"])
     for warning in metrics["warnings"]:
         console.print("Warning: " + printable(warning), style="yellow")
     train = metrics["train"]
-    rate = train["tokens"] / max(train["seconds"], 1e-9)
+    speed = train["tokens"] / max(train["seconds"], 1e-9)
     console.print(
-        f"{counted(train['steps'], 'step')} in {train['seconds']:,.0f} s, {rate:,.0f} tokens/s. "
+        f"{counted(train['steps'], 'step')} in {train['seconds']:,.0f} s, {speed:,.0f} tokens/s. "
         f"The weights of step {train['best_step']:,} are in {printable(folder)}/model\n"
         f"The report is {printable(folder)}/report.html"
     )

@@ -1,57 +1,176 @@
-"""Fitting a classifier's calibration and thresholds to scored rows."""
+"""Calibrating a classifier on scored rows, and the account that `calibrate` gives of it."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from glotfit.config.commands import CalibrateOptions
 from glotfit.config.train import TrainSettings
-from glotfit.metrics import calibration, classification, thresholds
-from glotfit.metrics.calibration import EVERY_LANGUAGE, Calibration
-from glotfit.metrics.groups import members
-from glotfit.tasks.classify.scores import Labelled
+from glotfit.errors import DataError
+from glotfit.metrics import calibration, classification
+from glotfit.metrics.calibration import EVERY_LANGUAGE
+from glotfit.metrics.groups import Scores, members
+from glotfit.metrics.thresholds import LEAST_CHOSEN, Outcome, outcomes, pooled
+from glotfit.progress import phase
+from glotfit.runs.predictions import Record
+from glotfit.runs.records import ModelInfo
+from glotfit.tasks.calibrator import Calibrator
+from glotfit.tasks.classify.info import ClassifierInfo, PrecisionTarget
+from glotfit.tasks.classify.scores import ScoredRows
+from glotfit.tasks.classify.settings import ClassifySettings
+from glotfit.tasks.classify.thresholds import Thresholds, choose_thresholds
+
+# For "fitted" and "test" rows, then by language, each label's outcome.
+_Outcomes = dict[str, dict[str, list[Outcome]]]
 
 
-def fitted(rows: Labelled, shares: list[float], settings: TrainSettings | None) -> Calibration:
-    """The scale and the bias. `settings` are the run's, which say whether its labels were evened out."""
-    evened = (
-        "label" in getattr(settings, "balance", "") or getattr(settings, "class_weights", "") == "balanced"
-    )
-    prior = classification.prior_logits(np.array(shares), rows.multilabel)
-    shift = (prior if rows.multilabel else prior - prior.mean()) * evened
-    usable = rows.known & np.isfinite(rows.logits).all(1)
-    return calibration.fit(rows.logits[usable], rows.targets[usable], rows.multilabel, shift)
+class ClassifierCalibrator(Calibrator):
+    def fit(self, info: ModelInfo, records: list[Record], settings: TrainSettings | None) -> ClassifierInfo:
+        info = ClassifierInfo.of(info)
+        rows = ScoredRows.from_records(records, info)
+        shift = np.zeros(len(info.shares))
+        if isinstance(settings, ClassifySettings) and _evens_labels(settings):
+            shift = classification.prior_logits(np.array(info.shares), rows.multilabel)
+            if not rows.multilabel:
+                shift -= shift.mean()
+        usable = rows.known & np.isfinite(rows.logits).all(1)
+        with phase("Calibrating"):
+            fitted = calibration.fit(rows.logits[usable], rows.targets[usable], rows.multilabel, shift)
+        return info.with_calibration(fitted)
+
+    def recalibrate(
+        self,
+        info: ModelInfo,
+        records: list[Record],
+        test_records: list[Record],
+        settings: TrainSettings | None,
+        options: CalibrateOptions,
+    ) -> tuple[ClassifierInfo, dict[str, Any]]:
+        info = ClassifierInfo.of(info)
+        if not options.reset and all(record["reference"] is None for record in records):
+            raise DataError(
+                "None of these rows has a label that the model knows. Check the data and --label."
+            )
+        if records:
+            info = self.fit(info, records, settings)
+        elif info.is_calibrated:
+            info = info.with_calibration(replace(info.calibration, thresholds={}))
+
+        precision = options.target_precision
+        thresholds = None
+        # Among several classes the likeliest is the best answer, unless a precision is wanted.
+        if not options.reset and (precision is not None or info.label_space.kind != "multiclass"):
+            thresholds = choose_thresholds(ScoredRows.from_records(records, info), precision)
+            table = thresholds.by_language(len(info.shares))
+            info = info.with_calibration(replace(info.calibration, thresholds=table))
+
+        errors = {}
+        achieved: _Outcomes = {}
+        for name, split_records in (("fitted", records), ("test", test_records)):
+            if split_records:
+                errors[name], achieved[name] = _assess(info, split_records)
+        result = {
+            "rows": len(records),
+            "target_precision": precision,
+            "scale": info.calibration.scale,
+            "bias": info.calibration.bias,
+            "calibration": errors,
+            "thresholds": [],
+            "shared_threshold": None,
+            "reset": options.reset,
+        }
+        if thresholds:
+            result["thresholds"] = _accounts(info, thresholds, achieved, precision)
+            result["shared_threshold"] = _shared_account(thresholds, achieved, precision)
+        if thresholds and precision is not None:
+            reached = [threshold.reached for threshold in thresholds.individual]
+            if thresholds.shared_labels:
+                reached.append(_reaches(_shared_outcome(thresholds, achieved["fitted"]), precision))
+            target = PrecisionTarget(
+                precision=precision, thresholds=len(reached), missed=reached.count(False)
+            )
+            info = info.with_calibration(info.calibration, target)
+        return info, result
+
+    def rescore(self, info: ModelInfo, records: list[Record]) -> tuple[Scores, list[Record]]:
+        info = ClassifierInfo.of(info)
+        rows = ScoredRows.from_records(records, info)
+        answered = zip(records, rows.predictions(), strict=True)
+        return rows.scores(info.shares), [record | {"prediction": answer} for record, answer in answered]
+
+    def has_thresholds(self, info: ModelInfo) -> bool:
+        return bool(ClassifierInfo.of(info).calibration.thresholds)
 
 
-def with_thresholds(rows: Labelled, precision: float | None) -> tuple[Calibration, list[dict[str, Any]]]:
-    """The rows' calibration with thresholds, and an account of each. Several classes need a `precision`."""
-    is_multiclass = rows.labels.kind == "multiclass"
-    if is_multiclass and precision is None:
-        return rows.calibration, []
-    # Among several classes a label can be given only where it is the likeliest.
-    open_to = (
-        classification.decisions(rows.chances, False) if is_multiclass else np.ones(rows.truth.shape, bool)
-    )
-    groups = members(rows.langs) if len(set(rows.langs)) > 1 else {}
-    table = {EVERY_LANGUAGE: [0.0 if is_multiclass else 0.5] * len(rows.labels.names)}
-    accounts = []
-    for lang, part in ({EVERY_LANGUAGE: np.arange(len(rows.langs))} | groups).items():
-        for label in rows.asked:
-            wanted, own = int(rows.truth[part, label].sum()), part[open_to[part, label]]
-            if lang != EVERY_LANGUAGE and min(wanted, len(part) - wanted) < thresholds.LEAST_FOR_LANGUAGE:
-                continue
-            values, reached = table.setdefault(lang, list(table[EVERY_LANGUAGE])), False
-            if rows.truth[own, label].any():
-                values[label], reached = thresholds.choose(
-                    rows.chances[own, label], rows.truth[own, label], precision
-                )
-            about = {"lang": lang, "label": rows.labels.names[label], "rows_with_label": wanted}
-            accounts.append(about | {"threshold": values[label], "reached": reached})
-    return replace(rows.calibration, thresholds=table), accounts
+CALIBRATOR = ClassifierCalibrator()
 
 
-def outcome(rows: Labelled, account: dict[str, Any]) -> dict[str, float | None]:
-    """What `predict` achieves for an account's label, in its language or over all rows."""
-    part = slice(None) if account["lang"] == EVERY_LANGUAGE else np.array(rows.langs) == account["lang"]
-    label = rows.labels.names.index(account["label"])
-    return thresholds.outcome(rows.chosen[part, label], rows.truth[part, label])
+def _evens_labels(settings: ClassifySettings) -> bool:
+    """Whether training made the labels equally common, which shifts the raw probabilities."""
+    return "label" in settings.balance or settings.class_weights == "balanced"
+
+
+def _assess(info: ClassifierInfo, records: list[Record]) -> tuple[Scores, dict[str, list[Outcome]]]:
+    """The calibration errors, and each label's outcome for each language that has thresholds."""
+    rows = ScoredRows.from_records(records, info)
+    positions = members(rows.langs) | {EVERY_LANGUAGE: np.arange(len(records))}
+    by_language = {}
+    for lang in info.calibration.thresholds:
+        lang_rows = positions.get(lang, np.arange(0))
+        by_language[lang] = outcomes(rows.chosen[lang_rows], rows.truth[lang_rows])
+    return rows.calibration_errors(), by_language
+
+
+def _reaches(outcome: Outcome, precision: float | None) -> bool:
+    if precision is None:
+        return outcome.wanted > 0
+    return outcome.chosen >= LEAST_CHOSEN and outcome.right / outcome.chosen >= precision
+
+
+def _accounts(
+    info: ClassifierInfo, thresholds: Thresholds, achieved: _Outcomes, precision: float | None
+) -> list[dict[str, Any]]:
+    """One for each label, and then for each label of a language that has its own threshold."""
+    names = info.label_space.names
+
+    def account(lang: str, label: int, value: float, reached: bool, shared: bool) -> dict[str, Any]:
+        return {
+            "lang": lang,
+            "label": names[label],
+            "rows_with_label": achieved["fitted"][lang][label].wanted,
+            "threshold": value,
+            "reached": reached,
+            "shared": shared,
+            **{name: by_language[lang][label].to_json() for name, by_language in achieved.items()},
+        }
+
+    accounts = {}
+    for label in thresholds.shared_labels:
+        reached = _reaches(achieved["fitted"][EVERY_LANGUAGE][label], precision)
+        accounts[EVERY_LANGUAGE, label] = account(
+            EVERY_LANGUAGE, label, thresholds.shared_value, reached, True
+        )
+    for own in thresholds.individual:
+        accounts[own.lang, own.label] = account(own.lang, own.label, own.value, own.reached, False)
+    return [accounts[key] for key in sorted(accounts, key=lambda key: (key[0] != EVERY_LANGUAGE, key))]
+
+
+def _shared_outcome(thresholds: Thresholds, by_language: dict[str, list[Outcome]]) -> Outcome:
+    return pooled([by_language[EVERY_LANGUAGE][label] for label in thresholds.shared_labels])
+
+
+def _shared_account(
+    thresholds: Thresholds, achieved: _Outcomes, precision: float | None
+) -> dict[str, Any] | None:
+    """What the shared threshold achieves over all its labels together."""
+    if not thresholds.shared_labels:
+        return None
+    by_split = {name: _shared_outcome(thresholds, by_language) for name, by_language in achieved.items()}
+    return {
+        "threshold": thresholds.shared_value,
+        "labels": len(thresholds.shared_labels),
+        "rows_with_label": by_split["fitted"].wanted,
+        "reached": _reaches(by_split["fitted"], precision),
+        **{name: outcome.to_json() for name, outcome in by_split.items()},
+    }

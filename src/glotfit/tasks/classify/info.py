@@ -2,9 +2,19 @@
 
 from typing import Any, Literal
 
+from pydantic import BaseModel, Field
+
 from glotfit.data import LabelSpace
 from glotfit.metrics.calibration import Calibration
 from glotfit.runs.records import ModelInfo
+
+
+class PrecisionTarget(BaseModel):
+    """What `calibrate --target-precision` asked for, and how it went on the rows fitted to."""
+
+    precision: float
+    thresholds: int  # how many were chosen
+    missed: int  # how many of them do not reach it
 
 
 class ClassifierInfo(ModelInfo):
@@ -13,9 +23,24 @@ class ClassifierInfo(ModelInfo):
     max_length: int
     head: Literal["stock", "mean", "lstm"]
     head_dropout: float = 0.0  # of the mean head
-    shape: dict[str, Any] = {}  # of an LSTM: the fields of `LstmShape`
+    shape: dict[str, Any] = Field(default_factory=dict)  # of an LSTM: the fields of `LstmShape`
     calibration: Calibration = Calibration()  # the default changes no probability
+    precision_target: PrecisionTarget | None = None
 
     @property
     def label_space(self) -> LabelSpace:
         return LabelSpace.from_dict(self.labels)
+
+    @property
+    def is_calibrated(self) -> bool:
+        return "calibration" in self.model_fields_set
+
+    def with_calibration(
+        self, calibration: Calibration, precision_target: PrecisionTarget | None = None
+    ) -> "ClassifierInfo":
+        """A copy in which these replace all that an earlier calibration stored."""
+        values = self.to_json() | {"calibration": calibration}
+        values.pop("precision_target", None)
+        if precision_target:
+            values["precision_target"] = precision_target
+        return self.parse(values)

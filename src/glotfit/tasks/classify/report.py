@@ -2,54 +2,74 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from glotfit.metrics.calibration import EVERY_LANGUAGE, reliability
-from glotfit.metrics.thresholds import outcome
+from glotfit.metrics.calibration import EVERY_LANGUAGE, Calibration
+from glotfit.metrics.groups import has_languages, members
+from glotfit.metrics.score import format_share
+from glotfit.metrics.thresholds import outcomes
 from glotfit.report.html import charts
-from glotfit.report.html.parts import EXAMPLES, NO_TEXTS, Example, Section, Table
-from glotfit.report.terminal.scores import format_score
+from glotfit.report.html.parts import EXAMPLES, NO_TEXTS, Example, HtmlTable, Quote, Section, language_fact
 from glotfit.runs.predictions import Record
-from glotfit.runs.records import ModelInfo
-from glotfit.tasks.classify.scores import Labelled, named
+from glotfit.tasks.classify.scores import ScoredRows
 
-MATRIX_LABELS, LISTED_LABELS, CURVES = 16, 100, 6
-_NONE, _UNKNOWN = "(none)", "(not a label of the model)"
+MATRIX_LABELS = 16
+LISTED_LABELS = 100
+_LISTED_CONFUSIONS = 15
+_NONE = "(none)"
+_UNKNOWN = "(not a label of the model)"
 
 
-def sections(records: list[Record], notes: ModelInfo, scores: dict[str, Any]) -> Iterator[Section]:
-    rows = Labelled.of(records, notes)
+def sections(rows: ScoredRows, records: list[Record], is_calibrated: bool) -> Iterator[Section]:
+    """Confusions, scores per label, probabilities and mistakes."""
     if not rows.multilabel:
-        yield _confusion(rows)
+        yield _confusions(rows)
     yield _by_label(rows)
-    yield Section("Probabilities", charts=[_roc(rows), _reliability(rows, scores)], tables=_thresholds(rows))
+    yield Section(
+        "Probabilities",
+        charts=[_roc(rows), _reliability(rows, is_calibrated)],
+        tables=_threshold_tables(rows),
+    )
     yield _mistakes(rows, records)
 
 
-def _confusion(rows: Labelled) -> Section:
-    names = list(rows.labels.names)
-    true, said = (
-        np.where(own.any(1), own.argmax(1), len(names)).tolist() for own in (rows.truth, rows.chosen)
-    )
-    counts, actual, given = Counter(zip(true, said, strict=True)), [*names, _UNKNOWN], [*names, _NONE]
-    if len(names) > MATRIX_LABELS:
-        wrong = [(pair, count) for pair, count in counts.most_common() if pair[0] != pair[1]][:15]
-        table = Table(
-            ["Label", "Predicted as", "Rows"], [[actual[t], given[s], f"{n:,}"] for (t, s), n in wrong], 2
-        )
-        return Section("Confusion", f"The commonest confusions among {len(names):,} labels.", tables=[table])
-    lines, columns = (range(len(names) + (len(names) in own)) for own in (true, said))
-    matrix = np.array([[counts[line, column] for column in columns] for line in lines])
-    # Numbers keep the matrix narrow enough for a phone.
-    numbered = sum(len(given[column]) for column in columns) > 30
-    table = Table(
-        [
-            "Label",
-            *(str(column + 1) if numbered and column < len(names) else given[column] for column in columns),
-        ],
-        [[f"{line + 1}. " * numbered + actual[line], *(f"{n:,}" for n in matrix[line])] for line in lines],
+def _classes(matrix: np.ndarray) -> list[int]:
+    """Each row's class. A row with none gets the index after the last."""
+    return list(np.where(matrix.any(1), matrix.argmax(1), matrix.shape[1]).tolist())
+
+
+def _confusions(rows: ScoredRows) -> Section:
+    labels = len(rows.labels.names)
+    true_names = [*rows.labels.names, _UNKNOWN]
+    predicted_names = [*rows.labels.names, _NONE]
+    counts = Counter(zip(_classes(rows.truth), _classes(rows.chosen), strict=True))
+    if labels > MATRIX_LABELS:
+        lines = [
+            [true_names[true], predicted_names[predicted], f"{count:,}"]
+            for (true, predicted), count in counts.most_common()
+            if true != predicted
+        ]
+        table = HtmlTable(["Label", "Predicted as", "Rows"], lines[:_LISTED_CONFUSIONS], word_columns=2)
+        return Section("Confusion", f"The commonest confusions among {labels:,} labels.", tables=[table])
+
+    matrix = np.zeros((labels + 1, labels + 1), int)
+    for cell, count in counts.items():
+        matrix[cell] = count
+    # The last line and the last column show only if a row falls in them.
+    if not matrix[-1].any():
+        matrix = matrix[:-1]
+        true_names.pop()
+    if not matrix[:, -1].any():
+        matrix = matrix[:, :-1]
+        predicted_names.pop()
+    if sum(len(name) for name in predicted_names) > 30:
+        # Numbers keep the matrix narrow enough for a phone.
+        true_names = [f"{number}. {name}" for number, name in enumerate(true_names, 1)]
+        predicted_names[:labels] = [str(number) for number in range(1, labels + 1)]
+    table = HtmlTable(
+        ["Label", *predicted_names],
+        [[name, *(f"{count:,}" for count in line)] for name, line in zip(true_names, matrix, strict=True)],
         shades=(matrix / matrix.sum(1, keepdims=True).clip(1)).tolist(),
     )
     return Section(
@@ -57,112 +77,123 @@ def _confusion(rows: Labelled) -> Section:
     )
 
 
-def _by_label(rows: Labelled) -> Section:
-    found = [outcome(chosen, truth) for chosen, truth in zip(rows.chosen.T, rows.truth.T, strict=True)]
-    order = sorted(
-        range(len(found)), key=lambda label: 2 if found[label]["f1"] is None else found[label]["f1"] or 0
-    )
-    errors = (
-        {"False alarms": rows.chosen & ~rows.truth, "Missed": rows.truth & ~rows.chosen}
-        if rows.multilabel
-        else {}
-    )
-    lines = [
-        [
-            rows.labels.names[label],
-            f"{rows.truth[:, label].sum():,}",
-            *(format_score(name, found[label][name]) for name in ("precision", "recall", "f1")),
-            *(f"{own[:, label].sum():,}" for own in errors.values()),
-        ]
-        for label in order[:LISTED_LABELS]
-    ]
-    note = (
-        "The weakest first."
-        if len(order) <= LISTED_LABELS
-        else f"The weakest {LISTED_LABELS} of {len(order):,}."
-    )
-    return Section(
-        "Scores per label",
-        note,
-        tables=[Table(["Label", "Rows", "Precision", "Recall", "F1", *errors], lines)],
-    )
+def _by_label(rows: ScoredRows) -> Section:
+    by_name = dict(zip(rows.labels.names, outcomes(rows.chosen, rows.truth), strict=True))
+    # A label that no row has or is given has no F1, and comes last.
+    weakest_first = sorted(by_name.items(), key=lambda item: (item[1].f1 is None, item[1].f1 or 0))
+    titles = ["Label", "Rows", "Precision", "Recall", "F1"]
+    if rows.multilabel:
+        titles += ["False alarms", "Missed"]
+    lines = []
+    for name, outcome in weakest_first[:LISTED_LABELS]:
+        line = [name, f"{outcome.wanted:,}"]
+        line += [format_share(value) for value in (outcome.precision, outcome.recall, outcome.f1)]
+        if rows.multilabel:
+            line += [f"{outcome.chosen - outcome.right:,}", f"{outcome.wanted - outcome.right:,}"]
+        lines.append(line)
+    note = "The weakest first."
+    if len(by_name) > LISTED_LABELS:
+        note = f"The weakest {LISTED_LABELS} of {len(by_name):,}."
+    return Section("Scores per label", note, tables=[HtmlTable(titles, lines)])
 
 
-def _roc(rows: Labelled) -> charts.Chart | None:
+def _roc(rows: ScoredRows) -> charts.Chart | None:
     from sklearn.metrics import roc_curve
 
-    langs, names = np.array(rows.langs), rows.labels.names
-    if rows.labels.kind == "binary":
-        cases = {lang: (langs == lang, 1) for lang, _ in Counter(rows.langs).most_common()}
+    # Each curve's rows and label, those with the most rows first.
+    names = rows.labels.names
+    cells: dict[str, tuple[np.ndarray | slice, int]]
+    if rows.labels.kind == "binary" and has_languages(rows.langs):
+        positions = members(rows.langs)
+        cells = {lang: (positions[lang], 1) for lang, _ in Counter(rows.langs).most_common()}
+    elif rows.labels.kind == "binary":
+        cells = {names[1]: (slice(None), 1)}
     else:
-        cases = {
-            names[label]: (np.full(len(langs), True), int(label)) for label in np.argsort(-rows.truth.sum(0))
-        }
-    usable = [
-        (name, rows.truth[part, label], np.nan_to_num(rows.chances[part, label]))
-        for name, (part, label) in cases.items()
-        if 0 < rows.truth[part, label].sum() < part.sum()
-    ]
+        commonest_first = np.argsort(-rows.truth.sum(0), kind="stable").tolist()
+        cells = {names[label]: (slice(None), label) for label in commonest_first}
+    usable = [name for name in cells if rows.truth[cells[name]].any() and not rows.truth[cells[name]].all()]
+
+    series = []
     # By name, so that a language has the colour of its learning curve.
-    shown = sorted(usable[:CURVES], key=lambda case: case[0])
-    series = [charts.thinned(name, *roc_curve(truth, chances)[:2]) for name, truth, chances in shown]
+    for name in sorted(usable[: charts.MOST_LINES]):
+        probabilities = np.nan_to_num(rows.probabilities[cells[name]])
+        false_alarms, found, _ = roc_curve(rows.truth[cells[name]], probabilities)
+        series.append(charts.thinned(name, false_alarms, found))
     caption = "The share of true cases found as the threshold falls."
-    caption += f" The {CURVES} with the most rows, of {len(usable):,}." if len(usable) > CURVES else ""
+    if len(usable) > charts.MOST_LINES:
+        caption += f" The {charts.MOST_LINES} with the most rows, of {len(usable):,}."
     return charts.chart("ROC", "share of false alarms", series, caption, unit=True)
 
 
-def _reliability(rows: Labelled, scores: dict[str, Any]) -> charts.Chart | None:
+def _reliability(rows: ScoredRows, is_calibrated: bool) -> charts.Chart | None:
     if not rows.known.any():
         return None
-    kinds = {"raw": (rows.raw_chances, "raw_error"), "calibrated": (rows.chances, "error")}
-    series: list[charts.Series] = []
-    for name, (chances, key) in list(kinds.items())[: 1 if rows.calibration.bias == [0.0] else 2]:
-        said, true, _ = reliability(chances[rows.known], rows.targets[rows.known], rows.multilabel).T
-        error = scores.get("calibration", {}).get(key)
-        series.append((name if error is None else f"{name}, error {error:.3f}", said, true))
+    calibrations = {"raw": Calibration()}
+    if is_calibrated:
+        calibrations["calibrated"] = rows.calibration
+    series = []
+    for name, calibration in calibrations.items():
+        bins = rows.reliability(calibration)
+        series.append(charts.Series(f"{name}, error {bins.error:.3f}", bins.probability, bins.frequency))
     caption = "How often a probability came true. On the diagonal it means what it says."
     return charts.chart("Reliability", "probability given", series, caption, unit=True)
 
 
-def _thresholds(rows: Labelled) -> list[Table]:
-    lines = [
-        ["all others" if lang == EVERY_LANGUAGE else lang, rows.labels.names[label], f"{own[label]:.3f}"]
-        for lang, own in rows.calibration.thresholds.items()
-        for label in rows.asked
-    ]
-    caption = "The thresholds in use" + (
-        f": the first {LISTED_LABELS}." if len(lines) > LISTED_LABELS else "."
-    )
-    return (
-        [Table(["Language", "Label", "Threshold"], lines[:LISTED_LABELS], 2, caption=caption)]
-        if lines
-        else []
-    )
+def _threshold_tables(rows: ScoredRows) -> list[HtmlTable]:
+    thresholds = rows.calibration.thresholds
+    if not thresholds:
+        return []
+    names = rows.labels.names[rows.independent_labels]
+    common = dict(zip(names, thresholds[EVERY_LANGUAGE][rows.independent_labels], strict=True))
+    shared_value, sharing = Counter(common.values()).most_common(1)[0]
+
+    lines = []
+    if sharing > 1:
+        lines.append(["all others", f"{sharing:,} labels", format_share(shared_value)])
+    for name, value in common.items():
+        if sharing == 1 or value != shared_value:
+            lines.append(["all others", name, format_share(value)])
+    for lang, values in thresholds.items():
+        for name, value in zip(names, values[rows.independent_labels], strict=True):
+            if value != common[name]:
+                lines.append([lang, name, format_share(value)])
+
+    caption = "The thresholds in use."
+    if len(lines) > LISTED_LABELS:
+        caption = f"The thresholds in use: the first {LISTED_LABELS}."
+        lines = lines[:LISTED_LABELS]
+    if len(thresholds) == 1:
+        return [HtmlTable(["Label", "Threshold"], [line[1:] for line in lines], caption=caption)]
+    return [HtmlTable(["Language", "Label", "Threshold"], lines, word_columns=2, caption=caption)]
 
 
-def _mistakes(rows: Labelled, records: list[Record]) -> Section:
+def _mistakes(rows: ScoredRows, records: list[Record]) -> Section:
     title = "The most confident mistakes"
     if "text" not in records[0]:
         return Section(title, NO_TEXTS)
-    if rows.multilabel:
-        sureness = (np.abs(rows.chances - rows.truth) * (rows.chosen != rows.truth)).max(1)
-    else:
-        sureness = (rows.chances * rows.chosen).max(1)
-    wrong = np.flatnonzero(~rows.right & rows.known)
+    wrong = np.flatnonzero(~rows.is_right & rows.known).tolist()
+    if not wrong:
+        return Section(title, "The model made none.")
 
-    def shown(chosen: np.ndarray) -> str:
-        names = named(rows.labels, chosen)
-        return (", ".join(names) if isinstance(names, list) else names) or _NONE
+    def confidence(row: int) -> float:
+        """The highest probability that the model gave a wrong answer."""
+        probabilities = rows.probabilities[row]
+        if rows.multilabel:
+            mistaken = rows.chosen[row] != rows.truth[row]
+            return float(np.abs(probabilities[mistaken] - rows.truth[row, mistaken]).max())
+        return float(probabilities[rows.chosen[row]].max(initial=0))
 
-    examples = [
-        Example(
-            [
-                *(("labelled", shown(rows.truth[row])), ("predicted", shown(rows.chosen[row]))),
-                *(("probability", f"{sureness[row]:.2f}"), ("language", rows.langs[row])),
-            ],
-            [("", records[row]["text"], rows.langs[row])],
-        )
-        for row in wrong[np.argsort(-sureness[wrong], kind="stable")][:EXAMPLES]
-    ]
+    def listed(chosen: np.ndarray) -> str:
+        return ", ".join(rows.labels.names[label] for label in np.flatnonzero(chosen)) or _NONE
+
+    examples = []
+    for row in sorted(wrong, key=confidence, reverse=True)[:EXAMPLES]:
+        facts = {
+            "labelled": listed(rows.truth[row]),
+            "predicted": listed(rows.chosen[row]),
+            "probability": f"{confidence(row):.2f}",
+            **language_fact(rows.langs[row]),
+        }
+        examples.append(Example(facts, [Quote("", records[row]["text"], rows.langs[row])]))
     note = f"{len(wrong):,} of {len(records):,} rows are wrong. Read these first: often the label is wrong."
-    return Section(title, note if len(wrong) else "The model made none.", examples=examples)
+    return Section(title, note, examples=examples)

@@ -1,67 +1,70 @@
-"""A classifier's scored rows as arrays."""
+"""A classifier's scored rows as arrays, and all that follows from them."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from glotfit.data import LabelSpace
 from glotfit.data.languages import same_language
 from glotfit.metrics import classification
-from glotfit.metrics.calibration import EVERY_LANGUAGE, Calibration, calibration_error
-from glotfit.metrics.groups import defined, overall_and_by_lang, with_baseline
+from glotfit.metrics.calibration import EVERY_LANGUAGE, Calibration, Reliability, reliability
+from glotfit.metrics.groups import Scores, defined, with_baseline
 from glotfit.runs.predictions import Record
-from glotfit.runs.records import ModelInfo
+from glotfit.tasks.classify.info import ClassifierInfo
 
 
-def decide(calibration: Calibration, chances: np.ndarray, langs: list[str], multilabel: bool) -> np.ndarray:
-    """A language has its thresholds under any spelling of its code."""
-    own = calibration.thresholds.keys() - {EVERY_LANGUAGE}
-    spelling = {
-        lang: next((code for code in sorted(own) if same_language(code, lang)), lang)
-        for lang in set(langs) - own
-    }
-    return calibration.decisions(chances, [spelling.get(lang, lang) for lang in langs], multilabel)
+def decide(
+    calibration: Calibration, probabilities: np.ndarray, langs: list[str], multilabel: bool
+) -> np.ndarray:
+    """[rows, labels], true where a label is chosen. A language has its thresholds under any spelling."""
+    with_thresholds = sorted(calibration.thresholds.keys() - {EVERY_LANGUAGE})
+    spelling = {}
+    for lang in set(langs).difference(with_thresholds):
+        spelling[lang] = next((code for code in with_thresholds if same_language(code, lang)), lang)
+    return calibration.decisions(probabilities, [spelling.get(lang, lang) for lang in langs], multilabel)
 
 
 def named(labels: LabelSpace, chosen: np.ndarray) -> str | list[str] | None:
+    """One row's chosen labels, as `prediction` gives them."""
     names = [labels.names[label] for label in np.flatnonzero(chosen)]
-    return names if labels.kind == "multilabel" else next(iter(names), None)
+    if labels.kind == "multilabel":
+        return names
+    return names[0] if names else None
 
 
 @dataclass(frozen=True)
-class Labelled:
+class ScoredRows:
     labels: LabelSpace
     langs: list[str]
     logits: np.ndarray  # [rows, labels]
-    targets: np.ndarray  # [rows, labels]
-    known: np.ndarray  # false for a row whose label the model does not have
+    targets: np.ndarray  # [rows, labels]: booleans, or raters' shares
+    known: np.ndarray  # [rows]: false for a row whose label the model does not have
     calibration: Calibration
 
     @classmethod
-    def of(cls, records: list[Record], notes: ModelInfo) -> "Labelled":
-        labels = LabelSpace.from_dict(notes["labels"])
-        targets, place = (
-            np.zeros((len(records), len(labels.names))),
-            {n: p for p, n in enumerate(labels.names)},
-        )
-        for target, record in zip(targets, records, strict=True):
-            if (reference := record["reference"]) is not None and labels.soft:
+    def from_records(cls, records: list[Record], info: ClassifierInfo) -> "ScoredRows":
+        """The rows that a split's records describe, under the calibration in `info`."""
+        labels = info.label_space
+        positions = {name: position for position, name in enumerate(labels.names)}
+        references = [record["reference"] for record in records]
+        targets = np.zeros((len(records), len(labels.names)), float if labels.soft else bool)
+        for target, reference in zip(targets, references, strict=True):
+            if reference is None:
+                continue
+            if labels.soft:
                 target[:] = reference
-            elif reference is not None:
-                target[
-                    [place[name] for name in ([reference] if isinstance(reference, str) else reference)]
-                ] = 1
-        logits = np.array([record["output"] for record in records])
-        known = np.array([record["reference"] is not None for record in records])
+            elif isinstance(reference, str):
+                target[positions[reference]] = True
+            else:
+                target[[positions[name] for name in reference]] = True
         return cls(
             labels,
-            [r["lang"] for r in records],
-            logits,
-            targets,
-            known,
-            Calibration(**notes.get("calibration", {})),
+            langs=[record["lang"] for record in records],
+            logits=np.array([record["output"] for record in records]),
+            targets=targets,
+            known=np.array([reference is not None for reference in references]),
+            calibration=info.calibration,
         )
 
     @property
@@ -69,46 +72,68 @@ class Labelled:
         return self.labels.kind == "multilabel"
 
     @property
-    def asked(self) -> list[int]:
-        """The labels that are questions of their own: of two classes, only the positive one."""
-        return [1] if self.labels.kind == "binary" else list(range(len(self.labels.names)))
+    def independent_labels(self) -> slice:
+        """Of two classes only the positive one has an AUC and a threshold. Otherwise every label has."""
+        return classification.independent_labels(len(self.labels.names), self.multilabel)
 
     @cached_property
-    def raw_chances(self) -> np.ndarray:
-        return classification.probabilities(self.logits, self.multilabel)
-
-    @cached_property
-    def chances(self) -> np.ndarray:
+    def probabilities(self) -> np.ndarray:
+        """[rows, labels], calibrated."""
         return self.calibration.probabilities(self.logits, self.multilabel)
 
     @cached_property
     def chosen(self) -> np.ndarray:
-        return decide(self.calibration, self.chances, self.langs, self.multilabel)
+        """[rows, labels], true where `predict` gives the label."""
+        return decide(self.calibration, self.probabilities, self.langs, self.multilabel)
 
     @cached_property
     def truth(self) -> np.ndarray:
+        """[rows, labels], true where the row has the label."""
         return classification.decisions(self.targets, self.multilabel) & self.known[:, None]
 
     @cached_property
-    def right(self) -> np.ndarray:
+    def is_right(self) -> np.ndarray:
+        """[rows], true where every label is right."""
         return np.asarray((self.chosen == self.truth).all(1) & self.known)
 
-    def scores(self, shares: list[float]) -> dict[str, Any]:
-        """In the shape of metrics.json. `shares` are the labels' in training, for the majority baseline."""
-        majority = np.broadcast_to(
-            classification.prior_logits(np.array(shares), self.multilabel), self.logits.shape
-        )
-        baseline = Labelled(self.labels, self.langs, majority, self.targets, self.known, Calibration())
-        scores = with_baseline(*(overall_and_by_lang(self.langs, rows._score) for rows in (self, baseline)))
-        errors = {
-            name: defined(calibration_error(chances[self.known], self.targets[self.known], self.multilabel))
-            for name, chances in (("raw_error", self.raw_chances), ("error", self.chances))
-            if self.known.any()
-        }
-        return scores | {"calibration": errors}
+    def predictions(self) -> list[str | list[str] | None]:
+        """Each row's `prediction`."""
+        return [named(self.labels, chosen) for chosen in self.chosen]
 
-    def _score(self, part: np.ndarray) -> dict[str, Any]:
-        answers = self.chances[part], self.chosen[part]
-        return classification.score(
-            self.logits[part], self.targets[part], self.known[part], self.multilabel, answers
+    def reliability(self, calibration: Calibration) -> Reliability:
+        """How often the probabilities under `calibration` come true. It needs a known row."""
+        return reliability(calibration, self.logits, self.targets, self.known, self.multilabel)
+
+    def calibration_errors(self) -> Scores:
+        """The error of the raw probabilities, and of the calibrated ones."""
+        if not self.known.any():
+            return {}
+        return {
+            "raw_error": defined(self.reliability(Calibration()).error),
+            "error": defined(self.reliability(self.calibration).error),
+        }
+
+    def scores(self, shares: list[float]) -> Scores:
+        """In the shape of metrics.json. `shares` are the labels' in training, for the majority baseline."""
+        # The baseline gives every row the same answer, so one row stands for all.
+        prior = classification.prior_logits(np.array([shares]), self.multilabel)
+        prior_probabilities = classification.probabilities(prior, self.multilabel)
+        prior_chosen = classification.decisions(prior_probabilities, self.multilabel)
+        baseline = self._scores(
+            np.broadcast_to(prior, self.logits.shape),
+            np.broadcast_to(prior_probabilities, self.logits.shape),
+            np.broadcast_to(prior_chosen, self.logits.shape),
+        )
+        scores = self._scores(self.logits, self.probabilities, self.chosen)
+        return with_baseline(scores, baseline) | {"calibration": self.calibration_errors()}
+
+    def _scores(self, logits: np.ndarray, probabilities: np.ndarray, chosen: np.ndarray) -> Scores:
+        return classification.scores(
+            self.langs,
+            row_losses=classification.losses(logits, self.targets, self.multilabel),
+            probabilities=probabilities,
+            chosen=chosen,
+            truth=self.truth,
+            known=self.known,
+            multilabel=self.multilabel,
         )

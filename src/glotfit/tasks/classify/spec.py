@@ -13,5 +13,6 @@ CLASSIFY = TaskSpec(
     task_class=lazily("glotfit.tasks.classify.task:Classify"),
     reporting=lazily("glotfit.tasks.classify.reporting:REPORTING"),
     exporting=lazily("glotfit.tasks.classify.exporting:EXPORTING"),
+    calibrator=lazily("glotfit.tasks.classify.calibration:CALIBRATOR"),
     default_lengths=(224, None),
 )

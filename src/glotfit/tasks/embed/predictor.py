@@ -17,8 +17,10 @@ from glotfit.models.packed.encoder import PackedEncoder, PaddedEncoder, why_not_
 from glotfit.models.sentence import Recipe, SentenceNetwork, read_recipe, write_recipe
 from glotfit.models.sequences import Sequences
 from glotfit.models.tokens import Cuts, encode
+from glotfit.progress import Phase, phase
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.base import Evaluation, Executor, Predictor, windows
+from glotfit.tasks.embed.info import EmbedderInfo
 
 # Unrelated texts this alike can no longer be told apart.
 COLLAPSED_COSINE = 0.98
@@ -32,16 +34,21 @@ vectors = SentenceTransformer(folder).encode(texts)
 
 def is_rated(rows: Iterable[Row]) -> bool:
     """Whether the pairs have scores; they must all agree."""
-    first = next(iter(rows))
-    if odd := next((row for row in rows if (row.score is None) != (first.score is None)), None):
-        raise DataError(
-            f"{odd.file}, line {odd.line}: pairs with and without a score are mixed.\n"
-            "Use one kind at a time; a second run can start from the first with --model RUN."
-        )
-    return first.score is not None
+    rated = next(iter(rows)).score is not None
+    for row in rows:
+        if (row.score is not None) != rated:
+            raise DataError(
+                f"{row.file}, line {row.line}: pairs with and without a score are mixed.\n"
+                "Use one kind at a time; a second run can start from the first with --model RUN."
+            )
+    return rated
 
 
 class Embedder(Predictor):
+    """A transformer with its pooling and prompts, which gives one vector for each text."""
+
+    own_options = frozenset({"prompt_name"})
+
     def __init__(
         self,
         folder: Path,
@@ -51,10 +58,13 @@ class Embedder(Predictor):
         plain: bool,
         dropout: float | None = None,
     ) -> None:
-        self.recipe, self.max_length, self.temperature = recipe, max_length, temperature
+        self.recipe = recipe
+        self.max_length = max_length
+        self.temperature = temperature
         self.model = pretrained.load_model("AutoModel", folder, pretrained.load_config(folder, dropout))
         self.tokenizer = pretrained.load_tokenizer(folder)
-        self.tokenizer.model_max_length, self.tokenizer.padding_side = max_length, "right"
+        self.tokenizer.model_max_length = max_length
+        self.tokenizer.padding_side = "right"
         self.fallback = None if plain else why_not_packed(self.model.config)
         self.fast_path = not plain and not self.fallback
         encoder = (
@@ -65,11 +75,13 @@ class Embedder(Predictor):
         self.network = SentenceNetwork(encoder, recipe)
 
     @staticmethod
-    def open(folder: Path, notes: ModelInfo, plain: bool) -> "Embedder":
-        return Embedder(folder, read_recipe(folder), notes["max_length"], notes["temperature"], plain)
+    def open(folder: Path, info: ModelInfo, plain: bool) -> "Embedder":
+        """The embedder that `save` wrote."""
+        info = EmbedderInfo.of(info)
+        return Embedder(folder, read_recipe(folder), info.max_length, info.temperature, plain)
 
     @property
-    def width(self) -> int:
+    def vector_width(self) -> int:
         return self.recipe.width(self.model.config.hidden_size)
 
     @property
@@ -92,30 +104,33 @@ class Embedder(Predictor):
 
     def encode(self, texts: Iterable[str], prompt: str) -> tuple[list[list[int]], list[bool]]:
         """The one way from text to ids, in training, scoring and prediction."""
-        whole = [prompt + text for text in texts]
-        return encode(
-            self.tokenizer, [t.lower() for t in whole] if self.recipe.lower_case else whole, self.max_length
-        )
+        prompted = [prompt + text for text in texts]
+        if self.recipe.lower_case:
+            prompted = [text.lower() for text in prompted]
+        return encode(self.tokenizer, prompted, self.max_length)
 
     def skipped(self, prompt: str) -> int:
         """How many leading tokens the pooling leaves out."""
         if self.recipe.include_prompt or not prompt:
             return 0
-        ids = self.encode([""], prompt)[0][0]
-        return len(ids) - (ids[-1] in self.tokenizer.all_special_ids)
+        (ids,), _ = self.encode([""], prompt)
+        if ids[-1] in self.tokenizer.all_special_ids:
+            return len(ids) - 1  # the end token follows the text, not the prompt
+        return len(ids)
 
     def vectors(self, texts: Sequence[str], prompt: str, executor: Executor) -> tuple[np.ndarray, list[bool]]:
         """[texts, width], and whether each text was cut. A repeated text is encoded once."""
-        place = {text: position for position, text in enumerate(dict.fromkeys(texts))}
-        (ids, cut), skipped = self.encode(place, prompt), self.skipped(prompt)
+        distinct = {text: position for position, text in enumerate(dict.fromkeys(texts))}
+        ids, cut = self.encode(distinct, prompt)
+        skipped = self.skipped(prompt)
 
         def run(batch: list[list[int]]) -> np.ndarray:
-            return executor.layout.fetch(
-                self.network(Sequences(batch, executor.layout), [skipped] * len(batch))
-            )
+            vectors = self.network(Sequences(batch, executor.layout), [skipped] * len(batch))
+            return executor.layout.fetch(vectors)
 
-        order = [place[text] for text in texts]
-        return np.array(executor.map(run, ids, [len(row) for row in ids]))[order], [cut[p] for p in order]
+        vectors = np.array(executor.map(run, ids, [len(row) for row in ids]))
+        positions = [distinct[text] for text in texts]
+        return vectors[positions], [cut[position] for position in positions]
 
     def predict(
         self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
@@ -135,52 +150,75 @@ class Embedder(Predictor):
             notify(Notice(message))
 
     def gather(self, records: list[dict[str, Any]]) -> np.ndarray:
-        vectors = np.full((len(records), self.width), np.nan, np.float32)
+        vectors = np.full((len(records), self.vector_width), np.nan, np.float32)
         for vector, record in zip(vectors, records, strict=True):
             if record["prediction"] is not None:
                 vector[:] = record["prediction"]
         return vectors
 
     def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
-        pairs, cuts = list(rows), Cuts()
-        keys, texts = [row.key for row in pairs], [(row.text, row.targets[0]) for row in pairs]
-        sides = []
-        for side, prompt in zip(zip(*texts, strict=True), self.prompts, strict=True):
-            parts = [self.vectors(window, prompt, executor) for window in windows(side)]
-            cuts.add(keys, (flag for _, cut in parts for flag in cut))
-            vectors = np.concatenate([vectors for vectors, _ in parts])
-            sides.append(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
-        sources, targets = sides
-        cosines, searched = (sources * targets).sum(1), dict[int, dict[str, Any]]()
-        if is_rated(pairs):
+        pairs = list(rows)
+        rated = is_rated(pairs)
+        keys = [row.key for row in pairs]
+        texts = [(row.text, row.targets[0]) for row in pairs]
+        source_prompt, target_prompt = self.prompts
+        cuts = Cuts()
+
+        def unit_vectors(side: list[str], prompt: str, progress: Phase) -> np.ndarray:
+            parts = []
+            for window, window_keys in zip(windows(side), windows(keys), strict=True):
+                vectors, cut = self.vectors(window, prompt, executor)
+                parts.append(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
+                cuts.add(window_keys, cut)
+                progress.advance(len(window))
+            return np.concatenate(parts)
+
+        with phase("Embedding", 2 * len(pairs), "texts") as progress:
+            sources = unit_vectors([source for source, _ in texts], source_prompt, progress)
+            targets = unit_vectors([target for _, target in texts], target_prompt, progress)
+        cosines = (sources * targets).sum(1)
+
+        if rated:
             ratings = np.array([row.score for row in pairs])
             scores = overall_and_by_lang(
-                keys, lambda p: retrieval.similarity(cosines[p], ratings[p], self.temperature)
+                keys, lambda part: retrieval.similarity(cosines[part], ratings[part], self.temperature)
             )
+            particulars = [{"score": row.score} for row in pairs]
         else:
-            by_lang: dict[str, Scores] = {}
-            for key, part in members(keys).items():
-                by_lang[key], (forward, backward) = retrieval.retrieval(
-                    sources[part], targets[part], [texts[p] for p in part], self.temperature
-                )
-                for own, position in enumerate(part.tolist()):
-                    searched[position] = {
-                        "retrieved": texts[part[forward.nearest[own]]][1],
-                        "found": [bool(forward.found[own]), bool(backward.found[own])],
-                        "rival_cosine": defined(forward.rival[own]),
-                        "false_cosine": defined(forward.stranger[own]),
-                    }
-            scores = {"overall": averaged(by_lang), "by_lang": by_lang}
+            scores, particulars = self._search(sources, targets, texts, keys)
 
         def details(position: int, row: Row) -> dict[str, Any]:
-            extra = searched.get(position, {"score": row.score})
-            return {"reference": row.targets[0], "output": float(cosines[position]), **extra}
+            return {"reference": row.targets[0], "output": float(cosines[position]), **particulars[position]}
 
         warnings = cuts.messages("texts", self.max_length)
-        alike = float(sources.mean(0) @ targets.mean(0))  # the mean cosine over all pairs of rows
-        if len(set(texts)) > 2 and not alike <= COLLAPSED_COSINE:
+        mean_cosine = float(sources.mean(0) @ targets.mean(0))  # over all sources with all targets
+        if len(set(texts)) > 2 and (mean_cosine > COLLAPSED_COSINE or np.isnan(mean_cosine)):
             warnings.append(
-                f"The vectors have collapsed: unrelated texts have a mean cosine of {alike:.3f}. "
+                f"The vectors have collapsed: unrelated texts have a mean cosine of {mean_cosine:.3f}. "
                 "Try a lower --lr, or train longer."
             )
         return Evaluation(scores, pairs, details, warnings)
+
+    def _search(
+        self, sources: np.ndarray, targets: np.ndarray, texts: list[tuple[str, str]], keys: list[str]
+    ) -> tuple[Scores, list[dict[str, Any]]]:
+        """Retrieval within each pair of languages: the scores, and what each row's record says of it."""
+        by_lang = {}
+        by_row = {}
+        with phase("Searching", len(texts), "pairs") as progress:
+            for key, rows in members(keys).items():
+                lang_texts = [texts[row] for row in rows]
+                by_lang[key], searches = retrieval.retrieval(
+                    sources[rows], targets[rows], lang_texts, self.temperature, progress.advance
+                )
+                for position, row in enumerate(rows.tolist()):
+                    by_row[row] = {
+                        "retrieved": lang_texts[searches.nearest_target[position]][1],
+                        "found": [
+                            bool(searches.source_found[position]),
+                            bool(searches.target_found[position]),
+                        ],
+                        "rival_cosine": defined(searches.rival_cosine[position]),
+                        "false_cosine": defined(searches.false_cosine[position]),
+                    }
+        return {"overall": averaged(by_lang), "by_lang": by_lang}, [by_row[row] for row in range(len(texts))]

@@ -1,5 +1,136 @@
-"""What the report and the card say of embedding."""
+"""What the report, the card and `compare` say of an embedder."""
 
+from collections.abc import Iterator
+
+import numpy as np
+
+from glotfit.metrics import bootstrap
+from glotfit.metrics.bootstrap import Measure
+from glotfit.metrics.score import Score
+from glotfit.report.html import charts
+from glotfit.report.html.parts import (
+    EXAMPLES,
+    NO_TEXTS,
+    Example,
+    Quote,
+    Section,
+    language_fact,
+    pair_languages,
+)
 from glotfit.report.reporting import Reporting
+from glotfit.runs.predictions import Record
+from glotfit.runs.records import ModelInfo
+from glotfit.runs.results import Results
 
-REPORTING = Reporting()
+
+class EmbedReporting(Reporting):
+    fields_without_text = frozenset({"output", "score", "found", "rival_cosine", "false_cosine"})
+    other_scores = (Score("forward_retrieval", "retrieval accuracy from the source"),)
+    loss_caption = "Validation searches the whole set and training one batch, so their levels differ."
+    card_title = "A sentence embedder"
+    pipeline_tag = "sentence-similarity"
+    has_language_pairs = True
+
+    def measures(self, results: Results, records: list[Record]) -> dict[str, Measure]:
+        if _are_rated(records):
+            return {"spearman": bootstrap.spearman(_column(records, "output"), _column(records, "score"))}
+        forward = {"forward_retrieval": bootstrap.of_mean([_source_found(record) for record in records])}
+        if "found" not in records[0]:  # the oldest runs stored only the search from the source
+            return forward
+        return {"retrieval_accuracy": bootstrap.of_mean(_column(records, "found").mean(1)), **forward}
+
+    def sections(self, results: Results, split: str, records: list[Record]) -> Iterator[Section]:
+        if _are_rated(records):
+            yield _cosines_by_rating(records)
+            yield _disagreements(records)
+        else:
+            yield _true_and_false_pairs(records)
+            yield _failed_retrievals(records)
+
+    def library(self, info: ModelInfo) -> str:
+        return "sentence-transformers"
+
+
+REPORTING = EmbedReporting()
+
+
+def _are_rated(records: list[Record]) -> bool:
+    return "score" in records[0]
+
+
+def _column(records: list[Record], field: str) -> np.ndarray:
+    """NaN where a record lacks the field."""
+    return np.array([record.get(field) for record in records], float)
+
+
+def _source_found(record: Record) -> bool:
+    if "found" in record:
+        return bool(record["found"][0])
+    return bool(record["retrieved"] == record["reference"])
+
+
+def _true_and_false_pairs(records: list[Record]) -> Section:
+    groups = {
+        "true pairs": _column(records, "output"),
+        "false pairs": _column(records, "false_cosine"),
+        "each text's nearest false pair": _column(records, "rival_cosine"),
+    }
+    caption = "Percent of pairs. A search fails where a false pair is nearer than the true one."
+    return Section("True and false pairs", charts=[charts.histogram("Cosines", "cosine", groups, caption)])
+
+
+def _failed_retrievals(records: list[Record]) -> Section:
+    title = "Failed retrievals"
+    failed = [record for record in records if not _source_found(record)]
+    note = f"{len(failed):,} of {len(records):,} sources found another text."
+    if "text" not in records[0]:
+        return Section(title, f"{note} {NO_TEXTS}")
+    if failed:
+        note += " These are the farthest from their pairs."
+    examples = []
+    for record in sorted(failed, key=lambda record: record["output"])[:EXAMPLES]:
+        source_lang, target_lang = pair_languages(record["lang"])
+        facts = {
+            "cosine with its pair": f"{record['output']:.2f}",
+            **language_fact(record["lang"], "languages"),
+        }
+        quotes = [
+            Quote("Source", record["text"], source_lang),
+            Quote("Its pair", record["reference"], target_lang),
+            Quote("Found", record["retrieved"], target_lang),
+        ]
+        examples.append(Example(facts, quotes))
+    return Section(title, note, examples=examples)
+
+
+def _cosines_by_rating(records: list[Record]) -> Section:
+    cosines = _column(records, "output")
+    ratings = _column(records, "score")
+    median = np.median(ratings)
+    groups = {f"rated above {median:g}": cosines[ratings > median], "the others": cosines[ratings <= median]}
+    chart = charts.histogram("Cosines", "cosine", groups, "Percent of pairs.")
+    return Section("Pairs by their rating", charts=[chart])
+
+
+def _disagreements(records: list[Record]) -> Section:
+    from scipy.stats import rankdata
+
+    title = "The largest disagreements"
+    if "text" not in records[0]:
+        return Section(title, NO_TEXTS)
+    gaps = np.abs(rankdata(_column(records, "output")) - rankdata(_column(records, "score")))
+    examples = []
+    for row in np.argsort(-gaps, kind="stable")[:EXAMPLES]:
+        record = records[row]
+        source_lang, target_lang = pair_languages(record["lang"])
+        facts = {
+            "rated": f"{record['score']:g}",
+            "cosine": f"{record['output']:.2f}",
+            **language_fact(record["lang"], "languages"),
+        }
+        quotes = [
+            Quote("First", record["text"], source_lang),
+            Quote("Second", record["reference"], target_lang),
+        ]
+        examples.append(Example(facts, quotes))
+    return Section(title, "The rank by cosine is farthest from that by rating.", examples=examples)

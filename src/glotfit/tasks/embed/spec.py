@@ -10,7 +10,7 @@ EMBED = TaskSpec(
     resolved_settings=ResolvedEmbedSettings,
     scores=(
         Score("retrieval_accuracy", "retrieval accuracy"),
-        Score("alignment_error", "alignment error", lower_is_better=True),
+        Score("alignment_error", "alignment error", lower_is_better=True, noticeable=None),
         Score("spearman", "Spearman correlation"),
         LOSS,
     ),

@@ -1,5 +1,60 @@
-"""What the report and the card say of language modelling."""
+"""What the report, the card and `compare` say of a language model."""
 
-from glotfit.report.reporting import Reporting
+import math
+from collections.abc import Iterator
 
-REPORTING = Reporting()
+import numpy as np
+
+from glotfit.metrics import bootstrap
+from glotfit.metrics.bootstrap import Measure
+from glotfit.metrics.score import Score
+from glotfit.report.html.parts import NO_TEXTS, Example, Quote, Section
+from glotfit.report.reporting import Baseline, Reporting
+from glotfit.runs.predictions import Record
+from glotfit.runs.results import Results
+from glotfit.tasks.lm.info import LanguageModelInfo
+
+
+class LanguageModelReporting(Reporting):
+    fields_without_text = frozenset({"output", "tokens", "characters"})
+    row_name = "document"
+    curve_score = "bits_per_char"
+    card_title = "A recurrent language model"
+    pipeline_tag = "text-generation"
+    writes_text = True
+
+    def measures(self, results: Results, records: list[Record]) -> dict[str, Measure]:
+        info = LanguageModelInfo.of(results.info)
+        tokens, characters = np.array([_sizes(record, info) for record in records]).T
+        nats_per_token = np.array([record["output"] for record in records])
+        return {"bits_per_char": bootstrap.of_ratio(nats_per_token * tokens / math.log(2), characters)}
+
+    def baseline(self, results: Results, split: str, score: Score) -> Baseline | None:
+        info = LanguageModelInfo.of(results.info)
+        if info.level != "char":
+            return None
+        return Baseline("guessing evenly among its characters", math.log2(len(info.dictionary)))
+
+    def model_sections(self, results: Results) -> Iterator[Section]:
+        if not results.settings.keep_texts:
+            yield Section("Samples", f"{NO_TEXTS} Samples are too, as they can repeat the training text.")
+            return
+        examples = [
+            Example({"temperature": f"{sample['temperature']:g}"}, [Quote("", sample["text"])])
+            for sample in results.samples()
+        ]
+        note = "The generate command writes more." if examples else "The generate command writes them."
+        yield Section("Samples", note, examples=examples)
+
+
+REPORTING = LanguageModelReporting()
+
+
+def _sizes(record: Record, info: LanguageModelInfo) -> tuple[int, int]:
+    """A document's tokens and characters. The oldest runs did not store them, but have the text."""
+    if "tokens" in record:
+        return record["tokens"], record["characters"]
+    characters = len(record["text"]) + len(info.delimiter)
+    if info.level == "char":
+        return characters, characters
+    return len(record["text"].split()) + 1, characters

@@ -9,7 +9,7 @@ LM = TaskSpec(
     settings=LmSettings,
     resolved_settings=ResolvedLmSettings,
     scores=(
-        Score("perplexity", "perplexity", lower_is_better=True, decimals=2),
+        Score("perplexity", "perplexity", lower_is_better=True, decimals=2, noticeable=None),
         Score("bits_per_char", "bits per character", lower_is_better=True),
         LOSS,
     ),

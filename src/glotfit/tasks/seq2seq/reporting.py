@@ -1,6 +1,130 @@
-"""What the report and the card say of translation and summarization."""
+"""What the report, the card and `compare` say of translation and summarization."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from glotfit.data.languages import canonical
+from glotfit.metrics import bootstrap, generation
+from glotfit.metrics.bootstrap import Measure
+from glotfit.metrics.groups import Scores, members
+from glotfit.metrics.score import Score
+from glotfit.report.html import charts
+from glotfit.report.html.parts import (
+    EXAMPLES,
+    NO_TEXTS,
+    Example,
+    Quote,
+    Section,
+    language_fact,
+    pair_languages,
+)
 from glotfit.report.reporting import Reporting
+from glotfit.runs.predictions import Record
+from glotfit.runs.records import ModelInfo
+from glotfit.runs.results import Results
+from glotfit.tasks.seq2seq.info import Seq2SeqInfo
 
-TRANSLATE_REPORTING = Reporting()
-SUMMARIZE_REPORTING = Reporting()
+
+class Seq2SeqReporting(Reporting, ABC):
+    fields_without_text = frozenset({"statistics"})
+    writes_text = True
+    # The score by which single outputs are ranked.
+    row_score: ClassVar[str]
+
+    @abstractmethod
+    def compute_statistics(self, results: Results, key: str, records: list[Record]) -> list[Scores]:
+        """The `statistics` of records that share the language `key`, from their texts."""
+
+    @abstractmethod
+    def row_values(self, statistics: np.ndarray) -> np.ndarray:
+        """Each row's `row_score`, from its statistics for that score."""
+
+    def statistics(self, results: Results, records: list[Record]) -> dict[str, np.ndarray]:
+        """For each score, what the rows add to it. The oldest runs did not store that, but have the texts."""
+        by_row = [record.get("statistics", {}) for record in records]
+        if "statistics" not in records[0]:
+            for key, rows in members([record["lang"] for record in records]).items():
+                computed = self.compute_statistics(results, key, [records[row] for row in rows])
+                for row, statistics in zip(rows, computed, strict=True):
+                    by_row[row] = statistics
+        return {name: np.array([statistics[name] for statistics in by_row]) for name in by_row[0]}
+
+    def sections(self, results: Results, split: str, records: list[Record]) -> Iterator[Section]:
+        score = results.spec.score(self.row_score)
+        values = self.row_values(self.statistics(results, records)[score.name])
+        title = f"{score.title} of single rows"
+        chart = charts.histogram(title, score.title, {"rows": values}, "Percent of rows.")
+        if "text" not in records[0]:
+            yield Section("Outputs", NO_TEXTS, charts=[chart])
+            return
+        yield Section("Outputs", charts=[chart])
+
+        order = np.argsort(values, kind="stable")
+        count = min(EXAMPLES // 2, (len(records) + 1) // 2)
+        worst = [_example(records[row], score, values[row]) for row in order[:count]]
+        best = [_example(records[row], score, values[row]) for row in order[::-1][:count]]
+        note = "A low score can also mean a free or misaligned reference."
+        yield Section("The worst outputs", note, examples=worst)
+        yield Section("The best outputs", examples=best)
+
+    def library(self, info: ModelInfo) -> str:
+        return "transformers"
+
+
+class TranslateReporting(Seq2SeqReporting):
+    card_title = "A translation model"
+    pipeline_tag = "translation"
+    has_language_pairs = True
+    row_score = "chrf"
+
+    def measures(self, results: Results, records: list[Record]) -> dict[str, Measure]:
+        statistics = self.statistics(results, records)
+        # Languages are tokenized in different ways, so their counts cannot be pooled.
+        return {
+            name: bootstrap.of_sums(statistics[name], partial(generation.from_sums, name), pooled=False)
+            for name in ("bleu", "chrf")
+        }
+
+    def compute_statistics(self, results: Results, key: str, records: list[Record]) -> list[Scores]:
+        targets = {f"{source}-{target}": target for source, target in Seq2SeqInfo.of(results.info).pairs}
+        target = targets.get(key) or key.partition("-")[2] or "und"
+        return generation.translation_rows(*_texts(records), canonical(target).partition("-")[0])
+
+    def row_values(self, statistics: np.ndarray) -> np.ndarray:
+        return generation.from_sums(self.row_score, statistics)
+
+
+class SummarizeReporting(Seq2SeqReporting):
+    card_title = "A summarization model"
+    pipeline_tag = "summarization"
+    row_score = "rougeL"
+
+    def measures(self, results: Results, records: list[Record]) -> dict[str, Measure]:
+        statistics = self.statistics(results, records)
+        return {name: bootstrap.of_mean(statistics[name]) for name in ("rouge2", "rouge1", "rougeL")}
+
+    def compute_statistics(self, results: Results, key: str, records: list[Record]) -> list[Scores]:
+        return generation.summary_rows(*_texts(records))
+
+    def row_values(self, statistics: np.ndarray) -> np.ndarray:
+        return statistics
+
+
+TRANSLATE_REPORTING = TranslateReporting()
+SUMMARIZE_REPORTING = SummarizeReporting()
+
+
+def _texts(records: list[Record]) -> tuple[list[str], list[list[str]]]:
+    """The outputs, and each one's references."""
+    return [record["output"] for record in records], [record["reference"] for record in records]
+
+
+def _example(record: Record, score: Score, value: float) -> Example:
+    source_lang, target_lang = pair_languages(record["lang"])
+    quotes = [Quote("Source", record["text"], source_lang), Quote("Output", record["output"], target_lang)]
+    quotes += [Quote("Reference", reference, target_lang) for reference in record["reference"]]
+    return Example({score.title: score.format(value), **language_fact(record["lang"])}, quotes)

@@ -1,0 +1,39 @@
+"""A split's scores as the lines of a table, the same for the report and the card."""
+
+from typing import TYPE_CHECKING
+
+from glotfit.metrics.groups import Scores, has_languages
+from glotfit.metrics.score import defined_scores
+
+if TYPE_CHECKING:
+    from glotfit.tasks.spec import TaskSpec
+
+# Scores on fewer rows than this are said to be unsure.
+FEW_ROWS = 100
+
+
+def score_table(spec: "TaskSpec", scores: Scores) -> tuple[list[str], list[list[str]]]:
+    """The titles, and a line for each language, for all rows and for the baseline."""
+    by_lang = scores["by_lang"]
+    lines = list(by_lang.items()) if has_languages(by_lang) else []
+    first_title = "Language" if lines else ""
+    if len(lines) != 1:
+        lines.append(("overall", scores["overall"]))
+    if "baseline" in scores:
+        lines.append((spec.reporting().baseline_name, scores["baseline"]))
+
+    shown = defined_scores(spec.scores, scores["overall"])
+    titles = [first_title, "Rows", *(score.heading for score in shown)]
+    rows = [
+        [name, f"{values['rows']:,}", *(score.format(values.get(score.name)) for score in shown)]
+        for name, values in lines
+    ]
+    return titles, rows
+
+
+def first_few(names: list[str], most: int = 8) -> str:
+    """The names with commas between them, and a count of those beyond `most`."""
+    listed = ", ".join(names[:most])
+    if len(names) > most:
+        return f"{listed} and {len(names) - most:,} more"
+    return listed

@@ -1,0 +1,40 @@
+"""What `calibrate` asks of a task whose probabilities can be calibrated. None of it needs torch."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from glotfit.config.commands import CalibrateOptions
+from glotfit.config.train import TrainSettings
+from glotfit.metrics.groups import Scores
+from glotfit.runs.predictions import Record
+from glotfit.runs.records import ModelInfo
+
+
+class Calibrator(ABC):
+    """A calibration is part of the model's info. `settings` are those of its run, if it has one."""
+
+    @abstractmethod
+    def fit(self, info: ModelInfo, records: list[Record], settings: TrainSettings | None) -> ModelInfo:
+        """The info with its probabilities fitted to the records, and no thresholds. This ends a run."""
+
+    @abstractmethod
+    def recalibrate(
+        self,
+        info: ModelInfo,
+        records: list[Record],
+        test_records: list[Record],
+        settings: TrainSettings | None,
+        options: CalibrateOptions,
+    ) -> tuple[ModelInfo, dict[str, Any]]:
+        """The new info, and the command's result. The test records only show what it achieves.
+
+        With `options.reset` there may be no records to fit to.
+        """
+
+    @abstractmethod
+    def rescore(self, info: ModelInfo, records: list[Record]) -> tuple[Scores, list[Record]]:
+        """A split's scores and records as a model with this info gives them."""
+
+    @abstractmethod
+    def has_thresholds(self, info: ModelInfo) -> bool:
+        """Whether `calibrate` chose thresholds, which new weights would lose."""
