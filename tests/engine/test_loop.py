@@ -7,9 +7,9 @@ import torch
 from safetensors.torch import load_file
 
 import glotfit
-from glotfit.config.train import TrainSettings
+from glotfit.config.train import ResolvedSettings
 from glotfit.engine import hardware
-from glotfit.engine.optimizer import rate_factor
+from glotfit.engine.optimizer import lr_factor
 from glotfit.events import Stepped
 from tests.support import logged, prepared, weights
 from tests.tiny import labelled_rows
@@ -45,7 +45,7 @@ def test_the_best_weights_are_kept_and_patience_stops(classify):
     )
 
 
-def test_a_plateau_lowers_the_rate(classify):
+def test_a_plateau_lowers_the_lr(classify):
     plateau = {"schedule": "plateau", "plateau_patience": 1, "plateau_factor": 0.25, "warmup": 0}
     run = classify(epochs=5, valid=contrary_rows(), best_by="loss", head="mean", **plateau)
     setbacks = sum(not line["best"] for line in logged(run, "evaluation")[:-1])
@@ -57,7 +57,10 @@ def test_a_plateau_lowers_the_rate(classify):
     ("schedule", "quarter"), [("linear", 0.75), ("cosine", 0.5 + 0.5**1.5), ("constant", 1)]
 )
 def test_schedules(schedule, quarter):
-    factors = [rate_factor(step, 100, TrainSettings(schedule=schedule, warmup=0.2)) for step in range(100)]
+    settings = ResolvedSettings(
+        model="lstm", batch_size=1, lr=1, best_by="loss", schedule=schedule, warmup=0.2
+    )
+    factors = [lr_factor(step, 100, settings) for step in range(100)]
     assert 0 < factors[0] < factors[10] < factors[20] == 1
     assert factors[40] == pytest.approx(quarter)
     assert factors[-1] > 0
@@ -78,20 +81,20 @@ def test_the_schedule_fits_the_minutes_and_they_add_up_over_resumes(encoder, rev
 
 
 @pytest.mark.parametrize(
-    ("freeze", "fixed", "moving"),
+    ("freeze", "frozen", "moving"),
     [("embeddings", "embeddings", "layer.0"), ("1", "layer.0", "layer.1"), ("body", "encoder", "classifier")],
 )
 @pytest.mark.parametrize("plain", [False, True])
-def test_freezing(classify, freeze, fixed, moving, plain):
+def test_freezing(classify, freeze, frozen, moving, plain):
     names = changed(classify(freeze=freeze, plain=plain, max_steps=2))
-    assert not any(fixed in name or "embeddings" in name for name in names)
+    assert not any(frozen in name or "embeddings" in name for name in names)
     assert any(moving in name for name in names)
 
 
-def test_body_and_head_have_their_own_rates(classify):
+def test_body_and_head_have_their_own_lr(classify):
     run = classify(lr=1e-5, head_lr=1e-2, max_steps=1, warmup=0, weight_decay=0)
     start = load_file(run.path / "checkpoints/start/model.safetensors")
-    # Adam's first step moves a weight by its rate.
+    # Adam's first step moves a weight by its learning rate.
     moved = {name: float((value - start[name]).abs().max()) for name, value in weights(run).items()}
     assert moved["classifier.weight"] == pytest.approx(1e-2, rel=0.02)
     assert moved["bert.encoder.layer.0.output.dense.weight"] == pytest.approx(1e-5, rel=0.05)

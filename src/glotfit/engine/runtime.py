@@ -17,8 +17,7 @@ from glotfit.engine.distributed.group import Group
 from glotfit.engine.process import Signals, Stop
 from glotfit.errors import SettingsError
 from glotfit.events import Notice, Notify
-from glotfit.models.kernels import native, native_attention
-from glotfit.models.packed.layers import Attention
+from glotfit.models.kernels.needs import build_attention_kernel
 from glotfit.models.sequences import ON_CPU, BatchLayout
 from glotfit.progress import phase
 from glotfit.tasks.base import Item, Predictor, Result
@@ -35,14 +34,6 @@ def seed_torch(*keys: int) -> int:
     seed = int(np.random.SeedSequence(keys).generate_state(1, np.uint64)[0])
     torch.manual_seed(seed)
     return seed
-
-
-def kernel_failure(name: str) -> Notice | None:
-    """What to tell the user if this C kernel was needed and could not be built."""
-    if name not in native.build_failures:
-        return None
-    reason = native.build_failures[name]
-    return Notice(f"Running more slowly, as the CPU kernel {name}.c could not be built: {reason}")
 
 
 class Runtime:
@@ -82,8 +73,8 @@ class Runtime:
         if self.precision == "fp16" and predictor.overflows_in_fp16:
             self.precision = hardware.choose_precision("auto", self.device)
             notify(Notice(f"This model overflows in fp16, so it runs in {self.precision}.", warning=True))
-        if self.device.type == "cpu":
-            _build_attention_kernel(predictor, notify)
+        if self.device.type == "cpu" and (problem := build_attention_kernel(predictor.network)):
+            notify(Notice(problem))
         if self.compiles:
             self._use_static_shapes(predictor, notify)
 
@@ -173,14 +164,6 @@ class Runtime:
         if buckets := self.buckets(budget, STATIC_INFERENCE_ROWS):
             return [micro_batch.positions.tolist() for micro_batch in buckets.cut(np.asarray(tokens))]
         return [positions.tolist() for positions in by_length(tokens, budget, padded=True)]
-
-
-def _build_attention_kernel(predictor: Predictor, notify: Notify) -> None:
-    """Build it before the first batch, where a failure can be told."""
-    if not any(isinstance(module, Attention) for module in predictor.network.modules()):
-        return
-    if native_attention.kernel() is None and (notice := kernel_failure("native_attention")):
-        notify(notice)
 
 
 def _in_halves(function: Callable[[list[Item]], Iterable[Result]], batch: list[Item]) -> list[Result]:

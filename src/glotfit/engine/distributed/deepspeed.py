@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from glotfit.config.train import TrainSettings
-from glotfit.engine.distributed.deepspeed_config import OURS, full_config, read_own
-from glotfit.engine.distributed.replica import TwinLearner
+from glotfit.config.train import ResolvedSettings
+from glotfit.engine.distributed.deepspeed_config import REPLACED_KEYS, full_config, read_user_config
+from glotfit.engine.distributed.replica import ReplicaLearner
 from glotfit.engine.learner import Diverged, Tensors, check_shapes, trainable
 from glotfit.engine.runtime import Runtime
 from glotfit.errors import SettingsError
@@ -21,61 +21,18 @@ from glotfit.events import Notice, Notify
 from glotfit.tasks.base import Task
 
 
-class DeepSpeedLearner(TwinLearner):
-    def __init__(self, task: Task, settings: TrainSettings, runtime: Runtime, notify: Notify) -> None:
-        own = read_own(settings)
-        if replaced := [key for key in OURS if key in own]:
-            notify(
-                Notice(f"glotfit's own settings replace these of the DeepSpeed file: {', '.join(replaced)}.")
-            )
-        notify(
-            Notice(f"Starting DeepSpeed ZeRO {own['zero_optimization']['stage']}. Its first use compiles.")
-        )
-        self._config = full_config(own, settings, runtime.precision)
-        self._gradient_sum = torch.zeros((), device=runtime.device)
+class DeepSpeedLearner(ReplicaLearner):
+    """DeepSpeed shards the optimizer's state, and clips and steps."""
+
+    def __init__(self, task: Task, settings: ResolvedSettings, runtime: Runtime, notify: Notify) -> None:
+        user_config = read_user_config(settings)
+        if replaced := ", ".join(key for key in REPLACED_KEYS if key in user_config):
+            notify(Notice(f"glotfit's own settings replace these of the DeepSpeed file: {replaced}."))
+        stage = user_config["zero_optimization"]["stage"]
+        notify(Notice(f"Starting DeepSpeed ZeRO {stage}. Its first use compiles."))
+        self._config = full_config(user_config, settings, runtime.precision)
+        self._gradient_sum = torch.zeros((), device=runtime.device)  # finite only if every gradient is
         super().__init__(task, settings, runtime)
-
-    def _wrapped(self) -> nn.Module:
-        os.environ["DS_ACCELERATOR"] = self.runtime.device.type
-        # It builds its extensions with the ninja that lies beside this Python.
-        os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)
-        with redirect_stdout(sys.stderr):
-            import deepspeed
-
-            self._access, self._gathered = deepspeed.utils, deepspeed.zero.GatheredParameters
-            try:
-                self.engine = deepspeed.initialize(
-                    model=self.network.to(self.runtime.device), optimizer=self.optimizer, config=self._config
-                )[0]
-            except (AssertionError, ValueError) as error:
-                if not self.settings.deepspeed_config:
-                    raise
-                raise SettingsError(f"DeepSpeed refuses {self.settings.deepspeed_config}: {error}") from None
-        self._make_moments()
-        # DeepSpeed tells the norm only after its step, too late to keep a NaN out of the weights.
-        for parameter in self.parameters.values():
-            parameter.register_hook(self._note_gradient)
-        return self.engine
-
-    def _make_moments(self) -> None:
-        """torch makes them in the first step, which is too late to load them or for DeepSpeed to find all."""
-        zero, is_third = self.engine.optimizer, self.engine.zero_optimization_stage() == 3
-        is_adam = self.settings.optimizer == "adamw"
-        names = ["exp_avg", "exp_avg_sq"] if is_adam else ["momentum_buffer"] * (self.settings.momentum > 0)
-        for flat in zero.fp32_partitioned_groups_flat if is_third else zero.single_partition_of_fp32_groups:
-            count = {"step": flat.new_zeros(())} if is_adam else {}
-            self.optimizer.state[flat] = count | {name: torch.zeros_like(flat) for name in names}
-        if not is_third:
-            zero._lazy_init_hp_params_optimizer_state()
-
-    def _note_gradient(self, gradient: Tensor) -> None:
-        self._gradient_sum += gradient.sum()
-
-    def _live(self) -> Tensors:
-        return {
-            name: self._access.safe_get_full_fp32_param(parameter).detach().cpu()
-            for name, parameter in self.parameters.items()
-        }
 
     def accumulating(self, last: bool) -> AbstractContextManager[Any]:
         self.engine.set_gradient_accumulation_boundary(last)
@@ -84,37 +41,90 @@ class DeepSpeedLearner(TwinLearner):
     def backward(self, loss: Tensor) -> None:
         self.engine.backward(loss * self.runtime.group.size)
 
-    def update(self, step: int, factor: float, loss: Tensor) -> tuple[float, float | None]:
-        value = loss.item()
-        if not math.isfinite(value + self.runtime.group.sum(self._gradient_sum).item()):
+    def update(self, step: int, lr_factor: float, loss: Tensor) -> tuple[float, float | None]:
+        loss_value = loss.item()
+        gradient_sum = self.runtime.group.sum(self._gradient_sum).item()
+        if not math.isfinite(loss_value) or not math.isfinite(gradient_sum):
             raise Diverged
         self._gradient_sum.zero_()
-        self._set_rates(factor)
+        self._set_lr(lr_factor)
         self.engine.step()
         self._update_average(step)
-        return value, float(self.engine.get_global_grad_norm())
+        return loss_value, float(self.engine.get_global_grad_norm())
 
-    def _moments(self) -> Iterator[tuple[str, Tensor]]:
-        # The optimizer sees flat partitions, which all have the same kinds of state and the same count.
-        for key, sample in next(iter(self.optimizer.state.values()), {}).items():
+    def _wrap_network(self) -> nn.Module:
+        # DeepSpeed reads these when it is imported. It builds its extensions with the ninja beside Python.
+        os.environ["DS_ACCELERATOR"] = self.runtime.device.type
+        os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)
+        with redirect_stdout(sys.stderr):
+            import deepspeed
+
+            self._deepspeed = deepspeed
+            try:
+                self.engine, *_ = deepspeed.initialize(
+                    model=self.network.to(self.runtime.device), optimizer=self.optimizer, config=self._config
+                )
+            except (AssertionError, ValueError) as error:
+                if not self.settings.deepspeed_config:
+                    raise
+                raise SettingsError(f"DeepSpeed refuses {self.settings.deepspeed_config}: {error}") from None
+        self._create_optimizer_state()
+        # DeepSpeed tells the norm only after its step, too late to keep a NaN out of the weights.
+        for parameter in self.parameters.values():
+            parameter.register_hook(self._note_gradient)
+        return self.engine
+
+    def _create_optimizer_state(self) -> None:
+        """torch makes it in the first step, which is too late to load it or for DeepSpeed to find all."""
+        zero = self.engine.optimizer
+        is_stage_3 = self.engine.zero_optimization_stage() == 3
+        partitions = zero.fp32_partitioned_groups_flat if is_stage_3 else zero.single_partition_of_fp32_groups
+        for partition in partitions:
+            state = {}
+            if self.settings.optimizer == "adamw":
+                state["step"] = partition.new_zeros(())
+                state["exp_avg"] = torch.zeros_like(partition)
+                state["exp_avg_sq"] = torch.zeros_like(partition)
+            elif self.settings.momentum > 0:
+                state["momentum_buffer"] = torch.zeros_like(partition)
+            self.optimizer.state[partition] = state
+        if not is_stage_3:
+            # Nothing public links that state to the parameters. The test of resuming fails if this moves.
+            zero._lazy_init_hp_params_optimizer_state()
+
+    def _note_gradient(self, gradient: Tensor) -> None:
+        self._gradient_sum += gradient.sum()
+
+    def _weights(self) -> Tensors:
+        full_weight = self._deepspeed.utils.safe_get_full_fp32_param
+        return {name: full_weight(parameter).detach().cpu() for name, parameter in self.parameters.items()}
+
+    def _optimizer_state(self) -> Iterator[tuple[str, Tensor]]:
+        full_state = self._deepspeed.utils.safe_get_full_optimizer_state
+        # The optimizer sees flat partitions, which all have the same kinds of state and the same step count.
+        state_of_a_partition = next(iter(self.optimizer.state.values()), {})
+        for kind, value in state_of_a_partition.items():
+            is_step_count = value.ndim == 0
             for name, parameter in self.parameters.items():
-                if sample.ndim:
-                    yield f"{name}/{key}", self._access.safe_get_full_optimizer_state(parameter, key)
-                else:
-                    yield f"{name}/{key}", sample.clone()
+                yield f"{name}/{kind}", value.clone() if is_step_count else full_state(parameter, kind)
 
-    def _load_weights(self, weights: Tensors, stored_moments: Tensors) -> None:
+    def _load_weights(self, weights: Tensors, optimizer_state: Tensors) -> None:
+        utils = self._deepspeed.utils
         check_shapes(trainable(self.predictor.network), weights)
         for name, parameter in self.parameters.items():
-            self._access.safe_set_full_fp32_param(parameter, weights[name].to(self.runtime.device))
-        for key, value in stored_moments.items():
-            name, _, part = key.rpartition("/")
-            if value.ndim:
-                self._access.safe_set_full_optimizer_state(self.parameters[name], value, part)
-            else:
+            utils.safe_set_full_fp32_param(parameter, weights[name].to(self.runtime.device))
+
+        for key, value in optimizer_state.items():
+            name, _, kind = key.rpartition("/")
+            is_step_count = value.ndim == 0
+            if is_step_count:
                 for state in self.optimizer.state.values():
-                    state[part].copy_(value)
+                    state[kind].copy_(value)
+            else:
+                utils.safe_set_full_optimizer_state(self.parameters[name], value, kind)
+
         # The forward pass has weights of its own, which DeepSpeed refreshes only in a step.
-        with torch.no_grad(), self._gathered(list(self.parameters.values()), modifier_rank=0):
+        gathered = self._deepspeed.zero.GatheredParameters(list(self.parameters.values()), modifier_rank=0)
+        with torch.no_grad(), gathered:
             for name, parameter in self.parameters.items():
                 parameter.copy_(weights[name])

@@ -9,7 +9,7 @@ from glotfit.errors import SettingsError
 
 DEFAULT_STAGE = 2
 # What a run means must not depend on its back end, so these come from glotfit's settings.
-OURS = (
+REPLACED_KEYS = (
     "train_batch_size",
     "train_micro_batch_size_per_gpu",
     "gradient_accumulation_steps",
@@ -23,32 +23,24 @@ OURS = (
 )
 
 
-def _without_auto(values: dict[str, Any]) -> dict[str, Any]:
-    """Files written for `Trainer` say "auto" where a default will do."""
-    return {k: _without_auto(v) if isinstance(v, dict) else v for k, v in values.items() if v != "auto"}
-
-
-def read_own(settings: TrainSettings) -> dict[str, Any]:
-    """The user's file, with its ZeRO stage settled."""
-    path, own = settings.deepspeed_config, {}
-    if path:
-        try:
-            own = json.loads(Path(path).read_text(encoding="utf-8-sig"))
-        except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise SettingsError(f"{path}: {reason}. --deepspeed-config takes a JSON file.") from None
-    if not isinstance(own, dict) or not isinstance(own.get("zero_optimization", {}), dict):
+def read_user_config(settings: TrainSettings) -> dict[str, Any]:
+    """The file of `--deepspeed-config`, if there is one, with its ZeRO stage settled."""
+    path = settings.deepspeed_config
+    config = _read_json(path) if path else {}
+    if not isinstance(config, dict) or not isinstance(config.get("zero_optimization", {}), dict):
         raise SettingsError(f'{path}: expected an object such as {{"zero_optimization": {{"stage": 2}}}}.')
-    own = _without_auto(own)
-    zero = own.setdefault("zero_optimization", {})
+    config = _without_auto(config)
+    zero = config.setdefault("zero_optimization", {})
     zero["stage"] = settings.zero_stage or zero.get("stage", DEFAULT_STAGE)
     if zero["stage"] not in (1, 2, 3):
         raise SettingsError(f"{path}: the ZeRO stage must be 1, 2 or 3. For none, use --strategy ddp.")
-    return own
+    return config
 
 
-def full_config(own: dict[str, Any], settings: TrainSettings, precision: str) -> dict[str, Any]:
-    return {key: value for key, value in own.items() if key not in OURS} | {
+def full_config(user_config: dict[str, Any], settings: TrainSettings, precision: str) -> dict[str, Any]:
+    """What `deepspeed.initialize` is given."""
+    kept = {key: value for key, value in user_config.items() if key not in REPLACED_KEYS}
+    return kept | {
         # The loop cuts the micro-batches, and marks the last one of each step.
         "train_micro_batch_size_per_gpu": 1,
         "gradient_accumulation_steps": 1,
@@ -57,3 +49,22 @@ def full_config(own: dict[str, Any], settings: TrainSettings, precision: str) ->
         "zero_allow_untested_optimizer": True,
         "zero_force_ds_cpu_optimizer": False,
     }
+
+
+def _read_json(path: str) -> Any:
+    try:
+        return json.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise SettingsError(f"{path}: {reason}. --deepspeed-config takes a JSON file.") from None
+
+
+def _without_auto(config: dict[str, Any]) -> dict[str, Any]:
+    """Files written for transformers' `Trainer` say "auto" where a default will do."""
+    kept = {}
+    for key, value in config.items():
+        if isinstance(value, dict):
+            kept[key] = _without_auto(value)
+        elif value != "auto":
+            kept[key] = value
+    return kept

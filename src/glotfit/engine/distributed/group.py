@@ -18,7 +18,7 @@ from glotfit.errors import PeerLost
 Value = TypeVar("Value")
 
 # The others wait while the first process checks and tokenizes a large corpus.
-PATIENCE = timedelta(hours=12)
+TIMEOUT = timedelta(hours=12)
 # The variable by which `--processes` tells its workers where to meet.
 RENDEZVOUS = "GLOTFIT_RENDEZVOUS"
 _PEER_GONE = re.compile("(closed|reset) by peer|Broken pipe|remote process exited", re.IGNORECASE)
@@ -26,6 +26,8 @@ _PEER_GONE = re.compile("(closed|reset) by peer|Broken pipe|remote process exite
 
 @dataclass(frozen=True)
 class Group:
+    """This process's place in the group. Every process must call the methods in the same order."""
+
     rank: int = 0
     size: int = 1
     local_rank: int = 0
@@ -42,9 +44,13 @@ class Group:
         return tensor
 
     def any(self, flag: bool) -> bool:
-        return flag if self.size == 1 else bool(self.sum(torch.tensor(int(flag))))
+        """Whether the flag is set in any process."""
+        if self.size == 1:
+            return flag
+        return bool(self.sum(torch.tensor(int(flag))))
 
     def gather(self, value: Value) -> list[Value]:
+        """Every process's value, by rank."""
         if self.size == 1:
             return [value]
         values: list[Any] = [None] * self.size
@@ -58,10 +64,9 @@ class Group:
 
 def launched() -> bool:
     """Whether this process is one of a job's workers."""
-    names = os.environ.keys()
-    return names >= {"RANK", "WORLD_SIZE"} and bool(
-        names & {RENDEZVOUS, "MASTER_ADDR"} or dist.is_initialized()
-    )
+    if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ:
+        return False
+    return RENDEZVOUS in os.environ or "MASTER_ADDR" in os.environ or dist.is_initialized()
 
 
 @contextmanager
@@ -70,12 +75,16 @@ def join_group() -> Iterator[Group]:
     if not launched():
         yield Group()
         return
-    group = Group(*(int(os.environ.get(name, "0")) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
+    group = Group(
+        rank=int(os.environ["RANK"]),
+        size=int(os.environ["WORLD_SIZE"]),
+        local_rank=int(os.environ.get("LOCAL_RANK", "0")),
+    )
     if not dist.is_initialized():
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-        dist.init_process_group(backend, os.environ.get(RENDEZVOUS), PATIENCE, group.size, group.rank)
+        dist.init_process_group(backend, os.environ.get(RENDEZVOUS), TIMEOUT, group.size, group.rank)
         # It stays up for a second command, as a launcher's rendezvous cannot be used twice.
-        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        atexit.register(_leave_group)
     try:
         yield group
     except RuntimeError as error:
@@ -84,3 +93,8 @@ def join_group() -> Iterator[Group]:
         raise PeerLost(
             "Another process of this job has ended. Nothing saved is harmed: repeat the command to go on."
         ) from None
+
+
+def _leave_group() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()

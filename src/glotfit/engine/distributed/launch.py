@@ -1,5 +1,6 @@
 """`--processes`: starting local workers, and ending them all when one ends."""
 
+import math
 import os
 import pickle
 import signal
@@ -21,9 +22,11 @@ GRACE_SECONDS = 3
 
 
 def workers_to_start(processes: int | None, needs_group: bool = False) -> int:
-    """0 if this process does the work itself."""
+    """0 if this process does the work itself. A back end that `needs_group` gets a worker even alone."""
     if not launched():
-        return processes or 1 if needs_group or (processes or 1) > 1 else 0
+        if processes is not None and processes > 1:
+            return processes
+        return 1 if needs_group else 0
     if processes not in (None, int(os.environ["WORLD_SIZE"])):
         raise SettingsError(
             f"--processes is {processes}, but the launcher started {os.environ['WORLD_SIZE']}. Leave it out."
@@ -48,8 +51,7 @@ def in_workers(count: int, function: Callable[..., Any], *arguments: Any) -> Any
             for worker in workers:
                 worker.kill()
                 worker.communicate()
-        files = [folder / f"outcome-{rank}" for rank in range(count)]
-        outcomes = [pickle.loads(file.read_bytes()) if file.exists() else None for file in files]
+        outcomes = [_read_outcome(folder, rank) for rank in range(count)]
     if any(status != 0 for status in statuses):
         raise _cause(statuses, outcomes, signals.received)
     return outcomes[0]
@@ -59,22 +61,30 @@ def _start(folder: Path, rank: int, count: int) -> "subprocess.Popen[bytes]":
     defaults = {"OMP_NUM_THREADS": str(max(1, usable_cores() // count))}
     if sys.platform == "linux":
         defaults["GLOO_SOCKET_IFNAME"] = "lo"
-    place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
+    place_in_group = {
+        "RANK": str(rank),
+        "LOCAL_RANK": str(rank),
+        "WORLD_SIZE": str(count),
+        "LOCAL_WORLD_SIZE": str(count),
+        RENDEZVOUS: f"file://{folder / 'rendezvous'}",
+    }
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "glotfit.engine.distributed.worker", str(folder)],
-        env=defaults
-        | dict(os.environ)
-        | {name: str(value) for name, value in place.items()}
-        | {RENDEZVOUS: f"file://{folder / 'rendezvous'}"},
+        env=defaults | dict(os.environ) | place_in_group,
         stdin=subprocess.PIPE,  # it closes when this process dies, and the worker then ends
         start_new_session=True,  # so that a Ctrl-C reaches it once, through this process
     )
 
 
 def _wait(workers: "list[subprocess.Popen[bytes]]", signals: Signals) -> None:
-    passed_on, deadline = 0, float("inf")
-    while None in (statuses := [worker.poll() for worker in workers]) and time.monotonic() < deadline:
-        if any(statuses):
+    """Until all have ended, or one has failed and the others have had their time. Signals are passed on."""
+    passed_on = 0
+    deadline = math.inf
+    while time.monotonic() < deadline:
+        statuses = [worker.poll() for worker in workers]
+        if None not in statuses:
+            return
+        if any(status not in (None, 0) for status in statuses):
             deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
         if signals.received != passed_on:
             passed_on = signals.received
@@ -83,21 +93,28 @@ def _wait(workers: "list[subprocess.Popen[bytes]]", signals: Signals) -> None:
         time.sleep(0.05)
 
 
-def _cause(statuses: list[int | None], outcomes: list[Any], received: int) -> BaseException:
+def _read_outcome(folder: Path, rank: int) -> Any:
+    """A worker's result or error. None if it ended without either."""
+    file = folder / f"outcome-{rank}"
+    return pickle.loads(file.read_bytes()) if file.exists() else None
+
+
+def _cause(statuses: list[int | None], outcomes: list[Any], received_signal: int) -> BaseException:
+    """The error that best explains why the job failed. A lost peer is only ever a consequence."""
     errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
-    if own := [error for error in errors if not isinstance(error, PeerLost)]:
-        return own[0]
-    if received:
-        return Interrupted("Stopped. Repeat the command to go on.", received)
+    for error in errors:
+        if not isinstance(error, PeerLost):
+            return error
+    if received_signal:
+        return Interrupted("Stopped. Repeat the command to go on.", received_signal)
     for rank, status in enumerate(statuses):
-        if status and status < 0:
+        if status is not None and status < 0:  # the number of the signal that ended it
             hint = ", as happens when memory runs out" if status == -signal.SIGKILL else ""
             return RunError(
                 f"Worker {rank} was ended by {signal.Signals(-status).name}{hint}.\n"
                 "Nothing saved is harmed: repeat the command to go on."
             )
-    return (
-        errors[0]
-        if 1 not in statuses and errors
-        else RuntimeError("A worker failed; its traceback is above.")
-    )
+    has_traceback = 1 in statuses  # Python's status after an exception that nothing caught
+    if errors and not has_traceback:
+        return errors[0]
+    return RuntimeError("A worker failed; its traceback is above.")

@@ -10,17 +10,18 @@ from glotfit.engine.learner import Learner, Tensors, assign, trainable
 from glotfit.models.packed.rows_in_use import RowsInUse
 
 
-class TwinLearner(Learner):
+class ReplicaLearner(Learner):
     """The predictor stays whole and ordinary on the CPU, and visits the device only to be scored."""
 
-    can_repeat = False  # the others would wait in the middle of a pass
+    can_repeat = False  # the other processes would wait in the middle of a pass
 
-    def _placed(self) -> nn.Module:
+    def _place_network(self) -> nn.Module:
         network = self.predictor.network
         tables = [module.table for module in network.modules() if isinstance(module, RowsInUse)]
-        return copy.deepcopy(network, {id(table): table for table in tables})
+        # A whole embedding table is large and is not trained, so the copy shares it.
+        return copy.deepcopy(network, memo={id(table): table for table in tables})
 
-    def _wrapped(self) -> nn.Module:
+    def _wrap_network(self) -> nn.Module:
         return self.network
 
     @contextmanager

@@ -11,11 +11,13 @@ from glotfit.errors import GlotfitError, terminate
 
 
 def _end_with_parent() -> None:
+    """Standard input is a pipe that the parent never writes to, so reading returns when the parent dies."""
     os.read(0, 1)
     os._exit(2)
 
 
 def main(folder: Path) -> int:
+    """Do the job in `folder`, leave its result or error there, and return the exit status."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
     signal.signal(signal.SIGTERM, terminate)
     try:

@@ -8,200 +8,338 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* ---- Vectors ---- */
+
 #if defined(__AVX512F__)
-enum { LANES = 16 };
+enum { VECTOR = 16 }; /* floats in a register */
 #elif defined(__AVX__)
-enum { LANES = 8 };
+enum { VECTOR = 8 };
 #else
-enum { LANES = 4 };
+enum { VECTOR = 4 };
 #endif
-enum { ROWS = 4, COLUMNS = 2 * LANES, BLOCK = 48 }; /* a tile of products; the queries in a block */
+enum { TILE_ROWS = 4, TILE_COLUMNS = 2 * VECTOR }; /* the products that stay in registers */
+enum { BLOCK = 48 };                               /* the queries whose scores exist at once */
 
-typedef float vector __attribute__((vector_size(4 * LANES), aligned(4)));
-typedef int32_t truth __attribute__((vector_size(4 * LANES)));
-typedef uint32_t bits __attribute__((vector_size(4 * LANES), aligned(4)));
+typedef float floats __attribute__((vector_size(4 * VECTOR), aligned(4)));
+typedef uint32_t uints __attribute__((vector_size(4 * VECTOR), aligned(4)));
+typedef int32_t bools __attribute__((vector_size(4 * VECTOR))); /* from comparing: all bits set, or none */
 
-#define AT(pointer) (*(vector *)(pointer))
-#define UP_TO(count, step) (((count) + (step) - 1) / (step) * (step))
+#define VECTOR_AT(pointer) (*(floats *)(pointer))
+#define ROUND_UP(count, step) (((count) + (step) - 1) / (step) * (step))
+/* Mixes the bits of an integer, or of a vector of them, in place. */
 #define HASH(x) (x ^= x >> 16, x *= 0x7feb352du, x ^= x >> 15, x *= 0x846ca68bu, x ^= x >> 16)
-static const uint32_t PLACES[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 
-typedef struct {
-    long heads, size, wide, halved; /* `wide` is `size` in whole tiles; `halved` arrays are bf16 */
-} Shape;
-
-static inline vector choose(truth which, vector a, vector b) {
-    return (vector)(((truth)a & which) | ((truth)b & ~which));
+/* first, first + 1, first + 2, ... */
+static inline uints counting_from(long first) {
+    static const uint32_t offsets[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return *(const uints *)offsets + (uint32_t)first;
 }
 
-/* For x <= 0. What is too small to count becomes 0, which keeps denormal numbers out. */
-static inline vector exponential(vector x) {
-    vector shifted = x * 1.44269504f + 12582912.f, whole = shifted - 12582912.f;
-    vector r = x - whole * 0.693359375f + whole * 2.12194440e-4f;
-    vector rest = 1 + r * (1 + r * (0.5f + r * (0.16666546f + r * (0.04166646f + r * (0.00836903f + r * 0.00139485f)))));
-    return choose(x < -40, (vector){0}, rest * (vector)(((bits)shifted + 127) << 23));
+static inline floats where(bools condition, floats a, floats b) {
+    return (floats)(((bools)a & condition) | ((bools)b & ~condition));
 }
 
-static inline float total(vector v) {
-    float part[LANES];
-    AT(part) = v;
-    for (int half = LANES / 2; half; half /= 2)
+/* exp(x) for x <= 0, as 2^n exp(r) with r = x - n ln 2. */
+static inline floats exponential(floats x) {
+    const float log2_e = 1.44269504f;
+    const float rounder = 12582912.f; /* 1.5 * 2^23: adding it rounds, and leaves n in the lowest bits */
+    floats n_in_low_bits = x * log2_e + rounder;
+    floats n = n_in_low_bits - rounder;
+    floats r = x - n * 0.693359375f + n * 2.12194440e-4f; /* ln 2 in two parts, to keep precision */
+    floats exp_r =
+        1 + r * (1 + r * (0.5f + r * (0.16666546f + r * (0.04166646f + r * (0.00836903f + r * 0.00139485f)))));
+    floats two_to_n = (floats)(((uints)n_in_low_bits + 127) << 23);
+    /* What is too small to count becomes 0, which keeps slow denormal numbers out. */
+    return where(x < -40, (floats){0}, exp_r * two_to_n);
+}
+
+static inline float sum_of(floats vector) {
+    float part[VECTOR];
+    VECTOR_AT(part) = vector;
+    for (int half = VECTOR / 2; half; half /= 2)
         for (int i = 0; i < half; i++) part[i] += part[i + half];
     return part[0];
 }
 
-static inline float largest(vector v) {
-    float part[LANES];
-    AT(part) = v;
-    for (int half = LANES / 2; half; half /= 2)
+static inline float max_of(floats vector) {
+    float part[VECTOR];
+    VECTOR_AT(part) = vector;
+    for (int half = VECTOR / 2; half; half /= 2)
         for (int i = 0; i < half; i++) part[i] = part[i] > part[i + half] ? part[i] : part[i + half];
     return part[0];
 }
 
-/* c [m, n] = a [m, depth] times b [depth, n], plus c if `adds`. `down` and `across` are the strides of a. */
-static void multiply(long m, long n, long depth, const float *a, long down, long across, const float *b,
-                     float *c, int adds) {
-    for (long j = 0; j < n; j += COLUMNS)
-        for (long i = 0; i < m; i += ROWS) {
-            vector sums[ROWS][2];
-            for (int r = 0; r < ROWS; r++)
-                for (int h = 0; h < 2; h++) sums[r][h] = adds ? AT(c + (i + r) * n + j + h * LANES) : (vector){0};
+/* c [m, n] = a [m, depth] times b [depth, n], plus the old c if `accumulate`. It works in whole tiles.
+ * `a` has strides, so it can be read transposed. */
+static void matmul(long m, long n, long depth, const float *a, long a_row_stride, long a_column_stride,
+                   const float *b, float *c, int accumulate) {
+    for (long j = 0; j < n; j += TILE_COLUMNS)
+        for (long i = 0; i < m; i += TILE_ROWS) {
+            floats tile[TILE_ROWS][2];
+            for (int r = 0; r < TILE_ROWS; r++)
+                for (int half = 0; half < 2; half++)
+                    tile[r][half] = accumulate ? VECTOR_AT(c + (i + r) * n + j + half * VECTOR) : (floats){0};
             for (long k = 0; k < depth; k++)
-                for (int r = 0; r < ROWS; r++)
-                    for (int h = 0; h < 2; h++)
-                        sums[r][h] += a[(i + r) * down + k * across] * AT(b + k * n + j + h * LANES);
-            for (int r = 0; r < ROWS; r++)
-                for (int h = 0; h < 2; h++) AT(c + (i + r) * n + j + h * LANES) = sums[r][h];
+                for (int r = 0; r < TILE_ROWS; r++)
+                    for (int half = 0; half < 2; half++)
+                        tile[r][half] += a[(i + r) * a_row_stride + k * a_column_stride] *
+                                         VECTOR_AT(b + k * n + j + half * VECTOR);
+            for (int r = 0; r < TILE_ROWS; r++)
+                for (int half = 0; half < 2; half++)
+                    VECTOR_AT(c + (i + r) * n + j + half * VECTOR) = tile[r][half];
         }
 }
 
-/* One head of `count` tokens, times `scale`, into [count, wide]. */
-static void load(Shape s, const void *from, long token, long head, long count, float scale, float *restrict to) {
-    for (long t = 0; t < count; t++, to += s.wide) {
-        long at = ((token + t) * s.heads + head) * s.size;
-        for (long i = 0; i < s.size; i++) {
-            union { uint32_t whole; float value; } x = {
-                s.halved ? (uint32_t)((const uint16_t *)from)[at + i] << 16 : ((const uint32_t *)from)[at + i]};
+/* ---- Between torch's [tokens, heads, head_size] arrays and one head's [tokens, padded_size] in fp32 ---- */
+
+typedef struct {
+    long heads;
+    long head_size;
+    long padded_size; /* head_size in whole tiles */
+    long is_bf16;
+} Shape;
+
+typedef union {
+    float value;
+    uint32_t bits;
+} Float;
+
+/* One head of `count` tokens from `first` on, times `scale`. */
+static void load_head(Shape shape, const void *from, long first, long head, long count, float scale,
+                      float *restrict to) {
+    for (long token = first; token < first + count; token++, to += shape.padded_size) {
+        long at = (token * shape.heads + head) * shape.head_size;
+        for (long i = 0; i < shape.head_size; i++) {
+            Float x;
+            if (shape.is_bf16) x.bits = (uint32_t)((const uint16_t *)from)[at + i] << 16;
+            else x.bits = ((const uint32_t *)from)[at + i];
             to[i] = x.value * scale;
         }
     }
 }
 
-static void store(Shape s, void *to, long token, long head, long count, float scale, const float *restrict from) {
-    for (long t = 0; t < count; t++, from += s.wide) {
-        long at = ((token + t) * s.heads + head) * s.size;
-        for (long i = 0; i < s.size; i++) {
-            union { float value; uint32_t whole; } x = {from[i] * scale};
-            uint32_t nearest = (x.whole + 0x7fff + (x.whole >> 16 & 1)) >> 16;
-            if (s.halved) ((uint16_t *)to)[at + i] = x.value == x.value ? nearest : 0x7fc0;
-            else ((float *)to)[at + i] = x.value;
+static inline uint16_t to_bf16(float value) {
+    Float x = {value};
+    uint32_t nearest_even = (x.bits + 0x7fff + (x.bits >> 16 & 1)) >> 16;
+    return isnan(value) ? 0x7fc0 : nearest_even;
+}
+
+static void store_head(Shape shape, void *to, long first, long head, long count, float scale,
+                       const float *restrict from) {
+    for (long token = first; token < first + count; token++, from += shape.padded_size) {
+        long at = (token * shape.heads + head) * shape.head_size;
+        for (long i = 0; i < shape.head_size; i++) {
+            if (shape.is_bf16) ((uint16_t *)to)[at + i] = to_bf16(from[i] * scale);
+            else ((float *)to)[at + i] = from[i] * scale;
         }
     }
 }
 
-/* [count, wide] to [size, span], with zeros beyond `count`. */
-static void turn(Shape s, const float *from, long count, long span, float *restrict to) {
-    for (long i = 0; i < s.size; i++, to += span) {
-        memset(to + span - COLUMNS, 0, COLUMNS * sizeof *to);
-        for (long t = 0; t < count; t++) to[t] = from[t * s.wide + i];
+/* [keys, padded_size] to [head_size, padded_keys], with zeros beyond `keys`. */
+static void transpose(Shape shape, const float *from, long keys, long padded_keys, float *restrict to) {
+    for (long i = 0; i < shape.head_size; i++, to += padded_keys) {
+        memset(to + padded_keys - TILE_COLUMNS, 0, TILE_COLUMNS * sizeof *to);
+        for (long key = 0; key < keys; key++) to[key] = from[key * shape.padded_size + i];
     }
 }
 
-static inline void softmax(float *scores, long count, long span, const float *bias) {
-    vector lowest = (vector){0} - INFINITY, most = lowest, sum = {0};
-    for (long j = 0; j < span; j += LANES) {
-        vector x = bias ? AT(scores + j) + AT(bias + j) : AT(scores + j);
-        AT(scores + j) = x = choose(*(bits *)PLACES + (uint32_t)j < (uint32_t)count, x, lowest);
-        most = choose(x > most, x, most);
+/* ---- One query's row of [padded_keys] scores ---- */
+
+/* In place, over the first `keys` scores plus `bias`, which may be NULL. The others become 0. */
+static inline void softmax(float *scores, long keys, long padded_keys, const float *bias) {
+    floats minus_infinity = (floats){0} - INFINITY;
+    floats maxima = minus_infinity;
+    for (long j = 0; j < padded_keys; j += VECTOR) {
+        floats x = VECTOR_AT(scores + j);
+        if (bias) x += VECTOR_AT(bias + j);
+        x = where(counting_from(j) < (uint32_t)keys, x, minus_infinity);
+        VECTOR_AT(scores + j) = x;
+        maxima = where(x > maxima, x, maxima);
     }
-    float peak = largest(most);
-    for (long j = 0; j < span; j += LANES) sum += AT(scores + j) = exponential(AT(scores + j) - peak);
-    float share = 1 / total(sum);
-    for (long j = 0; j < span; j += LANES) AT(scores + j) *= share;
+    float maximum = max_of(maxima);
+
+    floats sums = {0};
+    for (long j = 0; j < padded_keys; j += VECTOR) {
+        floats x = exponential(VECTOR_AT(scores + j) - maximum);
+        VECTOR_AT(scores + j) = x;
+        sums += x;
+    }
+    float reciprocal = 1 / sum_of(sums);
+    for (long j = 0; j < padded_keys; j += VECTOR) VECTOR_AT(scores + j) *= reciprocal;
 }
 
-/* Dropout of the keys from `j` on. `draw` stands for the seed, the query and the head. */
-static inline vector dropped(vector x, uint32_t draw, long j, float rate) {
-    bits random = (*(bits *)PLACES + (uint32_t)j) * 0x9e3779b9u + draw;
+/* Dropout of the keys from `j` on. The mask is a hash of the key and of `draw`, so it can be found again. */
+static inline floats dropout(floats x, uint32_t draw, long j, float p) {
+    const float largest_draw = 4294967040.f; /* the largest float below 2^32 */
+    uints random = counting_from(j) * 0x9e3779b9u + draw;
     HASH(random);
-    return choose(random >= (uint32_t)(rate * 4294967040.f), x * (1 / (1 - rate)), (vector){0});
+    return where(random >= (uint32_t)(p * largest_draw), x * (1 / (1 - p)), (floats){0});
 }
 
-/* Forward into `output`; or, given `for_output`, backward into the other `for_` arrays. 1 if out of memory. */
-int attend(long threads, long rows, long heads, long size, long halved, long longest, float scale, float rate,
-           long seed, const int32_t *query_bounds, const int32_t *key_bounds, const void *query, const void *key,
-           const void *value, const float *bias, long bias_head, long bias_row, void *output,
-           const void *for_output, void *for_query, void *for_key, void *for_value, float *for_bias) {
-    Shape s = {heads, size, UP_TO(size, COLUMNS), halved};
-    long most = UP_TO(longest + !longest, COLUMNS), keys_room = most * s.wide, block_room = BLOCK * s.wide;
-    /* A head's rows add to one gradient of the bias, so one thread takes them all, in order. */
-    long together = for_bias ? rows : 1;
-    int failed = 0;
-#pragma omp parallel num_threads(threads) reduction(| : failed)
-    {
-        long bytes = sizeof(float) * (6 * keys_room + 3 * block_room + 2 * BLOCK * most);
-        float *k = aligned_alloc(64, UP_TO(bytes, 64));
-        if (k) memset(k, 0, bytes);
-        else failed = 1;
-#pragma omp for schedule(dynamic)
-        for (long job = 0; job < rows / together * heads; job++) {
-            if (!k) continue;
-            float *v = k + keys_room, *k_turned = v + keys_room, *v_turned = k_turned + keys_room;
-            float *for_k = v_turned + keys_room, *for_v = for_k + keys_room, *q = for_v + keys_room;
-            float *above = q + block_room, *result = above + block_room;
-            float *chances = result + block_room, *errors = chances + BLOCK * most;
-            long head = job % heads;
-            for (long row = job / heads * together; row < (job / heads + 1) * together; row++) {
-                long first = query_bounds[row], queries = query_bounds[row + 1] - first;
-                long keys = key_bounds[row + 1] - key_bounds[row], span = UP_TO(keys + !keys, COLUMNS);
-                load(s, key, key_bounds[row], head, keys, 1, k);
-                load(s, value, key_bounds[row], head, keys, 1, v);
-                turn(s, k, keys, span, k_turned);
-                if (for_output) turn(s, v, keys, span, v_turned);
-                for (long start = 0; start < queries; start += BLOCK) {
-                    long count = queries - start < BLOCK ? queries - start : BLOCK;
-                    load(s, query, first + start, head, count, scale, q);
-                    multiply(count, span, size, q, s.wide, 1, k_turned, chances, 0);
-                    if (for_output) {
-                        load(s, for_output, first + start, head, count, 1, above);
-                        multiply(count, span, size, above, s.wide, 1, v_turned, errors, 0);
-                    }
-                    for (long i = 0; i < count; i++) {
-                        float *p = chances + i * span, *e = errors + i * span;
-                        long place = head * bias_head + (start + i) * bias_row;
-                        uint32_t draw = (first + start + i) * heads + head;
-                        HASH(draw), draw += seed, HASH(draw);
-                        softmax(p, keys, span, bias ? bias + place : NULL);
-                        if (!for_output) {
-                            for (long j = 0; rate && j < span; j += LANES) AT(p + j) = dropped(AT(p + j), draw, j, rate);
-                            continue;
-                        }
-                        vector sum = {0};
-                        for (long j = 0; j < span; j += LANES) sum += AT(e + j) *= dropped(AT(p + j), draw, j, rate);
-                        float mean = total(sum);
-                        for (long j = 0; j < span; j += LANES) {
-                            AT(e + j) -= AT(p + j) * mean;
-                            AT(p + j) = dropped(AT(p + j), draw, j, rate);
-                            if (for_bias) AT(for_bias + place + j) += AT(e + j);
-                        }
-                    }
-                    if (for_output) {
-                        multiply(keys, s.wide, count, chances, 1, span, above, for_v, start > 0);
-                        multiply(keys, s.wide, count, errors, 1, span, q, for_k, start > 0);
-                        multiply(count, s.wide, keys, errors, span, 1, k, result, 0);
-                        store(s, for_query, first + start, head, count, scale, result);
-                    } else {
-                        multiply(count, s.wide, keys, chances, span, 1, v, result, 0);
-                        store(s, output, first + start, head, count, 1, result);
-                    }
-                }
-                if (for_output) {
-                    store(s, for_key, key_bounds[row], head, keys, 1, for_k);
-                    store(s, for_value, key_bounds[row], head, keys, 1, for_v);
-                }
+/* Turns `grad` from the gradient of the probabilities after dropout into that of the scores, and adds it to
+ * `grad_bias` unless that is NULL. It also applies the dropout to `probabilities`. */
+static inline void softmax_backward(float *probabilities, float *grad, float *grad_bias, long padded_keys,
+                                    uint32_t draw, float dropout_p) {
+    floats sums = {0};
+    for (long j = 0; j < padded_keys; j += VECTOR) {
+        VECTOR_AT(grad + j) *= dropout(VECTOR_AT(probabilities + j), draw, j, dropout_p);
+        sums += VECTOR_AT(grad + j);
+    }
+    float mean = sum_of(sums);
+    for (long j = 0; j < padded_keys; j += VECTOR) {
+        VECTOR_AT(grad + j) -= VECTOR_AT(probabilities + j) * mean;
+        VECTOR_AT(probabilities + j) = dropout(VECTOR_AT(probabilities + j), draw, j, dropout_p);
+        if (grad_bias) VECTOR_AT(grad_bias + j) += VECTOR_AT(grad + j);
+    }
+}
+
+/* ---- One head of one row ---- */
+
+typedef struct {
+    Shape shape;
+    float scale, dropout_p;
+    long seed;
+    const int32_t *query_bounds, *key_bounds;
+    const void *query, *key, *value;
+    const float *bias;
+    long bias_head_stride, bias_row_stride;
+    void *output;
+    const void *grad_output; /* NULL in the forward pass */
+    void *grad_query, *grad_key, *grad_value;
+    float *grad_bias;
+} Call;
+
+/* A thread's own memory. */
+typedef struct {
+    float *k, *v, *grad_k, *grad_v;     /* [keys, padded_size] */
+    float *k_transposed, *v_transposed; /* [head_size, padded_keys] */
+    float *q, *grad_output, *result;    /* [BLOCK, padded_size] */
+    float *scores, *grad_scores;        /* [BLOCK, padded_keys] */
+} Scratch;
+
+/* All zeros, in one block that begins at `k`. That is NULL if memory ran out. */
+static Scratch new_scratch(Shape shape, long most_keys) {
+    long for_keys = most_keys * shape.padded_size;
+    long for_queries = BLOCK * shape.padded_size;
+    long for_scores = BLOCK * most_keys;
+    long bytes = sizeof(float) * (6 * for_keys + 3 * for_queries + 2 * for_scores);
+    Scratch s = {.k = aligned_alloc(64, ROUND_UP(bytes, 64))};
+    if (!s.k) return s;
+    memset(s.k, 0, bytes);
+    s.v = s.k + for_keys;
+    s.k_transposed = s.v + for_keys;
+    s.v_transposed = s.k_transposed + for_keys;
+    s.grad_k = s.v_transposed + for_keys;
+    s.grad_v = s.grad_k + for_keys;
+    s.q = s.grad_v + for_keys;
+    s.grad_output = s.q + for_queries;
+    s.result = s.grad_output + for_queries;
+    s.scores = s.result + for_queries;
+    s.grad_scores = s.scores + for_scores;
+    return s;
+}
+
+/* In whole tiles, and at least one. */
+static inline long padded_key_count(long keys) { return ROUND_UP(keys > 0 ? keys : 1, TILE_COLUMNS); }
+
+/* What the dropout mask of one query and head follows from. */
+static inline uint32_t dropout_draw(Call call, long token, long head) {
+    uint32_t draw = token * call.shape.heads + head;
+    HASH(draw);
+    draw += call.seed;
+    HASH(draw);
+    return draw;
+}
+
+static inline void attend_row(Call call, Scratch s, long row, long head) {
+    Shape shape = call.shape;
+    long size = shape.head_size, padded_size = shape.padded_size;
+    int backward = call.grad_output != NULL;
+    long first_query = call.query_bounds[row];
+    long queries = call.query_bounds[row + 1] - first_query;
+    long first_key = call.key_bounds[row];
+    long keys = call.key_bounds[row + 1] - first_key;
+    long padded_keys = padded_key_count(keys);
+
+    load_head(shape, call.key, first_key, head, keys, 1, s.k);
+    load_head(shape, call.value, first_key, head, keys, 1, s.v);
+    transpose(shape, s.k, keys, padded_keys, s.k_transposed);
+    if (backward) transpose(shape, s.v, keys, padded_keys, s.v_transposed);
+
+    for (long start = 0; start < queries; start += BLOCK) {
+        long first = first_query + start;
+        long count = queries - start < BLOCK ? queries - start : BLOCK;
+
+        /* scores = q k^T, and the gradient of the probabilities = grad_output v^T */
+        load_head(shape, call.query, first, head, count, call.scale, s.q);
+        matmul(count, padded_keys, size, s.q, padded_size, 1, s.k_transposed, s.scores, 0);
+        if (backward) {
+            load_head(shape, call.grad_output, first, head, count, 1, s.grad_output);
+            matmul(count, padded_keys, size, s.grad_output, padded_size, 1, s.v_transposed, s.grad_scores, 0);
+        }
+
+        /* The scores become probabilities with dropout. */
+        for (long i = 0; i < count; i++) {
+            float *probabilities = s.scores + i * padded_keys;
+            long bias_at = head * call.bias_head_stride + (start + i) * call.bias_row_stride;
+            uint32_t draw = dropout_draw(call, first + i, head);
+            softmax(probabilities, keys, padded_keys, call.bias ? call.bias + bias_at : NULL);
+            if (backward) {
+                float *grad = s.grad_scores + i * padded_keys;
+                float *grad_bias = call.grad_bias ? call.grad_bias + bias_at : NULL;
+                softmax_backward(probabilities, grad, grad_bias, padded_keys, draw, call.dropout_p);
+            } else if (call.dropout_p) {
+                for (long j = 0; j < padded_keys; j += VECTOR)
+                    VECTOR_AT(probabilities + j) = dropout(VECTOR_AT(probabilities + j), draw, j, call.dropout_p);
             }
         }
-        free(k);
+
+        if (backward) {
+            /* grad_v += probabilities^T grad_output, grad_k += grad_scores^T q, grad_q = grad_scores k */
+            int accumulate = start > 0;
+            matmul(keys, padded_size, count, s.scores, 1, padded_keys, s.grad_output, s.grad_v, accumulate);
+            matmul(keys, padded_size, count, s.grad_scores, 1, padded_keys, s.q, s.grad_k, accumulate);
+            matmul(count, padded_size, keys, s.grad_scores, padded_keys, 1, s.k, s.result, 0);
+            store_head(shape, call.grad_query, first, head, count, call.scale, s.result);
+        } else {
+            /* output = probabilities v */
+            matmul(count, padded_size, keys, s.scores, padded_keys, 1, s.v, s.result, 0);
+            store_head(shape, call.output, first, head, count, 1, s.result);
+        }
     }
-    return failed;
+    if (backward) {
+        store_head(shape, call.grad_key, first_key, head, keys, 1, s.grad_k);
+        store_head(shape, call.grad_value, first_key, head, keys, 1, s.grad_v);
+    }
+}
+
+/* Forward into `output`. Or, given `grad_output`, backward into the other `grad_` arrays.
+ * Returns 1 if memory ran out. */
+int attend(long threads, long rows, long heads, long head_size, long is_bf16, long most_keys, float scale,
+           float dropout_p, long seed, const int32_t *query_bounds, const int32_t *key_bounds,
+           const void *query, const void *key, const void *value, const float *bias, long bias_head_stride,
+           long bias_row_stride, void *output, const void *grad_output, void *grad_query, void *grad_key,
+           void *grad_value, float *grad_bias) {
+    Shape shape = {heads, head_size, ROUND_UP(head_size, TILE_COLUMNS), is_bf16};
+    Call call = {shape, scale, dropout_p, seed, query_bounds, key_bounds, query, key, value, bias,
+                 bias_head_stride, bias_row_stride, output, grad_output, grad_query, grad_key, grad_value,
+                 grad_bias};
+    /* A head's rows add to one gradient of the bias, so then one thread takes them all, in order. */
+    long rows_in_job = grad_bias ? rows : 1;
+    long jobs = rows / rows_in_job * heads;
+    int out_of_memory = 0;
+#pragma omp parallel num_threads(threads) reduction(| : out_of_memory)
+    {
+        Scratch scratch = new_scratch(shape, padded_key_count(most_keys));
+        out_of_memory = scratch.k == NULL;
+#pragma omp for schedule(dynamic)
+        for (long job = 0; job < jobs; job++) {
+            if (out_of_memory) continue;
+            long first_row = job / heads * rows_in_job;
+            for (long row = first_row; row < first_row + rows_in_job; row++)
+                attend_row(call, scratch, row, job % heads);
+        }
+        free(scratch.k);
+    }
+    return out_of_memory;
 }

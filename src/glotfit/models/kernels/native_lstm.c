@@ -1,101 +1,133 @@
 /* One LSTM layer over a sequence, for processors with AVX512-BF16. native_lstm.py describes the arrays.
  *
- * Lanes do not depend on one another, so each thread takes some through all the steps and never waits.
+ * Streams do not depend on one another, so each thread takes some through all the steps and never waits.
  * A tile of products stays in registers until the gates have been applied to it.
  */
 #include <immintrin.h>
 #include <omp.h>
 #include <stdint.h>
 
-typedef __m512 vector; /* 16 floats */
+typedef __m512 floats;
 typedef uint16_t bf16;
-enum { TILE = 4, TAPED = 5 }; /* a tile is 4 lanes by 4 vectors; the tape holds 4 gates and the cell */
 
-#define ALL(x) _mm512_set1_ps(x)
-#define UNROLLED(i) _Pragma("GCC unroll 4") for (int i = 0; i < TILE; i++)
+enum { VECTOR = 16 }; /* floats in a register, and so the hidden units in a block */
+enum { TILE = 4 };    /* a tile is 4 streams by 4 vectors */
+/* The vectors on the tape for each step, block and stream. The gates are in torch's order. */
+enum { INPUT, FORGET, CELL, OUTPUT, CELL_STATE, TAPE_VECTORS };
 
-static inline vector sigmoid(vector x) {
+#define FOR_TILE(i) _Pragma("GCC unroll 4") for (int i = 0; i < TILE; i++)
+
+/* 1 / (1 + 2^power), where 2^power = exp(-x) is a polynomial in the fraction, scaled by the whole part. */
+static inline floats sigmoid(floats x) {
+    const float log2_e = 1.44269504f;
     /* The constant comes first in min and max, so that a NaN passes through. */
-    vector power = _mm512_min_ps(ALL(100), _mm512_max_ps(ALL(-100), x * -1.44269504f));
-    vector whole = _mm512_roundscale_ps(power, _MM_FROUND_TO_NEAREST_INT), f = power - whole;
-    vector rest = 1 + f * (0.69314718f + f * (0.24022650f + f * (0.05550327f + f * (0.00961805f + f * 0.00134f))));
-    return 1 / (1 + _mm512_scalef_ps(rest, whole));
+    floats power = _mm512_min_ps(_mm512_set1_ps(100), _mm512_max_ps(_mm512_set1_ps(-100), x * -log2_e));
+    floats whole = _mm512_roundscale_ps(power, _MM_FROUND_TO_NEAREST_INT);
+    floats f = power - whole;
+    floats two_to_f =
+        1 + f * (0.69314718f + f * (0.24022650f + f * (0.05550327f + f * (0.00961805f + f * 0.00134f))));
+    return 1 / (1 + _mm512_scalef_ps(two_to_f, whole));
 }
 
-static inline vector squash(vector x) { return 2 * sigmoid(2 * x) - 1; }
+static inline floats vector_tanh(floats x) { return 2 * sigmoid(2 * x) - 1; }
 
-static inline vector load(const bf16 *from) {
-    return (vector)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)from)), 16);
+static inline floats load_bf16(const bf16 *from) {
+    __m512i widened = _mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)from));
+    return (floats)_mm512_slli_epi32(widened, 16);
 }
 
-static inline void store(bf16 *to, vector x) {
+static inline void store_bf16(bf16 *to, floats x) {
     _mm256_storeu_si256((__m256i *)to, (__m256i)_mm512_cvtneps_pbh(x));
 }
 
-/* sums = 4 rows of `depth` values, times a panel of [depth / 2][64 columns][2]. */
-static inline void multiply(const bf16 *rows, const bf16 *panel, long depth, vector sums[TILE][TILE]) {
-    vector own[TILE][TILE] = {0};
-    for (long k = 0; k < depth; k += 2, panel += 128) {
+/* tile = 4 rows of `depth` values, times a panel of [depth / 2][64 columns][2]. */
+static inline void multiply_tile(const bf16 *rows, const bf16 *panel, long depth, floats tile[TILE][TILE]) {
+    floats sums[TILE][TILE] = {0};
+    for (long k = 0; k < depth; k += 2, panel += 2 * TILE * VECTOR) {
         __m512i columns[TILE];
-        UNROLLED(c) columns[c] = _mm512_loadu_si512(panel + 32 * c);
-        UNROLLED(r) {
+        FOR_TILE(c) columns[c] = _mm512_loadu_si512(panel + 2 * VECTOR * c);
+        FOR_TILE(r) {
             __m512i pair = _mm512_set1_epi32(*(const int32_t *)(rows + r * depth + k));
-            UNROLLED(c) own[r][c] = _mm512_dpbf16_ps(own[r][c], (__m512bh)pair, (__m512bh)columns[c]);
+            FOR_TILE(c) sums[r][c] = _mm512_dpbf16_ps(sums[r][c], (__m512bh)pair, (__m512bh)columns[c]);
         }
     }
-    UNROLLED(r) UNROLLED(c) sums[r][c] = own[r][c];
+    FOR_TILE(r) FOR_TILE(c) tile[r][c] = sums[r][c];
 }
 
-static inline long first_lane(long lanes, int thread) {
-    return lanes / TILE * thread / omp_get_num_threads() * TILE;
+/* Where a thread's streams begin. Each gets whole tiles. */
+static inline long first_stream(long streams, int thread) {
+    return streams / TILE * thread / omp_get_num_threads() * TILE;
 }
 
-void forward(long threads, long steps, long lanes, long size, long depth,
-             const bf16 *panels, bf16 *seen, vector *tape) {
-    long blocks = size / 16, slab = blocks * lanes * TAPED;
+/* Fills in the tape, and the hidden states in `operands`. A tile's vectors are one block's four gates. */
+void forward(long threads, long steps, long streams, long size, long depth, const bf16 *panels,
+             bf16 *operands, floats *tape) {
+    long blocks = size / VECTOR;
+    long tape_step = blocks * streams * TAPE_VECTORS;
 #pragma omp parallel num_threads(threads)
     {
-        long first = first_lane(lanes, omp_get_thread_num()), end = first_lane(lanes, omp_get_thread_num() + 1);
+        long first = first_stream(streams, omp_get_thread_num());
+        long end = first_stream(streams, omp_get_thread_num() + 1);
         for (long step = 0; step < steps; step++)
             for (long block = 0; block < blocks; block++)
-                for (long lane = first; lane < end; lane += TILE) {
-                    vector sums[TILE][TILE];
-                    multiply(seen + (step * lanes + lane) * depth, panels + block * depth * 64, depth, sums);
-                    UNROLLED(r) {
-                        vector *now = tape + (step + 1) * slab + (block * lanes + lane + r) * TAPED;
-                        vector admit = now[0] = sigmoid(sums[r][0]), keep = now[1] = sigmoid(sums[r][1]);
-                        vector fresh = now[2] = squash(sums[r][2]), show = now[3] = sigmoid(sums[r][3]);
-                        vector cell = now[4] = keep * now[4 - slab] + admit * fresh;
-                        store(seen + ((step + 1) * lanes + lane + r) * depth + block * 16, show * squash(cell));
+                for (long stream = first; stream < end; stream += TILE) {
+                    floats tile[TILE][TILE];
+                    const bf16 *panel = panels + block * depth * TILE * VECTOR;
+                    multiply_tile(operands + (step * streams + stream) * depth, panel, depth, tile);
+                    FOR_TILE(r) {
+                        floats *now = tape + (step + 1) * tape_step + (block * streams + stream + r) * TAPE_VECTORS;
+                        const floats *before = now - tape_step;
+                        floats input_gate = now[INPUT] = sigmoid(tile[r][INPUT]);
+                        floats forget_gate = now[FORGET] = sigmoid(tile[r][FORGET]);
+                        floats cell_gate = now[CELL] = vector_tanh(tile[r][CELL]);
+                        floats output_gate = now[OUTPUT] = sigmoid(tile[r][OUTPUT]);
+                        floats cell = now[CELL_STATE] = forget_gate * before[CELL_STATE] + input_gate * cell_gate;
+
+                        bf16 *hidden = operands + ((step + 1) * streams + stream + r) * depth + block * VECTOR;
+                        store_bf16(hidden, output_gate * vector_tanh(cell));
                     }
                 }
     }
 }
 
-void backward(long threads, long steps, long lanes, long size,
-              const bf16 *panels, const vector *tape, const bf16 *from_above, vector *for_cells, bf16 *errors) {
-    long blocks = size / 16, slab = blocks * lanes * TAPED, depth = 4 * size;
+/* Fills in `grad_gates`, from the last step to the first. A tile's vectors are four blocks of hidden units. */
+void backward(long threads, long steps, long streams, long size, const bf16 *panels, const floats *tape,
+              const bf16 *grad_outputs, floats *grad_cells, bf16 *grad_gates) {
+    long blocks = size / VECTOR;
+    long tape_step = blocks * streams * TAPE_VECTORS;
+    long depth = 4 * size;
 #pragma omp parallel num_threads(threads)
     {
-        long first = first_lane(lanes, omp_get_thread_num()), end = first_lane(lanes, omp_get_thread_num() + 1);
+        long first = first_stream(streams, omp_get_thread_num());
+        long end = first_stream(streams, omp_get_thread_num() + 1);
         for (long step = steps - 1; step >= 0; step--)
             for (long block = 0; block < blocks; block += TILE)
-                for (long lane = first; lane < end; lane += TILE) {
-                    vector sums[TILE][TILE];
-                    const bf16 *later = errors + ((step + 1) * lanes + lane) * depth;
-                    multiply(later, panels + block * depth * 16, depth, sums);
-                    UNROLLED(c) UNROLLED(r) {
-                        long row = step * lanes + lane + r, place = (block + c) * lanes + lane + r;
-                        const vector *now = tape + (step + 1) * slab + place * TAPED;
-                        vector admit = now[0], keep = now[1], fresh = now[2], show = now[3], shown = squash(now[4]);
-                        vector for_hidden = sums[r][c] + load(from_above + row * size + (block + c) * 16);
-                        vector for_cell = for_cells[place] + for_hidden * show * (1 - shown * shown);
-                        bf16 *error = errors + row * depth + (block + c) * 16;
-                        store(error, for_cell * fresh * admit * (1 - admit));
-                        store(error + size, for_cell * now[4 - slab] * keep * (1 - keep));
-                        store(error + 2 * size, for_cell * admit * (1 - fresh * fresh));
-                        store(error + 3 * size, for_hidden * shown * show * (1 - show));
-                        for_cells[place] = for_cell * keep;
+                for (long stream = first; stream < end; stream += TILE) {
+                    /* What the next step's gates pass back to this step's hidden state. */
+                    floats tile[TILE][TILE];
+                    const bf16 *next_grad_gates = grad_gates + ((step + 1) * streams + stream) * depth;
+                    multiply_tile(next_grad_gates, panels + block * depth * VECTOR, depth, tile);
+                    FOR_TILE(c) FOR_TILE(r) {
+                        long row = step * streams + stream + r;
+                        long first_unit = (block + c) * VECTOR;
+                        long slot = (block + c) * streams + stream + r;
+                        const floats *now = tape + (step + 1) * tape_step + slot * TAPE_VECTORS;
+                        const floats *before = now - tape_step;
+                        floats input_gate = now[INPUT];
+                        floats forget_gate = now[FORGET];
+                        floats cell_gate = now[CELL];
+                        floats output_gate = now[OUTPUT];
+                        floats tanh_cell = vector_tanh(now[CELL_STATE]);
+
+                        floats grad_hidden = tile[r][c] + load_bf16(grad_outputs + row * size + first_unit);
+                        floats grad_cell = grad_cells[slot] + grad_hidden * output_gate * (1 - tanh_cell * tanh_cell);
+                        bf16 *grad = grad_gates + row * depth + first_unit;
+                        store_bf16(grad + INPUT * size, grad_cell * cell_gate * input_gate * (1 - input_gate));
+                        store_bf16(grad + FORGET * size,
+                                   grad_cell * before[CELL_STATE] * forget_gate * (1 - forget_gate));
+                        store_bf16(grad + CELL * size, grad_cell * input_gate * (1 - cell_gate * cell_gate));
+                        store_bf16(grad + OUTPUT * size, grad_hidden * tanh_cell * output_gate * (1 - output_gate));
+                        grad_cells[slot] = grad_cell * forget_gate;
                     }
                 }
     }

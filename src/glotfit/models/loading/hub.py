@@ -7,7 +7,7 @@ from pathlib import Path
 from glotfit.errors import ModelError
 from glotfit.progress import phase
 from glotfit.runs.folder import RunFolder
-from glotfit.runs.remote import is_url
+from glotfit.runs.urls import is_url
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.codes", "README.md"]
 _SAFETENSORS = "model*.safetensors"

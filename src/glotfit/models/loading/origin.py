@@ -5,7 +5,7 @@ from typing import Any
 
 from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
 from glotfit.runs.records import find_model_info
-from glotfit.runs.remote import is_url
+from glotfit.runs.urls import is_url
 
 # As their cards state. Other tools cache a model without its card.
 _LICENCES = {

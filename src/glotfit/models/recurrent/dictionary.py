@@ -1,7 +1,8 @@
 """The tokens of a language model: characters, or words."""
 
+import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +16,7 @@ def _code_points(text: str) -> np.ndarray:
 
 
 def token_counts(texts: Iterable[str], level: str) -> dict[str, int]:
+    """How often each token occurs. `level` is "char" or "word"."""
     if level == "word":
         return Counter(" ".join(texts).split())
     counts = np.bincount(_code_points("".join(texts)))
@@ -27,8 +29,12 @@ def closing(delimiter: str, level: str) -> list[str]:
 
 
 class Dictionary:
+    """Numbers the tokens in `items`. `delimiter` ends each document."""
+
     def __init__(self, items: Iterable[str], level: str, delimiter: str) -> None:
-        self.items, self.level, self.delimiter = list(items), level, delimiter
+        self.items = list(items)
+        self.level = level
+        self.delimiter = delimiter
         self.ids = {item: position for position, item in enumerate(self.items)}
 
     def __len__(self) -> int:
@@ -36,38 +42,40 @@ class Dictionary:
 
     @cached_property
     def _by_code_point(self) -> np.ndarray:
-        table = np.full(0x110000, UNKNOWN_ID, np.int32)
+        """Each character's id, so that a whole text is looked up at once."""
+        table = np.full(sys.maxunicode + 1, UNKNOWN_ID, np.int32)
         for item, position in self.ids.items():
             if len(item) == 1:
                 table[ord(item)] = position
         return table
 
     def encode(self, text: str) -> np.ndarray:
+        """The ids of a text's tokens."""
         if self.level == "char":
             return self._by_code_point[_code_points(text)]
         return np.array([self.ids.get(word, UNKNOWN_ID) for word in text.split()], np.int32)
 
     @cached_property
     def closing(self) -> np.ndarray:
-        return np.array(
-            [self.ids.get(token, UNKNOWN_ID) for token in closing(self.delimiter, self.level)], np.int32
-        )
+        """The ids that end each document."""
+        tokens = closing(self.delimiter, self.level)
+        return np.array([self.ids.get(token, UNKNOWN_ID) for token in tokens], np.int32)
 
     def decode(self, ids: Iterable[int]) -> str:
+        """The text of these ids. Words are joined by spaces, but none stands beside a delimiter."""
         tokens = [self.items[position] for position in ids]
         if self.level == "char":
             return "".join(tokens)
-        return (
-            " ".join(tokens)
-            .replace(f" {self.delimiter}", self.delimiter)
-            .replace(f"{self.delimiter} ", self.delimiter)
-        )
+        text = " ".join(tokens)
+        text = text.replace(f" {self.delimiter}", self.delimiter)
+        return text.replace(f"{self.delimiter} ", self.delimiter)
 
     def case_maps(self) -> tuple[np.ndarray, np.ndarray]:
         """For each id, that of its lower-case and of its upper-case form, where the dictionary has one."""
-        lower, upper = (
-            np.array([self.ids.get(change(item), own) for own, item in enumerate(self.items)], np.int32)
-            for change in (str.lower, str.upper)
-        )
-        lower[self.closing] = upper[self.closing] = self.closing
-        return lower, upper
+        return self._case_map(str.lower), self._case_map(str.upper)
+
+    def _case_map(self, change_case: Callable[[str], str]) -> np.ndarray:
+        changed = [self.ids.get(change_case(item), own_id) for own_id, item in enumerate(self.items)]
+        case_map = np.array(changed, np.int32)
+        case_map[self.closing] = self.closing  # the delimiter stays as it is
+        return case_map
