@@ -12,14 +12,14 @@ def numbered(labels, start=0):
 
 
 def test_clean_data_has_no_findings_and_the_documented_json(write, as_csv, load):
-    result = load(write("a.csv", as_csv(numbered("ab" * 20))) + "@es", valid=[]).to_json()
+    result = load(write("a.csv", as_csv(numbered("ab" * 200))) + "@es", valid=[]).to_json()
     assert json.loads(json.dumps(result)) == result
     assert {key: result[key] for key in ("rows", "skipped", "columns", "labels", "langs", "findings")} == {
-        "rows": 40,
+        "rows": 400,
         "skipped": 0,
         "columns": {"text": "text", "label": ["label"]},
-        "labels": {"a": 20, "b": 20},
-        "langs": {"es": 40},
+        "labels": {"a": 200, "b": 200},
+        "langs": {"es": 400},
         "findings": [],
     }
 

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from glotfit.data.rows.holdout import held_runs, quota
+from glotfit.data.rows.holdout import quota
+from glotfit.tasks.lm.reading import held_runs
 
 
 @pytest.fixture

@@ -115,7 +115,6 @@ def test_a_file_sorted_by_label(table, load):
 @pytest.mark.parametrize(
     ("task", "columns", "flag"),
     [
-        ("classify", {"premise": SHORT, "hypothesis": SHORT, "label": FLAG}, "--text premise"),
         ("classify", {"review": SHORT, "comment": LONG, "label": FLAG}, "--text review"),
         ("classify", {"text": SHORT, "team": among("a", "b"), "urgency": among("x", "y")}, "--label team"),
         (
@@ -123,9 +122,9 @@ def test_a_file_sorted_by_label(table, load):
             {"text": SHORT, "topic": among("a", "b"), "sentiment": among("x", "y")},
             "--label topic",
         ),
-        ("classify", [among("gj04", "ks08"), FLAG, SHORT], "--label 1"),
+        ("classify", [among("gj04", "ks08"), FLAG, SHORT], "--label 2"),
         ("classify", {"id": serial, "text": SHORT}, "--label"),
-        ("translate", [SHORT, SHORT, SHORT], "--source 1"),
+        ("translate", [SHORT, SHORT, SHORT], "--source 1 --target 2"),
         ("translate", {"en": SHORT, "de": SHORT, "fr": SHORT}, "--source-lang en"),
     ],
 )
@@ -212,8 +211,8 @@ def test_scores_negatives_and_references(table, load):
     def two(n, rng):
         return [SHORT(n, rng), SHORT(n, rng)]
 
-    row = next(iter(load(table({"query": SHORT, "pos": two, "neg": two}, "a.jsonl"), task="embed").train))
-    assert (len(row.targets), len(row.negatives)) == (2, 2)
+    rows = load(table({"query": SHORT, "pos": two, "neg": two}, "a.jsonl"), task="embed").train
+    assert [(len(row.targets), len(row.negatives)) for row in rows] == [(1, 2)] * 120
 
 
 def test_nested_translations_go_the_same_way_in_every_file(write, load):

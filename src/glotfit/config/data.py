@@ -1,9 +1,9 @@
 """How to read the user's files. Whatever is left unset is detected, and the choice is printed."""
 
 import codecs
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from glotfit.config.base import Options, Strings
 
@@ -79,6 +79,8 @@ class DataOptions(Options):
             return None
         if value.lower() == "none":
             return "none"
+        if value.lower() in ("newline", "\\n"):
+            return "\n"
         return _DELIMITER_NAMES.get(value.lower(), value)
 
     @field_validator("quote")
@@ -86,11 +88,26 @@ class DataOptions(Options):
     def _usable_quote(cls, value: str | None) -> str | None:
         if value is None:
             return None
-        if value.lower() != "none" and (len(value) != 1 or value.isspace()):
+        if value.lower() == "none":
+            return "none"
+        if len(value) != 1 or value.isspace():
             raise ValueError("Give one character, or none")
-        return value if len(value) == 1 else "none"
+        return value
 
     @field_validator("document_delimiter")
     @classmethod
     def _typed_line_breaks(cls, value: str) -> str:
         return value.replace("\\n", "\n")
+
+    @model_validator(mode="after")
+    def _one_label_or_several(self) -> Self:
+        if self.label_kind in ("binary", "multiclass"):
+            if self.label_separator not in (None, "none"):
+                raise ValueError(
+                    f"--label-separator gives a row several labels, but {self.label_kind} has one."
+                )
+            if self.empty_labels == "none":
+                raise ValueError(
+                    f"--empty-labels none gives a row no label, but {self.label_kind} needs one."
+                )
+        return self

@@ -1,31 +1,33 @@
 """The three ways in which commands read data: to train or check, to evaluate, and to predict."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from itertools import islice
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from glotfit.config.data import DataOptions
-from glotfit.data.checks import labels as label_checks
+from glotfit.data.checks import columns as column_checks
 from glotfit.data.checks import rows as row_checks
-from glotfit.data.checks.pairs import pair_findings
+from glotfit.data.checks import validation
 from glotfit.data.columns.opening import Opener
 from glotfit.data.columns.roles import MissingRoleError
-from glotfit.data.findings import Finding, counted, finding_at, listed
+from glotfit.data.findings import Finding, counted, finding_at
 from glotfit.data.languages import unify
-from glotfit.data.reading import Reading
-from glotfit.data.rows import holdout
-from glotfit.data.rows.builders import RowReader
-from glotfit.data.rows.collection import Collection, EmptySplitError, FileReport
+from glotfit.data.reading import Reading, Spelling
+from glotfit.data.recorded import CURRENT_RULES, Recorded
+from glotfit.data.rows.collection import Collection, EmptySplitError, FileReport, HiddenLabelsError
 from glotfit.data.rows.labels import LabelSpace
-from glotfit.data.rows.row import PAIR_TASKS, Row
-from glotfit.data.rows.split import Split, Spool
+from glotfit.data.rows.row import Row
+from glotfit.data.rows.split import Split
 from glotfit.data.rows.tally import Marks
 from glotfit.data.sources.layout import WHOLE, Layout, Part
 from glotfit.data.sources.specs import resolve
 from glotfit.errors import DataError
+from glotfit.progress import phase
 
 _LEVELS = ("error", "warning", "note")
 
@@ -47,22 +49,37 @@ class Corpus:
     lang_counts: dict[str, int] = field(default_factory=dict)
     files: list[FileReport] = field(default_factory=list)
     held_out: bool = False
+    row_name: str = "row"
     # The hold-out rule and every inferred choice, for run.json. It names no path, as data may move.
     recorded: dict[str, Any] = field(default_factory=dict)
 
-    def split_sizes(self) -> dict[str, int]:
+    def splits(self) -> dict[str, Split]:
+        """The splits that there are."""
         splits = {"train": self.train, "valid": self.valid, "test": self.test}
-        return {name: len(split) for name, split in splits.items() if split is not None}
+        return {name: split for name, split in splits.items() if split is not None}
+
+    def split_sizes(self) -> dict[str, int]:
+        return {name: len(split) for name, split in self.splits().items()}
+
+    def fingerprints(self) -> dict[str, str]:
+        return {name: split.fingerprint for name, split in self.splits().items()}
 
     def to_json(self, *, keep_texts: bool = True) -> dict[str, Any]:
+        """What `check --json` prints. Without `keep_texts`, no finding quotes the data."""
+        separator = self.labels.separator if self.labels else None
         return {
             "rows": self.rows,
             "skipped": self.skipped,
             "columns": self.columns,
+            "unused_columns": list(
+                dict.fromkeys(column.name for file in self.files for column in file.unused)
+            ),
             "labels": self.label_counts,
+            "label_kind": self.labels.kind if self.labels else None,
+            "label_separator": None if separator == "none" else separator,
             "langs": self.lang_counts,
             "splits": self.split_sizes(),
-            "files": [asdict(file) for file in self.files],
+            "files": [file.to_json() for file in self.files],
             "findings": [finding.to_json(keep_texts=keep_texts) for finding in self.findings],
         }
 
@@ -82,46 +99,20 @@ def load_corpus(
 
     `recorded` is `Corpus.recorded` of a run that is read again. An empty one means the rules of format 1.
     """
-    task = reading.task
-    opener, findings = Opener(task, options), list[Finding]()
-    layouts = _layouts(data, reading, options, findings)
-    train = Collection(
-        "train", [part for spec in data for part in _training_parts(spec, layouts[spec])], opener, workdir
-    )
-    space = train.label_space() if task == "classify" else None
-    if space:
-        label_checks.require_something_to_learn(train, space)
-    others: dict[str, Collection] = {}
-    for split, specs in (("valid", valid), ("test", test)):
-        if other := _other_split(split, specs, layouts, reading, opener, workdir, findings):
-            others[split] = other
-    spelling = unify(sum((each.tally.spellings() for each in (train, *others.values())), Counter()))
-    findings += _training_findings(train, task, space, spelling)
-    for other in others.values():
-        findings += _scoring_findings(other, task, space, spelling)
-        findings += row_checks.missing_languages(train, other, spelling)
-        findings += row_checks.leaks(train, other) if train.tally.detailed else []
-    splits = {name: Split(other.spool, spelling) for name, other in others.items()}
-    held: list[int] = []
-    if "valid" not in others and list(valid) != ["none"]:
-        held = _held_out(train, space, spelling, seed, options, findings)
-        if held:
-            splits["valid"] = Split(_copied(train.spool, held, workdir), spelling)
-    return Corpus(
-        task,
-        Split(train.spool, spelling, held),
-        splits.get("valid"),
-        splits.get("test"),
-        space,
-        _ranked(findings),
-        train.files[0].columns,
-        rows=train.tally.size,
-        skipped=train.skipped,
-        label_counts=train.label_counts(space) if space else {},
-        lang_counts=train.tally.rows_by_language(spelling),
-        files=[file for each in (train, *others.values()) for file in each.files],
-        held_out=bool(held),
-    )
+
+    def load(choices: Recorded) -> Corpus:
+        return _Loader(reading, options, choices, workdir).load(data, {"valid": valid, "test": test}, seed)
+
+    if recorded is None:
+        return load(Recorded(rules=CURRENT_RULES))
+    choices = Recorded.model_validate(recorded)
+    if choices.fingerprints:
+        with suppress(DataError):
+            corpus = load(choices)
+            if corpus.fingerprints() == choices.fingerprints:
+                return corpus
+    # The files have changed. They may hold the same rows in another format, so only the rules are kept.
+    return load(Recorded(rules=choices.rules))
 
 
 def load_split(
@@ -134,14 +125,14 @@ def load_split(
     workdir: Path,
 ) -> tuple[Split, list[Finding]]:
     """Rows to score, all of them. A folder gives its test split."""
-    task = reading.task
     findings: list[Finding] = []
     parts = _parts_for("test", data, reading, options, findings)
-    scored = Collection("test", parts, Opener(task, options, trained_columns), workdir)
-    spelling = unify(scored.tally.spellings())
-    findings += _scoring_findings(scored, task, labels, spelling)
+    scored = Collection(Opener(reading, options, "test", trained_columns), parts, workdir, labels)
+    spelling = _spelling([scored])
+    with phase("Checking the rows"):
+        findings += _split_findings(reading, scored, labels, spelling)
     for file in scored.files:
-        findings += _changed_columns(file.name, file.columns, trained_columns, options)
+        findings += column_checks.changed_columns(file.name, file.columns, trained_columns, options)
     return Split(scored.spool, spelling), _ranked(findings)
 
 
@@ -155,45 +146,160 @@ def read_inputs(
     notify: Callable[[Finding], None],
 ) -> Iterator[Row]:
     """One row for each input row, in order and in one pass. A row of no use has its `problem` set."""
-    task = reading.task
-    opener, findings = Opener(task, options, trained_columns, labelled=False), list[Finding]()
+
+    def hand_over(findings: list[Finding]) -> None:
+        while findings:
+            notify(findings.pop(0))
+
+    findings: list[Finding] = []
+    opener = Opener(reading, options, "test", trained_columns, labelled=False)
     for part in _parts_for("test", data, reading, options, findings):
         for opened in opener.open(part):
-            table, problems = opened.table, dict[str, Marks]()
-            findings += _changed_columns(table.name, opened.columns, trained_columns, options)
-            _hand_over(findings, notify)
-            _hand_over(table.findings, notify)
-            for row in RowReader(opened, task).inputs(keep):
+            table = opened.table
+            builder = reading.row_builder(opened, None)
+            findings += column_checks.changed_columns(table.name, opened.columns, trained_columns, options)
+            hand_over(findings)
+            hand_over(table.findings)
+            problems: dict[str, Marks] = defaultdict(Marks)
+            for row in builder.all_inputs(keep):
                 if row.problem:
-                    problems.setdefault(row.problem, Marks()).add(row)
+                    problems[row.problem].add(row.file, row.line)
                 yield row
-            _hand_over(table.findings, notify)
+            hand_over([*table.findings, *builder.findings()])
             for problem, marks in problems.items():
                 message = f"no prediction for {counted(marks.count, 'row')}, kept in place: {problem}."
-                notify(finding_at("warning", marks.file, marks.lines, message))
+                notify(marks.finding("warning", message, quotes=()))
 
 
-def _hand_over(findings: list[Finding], notify: Callable[[Finding], None]) -> None:
-    while findings:
-        notify(findings.pop(0))
+class _Loader:
+    """One reading of a run's data."""
 
+    def __init__(self, reading: Reading, options: DataOptions, recorded: Recorded, workdir: Path) -> None:
+        self.reading = reading
+        self.options = options
+        self.recorded = recorded
+        self.workdir = workdir
+        self.findings: list[Finding] = []
 
-def _changed_columns(
-    name: str, columns: Mapping[str, Any], trained: Mapping[str, Any] | None, options: DataOptions
-) -> Iterator[Finding]:
-    for role in ("text", "source", "label", "target"):
-        found, before = columns.get(role), (trained or {}).get(role)
-        if (
-            found
-            and before
-            and found != before
-            and not getattr(options, role)
-            and found not in (role, [role], "text")
-        ):
-            used = listed([found] if isinstance(found, str) else found)
-            yield finding_at(
-                "note", name, [], f"the {role} is read from {used}. --{role} chooses another column."
+    def load(self, data: Sequence[str], scored_specs: Mapping[str, Sequence[str]], seed: int) -> Corpus:
+        layouts = _layouts(data, self.reading, self.options, self.findings)
+        parts = [part for spec in data for part in _training_parts(spec, layouts[spec])]
+        train = Collection(self._opener("train"), parts, self.workdir)
+        labels = self.reading.label_space(train, self.options.label_kind or self.recorded.label_kind)
+        others = {}
+        for split, specs in scored_specs.items():
+            if other := self._scored_split(split, specs, layouts, train, labels):
+                others[split] = other
+        collections = [train, *others.values()]
+        spelling = _spelling(collections)
+        files = [file for collection in collections for file in collection.files]
+
+        self.findings += column_checks.unused_columns(files)
+        with phase("Checking the rows"):
+            self._check(train, list(others.values()), labels, spelling)
+        splits = {name: Split(other.spool, spelling) for name, other in others.items()}
+        held: list[int] = []
+        if "valid" in others:
+            self._check_validation_size(others["valid"].tally.size, labels)
+        elif list(scored_specs["valid"]) != ["none"]:
+            with phase("Holding out validation rows"):
+                held = self._hold_out(train, labels, spelling, seed)
+                if held:
+                    splits["valid"] = Split(train.spool.copy_of(held), spelling)
+
+        corpus = Corpus(
+            self.reading.task,
+            Split(train.spool, spelling, held),
+            splits.get("valid"),
+            splits.get("test"),
+            labels,
+            _ranked(self.findings),
+            train.files[0].columns,
+            rows=train.tally.size,
+            skipped=train.skipped,
+            label_counts=train.label_counts(labels) if labels else {},
+            lang_counts=train.tally.rows_by_language(spelling),
+            files=files,
+            held_out=bool(held),
+            row_name=self.reading.row_name,
+        )
+        corpus.recorded = Recorded(
+            rules=self.recorded.rules,
+            splits={collection.split: collection.choices for collection in collections},
+            label_kind=labels.kind if labels else None,
+            fingerprints=corpus.fingerprints(),
+        ).model_dump()
+        return corpus
+
+    def _opener(self, split: str, train: Collection | None = None) -> Opener:
+        return Opener(
+            self.reading,
+            self.options,
+            split,
+            train.files[0].columns if train else None,
+            strict=train is None,
+            recorded=self.recorded.splits.get(split),
+            format_1=self.recorded.format_1,
+        )
+
+    def _scored_split(
+        self,
+        split: str,
+        specs: Sequence[str],
+        layouts: Mapping[str, Layout],
+        train: Collection,
+        labels: LabelSpace | None,
+    ) -> Collection | None:
+        """The validation or test rows that were named, or else those that came with the training data."""
+        if list(specs) == ["none"]:
+            return None
+        # A file that was named for its answers has to have them, unless it hides them on purpose.
+        tolerated: tuple[type[DataError], ...] = (HiddenLabelsError,)
+        if specs:
+            parts = _parts_for(split, specs, self.reading, self.options, self.findings)
+        else:
+            parts = [part for layout in layouts.values() for part in layout.splits.get(split, [])]
+            tolerated = (MissingRoleError, EmptySplitError)
+        if not parts:
+            return None
+        try:
+            return Collection(self._opener(split, train), parts, self.workdir, labels)
+        except tolerated:
+            answers = "labels" if labels else "answers"
+            message = (
+                f"the {row_checks.SPLIT_NAMES[split]} split is unlabelled: it has no rows with {answers}, "
+                "so it is not scored. Use predict on it."
             )
+            self.findings.append(finding_at("warning", parts[0].files[0].source.name, [], message, quotes=()))
+            return None
+
+    def _check(
+        self, train: Collection, others: Sequence[Collection], labels: LabelSpace | None, spelling: Spelling
+    ) -> None:
+        self.findings += _split_findings(self.reading, train, labels, spelling)
+        for other in others:
+            self.findings += _split_findings(self.reading, other, labels, spelling)
+            self.findings += row_checks.missing_languages(train, other, spelling)
+            if self.reading.compares_rows:
+                self.findings += row_checks.leaks(train, other)
+
+    def _hold_out(
+        self, train: Collection, labels: LabelSpace | None, spelling: Spelling, seed: int
+    ) -> list[int]:
+        held = self.reading.held_out(train, labels, spelling, seed)
+        if shortfall := validation.short_hold_out(train.tally.size, len(held)):
+            self.findings.append(shortfall)
+        else:
+            self._check_validation_size(len(held), labels)
+        if held and labels:
+            held_counts = train.label_counts(labels, np.array(held))
+            self.findings += validation.labels_not_held_out(held_counts, train.label_counts(labels))
+        return held
+
+    def _check_validation_size(self, rows: int, labels: LabelSpace | None) -> None:
+        # A few documents may hold any amount of text.
+        if self.reading.shape != "running":
+            self.findings += validation.tiny_validation_set(rows, len(labels.names) if labels else 0)
 
 
 def _layouts(
@@ -219,109 +325,37 @@ def _parts_for(
     split: str, specs: Sequence[str], reading: Reading, options: DataOptions, findings: list[Finding]
 ) -> list[Part]:
     """The parts that were named for one split. Of a folder that is the split itself, or the nearest one."""
-    layouts, parts = _layouts(specs, reading, options, findings), []
+    layouts = _layouts(specs, reading, options, findings)
+    parts = []
     for spec in specs:
         splits = layouts[spec].splits
         chosen = next(name for name in (split, WHOLE, "valid", "test", "train") if name in splits)
         if chosen not in (split, WHOLE):
             names = row_checks.SPLIT_NAMES
-            findings.append(
-                Finding("note", f"{spec} has no {names[split]} split, so its {names[chosen]} split is used.")
-            )
+            message = f"{spec} has no {names[split]} split, so its {names[chosen]} split is used."
+            findings.append(Finding("note", message, quotes=()))
         parts += splits[chosen]
     return parts
 
 
-def _other_split(
-    split: str,
-    specs: Sequence[str],
-    layouts: Mapping[str, Layout],
-    reading: Reading,
-    opener: Opener,
-    workdir: Path,
-    findings: list[Finding],
-) -> Collection | None:
-    """The validation or test rows that were named, or else those that came in the training folders."""
-    if list(specs) == ["none"]:
-        return None
-    if specs:
-        return Collection(split, _parts_for(split, specs, reading, opener.options, findings), opener, workdir)
-    parts = [part for layout in layouts.values() for part in layout.splits.get(split, [])]
-    try:
-        return Collection(split, parts, opener, workdir) if parts else None
-    except (MissingRoleError, EmptySplitError):
-        name = parts[0].files[0].source.name
-        findings.append(
-            finding_at(
-                "warning", name, [], "it has no rows with answers, so it is not scored. Use predict on it."
-            )
-        )
-        return None
+def _spelling(collections: Sequence[Collection]) -> Spelling:
+    counts: Counter[str] = Counter()
+    for collection in collections:
+        counts += collection.tally.spellings()
+    side_by_side = [codes for collection in collections for codes in collection.paired_languages]
+    side_by_side.append({code.strip() for code in (collections[0].options.target_lang or "").split(",")})
+    return unify(counts, side_by_side, format_1=collections[0].format_1)
 
 
-def _common_findings(
-    data: Collection, task: str, space: LabelSpace | None, spelling: Mapping[str, str]
+def _split_findings(
+    reading: Reading, data: Collection, labels: LabelSpace | None, spelling: Spelling
 ) -> Iterator[Finding]:
     yield from data.findings
     yield from row_checks.garbled(data)
     yield from row_checks.spellings(spelling)
-    if task in PAIR_TASKS:
-        yield from pair_findings(data, task, data.row_languages(spelling))
-    if data.tally.detailed:
-        yield from row_checks.duplicates(data, data.row_labels(space))
-    if space and not space.soft:
-        yield from label_checks.conflicts(data, data.row_labels(space))
-
-
-def _training_findings(
-    data: Collection, task: str, space: LabelSpace | None, spelling: Mapping[str, str]
-) -> Iterator[Finding]:
-    yield from _common_findings(data, task, space, spelling)
-    if space:
-        yield from label_checks.balance(data, space)
-        yield from label_checks.strays(data, space)
-        yield from label_checks.lookalikes(data, space)
-        yield from label_checks.language_shortcut(data, data.row_labels(space), data.row_languages(spelling))
-
-
-def _scoring_findings(
-    data: Collection, task: str, space: LabelSpace | None, spelling: Mapping[str, str]
-) -> Iterator[Finding]:
-    yield from _common_findings(data, task, space, spelling)
-    if space:
-        yield from label_checks.missing_labels(data, space)
-
-
-def _held_out(
-    train: Collection,
-    space: LabelSpace | None,
-    spelling: Mapping[str, str],
-    seed: int,
-    options: DataOptions,
-    findings: list[Finding],
-) -> list[int]:
-    size = train.tally.size
-    if train.tally.detailed:
-        labels, languages = train.row_labels(space), train.row_languages(spelling)
-        held = holdout.held_rows(train.tally, labels, languages, seed, grouped=options.group is not None)
-    else:
-        held = holdout.held_runs(size, seed)
-    cause = (
-        "there are too few" if not holdout.quota(size) else "equal texts or groups tie most of them together"
-    )
-    if len(held) < max(1, holdout.quota(size) / 2):
-        outcome = f"Only {len(held):,}" if held else "None"
-        message = f"{outcome} of {counted(size, 'row')} can be held out for validation: {cause}."
-        findings.append(Finding("warning", f"{message} Give --valid FILE to score the model."))
-    return held
-
-
-def _copied(spool: Spool, indexes: Sequence[int], workdir: Path) -> Spool:
-    copy, wanted = Spool(workdir), set(indexes)
-    for index, row in enumerate(islice(spool, max(indexes) + 1)):
-        if index in wanted:
-            copy.add(row)
-    return copy
+    yield from reading.findings(data, labels, spelling)
+    if reading.compares_rows:
+        yield from row_checks.duplicates(data, data.row_labels(labels))
 
 
 def _ranked(findings: list[Finding]) -> list[Finding]:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import lru_cache
 from itertools import combinations
 from typing import TYPE_CHECKING
@@ -20,24 +20,31 @@ _MIN_SPEAKERS = 1_000_000
 
 @lru_cache(maxsize=4096)
 def _parse(code: str) -> "Language | None":
-    import langcodes
-
     text = unicodedata.normalize("NFKC", code).strip(" .")
     if not text or len(text) > 40:
         return None
     if re.fullmatch(r"[A-Za-z]{2,3}([-_][A-Za-z0-9]{2,8})*", text):
-        # mBART writes en_XX for "no region".
-        tag = re.sub(r"(?i)[-_]XX$", "", text)
-        try:
-            language = langcodes.Language.get(tag).prefer_macrolanguage()
-            literal = langcodes.Language.get(tag, normalize=False)
-            # Data sets keep Dari apart from Persian and Twi from Akan, which the standard folds together.
-            if literal.language in ("prs", "swc", "tw", "twi"):
-                language = literal.update_dict({"language": "tw"}) if literal.language == "twi" else literal
-        except ValueError:
-            return None
-        return language if language.language and langcodes.tag_is_valid(language.language) else None
+        return _by_tag(text)
     return _by_name(text)
+
+
+def _by_tag(tag: str) -> "Language | None":
+    import langcodes
+
+    tag = re.sub(r"(?i)[-_]XX$", "", tag)  # mBART writes en_XX for "no region".
+    try:
+        language = langcodes.Language.get(tag).prefer_macrolanguage()
+        literal = langcodes.Language.get(tag, normalize=False)
+    except ValueError:
+        return None
+    # Data sets keep Dari apart from Persian and Twi from Akan, which the standard folds together.
+    if literal.language in ("prs", "swc", "tw"):
+        language = literal
+    elif literal.language == "twi":
+        language = literal.update_dict({"language": "tw"})
+    if language.language and langcodes.tag_is_valid(language.language):
+        return language
+    return None
 
 
 def _by_name(name: str) -> "Language | None":
@@ -48,11 +55,14 @@ def _by_name(name: str) -> "Language | None":
     except (LookupError, ValueError):
         return None
     # The search also matches the start of a name in any language, which finds one in most words.
-    names = (language.display_name(), language.language_name(), language.autonym())
-    known = {frozenset(re.findall(r"\w+", each.casefold())) for each in names}
-    return (
-        language.prefer_macrolanguage() if frozenset(re.findall(r"\w+", name.casefold())) in known else None
-    )
+    full_names = (language.display_name(), language.language_name(), language.autonym())
+    if _words(name) in map(_words, full_names):
+        return language.prefer_macrolanguage()
+    return None
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"\w+", name.casefold()))
 
 
 def _base(language: "Language") -> str:
@@ -64,7 +74,7 @@ def canonical(code: str) -> str:
     """A standard tag, with the script and region if `code` gives them. An unknown code is lower-cased."""
     language = _parse(code)
     if language is None:
-        return code.strip().casefold()
+        return unicodedata.normalize("NFC", code.strip()).casefold()
     return "-".join(filter(None, (language.language, language.script, language.territory)))
 
 
@@ -83,6 +93,7 @@ def same_language(a: str, b: str) -> bool:
 
 
 def english_name(code: str) -> str | None:
+    """`German` for `de`, or None for an unknown code."""
     language = _parse(code)
     return language.language_name() if language else None
 
@@ -107,19 +118,33 @@ def matching(wanted: str, codes: Sequence[str]) -> list[int]:
     )
 
 
-def unify(counts: Mapping[str, int]) -> dict[str, str]:
-    """Map each spelling to the most frequent spelling of its language."""
+def unify(
+    counts: Mapping[str, int], side_by_side: Iterable[Set[str]] = (), *, format_1: bool = False
+) -> dict[str, str]:
+    """Map each spelling to the most frequent spelling of its language.
+
+    Variants that stand `side_by_side` in the data, such as columns `pt` and `pt-BR`, stay apart.
+    """
     if len(counts) < 2:
         return {code: code for code in counts}
+
+    def tag(code: str) -> str:
+        if format_1 and _parse(code) is None:
+            return code.strip().casefold()  # A name in NFC and in NFD were two languages.
+        return canonical(code)
+
     families = defaultdict(list)
     for code in sorted(counts, key=lambda code: -counts[code]):
         language = _parse(code)
-        families[_base(language) if language else canonical(code)].append(code)
+        families[_base(language) if language else tag(code)].append(code)
+    contrasts = [] if format_1 else list(side_by_side)
     spelling = {}
     for family in families.values():
         # Beside both zh_Hans and zh_Hant, a bare zh is neither of them.
-        alike = all(same_language(a, b) for a, b in combinations(family, 2))
-        first: dict[str, str] = {}
+        is_one = all(same_language(a, b) for a, b in combinations(family, 2))
+        is_contrasted = any(len({tag(code) for code in family if code in codes}) > 1 for codes in contrasts)
+        usual: dict[str, str] = {}
         for code in family:
-            spelling[code] = first.setdefault("" if alike else canonical(code), code)
+            variant = "" if is_one and not is_contrasted else tag(code)
+            spelling[code] = usual.setdefault(variant, code)
     return spelling

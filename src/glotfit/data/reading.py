@@ -1,11 +1,138 @@
-"""What a task tells the data layer about its rows."""
+"""What a task tells the data layer: its columns' roles, how records become rows, and what to check.
 
-from dataclasses import dataclass
+`Reading` is for plain texts, `LabelledReading` for texts with labels, and `PairReading` for pairs of texts.
+A task uses one of them as it is, or overrides what differs in a subclass in its own folder.
+"""
 
+from collections.abc import Iterator, Mapping
+
+from glotfit.config.data import LabelKind
+from glotfit.data.checks import labels as label_checks
+from glotfit.data.checks import pairs as pair_checks
+from glotfit.data.columns import label_columns, names, pairing, single_texts
+from glotfit.data.columns.opening import Opened
+from glotfit.data.columns.roles import Roles
+from glotfit.data.findings import Finding
+from glotfit.data.formats import Expect
+from glotfit.data.rows import holdout
+from glotfit.data.rows.builders import LabelledBuilder, RowBuilder
+from glotfit.data.rows.collection import Collection
+from glotfit.data.rows.label_files import label_findings
+from glotfit.data.rows.labels import LabelSpace
+from glotfit.data.rows.pair_builders import PairBuilder
 from glotfit.data.sources.layout import Shape
 
+Spelling = Mapping[str, str]  # each language code's usual spelling
 
-@dataclass(frozen=True)
+
 class Reading:
-    task: str  # for messages
-    shape: Shape
+    """One text in each row."""
+
+    # How the files of a folder, or of `a+b`, belong together.
+    shape: Shape = "running"
+    # The roles of the columns that a model reads, and of those that hold the answers. Every task also has
+    # `lang`, `id` and `group`. A setting with a role's name overrides what is inferred for it.
+    input_roles: tuple[str, ...] = ("text",)
+    answer_roles: tuple[str, ...] = ()
+    # What `check` calls a row.
+    row_name = "row"
+    # Whether rows are compared with each other, to find duplicates and leaks. It costs memory for each row.
+    compares_rows = True
+    # What the two texts of a pair are to each other. None for single texts.
+    sides: pairing.Sides | None = None
+    # Whether the model writes the targets, so that the tokenizer has to keep every character of them.
+    generates_targets = False
+
+    def __init__(self, task: str) -> None:
+        self.task = task
+
+    def expects(self, labelled: bool) -> Expect:
+        """What a doubtful file is taken for. `labelled` is False when the rows are read to predict."""
+        return "table" if labelled and self.answer_roles else "texts"
+
+    def infer_roles(self, roles: Roles) -> None:
+        """Settle the roles that neither the user nor the file's format has named."""
+        single_texts.infer_id(roles)
+        single_texts.infer_text(roles)
+        single_texts.infer_lang(roles)
+
+    def row_builder(self, opened: Opened, labels: LabelSpace | None) -> RowBuilder:
+        """What turns this table's records into rows. `labels` are those that are known so far."""
+        return RowBuilder(opened)
+
+    def label_space(self, train: Collection, kind: LabelKind | None) -> LabelSpace | None:
+        """The labels to learn, if the task has any. `kind` overrides the inferred one."""
+        return None
+
+    def findings(self, data: Collection, labels: LabelSpace | None, spelling: Spelling) -> Iterator[Finding]:
+        """The task's own checks of one split."""
+        return iter(())
+
+    def held_out(
+        self, train: Collection, labels: LabelSpace | None, spelling: Spelling, seed: int
+    ) -> list[int]:
+        """The indexes of the rows to validate on, when no validation data was given."""
+        return holdout.held_rows(
+            train.tally,
+            train.row_labels(labels),
+            train.row_languages(spelling),
+            seed,
+            grouped=train.options.group is not None,
+            seeded_ties=not train.format_1,
+        )
+
+
+class LabelledReading(Reading):
+    """A text with its label, or with several."""
+
+    shape: Shape = "labelled"
+    answer_roles: tuple[str, ...] = ("label",)
+
+    def infer_roles(self, roles: Roles) -> None:
+        label_columns.infer_text_and_label(roles)
+
+    def row_builder(self, opened: Opened, labels: LabelSpace | None) -> RowBuilder:
+        return LabelledBuilder(opened, labels) if opened.roles.labelled else RowBuilder(opened)
+
+    def label_space(self, train: Collection, kind: LabelKind | None) -> LabelSpace:
+        space = train.label_space(kind)
+        label_checks.require_something_to_learn(train, space)
+        return space
+
+    def findings(self, data: Collection, labels: LabelSpace | None, spelling: Spelling) -> Iterator[Finding]:
+        if labels is None:
+            return
+        if not labels.soft:
+            yield from label_checks.conflicts(data, data.row_labels(labels))
+        if data.split != "train":
+            yield from label_checks.missing_labels(data, labels)
+            return
+        yield from label_findings(data.file_labels, data.options)
+        yield from label_checks.maybe_joined(data, labels)
+        yield from label_checks.balance(data, labels)
+        yield from label_checks.strays(data, labels)
+        yield from label_checks.lookalikes(data, labels)
+        yield from label_checks.language_shortcut(data, data.row_labels(labels), data.row_languages(spelling))
+
+
+class PairReading(Reading):
+    """A source text with its target."""
+
+    shape: Shape = "pairs"
+    input_roles: tuple[str, ...] = ("source",)
+    answer_roles: tuple[str, ...] = ("target",)
+    sides: pairing.Sides = pairing.Sides(
+        source_names=(names.SOURCE, names.FIRST_OF_PAIR), target_names=(names.TARGET, names.SECOND_OF_PAIR)
+    )
+
+    def infer_roles(self, roles: Roles) -> None:
+        if roles.labelled:
+            pairing.infer_pairs(roles, self.sides)
+        else:
+            pairing.infer_sources(roles, self.sides)
+
+    def row_builder(self, opened: Opened, labels: LabelSpace | None) -> RowBuilder:
+        return PairBuilder(opened, self.sides)
+
+    def findings(self, data: Collection, labels: LabelSpace | None, spelling: Spelling) -> Iterator[Finding]:
+        yield from pair_checks.copies(data)

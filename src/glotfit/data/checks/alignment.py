@@ -10,6 +10,7 @@ _MIN_ROWS = 12
 _PADDING = 5  # Characters added to each length, since the shortest lines vary the most.
 # The lengths of true pairs differ about this many times less than those of unrelated lines.
 _CONTRAST = 2.5
+_COST_PER_ROW = 0.15  # Keeps a stretch from growing over rows that fit either way.
 _MIN_EVIDENCE = 4.0  # A log-likelihood ratio, on top of the log of the number of places that were tried.
 
 
@@ -29,15 +30,18 @@ def find_slip(source_lengths: ArrayLike, target_lengths: ArrayLike) -> Slip | No
     def misfit(offset: int) -> np.ndarray:
         return np.abs(np.roll(target, -offset) - source)
 
-    level, unrelated = misfit(0), misfit(7)
+    aligned = misfit(0)
+    unrelated = misfit(7)
     scale = float(unrelated.mean()) + 1e-3
     found = []
     for offset in _OFFSETS:
         shifted = misfit(offset)
-        start, end = _best_stretch(np.clip((level - shifted) / scale, -1.5, 1.5) - 0.15)
+        gains = np.clip((aligned - shifted) / scale, -1.5, 1.5)  # [rows]; no single row decides
+        start, end = _best_stretch(gains - _COST_PER_ROW)
         # Among many stretches some fit by chance, so this one must beat unrelated neighbours decisively.
-        chance = min(level[start:end].sum(), unrelated[start:end].sum()) + 1e-6
-        evidence = (end - start) * (np.log(_CONTRAST) - (_CONTRAST - 1) * shifted[start:end].sum() / chance)
+        chance = min(aligned[start:end].sum(), unrelated[start:end].sum()) + 1e-6
+        relative_misfit = shifted[start:end].sum() / chance
+        evidence = (end - start) * (np.log(_CONTRAST) - (_CONTRAST - 1) * relative_misfit)
         if evidence >= _MIN_EVIDENCE + np.log(len(source)):
             found.append(Slip(start, offset))
     return min(found, default=None)
@@ -47,4 +51,5 @@ def _best_stretch(gains: np.ndarray) -> tuple[int, int]:
     """The start and end of the run with the largest sum."""
     total = np.concatenate([[0], np.cumsum(gains, dtype=np.float64)])
     end = int((total - np.minimum.accumulate(total)).argmax())
-    return end - int(total[: end + 1][::-1].argmin()), end
+    length = int(total[: end + 1][::-1].argmin())
+    return end - length, end

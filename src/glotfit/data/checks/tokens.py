@@ -2,44 +2,23 @@
 
 import random
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any
 
 from glotfit.data.findings import Finding, Level, finding_at
 from glotfit.data.reading import Reading
-from glotfit.data.rows.row import Row
+from glotfit.data.rows.row import UNDETERMINED, Row
+from glotfit.progress import track
 from glotfit.terminal import excerpt
 
-_SAMPLE = 500
+_SAMPLE_SIZE = 500
 _MAX_LANGUAGES = 300
 _MAX_CHARACTERS = 20_000  # Far more than any length limit keeps, and it bounds the time.
 _SHOWN_LANGUAGES = 20
-Place = tuple[str, int]
-Sample = list[tuple[str, Place]]
-
-
-@dataclass
-class _Fault:
-    """One fault's share in each language, and where it occurs."""
-
-    shares: dict[str, float] = field(default_factory=dict)
-    places: list[Place] = field(default_factory=list)
-    example: str = ""
-
-    def finding(self, what: str, fix: str, serious: float) -> Iterator[Finding]:
-        if not self.places:
-            return
-        ranked = sorted(self.shares.items(), key=lambda item: -item[1])
-        shown = [
-            f"{lang} {share:.1%}" if not 0 < share < 0.001 else f"{lang} <0.1%" for lang, share in ranked
-        ]
-        figures = ", ".join(shown[:_SHOWN_LANGUAGES]) + (", …" if len(shown) > _SHOWN_LANGUAGES else "")
-        level: Level = "warning" if ranked[0][1] >= serious else "note"
-        file = self.places[0][0]
-        lines = sorted({line for name, line in self.places if name == file})
-        yield finding_at(level, file, lines, f"{what}: {figures}.{self.example} {fix}")
+_NEGLIGIBLE = 0.001
+Place = tuple[str, int]  # a file and a line
 
 
 def tokenizer_findings(
@@ -52,92 +31,140 @@ def tokenizer_findings(
     cut: bool = True,
 ) -> list[Finding]:
     """Findings from a seeded sample of each language, for the texts and for a pair's targets."""
-    task = reading.task
-    sources, targets = _samples(split)
-    findings = list(
-        _side_findings(sources, tokenizer, "source text" if targets else "text", max_length, cut, False)
-    )
-    generated = task in ("translate", "summarize")
-    limit = max_target_length or max_length
-    return findings + list(_side_findings(targets, tokenizer, "target text", limit, cut, generated))
-
-
-def _samples(rows: Iterable[Row]) -> tuple[dict[str, Sample], dict[str, Sample]]:
     generator = random.Random(0)
-    samples: tuple[dict[str, Sample], dict[str, Sample]] = defaultdict(list), defaultdict(list)
-    seen: Counter[tuple[int, str]] = Counter()
-    for row in rows:
-        for side, (text, lang) in enumerate(
-            zip((row.text, *row.targets), (row.lang, row.target_lang), strict=False)
-        ):
-            if lang not in samples[side] and len(samples[side]) >= _MAX_LANGUAGES:
-                continue
-            seen[side, lang] += 1
-            count = seen[side, lang]
-            slot = count - 1 if count <= _SAMPLE else int(generator.random() * count)
-            if slot < _SAMPLE:
-                samples[side][lang][slot : slot + 1] = [(text[:_MAX_CHARACTERS], (row.file, row.line))]
-    return samples
+    sources = _Sample(generator)
+    targets = _Sample(generator)
+    for row in track(split, "Sampling texts", len(split) if isinstance(split, Sized) else None):
+        sources.offer(row.text, row.lang, row)
+        if row.targets:
+            targets.offer(row.targets[0], row.target_lang, row)
+    noun = "source text" if targets.texts else "text"
+    target_limit = max_target_length or max_length
+    return [
+        *_findings(sources, tokenizer, noun, max_length, cut, generated=False),
+        *_findings(targets, tokenizer, "target text", target_limit, cut, generated=reading.generates_targets),
+    ]
 
 
-def _side_findings(
-    samples: dict[str, Sample], tokenizer: Any, noun: str, limit: int, cut: bool, generated: bool
+class _Sample:
+    """A reservoir sample of the texts in each language."""
+
+    def __init__(self, generator: random.Random) -> None:
+        self._generator = generator
+        self._seen: Counter[str] = Counter()
+        self.texts: dict[str, list[tuple[str, Place]]] = {}
+
+    def offer(self, text: str, lang: str, row: Row) -> None:
+        if lang not in self.texts and len(self.texts) >= _MAX_LANGUAGES:
+            return
+        kept = self.texts.setdefault(lang, [])
+        self._seen[lang] += 1
+        if len(kept) < _SAMPLE_SIZE:
+            kept.append((text[:_MAX_CHARACTERS], (row.file, row.line)))
+        elif (slot := int(self._generator.random() * self._seen[lang])) < _SAMPLE_SIZE:
+            kept[slot] = (text[:_MAX_CHARACTERS], (row.file, row.line))
+
+
+@dataclass
+class _Fault:
+    """One fault's share in each language, and where it occurs."""
+
+    shares: dict[str, float] = field(default_factory=dict)
+    places: list[Place] = field(default_factory=list)
+    example: str = ""
+
+    @property
+    def worst(self) -> float:
+        return max(self.shares.values(), default=0)
+
+    def record(self, lang: str, places: Sequence[Place], hits: Sequence[bool]) -> None:
+        self.shares[lang] = sum(hits) / len(hits)
+        self.places += [place for place, hit in zip(places, hits, strict=True) if hit]
+
+    def findings(self, what: str, fix: str, serious: float) -> Iterator[Finding]:
+        if not self.places:
+            return
+        message = f"{what}: {self._figures()}."
+        if self.example:
+            message += f" For example, {self.example}."
+        level: Level = "warning" if self.worst >= serious else "note"
+        file = self.places[0][0]
+        lines = sorted({line for name, line in self.places if name == file})
+        yield finding_at(level, file, lines, f"{message} {fix}", quotes=[self.example])
+
+    def _figures(self) -> str:
+        if list(self.shares) == [UNDETERMINED]:
+            return _percent(self.worst)
+        ranked = sorted(self.shares, key=lambda lang: -self.shares[lang])
+        shown = [f"{lang} {_percent(self.shares[lang])}" for lang in ranked[:_SHOWN_LANGUAGES]]
+        if len(ranked) > _SHOWN_LANGUAGES:
+            shown.append("…")
+        return ", ".join(shown)
+
+
+def _percent(share: float) -> str:
+    return "<0.1%" if 0 < share < _NEGLIGIBLE else f"{share:.1%}"
+
+
+def _findings(
+    sample: _Sample, tokenizer: Any, noun: str, limit: int, cut: bool, *, generated: bool
 ) -> Iterator[Finding]:
-    long, unknown, rewritten = _Fault(), _Fault(), _Fault()
-    unknown_id, special = tokenizer.unk_token_id, set(tokenizer.all_special_ids)
+    long = _Fault()
+    unknown = _Fault()
+    rewritten = _Fault()
+    unknown_id = tokenizer.unk_token_id
+    special_ids = set(tokenizer.all_special_ids) - {unknown_id}
     # Only Marian splits targets in a way of its own; the others' target mode just wants a language.
     side = "text_target" if generated and hasattr(tokenizer, "spm_target") else "text"
-    for lang, sample in samples.items():
-        texts, places = [text for text, _ in sample], [place for _, place in sample]
+    for lang, kept in track(sample.texts.items(), "Trying the tokenizer", len(sample.texts), "languages"):
+        texts = [text for text, _ in kept]
+        places = [place for _, place in kept]
         encoded = tokenizer(**{side: texts}, verbose=False)["input_ids"]
-        _record(long, lang, places, [len(ids) > limit for ids in encoded])
-        _record(unknown, lang, places, [unknown_id in ids for ids in encoded])
-        tokens = sum(token == unknown_id or token not in special for ids in encoded for token in ids)
-        unknown.shares[lang] = sum(ids.count(unknown_id) for ids in encoded) / max(1, tokens)
+        long.record(lang, places, [len(ids) > limit for ids in encoded])
+
+        unknown.record(lang, places, [unknown_id in ids for ids in encoded])
+        tokens = [token for ids in encoded for token in ids if token not in special_ids]
+        unknown.shares[lang] = tokens.count(unknown_id) / max(1, len(tokens))  # of tokens, not of texts
+
         decoded = tokenizer.batch_decode(
             encoded, skip_special_tokens=True, clean_up_tokenization_spaces=False
         )
         changes = [
-            "" if unknown_id in ids else _change(text, back, generated)
+            "" if unknown_id in ids else _first_change(text, back, exact=generated)
             for text, back, ids in zip(texts, decoded, encoded, strict=True)
         ]
-        _record(rewritten, lang, places, list(map(bool, changes)))
-        if rewritten.shares[lang] >= max(rewritten.shares.values()):
+        rewritten.record(lang, places, [bool(change) for change in changes])
+        if rewritten.shares[lang] >= rewritten.worst:
             rewritten.example = next(filter(None, changes), "")
+
     if cut:
         fix = "Raise --max-length if their ends matter."
-        yield from long.finding(f"share of {noun}s that are cut at {limit} tokens", fix, 0.05)
+        yield from long.findings(f"share of {noun}s that are cut at {limit} tokens", fix, 0.05)
     fix = "The model's vocabulary lacks these characters; choose a --model that covers the language."
-    yield from unknown.finding(f"share of unknown tokens in the {noun}s", fix, 0.005)
+    if unknown.worst < _NEGLIGIBLE:
+        fix = "So few do no harm."
+    yield from unknown.findings(f"share of unknown tokens in the {noun}s", fix, 0.005)
     fix = "If the difference matters, choose a --model whose tokenizer keeps it."
-    yield from rewritten.finding(
-        f"share of {noun}s that the tokenizer rewrites, changed with no unknown token", fix, 0.05
-    )
+    what = f"share of {noun}s that the tokenizer rewrites, changed with no unknown token"
+    yield from rewritten.findings(what, fix, 0.05)
 
 
-def _record(fault: _Fault, lang: str, places: list[Place], hits: list[bool]) -> None:
-    fault.shares[lang] = sum(hits) / len(hits)
-    fault.places += [place for place, hit in zip(places, hits, strict=True) if hit]
-
-
-def _change(text: str, decoded: str, exact: bool) -> str:
-    """A sentence that shows the first difference, apart from spacing, or nothing.
-
-    In text that is only read, case and compatibility forms such as `…` or `，` lose no meaning.
-    """
-
-    def comparable(value: str) -> str:
-        value = unicodedata.normalize("NFC", value) if exact else unicodedata.normalize("NFKC", value).lower()
-        return "".join(
-            char for char in value if not char.isspace() and unicodedata.category(char) not in ("Cf", "Cc")
-        )
-
-    before, after = comparable(text), comparable(decoded)
+def _first_change(text: str, decoded: str, *, exact: bool) -> str:
+    """The first difference in words, apart from spacing, or nothing if there is none."""
+    before = _comparable(text, exact)
+    after = _comparable(decoded, exact)
     if before == after:
         return ""
-    at = next(
-        (i for i, (a, b) in enumerate(zip(before, after, strict=False)) if a != b),
-        min(len(before), len(after)),
+    same = 0
+    while before[same : same + 1] == after[same : same + 1]:
+        same += 1
+    around = slice(max(0, same - 4), same + 5)
+    return f"{excerpt(before[around])} becomes {excerpt(after[around])}"
+
+
+def _comparable(text: str, exact: bool) -> str:
+    """In text that is only read, case and compatibility forms such as `…` or `，` lose no meaning."""
+    text = unicodedata.normalize("NFC", text) if exact else unicodedata.normalize("NFKC", text).lower()
+    return "".join(
+        char for char in text if not char.isspace() and unicodedata.category(char) not in ("Cf", "Cc")
     )
-    start = max(0, at - 4)
-    return f" For example, {excerpt(before[start : at + 5])} becomes {excerpt(after[start : at + 5])}."

@@ -5,11 +5,16 @@ import unicodedata
 
 from glotfit.data.languages import is_language
 
-Tiers = tuple[frozenset[str], ...]
+Names = frozenset[str]
+Tiers = tuple[Names, ...]
+
+
+def words(line: str) -> Names:
+    return frozenset(line.split())
 
 
 def _tiers(*lines: str) -> Tiers:
-    return tuple(frozenset(line.split()) for line in lines)
+    return tuple(map(words, lines))
 
 
 TEXT = _tiers(
@@ -35,28 +40,39 @@ SCORE = _tiers(
 )
 NEGATIVE = _tiers("negative negatives neg hard_negative hard_negatives hard_neg")
 
-_SOURCE = "source src source_text src_text source_sentence source_string input inputs input_text original "
-_TARGET = "target targets tgt trg target_text tgt_text target_sentence target_string output reference ref "
-_FIRST = "sentence1 sentence_1 sentence_a sent1 sent0 text1 text_1 text_a s1 question1 1_string premise "
-_SECOND = "sentence2 sentence_2 sentence_b sent2 text2 text_2 text_b s2 question2 2_string hypothesis "
-SOURCE = {
-    "translate": _tiers(_SOURCE + "msgid", _FIRST, "text sentence"),
-    "embed": _tiers("anchor query " + _SOURCE, _FIRST + "question english", "text sentence"),
-    "summarize": _tiers(
-        _SOURCE + "document article text dialogue dialog content body story maintext article_text",
-        "abstract description report review",
-    ),
-}
-TARGET = {
-    "translate": _tiers(_TARGET + "references translation translated translated_text msgstr", _SECOND),
-    "embed": _tiers("positive pos " + _TARGET, _SECOND + "answer passage paraphrase translation non_english"),
-    "summarize": _tiers(
-        _TARGET + "references summary summaries highlights tldr", "abstract abstract_text", "headline title"
-    ),
-}
+# The sides of pairs. A task ranks these in its `Sides`.
+SOURCE = words(
+    "source src source_text src_text source_sentence source_string input inputs input_text original"
+)
+TARGET = words(
+    "target targets tgt trg target_text tgt_text target_sentence target_string output reference ref"
+)
+FIRST_OF_PAIR = words(
+    "sentence1 sentence_1 sentence_a sent1 sent0 text1 text_1 text_a s1 question1 1_string premise"
+)
+SECOND_OF_PAIR = words(
+    "sentence2 sentence_2 sentence_b sent2 text2 text_2 text_b s2 question2 2_string hypothesis"
+)
+PLAIN_TEXT = words("text sentence")
+ORIGINAL = words("msgid")
+TRANSLATION = words("references translation translated translated_text msgstr")
+QUERY = words("anchor query")
+POSITIVE = words("positive pos")
+QUESTION = words("question english")
+ANSWER = words("answer passage paraphrase translation non_english")
+DOCUMENT = words("document article text dialogue dialog content body story maintext article_text")
+REPORT = words("abstract description report review")
+SUMMARY = words("references summary summaries highlights tldr")
+ABSTRACT = words("abstract abstract_text")
+TITLE = words("headline title")
 
-_ALL = (TEXT, LABEL, WEAK_LABEL, LANG, ID, SCORE, NEGATIVE, SOURCE_LANG, TARGET_LANG)
-_KNOWN = frozenset().union(*(tier for tiers in (*_ALL, *SOURCE.values(), *TARGET.values()) for tier in tiers))
+_KNOWN = frozenset().union(
+    *(*TEXT, *LABEL, *WEAK_LABEL, *LANG, *ID, *SCORE, *NEGATIVE, *SOURCE_LANG, *TARGET_LANG),
+    *(SOURCE, TARGET, FIRST_OF_PAIR, SECOND_OF_PAIR, ORIGINAL, TRANSLATION),
+    *(QUERY, POSITIVE, QUESTION, ANSWER, DOCUMENT, REPORT, SUMMARY, ABSTRACT, TITLE),
+)
+_LABEL_WORDS = words("label labels class category").union(*WEAK_LABEL)
+_MAX_NAME_LENGTH = 40
 _AROUND_LANGUAGE = re.compile(
     r"(?i)(^|[\s_./-]+)(text|sentence|sent|translation|word|utt|phrase)s?(?=$|[\s_./-])"
 )
@@ -73,14 +89,30 @@ def leaf(name: str) -> str:
     return folded(name.rpartition(".")[2])
 
 
+def unnumbered(key: str) -> str:
+    """`summary` for `summary2` or `summary_2`."""
+    return re.sub(r"_?\d+$", "", key)
+
+
+def is_among(key: str, tiers: Tiers) -> bool:
+    return any(key in tier for tier in tiers)
+
+
 def is_known(name: str) -> bool:
-    # A word with a full stop is a very short sentence.
-    return len(name) < 40 and not name.rstrip().endswith((".", "!", "?")) and folded(name) in _KNOWN
+    """Whether a cell is a common column name. A word with a full stop is a very short sentence."""
+    if len(name) >= _MAX_NAME_LENGTH or name.rstrip().endswith((".", "!", "?")):
+        return False
+    return folded(name) in _KNOWN
+
+
+def is_like_a_label(key: str) -> bool:
+    """Whether a folded name is one for labels, or holds one, as `airline_sentiment` and `label2` do."""
+    return is_among(unnumbered(key), LABEL) or not _LABEL_WORDS.isdisjoint(unnumbered(key).split("_"))
 
 
 def language_of(name: str) -> str | None:
     """The language in a name such as `de`, `German`, `translation.de` or `sentence_deu_Latn`."""
-    if len(name) > 40:
+    if len(name) > _MAX_NAME_LENGTH:
         return None
     bare = _AROUND_LANGUAGE.sub("", name.rpartition(".")[2]).strip(" _-/")
     return bare if is_language(bare) else None

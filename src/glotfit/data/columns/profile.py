@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
-from glotfit.data.columns import names
+from glotfit.data.columns import names, structure
 from glotfit.data.formats.table import Table, as_number, as_text
 from glotfit.data.languages import is_language
-from glotfit.data.rows.labels import clean_label, share
+from glotfit.data.rows.labels import clean_label, share, written_list
 
 _ADDRESS_OR_DATE = re.compile(
     r"(https?://|www\.)\S+|[\d\s:/.,+TZ-]+( ?[AP]M| UTC)?|(\w{3},? ){1,2}\d\d? (\w{3} \d{4} )?\d\d:\d\d.*"
@@ -15,13 +17,15 @@ _ADDRESS_OR_DATE = re.compile(
 _LICENCE = re.compile(r"(?i)CC[- ]?(BY|0)|copyright|©|public domain")
 _BINARY = frozenset({"0", "1", "-1", "true", "false", "yes", "no"})
 _SPACELESS_SCRIPT = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3000-\u9fff]")
+_FIRST_VALUES = 300  # The slower tests look at no more than these.
 
 
 class Column:
     """A column of a table's sample."""
 
     def __init__(self, table: Table, index: int) -> None:
-        self.table, self.index = table, index
+        self.table = table
+        self.index = index
         self.name = table.columns[index] or str(index + 1)
         self.key = names.leaf(table.columns[index]) if table.named else ""
         self.cells = [row[index] for row in table.sample]
@@ -39,35 +43,19 @@ class Column:
     def mean_length(self) -> float:
         return sum(map(len, self.values)) / max(1, len(self.values))
 
+    @cached_property
+    def lists(self) -> list[list[Any]]:
+        """The first cells that are lists, or lists written as text."""
+        lists = []
+        for cell in self.cells[:200]:
+            items = cell if isinstance(cell, list) else written_list(as_text(cell).strip())
+            if items is not None:
+                lists.append(items)
+        return lists
+
     @property
     def is_sparse(self) -> bool:
         return len(self.values) * 2 < len(self.cells) or not self.values
-
-    @cached_property
-    def is_numeric(self) -> bool:
-        values = self.values[:300]
-        return bool(values) and sum(as_number(value) is not None for value in values) >= 0.9 * len(values)
-
-    @cached_property
-    def is_words(self) -> bool:
-        """Could hold language: not numbers, dates, addresses or the same notice on every row."""
-        values = self.values[:300]
-        nested = any(isinstance(c, list) and c and not isinstance(c[0], str) for c in self.cells[:300])
-        if not values or nested or self.is_numeric:
-            return False
-        if sum(len(v) < 300 and _ADDRESS_OR_DATE.fullmatch(v) is not None for v in values) > 0.8 * len(
-            values
-        ):
-            return False
-        notice = all(_LICENCE.match(value) for value in values)
-        return not notice and not (len(values) > 3 and len(self.counts) == 1)
-
-    @cached_property
-    def is_prose(self) -> bool:
-        """Holds phrases that mostly differ."""
-        values = self.values[:300]
-        phrases = sum(" " in v or (len(v) > 3 and _SPACELESS_SCRIPT.search(v) is not None) for v in values)
-        return self.is_words and phrases >= 0.3 * len(values) and not (self.repeats and self.mean_length < 30)
 
     @property
     def repeats(self) -> bool:
@@ -78,44 +66,131 @@ class Column:
         return len(self.counts) == len(self.cells)
 
     @cached_property
+    def is_numeric(self) -> bool:
+        values = self.values[:_FIRST_VALUES]
+        numbers = sum(as_number(value) is not None for value in values)
+        return bool(values) and numbers >= 0.9 * len(values)
+
+    @cached_property
+    def is_words(self) -> bool:
+        """Could hold language: not numbers, dates, addresses or the same notice on every row."""
+        values = self.values[:_FIRST_VALUES]
+        if not values or self.is_numeric or any(map(_is_nested, self.cells[:_FIRST_VALUES])):
+            return False
+        addresses = sum(len(value) < 300 and bool(_ADDRESS_OR_DATE.fullmatch(value)) for value in values)
+        if addresses > 0.8 * len(values) or all(_LICENCE.match(value) for value in values):
+            return False
+        return len(values) <= 3 or len(self.counts) > 1
+
+    @cached_property
+    def is_prose(self) -> bool:
+        """Holds phrases that mostly differ."""
+        if not self.is_words or (self.repeats and self.mean_length < 30):
+            return False
+        values = self.values[:_FIRST_VALUES]
+        return sum(map(_is_phrase, values)) >= 0.3 * len(values)
+
+    @cached_property
+    def is_passages(self) -> bool:
+        """Holds lists of objects that each have a `text`, as retrieval data does."""
+        items = [item for cell in self.cells[:_FIRST_VALUES] if isinstance(cell, list) for item in cell]
+        return bool(items) and all(structure.passage_text(item) is not item for item in items)
+
+    @property
+    def holds_texts(self) -> bool:
+        return self.is_words or self.is_passages
+
+    @cached_property
     def is_identifier(self) -> bool:
         """Serial numbers or codes."""
-        coded = all(
-            re.fullmatch(r"[^\s,]*\d[^\s,]*", v) and not re.fullmatch(r"\d*\.\d+", v) for v in self.values
-        )
-        return self.is_unique and coded and len(self.values) > 2
+        return self.is_unique and len(self.values) > 2 and all(map(_is_code, self.values))
 
     @cached_property
     def is_category(self) -> bool:
-        if self.is_sparse or self.is_prose or not (self.is_words or self.is_numeric or len(self.counts) == 1):
+        """Could be a label."""
+        is_constant = len(self.counts) == 1
+        if self.is_sparse or self.is_prose or not (self.is_words or self.is_numeric or is_constant):
             return self.is_label_list
-        if len(self.counts) == 1:
+        if is_constant:
             # A file that is sorted by label shows only one at its start.
             return len(self.cells) == 1 or (self.mean_length < 40 and not self.table.sampled_whole)
         return self.repeats or self.is_shares or (len(self.values) < 100 and not self.is_identifier)
 
     @property
     def is_label_list(self) -> bool:
-        listed = any(isinstance(cell, list) for cell in self.cells) and not self.is_prose
-        return listed or (
-            self.repeats and all(re.fullmatch(r"\d+(,\d+)*", v) for v in self.counts) and not self.is_sparse
-        )
+        if any(isinstance(cell, list) for cell in self.cells) and not self.is_prose:
+            return True
+        is_numbers = all(re.fullmatch(r"\d+(,\d+)*", value) for value in self.counts)
+        return is_numbers and self.repeats and not self.is_sparse
 
     @cached_property
     def is_binary(self) -> bool:
         """Zeros and ones, but for a few slips, or the -1 that marks a row without labels."""
-        fitting = sum(n for value, n in self.counts.items() if clean_label(value).lower() in _BINARY)
-        return not self.is_sparse and fitting >= 0.9 * len(self.values) and set(self.counts) != {"-1"}
+        return self._mostly(lambda value: clean_label(value).lower() in _BINARY) and set(self.counts) != {
+            "-1"
+        }
 
     @cached_property
     def is_shares(self) -> bool:
-        fitting = sum(n for value, n in self.counts.items() if share(value) is not None)
-        return not self.is_sparse and fitting >= 0.9 * len(self.values)
+        return self._mostly(lambda value: share(value) is not None)
 
     @cached_property
     def is_language_codes(self) -> bool:
-        few = 0 < len(self.counts) <= 300 and self.mean_length < 20 and not self.is_sparse
-        return few and not self.is_numeric and all(map(is_language, self.counts))
+        if self.is_sparse or self.is_numeric or len(self.counts) > 300 or self.mean_length >= 20:
+            return False
+        return all(map(is_language, self.counts))
+
+    @cached_property
+    def label_structure(self) -> str | None:
+        """What most cells hold, if that cannot be labels: spans, for example."""
+        if self._is_token_tags():
+            return structure.TOKEN_TAGS
+        return self._usual(structure.in_label)
+
+    @cached_property
+    def text_structure(self) -> str | None:
+        """What most cells hold, if that cannot be text."""
+        return self._usual(structure.in_text)
 
     def example(self) -> str:
-        return self.values[0] if self.values else ""
+        for cell in self.cells:
+            if isinstance(cell, list) and cell:
+                return str(cell)
+            if text := as_text(cell).strip():
+                return text
+        return ""
+
+    def _mostly(self, test: Callable[[str], bool]) -> bool:
+        fitting = sum(count for value, count in self.counts.items() if test(value))
+        return not self.is_sparse and fitting >= 0.9 * len(self.values)
+
+    def _usual(self, recognise: Callable[[Any], str | None]) -> str | None:
+        filled = [cell for cell in self.cells if cell not in (None, "", [], "[]")][:_FIRST_VALUES]
+        found = Counter(filter(None, map(recognise, filled)))
+        if found and found.total() * 2 >= len(filled):
+            return found.most_common(1)[0][0]
+        return None
+
+    def _is_token_tags(self) -> bool:
+        """A row has a label once, but a sentence has the same tag many times, and its own length."""
+        if len({len(items) for items in self.lists}) < 2:
+            return False
+        repeating = sum(len(set(map(str, items))) < len(items) for items in self.lists)
+        longest = max(map(len, self.lists))
+        return repeating * 2 > len(self.lists) and longest > 3 and not any(map(_of_structures, self.lists))
+
+
+def _of_structures(items: list[Any]) -> bool:
+    return any(isinstance(item, dict | list | tuple) for item in items)
+
+
+def _is_nested(cell: Any) -> bool:
+    return isinstance(cell, dict) or (isinstance(cell, list) and bool(cell) and not isinstance(cell[0], str))
+
+
+def _is_phrase(value: str) -> bool:
+    return " " in value or (len(value) > 3 and _SPACELESS_SCRIPT.search(value) is not None)
+
+
+def _is_code(value: str) -> bool:
+    return bool(re.fullmatch(r"[^\s,]*\d[^\s,]*", value)) and not re.fullmatch(r"\d*\.\d+", value)

@@ -2,19 +2,22 @@
 
 import difflib
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from glotfit.config.data import DataOptions
 from glotfit.data.columns import names
 from glotfit.data.columns.profile import Column
-from glotfit.data.findings import Finding, Level, listed
+from glotfit.data.findings import Level, finding_at, listed
 from glotfit.data.formats.table import Table
 from glotfit.errors import DataError
 from glotfit.terminal import excerpt, printable
 
-ROLES = ("text", "label", "source", "target", "negative", "score", "lang", "id", "group")
+COMMON_ROLES = ("lang", "id", "group")
 _REPEATABLE = ("label", "target", "negative")
+_SHOWN_COLUMNS = 12
 Test = Callable[[Column], bool]
 
 
@@ -22,19 +25,53 @@ class MissingRoleError(DataError):
     """The file has no labels or targets, as a competition's test file has none."""
 
 
+@dataclass(frozen=True)
+class Pair:
+    """The columns of one pair in each row, and their languages where the columns settle them."""
+
+    source: int
+    targets: tuple[int, ...]
+    lang: str | None = None
+    target_lang: str | None = None
+
+
+def as_names(value: str | Sequence[str] | None) -> list[str]:
+    """A role's columns as a list, whether the role takes one or several."""
+    return [value] if isinstance(value, str) else list(dict.fromkeys(value or []))
+
+
 class Roles:
-    """Assigns the columns of one table. `earlier` is what another file, or the training run, settled on."""
+    """Assigns the columns of one table.
+
+    `given` has the columns that the user named for each role; unless `strict`, the table may lack them.
+    `earlier` is what another file, or the training run, settled on. `labelled` is False when the rows are
+    read to predict.
+    """
 
     def __init__(
-        self, table: Table, options: DataOptions, earlier: Mapping[str, Any] | None, strict: bool
+        self,
+        table: Table,
+        options: DataOptions,
+        given: Mapping[str, Sequence[str]],
+        earlier: Mapping[str, Any] | None = None,
+        *,
+        strict: bool = False,
+        labelled: bool = True,
+        answer_roles: Sequence[str] = (),
     ) -> None:
-        self.table, self.options, self.earlier = table, options, earlier or {}
+        self.table = table
+        self.options = options
+        self.earlier = earlier or {}
+        self.labelled = labelled
+        self._answer_roles = answer_roles
         self.columns = [Column(table, index) for index in range(len(table.columns))]
         self.chosen: dict[str, list[Column]] = {}
+        self.pairs: list[Pair] = []
         self.among_languages = False  # Whether the pairs were chosen among columns of one language each.
         self._lacking: dict[str, list[str]] = {}
-        for role in ROLES:
-            self._take_given(role, strict)
+        for role, wanted in given.items():
+            self._take_given(role, wanted, strict)
+        self.given = set(self.chosen)  # The roles that the user chose.
         for role, indexes in table.roles.items():
             self.chosen.setdefault(role, [self.columns[index] for index in indexes])
 
@@ -46,16 +83,36 @@ class Roles:
         return [column.index for column in self.chosen.get(role, [])]
 
     def to_json(self, roles: Iterable[str]) -> dict[str, Any]:
-        found = {role: [column.name for column in self.chosen.get(role, [])] for role in roles}
-        return {role: each if role in _REPEATABLE else each[0] for role, each in found.items() if each}
+        """The names of the columns that have these roles."""
+        columns: dict[str, Any] = {}
+        for role in roles:
+            if found := [column.name for column in self.chosen.get(role, [])]:
+                columns[role] = found if role in _REPEATABLE else found[0]
+        if self.among_languages:
+            columns["source_langs"] = list(dict.fromkeys(pair.lang for pair in self.pairs))
+            columns["target_langs"] = list(dict.fromkeys(pair.target_lang for pair in self.pairs))
+        return columns
+
+    def restore(self, columns: Mapping[str, Any], roles: Iterable[str]) -> None:
+        """Give the vacant roles to the columns that had them when `to_json` gave `columns`."""
+        if "source_langs" in columns:
+            # Pairs among languages are chosen by their languages, not by their columns.
+            self.earlier = columns
+            roles = COMMON_ROLES
+        for role in roles:
+            wanted = as_names(columns.get(role))
+            found = [column for name in wanted for column in self.columns if column.name == name]
+            if found and len(found) == len(wanted):
+                self.chosen.setdefault(role, found)
 
     def find(self, wanted: str) -> Column | None:
         """A column by its name, in any case, or by the end of its path, or by its position."""
+        key = names.folded(wanted)
         tests: list[Test] = [
             lambda column: column.name == wanted,
             lambda column: column.name.casefold() == wanted.strip().casefold(),
-            lambda column: bool(names.folded(wanted)) and names.folded(column.name) == names.folded(wanted),
-            lambda column: bool(column.key) and column.key == names.folded(wanted),
+            lambda column: bool(key) and names.folded(column.name) == key,
+            lambda column: bool(key) and column.key == key,
             lambda column: str(column.index + 1) == wanted,
         ]
         for test in tests:
@@ -69,47 +126,39 @@ class Roles:
                 return found[0]
         return None
 
-    def no_such_column(self, flag: str, wanted: str) -> DataError:
-        near = difflib.get_close_matches(wanted, [column.name for column in self.columns], n=1)
-        hint = f"Did you mean {excerpt(near[0])}?" if near else "Give a name, or a position counted from 1."
-        if not self.table.named:
-            hint = "No header was found: give a position, or --header if the first row is one."
-        known = listed((column.name for column in self.columns), 20)
-        return DataError(
-            f"{self.table.name} has no column {excerpt(wanted)} for --{flag}. It has {known}.\n{hint}"
-        )
-
     def free(self, test: Test = lambda column: True) -> list[Column]:
         """The columns that have no role yet and pass `test`."""
         taken = {column.index for columns in self.chosen.values() for column in columns}
-        return [c for c in self.columns if c.index not in taken and not self._is_index(c) and test(c)]
+        vacant = [column for column in self.columns if column.index not in taken]
+        return [column for column in vacant if not self.is_bookkeeping(column) and test(column)]
 
     def named(
         self, tiers: names.Tiers, test: Test = lambda column: True, numbered: bool = False
     ) -> list[Column]:
         """The free columns of the best tier that has any. With `numbered`, `summary2` counts as `summary`."""
+        free = self.free()
         for tier in tiers:
             found = [
-                c for c in self.free() if c.key in tier or (numbered and re.sub(r"_?\d+$", "", c.key) in tier)
+                column
+                for column in free
+                if (column.key in tier or (numbered and names.unnumbered(column.key) in tier))
+                and test(column)
             ]
-            if found := [column for column in found if test(column)]:
+            if found:
                 return found
         return []
 
     def as_before(self, role: str, test: Test = lambda column: True) -> list[Column]:
         """The columns that had this role in the earlier file. A bare position has to pass `test` too."""
-        before = self.earlier.get(role) or []
-        before = [before] if isinstance(before, str) else before
         if self.table.named:
-            free = {
-                names.folded(column.name): column
-                for column in self.free()
-                if self.table.columns[column.index]
-            }
+            titled = self.free(lambda column: bool(self.table.columns[column.index]))
+            free = {names.folded(column.name): column for column in titled}
         else:
             free = {column.name: column for column in self.free(test)}
-        found = [free.get(names.folded(name)) for name in before]
-        return [column for column in found if column] if all(found) else []
+        wanted = [names.folded(name) for name in as_names(self.earlier.get(role))]
+        if not all(name in free for name in wanted):
+            return []
+        return [free[name] for name in wanted]
 
     def settle(self, role: str, candidates: Sequence[Column], *, several: bool = False) -> bool:
         """Give a vacant `role` to the candidates, or stop if there are too many. True once it is taken."""
@@ -119,18 +168,51 @@ class Roles:
             self.chosen[role] = list(candidates)
             if lacking := self._lacking.get(role):
                 used = listed(column.name for column in candidates)
-                self.say("note", f"there is no column {listed(lacking)}, so --{role} is {used} here.")
+                message = f"there is no column {listed(lacking)}, so --{role} is {used} here."
+                self.say("note", message, quotes=())
         return role in self.chosen
 
-    def say(self, level: Level, message: str) -> None:
-        self.table.findings.append(Finding(level, f"{self.table.name}: {message}", file=self.table.name))
+    def is_bookkeeping(self, column: Column) -> bool:
+        """A tool's own column, or the row numbers that pandas and R write with no name."""
+        if column.index in self.table.bookkeeping:
+            return True
+        if not self.is_unnamed(column):
+            return False
+        return column.is_sparse or (column.is_numeric and (column.is_unique or column.index == 0))
 
-    def ambiguous(self, role: str, candidates: Sequence[Column]) -> DataError:
-        unique = len({column.name for column in candidates}) == len(candidates)
-        example = _as_typed(candidates[0].name) if unique else candidates[0].index + 1
+    def is_unnamed(self, column: Column) -> bool:
+        """Whether the header has a gap here."""
+        return re.fullmatch(r"|Unnamed: \d+", self.table.columns[column.index]) is not None
+
+    def say(self, level: Level, message: str, *, quotes: Sequence[str] | None = None) -> None:
+        self.table.findings.append(finding_at(level, self.table.name, [], message, quotes=quotes))
+
+    def flag(self, role: str, column: Column) -> str:
+        """The flag that gives `column` this role, ready for a shell."""
+        name = column.name
+        is_unique = sum(other.name == name for other in self.columns) == 1
+        if is_unique and name.isprintable() and len(name) <= 80 and not name.startswith("-"):
+            return f"--{role} {_as_typed(name)}"
+        return f"--{role} {column.index + 1}"
+
+    def no_such_column(self, flag: str, wanted: str) -> DataError:
+        known = [column.name for column in self.columns]
+        if not self.table.named:
+            hint = "No header was found: give a position, or --header if the first row is one."
+        elif near := difflib.get_close_matches(wanted, known, n=1):
+            hint = f"Did you mean {excerpt(near[0])}?"
+        else:
+            hint = "Give a name, or a position counted from 1."
+        return DataError(
+            f"{self.table.name} has no column {excerpt(wanted)} for --{flag}. "
+            f"It has {listed(known, 20)}.\n{hint}"
+        )
+
+    def ambiguous(self, role: str, candidates: Sequence[Column], example: str = "") -> DataError:
+        """The question to ask. Without an `example` of the answer, the first candidate serves as one."""
         return DataError(
             f"{self.table.name}: more than one column could be the {role}.\n{_describe(candidates)}\n"
-            f"Choose one, as in --{role} {example}."
+            f"Choose one, as in {example or self.flag(role, candidates[0])}."
         )
 
     def missing(self, role: str, advice: str = "") -> DataError:
@@ -142,17 +224,13 @@ class Roles:
                 f"It reads as one text a line. If the {role}s are in a file of their own, join the two as "
                 "A+B; if they are on the same lines, give --delimiter."
             )
-        kind = MissingRoleError if role in ("label", "target") else DataError
-        advice = advice or f"Name it with --{role}."
-        return kind(
-            f"{self.table.name}: no column looks like the {role}.\n{_describe(self.columns)}\n{advice}"
+        error = MissingRoleError if role in self._answer_roles else DataError
+        return error(
+            f"{self.table.name}: no column looks like the {role}.\n{_describe(self.columns)}\n"
+            + (advice or f"Name it with --{role}.")
         )
 
-    def _take_given(self, role: str, strict: bool) -> None:
-        given = getattr(self.options, role)
-        wanted = [given] if isinstance(given, str) else list(dict.fromkeys(given or []))
-        if role in self.table.roles and not all(map(self.find, wanted)) and not strict:
-            return
+    def _take_given(self, role: str, wanted: Sequence[str], strict: bool) -> None:
         found = {name: self.find(name) for name in wanted}
         lacking = [name for name, column in found.items() if column is None]
         if lacking and strict:
@@ -162,18 +240,17 @@ class Roles:
         elif found:
             self.chosen[role] = [column for column in found.values() if column]
 
-    def _is_index(self, column: Column) -> bool:
-        """The row numbers that pandas and R write, with no name."""
-        unnamed = re.fullmatch(r"|Unnamed: \d+", self.table.columns[column.index])
-        return bool(unnamed) and (
-            column.is_sparse or (column.is_numeric and (column.is_unique or not column.index))
-        )
-
 
 def _as_typed(name: str) -> str:
-    return printable(name) if re.fullmatch(r"[\w.-]+", name) else excerpt(name, 80)
+    # A shell needs no quotes around letters of other scripts, which shlex would add.
+    return name if re.fullmatch(r"[\w.-]+", name) else shlex.quote(name)
 
 
 def _describe(columns: Sequence[Column]) -> str:
-    lines = [f"  {_as_typed(column.name)}: {excerpt(column.example(), 60)}" for column in columns[:12]]
-    return "\n".join(lines + [f"  and {len(columns) - 12} more"] * (len(columns) > 12))
+    lines = [
+        f"  {printable(_as_typed(column.name[:80]))}: {excerpt(column.example(), 60)}"
+        for column in columns[:_SHOWN_COLUMNS]
+    ]
+    if len(columns) > _SHOWN_COLUMNS:
+        lines.append(f"  and {len(columns) - _SHOWN_COLUMNS} more")
+    return "\n".join(lines)

@@ -1,37 +1,12 @@
-"""Infers the roles that were not given, for single texts. It stops where two answers are plausible."""
+"""Infers the text, id and language columns. It stops where two answers are plausible."""
 
 from glotfit.data.columns import names
 from glotfit.data.columns.profile import Column
 from glotfit.data.columns.roles import Roles
-from glotfit.data.findings import listed
-from glotfit.errors import DataError
 from glotfit.terminal import excerpt
 
 # A text this many times longer than the other one is the body, and the other a title or a name.
 _DOMINANCE = 3
-_SPLIT_NAMES = frozenset({"train", "test", "dev", "valid", "validation", "val"})
-
-
-def infer_classify(roles: Roles, labelled: bool) -> None:
-    infer_id(roles)
-    if labelled:
-        roles.settle("label", roles.as_before("label", _is_category), several=True)
-    infer_text(roles)
-    if labelled and "label" not in roles.chosen:
-        _infer_label(roles)
-    infer_lang(roles)
-    if not labelled:
-        return
-    if roles.index("text") in roles.indexes("label"):
-        raise DataError(f"{roles.table.name}: one column cannot be both the text and the label.")
-    before = roles.earlier.get("label", [])
-    found = {names.folded(column.name) for column in roles.chosen["label"]}
-    if len(before) > 1 and len(found) > 1 and found != set(map(names.folded, before)):
-        raise DataError(
-            f"{roles.table.name} has the label columns {listed(sorted(found))}, "
-            f"but training has {listed(before)}.\n"
-            "Give every file the same ones, or choose those they share with --label."
-        )
 
 
 def infer_id(roles: Roles) -> None:
@@ -43,48 +18,77 @@ def infer_id(roles: Roles) -> None:
             column.key.endswith("_id") and column.is_unique and not column.key.startswith(("label", "class"))
         )
 
-    found = roles.as_before("id", lambda column: column.is_identifier) or roles.named(names.ID, is_code)
-    roles.settle("id", (found or roles.free(is_own_id))[:1])
-    if not roles.table.named:
-        roles.settle(
-            "id", roles.free(lambda c: c.is_identifier and (len(c.values) > 20 or len(roles.free()) > 2))[:1]
-        )
+    def is_serial(column: Column) -> bool:
+        # Of two short columns, one is needed as the label.
+        return column.is_identifier and (len(column.values) > 20 or len(roles.free()) > 2)
+
+    found = (
+        roles.as_before("id", lambda column: column.is_identifier)
+        or roles.named(names.ID, is_code)
+        or roles.free(is_own_id)
+    )
+    if not found and not roles.table.named:
+        found = roles.free(is_serial)
+    roles.settle("id", found[:1])
 
 
 def infer_lang(roles: Roles) -> None:
     def is_codes(column: Column) -> bool:
         return column.is_language_codes and set(column.counts) != {"no"}
 
-    found = roles.as_before("lang", is_codes) or roles.named(names.LANG, lambda c: not c.is_prose)
-    roles.settle("lang", (found or roles.free(lambda c: (not c.key or "lang" in c.key) and is_codes(c)))[:1])
+    found = (
+        roles.as_before("lang", is_codes)
+        or roles.named(names.LANG, lambda column: not column.is_prose)
+        or roles.free(lambda column: (not column.key or "lang" in column.key) and is_codes(column))
+    )
+    roles.settle("lang", found[:1])
 
 
 def infer_text(roles: Roles, role: str = "text", tiers: names.Tiers = names.TEXT) -> None:
-    if roles.settle(role, roles.as_before(role, lambda c: c.is_prose) or roles.named(tiers, _can_be_text)):
+    """Settle the one column that a model reads."""
+    by_name = roles.as_before(role, lambda column: column.is_prose) or roles.named(tiers, _can_be_text)
+    if roles.settle(role, by_name):
         return
-    free = roles.free(lambda c: c.is_words and not c.is_sparse and not _has_other_role(c))
-    found = [column for column in free if column.is_prose] or [c for c in free if not c.repeats] or free
-    found.sort(key=lambda column: -column.mean_length)
-    if len(found) > 1 and found[0].mean_length >= _DOMINANCE * found[1].mean_length:
-        if not found[1].repeats and len(found[1].values) > 20:
-            longest, other = excerpt(found[0].name), excerpt(found[1].name)
-            roles.say(
-                "note", f"the text is the long column {longest}, not {other}. --{role} chooses another."
-            )
-        found = found[:1]
-    only = roles.free() if len(roles.free()) == 1 else []
-    if not roles.settle(role, sorted(found, key=lambda column: column.index) or only):
+    found = _text_by_content(roles, role)
+    found = _first_of_pair(roles, found) or found
+    if not found and len(roles.free()) == 1:
+        found = roles.free()
+    if not roles.settle(role, found):
         raise roles.missing(role)
 
 
-def warn_of_splits(roles: Roles) -> None:
-    for column in roles.named(names.SPLIT, lambda c: len(c.counts) > 1 and set(c.counts) <= _SPLIT_NAMES):
+def _text_by_content(roles: Roles, role: str) -> list[Column]:
+    words = roles.free(
+        lambda column: column.is_words and not column.is_sparse and not _has_other_role(column)
+    )
+    prose = [column for column in words if column.is_prose]
+    varied = [column for column in words if not column.repeats]
+    found = prose or varied or words
+    if len(found) < 2:
+        return found
+    longest, second, *_ = sorted(found, key=lambda column: -column.mean_length)
+    if longest.mean_length < _DOMINANCE * second.mean_length:
+        return found
+    if not roles.labelled:
+        _say_which_text(roles, role, longest, second)
+    return [longest]
+
+
+def _say_which_text(roles: Roles, role: str, longest: Column, second: Column) -> None:
+    """`check` and `train` name every unused column, but `predict` says only this."""
+    if not second.repeats and len(second.values) > 20:
         message = (
-            f"column {excerpt(column.name)} marks rows as {listed(column.counts)}, but all are read alike."
+            f"the text is the long column {excerpt(longest.name)}, not {excerpt(second.name)}. "
+            f"--{role} chooses another."
         )
-        roles.say(
-            "warning", f"{message} To keep that split, save each part as a file and give --valid and --test."
-        )
+        roles.say("note", message, quotes=())
+
+
+def _first_of_pair(roles: Roles, candidates: list[Column]) -> list[Column]:
+    """`sentence1`, if its rival is `sentence2`. The second is then named as unused."""
+    first = [column for column in candidates if column.key in names.FIRST_OF_PAIR]
+    has_second = any(column.key in names.SECOND_OF_PAIR for column in candidates)
+    return first if roles.labelled and has_second else []
 
 
 def _can_be_text(column: Column) -> bool:
@@ -93,58 +97,4 @@ def _can_be_text(column: Column) -> bool:
 
 
 def _has_other_role(column: Column) -> bool:
-    tiers = (*names.LABEL, *names.WEAK_LABEL, *names.LANG)
-    return any(column.key in tier for tier in tiers) and not column.is_prose
-
-
-def _is_category(column: Column) -> bool:
-    return column.is_category
-
-
-def _infer_label(roles: Roles) -> None:
-    def is_filled(column: Column) -> bool:
-        return bool(column.values) or not column.cells
-
-    if roles.settle("label", _one_of_twins(roles.named(names.LABEL, is_filled))):
-        return
-    flags = _flag_columns(roles)
-    if len(flags) > 1:
-        roles.settle("label", flags, several=True)
-        return
-    weak = roles.named(names.WEAK_LABEL, lambda column: is_filled(column) and not column.is_prose)
-    if roles.settle("label", _one_of_twins(weak + [c for c in flags if weak and c not in weak])):
-        return
-    found = roles.free(lambda c: c.is_category and not any(c.key in tier for tier in names.SPLIT))
-    # The language is the label only where nothing else can be.
-    others = [c for c in found if c.key not in names.LANG[0] and not c.is_language_codes]
-    hinted = [column for column in others if {"label", "class"} & set(column.key.split("_"))]
-    repeating = [column for column in others if column.repeats]
-    only = roles.free(is_filled) if len(roles.columns) == 2 and not roles.chosen.get("id") else []
-    found = hinted or repeating or others or found or [column for column in only if not column.is_prose]
-    if not roles.settle("label", _one_of_twins(found)):
-        raise roles.missing("label")
-
-
-def _flag_columns(roles: Roles) -> list[Column]:
-    """Columns of zeros and ones, or of shares, which together are one multi-label target."""
-    flags = roles.free(lambda column: column.is_binary)
-    shares = roles.free(lambda column: column.is_shares and not column.is_binary)
-    if len(shares) > 1:
-        flags = roles.free(lambda column: column.is_binary or column.is_shares)
-    worded = [column for column in flags if not column.is_numeric]
-    if worded and len(flags) - len(worded) >= 3 * len(worded):
-        roles.say(
-            "note", f"{listed(c.name for c in worded)} is not taken as a label. --label names them all."
-        )
-        return [column for column in flags if column.is_numeric]
-    return flags
-
-
-def _one_of_twins(columns: list[Column]) -> list[Column]:
-    """A label's number and its name are the same choice, and the name reads better."""
-    if len(columns) == 2 and min(len(column.counts) for column in columns) > 1:
-        pairs = {tuple(map(str, cells)) for cells in zip(*(column.cells for column in columns), strict=True)}
-        same = len(pairs) == len(columns[0].counts) == len(columns[1].counts) <= len(columns[0].cells) / 5
-        if same and columns[0].is_numeric != columns[1].is_numeric:
-            return [column for column in columns if not column.is_numeric]
-    return columns
+    return names.is_among(column.key, (*names.LABEL, *names.WEAK_LABEL, *names.LANG)) and not column.is_prose

@@ -4,8 +4,8 @@ import hashlib
 import json
 import os
 import shutil
-import tempfile
 import time
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from itertools import chain
@@ -15,10 +15,14 @@ from typing import IO, Any
 import numpy as np
 
 from glotfit._version import __version__
+from glotfit.errors import RunError
+from glotfit.progress import phase
 from glotfit.runs import disk
 
 UNUSED_DAYS = 30
 _INDEX = "index.json"
+_CHECKSUM = "checksum.txt"
+_BLOCK = 1 << 21
 
 Chunks = Iterable[dict[str, np.ndarray]]
 
@@ -32,8 +36,11 @@ def ragged(name: str, sequences: Sequence[Sequence[int]]) -> dict[str, np.ndarra
 
 
 class Ragged:
+    """Sequences of uneven length, stored end to end."""
+
     def __init__(self, arrays: dict[str, np.ndarray], name: str) -> None:
-        self.values, self.lengths = arrays[name], arrays[f"{name}_lengths"]
+        self.values = arrays[name]
+        self.lengths = arrays[f"{name}_lengths"]
         self.ends = np.cumsum(self.lengths, dtype=np.int64)
 
     def take(self, rows: Iterable[int]) -> list[np.ndarray]:
@@ -42,16 +49,17 @@ class Ragged:
     def distinct(self) -> np.ndarray:
         """Every value that occurs, in order."""
         found = np.empty(0, np.int32)
-        for start in range(0, len(self.values), 1 << 21):
-            found = np.union1d(found, np.flatnonzero(np.bincount(self.values[start : start + (1 << 21)])))
+        for start in range(0, len(self.values), _BLOCK):
+            counts = np.bincount(self.values[start : start + _BLOCK])
+            found = np.union1d(found, np.flatnonzero(counts))
         return found
 
 
 class TokenCache:
-    """Entries are keyed by the rows' content, by the model folder's tokenizer and notes, and by settings."""
+    """Entries are keyed by the rows' content, by the model folder's small files, and by settings."""
 
     def __init__(self, model_folder: Path) -> None:
-        digest = hashlib.sha256(__version__.encode())
+        digest = hashlib.sha256(f"{__version__} with checksums".encode())
         for path in sorted(model_folder.rglob("*")):
             if path.is_file() and path.suffix != ".safetensors":
                 digest.update(path.name.encode() + path.read_bytes())
@@ -61,11 +69,11 @@ class TokenCache:
 
     def arrays(self, key: object, build: Callable[[], Chunks]) -> dict[str, np.ndarray]:
         """The chunks of `build()`, joined along their first axis. `key` is JSON."""
-        folder = self._root / hashlib.sha256(json.dumps([self._model, key]).encode()).hexdigest()[:32]
-        self.reused = folder.is_dir()
-        with disk.writing(self._root, "Set GLOTFIT_CACHE to a folder with room"):
-            self._root.mkdir(parents=True, exist_ok=True)
-            arrays = stored_arrays(folder, build)
+        name = hashlib.sha256(json.dumps([self._model, key]).encode()).hexdigest()[:32]
+        arrays = _open(self._root / name)
+        self.reused = arrays is not None
+        if arrays is None:
+            arrays = _build(self._root / name, build, "Set GLOTFIT_CACHE to a folder with free space")
         self._prune()
         return arrays
 
@@ -77,21 +85,24 @@ class TokenCache:
 
 
 def stored_arrays(folder: Path, build: Callable[[], Chunks]) -> dict[str, np.ndarray]:
-    """The arrays in `folder`, built first if they are missing or cut short. Safe for several processes."""
-    with suppress(OSError, ValueError):
-        return _open(folder)
-    partial = Path(tempfile.mkdtemp(prefix=".", dir=folder.parent))
+    """The arrays in `folder`, built first if they are missing or damaged. Safe for several processes."""
+    arrays = _open(folder)
+    return _build(folder, build, "Free some space") if arrays is None else arrays
+
+
+def _build(folder: Path, build: Callable[[], Chunks], fix: str) -> dict[str, np.ndarray]:
+    with disk.writing(folder.parent, fix):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+    failure = RunError(f"{folder} does not hold what was just written to it. Check the disk.")
     try:
-        _write(partial, build())
-        with suppress(OSError, ValueError):  # another process was faster
-            return _open(folder)
-        if folder.exists():
-            shutil.rmtree(folder, ignore_errors=True)
-        with suppress(OSError):
-            partial.rename(folder)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-    return _open(folder)
+        with disk.new_folder(folder) as staged, disk.writing(folder.parent, fix):
+            _write(staged, build())
+    except RunError as error:
+        failure = error  # It does not matter if another process has put the same arrays there.
+    arrays = _open(folder)
+    if arrays is None:
+        raise failure
+    return arrays
 
 
 def _write(folder: Path, chunks: Chunks) -> None:
@@ -105,17 +116,37 @@ def _write(folder: Path, chunks: Chunks) -> None:
                     index[name] = {"dtype": array.dtype.str, "shape": [0, *array.shape[1:]]}
                 files[name].write(array.tobytes())
                 index[name]["shape"][0] += len(array)
-    for name in index:
-        disk.sync(folder / name)
     (folder / _INDEX).write_text(json.dumps(index))
+    (folder / _CHECKSUM).write_text(_checksum(folder, index))
 
 
-def _open(folder: Path) -> dict[str, np.ndarray]:
+def _open(folder: Path) -> dict[str, np.ndarray] | None:
+    """None unless the arrays are there and whole."""
     arrays = {}
-    for name, entry in json.loads((folder / _INDEX).read_text()).items():
-        shape, dtype = tuple(entry["shape"]), entry["dtype"]
-        mapped = np.memmap(folder / name, dtype, "r", shape=shape) if all(shape) else np.empty(shape, dtype)
-        arrays[name] = np.asarray(mapped)
+    try:
+        index = json.loads((folder / _INDEX).read_text())
+        # A run of format 1 kept its teacher's vectors with no checksum, and the teacher may be gone.
+        if (folder / _CHECKSUM).exists() and (folder / _CHECKSUM).read_text() != _checksum(folder, index):
+            return None
+        for name, entry in index.items():
+            shape = tuple(entry["shape"])
+            if all(shape):
+                arrays[name] = np.asarray(np.memmap(folder / name, entry["dtype"], "r", shape=shape))
+            else:
+                arrays[name] = np.empty(shape, entry["dtype"])  # An empty file cannot be mapped.
+    except (OSError, ValueError, TypeError, KeyError, AttributeError):
+        return None
     with suppress(OSError):
-        os.utime(folder)
+        os.utime(folder)  # It was used today.
     return arrays
+
+
+def _checksum(folder: Path, names: Iterable[str]) -> str:
+    """Of the index and every array. The files are read rather than mapped, so that memory stays flat."""
+    checksum = 0
+    with phase("Checking the cached arrays"):
+        for name in (_INDEX, *names):
+            with (folder / name).open("rb") as file:
+                while block := file.read(_BLOCK):
+                    checksum = zlib.crc32(block, checksum)
+    return f"{checksum:08x}"

@@ -8,10 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from glotfit.config.data import LabelKind
 from glotfit.data.columns.opening import Opened, Opener
-from glotfit.data.findings import Finding, counted, finding_at
+from glotfit.data.columns.unused import Unused
+from glotfit.data.findings import Finding, counted
 from glotfit.data.formats.table import BLANK, Problem
-from glotfit.data.rows.builders import NO_TEXT, RowReader
+from glotfit.data.recorded import SplitChoices, TableChoices
+from glotfit.data.rows.builders import NO_TEXT
+from glotfit.data.rows.label_cells import SEVERAL_LABELS, UNLABELLED
+from glotfit.data.rows.label_files import FileLabels, joint_space, require_one_kind
 from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.split import Spool
 from glotfit.data.rows.tally import Integers, Marks, Tally
@@ -20,6 +25,14 @@ from glotfit.errors import DataError
 
 # More malformed rows than this are not slips: the file is being read in the wrong way.
 _MALFORMED_SHARE = 0.2
+
+
+class EmptySplitError(DataError):
+    """Not one row is usable."""
+
+
+class HiddenLabelsError(EmptySplitError):
+    """Every row's label is -1, which is how a benchmark hides the answers of its test split."""
 
 
 @dataclass(frozen=True)
@@ -32,70 +45,63 @@ class FileReport:
     columns: dict[str, Any]
     rows: int
     skipped: int
+    unused: list[Unused]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "split": self.split,
+            "name": self.name,
+            "format": self.format,
+            "columns": self.columns,
+            "rows": self.rows,
+            "skipped": self.skipped,
+            "unused_columns": list(dict.fromkeys(column.name for column in self.unused)),
+        }
 
 
 class Collection:
-    """The rows of one split as they were read, and all that is known about them."""
+    """The rows of one split as they were read, and all that is known about them.
 
-    def __init__(self, split: str, parts: Iterable[Part], opener: Opener, workdir: Path) -> None:
-        self.split, self._task = split, opener.task
+    `labels` are the training data's, when the split is one to score.
+    """
+
+    def __init__(
+        self, opener: Opener, parts: Iterable[Part], workdir: Path, labels: LabelSpace | None = None
+    ) -> None:
+        self._opener = opener
+        self._trained_labels = labels
+        self.split = opener.split
+        self.options = opener.options
+        self.format_1 = opener.format_1
         self.spool = Spool(workdir)
-        self.tally = Tally(opener.options.max_labels, detailed=opener.task != "lm")
+        self.tally = Tally(opener.options, per_row=opener.reading.compares_rows)
         self.files: list[FileReport] = []
+        self.file_labels: list[FileLabels] = []
         self.findings: list[Finding] = []
-        self.several_labels = self.soft_labels = False
-        self.vector_names: tuple[str, ...] = ()
-        self._first_skip = ""
+        self.paired_languages: list[set[str]] = []  # The languages that stand side by side in the data.
+        self._table_choices: list[TableChoices] = []
+        self._skips: dict[Problem, Marks] = {}  # The first rows that were skipped for each reason.
         for part in parts:
             for opened in opener.open(part):
                 self._read(opened)
-        if not self.tally.size:
-            names = ", ".join(file.name for file in self.files[:3])
-            raise EmptySplitError(self._first_skip or f"{names} has no rows.")
+        self._require_rows()
 
     @property
     def skipped(self) -> int:
         return sum(file.skipped for file in self.files)
 
-    def _read(self, opened: Opened) -> None:
-        reader, before = RowReader(opened, self._task, len(self.files)), self.tally.size
-        skips: dict[Any, Marks] = defaultdict(Marks)
-        keep, count = self.spool.add, self.tally.add
-        for row in reader.rows():
-            if row.problem is None:
-                keep(row)
-                count(row)
-            else:
-                skips[row.problem].add(row)
-        table, rows = opened.table, self.tally.size - before
-        self.findings += table.findings
-        if blank := skips.pop(BLANK, None):
-            self.findings.append(
-                finding_at("note", blank.file, blank.lines, f"{counted(blank.count, 'empty row')} ignored.")
-            )
-        skipped = sum(marks.count for marks in skips.values())
-        _refuse_if_misread(skips, rows + skipped)
-        self.findings += [self._skip_finding(problem, marks, table.plain) for problem, marks in skips.items()]
-        self.files.append(FileReport(self.split, table.name, table.format, opened.columns, rows, skipped))
-        if reader.labels:
-            self.several_labels |= reader.labels.several
-            self.soft_labels |= reader.labels.soft
-            self.vector_names = max(self.vector_names, reader.labels.vector_names, key=len)
+    @property
+    def is_rated(self) -> bool:
+        """Whether the rows are pairs with a score."""
+        return "score" in self.files[0].columns
 
-    def _skip_finding(self, problem: Problem, marks: Marks, plain: bool) -> Finding:
-        place = f"{marks.file}, line {marks.lines[0]}"
-        self._first_skip = self._first_skip or f"No row is usable. {place}: {problem}.\n{problem.fix}"
-        if plain and problem == NO_TEXT:
-            return finding_at(
-                "note", marks.file, marks.lines, f"{counted(marks.count, 'empty line')} skipped."
-            )
-        message = f"{counted(marks.count, 'row')} skipped: {problem}. {problem.fix}"
-        return finding_at("warning", marks.file, marks.lines, message)
+    @property
+    def choices(self) -> SplitChoices:
+        return SplitChoices(files=self._opener.file_choices, tables=self._table_choices)
 
-    def label_space(self) -> LabelSpace:
-        seen = self.tally.label_names | set(self.vector_names)
-        columns = self.files[0].columns["label"]
-        return LabelSpace.infer(seen, several=self.several_labels, soft=self.soft_labels, columns=columns)
+    def label_space(self, kind: LabelKind | None) -> LabelSpace:
+        """The space of the labels that have been read."""
+        return joint_space(self.file_labels, self.tally.label_names, self.options, kind)
 
     def label_names(self, space: LabelSpace) -> list[tuple[str, ...]]:
         """Each of the tally's label sets, spelled as in `space` where it has them."""
@@ -104,27 +110,93 @@ class Collection:
             for labels in self.tally.label_sets
         ]
 
-    def label_counts(self, space: LabelSpace) -> dict[str, int]:
-        """How many rows have each label."""
+    def label_counts(self, space: LabelSpace, rows: Integers | None = None) -> dict[str, int]:
+        """How many of the rows, or of all, have each label."""
+        label_sets = self.tally.numbers("labels")
+        if rows is not None:
+            label_sets = label_sets[rows]
+        set_sizes = np.bincount(label_sets, minlength=len(self.tally.label_sets))
         counts = Counter(dict.fromkeys(space.names, 0))
-        rows = np.bincount(self.tally.numbers("labels"), minlength=len(self.tally.label_sets))
-        for names, number in zip(self.label_names(space), rows.tolist(), strict=True):
-            counts.update(dict.fromkeys(names, number))
+        for names, size in zip(self.label_names(space), set_sizes.tolist(), strict=True):
+            counts.update(dict.fromkeys(names, size))
         return dict(counts)
 
     def row_labels(self, space: LabelSpace | None) -> Integers:
         """For each row, a number that is equal where the labels are."""
         if space is None:
             return np.zeros(self.tally.size, np.uint32)
-        return _renumbered(self.label_names(space))[self.tally.numbers("labels")]
+        keys: list[Any] = self.label_names(space)
+        if space.codes:  # Naming the classes does not change which rows are held out.
+            keys = [tuple(sorted(_code_or_name(space, name) for name in names)) for names in keys]
+        return _renumbered(keys)[self.tally.numbers("labels")]
 
     def row_languages(self, spelling: Mapping[str, str]) -> Integers:
         """For each row, the position of its key among the sorted keys."""
         return _renumbered(self.tally.language_keys(spelling))[self.tally.numbers("language")]
 
+    def _read(self, opened: Opened) -> None:
+        known = self._trained_labels
+        if known is None and self.tally.label_names and self.file_labels:
+            known = self.label_space(self.options.label_kind)
+        builder = self._opener.reading.row_builder(opened, known)
+        rows_before = self.tally.size
+        skips: dict[Any, Marks] = defaultdict(Marks)
+        for row in builder.all_examples():
+            if row.problem is None:
+                self.spool.add(row)
+                self.tally.add(row)
+            else:
+                skips[row.problem].add(row.file, row.line)
 
-class EmptySplitError(DataError):
-    """Not one row is usable."""
+        table = opened.table
+        self.findings += [*table.findings, *builder.findings()]
+        if blank := skips.pop(BLANK, None):
+            self.findings.append(
+                blank.finding("note", f"{counted(blank.count, 'empty row')} ignored.", quotes=())
+            )
+        rows = self.tally.size - rows_before
+        skipped = sum(marks.count for marks in skips.values())
+        _refuse_if_misread(skips, rows + skipped)
+        self.findings += [_skip_finding(problem, marks, table.plain) for problem, marks in skips.items()]
+        for problem, marks in skips.items():
+            self._skips.setdefault(problem, marks)
+        self.files.append(
+            FileReport(self.split, table.name, table.format, opened.columns, rows, skipped, opened.unused)
+        )
+        separator = builder.labels.separator if builder.labels else None
+        self._table_choices.append(TableChoices(columns=opened.columns, label_separator=separator))
+        self._note_languages(opened)
+        if builder.labels:
+            self.file_labels.append(FileLabels(table.name, opened.columns["label"], builder.labels))
+            if self.split == "train" and not self.format_1 and len(self.file_labels) > 1:
+                require_one_kind(self.file_labels[0], self.file_labels[-1])
+
+    def _note_languages(self, opened: Opened) -> None:
+        pairs = opened.roles.pairs
+        codes = {code for pair in pairs for code in (pair.lang, pair.target_lang) if code}
+        if not opened.part.matched or not self.paired_languages:
+            self.paired_languages.append(set())
+        if pairs and opened.part.matched and opened.part.lang:
+            codes.add(opened.part.lang)
+        self.paired_languages[-1] |= codes
+
+    def _require_rows(self) -> None:
+        name = self.files[0].name if self.files else "The data"
+        space = self._trained_labels
+        only_minus_one = self.tally.label_names == {"-1"} and space and space.position("-1") is None
+        if (only_minus_one and not self.format_1) or (not self.tally.size and UNLABELLED in self._skips):
+            raise HiddenLabelsError(f"{name} has no labels: every row has -1 for one.\nUse predict on it.")
+        if self.tally.size:
+            return
+        for problem, marks in self._skips.items():
+            raise EmptySplitError(
+                f"No row is usable. {marks.file}, line {marks.lines[0]}: {problem}.\n{problem.fix}"
+            )
+        raise EmptySplitError(f"{', '.join(file.name for file in self.files[:3]) or name} has no rows.")
+
+
+def _code_or_name(space: LabelSpace, name: str) -> str:
+    return str(space.as_in_data(name)) if space.position(name) is not None else name
 
 
 def _renumbered(keys: list[Any]) -> Integers:
@@ -132,7 +204,17 @@ def _renumbered(keys: list[Any]) -> Integers:
     return np.array([numbers[key] for key in keys], np.uint32)
 
 
+def _skip_finding(problem: Problem, marks: Marks, plain: bool) -> Finding:
+    if plain and problem == NO_TEXT:
+        return marks.finding("note", f"{counted(marks.count, 'empty line')} skipped.", quotes=())
+    # A problem is the same for all rows that have it, so it quotes none of them.
+    message = f"{counted(marks.count, 'row')} skipped: {problem}. {problem.fix}"
+    return marks.finding("warning", message.strip(), quotes=())
+
+
 def _refuse_if_misread(skips: Mapping[Problem, Marks], total: int) -> None:
+    if marks := skips.get(SEVERAL_LABELS):
+        raise DataError(f"{marks.file}, line {marks.lines[0]}: {SEVERAL_LABELS}.\n{SEVERAL_LABELS.fix}")
     malformed = {problem: marks for problem, marks in skips.items() if problem.malformed}
     count = sum(marks.count for marks in malformed.values())
     if count > max(2, _MALFORMED_SHARE * total):
@@ -140,5 +222,5 @@ def _refuse_if_misread(skips: Mapping[Problem, Marks], total: int) -> None:
         raise DataError(
             f"{marks.file}, line {marks.lines[0]}: {problem}. "
             f"In all, {count:,} of {total:,} rows cannot be read.\n"
-            f"{problem.fix} If the file is sound, give its --delimiter and --quote."
+            f"{problem.fix} If the file is sound, give its --input-format, or its --delimiter and --quote."
         )

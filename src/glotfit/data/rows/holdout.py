@@ -4,94 +4,118 @@ import numpy as np
 
 from glotfit.data.rows.tally import Integers, Tally
 
-_MAX_ROWS = 10_000
-_RUNS = 4
-_MIN_RUN = 100
+MAX_ROWS = 10_000
 
 
 def quota(rows: int) -> int:
-    return 0 if rows < 10 else min((rows + 5) // 10, _MAX_ROWS)
+    """How many of so many rows are held out."""
+    if rows < 10:
+        return 0
+    return min((rows + 5) // 10, MAX_ROWS)
 
 
-def _generator(seed: int) -> np.random.Generator:
+def seeded_generator(seed: int) -> np.random.Generator:
     return np.random.default_rng(seed % 2**64)
 
 
-def held_runs(rows: int, seed: int) -> list[int]:
-    """For running text: a few unbroken runs of documents, one in each stretch of the corpus."""
-    wanted, generator = quota(rows), _generator(seed)
-    runs = max(1, min(_RUNS, wanted // _MIN_RUN))
-    held: list[int] = []
-    for run in range(runs):
-        size = (wanted + run) // runs
-        start = rows * run // runs + int(generator.integers(rows // runs - size + 1))
-        held += range(start, start + size)
-    return held
+def held_rows(
+    tally: Tally, labels: Integers, languages: Integers, seed: int, *, grouped: bool, seeded_ties: bool
+) -> list[int]:
+    """Indexes of the validation rows. `grouped` says that the user named the groups.
 
-
-def held_rows(tally: Tally, labels: Integers, languages: Integers, seed: int, *, grouped: bool) -> list[int]:
-    """Indexes of the validation rows. `grouped` says that the user named the groups."""
+    Where strata have an equal claim to the last places, the seed decides. Without `seeded_ties` their
+    names do, as in runs of format 1.
+    """
     wanted = quota(tally.size)
     if not wanted:
         return []
-    clusters = _clusters(tally, labels, grouped)
-    _, first, sizes = np.unique(clusters, return_index=True, return_counts=True)
-    strata = labels[first].astype(np.int64) << 32 | languages[first]
-    # Combinations of many labels are mostly unique, and strata of one row would all stay in training.
-    for coarser in (labels[first], languages[first]):
-        if len(np.unique(strata)) > len(first) / 4:
-            strata = coarser.astype(np.int64)
-    order = _generator(seed).permutation(len(first))
+    clusters = _clusters(tally, labels, grouped)  # [rows]
+    _, first_rows, sizes = np.unique(clusters, return_index=True, return_counts=True)  # [clusters]
+    cluster_labels = labels[first_rows]
+    strata = _strata(cluster_labels, languages[first_rows])
+
+    # The clusters, stratum by stratum, and shuffled within each.
+    generator = seeded_generator(seed)
+    order = generator.permutation(len(first_rows))
     order = order[np.argsort(strata[order], kind="stable")]
-    turn = _turns(strata[order], sizes[order])
+    turns = _turns(strata[order], sizes[order])
+
     # A label keeps at least one cluster to be learnt from.
-    _, kept = np.unique(labels[first][order][::-1], return_index=True)
-    if len(kept) <= len(first) / 2:
-        turn[len(order) - 1 - kept] = np.inf
-    queue = order[np.argsort(turn, kind="stable")][: np.isfinite(turn).sum()]
-    return np.flatnonzero(np.isin(clusters, _fill(queue, sizes, wanted, tally.size))).tolist()
+    _, last_of_label = np.unique(cluster_labels[order][::-1], return_index=True)
+    if len(last_of_label) <= len(order) / 2:
+        turns[len(order) - 1 - last_of_label] = np.inf
+
+    if seeded_ties:
+        by_turn = _with_seeded_ties(turns, cluster_labels[order], generator)
+    else:
+        by_turn = np.argsort(turns, kind="stable")
+    queue = order[by_turn][: np.isfinite(turns).sum()]
+    held_clusters = _fill(queue, sizes, wanted, tally.size)
+    return np.flatnonzero(np.isin(clusters, held_clusters)).tolist()
+
+
+def _strata(labels: Integers, languages: Integers) -> Integers:
+    strata = labels.astype(np.int64) << 32 | languages
+    # Combinations of many labels are mostly unique, and strata of one row would all stay in training.
+    for coarser in (labels, languages):
+        if len(np.unique(strata)) > len(strata) / 4:
+            strata = coarser.astype(np.int64)
+    return strata
 
 
 def _turns(strata: Integers, sizes: Integers) -> Integers:
     """How far through its stratum each cluster lies. Taking them in this order keeps every share even."""
-    _, starts, inverse = np.unique(strata, return_index=True, return_inverse=True)
-    before = np.cumsum(sizes) - sizes
-    return (before - before[starts][inverse] + sizes / 2) / np.add.reduceat(sizes, starts)[inverse]
+    _, starts, stratum_of = np.unique(strata, return_index=True, return_inverse=True)
+    rows_before = np.cumsum(sizes) - sizes
+    rows_before_in_stratum = rows_before - rows_before[starts][stratum_of]
+    stratum_rows = np.add.reduceat(sizes, starts)[stratum_of]
+    return (rows_before_in_stratum + sizes / 2) / stratum_rows
+
+
+def _with_seeded_ties(turns: Integers, labels: Integers, generator: np.random.Generator) -> Integers:
+    """Positions in the order of `turns`. A tie goes to the label with fewest turns, and then by lot."""
+    lots = generator.permutation(len(turns))
+    by_label = np.lexsort((lots, turns, labels))
+    sorted_labels = labels[by_label]
+    earlier_turns = np.empty(len(turns), np.int64)
+    earlier_turns[by_label] = np.arange(len(turns)) - np.searchsorted(sorted_labels, sorted_labels)
+    return np.lexsort((lots, earlier_turns, turns))
 
 
 def _fill(queue: Integers, sizes: Integers, wanted: int, rows: int) -> Integers:
     """The first clusters of the queue that come nearest to the wanted number of rows."""
-    fitting = queue[sizes[queue] <= min(1.5 * wanted, _MAX_ROWS)]
+    fitting = queue[sizes[queue] <= min(1.5 * wanted, MAX_ROWS)]
     if not len(fitting):
         smallest = queue[np.argsort(sizes[queue], kind="stable")[:1]]
-        return smallest[sizes[smallest] <= min(rows / 2, _MAX_ROWS)]
+        return smallest[sizes[smallest] <= min(rows / 2, MAX_ROWS)]
     total = np.cumsum(sizes[fitting])
-    return fitting[(total - sizes[fitting] / 2 <= wanted) & (total <= _MAX_ROWS)]
+    return fitting[(total - sizes[fitting] / 2 <= wanted) & (total <= MAX_ROWS)]
 
 
 def _clusters(tally: Tally, labels: Integers, grouped: bool) -> Integers:
     """Numbers from 0, equal for rows that a text or a group links, directly or through other rows."""
     rows = np.arange(tally.size, dtype=np.int32)
     texts = np.concatenate([tally.hashes("text"), tally.hashes("target")])
-    links = [_links(texts, np.resize(rows, len(texts)))]
+    links = _links(texts, np.resize(rows, len(texts)))
     groups = tally.hashes("group")
     group_links = _links(groups[groups != 0], rows[groups != 0])
     # Translations have the same label. If these do not, their equal ids or places are a coincidence.
-    if grouped or (labels[group_links[0]] == labels[group_links[1]]).sum() >= 0.9 * group_links.shape[1]:
-        links.append(group_links)
-    edges = np.concatenate(links, axis=1)
-    if not edges.shape[1]:
+    agreeing = (labels[group_links[0]] == labels[group_links[1]]).sum()
+    if grouped or agreeing >= 0.9 * group_links.shape[1]:
+        links = np.concatenate([links, group_links], axis=1)
+    if not links.shape[1]:
         return rows
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    graph = coo_array((np.ones(edges.shape[1], bool), tuple(edges)), shape=(tally.size, tally.size))
+    graph = coo_array((np.ones(links.shape[1], bool), tuple(links)), shape=(tally.size, tally.size))
     return np.asarray(connected_components(graph, directed=False)[1])
 
 
 def _links(keys: Integers, rows: Integers) -> Integers:
-    """Pairs of rows that chain together all rows with an equal key; shape (2, links)."""
+    """Pairs of rows that chain together all rows with an equal key: [2, links]."""
     order = np.argsort(keys, kind="stable")
-    keys, rows = keys[order], rows[order]
+    keys = keys[order]
+    rows = rows[order]
     same = keys[1:] == keys[:-1]
     return np.stack([rows[:-1][same], rows[1:][same]])

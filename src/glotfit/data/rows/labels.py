@@ -1,19 +1,20 @@
-"""Label cells as people write them, and the space of labels that a classifier learns."""
+"""Labels as people write them, and the space of labels that a classifier learns."""
 
 import ast
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Self
 
+from glotfit.config.data import LabelKind
 from glotfit.data.columns.names import folded
 from glotfit.data.formats.table import as_number, as_text
 from glotfit.data.rows.row import Row
 
-Kind = Literal["binary", "multiclass", "multilabel"]
-_TRUTH = {"true": "1", "false": "0", "1": "1", "0": "0"}
+_ZERO_AND_ONE = ("0", "1")
+_TRUTH = {"true": "1", "false": "0"}
 _WHOLE_NUMBER = re.compile(r"[-+]?(0|[1-9]\d*)[.,]0+|\d(\.\d+)?[eE][-+]\d+")
 _NEGATIVE = re.compile(
     "0|-1|f(alse)?|no?|neg(ative)?|none|normal|neutral|ham|clean|benign|ok|other|not|non|nein|nee|нет|否"
@@ -25,9 +26,11 @@ def clean_label(cell: Any) -> str:
     """A label without padding, with `1.0` as `1`. `007` and `NA` stay as they are."""
     label = as_text(cell).strip()
     if not label.isascii():
-        label = unicodedata.normalize("NFKC" if as_number(label) is not None else "NFC", label)
-    if _WHOLE_NUMBER.fullmatch(label) and (number := as_number(label)) is not None and number.is_integer():
-        return str(int(number))
+        label = unicodedata.normalize("NFC" if as_number(label) is None else "NFKC", label)
+    if _WHOLE_NUMBER.fullmatch(label):
+        number = as_number(label)
+        if number is not None and number.is_integer():
+            return str(int(number))
     return label
 
 
@@ -42,7 +45,7 @@ def written_list(text: str) -> list[Any] | None:
     """The items of `['a', 'b']` or `[1, 2]`, which is how pandas writes a list into a CSV."""
     if not (text.startswith("[") and text.endswith("]")) or len(text) > 10_000 or text.count("[") > 1:
         return None
-    if re.fullmatch(r"\[[\d\s.]*\]", text):
+    if re.fullmatch(r"\[[\d\s.]*\]", text):  # numpy writes no commas
         return list(text[1:-1].split())
     try:
         return list(ast.literal_eval(re.sub(r"'\s+'", "', '", text)))
@@ -50,103 +53,130 @@ def written_list(text: str) -> list[Any] | None:
         return None
 
 
-def list_separator(values: Collection[str]) -> str | None:
-    """The character that joins several labels in one cell, if the parts also occur alone."""
-    for separator in ",|;":
-        joined = [value for value in values if separator in value]
-        if not joined or (separator == "," and all(re.fullmatch(r"0,\d+|1,0+", value) for value in joined)):
-            continue
-        parts = [part.strip() for value in joined for part in value.split(separator)]
-        numbers = all(part.isdigit() for part in parts)
-        if numbers and all(re.fullmatch(r"\d,0|\d,5", value) for value in joined):
-            continue  # Half stars, with a decimal comma.
-        shared = (
-            sum(part in values or parts.count(part) > 1 for part in set(parts))
-            if len(parts) < 5000
-            else len(parts)
-        )
-        if numbers or shared >= 0.75 * len(set(parts)):
-            return separator
-    return None
-
-
 @dataclass(frozen=True)
 class LabelSpace:
     """The labels of a run. A binary space has its negative name first."""
 
-    kind: Kind
+    kind: LabelKind
     names: tuple[str, ...]
     soft: bool = False
     columns: tuple[str, ...] = ()
+    # How the training data wrote its labels, so that other data is read in the same way:
+    codes: tuple[int, ...] = ()  # each name's number, if they came from a ClassLabel column
+    separator: str | None = None  # as `--label-separator` takes it
+    keeps_empty: bool = False  # `--empty-labels none`
 
     @classmethod
-    def infer(cls, seen: Collection[str], *, several: bool, soft: bool, columns: Sequence[str]) -> Self:
+    def infer(
+        cls,
+        seen: Collection[str],
+        *,
+        several: bool,
+        soft: bool,
+        columns: Sequence[str],
+        kind: LabelKind | None = None,
+    ) -> Self:
         """The space for the labels `seen`. With `several`, a row may have any number of them."""
+        columns = tuple(columns)
         if len(columns) > 1:
-            return cls("multilabel", tuple(columns), soft, tuple(columns))
+            return cls(kind or "multilabel", columns, soft, columns)
+        names = _in_order(seen)
+        if kind in ("multiclass", "multilabel"):
+            return cls(kind, names, soft, columns)
         if several:
-            return cls("multilabel", _in_order(seen), soft, tuple(columns))
+            return cls("multilabel", names, soft, columns)
         shares = {share(label) for label in seen}
         if None not in shares and not any(re.match(r"0\d", label) for label in seen):
-            return cls("binary", ("0", "1"), not shares <= {0, 1}, tuple(columns))
-        names = _in_order(seen)
+            return cls("binary", _ZERO_AND_ONE, not shares <= {0, 1}, columns)
         if len(names) == 2:
-            return cls("binary", _negative_first(*names), False, tuple(columns))
-        return cls("multiclass", names, False, tuple(columns))
+            return cls("binary", _negative_first(*names), False, columns)
+        return cls("multiclass", names, False, columns)
+
+    def with_codes(self, codes: Mapping[str, int]) -> Self:
+        """This space with each name's number, and in their order, so that class 1 is the data's class 1."""
+        if not all(name in codes for name in self.names):
+            return self
+        names = tuple(sorted(self.names, key=codes.__getitem__))
+        return replace(self, names=names, codes=tuple(codes[name] for name in names))
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        return {name: position for position, name in enumerate(self.names)}
+        by_code = {str(code): position for position, code in enumerate(self.codes)}
+        return by_code | {name: position for position, name in enumerate(self.names)}
 
     @cached_property
     def _column_positions(self) -> dict[str, int]:
-        return {folded(name): i for i, name in enumerate(self.names)} if len(self.columns) > 1 else {}
+        if len(self.columns) < 2:
+            return {}
+        return {folded(name): position for position, name in enumerate(self.names)}
 
     def position(self, label: str) -> int | None:
-        """The label's index. Another file may write `TRUE` for 1, or a column's name in another case."""
+        """The label's index. Its code will do, as will `TRUE` for 1 and a column's name in another case."""
         position = self._positions.get(label)
         if position is not None:
             return position
-        if self.names == ("0", "1"):
-            return {0.0: 0, 1.0: 1, None: None}.get(share(label))
+        if self.names == _ZERO_AND_ONE:
+            value = share(label)
+            return int(value) if value in (0, 1) else None
         return self._column_positions.get(folded(label))
+
+    def as_in_data(self, name: str | None) -> str | None:
+        """A label as the training data stores it and a competition expects it: its code, if it has one."""
+        if name is None or not self.codes:
+            return name
+        return str(self.codes[self._positions[name]])
 
     def encode(self, row: Row) -> int | list[float] | None:
         """A class index, or a share for each name; None if the row has a label that this space lacks."""
         if self.kind == "multilabel":
-            vector = [0.0] * len(self.names)
-            for label, value in zip(row.labels, row.shares or [1.0] * len(row.labels), strict=True):
-                if (position := self.position(label)) is None:
-                    return None
-                vector[position] = value
-            return vector
+            return self._encode_several(row)
         if len(row.labels) != 1:
             return None
-        position = self.position(row.labels[0])
-        if position is not None and not self.soft:
-            return position
-        positive = share(row.labels[0]) if self.soft else None
+        if not self.soft:
+            return self.position(row.labels[0])
+        positive = share(row.labels[0])
         return None if positive is None else [1 - positive, positive]
+
+    def _encode_several(self, row: Row) -> list[float] | None:
+        vector = [0.0] * len(self.names)
+        for label, value in zip(row.labels, row.shares or [1.0] * len(row.labels), strict=True):
+            position = self.position(label)
+            if position is None:
+                return None
+            vector[position] = value
+        return vector
 
     def name_of(self, label: str) -> str | None:
         """The name that a row's label counts under. A share counts for the side that has the majority."""
         if self.soft and self.kind == "binary":
             value = share(label)
-            return None if value is None else self.names[value >= 0.5]
+            if value is None:
+                return None
+            return self.names[1] if value >= 0.5 else self.names[0]
         position = self.position(label)
         return None if position is None else self.names[position]
 
     def to_dict(self) -> dict[str, Any]:
-        return {
+        values = {
             "kind": self.kind,
             "names": list(self.names),
             "soft": self.soft,
             "columns": list(self.columns),
         }
+        optional = {"codes": list(self.codes), "separator": self.separator, "keeps_empty": self.keeps_empty}
+        return values | {key: value for key, value in optional.items() if value}
 
     @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> Self:
-        return cls(values["kind"], tuple(values["names"]), values["soft"], tuple(values["columns"]))
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        return cls(
+            values["kind"],
+            tuple(values["names"]),
+            values["soft"],
+            tuple(values["columns"]),
+            tuple(values.get("codes", ())),
+            values.get("separator"),
+            values.get("keeps_empty", False),
+        )
 
 
 def _in_order(labels: Iterable[str]) -> tuple[str, ...]:
@@ -155,14 +185,19 @@ def _in_order(labels: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(numbers, key=lambda label: (numbers[label] is None, numbers[label] or 0, label)))
 
 
-def _negative_first(a: str, b: str) -> tuple[str, str]:
-    def leaning(label: str, other: str) -> int:
-        word, opposite = label.casefold(), other.casefold()
-        negated = re.match(r"(not|non|no)[\W_]", word) or word in [
-            p + opposite for p in ("non", "not", "un", "in", "ir")
-        ]
-        return -2 if negated else bool(_POSITIVE.fullmatch(word)) - bool(_NEGATIVE.fullmatch(word))
+def _negative_first(first: str, second: str) -> tuple[str, str]:
+    both_numbers = as_number(first) is not None and as_number(second) is not None
+    if not both_numbers and _leaning(second, first) < _leaning(first, second):
+        return second, first
+    return first, second
 
-    if as_number(a) is not None and as_number(b) is not None:
-        return a, b
-    return (b, a) if leaning(b, a) < leaning(a, b) else (a, b)
+
+def _leaning(label: str, other: str) -> int:
+    """Above zero if `label` sounds like the positive one of the two, and below if like the negative one."""
+    word = label.casefold()
+    negations = [prefix + other.casefold() for prefix in ("non", "not", "un", "in", "ir")]
+    if word in negations or re.match(r"(not|non|no)[\W_]", word):
+        return -2
+    if _NEGATIVE.fullmatch(word):
+        return -1
+    return 1 if _POSITIVE.fullmatch(word) else 0

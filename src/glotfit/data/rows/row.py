@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 UNDETERMINED = "und"
-PAIR_TASKS = ("embed", "translate", "summarize")
 
 
 @dataclass(slots=True)
@@ -21,7 +20,8 @@ class Row:
     shares: tuple[float, ...] = ()  # One for each of `labels`, when several columns hold shares of raters.
     id: str | None = None
     group: str | None = None
-    summary: bool = False
+    by_source_lang: bool = False  # Whether a pair is scored under its source's language alone.
+    extra: Any = None  # What a task's own row builder adds: strings, numbers, and tuples or dicts of them.
     file: str = ""
     line: int = 0
     keep: dict[str, Any] = field(default_factory=dict)
@@ -29,9 +29,20 @@ class Row:
 
     @property
     def key(self) -> str:
-        """What scores are grouped by: `de` for a text or a summary, `en-de` for other pairs."""
-        return language_key(self.lang, self.target_lang, self.summary)
+        """What scores are grouped by: a language such as `de`, or two such as `en-de`."""
+        return language_key(self.lang, self.target_lang, self.by_source_lang)
+
+    # SHIM
+    @property
+    def summary(self) -> bool:
+        return self.by_source_lang
+
+    @summary.setter
+    def summary(self, value: bool) -> None:
+        self.by_source_lang = value
 
 
-def language_key(lang: str, target_lang: str, summary: bool) -> str:
-    return f"{lang}-{target_lang}" if target_lang and not summary else lang
+def language_key(lang: str, target_lang: str, by_source_lang: bool) -> str:
+    if by_source_lang or not target_lang:
+        return lang
+    return f"{lang}-{target_lang}"

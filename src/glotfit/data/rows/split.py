@@ -5,6 +5,7 @@ import marshal
 import os
 import tempfile
 from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -35,21 +36,23 @@ class Spool:
         self.size = 0
 
     def add(self, row: Row) -> None:
-        self._contents.append(
-            (
-                row.text,
-                row.lang,
-                row.targets,
-                row.target_lang,
-                row.negatives,
-                row.score,
-                row.labels,
-                row.shares,
-                row.id,
-                row.group,
-                row.summary,
-            )
+        # Stored runs know their data by a digest of these tuples, so their form must never change.
+        content: tuple[Any, ...] = (
+            row.text,
+            row.lang,
+            row.targets,
+            row.target_lang,
+            row.negatives,
+            row.score,
+            row.labels,
+            row.shares,
+            row.id,
+            row.group,
+            row.by_source_lang,
         )
+        if row.extra is not None:
+            content += (row.extra,)
+        self._contents.append(content)
         self._places.append((row.file, row.line))
         self._characters += len(row.text)
         self.size += 1
@@ -61,13 +64,25 @@ class Spool:
         self._flush()
         return self._digest.hexdigest()
 
+    def copy_of(self, indexes: Collection[int]) -> "Spool":
+        """A new spool beside this one, with only these rows."""
+        copy = Spool(self._path.parent)
+        wanted = set(indexes)
+        for index, row in enumerate(islice(self, max(wanted) + 1)):
+            if index in wanted:
+                copy.add(row)
+        return copy
+
     def __iter__(self) -> Iterator[Row]:
         self._flush()
         with self._path.open("rb") as file:
             while size := int.from_bytes(file.read(8)):
                 contents, places = marshal.loads(file.read(size))
-                for content, place in zip(marshal.loads(contents), places, strict=True):
-                    yield Row(*content, *place)
+                for content, (name, line) in zip(marshal.loads(contents), places, strict=True):
+                    row = Row(*content)
+                    row.file = name
+                    row.line = line
+                    yield row
 
     def _flush(self) -> None:
         if not self._contents:
@@ -80,7 +95,9 @@ class Spool:
                 file.writelines((len(chunk).to_bytes(8), chunk))
         except OSError as error:
             raise _unwritable(self._path.parent, error) from None
-        self._contents, self._places, self._characters = [], [], 0
+        self._contents = []
+        self._places = []
+        self._characters = 0
 
 
 def _unwritable(folder: Path, error: OSError) -> DataError:
@@ -103,9 +120,9 @@ class Split:
         return self._spool.size - len(self._without)
 
     def __iter__(self) -> Iterator[Row]:
-        spelling, without = self._spelling, self._without
+        spelling = self._spelling
         for index, row in enumerate(self._spool):
-            if index in without:
+            if index in self._without:
                 continue
             if spelling:
                 row.lang = spelling.get(row.lang, row.lang)

@@ -10,7 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from glotfit.data import Corpus, Finding, Row
+from glotfit.data.columns.roles import as_names
 from glotfit.data.findings import counted
+from glotfit.data.rows.row import UNDETERMINED
 from glotfit.terminal import printable
 
 _STYLES = {"error": "bold red", "warning": "yellow", "note": "cyan"}
@@ -26,9 +28,10 @@ def print_check(corpus: Corpus, console: Console, *, brief: bool = False) -> Non
     _print_line(console, "Rows", _sizes(corpus))
     most = 8 if brief else 40
     if corpus.labels:
-        kind = f"{corpus.labels.kind}{', soft' if corpus.labels.soft else ''}"
+        kind = f"{corpus.labels.kind}, soft" if corpus.labels.soft else corpus.labels.kind
         _print_line(console, "Labels", f"{kind}: {_counts(corpus.label_counts, most)}")
-    _print_line(console, "Languages", _counts(corpus.lang_counts, most))
+    if _has_languages(corpus):
+        _print_line(console, "Languages", _counts(corpus.lang_counts, most))
     if not brief:
         console.print(_examples(corpus))
     print_findings(corpus.findings, console)
@@ -37,10 +40,15 @@ def print_check(corpus: Corpus, console: Console, *, brief: bool = False) -> Non
 
 
 def print_findings(findings: Iterable[Finding], console: Console) -> None:
+    """Each finding on a line of its own, after its level."""
     for finding in findings:
         message = printable(finding.message, keep_newlines=True)
         # Soft wrapping keeps a finding on one line in a log.
         console.print(Text.assemble((f"{finding.level}: ", _STYLES[finding.level]), message), soft_wrap=True)
+
+
+def _has_languages(corpus: Corpus) -> bool:
+    return any(code != UNDETERMINED for key in corpus.lang_counts for code in key.split("-"))
 
 
 def _print_line(console: Console, title: str, text: str) -> None:
@@ -60,22 +68,22 @@ def _print_files(corpus: Corpus, console: Console) -> None:
 
 
 def _roles(columns: Mapping[str, Any]) -> str:
-    return "; ".join(
-        f"{role} = {name if isinstance(name, str) else ', '.join(name)}" for role, name in columns.items()
-    )
+    return "; ".join(f"{role} = {', '.join(as_names(names))}" for role, names in columns.items())
 
 
 def _sizes(corpus: Corpus) -> str:
     uses = [f"{size:,} {_SPLITS[name]}" for name, size in corpus.split_sizes().items()]
     if corpus.held_out:
         uses[1] += " (held out)"
-    noun = "document" if corpus.task == "lm" else "row"
-    return f"{counted(corpus.rows, 'usable ' + noun)}, {corpus.skipped:,} skipped; {', '.join(uses)}"
+    usable = counted(corpus.rows, f"usable {corpus.row_name}")
+    return f"{usable}, {corpus.skipped:,} skipped; {', '.join(uses)}"
 
 
 def _counts(counts: Mapping[str, int], most: int) -> str:
     """All counts, or the largest and the smallest few."""
-    items = list(counts.items()) if len(counts) <= most else sorted(counts.items(), key=lambda item: -item[1])
+    items = list(counts.items())
+    if len(items) > most:
+        items.sort(key=lambda item: -item[1])
     shown = [f"{name[:_CELL_WIDTH]} ({count:,})" for name, count in items]
     if len(shown) > most:
         shown[most - 3 : -3] = [f"… {len(shown) - most:,} more …"]
@@ -85,6 +93,8 @@ def _counts(counts: Mapping[str, int], most: int) -> str:
 def _examples(corpus: Corpus) -> Table:
     rows = [_cells(row) for row in islice(corpus.train, _SHOWN_ROWS)]
     titles = [title for title in rows[0] if any(row[title] for row in rows)]
+    if not _has_languages(corpus):
+        titles.remove("lang")
     table = Table(*titles, box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*(Text(printable(_shortened(row[title]))) for title in titles))
@@ -92,7 +102,9 @@ def _examples(corpus: Corpus) -> Table:
 
 
 def _cells(row: Row) -> dict[str, str]:
-    labels = [f"{name} {share:g}" for name, share in zip(row.labels, row.shares, strict=False)] or row.labels
+    labels = list(row.labels)
+    if row.shares:
+        labels = [f"{name} {share:g}" for name, share in zip(row.labels, row.shares, strict=True)]
     return {
         "line": str(row.line),
         "lang": row.key,

@@ -1,5 +1,5 @@
 """How the rows for classification are read."""
 
-from glotfit.data.reading import Reading
+from glotfit.data.reading import LabelledReading
 
-READING = Reading("classify", "labelled")
+READING = LabelledReading("classify")

@@ -1,6 +1,69 @@
-"""How the rows for translation and summarization are read."""
+"""How pairs are read for translation and summarization."""
 
-from glotfit.data.reading import Reading
+from collections.abc import Iterator
 
-TRANSLATE_READING = Reading("translate", "pairs")
-SUMMARIZE_READING = Reading("summarize", "pairs")
+import numpy as np
+
+from glotfit.data.checks import pairs as pair_checks
+from glotfit.data.columns import names
+from glotfit.data.columns.pairing import Sides
+from glotfit.data.findings import Finding, counted
+from glotfit.data.reading import PairReading, Spelling
+from glotfit.data.rows.collection import Collection
+from glotfit.data.rows.labels import LabelSpace
+
+
+class TranslateReading(PairReading):
+    generates_targets = True
+    sides = Sides(
+        source_names=(names.SOURCE | names.ORIGINAL, names.FIRST_OF_PAIR, names.PLAIN_TEXT),
+        target_names=(names.TARGET | names.TRANSLATION, names.SECOND_OF_PAIR),
+    )
+
+    def findings(self, data: Collection, labels: LabelSpace | None, spelling: Spelling) -> Iterator[Finding]:
+        languages = data.row_languages(spelling)
+        yield from pair_checks.copies(data)
+        yield from pair_checks.alignment_slips(data, languages)
+        yield from pair_checks.extreme_lengths(data, languages)
+        yield from _further_references(data)
+
+
+class SummarizeReading(PairReading):
+    generates_targets = True
+    sides = Sides(
+        source_names=(names.SOURCE | names.DOCUMENT, names.REPORT),
+        target_names=(names.TARGET | names.SUMMARY, names.ABSTRACT, names.TITLE),
+        across_languages=False,
+        source_is_longer=True,
+    )
+
+    def findings(self, data: Collection, labels: LabelSpace | None, spelling: Spelling) -> Iterator[Finding]:
+        yield from pair_checks.copies(data)
+        yield from _long_summaries(data)
+        yield from _further_references(data)
+
+
+def _long_summaries(data: Collection) -> Iterator[Finding]:
+    lengths = data.tally.pair_lengths()  # [rows, source and target]
+    longer = np.flatnonzero(lengths[:, 1] > lengths[:, 0])
+    if not len(longer):
+        return
+    fix = "Check or remove them."
+    if len(longer) > data.tally.size / 2:
+        fix = "The sides may be swapped; set --source and --target."
+    message = f"by length, the summary exceeds its source in {counted(len(longer), 'pair')}. {fix}"
+    yield data.tally.finding("warning", longer, message, quotes=())
+
+
+def _further_references(data: Collection) -> Iterator[Finding]:
+    marks = data.tally.several_targets
+    if marks.count and data.split == "train":
+        message = (
+            f"there are several targets in {counted(marks.count, 'row')}. The model learns the first, and "
+            "the others count only in scores. To learn them all, give each a row of its own."
+        )
+        yield marks.finding("note", message, quotes=())
+
+
+TRANSLATE_READING = TranslateReading("translate")
+SUMMARIZE_READING = SummarizeReading("summarize")

@@ -1,0 +1,43 @@
+"""What is said of columns: those that are not used, and those that differ from the training data's."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from glotfit.config.data import DataOptions
+from glotfit.data.columns.roles import as_names
+from glotfit.data.findings import Finding, finding_at, listed
+from glotfit.data.rows.collection import FileReport
+
+_SHOWN_COLUMNS = 30
+
+
+def unused_columns(files: Iterable[FileReport]) -> Iterator[Finding]:
+    """Each unused column is named once, for the first file that has it."""
+    named: set[str] = set()
+    for file in files:
+        harmless = []
+        for column in file.unused:
+            if column.name in named:
+                continue
+            named.add(column.name)
+            if column.warning:
+                yield finding_at("warning", file.name, [], column.warning, quotes=())
+            else:
+                harmless.append(column.name)
+        if len(harmless) == 1:
+            yield finding_at("note", file.name, [], f"column {listed(harmless)} is not used.", quotes=())
+        elif harmless:
+            message = f"columns {listed(harmless, _SHOWN_COLUMNS)} are not used."
+            yield finding_at("note", file.name, [], message, quotes=())
+
+
+def changed_columns(
+    file: str, columns: Mapping[str, Any], trained: Mapping[str, Any] | None, options: DataOptions
+) -> Iterator[Finding]:
+    """Says so where a role was inferred to be another column than in training, unless its name is plain."""
+    for role in ("text", "source", "label", "target"):
+        found = as_names(columns.get(role))
+        before = as_names((trained or {}).get(role))
+        if found and before and found not in (before, [role], ["text"]) and not getattr(options, role):
+            message = f"the {role} is read from {listed(found)}. --{role} chooses another column."
+            yield finding_at("note", file, [], message, quotes=())

@@ -1,0 +1,105 @@
+"""The columns that hold text or could be a label, and are not used."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from glotfit.data.columns import names, structure
+from glotfit.data.columns.label_columns import could_be_label, say_the_same
+from glotfit.data.columns.profile import Column
+from glotfit.data.columns.roles import Roles
+from glotfit.terminal import excerpt
+
+_SPLIT_NAMES = names.words("train test dev valid validation val")
+
+
+@dataclass(frozen=True)
+class Unused:
+    name: str
+    # Why it may be a mistake to leave the column out, and what to do. Empty if there is no such sign.
+    warning: str = ""
+
+
+def unused_columns(roles: Roles, used_roles: Collection[str]) -> list[Unused]:
+    """What the table holds beyond the columns that have one of `used_roles`."""
+    used = {index for role in (*used_roles, "target_lang") for index in roles.indexes(role)}
+    unused = []
+    for column in roles.columns:
+        if column.index in used or roles.is_bookkeeping(column) or not _has_content(column):
+            continue
+        warning = _marks_splits(column) or _second_text(roles, column, used_roles)
+        if not warning and "label" in used_roles:
+            warning = _rival_label(roles, column)
+        unused.append(Unused(column.name, warning))
+    return unused
+
+
+def overflow_columns(roles: Roles) -> list[Column]:
+    """Mostly empty columns with no name. A text whose delimiter was not quoted runs on into them."""
+    taken = {column.index for columns in roles.chosen.values() for column in columns}
+    return [
+        column
+        for column in roles.columns[1:]
+        if column.index not in taken and roles.is_unnamed(column) and column.is_sparse
+    ]
+
+
+def _has_content(column: Column) -> bool:
+    """False for ids, dates, addresses, measurements and what is the same on every row."""
+    if column.is_identifier or column.key == "id" or column.key.endswith("_id"):
+        return column.is_prose or (names.is_like_a_label(column.key) and column.repeats)
+    if column.holds_texts or column.label_structure in (structure.SPANS, structure.OBJECTS):
+        return True
+    if len(column.counts) == 1:
+        # A file that is sorted by label shows only one at its start.
+        return not column.table.sampled_whole and names.is_like_a_label(column.key)
+    if column.is_sparse:
+        return column.is_numeric and column.repeats
+    return could_be_label(column) and (column.repeats or column.is_shares or not column.is_numeric)
+
+
+def _marks_splits(column: Column) -> str:
+    if not names.is_among(column.key, names.SPLIT) or not len(column.counts.keys() & _SPLIT_NAMES) > 1:
+        return ""
+    marks = " or ".join(sorted(column.counts.keys() & _SPLIT_NAMES))
+    return (
+        f"column {excerpt(column.name)} marks rows as {marks}, but all are read alike. "
+        "To keep that split, save each part as a file and give --valid and --test."
+    )
+
+
+def _second_text(roles: Roles, column: Column, used_roles: Collection[str]) -> str:
+    role = "text" if "text" in used_roles else "source"
+    if not column.is_prose or roles.among_languages or role not in roles.chosen:
+        return ""
+    text = roles.chosen[role][0]
+    if role == "text" and column.key in names.SECOND_OF_PAIR and text.key in names.FIRST_OF_PAIR:
+        return (
+            f"column {excerpt(column.name)} is the second text of a pair, and is not used: the model reads "
+            f"only {excerpt(text.name)}. If the label depends on both, join them in one column."
+        )
+    if role in roles.given or role in roles.table.roles:
+        return ""
+    # A title beside a summary is no loss, but it may be beside a text to classify.
+    if "label" not in used_roles and column.mean_length < text.mean_length / 2:
+        return ""
+    return (
+        f"column {excerpt(column.name)} holds text too, and is not used: the {role} is "
+        f"{excerpt(text.name)}. {roles.flag(role, column)} takes it instead; "
+        "to use both, join them in one column."
+    )
+
+
+def _rival_label(roles: Roles, column: Column) -> str:
+    labels = roles.chosen["label"]
+    if "label" in roles.given or not could_be_label(column):
+        return ""
+    if len(labels) > 1 and column.is_binary:
+        return f"column {excerpt(column.name)} is not taken as a label. Repeat --label to name them all."
+    has_few_values = column.repeats or column.is_label_list or len(column.counts) <= 3
+    if not names.is_like_a_label(column.key) or not has_few_values or say_the_same(column, labels[0]):
+        return ""
+    return (
+        f"the label is {excerpt(labels[0].name)}, but column {excerpt(column.name)} could be the label too. "
+        f"{roles.flag('label', column)} takes it instead, "
+        f"and {roles.flag('label', labels[0])} confirms the choice."
+    )
