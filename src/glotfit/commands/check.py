@@ -1,4 +1,4 @@
-"""`check`."""
+"""`check`: read the data as training would, and say what was found."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from glotfit.errors import SettingsError
 from glotfit.report.terminal.check import print_check
 from glotfit.report.terminal.screen import Screen
 from glotfit.tasks import task_spec
+from glotfit.tasks.spec import TaskSpec
 
 
 def check(options: dict[str, Any], console: Console | None = None) -> dict[str, Any]:
@@ -19,25 +20,26 @@ def check(options: dict[str, Any], console: Console | None = None) -> dict[str, 
     with scratch_folders() as scratch:
         values = merge(options, scratch)
         values.pop("out", None)
-        task = values.pop("task", None)
-        settings = task_spec(task).settings.parse(values)
+        spec = task_spec(values.pop("task", None))
+        settings = spec.settings.parse(values)
         if not settings.data:
-            raise SettingsError(f"Name the data, as in: glotfit check {task} data.csv")
-        corpus = read_corpus(task, settings.data, settings, scratch)
-        if settings.model not in (None, RECURRENT) and task_spec(task).default_lengths:
-            corpus.findings.extend(_model_findings(task, settings, corpus))
+            raise SettingsError(f"Name the data, as in: glotfit check {spec.name} data.csv")
+        corpus = read_corpus(spec.name, settings.data, settings, scratch)
+        corpus.findings += _model_findings(spec, settings, corpus)
         if console:
             print_check(corpus, console)
         return corpus.to_json()
 
 
-def _model_findings(task: str, settings: TrainSettings, corpus: Corpus) -> list[Finding]:
+def _model_findings(spec: TaskSpec, settings: TrainSettings, corpus: Corpus) -> list[Finding]:
+    """What the tokenizer of a pretrained `--model` does to the texts."""
+    if not settings.model or settings.model == RECURRENT or not spec.default_lengths:
+        return []
+    # These import torch, which a check without a model does not wait for.
     from glotfit.models.loading import hub, pretrained
     from glotfit.models.loading.lengths import planned_limits
 
     with pretrained.quiet_libraries():
-        folder = hub.locate(settings.model or "", Screen().say, with_modules=task == "embed", weights=False)
-        limits = planned_limits(task, folder, settings)
-        return tokenizer_findings(
-            task_spec(task).reading(), corpus.train, pretrained.load_tokenizer(folder), *limits
-        )
+        folder = hub.locate(settings.model, Screen().say, weights=False)
+        limits = planned_limits(spec.default_lengths, folder, settings)
+        return tokenizer_findings(spec.reading(), corpus.train, pretrained.load_tokenizer(folder), *limits)

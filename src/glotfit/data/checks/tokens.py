@@ -12,10 +12,12 @@ from glotfit.data.reading import Reading
 from glotfit.data.rows.row import UNDETERMINED, Row
 from glotfit.progress import track
 from glotfit.terminal import excerpt
+from glotfit.tokens import encode
 
 _SAMPLE_SIZE = 500
 _MAX_LANGUAGES = 300
 _MAX_CHARACTERS = 20_000  # Far more than any length limit keeps, and it bounds the time.
+_MAX_TOKENS = 5 * _MAX_CHARACTERS  # No sample is cut, even at one token for each byte.
 _SHOWN_LANGUAGES = 20
 _NEGLIGIBLE = 0.001
 Place = tuple[str, int]  # a file and a line
@@ -119,7 +121,7 @@ def _findings(
     for lang, kept in track(sample.texts.items(), "Trying the tokenizer", len(sample.texts), "languages"):
         texts = [text for text, _ in kept]
         places = [place for _, place in kept]
-        encoded = tokenizer(**{side: texts}, verbose=False)["input_ids"]
+        encoded, _ = encode(tokenizer, texts, _MAX_TOKENS, side)
         long.record(lang, places, [len(ids) > limit for ids in encoded])
 
         unknown.record(lang, places, [unknown_id in ids for ids in encoded])

@@ -39,7 +39,7 @@ def side_by_side(tables: Sequence[Table], columns: list[str], name: str = "", **
     name = name or "+".join(table.name for table in tables)
     described = "aligned files: " + " and ".join(dict.fromkeys(table.format for table in tables))
     records = _then_findings(_zipped(tables), tables, findings)
-    class_names = {}
+    class_names: dict[int, tuple[str, ...]] = {}
     offset = 0
     for table in tables:
         class_names |= {offset + index: names for index, names in table.class_names.items()}

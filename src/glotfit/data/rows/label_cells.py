@@ -109,7 +109,7 @@ class LabelReader:
         if not self._known.codes:
             use_codes = codes_known > names_known
         else:
-            use_codes = codes_known and not names_known and self._opened.split != "train"
+            use_codes = codes_known > 0 and not names_known and self._opened.split != "train"
         if not use_codes:
             return by_name
         self._opened.roles.say(
