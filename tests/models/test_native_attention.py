@@ -1,5 +1,6 @@
 """The compiled attention against torch's own."""
 
+import functools
 import itertools
 
 import pytest
@@ -82,10 +83,31 @@ def test_a_nan_comes_through_and_stays_in_its_row(kind):
     assert output.isnan().all(2).flatten().tolist() == [True] * 3 + [False] * 2
 
 
-def test_without_a_compiler_training_is_the_same(classify, tmp_path, monkeypatch):
-    expected = losses(classify("native", dropout=0))
-    monkeypatch.setenv("CC", "no-such-compiler")
+@pytest.fixture
+def unbuilt(tmp_path, monkeypatch):
+    """The kernel as on a machine that has never built it."""
     monkeypatch.setenv("GLOTFIT_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(native_attention, "kernel", native_attention.kernel.__wrapped__)
-    assert native_attention.kernel() is None
+    monkeypatch.setattr(native, "build_failures", {})
+    monkeypatch.setattr(native_attention, "kernel", functools.cache(native_attention.kernel.__wrapped__))
+
+
+def test_without_a_compiler_training_is_the_same_and_says_why(classify, request, monkeypatch, capsys):
+    expected = losses(classify("native", dropout=0))
+    assert "could not be built" not in capsys.readouterr().err
+    request.getfixturevalue("unbuilt")
+    monkeypatch.setenv("CC", "no-such-compiler")
     assert losses(classify("bare", dropout=0)) == pytest.approx(expected, abs=1e-5)
+    said = " ".join(capsys.readouterr().err.split())
+    assert said.count("could not be built: no-such-compiler cannot be run") == 1
+
+
+def test_a_failed_build_quotes_the_compiler(unbuilt, monkeypatch):
+    monkeypatch.setenv("CC", "cc -include no-such-header.h")
+    assert native_attention.kernel() is None
+    assert "no-such-header.h: No such file" in native.build_failures["native_attention"]
+
+
+def test_a_cache_that_cannot_hold_the_kernel_is_named(unbuilt, tmp_path):
+    (tmp_path / "cache").write_text("a file")
+    assert native.compiled("native_attention", "-O0") is None
+    assert "GLOTFIT_CACHE" in native.build_failures["native_attention"]

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from glotfit.models.kernels import native_lstm
+from glotfit.models.kernels.needs import build_lstm_kernel
 from glotfit.models.recurrent.language import LanguageNetwork, LanguageShape
 
 
@@ -13,13 +14,13 @@ def kernel():
 
 
 @pytest.mark.parametrize(
-    ("lanes", "width", "size", "layers"), [(8, 10, 64, 1), (1, 7, 128, 2), (13, 64, 192, 3)]
+    ("streams", "width", "size", "layers"), [(8, 10, 64, 1), (1, 7, 128, 2), (13, 64, 192, 3)]
 )
 @pytest.mark.parametrize("threads", [1, 3])
-def test_outputs_state_and_gradients(kernel, lanes, width, size, layers, threads):
+def test_outputs_state_and_gradients(kernel, streams, width, size, layers, threads):
     torch.manual_seed(0)
-    lstm, inputs = torch.nn.LSTM(width, size, layers), (torch.randn(9, lanes, width) * 3).requires_grad_()
-    state, upstream = tuple(torch.randn(2, layers, lanes, size)), torch.randn(9, lanes, size)
+    lstm, inputs = torch.nn.LSTM(width, size, layers), (torch.randn(9, streams, width) * 3).requires_grad_()
+    state, upstream = tuple(torch.randn(2, layers, streams, size)), torch.randn(9, streams, size)
 
     def results(run):
         outputs, after = run(inputs, state)
@@ -55,4 +56,6 @@ def test_without_a_compiler_the_loss_is_the_same(tmp_path, monkeypatch):
         bare.setenv("GLOTFIT_CACHE", str(tmp_path))
         without = loss()
         assert native_lstm.kernel() is None
+        problem = build_lstm_kernel(network)
     assert loss() == pytest.approx(without, rel=0.01)
+    assert not native_lstm.kernel() or "no-such-compiler cannot be run" in problem

@@ -1,0 +1,157 @@
+"""Getting a model by name, with the hub's real client against a small hub on loopback."""
+
+import hashlib
+import http.server
+import json
+import threading
+from urllib.parse import unquote, urlparse
+
+import fsspec
+import pytest
+import torch
+from huggingface_hub import constants, snapshot_download
+from safetensors.torch import load_file
+
+import glotfit
+from glotfit.models.loading import hub, pretrained
+from glotfit.models.loading.origin import origin
+
+NAME = "someone/model"
+COMMIT = "a" * 40
+GATED = f"Access to model {NAME} is restricted. You must have access to it and be authenticated to access it."
+
+
+class Hub(http.server.BaseHTTPRequestHandler):
+    """Serves `server.files` as the repository NAME, by the routes that the client uses."""
+
+    def do_GET(self):
+        path = unquote(urlparse(self.path).path)
+        files = self.server.files
+        if NAME not in path:
+            self.reply(404, headers={"X-Error-Code": "RepoNotFound"})
+        elif "/tree/" in path:
+            tree = [{"type": "file", "path": name, "size": len(files[name]), "oid": "0"} for name in files]
+            self.reply(200, json.dumps(tree).encode())
+        elif path.startswith("/api/"):
+            siblings = [{"rfilename": name} for name in files]
+            self.reply(200, json.dumps({"id": NAME, "sha": COMMIT, "siblings": siblings}).encode())
+        elif self.server.gated:
+            self.reply(401, headers={"X-Error-Code": "GatedRepo", "X-Error-Message": GATED})
+        else:
+            content = files[path.split("/", 5)[5]]
+            self.reply(200, content, {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha1(content).hexdigest()})
+
+    do_HEAD = do_GET
+
+    def reply(self, status, body=b"", headers=None):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(encoder, tmp_path, monkeypatch):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.files = {path.name: path.read_bytes() for path in encoder().iterdir()}
+        server.files["README.md"] = b"---\nlicense: cc-by-4.0\n---\nA model."
+        server.gated = False
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        yield server
+        server.shutdown()
+
+
+def go_offline(server):
+    server.shutdown()
+    server.server_close()
+
+
+def locate(name=NAME, **options):
+    return hub.locate(name, lambda message: None, **options)
+
+
+def files_in(folder):
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_only_one_copy_of_the_weights_is_downloaded(server):
+    wanted = {*server.files, "1_Pooling/config.json"}
+    unwanted = ["pytorch_model.bin", "tf_model.h5", "onnx/config.json", "onnx/model.safetensors"]
+    server.files |= dict.fromkeys([*unwanted, "1_Pooling/config.json"], b"{}")
+    assert files_in(locate(weights=False)) == wanted - {"model.safetensors"}
+    assert files_in(locate()) == wanted
+
+
+def test_pickled_weights_are_taken_where_there_are_no_others(server, encoder, tmp_path):
+    torch.save(load_file(encoder() / "model.safetensors"), tmp_path / "weights")
+    del server.files["model.safetensors"]
+    server.files["pytorch_model.bin"] = (tmp_path / "weights").read_bytes()
+    server.files |= {"2_Dense/config.json": b"{}", "2_Dense/pytorch_model.bin": b"dense"}
+    folder = locate()
+    assert files_in(folder) == set(server.files)
+    assert pretrained.load_model("AutoModel", folder, pretrained.load_config(folder))
+
+
+def test_a_cached_model_is_found_without_the_hub(server):
+    folder = locate()
+    go_offline(server)
+    assert locate() == folder
+
+
+def test_so_is_one_that_another_tool_cached_without_its_card(server):
+    folder = snapshot_download(NAME, ignore_patterns="README.md")
+    go_offline(server)
+    assert str(locate()) == folder
+
+
+def test_a_cached_tokenizer_is_not_taken_for_the_model(server):
+    locate(weights=False)
+    go_offline(server)
+    with pytest.raises(glotfit.ModelError, match=r"weights .* out of reach"):
+        locate()
+
+
+def test_a_gated_model_says_so(server):
+    server.gated = True
+    with pytest.raises(glotfit.ModelError, match=r"Cannot access gated repo(.|\n)*Accept its terms") as error:
+        locate()
+    assert GATED in str(error.value)
+
+
+def test_an_unknown_name_and_a_repository_of_another_kind(server):
+    with pytest.raises(glotfit.ModelError, match=r"Repository Not Found(.|\n)*Check the name"):
+        locate("someone/else")
+    del server.files["config.json"]
+    with pytest.raises(glotfit.ModelError, match=r"no config\.json"):
+        locate()
+
+
+def test_a_remote_model_folder(classify, encoder, tmp_path):
+    url = f"memory://{tmp_path.name}/model"
+    fsspec.filesystem("memory").put(str(encoder()), url, recursive=True)
+    assert classify(model=url, max_steps=1).metrics["train"]["steps"] == 1
+    with pytest.raises(glotfit.GlotfitError, match="nothing"):
+        locate(f"memory://{tmp_path.name}/nothing")
+
+
+@pytest.mark.parametrize(
+    ("card", "licence"),
+    [
+        ("---\nlicense: mit\n---\nText", "mit"),
+        ("\ufeff---\r\ntags: [a --- b]\r\nlicense: mit\r\n---\r\n", "mit"),
+        ("---\nlicense: mit\nmodel-index: [{name: odd}]\n---\n", "mit"),
+        ("---\nlicense: [unclosed\n---\n", None),
+        ("No front matter", None),
+    ],
+)
+def test_the_licence_is_the_cards(tmp_path, card, licence):
+    (tmp_path / "README.md").write_bytes(card.encode())
+    assert origin(NAME, tmp_path) == {"name": NAME, "base_model": NAME, "license": licence}
