@@ -102,8 +102,8 @@ class PackedEncoder(nn.Module, ABC):
 
 
 def __getattr__(name: str) -> Any:  # SHIM
-    from glotfit.models import networks
-
     if name in ("PaddedEncoder", "why_not_packed"):
+        from glotfit.models import networks
+
         return getattr(networks, name)
     raise AttributeError(name)
