@@ -12,13 +12,16 @@ DATA ?= $(GLOTFIT_DATA)
 PYTEST = GLOTFIT_DATA=$(abspath $(DATA)) $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
 install_torch = $(1) -m pip install --quiet -c constraints.txt torch $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-full lint bench bench-predict bench-scale
+.PHONY: demo test test-slow test-full lint bench bench-predict bench-scale
 
 demo: .venv/installed
 	$(BIN)/glotfit demo
 
 test: .venv/installed-dev
-	$(PYTEST) -m 'not full' $(ARGS)
+	$(PYTEST) -m 'not slow and not pretrained and not full' $(ARGS)
+
+test-slow: .venv/installed-dev
+	$(PYTEST) -m '(slow or pretrained) and not full' $(ARGS)
 
 test-full: .venv/installed-full .venv-flair/installed .venv-xla/installed .venv-onnx/installed
 	GLOTFIT_FLAIR_PYTHON=$(abspath $(FLAIR)) GLOTFIT_XLA_PYTHON=$(abspath $(XLA)) \

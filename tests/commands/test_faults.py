@@ -50,6 +50,7 @@ def command(encoder, reviews, tmp_path):
     return arguments
 
 
+@pytest.mark.slow
 def test_a_killed_worker_a_killed_parent_and_a_signal(command, tmp_path):
     options, run = "--epochs 20 --save-every 4 --processes 2", tmp_path / "run"
     for step, victim in ((10, "worker"), (50, "parent"), (90, "signal")):
@@ -100,7 +101,7 @@ def test_twenty_kills(command, tmp_path):
         assert lines[0] == lines[1]
 
 
-def no_room():
+def fill_the_disk():
     resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
 
 
@@ -109,6 +110,7 @@ def obey_permissions():
     ctypes.CDLL(None).prctl(24, 1)  # PR_CAPBSET_DROP, CAP_DAC_OVERRIDE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["full disk", "full disk under two processes", "read-only folder"])
 def test_a_failed_write(encoder, reviews, tmp_path, fault):
     settings, run = {"model": encoder(), "epochs": 2, "batch_size": 8}, tmp_path / "run"
@@ -119,7 +121,7 @@ def test_a_failed_write(encoder, reviews, tmp_path, fault):
         [*GLOTFIT, "resume", run, *["--processes", "2"] * ("two" in fault)],
         capture_output=True,
         text=True,
-        preexec_fn=no_room if "full" in fault else obey_permissions,
+        preexec_fn=fill_the_disk if "full" in fault else obey_permissions,
     )
     (run / "checkpoints").chmod(0o755)
     assert done.returncode == 2
@@ -132,12 +134,13 @@ def test_a_failed_write(encoder, reviews, tmp_path, fault):
 
 def test_checkpoints_that_will_not_fit_are_announced(classify, tmp_path, capsys):
     classify("few")
-    assert "has room for" not in capsys.readouterr().err
+    assert "MB free" not in capsys.readouterr().err
     classify("many", keep_checkpoints=shutil.disk_usage(tmp_path).free // 100_000)
     said = capsys.readouterr().err
-    assert said.index("has room for") < said.index("step 1/")
+    assert said.index("MB free") < said.index("step 1/")
 
 
+@pytest.mark.slow
 def test_a_failed_download_spares_the_run_that_was_to_be_replaced(classify, reviews, tmp_path):
     class Broken(http.server.BaseHTTPRequestHandler):
         def do_GET(self):

@@ -53,6 +53,7 @@ def test_a_damaged_checkpoint_in_a_moved_folder_without_the_model(tmp_path, revi
     assert losses(moved) == losses(whole)
 
 
+@pytest.mark.slow
 def test_two_kills_and_two_signals_end_in_the_undisturbed_weights(tmp_path, reviews, encoder):
     def command(name):
         options = f"--epochs 25 --batch-size 8 --save-every 3 --model {encoder()}".split()
@@ -78,6 +79,7 @@ def test_two_kills_and_two_signals_end_in_the_undisturbed_weights(tmp_path, revi
     assert losses(run) == losses(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_a_second_process_is_refused(tmp_path, reviews, encoder):
     arguments = ["train", "classify", reviews, "--model", encoder(), "--epochs", 9999, "--out", tmp_path]
     process = start_until_step(arguments, tmp_path, 1)
@@ -147,6 +149,7 @@ def test_a_newer_format_is_refused(classify):
             use(record.parent)
 
 
+@pytest.mark.slow
 def test_the_seed_decides_the_new_head_and_the_first_loss(tmp_path, reviews, encoder):
     def first(name, seed, launch):
         options = f"--max-steps 1 --seed {seed} --model {encoder()} --out {tmp_path / name}".split()

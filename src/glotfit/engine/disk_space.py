@@ -15,15 +15,23 @@ def disk_space_warning(
     folder: Path, start: Path, weights: int, settings: TrainSettings, validates: bool
 ) -> Notice | None:
     """`weights` is how many are trained. The final model is about as large as the one in `start`."""
-    moments = {"adamw": 2, "sgd": int(settings.momentum > 0), "adafactor": 0}[settings.optimizer]
-    checkpoint = 4 * weights * (1 + moments + bool(settings.ema) + validates)
+    copies = 1  # of the trained weights, in a checkpoint
+    if settings.optimizer == "adamw":
+        copies += 2
+    elif settings.optimizer == "sgd" and settings.momentum:
+        copies += 1
+    if settings.ema:
+        copies += 1
+    if validates:
+        copies += 1  # the best weights so far
+    checkpoint = 4 * weights * copies
     # A new checkpoint is whole before an old one goes.
     needed = checkpoint * (settings.keep_checkpoints + 1) + _size(start)
     free = shutil.disk_usage(folder).free + sum(map(_size, folder.glob("step-*")))
     if free >= needed:
         return None
     return Notice(
-        f"The checkpoints and the model need about {needed / 1e6:,.0f} MB, and {folder} has room for "
-        f"{free / 1e6:,.0f} MB. Free some space, lower --keep-checkpoints, or choose another --out.",
+        f"The checkpoints and the model need about {needed / 1e6:,.0f} MB, and {folder} has "
+        f"{free / 1e6:,.0f} MB free. Free some space, lower --keep-checkpoints, or choose another --out.",
         warning=True,
     )

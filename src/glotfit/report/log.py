@@ -12,7 +12,8 @@ from glotfit.runs import disk
 
 class Log:
     def __init__(self, path: Path, every: int) -> None:
-        self.path, self.every = path, every
+        self.path = path
+        self.every = every
 
     def show(self, event: Event) -> None:
         match event:

@@ -12,7 +12,7 @@ from glotfit.events import Began, Evaluated, Event, Notice, Notify, Saving, Step
 
 
 @dataclass(frozen=True)
-class Subject:
+class TrackedRun:
     folder: Path
     name: str
     identity: str  # the same in every resume, so that the curve goes on
@@ -29,14 +29,15 @@ class Tracker(Protocol):
 
 
 class TensorBoard:
-    def __init__(self, subject: Subject, step: int) -> None:
+    def __init__(self, run: TrackedRun, step: int) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
         # Hides what was logged after the checkpoint: those steps are taken again.
         self._writer = SummaryWriter(
-            str(subject.folder / "tensorboard"), purge_step=step + 1, filename_suffix=subject.file_suffix
+            str(run.folder / "tensorboard"), purge_step=step + 1, filename_suffix=run.file_suffix
         )
-        self.flush, self.close = self._writer.flush, self._writer.close
+        self.flush = self._writer.flush
+        self.close = self._writer.close
 
     def log(self, step: int, values: dict[str, float]) -> None:
         for name, value in values.items():
@@ -44,30 +45,33 @@ class TensorBoard:
 
 
 class WeightsAndBiases:
-    def __init__(self, subject: Subject, step: int) -> None:
+    def __init__(self, run: TrackedRun, step: int) -> None:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
-        self._run = wandb.init(
+        self._wandb = wandb.init(
             project=os.environ.get("WANDB_PROJECT", "glotfit"),
-            name=os.environ.get("WANDB_NAME", subject.name),
-            id=subject.identity,
+            name=os.environ.get("WANDB_NAME", run.name),
+            id=run.identity,
             resume="allow",
-            dir=subject.folder,
-            config=subject.settings,
+            dir=run.folder,
+            config=run.settings,
             # The console shows the user's texts.
             settings=wandb.Settings(console="off", silent=True, save_code=False, disable_git=True),
         )
-        self.close = self._run.finish
+        self.close = self._wandb.finish
 
     def log(self, step: int, values: dict[str, float]) -> None:
-        self._run.log(values, step=step)
+        self._wandb.log(values, step=step)
 
     def flush(self) -> None:
         """Its own process writes as it goes."""
 
 
-_KINDS: dict[str, Callable[[Subject, int], Tracker]] = {"tensorboard": TensorBoard, "wandb": WeightsAndBiases}
+_KINDS: dict[str, Callable[[TrackedRun, int], Tracker]] = {
+    "tensorboard": TensorBoard,
+    "wandb": WeightsAndBiases,
+}
 
 
 def check_trackers(names: list[Any]) -> None:
@@ -91,8 +95,11 @@ def _values(event: Stepped | Evaluated) -> dict[str, float]:
 class Trackers:
     """One that fails is dropped with a warning, and training goes on."""
 
-    def __init__(self, names: list[Any], subject: Subject, every: int, notify: Notify) -> None:
-        self.names, self.subject, self.every, self.notify = names, subject, every, notify
+    def __init__(self, names: list[Any], run: TrackedRun, every: int, notify: Notify) -> None:
+        self.names = names
+        self.run = run
+        self.every = every
+        self.notify = notify
         self._open: dict[str, Tracker] = {}
 
     @contextmanager
@@ -108,7 +115,7 @@ class Trackers:
         if isinstance(event, Began):
             for name in self.names:
                 with self._guarded(name):
-                    self._open[name] = _KINDS[name](self.subject, event.step)
+                    self._open[name] = _KINDS[name](self.run, event.step)
         for name, tracker in list(self._open.items()):
             with self._guarded(name):
                 if isinstance(event, Evaluated) or (

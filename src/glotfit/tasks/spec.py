@@ -6,6 +6,7 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
+from glotfit.config.models import DefaultLengths
 from glotfit.config.train import ResolvedSettings, TrainSettings
 from glotfit.metrics.score import Score
 
@@ -33,7 +34,7 @@ class TaskSpec:
     # The export formats, if there are any.
     exporting: Callable[[], "Exporting"] | None = None
     # Tokens that a pretrained model is given of a text and of a target. None if the task takes no such model.
-    default_lengths: tuple[int, int | None] | None = None
+    default_lengths: DefaultLengths | None = None
     # For a task whose probabilities can be calibrated.
     calibrator: Callable[[], "Calibrator"] | None = None
 

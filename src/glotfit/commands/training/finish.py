@@ -4,19 +4,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from glotfit.commands.calibrate import calibrate_new
+from glotfit.commands.calibrate import calibrate_new, note_lost_calibration
 from glotfit.commands.describe import describe
 from glotfit.commands.store import save_model
 from glotfit.commands.training.job import write_config
 from glotfit.config.train import ResolvedSettings
 from glotfit.engine.loop import Loop
-from glotfit.metrics.groups import with_baseline
+from glotfit.metrics.groups import has_languages, with_baseline
 from glotfit.progress import phase
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs import disk
-from glotfit.runs.folder import RunFolder, read_notes
-from glotfit.runs.predictions import Record, without_texts, write_records
+from glotfit.runs.folder import RunFolder
+from glotfit.runs.predictions import Record, write_records
 from glotfit.runs.records import RUN_FORMAT, ModelInfo
+from glotfit.runs.results import write_predictions
 from glotfit.tasks.base import Evaluation
 
 # By the name of the split that each scores.
@@ -66,10 +67,7 @@ class Finish:
     def _save_model(self, staged: RunFolder | None) -> None:
         with self.loop.learner.using_weights(self.loop.best, to_save=True):
             if staged:
-                if read_notes(self.run.model).get("calibration", {}).get("thresholds"):
-                    self.screen.say(
-                        "The thresholds were for the old weights. Choose new ones with `calibrate`."
-                    )
+                note_lost_calibration(self.run.model, self.screen.show)
                 save_model(self.predictor, staged.model, self.info)
 
     def _evaluation(self, split: str, evaluate: Callable[[], Evaluation]) -> Evaluation:
@@ -108,14 +106,10 @@ class Finish:
                 metrics[split] = with_baseline(evaluation.scores, baselines[split])
                 setbacks = self._setbacks(metrics[split])
             warnings += [f"{split}: {text}" for text in evaluation.warnings + setbacks]
-            records = evaluation.records()
-            if not self.settings.keep_texts:
-                records = (without_texts(record, self.info.task) for record in records)
-            write_records(staged.predictions / f"{split}.jsonl", records)
+            write_predictions(staged, split, evaluation.records(), self.settings.keep_texts)
         if samples:
             write_records(staged.samples, samples)
-        if self.predictor.labels and metrics["valid"]:
-            calibrate_new(staged, metrics, self.settings)
+        calibrate_new(staged, metrics, self.settings)
         disk.write_json(staged.metrics, metrics | {"warnings": warnings})
         describe(staged, self.screen.show)
 
@@ -144,16 +138,15 @@ class Finish:
     def _setbacks(self, scores: dict[str, Any]) -> list[str]:
         """A line naming the languages that score worse than they did with the starting model."""
         score = self.loop.best_by
-        worse = []
+        worse = {}
         for lang, after in scores["by_lang"].items():
             before = scores["baseline_by_lang"][lang]
             if after.get(score.name) is not None and score.signed(after) < score.signed(before):
-                worse.append(
-                    f"{lang} ({score.format(before[score.name])} to {score.format(after[score.name])})"
-                )
+                worse[lang] = f"({score.format(before[score.name])} to {score.format(after[score.name])})"
         if not worse:
             return []
-        return [
-            f"Training made {score.name} worse for {', '.join(worse)}. "
-            "Try a lower --lr, or add data in these languages."
-        ]
+        if not has_languages(scores["by_lang"]):
+            return [f"Training made {score.name} worse {' '.join(worse.values())}. Try a lower --lr."]
+        languages = ", ".join(f"{lang} {change}" for lang, change in worse.items())
+        advice = "Try a lower --lr, or add data in these languages."
+        return [f"Training made {score.name} worse for {languages}. {advice}"]

@@ -22,7 +22,7 @@ from glotfit.errors import Interrupted, RunError, first_line
 from glotfit.events import Notice, Saved
 from glotfit.report.log import Log
 from glotfit.report.terminal.screen import Screen
-from glotfit.report.trackers import Subject, Trackers
+from glotfit.report.trackers import TrackedRun, Trackers
 from glotfit.runs import disk, ownership, publishing
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.remote import TakenOver
@@ -128,14 +128,14 @@ class Fit:
     def _train(self) -> None:
         record = self.run.read_record()
         log = Log(self.run.log, self.settings.log_every)
-        subject = Subject(
+        tracked = TrackedRun(
             folder=self.run.home,
             name=Path(self.run.name).name,
             identity=record.id,
             file_suffix=ownership.events_suffix(record),
             settings=self.settings.model_dump(),
         )
-        trackers = Trackers(self.settings.track, subject, self.settings.log_every, self.screen.show)
+        trackers = Trackers(self.settings.track, tracked, self.settings.log_every, self.screen.show)
         with self.screen.training(), closing(trackers):
             for event in self.loop.run():
                 if self.runtime.group.leads:

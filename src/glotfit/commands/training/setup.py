@@ -14,6 +14,7 @@ from glotfit.config.train import StopOptions, TrainSettings
 from glotfit.data import Corpus
 from glotfit.engine.distributed.backends import check_backend
 from glotfit.engine.distributed.group import Group
+from glotfit.engine.process import private_random_state
 from glotfit.engine.runtime import Runtime, seed_torch
 from glotfit.errors import DataError, RunError, SettingsError
 from glotfit.models.loading.origin import origin
@@ -63,8 +64,9 @@ def _create(request: Request, corpus: Corpus, runtime: Runtime, scratch: Scratch
         screen.say("XLA needs static shapes, so this run uses the plain padded forward pass.")
         settings = settings.model_copy(update={"plain": True})
 
-    seed_torch(settings.seed)
-    start = task_spec(request.task).task_class().start(settings, corpus, screen.show)
+    with private_random_state():
+        seed_torch(settings.seed)
+        start = task_spec(request.task).task_class().start(settings, corpus, screen.show)
     print_findings(start.findings, screen.console)
     corpus.findings.extend(start.findings)
     base = origin(start.settings.model or "", start.folder)
