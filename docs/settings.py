@@ -1,10 +1,11 @@
 """Writes settings.md from the settings' own declarations: python docs/settings.py"""
 
 from pathlib import Path
-from typing import Literal, get_args, get_origin
+
+from pydantic.fields import FieldInfo
 
 from glotfit.config import commands
-from glotfit.config.base import Options
+from glotfit.config.base import Options, field_choices, field_help
 from glotfit.config.data import DataOptions
 from glotfit.config.train import BackendOptions, DeviceOptions, TrainSettings
 from glotfit.tasks import TASKS, task_spec
@@ -40,29 +41,33 @@ SECTIONS = [
 ]
 
 
+def default(field: FieldInfo) -> str:
+    if field.is_required():
+        return "needed"
+    if isinstance(field.default, bool):
+        return "on" if field.default else "off"
+    if field.default in (None, "", []):
+        return ""
+    return repr(field.default).strip("'")
+
+
 def row(options: type[Options], name: str) -> str:
     field = options.model_fields[name]
-    kinds = (field.annotation, *get_args(field.annotation))
-    choices = "\\|".join(choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind))
-    default = "needed" if field.is_required() else field.default
-    if isinstance(default, bool):
-        default = "on" if default else "off"
-    shown = "" if default in (None, "", []) else repr(default).strip("'")
-    meaning = (field.description or "").removesuffix(".")
+    choices = "\\|".join(field_choices(field))
     spelling = f"{options.spelling(name)} {choices}".strip()
-    return f"| `{spelling}` | {shown} | {meaning[0].lower()}{meaning[1:]} |\n"
+    meaning = field_help(field).replace("|", "\\|")
+    return f"| `{spelling}` | {default(field)} | {meaning} |\n"
 
 
 def page() -> str:
     text = INTRO
     for title, note, options, elsewhere in SECTIONS:
-        names = [
-            name for name in options.model_fields if not any(name in own.model_fields for own in elsewhere)
-        ]
-        text += f"\n## {title}\n\n" + (f"{note}\n\n" if note else "")
-        text += "| Setting | Default | Meaning |\n|---|---|---|\n" + "".join(
-            row(options, name) for name in names
-        )
+        listed = {name for other in elsewhere for name in other.model_fields}
+        text += f"\n## {title}\n\n"
+        if note:
+            text += f"{note}\n\n"
+        text += "| Setting | Default | Meaning |\n|---|---|---|\n"
+        text += "".join(row(options, name) for name in options.model_fields if name not in listed)
     return text
 
 

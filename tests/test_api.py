@@ -2,6 +2,8 @@
 
 import random
 import signal
+import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -33,9 +35,12 @@ def test_training_twice_leaves_the_process_as_it_was(classify):
     assert weight_bytes(runs[0]) == weight_bytes(runs[2])
 
 
-def test_it_trains_outside_the_main_thread(classify):
+def test_runs_in_two_threads_end_as_they_would_alone(classify):
+    alone = weight_bytes(classify("alone"))
+    filters = list(warnings.filters)
     with ThreadPoolExecutor() as pool:
-        assert pool.submit(classify).result().metrics["train"]["steps"] == 9
+        assert [weight_bytes(run) for run in pool.map(classify, ["a", "b"])] == [alone, alone]
+    assert warnings.filters == filters
 
 
 def test_a_frame_is_copied_into_the_run_so_that_it_can_go_on(classify):
@@ -54,8 +59,41 @@ def test_an_unknown_keyword_is_an_error_with_a_suggestion(classify):
         classify(epoch=2)
 
 
-def test_a_lone_string_is_a_text_unless_it_looks_like_a_file(classify):
-    model = glotfit.load(classify())
-    assert model.predict("red cat") == model.predict(["red cat"])
-    with pytest.raises(glotfit.DataError, match="tset"):
-        model.predict("tset.csv")
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: glotfit.load(None),
+        lambda: glotfit.load(b"runs/a"),
+        lambda: glotfit.resume(3),
+        lambda: glotfit.evaluate(None, "a.csv"),
+        lambda: glotfit.predict(["a text"], "a.csv"),
+        lambda: glotfit.predict("run", "a.csv", out=sys.stdout),
+        lambda: glotfit.generate(None),
+        lambda: glotfit.calibrate(None),
+        lambda: glotfit.compare("run", None),
+        lambda: glotfit.export(None, format="hf", out="a"),
+        lambda: glotfit.train("classify", "a.csv", out=3),
+        lambda: glotfit.train(config={"task": "classify"}),
+        lambda: glotfit.demo(None),
+    ],
+)
+def test_what_is_no_path_is_refused(call):
+    with pytest.raises(glotfit.SettingsError, match="must be a path"):
+        call()
+
+
+def test_a_model_too_large_for_the_memory_is_a_clear_error(classify, tmp_path):
+    # No machine has the address space for this, however freely it promises memory.
+    with pytest.raises(glotfit.SettingsError, match="ran out of memory"):
+        classify(model="lstm", embedding_size=2, hidden_size=10**7)
+    assert not (tmp_path / "run").exists()
+
+
+def test_word_vectors_take_lists_of_words(tmp_path):
+    (tmp_path / "a.txt").write_text("red cat\n" * 99)
+    sizes = {"hidden_size": 8, "embedding_size": 8, "max_steps": 1, "valid": "none"}
+    model = glotfit.load(glotfit.train("lm", tmp_path / "a.txt", out=tmp_path / "run", **sizes))
+    assert model.word_vectors([["red", "cat"]])[0].shape == (2, 8)
+    for wrong in ("red cat", ["red", "cat"], [["red", None]], None):
+        with pytest.raises(glotfit.DataError, match="a list of words"):
+            model.word_vectors(wrong)

@@ -1,10 +1,13 @@
 """The command: its streams, its exit statuses and its messages."""
 
+import gzip
 import json
 import os
 import pty
 import subprocess
 import sys
+from contextlib import redirect_stdout
+from pathlib import Path
 
 import pytest
 
@@ -13,13 +16,17 @@ from glotfit.cli.commands import COMMANDS
 from tests.support import GLOTFIT
 
 
-def test_help_and_version_load_no_heavy_library():
+def test_help_version_and_a_wrong_task_load_no_heavy_library():
     code = (
-        "import contextlib, sys\n"
+        "import contextlib, sys, glotfit\n"
+        "assert 'pydantic' not in sys.modules\n"
         "from glotfit.cli import main\n"
         f"for arguments in [['--help'], ['--version'], *([name, '--help'] for name in {list(COMMANDS)})]:\n"
         "    with contextlib.suppress(SystemExit):\n"
         "        main(arguments)\n"
+        "assert main(['train', 'clasify', 'a.csv', '--out', 'a']) == main(['check', 'sort', 'a.csv']) == 2\n"
+        "with contextlib.suppress(glotfit.SettingsError):\n"
+        "    glotfit.train('clasify', 'a.csv', out='a')\n"
         "assert not {'torch', 'transformers', 'numpy', 'pyarrow', 'rich'} & set(sys.modules)\n"
     )
     shown = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
@@ -43,13 +50,18 @@ def test_help_and_version_load_no_heavy_library():
         ("train classify DATA --out OUT --text body --model ./nowhere", "body"),
         ("train classify missing.csv --out OUT", "missing.csv"),
         ("train classify DATA --out DATA", "is a file"),
+        ("train classify DATA --out LOOP", "loop"),
+        (f"train classify DATA --out {'a' * 300}", "too long"),
+        (f"predict {'a' * 300} DATA", "aaaa"),
+        (f"train --config {'a' * 300}", "too long"),
         ("resume OUT", "does not exist"),
         ("predict OUT DATA", "does not exist"),
         ("export OUT --out OUT", "--format is needed"),
     ],
 )
 def test_what_the_user_can_fix_exits_2_and_leaves_nothing(command, message, reviews, tmp_path, capsys):
-    places = {"DATA": str(reviews), "OUT": str(tmp_path / "run")}
+    places = {"DATA": str(reviews), "OUT": str(tmp_path / "run"), "LOOP": str(tmp_path / "loop")}
+    (tmp_path / "loop").symlink_to("loop")
     assert main([places.get(word, word) for word in command.split()]) == 2
     said = capsys.readouterr()
     assert message in said.err
@@ -71,6 +83,7 @@ def test_flags_win_over_the_config_file_and_an_unknown_key_gets_a_suggestion(
     assert "Did you mean 'batch_size'?" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_results_go_to_standard_output_and_the_libraries_stay_quiet(encoder, reviews, tmp_path, capsys):
     def command(*arguments, stdin=""):
         return subprocess.run([*GLOTFIT, *arguments], input=stdin, capture_output=True, text=True, check=True)
@@ -88,6 +101,7 @@ def test_results_go_to_standard_output_and_the_libraries_stay_quiet(encoder, rev
     assert json.loads(capsys.readouterr().out)["overall"]["rows"] == 80
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(encoder, reviews, tmp_path):
     ours, theirs = pty.openpty()
     arguments = ["train", "classify", reviews, "--model", encoder(), "--epochs", "2", "--out", tmp_path]
@@ -130,3 +144,60 @@ def test_files_that_spill_from_a_held_out_split_into_training_are_named(
     assert main(["check", "classify", *words.split(), "--json"]) == 0
     said = " ".join(capsys.readouterr().err.split())
     assert warning in said if warning else not said
+
+
+LSTM = ["--model", "lstm", "--hidden-size", "8", "--embedding-size", "8", "--max-steps", "4"]
+
+
+def closed_pipe():
+    reader, writer = os.pipe()
+    os.close(reader)
+    return os.fdopen(writer, "w")
+
+
+def full_disk():
+    return Path("/dev/full").open("w")
+
+
+@pytest.mark.parametrize(("stream", "status"), [(closed_pipe, 0), (full_disk, 2)])
+def test_standard_output_that_cannot_be_written(stream, status, reviews, tmp_path, capsys):
+    run = tmp_path / "run"
+    for command in [
+        ["train", "classify", reviews, *LSTM, "--out", run],
+        ["predict", run, reviews],
+        ["evaluate", run, reviews],
+        ["check", "classify", reviews, "--json"],
+        ["--version"],
+    ]:
+        with stream() as stdout, redirect_stdout(stdout):
+            assert main(list(map(str, command))) == status, command
+        assert ("Cannot write to standard output" in capsys.readouterr().err) == bool(status)
+    assert (run / "report.html").exists()
+
+
+@pytest.mark.parametrize("stream", [closed_pipe, full_disk])
+def test_an_error_keeps_its_status_when_it_cannot_be_shown(stream):
+    with stream() as both:
+        assert subprocess.run([*GLOTFIT, "trian"], stdout=both, stderr=both).returncode == 2
+
+
+@pytest.mark.slow
+def test_a_run_is_finished_although_nobody_reads_its_messages(reviews, tmp_path):
+    with closed_pipe() as both:
+        command = [*GLOTFIT, "train", "classify", reviews, *LSTM, "--out", tmp_path]
+        assert subprocess.run(command, stdout=both, stderr=both).returncode == 0
+    assert (tmp_path / "report.html").exists()
+
+
+def test_file_names_that_are_not_utf_8(reviews, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    data, run, out = map(os.fsdecode, (b"caf\xe9.jsonl", b"run\xe9", b"out\xe9.csv.gz"))
+    Path(data).write_bytes(reviews.read_bytes())
+    assert main(["check", "classify", data]) == 0
+    assert main(["train", "classify", data, *LSTM, "--out", "run"]) == 0
+    assert main(["resume", "run", "--max-steps", "5"]) == 0
+    assert main(["predict", "run", data, "--out", out]) == 0
+    assert len(gzip.decompress(Path(out).read_bytes()).splitlines()) == 81
+    Path("run").rename(run)
+    assert main(["predict", run, data]) == 2  # safetensors cannot open such a path
+    assert "not UTF-8" in capsys.readouterr().err.splitlines()[-1]

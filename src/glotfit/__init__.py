@@ -2,6 +2,7 @@
 
 from glotfit._version import __version__
 from glotfit.api import (
+    Model,
     Run,
     calibrate,
     check,
@@ -21,6 +22,7 @@ __all__ = [
     "DataError",
     "GlotfitError",
     "Interrupted",
+    "Model",
     "ModelError",
     "Run",
     "RunError",

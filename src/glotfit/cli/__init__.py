@@ -1,15 +1,16 @@
 """The `glotfit` command: choosing a subcommand, and turning errors into exit statuses."""
 
 import difflib
-import io
 import os
 import signal
 import sys
+from contextlib import suppress
 
 from glotfit._version import __version__
 from glotfit.cli.commands import COMMANDS
 from glotfit.cli.flags import Parser
-from glotfit.errors import GlotfitError, Interrupted, OutOfMemory, SettingsError, terminate
+from glotfit.cli.streams import ForgivingStream, forgiving_streams
+from glotfit.errors import DataError, GlotfitError, Interrupted, OutOfMemory, SettingsError, terminate
 from glotfit.terminal import printable
 
 
@@ -29,30 +30,47 @@ def _dispatch(arguments: list[str]) -> None:
         print(f"glotfit {__version__}")
     elif name in COMMANDS:
         COMMANDS[name](Parser(f"glotfit {name}", COMMANDS[name].__doc__ or ""), arguments[1:])
+    elif near := difflib.get_close_matches(name, COMMANDS, n=1):
+        raise SettingsError(f"{name!r} is not a command. Did you mean {near[0]}?")
     else:
-        near = difflib.get_close_matches(name, COMMANDS, n=1)
-        raise SettingsError(
-            f"{name!r} is not a command. " + (f"Did you mean {near[0]}?" if near else "See --help.")
+        raise SettingsError(f"{name!r} is not a command. See --help.")
+
+
+def _run(arguments: list[str], stdout: ForgivingStream) -> None:
+    # A closed pipe is no error: as after `| head`, the reader has all that it wants.
+    with suppress(BrokenPipeError):
+        _dispatch(arguments)
+    stdout.flush()
+    if stdout.failure and not isinstance(stdout.failure, BrokenPipeError):
+        raise DataError(
+            f"Cannot write to standard output: {stdout.failure.strerror}.\n"
+            "The command has done its work, but what it printed is incomplete."
         )
+
+
+def _report(error: GlotfitError) -> None:
+    # The processes of a job all meet the same error, unless it is a lack of memory.
+    if os.environ.get("LOCAL_RANK", "0") == "0" or isinstance(error, OutOfMemory):
+        print(printable(str(error), keep_newlines=True), file=sys.stderr)
 
 
 def main(arguments: list[str] | None = None) -> int:
     """0: done. 2: the user can fix it. 130 or 143: stopped by a signal. An exception is our bug."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not end a command
-    before = signal.signal(signal.SIGTERM, terminate)
-    try:
-        _dispatch(sys.argv[1:] if arguments is None else arguments)
-        sys.stdout.flush()
-    except GlotfitError as error:
-        if os.environ.get("LOCAL_RANK", "0") == "0" or isinstance(error, OutOfMemory):
-            print(printable(str(error), keep_newlines=True), file=sys.stderr)
-        return 128 + error.signal_number if isinstance(error, Interrupted) else 2
-    except KeyboardInterrupt as interrupt:
-        print("Stopped.", file=sys.stderr)
-        return 128 + getattr(interrupt, "signal_number", signal.SIGINT)
-    except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    if arguments is None:
+        arguments = sys.argv[1:]
+    handler = signal.signal(signal.SIGTERM, terminate)
+    with forgiving_streams() as stdout:
+        try:
+            _run(arguments, stdout)
+        except Interrupted as error:
+            _report(error)
+            return 128 + error.signal_number
+        except GlotfitError as error:
+            _report(error)
+            return 2
+        except KeyboardInterrupt as interrupt:
+            print("Stopped.", file=sys.stderr)
+            return 128 + getattr(interrupt, "signal_number", signal.SIGINT)
+        finally:
+            signal.signal(signal.SIGTERM, handler)
     return 0

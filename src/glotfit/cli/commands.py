@@ -1,13 +1,14 @@
 """Each command: its arguments, and how its result is printed. Heavy imports wait until one runs."""
 
 import json
-import os
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from glotfit import api
+from glotfit.api.support import leads, showing_progress
 from glotfit.cli.flags import Parser
 from glotfit.config import commands as options
 from glotfit.config.train import CorpusOptions
@@ -21,6 +22,10 @@ if TYPE_CHECKING:
 
 _TASK_HELP = " | ".join(TASKS)
 _DATA_HELP = "files, folders, a.txt+b.txt, data/{lang}.csv, file.csv@en, URLs, or - for standard input"
+_OUT_HELP = (
+    "a path or URL that ends in .csv, .tsv, .json, .jsonl, .parquet, .xlsx or .npy, perhaps with .gz, .bz2, "
+    ".xz or .zip; other endings give plain lines (default: JSON Lines on standard output)"
+)
 
 
 def _stdout() -> "Console":
@@ -35,14 +40,10 @@ def _stderr() -> "Console":
     return plain_console(stderr=True)
 
 
-def _leads() -> bool:
-    return os.environ.get("RANK", "0") == "0"
-
-
 def _summarize(run: "RunFolder") -> None:
     from glotfit.report.terminal.scores import print_summary
 
-    if _leads():
+    if leads():
         print_summary(run.read_metrics(), str(run), _stdout())
 
 
@@ -64,20 +65,31 @@ def _add_task_and_data(parser: Parser) -> None:
 
 
 def _read_task_and_data(parser: Parser, arguments: list[str]) -> dict[str, Any]:
-    """A shell expands `--test */test.csv` to several words, and all but the first become training data."""
     values = parser.read(arguments)
-    data = values.get("data", [])
-    for place, flag in enumerate(arguments):
-        if flag in ("--valid", "--test") and set(data) & set(arguments[:place]) and _leads():
-            strays = list(takewhile(lambda word: word in data, arguments[place + 2 :]))
-            if strays and arguments[place + 1] != "none":
-                more = f" and {len(strays) - 1:,} more" if strays[1:] else ""
-                _stderr().print(
-                    f"Warning: {flag} takes one value, so the training data includes {printable(strays[0])}"
-                    f"{more}. To score on several files, repeat {flag}, or write data/{{lang}}/file.csv.",
-                    style="yellow",
-                )
+    if "task" in values or "config" not in values:
+        task_spec(values.get("task"))  # a wrong name is refused before torch is imported
+    if leads():
+        _warn_of_spilled_files(arguments, values.get("data", []))
     return values
+
+
+def _warn_of_spilled_files(arguments: list[str], data: list[str]) -> None:
+    """A shell expands `--test */test.csv` to several words, and all but the first become training data."""
+    for place, flag in enumerate(arguments):
+        follows_data = any(word in data for word in arguments[:place])
+        if flag not in ("--valid", "--test") or not follows_data:
+            continue
+        spilled = list(takewhile(lambda word: word in data, arguments[place + 2 :]))
+        if not spilled or arguments[place + 1] == "none":
+            continue
+        files = printable(spilled[0])
+        if len(spilled) > 1:
+            files += f" and {len(spilled) - 1:,} more"
+        _stderr().print(
+            f"Warning: {flag} takes one value, so the training data includes {files}. "
+            f"To score on several files, repeat {flag}, or write data/{{lang}}/file.csv.",
+            style="yellow",
+        )
 
 
 def check(parser: Parser, arguments: list[str]) -> None:
@@ -88,10 +100,11 @@ def check(parser: Parser, arguments: list[str]) -> None:
     values = _read_task_and_data(parser, arguments)
     from glotfit.commands.check import check
 
-    if values.pop("json", False):
-        print(json.dumps(check(values)))
-    else:
-        check(values, _stdout())
+    as_json = values.pop("json", False)
+    with showing_progress():
+        result = check(values, None if as_json else _stdout())
+    if as_json:
+        print(json.dumps(result))
 
 
 def train(parser: Parser, arguments: list[str]) -> None:
@@ -99,12 +112,16 @@ def train(parser: Parser, arguments: list[str]) -> None:
     _add_task_and_data(parser)
     parser.add_argument("--out", metavar="RUN", help="the run's folder; repeating the command resumes it")
     parser.add_argument("--overwrite", action="store_true", help="replace the run that is in the folder")
-    named = [name for name in arguments[:1] if name in TASKS]
-    parser.add_options([task_spec(name).settings for name in named or TASKS])
+    tasks = list(TASKS)
+    if arguments and arguments[0] in TASKS:
+        tasks = [arguments[0]]
+    parser.add_options([task_spec(name).settings for name in tasks])
     values = _read_task_and_data(parser, arguments)
     from glotfit.commands.train import train
 
-    _summarize(train(values))
+    with showing_progress():
+        run = train(values)
+    _summarize(run)
 
 
 def resume(parser: Parser, arguments: list[str]) -> None:
@@ -114,7 +131,9 @@ def resume(parser: Parser, arguments: list[str]) -> None:
     values = parser.read(arguments)
     from glotfit.commands.train import resume
 
-    _summarize(resume(values.pop("run"), values))
+    with showing_progress():
+        run = resume(values.pop("run"), values)
+    _summarize(run)
 
 
 def evaluate(parser: Parser, arguments: list[str]) -> None:
@@ -123,36 +142,46 @@ def evaluate(parser: Parser, arguments: list[str]) -> None:
     _add_json(parser)
     parser.add_options([options.EvaluateOptions])
     values = parser.read(arguments)
-    as_json, run = values.pop("json", False), values.pop("run")
-    scores = api.evaluate(run, **values)
-    if not _leads():
+    from glotfit.commands.evaluate import evaluate_run
+    from glotfit.commands.session import model_session
+    from glotfit.report.terminal.scores import print_scores
+
+    as_json = values.pop("json", False)
+    with model_session():
+        task, scores = evaluate_run(values.pop("run"), values.pop("data"), values)
+    if not leads():
         return
     if as_json:
         print(json.dumps(scores))
     else:
-        from glotfit.report.terminal.scores import baseline_name, print_scores
-        from glotfit.runs.folder import RunFolder, read_notes
-
-        print_scores(
-            "Scores", scores, _stdout(), baseline_name(read_notes(RunFolder(run).model_folder())["task"])
-        )
+        print_scores("Scores", scores, _stdout(), task)
 
 
 def predict(parser: Parser, arguments: list[str]) -> None:
     """one result per input row, in input order"""
     _add_run(parser, with_data=True)
-    parser.add_argument("--out", metavar="FILE", help=".csv, .tsv, .jsonl, .parquet, .npy, or plain lines")
+    parser.add_argument("--out", metavar="FILE", help=_OUT_HELP)
     parser.add_options([options.PredictOptions])
-    values: dict[str, Any] = {"out": "-", **parser.read(arguments)}
-    api.predict(**values)
+    values = parser.read(arguments)
+    from glotfit.commands.predict import predict_run
+    from glotfit.commands.session import model_session
+
+    with model_session():
+        predict_run(values.pop("run"), values.pop("data"), values.pop("out", "-"), values)
 
 
 def generate(parser: Parser, arguments: list[str]) -> None:
     """sample from a language model"""
     _add_run(parser)
     parser.add_options([options.GenerateOptions])
-    text = api.generate(**parser.read(arguments))
-    print(printable(text, keep_newlines=True) if sys.stdout.isatty() else text)
+    values = parser.read(arguments)
+    from glotfit.commands.session import model_session
+
+    with model_session():
+        text = api.generate(**values)
+    if sys.stdout.isatty():
+        text = printable(text, keep_newlines=True)
+    print(text)
 
 
 def calibrate(parser: Parser, arguments: list[str]) -> None:
@@ -165,13 +194,20 @@ def calibrate(parser: Parser, arguments: list[str]) -> None:
     parser.add_options([options.CalibrateOptions])
     values = parser.read(arguments)
     from glotfit.commands.calibrate import calibrate
-    from glotfit.report.terminal.decisions import print_calibration
+    from glotfit.report.terminal.calibration import print_calibration
 
     as_json = values.pop("json", False)
-    result = calibrate(values.pop("run"), values.pop("data", None), values)
-    print_calibration(result, _stderr() if as_json else _stdout())
+    with ExitStack() as stack, showing_progress():
+        if "data" in values:  # the stored validation rows need no model, and so no torch
+            from glotfit.commands.session import model_session
+
+            stack.enter_context(model_session())
+        result = calibrate(values.pop("run"), values.pop("data", None), values)
     if as_json:
+        print_calibration(result, _stderr())
         print(json.dumps(result))
+    else:
+        print_calibration(result, _stdout())
 
 
 def compare(parser: Parser, arguments: list[str]) -> None:
@@ -180,13 +216,15 @@ def compare(parser: Parser, arguments: list[str]) -> None:
     _add_json(parser)
     parser.add_options([options.CompareOptions])
     values = parser.read(arguments)
+    from glotfit.commands.compare import compare
+    from glotfit.report.terminal.comparison import print_comparison
+
     as_json = values.pop("json", False)
-    result = api.compare(values.pop("runs"), **values)
+    with showing_progress():
+        result = compare(values.pop("runs"), values)
     if as_json:
         print(json.dumps(result))
     else:
-        from glotfit.report.terminal.decisions import print_comparison
-
         print_comparison(result, _stdout())
 
 
@@ -199,12 +237,14 @@ def export(parser: Parser, arguments: list[str]) -> None:
 
     # For Flair, standard output is the file's path alone: scripts read it.
     console = _stderr() if values.get("format") == "flair" else _stdout()
-    print(printable(str(export(values.pop("run"), values, console))))
+    with showing_progress():
+        exported = export(values.pop("run"), values, console)
+    print(printable(str(exported)))
 
 
 def demo(parser: Parser, arguments: list[str]) -> None:
     """train on the bundled sample and show the result"""
-    parser.add_argument("--out", metavar="RUN", help=f"the run's folder (default: {options.DEMO_FOLDER})")
+    parser.add_argument("--out", metavar="RUN", help=f"the run's folder (default: {api.DEMO_FOLDER})")
     api.demo(**parser.read(arguments))
 
 

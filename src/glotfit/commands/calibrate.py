@@ -124,9 +124,9 @@ def _recalibrated(
 
 
 def _scored_records(folder: Path, data: Any, options: dict[str, Any]) -> list[Record]:
-    from glotfit.commands.model import together  # only this path needs torch
+    from glotfit.commands.evaluate import scored_records  # only this path needs torch
 
-    return list(together(folder, "_scored_rows", data, options))
+    return scored_records(folder, data, options)
 
 
 def _store(run: RunFolder, calibrator: Calibrator, info: ModelInfo, metrics: dict[str, Any]) -> None:

@@ -1,5 +1,7 @@
-"""What surrounds every use of a model."""
+"""What surrounds the commands that run a model."""
 
+import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,15 +10,42 @@ import torch
 from glotfit.engine.process import borrowed_process, recycled_memory
 from glotfit.errors import OutOfMemory
 from glotfit.models.loading.pretrained import quiet_libraries
+from glotfit.report.terminal.screen import Screen
+
+# On a CPU, torch reports a failed allocation as a plain RuntimeError.
+_ALLOCATION_FAILED = re.compile("DefaultCPUAllocator|Storage size calculation overflowed|bad_alloc")
+
+# Training seeds torch's one generator at every step, so two sessions at once would change each other's runs.
+_session_turn = threading.RLock()
 
 
 @contextmanager
 def model_session() -> Iterator[None]:
+    """Set the process up for heavy work, and put it back afterwards. Threads take turns."""
+    if not _session_turn.acquire(blocking=False):
+        Screen().say("Waiting for the training or export in another thread to end.")
+        _session_turn.acquire()
     try:
-        with borrowed_process(), recycled_memory(), quiet_libraries():
+        with memory_errors(), borrowed_process(), recycled_memory(), quiet_libraries():
             yield
+    finally:
+        _session_turn.release()
+
+
+@contextmanager
+def memory_errors() -> Iterator[None]:
+    """Turn a failed allocation, on any device, into an error that says what to lower."""
+    try:
+        yield
     except torch.OutOfMemoryError:
         raise OutOfMemory(
             "The device ran out of memory. Lower --micro-batch-tokens, which leaves the result as it is,\n"
             "or train with --gradient-checkpointing or a smaller model."
+        ) from None
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not _ALLOCATION_FAILED.search(str(error)):
+            raise
+        raise OutOfMemory(
+            "This machine ran out of memory. Choose a smaller model (for a recurrent one, lower\n"
+            "--hidden-size or --embedding-size), or lower --micro-batch-tokens."
         ) from None

@@ -1,10 +1,11 @@
 """What all settings classes share. A field is declared once: flag, keyword and config key follow."""
 
 import difflib
-from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic.fields import FieldInfo
 
 from glotfit.errors import SettingsError
 
@@ -14,6 +15,7 @@ class ConfigOnly:
 
 
 def as_strings(value: Any) -> Any:
+    """One value or several, as a list of strings."""
     values = value if isinstance(value, list | tuple) else [value]
     return [str(item) for item in values]
 
@@ -45,9 +47,9 @@ class Options(BaseModel):
             return str(message)
         name = str(problem["loc"][0])
         if problem["type"] == "extra_forbidden":
-            near = difflib.get_close_matches(name, cls.model_fields, n=1)
-            hint = f"Did you mean {near[0]!r}?" if near else "`glotfit train TASK --help` lists the settings."
-            return f"{name!r} is not a setting here. {hint}"
+            if near := difflib.get_close_matches(name, cls.model_fields, n=1):
+                return f"{name!r} is not a setting here. Did you mean {near[0]!r}?"
+            return f"{name!r} is not a setting here. The command's --help lists the settings."
         if problem["type"] == "missing":
             return f"{cls.spelling(name)} is needed: {cls.model_fields[name].description}."
         return f"{cls.spelling(name)} cannot be {problem['input']!r}: {message[0].lower()}{message[1:]}."
@@ -55,4 +57,38 @@ class Options(BaseModel):
     @classmethod
     def spelling(cls, name: str) -> str:
         """The setting as the user types it: its flag, or its config key if it has none."""
-        return name if ConfigOnly in cls.model_fields[name].metadata else "--" + name.replace("_", "-")
+        if ConfigOnly in cls.model_fields[name].metadata:
+            return name
+        return "--" + name.replace("_", "-")
+
+    def changed(self, names: Iterable[str]) -> list[str]:
+        """Those of `names` whose value is not the default."""
+        fields = type(self).model_fields
+        return [name for name in names if getattr(self, name) != fields[name].default]
+
+
+def field_types(field: FieldInfo) -> tuple[Any, ...]:
+    """A setting's type, and the members of that type if it is a union or a list."""
+    return (field.annotation, *get_args(field.annotation))
+
+
+def field_choices(field: FieldInfo) -> list[str]:
+    """The values that a setting may have, or none if it is free."""
+    literals = [kind for kind in field_types(field) if get_origin(kind) is Literal]
+    return [choice for literal in literals for choice in get_args(literal)]
+
+
+def field_help(field: FieldInfo) -> str:
+    """A setting's description as a phrase: no capital letter and no full stop."""
+    text = (field.description or "").removesuffix(".")
+    first_word = text.partition(" ")[0]
+    if first_word.istitle():  # unlike "DeepSpeed's" and "JSON"
+        return text[0].lower() + text[1:]
+    return text
+
+
+def field_help_with_default(field: FieldInfo) -> str:
+    """The description, with the default if there is one to show."""
+    if field.is_required() or not field.default or not str(field.default).strip():
+        return field_help(field)
+    return f"{field_help(field)} (default: {field.default})"

@@ -8,8 +8,6 @@ from glotfit.config.base import Options, Strings
 from glotfit.config.data import DataOptions
 from glotfit.config.train import BackendOptions, DeviceOptions, StopOptions
 
-DEMO_FOLDER = "runs/demo"
-
 
 class ResumeOptions(StopOptions, BackendOptions):
     """A later stop extends the run."""
@@ -29,6 +27,12 @@ class PredictOptions(EvaluateOptions):
     prompt_name: str | None = Field(None, description="embed: which of the model's prompts to use")
 
 
+def task_only_options(options: EvaluateOptions) -> list[str]:
+    """The names of those options that a task may have no use for."""
+    shared = {"keep", *DeviceOptions.model_fields, *DataOptions.model_fields}
+    return [name for name in type(options).model_fields if name not in shared]
+
+
 class GenerateOptions(Options):
     prompt: str = Field("", description="text to go on from")
     length: int = Field(500, ge=1, description="tokens to generate")
@@ -40,7 +44,7 @@ class CalibrateOptions(DeviceOptions, DataOptions):
     target_precision: float | None = Field(
         None, gt=0, le=1, description="choose thresholds for this precision, and not for the best F1"
     )
-    reset: bool = Field(False, description="remove the thresholds that an earlier `calibrate` chose")
+    reset: bool = Field(False, description="remove the thresholds, and calibrate as training did")
 
 
 class CompareOptions(Options):

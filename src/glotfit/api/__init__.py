@@ -1,0 +1,192 @@
+"""The Python API. Every command is a function of the same name, and takes its flags as keywords."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+from glotfit.api.keywords import (
+    CalibrateKeywords,
+    CompareKeywords,
+    DeviceKeywords,
+    EvaluateKeywords,
+    ExportKeywords,
+    GenerateKeywords,
+    PredictKeywords,
+    ResumeKeywords,
+    TrainKeywords,
+)
+from glotfit.api.model import Model
+from glotfit.api.results import Calibration, Check, Comparison, Metrics, Predictions, SplitScores
+from glotfit.api.support import Data, Where, checked_path, explain_keywords, private, showing_progress
+
+DEMO_FOLDER = "runs/demo"
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. It can stand wherever a run's path is asked for."""
+
+    path: Path  # for a remote run, its local mirror
+    metrics: Metrics
+    url: str | None = None  # of a remote run
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+@explain_keywords
+def check(task: str, data: Data, *, config: Where | None = None, **options: Unpack[TrainKeywords]) -> Check:
+    """What is in the data and what will go wrong, as `glotfit check --json` gives it.
+
+    It takes the arguments of `train`, and ignores those that do not bear on the data.
+    """
+    private("tasks").task_spec(task)
+    with showing_progress():
+        return private("commands.check").check({"task": task, "data": data, "config": config, **options})
+
+
+@explain_keywords
+def train(
+    task: str | None = None,
+    data: Data = None,
+    *,
+    out: Where | None = None,
+    config: Where | None = None,
+    overwrite: bool = False,
+    **settings: Unpack[TrainKeywords],
+) -> Run:
+    """Check the data, train, keep the best weights and score them. Repeating a call resumes its run.
+
+    Args:
+        task: what to train, such as "classify"
+        data: files, folders or URLs; or a frame, an Arrow table, a dataset or a list of dicts
+        out: the run's folder, local or remote
+        config: a TOML or YAML file with any of these settings; keywords win over it
+        overwrite: replace the run that is in the folder
+    """
+    if task is not None or config is None:
+        private("tasks").task_spec(task)  # a wrong name is refused before torch is imported
+    for name, path in {"out": out, "config": config}.items():
+        if path is not None:
+            checked_path(path, name)
+    request = {"task": task, "data": data, "out": out, "config": config, "overwrite": overwrite, **settings}
+    with showing_progress():
+        return _summarized(private("commands.train").train(request))
+
+
+@explain_keywords
+def resume(run: Where, **options: Unpack[ResumeKeywords]) -> Run:
+    """Go on with a run. A later `epochs`, `max_steps` or `max_minutes` extends it."""
+    run = _to_change(run)
+    with showing_progress():
+        return _summarized(private("commands.train").resume(run, options))
+
+
+@explain_keywords
+def load(run: Where, **options: Unpack[DeviceKeywords]) -> Model:
+    """The trained model of a run, or of a `model/` folder, local or remote."""
+    return Model(run, **options)
+
+
+@explain_keywords
+def evaluate(run: Where, data: Data, **options: Unpack[EvaluateKeywords]) -> SplitScores:
+    """Scores on labelled data, overall and for each language."""
+    checked_path(run, "run")
+    _, scores = private("commands.evaluate").evaluate_run(run, data, options)
+    return scores
+
+
+@explain_keywords
+def predict(
+    run: Where, data: Data, *, out: Where | None = None, **options: Unpack[PredictKeywords]
+) -> Predictions:
+    """One result for each row of the files or table, as `Model.predict` gives them.
+
+    Here a string is always a path. For texts, call `glotfit.load(run)(texts)`.
+
+    Args:
+        run: a run, or a `model/` folder
+        data: files, folders or URLs; or a frame, an Arrow table, a dataset or a list of dicts
+        out: write the results to this file, in the format that its ending names, and return None
+    """
+    checked_path(run, "run")
+    if out is not None:
+        checked_path(out, "out")
+    return private("commands.predict").predict_run(run, data, out, options)
+
+
+@explain_keywords
+def generate(run: Where, prompt: str = "", **options: Unpack[GenerateKeywords]) -> str:
+    """Sample text from a language model. It returns the prompt with its continuation."""
+    return load(run).generate(prompt, **options)
+
+
+@explain_keywords
+def calibrate(run: Where, data: Data = None, **options: Unpack[CalibrateKeywords]) -> Calibration:
+    """Refit a classifier's probabilities and choose its thresholds, on `data` or its validation rows."""
+    run = _to_change(run)
+    with showing_progress():
+        result = private("commands.calibrate").calibrate(run, data, options)
+    private("report.terminal.calibration").print_calibration(result, _messages())
+    return result
+
+
+@explain_keywords
+def compare(*runs: Where | Iterable[Where], **options: Unpack[CompareKeywords]) -> Comparison:
+    """The settings that differ, and each later run's paired difference from the first."""
+    paths: list[Where] = []
+    for given in runs:
+        if isinstance(given, str | os.PathLike) or not isinstance(given, Iterable):
+            given = [given]
+        paths += [checked_path(run, "run") for run in given]
+    with showing_progress():
+        return private("commands.compare").compare(paths, options)
+
+
+@explain_keywords
+def export(
+    run: Where, *, format: str | None = None, out: Where | None = None, **options: Unpack[ExportKeywords]
+) -> Path:
+    """Write the run's model in another tool's format and check it.
+
+    It returns the folder, or Flair's file. For a remote `out`, it returns the URL as a string.
+
+    Args:
+        run: a run, or a `model/` folder
+        format: "hf", "onnx", "ctranslate2" or "flair"
+        out: the folder to write to
+    """
+    checked_path(run, "run")
+    with showing_progress():
+        return private("commands.export").export(run, {"format": format, "out": out, **options}, _messages())
+
+
+def demo(out: Where = DEMO_FOLDER) -> Run:
+    """Train on the bundled sample, in the folder `out`, and show the result."""
+    checked_path(out, "out")
+    console = private("report.terminal.screen").plain_console()
+    with showing_progress():
+        return _as_run(private("commands.demo").demo(out, console))
+
+
+def _messages() -> Any:
+    return private("report.terminal.screen").plain_console(stderr=True)
+
+
+def _as_run(folder: Any) -> Run:
+    return Run(folder.path, folder.read_metrics(), folder.name if folder.remote else None)
+
+
+def _summarized(folder: Any) -> Run:
+    run = _as_run(folder)
+    private("report.terminal.scores").print_summary(run.metrics, str(folder), _messages())
+    return run
+
+
+def _to_change(run: Where) -> Where:
+    """A change to a remote run must reach the store, and not only the mirror."""
+    if isinstance(run, Run) and run.url:
+        return run.url
+    return checked_path(run, "run")

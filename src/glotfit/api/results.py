@@ -1,0 +1,127 @@
+"""The types of results. Each is a plain dict, the one that the command prints with `--json`.
+
+`X | Any` stands for a value that is None in some runs: a type checker then knows the keys of X, and does
+not ask for a test in a script whose run always has the value.
+"""
+
+from typing import Any, NotRequired, TypeAlias, TypedDict
+
+# The task decides: a list of dicts, a [texts, width] array, or a list of strings. None after `out`.
+Predictions: TypeAlias = Any
+
+# "rows", and the task's scores by name. One that is not defined is None.
+Scores: TypeAlias = dict[str, float | Any]
+
+
+class SplitScores(TypedDict):
+    """What `evaluate` returns, and `valid` and `test` in metrics.json."""
+
+    overall: Scores
+    by_lang: dict[str, Scores]
+    baseline: NotRequired[Scores]
+    baseline_by_lang: NotRequired[dict[str, Scores]]
+    calibration: NotRequired[Scores]  # of a classifier: the error before and after
+    signatures: NotRequired[dict[str, str]]  # sacreBLEU's
+    generation: NotRequired[Scores]  # seconds, and unfinished outputs
+
+
+class Metrics(TypedDict):
+    """metrics.json."""
+
+    task: str
+    train: dict[str, Any]  # steps, examples, tokens, seconds and what the task adds
+    valid: SplitScores | Any
+    test: SplitScores | Any
+    warnings: list[str]
+
+
+class Finding(TypedDict):
+    """Something that is wrong or notable in the data."""
+
+    level: str  # "error", "warning" or "note"
+    message: str
+    lines: list[int]
+    file: str | Any
+
+
+class Check(TypedDict):
+    """What `check` returns."""
+
+    rows: int
+    skipped: int
+    columns: dict[str, Any]  # by role
+    unused_columns: list[str]
+    labels: dict[str, int] | Any  # rows with each
+    label_kind: str | None
+    label_separator: str | None
+    langs: dict[str, int]  # rows in each
+    splits: dict[str, int]  # rows in each
+    files: list[dict[str, Any]]  # how each was read
+    findings: list[Finding]
+
+
+class Outcome(TypedDict):
+    """What a threshold achieves on some rows."""
+
+    chosen: int
+    precision: float | Any
+    recall: float | Any
+    f1: float | Any
+
+
+class Threshold(TypedDict):
+    """A label's threshold in one language, or in all."""
+
+    lang: str
+    label: str
+    rows_with_label: int
+    threshold: float
+    reached: bool
+    shared: bool
+    fitted: Outcome
+    test: NotRequired[Outcome]
+
+
+class SharedThreshold(TypedDict):
+    """The threshold of all the labels that have too few rows for their own."""
+
+    threshold: float
+    labels: int
+    rows_with_label: int
+    reached: bool
+    fitted: Outcome
+    test: NotRequired[Outcome]
+
+
+class Calibration(TypedDict):
+    """What `calibrate` returns."""
+
+    rows: int
+    target_precision: float | Any
+    reset: bool
+    scale: Any  # a number, or a list with one for each label
+    bias: Any
+    calibration: dict[str, Scores]  # the error on the "fitted" and the "test" rows
+    thresholds: list[Threshold]
+    shared_threshold: SharedThreshold | Any
+
+
+class RunDifference(TypedDict):
+    """A later run against the first. Each score has its `difference`, `interval` and `verdict`."""
+
+    run: str
+    against: str
+    verdict: str  # "better", "worse" or "unclear"
+    overall: dict[str, Any]
+    by_lang: dict[str, dict[str, Any]]
+
+
+class Comparison(TypedDict):
+    """What `compare` returns."""
+
+    task: str
+    split: str
+    score: str  # the one that decides
+    runs: list[str]
+    settings: dict[str, list[Any]]  # each run's value of those that differ
+    comparisons: list[RunDifference]

@@ -1,0 +1,79 @@
+"""`evaluate`: a model's scores on labelled data."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from glotfit.commands.model import LoadedModel, shared_model
+from glotfit.commands.request import given, scratch_folders
+from glotfit.commands.session import model_session
+from glotfit.config.commands import EvaluateOptions
+from glotfit.data import load_split, stage
+from glotfit.engine.distributed.launch import in_workers, workers_to_start
+from glotfit.events import Notice
+from glotfit.report.terminal.check import print_findings
+from glotfit.runs.predictions import Record
+from glotfit.tasks import task_spec
+from glotfit.tasks.base import Evaluation
+
+Result = TypeVar("Result")
+# Takes what the caller wants of an evaluation, while the rows are still there to be read.
+Extract = Callable[[Evaluation], Result]
+
+
+def evaluate_run(
+    run: str | os.PathLike[str], data: Any, options: dict[str, Any]
+) -> tuple[str, dict[str, Any]]:
+    """The name of the run's task, and its model's scores."""
+    with shared_model(run, EvaluateOptions.parse(given(options))) as model:
+        return model.info.task, evaluate(model, data, options)
+
+
+def scored_records(run: str | os.PathLike[str], data: Any, options: dict[str, Any]) -> list[Record]:
+    """Each row's reference and raw output, as a run stores them in predictions/."""
+    with shared_model(run, EvaluateOptions.parse(given(options))) as model:
+        return _evaluate(model, data, model.parse(EvaluateOptions, options), _records)
+
+
+def evaluate(model: LoadedModel, data: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """`overall`, `by_lang` and the task's other scores, as in metrics.json."""
+    return _evaluate(model, data, model.parse(EvaluateOptions, options), _scores)
+
+
+def _scores(evaluation: Evaluation) -> dict[str, Any]:
+    return evaluation.scores
+
+
+def _records(evaluation: Evaluation) -> list[Record]:
+    return list(evaluation.records())
+
+
+def _evaluate(model: LoadedModel, data: Any, options: EvaluateOptions, extract: Extract[Result]) -> Result:
+    screen = model.screen()
+    with scratch_folders() as scratch, screen.watching():
+        specs = stage(data, scratch.inputs)
+        if count := workers_to_start(options.processes):
+            return in_workers(count, _evaluate_in_worker, model.folder, specs, options, extract)
+        model.warn_of_other_tasks_options(options, screen)
+        split, findings = load_split(
+            task_spec(model.info.task).reading(),
+            specs,
+            model.predictor.reading(options, labelled=True),
+            labels=model.predictor.labels,
+            trained_columns=model.info.columns,
+            workdir=scratch.work,
+        )
+        print_findings(findings, screen.console)
+        with model.running(options, screen) as runtime:
+            evaluation = model.predictor.evaluate(split, runtime, options)
+        for warning in evaluation.warnings:
+            screen.show(Notice(warning, warning=True))
+        return extract(evaluation)
+
+
+def _evaluate_in_worker(
+    folder: Path, specs: list[str], options: EvaluateOptions, extract: Extract[Result]
+) -> Result:
+    with model_session(), shared_model(folder, options) as model:
+        return _evaluate(model, specs, options, extract)

@@ -1,0 +1,59 @@
+"""`generate`, and the word vectors of a language model."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from glotfit.commands.model import LoadedModel
+from glotfit.commands.request import given
+from glotfit.config.commands import GenerateOptions
+from glotfit.errors import DataError, SettingsError
+from glotfit.tasks.base import LanguageModel
+from glotfit.terminal import excerpt
+
+
+def generate(model: LoadedModel, prompt: str, options: dict[str, Any]) -> str:
+    """The prompt with the model's continuation."""
+    parsed = GenerateOptions.parse(given(options | {"prompt": prompt}))
+    language_model = _language_model(model, "generate")
+    screen = model.screen()
+    with screen.watching(), model.running(model.device_options, screen):
+        return language_model.generate(parsed, screen.show)
+
+
+def word_vectors(model: LoadedModel, sentences: Iterable[Iterable[str]]) -> list[np.ndarray]:
+    """For each sentence, given as its words, a [words, width] array."""
+    language_model = _language_model(model, "word_vectors")
+    words = [_words(sentence) for sentence in _items(sentences)]
+    with model.running(model.device_options, model.screen()):
+        return language_model.word_vectors(words)
+
+
+def _language_model(model: LoadedModel, command: str) -> LanguageModel:
+    if not isinstance(model.predictor, LanguageModel):
+        raise SettingsError(
+            f"`{command}` is for language models, and this is a {model.info.task} model. Use `predict`."
+        )
+    return model.predictor
+
+
+def _words(sentence: object) -> list[str]:
+    words = _items(sentence)
+    if not all(isinstance(word, str) for word in words):
+        raise _not_words(sentence)
+    return words
+
+
+def _items(value: object) -> list[Any]:
+    # A string would pass for a list of one-letter words.
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        raise _not_words(value)
+    return list(value)
+
+
+def _not_words(value: object) -> DataError:
+    return DataError(
+        f"`word_vectors` takes a list of words for each sentence, and got {excerpt(value)}.\n"
+        'Call it as in: model.word_vectors([["Two", "words"]])'
+    )

@@ -1,0 +1,179 @@
+"""What a caller gave to predict for: texts, or data to read."""
+
+import math
+import numbers
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from glotfit.data import spec_exists
+from glotfit.data.sources.streams import is_pipe
+from glotfit.errors import DataError
+from glotfit.runs.urls import is_url
+from glotfit.terminal import excerpt
+
+_DATA_ENDING = re.compile(r"\.(csv|tsv|txt|jsonl?|parquet|arrow|xlsx?|gz|bz2|xz|zip)(@\w+)?$")
+# A string like this is a file even if there is none: a mistyped name must be an error, and not a text.
+_FILE_NAME = re.compile(rf"-|\S+{_DATA_ENDING.pattern}")
+_LONGEST_PATH = 4096
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Texts from Python. A missing one is the empty string."""
+
+    items: list[str]
+
+
+@dataclass(frozen=True)
+class Data:
+    """Files, or tables in memory: whatever `stage` takes."""
+
+    value: Any
+
+    @property
+    def specs(self) -> list[str]:
+        """The paths and URLs among it."""
+        return [os.fsdecode(part) for part in self._parts if isinstance(part, str | os.PathLike)]
+
+    @property
+    def has_tables(self) -> bool:
+        return len(self.specs) < len(self._parts)
+
+    @property
+    def _parts(self) -> list[Any]:
+        return self.value if isinstance(self.value, list) else [self.value]
+
+
+@dataclass(frozen=True)
+class DataOrText:
+    """A string that names a folder, a file or a URL, and could as well be a text."""
+
+    string: str
+
+    @property
+    def specs(self) -> list[str]:
+        return [self.string]
+
+
+Inputs = Texts | Data | DataOrText
+
+
+def as_texts(value: object) -> Texts:
+    """For `model(texts)`: a lone string, or any iterable of strings and missing values."""
+    if isinstance(value, str):
+        return Texts([value])
+    if _is_data(value):
+        raise DataError(
+            f"model(texts) takes texts, and not a {type(value).__name__}.\n"
+            'Give it one column, such as frame["text"], or use model.predict for a file or a table.'
+        )
+    return _checked_texts(_items(value))
+
+
+def inputs_of_method(value: object) -> Inputs:
+    """For `model.predict`, where the strings in a list are texts."""
+    if isinstance(value, str):
+        return _lone_string(value)
+    if _is_data(value):
+        return Data(value)
+    items = _items(value)
+    if any(map(_is_data, items)):
+        return Data(items)
+    # As from `glob.iglob`.
+    if items and not isinstance(value, list | tuple) and not _is_column(value) and all(map(_is_file, items)):
+        return Data(items)
+    return _texts_or_series(value, items)
+
+
+def inputs_of_command(value: object) -> Inputs:
+    """For `glotfit predict`, where strings are paths, except in a column or among missing values."""
+    if isinstance(value, str) or _is_data(value):
+        return Data(value)
+    items = _items(value)
+    all_strings = bool(items) and all(isinstance(item, str) for item in items)
+    if any(map(_is_data, items)) or (all_strings and not _is_column(value)):
+        return Data(items)
+    return _texts_or_series(value, items)
+
+
+def _texts_or_series(value: object, items: list[Any]) -> Inputs:
+    """A Series that holds other values, such as a spreadsheet's numbers, is read as a table of one column."""
+    if hasattr(value, "to_frame") and not all(isinstance(item, str) or _is_missing(item) for item in items):
+        return Data(value)
+    return _checked_texts(items)
+
+
+def _lone_string(string: str) -> Inputs:
+    if len(string) > _LONGEST_PATH or "\0" in string or not string.strip("/+ "):
+        return Texts([string])
+    if is_url(string) and re.search(r"\s", string):
+        # An object in a store may have spaces in its name. A web address ends at the first one.
+        if _DATA_ENDING.search(string) and not string.lower().startswith("http"):
+            return DataOrText(string)
+        return Texts([string])
+    if _FILE_NAME.fullmatch(string):
+        return Data(string)
+    if not spec_exists(string, Path.cwd()):
+        return Texts([string])
+    if not is_url(string) and (os.sep in string or "{lang}" in string or _is_file(string) or is_pipe(string)):
+        return Data(string)
+    return DataOrText(string)
+
+
+def _is_file(item: object) -> bool:
+    """Whether `item` names a file with an ending, as a text does not by chance."""
+    return isinstance(item, str) and os.path.isfile(item) and bool(Path(item).suffix)  # noqa: PTH113
+
+
+def _is_data(value: object) -> bool:
+    """Whether `value` is a path, a row, or a table of pandas, polars, Arrow or datasets."""
+    if isinstance(value, str):
+        return False
+    is_table = any(hasattr(type(value), name) for name in ("columns", "column_names", "schema"))
+    return is_table or isinstance(value, os.PathLike | Mapping)
+
+
+def _is_column(value: object) -> bool:
+    return any(hasattr(value, name) for name in ("to_pylist", "tolist", "to_list"))
+
+
+def _items(value: Any) -> list[Any]:
+    if hasattr(value, "to_pylist"):  # iterating over an Arrow column gives scalars of Arrow's own
+        return list(value.to_pylist())
+    if getattr(value, "ndim", None) == 0:  # numpy's array of one value
+        return [value.item()]
+    if isinstance(value, bytes | bytearray) or not isinstance(value, Iterable):
+        raise DataError(f"There is nothing to predict for in {_described(value)}. Give a list of texts.")
+    return list(value)
+
+
+def _checked_texts(items: list[Any]) -> Texts:
+    texts = []
+    for position, item in enumerate(items):
+        if isinstance(item, str):
+            texts.append(str(item))
+        elif _is_missing(item):
+            texts.append("")
+        else:
+            raise DataError(
+                f"The item at index {position:,} is {_described(item)}, and not a text.\n"
+                "Give a string for each row, or None where it has no text."
+            )
+    return Texts(texts)
+
+
+def _is_missing(item: object) -> bool:
+    # pandas and numpy's masks are known by name, so that neither has to be imported.
+    if item is None or type(item).__name__ in ("NAType", "NaTType", "MaskedConstant"):
+        return True
+    return isinstance(item, numbers.Real) and not isinstance(item, int) and math.isnan(item)
+
+
+def _described(value: object) -> str:
+    if value is None:
+        return "None"
+    return f"the {type(value).__name__} {excerpt(value)}"

@@ -1,0 +1,213 @@
+"""`predict`: one result for each input, in order."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from glotfit.commands.guard import refuse_overwriting
+from glotfit.commands.inputs import Data, Inputs, Texts, as_texts, inputs_of_command, inputs_of_method
+from glotfit.commands.model import LoadedModel, shared_model, warn_ignored
+from glotfit.commands.request import given, scratch_folders
+from glotfit.commands.session import model_session
+from glotfit.config.commands import PredictOptions
+from glotfit.config.data import DataOptions
+from glotfit.data import Row, read_inputs, stage
+from glotfit.data.findings import counted
+from glotfit.data.output import Destination, Format, OutputRow
+from glotfit.data.rows.row import UNDETERMINED
+from glotfit.data.sources.streams import is_pipe
+from glotfit.engine.distributed.launch import in_workers, workers_to_start
+from glotfit.errors import DataError, SettingsError, first_line
+from glotfit.events import Notice
+from glotfit.progress import track
+from glotfit.report.terminal.check import print_findings
+from glotfit.report.terminal.screen import Screen
+from glotfit.tasks import task_spec
+from glotfit.terminal import excerpt, printable
+
+Where = str | os.PathLike[str]
+
+# Texts from Python have languages, but no columns and no dialect.
+_FILE_OPTIONS = ["keep", *(name for name in DataOptions.model_fields if not name.endswith("_lang"))]
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_SAY_WHICH = "For a text, call model(texts). For data, give model.predict a pathlib.Path."
+
+
+def predict_run(run: Where, data: Any, out: Where | None, options: dict[str, Any]) -> Any:
+    """Load the run's model and predict. Here a string is always a path."""
+    parsed = PredictOptions.parse(given(options))
+    inputs = inputs_of_command(data)
+    destination = _destination(out, inputs, run)
+    with shared_model(run, parsed) as model:
+        return _predict(model, inputs, destination, parsed)
+
+
+def predict(model: LoadedModel, data: Any, out: Where | None, options: dict[str, Any]) -> Any:
+    """The results for texts or data, or None after writing them to `out`."""
+    parsed = model.parse(PredictOptions, options)
+    inputs = inputs_of_method(data)
+    return _predict(model, inputs, _destination(out, inputs, model.run, model.folder), parsed)
+
+
+def predict_texts(model: LoadedModel, texts: Any, options: dict[str, Any]) -> Any:
+    """The results for texts. This reads no file and starts no process."""
+    parsed = model.parse(PredictOptions, options)
+    inputs = as_texts(texts)
+    _refuse_misfits(model, None, parsed)
+    screen = model.screen()
+    if options.get("processes"):
+        warn_ignored(parsed, ["processes"], "model(texts) starts no workers, but model.predict does", screen)
+    with screen.watching():
+        return _answer(model, _text_rows(inputs, parsed, screen), None, parsed, screen)
+
+
+def _destination(out: Where | None, inputs: Inputs, *model_paths: Where) -> Destination | None:
+    if out is None:
+        return None
+    destination = Destination(out)
+    specs = [] if isinstance(inputs, Texts) else inputs.specs
+    refuse_overwriting(out, data=specs, paths=model_paths)
+    return destination
+
+
+def _refuse_misfits(model: LoadedModel, destination: Destination | None, options: PredictOptions) -> None:
+    """Stop before the work if its results could not be given in the form that was asked for."""
+    if options.submission and "submission" not in model.predictor.own_options:
+        raise SettingsError("--submission is for classifiers.")
+    if destination is None:
+        return
+    if destination.format is Format.NPY and model.predictor.vector_width is None:
+        raise SettingsError(
+            f"A .npy file holds vectors, which a {model.info.task} model does not give. Use .csv."
+        )
+    if options.submission and not destination.has_columns:
+        raise SettingsError(
+            f"A submission has named columns, and {printable(destination.name)} would get plain lines.\n"
+            "End --out in .csv, .tsv, .json, .jsonl, .parquet or .xlsx."
+        )
+
+
+def _predict(
+    model: LoadedModel, inputs: Inputs, destination: Destination | None, options: PredictOptions
+) -> Any:
+    _refuse_misfits(model, destination, options)
+    workers = workers_to_start(options.processes)
+    screen = model.screen()
+    with ExitStack() as stack:
+        # Standard input is streamed, unless several workers have to read it.
+        if isinstance(inputs, Data) and (workers or inputs.has_tables):
+            scratch = stack.enter_context(scratch_folders())
+            inputs = Data(stage(inputs.value, scratch.inputs))
+        if workers:
+            return in_workers(workers, _predict_in_worker, model.folder, inputs, destination, options)
+        with screen.watching():
+            return _answer(model, _rows(model, inputs, options, screen), destination, options, screen)
+
+
+def _predict_in_worker(
+    folder: Path, inputs: Inputs, destination: Destination | None, options: PredictOptions
+) -> Any:
+    with model_session(), shared_model(folder, options) as model:
+        return _predict(model, inputs, destination, options)
+
+
+def _rows(model: LoadedModel, inputs: Inputs, options: PredictOptions, screen: Screen) -> Iterable[Row]:
+    if isinstance(inputs, Texts):
+        return _text_rows(inputs, options, screen)
+    rows = _file_rows(model, inputs.specs, options, screen)
+    if isinstance(inputs, Data):
+        return rows
+    try:
+        first = list(islice(rows, 1))
+    except DataError as error:
+        # "std::vector" and "none" only look like the names of data, so there is nothing to tell.
+        if "://" in inputs.string or os.path.lexists(inputs.string):
+            message = f"{excerpt(inputs.string)} is taken as a text, as it cannot be read as data:"
+            screen.show(Notice(f"{message} {first_line(error)}\n{_SAY_WHICH}", warning=True))
+        return _text_rows(Texts([inputs.string]), options, screen)
+    message = f"{excerpt(inputs.string)} is read as data, and not as a text."
+    screen.show(Notice(f"{message}\n{_SAY_WHICH}", warning=True))
+    return chain(first, rows)
+
+
+def _file_rows(
+    model: LoadedModel, specs: list[str], options: PredictOptions, screen: Screen
+) -> Iterator[Row]:
+    if model.group.size > 1 and any(map(is_pipe, specs)):
+        raise SettingsError(
+            "Under torchrun every process reads the input, so it cannot be a pipe. Give a file."
+        )
+    return read_inputs(
+        task_spec(model.info.task).reading(),
+        specs,
+        model.predictor.reading(options, labelled=False),
+        keep=options.keep,
+        trained_columns=model.info.columns,
+        notify=lambda finding: print_findings([finding], screen.console),
+    )
+
+
+def _text_rows(texts: Texts, options: PredictOptions, screen: Screen) -> list[Row]:
+    warn_ignored(options, _FILE_OPTIONS, "it is for files and tables, and these are texts", screen)
+    lang = options.source_lang or UNDETERMINED
+    target_lang = options.target_lang or ""
+    rows = []
+    repaired = 0
+    for line, text in enumerate(texts.items, 1):
+        if _SURROGATE.search(text):
+            # No tokenizer takes these. The halves of a pair are joined, and a lone one becomes U+FFFD.
+            text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            repaired += 1
+        problem = None if text.strip() else "it is empty"
+        rows.append(Row(text, lang, target_lang=target_lang, file="the list", line=line, problem=problem))
+    if repaired:
+        message = (
+            f"Surrogates (half characters, or undecoded bytes) were repaired in {counted(repaired, 'text')}. "
+            "A lone one is read as U+FFFD."
+        )
+        screen.show(Notice(message, warning=True))
+    return rows
+
+
+def _answer(
+    model: LoadedModel,
+    rows: Iterable[Row],
+    destination: Destination | None,
+    options: PredictOptions,
+    screen: Screen,
+) -> Any:
+    """The results as Python values if there is no destination."""
+    predictor = model.predictor
+    model.warn_of_other_tasks_options(options, screen)
+    if destination and not destination.has_columns:
+        reason = f"{destination.name} holds the predictions alone. A .csv file has columns"
+        warn_ignored(options, ["keep", "top_k"], reason, screen)
+    total = len(rows) if isinstance(rows, list) else None
+    with model.running(options, screen) as runtime:
+        results = track(predictor.predict(rows, runtime, options, screen.show), "Predicting", total)
+        output_rows = (_output_row(row, columns, options) for row, columns in results)
+        if destination is None:
+            return predictor.gather(list(output_rows))
+        if model.group.leads:
+            destination.write(output_rows, exact=options.submission, vector_width=predictor.vector_width or 0)
+        else:
+            for _ in output_rows:  # this process takes its share of the batches, and writes nothing
+                pass
+    return None
+
+
+def _output_row(row: Row, columns: dict[str, Any], options: PredictOptions) -> OutputRow:
+    """The row's id, the input columns that are kept, and the predictor's columns."""
+    if options.submission:
+        if row.id is None:
+            raise DataError(f"{row.file} has no id column, which a submission needs. Name it with --id.")
+        return {"id": row.id, **columns}
+    output: OutputRow = {} if row.id is None else {"id": row.id}
+    for name, value in row.keep.items():
+        # A kept column that is named like one of ours must not replace it.
+        output[f"input_{name}" if name in columns else name] = value
+    return output | columns

@@ -1,0 +1,160 @@
+"""Where rows go, and the format that the ending of that name asks for."""
+
+import bz2
+import gzip
+import lzma
+import os
+import sys
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from enum import Enum, auto
+from pathlib import PurePath
+from typing import Any
+
+from glotfit.data.output import text
+from glotfit.data.output.npy import write_npy
+from glotfit.data.output.values import OutputRow, as_json
+from glotfit.errors import DataError, SettingsError
+from glotfit.runs.outputs import output_file
+from glotfit.terminal import printable
+
+STANDARD_OUTPUT = "-"
+
+
+class Format(Enum):
+    CSV = auto()
+    TSV = auto()
+    JSON = auto()
+    JSON_LINES = auto()
+    PARQUET = auto()
+    EXCEL = auto()
+    NPY = auto()
+    PLAIN_LINES = auto()
+
+
+_FORMATS = {
+    ".csv": Format.CSV,
+    ".tsv": Format.TSV,
+    ".json": Format.JSON,
+    ".jsonl": Format.JSON_LINES,
+    ".ndjson": Format.JSON_LINES,
+    ".parquet": Format.PARQUET,
+    ".xlsx": Format.EXCEL,
+    ".npy": Format.NPY,
+}
+_COMPRESSIONS = (".gz", ".gzip", ".bz2", ".xz", ".zip")
+# Plain lines under one of these endings would pass for a damaged file. The list is closed because the
+# ending of a translation is most often a language code, such as .pt or .ts.
+REFUSED_ENDINGS = (
+    *(".xls", ".xlsm", ".xlsb", ".ods", ".docx", ".pdf", ".html", ".xml", ".yaml", ".yml"),
+    *(".po", ".pot", ".tmx", ".xlf", ".xliff", ".srt", ".vtt"),
+    *(".arrow", ".feather", ".npz", ".pkl", ".zst", ".lz4", ".7z", ".tar", ".tgz"),
+)
+
+
+class Destination:
+    """A local path, a URL, or "-" for JSON Lines on standard output.
+
+    Make it before the work starts: an ending that cannot be written is refused here.
+    """
+
+    def __init__(self, out: str | os.PathLike[str]) -> None:
+        self.name = os.fspath(out)
+        self._file_name = PurePath(self.name).name  # without the compression's ending
+        self._compression = None
+        if _ending(self._file_name) in _COMPRESSIONS:
+            self._compression = _ending(self._file_name)
+            self._file_name = PurePath(self._file_name).stem
+        ending = _ending(self._file_name)
+        if ending in REFUSED_ENDINGS or ending in _COMPRESSIONS:
+            raise SettingsError(
+                f"{printable(self.name)}: glotfit cannot write {ending} files.\n"
+                "End --out in .csv, .tsv, .json, .jsonl, .parquet, .xlsx or .npy, or in .txt for plain "
+                "lines. Add .gz, .bz2, .xz or .zip to compress it."
+            )
+        self.is_standard_output = self.name == STANDARD_OUTPUT
+        self.format = _FORMATS.get(ending, Format.PLAIN_LINES)
+        if self.is_standard_output:
+            self.format = Format.JSON_LINES
+
+    @property
+    def has_columns(self) -> bool:
+        """False for a format that holds only the main column."""
+        return self.format not in (Format.NPY, Format.PLAIN_LINES)
+
+    def write(self, rows: Iterable[OutputRow], *, exact: bool = False, vector_width: int = 0) -> None:
+        """Write all the rows. A file appears only once it is complete.
+
+        `exact` turns off the escaping of formulas in CSV and TSV. A .npy file needs `vector_width`.
+        """
+        if self.is_standard_output:
+            _print_rows(rows)
+            return
+        with output_file(self.name) as stored, self._compressed(stored) as file:
+            match self.format:
+                case Format.CSV:
+                    text.write_delimited(rows, file, ",", exact)
+                case Format.TSV:
+                    text.write_delimited(rows, file, "\t", exact)
+                case Format.JSON:
+                    text.write_json(rows, file)
+                case Format.JSON_LINES:
+                    text.write_json_lines(rows, file)
+                case Format.PLAIN_LINES:
+                    text.write_plain_lines(rows, file)
+                case Format.NPY:
+                    write_npy(rows, file, vector_width)
+                case Format.PARQUET:
+                    from glotfit.data.output.parquet import write_parquet
+
+                    write_parquet(rows, file)
+                case Format.EXCEL:
+                    from glotfit.data.output.excel import write_excel
+
+                    write_excel(rows, file)
+
+    @contextmanager
+    def _compressed(self, stored: Any) -> Iterator[Any]:
+        # Archives record the name, which must be valid text.
+        name = self._file_name.encode(errors="replace").decode()
+        match self._compression:
+            case None:
+                yield stored
+            case ".gz" | ".gzip":
+                # Without a time in the header, the same rows give the same bytes.
+                with gzip.GzipFile(name, "wb", compresslevel=6, fileobj=stored, mtime=0) as file:
+                    yield file
+            case ".bz2":
+                with bz2.open(stored, "wb") as file:
+                    yield file
+            case ".xz":
+                with lzma.open(stored, "wb") as file:
+                    yield file
+            case ".zip":
+                with (
+                    zipfile.ZipFile(stored, "w", zipfile.ZIP_DEFLATED) as archive,
+                    archive.open(name, "w", force_zip64=True) as file,
+                ):
+                    yield file
+
+
+def _ending(name: str) -> str:
+    return PurePath(name).suffix.lower()
+
+
+def _print_rows(rows: Iterable[OutputRow]) -> None:
+    try:
+        sys.stdout.flush()
+        if hasattr(sys.stdout, "buffer"):
+            text.write_json_lines(rows, sys.stdout.buffer)  # UTF-8 in any locale
+        else:  # as in a notebook
+            for row in rows:
+                print(as_json(row))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise DataError(
+            f"Cannot write to standard output: {error.strerror}.\nFree some space, or give --out a file."
+        ) from None

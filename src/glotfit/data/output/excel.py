@@ -1,0 +1,86 @@
+"""Excel's .xlsx. Text stays text: it never becomes a formula, a number or a link."""
+
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import xlsxwriter
+from xlsxwriter.exceptions import FileCreateError
+
+from glotfit.data.output.spool import SpooledRows, spooled
+from glotfit.data.output.values import OutputRow, as_builtin, as_text
+from glotfit.errors import DataError
+from glotfit.terminal import excerpt
+
+MAX_ROWS = 1_048_575  # below the header
+MAX_COLUMNS = 16_384
+MAX_CELL_LENGTH = 32_767  # in UTF-16 code units
+MAX_EXACT_INTEGER = 10**15 - 1  # Excel keeps 15 digits of a number
+_ADVICE = "Nothing was written. Give --out an ending with no such limit: .csv, .jsonl or .parquet."
+
+
+def write_excel(rows: Iterable[OutputRow], file: IO[bytes]) -> None:
+    """One sheet with a header. What does not fit in a sheet is refused, and never cut."""
+    with spooled(_within_limits(rows)) as table, tempfile.TemporaryDirectory(prefix="glotfit-") as folder:
+        # A workbook is a zip archive, which cannot be written straight into a compressed stream.
+        path = Path(folder, "rows.xlsx")
+        options = {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
+        try:
+            with xlsxwriter.Workbook(path, options) as workbook:
+                _fill(workbook, table)
+        except FileCreateError as error:
+            raise error.args[0] from None  # the OSError that XlsxWriter wrapped
+        with path.open("rb") as saved:
+            shutil.copyfileobj(saved, file)
+
+
+def _within_limits(rows: Iterable[OutputRow]) -> Iterator[OutputRow]:
+    """Stops at the first row that does not fit, so that the rest need not be computed."""
+    for number, row in enumerate(rows, 1):
+        if number > MAX_ROWS:
+            raise DataError(f"An Excel sheet holds {MAX_ROWS:,} rows, and there are more.\n{_ADVICE}")
+        if len(row) > MAX_COLUMNS:
+            raise DataError(
+                f"An Excel sheet holds {MAX_COLUMNS:,} columns, and there are {len(row):,}.\n{_ADVICE}"
+            )
+        cells = {column: _as_cell(value) for column, value in row.items()}
+        for column, cell in cells.items():
+            if _is_too_long(column) or _is_too_long(cell):
+                raise DataError(
+                    f"An Excel cell holds {MAX_CELL_LENGTH:,} characters, and {excerpt(column)} in row "
+                    f"{number:,} has more.\n{_ADVICE}"
+                )
+        yield cells
+
+
+def _is_too_long(cell: object) -> bool:
+    return isinstance(cell, str) and len(cell.encode("utf-16-le", "surrogatepass")) > 2 * MAX_CELL_LENGTH
+
+
+def _as_cell(value: Any) -> str | float | bool | None:
+    value = as_builtin(value)
+    if value is None or isinstance(value, bool | float):
+        return value
+    if isinstance(value, int) and abs(value) <= MAX_EXACT_INTEGER:
+        return value
+    return as_text(value)
+
+
+def _fill(workbook: xlsxwriter.Workbook, table: SpooledRows) -> None:
+    sheet = workbook.add_worksheet()
+    sheet.freeze_panes(1, 0)
+    bold = workbook.add_format({"bold": True})
+    plain = workbook.add_format()
+    for place, column in enumerate(table.columns):
+        sheet.write_string(0, place, as_text(column), bold)
+    for number, row in enumerate(table, 1):
+        for place, column in enumerate(table.columns):
+            cell = row.get(column)
+            if isinstance(cell, str):
+                sheet.write_string(number, place, cell)  # `write` would look for formulas and links in it
+            elif cell is None:
+                sheet.write_blank(number, place, None, plain)  # with no format, an empty row is left out
+            else:
+                sheet.write(number, place, cell)

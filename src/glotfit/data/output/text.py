@@ -1,0 +1,71 @@
+"""The formats that are text: CSV, TSV, JSON, JSON Lines and plain lines. All are UTF-8."""
+
+import csv
+import re
+from collections.abc import Iterable
+from typing import IO
+
+from glotfit.data.output.spool import spooled
+from glotfit.data.output.values import MAIN_COLUMN, OutputRow, as_json, as_text
+
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
+_LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
+
+
+def write_json_lines(rows: Iterable[OutputRow], file: IO[bytes]) -> None:
+    """One object on each line."""
+    for row in rows:
+        file.write(f"{as_json(row)}\n".encode())
+
+
+def write_json(rows: Iterable[OutputRow], file: IO[bytes]) -> None:
+    """One array of objects."""
+    file.write(b"[")
+    separator = "\n"
+    for row in rows:
+        file.write(f"{separator}{as_json(row)}".encode())
+        separator = ",\n"
+    file.write(b"\n]\n")
+
+
+def write_plain_lines(rows: Iterable[OutputRow], file: IO[bytes]) -> None:
+    """The main column alone. A line break in it becomes a space, so that line n stays the n-th row."""
+    for row in rows:
+        line = _LINE_BREAK.sub(" ", as_text(row[MAIN_COLUMN]))
+        file.write(f"{line}\n".encode())
+
+
+def write_delimited(rows: Iterable[OutputRow], file: IO[bytes], delimiter: str, exact: bool) -> None:
+    """A header and a line for each row. Unless `exact`, formulas are escaped in all but the ids."""
+    # csv quotes a cell that holds a lone CR only if CR is part of its own line ending.
+    writer = csv.writer(_LfEndings(file), delimiter=delimiter, lineterminator="\r\n")
+
+    def cell(column: str, value: object) -> str:
+        text = as_text(value)
+        if exact or column == "id":
+            return text
+        return _escape_formula(text)
+
+    with spooled(rows) as table:
+        if table.columns:
+            writer.writerow([cell(column, column) for column in table.columns])
+        for row in table:
+            writer.writerow([cell(column, row.get(column)) for column in table.columns])
+
+
+def _escape_formula(text: str) -> str:
+    """A leading apostrophe makes a spreadsheet show a formula as text."""
+    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        return "'" + text
+    return text
+
+
+class _LfEndings:
+    """Takes the lines that csv ends with CRLF, and writes them with LF."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def write(self, line: str) -> None:
+        self._file.write(line.removesuffix("\r\n").encode() + b"\n")
