@@ -58,10 +58,9 @@ def test_every_language_scores_as_in_scikit_learn(seed, monkeypatch):
     random = np.random.default_rng(seed)
     rows, labels, multilabel = random.integers(3, 250), [2, 3, 9][seed % 3], seed % 2 == 1
     shares = random.dirichlet(np.full(labels, 0.6))
+    truth = random.multinomial(1, shares, rows) == 1
     if multilabel:
-        truth = random.random((rows, labels)) < shares
-    else:
-        truth = random.multinomial(1, shares, rows) == 1
+        truth = random.random(truth.shape) < shares
     logits = (random.normal(size=truth.shape) + truth - 0.5).round(random.choice([0, 6]))
     langs = random.choice(["de", "en", "sw"], rows, p=[0.2, 0.78, 0.02])
 

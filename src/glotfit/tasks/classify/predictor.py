@@ -16,12 +16,12 @@ from glotfit.events import Notice, Notify
 from glotfit.metrics import classification
 from glotfit.metrics.calibration import Calibration
 from glotfit.models.sequences import Sequences
-from glotfit.models.tokens import Cuts, encode
 from glotfit.progress import phase
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.base import Evaluation, Executor, Predictor, windows
 from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.scores import ScoredRows, decide, named
+from glotfit.tokens import Cuts, encode
 
 # With more labels than this, `predict` lists the best few instead of a column for each.
 MANY_LABELS = 100

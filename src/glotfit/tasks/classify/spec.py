@@ -1,5 +1,6 @@
 """What shared code may ask of classification."""
 
+from glotfit.config.models import DefaultLengths
 from glotfit.metrics.score import LOSS, Score
 from glotfit.tasks.classify.settings import ClassifySettings, ResolvedClassifySettings
 from glotfit.tasks.spec import TaskSpec, lazily
@@ -14,5 +15,5 @@ CLASSIFY = TaskSpec(
     reporting=lazily("glotfit.tasks.classify.reporting:REPORTING"),
     exporting=lazily("glotfit.tasks.classify.exporting:EXPORTING"),
     calibrator=lazily("glotfit.tasks.classify.calibration:CALIBRATOR"),
-    default_lengths=(224, None),
+    default_lengths=DefaultLengths(224),
 )

@@ -13,14 +13,14 @@ from glotfit.events import Notice, Notify
 from glotfit.metrics import retrieval
 from glotfit.metrics.groups import Scores, averaged, defined, members, overall_and_by_lang
 from glotfit.models.loading import pretrained
-from glotfit.models.packed.encoder import PackedEncoder, PaddedEncoder, why_not_packed
+from glotfit.models.networks import encoder_network, why_not_packed
 from glotfit.models.sentence import Recipe, SentenceNetwork, read_recipe, write_recipe
 from glotfit.models.sequences import Sequences
-from glotfit.models.tokens import Cuts, encode
 from glotfit.progress import Phase, phase
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.base import Evaluation, Executor, Predictor, windows
 from glotfit.tasks.embed.info import EmbedderInfo
+from glotfit.tokens import Cuts, encode
 
 # Unrelated texts this alike can no longer be told apart.
 COLLAPSED_COSINE = 0.98
@@ -28,7 +28,7 @@ COLLAPSED_COSINE = 0.98
 _SNIPPET = """\
 from sentence_transformers import SentenceTransformer
 
-vectors = SentenceTransformer(folder).encode(texts)
+vectors = SentenceTransformer(folder).encode(texts{options})
 """
 
 
@@ -67,11 +67,7 @@ class Embedder(Predictor):
         self.tokenizer.padding_side = "right"
         self.fallback = None if plain else why_not_packed(self.model.config)
         self.fast_path = not plain and not self.fallback
-        encoder = (
-            PackedEncoder(self.model)
-            if self.fast_path
-            else PaddedEncoder(self.model, self.tokenizer.pad_token_id)
-        )
+        encoder = encoder_network(self.model, self.tokenizer.pad_token_id, self.fast_path)
         self.network = SentenceNetwork(encoder, recipe)
 
     @staticmethod
@@ -87,11 +83,7 @@ class Embedder(Predictor):
     @property
     def prompts(self) -> tuple[str, str]:
         """The prefixes of sources and of targets."""
-        prompts = self.recipe.prompts
-        default = prompts.get(self.recipe.default_prompt or "", "")
-        asymmetric = "query" in prompts
-        target = (prompts[name] for name in ("document", "passage", "corpus") if name in prompts)
-        return prompts.get("query", default), next(target, "" if asymmetric else default)
+        return self.recipe.training_prompts
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.model.save_pretrained(folder)
@@ -100,7 +92,10 @@ class Embedder(Predictor):
         return {"max_length": self.max_length, "temperature": self.temperature}
 
     def snippet(self) -> str:
-        return _SNIPPET
+        name = self.recipe.predict_prompt_name
+        return _SNIPPET.format(
+            options="" if name == self.recipe.default_prompt else f', prompt_name="{name}"'
+        )
 
     def encode(self, texts: Iterable[str], prompt: str) -> tuple[list[list[int]], list[bool]]:
         """The one way from text to ids, in training, scoring and prediction."""
@@ -135,19 +130,24 @@ class Embedder(Predictor):
     def predict(
         self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
     ) -> Iterator[tuple[Row, dict[str, Any]]]:
-        prompts, name = self.recipe.prompts, options.prompt_name or self.recipe.default_prompt
-        if name is not None and name not in prompts:
-            raise SettingsError(
-                f"This model has no prompt named {name!r}. It has: {', '.join(prompts) or 'none'}."
-            )
+        prompt = self._prompt(options.prompt_name or self.recipe.predict_prompt_name)
         cuts = Cuts()
         for window in windows(rows):
-            vectors, cut = self.vectors([row.text for row in window], prompts.get(name or "", ""), executor)
+            vectors, cut = self.vectors([row.text for row in window], prompt, executor)
             cuts.add((row.lang for row in window), cut)
             for row, vector in zip(window, vectors, strict=True):
                 yield row, {"prediction": None if row.problem else vector}
         for message in cuts.messages("texts", self.max_length):
             notify(Notice(message))
+
+    def _prompt(self, name: str | None) -> str:
+        prompts = self.recipe.prompts
+        if name is None:
+            return ""
+        if name not in prompts:
+            known = ", ".join(prompts) or "none"
+            raise SettingsError(f"This model has no prompt named {name!r}. It has: {known}.")
+        return prompts[name]
 
     def gather(self, records: list[dict[str, Any]]) -> np.ndarray:
         vectors = np.full((len(records), self.vector_width), np.nan, np.float32)

@@ -1,5 +1,6 @@
 """What shared code may ask of embedding."""
 
+from glotfit.config.models import DefaultLengths
 from glotfit.metrics.score import LOSS, Score
 from glotfit.tasks.embed.settings import EmbedSettings, ResolvedEmbedSettings
 from glotfit.tasks.spec import TaskSpec, lazily
@@ -18,5 +19,5 @@ EMBED = TaskSpec(
     task_class=lazily("glotfit.tasks.embed.task:Embed"),
     reporting=lazily("glotfit.tasks.embed.reporting:REPORTING"),
     exporting=lazily("glotfit.tasks.embed.exporting:EXPORTING"),
-    default_lengths=(224, None),
+    default_lengths=DefaultLengths(224, sentence_limit=True),
 )

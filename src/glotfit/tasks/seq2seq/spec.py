@@ -1,5 +1,6 @@
 """What shared code may ask of translation and summarization."""
 
+from glotfit.config.models import DefaultLengths
 from glotfit.metrics.score import LOSS, Score
 from glotfit.tasks.seq2seq.settings import (
     ResolvedSummarizeSettings,
@@ -22,7 +23,7 @@ TRANSLATE = TaskSpec(
     task_class=lazily("glotfit.tasks.seq2seq.task:Translate"),
     reporting=lazily("glotfit.tasks.seq2seq.reporting:TRANSLATE_REPORTING"),
     exporting=lazily("glotfit.tasks.seq2seq.exporting:TRANSLATE_EXPORTING"),
-    default_lengths=(256, 256),
+    default_lengths=DefaultLengths(256, 256),
 )
 
 SUMMARIZE = TaskSpec(
@@ -39,5 +40,5 @@ SUMMARIZE = TaskSpec(
     task_class=lazily("glotfit.tasks.seq2seq.task:Summarize"),
     reporting=lazily("glotfit.tasks.seq2seq.reporting:SUMMARIZE_REPORTING"),
     exporting=lazily("glotfit.tasks.seq2seq.exporting:SUMMARIZE_EXPORTING"),
-    default_lengths=(512, 128),
+    default_lengths=DefaultLengths(512, 128),
 )
