@@ -10,7 +10,7 @@ from typing import Any
 from glotfit._version import __version__
 from glotfit.commands.request import DATA_KEYS, Request
 from glotfit.config.train import TrainSettings
-from glotfit.data import Corpus
+from glotfit.data import Corpus, recorded_in_format_1
 from glotfit.engine import hardware
 from glotfit.engine.runtime import Runtime
 from glotfit.runs.records import RUN_FORMAT, RunRecord, SplitSummary
@@ -45,6 +45,11 @@ def new_record(request: Request, corpus: Corpus, runtime: Runtime) -> RunRecord:
 def requested(settings: TrainSettings) -> dict[str, Any]:
     """The settings that the user gave, apart from the data."""
     return settings.model_dump(exclude=set(DATA_KEYS), exclude_defaults=True)
+
+
+def reading(record: RunRecord) -> dict[str, Any]:
+    """The rules and choices to read the run's data by again."""
+    return record.reading or recorded_in_format_1(record.check, record.to_json()["data"])
 
 
 def _git_commit() -> str | None:

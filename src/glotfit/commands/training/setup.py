@@ -92,7 +92,9 @@ def _repeat(request: Request, runtime: Runtime, scratch: Scratch) -> tuple[Job, 
     differences = _setting_differences(folder, request)
     if not differences:
         record = folder.read_record()
-        corpus = read_corpus(request.task, request.settings.data, request.settings, scratch, record.reading)
+        corpus = read_corpus(
+            request.task, request.settings.data, request.settings, scratch, records.reading(record)
+        )
         differences = records.data_differences(record, corpus)
     if differences:
         raise RunError(
@@ -156,7 +158,7 @@ def reread_corpus(run: RunFolder, settings: TrainSettings, scratch: Scratch) -> 
     """The run's data, read by the rules that the run began with. It must still have the same rows."""
     record = run.read_record()
     try:
-        corpus = read_corpus(record.task, settings.data, settings, scratch, record.reading)
+        corpus = read_corpus(record.task, settings.data, settings, scratch, records.reading(record))
     except DataError as error:
         raise DataError(f"{error}\nIf the run's data has moved, correct its path in {run.config}.") from None
     differences = records.data_differences(record, corpus)
