@@ -42,17 +42,33 @@ def files_of_a_reader(tmp_path, monkeypatch, encoder, encoder_decoder):
     monkeypatch.setattr(hub, "locate", tiny)
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if "```\nglotfit " in p.read_text()], ids=lambda page: page.name
-)
-def test_commands(page):
+def commands_in(page):
     blocks = "".join(page.read_text().split("```")[1::2])
-    for command in re.findall(r"(?m)^glotfit ((?!demo)[^#\n]+)", blocks):
+    return re.findall(r"(?m)^glotfit ((?!demo)[^#\n]+)", blocks)
+
+
+def python_in(page):
+    return re.findall(r"(?s)```python\n(.*?)```", page.read_text())
+
+
+RUNNABLE = [page for page in PAGES if commands_in(page) or python_in(page)]
+
+
+def test_the_readme_is_run_too():
+    assert ROOT / "README.md" in RUNNABLE
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
+def test_commands(page):
+    for command in commands_in(page):
         assert main(shlex.split(command)) == 0, command
-    for code in re.findall(r"(?s)```python\n(.*?)```", page.read_text()):
-        exec(code, {})
+    variables = {}
+    for code in python_in(page):
+        exec(code, variables)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "data"), [("jigsaw", "comments.csv"), ("flair", "corpus.txt")])
 def test_examples(name, data):
     task = {"jigsaw": "classify", "flair": "lm"}[name]

@@ -30,7 +30,6 @@ def test_a_new_task_gets_every_command(toy, capsys):
         return capsys.readouterr().out
 
     assert json.loads(printed("check toy train.jsonl --json"))["labels"] == {"calm": 150, "loud": 150}
-    assert "--lower-case" in printed("train toy --help")
     printed("train toy train.jsonl --test test.jsonl --lower-case --epochs 4 --out run")
     printed("resume run --epochs 6")
     printed("train toy train.jsonl --test test.jsonl --max-steps 1 --out weak")

@@ -7,7 +7,6 @@ from pathlib import Path
 import glotfit
 from glotfit.cli.commands import COMMANDS
 from glotfit.cli.flags import Parser
-from glotfit.commands.model import Model
 from glotfit.tasks import TASKS, task_spec
 
 PINNED = Path(__file__).with_name("public.txt")
@@ -27,7 +26,8 @@ def parser_of(command, *arguments):
 
 def surface():
     owners = {"glotfit": {name: getattr(glotfit, name) for name in glotfit.__all__}}
-    owners["model"] = {name: member for name, member in vars(Model).items() if not name.startswith("_")}
+    members = vars(glotfit.Model).items()
+    owners["model"] = {name: member for name, member in members if name == "__call__" or name[0] != "_"}
     for owner, members in owners.items():
         for name, member in members.items():
             yield f"{owner}.{name}"

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from rich.console import Console
 
-from glotfit.commands.model import Model
+from glotfit.commands.model import load
+from glotfit.commands.predict import predict_texts
 from glotfit.commands.train import train
 from glotfit.report.terminal.scores import print_summary
 from glotfit.runs.folder import RunFolder
@@ -28,7 +29,8 @@ def demo(out: str | os.PathLike[str], console: Console) -> RunFolder:
     run = train({"task": "classify", **files, "epochs": 6, "out": out})
     print_summary(run.read_metrics(), str(run), console)
     console.print("\nPredictions in languages that it was not trained on", style="bold")
-    for text, result in zip(UNSEEN, Model(run.path).predict(UNSEEN), strict=True):
+    results = predict_texts(load(run.path, {}), UNSEEN, {})
+    for text, result in zip(UNSEEN, results, strict=True):
         label = result["prediction"]
         console.print(f"  {label:<9} {result[f'p_{label}']:4.0%}  {text}")
     console.print("\nNow your own file, with a column of texts and one of labels", style="bold")

@@ -112,7 +112,3 @@ def warn_ignored(options: EvaluateOptions, names: Iterable[str], reason: str, sc
     """Warn of each of these options that was given."""
     for name in options.changed(names):
         screen.show(Notice(f"{options.spelling(name)} is ignored: {reason}.", warning=True))
-
-
-# SHIM: only until demo.py and tests/stored/public.py have switched.
-from glotfit.api import Model  # noqa: E402, F401
