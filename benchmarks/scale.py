@@ -3,63 +3,26 @@
 import argparse
 import csv
 import json
-import os
 import random
-import re
-import subprocess
 import sys
 import tempfile
-import time
+import timeit
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks import jobs
+from benchmarks.cost import first_step, glotfit
+from glotfit.data import LabelSpace
+from glotfit.metrics import retrieval as retrieval_metrics
+from glotfit.metrics.calibration import Calibration
+from glotfit.tasks.classify.lstm import learn_tokenizer
+from glotfit.tasks.classify.scores import ScoredRows
 
 ALPHABETS = {"en": "etaoinshrdlu", "de": "enisratdhüßä", "ru": "оеаинтсрвлкм", "hi": "कखगचजतदनपमरल"}
 LABELS = ("billing", "delivery", "refund", "account", "other")
-
-
-@dataclass(frozen=True)
-class Cost:
-    seconds: float
-    peak_mb: float
-    private_mb: float  # without mapped files, which the system can drop at any time
-    output: str
-
-
-def glotfit(scratch: Path, *arguments: object, until_step_of: Path | None = None) -> Cost:
-    """Run the command to its end, or to the first step of a run."""
-    command = [sys.executable, "-m", "glotfit", *map(str, arguments)]
-    env, peaks = {**os.environ, "GLOTFIT_CACHE": str(scratch / "cache")}, {"VmHWM": 0, "RssAnon": 0}
-    log, start = until_step_of and until_step_of / "log.jsonl", time.perf_counter()
-    with (
-        (scratch / "output").open("w") as output,
-        subprocess.Popen(command, stdout=output, stderr=output, env=env) as process,
-    ):
-        while process.poll() is None and not (log and log.exists() and log.stat().st_size):
-            for name, size in re.findall(
-                r"(VmHWM|RssAnon):\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text()
-            ):
-                peaks[name] = max(peaks[name], int(size))
-            time.sleep(0.02)
-        failed = process.returncode
-        process.kill()
-    said = (scratch / "output").read_text()
-    if failed:
-        raise SystemExit(said)
-    cost = Cost(time.perf_counter() - start, peaks["VmHWM"] * 1024e-6, peaks["RssAnon"] * 1024e-6, said)
-    shown = " ".join(command[3:]).replace(f"{scratch}/", "")
-    print(
-        f"{cost.seconds:6.1f} s {cost.peak_mb:6.0f} MB peak {cost.private_mb:6.0f} MB private: {shown}",
-        flush=True,
-    )
-    return cost
-
-
-def first_step(scratch: Path, *arguments: object) -> Cost:
-    run = Path(tempfile.mkdtemp(dir=scratch))
-    return glotfit(scratch, "train", *arguments, "--out", run, until_step_of=run)
 
 
 def short_rows(scratch: Path, count: int) -> Path:
@@ -71,12 +34,11 @@ def short_rows(scratch: Path, count: int) -> Path:
         lang: ["".join(rng.choices(letters, k=rng.randint(2, 8))) for _ in range(5000)]
         for lang, letters in ALPHABETS.items()
     }
-    languages = list(words)
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(("id", "text", "lang", "label"))
         for number in range(count):
-            lang = rng.choice(languages)
+            lang = rng.choice(list(words))
             text = " ".join(rng.choices(words[lang], k=rng.randint(4, 12)))
             writer.writerow((number, text if number % 4 else text + ", ok", lang, rng.choice(LABELS)))
     return path
@@ -161,8 +123,101 @@ def batch(scratch: Path, data: Path | None) -> bool:
     return large.peak_mb <= 1.2 * small.peak_mb
 
 
+def languages(scratch: Path, data: Path | None) -> bool:
+    """2,000 rows in 200 languages, with 7 labels, are scored in under 3 s."""
+    rng = np.random.default_rng(0)
+    scored = ScoredRows(
+        LabelSpace("multiclass", tuple("abcdefg")),
+        langs=[f"language {row % 200}" for row in range(2000)],
+        logits=rng.normal(size=(2000, 7)),
+        targets=np.eye(7, dtype=bool)[rng.integers(7, size=2000)],
+        known=np.ones(2000, bool),
+        calibration=Calibration(),
+    )
+    seconds = timeit.timeit(lambda: scored.scores([1 / 7] * 7), number=1)
+    print(f"{seconds:6.2f} s")
+    return seconds < 3
+
+
+def labels(scratch: Path, data: Path | None) -> bool:
+    """A run with 5,000 labels and 5,000 validation rows ends, report and all, in a minute and 1.5 GB."""
+    rng = random.Random(0)
+    for split in ("train", "valid"):
+        with (scratch / f"{split}.jsonl").open("w") as file:
+            for label in range(5000):
+                row = {"text": f"item {label} {rng.randbytes(4).hex()}", "label": f"class {label}"}
+                file.write(json.dumps(row) + "\n")
+    run = scratch / "labels"
+    files = scratch / "train.jsonl", "--valid", scratch / "valid.jsonl"
+    costs = [
+        glotfit(scratch, "train", "classify", *files, "--model", "lstm", "--max-steps", 4, "--out", run),
+        glotfit(scratch, "calibrate", run),
+    ]
+    return sum(cost.seconds for cost in costs) < 60 and max(cost.peak_mb for cost in costs) < 1500
+
+
+def long_text(scratch: Path, data: Path | None) -> bool:
+    """`predict` of one text of 20 MB takes under 2 s more than of a short one."""
+    run = scratch / "reader"
+    glotfit(scratch, "train", "classify", short_rows(scratch, 200), "--max-steps", 1, "--out", run)
+    words = short_rows(scratch, 200).read_text(encoding="utf-8").replace("\n", " ").encode()
+    seconds = []
+    for size in (100, 20_000_000):
+        path = scratch / f"{size}.jsonl"
+        content = (words * (size // len(words) + 1))[:size].decode(errors="ignore")
+        path.write_text(json.dumps({"text": content}, ensure_ascii=False) + "\n", encoding="utf-8")
+        seconds.append(min(glotfit(scratch, "predict", run, path).seconds for _ in range(2)))
+    return seconds[1] < seconds[0] + 2
+
+
+def tokenizer(scratch: Path, data: Path | None) -> bool:
+    """The LSTM's tokenizer learns 2 MB without spaces in under 10 s."""
+    rng = random.Random(0)
+    slowest = 0.0
+    for letters in (ALPHABETS["en"], "".join(map(chr, range(0x4E00, 0x5600)))):
+        weights = [1 / rank for rank in range(1, len(letters) + 1)]
+        content = "".join(rng.choices(letters, weights, k=2_000_000 // len(letters[0].encode())))
+        seconds = timeit.timeit(partial(learn_tokenizer, [content], 8000), number=1)
+        print(f"{seconds:6.2f} s for an alphabet of {len(letters):,}")
+        slowest = max(slowest, seconds)
+    return slowest < 10
+
+
+def retrieval(scratch: Path, data: Path | None) -> bool:
+    """Retrieval among 30,000 pairs is scored within 1.5 times a bare matrix product and its maximum."""
+    rng = np.random.default_rng(0)
+    sources = rng.standard_normal((30_000, 384), np.float32)
+    targets = sources + 3 * rng.standard_normal(sources.shape, np.float32)
+    for vectors in (sources, targets):
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    texts = [(f"source {row}", f"target {row}") for row in range(len(sources))]
+
+    def multiply() -> None:
+        for start in range(0, len(sources), 1024):
+            (sources[start : start + 1024] @ targets.T).argmax(1)
+
+    score = partial(retrieval_metrics.retrieval, sources, targets, texts, 0.05)
+    times = [[timeit.timeit(work, number=1) for work in (multiply, score)] for _ in range(3)]
+    bare, scored = np.median(times, axis=0)
+    print(f"{scored:6.2f} s, and {bare:.2f} s for the bare product: {scored / bare:.2f} times")
+    return bool(scored <= 1.5 * bare)
+
+
 MEASUREMENTS: dict[str, Callable[[Path, Path | None], bool]] = {
-    measure.__name__: measure for measure in (check, start, rows, evaluate, corpus, batch)
+    measure.__name__: measure
+    for measure in (
+        check,
+        start,
+        rows,
+        evaluate,
+        corpus,
+        batch,
+        languages,
+        labels,
+        long_text,
+        tokenizer,
+        retrieval,
+    )
 }
 
 
