@@ -82,6 +82,11 @@ def test_what_is_no_path_is_refused(call):
         call()
 
 
+def test_a_path_that_no_file_can_have_is_refused():
+    with pytest.raises(glotfit.SettingsError, match="no path can have"):
+        glotfit.predict("run", "a.csv", out="\ud83d.csv")
+
+
 def test_a_model_too_large_for_the_memory_is_a_clear_error(classify, tmp_path):
     # No machine has the address space for this, however freely it promises memory.
     with pytest.raises(glotfit.SettingsError, match="ran out of memory"):

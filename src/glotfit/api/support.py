@@ -40,6 +40,10 @@ def checked_path(value: Where, name: str) -> Where:
     if not isinstance(value, str | os.PathLike):
         shown = "None" if value is None else f"the {type(value).__name__} {excerpt(value)}"
         raise SettingsError(f'`{name}` must be a path or a URL, such as "runs/first", and it is {shown}.')
+    try:
+        os.fsencode(value)
+    except UnicodeEncodeError:
+        raise SettingsError(f"`{name}` has a character that no path can have: {excerpt(value)}.") from None
     return value
 
 

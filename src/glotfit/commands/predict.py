@@ -184,7 +184,7 @@ def _answer(
     predictor = model.predictor
     model.warn_of_other_tasks_options(options, screen)
     if destination and not destination.has_columns:
-        reason = f"{destination.name} holds the predictions alone. A .csv file has columns"
+        reason = f"{destination.name} holds the predictions alone. For columns, use .csv"
         warn_ignored(options, ["keep", "top_k"], reason, screen)
     total = len(rows) if isinstance(rows, list) else None
     with model.running(options, screen) as runtime:

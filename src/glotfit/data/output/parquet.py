@@ -1,7 +1,6 @@
 """Parquet. A column keeps the type of its values, and is text where they have several."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import IO, Any
 
 import pyarrow as pa
@@ -10,7 +9,6 @@ import pyarrow.parquet as pq
 from glotfit.data.output.spool import SpooledRows, spooled
 from glotfit.data.output.values import MAIN_COLUMN, OutputRow, as_text
 
-ROW_GROUP_SIZE = 4096
 # How Arrow refuses mixed types, undecodable text and integers beyond 64 bits.
 _NO_SUCH_TYPE = (pa.ArrowException, ValueError, OverflowError)
 
@@ -27,9 +25,8 @@ def write_parquet(rows: Iterable[OutputRow], file: IO[bytes]) -> None:
 
 
 def _row_groups(table: SpooledRows) -> Iterator[dict[str, list[Any]]]:
-    rows = iter(table)
-    while group := list(islice(rows, ROW_GROUP_SIZE)):
-        yield {name: [row.get(name) for row in group] for name in table.columns}
+    for batch in table.batches():
+        yield {name: [row.get(name) for row in batch] for name in table.columns}
 
 
 def _column_types(table: SpooledRows) -> dict[str, pa.DataType]:

@@ -4,9 +4,12 @@ import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import IO
 
 from glotfit.data.output.values import OutputRow
+
+BATCH_ROWS = 2048
 
 
 class SpooledRows:
@@ -14,28 +17,34 @@ class SpooledRows:
 
     def __init__(self, rows: Iterable[OutputRow], file: IO[bytes]) -> None:
         self.columns: list[str] = []
+        self._known: set[str] = set()
         self._file = file
-        self._count = 0
-        known: set[str] = set()
-        for row in rows:
-            if not row.keys() <= known:
-                self._add_columns(row, known)
-            pickle.dump(row, file)
-            self._count += 1
+        self._batch_sizes: list[int] = []
+        rows = iter(rows)
+        while batch := list(islice(rows, BATCH_ROWS)):
+            for row in batch:
+                if not row.keys() <= self._known:
+                    self._add_columns(row)
+            pickle.dump(batch, file)
+            self._batch_sizes.append(len(batch))
 
-    def _add_columns(self, row: OutputRow, known: set[str]) -> None:
+    def _add_columns(self, row: OutputRow) -> None:
         # A column that shows late, as `id` does when the first id is empty, takes the place that it has here.
         for position, name in enumerate(row):
-            if name not in known:
+            if name not in self._known:
                 self.columns.insert(position, name)
-                known.add(name)
+                self._known.add(name)
 
     def __len__(self) -> int:
-        return self._count
+        return sum(self._batch_sizes)
 
     def __iter__(self) -> Iterator[OutputRow]:
+        for batch in self.batches():
+            yield from batch
+
+    def batches(self) -> Iterator[list[OutputRow]]:
         self._file.seek(0)
-        for _ in range(self._count):
+        for _ in self._batch_sizes:
             yield pickle.load(self._file)
 
 
