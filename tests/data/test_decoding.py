@@ -83,3 +83,25 @@ def test_documents(write, load, newline):
     assert ([row.text for row in lines.train], lines.skipped) == (["One, two.", "  Three", "Four"], 1)
     paragraphs = load(name, task="lm", document_delimiter="\\n\\n")
     assert [(row.text, row.line) for row in paragraphs.train] == [("One, two.\n  Three", 1), ("Four\n", 4)]
+
+
+def test_a_few_accents_are_read_in_the_language_around_them(write, as_csv, labelled):
+    texts = ["Soba je bila čista", "Ova kuća je hladna", *(f"Ostali smo {n} dana" for n in range(2, 12))]
+    rows = [(text, ("dobro", "slabo")[n % 2]) for n, text in enumerate(texts)]
+    assert labelled(write("a.csv", as_csv(rows), "cp1250")) == rows
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "gbk", "shift_jis"])
+@pytest.mark.parametrize("copies", [1, 4000])
+def test_legacy_text_among_many_english_rows(write, as_csv, labelled, encoding, copies):
+    texts = [f"The parcel came after {n} days" for n in range(1000)] + SENTENCES[encoding] * copies
+    rows = [(text, "ab"[n % 2]) for n, text in enumerate(texts)]
+    assert labelled(write("a.csv", as_csv(rows), encoding)) == rows
+
+
+@pytest.mark.parametrize(
+    "word", ["It’s fine", "costs £5", "a café", "très bien", "El niño", "non è vero", "wait…"]
+)
+def test_one_western_character_in_english(write, as_csv, labelled, word):
+    rows = [(f"The parcel came after {n} days", "a") for n in range(20)] + [(word, "b")]
+    assert labelled(write("a.csv", as_csv(rows), "cp1252")) == rows

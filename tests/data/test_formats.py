@@ -249,3 +249,22 @@ def test_a_zip_of_splits_is_a_folder(write, as_csv, load, reviews):
         b"", **{"export/train.csv": as_csv(reviews), "export/test.csv": as_csv([("New text", "pos")])}
     )
     assert load(write("a.zip", content)).split_sizes() == {"train": 8, "test": 1}
+
+
+def test_json_as_python_writes_it(write, load):
+    rows = [
+        {"text": text, "label": label} for text, label in [("a, ]", 0), ("b c", float("nan")), ("d e", 1)]
+    ]
+    corpus = load(write("a.json", json.dumps(rows).replace("1}", "1,},")))
+    assert ([row.text for row in corpus.train], corpus.skipped) == (["a, ]", "d e"], 1)
+
+
+@pytest.mark.parametrize("end", [-1, -3, -12])
+def test_a_json_array_that_was_cut_short(write, load, reviews, end):
+    with pytest.raises(DataError, match="ends too early"):
+        load(write("a.json", json.dumps(records(reviews))[:end]))
+
+
+def test_lists_in_rows_that_are_arrays_stay_lists(write, load):
+    corpus = load(write("a.jsonl", lines([["One long text", ["a", "b"]], ["Some more text", ["b"]]] * 2)))
+    assert corpus.label_counts == {"a": 2, "b": 4}

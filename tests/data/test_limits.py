@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import os
 import random
 import tracemalloc
 import zipfile
@@ -10,7 +11,7 @@ import pytest
 from glotfit.errors import DataError, GlotfitError
 from tests.data.test_formats import FORMATS, PO, TMX
 
-ROUNDS = int(__import__("os").environ.get("R", 25))
+ROUNDS = int(os.environ.get("GLOTFIT_FUZZ_ROUNDS", 25))
 
 
 @pytest.mark.parametrize(

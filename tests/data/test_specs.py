@@ -2,6 +2,7 @@ import functools
 import gzip
 import http.server
 import io
+import json
 import os
 import threading
 from pathlib import Path
@@ -253,3 +254,48 @@ def test_other_objects_are_refused():
 )
 def test_the_local_paths_of_a_spec(parallel, spec, expected):
     assert local_paths(spec) == list(map(Path, expected))
+
+
+def test_splits_under_the_keys_of_one_file(write, load, finding, reviews, tmp_path):
+    splits = {
+        "oos_train": [["Out of scope", "oos"]],
+        "train": reviews[:4],
+        "val": reviews[4:6],
+        "test": reviews[6:],
+    }
+    write("set/all.json", json.dumps(splits, indent=1))
+    corpus = load("set", valid=[])
+    assert corpus.split_sizes() == {"train": 4, "valid": 2, "test": 2}
+    advice = finding(corpus, "'oos_train' is not read").message.split()[-2:]
+    assert load(*advice).label_counts == {"neg": 2, "oos": 1, "pos": 2}
+    assert load("set/all.json#test@de").lang_counts == {"de": 2}
+    assert spec_exists(absolute_spec(advice[1], tmp_path), tmp_path)
+    assert local_paths(advice[1]) == [Path("set/all.json")]
+    with pytest.raises(DataError, match=r"no key 'dev'.*'val'"):
+        load("set/all.json#dev")
+
+
+def test_other_lists_in_one_file_are_a_question(write, load, reviews):
+    with pytest.raises(DataError, match=r"a\.json#old$"):
+        load(write("a.json", json.dumps({"old": reviews, "new": reviews[:2]})))
+    assert load("a.json#old").rows == 8
+
+
+def test_a_code_that_the_user_names_is_a_language(write, pairs):
+    write("stem/words.en", "water\nhouse\n")
+    write("stem/words.hsb", "woda\ndom\n")
+    for spec in ("stem/words", "stem"):
+        assert pairs(spec, source_lang="en", target_lang="hsb")[1] == ("en-hsb", "house", "dom")
+    with pytest.raises(DataError, match="--source-lang and --target-lang"):
+        pairs("stem/words")
+
+
+def test_the_folders_of_intent_data_sets(write, load, finding, reviews):
+    for split in ("train", "test"):
+        write(f"set/{split}/seq.in", "".join(f"{text}\n" for text, _ in reviews))
+        write(f"set/{split}/label", "".join(f"{label}\n" for _, label in reviews))
+    write("set/train/seq.out", "O O\n" * 8)
+    corpus = load("set")
+    assert [(row.text, *row.labels) for row in corpus.train] == reviews
+    assert len(corpus.test) == 8
+    assert finding(corpus, "slot tags")

@@ -1,57 +1,172 @@
 """Recognises a file by its content, since its ending may be wrong, and opens it as a table."""
 
 import codecs
+import difflib
 import re
-from typing import Literal
+from collections.abc import Callable
+from typing import NamedTuple
 
-from glotfit.data.formats import arrow, delimited, excel, jsons, lines, po, tmx
+from glotfit.data.formats import (
+    android,
+    arrow,
+    chat,
+    delimited,
+    excel,
+    jsons,
+    lines,
+    po,
+    rasa,
+    refusals,
+    squad,
+    subtitles,
+    tmx,
+    wmt,
+    xliff,
+)
 from glotfit.data.formats.header import name_count
-from glotfit.data.formats.table import Table
+from glotfit.data.formats.table import Expect, Table
+from glotfit.data.formats.tools import argilla, doccano, label_studio, prodigy
 from glotfit.data.sources.decoding import Text
 from glotfit.data.sources.streams import Content
-from glotfit.errors import DataError
+from glotfit.errors import DataError, SettingsError
+from glotfit.terminal import excerpt
 
-# What the caller needs decides doubtful cases: is `Yes, please` two fields or a sentence?
-#   table: several columns.  texts: a column of texts, in a table or not.
-#   lines: one side of aligned files.  documents: running text.
-Expect = Literal["table", "texts", "lines", "documents"]
+__all__ = ["BINARY_ENDINGS", "FORMAT_NAMES", "TABLE_ENDINGS", "Expect", "open_table", "sections"]
+
+
+class _TextFormat(NamedTuple):
+    recognises: Callable[[Text], bool]
+    read: Callable[[Text], Table]
+
+
+class _Schema(NamedTuple):
+    """A meaning of a table's columns, whether it came as JSON, CSV or Parquet."""
+
+    recognises: Callable[[Table], bool]
+    read: Callable[[Table, Expect], Table]
+
 
 TABLE_ENDINGS = frozenset({"csv", "tsv", "tab", "psv", "json", "jsonl", "ndjson"})
 BINARY_ENDINGS = frozenset({"parquet", "arrow", "feather", "xlsx", "xlsm", "xlsb", "xls", "ods"})
-_FOREIGN = {
-    rb"(?s).{257}ustar": "a tar archive. Unpack it and name the folder or a file in it",
-    rb"\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a": "packed with zstd, 7z or rar. Unpack it, or use gz or xz",
-    rb"%PDF-": "a PDF. Save its text as a plain file or a table",
-    rb"SQLite format 3\x00": "an SQLite database. Export the table as CSV",
-    rb"\x80[\x02-\x05]": "a Python pickle, which is never opened. Save the table as Parquet or CSV",
-    rb"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`",
+
+# The keys are the names for --input-format. Formats are tried in this order.
+_TEXT_FORMATS = {
+    "xliff": _TextFormat(xliff.is_xliff, xliff.read_xliff),
+    "android": _TextFormat(android.is_android, android.read_android),
+    "wmt": _TextFormat(wmt.is_wmt, wmt.read_wmt),
+    "tmx": _TextFormat(tmx.is_tmx, tmx.read_tmx),
+    "po": _TextFormat(po.is_po, po.read_po),
+    "vtt": _TextFormat(subtitles.is_vtt, subtitles.read_subtitles),
+    "srt": _TextFormat(subtitles.is_srt, subtitles.read_subtitles),
+    "json": _TextFormat(jsons.is_json, jsons.read_json),
+    "rasa": _TextFormat(rasa.is_rasa, rasa.read_rasa),
+    "fasttext": _TextFormat(lines.is_fasttext, lines.read_fasttext),
 }
-_DECLARED = re.compile(rb'<\?xml[^>]*encoding=["\']([\w-]+)|(?m:^)"Content-Type:[^"]*charset=([\w-]+)')
+_SCHEMAS = {
+    "label-studio": _Schema(label_studio.is_label_studio, label_studio.read_label_studio),
+    "prodigy": _Schema(prodigy.is_prodigy, prodigy.read_prodigy),
+    "argilla": _Schema(argilla.is_argilla, argilla.read_argilla),
+    "doccano": _Schema(doccano.is_doccano, doccano.read_doccano),
+    "squad": _Schema(squad.is_squad, squad.read_squad),
+    "chat": _Schema(chat.is_chat, chat.read_chat),
+}
+_BINARY_FORMATS = ("parquet", "arrow", "excel")
+FORMAT_NAMES = (
+    "csv",
+    "tsv",
+    "jsonl",
+    "text",
+    "label-first",
+    "locale",
+    *_BINARY_FORMATS,
+    *_TEXT_FORMATS,
+    *_SCHEMAS,
+)
+_ALIASES = {"labelstudio": "label-studio", "xlsx": "excel", "txt": "text", "xlf": "xliff", "webvtt": "vtt"}
+_FORMAT_1_TEXT_FORMATS = ("tmx", "po", "json", "fasttext")
+_DECLARED_ENCODING = re.compile(
+    rb'<\?xml[^>]*encoding=["\']([\w-]+)|(?m:^)"Content-Type:[^"]*charset=([\w-]+)'
+)
 
 
 def open_table(content: Content, expect: Expect) -> Table:
-    source = content.source
+    """The rows of a file, in the format that `--input-format` names or that its content shows."""
+    given = _given_format(content)
+    table = _open_container(content, expect, given)
+    if table.match_on != "order" and expect == "table":
+        _refuse_one_side(table, content)
+    if given in _SCHEMAS and not _SCHEMAS[given].recognises(table):
+        raise DataError(
+            f"{content.name} ({table.format}) lacks the fields of --input-format {given}.\n"
+            "Leave the flag out to read it as an ordinary table."
+        )
+    if given in _SCHEMAS or (given is None and not content.format_1):
+        for name, schema in _SCHEMAS.items():
+            if given in (None, name) and schema.recognises(table):
+                table = schema.read(table, expect)
+                table.choices["input_format"] = name
+                break
+    return table
+
+
+def sections(content: Content) -> list[str]:
+    """The names of the tables in one file: the sheets of a workbook, or the keys of a JSON object."""
+    if excel.is_spreadsheet(content.head):
+        return excel.sections(content)
+    # In UTF-16 a zero stands beside each character.
+    if re.match(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\{", content.head) and _given_format(content) not in (
+        "text",
+        "locale",
+    ):
+        return jsons.sections(Text(content))
+    return []
+
+
+def _given_format(content: Content) -> str | None:
+    """The usual spelling of --input-format, which the readers then find in the options."""
+    typed = content.options.input_format
+    if typed is None:
+        return None
+    name = re.sub(r"[\s_]", "-", typed.strip().lower())
+    name = _ALIASES.get(name, name)
+    if name not in FORMAT_NAMES:
+        near = difflib.get_close_matches(name, FORMAT_NAMES, n=1)
+        hint = f"Did you mean {near[0]}? " if near else ""
+        raise SettingsError(
+            f"--input-format: there is no format {excerpt(typed)}.\n"
+            f"{hint}It can be {', '.join(sorted(FORMAT_NAMES))}."
+        )
+    delimiter = content.options.delimiter or ("\t" if name == "tsv" else None)
+    content.options = content.options.model_copy(update={"input_format": name, "delimiter": delimiter})
+    return name
+
+
+def _open_container(content: Content, expect: Expect, given: str | None) -> Table:
+    # One flag serves every file of a command, so a file that cannot be mistaken keeps its format.
     if arrow.is_arrow(content.head):
         return arrow.read_arrow(content)
     if excel.is_spreadsheet(content.head):
         return excel.read_spreadsheet(content)
-    for magic, what in _FOREIGN.items():
-        if re.match(magic, content.head):
-            raise DataError(f"{source.name} is {what}.")
+    refusals.refuse_binary(content)
+    if given in _BINARY_FORMATS:
+        raise DataError(f"{content.name} does not begin as {given} files do.\nLeave out --input-format.")
     text = Text(content, _declared_encoding(content.head))
-    tabular = content.source.ending in TABLE_ENDINGS | BINARY_ENDINGS
+    tabular = content.source.ending in TABLE_ENDINGS | BINARY_ENDINGS or given in ("csv", "tsv", *_SCHEMAS)
     if not text.head.strip() and text.is_whole and (tabular or expect == "table"):
-        raise DataError(f"{source.name} is empty. The export or download may have failed.")
-    if expect in ("lines", "documents") and not tabular:
-        if jsons.is_json(text) and expect == "documents":
-            return jsons.read_json(text)
-        return lines.read_documents(text) if expect == "documents" else lines.read_plain(text)
-    return _read_structured(text, expect, tabular)
+        raise DataError(f"{content.name} is empty. The export or download may have failed.")
+    name = given
+    if name is None or name in _SCHEMAS:
+        name = _recognised(text, expect, tabular)
+    table = _read_text(text, name, expect, tabular)
+    table.choices["encoding"] = text.encoding
+    if name:
+        table.choices.setdefault("input_format", name)
+    return table
 
 
 def _declared_encoding(head: bytes) -> str | None:
     """The legacy encoding that an XML or PO file states. A claim of Unicode is checked, not trusted."""
-    match = _DECLARED.search(head[:4096]) if head.startswith((b"<?xml", b"#", b"msgid")) else None
+    match = _DECLARED_ENCODING.search(head[:4096]) if head.startswith((b"<?xml", b"#", b"msgid")) else None
     try:
         name = codecs.lookup((match[1] or match[2]).decode()).name if match else "ascii"
         return None if name.startswith(("utf", "ascii")) or "a".encode(name) != b"a" else name
@@ -59,45 +174,84 @@ def _declared_encoding(head: bytes) -> str | None:
         return None
 
 
-def _read_structured(text: Text, expect: Expect, tabular: bool) -> Table:
-    if text.options.delimiter is None or text.content.source.ending not in ("csv", "tsv", "txt"):
-        for recognises, read in (
-            (tmx.is_tmx, tmx.read_tmx),
-            (po.is_po, po.read_po),
-            (jsons.is_json, jsons.read_json),
-            (lines.is_fasttext, lines.read_fasttext),
-        ):
-            if recognises(text):
-                return read(text)
-    if (tabular or expect == "table") and re.match(r"(?i)\s*<(\?xml|!doctype|html)", text.head):
-        raise DataError(
-            f"{text.name} is a web page or XML other than TMX.\n"
-            "If it was downloaded, use the link to the raw file; otherwise save it as CSV or JSON Lines."
+def _recognised(text: Text, expect: Expect, tabular: bool) -> str | None:
+    """The name of a text's format. None leaves it to how regularly its lines split into fields."""
+    wants_lines = expect in ("lines", "documents") and not tabular
+    if text.options.delimiter and text.content.source.ending in ("csv", "tsv", "txt") and not wants_lines:
+        return None
+    candidates = list(_FORMAT_1_TEXT_FORMATS if text.content.format_1 else _TEXT_FORMATS)
+    if wants_lines:
+        # Any line of text may begin as these do.
+        doubtful = (
+            {"fasttext"}
+            if expect == "documents" or text.content.source.ending == "arb"
+            else {"fasttext", "json"}
         )
-    trial = delimited.best_trial(text)
-    label_first = expect == "table" and lines.is_label_first(text)
-    if trial and _is_table(trial, text, expect, tabular) and not (label_first and trial.regular < 0.98):
-        return delimited.read_delimited(text, trial)
+        if text.content.format_1:
+            doubtful |= {"tmx", "po"}
+        candidates = [name for name in candidates if name not in doubtful]
+    for name in candidates:
+        if _TEXT_FORMATS[name].recognises(text):
+            return name
+    if not text.content.format_1:
+        refusals.refuse_text(text, expect)
+    refusals.refuse_markup(text, needs_table=tabular or expect == "table")
+    return "text" if wants_lines else None
+
+
+def _read_text(text: Text, name: str | None, expect: Expect, tabular: bool) -> Table:
+    if name == "text":
+        return lines.read_documents(text) if expect == "documents" else lines.read_plain(text)
+    if name == "label-first":
+        return lines.read_label_first(text)
+    if name in ("jsonl", "locale"):
+        return jsons.read_json(text)
+    if name in _TEXT_FORMATS:
+        return _TEXT_FORMATS[name].read(text)
+
+    fit = delimited.best_fit(text)
+    label_first = name is None and expect == "table" and lines.is_label_first(text)
+    if fit and _is_table(fit, text, expect, tabular) and not (label_first and fit.regular < 0.98):
+        return delimited.read_delimited(text, fit)
     if label_first:
         return lines.read_label_first(text)
-    first = text.head_lines()[0].strip()
-    titled = text.content.source.ending != "txt" and (first == "text" or first in text.content.familiar)
-    if tabular or text.options.header or (titled and text.options.header is None):
-        return delimited.read_delimited(text, delimited.single_column(text))
+    if tabular or text.options.header or _has_column_name(text):
+        return delimited.read_delimited(text, None)
     return lines.read_plain(text)
 
 
-def _is_table(trial: delimited.Trial, text: Text, expect: Expect, tabular: bool) -> bool:
+def _has_column_name(text: Text) -> bool:
+    """Whether a file of one text a line begins with the name of that column."""
+    first = text.head_lines(1)[0].strip()
+    is_name = first == "text" or first in text.content.familiar
+    return is_name and text.content.source.ending != "txt" and text.options.header is None
+
+
+def _is_table(fit: delimited.Fit, text: Text, expect: Expect, tabular: bool) -> bool:
+    """Whether the delimiters separate fields, as opposed to being the commas of sentences."""
     if text.options.delimiter:
         return True
+    has_tabs = fit.dialect.delimiter == "\t"
     if expect == "table":
-        return trial.headed or trial.regular >= (0.5 if tabular or trial.dialect.delimiter == "\t" else 0.8)
-    if trial.headed:
-        return tabular or (trial.regular >= 0.9 and not trial.dialect.padded) or trial.regular == 1
-    if len(trial.rows[0]) == 1 and name_count(trial.rows[0], text.content):
+        return fit.has_header or fit.regular >= (0.5 if tabular or has_tabs else 0.8)
+    if fit.has_header:
+        return tabular or (fit.regular >= 0.9 and not fit.dialect.padded) or fit.regular == 1
+    if len(fit.rows[0]) == 1 and name_count(fit.rows[0], text.content):
         return False
     if tabular:
-        return trial.regular >= 0.8 and not trial.dialect.padded
-    tabs = trial.dialect.delimiter == "\t" and len(trial.rows) > 2
+        return fit.regular >= 0.8 and not fit.dialect.padded
     by_position = any((column or "").isdigit() for column in (text.options.text, text.options.source))
-    return trial.regular >= 0.98 and (tabs or by_position or bool(text.options.header))
+    return fit.regular >= 0.98 and (
+        (has_tabs and len(fit.rows) > 2) or by_position or bool(text.options.header)
+    )
+
+
+def _refuse_one_side(table: Table, content: Content) -> None:
+    """A file of texts in one language has neither labels nor pairs, unless the flags find some in it."""
+    options = content.options
+    if options.label or options.target:
+        return
+    advice = f"For pairs, join it to its translation with a plus: {content.name}+OTHER."
+    if table.match_on == "key":
+        advice += " If its keys are the texts, give --source key --target text, or --text key --label text."
+    raise DataError(f"{content.name} ({table.format}) holds texts in one language, with no labels.\n{advice}")

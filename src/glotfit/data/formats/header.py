@@ -13,6 +13,8 @@ from glotfit.data.sources.streams import Content
 from glotfit.terminal import excerpt
 
 _TITLE_ROWS = 20
+_REPEATED_HEADER = Problem("the row repeats the header", "Files were probably joined end to end.")
+_TOO_FEW_FIELDS = "A field is missing, or a text holds a line break without quotes."
 Cells = Sequence[str]
 
 
@@ -26,10 +28,12 @@ def filled_width(cells: Cells) -> int:
 
 def name_count(cells: Cells, content: Content) -> int:
     """How many cells are column names that are common or familiar."""
-    return sum(names.is_known(c) or (len(c) < 200 and names.folded(c) in content.familiar) for c in cells)
+    short = [cell for cell in cells if len(cell) < 200]
+    return sum(names.is_known(cell) or names.folded(cell) in content.familiar for cell in short)
 
 
 def names_languages(cells: Cells) -> bool:
+    """Whether the cells are names such as `English` and `German`."""
     short = [cell.strip() for cell in cells if 1 < len(cell.strip()) < 30 and not re.search(r"[.!?]$", cell)]
     if len(short) < 2 or len(short) < filled_width(cells) - 1:
         return False
@@ -40,27 +44,97 @@ def grid_table(
     content: Content, kind: str, records: Iterator[Record], findings: list[Finding], fix: str = ""
 ) -> Table:
     """A table from rows of text cells. `fix` is the advice for a row with too many of them."""
-    name, (head, _) = content.name, take_sample(records)
-    check_width(name, min((len(cells) for _, cells in head), default=0))
-    rows = [(line, cells) for line, cells in head if not isinstance(cells, Problem) and filled_width(cells)]
-    at = _find_header([cells for _, cells in rows], content) if rows else None
-    body = [cells for _, cells in rows[0 if at is None else at + 1 :]]
-    width = Counter(map(len, body)).most_common(1)[0][0] if body else 0
-    columns = positions(width)
-    if at is not None:
-        line, header = rows[at]
-        columns = _column_names(header, body, width)
-        head = [record for record in head if record[0] > line]
-        if at:
-            message = f"skipped as a title above the header: {excerpt(' '.join(rows[0][1]).strip())}."
-            findings.append(finding_at("note", name, [number for number, _ in rows[:at]], message))
-    fitted = _fit(chain(head, records), columns, _needed_width(body, len(columns)), at is not None, fix)
-    described = f"{kind}, {'no header' if at is None else 'with a header'}"
-    return Table(name, described, columns, fitted, named=at is not None, findings=findings)
+    head, _ = take_sample(records)
+    check_width(content.name, min((len(cells) for _, cells in head), default=0))
+    filled = [(line, cells) for line, cells in head if not isinstance(cells, Problem) and filled_width(cells)]
+    lines = [line for line, _ in filled]
+    rows = [cells for _, cells in filled]
+
+    title_rows = header_at = _find_header(rows, content)
+    if (upper := _find_two_row_header(rows, header_at, content)) is not None:
+        title_rows = upper
+        header_at = upper + 1
+        rows[header_at] = _joined_header(rows[upper], rows[header_at])
+        message = "these two rows are read as one header."
+        findings.append(finding_at("note", content.name, lines[upper : upper + 2], message, quotes=()))
+    if title_rows:
+        title = excerpt(" ".join(rows[0]).strip())
+        message = f"skipped as a title above the header: {title}."
+        findings.append(finding_at("note", content.name, lines[:title_rows], message, quotes=[title]))
+
+    if header_at is None:
+        body = rows
+        columns = positions(_usual_width(body))
+    else:
+        body = rows[header_at + 1 :]
+        columns = _column_names(rows[header_at], body)
+        head = [record for record in head if record[0] > lines[header_at]]
+    named = header_at is not None
+    fitted = _fit(chain(head, records), columns, _needed_width(body, len(columns)), named, fix)
+    kind += ", with a header" if named else ", no header"
+    return Table(
+        content.name, kind, columns, fitted, named=named, findings=findings, choices={"header": named}
+    )
+
+
+def _usual_width(rows: list[Cells]) -> int:
+    return Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
+
+
+def _find_two_row_header(rows: list[Cells], header_at: int | None, content: Content) -> int | None:
+    """The upper row of a header in which a name such as `Topics` spans several names below it."""
+    if content.options.header is False or content.format_1:
+        return None
+    if header_at is None:  # Then only a title, of a single cell, may stand above it.
+        candidates = [at for at, cells in enumerate(rows[:_TITLE_ROWS]) if sum(map(bool, cells)) > 1][:1]
+    else:
+        candidates = [header_at - 1, header_at]
+    for at in candidates:
+        if 0 <= at < len(rows) - 2 and _is_two_row_header(rows[at], rows[at + 1], rows[at + 2 :]):
+            return at
+    return None
+
+
+def _is_two_row_header(upper: Cells, lower: Cells, body: list[Cells]) -> bool:
+    width = max(filled_width(upper), filled_width(lower))
+    above = [cell.strip() for cell in _padded(upper, width + 1)]
+    below = [cell.strip() for cell in _padded(lower, width + 1)]
+    # A group's name stands over its first column, and the cells over its other columns are empty.
+    continued = [i for i in range(1, width) if below[i] and not above[i] and any(above[:i])]
+    grouped = {*continued, *(i - 1 for i in continued)}
+    alone = [i for i in range(width) if i not in grouped and above[i]]
+    if not continued or not alone:
+        return False
+    for i in grouped:
+        is_value = as_number(below[i]) is not None or any(below[i] in row[i : i + 1] for row in body)
+        if not below[i] or is_value or len(below[i].split()) > 6:
+            return False
+    return all(below[i] in ("", above[i]) for i in alone)
+
+
+def _joined_header(upper: Cells, lower: Cells) -> list[str]:
+    """The lower names. One that comes in several groups gets its group's name too."""
+    width = max(len(upper), len(lower))
+    below = [cell.strip() for cell in _padded(lower, width)]
+    counts = Counter(below)
+    columns = []
+    group = ""
+    for above, name in zip(_padded(upper, width), below, strict=True):
+        group = above.strip() or group
+        if name and counts[name] > 1:
+            columns.append(f"{group} {name}")
+        else:
+            columns.append(name or above)
+    return columns
+
+
+def _padded(cells: Cells, width: int) -> list[str]:
+    """Exactly `width` cells."""
+    return [*cells, *[""] * width][:width]
 
 
 def _find_header(rows: list[Cells], content: Content) -> int | None:
-    if content.options.header is False:
+    if content.options.header is False or not rows:
         return None
     usual = Counter(sum(bool(cell.strip()) for cell in cells) for cells in rows).most_common(1)[0][0]
     full = [i for i, cells in enumerate(rows[:_TITLE_ROWS]) if _is_full(cells, usual)]
@@ -71,11 +145,8 @@ def _find_header(rows: list[Cells], content: Content) -> int | None:
     if scores.get(best, 0) >= (1 if best == first else 2):
         return best
     for at in full:
-        if (
-            at in scores
-            and (at == first or _ends_preamble(rows, at))
-            and _stands_out(rows[at], rows[at + 1 :])
-        ):
+        could_be_header = at in scores and (at == first or _ends_preamble(rows, at))
+        if could_be_header and _stands_out(rows[at], rows[at + 1 :]):
             return at
     return first if content.options.header else None
 
@@ -101,9 +172,9 @@ def _could_be_names(cells: Cells, below: list[Cells]) -> bool:
         return False
     others = [row for row in below if row != cells]
     repeated = sum(any(i < len(row) and row[i].strip() == cell for row in others) for i, cell in filled)
-    return repeated * 2 < len(filled) or (
-        repeated < len(filled) and all(names.is_known(c) for _, c in filled)
-    )
+    if repeated * 2 < len(filled):
+        return True
+    return repeated < len(filled) and all(names.is_known(cell) for _, cell in filled)
 
 
 def _stands_out(cells: Cells, below: list[Cells]) -> bool:
@@ -112,7 +183,10 @@ def _stands_out(cells: Cells, below: list[Cells]) -> bool:
         return False
     if [cell for cell in cells if cell] == [str(n) for n in range(sum(map(bool, cells)))]:
         return any(as_number(cell) is None for cell in below[0])  # pandas numbers unnamed columns.
-    votes = [_vote(cell.strip(), [r[i].strip() for r in below if i < len(r)]) for i, cell in enumerate(cells)]
+    votes = []
+    for index, cell in enumerate(cells):
+        values = [row[index].strip() for row in below if index < len(row)]
+        votes.append(_vote(cell.strip(), values))
     if min(votes) < 0:
         return False
     return sum(votes) >= 2 or names_languages(cells)
@@ -132,15 +206,20 @@ def _vote(cell: str, values: list[str]) -> int:
         return -1
     distinct = Counter(values)
     if len(distinct) <= len(values) / 2:
-        return -1 if cell in distinct else 1 + (min(distinct.values()) > 4 and len(distinct) > 1)
+        if cell in distinct:
+            return -1
+        # Among classes that all repeat often, a word that comes once is no class.
+        return 2 if min(distinct.values()) > 4 and len(distinct) > 1 else 1
     sentences = sum(len(value) > 2 * len(cell) or value.count(" ") > words for value in values)
-    return int(words <= 2 and re.search(r"[.!?。]$", cell) is None and sentences >= 0.8 * len(values))
+    is_name = words <= 2 and re.search(r"[.!?。]$", cell) is None
+    return 1 if is_name and sentences >= 0.8 * len(values) else 0
 
 
-def _column_names(header: Cells, body: list[Cells], usual: int) -> list[str]:
+def _column_names(header: Cells, body: list[Cells]) -> list[str]:
     cells = [cell.strip() for cell in header]
     firsts = [row[0] for row in body]
-    if usual == len(cells) + 1 and len(set(firsts)) == len(firsts) and all(map(str.isdigit, firsts)):
+    are_row_numbers = len(set(firsts)) == len(firsts) and all(map(str.isdigit, firsts))
+    if are_row_numbers and _usual_width(body) == len(cells) + 1:
         cells.insert(0, "")  # R writes no name for its row numbers.
     return cells
 
@@ -155,7 +234,8 @@ def _needed_width(body: list[Cells], width: int) -> int:
 def _fit(
     records: Iterator[Record], columns: list[str], needed: int, named: bool, fix: str
 ) -> Iterator[Record]:
-    width, header = len(columns), list(columns)
+    width = len(columns)
+    header = list(columns) if named and width > 1 else None
     for line, cells in records:
         if isinstance(cells, Problem):
             yield line, cells
@@ -163,17 +243,10 @@ def _fit(
             if len(cells) > 1 or width == 1:
                 yield line, BLANK
         elif len(cells) == width:
-            yield line, _REPEATED_HEADER if named and width > 1 and cells == header else cells
+            yield line, _REPEATED_HEADER if cells == header else cells
         elif needed <= len(cells) and filled_width(cells) <= width:
-            yield line, [*cells, *[""] * width][:width]
+            yield line, _padded(cells, width)
         else:
-            advice = (
-                fix
-                if len(cells) > width
-                else "A field is missing, or a text holds a line break without quotes."
-            )
+            advice = fix if len(cells) > width else _TOO_FEW_FIELDS
             reason = f"expected {width} fields, found {len(cells)}"
             yield line, Problem(reason, advice, malformed=True, cells=cells)
-
-
-_REPEATED_HEADER = Problem("the row repeats the header", "Files were probably joined end to end.")

@@ -1,250 +1,213 @@
-"""JSON and JSON Lines. Nested fields become columns named by their path, such as `translation.en`."""
+"""JSON and JSON Lines as tables. Nested fields become columns named by a path, such as `translation.en`."""
 
-import json
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from glotfit.data.findings import finding_at, listed
-from glotfit.data.formats.delimited import FENCE
-from glotfit.data.formats.header import grid_table
-from glotfit.data.formats.table import Problem, Record, Table, as_text, take_sample
-from glotfit.data.limits import check_width, field_limit, too_deep, too_long
+from glotfit.data.formats import locales
+from glotfit.data.formats.header import grid_table, name_count
+from glotfit.data.formats.json_values import Values, after_gap, document_values, line_values
+from glotfit.data.formats.table import Problem, Record, Table, as_text, positions, take_sample
+from glotfit.data.limits import check_width
 from glotfit.data.sources.decoding import Text
 from glotfit.errors import DataError
+from glotfit.terminal import excerpt, printable
 
-Values = Iterator[tuple[int, Any]]
-_DECODER = json.JSONDecoder(strict=False)
-_PREAMBLE = re.compile(r"(?:\s+|//[^\r\n]*|```\w*)*+")
-_BETWEEN = re.compile(r"(?:[\s,]+|//[^\r\n]*[\r\n]|```\w*\s)*+")
 _STARTS_LIKE_JSON = re.compile(
-    r'(\[\s*)?\{\s*"(?:[^"\\\n]|\\.)*+"\s*:|\[\s*\[\s*["\d]|\[\s*"[^"\n]*"\s*,\s*["\d]'
+    r'(\[\s*){0,2}\{\s*"(?:[^"\\\n]|\\.)*+"\s*:|\[\s*\[\s*["\d]|\[\s*"[^"\n]*"\s*,\s*["\d]'
 )
-_NOT_JSON = Problem("the line is not valid JSON", "Write one complete object on each line.", malformed=True)
+_WHOLE_VALUE = re.compile(r'\{.*\},*|\[.*\],*|"(?:[^"\\]|\\.)*+"', re.DOTALL)
+_QUOTED_CSV_FIELD = re.compile(r'"[^"\n]*"[,;\t]')
 _NOT_OBJECT = Problem("the record is not an object", "Give every record the same form.", malformed=True)
-# An object that wraps the records has to be read whole, so it may be this many times a record's limit.
-_WRAPPER_FACTOR = 8
-_MAX_TRAILING_COMMAS = 100
-
-
-def _start(text: Text) -> str:
-    return text.head[_PREAMBLE.match(text.head).end() :]  # type: ignore[union-attr]
 
 
 def is_json(text: Text) -> bool:
     start = _start(text)
-    if text.content.source.ending in ("json", "jsonl", "ndjson"):
-        return (start.startswith(("{", "[", '"')) and not re.match(r'"[^"\n]*"[,;\t]', start)) or _is_lines(
-            text
-        )
-    return _STARTS_LIKE_JSON.match(start) is not None
+    if text.content.source.ending not in ("json", "jsonl", "ndjson"):
+        return _STARTS_LIKE_JSON.match(start) is not None
+    return (start.startswith(("{", "[", '"')) and not _QUOTED_CSV_FIELD.match(start)) or _is_lines(text)
 
 
 def read_json(text: Text) -> Table:
-    by_line = _is_lines(text)
-    values = _line_values(text) if by_line else _Document(text).values()
-    kind = f"{'JSON Lines' if by_line else 'JSON'}, {text.encoding}"
+    if text.options.input_format == "jsonl" or _is_lines(text):
+        return _table(text, line_values(text), "jsonl")
+    if _start(text).startswith("["):
+        return _table(text, document_values(text, in_array=True), "json")
+    values = document_values(text, in_array=False)
+    head = list(islice(values, 2))
+    if len(head) != 1:
+        return _table(text, chain(head, values), "json")
+    document = _section(head[0][1], text)
+    if locales.is_locale(document, text):
+        return locales.read_locale(document, text)
+    return _table(text, enumerate(_unwrap(document, text), 1), "json")
+
+
+def sections(text: Text) -> list[str]:
+    """The keys that each hold a table, if the file is a single object."""
+    if not _start(text).startswith("{") or _is_lines(text):
+        return []
+    head = list(islice(document_values(text, in_array=False), 2))
+    if len(head) != 1:
+        return []
+    return [
+        key for key, value in head[0][1].items() if value and (isinstance(value, list) or _is_columns(value))
+    ]
+
+
+def _start(text: Text) -> str:
+    return text.head[after_gap(text.head) :]
+
+
+def _is_lines(text: Text) -> bool:
+    lines = [line.strip() for line in text.head_lines(50) if after_gap(line) < len(line)]
+    if len(lines) < 2:
+        return text.content.source.ending in ("jsonl", "ndjson") and _start(text).startswith("{")
+    if lines[0] == "{" or (lines[0].startswith("[") and not lines[0].endswith("]")):
+        return False
+    return 2 * sum(_WHOLE_VALUE.fullmatch(line) is not None for line in lines) >= len(lines)
+
+
+def _table(text: Text, values: Values, input_format: str) -> Table:
+    kind = f"{'JSON Lines' if input_format == 'jsonl' else 'JSON'}, {text.encoding}"
     head, _ = take_sample(values)
     values = chain(head, values)
     first: Any = next((value for _, value in head if not isinstance(value, Problem)), {})
-    if isinstance(first, list):
-        rows = (
-            (n, [as_text(c) for c in v] or [""] if isinstance(v, list) else _NOT_OBJECT) for n, v in values
+    if isinstance(first, list) and first and all(isinstance(item, dict) for item in first):
+        table = Table(text.name, kind, ["messages"], _whole_values(values), findings=text.findings)
+    elif isinstance(first, list) and _holds_structures(head) and not text.content.format_1:
+        rows = _array_rows(values, len(first))
+        table = Table(text.name, kind, positions(len(first)), rows, named=False, findings=text.findings)
+    elif isinstance(first, list):
+        if text.content.source.section and name_count(list(map(as_text, first)), text.content) < len(first):
+            # A split may be too small to show that its first row is data.
+            text.content.options = text.options.model_copy(update={"header": bool(text.options.header)})
+        table = grid_table(text.content, kind, _grid_rows(values), text.findings)
+    elif isinstance(first, str):
+        records = _whole_values(values)
+        table = Table(
+            text.name, kind, ["text"], records, plain=True, findings=text.findings, roles={"text": [0]}
         )
-        return grid_table(text.content, kind, rows, text.findings)
-    if isinstance(first, str):
-        texts = ((n, v if isinstance(v, Problem) else (v,)) for n, v in values)
-        return Table(
-            text.name, kind, ["text"], texts, plain=True, findings=text.findings, roles={"text": [0]}
-        )
-    columns = list({key: None for _, value in head if isinstance(value, dict) for key in flatten(value)})
-    check_width(text.name, len(columns))
-    return Table(text.name, kind, columns, _records(values, columns, text), findings=text.findings)
+    else:
+        columns = list({key: None for _, value in head if isinstance(value, dict) for key in _flatten(value)})
+        check_width(text.name, len(columns))
+        table = Table(text.name, kind, columns, _records(values, columns, text), findings=text.findings)
+    table.choices["input_format"] = input_format
+    return table
 
 
-def flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def _whole_values(values: Values) -> Iterator[Record]:
+    for line, value in values:
+        yield line, value if isinstance(value, Problem) else (value,)
+
+
+def _holds_structures(head: list[tuple[int, Any]]) -> bool:
+    """Whether rows such as `["a text", ["label", "label"]]` have cells that must not become text."""
+    return any(isinstance(cell, list | dict) for _, row in head if isinstance(row, list) for cell in row)
+
+
+def _array_rows(values: Values, width: int) -> Iterator[Record]:
+    misfit = Problem(f"the record is not a list of {width} values", _NOT_OBJECT.fix, malformed=True)
+    for line, value in values:
+        fits = isinstance(value, list) and len(value) == width
+        yield line, value if fits or isinstance(value, Problem) else misfit
+
+
+def _grid_rows(values: Values) -> Iterator[Record]:
+    for line, value in values:
+        if isinstance(value, list):
+            yield line, [as_text(cell) for cell in value] or [""]
+        else:
+            yield line, value if isinstance(value, Problem) else _NOT_OBJECT
+
+
+def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat = {}
     for key, value in record.items():
         if isinstance(value, dict):
-            flat.update(flatten(value, f"{prefix}{key}."))
+            flat.update(_flatten(value, f"{prefix}{key}."))
         else:
             flat[prefix + key] = value
     return flat
 
 
 def _records(values: Values, columns: list[str], text: Text) -> Iterator[Record]:
-    known, warned = set(columns), False
+    known = set(columns)
+    late_keys: dict[str, int] = {}  # The first line of each.
     for line, value in values:
         if not isinstance(value, dict):
             yield line, value if isinstance(value, Problem) else _NOT_OBJECT
             continue
-        flat = flatten(value)
-        if not warned and not known.issuperset(flat):
-            warned = True
-            message = (
-                f"the key {listed(sorted(set(flat) - known))} is not read, as the first records lack it. "
-                "If it matters, add it to the first record."
-            )
-            text.findings.append(finding_at("note", text.name, [line], message))
+        flat = _flatten(value)
+        if not known.issuperset(flat) and len(late_keys) < 100:
+            late_keys = dict.fromkeys(sorted(flat.keys() - known), line) | late_keys
         yield line, [flat.get(column) for column in columns]
-
-
-def _is_filler(line: str) -> bool:
-    return not line or line.startswith("//") or FENCE.fullmatch(line) is not None
-
-
-def _is_lines(text: Text) -> bool:
-    lines = [line.strip() for line in text.head_lines()[:50] if not _is_filler(line.strip())]
-    if len(lines) < 2:
-        return text.content.source.ending in ("jsonl", "ndjson") and _start(text).startswith("{")
-    if lines[0] in ("[", "{") or (lines[0].startswith("[") and not lines[0].endswith("]")):
-        return False
-    whole = sum(line[0] + line.rstrip(",")[-1:] in ("{}", "[]") or _is_string(line) for line in lines)
-    return whole * 2 >= len(lines)
-
-
-def _is_string(line: str) -> bool:
-    return re.fullmatch(r'"(?:[^"\\]|\\.)*+"', line) is not None
-
-
-def _decode(source: str, start: int, text: Text, line: int) -> tuple[Any, int]:
-    """The value at `start` and its end. A comma before a closing bracket is forgiven."""
-    for _ in range(_MAX_TRAILING_COMMAS):
-        try:
-            value, end = _DECODER.raw_decode(source, start)
-        except RecursionError:
-            raise too_deep(text.name, line, text.options) from None
-        except json.JSONDecodeError as error:
-            comma = source.rfind(",", start, error.pos + 1)
-            if comma < 0 or not re.compile(r",\s*[\]}]").match(source, comma):
-                raise
-            source = f"{source[:comma]} {source[comma + 1 :]}"
-            continue
-        limit = text.options.max_nesting
-        if source.count("[", start, end) + source.count("{", start, end) > limit and _deeper(value, limit):
-            raise too_deep(text.name, line, text.options)
-        return value, end
-    raise json.JSONDecodeError("Too many commas before closing brackets", source, start)
-
-
-def _deeper(value: Any, limit: int) -> bool:
-    level = [value]
-    for _ in range(limit + 1):
-        level = [each for each in level if isinstance(each, dict | list)]
-        if not level:
-            return False
-        level = [child for each in level for child in (each.values() if isinstance(each, dict) else each)]
-    return True
-
-
-def _line_values(text: Text) -> Values:
-    for number, raw in enumerate(text.lines(), 1):
-        line = raw.strip(" \t\r\ufeff")
-        if not line.startswith("{") and _is_filler(line):
-            continue
-        try:
-            value, end = _decode(line, 0, text, number)
-        except ValueError:
-            yield number, _NOT_JSON
-        else:
-            yield number, value if line[end:] in ("", ",") else _NOT_JSON
-
-
-class _Document:
-    """The items of a top-level array, or a run of objects, read a few at a time."""
-
-    def __init__(self, text: Text) -> None:
-        self._text, self._blocks = text, text.blocks()
-        self._buffer, self._at, self._line = "", 0, 1
-
-    def values(self) -> Values:
-        limit = field_limit(self._text.options)
-        if self._peek() != "[":
-            line, first = self._value(limit * _WRAPPER_FACTOR)
-            yield from [(line, first)] if self._peek() else enumerate(_unwrap(first, self._text), 1)
-            while self._peek():
-                yield self._value(limit)
-        while self._peek() == "[":
-            self._at += 1
-            while self._peek() != "]":
-                yield self._value(limit)
-            self._at += 1
-        if self._peek():
-            raise self._invalid(self._line, "there is more text after the closing bracket")
-
-    def _peek(self) -> str:
-        """The next character that is not a separator, or nothing at the end."""
-        while True:
-            self._advance(_BETWEEN.match(self._buffer, self._at).end())  # type: ignore[union-attr]
-            if len(self._buffer) - self._at > 1000 or not self._fill():
-                return "" if self._buffer[self._at :][:4] == "```" else self._buffer[self._at : self._at + 1]
-
-    def _advance(self, end: int) -> None:
-        self._line += self._buffer.count(self._text.newline, self._at, end)
-        self._at = end
-
-    def _fill(self) -> bool:
-        """Double what is buffered, so that a long value is parsed only a few times."""
-        parts, size = [self._buffer[self._at :]], 0
-        for block in self._blocks:
-            parts.append(block)
-            size += len(block)
-            if size > len(parts[0]):
-                break
-        self._buffer, self._at = "".join(parts), 0
-        return size > 0
-
-    def _value(self, limit: int) -> tuple[int, Any]:
-        line = self._line
-        while True:
-            try:
-                value, end = _decode(self._buffer, self._at, self._text, line)
-                break
-            except json.JSONDecodeError as error:
-                cut_short = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - 16
-                at = line + self._buffer.count(self._text.newline, self._at, error.pos)
-                if cut_short and len(self._buffer) - self._at > limit:
-                    raise too_long(self._text.name, line, self._text.options) from None
-                if not cut_short or not self._fill():
-                    raise self._invalid(at, "it ends too early" if cut_short else error.msg.lower()) from None
-            except ValueError:
-                raise self._invalid(line, "a number has thousands of digits") from None
-        if end - self._at > limit:
-            raise too_long(self._text.name, line, self._text.options)
-        self._advance(end)
-        return line, value
-
-    def _invalid(self, line: int, cause: str) -> DataError:
-        return DataError(
-            f"{self._text.name}, line {line}: this is not valid JSON: {cause}.\nExport it again."
+    if late_keys:
+        message = (
+            f"the key {listed(sorted(late_keys))} is not read, as the first records lack it. "
+            "If it matters, add it to the first record."
         )
+        text.findings.append(finding_at("note", text.name, sorted(set(late_keys.values())), message))
+
+
+def _section(document: Any, text: Text) -> Any:
+    key = text.content.source.section
+    if key is None or not isinstance(document, dict):
+        return document
+    if key not in document:
+        raise DataError(f"{text.name}: there is no key {excerpt(key)}. The file has {listed(document, 20)}.")
+    return document[key]
+
+
+def _is_columns(document: Any) -> bool:
+    """Whether an object is a table with a list for each column."""
+    if not isinstance(document, dict) or not all(isinstance(value, list) for value in document.values()):
+        return False
+    is_plain = any(not _is_records(value) for value in document.values())
+    return is_plain and len({len(value) for value in document.values()}) == 1
+
+
+def _is_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict | list)
 
 
 def _unwrap(document: Any, text: Text) -> list[Any]:
     """The records in a single object: under one key, as pandas writes them, or keyed by their ids."""
-    if not isinstance(document, dict) or not document:
+    if isinstance(document, list):
+        return document
+    if not isinstance(document, dict) or not document or _is_one_record(document, text):
         return [document]
-    values = list(document.values())
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         columns = [str(column) for column in document["columns"]]
         return [
             dict(zip(columns, row, strict=False)) if isinstance(row, list) else row
             for row in document["data"]
         ]
-    lists = [
-        key for key, v in document.items() if isinstance(v, list) and v and isinstance(v[0], dict | list)
-    ]
-    if all(isinstance(v, list) and len(v) == len(values[0]) for v in values) and len(lists) < len(values):
-        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    if _is_columns(document):
+        return [dict(zip(document, row, strict=True)) for row in zip(*document.values(), strict=True)]
+    lists = [key for key, value in document.items() if _is_records(value)]
     if len(lists) > 1:
         raise DataError(
-            f"{text.name} holds several lists of records: {listed(lists)}.\nSave each as a file of its own."
+            f"{text.name} is JSON with several lists of records: {listed(lists)}.\n"
+            f"Name one after the file, as in {text.name}#{printable(lists[0])}"
         )
     if lists:
         return list(document[lists[0]])
+    values = list(document.values())
     if not all(isinstance(value, dict) for value in values):
         return [document]
-    if all(key.isdigit() for key in values[0]):
+    if all(key.isdigit() for key in values[0]):  # pandas: a column is an object keyed by row numbers.
         return [{name: column.get(key) for name, column in document.items()} for key in values[0]]
-    return [{"id": key, **value} for key, value in document.items()] if len(values) > 1 else [document]
+    if len(values) == 1:
+        return [document]
+    return [{"id": key, **value} for key, value in document.items()]
+
+
+def _is_one_record(document: dict[str, Any], text: Text) -> bool:
+    """A conversation or a Label Studio task holds a list too, but is a single row."""
+    is_task = isinstance(document.get("data"), dict) and isinstance(document.get("annotations"), list)
+    turns: Any = document.get("messages") or document.get("conversations")
+    is_chat = _is_records(turns) and ("role" in turns[0] or "from" in turns[0])
+    return (is_task or is_chat) and not text.content.format_1

@@ -24,7 +24,7 @@ def read_documents(text: Text) -> Table:
 
     def records() -> Iterator[Record]:
         line = 1
-        for piece in text.pieces(_with_line_feeds(text), delimiter):
+        for piece in text.split(_with_line_feeds(text), delimiter):
             yield line, (piece,)
             line += piece.count("\n") + delimiter.count("\n")
 
@@ -32,10 +32,12 @@ def read_documents(text: Text) -> Table:
 
 
 def _with_line_feeds(text: Text) -> Iterator[str]:
-    held = ""
+    held = ""  # A CR at the end of a block, whose LF may begin the next.
     for block in text.blocks():
-        block, held = held + block, "\r" if block.endswith("\r") else ""
+        block = held + block
+        held = "\r" if block.endswith("\r") else ""
         yield block.removesuffix(held).replace("\r\n", "\n").replace(text.newline, "\n")
+    yield held.replace(text.newline, "\n")
 
 
 def _plain_table(text: Text, records: Iterator[Record]) -> Table:
@@ -44,27 +46,41 @@ def _plain_table(text: Text, records: Iterator[Record]) -> Table:
 
 
 def _first_lines(text: Text) -> list[str]:
-    return [line for line in text.head_lines()[:1000] if line.strip()]
+    return [line for line in text.head_lines() if line.strip()]
 
 
 def is_fasttext(text: Text) -> bool:
     lines = _first_lines(text)
-    return sum(bool(_split_fasttext(line)[0]) for line in lines) * 2 > len(lines)
+    labelled = sum(_split_fasttext(line)[0] is not None for line in lines)
+    if 2 * labelled > len(lines):
+        return True
+    # In multi-label data, most lines may have no label.
+    return sum(line.startswith("__label__") for line in lines) > 1 and not text.content.format_1
 
 
 def read_fasttext(text: Text) -> Table:
-    lines = ((number, line.rstrip("\r")) for number, line in enumerate(text.lines(), 1))
-    return _labelled(text, "fastText lines", ((number, _split_fasttext(line)) for number, line in lines))
+    # People write `__label__a, __label__b`, where fastText itself would keep the comma.
+    label = re.compile(
+        r"__label__(\S+)" if text.content.format_1 else r"__label__(\S+?)[,;]?(?=__label__|\s|$)"
+    )
+
+    def records() -> Iterator[Record]:
+        for number, line in enumerate(text.lines(), 1):
+            labels, rest = _split_fasttext(line.rstrip("\r"))
+            yield number, (labels and label.findall(labels), rest)
+
+    return _labelled(text, "fastText lines", records())
 
 
-def _split_fasttext(line: str) -> tuple[list[str] | None, str]:
+def _split_fasttext(line: str) -> tuple[str | None, str]:
+    """The part of a line that holds its labels, and the text."""
     if match := _FASTTEXT_START.match(line):
         rest = line[match.end() :]
     elif "__label__" in line[-1000:] and (match := _FASTTEXT_END.search(line, max(0, len(line) - 1000))):
         rest = line[: match.start()]
     else:
         return None, line
-    return re.findall(r"__label__(\S+)", match[1]), rest
+    return match[1], rest
 
 
 def is_label_first(text: Text) -> bool:

@@ -11,7 +11,7 @@ from glotfit.data.sources.decoding import Text
 from glotfit.errors import DataError
 from glotfit.terminal import printable
 
-_FUZZY = Problem("the translation is marked fuzzy", "Review it and remove the mark to use it.")
+_FUZZY = Problem("the translation is marked fuzzy", "Review it and remove the flag to use it.")
 
 
 def is_po(text: Text) -> bool:

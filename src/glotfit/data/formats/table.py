@@ -8,7 +8,13 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal, Self
 
-from glotfit.data.findings import Finding
+from glotfit.data.findings import MAX_LINES, Finding, Level, counted, finding_at
+from glotfit.data.sources.decoding import Text
+
+# What the caller needs decides doubtful cases: is `Yes, please` two fields or a sentence?
+#   table: several columns.  texts: a column of texts, in a table or not.
+#   lines: one side of aligned files.  documents: running text.
+Expect = Literal["table", "texts", "lines", "documents"]
 
 SAMPLE_ROWS = 2000
 _SAMPLE_CHARACTERS = 8 << 20
@@ -24,7 +30,9 @@ class Problem(str):
 
     def __new__(cls, reason: str, fix: str, *, malformed: bool = False, cells: Sequence[Any] = ()) -> Self:
         problem = super().__new__(cls, reason)
-        problem.fix, problem.malformed, problem.cells = fix, malformed, cells
+        problem.fix = fix
+        problem.malformed = malformed
+        problem.cells = cells
         return problem
 
 
@@ -59,15 +67,49 @@ class Table:
     def __post_init__(self) -> None:
         head, self.sampled_whole = take_sample(self.records)
         self.sample = [cells for _, cells in head if not isinstance(cells, Problem)]
-        self.first_problem = next(
-            ((n, c) for n, c in head if isinstance(c, Problem) and c is not BLANK), None
+        problems = (
+            (line, cells) for line, cells in head if isinstance(cells, Problem) and cells is not BLANK
         )
+        self.first_problem = next(problems, None)
         self.records = chain(head, self.records)
+
+    def values(self, column: str) -> list[Any]:
+        """The cells of a column in the sample, without the nulls. There are none if it is absent."""
+        if column not in self.columns:
+            return []
+        index = self.columns.index(column)
+        return [cells[index] for cells in self.sample if cells[index] is not None]
+
+
+@dataclass
+class Occurrences:
+    """Counts something that a reader meets again and again, for a single finding at the end."""
+
+    noun: str
+    what: str  # Follows the count, as in "3 units" "had inline codes".
+    level: Level = "note"
+    count: int = 0
+    lines: list[int] = field(default_factory=list)
+
+    def add(self, line: int) -> None:
+        self.count += 1
+        if len(self.lines) < MAX_LINES and line not in self.lines[-1:]:
+            self.lines.append(line)
+
+    def findings(self, file: str) -> list[Finding]:
+        if not self.count:
+            return []
+        return [
+            finding_at(
+                self.level, file, self.lines, f"{counted(self.count, self.noun)} {self.what}", quotes=()
+            )
+        ]
 
 
 def take_sample(records: Iterator[tuple[int, Any]]) -> tuple[list[tuple[int, Any]], bool]:
     """The first records, and whether they are all."""
-    head, size = [], 0
+    head = []
+    size = 0
     for record in records:
         head.append(record)
         size += len(str(record[1]))
@@ -77,6 +119,7 @@ def take_sample(records: Iterator[tuple[int, Any]]) -> tuple[list[tuple[int, Any
 
 
 def positions(width: int) -> list[str]:
+    """The names of columns that have none."""
     return [str(position) for position in range(1, width + 1)]
 
 
@@ -102,3 +145,22 @@ def as_number(cell: Any) -> float | None:
         return None
     number = float(text.replace(",", "."))
     return number if math.isfinite(number) else None
+
+
+def as_list(value: Any) -> list[Any]:
+    """`value` if it is a list. Where a format wants a list, anything else holds no items."""
+    return value if isinstance(value, list) else []
+
+
+def objects_in(value: Any) -> list[dict[str, Any]]:
+    """The dicts in a list."""
+    return [item for item in as_list(value) if isinstance(item, dict)]
+
+
+def keyed_table(text: Text, kind: str, records: Iterator[Record]) -> Table:
+    """A table of (text, key) in one language, whose translations are found by the key."""
+    roles = {"text": [0], "id": [1]}
+    kind = f"{kind}, {text.encoding}"
+    return Table(
+        text.name, kind, ["text", "key"], records, findings=text.findings, roles=roles, match_on="key"
+    )

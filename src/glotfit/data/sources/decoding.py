@@ -1,161 +1,141 @@
 """Bytes to text and lines. Only LF and CRLF end a line, or CR in a file that uses nothing else."""
 
 import codecs
+import io
 import re
 from collections.abc import Iterator
 
 from glotfit.data.findings import Finding, finding_at
 from glotfit.data.limits import field_limit, too_long
-from glotfit.data.sources.encodings import guess_legacy
-from glotfit.data.sources.streams import Content
+from glotfit.data.sources.streams import BLOCK, Content
 from glotfit.errors import DataError
 from glotfit.terminal import excerpt
 
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_EVIDENCE_BYTES = 1 << 16
 # A byte that cannot be decoded becomes a lone surrogate, so that only its row is lost.
 UNDECODABLE = re.compile("[\ud800-\udfff]")
-codecs.register_error("glotfit.mark", lambda error: ("\udcff", getattr(error, "end", 0)))
+codecs.register_error("glotfit.surrogate", lambda error: ("\udcff", getattr(error, "end", 0)))
+_LATIN = ("cp1250", "cp1252", "cp1254", "cp1257")
+_BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
 class Text:
-    """A source as text. `head` is its start, for detecting the format."""
+    """A source as text, to be read once. `head` is its start, and `is_whole` says that there is no more."""
 
-    def __init__(self, content: Content, encoding: str | None = None) -> None:
-        self.content, self.name, self.options = content, content.name, content.options
+    def __init__(self, content: Content, declared_encoding: str | None = None) -> None:
+        self.content = content
+        self.name = content.name
+        self.options = content.options
         self.findings: list[Finding] = []
-        marked = next((name for mark, name in _MARKS.items() if content.head.startswith(mark)), None)
-        # One flag serves every file of a command, so a file that states its encoding keeps it.
-        self.encoding = marked or self.options.encoding or encoding or self._detect()
-        self._decode_head()
-
-    def _decode_head(self) -> None:
-        self.head = self._decode(self._decoder(), self.content.head).removeprefix("\ufeff")
-        lone_returns = self.head.count("\r") - self.head.count("\r\n")
+        # One flag serves every file of a command, so a file with a BOM keeps its own encoding.
+        given = None if content.head.startswith(_BOMS) else self.options.encoding or declared_encoding
+        self.encoding = given or self._guess_encoding()
+        self._stream = io.TextIOWrapper(content.stream, self.encoding, "glotfit.surrogate", newline="")
+        self.head = self._read().removeprefix("\ufeff")
+        while not self.is_whole and not re.search("[\r\n]", self.head[-BLOCK:]):
+            if len(self.head) > min(field_limit(self.options), 32 * BLOCK):
+                break
+            self.head += self._read()
         feeds = self.head.count("\n")
-        by_return = lone_returns > feeds and not (feeds and self.head.endswith("\n") and self.is_whole)
-        self.newline = "\r" if by_return else "\n"
+        lone_returns = self.head.count("\r") - self.head.count("\r\n")
+        ends_in_feed = self.is_whole and self.head.endswith("\n")
+        self.newline = "\r" if lone_returns > feeds and not ends_in_feed else "\n"
 
-    @property
-    def is_whole(self) -> bool:
-        """Whether `head` is all there is."""
-        return self.content.is_whole
-
-    def require_first_line(self) -> None:
-        """Make `head` hold a whole line, however long that is."""
-        while not self.is_whole and self.newline not in self.head:
-            if len(self.head) > field_limit(self.options):
-                raise too_long(self.name, 1, self.options)
-            self.content.extend_head()
-            self._decode_head()
-
-    def head_lines(self) -> list[str]:
-        lines = self.head.split(self.newline)
-        return lines[:-1] if len(lines) > 1 and not (self.is_whole and lines[-1]) else lines
+    def head_lines(self, most: int = 1000) -> list[str]:
+        """The first whole lines."""
+        lines = self.head.split(self.newline, most)
+        if len(lines) > most or (len(lines) > 1 and not (self.is_whole and lines[-1])):
+            lines.pop()
+        return lines
 
     def blocks(self) -> Iterator[str]:
-        decoder = self._decoder()
-        for index, block in enumerate(self.content.blocks()):
-            text = self._decode(decoder, block)
-            yield text if index else text.removeprefix("\ufeff")
-        yield self._decode(decoder, b"", final=True)
+        yield self.head
+        yield from iter(self._read, "")
 
     def lines(self) -> Iterator[str]:
         """Each line without `newline`; the CR of a CRLF is still there."""
-        return self.pieces(self.blocks(), self.newline)
+        return self.split(self.blocks(), self.newline)
 
-    def pieces(self, blocks: Iterator[str], separator: str) -> Iterator[str]:
+    def split(self, blocks: Iterator[str], separator: str) -> Iterator[str]:
         """Split a stream of text, refusing a piece that is over the limit."""
-        limit, rest, line = field_limit(self.options), "", 1
+        limit = field_limit(self.options)
+        line = 1
+        rest = ""
         for block in blocks:
-            *pieces, rest = (rest + block).split(separator)
-            if len(rest) > limit or max(map(len, pieces), default=0) > limit:
-                before = next((i for i, piece in enumerate(pieces) if len(piece) > limit), len(pieces))
-                raise too_long(self.name, line + before, self.options)
+            pieces = (rest + block).split(separator)
+            longest = max(pieces, key=len)
+            if len(longest) > limit:
+                raise too_long(self.name, line + pieces.index(longest), self.options)
+            rest = pieces.pop()
             line += len(pieces)
             yield from pieces
         if rest:
             yield rest
 
-    def _decoder(self) -> codecs.IncrementalDecoder:
-        return codecs.getincrementaldecoder(self.encoding)("glotfit.mark")
-
-    def _decode(self, decoder: codecs.IncrementalDecoder, block: bytes, final: bool = False) -> str:
+    def _read(self) -> str:
         try:
-            return decoder.decode(block, final)
+            block = self._stream.read(BLOCK)
         except UnicodeError as error:
             raise DataError(
                 f"{self.name} is not {self.encoding}: {error}. Give another --encoding."
             ) from None
+        self.is_whole = len(block) < BLOCK
+        return block
 
-    def _detect(self) -> str:
-        if wide := _unmarked_utf16(self.content.head):
-            return wide
-        if len(re.findall(rb"[\x01-\x08\x0e-\x19]", self.content.head)) > max(8, len(self.content.head) / 25):
+    def _guess_encoding(self) -> str:
+        first_line, sample = _first_block_beyond_ascii(self.content)
+        # UTF-8 with a damaged byte is still UTF-8. Other encodings never form it for most of their letters.
+        as_utf8 = sample.decode("utf-8", "glotfit.surrogate")
+        beyond_ascii = len(as_utf8) - len(sample.decode("ascii", "ignore"))
+        if 2 * as_utf8.count("\udcff") <= beyond_ascii and b"\0" not in sample:
+            return "utf-8"
+        encoding = _detect(sample)
+        if encoding is None:
             raise DataError(
                 f"{self.name} is not text, nor a binary format that glotfit reads.\n"
                 "Save it as CSV, JSON Lines, Parquet or Excel. If it is text, give its --encoding."
             )
-        evidence = self._lines_unlike_utf8()
-        if not evidence:
-            return "utf-8"
-        encoding = guess_legacy(b"\n".join(line for _, line in evidence))
-        number, line = evidence[0]
-        if encoding is None:
-            raise DataError(
-                f"{self.name}, line {number}: the text is not UTF-8, and its encoding is unclear.\n"
-                "Save it as UTF-8, or name it, as in --encoding cp1252."
+        decoded = sample.decode(encoding, "replace")
+        if not encoding.startswith("utf") and (accent := re.search(r".{0,20}[^\0-\x7f].*", decoded)):
+            line = first_line + decoded.count("\n", 0, accent.start())
+            shown = excerpt(accent[0].rstrip("\r"), 60)
+            message = (
+                f"the text is not UTF-8; its encoding was guessed to be {encoding}, which gives {shown}. "
+                "If that looks wrong, give --encoding."
             )
-        message = (
-            f"the text is not UTF-8; its encoding was guessed to be {encoding}, which gives "
-            f"{excerpt(_around_first_accent(line.decode(encoding, 'replace')), 60)}. "
-            "If that looks wrong, give --encoding."
-        )
-        self.findings.append(finding_at("warning", self.name, [number], message))
+            self.findings.append(finding_at("warning", self.name, [line], message, quotes=[shown]))
         return encoding
 
-    def _lines_unlike_utf8(self) -> list[tuple[int, bytes]]:
-        """Numbered lines with bytes over 127, or nothing if the text is UTF-8 but for some damage."""
-        decoder = codecs.getincrementaldecoder("utf-8")("glotfit.mark")
-        evidence: list[tuple[int, bytes]] = []
-        good = bad = size = lines = 0
-        for block in self.content.blocks() if self.content.repeatable else [self.content.head]:
-            text = decoder.decode(block, final=self.is_whole)
-            broken = text.count("\udcff")
-            good, bad = good + len(text) - len(text.encode("ascii", "ignore")) - broken, bad + broken
-            if broken and size < _EVIDENCE_BYTES:
-                evidence += _accented_lines(block, lines + 1)
-                size = sum(len(line) for _, line in evidence)
-            if size >= _EVIDENCE_BYTES or good > _EVIDENCE_BYTES + bad:
-                break
-            lines += block.count(b"\n")
-        # East Asian encodings form valid UTF-8 by chance, but never for most of their characters.
-        return evidence if bad > good else []
+
+def _first_block_beyond_ascii(content: Content) -> tuple[int, bytes]:
+    """The first bytes that can tell encodings apart, which may come late, and the number of their line."""
+    line = 1
+    block = content.head
+    if content.repeatable and len(block) == BLOCK and block.isascii() and b"\0" not in block:
+        while (block := content.stream.read(BLOCK)) and block.isascii():
+            line += block.count(b"\n")
+        block += content.stream.read(BLOCK)
+        content.rewind()
+    return line, block
 
 
-def _accented_lines(block: bytes, first: int) -> list[tuple[int, bytes]]:
-    found = [(number, line) for number, line in enumerate(block.splitlines(), first) if not line.isascii()]
-    # A block may start or end inside a character, so its outer lines are poor evidence.
-    return found[1 if first > 1 else 0 : -1] if len(found) > 20 else found
+def _detect(sample: bytes) -> str | None:
+    import chardet
 
-
-def _unmarked_utf16(head: bytes) -> str | None:
-    """Spaces, digits and line ends put a zero in every other byte, and always on the same side."""
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) < max(2, len(head) / 100) or min(even, odd) > max(even, odd) / 3:
-        return None
-    encoding = "utf-16-be" if even > odd else "utf-16-le"
-    text = head.decode(encoding, "ignore")
-    breaks = text.count("\n") + text.count("\r")
-    return encoding if breaks > head.count(b"\n") / 4 or max(even, odd) > len(head) / 4 else None
-
-
-def _around_first_accent(line: str) -> str:
-    first = next((i for i, char in enumerate(line) if not char.isascii()), 0)
-    return line[max(0, first - 20) :]
+    if b"\0" not in sample:  # UTF-16 has no lines of bytes.
+        sample = b"\n".join(line for line in sample.splitlines() if not line.isascii())
+    # A few lone accents are Latin letters. They fit several code pages, so the commonest gets a head start.
+    is_scarce = 0 < len(re.findall(rb"[\x80-\xff]", sample)) <= 12 and not re.search(
+        rb"\0|[\x80-\xff]{2}", sample
+    )
+    guesses = chardet.detect_all(
+        sample,
+        ignore_threshold=True,
+        prefer_superset=True,
+        compat_names=False,
+        include_encodings=_LATIN if is_scarce else None,
+        exclude_encodings=["mac-cyrillic"],  # All but extinct, it would win over cp1251 by chance.
+    )
+    head_start = {"cp1252": 0.06 if is_scarce else 0.001}
+    return max(guesses, key=lambda guess: guess["confidence"] + head_start.get(str(guess["encoding"]), 0))[
+        "encoding"
+    ]

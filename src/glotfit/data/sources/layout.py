@@ -1,15 +1,26 @@
 """Which files make up the data, and how they belong together."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
 from glotfit.data.findings import Finding
-from glotfit.data.sources.streams import Source
+from glotfit.data.sources.source import Source, unpacked_name
 
 # What the rows are wanted as: texts with labels, pairs of texts, or running text.
 Shape = Literal["labelled", "pairs", "running"]
 
 WHOLE = ""  # The one split of data that has no splits.
+SPLIT_WORDS = {
+    "train": "train",
+    "training": "train",
+    "valid": "valid",
+    "validation": "valid",
+    "val": "valid",
+    "dev": "valid",
+    "test": "test",
+    "testing": "test",
+}
 
 
 @dataclass(frozen=True)
@@ -43,4 +54,11 @@ class Layout:
 
 
 def single(source: Source) -> Part:
+    """The part that is one file."""
     return Part("single", (File(source),))
+
+
+def split_of(name: str) -> str | None:
+    """The split that a file, folder, sheet or key is named for."""
+    words = re.findall(r"[a-z]+", unpacked_name(name).lower())
+    return next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), None)

@@ -1,45 +1,54 @@
-"""The forms in which a user names data: paths, URLs, `a+b`, `{lang}`, `@lang`, prefixes and folders."""
+"""How a user names data: paths, URLs, `a+b`, `{lang}`, `@lang`, `#key`, prefixes and folders."""
 
 import difflib
-import glob
 import os
 import re
-import zipfile
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from glotfit.config.data import DataOptions
 from glotfit.data.findings import listed
-from glotfit.data.sources.folders import Entries, by_language, file_parts, folder_layout
+from glotfit.data.sources.folders import by_language, file_parts, folder_layout
 from glotfit.data.sources.layout import WHOLE, File, Layout, Part, Shape, single
-from glotfit.data.sources.streams import Source, is_data, is_pipe, open_raw, remote_errors, zip_members
+from glotfit.data.sources.listing import (
+    LANG,
+    archive_listing,
+    exists,
+    folder_listing,
+    glob_matches,
+    is_folder,
+    is_web,
+    lang_matches,
+    with_prefix,
+)
+from glotfit.data.sources.sections import WITH_SECTIONS, with_inner_splits
+from glotfit.data.sources.source import Source, ending_of
 from glotfit.errors import DataError
-from glotfit.runs.remote import is_url
+from glotfit.runs.urls import is_url
 
-_LANG = "{lang}"
+Side = tuple[str, str | None]  # A path, and the language after its `@`.
+
 _FILE_URL = re.compile(r"(?:^|(?<=\+))(?:file|local)://")
-_SUFFIX = re.compile(r"(.+)@([A-Za-z][\w-]*)", re.DOTALL)
+_LANG_SUFFIX = re.compile(r"(.+)@([A-Za-z][\w-]*)", re.DOTALL)
 
 
 def resolve(spec: str, shape: Shape, options: DataOptions) -> Layout:
     """The files that `spec` names. A path that exists as typed wins over the special forms."""
-    if _exists(spec):
-        return _existing(spec, shape)
+    if not _section_of(spec) and exists(spec):
+        return _existing(spec, shape, options)
     sides = split_sides(spec, Path())
     if len(sides) > 1:
         return Layout({WHOLE: _aligned(sides)})
     path, lang = sides[0]
     layout = _one(path, shape, options)
     if lang:
-        layout.splits = {
-            name: [replace(p, lang=lang) for p in parts] for name, parts in layout.splits.items()
-        }
+        for split, parts in layout.splits.items():
+            layout.splits[split] = [replace(part, lang=lang) for part in parts]
     return layout
 
 
-def split_sides(spec: str, base: Path) -> list[tuple[str, str | None]]:
+def split_sides(spec: str, base: Path) -> list[Side]:
     """The paths between the plus signs, each with the language after its `@`. A name may hold a plus."""
     pieces = spec.split("+")
     sides = []
@@ -66,7 +75,8 @@ def _pieces_in_first_path(pieces: list[str], base: Path) -> int:
     return 1
 
 
-def join_sides(sides: list[tuple[str, str | None]]) -> str:
+def join_sides(sides: list[Side]) -> str:
+    """The inverse of `split_sides`."""
     return "+".join(f"{path}@{lang}" if lang else path for path, lang in sides)
 
 
@@ -79,11 +89,9 @@ def absolute_spec(spec: str, base: Path) -> str:
 
 def spec_exists(spec: str, base: Path) -> bool:
     """Whether every local path in `spec` is there. A URL is taken on trust, so that no network is needed."""
-    return (
-        spec == "none"
-        or is_url(spec)
-        or all(is_url(p) or _found(p, base) for p, _ in split_sides(spec, base))
-    )
+    if spec == "none" or is_url(spec):
+        return True
+    return all(is_url(path) or _found(path, base) for path, _ in split_sides(spec, base))
 
 
 def local_paths(spec: str) -> list[Path]:
@@ -101,11 +109,13 @@ def local_paths(spec: str) -> list[Path]:
 def _local_matches(path: str) -> list[str]:
     if _exists_locally(path):
         return [path]
-    if _LANG in path:
-        return list(_matches(path).values())
+    if section := _section_of(path):
+        return [section.path]
+    if LANG in path:
+        return list(lang_matches(path).values())
     # A member of an archive, as messages name it.
     archives = [str(parent) for parent in Path(path).parents if os.path.isfile(parent)]  # noqa: PTH113
-    return archives or [source.path for source in _with_prefix(path).values()] or _glob(path)
+    return archives or [source.path for source in with_prefix(path).values()] or glob_matches(path)
 
 
 def _exists_locally(path: str) -> bool:
@@ -118,174 +128,129 @@ def _against(path: str, base: Path) -> str:
     return os.path.abspath(base / os.path.expanduser(path))  # noqa: PTH100, PTH111
 
 
-def _side(piece: str, base: Path) -> tuple[str, str | None]:
-    match = _SUFFIX.fullmatch(piece)
+def _side(piece: str, base: Path) -> Side:
+    match = _LANG_SUFFIX.fullmatch(piece)
     if match and not _exists_locally(_against(piece, base)):
         return match[1], match[2]
     return piece, None
 
 
 def _found(path: str, base: Path) -> bool:
+    if is_url(path):
+        return False
     path = _against(path, base)
-    return _exists(path) or bool(_matches(path) if _LANG in path else _with_prefix(path))
+    if exists(path) or _section_of(path):
+        return True
+    return bool(lang_matches(path) if LANG in path else with_prefix(path))
 
 
-def _remote(url: str) -> tuple[Any, str]:
-    import fsspec
-
-    return fsspec.core.url_to_fs(url)
-
-
-def _is_web(path: str) -> bool:
-    return path.startswith(("http://", "https://"))
-
-
-def _exists(path: str) -> bool:
-    if not is_url(path):
-        return path == "-" or os.path.exists(path)  # noqa: PTH110  (Path.exists raises for a long name)
-    with remote_errors(path):
-        system, inner = _remote(path)
-        return bool(system.exists(inner))
+def _section_of(path: str) -> Source | None:
+    """The one table that a path such as `data.json#train` names."""
+    file, mark, section = path.rpartition("#")
+    if not mark or not section or _exists_locally(path):
+        return None
+    if "+" in section or _LANG_SUFFIX.fullmatch(section):
+        return None  # Those forms are taken apart first.
+    is_file = ending_of(file) in WITH_SECTIONS if is_url(file) else os.path.isfile(file)  # noqa: PTH113
+    return Source(file, section=section) if is_file else None
 
 
-def _glob(pattern: str) -> list[str]:
-    if not is_url(pattern):
-        with suppress(OSError, ValueError):  # No path holds a null character.
-            return sorted(glob.glob(pattern))  # noqa: PTH207
-        return []
-    with remote_errors(pattern):
-        system, inner = _remote(pattern)
-        start = pattern[: pattern.rfind(inner.lstrip("/"))]
-        return sorted(start + found.lstrip("/").rstrip("/") for found in system.glob(inner))
-
-
-def _matches(pattern: str) -> dict[str, str]:
-    """The paths that fit a pattern, by the language in the place of `{lang}`."""
-    first, *rest = pattern.rstrip("/").split(_LANG)
-    shape = re.escape(first) + "(?P<lang>[^/.]+)" + "(?P=lang)".join(map(re.escape, rest))
-    found = (re.fullmatch(shape, path) for path in _glob("*".join(map(glob.escape, [first, *rest]))))
-    return {match["lang"]: match[0] for match in found if match and is_data(Path(match[0]).name)}
-
-
-def _with_prefix(prefix: str) -> Entries:
-    if _is_web(prefix) or not prefix:
-        return {}
-    paths = [path for path in _glob(glob.escape(prefix) + ".*") if not _is_folder(path)]
-    return {path.rpartition("/")[2]: Source(path) for path in paths}
-
-
-def _is_folder(path: str) -> bool:
-    if not is_url(path):
-        return os.path.isdir(path)  # noqa: PTH112
-    with remote_errors(path):
-        system, inner = _remote(path)
-        return not _is_web(path) and bool(system.isdir(inner))
-
-
-def _listing(folder: str) -> Entries:
-    if is_url(folder):
-        with remote_errors(folder):
-            system, inner = _remote(folder)
-            inside = [path[len(inner.rstrip("/")) + 1 :] for path in system.find(inner)]
-    else:
-        inside = []
-        for parent, folders, files in os.walk(folder, followlinks=True):
-            folders[:] = filter(is_data, folders)
-            inside += [Path(parent, name).relative_to(folder).as_posix() for name in files]
-    return {path: Source(f"{folder.rstrip('/')}/{path}") for path in sorted(inside) if is_data(path)}
-
-
-def _archive_listing(path: str) -> Entries:
-    if not path.lower().endswith(".zip") or is_pipe(path):
-        return {}
-    # Whatever is wrong with it is reported when it is read.
-    with ExitStack() as stack, suppress(OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
-        members = zip_members(stack.enter_context(zipfile.ZipFile(open_raw(path, stack))))
-        return {member: Source(path, member) for member in members or []}
-    return {}
-
-
-def _existing(path: str, shape: Shape) -> Layout:
+def _existing(path: str, shape: Shape, options: DataOptions) -> Layout:
     name = Source(path).name.rstrip("/")
-    if path != "-" and _is_folder(path):
-        return folder_layout(name, _listing(path), shape)
-    members = _archive_listing(path)
-    return (
-        folder_layout(name, members, shape) if len(members) > 1 else Layout({WHOLE: [single(Source(path))]})
-    )
+    if path != "-" and is_folder(path):
+        layout = folder_layout(name, folder_listing(path), shape, _named_languages(options))
+    elif len(members := archive_listing(path)) > 1:
+        layout = folder_layout(name, members, shape, _named_languages(options))
+    else:
+        layout = Layout({WHOLE: [single(Source(path))]})
+    return with_inner_splits(layout, options)
 
 
 def _one(path: str, shape: Shape, options: DataOptions) -> Layout:
-    if not _exists(path) and path.startswith("~"):
+    if path.startswith("~") and not exists(path):
         path = os.path.expanduser(path)  # noqa: PTH111
-    if _exists(path):
-        return _existing(path, shape)
-    if _LANG in path and (matches := _matches(path)):
-        return by_language({lang: _existing(match, shape) for lang, match in matches.items()})
-    if entries := _with_prefix(path):
-        return Layout({WHOLE: file_parts(f"{Source(path).name}.*", entries, shape)})
-    if _is_web(path):
+    if section := _section_of(path):
+        return Layout({WHOLE: [single(section)]})
+    if exists(path):
+        return _existing(path, shape, options)
+    if LANG in path and (matches := lang_matches(path)):
+        return by_language({lang: _existing(match, shape, options) for lang, match in matches.items()})
+    if entries := with_prefix(path):
+        return Layout(
+            {WHOLE: file_parts(f"{Source(path).name}.*", entries, shape, _named_languages(options))}
+        )
+    if is_web(path):
         return Layout({WHOLE: [_unlisted(path, options)]})
     raise _not_found(path)
 
 
+def _named_languages(options: DataOptions) -> list[str]:
+    flags = f"{options.source_lang or ''},{options.target_lang or ''}"
+    codes = [code.strip() for code in flags.split(",")]
+    return list(dict.fromkeys(code for code in codes if code and code.lower() != "all"))
+
+
 def _unlisted(url: str, options: DataOptions) -> Part:
     """A web server may not list its files, so the languages that the flags name are tried."""
-    langs = [
-        code
-        for flag in (options.source_lang, options.target_lang)
-        for code in (flag or "").split(",")
-        if code
-    ]
-    pattern = url if _LANG in url else f"{url}.{_LANG}"
-    files = tuple(File(Source(pattern.replace(_LANG, lang)), lang) for lang in dict.fromkeys(langs))
-    if files and all(_exists(file.source.path) for file in files):
+    pattern = url if LANG in url else f"{url}.{LANG}"
+    files = tuple(File(Source(pattern.replace(LANG, lang)), lang) for lang in _named_languages(options))
+    if files and all(exists(file.source.path) for file in files):
         return Part("parallel", files)
     return single(Source(url))  # Opening it gives the server's own answer.
 
 
-def _aligned(sides: list[tuple[str, str | None]]) -> list[Part]:
-    # In `a+b@en` the language is the row's; in `a@en+b@de` each side has its own.
-    shared = sides[-1][1] if not any(lang for _, lang in sides[:-1]) else None
-    patterns = [path for path, _ in sides if _LANG in path and not _exists(path)]
-    matched = [_matches(pattern) for pattern in patterns]
-    for pattern, matches in zip(patterns, matched, strict=True):
-        if not matches:
+def _aligned(sides: list[Side]) -> list[Part]:
+    """The parts of `a+b`: one, or one for each language that fits a `{lang}` in them."""
+    patterns = [path for path, _ in sides if LANG in path and not exists(path)]
+    if not patterns:
+        return [_aligned_part(sides, patterns, None)]
+    for pattern in patterns:
+        if not lang_matches(pattern):
             raise _not_found(pattern)
     # A fixed side may fit the pattern too, as train.en does in `train.en+train.{lang}`.
-    langs = [lang for lang in matched[0] if _distinct(sides, lang)] if matched else [None]
-    everywhere = len(patterns) == len(sides)
-    parts = []
-    for match in langs:
-        files = []
-        for path, lang in sides:
-            own = match if path in patterns else None
-            side_lang = (not shared and lang) or (None if everywhere else own)
-            files.append(File(_file(path.replace(_LANG, own) if own else path), side_lang))
-        row_lang = shared or (match if everywhere else None)
-        parts.append(Part("aligned", tuple(files), lang=row_lang, matched=bool(match)))
-    if not parts:
+    langs = [lang for lang in lang_matches(patterns[0]) if _distinct(sides, lang)]
+    if not langs:
         raise _not_found(patterns[0])
-    return parts
+    return [_aligned_part(sides, patterns, lang) for lang in langs]
 
 
-def _distinct(sides: list[tuple[str, str | None]], lang: str) -> bool:
-    return len({path.replace(_LANG, lang) for path, _ in sides}) == len(sides)
+def _aligned_part(sides: list[Side], patterns: list[str], match: str | None) -> Part:
+    # In `a+b@en` the language is the row's; in `a@en+b@de` each side has its own.
+    row_lang = None if any(lang for _, lang in sides[:-1]) else sides[-1][1]
+    # Likewise, a `{lang}` in every side is the row's, and in only some it is theirs.
+    in_every_side = len(patterns) == len(sides)
+    files = []
+    for path, given in sides:
+        lang = None if row_lang else given
+        if match and path in patterns:
+            path = path.replace(LANG, match)
+            if not in_every_side:
+                lang = lang or match
+        files.append(File(_file(path), lang))
+    if in_every_side:
+        row_lang = row_lang or match
+    return Part("aligned", tuple(files), lang=row_lang, matched=bool(match))
+
+
+def _distinct(sides: list[Side], lang: str) -> bool:
+    return len({path.replace(LANG, lang) for path, _ in sides}) == len(sides)
 
 
 def _file(path: str) -> Source:
-    if not is_url(path) and not _exists(path):
+    if section := _section_of(path):
+        return section
+    if not is_url(path) and not exists(path):
         path = os.path.expanduser(path)  # noqa: PTH111
-        if not _exists(path):
+        if not exists(path):
             raise _not_found(path)
     return Source(path)
 
 
 def _not_found(path: str) -> DataError:
     name = Source(path).name
-    if _LANG in path:
+    if LANG in path:
         return DataError(
-            f"No file matches {name}.\n{_LANG} stands for a language code in a file or folder name."
+            f"No file matches {name}.\n{LANG} stands for a language code in a file or folder name."
         )
     near: list[str] = []
     if not is_url(path):

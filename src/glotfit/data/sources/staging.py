@@ -10,10 +10,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
+from glotfit.data.sources.source import is_pipe
 from glotfit.data.sources.specs import join_sides, split_sides
-from glotfit.data.sources.streams import is_pipe, open_raw
+from glotfit.data.sources.streams import open_raw
 from glotfit.errors import DataError
-from glotfit.runs.remote import is_url
+from glotfit.runs import disk
+from glotfit.runs.urls import is_url
 
 _TABLE_LIBRARIES = ("pandas", "polars", "pyarrow", "datasets")
 
@@ -37,6 +39,7 @@ def stage(value: object, folder: Path) -> list[str]:
 
 
 def _library(value: object) -> str | None:
+    """The table library that a value comes from, found without importing any."""
     packages = (kind.__module__.partition(".")[0] for kind in type(value).__mro__)
     return next((package for package in packages if package in _TABLE_LIBRARIES), None)
 
@@ -49,10 +52,12 @@ def _unsupported(value: object) -> DataError:
 
 
 def _staged_spec(spec: str, folder: Path) -> str:
-    sides = [] if is_url(spec) else split_sides(spec, Path())
-    if not any(is_pipe(path) for path, _ in sides):
+    if is_url(spec):
         return spec
-    return join_sides([(_staged_pipe(path, folder) if is_pipe(path) else path, lang) for path, lang in sides])
+    sides = []
+    for path, lang in split_sides(spec, Path()):
+        sides.append((_staged_pipe(path, folder) if is_pipe(path) else path, lang))
+    return join_sides(sides)
 
 
 def _staged_pipe(path: str, folder: Path) -> str:
@@ -61,9 +66,10 @@ def _staged_pipe(path: str, folder: Path) -> str:
 
 
 def _rows_of_columns(columns: Mapping[Any, Any]) -> Iterable[dict[Any, Any]]:
-    if _library(columns) or not all(
-        isinstance(c, list | tuple) or hasattr(c, "tolist") for c in columns.values()
-    ):
+    def is_column(value: object) -> bool:
+        return isinstance(value, list | tuple) or hasattr(value, "tolist")
+
+    if _library(columns) or not all(map(is_column, columns.values())):
         raise _unsupported(columns)
     if len({len(column) for column in columns.values()}) > 1:
         raise DataError("The table's columns differ in length. Give each the same number of values.")
@@ -85,15 +91,18 @@ def _staged_frame(frame: Any, folder: Path) -> str:
         except (pa.ArrowException, ValueError):  # Arrow has no column of mixed types.
             return _staged_records(frame.astype(object).where(frame.notna(), None).to_dict("records"), folder)
     elif library == "polars":
-        frame = (frame.collect() if hasattr(frame, "collect") else frame).to_arrow()
+        frame = frame.lazy().collect().to_arrow()
     elif library == "datasets":
         if not hasattr(frame, "num_rows"):
             return _staged_records(frame, folder)
-        frame = frame.with_format("arrow")[:]
+        frame = frame.with_format("arrow")[:].replace_schema_metadata(frame.features.arrow_schema.metadata)
     try:
-        table = pa.table(frame).replace_schema_metadata()
+        table = pa.table(frame)
     except (TypeError, ValueError):
         raise _unsupported(frame) from None
+    # The names of classes are kept. Other metadata would only change the hash.
+    features = (table.schema.metadata or {}).get(b"huggingface")
+    table = table.replace_schema_metadata({b"huggingface": features} if features else None)
     return _save(folder, "table-{}.parquet", lambda file: pq.write_table(table, file))
 
 
@@ -115,14 +124,14 @@ def _staged_records(records: Iterable[Mapping[Any, Any]], folder: Path) -> str:
 
 
 def _save(folder: Path, template: str, write: Callable[[IO[bytes]], object]) -> str:
-    try:
+    """Save what `write` gives, under a name that holds its hash and so is known only at the end."""
+    with disk.writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as aside:
-            copy = Path(aside, "copy")
-            with copy.open("w+b") as file:
-                write(file)
-                file.seek(0)
-                digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-            return str(copy.replace(folder / template.format(digest)))
-    except OSError as error:
-        raise DataError(f"The input cannot be copied to {folder}: {error.strerror or error}.") from None
+        with tempfile.TemporaryFile(dir=folder) as content:
+            write(content)
+            content.seek(0)
+            path = folder / template.format(hashlib.file_digest(content, "sha256").hexdigest()[:16])
+            content.seek(0)
+            with disk.new_file(path, binary=True) as file:
+                shutil.copyfileobj(content, file)
+    return str(path)

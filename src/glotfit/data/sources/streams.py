@@ -1,95 +1,68 @@
 """Bytes from a file, a URL, an archive member or a pipe, unpacked as they are read."""
 
-import bz2
-import gzip
 import io
-import lzma
-import re
+import os
 import shutil
-import stat
 import sys
 import tempfile
 import zipfile
-import zlib
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from dataclasses import replace
+from pathlib import Path
 from typing import IO, Any
+
+import fsspec
+from xopen import xopen
 
 from glotfit.config.data import DataOptions
 from glotfit.data.limits import check_expansion
-from glotfit.errors import DataError
-from glotfit.runs.remote import is_url
+from glotfit.data.sources.source import Source, is_data, is_pipe
+from glotfit.errors import DataError, GlotfitError
+from glotfit.progress import phase
+from glotfit.runs.urls import is_url
 from glotfit.terminal import printable
 
 BLOCK = 1 << 18
-_PACKED_ENDING = re.compile(r"(?i)(\.(gz|gzip|bz2|xz|zip))+$")
-_STAGED = re.compile(r"(stdin|table)-[0-9a-f]{16}(\.\w+)?")
-_UNPACKERS: dict[bytes, Any] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
-}
-DAMAGE = (OSError, ValueError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError)
 _MAX_LAYERS = 3
-_PAPERWORK = re.compile(
-    r"(?i)(readme|licen[cs]e|copying|citation|changelog|dataset_(infos?|dict)|sample_?submission)(\.\w+)*"
-    r"|state\.json|thumbs\.db|desktop\.ini|.*\.(py|sh|ipynb|pdf|png|jpe?g|ya?ml|lock)"
-)
 
 
-@dataclass(frozen=True)
-class Source:
-    """One file: a path, a URL or `-`, and the member if it lies in a zip archive."""
-
-    path: str
-    member: str | None = None
-
-    @property
-    def name(self) -> str:
-        """What messages call it."""
-        staged = _STAGED.fullmatch(PurePosixPath(self.path).name)
-        if staged or self.path == "-":
-            return "the table" if staged and staged[1] == "table" else "standard input"
-        # A URL's password and signature stay out of logs and reports.
-        path = re.sub(r"(?<=://)[^/@]*@|\?.*", "", self.path) if is_url(self.path) else self.path
-        return printable(f"{path}/{self.member}" if self.member else path)
-
-    @property
-    def filename(self) -> str:
-        """The last part of the path, without `.gz` and the like."""
-        path = self.member or (self.path.partition("?")[0] if is_url(self.path) else self.path)
-        return unpacked_name(PurePosixPath(path).name)
-
-    @property
-    def ending(self) -> str:
-        return PurePosixPath(self.filename).suffix[1:].lower()
-
-
-def unpacked_name(name: str) -> str:
-    return _PACKED_ENDING.sub("", name)
-
-
-def is_pipe(path: str) -> bool:
-    """Whether reading `path` uses it up."""
-    if path in ("-", "/dev/stdin") or path.startswith("/dev/fd/"):
-        return True
+@contextmanager
+def remote_system(url: str) -> Iterator[tuple[Any, str]]:
+    """The file system of a URL and the path on it. Every back end has exceptions of its own."""
     try:
-        return stat.S_ISFIFO(Path(path).stat().st_mode)
-    except (OSError, ValueError):
-        return False
+        yield fsspec.core.url_to_fs(url)
+    except ImportError as error:
+        raise DataError(f"{Source(url).name} needs a package that is not installed: {error}") from None
+    except Exception as error:
+        cause = "it was not found" if isinstance(error, FileNotFoundError) else printable(str(error))
+        raise DataError(
+            f"{Source(url).name} cannot be fetched: {cause}.\nCheck the address and your access."
+        ) from None
 
 
-def is_data(relative: str) -> bool:
-    """False for the hidden files and paperwork that come with a data set."""
-    parts = PurePosixPath(relative).parts
-    hidden = any(part.startswith((".", "_", "~$")) for part in parts)
-    return bool(parts) and not hidden and not _PAPERWORK.fullmatch(parts[-1])
+def open_raw(path: str, stack: ExitStack) -> IO[bytes]:
+    """The bytes as stored. A remote file is fetched to a temporary file."""
+    if path == "-":
+        return sys.stdin.buffer
+    if not is_url(path):
+        return stack.enter_context(Path(path).open("rb"))
+    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    # Not every web server answers requests for a range.
+    streaming = {"block_size": 0} if path.startswith("http") else {}
+    with (
+        remote_system(path) as (system, inner),
+        system.open(inner, "rb", **streaming) as remote,
+        phase(f"Downloading {Source(path).name}", getattr(remote, "size", None), "bytes") as progress,
+    ):
+        while block := remote.read(BLOCK):
+            progress.advance(copy.write(block))
+    copy.seek(0)
+    return copy
 
 
 def zip_members(archive: zipfile.ZipFile) -> list[str] | None:
-    """The data files in an archive, or None if it is a spreadsheet."""
+    """The data files in an archive, or None if it is an office document."""
     names = archive.namelist()
     if "[Content_Types].xml" in names or "META-INF/manifest.xml" in names:
         return None
@@ -97,61 +70,28 @@ def zip_members(archive: zipfile.ZipFile) -> list[str] | None:
     return files if len(files) == 1 else [name for name in files if is_data(name)]
 
 
-@contextmanager
-def remote_errors(path: str) -> Iterator[None]:
-    """Every fsspec back end has exceptions of its own; none of them is a fault in glotfit."""
-    try:
-        yield
-    except ImportError as error:
-        raise DataError(f"{Source(path).name} needs a package that is not installed: {error}") from None
-    except Exception as error:
-        cause = "it was not found" if isinstance(error, FileNotFoundError) else printable(str(error))
-        raise DataError(
-            f"{Source(path).name} cannot be fetched: {cause}.\nCheck the address and your access."
-        ) from None
+class _Reader(io.RawIOBase):
+    """A stream whose bytes come from `read(size, position)`."""
 
-
-def open_raw(path: str, stack: ExitStack) -> IO[bytes]:
-    """The bytes as stored. A remote file is fetched once, to a temporary file."""
-    if path == "-":
-        return sys.stdin.buffer
-    if not is_url(path):
-        return stack.enter_context(Path(path).open("rb"))
-    import fsspec
-
-    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    with remote_errors(path):
-        system, inner = fsspec.core.url_to_fs(path)
-        # Not every web server answers requests for a range.
-        with system.open(inner, "rb", **({"block_size": 0} if path.startswith("http") else {})) as remote:
-            shutil.copyfileobj(remote, copy, BLOCK)
-    copy.seek(0)
-    return copy
-
-
-class _Replay(io.RawIOBase):
-    """A pipe whose first bytes were already taken."""
-
-    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
-        self._head, self._rest, self._position = io.BytesIO(head), rest, 0
+    def __init__(self, read: Callable[[int, int], bytes]) -> None:
+        self._read = read
+        self.position = 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self._head.read(len(buffer)) or getattr(self._rest, "read1", self._rest.read)(len(buffer))
+        data = self._read(len(buffer), self.position)
         buffer[: len(data)] = data
-        self._position += len(data)
+        self.position += len(data)
         return len(data)
-
-    def tell(self) -> int:
-        return self._position
 
 
 class Content:
-    """A source's unpacked bytes. `head` is their start; a file, unlike a pipe, can be read repeatedly.
+    """A source's unpacked bytes as `stream`, and their first block as `head`.
 
     `familiar` holds the folded column names that the user or an earlier file gave, which mark a header.
+    `format_1` asks for the rules by which runs of that format read their data.
     """
 
     def __init__(
@@ -163,101 +103,91 @@ class Content:
         *,
         format_1: bool = False,
     ) -> None:
-        self.format_1 = format_1
-        self.source, self.name, self.options, self._stack = source, source.name, options, stack
+        self.source = source
+        self.name = source.name
+        self.options = options
         self.familiar = familiar
-        self._packed = False
+        self.format_1 = format_1
+        self.repeatable = not is_pipe(source.path)
+        self._member = source.member
+        self._stack = stack
         with self._errors():
-            self._raw = self._file = open_raw(source.path, stack)
-            self.repeatable = not is_pipe(source.path)
-            if not self.repeatable:
-                self._raw = self._file = _Replay(b"", self._raw)  # type: ignore[assignment]
-            self._unpack(source.member)
+            self._file = open_raw(source.path, stack)
+            size = os.fstat(self._file.fileno()).st_size if self.repeatable else None
+        self._progress = stack.enter_context(phase(f"Reading {self.name}", size, "bytes"))
+        self.rewind()
 
-    def extend_head(self) -> None:
-        """Double `head`."""
+    def rewind(self) -> None:
+        """Start `stream` at the beginning. A pipe allows that only once."""
+        member = self._member
+        self._innermost = self._file
         with self._errors():
             if self.repeatable:
-                self._file.seek(len(self.head))
-            self.head += self._read_head(len(self.head))
-
-    def blocks(self) -> Iterator[bytes]:
-        with self._errors():
-            if self.repeatable:
-                self._file.seek(len(self.head))
-            size = len(self.head)
-            yield self.head
-            while block := self._file.read(BLOCK):
-                size += len(block)
-                if self._packed:
-                    check_expansion(self.name, self._raw.tell(), size, self.options)
-                yield block
+                self._file.seek(0)
+            for _ in range(_MAX_LAYERS + 1):
+                self.stream = self._checked(self._innermost)
+                self.head = self.stream.peek(BLOCK)
+                if self.head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+                    inner = self._open_member(member)
+                    member = None
+                else:
+                    inner = xopen(self.stream, "rb", threads=0)
+                if inner is self.stream:
+                    return
+                self._innermost = self._stack.enter_context(inner)
+        raise DataError(f"{self.name} holds archives within archives, over {_MAX_LAYERS} deep. Unpack it.")
 
     def seekable(self) -> IO[bytes]:
         """The content as a real file, for formats that jump about in it."""
-        if self.repeatable and not self._packed:
-            self._file.seek(0)
-            return self._file
-        copy = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        copy.writelines(self.blocks())
-        copy.seek(0)
-        self._raw = self._file = copy
-        self.repeatable, self._packed = True, False
-        return copy
-
-    def _unpack(self, member: str | None) -> None:
-        for _ in range(_MAX_LAYERS + 1):
-            self.head = self._read_head(BLOCK)
-            unpacker = next((u for magic, u in _UNPACKERS.items() if re.match(magic, self.head)), None)
-            if unpacker:
-                self._file = self._stack.enter_context(unpacker(self._rewound()))
-            elif self.head.startswith((b"PK\x03\x04", b"PK\x05\x06")) and self._open_member(member):
-                member = None
-            else:
-                return
-            self._packed = True
-        raise DataError(
-            f"{self.name} holds archives within archives, over {_MAX_LAYERS} deep. Unpack it first."
-        )
-
-    def _read_head(self, size: int) -> bytes:
-        head = b""
-        while len(head) < size and (more := self._file.read(size - len(head))):
-            head += more
-        self.is_whole = len(head) < size
-        return head
-
-    def _rewound(self) -> Any:
-        if not self.repeatable:
-            return _Replay(self.head, self._file)
+        if self._innermost is not self._file or not self.repeatable:
+            with self._errors():
+                copy = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+                shutil.copyfileobj(self.stream, copy)
+            self._innermost = self._file = copy
+            self.repeatable = True
         self._file.seek(0)
         return self._file
 
-    def _open_member(self, member: str | None) -> bool:
+    def _checked(self, file: IO[bytes]) -> io.BufferedReader:
+        """`file`, with its progress shown, its growth limited and its errors explained."""
+
+        def read(size: int, position: int) -> bytes:
+            with self._errors():
+                data = file.read(size)
+            if self.repeatable:
+                self._progress.done = self._file.tell()
+            elif file is self._file:
+                self._progress.advance(len(data))
+            check_expansion(self.name, self._progress.done, position + len(data), self.options)
+            return data
+
+        return io.BufferedReader(_Reader(read), BLOCK)
+
+    def _open_member(self, member: str | None) -> IO[bytes]:
+        """The one data file in a zip archive. An office document is left as it is."""
         archive = self._stack.enter_context(zipfile.ZipFile(self.seekable()))
         members = [member] if member else zip_members(archive)
+        entries = archive.infolist() if members is None else list(map(archive.getinfo, members))
+        packed = sum(entry.compress_size for entry in entries)
+        check_expansion(self.name, packed, sum(entry.file_size for entry in entries), self.options)
         if members is None:
-            entries = archive.infolist()
-            packed, unpacked = sum(e.compress_size for e in entries), sum(e.file_size for e in entries)
-            check_expansion(self.name, packed, unpacked, self.options)
-            return False
+            return self.stream
         if len(members) != 1:
             raise DataError(
                 f"{self.name} holds {len(members)} data files. Unpack it and name the one to read."
             )
-        entry = archive.getinfo(members[0])
-        if entry.flag_bits & 1:
+        if entries[0].flag_bits & 1:
             raise DataError(f"{self.name} is protected by a password. Unpack it first.")
-        check_expansion(self.name, entry.compress_size, entry.file_size, self.options)
-        self.source = Source(self.source.path, members[0])
-        self._file = self._stack.enter_context(archive.open(entry))
-        return True
+        self.source = replace(self.source, member=members[0])
+        return archive.open(entries[0])
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except DAMAGE as error:
+        except GlotfitError:
+            raise
+        except Exception as error:  # Each decompressor has exceptions of its own.
             if isinstance(error, OSError) and error.strerror:
                 raise DataError(f"{self.name} cannot be read: {error.strerror}.") from None
             raise DataError(

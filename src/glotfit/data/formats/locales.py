@@ -1,0 +1,91 @@
+"""JSON locale files: an app's messages in one language, as i18next, Flutter and Chrome keep them."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from glotfit.data.columns import names
+from glotfit.data.formats.table import Occurrences, Record, Table, keyed_table
+from glotfit.data.languages import is_language
+from glotfit.data.sources.decoding import Text
+from glotfit.errors import DataError
+
+# An object with one of these keys, and otherwise only notes for the translator, is a single message.
+_MESSAGE_KEYS = ("message", "defaultMessage", "string")
+_NOTE_KEYS = frozenset({"description", "placeholders", "context", "developer_comment", "character_limit"})
+_MAX_RECORD_FIELDS = 10
+
+
+def is_locale(document: Any, text: Text) -> bool:
+    """Whether a JSON file's one object holds messages by their keys, and not a record or a table."""
+    if text.options.input_format or text.content.format_1 or text.content.source.section:
+        return text.options.input_format == "locale"
+    if not isinstance(document, dict) or all(isinstance(value, list) for value in document.values()):
+        return False
+    if any(
+        isinstance(value, list) and not all(isinstance(item, str) for item in value)
+        for value in document.values()
+    ):
+        return False
+    messages = dict(_messages(document))
+    if sum(isinstance(value, str) for value in messages.values()) <= 0.8 * len(messages):
+        return False
+    in_language = any(map(is_language, re.split(r"[./\\]|_(?=[a-z]{2}\.)", text.name)[-4:-1]))
+    if _has_uniform_fields(document):
+        return in_language and not _looks_like_rows(document)
+    has_column_names = any(
+        names.is_known(key.rpartition(".")[2]) or names.folded(key) in text.content.familiar
+        for key in messages
+    )
+    return in_language or len(messages) > _MAX_RECORD_FIELDS or not has_column_names
+
+
+def read_locale(document: Any, text: Text) -> Table:
+    """A record's line is the position of its message."""
+    if not isinstance(document, dict):
+        raise DataError(f"{text.name} is not a JSON locale file, which is one object of keys and messages.")
+
+    def records() -> Iterator[Record]:
+        left_out = Occurrences("value", "left out, as only texts are messages.")
+        for position, (key, value) in enumerate(_messages(document), 1):
+            if isinstance(value, str):
+                yield position, (value, key)
+            else:
+                left_out.add(position)
+        text.findings += left_out.findings(text.name)
+
+    table = keyed_table(text, "JSON locale file", records())
+    table.choices["input_format"] = "locale"
+    return table
+
+
+def _messages(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if not isinstance(value, dict | list):
+        yield path, value
+    elif path and (key := _message_key(value)):
+        yield path, value[key]  # type: ignore[call-overload]
+    else:
+        for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            if not str(name).startswith(("@", "$schema")):  # ARB keeps its notes under such keys.
+                yield from _messages(inner, f"{path}.{name}" if path else str(name))
+
+
+def _message_key(value: Any) -> str | None:
+    keys = value.keys() - _NOTE_KEYS if isinstance(value, dict) else set()
+    return next((key for key in _MESSAGE_KEYS if keys == {key}), None)
+
+
+def _has_uniform_fields(document: dict[str, Any]) -> bool:
+    """Whether every value is an object with the same keys, as in records by their ids."""
+    values = list(document.values())
+    if len(values) < 2 or not all(isinstance(value, dict) for value in values) or _message_key(values[0]):
+        return False
+    return all(value.keys() == values[0].keys() for value in values)
+
+
+def _looks_like_rows(document: dict[str, dict[str, Any]]) -> bool:
+    """Rows have numbered ids, or a field whose values repeat."""
+    fields = list(next(iter(document.values())))
+    if all(re.search(r"\d", key) for key in document) or all(map(str.isdigit, fields)):
+        return True
+    return any(2 * len({str(row[field]) for row in document.values()}) <= len(document) for field in fields)

@@ -1,0 +1,124 @@
+"""Rasa NLU training data in YAML: the examples of each intent. No tag or alias is ever resolved."""
+
+import re
+from collections.abc import Iterator
+
+import yaml
+
+from glotfit.data.findings import finding_at, listed
+from glotfit.data.formats.table import Occurrences, Problem, Record, Table
+from glotfit.data.limits import field_limit, too_deep, too_long, whole_file_limit
+from glotfit.data.sources.decoding import Text
+from glotfit.errors import DataError
+from glotfit.terminal import printable
+
+# [Berlin](city), [Berlin]{"entity": "city"} and [Berlin][{"entity": "city"}, {"entity": "goal"}]
+_ENTITY = re.compile(r"\[([^\[\]]+)\](?:\([^()]+\)|\{[^{}]+\}|\[\s*\{[^\[\]]+\}\s*\])")
+_NO_DASH = Problem("an example does not begin with a dash", "Write each as `- text` on a line of its own.")
+
+
+def is_rasa(text: Text) -> bool:
+    has_section = re.search(r"""(?:^|[\r\n])["']?nlu["']?:[ \t]*(?:#.*)?[\r\n]""", text.head) is not None
+    return has_section and re.search(r"""[\r\n][ \t-]*["']?examples["']?:""", text.head) is not None
+
+
+def read_rasa(text: Text) -> Table:
+    sections = _fields(_parse(text))
+    if "nlu" not in sections:
+        raise DataError(f"{text.name} is YAML without Rasa's `nlu` section.\nName the file with the intents.")
+    return Table(
+        text.name,
+        f"Rasa NLU, {text.encoding}",
+        ["text", "intent"],
+        _records(sections, text),
+        findings=text.findings,
+        roles={"text": [0], "label": [1]},
+    )
+
+
+def _parse(text: Text) -> yaml.Node | None:
+    """The document as nodes, which know their lines and are all text: an intent `no` is not False."""
+    source = ""
+    for block in text.blocks():
+        source += block
+        if len(source) > whole_file_limit(text.options):
+            raise too_long(text.name, 1, text.options)
+    try:
+        _check_events(source, text)
+        return yaml.compose(source, yaml.BaseLoader)
+    except RecursionError:
+        raise too_deep(text.name, 1, text.options) from None
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{text.name}, line {mark.line + 1}" if mark else text.name
+        cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
+        raise DataError(
+            f"{place}: this is not valid YAML: {printable(cause)}.\n`rasa data validate` shows more."
+        ) from None
+
+
+def _check_events(source: str, text: Text) -> None:
+    depth = 0
+    for event in yaml.parse(source, yaml.BaseLoader):
+        line = event.start_mark.line + 1 if event.start_mark else 1
+        if isinstance(event, yaml.AliasEvent) or getattr(event, "tag", None):
+            raise DataError(
+                f"{text.name}, line {line}: glotfit never resolves a YAML tag or alias.\n"
+                "Write the value itself, in quotes if it begins with ! or *."
+            )
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
+        if depth > text.options.max_nesting:
+            raise too_deep(text.name, line, text.options)
+
+
+def _records(sections: dict[str, yaml.Node], text: Text) -> Iterator[Record]:
+    left_out = sections.keys() - {"nlu", "version"}
+    entities = Occurrences("example", "with entities, whose words stay in the text and whose names do not.")
+    for entry in map(_fields, _items(sections["nlu"])):
+        if "intent" not in entry:
+            left_out |= entry.keys() - {"examples", "metadata"}
+            continue
+        intent = _scalar(entry["intent"])
+        for line, example in _examples(entry.get("examples")):
+            if isinstance(example, Problem):
+                yield line, example
+                continue
+            if len(example) > field_limit(text.options):
+                raise too_long(text.name, line, text.options)
+            words, count = _ENTITY.subn(r"\1", example)
+            if count:
+                entities.add(line)
+            yield line, (words, [intent] if intent else None)
+    text.findings += entities.findings(text.name)
+    if left_out:
+        message = f"only intents are read, not {listed(sorted(left_out))}."
+        text.findings.append(finding_at("note", text.name, [], message, quotes=()))
+
+
+def _examples(node: yaml.Node | None) -> Iterator[tuple[int, str | Problem]]:
+    """Examples are the lines of one block of text, or a list whose items may have metadata."""
+    for item in _items(node):
+        yield item.start_mark.line + 1, _scalar(_fields(item).get("text", item))
+    if isinstance(node, yaml.ScalarNode):
+        first_line = node.start_mark.line + (2 if node.style == "|" else 1)
+        for number, line in enumerate(node.value.split("\n"), first_line):
+            example = line.strip()
+            if example.startswith("-"):
+                yield number, example[1:].strip()
+            elif example:
+                yield number, _NO_DASH
+
+
+def _fields(node: yaml.Node | None) -> dict[str, yaml.Node]:
+    return {_scalar(key): value for key, value in node.value} if isinstance(node, yaml.MappingNode) else {}
+
+
+def _items(node: yaml.Node | None) -> list[yaml.Node]:
+    return list(node.value) if isinstance(node, yaml.SequenceNode) else []
+
+
+def _scalar(node: yaml.Node) -> str:
+    return str(node.value).strip() if isinstance(node, yaml.ScalarNode) else ""

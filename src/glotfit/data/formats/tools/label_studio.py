@@ -1,0 +1,111 @@
+"""Label Studio: JSON with a record for each task, and JSON-MIN and CSV with one for each annotation."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from glotfit.data.formats.table import Expect, Problem, Table, as_list, as_text, objects_in
+from glotfit.data.formats.tools.annotations import OPEN, Fields, Task, answered_table, as_inputs, tasks_of
+
+_TOOL = "Label Studio"
+_CANCELLED = Problem("the task was cancelled or skipped by its annotators", "Annotate it to use it.")
+_FLAT_BOOKKEEPING = frozenset(
+    {"annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement", "history"}
+)
+
+
+def is_label_studio(table: Table) -> bool:
+    return _is_full(table) or _is_flat(table)
+
+
+def read_label_studio(table: Table, expect: Expect) -> Table:
+    if _is_full(table):
+        tasks, is_bookkeeping = _full_tasks(table), _is_outside_data
+    else:
+        tasks, is_bookkeeping = _flat_tasks(table), _is_flat_bookkeeping
+    if expect != "table":
+        return as_inputs(table, _TOOL, is_bookkeeping)
+    return answered_table(table, _TOOL, list(tasks), is_bookkeeping)
+
+
+def _is_full(table: Table) -> bool:
+    cells = table.values("annotations") + table.values("completions")
+    annotations = [annotation for cell in cells for annotation in objects_in(cell)]
+    has_data = any(name.startswith("data.") for name in table.columns)
+    return has_data and bool(cells) and (not annotations or any("result" in each for each in annotations))
+
+
+def _is_flat(table: Table) -> bool:
+    columns = {name.partition(".")[0] for name in table.columns}
+    return {"id", "annotator", "annotation_id"} <= columns and not columns.isdisjoint(
+        {"lead_time", "created_at"}
+    )
+
+
+def _is_outside_data(column: str) -> bool:
+    return column != "id" and not column.startswith("data.")
+
+
+def _is_flat_bookkeeping(column: str) -> bool:
+    # A nested answer is read into the column of its question.
+    return column.partition(".")[0] in _FLAT_BOOKKEEPING or column.endswith((".choices", ".text"))
+
+
+def _full_tasks(table: Table) -> Iterator[Task]:
+    for task in tasks_of(table):
+        annotations = objects_in(task.data.pop("annotations", None) or task.data.pop("completions", None))
+        done = [each for each in annotations if not (each.get("was_cancelled") or each.get("skipped"))]
+        # An annotation that a reviewer marked as ground truth settles the task.
+        task.annotations = [_answers(each) for each in [e for e in done if e.get("ground_truth")] or done]
+        if not done and not task.problem:
+            task.problem = _CANCELLED if annotations or task.data.get("cancelled_annotations") else OPEN
+        yield task
+
+
+def _answers(annotation: Fields) -> Fields:
+    """The results by the name of their control, such as `<Choices name="sentiment">`."""
+    answers: Fields = defaultdict(list)
+    for result in objects_in(annotation.get("result")):
+        if isinstance(result.get("value"), dict):  # A relation between regions has none.
+            answers[as_text(result.get("from_name")) or "label"] += _values(result["value"])
+    return answers
+
+
+def _values(value: Fields) -> list[Any]:
+    if "start" not in value:
+        if "taxonomy" in value:
+            return [" > ".join(map(as_text, as_list(path))) for path in as_list(value["taxonomy"])]
+        for key in ("choices", "text", "rating", "number"):
+            if key in value:
+                return value[key] if isinstance(value[key], list) else [value[key]]
+    return [value]  # A span, or another region.
+
+
+def _flat_tasks(table: Table) -> Iterator[Task]:
+    """These exports do not tell questions from data, so every column is put to the vote."""
+    tasks: dict[Any, Task] = {}
+    for row in tasks_of(table):
+        task = tasks.setdefault(as_text(row.data.get("id")) or row.line, row)
+        if as_text(row.data.get("annotation_id")):
+            task.annotations.append(_flat_answers(row.data))
+    for task in tasks.values():
+        if not task.annotations and not task.problem:
+            task.problem = OPEN
+        yield task
+
+
+def _flat_answers(row: Fields) -> Fields:
+    answers = {}
+    for column, cell in row.items():
+        if column == "id" or column.partition(".")[0] in _FLAT_BOOKKEEPING or cell in (None, ""):
+            continue
+        # One choice is written as its text, and several as {"choices": [...]}, which CSV holds as JSON.
+        if isinstance(cell, str) and cell.startswith(('{"', '[{"')):
+            with suppress(ValueError, RecursionError):
+                cell = json.loads(cell)
+        regions = objects_in(cell if isinstance(cell, list) else [cell])
+        question = column.removesuffix(".choices").removesuffix(".text")
+        answers[question] = [value for region in regions for value in _values(region)] if regions else cell
+    return answers
