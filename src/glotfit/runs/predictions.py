@@ -34,11 +34,6 @@ def new_record(row: ScoredRow, details: Record) -> Record:
     return {"hash": hashlib.sha256(identity).hexdigest()[:16], "lang": row.key, "text": row.text} | details
 
 
-def without_texts(record: Record, task: str) -> Record:  # SHIM
-    texts = {"text", "retrieved", *(() if task == "classify" else ("reference",))}
-    return {k: v for k, v in record.items() if k not in texts and not (k == "output" and isinstance(v, str))}
-
-
 def outputs_path(path: Path) -> Path:
     """Where the outputs of the records in `path` are, if they are too many for JSON."""
     return path.with_suffix(".outputs.npy")

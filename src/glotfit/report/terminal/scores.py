@@ -35,10 +35,6 @@ def shown_scores(overall: dict[str, Any]) -> list[str]:  # SHIM
     ]
 
 
-def baseline_name(task: str) -> str:  # SHIM
-    return task
-
-
 def plain_table(words: list[str], numbers: list[str]) -> Table:
     """An empty table with these titles of columns: words on the left, and then numbers."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)

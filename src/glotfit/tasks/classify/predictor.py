@@ -139,7 +139,7 @@ class Classifier(Predictor):
             return dict(zip(self.labels.names, probabilities.tolist(), strict=True))
         if self.labels.kind == "binary":
             return {self.labels.columns[0]: float(probabilities[1])}
-        return {self.labels.columns[0]: self.labels.names[chosen.argmax()]}
+        return {self.labels.columns[0]: self.labels.as_in_data(self.labels.names[chosen.argmax()])}
 
     def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
         cuts = Cuts()
