@@ -167,6 +167,13 @@ def test_a_refusal_names_the_format_and_its_advice_works(write, load, task, name
     assert load(name, task="lm", input_format="text").rows
 
 
+def test_a_folder_of_conll_files_is_no_folder_of_classes(write, load):
+    for name in ("da/train.iob2", "zh/train.iob2"):
+        write(f"set/{name}", "Berlin B-LOC\nis O\n\n")
+    with pytest.raises(DataError, match="set holds CoNLL files"):
+        load("set")
+
+
 def test_unknown_markup_is_named(write, load, finding):
     write("a.xml", '<?xml version="1.0"?>\n<corpus>\n<s>Some words</s>\n</corpus>\n')
     with pytest.raises(DataError, match="<corpus>"):

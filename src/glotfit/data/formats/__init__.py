@@ -83,7 +83,6 @@ FORMAT_NAMES = (
     *_SCHEMAS,
 )
 _ALIASES = {"labelstudio": "label-studio", "xlsx": "excel", "txt": "text", "xlf": "xliff", "webvtt": "vtt"}
-_FORMAT_1_TEXT_FORMATS = ("tmx", "po", "json", "fasttext")
 _DECLARED_ENCODING = re.compile(
     rb'<\?xml[^>]*encoding=["\']([\w-]+)|(?m:^)"Content-Type:[^"]*charset=([\w-]+)'
 )
@@ -179,24 +178,26 @@ def _recognised(text: Text, expect: Expect, tabular: bool) -> str | None:
     wants_lines = expect in ("lines", "documents") and not tabular
     if text.options.delimiter and text.content.source.ending in ("csv", "tsv", "txt") and not wants_lines:
         return None
-    candidates = list(_FORMAT_1_TEXT_FORMATS if text.content.format_1 else _TEXT_FORMATS)
-    if wants_lines:
-        # Any line of text may begin as these do.
-        doubtful = (
-            {"fasttext"}
-            if expect == "documents" or text.content.source.ending == "arb"
-            else {"fasttext", "json"}
-        )
-        if text.content.format_1:
-            doubtful |= {"tmx", "po"}
-        candidates = [name for name in candidates if name not in doubtful]
-    for name in candidates:
+    for name in _candidates(text, expect, wants_lines):
         if _TEXT_FORMATS[name].recognises(text):
             return name
     if not text.content.format_1:
         refusals.refuse_text(text, expect)
     refusals.refuse_markup(text, needs_table=tabular or expect == "table")
     return "text" if wants_lines else None
+
+
+def _candidates(text: Text, expect: Expect, wants_lines: bool) -> list[str]:
+    if text.content.format_1:
+        if not wants_lines:
+            return ["tmx", "po", "json", "fasttext"]
+        return ["json"] if expect == "documents" else []
+    names = list(_TEXT_FORMATS)
+    if wants_lines:  # A line of text may well begin with a bracket, or quote a label.
+        names.remove("fasttext")
+        if expect == "lines" and not text.head.lstrip().startswith("{"):
+            names.remove("json")
+    return names
 
 
 def _read_text(text: Text, name: str | None, expect: Expect, tabular: bool) -> Table:

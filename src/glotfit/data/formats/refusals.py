@@ -1,11 +1,13 @@
 """Formats that glotfit knows but does not read, each with what to do instead."""
 
 import re
+from collections.abc import Collection
 
 from glotfit.data.findings import finding_at
 from glotfit.data.formats.table import Expect
 from glotfit.data.formats.xml_elements import root_tag
 from glotfit.data.sources.decoding import Text
+from glotfit.data.sources.source import ending_of
 from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError
 
@@ -28,14 +30,22 @@ _BY_ENDING = {
     "properties": f"a Java properties file. {_AS_XLIFF}",
     "resx": f"a .NET resource file. {_AS_XLIFF}",
 }
-_CONLL = (
-    "a CoNLL file, with a tag for each word. glotfit cannot train a tagger yet.\n"
-    "To use its sentences, save them as a table or as one text a line"
+_TAGGED = (
+    "with a tag for each word. glotfit cannot train a tagger yet.\n"
+    "To use the sentences, save them as a table or as one text a line"
 )
+_CONLL_ENDINGS = frozenset({"conll", "conllu", "iob", "iob2", "bio"})
 _SPAN_TAG = re.compile(r"O|[BIESLU]-\S+")
 
 
+def refuse_conll_folder(name: str, paths: Collection[str]) -> None:
+    """Stop at a folder of CoNLL files, before they are taken for classes or for splits that lack one."""
+    if paths and all(ending_of(path) in _CONLL_ENDINGS for path in paths):
+        raise DataError(f"{name} holds CoNLL files, {_TAGGED}.")
+
+
 def refuse_binary(content: Content) -> None:
+    """Stop at a file whose first bytes show another format."""
     for magic, what in _BY_FIRST_BYTES.items():
         if re.match(magic, content.head):
             raise DataError(f"{content.name} is {what}.")
@@ -44,7 +54,7 @@ def refuse_binary(content: Content) -> None:
 def refuse_text(text: Text, expect: Expect) -> None:
     """Stop at a text whose lines are markup, unless raw lines may be what is wanted."""
     ending = text.content.source.ending
-    what = _CONLL if _is_conll(text) else _BY_ENDING.get(ending)
+    what = f"a CoNLL file, {_TAGGED}" if _is_conll(text) else _BY_ENDING.get(ending)
     if what:
         raise DataError(f"{text.name} is {what}. --input-format text reads its lines as they stand.")
     if expect == "table" and ending in ("yml", "yaml") and re.search(r"(?m)^[ -]*\w+:(\s|$)", text.head):
@@ -77,7 +87,7 @@ def _is_conll(text: Text) -> bool:
     rows = [line.split() for line in lines if line and not line.startswith(("# ", "-DOCSTART-"))]
     if not rows or sum(len(row) == len(rows[0]) for row in rows) < 0.9 * len(rows) or len(rows[0]) < 2:
         return False
-    if text.content.source.ending in ("conll", "conllu", "iob", "iob2", "bio"):
+    if text.content.source.ending in _CONLL_ENDINGS:
         return True
     if "" not in lines:
         return False

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from glotfit.data.findings import Finding, listed
 from glotfit.data.formats import BINARY_ENDINGS, TABLE_ENDINGS
+from glotfit.data.formats.refusals import refuse_conll_folder
 from glotfit.data.languages import is_language, same_language
 from glotfit.data.sources.layout import SPLIT_WORDS, WHOLE, File, Layout, Part, Shape, single, split_of
 from glotfit.data.sources.source import Source, ending_of, unpacked_name
@@ -29,6 +30,8 @@ def folder_layout(name: str, entries: Entries, shape: Shape, langs: Sequence[str
     """The splits and parts of a folder. `langs` are codes that the user named, so surely languages."""
     if not entries:
         raise DataError(f"{name} holds no data files.")
+    if shape != "running":
+        refuse_conll_folder(name, entries)
     if (
         shape == "labelled"
         and (tags := [path for path in entries if path.endswith(_SLOT_TAGS)])

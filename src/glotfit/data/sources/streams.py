@@ -12,7 +12,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
-import fsspec
 from xopen import xopen
 
 from glotfit.config.data import DataOptions
@@ -30,6 +29,8 @@ _MAX_LAYERS = 3
 @contextmanager
 def remote_system(url: str) -> Iterator[tuple[Any, str]]:
     """The file system of a URL and the path on it. Every back end has exceptions of its own."""
+    import fsspec
+
     try:
         yield fsspec.core.url_to_fs(url)
     except ImportError as error:
