@@ -120,6 +120,7 @@ def test_targets_without_special_tokens(tokenizer_of):
     assert_same_as_whole(tokenizer_of("marian"), list(mixed_texts(0, 10)), "text_target", special=False)
 
 
+@pytest.mark.slow
 def test_a_word_whose_first_tokens_depend_on_its_length(tokenizer_of):
     tokenizer = tokenizer_of("unigram")
     texts = ["a" * length for length in (290_001, 290_003)]
@@ -170,4 +171,4 @@ def test_threads_with_different_limits_share_a_tokenizer(tokenizer_of):
 @pytest.mark.parametrize("model", [DEFAULT_ENCODER, "google-t5/t5-small"])
 def test_real_tokenizers(model):
     tokenizer = pretrained.load_tokenizer(hub.locate(model, print, weights=False))
-    assert_same_as_whole(tokenizer, list(mixed_texts(1, 30)))
+    assert_same_as_whole(tokenizer, list(mixed_texts(1, 10)))

@@ -62,7 +62,12 @@ def server(encoder, tmp_path, monkeypatch):
         server.files["README.md"] = b"---\nlicense: cc-by-4.0\n---\nA model."
         server.gated = False
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        # What HF_ENDPOINT would have set when the client was imported.
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        file_url = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
+        assert file_url.startswith(endpoint)
+        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", file_url)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
         yield server

@@ -72,13 +72,23 @@ def _chunks_that_matter(text: str, tokenize: Tokenize) -> Iterator[str]:
         chunk = text[start : start + CHUNK_CHARACTERS]
         if idle_characters.issuperset(chunk):
             continue
-        # The letters around them tell white space, which parts words, from characters that are dropped.
-        if previous and tokenize(f"a{previous}{chunk}{previous}a") == tokenize(f"a{previous}a"):
+        if previous and _adds_no_token(previous, chunk, tokenize):
             idle_characters.update(previous, chunk)
             continue
         previous = chunk
         idle_characters = set()
         yield chunk
+
+
+def _adds_no_token(previous: str, chunk: str, tokenize: Tokenize) -> bool:
+    """Whether the chunk only makes a gap or a word longer that is already as long as `previous`."""
+    characters = set(previous + chunk)
+    has_gaps = any(character.isspace() for character in characters)
+    has_words = any(character.isprintable() and not character.isspace() for character in characters)
+    if has_gaps and has_words:
+        return False
+    # The letters around them tell white space, which parts words, from characters that are dropped.
+    return tokenize(f"a{previous}{chunk}{previous}a") == tokenize(f"a{previous}a")
 
 
 def _with_fewer_repeats(text: str, tokenize: Tokenize, count: int) -> str:

@@ -1,5 +1,6 @@
 """From what the user typed after `--model` to a local folder."""
 
+import os
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from glotfit.errors import ModelError
 from glotfit.progress import phase
 from glotfit.runs.folder import RunFolder
+from glotfit.runs.remote import local_copy
 from glotfit.runs.urls import is_url
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.codes", "README.md"]
@@ -18,12 +20,13 @@ _OTHER_FOLDERS = "[!0-9]*/*"
 
 def find_local(name: str) -> Path | None:
     """The model in the run or folder at this path or URL, or the file there. None if there is nothing."""
-    if is_url(name):
-        return RunFolder(name).model_folder()
-    path = Path(name).expanduser()
-    if path.is_dir() and RunFolder(path).exists:
-        return RunFolder(path).model_folder()
-    return path if path.exists() else None
+    path = local_copy(name) if is_url(name) else Path(os.path.expanduser(name))  # noqa: PTH111
+    # Unlike the methods of `Path`, these do not raise for a name that is too long or an unknown "~user".
+    if not os.path.exists(path):  # noqa: PTH110
+        return None
+    if RunFolder(path).exists:
+        return RunFolder(name if is_url(name) else path).model_folder()
+    return path
 
 
 def locate(name: str, say: Callable[[str], None], weights: bool = True, with_modules: bool = False) -> Path:
