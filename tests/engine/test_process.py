@@ -14,6 +14,7 @@ from glotfit.engine.runtime import Runtime
 from glotfit.models.loading.pretrained import quiet_libraries
 from glotfit.progress import watched
 from tests.support import weight_bytes
+from tests.tiny import parallel_rows
 
 
 def process_state():
@@ -77,3 +78,22 @@ def test_inference_shows_its_progress():
         assert runtime.map(double, range(5), [1] * 5) == [0, 2, 4, 6, 8]
     assert seen == [(0, 5), (2, 5), (4, 5)]
     assert not phases
+
+
+@pytest.mark.parametrize(("family", "plain"), [("m2m100", False), ("m2m100", True), ("t5", True)])
+def test_translating_changes_nothing_and_logs_nothing(encoder_decoder, tmp_path, family, plain, caplog):
+    options = {"source_lang": "en", "target_lang": "de", "valid": "none", "max_target_length": 8}
+    run = glotfit.train(
+        "translate", parallel_rows(8), model=encoder_decoder(family), out=tmp_path, max_steps=1, **options
+    )
+    model = glotfit.load(run, plain=plain)
+    before = process_state()
+    library_logger = logging.getLogger("transformers")  # it passes nothing on to the root logger
+    library_logger.addHandler(caplog.handler)
+    try:
+        with warnings.catch_warnings(action="error"):
+            model(["red cat", "dog " * 9000])
+    finally:
+        library_logger.removeHandler(caplog.handler)
+    assert process_state() == before
+    assert not caplog.records

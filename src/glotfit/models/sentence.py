@@ -96,7 +96,7 @@ class Recipe:
             self.prompts["document"] = target
         if target == "":
             self.prompts |= {name: "" for name in _DOCUMENT_PROMPTS if name in self.prompts}
-        if "" in (source, target) and self.default_prompt not in (None, "query", *_DOCUMENT_PROMPTS):
+        if "" in (source, target) and self.default_prompt != "query":
             self.default_prompt = None  # it would stand in for the prompt that was turned off
 
         if not self.prompts.get("query"):

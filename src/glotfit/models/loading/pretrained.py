@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,26 +24,28 @@ _NOISY_MODULES = (
 @contextmanager
 def quiet_libraries() -> Iterator[None]:
     """Keep other libraries' logs, progress bars and warnings off the screen. The caller's own still show."""
+    from huggingface_hub import utils as hub_utils
     from transformers.utils import logging as transformers_logging
 
-    levels = {name: logging.getLogger(name).level for name in _NOISY_LOGGERS}
-    had_progress_bars = transformers_logging.is_progress_bar_enabled()
-    # Saving a model imports an installed DeepSpeed, which sets its own level and logs to standard output.
-    deepspeed = logging.getLogger("DeepSpeed")
-    deepspeed_was_disabled = deepspeed.disabled
-    try:
-        for name in levels:
-            logging.getLogger(name).setLevel(logging.ERROR)
+    with _without_library_warnings(), ExitStack() as undo:
+        for logger in map(logging.getLogger, _NOISY_LOGGERS):
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+
+        # Saving a model imports an installed DeepSpeed, which sets its own level and logs to standard output.
+        deepspeed = logging.getLogger("DeepSpeed")
+        undo.callback(setattr, deepspeed, "disabled", deepspeed.disabled)
         deepspeed.disabled = True
-        with _without_library_warnings():
-            transformers_logging.disable_progress_bar()
-            yield
-    finally:
-        for name, level in levels.items():
-            logging.getLogger(name).setLevel(level)
-        deepspeed.disabled = deepspeed_was_disabled
-        if had_progress_bars:
-            transformers_logging.enable_progress_bar()
+
+        # transformers switches the hub's progress bars together with its own.
+        if hub_utils.are_progress_bars_disabled():
+            undo.callback(hub_utils.disable_progress_bars)
+        else:
+            undo.callback(hub_utils.enable_progress_bars)
+        if transformers_logging.is_progress_bar_enabled():
+            undo.callback(transformers_logging.enable_progress_bar)
+        transformers_logging.disable_progress_bar()
+        yield
 
 
 @contextmanager
