@@ -181,6 +181,12 @@ def test_an_error_keeps_its_status_when_it_cannot_be_shown(stream):
         assert subprocess.run([*GLOTFIT, "trian"], stdout=both, stderr=both).returncode == 2
 
 
+def test_results_are_not_lost_in_silence_when_standard_output_is_closed():
+    done = subprocess.run(["sh", "-c", '"$@" >&-', "sh", *GLOTFIT, "--version"], stderr=subprocess.PIPE)
+    assert done.returncode == 2
+    assert done.stderr.startswith(b"Cannot write to standard output")
+
+
 @pytest.mark.slow
 def test_a_run_is_finished_although_nobody_reads_its_messages(reviews, tmp_path):
     with closed_pipe() as both:

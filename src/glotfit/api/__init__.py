@@ -148,7 +148,7 @@ def compare(*runs: Where | Iterable[Where], **options: Unpack[CompareKeywords]) 
 @explain_keywords
 def export(
     run: Where, *, format: str | None = None, out: Where | None = None, **options: Unpack[ExportKeywords]
-) -> Path:
+) -> Path | Any:
     """Write the run's model in another tool's format and check it.
 
     It returns the folder, or Flair's file. For a remote `out`, it returns the URL as a string.

@@ -44,13 +44,15 @@ def forgiving_streams() -> Iterator[ForgivingStream]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not end a command
     with ExitStack() as stack:
-        # After `>&-`, Python has no such stream.
-        stdout, stderr = (
-            ForgivingStream(stream or stack.enter_context(open(os.devnull, "w")))  # noqa: PTH123
-            for stream in (sys.stdout, sys.stderr)
-        )
+        stdout = ForgivingStream(sys.stdout or stack.enter_context(_unwritable()))
+        stderr = ForgivingStream(sys.stderr or stack.enter_context(_unwritable()))
         stack.callback(stderr.flush)
         stack.callback(stdout.flush)
         stack.enter_context(redirect_stdout(stdout))
         stack.enter_context(redirect_stderr(stderr))
         yield stdout
+
+
+def _unwritable() -> TextIO:
+    """Stands for a stream that was closed with `>&-`, for which Python has None. Every write fails."""
+    return os.fdopen(os.open(os.devnull, os.O_RDONLY), "w", errors="backslashreplace")

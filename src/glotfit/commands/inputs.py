@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from glotfit.data import spec_exists
-from glotfit.data.sources.streams import is_pipe
+from glotfit.data.sources.source import is_pipe
 from glotfit.errors import DataError
 from glotfit.runs.urls import is_url
 from glotfit.terminal import excerpt

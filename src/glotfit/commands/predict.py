@@ -19,7 +19,7 @@ from glotfit.data import Row, read_inputs, stage
 from glotfit.data.findings import counted
 from glotfit.data.output import Destination, Format, OutputRow
 from glotfit.data.rows.row import UNDETERMINED
-from glotfit.data.sources.streams import is_pipe
+from glotfit.data.sources.source import is_pipe
 from glotfit.engine.distributed.launch import in_workers, workers_to_start
 from glotfit.errors import DataError, SettingsError, first_line
 from glotfit.events import Notice
