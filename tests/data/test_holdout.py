@@ -99,3 +99,45 @@ def test_running_text_is_held_out_in_runs():
         len(held_runs(rows, 3)) == quota(rows) and max(held_runs(rows, 3)) < rows
         for rows in range(10, 5000, 37)
     )
+
+
+def test_ties_go_by_the_seed_and_the_missing_labels_are_named(table, load, finding):
+    name = table(77 * 8, label=lambda n: f"class{n % 77:02d}")
+    missing = []
+    for seed in (0, 1):
+        corpus = load(name, valid=[], seed=seed)
+        in_training, held_out = sides(corpus, lambda row: row.labels[0])
+        missing.append(in_training - held_out)
+        assert (len(corpus.valid), len(held_out)) == (62, 62)
+        assert all(f"'{label}'" in finding(corpus, "lack 15 of 77").message for label in missing[-1])
+        assert finding(corpus, "only 62 rows for 77 labels").level == "warning"
+    last_by_name = {f"class{n}" for n in range(62, 77)}
+    assert last_by_name != missing[0] != missing[1]
+    assert (
+        set.difference(*sides(load(name, valid=[], recorded={}), lambda row: row.labels[0])) == last_by_name
+    )
+
+
+def test_a_tie_goes_to_a_label_that_has_no_row_yet(table, load):
+    name = table(
+        30 * 4 * 4, label=lambda n: f"class{n % 30}", lang=lambda n: ["de", "en", "fr", "it"][n // 120]
+    )
+    assert len({row.labels for row in load(name, valid=[]).valid}) == 30
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_without_a_tie_the_rows_are_those_of_format_1(table, load, seed):
+    name = table(503, label=lambda n: "aaaabbc"[n % 7], text=lambda n: f"text number {n % 480}")
+    assert load(name, valid=[], seed=seed).fingerprints() == (
+        load(name, valid=[], seed=seed, recorded={}).fingerprints()
+    )
+
+
+def test_the_fingerprint_is_that_of_stored_runs(table, load):
+    assert load(table(100), valid=[]).train.fingerprint[:16] == "86fa9bd415d8fe7f"
+
+
+def test_a_small_validation_set_is_named(table, load, finding):
+    assert finding(load(table(50), valid=[]), "only 5 rows").level == "warning"
+    assert finding(load(table(500), valid=[table(25, "b.csv")]), "only 25 rows").level == "note"
+    assert not any("validation" in each.message for each in load(table(500), valid=[]).findings)

@@ -5,6 +5,7 @@ import csv
 import pytest
 
 from glotfit.data.checks.alignment import find_slip
+from glotfit.errors import DataError
 
 
 @pytest.mark.parametrize(
@@ -14,6 +15,14 @@ from glotfit.data.checks.alignment import find_slip
         ("classify", "jigsaw_english", {}, 1000),
         ("classify", "sib200/{lang}/train.tsv", {}, 12 * 701),
         ("classify", "banking77", {}, 10_003),
+        ("classify", "banking77_few/train_5", {}, 385),
+        ("classify", "banking77_few/train_10/seq.in+banking77_few/train_10/label", {}, 770),
+        ("classify", "banking77_few/test", {}, 3080),
+        ("classify", "kornli/xnli.dev.ko.tsv", {}, 2490),
+        ("classify", "kornli/xnli.test.ko.tsv", {}, 5010),
+        ("embed", "jsts", {}, 12_451),
+        ("embed", "xquad/xquad.en.json", {}, 1190),
+        ("embed", "xquad/xquad.{lang}.json", {}, 3 * 1190),
         ("embed", "sib200/{lang}/dev.tsv", {"source_lang": "en", "target_lang": "all"}, 11 * 99),
         ("embed", "tatoeba/tatoeba.cmn-eng", {}, 1000),
         ("embed", "tatoeba/tatoeba.{lang}-eng.{lang}+tatoeba/tatoeba.{lang}-eng.eng", {}, 6000),
@@ -31,6 +40,30 @@ def test_every_row_is_accounted_for(public_data, monkeypatch, load, task, spec, 
     assert corpus.rows + corpus.skipped == count
     assert task == "lm" or corpus.skipped == 0
     assert not any("slip" in finding.message for finding in corpus.findings)
+
+
+@pytest.mark.parametrize(
+    ("task", "spec", "splits", "labels"),
+    [
+        ("classify", "clinc150/data_full.json", {"train": 15_000, "valid": 3000, "test": 4500}, 150),
+        ("classify", "sib200/eng_Latn", {"train": 701, "valid": 99, "test": 204}, 7),
+        ("classify", "jigsaw_english", {"train": 1000, "valid": 1000}, 6),
+        ("classify", "banking77", {"train": 9003, "valid": 1000, "test": 3080}, 77),
+        ("embed", "jsts", {"train": 12_451, "valid": 1457, "test": 1589}, 0),
+        ("summarize", "scitldr", {"train": 1992, "valid": 619, "test": 618}, 0),
+    ],
+)
+def test_splits_and_labels(public_data, load, task, spec, splits, labels):
+    corpus = load(str(public_data / spec), task=task, valid=[])
+    assert (corpus.split_sizes(), len(corpus.label_counts)) == (splits, labels)
+    assert not any("--label-separator" in finding.message for finding in corpus.findings)
+
+
+@pytest.mark.parametrize("spec", ["uner/da", "uner/zh/dev.iob2", "xsid/de.valid.conll"])
+@pytest.mark.parametrize("task", ["classify", "translate"])
+def test_conll_is_refused_by_name(public_data, load, task, spec):
+    with pytest.raises(DataError, match="CoNLL"):
+        load(str(public_data / spec), task=task)
 
 
 def test_quoted_tab_files_match_the_csv_module(public_data, labelled):

@@ -57,3 +57,10 @@ def test_full_width_commas_matter_only_in_targets():
     )
     assert "target texts" in finding.message
     assert "zh 100.0%" in finding.message
+
+
+def test_a_trace_of_unknown_tokens_advises_nothing_and_no_language_is_named(uncased):
+    rows = [Row("hello world")] * 200 + [Row("hello ☃")]
+    (finding,) = tokenizer_findings(task_spec("classify").reading(), rows, uncased, 99)
+    assert (finding.level, "texts: <0.1%." in finding.message) == ("note", True)
+    assert "--model" not in finding.message

@@ -53,3 +53,10 @@ def test_data_is_neither_markup_nor_control_codes(tmp_path):
 def test_printable_keeps_ordinary_text():
     assert printable("é 👩‍🔧\tमैं\n") == "é 👩‍🔧\\tमैं\\n"
     assert printable("a\r\nb", keep_newlines=True) == "a\\r\nb"
+
+
+def test_data_with_no_languages_shows_none(tmp_path):
+    corpus = checked(tmp_path, "text,label\none text,a\nanother text,b\n")
+    output = shown(lambda console: print_check(corpus, console))
+    assert not {"und", "lang", "Languages"} & set(output.split())
+    assert corpus.to_json()["langs"] == {"und": 2}

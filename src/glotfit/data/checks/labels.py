@@ -23,7 +23,7 @@ _IMBALANCE = 5
 _MIN_ROWS = 20
 _SHOWN_LOOKALIKES = 10
 _PLACEHOLDERS = ("-1", "-", "?")  # What data sets write where the raters did not agree, or were not asked.
-_SEPARATOR_NAMES = {" ": "space", "\t": "tab", "\n": "newline"}
+_SEPARATOR_NAMES = {",": "comma", " ": "space", "\t": "tab", "\n": "newline"}
 
 
 def _rows_with(data: Collection, space: LabelSpace, names: Iterable[str]) -> Integers:
@@ -68,9 +68,11 @@ def conflicts(data: Collection, labels: Integers) -> Iterator[Finding]:
 
 def maybe_joined(data: Collection, space: LabelSpace) -> Iterator[Finding]:
     """Labels that were kept whole, though all the rows together suggest that they are lists."""
-    if data.options.label_separator or data.options.label_kind or space.soft or space.codes:
+    is_settled = data.options.label_separator or data.options.label_kind or space.codes
+    if is_settled or space.soft or len(space.columns) > 1:
         return
-    if len(space.columns) > 1 or not (guess := separators.guess_separator(space.names)):
+    guess = separators.guess_separator(data.label_counts(space))
+    if guess is None or (space.kind == "multilabel" and not guess.sure):
         return
     splitter = separators.Splitter(guess.separator)
     joined = [name for name in space.names if len(splitter.split(name)) > 1]
@@ -80,8 +82,8 @@ def maybe_joined(data: Collection, space: LabelSpace) -> Iterator[Finding]:
     flag = _SEPARATOR_NAMES.get(guess.separator) or shlex.quote(guess.separator)
     names = listed(joined, 3)
     message = (
-        f"a label such as {names} is kept whole, as a class of its own. If it is a list of labels, give "
-        f"--label-separator {flag}; --label-separator none confirms the choice."
+        f"the label {names} is kept whole, as a class of its own. If it is a list of labels, give "
+        f"--label-separator {flag} to split it; if not, --label-separator none confirms the choice."
     )
     yield data.tally.finding("warning", rows, message, quotes=[names])
 

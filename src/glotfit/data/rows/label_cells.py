@@ -1,6 +1,6 @@
 """Reads the labels of each row of one table: from one cell, a list, class codes or several columns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -137,7 +137,7 @@ class LabelReader:
             whole_names += separators.names_with_commas(values)
         return Splitter.for_values(separator, values, whole_names)
 
-    def _infer_separator(self, values: Sequence[str] | dict[str, int]) -> str | None:
+    def _infer_separator(self, values: Mapping[str, int]) -> str | None:
         known = self._known
         is_scored = known is not None and self._opened.split != "train"
         if self._single_label or (known and known.separator == "none"):

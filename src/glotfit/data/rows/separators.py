@@ -6,7 +6,7 @@ join it. The words of a class name do neither.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -65,8 +65,8 @@ class Guess:
     sure: bool  # If not, the values may as well be class names.
 
 
-def guess_separator(values: Collection[str], known_labels: Collection[str] = ()) -> Guess | None:
-    """What most likely joins labels in these distinct cell values, if anything does."""
+def guess_separator(values: Mapping[str, int], known_labels: Collection[str] = ()) -> Guess | None:
+    """What most likely joins labels in a column, if anything does. `values` counts each distinct cell."""
     if _brackets_around(values):
         return Guess(",", sure=True)
     verdicts = {}
@@ -130,7 +130,7 @@ def _parts_recur(joined: Sequence[str], mark: str, labels: Collection[str]) -> b
 class _Lists:
     """The values of a column, split at one candidate separator."""
 
-    def __init__(self, values: Collection[str], separator: str, known_labels: Collection[str]) -> None:
+    def __init__(self, values: Mapping[str, int], separator: str, known_labels: Collection[str]) -> None:
         self.separator = separator
         self.values = values
         self.alone = set(known_labels)
@@ -168,16 +168,19 @@ class _Lists:
             return self._verdict_on_list_mark()
         if self._is_numbers() and self.separator not in (" ", "#", "+", "\t", "\n"):
             return None  # Ranges, fractions and dates.
-        if any(len(set(parts)) < len(parts) for parts in self.joined.values()) and self.share_alone < 1:
+        repeating = sum(len(set(parts)) < len(parts) for parts in self.joined.values())
+        if repeating > 0.1 * len(self.joined):
             return None  # A list names a label once.
         joins_words = self.separator in _WORD_JOINERS
         if self.share_alone >= (0.9 if joins_words else 0.75):
             # One value such as `positive/negative` may be a class of its own.
             return len(self.joined) > 1
+        if self._has_long_tail():
+            return True
         # Labels make more combinations than there are labels. Names have more words than there are names.
         if len(self.joined) >= max(8, len(self.uses)) and self.share_free >= 0.6:
             return not joins_words or self.share_free >= 0.85
-        return self._verdict_on_long_tail()
+        return None
 
     def _verdict_on_list_mark(self) -> bool | None:
         written = [value for value in self.values if self.separator in value]
@@ -185,18 +188,15 @@ class _Lists:
             return not self._is_qualified()
         if self._is_numbers():
             return None
-        if self.share_free >= 0.75 and len(self.joined) > 1:
+        if self._has_long_tail() or (self.share_free >= 0.75 and len(self.joined) > 1):
             return True
-        return self._verdict_on_long_tail()
+        return None
 
-    def _verdict_on_long_tail(self) -> bool | None:
-        """Among hundreds of tags, many occur only once."""
-        mean_parts = self.uses.total() / len(self.joined)
-        if len(self.joined) < 200 or self.share_free < 0.6:
-            return None
-        if self.separator in _WORD_JOINERS:
-            return False if mean_parts <= 6 else None
-        return True
+    def _has_long_tail(self) -> bool:
+        """Short lists from hundreds of tags. As classes, most rows would have one of their own."""
+        are_short = self.uses.total() <= 6 * len(self.joined)
+        mostly_unique = len(self.values) * 2 > sum(self.values.values())
+        return len(self.joined) >= 100 and are_short and mostly_unique and self.share_free >= 0.6
 
     def _is_numbers(self) -> bool:
         return all(re.fullmatch(r"[\d.]+", part) for part in self.uses)
