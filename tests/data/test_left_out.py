@@ -90,8 +90,10 @@ def test_unused_columns_of_pairs_and_of_joined_files(records, load):
     name = records(instruction=text, input=lambda n: f"Order {n} is late", output=lambda n: f"Sorry for {n}")
     assert levels_naming(load(name, task="translate"), "instruction") == ["warning"]
     for lang in ("en", "de"):
-        records(f"{lang}.jsonl", id=str, text=lambda n, lang=lang: f"{lang} text {n}", topic=cycle(*"xy"))
-    assert load("{lang}.jsonl", task="embed").to_json()["unused_columns"] == ["topic"]
+        records(
+            f"news.{lang}.jsonl", id=str, text=lambda n, lang=lang: f"{lang} text {n}", topic=cycle(*"xy")
+        )
+    assert load("news.{lang}.jsonl", task="embed").to_json()["unused_columns"] == ["topic"]
 
 
 def test_an_overflowing_row_is_named_wherever_it_is(write, load, inputs, finding):

@@ -28,7 +28,7 @@ def test_the_record_is_json_with_every_choice_and_no_path(column, load, tmp_path
 
 
 @pytest.mark.parametrize(
-    "flags", [{"encoding": "cp1251"}, {"label": "topic"}, {"text": "title"}, {"label_separator": "/"}]
+    "flags", [{"encoding": "cp437"}, {"label": "topic"}, {"text": "title"}, {"label_separator": "/"}]
 )
 def test_recorded_choices_win_over_what_would_be_inferred_today(write, load, flags):
     """The flags stand in for an inference that has changed since."""

@@ -75,7 +75,8 @@ class Column:
     def is_words(self) -> bool:
         """Could hold language: not numbers, dates, addresses or the same notice on every row."""
         values = self.values[:_FIRST_VALUES]
-        if not values or self.is_numeric or any(map(_is_nested, self.cells[:_FIRST_VALUES])):
+        nested = sum(map(_is_nested, self.cells[:_FIRST_VALUES]))
+        if not values or self.is_numeric or nested > 0.1 * len(values):
             return False
         addresses = sum(len(value) < 300 and bool(_ADDRESS_OR_DATE.fullmatch(value)) for value in values)
         if addresses > 0.8 * len(values) or all(_LICENCE.match(value) for value in values):

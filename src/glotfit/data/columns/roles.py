@@ -247,10 +247,12 @@ def _as_typed(name: str) -> str:
 
 
 def _describe(columns: Sequence[Column]) -> str:
-    lines = [
-        f"  {printable(_as_typed(column.name[:80]))}: {excerpt(column.example(), 60)}"
-        for column in columns[:_SHOWN_COLUMNS]
-    ]
+    lines = []
+    for column in columns[:_SHOWN_COLUMNS]:
+        example = excerpt(column.example(), 60)
+        if column.text_structure:
+            example = f"{column.text_structure}, as in {example}"
+        lines.append(f"  {printable(_as_typed(column.name[:80]))}: {example}")
     if len(columns) > _SHOWN_COLUMNS:
         lines.append(f"  and {len(columns) - _SHOWN_COLUMNS} more")
     return "\n".join(lines)

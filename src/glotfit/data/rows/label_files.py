@@ -97,7 +97,8 @@ def label_findings(files: Sequence[FileLabels], options: DataOptions) -> Iterato
     first = files[0]
     for later in files[1:]:
         each_has_several = min(len(first.names), len(later.names)) > 1
-        if each_has_several and set(map(folded, first.names)).isdisjoint(map(folded, later.names)):
+        are_disjoint = set(map(folded, first.names)).isdisjoint(map(folded, later.names))
+        if each_has_several and are_disjoint and first.kind == later.kind == _WORDS:
             theirs = listed(sorted(later.names), 5)
             message = (
                 f"its labels, {theirs}, are none of those in {first.file}, and are learnt as further "
