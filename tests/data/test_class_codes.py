@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import glotfit
 from glotfit.data import LabelSpace
 
 NAMES = ["world", "sport", "art"]
@@ -85,3 +86,13 @@ def test_a_split_of_minus_ones_is_not_scored(parquet, write, as_csv, load, findi
 
 def test_a_run_of_format_1_keeps_the_codes(parquet, load):
     assert load(parquet([2, 0, -1, 1]), recorded={}).labels.names == ("-1", "0", "1", "2")
+
+
+@pytest.mark.slow
+def test_a_run_takes_numbers_in_flags_and_writes_them_in_submissions(parquet, write, tmp_path):
+    tiny = {"model": "lstm", "hidden_size": 8, "embedding_size": 8, "max_steps": 2}
+    glotfit.train("classify", parquet([0, 1, 2] * 10), class_weights={"2": 3}, out="run", **tiny)
+    model = glotfit.load("run")
+    name = model(["text number 1"])[0]["prediction"]
+    model.predict(tmp_path / write("b.csv", "id,text\n7,text number 1\n"), out="out.csv", submission=True)
+    assert (tmp_path / "out.csv").read_text().split() == ["id,label", f"7,{NAMES.index(name)}"]

@@ -178,9 +178,12 @@ def missing_labels(other: Collection, space: LabelSpace) -> Iterator[Finding]:
     split = SPLIT_NAMES[other.split]
     if unseen := [label for label in counts if space.position(label) is None]:
         rows = _rows_with(other, space, unseen)
+        fix = "Correct the spelling, or add training rows."
+        if set(unseen) <= set(_PLACEHOLDERS):
+            fix = "If it stands for a missing label, empty those cells."
         message = (
             f"the label {listed(unseen)} is in {counted(len(rows), split + ' row')} but missing from "
-            "training, so those count as errors. Correct the spelling, or add training rows."
+            f"training, so those count as errors. {fix}"
         )
         yield other.tally.finding("warning", rows, message, quotes=[listed(unseen)])
     if absent := listed(label for label in space.names if not counts[label]):

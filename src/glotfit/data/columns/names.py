@@ -71,7 +71,7 @@ _KNOWN = frozenset().union(
     *(SOURCE, TARGET, FIRST_OF_PAIR, SECOND_OF_PAIR, ORIGINAL, TRANSLATION),
     *(QUERY, POSITIVE, QUESTION, ANSWER, DOCUMENT, REPORT, SUMMARY, ABSTRACT, TITLE),
 )
-_LABEL_WORDS = words("label labels class category").union(*WEAK_LABEL)
+_LABEL_WORDS = words("label labels class category stance verdict gold").union(*WEAK_LABEL)
 _MAX_NAME_LENGTH = 40
 _AROUND_LANGUAGE = re.compile(
     r"(?i)(^|[\s_./-]+)(text|sentence|sent|translation|word|utt|phrase)s?(?=$|[\s_./-])"

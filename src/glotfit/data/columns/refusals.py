@@ -17,10 +17,11 @@ _STRUCTURED_SHARE = 0.2
 
 def refuse_structures(roles: Roles, used_roles: Collection[str]) -> None:
     for role in used_roles:
-        for column in roles.chosen.get(role, []):
-            if role == "label":
-                _refuse_as_label(roles, column)
-            elif role in _TEXT_ROLES:
+        columns = roles.chosen.get(role, [])
+        if role == "label" and len(columns) == 1:  # Several have to hold numbers anyway.
+            _refuse_as_label(roles, columns[0])
+        elif role in _TEXT_ROLES:
+            for column in columns:
                 _refuse_as_text(roles, column, role)
                 _warn_of_written_structure(roles, column, role)
 

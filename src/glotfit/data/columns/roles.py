@@ -3,6 +3,7 @@
 import difflib
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -99,9 +100,12 @@ class Roles:
             # Pairs among languages are chosen by their languages, not by their columns.
             self.earlier = columns
             roles = COMMON_ROLES
+        by_name = defaultdict(list)
+        for column in self.columns:
+            by_name[column.name].append(column)
         for role in roles:
             wanted = as_names(columns.get(role))
-            found = [column for name in wanted for column in self.columns if column.name == name]
+            found = [column for name in wanted for column in by_name[name]]
             if found and len(found) == len(wanted):
                 self.chosen.setdefault(role, found)
 

@@ -10,6 +10,7 @@ from glotfit.data.columns.roles import Roles
 from glotfit.terminal import excerpt
 
 _SPLIT_NAMES = names.words("train test dev valid validation val")
+_MAX_WARNINGS = 3
 
 
 @dataclass(frozen=True)
@@ -22,15 +23,20 @@ class Unused:
 def unused_columns(roles: Roles, used_roles: Collection[str]) -> list[Unused]:
     """What the table holds beyond the columns that have one of `used_roles`."""
     used = {index for role in (*used_roles, "target_lang") for index in roles.indexes(role)}
-    unused = []
-    for column in roles.columns:
-        if column.index in used or roles.is_bookkeeping(column) or not _has_content(column):
-            continue
-        warning = _marks_splits(column) or _second_text(roles, column, used_roles)
-        if not warning and "label" in used_roles:
-            warning = _rival_label(roles, column)
-        unused.append(Unused(column.name, warning))
-    return unused
+    columns = [
+        column
+        for column in roles.columns
+        if column.index not in used and not roles.is_bookkeeping(column) and _has_content(column)
+    ]
+    # A few warnings of each kind make the point, and the second text of a pair comes first.
+    by_urgency = sorted(columns, key=lambda column: column.key not in names.SECOND_OF_PAIR)
+    warnings: dict[Column, str] = {}
+    for check in (_marks_splits, _second_text, _rival_label):
+        limit = len(warnings) + _MAX_WARNINGS
+        for column in by_urgency:
+            if len(warnings) < limit and (warning := check(roles, column, used_roles)):
+                warnings.setdefault(column, warning)
+    return [Unused(column.name, warnings.get(column, "")) for column in columns]
 
 
 def overflow_columns(roles: Roles) -> list[Column]:
@@ -57,7 +63,7 @@ def _has_content(column: Column) -> bool:
     return could_be_label(column) and (column.repeats or column.is_shares or not column.is_numeric)
 
 
-def _marks_splits(column: Column) -> str:
+def _marks_splits(roles: Roles, column: Column, used_roles: Collection[str]) -> str:
     if not names.is_among(column.key, names.SPLIT) or not len(column.counts.keys() & _SPLIT_NAMES) > 1:
         return ""
     marks = " or ".join(sorted(column.counts.keys() & _SPLIT_NAMES))
@@ -89,10 +95,10 @@ def _second_text(roles: Roles, column: Column, used_roles: Collection[str]) -> s
     )
 
 
-def _rival_label(roles: Roles, column: Column) -> str:
-    labels = roles.chosen["label"]
-    if "label" in roles.given or not could_be_label(column):
+def _rival_label(roles: Roles, column: Column, used_roles: Collection[str]) -> str:
+    if "label" not in used_roles or "label" in roles.given or not could_be_label(column):
         return ""
+    labels = roles.chosen["label"]
     if len(labels) > 1 and column.is_binary:
         return f"column {excerpt(column.name)} is not taken as a label. Repeat --label to name them all."
     has_few_values = column.repeats or column.is_label_list or len(column.counts) <= 3

@@ -196,7 +196,7 @@ class Collection:
 
 
 def _code_or_name(space: LabelSpace, name: str) -> str:
-    return str(space.as_in_data(name)) if space.position(name) is not None else name
+    return space.as_in_data(name) if space.position(name) is not None else name
 
 
 def _renumbered(keys: list[Any]) -> Integers:

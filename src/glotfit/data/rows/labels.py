@@ -120,9 +120,9 @@ class LabelSpace:
             return int(value) if value in (0, 1) else None
         return self._column_positions.get(folded(label))
 
-    def as_in_data(self, name: str | None) -> str | None:
+    def as_in_data(self, name: str) -> str:
         """A label as the training data stores it and a competition expects it: its code, if it has one."""
-        if name is None or not self.codes:
+        if not self.codes:
             return name
         return str(self.codes[self._positions[name]])
 
