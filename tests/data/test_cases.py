@@ -37,7 +37,7 @@ def case(spec, expected, says=(), task="classify", first=None, **options):
             ["warning", "unlabelled", "not scored"],
             valid=[],
         ),
-        case("nli.tsv", {"rows": 36, "unused_columns": ["sentence2"]}, ["warning", "'sentence2'"]),
+        case("nli.tsv", {"rows": 24, "unused_columns": ["sentence2"]}, ["warning", "'sentence2'"]),
         case("title_body.csv", {"rows": 24, "unused_columns": ["title"]}, ["warning", "--text title"]),
         case("doccano_hash.csv", {"labels": THREE_OF_15}, ["joined by '#'", "--label-separator"]),
         case("space_labels.csv", {"labels": THREE_OF_15}, ["joined by ' '", "--label-separator"]),

@@ -56,7 +56,10 @@ def test_canonical():
 
 def test_ordinary_names_are_not_languages():
     assert not any(
-        map(is_language, ["txt", "csv", "tgt", "src", "text", "label", "neg", "pos", "utt", "ham", "doc"])
+        map(
+            is_language,
+            ["txt", "csv", "tgt", "src", "text", "label", "neg", "pos", "utt", "ham", "doc", "NO_QUERY"],
+        )
     )
 
 

@@ -131,8 +131,26 @@ def test_a_structure_is_no_label(records, load, finding, label, kind):
     assert (corpus.labels.names, finding(corpus, "skipped").lines) == (("a", "b"), [8])
 
 
-def test_tags_for_each_token_are_no_labels(records, load):
-    name = records(tokens=lambda n: text(n).split()[n % 4 :], ner_tags=lambda n: [0] * (11 - n % 4) + [3])
+def test_lists_of_votes_draw_a_warning(records, load, finding):
+    corpus = load(records(text=text, labels=cycle(["a", "a", "b"], ["c", "c", "c"])))
+    assert finding(corpus, "votes").level == "warning"
+
+
+def test_a_setting_of_another_task_draws_a_warning(records, load, inputs, finding):
+    name = records(text=text, label=cycle(0, 1))
+    assert (
+        finding(load(name, task="lm", label_kind="binary"), "--label-kind has no effect").level == "warning"
+    )
+    notes = []
+    inputs(name, negative="label", notify=notes.append)
+    assert [note.message.split()[0] for note in notes] == ["--negative"]
+
+
+@pytest.mark.parametrize("tags", [(0, 3), ("O", "B-ITEM")])
+def test_tags_for_each_token_are_no_labels(records, load, tags):
+    name = records(
+        tokens=lambda n: text(n).split()[n % 4 :], ner_tags=lambda n: [tags[0]] * (11 - n % 4) + [tags[1]]
+    )
     with pytest.raises(DataError, match="'ner_tags' holds tags for each token"):
         load(name)
 

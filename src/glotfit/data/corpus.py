@@ -308,6 +308,7 @@ def _layouts(
     if not specs:
         raise DataError("No data was given. Name a file or a folder.")
     layouts = {spec: resolve(spec, reading.shape, options) for spec in specs}
+    findings += column_checks.idle_settings(reading, options)
     findings += [finding for layout in layouts.values() for finding in layout.findings]
     return layouts
 

@@ -104,6 +104,8 @@ def is_language(word: str) -> bool:
     language = _parse(word)
     if language is None or word.lower() in _NOT_LANGUAGES:
         return False
+    if language.variants and not language.is_valid():
+        return False  # NO_QUERY is not Norwegian.
     if len(str(language.language)) == 2 or language.script:
         return True
     return language.speaking_population() >= _MIN_SPEAKERS

@@ -34,6 +34,8 @@ class Reading:
     # `lang`, `id` and `group`. A setting with a role's name overrides what is inferred for it.
     input_roles: tuple[str, ...] = ("text",)
     answer_roles: tuple[str, ...] = ()
+    # Beyond the roles, the settings that this task reads and others do not.
+    own_settings: tuple[str, ...] = ()
     # What `check` calls a row.
     row_name = "row"
     # Whether rows are compared with each other, to find duplicates and leaks. It costs memory for each row.
@@ -87,6 +89,7 @@ class LabelledReading(Reading):
 
     shape: Shape = "labelled"
     answer_roles: tuple[str, ...] = ("label",)
+    own_settings: tuple[str, ...] = ("label_kind", "label_separator", "empty_labels", "max_labels")
 
     def infer_roles(self, roles: Roles) -> None:
         label_columns.infer_text_and_label(roles)
@@ -121,6 +124,7 @@ class PairReading(Reading):
     shape: Shape = "pairs"
     input_roles: tuple[str, ...] = ("source",)
     answer_roles: tuple[str, ...] = ("target",)
+    own_settings: tuple[str, ...] = ("text", "target_lang")
     sides: pairing.Sides = pairing.Sides(
         source_names=(names.SOURCE, names.FIRST_OF_PAIR), target_names=(names.TARGET, names.SECOND_OF_PAIR)
     )

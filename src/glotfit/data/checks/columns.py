@@ -1,4 +1,4 @@
-"""What is said of columns: those that are not used, and those that differ from the training data's."""
+"""Columns and settings that are not used, and columns that differ from the training data's."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -6,9 +6,23 @@ from typing import Any
 from glotfit.config.data import DataOptions
 from glotfit.data.columns.roles import as_names
 from glotfit.data.findings import Finding, finding_at, listed
+from glotfit.data.reading import Reading
 from glotfit.data.rows.collection import FileReport
 
 _SHOWN_COLUMNS = 30
+_TASK_SETTINGS = (
+    *("text", "label", "source", "target", "negative", "score", "target_lang", "document_delimiter"),
+    *("label_kind", "label_separator", "empty_labels", "max_labels"),
+)
+
+
+def idle_settings(reading: Reading, options: DataOptions) -> Iterator[Finding]:
+    """Settings that were given, and that only other tasks read."""
+    used = {*reading.input_roles, *reading.answer_roles, *reading.own_settings}
+    for name in options.changed(_TASK_SETTINGS):
+        if name not in used:
+            message = f"{options.spelling(name)} has no effect on the task {reading.task}, and is ignored."
+            yield Finding("warning", message, quotes=())
 
 
 def unused_columns(files: Iterable[FileReport]) -> Iterator[Finding]:

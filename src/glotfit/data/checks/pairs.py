@@ -44,18 +44,19 @@ def alignment_slips(data: Collection, languages: Integers) -> Iterator[Finding]:
     return islice(findings(), _SHOWN_SLIPS)
 
 
-def extreme_lengths(
-    data: Collection, languages: Integers, *, only_if_rare: bool = False
-) -> Iterator[Finding]:
+def extreme_lengths(data: Collection, languages: Integers, *, any_lengths: bool = False) -> Iterator[Finding]:
+    """With `any_lengths` the sides need not match, so nothing is said unless nearly all of them do."""
     lengths = data.tally.pair_lengths()
     log_ratios = np.log((lengths[:, 1] + _PADDING) / (lengths[:, 0] + _PADDING))
+    if any_lengths and abs(np.median(log_ratios)) > np.log(_EXTREME_RATIO):
+        return
     extreme = []
     for rows in _series(data.tally, languages):
         # Chinese is a third as long as English, so each language pair is held to its own usual ratio.
         usual = np.median(log_ratios[rows]) if len(rows) > 4 else 0
         extreme.append(rows[np.abs(log_ratios[rows] - usual) > np.log(_EXTREME_RATIO)])
     rows = np.sort(np.concatenate(extreme))
-    if not len(rows) or (only_if_rare and len(rows) >= 0.1 * data.tally.size):
+    if not len(rows) or (any_lengths and len(rows) >= 0.1 * data.tally.size):
         return
     message = (
         f"extreme length ratio in {counted(len(rows), 'pair')}, over {_EXTREME_RATIO} times off the "

@@ -20,7 +20,8 @@ from glotfit.data.formats.table import Table
 from glotfit.data.languages import matching
 from glotfit.data.recorded import SplitChoices, TableChoices
 from glotfit.data.sources.layout import File, Part
-from glotfit.data.sources.streams import Content, Source
+from glotfit.data.sources.source import Source
+from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError
 
 if TYPE_CHECKING:

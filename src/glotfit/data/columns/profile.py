@@ -54,6 +54,12 @@ class Column:
         return lists
 
     @property
+    def lists_repeat_items(self) -> bool:
+        """Whether most of the lists have some item twice."""
+        repeating = sum(len(set(map(str, items))) < len(items) for items in self.lists)
+        return repeating * 2 > len(self.lists)
+
+    @property
     def is_sparse(self) -> bool:
         return len(self.values) * 2 < len(self.cells) or not self.values
 
@@ -119,7 +125,7 @@ class Column:
 
     @property
     def is_label_list(self) -> bool:
-        if any(isinstance(cell, list) for cell in self.cells) and not self.is_prose:
+        if any(isinstance(cell, list) and cell for cell in self.cells) and not self.is_prose:
             return True
         is_numbers = all(re.fullmatch(r"\d+(,\d+)*", value) for value in self.counts)
         return is_numbers and self.repeats and not self.is_sparse
@@ -176,9 +182,8 @@ class Column:
         """A row has a label once, but a sentence has the same tag many times, and its own length."""
         if len({len(items) for items in self.lists}) < 2:
             return False
-        repeating = sum(len(set(map(str, items))) < len(items) for items in self.lists)
         longest = max(map(len, self.lists))
-        return repeating * 2 > len(self.lists) and longest > 3 and not any(map(_of_structures, self.lists))
+        return self.lists_repeat_items and longest > 3 and not any(map(_of_structures, self.lists))
 
 
 def _of_structures(items: list[Any]) -> bool:

@@ -65,7 +65,7 @@ def _warn_of_written_structure(roles: Roles, column: Column, role: str) -> None:
     if column.is_passages or not found or found.total() < _STRUCTURED_SHARE * len(values):
         return
     roles.say(
-        "warning",
+        "warning" if roles.table.plain else "note",
         f"the {role} holds {found.most_common(1)[0][0]}, which the model reads as if it were language. "
         "If that is not meant, give --input-format, or save the text alone.",
         quotes=(),

@@ -53,6 +53,9 @@ def infer_text(roles: Roles, role: str = "text", tiers: names.Tiers = names.TEXT
     found = _first_of_pair(roles, found) or found
     if not found and len(roles.free()) == 1:
         found = roles.free()
+    if len(found) > 1:
+        longest = max(found, key=lambda column: column.mean_length)
+        raise roles.ambiguous(role, found, roles.flag(role, longest))
     if not roles.settle(role, found):
         raise roles.missing(role)
 
@@ -97,4 +100,6 @@ def _can_be_text(column: Column) -> bool:
 
 
 def _has_other_role(column: Column) -> bool:
+    if names.is_like_a_label(column.key) and column.label_structure:
+        return True
     return names.is_among(column.key, (*names.LABEL, *names.WEAK_LABEL, *names.LANG)) and not column.is_prose

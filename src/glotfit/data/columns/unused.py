@@ -51,6 +51,8 @@ def overflow_columns(roles: Roles) -> list[Column]:
 
 def _has_content(column: Column) -> bool:
     """False for ids, dates, addresses, measurements and what is the same on every row."""
+    if column.key in structure.OFFSET_KEYS and column.is_numeric:
+        return True  # They mark a span.
     if column.is_identifier or column.key == "id" or column.key.endswith("_id"):
         return column.is_prose or (names.is_like_a_label(column.key) and column.repeats)
     if column.holds_texts or column.label_structure in (structure.SPANS, structure.OBJECTS):
@@ -83,7 +85,8 @@ def _second_text(roles: Roles, column: Column, used_roles: Collection[str]) -> s
             f"column {excerpt(column.name)} is the second text of a pair, and is not used: the model reads "
             f"only {excerpt(text.name)}. If the label depends on both, join them in one column."
         )
-    if role in roles.given or role in roles.table.roles:
+    is_category = len(column.counts) * 20 <= len(column.values)
+    if is_category or role in roles.given or role in roles.table.roles:
         return ""
     # A title beside a summary is no loss, but it may be beside a text to classify.
     if "label" not in used_roles and column.mean_length < text.mean_length / 2:

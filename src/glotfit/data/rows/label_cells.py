@@ -7,6 +7,7 @@ from typing import Any
 from glotfit.data.columns import structure
 from glotfit.data.columns.opening import Opened
 from glotfit.data.columns.profile import Column
+from glotfit.data.columns.roles import Roles
 from glotfit.data.findings import listed
 from glotfit.data.formats.table import Problem, as_text
 from glotfit.data.rows import separators
@@ -74,6 +75,8 @@ class LabelReader:
         )
         self._holds_shares = is_plain and first.is_shares and not first.is_binary
         self._holds_vectors = not self._is_coded and _holds_vectors(first)
+        if first.lists_repeat_items and not self._holds_vectors:
+            _warn_of_votes(opened.roles, first)
         has_several = self._splitter or any(len(items) > 1 for items in first.lists)
         self._no_label = _NO_LABEL_OF_SEVERAL if has_several else _NO_LABEL
         self._read = lru_cache(maxsize=1 << 14)(self._from_cell)
@@ -229,6 +232,14 @@ def _require_flags(columns: Sequence[Column]) -> None:
                 f"{column.table.name}: several label columns must each hold 0 or 1, or a share, "
                 f"but {excerpt(column.name)} holds {excerpt(column.example())}.\nGive only one --label."
             )
+
+
+def _warn_of_votes(roles: Roles, column: Column) -> None:
+    message = (
+        f"the lists in column {excerpt(column.name)} repeat their labels, and each counts once. If they are "
+        "raters' votes, save the majority, or a column for each label with its share of the votes."
+    )
+    roles.say("warning", message, quotes=())
 
 
 def _holds_vectors(column: Column) -> bool:

@@ -50,8 +50,8 @@ class EmbedReading(PairReading):
         if not data.is_rated:
             languages = data.row_languages(spelling)
             yield from pair_checks.alignment_slips(data, languages)
-            # Queries and passages differ in length by nature, so only a few odd pairs are worth a word.
-            yield from pair_checks.extreme_lengths(data, languages, only_if_rare=True)
+            # Queries and passages differ in length by nature.
+            yield from pair_checks.extreme_lengths(data, languages, any_lengths=True)
 
 
 def _infer_score(roles: Roles) -> None:

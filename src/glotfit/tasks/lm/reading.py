@@ -11,6 +11,7 @@ _MIN_RUN_DOCUMENTS = 100
 
 
 class LmReading(Reading):
+    own_settings = ("document_delimiter",)
     row_name = "document"
     compares_rows = False  # Memory stays flat, however large the corpus.
 
