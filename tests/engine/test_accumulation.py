@@ -30,8 +30,8 @@ def whole(jobs, tmp_path_factory):
 @pytest.fixture(scope="module")
 def two_ranks(jobs, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    pieces = {"micro_batch_tokens": 30}
-    run_calls(folder, [("train", job | pieces | {"out": folder / name}) for name, job in jobs.items()])
+    small = {"micro_batch_tokens": 30}
+    run_calls(folder, [("train", job | small | {"out": folder / name}) for name, job in jobs.items()])
     return folder
 
 
@@ -50,11 +50,13 @@ def test_micro_batches(jobs, whole, tmp_path, case):
     assert_same_updates(glotfit.train(**jobs[case], micro_batch_tokens=26, out=tmp_path), whole[case])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_two_processes(two_ranks, whole, case):
     assert_same_updates(two_ranks / case, whole[case])
 
 
+@pytest.mark.slow
 def test_two_processes_score_each_row_once(two_ranks, whole):
     scores = json.loads((two_ranks / "classify/metrics.json").read_text())["test"]["overall"]
     assert scores["rows"] == 11
@@ -62,12 +64,12 @@ def test_two_processes_score_each_row_once(two_ranks, whole):
 
 
 @pytest.mark.parametrize("padded", [False, True])
-def test_every_row_is_in_one_piece_within_the_budget(padded):
+def test_every_row_is_in_one_micro_batch_within_the_budget(padded):
     random = np.random.default_rng(0)
     for _ in range(200):
         tokens, size = random.integers(1, 60, random.integers(1, 40)), int(random.integers(1, 5))
         ranks = [divide(tokens, 100, padded, rank, size) for rank in range(size)]
-        real = [piece.positions for pieces in ranks for piece in pieces if not piece.filler]
-        assert len({len(pieces) for pieces in ranks}) == 1
+        real = [part.positions for parts in ranks for part in parts if not part.filler]
+        assert len({len(parts) for parts in ranks}) == 1
         assert sorted(np.concatenate(real)) == list(range(len(tokens)))
         assert all((tokens[p].max() * len(p) if padded else tokens[p].sum()) <= 100 for p in real)

@@ -31,10 +31,9 @@ BACKENDS = {
 
 def params(names):
     """One xdist worker takes all the cases of a back end, which share one launch."""
-    return [
-        pytest.param(name, marks=[pytest.mark.xdist_group(name), *[pytest.mark.full] * ("zero" in name)])
-        for name in names
-    ]
+    for name in names:
+        speed = pytest.mark.full if "zero" in name else pytest.mark.slow
+        yield pytest.param(name, marks=[pytest.mark.xdist_group(name), speed])
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +43,7 @@ def alone(tasks, tmp_path_factory):
     }
 
 
-@pytest.fixture(scope="module", params=params(BACKENDS))
+@pytest.fixture(scope="module", params=list(params(BACKENDS)))
 def launched(request, tasks, alone, tmp_path_factory):
     """The folder of each job trained by two processes, and of its second half trained again."""
     folder, backend, calls = tmp_path_factory.mktemp(request.param), BACKENDS[request.param], []
@@ -54,8 +53,8 @@ def launched(request, tasks, alone, tmp_path_factory):
         calls += [("rewind", {"run": out, "to": f"{out}-{use}"}) for use in ("again", "for-one")]
         calls.append(("rewind", {"run": alone[name].path, "to": f"{out}-from-one"}))
         calls += [("resume", {"run": f"{out}-{use}", **backend}) for use in ("again", "from-one")]
-    halved = {"precision": "bf16", "out": folder / "bf16", "gradient_checkpointing": True}
-    calls.append(("train", tasks["classify"] | STEPS | backend | halved))
+    in_bf16 = {"precision": "bf16", "out": folder / "bf16", "gradient_checkpointing": True}
+    calls.append(("train", tasks["classify"] | STEPS | backend | in_bf16))
     (folder / "said").write_text(run_calls(folder, calls).stderr)
     return folder
 
@@ -116,6 +115,7 @@ def test_a_deepspeed_file_of_the_users_own(tasks, alone, tmp_path, capfd):
     assert not said.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["fsdp", pytest.param("deepspeed", marks=pytest.mark.full)])
 def test_a_diverging_run_keeps_finite_weights(tasks, tmp_path, strategy):
     options = {
@@ -165,6 +165,7 @@ def test_two_nodes(tasks, alone, tmp_path, remote):
     assert_same_course(tmp_path / "run", alone["classify"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("processes", [2, pytest.param(3, marks=pytest.mark.full)])
 def test_eleven_rows_give_eleven_ordered_predictions_and_one_pooled_auc(tasks, alone, tmp_path, processes):
     run, data = alone["classify"], tasks["classify"]["test"]

@@ -25,17 +25,17 @@ def test_a_thousand_lengths_give_no_more_shapes_than_buckets():
     plan = ExamplePlan(lengths, 30, seed=0)
     settled, shapes = every.settled(plan), [set() for _ in range(20)]
     for batch in map(plan.batch, range(20 * plan.steps_in(0))):
-        pieces = settled.cut(batch.tokens)
-        assert sorted(p for piece in pieces for p in piece.positions[: piece.real_rows]) == list(
+        micro_batches = settled.cut(batch.tokens)
+        assert sorted(p for part in micro_batches for p in part.positions[: part.real_rows]) == list(
             range(len(batch.rows))
         )
         shapes[batch.epoch] |= {
-            (len(p.positions), settled.length_for(batch.tokens[p.positions].max())) for p in pieces
+            (len(p.positions), settled.length_for(batch.tokens[p.positions].max())) for p in micro_batches
         }
     assert set().union(*shapes) == shapes[0]
     scored = {(len(p.positions), every.length_for(lengths[p.positions].max())) for p in every.cut(lengths)}
     assert len(scored | shapes[0]) <= len(every.lengths)
-    assert all(rows % 2 == 0 and rows * width <= 2 * 1024 for rows, width in scored)
+    assert all(rows % 2 == 0 and rows * length <= 2 * 1024 for rows, length in scored)
 
 
 def test_without_torch_xla_the_install_line_is_given(classify):

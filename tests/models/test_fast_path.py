@@ -117,7 +117,7 @@ def test_bf16_stays_near_fp32(classify, options):
     assert losses(run) == pytest.approx(losses(classify("fp32", max_steps=3, **options)), abs=0.02)
 
 
-def test_dropout_has_its_rate_and_follows_the_seed():
+def test_dropout_has_its_probability_and_follows_the_seed():
     ones = torch.ones(300, 400)
     torch.manual_seed(1)
     first, second = dropout(ones, 0.25), dropout(ones, 0.25)

@@ -102,7 +102,7 @@ class DeepSpeedLearner(ReplicaLearner):
     def _optimizer_state(self) -> Iterator[tuple[str, Tensor]]:
         full_state = self._deepspeed.utils.safe_get_full_optimizer_state
         # The optimizer sees flat partitions, which all have the same kinds of state and the same step count.
-        state_of_a_partition = next(iter(self.optimizer.state.values()), {})
+        state_of_a_partition: Tensors = next(iter(self.optimizer.state.values()), {})
         for kind, value in state_of_a_partition.items():
             is_step_count = value.ndim == 0
             for name, parameter in self.parameters.items():
