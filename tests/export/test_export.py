@@ -7,7 +7,7 @@ import pytest
 
 import glotfit
 from glotfit.cli import main
-from glotfit.exporters import onnx_graphs
+from glotfit.tasks.classify import onnx_lstm
 from tests.tiny import labelled_rows
 
 LSTM = {"model": "lstm", "hidden_size": 8}
@@ -31,7 +31,7 @@ def test_it_prints_size_speed_and_score_and_carries_the_notes(classify, tmp_path
 
 
 def test_a_wrong_conversion_is_caught_and_the_earlier_export_stays(classify, tmp_path, monkeypatch):
-    run, write = classify(**LSTM), onnx_graphs.write_lstm
+    run, write = classify(**LSTM), onnx_lstm.write
     folder = glotfit.export(run, format="onnx", out=tmp_path / "out")
     before = (folder / "model.onnx").read_bytes()
 
@@ -39,7 +39,7 @@ def test_a_wrong_conversion_is_caught_and_the_earlier_export_stays(classify, tmp
         classifier.network.output.weight.data *= -1
         write(classifier, *rest)
 
-    monkeypatch.setattr(onnx_graphs, "write_lstm", spoilt)
+    monkeypatch.setattr(onnx_lstm, "write", spoilt)
     with pytest.raises(glotfit.ModelError, match="does not answer as the run does"):
         glotfit.export(run, format="onnx", out=folder)
     assert (folder / "model.onnx").read_bytes() == before

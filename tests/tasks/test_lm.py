@@ -117,7 +117,7 @@ def test_flairs_layout_is_validated_about_once_a_part(train, tmp_path):
 
 
 def epoch_text(fit, epoch):
-    stream = fit.task.stream
+    stream = fit.task.text
     return fit.predictor.dictionary.decode(stream.read(epoch, np.array([0]), len(stream.ids))[0])
 
 

@@ -1,175 +1,173 @@
 """`export`: write the files aside, check them against the run, and only then put them in place."""
 
-import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
+from glotfit.commands.export_out import MANIFEST, OwnFolder, SharedFolder
 from glotfit.commands.export_rows import ExportRows
-from glotfit.commands.request import given, scratch_folders
+from glotfit.commands.guard import refuse_overwriting
+from glotfit.commands.request import Scratch, given, scratch_folders
 from glotfit.commands.session import model_session
 from glotfit.commands.store import open_model
 from glotfit.config.commands import ExportOptions
 from glotfit.config.train import DeviceOptions
 from glotfit.data import stage
 from glotfit.engine.runtime import Runtime
-from glotfit.errors import ModelError, RunError, SettingsError, missing_extra
-from glotfit.exporters import check, flair
+from glotfit.errors import SettingsError, missing_extra
+from glotfit.exporters import check
+from glotfit.exporters.exporting import Exporting
+from glotfit.exporters.format import ExportJob, Format
 from glotfit.exporters.trim import trim
-from glotfit.exporters.written import Written
+from glotfit.progress import phase
 from glotfit.report.card import model_card
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs import disk
-from glotfit.runs.folder import RunFolder, read_notes
-from glotfit.runs.records import ModelInfo
+from glotfit.runs.folder import RunFolder
+from glotfit.runs.outputs import local_path
+from glotfit.runs.records import read_model_info
 from glotfit.runs.results import Results
-from glotfit.tasks.base import Predictor
+from glotfit.tasks import TASKS, task_spec
 from glotfit.terminal import printable
 
-MANIFEST = "export.json"
-_FOR = {
-    "onnx": ("classifiers and embedders", ("classify", "embed")),
-    "ctranslate2": ("translation and summarization", ("translate", "summarize")),
-    "flair": ("language models", ("lm",)),
-}
-_MODULES = {"onnx": ("onnx", "onnxruntime", "onnxscript"), "ctranslate2": ("ctranslate2",)}
 
-
-def export(path: str | os.PathLike[str], options: dict[str, Any], console: Console) -> Path:
-    """Returns the folder that was written, or for Flair the file."""
+def export(path: str | os.PathLike[str], options: dict[str, Any], console: Console) -> Path | str:
+    """Returns the folder that was written, or a format's single file. A remote one is given by its URL."""
     with scratch_folders() as scratch, model_session():
-        parsed = ExportOptions.parse(given(options) | {"data": stage(options.get("data"), scratch.inputs)})
-        run = RunFolder(path).readable()
-        source, out, screen = run.model_folder(), Path(parsed.out).expanduser(), Screen()
-        notes = read_notes(source, needed=True)
-        _refuse_misfits(parsed, notes)
-        # A forward and a backward model share a folder, so Flair's files go by their direction.
-        stem = flair.stem(notes) if parsed.format == "flair" else None
-        if not stem:
-            _refuse_taken(out)
-        results = Results(run) if run.finished else None
-        predictor, _ = open_model(source, plain=False)
-        rows, remarks, original = (
-            ExportRows(run, results, predictor, ModelInfo.parse(notes), parsed, scratch),
-            [],
-            source,
-        )
-        if parsed.trim and notes.get("head") == "lstm":
-            screen.say("There is nothing to trim: an LSTM's vocabulary was learned from the data.")
-        elif parsed.trim:
-            screen.say("Trimming the vocabulary.")
-            source = scratch.work / "trimmed"
-            with disk.writing(source):
-                remarks.append(trim(original, predictor, notes, rows.to_trim_for(), source))
-        screen.say(f"Writing {parsed.format}, and checking it against the run.")
-        with _beside_others(out, stem) if stem else disk.new_folder(out.resolve()) as folder:
-            plain, info = open_model(source, plain=True)
-            notes = info.to_json()
-            write = import_module(f"glotfit.exporters.{parsed.format}").write
-            written: Written = write(source, plain, notes, folder, parsed.int8)
-            manifest = notes | {
-                "export": {"format": parsed.format, "int8": parsed.int8, "trim": bool(remarks)}
-            }
-            disk.write_json(folder / MANIFEST, manifest)
-            found = _checked(predictor, written, folder, rows, exact=not parsed.int8 and not remarks)
-            found["megabytes"] = {"run": _megabytes(original), "export": _megabytes(folder)}
-            remarks += check.summary(found)
-            section = (
-                f"## This export\n\nThe code above needs: `pip install {written.packages}`\n\n- "
-                + "\n- ".join(remarks)
+        data = stage(options.get("data"), scratch.inputs)
+        parsed = ExportOptions.parse(given(options) | {"data": data})
+        return _Export(path, parsed, scratch).carry_out(console)
+
+
+class _Export:
+    def __init__(self, path: str | os.PathLike[str], options: ExportOptions, scratch: Scratch) -> None:
+        """Refuse all that can be refused before the model is loaded."""
+        self.options = options
+        self.scratch = scratch
+        self.screen = Screen()
+        self.run = RunFolder(path).readable()
+        self.model_folder = self.run.model_folder()
+        self.info = read_model_info(self.model_folder)
+        self.spec = task_spec(self.info.task)
+        if self.spec.exporting is None:
+            raise SettingsError(
+                f"A {self.spec.name} model cannot be exported: its task has no export formats.\n"
+                "Copy its model/ folder instead, which glotfit.load opens."
             )
-            card = model_card(ModelInfo.parse(notes), written.snippet, results, section, written.library)
-            (folder / (f"{stem}.md" if stem else "README.md")).write_text(card, encoding="utf-8")
-            disk.write_json(folder / MANIFEST, manifest | {"check": found, "files": _files(folder)})
-    for remark in remarks:
-        console.print(printable(remark))
-    if lost := check.losses(found):
-        advice = " Try it without --int8 or --trim." if parsed.int8 or parsed.trim else ""
-        console.print(
-            f"Warning: this export is noticeably worse in {', '.join(lost)}.{advice}", style="yellow"
+        self.exporting = self.spec.exporting()
+        self.format = _choose_format(options, self.exporting, self.spec.name)
+        self.exporting.refuse_misfits(options, self.info)
+        for module in self.format.modules:
+            missing_extra(module, f"--format {self.format.name}", self.format.name)
+
+        self.destination: OwnFolder | SharedFolder = OwnFolder(options.out)
+        if self.format.single_file:
+            stem = self.exporting.file_stem(self.info)
+            self.destination = SharedFolder(options.out, stem, self.format.single_file)
+        self.destination.refuse_if_taken()
+        for output in self.destination.outputs:
+            refuse_overwriting(output, data=options.data, paths=[path])
+
+    def carry_out(self, console: Console) -> Path | str:
+        options = self.options
+        results = Results(self.run) if self.run.finished else None
+        predictor, _ = open_model(self.model_folder, plain=False)
+        rows = ExportRows(
+            self.run, results, self.info, predictor, self.exporting, options, self.scratch, self.screen
         )
-    return out / f"{stem}.pt" if stem else out
+        check_rows = rows.to_check_on()
+        source, remarks = self._trimmed(rows) if options.trim else (self.model_folder, [])
+        trimmed = source != self.model_folder
+
+        self.screen.say(f"Writing {self.format.name}, and checking it against the run.")
+        with self.destination.writing() as folder:
+            with phase(f"Writing {self.format.name}"):
+                plain_predictor, info = open_model(source, plain=True)
+                write = self.exporting.writers()[self.format]
+                exported = write(ExportJob(source, info, plain_predictor, folder, options.int8))
+            manifest = info.to_json() | exported.manifest_keys
+            manifest["export"] = {"format": self.format.name, "int8": options.int8, "trim": trimmed}
+            disk.write_json(folder / MANIFEST, manifest)  # the card's code reads it
+
+            with phase("Checking the export"):
+                runtime = Runtime(DeviceOptions.parse({"device": "cpu", "precision": "fp32"}))
+                figures = check.ExportCheck(self.exporting, predictor, exported.load(), runtime).compare(
+                    check_rows.rows,
+                    self.spec.scores if check_rows.have_answers else (),
+                    must_agree=not options.int8 and not trimmed,
+                )
+            figures["on"] = check_rows.description
+            figures["megabytes"] = {"run": _megabytes(self.model_folder), "export": _megabytes(folder)}
+            remarks += check.summary(figures, self.spec.scores)
+
+            section = _card_section(exported.packages, remarks)
+            card = model_card(info, exported.snippet, results, section, exported.library)
+            with disk.new_file(folder / self.destination.card_name) as file:
+                file.write(card)
+            disk.write_json(folder / MANIFEST, manifest | {"check": figures, "files": disk.files_in(folder)})
+
+        self._report(remarks, figures, console)
+        location = self.destination.outputs[0]
+        return local_path(location) or location
+
+    def _trimmed(self, rows: ExportRows) -> tuple[Path, list[str]]:
+        """The model folder to export from, and a remark on what was kept."""
+        trimmable = self.exporting.trimmable(rows.predictor)
+        if trimmable is None:
+            self.screen.say("There is nothing to trim: this model's vocabulary was learned from the data.")
+            return self.model_folder, []
+        self.screen.say("Trimming the vocabulary.")
+        folder = self.scratch.work / "trimmed"
+        with disk.writing(folder), phase("Trimming the vocabulary"):
+            remark = trim(self.model_folder, trimmable, rows.to_trim_for(), folder)
+        return folder, [remark]
+
+    def _report(self, remarks: list[str], figures: dict[str, Any], console: Console) -> None:
+        for remark in remarks:
+            console.print(printable(remark))
+        if worse := check.worse_scores(figures, self.spec.scores):
+            warning = f"Warning: this export is noticeably worse in {', '.join(worse)}."
+            if self.options.int8 or self.options.trim:
+                warning += " Try it without --int8 or --trim."
+            console.print(warning, style="yellow")
 
 
-def _refuse_misfits(options: ExportOptions, notes: dict[str, Any]) -> None:
-    task, kind = notes["task"], options.format
-    if kind in _FOR and task not in _FOR[kind][1]:
-        fitting = next(name for name, (_, tasks) in _FOR.items() if task in tasks)
+def _choose_format(options: ExportOptions, exporting: Exporting[Any], task: str) -> Format:
+    formats = {own.name: own for own in exporting.writers()}
+    if options.format not in formats:
+        users = [
+            other.models
+            for other in _every_exporting()
+            for own in other.writers()
+            if own.name == options.format
+        ]
         raise SettingsError(
-            f"--format {kind} is for {_FOR[kind][0]}, and this is a {task} model. Use {fitting} or hf."
+            f"--format {options.format} is for {' and '.join(users)}, and this is a {task} model. "
+            f"Use {' or '.join(formats)}."
         )
-    if kind == "flair" and notes["level"] != "char":
+    chosen = formats[options.format]
+    if options.int8 and not chosen.has_int8:
+        with_int8 = dict.fromkeys(
+            own.name for other in _every_exporting() for own in other.writers() if own.has_int8
+        )
         raise SettingsError(
-            "Flair's embeddings read characters, and this model reads words. Train with --level char."
+            f"--int8 is for {' and '.join(with_int8)}: {chosen.name} has no 8-bit form that loads on any CPU."
         )
-    if options.int8 and kind not in _MODULES:
-        raise SettingsError(
-            f"--int8 is for onnx and ctranslate2: {kind} has no 8-bit form that loads on any CPU."
-        )
-    if options.trim and task == "lm":
-        raise SettingsError("A language model's dictionary was learned from the data. Leave --trim out.")
-    for module in _MODULES.get(kind, ()):
-        missing_extra(module, f"--format {kind}", kind)
+    return chosen
 
 
-def _refuse_taken(out: Path) -> None:
-    """The folder is replaced whole, so it may hold nothing but an earlier export."""
-    if out.is_file() or out.resolve() == Path.cwd():
-        raise RunError(
-            f"{out} is {'a file' if out.is_file() else 'the current folder'}. Give --out a new folder."
-        )
-    own = set()
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        own = set(json.loads((out / MANIFEST).read_text(encoding="utf-8"))["files"])
-    if foreign := [name for name in _files(out) if name not in own]:
-        raise RunError(
-            f"{out} holds files that are no export's, such as {foreign[0]}. Give --out a new folder."
-        )
+def _every_exporting() -> list[Exporting[Any]]:
+    """For a refusal that says where an option does apply."""
+    specs = [task_spec(name) for name in TASKS]
+    return [spec.exporting() for spec in specs if spec.exporting]
 
 
-@contextmanager
-def _beside_others(out: Path, stem: str) -> Iterator[Path]:
-    partial = disk.aside(out / stem)
-    with disk.writing(out):
-        try:
-            partial.mkdir(parents=True, exist_ok=True)
-            yield partial
-            for path in sorted(partial.glob(f"{stem}.*")):
-                disk.sync(path)
-                path.replace(out / path.name)
-        finally:
-            disk.remove(partial)
-
-
-def _files(folder: Path) -> list[str]:
-    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
+def _card_section(packages: str, remarks: list[str]) -> str:
+    bullets = "\n".join(f"- {remark}" for remark in remarks)
+    return f"## This export\n\nThe code above needs: `pip install {packages}`\n\n{bullets}"
 
 
 def _megabytes(folder: Path) -> float:
-    return sum((folder / name).stat().st_size for name in _files(folder)) / 1e6
-
-
-def _checked(
-    predictor: Predictor, written: Written, folder: Path, source: ExportRows, exact: bool
-) -> dict[str, Any]:
-    task, (rows, what, scored) = source.notes["task"], source.to_check_on()
-    runtime = Runtime(DeviceOptions.parse({"device": "cpu", "precision": "fp32"}))
-    answers = None, written.load(folder)
-    predictor.network.eval()
-    # A few rows first, which also warms both up. Beam searches differ in detail, so these are greedy.
-    few = [
-        check.trial(task, predictor, own, rows[: check.GREEDY_ROWS], runtime, False, beams=1)
-        for own in answers
-    ]
-    words, agrees = check.agreement(*few)
-    if exact and not agrees:
-        raise ModelError(
-            f"The export does not answer as the run does: {words}.\nNothing was written. Use --format hf."
-        )
-    run, export = (check.trial(task, predictor, own, rows, runtime, scored) for own in answers)
-    return check.figures(run, export, len(rows)) | {"on": what}
+    return sum((folder / name).stat().st_size for name in disk.files_in(folder)) / 1e6

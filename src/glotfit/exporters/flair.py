@@ -1,39 +1,27 @@
-"""A character language model as a file for `FlairEmbeddings`."""
+"""Flair's file of a character language model, which `FlairEmbeddings` loads."""
 
-from collections.abc import Callable
+import io
+import zipfile
 from pathlib import Path
-from typing import Any
 
-from glotfit.exporters.written import Written
+from glotfit.exporters.format import Format, SingleFile
 from glotfit.models.recurrent import flair
-from glotfit.models.recurrent.language import LanguageNetwork
-from glotfit.tasks.base import Predictor
-from glotfit.tasks.lm.predictor import RecurrentLanguageModel
-
-_SNIPPET = """\
-from flair.data import Sentence
-from flair.embeddings import FlairEmbeddings
-
-sentences = [Sentence(text) for text in texts]
-FlairEmbeddings(f"{folder}/NAME.pt").embed(sentences)
-vectors = [[token.embedding for token in sentence] for sentence in sentences]
-"""
 
 
-def stem(notes: dict[str, Any]) -> str:
-    return "backward" if notes["backward"] else "forward"
+def _is_own(content: bytes) -> bool:
+    """Only our writer names a class in the old way, by two lines, within a pickle of protocol 4."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            pickled = archive.read("archive/data.pkl")
+    except (zipfile.BadZipFile, KeyError):
+        return False
+    return pickled.startswith(b"\x80\x04") and b"flair.data\nDictionary\n" in pickled
 
 
-def write(source: Path, predictor: Predictor, notes: dict[str, Any], folder: Path, int8: bool) -> Written:
-    assert isinstance(predictor, RecurrentLanguageModel)
-    with (folder / f"{stem(notes)}.pt").open("wb") as file:
-        flair.write_model(file, predictor.as_flair())
+SUFFIX = ".pt"
+FLAIR = Format("flair", single_file=SingleFile(SUFFIX, _is_own))
 
-    def load(folder: Path) -> Callable[..., Any]:
-        """By our own reader, as Flair cannot be installed beside transformers 5."""
-        stored = flair.read_model(folder / f"{stem(notes)}.pt")
-        network = LanguageNetwork(stored.shape, plain=True).eval()
-        network.load_state_dict(stored.weights)
-        return RecurrentLanguageModel(network, stored.dictionary, stored.backward).totals
 
-    return Written(_SNIPPET.replace("NAME", stem(notes)), "flair", "flair", load)
+def write(model: flair.FlairModel, path: Path) -> None:
+    with path.open("wb") as file:
+        flair.write_model(file, model)

@@ -1,28 +1,23 @@
 """The model folder as it is, for transformers and sentence-transformers."""
 
 import shutil
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from glotfit.exporters.check import ANSWERS
-from glotfit.exporters.written import Written
+from glotfit.exporters.format import Exported, ExportJob, Format, StandIn
 from glotfit.tasks import task_spec
-from glotfit.tasks.base import Predictor
+
+HF = Format("hf")
 
 
-def write(source: Path, predictor: Predictor, notes: dict[str, Any], folder: Path, int8: bool) -> Written:
-    shutil.copytree(source, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+def write(job: ExportJob[Any], packages: str, answering_method: str) -> Exported:
+    # glotfit's hidden files are no part of a model. One may be this very export, if --out is inside it.
+    hidden = shutil.ignore_patterns(".glotfit-*", ".*.partial")
+    shutil.copytree(job.source, job.folder, ignore=hidden, copy_function=shutil.copyfile, dirs_exist_ok=True)
 
-    def load(folder: Path) -> Callable[..., Any]:
-        plain = (
-            task_spec(notes["task"]).task_class().open(folder, read_model_info(folder), True)
-        )  # the library's own forward pass
-        plain.network.eval()
-        answer: Callable[..., Any] = getattr(plain, ANSWERS[notes["task"]])
-        return answer
+    def load() -> StandIn:
+        predictor = task_spec(job.info.task).task_class().open(job.folder, job.info, True)
+        predictor.network.eval()
+        stand_in: StandIn = getattr(predictor, answering_method)
+        return stand_in
 
-    packages = {"embed": "sentence-transformers", "lm": "torch safetensors"}.get(
-        notes["task"], "torch transformers"
-    )
-    return Written(predictor.snippet(), packages, "", load)
+    return Exported(job.predictor.snippet(), packages, library="", load=load)

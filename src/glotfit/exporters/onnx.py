@@ -1,21 +1,26 @@
-"""ONNX, for classifiers and embedders. The graph goes from token ids to the final output."""
+"""ONNX. A graph goes from token ids to the final output, and a tokenizer.json lies beside it."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import torch
+from torch import Tensor, nn
 
 from glotfit.errors import ModelError, first_line
-from glotfit.exporters import onnx_graphs
-from glotfit.exporters.written import Written, run_snippet
-from glotfit.tasks.base import Predictor
-from glotfit.tasks.classify.lstm import LstmClassifier
-from glotfit.tasks.embed.predictor import Embedder
+from glotfit.exporters.format import Format
 
-_LOADING = '''\
+ONNX = Format("onnx", modules=("onnx", "onnxruntime", "onnxscript"), has_int8=True)
+PACKAGES = "onnxruntime tokenizers"
+MODEL_FILE = "model.onnx"
+INPUTS = ("input_ids", "attention_mask")
+OPSET = 18
+_LARGEST_FILE = 1_900_000_000  # protobuf ends at 2 GB
+
+# How every ONNX card's code begins. The task adds what calls `run`.
+LOADING = '''\
 import json
 import numpy as np
 import onnxruntime
@@ -29,121 +34,144 @@ if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later
 session = onnxruntime.InferenceSession(f"{folder}/model.onnx", providers=["CPUExecutionProvider"])
 
 
-def run(texts, output, **more):
+def run(texts, output, **more_inputs):
     """Texts of like length share a batch, so little of it is padding."""
-    order, results = sorted(range(len(texts)), key=lambda row: len(texts[row])), {}
+    order = sorted(range(len(texts)), key=lambda row: len(texts[row]))
+    results = {}
     for start in range(0, len(order), 8):
         rows = order[start : start + 8]
-        batch = tokenizer.encode_batch([texts[row] for row in rows])
-        inputs = {"input_ids": [e.ids for e in batch], "attention_mask": [e.attention_mask for e in batch]}
-        inputs = {name: np.array(values, np.int64) for name, values in (inputs | more).items()}
-        results.update(zip(rows, session.run([output], inputs)[0]))
+        encodings = tokenizer.encode_batch([texts[row] for row in rows])
+        inputs = {
+            "input_ids": [encoding.ids for encoding in encodings],
+            "attention_mask": [encoding.attention_mask for encoding in encodings],
+            **more_inputs,
+        }
+        arrays = {name: np.array(values, np.int64) for name, values in inputs.items()}
+        results.update(zip(rows, session.run([output], arrays)[0]))
     return np.array([results[row] for row in range(len(texts))])
 
 
 '''
-_CLASSIFYING = '''\
-def decide(chances, lang="*"):
-    """One text's label, by its language's thresholds if there are any."""
-    thresholds, kind = notes.get("calibration", {}).get("thresholds", {}), notes["labels"]["kind"]
-    passes = chances >= thresholds.get(lang, thresholds.get("*", 0 if kind == "multiclass" else 0.5))
-    if kind == "multiclass":
-        return labels[chances.argmax()] if passes[chances.argmax()] else None
-    return labels[int(passes[1])] if kind == "binary" else [name for name, on in zip(labels, passes) if on]
 
 
-labels = notes["labels"]["names"]
-probabilities = run(texts, "probabilities")  # calibrated; the output "logits" is raw
-predictions = [decide(chances) for chances in probabilities]
-'''
-_EMBEDDING = '''\
-def embed(texts, prompt=notes["default_prompt"]):
-    """`prompt` is one of `notes["prompts"].values()`, or empty."""
-    texts = [(prompt + text).lower() if notes["lower_case"] else prompt + text for text in texts]
-    more = {"prompt_tokens": [notes["prompt_tokens"][prompt]]} if "prompt_tokens" in notes else {}
-    return run(texts, "sentence_embedding", **more)
-
-
-vectors = embed(texts)
-'''
-
-
-def write(source: Path, predictor: Predictor, notes: dict[str, Any], folder: Path, int8: bool) -> Written:
-    """`predictor` is on the plain path, and is used up. What the snippet needs is added to `notes`."""
-    _write_tokenizer(predictor, notes["max_length"], folder)
-    if isinstance(predictor, Embedder):
-        recipe = predictor.recipe
-        notes |= {"prompts": recipe.prompts, "lower_case": recipe.lower_case}
-        notes["default_prompt"] = recipe.prompts.get(recipe.default_prompt or "", "")
-        if not recipe.include_prompt:
-            notes["prompt_tokens"] = {
-                text: predictor.skipped(text) for text in ("", *recipe.prompts.values())
-            }
-    path = folder / "model.onnx"
-    with _quiet():
-        try:
-            if isinstance(predictor, LstmClassifier):
-                onnx_graphs.write_lstm(predictor, path, int8)
-            else:
-                onnx_graphs.write_transformer(predictor, path, int8)
-        except OSError:
-            raise
-        except (
-            Exception
-        ) as error:  # torch's exporter fails in many ways on architectures that it cannot trace
-            reason = first_line(error.__cause__ or error)[:300]
-            raise ModelError(f"This model cannot be written as ONNX: {reason}\nUse --format hf.") from None
-        if int8:
-            _quantize(path, isinstance(predictor, LstmClassifier))
-    snippet = _LOADING + (_EMBEDDING if isinstance(predictor, Embedder) else _CLASSIFYING)
-
-    def load(folder: Path) -> Callable[..., Any]:
-        shipped = run_snippet(snippet, folder)
-        if "embed" in shipped:
-            return lambda texts, prompt, _: (shipped["embed"](list(texts), prompt), [False] * len(texts))
-        return lambda rows, *_: np.asarray(shipped["run"]([row.text for row in rows], "logits"))
-
-    return Written(snippet, "onnxruntime tokenizers", "onnx", load)
-
-
-def _write_tokenizer(predictor: Any, max_length: int, folder: Path) -> None:
-    own = predictor.tokenizer
-    if not hasattr(own, "backend_tokenizer"):
+def write_tokenizer(tokenizer: Any, max_length: int, folder: Path) -> None:
+    """With its length limit and its padding, so that the code that uses it need not know them."""
+    if not hasattr(tokenizer, "backend_tokenizer"):
         raise ModelError(
             "This model's tokenizer has no tokenizer.json, which ONNX needs beside it. Use --format hf."
         )
-    own.backend_tokenizer.enable_truncation(max_length, direction=own.truncation_side)
-    own.backend_tokenizer.enable_padding(pad_id=own.pad_token_id, pad_token=own.pad_token)
-    own.backend_tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
+    backend = tokenizer.backend_tokenizer
+    backend.enable_truncation(max_length, direction=tokenizer.truncation_side)
+    backend.enable_padding(pad_id=tokenizer.pad_token_id, pad_token=tokenizer.pad_token)
+    backend.save(str(folder / "tokenizer.json"), pretty=False)
 
 
-def _quantize(path: Path, recurrent: bool) -> None:
+def write_transformer(
+    network: nn.Module,
+    transformer: Any,
+    outputs: Sequence[str],
+    folder: Path,
+    int8: bool,
+    more_inputs: Mapping[str, Tensor] | None = None,
+) -> None:
+    """Trace `network`, which takes ids and a mask and holds `transformer`. This changes the transformer.
+
+    `more_inputs` are examples of the network's further inputs, whose shapes are fixed.
+    """
+    transformer.set_attn_implementation("eager")
+    embeddings = transformer.get_input_embeddings()
+    if int8 and type(embeddings) is nn.Embedding:
+        transformer.set_input_embeddings(_Int8Embedding(embeddings))
+    with _quiet():
+        program = _trace(network, outputs, more_inputs or {})
+        for node in program.model.graph.all_nodes():
+            node.metadata_props.clear()  # stack traces, with this machine's paths
+        size = sum(tensor.nbytes for tensor in network.state_dict().values())
+        program.save(folder / MODEL_FILE, external_data=size > _LARGEST_FILE)
+        if int8:
+            _quantize_matrices(folder / MODEL_FILE)
+
+
+def _trace(network: nn.Module, outputs: Sequence[str], more_inputs: Mapping[str, Tensor]) -> Any:
+    # Neither size may be 1, and the mask needs a hole, or the trace would keep these as facts.
+    mask = torch.tensor([[1, 1, 1, 1], [1, 1, 1, 0], [1, 1, 0, 0]])
+    ids = mask * 3
+    any_size = {0: "rows", 1: "tokens"}
+    try:
+        return torch.onnx.export(
+            network.eval(),
+            (ids, mask, *more_inputs.values()),
+            input_names=[*INPUTS, *more_inputs],
+            output_names=outputs,
+            dynamic_shapes=[any_size, any_size, *(None for _ in more_inputs)],
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    except Exception as error:  # torch's exporter fails in many ways on architectures that it cannot trace
+        reason = first_line(error.__cause__ or error)[:300]
+        raise ModelError(f"This model cannot be written as ONNX: {reason}\nUse --format hf.") from None
+
+
+def int8_rows(table: Tensor) -> tuple[Tensor, Tensor]:
+    """A table in 8 bits, and a scale for each row. ONNX Runtime's one scale for all would blur most rows."""
+    table = table.detach()
+    scales = table.abs().amax(1, keepdim=True).clamp(min=1e-12) / 127  # [rows, 1]
+    return (table / scales).round().to(torch.int8), scales
+
+
+class _Int8Embedding(nn.Module):
+    def __init__(self, embedding: nn.Embedding) -> None:
+        super().__init__()
+        rows, scales = int8_rows(embedding.weight)
+        self.rows = nn.Buffer(rows)
+        self.scales = nn.Buffer(scales)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return nn.functional.embedding(ids, self.rows).float() * nn.functional.embedding(ids, self.scales)
+
+
+def _quantize_matrices(path: Path) -> None:
     import onnx
     from onnxruntime.quantization import matmul_nbits_quantizer as blockwise
-    from onnxruntime.quantization import quantize_dynamic
 
-    graph = onnx_graphs.take(path)
-    if recurrent:
-        # Weights of 7 bits, as processors without VNNI would overflow in sums of 8-bit products.
-        quantize_dynamic(graph, path, ["LSTM"], per_channel=True, reduce_range=True)
-        return
     # A transformer's activations have outliers. One scale for a whole batch, as in dynamic quantization,
     # errs ten times as much as one for each block. Level 4 multiplies in 8 bits too.
     options = blockwise.DefaultWeightOnlyQuantConfig(
         block_size=128, is_symmetric=True, accuracy_level=4, bits=8
     )
-    quantizer = blockwise.MatMulNBitsQuantizer(graph, algo_config=options)
+    quantizer = blockwise.MatMulNBitsQuantizer(_load_and_remove(path), algo_config=options)
     quantizer.process()
     onnx.save(quantizer.model.model, path)
+
+
+def quantize_lstm(path: Path) -> None:
+    """Rewrite a graph with its LSTM nodes in 8 bits."""
+    with _quiet():
+        from onnxruntime.quantization import quantize_dynamic
+
+        # Weights of 7 bits, as processors without VNNI would overflow in sums of 8-bit products.
+        quantize_dynamic(_load_and_remove(path), path, ["LSTM"], per_channel=True, reduce_range=True)
+
+
+def _load_and_remove(path: Path) -> Any:
+    import onnx
+
+    model = onnx.load(path)
+    del model.graph.value_info[:]  # the shapes of weights that quantizing replaces
+    for file in path.parent.glob(f"{path.name}*"):  # a large graph has its weights beside it
+        file.unlink()
+    return model
 
 
 @contextmanager
 def _quiet() -> Iterator[None]:
     """The exporter and the quantizer log advice, and the latter gives the root logger a handler."""
-    before, handlers = logging.root.manager.disable, list(logging.root.handlers)
+    disabled = logging.root.manager.disable
+    handlers = list(logging.root.handlers)
     logging.disable(logging.ERROR)
     try:
         yield
     finally:
-        logging.disable(before)
+        logging.disable(disabled)
         logging.root.handlers[:] = handlers

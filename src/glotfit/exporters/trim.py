@@ -1,10 +1,12 @@
 """`--trim`: a copy of a model folder with a smaller vocabulary. The rows that stay keep their order."""
 
+import fnmatch
 import json
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
@@ -16,175 +18,234 @@ from glotfit.data import Row
 from glotfit.errors import ModelError
 from glotfit.exporters import vocabulary
 from glotfit.models.loading import pretrained
-from glotfit.runs.folder import MODEL_NOTES
+from glotfit.progress import track
+from glotfit.runs import disk
+from glotfit.runs.records import MODEL_INFO
 
+_WEIGHT_FILES = "model*.safetensors"
+# The weights that have a row for each token.
 _BY_TOKEN = re.compile(
     r"(word_embeddings|embed_tokens|tok_embeddings|shared|lm_head)\.weight$|final_logits_bias$"
 )
-_HOLDS_IDS = re.compile(r"_token_id$|^bad_words_ids$|^(before|after|start|forced|ids|unk_id|pad_id)$")
+# The JSON files that name token ids, and the keys under which they do.
+_FILES_WITH_IDS = ("config.json", "generation_config.json", "tokenizer_config.json", MODEL_INFO)
+_KEYS_WITH_IDS = re.compile(r"_token_id$|^bad_words_ids$|^(before|after|start|forced|ids|unk_id|pad_id)$")
 _VERIFIED_ROWS = 500
-Places = dict[int, int]  # each old id that stays, to its new one
+_MOST_CHANGED_SHARE = 0.02
+
+NewIds = dict[int, int]  # each old id that stays, to its new one
+TokenizerJson = dict[str, Any]  # the content of tokenizer.json
 
 
-def trim(source: Path, predictor: Any, notes: dict[str, Any], rows: Iterable[Row], folder: Path) -> str:
+@dataclass(frozen=True)
+class Trimmable:
+    """A pretrained model's vocabulary, and what it needs beyond the words of the data."""
+
+    tokenizer: Any
+    config: Any
+    prompts: Sequence[str] = ()  # texts that are put before the user's
+    language_tokens: Collection[str] = ()
+    target_side: str = "text"  # "text_target" if the tokenizer splits targets in a way of its own
+
+
+def trim(source: Path, model: Trimmable, rows: Iterable[Row], folder: Path) -> str:
     """Write the copy into `folder`, and say what it kept."""
-    tokenizer, config = predictor.tokenizer, predictor.model.config
-    shutil.copytree(
-        source, folder, copy_function=shutil.copyfile, ignore=shutil.ignore_patterns("model*.safetensors")
-    )
-    for path in source.glob("*/*.safetensors"):
-        shutil.copyfile(path, folder / path.relative_to(source))
-    spec = _read(folder / "tokenizer.json") if hasattr(tokenizer, "backend_tokenizer") else None
-    if spec is None and (
-        not (folder / "vocab.json").exists() or getattr(tokenizer, "separate_vocabs", False)
-    ):
+    tokenizer = model.tokenizer
+    old_size = model.config.vocab_size
+    if hasattr(tokenizer, "backend_tokenizer"):
+        tokenizer_json = disk.read_json(source / "tokenizer.json")
+        pieces = _commonest_first(tokenizer_json["model"]["vocab"])
+    elif (source / "vocab.json").exists() and not getattr(tokenizer, "separate_vocabs", False):
+        tokenizer_json = None  # SentencePiece files, as Marian and M2M100 have
+        pieces = _commonest_first(disk.read_json(source / "vocab.json"))
+    else:
         raise _unsupported("its kind of tokenizer")
-    listed = spec["model"]["vocab"] if spec else _read(folder / "vocab.json")
-    if isinstance(listed, list):  # Unigram's, with scores
-        pieces = {i: piece for i, (piece, _) in sorted(enumerate(listed), key=lambda item: -item[1][1])}
-    else:
-        pieces = dict(sorted((i, piece) for piece, i in listed.items()))
 
-    extra = [frame["prefix"] for frame in notes.get("frames", {}).values()] + list(
-        getattr(predictor, "prompts", ())
+    usage = vocabulary.find_usage(
+        track(rows, "Finding the pieces in use"), tokenizer, model.prompts, model.target_side
     )
-    used = vocabulary.usage(rows, tokenizer, extra, two_sided=config.model_type == "marian")
-    kept = vocabulary.needed(pieces, used, of_bytes="ByteLevel" in json.dumps(spec and spec["pre_tokenizer"]))
-    kept |= set(tokenizer.all_special_ids) | tokenizer.added_tokens_decoder.keys()
-    kept |= {
-        i
-        for i, piece in pieces.items()
-        if piece in getattr(getattr(predictor, "framer", None), "tokens", {}).values()
-    }
-    # RoBERTa and M2M100 count positions from their pad id, so it must not move.
-    kept |= set(range(config.vocab_size)) - pieces.keys() | set(range(min((config.pad_token_id or 0) + 1, 8)))
-    if spec and spec["model"]["type"] == "BPE":
-        kept |= _merged_from(spec["model"], {pieces[i] for i in kept if i in pieces})
-    places = {old: new for new, old in enumerate(sorted(kept))}
+    kept = _ids_to_keep(model, pieces, usage, tokenizer_json)
+    new_ids = {old: new for new, old in enumerate(sorted(kept))}
+    kept_rows = [old for old in new_ids if old < old_size]
 
-    _trim_weights(source, folder, [old for old in places if old < config.vocab_size], config.vocab_size)
-    if spec:
-        _write(folder / "tokenizer.json", _trimmed_tokenizer(spec, places), indent=None)
+    _copy_without_weights(source, folder)
+    _trim_weights(source, folder, kept_rows, old_size)
+    if tokenizer_json:
+        _write_json(folder / "tokenizer.json", _trimmed_tokenizer(tokenizer_json, new_ids), indent=None)
     else:
-        _trim_piece_models(folder, {piece: places[i] for piece, i in listed.items() if i in places})
-    size = _renumber_files(folder, places, config.vocab_size)
-    _verify(
-        tokenizer,
-        pretrained.load_tokenizer(folder),
-        places,
-        [row.text for row in islice(rows, _VERIFIED_ROWS)],
+        _trim_sentencepiece(folder, new_ids)
+    _renumber_files(folder, new_ids, old_size, len(kept_rows))
+    texts = [row.text for row in islice(rows, _VERIFIED_ROWS)]
+    _verify(tokenizer, pretrained.load_tokenizer(folder), new_ids, texts)
+
+    scripts = sorted(name if name == "CJK" else name.title() for name in usage.scripts)
+    return (
+        f"The vocabulary has {len(kept_rows):,} of {old_size:,} pieces, "
+        f"with every character of: {', '.join(scripts)}."
     )
-    scripts = ", ".join(sorted(name if name == "CJK" else name.title() for name in used.scripts if name))
-    return f"The vocabulary has {size:,} of {config.vocab_size:,} pieces, with every character of: {scripts}."
 
 
 def _unsupported(what: str) -> ModelError:
     return ModelError(f"--trim cannot handle {what}. Export this model without it.")
 
 
-def _read(path: Path) -> Any:
-    return json.loads(path.read_text(encoding="utf-8"))
-
-
-def _write(path: Path, value: Any, indent: int | None = 2) -> None:
+def _write_json(path: Path, value: Any, indent: int | None = 2) -> None:
     path.write_text(json.dumps(value, indent=indent, ensure_ascii=False), encoding="utf-8")
 
 
-def _merges(model: dict[str, Any]) -> list[tuple[str, str, str]]:
+def _commonest_first(vocab: list[tuple[str, float]] | dict[str, int]) -> dict[int, str]:
+    """The pieces by id. Unigram lists each with a score, and the other kinds number the commonest first."""
+    if isinstance(vocab, dict):
+        return dict(sorted((piece_id, piece) for piece, piece_id in vocab.items()))
+    scores = [score for _, score in vocab]
+    order = sorted(range(len(vocab)), key=lambda piece_id: -scores[piece_id])
+    return {piece_id: vocab[piece_id][0] for piece_id in order}
+
+
+def _ids_to_keep(
+    model: Trimmable, pieces: dict[int, str], usage: vocabulary.Usage, tokenizer_json: TokenizerJson | None
+) -> set[int]:
+    byte_level = tokenizer_json is not None and "ByteLevel" in json.dumps(tokenizer_json["pre_tokenizer"])
+    kept = vocabulary.needed_ids(pieces, usage, byte_level)
+    kept.update(model.tokenizer.all_special_ids, model.tokenizer.added_tokens_decoder)
+    kept.update(piece_id for piece_id, piece in pieces.items() if piece in model.language_tokens)
+    # Rows that have no piece, such as those of M2M100's languages.
+    kept.update(set(range(model.config.vocab_size)) - pieces.keys())
+    # RoBERTa and M2M100 count positions from their pad id, so a low one must not move.
+    pad_id = model.config.pad_token_id or 0
+    kept.update(range(min(pad_id + 1, 8)))
+    if tokenizer_json and tokenizer_json["model"]["type"] == "BPE":
+        kept_pieces = {pieces[piece_id] for piece_id in kept if piece_id in pieces}
+        kept |= _ids_merged_into(kept_pieces, tokenizer_json["model"])
+    return kept
+
+
+def _merges(bpe: dict[str, Any]) -> list[tuple[str, str, str]]:
     """Each merge's two parts and its result."""
-    mark = model.get("continuing_subword_prefix") or ""
-    pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
-    return [(left, right, left + right.removeprefix(mark)) for left, right in pairs]
+    prefix = bpe.get("continuing_subword_prefix") or ""
+    merges = []
+    for merge in bpe["merges"]:
+        left, right = merge.split(" ") if isinstance(merge, str) else merge
+        merges.append((left, right, left + right.removeprefix(prefix)))
+    return merges
 
 
-def _merged_from(model: dict[str, Any], pieces: set[str]) -> set[int]:
-    """The ids of all that BPE builds on its way to these pieces."""
-    parts, waiting = defaultdict[str, set[str]](set), list(pieces)
-    for left, right, whole in _merges(model):
+def _ids_merged_into(pieces: set[str], bpe: dict[str, Any]) -> set[int]:
+    """The ids of these pieces, and of all that BPE builds on its way to them."""
+    parts: dict[str, set[str]] = defaultdict(set)
+    for left, right, whole in _merges(bpe):
         parts[whole] |= {left, right}
+    needed = set(pieces)
+    waiting = list(pieces)
     while waiting:
-        new = parts[waiting.pop()] - pieces
-        pieces |= new
+        new = parts[waiting.pop()] - needed
+        needed |= new
         waiting += new
-    return {model["vocab"][piece] for piece in pieces}
+    return {bpe["vocab"][piece] for piece in needed}
 
 
-def _renumbered(value: Any, places: Places, holds_ids: bool = False) -> Any:
-    if isinstance(value, dict):
-        return {key: _renumbered(own, places, bool(_HOLDS_IDS.search(key))) for key, own in value.items()}
-    if isinstance(value, list):
-        return [_renumbered(own, places, holds_ids) for own in value]
-    return places.get(value, value) if holds_ids and type(value) is int else value
+def _copy_without_weights(source: Path, folder: Path) -> None:
+    """Without the transformer's weights. Those of a head, or of a dense layer in a subfolder, are copied."""
+
+    def ignore(parent: str, names: list[str]) -> list[str]:
+        return fnmatch.filter(names, _WEIGHT_FILES) if Path(parent) == source else []
+
+    shutil.copytree(source, folder, ignore=ignore, copy_function=shutil.copyfile)
 
 
-def _trimmed_tokenizer(spec: dict[str, Any], places: Places) -> dict[str, Any]:
-    model, listed = spec["model"], spec["model"].pop("vocab")
-    if isinstance(listed, list):
-        listed = [own for i, own in enumerate(listed) if i in places]
-    else:
-        listed = {piece: places[i] for piece, i in listed.items() if i in places}
-    if "merges" in model:
-        model["merges"] = [merge[:2] for merge in _merges(model) if all(piece in listed for piece in merge)]
-    for token in spec["added_tokens"]:
-        token["id"] = places[token["id"]]
-    after = spec["post_processor"] or {}
-    for processor in after.get("processors", [after]):
-        processor |= {
-            key: [processor[key][0], places[processor[key][1]]] for key in ("cls", "sep") if key in processor
-        }
-    spec = _renumbered(spec, places)
-    spec["model"]["vocab"] = listed
-    return spec
-
-
-def _trim_piece_models(folder: Path, listed: dict[str, int]) -> None:
-    """Marian and M2M100. SentencePiece splits a piece that is marked unused into smaller ones."""
-    schema = import_module("sentencepiece.sentencepiece_model_pb2")
-    _write(folder / "vocab.json", listed)
-    for path in (*folder.glob("*.spm"), *folder.glob("*.model")):
-        model = schema.ModelProto.FromString(path.read_bytes())
-        for own in model.pieces:
-            if own.type == own.NORMAL and own.piece not in listed and len(own.piece) > 1:
-                own.type = own.UNUSED
-        path.write_bytes(model.SerializeToString())
-
-
-def _trim_weights(source: Path, folder: Path, rows: list[int], size: int) -> None:
+def _trim_weights(source: Path, folder: Path, kept_rows: list[int], old_size: int) -> None:
     found = False
-    for path in source.glob("model*.safetensors"):
+    for path in source.glob(_WEIGHT_FILES):
         tensors = load_file(path)
         for name, tensor in tensors.items():
-            if _BY_TOKEN.search(name) and size in tensor.shape:
-                tensors[name], found = tensor[:, rows] if name.endswith("bias") else tensor[rows], True
+            if not _BY_TOKEN.search(name) or old_size not in tensor.shape:
+                continue
+            found = True
+            if name.endswith("bias"):
+                tensors[name] = tensor[:, kept_rows]  # [1, vocabulary]
+            else:
+                tensors[name] = tensor[kept_rows]  # [vocabulary, width]
         save_file(tensors, folder / path.name, {"format": "pt"})
     if not found:
         raise _unsupported("this architecture's embeddings")
 
 
-def _renumber_files(folder: Path, places: Places, old_size: int) -> int:
-    size = sum(old < old_size for old in places)
-    for name in (
-        "config.json",
-        "generation_config.json",
-        MODEL_NOTES,
-        "tokenizer_config.json",
-        "added_tokens.json",
-    ):
-        if (path := folder / name).exists():
-            values = _renumbered(_read(path), places)
-            values |= {
-                key: size for key in ("vocab_size", "decoder_vocab_size") if values.get(key) == old_size
-            }
-            if name == "added_tokens.json":
-                values = {piece: places[i] for piece, i in values.items()}
-            if added := values.get("added_tokens_decoder"):
-                values["added_tokens_decoder"] = {places[int(i)]: token for i, token in added.items()}
-            _write(path, values)
-    return size
+def _renumbered(value: Any, new_ids: NewIds, holds_ids: bool = False) -> Any:
+    """A JSON value with new ids under every key that holds ids."""
+    if isinstance(value, dict):
+        return {
+            key: _renumbered(inner, new_ids, holds_ids=bool(_KEYS_WITH_IDS.search(key)))
+            for key, inner in value.items()
+        }
+    if isinstance(value, list):
+        return [_renumbered(inner, new_ids, holds_ids) for inner in value]
+    if holds_ids and type(value) is int:
+        return new_ids.get(value, value)
+    return value
 
 
-def _verify(before: Any, after: Any, places: Places, texts: list[str]) -> None:
+def _trimmed_vocab(vocab: dict[str, int], new_ids: NewIds) -> dict[str, int]:
+    return {piece: new_ids[old] for piece, old in vocab.items() if old in new_ids}
+
+
+def _trimmed_tokenizer(tokenizer_json: TokenizerJson, new_ids: NewIds) -> TokenizerJson:
+    model = tokenizer_json["model"]
+    # Taken out until the end, as a piece may be spelt like a key that holds ids.
+    vocab = model.pop("vocab")
+    if isinstance(vocab, list):
+        vocab = [entry for old, entry in enumerate(vocab) if old in new_ids]
+    else:
+        vocab = _trimmed_vocab(vocab, new_ids)
+    if "merges" in model:
+        model["merges"] = [
+            [left, right] for left, right, whole in _merges(model) if {left, right, whole} <= vocab.keys()
+        ]
+    for token in tokenizer_json["added_tokens"]:
+        token["id"] = new_ids[token["id"]]
+    post_processor = tokenizer_json["post_processor"] or {}
+    for processor in post_processor.get("processors", [post_processor]):
+        for key in processor.keys() & {"cls", "sep"}:
+            token, old = processor[key]
+            processor[key] = [token, new_ids[old]]
+    trimmed: TokenizerJson = _renumbered(tokenizer_json, new_ids)
+    trimmed["model"]["vocab"] = vocab
+    return trimmed
+
+
+def _trim_sentencepiece(folder: Path, new_ids: NewIds) -> None:
+    """SentencePiece splits a piece that is marked unused into smaller ones."""
+    schema = import_module("sentencepiece.sentencepiece_model_pb2")
+    vocab = _trimmed_vocab(disk.read_json(folder / "vocab.json"), new_ids)
+    _write_json(folder / "vocab.json", vocab)
+    for path in (*folder.glob("*.spm"), *folder.glob("*.model")):
+        model = schema.ModelProto.FromString(path.read_bytes())
+        for entry in model.pieces:
+            if entry.type == entry.NORMAL and entry.piece not in vocab and len(entry.piece) > 1:
+                entry.type = entry.UNUSED
+        path.write_bytes(model.SerializeToString())
+
+
+def _renumber_files(folder: Path, new_ids: NewIds, old_size: int, new_size: int) -> None:
+    for name in _FILES_WITH_IDS:
+        if not (folder / name).exists():
+            continue
+        values = _renumbered(disk.read_json(folder / name), new_ids)
+        for key in ("vocab_size", "decoder_vocab_size"):
+            if values.get(key) == old_size:
+                values[key] = new_size
+        if added := values.get("added_tokens_decoder"):
+            values["added_tokens_decoder"] = {new_ids[int(old)]: token for old, token in added.items()}
+        _write_json(folder / name, values)
+    added_tokens = folder / "added_tokens.json"
+    if added_tokens.exists():
+        _write_json(added_tokens, _trimmed_vocab(disk.read_json(added_tokens), new_ids))
+
+
+def _verify(old_tokenizer: Any, new_tokenizer: Any, new_ids: NewIds, texts: list[str]) -> None:
     """The texts that chose the pieces must split as they did."""
-    expected = [[places.get(i) for i in ids] for ids in before(texts)["input_ids"]]
-    if sum(a != b for a, b in zip(expected, after(texts)["input_ids"], strict=True)) > len(texts) / 50:
+    before = vocabulary.token_ids(old_tokenizer, texts)
+    after = vocabulary.token_ids(new_tokenizer, texts)
+    expected = [[new_ids.get(old) for old in ids] for ids in before]
+    changed = sum(wanted != found for wanted, found in zip(expected, after, strict=True))
+    if changed > _MOST_CHANGED_SHARE * len(texts):
         raise _unsupported("this tokenizer: it would split the training texts in another way")

@@ -2,77 +2,105 @@
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 from glotfit.data import Row
 from glotfit.tasks.base import windows
+from glotfit.tokens import encode
 
 # A script is a language's if it has this share of its letters. Rarer ones keep only the pieces seen.
 LEAST_SCRIPT_SHARE = 0.005
 # Of the unseen pieces in the user's scripts, the commonest quarter stays, so new words split much as before.
 MOST_UNSEEN = 20_000
-_PREFIXES = ("▁", "##")
+# A text counts far beyond what a model reads of it, as its later words show what new texts will hold.
+MOST_TOKENS = 100_000
+_WORD_PREFIXES = ("▁", "##")
+# Unicode calls these letters or marks, but no script owns them.
+_NO_SCRIPTS = ("COMBINING", "MODIFIER", "VARIATION", "FEMININE", "MASCULINE", "MICRO")
 
 
 @cache
 def script(character: str) -> str | None:
-    """None for what every script uses: digits, punctuation, symbols and combining accents."""
+    """The first word of its Unicode name. None for digits, punctuation, symbols and combining accents."""
+    if unicodedata.category(character)[0] not in "LM":
+        return None
     words = unicodedata.name(character, "").replace("-", " ").split()
     name = next((word for word in words if word not in ("FULLWIDTH", "HALFWIDTH")), None)
-    is_letter = unicodedata.category(character)[0] in "LM"
-    if not is_letter or name in ("COMBINING", "MODIFIER", "VARIATION", "FEMININE", "MASCULINE", "MICRO"):
+    if name in _NO_SCRIPTS:
         return None
     return "CJK" if name == "IDEOGRAPHIC" else name
 
 
 @dataclass
 class Usage:
+    """What the data uses."""
+
     ids: set[int] = field(default_factory=set)
     characters: set[str] = field(default_factory=set)
-    scripts: set[str | None] = field(default_factory=lambda: {None})
+    scripts: set[str] = field(default_factory=set)
 
 
-def usage(rows: Iterable[Row], tokenizer: Any, extra: list[str], two_sided: bool) -> Usage:
-    """`extra` are prompts and prefixes. A `two_sided` tokenizer splits targets in a way of its own."""
-    found, by_lang = Usage(), defaultdict[str, Counter[str]](Counter)
+def token_ids(tokenizer: Any, texts: Sequence[str], side: str = "text") -> list[list[int]]:
+    ids, _ = encode(tokenizer, texts, MOST_TOKENS, side)
+    return ids
 
-    def note(texts: list[str], side: str = "text") -> None:
-        for ids in tokenizer(**{side: texts}, return_attention_mask=False)["input_ids"] if texts else ():
-            found.ids.update(ids)
 
-    note(extra)
+def find_usage(rows: Iterable[Row], tokenizer: Any, prompts: Sequence[str], target_side: str) -> Usage:
+    """`target_side` is "text_target" for a tokenizer that splits targets in a way of its own."""
+    usage = Usage()
+    usage.ids.update(*token_ids(tokenizer, prompts))
+    characters_by_lang: dict[str, Counter[str]] = defaultdict(Counter)
     for window in windows(rows):
-        note([row.text for row in window])
-        note(
-            [text for row in window for text in (*row.targets, *row.negatives)],
-            "text_target" if two_sided else "text",
-        )
+        targets = [text for row in window for text in (*row.targets, *row.negatives)]
+        usage.ids.update(*token_ids(tokenizer, [row.text for row in window]))
+        usage.ids.update(*token_ids(tokenizer, targets, target_side))
         for row in window:
-            by_lang[row.lang].update(row.text)
-            by_lang[row.target_lang].update("".join(row.targets))
-    for counts in by_lang.values():
-        letters = Counter[str]()
-        for character, count in counts.items():
+            characters_by_lang[row.lang].update(row.text)
+            characters_by_lang[row.target_lang].update("".join(row.targets))
+    for counts in characters_by_lang.values():
+        usage.scripts |= _common_scripts(counts)
+        for character in counts:
             # A tokenizer may lower the case, or take accents and syllables apart.
-            found.characters.update(character, character.lower(), unicodedata.normalize("NFKD", character))
-            letters[script(character) or ""] += count * bool(script(character))
-        found.scripts |= {
-            name for name, count in letters.items() if count >= max(1, LEAST_SCRIPT_SHARE * letters.total())
-        }
-    return found
+            usage.characters.update(character, character.lower(), unicodedata.normalize("NFKD", character))
+    return usage
 
 
-def needed(pieces: dict[int, str], used: Usage, of_bytes: bool) -> set[int]:
-    """`pieces` is by id, the commonest first. Pieces `of_bytes` spell text in 256 stand-in characters."""
-    kept, unseen = set(), []
-    for position, piece in pieces.items():
-        bare = next((piece[len(mark) :] for mark in _PREFIXES if piece.startswith(mark)), piece)
-        is_single = len(bare) <= 1 and (of_bytes or not bare or script(bare) in used.scripts)
-        if position in used.ids or is_single or piece.startswith("<0x"):
-            kept.add(position)
-        elif of_bytes or used.characters.issuperset(bare):
-            unseen.append(position)
+def _common_scripts(character_counts: Counter[str]) -> set[str]:
+    letters: Counter[str] = Counter()
+    for character, count in character_counts.items():
+        if name := script(character):
+            letters[name] += count
+    return {name for name, count in letters.items() if count >= LEAST_SCRIPT_SHARE * letters.total()}
+
+
+def needed_ids(pieces: dict[int, str], usage: Usage, byte_level: bool) -> set[int]:
+    """`pieces` is by id, the commonest first. `byte_level` pieces spell text in 256 stand-in characters."""
+    kept = set()
+    unseen = []
+    for piece_id, piece in pieces.items():
+        text = _without_prefix(piece)
+        is_byte_fallback = piece.startswith("<0x")
+        if piece_id in usage.ids or is_byte_fallback or _is_needed_character(text, usage, byte_level):
+            kept.add(piece_id)
+        elif byte_level or usage.characters.issuperset(text):
+            unseen.append(piece_id)
     return kept | set(unseen[: min(len(unseen) // 4, MOST_UNSEEN)])
+
+
+def _without_prefix(piece: str) -> str:
+    for prefix in _WORD_PREFIXES:
+        if piece.startswith(prefix):
+            return piece.removeprefix(prefix)
+    return piece
+
+
+def _is_needed_character(text: str, usage: Usage, byte_level: bool) -> bool:
+    """With these, a new word in the data's scripts can still be spelt."""
+    if len(text) > 1:
+        return False
+    if byte_level or not text:
+        return True
+    return script(text) is None or script(text) in usage.scripts

@@ -9,7 +9,7 @@ import numpy as np
 from torch import nn
 
 from glotfit.config.commands import EvaluateOptions, PredictOptions
-from glotfit.config.train import TrainSettings
+from glotfit.config.train import ResolvedSettings
 from glotfit.data import LabelSpace, Row
 from glotfit.errors import SettingsError
 from glotfit.events import Notice, Notify
@@ -17,22 +17,13 @@ from glotfit.metrics import classification
 from glotfit.metrics.calibration import Calibration
 from glotfit.models.sequences import Sequences
 from glotfit.progress import phase
-from glotfit.runs.records import ModelInfo
 from glotfit.tasks.base import Evaluation, Executor, Predictor, windows
-from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.scores import ScoredRows, decide, named
 from glotfit.tokens import Cuts, encode
 
 # With more labels than this, `predict` lists the best few instead of a column for each.
 MANY_LABELS = 100
 DEFAULT_TOP_K = 5
-
-# Ends each classifier's snippet, which has read the `notes` and found the `logits`.
-CALIBRATING = """\
-calibration = notes.get("calibration", {"scale": 1, "bias": 0})  # and any thresholds, by language
-moved = logits * torch.tensor(calibration["scale"]) + torch.tensor(calibration["bias"])
-probabilities = moved.sigmoid() if notes["labels"]["kind"] == "multilabel" else moved.softmax(-1)
-"""
 
 
 def target_matrix(encoded: list[Any] | np.ndarray, count: int) -> np.ndarray:
@@ -66,12 +57,6 @@ class Classifier(Predictor):
         self.multilabel = labels.kind == "multilabel"
         tokenizer.model_max_length = max_length  # so that the limit travels with the saved model
 
-    @staticmethod
-    def shared_arguments(info: ModelInfo) -> tuple[LabelSpace, list[float], int]:
-        """The constructor's arguments after the tokenizer."""
-        info = ClassifierInfo.of(info)
-        return info.label_space, info.shares, info.max_length
-
     @property
     @abstractmethod
     def output_layer(self) -> nn.Linear:
@@ -82,7 +67,7 @@ class Classifier(Predictor):
         """The parameters that learn at `head_lr`."""
 
     @abstractmethod
-    def prepare_training(self, settings: TrainSettings, ids: Callable[[], np.ndarray]) -> None:
+    def prepare_training(self, settings: ResolvedSettings, ids: Callable[[], np.ndarray]) -> None:
         """Freeze what the settings ask. `ids` gives the distinct tokens of the training texts."""
 
     def save(self, folder: Path) -> dict[str, Any]:

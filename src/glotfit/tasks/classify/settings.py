@@ -10,9 +10,14 @@ from glotfit.config.train import ResolvedSettings, TrainSettings
 
 
 def _weights_by_name(value: Any) -> Any:
-    if isinstance(value, str) and "=" in value:
-        return {name.strip(): weight for name, _, weight in (p.rpartition("=") for p in value.split(","))}
-    return value
+    """`spam=5,ham=1` as a dict. Any other value is left to the validation."""
+    if not isinstance(value, str) or "=" not in value:
+        return value
+    weights = {}
+    for item in value.split(","):
+        name, _, weight = item.rpartition("=")
+        weights[name.strip()] = weight
+    return weights
 
 
 class ClassifySettings(RecurrentOptions, TrainSettings):
@@ -37,3 +42,15 @@ class ClassifySettings(RecurrentOptions, TrainSettings):
 
 class ResolvedClassifySettings(ResolvedSettings, ClassifySettings):
     """With every open choice made."""
+
+
+class ResolvedLstmSettings(ResolvedClassifySettings):
+    """With the choices that only `--model lstm` has."""
+
+    vocabulary_size: int
+    embedding_size: int
+    hidden_size: int
+    layers: int
+    bidirectional: bool
+    dropout: float
+    max_length: int

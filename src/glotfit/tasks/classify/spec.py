@@ -5,6 +5,8 @@ from glotfit.metrics.score import LOSS, Score
 from glotfit.tasks.classify.settings import ClassifySettings, ResolvedClassifySettings
 from glotfit.tasks.spec import TaskSpec, lazily
 
+DEFAULT_LENGTHS = DefaultLengths(224)
+
 CLASSIFY = TaskSpec(
     name="classify",
     settings=ClassifySettings,
@@ -15,5 +17,5 @@ CLASSIFY = TaskSpec(
     reporting=lazily("glotfit.tasks.classify.reporting:REPORTING"),
     exporting=lazily("glotfit.tasks.classify.exporting:EXPORTING"),
     calibrator=lazily("glotfit.tasks.classify.calibration:CALIBRATOR"),
-    default_lengths=DefaultLengths(224),
+    default_lengths=DEFAULT_LENGTHS,
 )

@@ -3,157 +3,197 @@
 import math
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor
 
 from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
-from glotfit.data import Corpus, LabelSpace, tokenizer_findings
+from glotfit.data import Corpus, LabelSpace, Split, tokenizer_findings
 from glotfit.errors import ModelError
 from glotfit.events import Notice, Notify
-from glotfit.metrics.calibration import Calibration
 from glotfit.metrics.classification import prior_logits
 from glotfit.models.loading import hub
-from glotfit.models.loading.pretrained import default_rate
-from glotfit.models.trainable import with_rate
-from glotfit.runs.folder import read_notes
-from glotfit.runs.records import ModelInfo
-from glotfit.tasks import task_spec
+from glotfit.models.loading.pretrained import default_lr
+from glotfit.models.trainable import with_default_lr
+from glotfit.progress import track
+from glotfit.runs.records import ModelInfo, find_model_info
 from glotfit.tasks.base import Start, enough_epochs, windows
+from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.lstm import LstmClassifier
 from glotfit.tasks.classify.predictor import Classifier, target_matrix
-from glotfit.tasks.classify.settings import ClassifySettings
-from glotfit.tasks.classify.transformer import POOLER_TEXTS, TransformerClassifier
+from glotfit.tasks.classify.settings import ClassifySettings, ResolvedLstmSettings
+from glotfit.tasks.classify.spec import CLASSIFY
+from glotfit.tasks.classify.transformer import POOLER_TEXTS, OldOutput, TransformerClassifier
 
 _LSTM_SHAPE = {"embedding_size": 128, "hidden_size": 256, "layers": 1, "bidirectional": True}
-_LSTM_ONLY = (*_LSTM_SHAPE, "vocabulary_size")
+_LSTM_DEFAULTS = {"vocabulary_size": 8000, "dropout": 0.4, "max_length": 256, "lr": 5e-3, "warmup": 0.03}
+_MOST_LISTED_LABELS = 8
 
 
-def open_classifier(folder: Path, notes: ModelInfo, plain: bool) -> Classifier:
-    classifier = (LstmClassifier if notes["head"] == "lstm" else TransformerClassifier).open(
-        folder, notes, plain
-    )
-    classifier.calibration = Calibration(**notes.get("calibration", {}))
+def open_classifier(folder: Path, info: ModelInfo, plain: bool) -> Classifier:
+    info = ClassifierInfo.of(info)
+    classifier: Classifier
+    if info.head == "lstm":
+        classifier = LstmClassifier.open(folder, info, plain)
+    else:
+        classifier = TransformerClassifier.open(folder, info, plain)
+    classifier.calibration = info.calibration
     return classifier
 
 
 def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
-    labels, rows = corpus.labels, len(corpus.train)
-    assert labels is not None
-    totals = sum(
-        target_matrix([labels.encode(row) for row in window], len(labels.names)).sum(0, np.float64)
-        for window in windows(corpus.train)
-    )
-    shares = (np.asarray(totals) / rows).tolist()
-    settings = settings.with_defaults(
-        model=DEFAULT_ENCODER,
-        batch_size=16 if rows < 2000 else 32,
-        best_by="macro_f1" if labels.kind == "multiclass" else "roc_auc",
-    )
-    assert settings.model and settings.batch_size
-    steps = math.ceil(rows / settings.batch_size)
-    folder = (
-        None if settings.model == RECURRENT else hub.locate(settings.model, lambda text: notify(Notice(text)))
-    )
-    notes = read_notes(folder) if folder else {}
-    if notes.get("task") == "lm":
-        raise ModelError(f"{settings.model} is a language model, which a classifier cannot start from.")
-    earlier = notes if notes.get("task") == "classify" else {}
-    settings = settings.with_defaults(max_length=earlier.get("max_length"))
+    train = corpus.train
+    labels = corpus.labels
+    assert labels is not None  # the task's `Reading` always finds them
+    shares = _label_shares(train, labels)
+    name = DEFAULT_ENCODER if settings.model is None else settings.model
+    batch_size = settings.batch_size or (16 if len(train) < 2000 else 32)
+    best_by = "macro_f1" if labels.kind == "multiclass" else "roc_auc"
+    settings = settings.with_defaults(model=name, batch_size=batch_size, best_by=best_by)
+    steps_in_epoch = math.ceil(len(train) / batch_size)
 
     classifier: Classifier
-    old: tuple[list[str], nn.Linear] | None = None
-    if folder is None or earlier.get("head") == "lstm":
-        settings.refuse(("head", "head_dropout"), "is for transformers, not for an LSTM")
-        if settings.preset == "fast":
-            notify(Notice("--preset fast changes nothing here: an LSTM has no pretrained layers to fix."))
-        shape = {name: earlier["shape"][name] for name in _LSTM_SHAPE} if earlier else {}
-        settings = settings.with_fixed(shape).with_defaults(
-            **_LSTM_SHAPE, vocabulary_size=8000, dropout=0.4, max_length=256, lr=5e-3, warmup=0.03
-        )
-        settings = settings.with_epochs(enough_epochs(steps, least=3, most=30, wanted_steps=2500))
-        if folder is None:
-            classifier = LstmClassifier.create(corpus.train, settings, labels, shares)
-        else:
-            previous = LstmClassifier.open(folder, ModelInfo.parse(earlier), settings.plain)
-            classifier = previous.with_labels(settings, labels, shares)
-            old = list(previous.labels.names), previous.output_layer
-    else:
-        settings.refuse(_LSTM_ONLY, "is for --model lstm")
-        settings = settings.with_defaults(head=earlier.get("head", "stock"))
-        classifier, old = TransformerClassifier.create(folder, settings, labels, shares)
-        sample = islice(corpus.train, 0, None, math.ceil(rows / POOLER_TEXTS))
-        classifier.fit_pooler(row.text for row in sample)
-        settings = settings.with_defaults(max_length=classifier.max_length, head_lr=1e-3, warmup=0.1)
-        settings = with_rate(
-            settings, default_rate(classifier.model.config.hidden_size), classifier.model.config
-        )
-        settings = settings.with_epochs(
-            enough_epochs(steps, least=2 if rows > 50_000 else 3, most=12, wanted_steps=120)
-        )
+    if name == RECURRENT:
+        settings = _lstm_defaults(settings, steps_in_epoch, notify)
+        classifier = LstmClassifier.create(train, _resolved_lstm(settings), labels, shares)
+        _start_at_prior(classifier, settings)
+        return Start(classifier, settings)
 
-    _initialize_output(classifier, settings, old, earlier, notify)
-    findings = []
-    if folder:
-        findings = tokenizer_findings(
-            task_spec("classify").reading(),
-            corpus.train,
-            classifier.tokenizer,
-            classifier.max_length,
-            cut=False,
-        )
+    folder = hub.locate(name, lambda text: notify(Notice(text)))
+    earlier = _earlier_classifier(folder, name)
+    if earlier:
+        settings = settings.with_defaults(max_length=earlier.max_length)
+    old_output: OldOutput | None
+    if earlier and earlier.head == "lstm":
+        settings = settings.with_fixed({size: earlier.shape[size] for size in _LSTM_SHAPE})
+        settings = _lstm_defaults(settings, steps_in_epoch, notify)
+        previous = LstmClassifier.open(folder, earlier, settings.plain)
+        classifier = previous.with_labels(_resolved_lstm(settings), labels, shares)
+        old_output = OldOutput(list(previous.labels.names), previous.output_layer)
+    else:
+        settings.refuse([*_LSTM_SHAPE, "vocabulary_size"], "is for --model lstm")
+        settings = settings.with_defaults(head=earlier.head if earlier else "stock")
+        classifier, old_output = TransformerClassifier.create(folder, settings, labels, shares)
+        sample = islice(train, 0, None, math.ceil(len(train) / POOLER_TEXTS))
+        classifier.fit_pooler(row.text for row in sample)
+        settings = _transformer_defaults(settings, classifier, len(train), steps_in_epoch)
+
+    _start_at_prior(classifier, settings)
+    if old_output or earlier:
+        kept = _keep_old_rows(classifier, old_output, earlier) if old_output else []
+        notify(Notice(f"The encoder of {name} is kept. {_describe_head(labels, kept)}"))
+    findings = tokenizer_findings(
+        CLASSIFY.reading(), train, classifier.tokenizer, classifier.max_length, cut=False
+    )
     return Start(classifier, settings, findings, folder)
 
 
-@torch.no_grad()
-def _initialize_output(
-    classifier: Classifier,
-    settings: ClassifySettings,
-    old: tuple[list[str], nn.Linear] | None,
-    earlier: dict[str, Any],
-    notify: Notify,
-) -> None:
-    output, labels = classifier.output_layer, classifier.labels
-    if output.bias is not None:
-        # Starting at the labels' shares spares the first steps from learning them.
-        evened = "label" in settings.balance or settings.class_weights != "none"
-        prior = prior_logits(np.array(classifier.shares), classifier.multilabel)
-        output.bias.copy_(
-            torch.from_numpy((prior if classifier.multilabel else prior - prior.mean()) * (not evened))
+def _label_shares(train: Split, labels: LabelSpace) -> list[float]:
+    """How common each label is."""
+    totals = np.zeros(len(labels.names))
+    for rows in windows(track(train, "Counting the labels", len(train))):
+        targets = target_matrix([labels.encode(row) for row in rows], len(labels.names))
+        totals += targets.sum(0, np.float64)
+    return list((totals / len(train)).tolist())
+
+
+def _earlier_classifier(folder: Path, name: str) -> ClassifierInfo | None:
+    """None unless the starting model is a classifier that glotfit saved."""
+    info = find_model_info(folder)
+    if info is None:
+        return None
+    if info.task == CLASSIFY.name:
+        return ClassifierInfo.of(info)
+    if not (folder / "config.json").is_file():
+        raise ModelError(
+            f"{name} is a model for {info.task} with no transformer, which a classifier cannot start from."
         )
-    if old is None and not earlier:
+    return None
+
+
+def _lstm_defaults(settings: ClassifySettings, steps_in_epoch: int, notify: Notify) -> ClassifySettings:
+    settings.refuse(["head", "head_dropout"], "is for transformers, not for an LSTM")
+    if settings.preset == "fast":
+        notify(Notice("--preset fast changes nothing here: an LSTM has no pretrained layers to freeze."))
+    settings = settings.with_defaults(**_LSTM_SHAPE, **_LSTM_DEFAULTS)
+    return settings.with_epochs(enough_epochs(steps_in_epoch, least=3, most=30, wanted_steps=2500))
+
+
+def _resolved_lstm(settings: ClassifySettings) -> ResolvedLstmSettings:
+    return ResolvedLstmSettings.parse(settings.model_dump())
+
+
+def _transformer_defaults(
+    settings: ClassifySettings, classifier: TransformerClassifier, rows: int, steps_in_epoch: int
+) -> ClassifySettings:
+    config = classifier.model.config
+    settings = settings.with_defaults(max_length=classifier.max_length, head_lr=1e-3, warmup=0.1)
+    settings = with_default_lr(settings, default_lr(config.hidden_size), config)
+    least_epochs = 2 if rows > 50_000 else 3
+    return settings.with_epochs(enough_epochs(steps_in_epoch, least_epochs, most=12, wanted_steps=120))
+
+
+@torch.no_grad()
+def _start_at_prior(classifier: Classifier, settings: ClassifySettings) -> None:
+    """Starting at the labels' shares spares the first steps from learning them."""
+    bias = classifier.output_layer.bias
+    if bias is None:
         return
-    rows = (
-        _old_rows(*old, LabelSpace.from_dict(earlier["labels"]) if earlier else None, labels) if old else {}
-    )
-    kept = [name for name in labels.names if name in rows]
-    for name in kept:
-        output.weight[labels.names.index(name)] = rows[name][:-1]
+    if "label" in settings.balance or settings.class_weights != "none":
+        bias.zero_()  # training does not see the labels at their own shares
+        return
+    prior = prior_logits(np.array(classifier.shares), classifier.multilabel)
+    if not classifier.multilabel:
+        prior = prior - prior.mean()  # a softmax ignores what all its logits share
+    bias.copy_(torch.from_numpy(prior))
+
+
+@torch.no_grad()
+def _keep_old_rows(classifier: Classifier, old: OldOutput, earlier: ClassifierInfo | None) -> list[str]:
+    """Copy the output layer's rows for the labels that the starting model had too. Returns those."""
+    labels = classifier.labels
+    output = classifier.output_layer
+    kept = set()
+    for name, row in _old_rows(old, earlier.label_space if earlier else None, labels).items():
+        position = labels.position(name)
+        if position is None:
+            continue
+        output.weight[position] = row[:-1]
         if output.bias is not None:
-            output.bias[labels.names.index(name)] = rows[name][-1]
-    new = [name for name in labels.names if name not in rows]
-    if not kept:
-        head = "The head is new, as its labels or its kind differ."
-    else:
-        head = f"The head keeps its rows for {_listed(kept)}" + (f"; new are {_listed(new)}." if new else ".")
-    notify(Notice(f"The encoder of {settings.model} is kept. {head}"))
+            output.bias[position] = row[-1]
+        kept.add(position)
+    return [labels.names[position] for position in sorted(kept)]
 
 
-def _old_rows(
-    names: list[str], output: nn.Linear, old: LabelSpace | None, new: LabelSpace
-) -> dict[str, torch.Tensor]:
+def _old_rows(old: OldOutput, old_labels: LabelSpace | None, new_labels: LabelSpace) -> dict[str, Tensor]:
     """Each old label's weights with its bias appended, under the name that it has in the new task."""
-    bias = torch.zeros(len(names)) if output.bias is None else output.bias
-    rows = dict(zip(names, torch.cat([output.weight, bias[:, None]], 1), strict=True))
+    bias = torch.zeros(len(old.names)) if old.layer.bias is None else old.layer.bias
+    matrix = torch.cat([old.layer.weight, bias[:, None]], 1)  # [labels, width + 1]
+    rows = dict(zip(old.names, matrix, strict=True))
+    if old_labels is None:
+        return rows
     # A binary column `toxic` and the label `toxic` among several are the same question.
-    if old and old.kind == "multilabel" and new.kind == "binary" and new.columns[0] in rows:
-        return {new.names[0]: -rows[new.columns[0]] / 2, new.names[1]: rows[new.columns[0]] / 2}
-    if old and old.kind == "binary" and new.kind == "multilabel":
-        return {old.columns[0]: rows[names[1]] - rows[names[0]]}
+    # The logit of the latter is the difference between the two logits of the former.
+    if old_labels.kind == "multilabel" and new_labels.kind == "binary" and new_labels.columns[0] in rows:
+        negative, positive = new_labels.names
+        row = rows[new_labels.columns[0]]
+        return {negative: -row / 2, positive: row / 2}
+    if old_labels.kind == "binary" and new_labels.kind == "multilabel":
+        negative, positive = old.names
+        return {old_labels.columns[0]: rows[positive] - rows[negative]}
     return rows
 
 
+def _describe_head(labels: LabelSpace, kept: list[str]) -> str:
+    if not kept:
+        return "The head is new, as its labels or its kind differ."
+    known = set(kept)
+    new = [name for name in labels.names if name not in known]
+    if not new:
+        return f"The head keeps its rows for {_listed(kept)}."
+    return f"The head keeps its rows for {_listed(kept)}; new are {_listed(new)}."
+
+
 def _listed(names: list[str]) -> str:
-    return ", ".join(names) if len(names) <= 8 else f"{len(names)} labels"
+    return ", ".join(names) if len(names) <= _MOST_LISTED_LABELS else f"{len(names)} labels"

@@ -7,18 +7,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from glotfit.data import Split
+from glotfit.data.findings import listed
 from glotfit.data.rows.cache import Ragged, ragged
 from glotfit.errors import SettingsError
 from glotfit.events import Notice
 from glotfit.metrics.classification import decisions
 from glotfit.models.sequences import BatchLayout
-from glotfit.models.tokens import Cuts, encode
 from glotfit.plan import Batch, ExamplePlan
+from glotfit.progress import track
 from glotfit.tasks.base import Task, TaskInputs, windows
 from glotfit.tasks.classify.predictor import Classifier, target_matrix
-from glotfit.tasks.classify.settings import ClassifySettings
+from glotfit.tasks.classify.settings import ResolvedClassifySettings
 from glotfit.tasks.classify.start import open_classifier, start
 from glotfit.tasks.texts import Texts
+from glotfit.tokens import Cuts, encode
+
+_LEAST_SHARE = 1e-6  # keeps a weight finite for a label that no row has, or every row
+_MOST_LISTED_LABELS = 30
 
 
 class Classify(Task):
@@ -26,29 +32,18 @@ class Classify(Task):
     start = staticmethod(start)
     open = staticmethod(open_classifier)
 
-    def __init__(self, predictor: Classifier, settings: ClassifySettings, task_inputs: TaskInputs) -> None:
+    def __init__(
+        self, predictor: Classifier, settings: ResolvedClassifySettings, task_inputs: TaskInputs
+    ) -> None:
         super().__init__(predictor, settings, task_inputs)
-        train, labels = task_inputs.corpus.train, predictor.labels
-        langs: dict[str, int] = {}
+        self.label_smoothing = settings.label_smoothing
+        self.class_weights = self._class_weights(settings.class_weights)
 
-        def chunks() -> Iterator[dict[str, np.ndarray]]:
-            for rows in windows(train):
-                ids, cut = encode(predictor.tokenizer, [row.text for row in rows], predictor.max_length)
-                shares = labels.soft or predictor.multilabel
-                yield ragged("ids", ids) | {
-                    "cut": np.array(cut),
-                    "lang": np.array([langs.setdefault(row.key, len(langs)) for row in rows], np.int32),
-                    "target": np.array(
-                        [labels.encode(row) for row in rows], np.float32 if shares else np.int32
-                    ),
-                }
-            yield {"lang_names": np.array(list(langs))}
-
-        arrays = task_inputs.cache.arrays(train.fingerprint, chunks)
+        train = task_inputs.corpus.train
+        arrays = task_inputs.cache.arrays(train.fingerprint, lambda: self._tokenize(train))
         ids = Ragged(arrays, "ids")
-        self.texts, self.targets = Texts([ids]), arrays["target"]
-        self.smoothing, self.weights = settings.label_smoothing, self._class_weights(settings)
-        assert settings.batch_size
+        self.texts = Texts([ids])
+        self.targets = arrays["target"]  # [rows] of class indices, or [rows, labels] of shares
         groups = self._groups(settings.balance, arrays["lang"])
         self.plan = ExamplePlan(ids.lengths, settings.batch_size, settings.seed, groups)
 
@@ -59,46 +54,84 @@ class Classify(Task):
         predictor.prepare_training(settings, self.texts.distinct)
         self.texts.cache_frozen_outputs(predictor.network, self.plan, settings, task_inputs.executor)
 
-    def _groups(self, balance: str, langs: np.ndarray) -> np.ndarray | None:
-        if balance in ("none", "lang"):
-            return None if balance == "none" else langs
-        classes = self.targets
-        if classes.ndim == 2:
-            # A row with several labels counts as its rarest; rows with none are a group of their own.
-            order = np.argsort(self.predictor.shares, kind="stable")
-            has = decisions(classes, self.predictor.multilabel)[:, order]
-            classes = np.where(has.any(1), has.argmax(1), len(order))
-        return classes if balance == "label" else langs.astype(np.int64) * (classes.max() + 1) + classes
+    def _tokenize(self, train: Split) -> Iterator[dict[str, np.ndarray]]:
+        predictor = self.predictor
+        target_type = np.float32 if predictor.labels.soft or predictor.multilabel else np.int32
+        lang_numbers: dict[str, int] = {}
+        for rows in windows(track(train, "Tokenizing", len(train))):
+            ids, cut = encode(predictor.tokenizer, [row.text for row in rows], predictor.max_length)
+            langs = [lang_numbers.setdefault(row.key, len(lang_numbers)) for row in rows]
+            yield {
+                **ragged("ids", ids),
+                "cut": np.array(cut),
+                "lang": np.array(langs, np.int32),
+                "target": np.array([predictor.labels.encode(row) for row in rows], target_type),
+            }
+        yield {"lang_names": np.array(list(lang_numbers))}
 
-    def _class_weights(self, settings: ClassifySettings) -> Tensor | None:
-        names, multilabel = self.predictor.labels.names, self.predictor.multilabel
-        shares = torch.tensor(self.predictor.shares).clamp(min=1e-6)
-        if isinstance(settings.class_weights, dict):
-            if unknown := sorted(set(settings.class_weights) - set(names)):
-                raise SettingsError(
-                    f"--class-weights names {unknown[0]!r}, but the labels are {', '.join(names)}."
-                )
-            weights = torch.tensor([settings.class_weights.get(name, 1.0) for name in names])
-        elif settings.class_weights == "balanced":
-            weights = ((1 - shares).clamp(min=1e-6) if multilabel else 1) / shares
-        else:
+    def _groups(self, balance: str, langs: np.ndarray) -> np.ndarray | None:
+        """For each row, the number of the group that `--balance` makes equally common."""
+        if balance == "none":
             return None
+        if balance == "lang":
+            return langs
+        classes = self._classes()
+        if balance == "label":
+            return classes
+        return langs.astype(np.int64) * (classes.max() + 1) + classes
+
+    def _classes(self) -> np.ndarray:
+        """A row with several labels counts as its rarest. Rows with none are a class of their own."""
+        if self.targets.ndim == 1:
+            return self.targets
+        rarest_first = np.argsort(self.predictor.shares, kind="stable")
+        has_label = decisions(self.targets, self.predictor.multilabel)[:, rarest_first]  # [rows, labels]
+        return np.where(has_label.any(1), has_label.argmax(1), len(rarest_first))
+
+    def _class_weights(self, wanted: str | dict[str, float]) -> Tensor | None:
+        """[labels]. Where a text may have several labels, each weighs its positive rows against the rest."""
+        if wanted == "none":
+            return None
+        multilabel = self.predictor.multilabel
+        shares = torch.tensor(self.predictor.shares).clamp(min=_LEAST_SHARE)
+        if isinstance(wanted, dict):
+            weights = self._named_weights(wanted)
+        elif multilabel:
+            weights = (1 - shares).clamp(min=_LEAST_SHARE) / shares
+        else:
+            weights = 1 / shares
+        if multilabel:
+            return weights
         # With a mean weight of 1 over the data, the loss keeps its scale and splits exactly by row.
-        return weights if multilabel else weights / (weights * shares).sum()
+        return weights / (weights * shares).sum()
+
+    def _named_weights(self, wanted: dict[str, float]) -> Tensor:
+        labels = self.predictor.labels
+        weights = torch.ones(len(labels.names))
+        for name, weight in wanted.items():
+            position = labels.position(name)
+            if position is None:
+                raise SettingsError(
+                    f"--class-weights names {name!r}, "
+                    f"but the labels are {listed(labels.names, _MOST_LISTED_LABELS)}."
+                )
+            weights[position] = weight
+        return weights
 
     def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: BatchLayout) -> Tensor:
+        """[rows, labels] logits."""
         return network(self.texts.batch(rows, layout))
 
     def loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:
         targets = torch.from_numpy(target_matrix(self.targets[rows], outputs.shape[1])).to(outputs.device)
-        weights = None if self.weights is None else self.weights.to(outputs.device)
-        if self.predictor.multilabel:
-            targets = targets * (1 - self.smoothing) + self.smoothing / 2
-            losses = F.binary_cross_entropy_with_logits(
-                outputs, targets, pos_weight=weights, reduction="none"
+        weights = None if self.class_weights is None else self.class_weights.to(outputs.device)
+        if not self.predictor.multilabel:
+            return F.cross_entropy(
+                outputs, targets, weights, reduction="none", label_smoothing=self.label_smoothing
             )
-            return losses.mean(1)
-        return F.cross_entropy(outputs, targets, weights, reduction="none", label_smoothing=self.smoothing)
+        targets = targets * (1 - self.label_smoothing) + self.label_smoothing / 2
+        losses = F.binary_cross_entropy_with_logits(outputs, targets, pos_weight=weights, reduction="none")
+        return losses.mean(1)
 
     def head(self) -> list[nn.Parameter]:
         return self.predictor.head()

@@ -5,6 +5,8 @@ from glotfit.metrics.score import LOSS, Score
 from glotfit.tasks.embed.settings import EmbedSettings, ResolvedEmbedSettings
 from glotfit.tasks.spec import TaskSpec, lazily
 
+DEFAULT_LENGTHS = DefaultLengths(224, sentence_limit=True)
+
 EMBED = TaskSpec(
     name="embed",
     settings=EmbedSettings,
@@ -19,5 +21,5 @@ EMBED = TaskSpec(
     task_class=lazily("glotfit.tasks.embed.task:Embed"),
     reporting=lazily("glotfit.tasks.embed.reporting:REPORTING"),
     exporting=lazily("glotfit.tasks.embed.exporting:EXPORTING"),
-    default_lengths=DefaultLengths(224, sentence_limit=True),
+    default_lengths=DEFAULT_LENGTHS,
 )

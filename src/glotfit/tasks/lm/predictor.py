@@ -4,11 +4,10 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
 
 from glotfit.config.commands import EvaluateOptions, GenerateOptions, PredictOptions
 from glotfit.data import Row
@@ -18,48 +17,35 @@ from glotfit.models.loading.pretrained import loading
 from glotfit.models.recurrent.dictionary import UNKNOWN_ID, Dictionary
 from glotfit.models.recurrent.flair import FlairModel
 from glotfit.models.recurrent.language import LanguageNetwork, LanguageShape
-from glotfit.models.sequences import Sequences
+from glotfit.models.sequences import BatchLayout, Sequences
+from glotfit.progress import phase, track
+from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
-from glotfit.tasks.base import Evaluation, Executor, LanguageModel, windows
-from glotfit.tasks.lm.stream import passages
+from glotfit.tasks.base import Evaluation, Executor, LanguageModel, load_weights, save_weights, windows
+from glotfit.tasks.lm import snippets
+from glotfit.tasks.lm.info import LanguageModelInfo
+from glotfit.tasks.lm.shuffling import passages
 
-WEIGHTS = "model.safetensors"
 # Neighbouring documents are scored as one text of about this length, with the state carried along.
 PASSAGE_CHARACTERS = 2048
+PASSAGES_IN_MEMORY = 256
+# Only this many tokens of each passage are in the network at a time.
 SLICE_TOKENS = 128
 LEAST_SCORED_TOKENS = 1000
+_LARGEST_EXPONENT = 700  # math.exp overflows a little above it
 
-_SNIPPET = """\
-import json
-import torch
-from safetensors.torch import load_file
-
-with open(f"{folder}/glotfit.json", encoding="utf-8") as file:
-    notes = json.load(file)
-shape, weights = notes["shape"], load_file(f"{folder}/model.safetensors")
-rnn = getattr(torch.nn, shape["cell"].upper())(shape["embedding_size"], shape["hidden_size"], shape["layers"])
-rnn.load_state_dict({name[4:]: value for name, value in weights.items() if name.startswith("rnn.")})
-index = {item: position for position, item in enumerate(notes["dictionary"])}
-by_char, order = notes["level"] == "char", -1 if notes["backward"] else 1
-end = list(notes["delimiter"]) if by_char else [notes["delimiter"]]
-losses = []  # of each text, in nats a token
-for text in texts:
-    tokens = (end + (list(text) if by_char else text.split()) + end)[::order]
-    ids = torch.tensor([index.get(token, 0) for token in tokens[len(end) - 1 :]])
-    states = rnn(weights["encoder.weight"][ids[:-1]])[0]
-    if shape["projection_size"]:
-        states = states @ weights["proj.weight"].T + weights["proj.bias"]
-    logits = states @ weights["decoder.weight"].T + weights["decoder.bias"]
-    losses.append(torch.nn.functional.cross_entropy(logits, ids[1:]).item())
-"""
+Items = TypeVar("Items", str, list[str], list[int], np.ndarray)
 
 
-def _scores(nats: float, tokens: float, characters: float) -> Scores:
+def _scores(totals: np.ndarray) -> Scores:
+    """`totals` is [4]: nats, tokens, characters and unknown tokens."""
+    nats, tokens, characters, unknown = totals.tolist()
     loss = nats / tokens
     return {
         "loss": defined(loss),
-        "perplexity": defined(math.exp(loss)) if loss < 700 else None,
+        "perplexity": defined(math.exp(loss)) if loss < _LARGEST_EXPONENT else None,
         "bits_per_char": defined(nats / math.log(2) / characters),
+        "unknown_rate": unknown / tokens,
     }
 
 
@@ -67,23 +53,22 @@ class RecurrentLanguageModel(LanguageModel):
     network: LanguageNetwork
 
     def __init__(self, network: LanguageNetwork, dictionary: Dictionary, backward: bool) -> None:
-        self.network, self.dictionary, self.backward = network, dictionary, backward
-        self.fast_path, self.order = not network.plain, -1 if backward else 1
-        self.closing = dictionary.closing[:: self.order]
+        self.network = network
+        self.dictionary = dictionary
+        self.backward = backward
+        self.fast_path = not network.plain
+        self.delimiter_ids = self._in_reading_order(dictionary.closing)
 
-    @staticmethod
-    def open(folder: Path, notes: ModelInfo, plain: bool) -> "RecurrentLanguageModel":
+    @classmethod
+    def open(cls, folder: Path, info: ModelInfo, plain: bool) -> Self:
+        info = LanguageModelInfo.of(info)
         with loading(folder, "the language model"):
-            network = LanguageNetwork(LanguageShape(**notes["shape"]), plain)
-            network.load_state_dict(load_file(folder / WEIGHTS))
-        dictionary = Dictionary(notes["dictionary"], notes["level"], notes["delimiter"])
-        return RecurrentLanguageModel(network, dictionary, notes["backward"])
+            network = LanguageNetwork(LanguageShape(**info.shape), plain)
+            load_weights(network, folder)
+        return cls(network, Dictionary(info.dictionary, info.level, info.delimiter), info.backward)
 
     def save(self, folder: Path) -> dict[str, Any]:
-        save_file(
-            {name: t.detach().cpu().clone() for name, t in self.network.state_dict().items()},
-            folder / WEIGHTS,
-        )
+        save_weights(self.network, folder)
         return {
             "shape": asdict(self.network.shape),
             "backward": self.backward,
@@ -96,105 +81,101 @@ class RecurrentLanguageModel(LanguageModel):
         return FlairModel(self.network.shape, self.dictionary, self.backward, self.network.state_dict())
 
     def snippet(self) -> str:
-        return _SNIPPET
+        return snippets.TORCH
 
     def reading(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
+        """Text to score is split into documents as in training. `predict` takes a line at a time."""
         if not labelled or "document_delimiter" in options.model_fields_set:
             return options
         return options.model_copy(update={"document_delimiter": self.dictionary.delimiter})
 
+    def _in_reading_order(self, items: Items) -> Items:
+        """Reversed for a backward model. The same call turns its results back into the text's order."""
+        return items[::-1] if self.backward else items
+
     def document(self, text: str) -> np.ndarray:
-        """Its tokens in reading order, with the delimiter that ends it."""
-        return np.concatenate([self.dictionary.encode(text)[:: self.order], self.closing])
+        """Its ids in reading order, with the delimiter that ends it."""
+        return np.concatenate([self._in_reading_order(self.dictionary.encode(text)), self.delimiter_ids])
 
-    def totals(self, passages: list[list[str]], executor: Executor) -> list[np.ndarray]:
-        """For each passage, [documents, 4]: nats, tokens, characters and unknown tokens.
+    def totals(self, texts_by_passage: list[list[str]], executor: Executor) -> list[np.ndarray]:
+        """For each passage, [documents, 4]: nats, tokens, characters and unknown tokens."""
+        texts_by_passage = [self._in_reading_order(texts) for texts in texts_by_passage]
+        encoded = [[self.document(text) for text in texts] for texts in texts_by_passage]
+        # A passage goes through the network in slices, so it costs far less than its length.
+        costs = [max(16, sum(map(len, documents)) // 64) for documents in encoded]
+        nats_by_passage = executor.map(lambda batch: self._nats(batch, executor.layout), encoded, costs)
 
-        A passage begins after a delimiter, so its first token is predicted like any other.
-        """
-
-        def run(batch: list[list[np.ndarray]]) -> Iterator[np.ndarray]:
-            rows = Sequences(
-                [np.concatenate([self.closing[-1:], *passage]) for passage in batch], executor.layout
-            )
-            ids, state, slices = rows.padded_ids(UNKNOWN_ID).T, self.network.blank_state(len(batch)), []
-            for inputs, labels in zip(ids[:-1].split(SLICE_TOKENS), ids[1:].split(SLICE_TOKENS), strict=True):
-                losses, state = self.network(inputs, labels, state)
-                slices.append(losses.cpu())
-            for row, passage in zip(torch.cat(slices).T.double().numpy(), batch, strict=True):
-                ends = np.cumsum([0, *map(len, passage)])
-                yield np.add.reduceat(row[: ends[-1]], ends[:-1])
-
-        encoded = [[self.document(text) for text in passage[:: self.order]] for passage in passages]
-        # Only a slice of each row is in the network at a time, so many rows fit.
-        costs = [max(16, sum(map(len, passage)) // 64) for passage in encoded]
         totals = []
-        for texts, documents, nats in zip(passages, encoded, executor.map(run, encoded, costs), strict=True):
-            characters = [len(text) + len(self.dictionary.delimiter) for text in texts[:: self.order]]
+        for texts, documents, nats in zip(texts_by_passage, encoded, nats_by_passage, strict=True):
+            tokens = [len(ids) for ids in documents]
+            characters = [len(text) + len(self.dictionary.delimiter) for text in texts]
             unknown = [(ids == UNKNOWN_ID).sum() for ids in documents]
-            totals.append(
-                np.column_stack([nats, [len(ids) for ids in documents], characters, unknown])[:: self.order]
-            )
+            totals.append(self._in_reading_order(np.column_stack([nats, tokens, characters, unknown])))
         return totals
+
+    def _nats(self, batch: list[list[np.ndarray]], layout: BatchLayout) -> Iterator[np.ndarray]:
+        """For each passage of the batch, the summed loss of each of its documents."""
+        # A passage begins after a delimiter, so its first token is predicted like any other.
+        joined = [np.concatenate([self.delimiter_ids[-1:], *documents]) for documents in batch]
+        ids = Sequences(joined, layout).padded_ids(UNKNOWN_ID).T  # [time, passages]
+        state = self.network.blank_state(len(batch))
+        slices = []
+        for inputs, labels in zip(ids[:-1].split(SLICE_TOKENS), ids[1:].split(SLICE_TOKENS), strict=True):
+            losses, state = self.network(inputs, labels, state)
+            slices.append(losses.cpu())
+        token_losses = torch.cat(slices).T.double().numpy()  # [passages, time]
+        for own_losses, documents in zip(token_losses, batch, strict=True):
+            bounds = np.cumsum([0, *map(len, documents)])
+            yield np.add.reduceat(own_losses[: bounds[-1]], bounds[:-1])
 
     def predict(
         self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
     ) -> Iterator[tuple[Row, dict[str, Any]]]:
         for window in windows(rows):
-            for row, totals in zip(
-                window, self.totals([[row.text] for row in window], executor), strict=True
-            ):
-                nats, tokens, characters, unknown = totals[0].tolist()
-                scores = _scores(nats, tokens, characters)
-                columns = {"prediction": scores["perplexity"], **scores, "unknown_rate": unknown / tokens}
+            totals_by_row = self.totals([[row.text] for row in window], executor)
+            for row, totals in zip(window, totals_by_row, strict=True):
+                scores = _scores(totals[0])
+                columns = {"prediction": scores["perplexity"], **scores}
                 yield row, dict.fromkeys(columns) if row.problem else columns
 
     def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
-        sums: dict[str, np.ndarray] = {}
-        losses = []
-        for window in windows(passages(rows, PASSAGE_CHARACTERS), 256):
-            for passage, totals in zip(
-                window, self.totals([[r.text for r in p] for p in window], executor), strict=True
-            ):
-                sums[passage[0].key] = sums.get(passage[0].key, 0) + np.append(totals.sum(0), len(passage))
-                losses.append(totals[:, :3])
-        by_row, total = np.concatenate(losses), np.sum(list(sums.values()), axis=0)
-
-        def scores(nats: float, tokens: float, characters: float, unknown: float, documents: float) -> Scores:
-            return {
-                "rows": int(documents),
-                **_scores(nats, tokens, characters),
-                "unknown_rate": unknown / tokens,
-            }
+        totals_by_lang: dict[str, np.ndarray] = {}
+        rows_by_lang: dict[str, int] = {}
+        parts = []
+        with phase("Scoring") as scoring:
+            for window in windows(passages(rows, PASSAGE_CHARACTERS), PASSAGES_IN_MEMORY):
+                texts_by_passage = [[row.text for row in passage] for passage in window]
+                for passage, totals in zip(window, self.totals(texts_by_passage, executor), strict=True):
+                    lang = passage[0].key
+                    totals_by_lang[lang] = totals_by_lang.get(lang, 0) + totals.sum(0)
+                    rows_by_lang[lang] = rows_by_lang.get(lang, 0) + len(passage)
+                    parts.append(totals)
+                    scoring.advance(len(passage))
+        totals_by_row = np.concatenate(parts)  # [rows, 4]
+        overall = np.sum(list(totals_by_lang.values()), axis=0)
+        scores = {
+            "overall": {"rows": len(totals_by_row), **_scores(overall)},
+            "by_lang": {
+                lang: {"rows": rows_by_lang[lang], **_scores(totals_by_lang[lang])}
+                for lang in sorted(totals_by_lang)
+            },
+        }
 
         def details(position: int, row: Row) -> dict[str, Any]:
-            nats, tokens, characters = by_row[position].tolist()
+            nats, tokens, characters, _ = totals_by_row[position].tolist()
             return {"output": nats / tokens, "tokens": int(tokens), "characters": int(characters)}
 
         warnings = []
-        if total[1] < LEAST_SCORED_TOKENS:
+        _, scored_tokens, _, _ = overall
+        if scored_tokens < LEAST_SCORED_TOKENS:
             warnings.append(
-                f"This text is too small to score a model well: it has {total[1]:.0f} tokens. "
+                f"This text is too small to score a model well: it has {scored_tokens:.0f} tokens. "
                 f"Give it at least {LEAST_SCORED_TOKENS:,}."
             )
-        return Evaluation(
-            {
-                "overall": scores(*total.tolist()),
-                "by_lang": {k: scores(*v.tolist()) for k, v in sorted(sums.items())},
-            },
-            rows,
-            details,
-            warnings,
-            [
-                {
-                    "sample": self.generate(
-                        GenerateOptions.parse({"length": 200, "seed": 0}), lambda notice: None
-                    )
-                }
-            ],
-        )
+        sample = self.generate(GenerateOptions.parse({"length": 200, "seed": 0}), lambda notice: None)
+        return Evaluation(scores, rows, details, warnings, [{"sample": sample}])
 
-    def samples(self, notify: Notify) -> list[dict[str, Any]]:
+    def samples(self, notify: Notify) -> list[Record]:
         samples = []
         for temperature in (0.5, 0.8, 1.0):
             options = GenerateOptions.parse({"length": 300, "seed": 0, "temperature": temperature})
@@ -204,33 +185,41 @@ class RecurrentLanguageModel(LanguageModel):
     @torch.no_grad()
     def generate(self, options: GenerateOptions, notify: Notify) -> str:
         """A backward model writes what comes before the prompt."""
-        prompt, device = (
-            self.dictionary.encode(options.prompt)[:: self.order],
-            self.network.encoder.weight.device,
-        )
-        if unknown := int((prompt == UNKNOWN_ID).sum()):
+        prompt_ids = self._in_reading_order(self.dictionary.encode(options.prompt))
+        if unknown := int((prompt_ids == UNKNOWN_ID).sum()):
             notify(Notice(f"{unknown} of the prompt's tokens are unknown to the model.", warning=True))
+
+        device = self.network.encoder.weight.device
         random = np.random.default_rng(options.seed)
-        ids, state, written = [int(self.closing[-1]), *prompt.tolist()], self.network.blank_state(1), []
-        for _ in range(options.length):
-            outputs, state = self.network.features(torch.tensor(ids, device=device)[:, None], state)
-            logits = self.network.decoder(outputs[-1, 0]).cpu().double().numpy()
+        state = self.network.blank_state(1)
+        inputs = [int(self.delimiter_ids[-1]), *prompt_ids.tolist()]
+        generated = []
+        for _ in track(range(options.length), "Generating", options.length, "tokens"):
+            outputs, state = self.network.features(torch.tensor(inputs, device=device)[:, None], state)
+            logits = self.network.decoder(outputs[-1, 0]).cpu().double().numpy()  # [vocabulary]
             logits[UNKNOWN_ID] = -np.inf
             # Adding Gumbel noise and taking the largest is a draw from the softmax.
-            ids = [int(np.argmax(logits + options.temperature * random.gumbel(size=len(logits))))]
-            written += ids
-        parts = [options.prompt, self.dictionary.decode(written[:: self.order])][:: self.order]
-        return (" " if self.dictionary.level == "word" else "").join(filter(None, parts))
+            token_id = int(np.argmax(logits + options.temperature * random.gumbel(size=len(logits))))
+            generated.append(token_id)
+            inputs = [token_id]
+
+        continuation = self.dictionary.decode(self._in_reading_order(generated))
+        parts = self._in_reading_order([options.prompt, continuation])
+        separator = " " if self.dictionary.level == "word" else ""
+        return separator.join(part for part in parts if part)
 
     @torch.no_grad()
     def word_vectors(self, sentences: list[list[str]]) -> list[np.ndarray]:
         """As in Flair: the output at the space after each word, in the model's reading order."""
-        by_char, vectors = self.dictionary.level == "char", []
-        for sentence in sentences:
-            words = [word[:: self.order] if by_char else word for word in sentence[:: self.order]]
+        device = self.network.encoder.weight.device
+        vectors = []
+        for sentence in track(sentences, "Computing word vectors", unit="sentences"):
+            words = self._in_reading_order(sentence)
+            if self.dictionary.level == "char":
+                words = [self._in_reading_order(word) for word in words]
             pieces = [self.dictionary.closing, *(self.dictionary.encode(word + " ") for word in words)]
-            ids = torch.from_numpy(np.concatenate(pieces)).to(self.network.encoder.weight.device)
-            outputs, _ = self.network.features(ids[:, None].long(), self.network.blank_state(1))
-            ends = np.cumsum([len(piece) for piece in pieces])[1:] - 1
-            vectors.append(outputs[:, 0].cpu().numpy()[ends[:: self.order]])
+            ids = torch.from_numpy(np.concatenate(pieces)).long().to(device)
+            outputs, _ = self.network.features(ids[:, None], self.network.blank_state(1))  # [time, 1, width]
+            word_ends = np.cumsum([len(piece) for piece in pieces])[1:] - 1
+            vectors.append(outputs[:, 0].cpu().numpy()[self._in_reading_order(word_ends)])
         return vectors

@@ -24,3 +24,11 @@ class LmSettings(RecurrentOptions, TrainSettings):
 
 class ResolvedLmSettings(ResolvedSettings, LmSettings):
     """With every open choice made."""
+
+    level: Literal["char", "word"]
+    cell: Literal["lstm", "gru"]
+    backward: bool
+    embedding_size: int
+    hidden_size: int
+    layers: int
+    dropout: float

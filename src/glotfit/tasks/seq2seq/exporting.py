@@ -1,6 +1,95 @@
-"""How a model for translation and summarization is exported."""
+"""How a model for translation or summarization is exported."""
 
-from glotfit.exporters.exporting import Exporting
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
 
-TRANSLATE_EXPORTING = Exporting()
-SUMMARIZE_EXPORTING = Exporting()
+from glotfit.config.commands import EvaluateOptions
+from glotfit.data import Row
+from glotfit.exporters import ctranslate2
+from glotfit.exporters.exporting import Exporting, Writer
+from glotfit.exporters.format import Exported, ExportJob, Format, StandIn, run_snippet
+from glotfit.exporters.trim import Trimmable
+from glotfit.runs.predictions import Record
+from glotfit.tasks.seq2seq import snippets
+from glotfit.tasks.seq2seq.predictor import Output, Seq2SeqPredictor
+
+
+def _write_ctranslate2(job: ExportJob[Seq2SeqPredictor]) -> Exported:
+    predictor = job.predictor
+    generation = ctranslate2.write(predictor.model, predictor.tokenizer, job.folder, job.int8)
+
+    def load() -> StandIn:
+        generate = run_snippet(snippets.CTRANSLATE2, job.folder)["generate"]
+
+        def outputs(
+            rows: Sequence[Row], sources: Any, executor: Any, options: EvaluateOptions
+        ) -> list[Output]:
+            """The card's code tokenizes for itself, and gives nothing but the texts."""
+            beams = options.beams or generation["beam_size"]
+            texts: dict[int, str] = {}
+            for frame, positions in predictor.positions_by_frame(rows).items():
+                stored_frame = vars(frame) | {"before": list(frame.before), "after": list(frame.after)}
+                generated = generate([rows[p].text for p in positions], stored_frame, beam_size=beams)
+                texts.update(zip(positions, generated, strict=True))
+            return [Output(texts[position], tokens=0, unfinished=False) for position in range(len(rows))]
+
+        return outputs
+
+    packages = "ctranslate2 transformers sentencepiece"
+    return Exported(snippets.CTRANSLATE2, packages, "ctranslate2", load, {"generation": generation})
+
+
+class Seq2SeqExporting(Exporting[Seq2SeqPredictor]):
+    answering_method = "outputs"
+    packages = "torch transformers"
+    # Each library ends a beam search by its own rule.
+    exact_options: ClassVar = {"beams": 1}
+
+    def writers(self) -> dict[Format, Writer]:
+        return {ctranslate2.CTRANSLATE2: _write_ctranslate2, **super().writers()}
+
+    def trimmable(self, predictor: Seq2SeqPredictor) -> Trimmable:
+        return Trimmable(
+            predictor.tokenizer,
+            predictor.model.config,
+            prompts=[predictor.frame(*direction).prefix for direction in predictor.directions],
+            language_tokens=set(predictor.framer.tokens.values()),
+            target_side=predictor.target_side,
+        )
+
+    def comparable(self, result: list[Output]) -> Iterable[str]:
+        return [output.text for output in result]
+
+    def made_up_row(self, text: str, predictor: Seq2SeqPredictor) -> Row:
+        source, target = predictor.directions[0]
+        return Row(text, source, target_lang=target)
+
+
+class TranslatorExporting(Seq2SeqExporting):
+    models = "translation"
+
+    def stored_row(self, record: Record, predictor: Seq2SeqPredictor) -> Row | None:
+        """A record has only the key of its pair, such as en-pt-BR, where either code may hold a dash."""
+        for source, target in predictor.directions:
+            row = Row(record["text"], source, tuple(record["reference"]), target)
+            if row.key == record["lang"]:
+                return row
+        if record["lang"].count("-") > 1:
+            return None  # an untrained pair, whose languages only the data can tell
+        source, _, target = record["lang"].partition("-")
+        return Row(record["text"], source, tuple(record["reference"]), target)
+
+
+class SummarizerExporting(Seq2SeqExporting):
+    models = "summarization"
+    check_rows = 200  # summaries are slow to generate
+
+    def stored_row(self, record: Record, predictor: Seq2SeqPredictor) -> Row:
+        """A record has only its source's language. The summary's is the one that training paired with it."""
+        lang = record["lang"]
+        target_lang = next((target for source, target in predictor.directions if source == lang), "")
+        return Row(record["text"], lang, tuple(record["reference"]), target_lang, by_source_lang=True)
+
+
+TRANSLATE_EXPORTING = TranslatorExporting()
+SUMMARIZE_EXPORTING = SummarizerExporting()

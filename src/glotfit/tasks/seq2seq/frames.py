@@ -5,37 +5,45 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from glotfit.data.languages import canonical, english_name, same_language
+from glotfit.data.languages import english_name, same_language
+from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import ModelError, SettingsError
-
-UNKNOWN = "und"
+from glotfit.tasks.seq2seq import codes
 
 
 @dataclass(frozen=True)
 class Frame:
     """What surrounds a source and a target of one language pair, in training and ever after."""
 
-    prefix: str
-    before: tuple[int, ...]  # the source's ids
-    after: tuple[int, ...]
+    prefix: str  # text before the source
+    before: tuple[int, ...]  # ids before the source's
+    after: tuple[int, ...]  # ids after the source's
     start: int  # the decoder's first input
-    forced: int | None  # its first output
+    forced: int | None  # the decoder's first output
+
+    @property
+    def target_start(self) -> list[int]:
+        """The ids before the target's."""
+        if self.forced is None:
+            return [self.start]
+        return [self.start, self.forced]
 
 
 @dataclass(frozen=True)
-class _Family:
+class _LanguageTokens:
     pattern: str  # of a language token; the group is its code
-    spelling: str  # of a new one
+    template: str  # of a new one
 
 
+# By the name of the tokenizer's class. Other families are told the languages in words.
 _FAMILIES = {
-    "MBart": _Family(r"([a-z]{2})_[A-Z]{2}", "{}_XX"),
-    "MBart50": _Family(r"([a-z]{2})_[A-Z]{2}", "{}_XX"),
-    "Nllb": _Family(r"([a-z]{3}_[A-Z][a-z]{3})", "{}_Xxxx"),
-    "M2M100": _Family(r"__([a-z]{2,3})__", "__{}__"),
-    "Marian": _Family(r">>(.+)<<", ">>{}<<"),
+    "MBart": _LanguageTokens(r"([a-z]{2})_[A-Z]{2}", "{}_XX"),
+    "MBart50": _LanguageTokens(r"([a-z]{2})_[A-Z]{2}", "{}_XX"),
+    "Nllb": _LanguageTokens(r"([a-z]{3}_[A-Z][a-z]{3})", "{}_Xxxx"),
+    "M2M100": _LanguageTokens(r"__([a-z]{2,3})__", "__{}__"),
+    "Marian": _LanguageTokens(r">>(.+)<<", ">>{}<<"),
 }
-_OTHER = _Family(r"(?!)()", "<{}>")
+_TEMPLATE_AMONG_WORDS = "<{}>"
 
 
 class MissingLanguage(ModelError):
@@ -44,126 +52,160 @@ class MissingLanguage(ModelError):
         self.lang = lang
 
 
+def missing_language(lang: str, problem: str) -> MissingLanguage:
+    return MissingLanguage(f"{problem}\nTo teach it a new language, train with --add-languages.", lang)
+
+
+def unknown_code(lang: str) -> MissingLanguage:
+    return missing_language(lang, f"{lang!r} is not a language code. Use one such as de, deu or de_DE.")
+
+
 class Framer:
+    """Finds the `Frame` of a language pair for one model."""
+
     def __init__(
-        self, task: str, model: Any, tokenizer: Any, prefix: str | None, added: dict[str, str]
+        self, config: Any, tokenizer: Any, translates: bool, prefix: str | None, added: dict[str, str]
     ) -> None:
-        """`added` maps languages to the tokens that glotfit gave them."""
-        self.task, self.config, self.tokenizer, self.prefix, self.added = (
-            task,
-            model.config,
-            tokenizer,
-            prefix,
-            added,
-        )
-        self.kind = type(tokenizer).__name__.removesuffix("Fast").removesuffix("Tokenizer")
-        self.family = _FAMILIES.get(self.kind, _OTHER)
-        vocabulary = (
-            [*tokenizer.get_vocab(), *getattr(tokenizer, "lang_token_to_id", ())]
-            if self.kind in _FAMILIES
-            else []
-        )
-        matches = (re.fullmatch(self.family.pattern, token) for token in vocabulary)
-        self.tokens = dict(sorted((m[1], m[0]) for m in matches if m and m[0] not in added.values())) | added
+        """`prefix` is the user's own. `added` maps languages to the tokens that glotfit gave them."""
+        self.config = config
+        self.tokenizer = tokenizer
+        self.translates = translates
+        self.prefix = prefix
+        self.added = added
+        self.family = type(tokenizer).__name__.removesuffix("Fast").removesuffix("Tokenizer")
+        self.tokens = self._own_tokens() | added  # by language code
+
+    def _own_tokens(self) -> dict[str, str]:
+        if self.family not in _FAMILIES:
+            return {}
+        pattern = re.compile(_FAMILIES[self.family].pattern)
+        found = []
+        for token in [*self.tokenizer.get_vocab(), *self._tokens_outside_vocabulary()]:
+            match = pattern.fullmatch(token)
+            if match and token not in self.added.values():
+                found.append((match[1], token))
+        return dict(sorted(found))
+
+    def _tokens_outside_vocabulary(self) -> list[str]:
+        """M2M100's tokenizer numbers its language tokens apart."""
+        return list(getattr(self.tokenizer, "lang_token_to_id", ()))
+
+    @property
+    def can_name_languages(self) -> bool:
+        """False where the languages would be told in words, and the user's prefix replaces those."""
+        return self.family in _FAMILIES or self.prefix is None
 
     def frame(self, source: str, target: str) -> Frame:
-        end, prefix = self.tokenizer.eos_token_id, self.prefix or ""
+        prefix = self.prefix or ""
+        eos = self.tokenizer.eos_token_id
         start = getattr(self.config, "decoder_start_token_id", None)
-        start = self.tokenizer.pad_token_id if start is None else start
-        if self.kind == "Marian":
-            return Frame(prefix, self._marian_target(source, target), (end,), start, None)
-        if self.kind in _FAMILIES:
-            source_id, target_id = self._token_id(source, "source"), self._token_id(target, "target")
-            if self.kind == "MBart":
-                return Frame(prefix, (), (end, source_id), target_id, None)
+        if start is None:
+            start = self.tokenizer.pad_token_id
+
+        if self.family == "Marian":
+            self._check_marian_source(source)
+            return Frame(prefix, self._marian_target(target), (eos,), start, None)
+        if self.family in _FAMILIES:
+            source_id = self._token_id(source, "source")
+            target_id = self._token_id(target, "target")
+            if self.family == "MBart":
+                return Frame(prefix, (), (eos, source_id), target_id, None)
             if getattr(self.tokenizer, "legacy_behaviour", False):
-                return Frame(prefix, (), (end, source_id), end, target_id)
-            return Frame(prefix, (source_id,), (end,), end, target_id)
-        # T5 and BART have no language tokens. They are told in words, and BART's texts begin with a mark.
-        mark = tuple(self.tokenizer("")["input_ids"][:-1])
-        prefix = self._instruction(source, target) if self.prefix is None else prefix
-        return Frame(prefix, mark, (end,), start, mark[0] if mark else None)
+                return Frame(prefix, (), (eos, source_id), eos, target_id)
+            return Frame(prefix, (source_id,), (eos,), eos, target_id)
+
+        # T5 and BART have no language tokens. BART's texts begin with a BOS token, and T5's do not.
+        if self.prefix is None:
+            prefix = self._instruction(source, target)
+        bos = tuple(self.tokenizer("")["input_ids"][:-1])
+        return Frame(prefix, bos, (eos,), start, bos[0] if bos else None)
 
     def _instruction(self, source: str, target: str) -> str:
-        if self.task == "summarize":
+        if not self.translates:
             return "summarize: " if "t5" in self.config.model_type else ""
-        if target == UNKNOWN:
+        if target == UNDETERMINED:
             return "translate: "
-        return (
-            "translate "
-            + ("" if source == UNKNOWN else f"{self._name(source)} ")
-            + f"to {self._name(target)}: "
-        )
+        if source == UNDETERMINED:
+            return f"translate to {self._name(target)}: "
+        return f"translate {self._name(source)} to {self._name(target)}: "
 
     def _name(self, lang: str) -> str:
-        name = self._find(lang) or english_name(lang)
+        name = self._token(lang) or english_name(lang)
         if name is None:
-            raise self._missing(lang, f"{lang!r} is not a language code. Use one such as de, deu or de_DE.")
+            raise unknown_code(lang)
         return name
 
-    def _marian_target(self, source: str, target: str) -> tuple[int, ...]:
-        for side, lang in (("source", source), ("target", target)):
-            own = getattr(self.tokenizer, f"{side}_lang", None) or ""
-            # Longer codes may name a group of languages, which cannot be checked.
-            fixed = len(own) == 2 and (side == "source" or not self.tokens.keys() - self.added.keys())
-            if fixed and lang != UNKNOWN and not same_language(lang, own):
-                if self._find(lang) is None:
-                    raise self._missing(lang, f"This model's {side} language is {own}, not {lang}.")
-            elif fixed and side == "target":
-                return ()
-        return (self._token_id(target, "target"),) if self.tokens else ()
+    def _marian_language(self, side: str) -> str | None:
+        """The one language that the model was made for. A longer code may name a group, so it gives None."""
+        code = getattr(self.tokenizer, f"{side}_lang", None) or ""
+        return code if len(code) == 2 else None
 
-    def _find(self, lang: str) -> str | None:
-        if lang in self.tokens:
-            return self.tokens[lang]
-        exact = [code for code in self.tokens if canonical(code) == canonical(lang)]
-        near = (
-            exact
-            or [code for code in self.tokens if same_language(code, lang)]
-            or _likely(lang, list(self.tokens))
-        )
-        if len(near) > 1 and len(likely := _likely(lang, near)) != 1:
+    def _check_marian_source(self, source: str) -> None:
+        own = self._marian_language("source")
+        if own is None or source == UNDETERMINED or same_language(source, own):
+            return
+        if self._token(source) is None:
+            raise missing_language(source, f"This model's source language is {own}, not {source}.")
+
+    def _marian_target(self, target: str) -> tuple[int, ...]:
+        """A model with several targets is told which by a token before the source."""
+        own = self._marian_language("target")
+        had_tokens = bool(self.tokens.keys() - self.added.keys())
+        if own and not had_tokens and target not in self.added:
+            if target == UNDETERMINED or same_language(target, own):
+                return ()
+            if self._token(target) is None:
+                raise missing_language(target, f"This model's target language is {own}, not {target}.")
+        if not self.tokens:
+            return ()
+        return (self._token_id(target, "target"),)
+
+    def code(self, lang: str) -> str | None:
+        """The model's own code for a language, if it has a token for it."""
+        known = list(self.tokens)
+        matches = codes.best_matches(lang, known)
+        if not matches and self.family == "Nllb":
+            matches = codes.variants(lang, known)
+        if len(matches) > 1:
+            # The model's own token is for the language as a whole, and an added one for one form of it.
+            matches = [code for code in matches if code not in self.added] or matches
+        if len(matches) > 1:
             raise ModelError(
-                f"The language {lang} could be {' or '.join(near)} in this model. Give one of these codes."
+                f"The language {lang} could be {' or '.join(matches)} in this model. Give one of these codes."
             )
-        return self.tokens[near[0] if len(near) == 1 else likely[0]] if near else None
+        return matches[0] if matches else None
+
+    def _token(self, lang: str) -> str | None:
+        code = self.code(lang)
+        return None if code is None else self.tokens[code]
 
     def _token_id(self, lang: str, side: str) -> int:
-        if lang == UNKNOWN:
+        if lang == UNDETERMINED:
             raise SettingsError(
                 f"This model must be told the {side} language. Add --{side}-lang, such as en."
             )
-        token = self._find(lang)
+        token = self._token(lang)
         if token is None:
             nearest = ", ".join(difflib.get_close_matches(lang, self.tokens, n=3, cutoff=0))
-            raise self._missing(
+            raise missing_language(
                 lang, f"This model has no language {lang!r}. Its nearest codes are {nearest}."
             )
         return int(self.tokenizer.convert_tokens_to_ids(token))
 
-    def _missing(self, lang: str, problem: str) -> MissingLanguage:
-        return MissingLanguage(f"{problem}\nTo teach it a new language, train with --add-languages.", lang)
+    def naming_ids(self, lang: str) -> list[int]:
+        """The ids that stand for a language so far: its token, or its name in words, or none."""
+        if token := self._token(lang):
+            return [self.tokenizer.convert_tokens_to_ids(token)]
+        if self.family in _FAMILIES:
+            return []
+        return list(self.tokenizer(self._name(lang), add_special_tokens=False)["input_ids"])
 
     def add(self, lang: str) -> int:
         """Give the language a token in the tokenizer, and return its id."""
-        token = self.added[lang] = self.tokens[lang] = self.family.spelling.format(lang)
-        # M2M100's tokenizer numbers its language tokens apart, and would give a new token one of their ids.
-        self.tokenizer.add_tokens(
-            [*getattr(self.tokenizer, "lang_token_to_id", ()), token], special_tokens=True
-        )
+        family = _FAMILIES.get(self.family)
+        token = (family.template if family else _TEMPLATE_AMONG_WORDS).format(lang)
+        self.added[lang] = token
+        self.tokens[lang] = token
+        # Unless M2M100's own tokens are added first, the new one would get the id of one of them.
+        self.tokenizer.add_tokens([*self._tokens_outside_vocabulary(), token], special_tokens=True)
         return int(self.tokenizer.convert_tokens_to_ids(token))
-
-
-def _likely(lang: str, codes: list[str]) -> list[str]:
-    """Those of `codes` that are the usual form of `lang`: zho_Hans for zh, arb_Arab for ar."""
-    from langcodes import Language
-
-    def usual(code: str) -> tuple[str | None, str | None] | None:
-        try:
-            language = Language.get(canonical(code)).prefer_macrolanguage().maximize()
-        except ValueError:
-            return None
-        return language.language, language.script
-
-    wanted = usual(lang) if english_name(lang) else None
-    return [code for code in codes if wanted and usual(code) == wanted]

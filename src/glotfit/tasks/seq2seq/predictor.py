@@ -1,109 +1,110 @@
 """An encoder-decoder in use: generating, and scoring what it generates."""
 
 import time
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.data import Row
-from glotfit.data.languages import canonical, same_language
+from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.metrics import generation
 from glotfit.metrics.groups import Scores, averaged, defined, members
 from glotfit.models.loading import pretrained
-from glotfit.models.packed.decoding import Decoding
-from glotfit.models.packed.encoder_decoder import (
-    BART_FAMILY,
-    T5_FAMILY,
-    PackedEncoderDecoder,
-    PaddedEncoderDecoder,
-)
-from glotfit.models.packed.search import Rules, can_follow, search
+from glotfit.models.networks import encoder_decoder_network, overflows_in_fp16, why_not_packed
+from glotfit.models.packed import search
+from glotfit.models.packed.encoder_decoder import PackedEncoderDecoder
+from glotfit.models.padded import PaddedEncoderDecoder
 from glotfit.models.sequences import BatchLayout, Ids, Sequences
-from glotfit.models.tokens import Cuts, encode
+from glotfit.progress import phase
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.base import Evaluation, Executor, Predictor, windows
-from glotfit.tasks.seq2seq.frames import UNKNOWN, Frame, Framer
+from glotfit.tasks.seq2seq import snippets
+from glotfit.tasks.seq2seq.codes import base_language
+from glotfit.tasks.seq2seq.frames import Frame, Framer
+from glotfit.tasks.seq2seq.info import Direction, Seq2SeqInfo
+from glotfit.tasks.seq2seq.rows import complete_direction
+from glotfit.tasks.sizes import FLOAT_BYTES, require_memory
+from glotfit.tokens import Cuts, encode
 
-SAMPLES = 3
-
-_SNIPPET = """\
-import json
-import torch
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
-
-tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForSeq2SeqLM.from_pretrained(folder)
-with open(f"{folder}/glotfit.json", encoding="utf-8") as file:
-    notes = json.load(file)
-frame = notes["frames"][PAIR]  # the prefix and the language tokens of one pair
-room = notes["max_length"] - len(frame["before"] + frame["after"])
-outputs = []
-for text in texts:
-    ids = tokenizer.encode(frame["prefix"] + text, add_special_tokens=False)[:room]
-    output = model.generate(
-        torch.tensor([frame["before"] + ids + frame["after"]]),
-        decoder_start_token_id=frame["start"],
-        forced_bos_token_id=frame["forced"],
-    )
-    first = 1 if frame["forced"] is None else 2
-    outputs.append(tokenizer.decode(output[0, first:], skip_special_tokens=True).strip())
-"""
+SHOWN_SAMPLES = 3
+# Each row's ids, and whether it was cut.
+Encoded = tuple[list[list[int]], list[bool]]
 
 
 @dataclass(frozen=True)
 class Output:
     text: str
     tokens: int
-    unfinished: bool
+    unfinished: bool  # it reached the length limit
+
+
+@dataclass(frozen=True)
+class TextScores:
+    """How good the outputs of one language pair are."""
+
+    scores: Scores
+    statistics: list[Scores]  # of each row, from which intervals are computed
+    signatures: dict[str, str]  # sacreBLEU's, by score
 
 
 def teacher_forcing(
     sources: Sequence[Ids], targets: Sequence[Ids], layout: BatchLayout
-) -> tuple[Sequences, ...]:
-    """The network's three inputs. Each target begins with the decoder's start token."""
-    shifted, labels = [target[:-1] for target in targets], [target[1:] for target in targets]
-    return tuple(Sequences(side, layout) for side in (sources, shifted, labels))
+) -> tuple[Sequences, Sequences, Sequences]:
+    """The encoder's inputs, the decoder's inputs and the labels. Each target begins with the start token."""
+    decoder_inputs = [target[:-1] for target in targets]
+    labels = [target[1:] for target in targets]
+    return Sequences(sources, layout), Sequences(decoder_inputs, layout), Sequences(labels, layout)
 
 
-class Generator(Predictor):
+class Seq2SeqPredictor(Predictor):
+    """What translating and summarizing share. The two subclasses below hold all that differs."""
+
     network: PackedEncoderDecoder | PaddedEncoderDecoder
     own_options = frozenset({"beams", "max_output_length"})
+    # Whether the target is in another language than the source.
+    translates: ClassVar[bool]
+    no_repeat_ngram_size: ClassVar[int | None] = None
 
-    def __init__(self, model: Any, tokenizer: Any, notes: dict[str, Any], plain: bool) -> None:
-        self.model, self.tokenizer, self.task = model, tokenizer, notes["task"]
-        self.max_length, self.max_target_length = notes["max_length"], notes["max_target_length"]
-        self.pairs: list[tuple[str, str]] = [(source, target) for source, target in notes["pairs"]]
-        self.framer = Framer(self.task, model, tokenizer, notes["prefix"], notes["added_languages"])
-        self.frame = cache(self.framer.frame)
-        tokenizer.model_max_length = self.max_length
-        family = model.config.model_type
-        if family == "marian":  # its sinusoids are stored as parameters, but must not learn
-            for half in (model.get_encoder(), model.get_decoder()):
-                half.embed_positions.requires_grad_(False)
-        self.fallback = (
-            None if plain or family in T5_FAMILY + BART_FAMILY else f"the {family} architecture has none"
-        )
-        self.fast_path, self.overflows_in_fp16 = not plain and not self.fallback, "t5" in family
-        self.network = (
-            PackedEncoderDecoder(model)
-            if self.fast_path
-            else PaddedEncoderDecoder(model, tokenizer.pad_token_id)
-        )
+    def __init__(
+        self,
+        model: Any,
+        framer: Framer,
+        directions: list[Direction],
+        max_length: int,
+        max_target_length: int,
+        plain: bool,
+    ) -> None:
+        """`directions` are those that the model is trained on."""
+        self.model = model
+        self.framer = framer
+        self.frame = cache(framer.frame)
+        self.directions = directions
+        self.max_length = max_length
+        self.max_target_length = max_target_length
+        self.tokenizer = framer.tokenizer
+        self.tokenizer.model_max_length = max_length  # so that the limit travels with the saved model
+        # Only Marian splits targets in a way of its own. The others' target mode wants a language.
+        self.target_side = "text_target" if framer.family == "Marian" else "text"
+        self.fallback = None if plain else why_not_packed(model.config)
+        self.fast_path = not plain and not self.fallback
+        self.overflows_in_fp16 = overflows_in_fp16(model.config)
+        self.network = encoder_decoder_network(model, self.tokenizer.pad_token_id, self.fast_path)
 
-    @staticmethod
-    def open(folder: Path, notes: ModelInfo, plain: bool) -> "Generator":
+    @classmethod
+    def open(cls, folder: Path, info: ModelInfo, plain: bool) -> Self:
+        info = Seq2SeqInfo.of(info)
         model = pretrained.load_model("AutoModelForSeq2SeqLM", folder, pretrained.load_config(folder))
-        return Generator(model, pretrained.load_tokenizer(folder), notes.to_json(), plain)
-
-    @property
-    def longest(self) -> int:
-        return int(max(self.max_length, self.max_target_length))
+        tokenizer = pretrained.load_tokenizer(folder)
+        framer = Framer(model.config, tokenizer, cls.translates, info.prefix, info.added_languages)
+        return cls(model, framer, info.pairs, info.max_length, info.max_target_length, plain)
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.model.save_pretrained(folder)
@@ -111,100 +112,117 @@ class Generator(Predictor):
         return {
             "max_length": self.max_length,
             "max_target_length": self.max_target_length,
-            "pairs": self.pairs,
+            "pairs": self.directions,
             "prefix": self.framer.prefix,
             "added_languages": self.framer.added,
-            "frames": {"-".join(pair): asdict(self.frame(*pair)) for pair in self.pairs},
+            "frames": {"-".join(own): asdict(self.frame(*own)) for own in self.directions},
         }
 
     def snippet(self) -> str:
-        return _SNIPPET.replace("PAIR", repr("-".join(self.pairs[0])))
+        return snippets.TRANSFORMERS.replace("PAIR", repr("-".join(self.directions[0])))
 
-    def frame_of(self, row: Row) -> Frame:
-        """A language that the row does not name is the run's own, if that leaves one choice."""
-        source, target = row.lang, row.target_lang or UNKNOWN
-        if self.task == "summarize" and target == UNKNOWN:
-            target = source
-        return self.frame(*_complete(source, target, tuple(self.pairs)))
+    @property
+    def longest(self) -> int:
+        return max(self.max_length, self.max_target_length)
 
-    def _framed(self, rows: Sequence[Row], targets: bool) -> tuple[list[list[int]], list[bool]]:
-        ids: list[list[int]] = [[] for _ in rows]
-        cut = [False] * len(rows)
-        for frame, positions in self._by_frame(rows).items():
-            if targets:
-                before = [frame.start] + ([] if frame.forced is None else [frame.forced])
-                after, room = [self.tokenizer.eos_token_id], self.max_target_length - len(before)
-                # Only Marian splits targets in a way of its own; the others' target mode wants a language.
-                side = "text_target" if self.framer.kind == "Marian" else "text"
-                texts = [rows[p].targets[0] for p in positions]
-            else:
-                before, after, side = list(frame.before), list(frame.after), "text"
-                room, texts = (
-                    self.max_length - len(before + after),
-                    [frame.prefix + rows[p].text for p in positions],
-                )
-            for position, inner, long in zip(
-                positions, *encode(self.tokenizer, texts, room, side, False), strict=True
-            ):
-                ids[position], cut[position] = before + inner + after, long
-        return ids, cut
+    @abstractmethod
+    def score_texts(self, texts: list[str], rows: list[Row]) -> TextScores:
+        """Hold the outputs for rows of one language pair against those rows' references."""
 
-    def source_ids(self, rows: Sequence[Row]) -> tuple[list[list[int]], list[bool]]:
-        return self._framed(rows, targets=False)
+    @classmethod
+    def direction_of(cls, row: Row) -> Direction:
+        target = row.target_lang or UNDETERMINED
+        if target == UNDETERMINED and not cls.translates:
+            target = row.lang
+        return row.lang, target
 
-    def target_ids(self, rows: Sequence[Row]) -> tuple[list[list[int]], list[bool]]:
-        """Each begins with the decoder's start token, which does not count towards the limit."""
-        return self._framed(rows, targets=True)
-
-    def _by_frame(self, rows: Sequence[Row]) -> dict[Frame, list[int]]:
+    def positions_by_frame(self, rows: Sequence[Row]) -> dict[Frame, list[int]]:
+        trained = tuple(self.directions)
         positions: dict[Frame, list[int]] = {}
         for position, row in enumerate(rows):
-            positions.setdefault(self.frame_of(row), []).append(position)
+            frame = self.frame(*complete_direction(self.direction_of(row), trained))
+            positions.setdefault(frame, []).append(position)
         return positions
+
+    def source_ids(self, rows: Sequence[Row]) -> Encoded:
+        ids: list[list[int]] = [[] for _ in rows]
+        cut = [False] * len(rows)
+        for frame, positions in self.positions_by_frame(rows).items():
+            texts = [frame.prefix + rows[position].text for position in positions]
+            limit = self.max_length - len(frame.before) - len(frame.after)
+            encoded = encode(self.tokenizer, texts, limit, special=False)
+            for position, text_ids, was_cut in zip(positions, *encoded, strict=True):
+                ids[position] = [*frame.before, *text_ids, *frame.after]
+                cut[position] = was_cut
+        return ids, cut
+
+    def target_ids(self, rows: Sequence[Row]) -> Encoded:
+        """Each begins with the decoder's start token, which does not count towards the limit."""
+        ids: list[list[int]] = [[] for _ in rows]
+        cut = [False] * len(rows)
+        for frame, positions in self.positions_by_frame(rows).items():
+            texts = [rows[position].targets[0] for position in positions]
+            limit = self.max_target_length - len(frame.target_start)
+            encoded = encode(self.tokenizer, texts, limit, self.target_side, special=False)
+            for position, text_ids, was_cut in zip(positions, *encoded, strict=True):
+                ids[position] = [*frame.target_start, *text_ids, self.tokenizer.eos_token_id]
+                cut[position] = was_cut
+        return ids, cut
+
+    def check_search(self, beams: int, limit: int) -> None:
+        """Refuse a search that this model or this machine cannot carry out."""
+        positions = getattr(self.model.config, "max_position_embeddings", None)
+        if positions is not None and limit >= positions:
+            raise SettingsError(f"--max-output-length {limit} is more than this model can write. Lower it.")
+        # Each beam has a logit and a log probability for every token.
+        floats = 2 * beams * len(self.tokenizer)
+        require_memory(floats * FLOAT_BYTES, f"A search with --beams {beams}", "Lower it: 4 is usual.")
 
     def outputs(
         self, rows: Sequence[Row], sources: list[list[int]], executor: Executor, options: EvaluateOptions
     ) -> list[Output]:
+        """Generate for each row. `sources` are the rows' `source_ids`."""
         stored = self.model.generation_config
-        beams, limit = options.beams or stored.num_beams, options.max_output_length or stored.max_new_tokens
-        if limit >= getattr(self.model.config, "max_position_embeddings", limit + 1):
-            raise SettingsError(f"--max-output-length {limit} is more than this model can write. Lower it.")
+        beams = options.beams or stored.num_beams
+        limit = options.max_output_length or stored.max_new_tokens
+        self.check_search(beams, limit)
         self.model.to(executor.layout.device).eval()
 
-        def run(frame: Frame, batch: list[list[int]]) -> Iterator[Output]:
-            inputs = Sequences(batch, executor.layout)
-            if self.fast_path and can_follow(stored):
-                assert isinstance(self.network, PackedEncoderDecoder)
-                end = stored.eos_token_id
-                banned = [word[0] for word in stored.bad_words_ids or [] if word[0] != end]
-                rules = Rules(
-                    frame.start, frame.forced, end, beams, limit, banned, stored.no_repeat_ngram_size
-                )
-                generated = search(Decoding(self.network, inputs), len(batch), rules, inputs.device)
-            else:
-                generated = self.model.generate(
-                    input_ids=inputs.padded_ids(self.tokenizer.pad_token_id),
-                    attention_mask=inputs.mask.long(),
-                    decoder_start_token_id=frame.start,
-                    forced_bos_token_id=frame.forced,
-                    num_beams=beams,
-                    max_new_tokens=limit,
-                ).tolist()
-            for row in generated:
-                ids = row[1 if frame.forced is None else 2 :]
-                ended = self.tokenizer.eos_token_id in ids
-                ids = ids[: ids.index(self.tokenizer.eos_token_id)] if ended else ids
-                yield Output(
-                    self.tokenizer.decode(ids, skip_special_tokens=True).strip(), len(ids), not ended
-                )
-
         outputs: dict[int, Output] = {}
-        for frame, positions in self._by_frame(rows).items():
-            batch = [sources[position] for position in positions]
+        for frame, positions in self.positions_by_frame(rows).items():
+            own_sources = [sources[position] for position in positions]
             # The decoder takes one token a row at a time, so it needs more rows than an encoder to be busy.
-            costs = [1 + len(ids) * (beams + 1) // 4 for ids in batch]
-            outputs.update(zip(positions, executor.map(partial(run, frame), batch, costs), strict=True))
+            costs = [1 + len(ids) * (beams + 1) // 4 for ids in own_sources]
+            generate = partial(self._generate, frame=frame, beams=beams, limit=limit, layout=executor.layout)
+            outputs.update(zip(positions, executor.map(generate, own_sources, costs), strict=True))
         return [outputs[position] for position in range(len(rows))]
+
+    def _generate(
+        self, sources: list[list[int]], frame: Frame, beams: int, limit: int, layout: BatchLayout
+    ) -> list[Output]:
+        batch = Sequences(sources, layout)
+        stored = self.model.generation_config
+        if isinstance(self.network, PackedEncoderDecoder) and search.can_follow(stored):
+            generated = search.generate(
+                self.network, batch, stored, start=frame.start, forced=frame.forced, beams=beams, limit=limit
+            )
+        else:
+            generated = self.model.generate(
+                input_ids=batch.padded_ids(self.tokenizer.pad_token_id),
+                attention_mask=batch.mask.long(),
+                decoder_start_token_id=frame.start,
+                forced_bos_token_id=frame.forced,
+                num_beams=beams,
+                max_new_tokens=limit,
+            ).tolist()
+        return [self._decode(ids[len(frame.target_start) :]) for ids in generated]
+
+    def _decode(self, ids: list[int]) -> Output:
+        finished = self.tokenizer.eos_token_id in ids
+        if finished:
+            ids = ids[: ids.index(self.tokenizer.eos_token_id)]
+        text = self.tokenizer.decode(ids, skip_special_tokens=True).strip()
+        return Output(text, len(ids), unfinished=not finished)
 
     def _limit_messages(self, cuts: Cuts, unfinished: int) -> list[str]:
         messages = cuts.messages("sources", self.max_length)
@@ -217,7 +235,8 @@ class Generator(Predictor):
     def predict(
         self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
     ) -> Iterator[tuple[Row, dict[str, Any]]]:
-        cuts, unfinished = Cuts(), 0
+        cuts = Cuts()
+        unfinished = 0
         for window in windows(rows):
             usable = [row for row in window if not row.problem]
             sources, cut = self.source_ids(usable)
@@ -233,96 +252,109 @@ class Generator(Predictor):
     def gather(self, records: list[dict[str, Any]]) -> list[str | None]:
         return [record["prediction"] for record in records]
 
-    def reading(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
-        """A language that is the same in all of the run's pairs need not be given again."""
-        known = {}
-        for name, langs in zip(("source_lang", "target_lang"), zip(*self.pairs, strict=True), strict=True):
-            if (
-                self.task == "translate"
-                and getattr(options, name) is None
-                and len(set(langs) - {UNKNOWN}) == 1
-            ):
-                known[name] = langs[0]
-        return options.model_copy(update=known)
-
     def _losses(self, sources: list[list[int]], targets: list[list[int]], executor: Executor) -> list[float]:
-        def run(batch: list[tuple[list[int], list[int]]]) -> list[float]:
-            inputs = teacher_forcing(
-                [pair[0] for pair in batch], [pair[1] for pair in batch], executor.layout
-            )
-            return [float(row.sum()) for row in self.network(*inputs).cpu().split(inputs[2].lengths)]
+        """Each row's loss, summed over its target's tokens."""
 
-        pairs = list(zip(sources, targets, strict=True))
-        return executor.map(run, pairs, [len(source) + len(target) for source, target in pairs])
+        def run(positions: list[int]) -> list[float]:
+            inputs, decoder_inputs, labels = teacher_forcing(
+                [sources[position] for position in positions],
+                [targets[position] for position in positions],
+                executor.layout,
+            )
+            token_losses = self.network(inputs, decoder_inputs, labels).cpu()  # [tokens]
+            return [float(row.sum()) for row in token_losses.split(labels.lengths)]
+
+        costs = [len(source) + len(target) for source, target in zip(sources, targets, strict=True)]
+        return executor.map(run, range(len(sources)), costs)
 
     def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
-        pairs, cuts, seconds = list(rows), Cuts(), 0.0
-        outputs, losses, counts = [], [], []
-        for window in windows(pairs):
-            (sources, cut), (targets, _) = self.source_ids(window), self.target_ids(window)
-            cuts.add((row.key for row in window), cut)
-            losses += self._losses(sources, targets, executor)
-            counts += [len(target) - 1 for target in targets]
-            started = time.perf_counter()
-            outputs += self.outputs(window, sources, executor, options)
-            seconds += time.perf_counter() - started
+        scored = list(rows)
+        cuts = Cuts()
+        outputs: list[Output] = []
+        losses: list[float] = []
+        label_counts: list[int] = []
+        seconds = 0.0
+        with phase("Scoring", len(scored)) as scoring:
+            for window in windows(scored):
+                sources, cut = self.source_ids(window)
+                targets, _ = self.target_ids(window)
+                cuts.add((row.key for row in window), cut)
+                losses += self._losses(sources, targets, executor)
+                label_counts += [len(target) - 1 for target in targets]
+                started = time.perf_counter()
+                outputs += self.outputs(window, sources, executor, options)
+                seconds += time.perf_counter() - started
+                scoring.advance(len(window))
 
         by_lang: dict[str, Scores] = {}
         signatures: dict[str, str] = {}
         statistics: dict[int, Scores] = {}
-        for key, part in members([row.key for row in pairs]).items():
-            texts, references = [outputs[p].text for p in part], [pairs[p].targets for p in part]
-            if self.task == "translate":
-                lang = canonical(pairs[part[0]].target_lang or UNKNOWN).partition("-")[0]
-                scores, signed = generation.translation(texts, references, lang)
-                signatures |= {f"{key} {name}": signature for name, signature in signed.items()}
-                own = generation.translation_rows(texts, references, lang)
-            else:
-                own = generation.summary_rows(texts, references)
-                scores = generation.summarization(own)
-            statistics.update(zip(part.tolist(), own, strict=True))
-            loss = np.take(losses, part).sum() / np.take(counts, part).sum()
-            length = float(np.mean([outputs[p].tokens for p in part]))
-            by_lang[key] = {"rows": len(part), "loss": defined(loss), **scores, "output_tokens": length}
-        unfinished = sum(output.unfinished for output in outputs)
-        shown = sorted(set(np.linspace(0, len(pairs) - 1, SAMPLES, dtype=int).tolist()))
-        return Evaluation(
-            {
-                "overall": averaged(by_lang),
-                "by_lang": by_lang,
-                "signatures": signatures,
-                "generation": {"seconds": seconds, "unfinished": unfinished},
-            },
-            pairs,
-            lambda position, row: {
+        with phase("Comparing with the references"):
+            for key, positions in members([row.key for row in scored]).items():
+                found = self.score_texts([outputs[p].text for p in positions], [scored[p] for p in positions])
+                signatures |= {f"{key} {name}": signature for name, signature in found.signatures.items()}
+                statistics.update(zip(positions.tolist(), found.statistics, strict=True))
+                loss = np.take(losses, positions).sum() / np.take(label_counts, positions).sum()
+                by_lang[key] = {
+                    "rows": len(positions),
+                    "loss": defined(loss),
+                    **found.scores,
+                    "output_tokens": float(np.mean([outputs[p].tokens for p in positions])),
+                }
+
+        def details(position: int, row: Row) -> dict[str, Any]:
+            return {
                 "reference": list(row.targets),
                 "output": outputs[position].text,
                 "statistics": statistics[position],
-            },
-            self._limit_messages(cuts, unfinished),
-            [
-                {"source": pairs[p].text, "output": outputs[p].text, "reference": pairs[p].targets[0]}
-                for p in shown
-            ],
-        )
+            }
+
+        unfinished = sum(output.unfinished for output in outputs)
+        scores = {
+            "overall": averaged(by_lang),
+            "by_lang": by_lang,
+            "signatures": signatures,
+            "generation": {"seconds": seconds, "unfinished": unfinished},
+        }
+        warnings = self._limit_messages(cuts, unfinished)
+        return Evaluation(scores, scored, details, warnings, _shown_samples(scored, outputs))
 
 
-@cache
-def _complete(source: str, target: str, trained: tuple[tuple[str, str], ...]) -> tuple[str, str]:
-    def fits(given: str, own: str) -> bool:
-        return UNKNOWN in (given, own) or same_language(given, own)
+def _shown_samples(rows: list[Row], outputs: list[Output]) -> list[dict[str, str]]:
+    positions = np.unique(np.linspace(0, len(rows) - 1, SHOWN_SAMPLES, dtype=int))
+    return [
+        {"source": rows[p].text, "output": outputs[p].text, "reference": rows[p].targets[0]}
+        for p in positions
+    ]
 
-    if (source, target) in trained:
-        return source, target
-    fitting = [pair for pair in trained if fits(source, pair[0]) and fits(target, pair[1])]
-    if len(fitting) == 1:
-        return fitting[0]
-    completed = []
-    for side, (name, given) in enumerate((("source", source), ("target", target))):
-        choices = sorted({pair[side] for pair in fitting or trained}) if given == UNKNOWN else [given]
-        if len(choices) > 1:
-            raise SettingsError(
-                f"This run has the {name} languages {', '.join(choices)}. Choose with --{name}-lang."
-            )
-        completed.append(choices[0])
-    return completed[0], completed[1]
+
+class Translator(Seq2SeqPredictor):
+    translates = True
+
+    def score_texts(self, texts: list[str], rows: list[Row]) -> TextScores:
+        references = [row.targets for row in rows]
+        lang = base_language(rows[0].target_lang or UNDETERMINED)  # chooses BLEU's tokenizer
+        scores, signatures = generation.translation(texts, references, lang)
+        return TextScores(scores, generation.translation_rows(texts, references, lang), signatures)
+
+    def reading(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
+        """Where the run knows only one source language, or one target, it need not be given again."""
+        trained = {
+            "source_lang": {source for source, _ in self.directions},
+            "target_lang": {target for _, target in self.directions},
+        }
+        known = {}
+        for option, langs in trained.items():
+            named = langs - {UNDETERMINED}
+            if getattr(options, option) is None and len(named) == 1:
+                known[option] = named.pop()
+        return options.model_copy(update=known)
+
+
+class Summarizer(Seq2SeqPredictor):
+    translates = False
+    no_repeat_ngram_size = 3
+
+    def score_texts(self, texts: list[str], rows: list[Row]) -> TextScores:
+        statistics = generation.summary_rows(texts, [row.targets for row in rows])
+        return TextScores(generation.summarization(statistics), statistics, signatures={})

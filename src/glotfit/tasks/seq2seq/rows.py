@@ -1,38 +1,62 @@
-"""Which rows a run uses: both directions, caps, and the fixed sample that validation generates for."""
+"""Which rows a run uses, and in which direction."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-
-import numpy as np
+from functools import cache
 
 from glotfit.data import Row
-from glotfit.tasks.seq2seq.settings import Seq2SeqSettings
+from glotfit.data.languages import same_language
+from glotfit.data.rows.row import UNDETERMINED
+from glotfit.errors import SettingsError
+from glotfit.tasks.seq2seq.info import Direction
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Can be read any number of times, as a split can."""
+    """Rows under `--both-directions` and `--max-train-rows`. Can be read many times, as a split can."""
 
     rows: Iterable[Row]
-    settings: Seq2SeqSettings
-    first: int | None = None  # rows of each pair
+    both_directions: bool
+    most_rows: int | None = None  # of each language pair
 
     def __iter__(self) -> Iterator[Row]:
         seen: Counter[str] = Counter()
         for row in self.rows:
             seen[row.key] += 1
-            if self.first and seen[row.key] > self.first:
+            if self.most_rows and seen[row.key] > self.most_rows:
                 continue
             yield row
-            if getattr(self.settings, "both_directions", False):
+            if self.both_directions:
                 yield replace(
                     row, text=row.targets[0], targets=(row.text,), lang=row.target_lang, target_lang=row.lang
                 )
 
 
-def sample(rows: Iterable[Row], size: int) -> list[Row]:
-    """The same rows every time, whatever the run's seed, in their own order."""
-    total = sum(1 for _ in rows)
-    chosen = set(np.random.default_rng(0).choice(total, min(size, total), replace=False).tolist())
-    return [row for position, row in enumerate(rows) if position in chosen]
+@cache
+def complete_direction(given: Direction, trained: tuple[Direction, ...]) -> Direction:
+    """A language that is not given is the run's own, if that leaves one choice."""
+    if given in trained:
+        return given
+    source, target = given
+    fitting = [own for own in trained if _fits(source, own[0]) and _fits(target, own[1])]
+    if len(fitting) == 1:
+        return fitting[0]
+    candidates = fitting or trained
+    if source == UNDETERMINED:
+        source = _only_language({own[0] for own in candidates}, "source")
+    if target == UNDETERMINED:
+        target = _only_language({own[1] for own in candidates}, "target")
+    return source, target
+
+
+def _fits(given: str, own: str) -> bool:
+    return UNDETERMINED in (given, own) or same_language(given, own)
+
+
+def _only_language(langs: set[str], side: str) -> str:
+    if len(langs) > 1:
+        raise SettingsError(
+            f"This run has the {side} languages {', '.join(sorted(langs))}. Choose with --{side}-lang."
+        )
+    return langs.pop()

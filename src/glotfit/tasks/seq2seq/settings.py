@@ -18,19 +18,31 @@ class Seq2SeqSettings(TrainSettings):
     prefix: Annotated[str | None, ConfigOnly] = Field(
         None, description="text put before each source; by default the model family's"
     )
-    add_languages: bool = Field(False, description="give a new token to each language that the model lacks")
+    add_languages: bool = Field(
+        False,
+        description="give a new token to each language that the model lacks or cannot tell from another",
+    )
     label_smoothing: LabelSmoothing = 0.0
     max_train_rows: int | None = Field(None, ge=1, description="train on the first N rows of each pair")
     max_valid_rows: int = Field(500, ge=1, description="size of the fixed validation sample")
     max_test_rows: int | None = Field(None, ge=1, description="score a fixed sample of the test rows")
 
+    @property
+    def reverses_rows(self) -> bool:
+        """Whether each row is also used from its target to its source."""
+        return False
+
 
 class TranslateSettings(Seq2SeqSettings):
     both_directions: bool = Field(False, description="also train and score each pair in reverse")
 
+    @property
+    def reverses_rows(self) -> bool:
+        return self.both_directions
+
 
 class SummarizeSettings(Seq2SeqSettings):
-    pass
+    """It adds no setting of its own."""
 
 
 class ResolvedSeq2SeqSettings(ResolvedSettings, Seq2SeqSettings):

@@ -3,45 +3,52 @@
 import heapq
 import math
 from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-import torch
-from torch import nn
-
-from glotfit.data import Corpus, tokenizer_findings
-from glotfit.data.languages import same_language
+from glotfit.data import Corpus, Finding, Row, tokenizer_findings
+from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import ModelError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.models.loading import hub, pretrained
 from glotfit.models.loading.lengths import planned_limits
-from glotfit.runs.folder import read_notes
-from glotfit.tasks import task_spec
+from glotfit.progress import track
+from glotfit.runs.records import find_model_info
 from glotfit.tasks.base import Start, enough_epochs
-from glotfit.tasks.seq2seq.frames import UNKNOWN, Framer, MissingLanguage
-from glotfit.tasks.seq2seq.predictor import Generator
+from glotfit.tasks.seq2seq import defaults, languages
+from glotfit.tasks.seq2seq.frames import Framer
+from glotfit.tasks.seq2seq.info import Direction, Seq2SeqInfo
+from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor
 from glotfit.tasks.seq2seq.rows import Selection
 from glotfit.tasks.seq2seq.settings import Seq2SeqSettings
+from glotfit.tasks.spec import TaskSpec
 
-Pair = tuple[str, str]
+DEFAULT_BEAMS = 4
 LEAST_OUTPUT_LENGTH = 48
+# The targets with the most bytes are tokenized, to find about the longest in tokens.
+LONGEST_TARGETS = 256
 
 
-def default_model(task: str, pairs: list[Pair]) -> tuple[str, str]:
-    """Its name, and why."""
-    langs = {lang for pair in pairs for lang in pair}
-    if task == "translate" and UNKNOWN not in langs:
-        return "facebook/m2m100_418M", "it translates among 100 languages, under the MIT licence"
-    if all(lang == UNKNOWN or same_language(lang, "en") for lang in langs):
-        return "google/flan-t5-base", "no language but English is named, and it is under Apache-2.0"
-    return "google/mt5-base", "it reads 101 languages, under Apache-2.0"
+@dataclass(frozen=True)
+class Seq2SeqKind:
+    """Translation or summarization, as far as starting goes."""
+
+    spec: TaskSpec
+    predictor_class: type[Seq2SeqPredictor]
+    batch_size: int
+    best_by: str
 
 
-def start(task: str, settings: Seq2SeqSettings, corpus: Corpus, notify: Notify) -> Start:
-    rows = Selection(corpus.train, settings, settings.max_train_rows)
-    counts = Counter(_pair(task, row.lang, row.target_lang) for row in rows)
-    pairs = list(counts)
-    if task == "translate" and any(UNKNOWN in pair for pair in pairs):
-        if getattr(settings, "both_directions", False):
+def start(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Corpus, notify: Notify) -> Start:
+    translates = kind.predictor_class.translates
+    rows = Selection(corpus.train, settings.reverses_rows, settings.max_train_rows)
+    row_counts = Counter(map(kind.predictor_class.direction_of, track(rows, "Finding the languages")))
+    directions = list(row_counts)
+    scored_directions = _scored_directions(kind, settings, corpus)
+    if translates and any(UNDETERMINED in direction for direction in directions):
+        if settings.reverses_rows:
             raise SettingsError(
                 "--both-directions needs --source-lang and --target-lang, to tell the two apart."
             )
@@ -54,133 +61,140 @@ def start(task: str, settings: Seq2SeqSettings, corpus: Corpus, notify: Notify) 
         notify(
             Notice("--preset fast changes nothing here. --freeze encoder is faster, at some cost in score.")
         )
-    if settings.model is None:
-        name, reason = default_model(task, pairs)
-        notify(Notice(f"Starting from {name}: {reason}. --model chooses another."))
-        settings = settings.with_defaults(model=name)
-    folder = hub.locate(settings.model or "", lambda text: notify(Notice(text)))
-    config = pretrained.load_config(folder, settings.dropout)
-    if not config.is_encoder_decoder:
-        raise ModelError(
-            f"{settings.model} cannot {task}: that needs an encoder-decoder such as T5, BART or Marian."
+
+    if settings.model is not None:
+        name = settings.model
+    elif translates:
+        name = defaults.default_translator(
+            _langs(directions), _langs(scored_directions), settings.add_languages, notify
         )
-    for name in ("encoder_layerdrop", "decoder_layerdrop"):
-        if getattr(config, name, 0):
-            setattr(config, name, 0.0)
-            notify(Notice("This model's LayerDrop is switched off: every layer trains in every step."))
-    model, tokenizer = (
-        pretrained.load_model("AutoModelForSeq2SeqLM", folder, config),
-        pretrained.load_tokenizer(folder),
-    )
+    else:
+        name = defaults.default_model(_langs(directions), notify)
+    settings = settings.with_defaults(model=name)
+    folder = hub.locate(name, lambda text: notify(Notice(text)))
+    model = _load_model(kind, folder, settings, notify)
+    tokenizer = pretrained.load_tokenizer(folder)
 
-    earlier = read_notes(folder)
-    if earlier.get("task") == task:
-        settings = settings.with_defaults(prefix=earlier["prefix"])
-    framer = Framer(task, model, tokenizer, settings.prefix, dict(earlier.get("added_languages", {})))
-    scored = [Selection(split, settings) for split in (corpus.valid, corpus.test) if split]
-    _check_languages(framer, model, pairs, settings.add_languages, notify)
-    scored_pairs = {_pair(task, row.lang, row.target_lang) for split in scored for row in split}
-    _check_languages(framer, model, sorted(p for p in scored_pairs if UNKNOWN not in p), False, notify)
-    max_length, max_target_length = planned_limits(task, folder, settings)
-    notes = {"task": task, "max_length": max_length, "max_target_length": max_target_length, "pairs": pairs}
-    generator = Generator(
-        model, tokenizer, notes | {"prefix": settings.prefix, "added_languages": framer.added}, settings.plain
-    )
+    added_languages = {}
+    earlier = find_model_info(folder)
+    if earlier and "added_languages" in earlier.model_fields_set:
+        earlier = Seq2SeqInfo.of(earlier)
+        added_languages = earlier.added_languages
+        if earlier.task == kind.spec.name:
+            settings = settings.with_defaults(prefix=earlier.prefix)
+    framer = Framer(model.config, tokenizer, translates, settings.prefix, added_languages)
+    findings = _fit_languages(framer, model, directions, scored_directions, settings.add_languages, notify)
 
-    longest = heapq.nlargest(256, rows, key=lambda row: len(row.targets[0].encode(errors="replace")))
-    output_length = max(
-        LEAST_OUTPUT_LENGTH, math.ceil(1.25 * max(map(len, generator.target_ids(longest)[0])))
-    )
+    max_length, max_target_length = _length_limits(kind.spec, folder, settings)
+    predictor = kind.predictor_class(model, framer, directions, max_length, max_target_length, settings.plain)
+    batch_size = settings.batch_size or kind.batch_size
+    beams = settings.beams or DEFAULT_BEAMS
+    max_output_length = settings.max_output_length or _default_output_length(predictor, rows)
+    predictor.check_search(beams, max_output_length)
+    model.generation_config = _generation_config(predictor, beams, max_output_length)
     settings = settings.with_defaults(
         max_length=max_length,
         max_target_length=max_target_length,
-        max_output_length=min(
-            output_length, getattr(config, "max_position_embeddings", output_length + 1) - 1
-        ),
-        beams=4,
-        batch_size=32 if task == "translate" else 16,
-        lr=3e-4 if "t5" in config.model_type else 5e-5,
+        max_output_length=max_output_length,
+        beams=beams,
+        batch_size=batch_size,
+        lr=3e-4 if "t5" in model.config.model_type else 5e-5,
         warmup=0.05,
-        best_by="bleu" if task == "translate" else "rouge2",
+        best_by=kind.best_by,
     )
-    steps = math.ceil(counts.total() / (settings.batch_size or 1))
-    settings = settings.with_epochs(enough_epochs(steps, least=1, most=3, wanted_steps=3000))
-    model.generation_config = _generation_config(generator, settings)
-    findings = tokenizer_findings(
-        task_spec(task).reading(), corpus.train, tokenizer, max_length, max_target_length, cut=False
+    steps_in_epoch = math.ceil(row_counts.total() / batch_size)
+    settings = settings.with_epochs(enough_epochs(steps_in_epoch, least=1, most=3, wanted_steps=3000))
+
+    findings += tokenizer_findings(
+        kind.spec.reading(), corpus.train, tokenizer, max_length, max_target_length, cut=False
     )
-    return Start(generator, settings, findings, folder)
+    return Start(predictor, settings, findings, folder)
 
 
-def _pair(task: str, source: str, target: str) -> Pair:
-    target = target or UNKNOWN
-    return source, source if task == "summarize" and target == UNKNOWN else target
+def _scored_directions(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Corpus) -> list[Direction]:
+    """Those of the validation and test rows, where both languages are named."""
+    directions: set[Direction] = set()
+    for split in (corpus.valid, corpus.test):
+        if split:
+            directions.update(
+                map(kind.predictor_class.direction_of, Selection(split, settings.reverses_rows))
+            )
+    return sorted(direction for direction in directions if UNDETERMINED not in direction)
 
 
-def _check_languages(framer: Framer, model: Any, pairs: list[Pair], may_add: bool, notify: Notify) -> None:
-    for pair in pairs:
-        for _ in range(3):  # each side may need a token, and then the frame must succeed
-            try:
-                framer.frame(*pair)
-                break
-            except MissingLanguage as missing:
-                if not may_add or missing.lang in framer.added:
-                    raise
-                add_token_row(model, framer.add(missing.lang))
-                notify(
-                    Notice(f"Added the token {framer.added[missing.lang]} for the language {missing.lang}.")
-                )
-    if (
-        len({target for _, target in pairs}) > 1
-        and len({framer.frame(*pair) for pair in pairs}) == 1
-        and framer.task == "translate"
-    ):
+def _langs(directions: list[Direction]) -> set[str]:
+    return {lang for direction in directions for lang in direction}
+
+
+def _load_model(kind: Seq2SeqKind, folder: Path, settings: Seq2SeqSettings, notify: Notify) -> Any:
+    config = pretrained.load_config(folder, settings.dropout)
+    if not config.is_encoder_decoder:
         raise ModelError(
-            "This model, or the `prefix` setting, leaves no way to say which target language is wanted."
+            f"{settings.model} cannot {kind.spec.name}: "
+            "that needs an encoder-decoder such as T5, BART or Marian."
         )
+    layerdrops = [name for name in ("encoder_layerdrop", "decoder_layerdrop") if getattr(config, name, 0)]
+    for name in layerdrops:
+        setattr(config, name, 0.0)
+    if layerdrops:
+        notify(Notice("This model's LayerDrop is switched off: every layer trains in every step."))
+    return pretrained.load_model("AutoModelForSeq2SeqLM", folder, config)
 
 
-@torch.no_grad()
-def add_token_row(model: Any, token_id: int) -> None:
-    """Start a new token at the mean of the others.
-
-    The library's own resizing ties the output layer to the embeddings, which ruins a T5 that has two.
-    """
-    size = model.config.vocab_size
-    layers = [m for m in model.modules() if isinstance(m, nn.Embedding) and m.num_embeddings == size]
-    layers = [m for m in layers if type(m).__name__ == "Embedding" or "Word" in type(m).__name__] + [
-        model.lm_head
-    ]
-    extra = max(0, token_id + 1 - size)
-    for weight in dict.fromkeys(layer.weight for layer in layers if len(layer.weight) == size):
-        mean = weight.mean(0)
-        weight.data = torch.cat([weight.data, mean.expand(extra, -1)])
-        weight[token_id] = mean
-    for layer in layers:
-        setattr(
-            layer, "num_embeddings" if isinstance(layer, nn.Embedding) else "out_features", len(layer.weight)
-        )
-    if hasattr(model, "final_logits_bias"):
-        model.final_logits_bias = nn.functional.pad(
-            model.final_logits_bias, (0, len(model.lm_head.weight) - model.final_logits_bias.shape[1])
-        )
-    model.config.vocab_size = size + extra
-    if hasattr(model.config, "decoder_vocab_size"):
-        model.config.decoder_vocab_size = len(model.lm_head.weight)
+def _fit_languages(
+    framer: Framer,
+    model: Any,
+    trained: list[Direction],
+    scored: list[Direction],
+    may_add: bool,
+    notify: Notify,
+) -> list[Finding]:
+    """Add languages if that is allowed, and refuse any that the model still cannot be told."""
+    if may_add:
+        languages.add_missing_languages(framer, model, trained, notify)
+        if framer.translates:
+            languages.separate_targets(framer, model, trained, notify)
+    for direction in trained + scored:
+        framer.frame(*direction)  # raises for a missing language
+    languages.announce_variants(framer, trained + scored, notify)
+    if not framer.translates:
+        return []
+    return languages.shared_token_findings(framer, trained)
 
 
-def _generation_config(generator: Generator, settings: Seq2SeqSettings) -> Any:
+def _length_limits(spec: TaskSpec, folder: Path, settings: Seq2SeqSettings) -> tuple[int, int]:
+    """For sources and for targets. The specs of both tasks have defaults for both."""
+    assert spec.default_lengths is not None
+    max_length, max_target_length = planned_limits(spec.default_lengths, folder, settings)
+    assert max_target_length is not None
+    return max_length, max_target_length
+
+
+def _default_output_length(predictor: Seq2SeqPredictor, rows: Iterable[Row]) -> int:
+    """A quarter more than the longest target, within the model's positions."""
+    longest = heapq.nlargest(
+        LONGEST_TARGETS, rows, key=lambda row: len(row.targets[0].encode(errors="replace"))
+    )
+    targets, _ = predictor.target_ids(longest)
+    length = max(LEAST_OUTPUT_LENGTH, math.ceil(1.25 * max(map(len, targets))))
+    positions = getattr(predictor.model.config, "max_position_embeddings", None)
+    if positions is None:
+        return length
+    return min(length, positions - 1)
+
+
+def _generation_config(predictor: Seq2SeqPredictor, beams: int, max_output_length: int) -> Any:
     """Built anew: the starting model's own lengths and penalties were made for other data."""
     from transformers import GenerationConfig
 
-    tokenizer, frame = generator.tokenizer, generator.frame(*generator.pairs[0])
+    frame = predictor.frame(*predictor.directions[0])
     return GenerationConfig(
-        num_beams=settings.beams,
-        max_new_tokens=settings.max_output_length,
+        num_beams=beams,
+        max_new_tokens=max_output_length,
         decoder_start_token_id=frame.start,
         forced_bos_token_id=frame.forced,
-        eos_token_id=tokenizer.eos_token_id,
-        pad_token_id=tokenizer.pad_token_id,
-        bad_words_ids=generator.model.generation_config.bad_words_ids,
-        no_repeat_ngram_size=3 if generator.task == "summarize" else None,
+        eos_token_id=predictor.tokenizer.eos_token_id,
+        pad_token_id=predictor.tokenizer.pad_token_id,
+        bad_words_ids=predictor.model.generation_config.bad_words_ids,
+        no_repeat_ngram_size=predictor.no_repeat_ngram_size,
     )

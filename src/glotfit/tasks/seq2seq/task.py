@@ -1,93 +1,99 @@
 """Training an encoder-decoder to translate or to summarize."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 from torch import Tensor, nn
 
-from glotfit.data import Corpus, Row
+from glotfit.data import Row
 from glotfit.data.rows.cache import Ragged, ragged
-from glotfit.events import Notice, Notify
+from glotfit.events import Notice
 from glotfit.models.sequences import BatchLayout
-from glotfit.models.tokens import Cuts
 from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch, ExamplePlan
-from glotfit.tasks.base import Start, Task, TaskInputs, windows
-from glotfit.tasks.seq2seq.predictor import Generator, teacher_forcing
-from glotfit.tasks.seq2seq.rows import Selection, sample
-from glotfit.tasks.seq2seq.settings import Seq2SeqSettings
-from glotfit.tasks.seq2seq.start import start
+from glotfit.progress import track
+from glotfit.tasks.base import Task, TaskInputs, fixed_sample, windows
+from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor, Summarizer, Translator, teacher_forcing
+from glotfit.tasks.seq2seq.rows import Selection
+from glotfit.tasks.seq2seq.settings import ResolvedSeq2SeqSettings
+from glotfit.tasks.seq2seq.spec import SUMMARIZE, TRANSLATE
+from glotfit.tasks.seq2seq.start import Seq2SeqKind, start
+from glotfit.tokens import Cuts
 
 
 class Seq2Seq(Task):
-    predictor: Generator
+    predictor: Seq2SeqPredictor
     scores_start = True
-    open = staticmethod(Generator.open)
 
-    def __init__(self, predictor: Generator, settings: Seq2SeqSettings, task_inputs: TaskInputs) -> None:
+    def __init__(
+        self, predictor: Seq2SeqPredictor, settings: ResolvedSeq2SeqSettings, task_inputs: TaskInputs
+    ) -> None:
         super().__init__(predictor, settings, task_inputs)
-        self.settings, self.notify, train = settings, task_inputs.notify, task_inputs.corpus.train
-        pairs: dict[str, int] = {}
+        self.settings = settings
+        self.notify = task_inputs.notify
 
-        def chunks() -> Iterator[dict[str, np.ndarray]]:
-            for rows in windows(Selection(train, settings, settings.max_train_rows)):
-                (sources, source_cut), (targets, target_cut) = (
-                    predictor.source_ids(rows),
-                    predictor.target_ids(rows),
-                )
-                yield (
-                    ragged("source", sources)
-                    | ragged("target", targets)
-                    | {
-                        "source_cut": np.array(source_cut),
-                        "target_cut": np.array(target_cut),
-                        "pair": np.array([pairs.setdefault(row.key, len(pairs)) for row in rows], np.int32),
-                    }
-                )
-            yield {"pair_names": np.array(list(pairs))}
+        train = task_inputs.corpus.train
+        rows = Selection(train, settings.reverses_rows, settings.max_train_rows)
+        cache_key = [train.fingerprint, rows.both_directions, rows.most_rows]
+        arrays = task_inputs.cache.arrays(cache_key, partial(self._tokenize, rows))
+        self.sources = Ragged(arrays, "source")
+        self.targets = Ragged(arrays, "target")
+        tokens = self.sources.lengths + self.targets.lengths - 1  # the start token is no label
+        self.plan = ExamplePlan(tokens, settings.batch_size, settings.seed)
 
-        selection = settings.model_dump(include={"max_train_rows", "both_directions"})
-        arrays = task_inputs.cache.arrays([train.fingerprint, selection], chunks)
-        self.sources, self.targets = Ragged(arrays, "source"), Ragged(arrays, "target")
-        assert settings.batch_size
-        self.plan = ExamplePlan(
-            self.sources.lengths + self.targets.lengths - 1, settings.batch_size, settings.seed
+        source_cuts = Cuts.from_arrays(arrays["pair_names"], arrays["pair"], arrays["source_cut"])
+        target_cuts = Cuts.from_arrays(arrays["pair_names"], arrays["pair"], arrays["target_cut"])
+        self.facts = {"cut": source_cuts.shares(), "targets_cut": target_cuts.shares()}
+        messages = source_cuts.messages("training sources", predictor.max_length)
+        messages += target_cuts.messages(
+            "training targets", predictor.max_target_length, "--max-target-length"
         )
-        for side, fact, limit, flag in (
-            ("source", "cut", predictor.max_length, "--max-length"),
-            ("target", "targets_cut", predictor.max_target_length, "--max-target-length"),
-        ):
-            cuts = Cuts.from_arrays(arrays["pair_names"], arrays["pair"], arrays[f"{side}_cut"])
-            self.facts[fact] = cuts.shares()
-            for message in cuts.messages(f"training {side}s", limit, flag):
-                task_inputs.notify(Notice(message))
-        predictor.network.smoothing = settings.label_smoothing
+        for message in messages:
+            self.notify(Notice(message))
+
+        predictor.network.label_smoothing = settings.label_smoothing
         prepare_training(predictor.model, predictor.network, settings)
 
+    def _tokenize(self, rows: Iterable[Row]) -> Iterator[dict[str, np.ndarray]]:
+        pair_numbers: dict[str, int] = {}
+        for window in windows(track(rows, "Tokenizing")):
+            sources, source_cut = self.predictor.source_ids(window)
+            targets, target_cut = self.predictor.target_ids(window)
+            pairs = [pair_numbers.setdefault(row.key, len(pair_numbers)) for row in window]
+            yield {
+                **ragged("source", sources),
+                **ragged("target", targets),
+                "source_cut": np.array(source_cut),
+                "target_cut": np.array(target_cut),
+                "pair": np.array(pairs, np.int32),
+            }
+        yield {"pair_names": np.array(list(pair_numbers))}
+
     def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: BatchLayout) -> Tensor:
+        """The loss, summed within the network, where the logits exist a chunk at a time."""
         return network(*teacher_forcing(self.sources.take(rows), self.targets.take(rows), layout))
 
-    def loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:
-        return outputs  # summed within the network, where the logits exist a chunk at a time
-
     def count(self, batch: Batch) -> int:
+        """The labels: every target token but the start token."""
         return int(self.targets.lengths[batch.rows].sum()) - len(batch.rows)
 
     def rows_to_score(self, split: str, rows: Iterable[Row]) -> Iterable[Row]:
-        rows, cap = Selection(rows, self.settings), getattr(self.settings, f"max_{split}_rows")
-        if cap is None or sum(1 for _ in rows) <= cap:
+        rows = Selection(rows, self.settings.reverses_rows)
+        most = self.settings.max_valid_rows if split == "valid" else self.settings.max_test_rows
+        if most is None or sum(1 for _ in rows) <= most:
             return rows
-        self.notify(Notice(f"The {split} scores are of a fixed sample of {cap:,} rows (--max-{split}-rows)."))
-        return sample(rows, cap)
+        self.notify(
+            Notice(f"The {split} scores are of a fixed sample of {most:,} rows (--max-{split}-rows).")
+        )
+        return fixed_sample(rows, most)
 
 
 class Translate(Seq2Seq):
-    @staticmethod
-    def start(settings: Seq2SeqSettings, corpus: Corpus, notify: Notify) -> Start:
-        return start("translate", settings, corpus, notify)
+    start = staticmethod(partial(start, Seq2SeqKind(TRANSLATE, Translator, batch_size=32, best_by="bleu")))
+    open = staticmethod(Translator.open)
 
 
 class Summarize(Seq2Seq):
-    @staticmethod
-    def start(settings: Seq2SeqSettings, corpus: Corpus, notify: Notify) -> Start:
-        return start("summarize", settings, corpus, notify)
+    start = staticmethod(partial(start, Seq2SeqKind(SUMMARIZE, Summarizer, batch_size=16, best_by="rouge2")))
+    open = staticmethod(Summarizer.open)

@@ -1,0 +1,180 @@
+"""Putting an export at `--out`. It appears whole, and replaces nothing but an earlier export."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+
+from glotfit.errors import RunError
+from glotfit.exporters.format import SingleFile
+from glotfit.report.card import unedited_snippet
+from glotfit.runs import disk
+from glotfit.runs.outputs import existing_files, local_path, output_file, output_folder, read_existing
+
+MANIFEST = "export.json"
+_CARD_SUFFIX = ".md"
+
+
+@dataclass(frozen=True)
+class OwnFolder:
+    """The export is a folder, and replaces `out` whole."""
+
+    out: str
+    card_name = "README.md"
+
+    @property
+    def outputs(self) -> list[str]:
+        """What gets replaced. The first is what `export` returns."""
+        return [self.out]
+
+    def refuse_if_taken(self) -> None:
+        _refuse_if_no_folder(self.out)
+        if _is_current_folder(self.out):
+            raise RunError(f"{self.out} is the current folder. Give --out a new folder.")
+        own = self._listed_files()
+        for name in existing_files(self.out):
+            if name not in own:
+                raise RunError(
+                    f"{self.out} holds files that are no export's, such as {name}. Give --out a new folder."
+                )
+
+    def _listed_files(self) -> set[str]:
+        """The files of an earlier export, by its manifest."""
+        try:
+            manifest = json.loads(read_existing(self.out, MANIFEST) or b"")
+            return set(manifest["files"]) if "format_version" in manifest and "export" in manifest else set()
+        except (ValueError, KeyError, TypeError, RecursionError):
+            return set()  # there is none, or it is another program's
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        with output_folder(self.out) as folder:
+            yield folder
+            self.refuse_if_taken()  # again, as an export can take minutes
+
+
+@dataclass(frozen=True)
+class SharedFolder:
+    """The export is one file and its card, beside whatever else `out` holds."""
+
+    out: str
+    stem: str
+    kind: SingleFile
+
+    @property
+    def card_name(self) -> str:
+        return self.stem + _CARD_SUFFIX
+
+    @property
+    def _names(self) -> list[str]:
+        return [self.stem + self.kind.suffix, self.card_name]
+
+    @property
+    def outputs(self) -> list[str]:
+        """What gets replaced. The first is what `export` returns."""
+        return [f"{self.out.rstrip('/')}/{name}" for name in self._names]
+
+    def refuse_if_taken(self) -> None:
+        _refuse_if_no_folder(self.out)
+        for name, output in zip(self._names, self.outputs, strict=True):
+            if self._exists(name) and not self._is_own(name):
+                raise RunError(
+                    f"{output} was not written by glotfit, or has been changed since. "
+                    "Move it away, or give --out a new folder."
+                )
+
+    def _exists(self, name: str) -> bool:
+        path = local_path(self.out)
+        if path is None:
+            return name in existing_files(self.out)
+        return os.path.lexists(path / name)
+
+    def _is_own(self, name: str) -> bool:
+        if name.endswith(_CARD_SUFFIX):
+            card = read_existing(self.out, name) or b""
+            # Older cards have the line ends of the system that wrote them.
+            return unedited_snippet(card.decode(errors="replace").replace("\r\n", "\n")) is not None
+        return name.endswith(self.kind.suffix) and self.kind.is_own(read_existing(self.out, name) or b"")
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="glotfit-") as scratch:
+            with disk.writing(scratch):
+                yield Path(scratch)
+            with _one_at_a_time():
+                self.refuse_if_taken()  # again, as an export can take minutes
+                if self._can_swap():
+                    self._swap_folder(Path(scratch))
+                else:
+                    self._replace_files(Path(scratch))
+
+    def _can_swap(self) -> bool:
+        """Whether the folder holds exports alone, and can itself be replaced."""
+        path = local_path(self.out)
+        if path is None:
+            return all(map(self._is_own, existing_files(self.out)))
+        if not path.exists():
+            return True
+        path = path.resolve()
+        if _is_current_folder(self.out) or os.path.ismount(path) or not os.access(path.parent, os.W_OK):
+            return False
+        return all(self._is_own(entry.name) and not entry.is_symlink() for entry in path.iterdir())
+
+    def _swap_folder(self, new: Path) -> None:
+        """The file and its card change in one step."""
+        others = [name for name in existing_files(self.out) if name not in self._names]
+        with output_folder(self.out) as folder:
+            for name in others:
+                content = read_existing(self.out, name)
+                if content is None:
+                    raise RunError(f"Cannot read {name} in {self.out}. Repeat the command.")
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(content)
+            for name in self._names:
+                shutil.copyfile(new / name, folder / name)
+
+    def _replace_files(self, new: Path) -> None:
+        """Both are written aside first. The model then moves into place, and its card an instant later."""
+        with ExitStack() as stack:
+            for name, output in reversed(list(zip(self._names, self.outputs, strict=True))):
+                target = stack.enter_context(output_file(output))
+                with (new / name).open("rb") as file:
+                    shutil.copyfileobj(file, target)
+                target.flush()
+
+
+@contextmanager
+def _one_at_a_time() -> Iterator[None]:
+    """Two exports into one folder must not each swap in a copy that lacks the other."""
+    lock = filelock.FileLock(disk.cache_folder() / "export.lock")
+    with disk.writing(lock.lock_file, "Set GLOTFIT_CACHE to a folder that you may write to"):
+        disk.cache_folder().mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _refuse_if_no_folder(out: str) -> None:
+    path = local_path(out)
+    if path is None:
+        return
+    if not out or "\0" in out:
+        raise RunError(f"--out {out!r} does not name a folder. Give --out a new folder.")
+    with disk.writing(path, "Choose another --out"):
+        with suppress(FileNotFoundError):
+            path.stat()  # fails for a loop of links, or a name that is too long
+        if path.exists() and not path.is_dir():
+            raise RunError(f"{out} is a file. Give --out a new folder.")
+
+
+def _is_current_folder(out: str) -> bool:
+    path = local_path(out)
+    return path is not None and path.resolve() == Path.cwd()
