@@ -31,6 +31,11 @@ def marked_run(tmp_path_factory, encoder, encoder_decoder):
             [row | {"label": [row["label"], "z"][: 1 + n % 2]} for n, row in enumerate(labelled)],
             {"model": encoder()},
         ),
+        "unnamed": (
+            "classify",
+            [{"text": r["text"], "label": r["label"]} for r in labelled_rows(60)],
+            {"model": encoder()},
+        ),
         "embed": ("embed", pairs, {"model": encoder()}),
         "translate": ("translate", pairs, {"model": encoder_decoder(), "max_output_length": 5}),
         "summarize": ("summarize", pairs, {"model": encoder_decoder(), "max_output_length": 5}),

@@ -1,6 +1,5 @@
 """What the report and the model's card say."""
 
-import html
 import json
 import random
 import re
@@ -10,8 +9,10 @@ import pytest
 import yaml
 
 import glotfit
+from glotfit.cli import main
 from glotfit.report.html.charts import ticks
 from tests.report.conftest import SECRET
+from tests.report.pages import remarks
 from tests.tiny import labelled_rows
 
 pytestmark = pytest.mark.xdist_group("reports")
@@ -27,8 +28,7 @@ HEADINGS = {
 
 
 def verdict(run):
-    page = (run.path / "report.html").read_text()
-    return html.unescape(re.sub("<.*?>", "", re.search('(?s)id="verdict">(.*?)</section>', page)[1]))
+    return "\n".join(text for _, text in remarks(run))
 
 
 def test_each_task_has_its_sections_from_the_folder_alone(marked_run, kind, tmp_path):
@@ -103,7 +103,7 @@ def test_the_card_has_the_hubs_metadata_the_licence_and_the_scores(classify, enc
     run = classify("second", model=classify("first", model=base))
     card = ModelCard.load(run.path / "model/README.md")
     assert (card.data.license, card.data.language) == ("cc-by-nc-4.0", ["de", "en"])
-    scores = {own.metric_type: own.metric_value for own in card.data.eval_results}
+    scores = {each.metric_type: each.metric_value for each in card.data.eval_results}
     assert scores["accuracy"] == pytest.approx(run.metrics["valid"]["overall"]["accuracy"], abs=1e-4)
     assert re.search(r"(?s)Rows: 72 training, 8 validation.*\| de \|.*## Limits", card.text)
     assert str(tmp_path) not in card.content
@@ -135,3 +135,39 @@ def test_an_edited_card_is_left_alone(classify, capsys):
     assert path.read_text() == edited
     assert "is left as it is" in capsys.readouterr().err
     assert json.loads((run.path / "model/glotfit.json").read_text())["calibration"]["thresholds"]
+
+
+def test_the_card_shows_the_call_that_takes_texts(marked_run):
+    assert "`model(texts)`" in (marked_run("classify").path / "model/README.md").read_text()
+
+
+def test_a_tiny_validation_set_is_said_to_be_so_and_proves_nothing(classify):
+    run = classify(valid=labelled_rows(8, 1), epochs=6, **LSTM)
+    assert run.metrics["valid"]["overall"]["roc_auc"] == 1
+    assert "good" not in {tone for tone, _ in remarks(run)}
+    assert "so few rows cannot show it" in verdict(run)
+    assert verdict(run).count("The validation set is small: only 8 rows") == 1
+
+
+def test_labels_that_no_scored_row_has_are_named(classify):
+    run = classify(data=labelled_rows(60, 0, "abc"), valid=labelled_rows(20, 1, "ab"), **LSTM)
+    assert "The validation rows lack 1 of the 3 labels, so the scores say little of c." in verdict(run)
+
+
+@pytest.mark.parametrize("name", ["unnamed", "embed", "translate", "summarize", "lm"])
+def test_data_without_languages_is_shown_without_any(marked_run, name, capsys, tmp_path):
+    run = shutil.copytree(marked_run(name), tmp_path / "run")
+    assert set(json.loads((run / "metrics.json").read_text())["test"]["by_lang"]) <= {"und", "und-und"}
+    capsys.readouterr()
+    assert main(["resume", str(run)]) == main(["compare", str(run), str(run)]) == 0
+    if name == "unnamed":
+        assert main(["calibrate", str(run), "--target-precision", "0.99"]) == 0
+    printed = capsys.readouterr().out.replace(str(tmp_path), "")
+    assert "rows" in printed
+    assert not re.search(r"\bund\b|language", printed)
+    # The examples are left out, as a text may hold any word.
+    page = re.sub(r'(?s)(<p dir="auto" lang="">).*?</p>', r"\1", (run / "report.html").read_text())
+    card = (run / "model/README.md").read_text()
+    card = re.sub("(?s)```.*?```", "", card)  # The code names a frame by its key in glotfit.json.
+    for text in (page, card):
+        assert not re.search(r"\bund\b|per language|all languages|Language", text)

@@ -3,12 +3,15 @@
 import json
 import random
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import glotfit
 from glotfit.cli import main
+from glotfit.commands import calibrate as command
+from tests.report.pages import remarks
 from tests.support import read_jsonl, run_snippet, write_jsonl
 from tests.tiny import labelled_rows
 
@@ -41,6 +44,37 @@ def trained(tmp_path_factory):
 @pytest.fixture
 def run(trained, tmp_path):
     return shutil.copytree(trained / "run", tmp_path / "run")
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def topic_rows(counts, seed=0):
+    """So many rows of each topic. A word tells the topic in three rows of four."""
+    rng = random.Random(seed)
+    rows = []
+    for topic, count in enumerate(counts):
+        for _ in range(count):
+            word = topic if rng.random() < 0.75 else rng.randrange(len(counts))
+            rows.append({"text": f"{chr(0x4E00 + word)} {rng.random():.4f}", "label": f"topic{topic}"})
+    return rows
+
+
+@pytest.fixture(scope="module")
+def topics(tmp_path_factory):
+    """77 classes of 8 rows, so that no class has more than one validation row."""
+    out = tmp_path_factory.mktemp("topics") / "run"
+    options = {
+        "model": "lstm",
+        "hidden_size": 24,
+        "embedding_size": 16,
+        "epochs": 5,
+        "lr": 0.05,
+        "dropout": 0,
+    }
+    glotfit.train("classify", topic_rows([8] * 77), test=topic_rows([4] * 77, 1), out=out, **options)
+    return out
 
 
 def test_training_undoes_the_shift_from_balancing(run, trained):
@@ -146,3 +180,110 @@ def test_refusals_change_nothing(classify, run):
     with pytest.raises(glotfit.RunError, match=r"test\.jsonl, line 1"):
         glotfit.calibrate(run)
     assert (run / "model/glotfit.json").read_bytes() == before
+
+
+def test_classes_with_few_rows_share_one_threshold(topics, tmp_path, capsys):
+    run = shutil.copytree(topics, tmp_path / "run")
+    assert main(["calibrate", str(run), "--target-precision", "0.7", "--json"]) == 0
+    printed = capsys.readouterr()
+    result = json.loads(printed.out)
+    shared = result["shared_threshold"]
+    assert shared["labels"] == len(result["thresholds"]) == 77
+    assert shared["reached"]
+    assert shared["fitted"]["chosen"] >= 10
+    assert shared["fitted"]["precision"] >= 0.7
+    assert {each["threshold"] for each in result["thresholds"]} == {shared["threshold"]} != {0}
+    assert not any(each["reached"] for each in result["thresholds"])  # no class has 10 rows to show it
+    assert "77 labels have too few rows" in printed.err
+    assert "rests on only 62 rows" in printed.err
+    assert len(printed.err.splitlines()) < 15
+    assert "language" not in printed.err
+
+    answers = glotfit.predict(run, topic_rows([4] * 77, 1))
+    for answer in answers:
+        highest = max(value for name, value in answer.items() if name.startswith("p_"))
+        assert (answer["prediction"] is not None) == (highest >= shared["threshold"])
+    assert sum(answer["prediction"] is not None for answer in answers) == shared["test"]["chosen"]
+    assert "77 labels" in (run / "report.html").read_text().split("The thresholds in use")[1]
+
+
+def test_only_the_classes_with_enough_rows_get_their_own(topics, tmp_path):
+    run = shutil.copytree(topics, tmp_path / "run")
+    result = glotfit.calibrate(run, topic_rows([60] * 3 + [2] * 74, 2), target_precision=0.6)
+    own = [each for each in result["thresholds"] if not each["shared"]]
+    assert own
+    assert {each["label"] for each in own} <= {"topic0", "topic1", "topic2"}
+    assert all(each["fitted"]["chosen"] >= 10 for each in result["thresholds"] if each["reached"])
+    assert result["shared_threshold"]["labels"] == 77 - len(own)
+
+
+def test_many_missed_targets_are_one_warning(topics, tmp_path, capsys):
+    run = shutil.copytree(topics, tmp_path / "run")
+    rng = random.Random(0)
+    rows = [row | {"label": f"topic{rng.randrange(12)}"} for row in topic_rows([80] * 12, 3)]
+    data = write_jsonl(tmp_path / "shuffled.jsonl", rows)
+    assert main(["calibrate", str(run), str(data), "--target-precision", "0.99"]) == 0
+    assert capsys.readouterr().out.count("cannot be reached") == 1
+
+
+def test_the_report_of_a_missed_target_says_so_and_is_not_green(run):
+    assert remarks(run)[0][0] == "good"
+    # Few of these rows are loud, and the model gives them its lowest probabilities.
+    rows = noisy_rows(300, 5)
+    loudness = [answer["p_loud"] for answer in glotfit.predict(run, rows)]
+    calmest = np.argsort(loudness)[:40]
+    rows = [row | {"label": "loud" if n in calmest else "calm"} for n, row in enumerate(rows)]
+    assert not glotfit.calibrate(run, rows, target_precision=0.9)["thresholds"][0]["reached"]
+
+    scores = json.loads((run / "metrics.json").read_text())["test"]
+    assert scores["overall"]["accuracy"] < scores["baseline"]["accuracy"]
+    bad = " ".join(text for tone, text in remarks(run) if tone == "bad")
+    assert "The target precision of 0.9 was not reached" in bad
+    assert f"Accuracy is {scores['overall']['accuracy']:.3f}, under the majority baseline" in bad
+    assert "good" not in {tone for tone, _ in remarks(run)}
+    assert "was not reached" in (run / "model/README.md").read_text()
+
+
+def test_reset_gives_back_the_run_as_training_left_it(run, capsys):
+    before = files(run)
+    glotfit.calibrate(run, noisy_rows(200, 9), target_precision=0.99)
+    assert files(run) != before
+    assert main(["calibrate", str(run), "--reset"]) == 0
+    assert "no thresholds" in capsys.readouterr().out
+    assert files(run) == before
+
+
+def test_reset_without_validation_rows_keeps_the_probabilities(run, trained, tmp_path):
+    glotfit.calibrate(run)
+    bare = shutil.copytree(run / "model", tmp_path / "bare")
+    before = json.loads((bare / "glotfit.json").read_text())["calibration"]
+    assert glotfit.calibrate(bare, reset=True)["thresholds"] == []
+    assert (
+        json.loads((bare / "glotfit.json").read_text())["calibration"]
+        == before | {"thresholds": {}}
+        != before
+    )
+
+
+@pytest.mark.parametrize("other", [{"target_precision": 0.9}, {"data": "rows.csv"}], ids=str)
+def test_reset_takes_nothing_to_fit_to(run, other):
+    with pytest.raises(glotfit.SettingsError, match="undoes"):
+        glotfit.calibrate(run, reset=True, **other)
+
+
+def test_naming_the_runs_model_folder_keeps_its_scores_in_step(run):
+    glotfit.calibrate(run / "model", target_precision=0.7)
+    assert "The thresholds in use" in (run / "report.html").read_text()
+
+
+def test_a_stop_before_the_last_file_leaves_the_old_state(run):
+    before = files(run)
+
+    def stop(staged, notify):
+        # All that a kill would leave at this point, beside the staged files.
+        assert {path: path.read_bytes() for path in before} == before
+        raise KeyboardInterrupt
+
+    with mock.patch.object(command, "describe", stop), pytest.raises(KeyboardInterrupt):
+        glotfit.calibrate(run, target_precision=0.7)
+    assert files(run) == before

@@ -46,6 +46,7 @@ def test_the_scores_are_those_of_metrics_json_also_without_the_texts(
     task, encoder, encoder_decoder, tmp_path
 ):
     lines = parallel_rows(40, langs=("en", "de", "fr"))
+    short = {"max_output_length": 8, "beams": 1}
     rows, options = {
         "classify": (labelled_rows(60, 0, "abc"), {"model": encoder()}),
         "embed": (lines, {"model": encoder(), "source_lang": "en", "target_lang": "de,fr"}),
@@ -53,10 +54,13 @@ def test_the_scores_are_those_of_metrics_json_also_without_the_texts(
             [{"source": r["en"], "target": r["de"], "score": n % 5} for n, r in enumerate(lines)],
             {"model": encoder()},
         ),
-        "translate": (lines, {"model": encoder_decoder(), "source_lang": "en", "target_lang": "de,fr"}),
+        "translate": (
+            lines,
+            {"model": encoder_decoder(), "source_lang": "en", "target_lang": "de,fr", **short},
+        ),
         "summarize": (
             [{"article": r["en"], "summary": r["en"][:9]} for r in lines],
-            {"model": encoder_decoder()},
+            {"model": encoder_decoder(), **short},
         ),
         "lm": ([{"text": r["en"]} for r in lines], {"hidden_size": 8, "level": "word"}),
     }[task]
@@ -74,11 +78,11 @@ def test_the_scores_are_those_of_metrics_json_also_without_the_texts(
     ]
     result = glotfit.compare(*runs)
     (found,) = result["comparisons"]
-    for lang, own in {None: found["overall"], **found["by_lang"]}.items():
+    for lang, paired in {None: found["overall"], **found["by_lang"]}.items():
         stored = [
             run.metrics["test"]["by_lang"][lang] if lang else run.metrics["test"]["overall"] for run in runs
         ]
-        for name in (own.keys() & stored[0].keys() - {"rows"}) | {result["score"]}:
-            assert [own[name]["first"], own[name]["score"]] == pytest.approx(
+        for name in (paired.keys() & stored[0].keys() - {"rows"}) | {result["score"]}:
+            assert [paired[name]["first"], paired[name]["score"]] == pytest.approx(
                 [scores[name] for scores in stored]
             )

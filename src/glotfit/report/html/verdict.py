@@ -27,7 +27,8 @@ def verdict(results: Results, split: str, records: list[Record], estimates: Esti
         _headline(results, split, estimates),
         *particular,
         *_languages(estimates),
-        *_small_sets(results, split, estimates),
+        *_few_rows(results, estimates),
+        *_small_validation_set(results, split),
         _overfitting(results),
         *_warnings(results, split),
         *_data_warnings(results),
@@ -111,7 +112,7 @@ def _weakest_language(score: Score, scored: list[Estimate]) -> Remark:
     return Remark("bad", f"{fact}, clearly behind the best, {best.lang}.")
 
 
-def _small_sets(results: Results, split: str, estimates: Estimates) -> Iterator[Remark]:
+def _few_rows(results: Results, estimates: Estimates) -> Iterator[Remark]:
     row_name = results.spec.reporting().row_name
     few = [estimate.lang for estimate in estimates.by_lang if estimate.rows < FEW_ROWS]
     if few:
@@ -120,16 +121,20 @@ def _small_sets(results: Results, split: str, estimates: Estimates) -> Iterator[
             "plain",
             f"There are fewer than {FEW_ROWS} {row_name}s to score{where}, too few to be sure of much.",
         )
-    if "valid" not in results.splits:
+
+
+def _small_validation_set(results: Results, split: str) -> Iterator[Remark]:
+    said_by_the_check = any("validation set is small" in remark.text for remark in _data_warnings(results))
+    if "valid" not in results.splits or said_by_the_check:
         return
-    valid_rows = results.metrics["valid"]["overall"]["rows"]
-    # Where the validation rows are the ones shown, the remark above covers all but a tiny set.
-    if valid_rows < (TINY_SET if split == "valid" else FEW_ROWS):
-        size = "tiny" if valid_rows < TINY_SET else "small"
+    rows = results.metrics["valid"]["overall"]["rows"]
+    # Where the validation rows are the ones shown, `_few_rows` covers all but a tiny set.
+    if rows < (TINY_SET if split == "valid" else FEW_ROWS):
+        size = counted(rows, results.spec.reporting().row_name)
         yield Remark(
             "plain",
-            f"The validation set is {size}: {counted(valid_rows, row_name)}. What it chose, such as the "
-            "weights to keep, is partly chance. Give a larger one with --valid.",
+            f"The validation set is small: only {size}. What it chose, such as the weights to keep, is "
+            "partly chance. Give a larger one with --valid.",
         )
 
 
