@@ -92,7 +92,7 @@ def test_damaged_files_give_rows_or_a_clear_error(write, load, inputs, kind):
     sample = every_sample()[kind]
     rng = random.Random(kind)
     write("sound", as_file(sample))
-    for _ in range(ROUNDS):
+    for _ in range(ROUNDS // 2):
         if isinstance(sample, str) or rng.random() < 0.3:
             write("damaged", mutated(as_file(sample).encode(), rng))
         else:

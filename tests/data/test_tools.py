@@ -61,6 +61,15 @@ def test_the_annotation_wins_over_a_label_in_the_data(write, labelled):
     assert labelled(write("a.json", json.dumps(tasks))) == ROWS
 
 
+@pytest.mark.parametrize("tool", ["label studio", "argilla"])
+def test_long_names_of_classes_that_hardly_repeat(write, labelled, tool):
+    rows = [(text, f"Payment by card declined, case {n % 5}") for n, text in enumerate(samples.TEXTS)]
+    records = [label_studio_task(n, text, choice(label)) for n, (text, label) in enumerate(rows)]
+    if tool == "argilla":
+        records = [samples.argilla_record(text, label) for text, label in rows]
+    assert labelled(write("a.json", json.dumps(records))) == rows
+
+
 def test_several_questions_are_a_choice(write, load, labelled):
     def both(label, number):
         return {"result": choice(label)["result"] + choice("ab"[number // 3], name="shelf")["result"]}

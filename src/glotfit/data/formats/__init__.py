@@ -112,10 +112,11 @@ def sections(content: Content) -> list[str]:
     """The names of the tables in one file: the sheets of a workbook, or the keys of a JSON object."""
     if excel.is_spreadsheet(content.head):
         return excel.sections(content)
-    # In UTF-16 a zero stands beside each character.
-    if re.match(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\{", content.head) and _given_format(content) not in (
-        "text",
-        "locale",
+    may_be_object = b"{" in content.head[:1000] and content.source.ending not in ("jsonl", "ndjson")
+    if (
+        may_be_object
+        and not arrow.is_arrow(content.head)
+        and _given_format(content) not in ("text", "locale")
     ):
         return jsons.sections(Text(content))
     return []

@@ -100,7 +100,7 @@ def _records(table: Table, index: int, by_exchange: bool) -> Iterator[Record]:
 
 
 def _turn(message: dict[str, Any], line: int, not_text: Occurrences) -> _Turn:
-    role = str(message.get("role") or message.get("from")).lower()
+    role = str(message.get("role") or message.get("from")).strip().lower()
     content = message.get("content") or message.get("value")
     parts = [part.get("text") if isinstance(part, dict) else part for part in as_list(content) or [content]]
     texts = [part for part in parts if isinstance(part, str)]

@@ -1,11 +1,11 @@
 """What labelling tools share: tasks that several people may answer, and the majority of their answers."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from glotfit.data.formats.table import Occurrences, Problem, Record, Table
+from glotfit.data.formats.table import Occurrences, Problem, Record, Table, as_number
 from glotfit.data.limits import check_width
 
 OPEN = Problem("the task is open: nobody has annotated it", "Finish it, or leave it for predict.")
@@ -21,6 +21,7 @@ class Task:
     data: Fields  # What the annotators saw, and the tool's bookkeeping, by column.
     annotations: list[Fields] = field(default_factory=list)  # Each person's answers, by question.
     problem: Problem | None = None
+    with_options: Collection[str] = ()  # Questions that are known to be answered by a choice.
     is_disputed: bool = False  # Set by a reader that has counted the votes itself.
 
 
@@ -44,40 +45,51 @@ def answered_table(
     table: Table, tool: str, tasks: Sequence[Task], is_bookkeeping: Callable[[str], bool]
 ) -> Table:
     """A row for each task, with a column for each question that holds the majority's answer."""
-    answers: dict[str, list[Any]] = defaultdict(list)
-    for task in tasks:
-        for question in {question for annotation in task.annotations for question in annotation}:
-            if given := _given(task, question):
-                answers[question].append(given[0])
-    kinds = {question: _kind(answers[question]) for question in sorted(answers)}
-    columns = [*(name for name in table.columns if name not in kinds), *kinds]
+    kinds = _question_kinds(tasks)
+    data_columns = [name for name in table.columns if name not in kinds]
+    columns = [*data_columns, *kinds]
     check_width(table.name, len(columns))
-
-    # The label is the one question with classes. Spans are offered only if there is nothing else.
-    by_kind = {
-        kind: [columns.index(q) for q in kinds if kinds[q] == kind] for kind in ("class", "text", "structure")
-    }
-    labels = by_kind["class"] or by_kind["structure"]
-    roles = {"label": labels} if len(labels) == 1 else {}
-    # A written answer is the target, such as the translation, of a text that was shown.
-    shown = [name for name in columns if name not in kinds and not is_bookkeeping(name)]
-    if len(by_kind["text"]) == 1 and any(_holds_text(name, tasks) for name in shown):
-        roles["target"] = by_kind["text"]
+    shown = [name for name in data_columns if name != "id" and not is_bookkeeping(name)]
+    roles = _roles(kinds, has_text=any(_holds_text(name, tasks) for name in shown))
     return Table(
         table.name,
         f"{tool}, {table.format}",
         columns,
         _records(table, tasks, columns, kinds),
         findings=table.findings,
-        roles=roles,
-        class_names={
-            columns.index(table.columns[index]): names for index, names in table.class_names.items()
-        },
-        bookkeeping={
-            index for index, name in enumerate(columns) if name not in kinds and is_bookkeeping(name)
-        },
+        roles={role: [columns.index(question)] for role, question in roles.items()},
+        class_names={columns.index(table.columns[at]): names for at, names in table.class_names.items()},
+        bookkeeping={index for index, name in enumerate(data_columns) if is_bookkeeping(name)},
         choices=table.choices,
     )
+
+
+def _question_kinds(tasks: Sequence[Task]) -> dict[str, _Kind]:
+    """The kind of each question, in the order of their names."""
+    answers: dict[str, list[Any]] = defaultdict(list)
+    for task in tasks:
+        for question in {question for annotation in task.annotations for question in annotation}:
+            if given := _given(task, question):
+                answers[question] += _items(given[0])
+    with_options = {question for task in tasks for question in task.with_options}
+    return {question: _kind(answers[question], question in with_options) for question in sorted(answers)}
+
+
+def _roles(kinds: dict[str, _Kind], has_text: bool) -> dict[str, str]:
+    """The questions that settle a role. `has_text` says that the annotators were shown a text."""
+
+    def questions(wanted: _Kind) -> list[str]:
+        return [question for question, kind in kinds.items() if kind == wanted]
+
+    roles = {}
+    texts = questions("text") if has_text else []
+    if len(texts) == 1:
+        roles["target"] = texts[0]  # Such as a translation.
+    # Spans are offered as the label only if there is nothing else, to be refused by name.
+    labels = questions("class") or questions("structure") or texts
+    if len(labels) == 1:
+        roles["label"] = labels[0]
+    return roles
 
 
 def _given(task: Task, question: str) -> list[Any]:
@@ -92,16 +104,18 @@ def _items(answer: Any) -> list[Any]:
 
 def _holds_text(name: str, tasks: Sequence[Task]) -> bool:
     values = [value for task in tasks[:100] if isinstance(value := task.data.get(name), str)]
-    return any(not value.isdigit() for value in values)
+    return any(char.isalpha() for value in values for char in value)
 
 
-def _kind(answers: list[Any]) -> _Kind:
-    items = [item for answer in answers for item in _items(answer)]
+def _kind(items: list[Any], has_options: bool) -> _Kind:
     if any(isinstance(item, dict | list) for item in items):
         return "structure"
     texts = [str(item) for item in items]
-    are_phrases = sum(map(len, texts)) > 12 * len(texts)
-    return "text" if are_phrases and len(set(texts)) > len(texts) / 2 else "class"
+    if has_options or all(as_number(text) is not None for text in texts):
+        return "class"
+    distinct_share = len(set(texts)) / len(texts)
+    are_phrases = sum(map(len, texts)) > 12 * len(texts) and distinct_share > 0.5
+    return "text" if are_phrases or (len(texts) > 20 and distinct_share > 0.9) else "class"
 
 
 def _records(

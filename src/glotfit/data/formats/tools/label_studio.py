@@ -22,9 +22,11 @@ def is_label_studio(table: Table) -> bool:
 
 def read_label_studio(table: Table, expect: Expect) -> Table:
     if _is_full(table):
-        tasks, is_bookkeeping = _full_tasks(table), _is_outside_data
+        tasks = _full_tasks(table)
+        is_bookkeeping = _is_outside_data
     else:
-        tasks, is_bookkeeping = _flat_tasks(table), _is_flat_bookkeeping
+        tasks = _flat_tasks(table)
+        is_bookkeeping = _is_flat_bookkeeping
     if expect != "table":
         return as_inputs(table, _TOOL, is_bookkeeping)
     return answered_table(table, _TOOL, list(tasks), is_bookkeeping)
@@ -39,9 +41,8 @@ def _is_full(table: Table) -> bool:
 
 def _is_flat(table: Table) -> bool:
     columns = {name.partition(".")[0] for name in table.columns}
-    return {"id", "annotator", "annotation_id"} <= columns and not columns.isdisjoint(
-        {"lead_time", "created_at"}
-    )
+    has_times = "lead_time" in columns or "created_at" in columns
+    return has_times and {"id", "annotator", "annotation_id"} <= columns
 
 
 def _is_outside_data(column: str) -> bool:
@@ -58,7 +59,12 @@ def _full_tasks(table: Table) -> Iterator[Task]:
         annotations = objects_in(task.data.pop("annotations", None) or task.data.pop("completions", None))
         done = [each for each in annotations if not (each.get("was_cancelled") or each.get("skipped"))]
         # An annotation that a reviewer marked as ground truth settles the task.
-        task.annotations = [_answers(each) for each in [e for e in done if e.get("ground_truth")] or done]
+        reviewed = [each for each in done if each.get("ground_truth")]
+        task.annotations = [_answers(each) for each in reviewed or done]
+        results = [result for each in done for result in objects_in(each.get("result"))]
+        task.with_options = [
+            _question(each) for each in results if each.get("type") in ("choices", "taxonomy")
+        ]
         if not done and not task.problem:
             task.problem = _CANCELLED if annotations or task.data.get("cancelled_annotations") else OPEN
         yield task
@@ -69,8 +75,12 @@ def _answers(annotation: Fields) -> Fields:
     answers: Fields = defaultdict(list)
     for result in objects_in(annotation.get("result")):
         if isinstance(result.get("value"), dict):  # A relation between regions has none.
-            answers[as_text(result.get("from_name")) or "label"] += _values(result["value"])
+            answers[_question(result)] += _values(result["value"])
     return answers
+
+
+def _question(result: Fields) -> str:
+    return as_text(result.get("from_name")) or "label"
 
 
 def _values(value: Fields) -> list[Any]:
@@ -84,22 +94,25 @@ def _values(value: Fields) -> list[Any]:
 
 
 def _flat_tasks(table: Table) -> Iterator[Task]:
-    """These exports do not tell questions from data, so every column is put to the vote."""
+    """These exports do not tell questions from data. Only an open task does, as it has nothing but data."""
+    rows = list(tasks_of(table))
+    open_tasks = [row.data for row in rows if not as_text(row.data.get("annotation_id"))]
+    data_columns = {"id"} | {column for data in open_tasks for column in data if as_text(data[column])}
     tasks: dict[Any, Task] = {}
-    for row in tasks_of(table):
+    for row in rows:
         task = tasks.setdefault(as_text(row.data.get("id")) or row.line, row)
         if as_text(row.data.get("annotation_id")):
-            task.annotations.append(_flat_answers(row.data))
+            task.annotations.append(_flat_answers(row.data, data_columns))
     for task in tasks.values():
         if not task.annotations and not task.problem:
             task.problem = OPEN
         yield task
 
 
-def _flat_answers(row: Fields) -> Fields:
+def _flat_answers(row: Fields, data_columns: set[str]) -> Fields:
     answers = {}
     for column, cell in row.items():
-        if column == "id" or column.partition(".")[0] in _FLAT_BOOKKEEPING or cell in (None, ""):
+        if column in data_columns or column.partition(".")[0] in _FLAT_BOOKKEEPING or cell in (None, ""):
             continue
         # One choice is written as its text, and several as {"choices": [...]}, which CSV holds as JSON.
         if isinstance(cell, str) and cell.startswith(('{"', '[{"')):

@@ -18,8 +18,8 @@ _IGNORED = Problem("the annotator ignored it", "Annotate it to use it.")
 
 
 def is_prodigy(table: Table) -> bool:
-    verdicts = set(map(as_text, table.values("answer")))
-    if not verdicts or not verdicts <= _VERDICTS:
+    verdicts = list(map(_verdict, table.values("answer")))
+    if sum(verdict in _VERDICTS for verdict in verdicts) <= len(verdicts) / 2:
         return False
     # Without its hashes, a table with nothing else to learn from has the verdict as its label.
     return not {"_input_hash", "_task_hash", "_view_id", "label", "accept", "spans"}.isdisjoint(table.columns)
@@ -30,6 +30,7 @@ def read_prodigy(table: Table, expect: Expect) -> Table:
         return as_inputs(table, _TOOL, _is_bookkeeping)
     by_input: dict[Any, list[Task]] = {}
     for record in tasks_of(table):
+        record.data["answer"] = _verdict(record.data.get("answer"))
         input_hash = record.data.get("_input_hash")
         key = record.line if input_hash is None else (str(input_hash), str(record.data.get("text")))
         by_input.setdefault(key, []).append(record)
@@ -43,13 +44,17 @@ def read_prodigy(table: Table, expect: Expect) -> Table:
     return answered_table(table, _TOOL, tasks, _is_bookkeeping)
 
 
+def _verdict(answer: Any) -> str:
+    return as_text(answer).strip().lower()
+
+
 def _is_bookkeeping(column: str) -> bool:
     return column.startswith("_") or column.partition(".")[0] in _BOOKKEEPING
 
 
 def _only_question(records: list[Task]) -> str | None:
     """The label, if all were asked about the same one: then a rejection is the other class."""
-    labels = {as_text(record.data.get("label")) for record in records if record.data}
+    labels = {as_text(record.data.get("label")) for record in records if not record.problem}
     is_rejected = any(record.data.get("answer") == "reject" for record in records)
     return labels.pop() or None if len(labels) == 1 and is_rejected else None
 
@@ -57,6 +62,7 @@ def _only_question(records: list[Task]) -> str | None:
 def _task(records: list[Task], only_question: str | None) -> Task:
     """One task from all the verdicts on one text."""
     task = records[0]
+    task.with_options = ["label"]
     accepted = [record.data for record in records if record.data.get("answer") == "accept"]
     rejected = [record.data for record in records if record.data.get("answer") == "reject"]
     if only_question:
