@@ -37,10 +37,14 @@ SEVERAL_LABELS = Problem(
 )
 _ANSWERS = {"yes": 1.0, "no": 0.0}
 _MAX_SEEN = 50_000
+_CACHED_CELLS = 1 << 14
 
 
 class LabelReader:
-    """`known` has the labels of the earlier training files or, for data to score, those of the model."""
+    """Called with a record's cells, it gives the row's labels, or why it has none.
+
+    `known` has the labels of the earlier training files or, for data to score, those of the model.
+    """
 
     def __init__(self, opened: Opened, known: LabelSpace | None) -> None:
         self._opened = opened
@@ -54,32 +58,20 @@ class LabelReader:
         self.vector_names: tuple[str, ...] = ()
         self.seen: set[str] = set()
 
-        first = self._columns[0]
         self._single_label = self._options.label_kind in ("binary", "multiclass")
         self.keeps_empty = self._keeps_empty()
         self.class_names: dict[str, str] = {}  # by code
         self._splitter: Splitter | None = None
-        self._is_coded = first.index in opened.table.class_names and not opened.format_1
+        self._holds_shares = False
+        self._holds_vectors = False
+        self._no_label = _NO_LABEL_OF_SEVERAL
         if len(self._columns) > 1:
             _require_flags(self._columns)
             self.several = not self._single_label
-            self._no_label = _NO_LABEL_OF_SEVERAL
-            self._read = lru_cache(maxsize=1 << 14)(self._from_columns)
-            return
-        if self._is_coded:
-            self.class_names = self._choose_class_names(opened.table.class_names[first.index])
-        elif not first.lists:
-            self._splitter = self._choose_splitter(first)
-        is_plain = not (
-            self._is_coded or self._splitter or first.lists or self._options.label_kind == "multiclass"
-        )
-        self._holds_shares = is_plain and first.is_shares and not first.is_binary
-        self._holds_vectors = not self._is_coded and _holds_vectors(first)
-        if first.lists_repeat_items and not self._holds_vectors:
-            _warn_of_votes(opened.roles, first)
-        has_several = self._splitter or any(len(items) > 1 for items in first.lists)
-        self._no_label = _NO_LABEL_OF_SEVERAL if has_several else _NO_LABEL
-        self._read = lru_cache(maxsize=1 << 14)(self._from_cell)
+            self._read = lru_cache(_CACHED_CELLS)(self._from_columns)
+        else:
+            self._study(self._columns[0])
+            self._read = lru_cache(_CACHED_CELLS)(self._from_cell)
 
     @property
     def separator(self) -> str | None:
@@ -94,6 +86,22 @@ class LabelReader:
         if structure.in_label(cell) and not self._opened.format_1:
             return _STRUCTURED
         return self._read(tuple(map(as_text, cell)) if isinstance(cell, list) else as_text(cell))
+
+    def _study(self, column: Column) -> None:
+        """Find out from its sample how the one label column is written."""
+        declared = column.table.class_names.get(column.index)
+        if declared and not self._opened.format_1:
+            self.class_names = self._choose_class_names(declared)
+        elif column.lists:
+            self._holds_vectors = _holds_vectors(column)
+        else:
+            self._splitter = self._choose_splitter(column)
+            may_be_shares = not self._splitter and self._options.label_kind != "multiclass"
+            self._holds_shares = may_be_shares and column.is_shares and not column.is_binary
+        if column.lists_repeat_items and not self._holds_vectors:
+            _warn_of_votes(self._opened.roles, column)
+        if not self._splitter and all(len(items) < 2 for items in column.lists):
+            self._no_label = _NO_LABEL
 
     def _keeps_empty(self) -> bool:
         if self._opened.split != "train" and not any(column.values for column in self._columns):
@@ -203,7 +211,7 @@ class LabelReader:
 
     def _named(self, labels: tuple[str, ...]) -> tuple[str, ...] | Problem:
         """Class codes as their names."""
-        if self._is_coded:
+        if self.class_names:
             if "-1" in labels:
                 return UNLABELLED
             if not all(code in self.class_names for code in labels):
