@@ -32,15 +32,6 @@ class Row:
         """What scores are grouped by: a language such as `de`, or two such as `en-de`."""
         return language_key(self.lang, self.target_lang, self.by_source_lang)
 
-    # SHIM
-    @property
-    def summary(self) -> bool:
-        return self.by_source_lang
-
-    @summary.setter
-    def summary(self, value: bool) -> None:
-        self.by_source_lang = value
-
 
 def language_key(lang: str, target_lang: str, by_source_lang: bool) -> str:
     if by_source_lang or not target_lang:
