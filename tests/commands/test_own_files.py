@@ -5,14 +5,16 @@ import os
 import shutil
 import stat
 import subprocess
+import uuid
 
+import fsspec
 import pytest
 
 import glotfit
 from glotfit.cli import main
 from glotfit.commands.guard import refuse_overwriting
 from glotfit.runs import disk
-from glotfit.runs.outputs import output_file, output_folder
+from glotfit.runs.outputs import existing_files, output_file, output_folder
 from tests.support import GLOTFIT, TINY_LSTM, contents, flags, write_jsonl
 from tests.tiny import labelled_rows, parallel_rows
 
@@ -185,8 +187,8 @@ def test_a_run_finishes_though_nobody_reads_its_messages(redirection, reviews, t
         ("other/metrics.json", "a.csv"),
         ("other/predictions/valid.jsonl", "a.csv"),
         ("bare/tokenizer.json", "a.csv"),
-        ("s3://bucket/a.csv", "s3://bucket/a.csv@de"),
-        ("s3://bucket/run/model/config.json", "a.csv"),
+        ("memory://bucket/a.csv", "memory://bucket/a.csv@de"),
+        ("memory://bucket/run/model/config.json", "a.csv"),
     ],
 )
 def test_an_output_is_no_input_and_no_file_of_a_run(out, data, run, tmp_path, monkeypatch):
@@ -197,17 +199,39 @@ def test_an_output_is_no_input_and_no_file_of_a_run(out, data, run, tmp_path, mo
     shutil.copytree(run, "other")
     shutil.copytree(run / "model", "bare")
     with pytest.raises(glotfit.SettingsError):
-        refuse_overwriting(out, [data], ["run", "s3://bucket/run"])
+        refuse_overwriting(out, [data], ["run", "memory://bucket/run"])
 
 
 @pytest.mark.parametrize(
     "out",
-    ["b.csv", "run/mine.csv", "run/predictions/mine.csv", "run/model/onnx", "/dev/null", "s3://bucket/run/a"],
+    [
+        "b.csv",
+        "run/mine.csv",
+        "run/predictions/mine.csv",
+        "run/model/onnx",
+        "/dev/null",
+        "memory://bucket/run/a",
+    ],
 )
 def test_other_outputs_are_allowed_even_twice(out, run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     put(tmp_path, dict.fromkeys(["a.csv", "b.csv", "run/mine.csv", "run/predictions/mine.csv"], b"a"))
-    assert refuse_overwriting(out, ["a.csv", "/dev/null"], ["run", "s3://bucket/run"]) is None
+    assert refuse_overwriting(out, ["a.csv", "/dev/null"], ["run", "memory://bucket/run"]) is None
+
+
+@pytest.mark.parametrize("data", ["data", "data/*.de", "data/a.{lang}", "data/a"])
+def test_an_output_among_remote_data_must_be_new(data):
+    root = f"memory://bucket/{uuid.uuid4().hex}"
+    refuse_overwriting(f"{root}/data/a.de", [f"{root}/{data}"])
+    fsspec.filesystem("memory").pipe(f"{root}/data/a.de", b"a")
+    with pytest.raises(glotfit.SettingsError, match="is one of the files of"):
+        refuse_overwriting(f"{root}/data/a.de", [f"{root}/{data}"])
+
+
+def test_a_link_to_a_folder_counts_as_a_file_of_the_users(tmp_path):
+    put(tmp_path, {"data/a.csv": b"a", "out/b": b"b"})
+    (tmp_path / "out/data").symlink_to("../data")
+    assert existing_files(tmp_path / "out") == ["b", "data"]
 
 
 def test_a_failed_output_leaves_the_old_one_and_a_good_one_keeps_its_mode(tmp_path):

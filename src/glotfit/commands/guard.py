@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from glotfit.data.sources.specs import local_paths
@@ -12,6 +13,7 @@ from glotfit.runs import disk, ownership
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.outputs import Out, descriptor_of, local_path
 from glotfit.runs.records import MODEL_INFO
+from glotfit.runs.urls import RemoteFolder
 
 _STANDARD_INPUT = ("-", "/dev/stdin")
 
@@ -27,6 +29,7 @@ def refuse_overwriting(out: Out, data: Iterable[str] = (), paths: Iterable[Out] 
     target = local_path(name)
     if target is None:
         _refuse_remote(name, specs, others)
+        _refuse_among_remote_data(name, specs)
         return
     descriptor = 1 if name == "-" else descriptor_of(name)
     inputs = [*_data_files(specs), *_files_read(others)]
@@ -168,6 +171,17 @@ def _refuse_remote(url: str, specs: list[str], others: list[str]) -> None:
             raise SettingsError(
                 f"{url} is, or is part of, {source}, which would be lost. Choose another --out."
             )
+
+
+def _refuse_among_remote_data(url: str, specs: list[str]) -> None:
+    """A new file may join a remote folder of data, but one that is there would be read."""
+    for spec in specs:
+        pattern = spec.rstrip("/").replace("{lang}", "*")
+        if any(fnmatchcase(url, pattern + ending) for ending in ("", "/*", ".*")):
+            store = RemoteFolder(url)
+            with store.reaching("read"):
+                if store.exists(""):
+                    raise SettingsError(f"--out {url} is one of the files of {spec}. Write to another file.")
 
 
 def _is_usual_name(name: str) -> bool:

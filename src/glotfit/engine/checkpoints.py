@@ -49,7 +49,11 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int) -> None:
     with disk.new_folder(path) as partial:
         if path.is_dir():  # the same step is saved again once it has been evaluated
             shutil.copytree(
-                path, partial, ignore=shutil.ignore_patterns(*_own_files(path)), dirs_exist_ok=True
+                path,
+                partial,
+                ignore=shutil.ignore_patterns(*_own_files(path)),
+                symlinks=True,
+                dirs_exist_ok=True,
             )
         checksums = {}
         for name, tensors in checkpoint.tensors.items():

@@ -64,8 +64,11 @@ def remove(path: Path) -> None:
 
 
 def files_in(folder: Path) -> list[str]:
-    """The names of all files under `folder`, relative to it and with forward slashes."""
-    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    """The names of all files and links under `folder`, relative to it and with forward slashes."""
+    paths = []
+    for parent, folders, files in os.walk(folder):
+        links = [name for name in folders if Path(parent, name).is_symlink()]
+        paths += [Path(parent, name) for name in files + links]
     return sorted(path.relative_to(folder).as_posix() for path in paths)
 
 

@@ -15,18 +15,11 @@ from glotfit.config.files import read_config
 from glotfit.config.train import TrainSettings
 from glotfit.errors import RunError, SettingsError
 from glotfit.runs import disk, journal, ownership, publishing
-from glotfit.runs.records import MODEL_INFO, RunRecord, find_model_info, read_model_info
+from glotfit.runs.records import MODEL_INFO, RunRecord
 from glotfit.runs.remote import SUCCESSOR, Remote
 from glotfit.runs.urls import is_url
 from glotfit.tasks import task_spec
 from glotfit.tasks.spec import TaskSpec
-
-MODEL_NOTES = MODEL_INFO  # SHIM
-
-
-def read_notes(model_folder: Path, needed: bool = False) -> dict[str, Any]:  # SHIM
-    info = read_model_info(model_folder) if needed else find_model_info(model_folder)
-    return info.to_json() if info else {}
 
 
 class Locked(RunError):

@@ -47,16 +47,6 @@ class StoredRecord(BaseModel):
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_unset=True)
 
-    # SHIM: dict-style access, only until every caller uses attributes.
-    def __getitem__(self, key: str) -> Any:
-        return self.to_json()[key]
-
-    def __contains__(self, key: str) -> bool:
-        return key in self.to_json()
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self.to_json().get(key, default)
-
 
 class ModelInfo(StoredRecord):
     """What glotfit needs of a model beyond the ecosystem's own files. Each task's subclass adds its keys."""

@@ -12,9 +12,7 @@ from glotfit.progress import track
 from glotfit.runs import disk, ownership, remote_journal
 from glotfit.runs.journal import FINISHED_MARK
 from glotfit.runs.records import MODEL_INFO
-from glotfit.runs.urls import RemoteFolder, is_url
-
-__all__ = ["is_url"]  # SHIM
+from glotfit.runs.urls import RemoteFolder
 
 # With a number, the folder inside a run where the run that is to replace it trains.
 SUCCESSOR = ".glotfit-next-"
