@@ -174,6 +174,12 @@ def test_a_folder_of_conll_files_is_no_folder_of_classes(write, load):
         load("set")
 
 
+def test_targets_that_are_json_stay_text(write, pairs):
+    write("a.source", "Two apples\nOne pear\n")
+    write("a.target", '{"apple": 2}\n{"pear": 1}\n')
+    assert pairs("a.source+a.target")[0][1:] == ("Two apples", '{"apple": 2}')
+
+
 def test_unknown_markup_is_named(write, load, finding):
     write("a.xml", '<?xml version="1.0"?>\n<corpus>\n<s>Some words</s>\n</corpus>\n')
     with pytest.raises(DataError, match="<corpus>"):

@@ -279,6 +279,8 @@ def test_other_lists_in_one_file_are_a_question(write, load, reviews):
     with pytest.raises(DataError, match=r"a\.json#old$"):
         load(write("a.json", json.dumps({"old": reviews, "new": reviews[:2]})))
     assert load("a.json#old").rows == 8
+    with pytest.raises(DataError, match="only a JSON object or a workbook"):
+        load(write("a.csv", "text,label\na b,x\n") + "#old")
 
 
 def test_a_code_that_the_user_names_is_a_language(write, pairs):

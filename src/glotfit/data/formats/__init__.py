@@ -155,9 +155,12 @@ def _open_container(content: Content, expect: Expect, given: str | None) -> Tabl
     if not text.head.strip() and text.is_whole and (tabular or expect == "table"):
         raise DataError(f"{content.name} is empty. The export or download may have failed.")
     name = given
-    if name is None or name in _SCHEMAS:
-        name = _recognised(text, expect, tabular)
-    table = _read_text(text, name, expect, tabular)
+    if content.source.section:
+        table = jsons.read_section(text, content.source.section)
+    else:
+        if name is None or name in _SCHEMAS:
+            name = _recognised(text, expect, tabular)
+        table = _read_text(text, name, expect, tabular)
     table.choices["encoding"] = text.encoding
     if name:
         table.choices.setdefault("input_format", name)
@@ -196,7 +199,8 @@ def _candidates(text: Text, expect: Expect, wants_lines: bool) -> list[str]:
     names = list(_TEXT_FORMATS)
     if wants_lines:  # A line of text may well begin with a bracket, or quote a label.
         names.remove("fasttext")
-        if expect == "lines" and not text.head.lstrip().startswith("{"):
+        # The targets of pairs may be JSON themselves, one on each line.
+        if expect == "lines" and text.head_lines(1)[0].strip() != "{" and text.content.source.ending != "arb":
             names.remove("json")
     return names
 

@@ -103,12 +103,14 @@ def _is_two_row_header(upper: Cells, lower: Cells, body: list[Cells]) -> bool:
     continued = [i for i in range(1, width) if below[i] and not above[i] and any(above[:i])]
     grouped = {*continued, *(i - 1 for i in continued)}
     alone = [i for i in range(width) if i not in grouped and above[i]]
-    if not continued or not alone:
+    if not continued or not alone or len(upper) != len(lower):
         return False
     for i in grouped:
         is_value = as_number(below[i]) is not None or any(below[i] in row[i : i + 1] for row in body)
         if not below[i] or is_value or len(below[i].split()) > 6:
             return False
+    if any(len(name.split()) > 6 or as_number(name) is not None for name in above):
+        return False
     return all(below[i] in ("", above[i]) for i in alone)
 
 

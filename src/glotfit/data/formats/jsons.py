@@ -9,7 +9,7 @@ from glotfit.data.findings import finding_at, listed
 from glotfit.data.formats import locales
 from glotfit.data.formats.header import grid_table, name_count
 from glotfit.data.formats.json_values import Values, after_gap, document_values, line_values
-from glotfit.data.formats.table import Problem, Record, Table, as_text, positions, take_sample
+from glotfit.data.formats.table import Problem, Record, Table, as_list, as_text, positions, take_sample
 from glotfit.data.limits import check_width
 from glotfit.data.sources.decoding import Text
 from glotfit.errors import DataError
@@ -39,22 +39,34 @@ def read_json(text: Text) -> Table:
     head = list(islice(values, 2))
     if len(head) != 1:
         return _table(text, chain(head, values), "json")
-    document = _section(head[0][1], text)
+    document = head[0][1]
     if locales.is_locale(document, text):
         return locales.read_locale(document, text)
     return _table(text, enumerate(_unwrap(document, text), 1), "json")
 
 
+def read_section(text: Text, key: str) -> Table:
+    """The rows under one key of the file's object."""
+    document = _only_object(text)
+    if not document:
+        raise DataError(f"{text.name}: only a JSON object or a workbook has parts to name after a #.")
+    if key not in document:
+        raise DataError(f"{text.name}: there is no key {excerpt(key)}. The file has {listed(document, 20)}.")
+    return _table(text, enumerate(_unwrap(document[key], text), 1), "json")
+
+
 def sections(text: Text) -> list[str]:
     """The keys that each hold a table, if the file is a single object."""
+    document = _only_object(text)
+    return [key for key, value in document.items() if as_list(value) or _is_columns(value)]
+
+
+def _only_object(text: Text) -> dict[str, Any]:
+    """The file's one object. Any other file gives an empty one."""
     if not _start(text).startswith("{") or _is_lines(text):
-        return []
-    head = list(islice(document_values(text, in_array=False), 2))
-    if len(head) != 1:
-        return []
-    return [
-        key for key, value in head[0][1].items() if value and (isinstance(value, list) or _is_columns(value))
-    ]
+        return {}
+    values = [value for _, value in islice(document_values(text, in_array=False), 2)]
+    return values[0] if len(values) == 1 else {}
 
 
 def _start(text: Text) -> str:
@@ -150,15 +162,6 @@ def _records(values: Values, columns: list[str], text: Text) -> Iterator[Record]
             "If it matters, add it to the first record."
         )
         text.findings.append(finding_at("note", text.name, sorted(set(late_keys.values())), message))
-
-
-def _section(document: Any, text: Text) -> Any:
-    key = text.content.source.section
-    if key is None or not isinstance(document, dict):
-        return document
-    if key not in document:
-        raise DataError(f"{text.name}: there is no key {excerpt(key)}. The file has {listed(document, 20)}.")
-    return document[key]
 
 
 def _is_columns(document: Any) -> bool:

@@ -18,7 +18,7 @@ _MAX_RECORD_FIELDS = 10
 
 def is_locale(document: Any, text: Text) -> bool:
     """Whether a JSON file's one object holds messages by their keys, and not a record or a table."""
-    if text.options.input_format or text.content.format_1 or text.content.source.section:
+    if text.options.input_format or text.content.format_1:
         return text.options.input_format == "locale"
     if not isinstance(document, dict) or all(isinstance(value, list) for value in document.values()):
         return False

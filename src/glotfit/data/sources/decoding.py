@@ -14,6 +14,8 @@ from glotfit.terminal import excerpt
 # A byte that cannot be decoded becomes a lone surrogate, so that only its row is lost.
 UNDECODABLE = re.compile("[\ud800-\udfff]")
 codecs.register_error("glotfit.surrogate", lambda error: ("\udcff", getattr(error, "end", 0)))
+_EVIDENCE_BYTES = 1 << 16
+_ASCII = re.compile(rb"[\0-\x7f]*")
 _LATIN = ("cp1250", "cp1252", "cp1254", "cp1257")
 _BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
@@ -30,11 +32,16 @@ class Text:
         given = None if content.head.startswith(_BOMS) else self.options.encoding or declared_encoding
         self.encoding = given or self._guess_encoding()
         self._stream = io.TextIOWrapper(content.stream, self.encoding, "glotfit.surrogate", newline="")
-        self.head = self._read().removeprefix("\ufeff")
-        while not self.is_whole and not re.search("[\r\n]", self.head[-BLOCK:]):
-            if len(self.head) > min(field_limit(self.options), 32 * BLOCK):
-                break
-            self.head += self._read()
+        block = self.head = self._read()
+        while (
+            len(block) == BLOCK
+            and not re.search("[\r\n]", block)
+            and len(self.head) <= field_limit(self.options)
+        ):
+            block = self._read()  # The first line is longer than a block.
+            self.head += block
+        self.head = self.head.removeprefix("\ufeff")
+        self.is_whole = len(block) < BLOCK
         feeds = self.head.count("\n")
         lone_returns = self.head.count("\r") - self.head.count("\r\n")
         ends_in_feed = self.is_whole and self.head.endswith("\n")
@@ -73,16 +80,13 @@ class Text:
 
     def _read(self) -> str:
         try:
-            block = self._stream.read(BLOCK)
+            return self._stream.read(BLOCK)
         except UnicodeError as error:
-            raise DataError(
-                f"{self.name} is not {self.encoding}: {error}. Give another --encoding."
-            ) from None
-        self.is_whole = len(block) < BLOCK
-        return block
+            message = f"{self.name} is not {self.encoding}: {error}. Give another --encoding."
+            raise DataError(message) from None
 
     def _guess_encoding(self) -> str:
-        first_line, sample = _first_block_beyond_ascii(self.content)
+        line, sample = _evidence(self.content)
         # UTF-8 with a damaged byte is still UTF-8. Other encodings never form it for most of their letters.
         as_utf8 = sample.decode("utf-8", "glotfit.surrogate")
         beyond_ascii = len(as_utf8) - len(sample.decode("ascii", "ignore"))
@@ -94,10 +98,9 @@ class Text:
                 f"{self.name} is not text, nor a binary format that glotfit reads.\n"
                 "Save it as CSV, JSON Lines, Parquet or Excel. If it is text, give its --encoding."
             )
-        decoded = sample.decode(encoding, "replace")
-        if not encoding.startswith("utf") and (accent := re.search(r".{0,20}[^\0-\x7f].*", decoded)):
-            line = first_line + decoded.count("\n", 0, accent.start())
-            shown = excerpt(accent[0].rstrip("\r"), 60)
+        accent = re.search(r".{0,20}[^\0-\x7f].*", sample.decode(encoding, "replace"))
+        if accent and not encoding.startswith("utf"):
+            shown = excerpt(accent[0], 60)
             message = (
                 f"the text is not UTF-8; its encoding was guessed to be {encoding}, which gives {shown}. "
                 "If that looks wrong, give --encoding."
@@ -106,27 +109,31 @@ class Text:
         return encoding
 
 
-def _first_block_beyond_ascii(content: Content) -> tuple[int, bytes]:
-    """The first bytes that can tell encodings apart, which may come late, and the number of their line."""
-    line = 1
-    block = content.head
-    if content.repeatable and len(block) == BLOCK and block.isascii() and b"\0" not in block:
-        while (block := content.stream.read(BLOCK)) and block.isascii():
-            line += block.count(b"\n")
-        block += content.stream.read(BLOCK)
+def _evidence(content: Content) -> tuple[int, bytes]:
+    """The lines that are not ASCII, which may come late in a file, and the number of the first."""
+    if b"\0" in content.head:  # UTF-16 has no lines of bytes.
+        return 1, content.head
+    looks_ahead = content.repeatable and len(content.head) == BLOCK
+    stream = content.stream if looks_ahead else io.BytesIO(content.head)
+    first_line = 1
+    sample = b""
+    while len(sample) < _EVIDENCE_BYTES and (block := stream.read(BLOCK) + stream.readline(BLOCK)):
+        if not sample:
+            first_line += block.count(b"\n", 0, _ASCII.match(block).end())  # type: ignore[union-attr]
+        if not block.isascii():
+            sample += b"".join(line + b"\n" for line in block.splitlines() if not line.isascii())
+    if looks_ahead:
         content.rewind()
-    return line, block
+    return first_line, sample
 
 
 def _detect(sample: bytes) -> str | None:
     import chardet
 
-    if b"\0" not in sample:  # UTF-16 has no lines of bytes.
-        sample = b"\n".join(line for line in sample.splitlines() if not line.isascii())
     # A few lone accents are Latin letters. They fit several code pages, so the commonest gets a head start.
-    is_scarce = 0 < len(re.findall(rb"[\x80-\xff]", sample)) <= 12 and not re.search(
-        rb"\0|[\x80-\xff]{2}", sample
-    )
+    accents = re.findall(rb"[\x80-\xff]+", sample)
+    is_scarce = len(accents) <= 12 and set(map(len, accents)) == {1} and b"\0" not in sample
+    head_start = {"cp1252": 0.06 if is_scarce else 0.001}
     guesses = chardet.detect_all(
         sample,
         ignore_threshold=True,
@@ -135,7 +142,5 @@ def _detect(sample: bytes) -> str | None:
         include_encodings=_LATIN if is_scarce else None,
         exclude_encodings=["mac-cyrillic"],  # All but extinct, it would win over cp1251 by chance.
     )
-    head_start = {"cp1252": 0.06 if is_scarce else 0.001}
-    return max(guesses, key=lambda guess: guess["confidence"] + head_start.get(str(guess["encoding"]), 0))[
-        "encoding"
-    ]
+    best = max(guesses, key=lambda guess: guess["confidence"] + head_start.get(str(guess["encoding"]), 0))
+    return best["encoding"]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from glotfit.data.findings import Finding, listed
+from glotfit.data.findings import Finding, finding_at, listed
 from glotfit.data.formats import BINARY_ENDINGS, TABLE_ENDINGS
 from glotfit.data.formats.refusals import refuse_conll_folder
 from glotfit.data.languages import is_language, same_language
@@ -32,17 +32,12 @@ def folder_layout(name: str, entries: Entries, shape: Shape, langs: Sequence[str
         raise DataError(f"{name} holds no data files.")
     if shape != "running":
         refuse_conll_folder(name, entries)
-    if (
-        shape == "labelled"
-        and (tags := [path for path in entries if path.endswith(_SLOT_TAGS)])
-        and len(tags) < len(entries)
-    ):
-        layout = folder_layout(
-            name, {path: entries[path] for path in entries if path not in tags}, shape, langs
-        )
-        layout.findings.append(
-            Finding("note", f"{name}: the slot tags in {listed(tags)} are not read.", quotes=())
-        )
+    slot_tags = [path for path in entries if path.endswith(_SLOT_TAGS)]
+    if shape == "labelled" and 0 < len(slot_tags) < len(entries):
+        others = {path: source for path, source in entries.items() if path not in slot_tags}
+        layout = folder_layout(name, others, shape, langs)
+        message = f"the slot tags in {listed(slot_tags)} are not read."
+        layout.findings.append(finding_at("note", name, [], message, quotes=()))
         return layout
     files, folders = _top_level(entries)
     splits: dict[str, Entries] = defaultdict(dict)
@@ -51,17 +46,16 @@ def folder_layout(name: str, entries: Entries, shape: Shape, langs: Sequence[str
             splits[split][path] = source
     if "train" in splits or len(splits) > 1:
         return _split_layout(name, entries, splits, shape, langs)
-    tables = [path for path in entries if ending_of(path) in _SELF_CONTAINED]
     if len(folders) == 1 and not files:
-        return folder_layout(f"{name}/{next(iter(folders))}", next(iter(folders.values())), shape, langs)
-    if (
-        len(folders) > 1
-        and all(_is_language(folder, langs) for folder in folders)
-        and (tables or shape != "labelled")
-    ):
-        return by_language(
-            {lang: folder_layout(f"{name}/{lang}", inner, shape, langs) for lang, inner in folders.items()}
-        )
+        folder, inner = folders.popitem()
+        return folder_layout(f"{name}/{folder}", inner, shape, langs)
+    are_languages = len(folders) > 1 and all(_is_language(folder, langs) for folder in folders)
+    # Folders of plain texts are classes even then, as in language identification.
+    if are_languages and (shape != "labelled" or any(map(_is_self_contained, entries))):
+        layouts = {
+            lang: folder_layout(f"{name}/{lang}", inner, shape, langs) for lang, inner in folders.items()
+        }
+        return by_language(layouts)
     findings: list[Finding] = []
     return Layout({WHOLE: _parts(name, entries, shape, langs, findings)}, findings)
 
@@ -91,6 +85,11 @@ def _top_level(entries: Entries) -> tuple[Entries, dict[str, Entries]]:
         else:
             files[first] = source
     return files, folders
+
+
+def _is_self_contained(path: str) -> bool:
+    """Whether a file's ending says that it holds whole rows, and not one text or one side."""
+    return ending_of(path) in _SELF_CONTAINED
 
 
 def _words(name: str) -> list[str]:
@@ -140,13 +139,13 @@ def _parts(
 ) -> list[Part]:
     loose, folders = _top_level(entries)
     inside = {path: source for path, source in entries.items() if path not in loose}
-    if shape == "labelled" and len(folders) > 1 and not any(ending_of(p) in _SELF_CONTAINED for p in inside):
+    if shape == "labelled" and len(folders) > 1 and not any(map(_is_self_contained, inside)):
         findings += _not_read(name, loose)
         files = tuple(
             File(source, label=printable(path.partition("/")[0])) for path, source in inside.items()
         )
         return [Part("classes", files, name=name)]
-    tables = {path: source for path, source in entries.items() if ending_of(path) in _SELF_CONTAINED}
+    tables = {path: source for path, source in entries.items() if _is_self_contained(path)}
     notes = entries.keys() - tables.keys()
     if tables and shape != "running" and all(ending_of(path) in ("txt", "md", "html", "") for path in notes):
         findings += _not_read(name, notes)
@@ -190,10 +189,9 @@ def _language_groups(entries: Entries, langs: Sequence[str]) -> list[tuple[File,
     for path, source in entries.items():
         if found := language_in_name(path, langs):
             rest, lang = found
-            # WMT names its sides as in `news-src.en.sgm` and `news-ref.de.sgm`.
-            groups[re.sub(r"-(src|ref)\.$", ".", rest) if ending_of(path) == "sgm" else rest].append(
-                File(source, lang)
-            )
+            if ending_of(path) == "sgm":  # WMT names its sides as in `news-src.en.sgm` and `news-ref.de.sgm`.
+                rest = re.sub(r"-(src|ref)\.$", ".", rest)
+            groups[rest].append(File(source, lang))
     grouped = [
         tuple(files) for files in groups.values() if len({file.lang for file in files}) == len(files) > 1
     ]

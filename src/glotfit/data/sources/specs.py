@@ -176,9 +176,8 @@ def _one(path: str, shape: Shape, options: DataOptions) -> Layout:
     if LANG in path and (matches := lang_matches(path)):
         return by_language({lang: _existing(match, shape, options) for lang, match in matches.items()})
     if entries := with_prefix(path):
-        return Layout(
-            {WHOLE: file_parts(f"{Source(path).name}.*", entries, shape, _named_languages(options))}
-        )
+        parts = file_parts(f"{Source(path).name}.*", entries, shape, _named_languages(options))
+        return Layout({WHOLE: parts})
     if is_web(path):
         return Layout({WHOLE: [_unlisted(path, options)]})
     raise _not_found(path)
