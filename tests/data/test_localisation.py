@@ -100,6 +100,18 @@ def test_keys_that_are_the_source_texts(write, pairs):
     assert [row[1:] for row in pairs("de.json", source="key", target="text")] == PAIRS
 
 
+def test_a_language_above_all_keys(write, pairs):
+    write("en.json", '{"en": {"open": "Open", "close": "Close"}}')
+    write("de.json", '{"de": {"close": "Schließen", "open": "Öffnen"}}')
+    assert pairs("en.json+de.json") == [("en-de", "Open", "Öffnen"), ("en-de", "Close", "Schließen")]
+
+
+def test_records_by_id_are_no_locale_file(write, labelled):
+    records = {f"r{n}": {"text": text, "label": label} for n, (text, label) in enumerate(samples.ROWS)}
+    records["r1"]["remark"] = "Only here"
+    assert labelled(write("en/train.json", json.dumps(records))) == samples.ROWS
+
+
 def test_a_single_record_is_no_locale_file(write, inputs):
     assert [row.text for row in inputs(write("a.json", '{"id": "a1", "text": "Some words"}'))] == [
         "Some words"

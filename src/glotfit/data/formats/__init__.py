@@ -23,7 +23,7 @@ from glotfit.data.formats import (
     wmt,
     xliff,
 )
-from glotfit.data.formats.header import name_count
+from glotfit.data.formats.lines_or_fields import read_lines_or_fields
 from glotfit.data.formats.table import Expect, Table
 from glotfit.data.formats.tools import argilla, doccano, label_studio, prodigy
 from glotfit.data.sources.decoding import Text
@@ -94,17 +94,17 @@ def open_table(content: Content, expect: Expect) -> Table:
     table = _open_container(content, expect, given)
     if table.match_on != "order" and expect == "table":
         _refuse_one_side(table, content)
-    if given in _SCHEMAS and not _SCHEMAS[given].recognises(table):
+    if given is None and not content.format_1:
+        given = next((name for name, schema in _SCHEMAS.items() if schema.recognises(table)), None)
+    elif given in _SCHEMAS and expect == "table" and not _SCHEMAS[given].recognises(table):
         raise DataError(
             f"{content.name} ({table.format}) lacks the fields of --input-format {given}.\n"
             "Leave the flag out to read it as an ordinary table."
         )
-    if given in _SCHEMAS or (given is None and not content.format_1):
-        for name, schema in _SCHEMAS.items():
-            if given in (None, name) and schema.recognises(table):
-                table = schema.read(table, expect)
-                table.choices["input_format"] = name
-                break
+    # New texts to predict from need not come from the tool that the training data came from.
+    if given in _SCHEMAS and _SCHEMAS[given].recognises(table):
+        table = _SCHEMAS[given].read(table, expect)
+        table.choices["input_format"] = given
     return table
 
 
@@ -113,13 +113,9 @@ def sections(content: Content) -> list[str]:
     if excel.is_spreadsheet(content.head):
         return excel.sections(content)
     may_be_object = b"{" in content.head[:1000] and content.source.ending not in ("jsonl", "ndjson")
-    if (
-        may_be_object
-        and not arrow.is_arrow(content.head)
-        and _given_format(content) not in ("text", "locale")
-    ):
-        return jsons.sections(Text(content))
-    return []
+    if not may_be_object or arrow.is_arrow(content.head) or _given_format(content) in ("text", "locale"):
+        return []
+    return jsons.sections(Text(content))
 
 
 def _given_format(content: Content) -> str | None:
@@ -214,42 +210,7 @@ def _read_text(text: Text, name: str | None, expect: Expect, tabular: bool) -> T
         return jsons.read_json(text)
     if name in _TEXT_FORMATS:
         return _TEXT_FORMATS[name].read(text)
-
-    fit = delimited.best_fit(text)
-    label_first = name is None and expect == "table" and lines.is_label_first(text)
-    if fit and _is_table(fit, text, expect, tabular) and not (label_first and fit.regular < 0.98):
-        return delimited.read_delimited(text, fit)
-    if label_first:
-        return lines.read_label_first(text)
-    if tabular or text.options.header or _has_column_name(text):
-        return delimited.read_delimited(text, None)
-    return lines.read_plain(text)
-
-
-def _has_column_name(text: Text) -> bool:
-    """Whether a file of one text a line begins with the name of that column."""
-    first = text.head_lines(1)[0].strip()
-    is_name = first == "text" or first in text.content.familiar
-    return is_name and text.content.source.ending != "txt" and text.options.header is None
-
-
-def _is_table(fit: delimited.Fit, text: Text, expect: Expect, tabular: bool) -> bool:
-    """Whether the delimiters separate fields, as opposed to being the commas of sentences."""
-    if text.options.delimiter:
-        return True
-    has_tabs = fit.dialect.delimiter == "\t"
-    if expect == "table":
-        return fit.has_header or fit.regular >= (0.5 if tabular or has_tabs else 0.8)
-    if fit.has_header:
-        return tabular or (fit.regular >= 0.9 and not fit.dialect.padded) or fit.regular == 1
-    if len(fit.rows[0]) == 1 and name_count(fit.rows[0], text.content):
-        return False
-    if tabular:
-        return fit.regular >= 0.8 and not fit.dialect.padded
-    by_position = any((column or "").isdigit() for column in (text.options.text, text.options.source))
-    return fit.regular >= 0.98 and (
-        (has_tabs and len(fit.rows) > 2) or by_position or bool(text.options.header)
-    )
+    return read_lines_or_fields(text, expect, tabular)
 
 
 def _refuse_one_side(table: Table, content: Content) -> None:

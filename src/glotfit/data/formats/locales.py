@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from glotfit.data.columns import names
-from glotfit.data.formats.table import Occurrences, Record, Table, keyed_table
+from glotfit.data.formats.table import Occurrences, Record, Table, as_list, keyed_table
 from glotfit.data.languages import is_language
 from glotfit.data.sources.decoding import Text
 from glotfit.errors import DataError
@@ -22,28 +22,25 @@ def is_locale(document: Any, text: Text) -> bool:
         return text.options.input_format == "locale"
     if not isinstance(document, dict) or all(isinstance(value, list) for value in document.values()):
         return False
-    if any(
-        isinstance(value, list) and not all(isinstance(item, str) for item in value)
-        for value in document.values()
-    ):
-        return False
+    if any(isinstance(item, dict | list) for value in document.values() for item in as_list(value)):
+        return False  # It wraps a list of records.
     messages = dict(_messages(document))
     if sum(isinstance(value, str) for value in messages.values()) <= 0.8 * len(messages):
         return False
-    in_language = any(map(is_language, re.split(r"[./\\]|_(?=[a-z]{2}\.)", text.name)[-4:-1]))
-    if _has_uniform_fields(document):
-        return in_language and not _looks_like_rows(document)
-    has_column_names = any(
-        names.is_known(key.rpartition(".")[2]) or names.folded(key) in text.content.familiar
-        for key in messages
-    )
-    return in_language or len(messages) > _MAX_RECORD_FIELDS or not has_column_names
+    # As in de.json, app_de.json or de/common.json.
+    is_named_for_language = any(map(is_language, re.split(r"[./\\]|_(?=[a-z]{2}\.)", text.name)[-4:-1]))
+    if fields := _shared_fields(document):
+        return is_named_for_language and not _looks_like_rows(document, fields)
+    return is_named_for_language or not _looks_like_one_record(list(messages), text)
 
 
 def read_locale(document: Any, text: Text) -> Table:
     """A record's line is the position of its message."""
     if not isinstance(document, dict):
         raise DataError(f"{text.name} is not a JSON locale file, which is one object of keys and messages.")
+    root, *others = document or [""]
+    if not others and isinstance(document.get(root), dict) and is_language(root):
+        document = document[root]  # Rails puts the language above all keys.
 
     def records() -> Iterator[Record]:
         left_out = Occurrences("value", "left out, as only texts are messages.")
@@ -75,17 +72,23 @@ def _message_key(value: Any) -> str | None:
     return next((key for key in _MESSAGE_KEYS if keys == {key}), None)
 
 
-def _has_uniform_fields(document: dict[str, Any]) -> bool:
-    """Whether every value is an object with the same keys, as in records by their ids."""
+def _shared_fields(document: dict[str, Any]) -> set[str]:
+    """The keys that all values have, if they are objects that are mostly alike, as records by id are."""
     values = list(document.values())
     if len(values) < 2 or not all(isinstance(value, dict) for value in values) or _message_key(values[0]):
-        return False
-    return all(value.keys() == values[0].keys() for value in values)
+        return set()
+    shared = set(values[0]).intersection(*values)
+    return shared if 2 * len(shared) * len(values) > sum(map(len, values)) else set()
 
 
-def _looks_like_rows(document: dict[str, dict[str, Any]]) -> bool:
+def _looks_like_rows(document: dict[str, dict[str, Any]], fields: set[str]) -> bool:
     """Rows have numbered ids, or a field whose values repeat."""
-    fields = list(next(iter(document.values())))
     if all(re.search(r"\d", key) for key in document) or all(map(str.isdigit, fields)):
         return True
     return any(2 * len({str(row[field]) for row in document.values()}) <= len(document) for field in fields)
+
+
+def _looks_like_one_record(keys: list[str], text: Text) -> bool:
+    if "text" in keys or any(names.folded(key) in text.content.familiar for key in keys):
+        return True
+    return len(keys) <= _MAX_RECORD_FIELDS and any(names.is_known(key.rpartition(".")[2]) for key in keys)
