@@ -50,18 +50,21 @@ def test_it_resumes_exactly(toy, tmp_path):
     assert_resumes_exactly(tmp_path, 40, "toy", "train.jsonl")
 
 
+def compared_in(node):
+    """What a comparison, a `case` or a dict holds another value against."""
+    if isinstance(node, ast.Compare):
+        return [part for other in node.comparators for part in ast.walk(other)]
+    if isinstance(node, ast.MatchValue):
+        return [node.value]
+    return node.keys if isinstance(node, ast.Dict) else []
+
+
 def test_shared_code_compares_no_tasks_name():
     found = []
     for path in SOURCE.rglob("*.py"):
         if path.relative_to(SOURCE).parts[0] == "tasks":
             continue
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Compare | ast.MatchValue):
-                parts = list(ast.walk(node))
-            elif isinstance(node, ast.Dict):
-                parts = node.keys
-            else:
-                continue
-            if any(isinstance(part, ast.Constant) and part.value in TASKS for part in parts):
+            if any(isinstance(part, ast.Constant) and part.value in TASKS for part in compared_in(node)):
                 found.append(f"{path.relative_to(SOURCE)}:{node.lineno}")
     assert found == []

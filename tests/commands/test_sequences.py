@@ -89,7 +89,7 @@ def test_no_sequence_loses_a_file_or_a_model(seed, tmp_path, monkeypatch):
         status = main(command)
         after = contents(tmp_path)
 
-        assert status == 2 if is_mistyped else status in (0, 2), command
+        assert status in ([2] if is_mistyped else [0, 2]), " ".join(command)
         assert {name: after.get(name) for name in users} == users, command
         if status == 2:
             assert after == before, command
