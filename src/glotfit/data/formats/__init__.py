@@ -10,7 +10,6 @@ from glotfit.data.formats import (
     android,
     arrow,
     chat,
-    delimited,
     excel,
     jsons,
     lines,
