@@ -9,8 +9,9 @@ from scipy.special import logsumexp
 from glotfit.metrics.blocks import row_blocks
 from glotfit.metrics.groups import Scores, defined
 
-# Cosines at once: enough rows for the matrix product to run at full speed.
-BLOCK_CELLS = 1 << 23
+# Sources at once: enough for the matrix product to run at full speed, unless that takes too much memory.
+_BLOCK_ROWS = 384
+BLOCK_CELLS = 1 << 26
 # exp(x) and sums of millions of them keep their precision in float32 for x within this distance of 0.
 _SAFE_EXPONENT = 70
 
@@ -90,7 +91,7 @@ def retrieval(
     true_sum = 0.0
     true_count = 0
 
-    blocks = list(row_blocks(count, count, BLOCK_CELLS))
+    blocks = list(row_blocks(count, count, min(_BLOCK_ROWS * count, BLOCK_CELLS)))
     buffer = np.empty((blocks[0].stop, count), sources.dtype)  # reused, as fresh memory is slow to touch
     for block in blocks:
         lines = np.arange(block.stop - block.start)
