@@ -182,6 +182,19 @@ def test_refusals_change_nothing(classify, run):
     assert (run / "model/glotfit.json").read_bytes() == before
 
 
+def test_a_class_that_a_small_set_lacks_is_not_calibrated_away(topics):
+    info = json.loads((topics / "model/glotfit.json").read_text())
+    seen = {row["reference"] for row in read_jsonl(topics / "predictions/valid.jsonl")}
+    biases = dict(zip(info["labels"]["names"], info["calibration"]["bias"], strict=True))
+    assert [bias for name, bias in biases.items() if name not in seen] == [0] * 15
+    assert np.mean([biases[name] for name in seen]) == pytest.approx(0, abs=1e-3)
+
+
+def test_a_class_that_a_large_set_lacks_is_taken_to_be_rare(topics, tmp_path):
+    bare = shutil.copytree(topics / "model", tmp_path / "bare")
+    assert glotfit.calibrate(bare, topic_rows([0] + [5] * 76, 4))["bias"][0] < -0.1
+
+
 def test_classes_with_few_rows_share_one_threshold(topics, tmp_path, capsys):
     run = shutil.copytree(topics, tmp_path / "run")
     assert main(["calibrate", str(run), "--target-precision", "0.7", "--json"]) == 0

@@ -27,6 +27,8 @@ def test_a_copy_is_no_different_and_a_barely_trained_run_is_worse(classify, tmp_
     assert glotfit.compare(barely, good)["comparisons"][0]["verdict"] == "better"
     assert main(["compare", str(good.path), str(copy)]) == 0
     assert "The settings and the data are the same.\n\nNo difference beyond noise" in capsys.readouterr().out
+    assert main(["compare", str(good.path), str(copy), "--split", "valid"]) == 0
+    assert "So few rows cannot show a difference" in capsys.readouterr().out
 
 
 def test_runs_scored_on_other_rows_are_refused(classify, capsys):

@@ -44,7 +44,7 @@ class Calibration:
         passes = np.empty(probabilities.shape, bool)
         for lang, rows in members(langs).items():
             thresholds = np.array(self.thresholds.get(lang, self.thresholds[EVERY_LANGUAGE]))
-            for block in row_blocks(len(rows), passes.shape[1]):
+            for block in row_blocks(len(rows), probabilities.shape[1]):
                 passes[rows[block]] = probabilities[rows[block]] >= thresholds
         if multilabel:
             return passes

@@ -8,15 +8,6 @@ import numpy as np
 
 Scores = dict[str, Any]
 
-_LOWER_IS_BETTER = ("loss", "perplexity", "bits_per_char", "alignment_error")  # SHIM
-
-
-def merit(scores: Scores, name: str) -> float:  # SHIM
-    value = defined(scores.get(name))
-    if value is None:
-        return -1e300
-    return -value if name in _LOWER_IS_BETTER else value
-
 
 def defined(value: Any) -> float | None:
     """A plain float, or None for a score that is undefined."""

@@ -10,7 +10,7 @@ from glotfit.metrics.blocks import row_blocks
 from glotfit.metrics.groups import Scores, defined
 
 # Sources at once: enough for the matrix product to run at full speed, unless that takes too much memory.
-_BLOCK_ROWS = 384
+_BLOCK_ROWS = 256
 BLOCK_CELLS = 1 << 26
 # exp(x) and sums of millions of them keep their precision in float32 for x within this distance of 0.
 _SAFE_EXPONENT = 70

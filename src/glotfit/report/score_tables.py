@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 # Scores on fewer rows than this are said to be unsure.
 FEW_ROWS = 100
+# Resamples of fewer rows than this give too narrow an interval: 8 right answers are right in every resample.
+TINY_SET = 30
 
 
 def score_table(spec: "TaskSpec", scores: Scores) -> tuple[list[str], list[list[str]]]:

@@ -10,7 +10,6 @@ import jinja2
 
 from glotfit.data.findings import counted
 from glotfit.data.languages import canonical
-from glotfit.metrics.bootstrap import OVERALL
 from glotfit.metrics.groups import has_languages
 from glotfit.metrics.score import Score
 from glotfit.report.html import charts
@@ -81,8 +80,8 @@ def _interval_chart(estimates: Estimates, split: str, baseline_name: str) -> Int
     if len(lines) > 1:
         title += " per language"
         lines = [*lines, estimates.overall]
-    elif not has_languages([lines[0].lang]):
-        lines = [replace(lines[0], lang=OVERALL)]
+    elif not has_languages(line.lang for line in lines):
+        lines = [estimates.overall]
 
     note = f"On the {SPLITS[split]} rows"
     note += ", with 95% bootstrap intervals." if estimates.overall.interval else "."

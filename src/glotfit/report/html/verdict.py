@@ -9,12 +9,10 @@ from glotfit.data.findings import counted
 from glotfit.metrics.score import Score
 from glotfit.report.html.estimates import Estimate, Estimates
 from glotfit.report.html.parts import Remark
-from glotfit.report.score_tables import FEW_ROWS, first_few
+from glotfit.report.score_tables import FEW_ROWS, TINY_SET, first_few
 from glotfit.runs.predictions import Record
 from glotfit.runs.results import SPLITS, Results
 
-# Resamples of fewer rows than this give too narrow an interval: 8 right answers are right in every resample.
-TINY_SET = 30
 # The validation loss must have risen by this share over its lowest to be called overfitting.
 _RISE = 0.05
 _MOST_DATA_WARNINGS = 3
@@ -139,7 +137,7 @@ def _small_validation_set(results: Results, split: str) -> Iterator[Remark]:
 
 
 def _overfitting(results: Results) -> Remark:
-    losses = {line["step"]: line["valid"]["overall"]["loss"] for line in results.log("evaluation")}
+    losses = {line["step"]: line["valid"]["overall"].get("loss") for line in results.log("evaluation")}
     losses = {step: loss for step, loss in losses.items() if loss is not None}
     if "valid" not in results.splits:
         return Remark("plain", "Overfitting cannot be judged: there were no validation rows.")

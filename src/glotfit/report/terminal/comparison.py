@@ -7,6 +7,7 @@ from rich.console import Console
 from glotfit.data.findings import counted
 from glotfit.metrics.score import Score
 from glotfit.report.reporting import find_score
+from glotfit.report.score_tables import TINY_SET
 from glotfit.report.terminal.scores import plain_table
 from glotfit.runs.results import SPLITS
 from glotfit.tasks import task_spec
@@ -41,6 +42,8 @@ def _print_one(result: dict[str, Any], comparison: dict[str, Any], console: Cons
     verdict = _VERDICTS[comparison["verdict"]].format(run=run, against=against)
     rows = counted(overall["rows"], f"{SPLITS[result['split']]} row")
     console.print(f"{verdict}, by {main_score.title} on {rows}.", style="bold")
+    if overall["rows"] < TINY_SET:
+        console.print("So few rows cannot show a difference reliably. Compare on a larger --test.")
 
     numbers = ["rows", against, run, "difference", "95% interval", ""]
     lines = [_cells(find_score(spec, name), overall) for name in overall if name != "rows"]

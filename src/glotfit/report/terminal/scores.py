@@ -9,30 +9,8 @@ from rich.table import Table
 from glotfit.data.findings import counted
 from glotfit.metrics.groups import Scores, has_languages
 from glotfit.metrics.score import Score, defined_scores
-from glotfit.tasks import TASKS, task_spec
+from glotfit.tasks import task_spec
 from glotfit.terminal import printable
-
-
-def _any(name: str) -> Score:  # SHIM
-    found = (score for task in TASKS for score in task_spec(task).scores if score.name == name)
-    return next(found, Score(name, name))
-
-
-def title_of(name: str, leading: bool = False) -> str:  # SHIM
-    return _any(name).heading if leading else _any(name).title
-
-
-def format_score(name: str, value: float | None, sign: str = "") -> str:  # SHIM
-    return _any(name).format(value, sign)
-
-
-def shown_scores(overall: dict[str, Any]) -> list[str]:  # SHIM
-    return [
-        name
-        for name in overall
-        if _any(name).title != name or name == "accuracy"
-        if overall[name] is not None
-    ]
 
 
 def plain_table(words: list[str], numbers: list[str]) -> Table:

@@ -21,6 +21,9 @@ from glotfit.tasks.classify.scores import ScoredRows
 from glotfit.tasks.classify.settings import ClassifySettings
 from glotfit.tasks.classify.thresholds import Thresholds, choose_thresholds
 
+# Where fewer rows of a class are expected, finding none says little: it happens 1 time in 20 or more.
+_LEAST_EXPECTED_ROWS = 3
+
 # For "fitted" and "test" rows, then by language, each label's outcome.
 _Outcomes = dict[str, dict[str, list[Outcome]]]
 
@@ -35,9 +38,13 @@ class ClassifierCalibrator(Calibrator):
             if not rows.multilabel:
                 shift -= shift.mean()
         usable = rows.known & np.isfinite(rows.logits).all(1)
+        judged = _judged_labels(rows, usable, info.shares)
+        cells = np.ix_(usable, judged)
         with phase("Calibrating"):
-            fitted = calibration.fit(rows.logits[usable], rows.targets[usable], rows.multilabel, shift)
-        return info.with_calibration(fitted)
+            fitted = calibration.fit(rows.logits[cells], rows.targets[cells], rows.multilabel, shift[judged])
+        bias = shift.copy()
+        bias[judged] = fitted.bias
+        return info.with_calibration(replace(fitted, bias=bias.tolist()))
 
     def recalibrate(
         self,
@@ -70,7 +77,7 @@ class ClassifierCalibrator(Calibrator):
         for name, split_records in (("fitted", records), ("test", test_records)):
             if split_records:
                 errors[name], achieved[name] = _assess(info, split_records)
-        result = {
+        result: dict[str, Any] = {
             "rows": len(records),
             "target_precision": precision,
             "scale": info.calibration.scale,
@@ -109,6 +116,17 @@ CALIBRATOR = ClassifierCalibrator()
 def _evens_labels(settings: ClassifySettings) -> bool:
     """Whether training made the labels equally common, which shifts the raw probabilities."""
     return "label" in settings.balance or settings.class_weights == "balanced"
+
+
+def _judged_labels(rows: ScoredRows, usable: np.ndarray, shares: list[float]) -> np.ndarray:
+    """For each label, whether these rows can correct its bias.
+
+    A small set lacks some classes by chance. Fitting those would make the model avoid them.
+    """
+    if rows.labels.kind != "multiclass" or not usable.any():
+        return np.ones(len(shares), bool)
+    expected_rows = np.array(shares) * usable.sum()
+    return np.asarray(rows.targets[usable].any(0) | (expected_rows >= _LEAST_EXPECTED_ROWS))
 
 
 def _assess(info: ClassifierInfo, records: list[Record]) -> tuple[Scores, dict[str, list[Outcome]]]:

@@ -33,7 +33,7 @@ def target_matrix(encoded: list[Any] | np.ndarray, count: int) -> np.ndarray:
         targets[np.arange(len(encoded)), np.asarray(encoded, int)] = 1
         return targets
     for row, value in zip(targets, encoded, strict=True):
-        if np.isscalar(value):
+        if isinstance(value, int | np.integer):
             row[value] = 1
         elif value is not None:
             row[:] = value

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from glotfit.metrics import bootstrap
 from glotfit.metrics.bootstrap import Measure
 from glotfit.metrics.score import format_share
@@ -56,7 +58,7 @@ class ClassifyReporting(Reporting):
                 text += " That is with the thresholds, which `glotfit calibrate --reset` removes."
             yield Remark("bad", text)
 
-        has_rows = rows.truth.any(0)
+        has_rows = np.asarray(rows.truth.any(0))
         unscored = [name for name, scored in zip(rows.labels.names, has_rows, strict=True) if not scored]
         if unscored:
             yield Remark(
