@@ -106,7 +106,6 @@ class StreamPlan(Plan):
     def __init__(self, streams: int, stream_length: int, length: int, longest: int) -> None:
         self.streams = streams
         self.stream_length = stream_length
-        self.lane_length = stream_length  # SHIM
         self.first_length = length
         self.longest_row = max(length, longest)
 
@@ -133,6 +132,3 @@ class StreamPlan(Plan):
         tokens_left = self.stream_length - index * length
         tokens = np.full(self.streams, min(length, tokens_left))
         return Batch(epoch, index, np.arange(self.streams), tokens)
-
-
-LanePlan = StreamPlan  # SHIM

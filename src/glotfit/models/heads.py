@@ -136,7 +136,3 @@ def standardize_pooler(model: Any, ids: Sequence[Ids]) -> None:
 def _outside_body(model: Any) -> list[tuple[str, nn.Module]]:
     body = set(model.base_model.modules())
     return [(name, module) for name, module in model.named_modules() if name and module not in body]
-
-
-PackedStock = PackedClassifier  # SHIM
-PaddedStock = PaddedClassifier  # SHIM

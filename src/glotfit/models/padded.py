@@ -63,8 +63,7 @@ class PaddedEncoderDecoder(nn.Module):
         logits = output.logits.flatten(0, 1).float()  # [rows x length, vocabulary]
         targets = labels.padded_ids(_IGNORED_LABEL).flatten()
         if self.training:
-            smoothing = getattr(self, "smoothing", self.label_smoothing)  # SHIM
-            return F.cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing)
+            return F.cross_entropy(logits, targets, reduction="sum", label_smoothing=self.label_smoothing)
         losses = F.cross_entropy(logits, targets, reduction="none")
         return labels.unpad(losses.view(output.logits.shape[:2]))
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from torch import nn
 
-from glotfit.config.train import TrainSettings
+from glotfit.config.train import ResolvedSettings, TrainSettings
 from glotfit.errors import SettingsError
 from glotfit.models.packed.encoder import PackedEncoder
 from glotfit.models.packed.layers import Layer
@@ -27,7 +27,7 @@ def with_default_lr(settings: Settings, lr: float, config: Any) -> Settings:
 
 
 def prepare_training(
-    model: Any, network: nn.Module, settings: TrainSettings, ids: Callable[[], np.ndarray] | None = None
+    model: Any, network: nn.Module, settings: ResolvedSettings, ids: Callable[[], np.ndarray] | None = None
 ) -> None:
     """`network` is the forward pass over the library's `model`. `ids()` gives the training data's tokens."""
     _freeze(model.base_model, settings.freeze)
@@ -77,6 +77,3 @@ def _enable_gradient_checkpointing(model: Any, network: nn.Module) -> None:
     if not model.supports_gradient_checkpointing:
         raise SettingsError(f"The {model.config.model_type} architecture has no --gradient-checkpointing.")
     model.gradient_checkpointing_enable({"use_reentrant": False})
-
-
-with_rate = with_default_lr  # SHIM

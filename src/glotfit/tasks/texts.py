@@ -3,7 +3,7 @@
 import numpy as np
 from torch import nn
 
-from glotfit.config.train import TrainSettings
+from glotfit.config.train import ResolvedSettings
 from glotfit.data.rows.cache import Ragged
 from glotfit.models.packed.encoder import PackedEncoder
 from glotfit.models.packed.frozen_outputs import MOST_BYTES, FrozenOutputs
@@ -33,7 +33,7 @@ class Texts:
         return batch
 
     def cache_frozen_outputs(
-        self, network: nn.Module, plan: ExamplePlan, settings: TrainSettings, executor: Executor
+        self, network: nn.Module, plan: ExamplePlan, settings: ResolvedSettings, executor: Executor
     ) -> None:
         """From here on, pass each text through the encoder's frozen layers only once, where that pays."""
         encoder = next((module for module in network.modules() if isinstance(module, PackedEncoder)), None)

@@ -29,7 +29,7 @@ def find_local(name: str) -> Path | None:
     return path
 
 
-def locate(name: str, say: Callable[[str], None], weights: bool = True, with_modules: bool = False) -> Path:
+def locate(name: str, say: Callable[[str], None], weights: bool = True) -> Path:
     """The folder of a transformers model, given a run, a folder, a URL or a name on the hub.
 
     Without `weights`, only the tokenizer and the configuration are downloaded.

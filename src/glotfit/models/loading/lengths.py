@@ -14,14 +14,6 @@ from glotfit.runs.records import find_model_info
 
 def planned_limits(defaults: DefaultLengths, folder: Path, settings: TrainSettings) -> tuple[int, int | None]:
     """The limits for texts and for targets: the user's, else an earlier run's, else the task's defaults."""
-    if isinstance(defaults, str):  # SHIM
-        defaults = {
-            "classify": (224,),
-            "embed": (224, None, True),
-            "translate": (256, 256),
-            "summarize": (512, 128),
-        }[defaults]
-    defaults = DefaultLengths(*defaults)  # SHIM
     info = find_model_info(folder)
     if info and info.max_length and getattr(info, "head", None) == "lstm":
         return settings.max_length or info.max_length, None  # it has no table of positions to run out of

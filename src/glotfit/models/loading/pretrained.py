@@ -144,6 +144,3 @@ def default_lr(width: int) -> float:
     """Wider encoders need lower learning rates: 1e-4 at a width of 384, 3.5e-5 at 768, 2.3e-5 at 1,024."""
     lr = 1e-4 * (384 / max(width, 384)) ** 1.5
     return float(f"{lr:.1e}")
-
-
-default_rate = default_lr  # SHIM

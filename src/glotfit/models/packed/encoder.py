@@ -92,18 +92,3 @@ class PackedEncoder(nn.Module, ABC):
         first_tokens = hidden[batch.bounds[:-1]]  # [rows, width]
         first_to_all = self.patterns(batch.first_tokens, batch)[-1]
         return last_layer(first_tokens, first_to_all, hidden)[:, None]
-
-    def __new__(cls, *arguments: Any) -> Any:  # SHIM
-        if cls is PackedEncoder:
-            from glotfit.models.packed.families import ENCODERS
-
-            cls = ENCODERS[arguments[0].config.model_type]
-        return super().__new__(cls)
-
-
-def __getattr__(name: str) -> Any:  # SHIM
-    if name in ("PaddedEncoder", "why_not_packed"):
-        from glotfit.models import networks
-
-        return getattr(networks, name)
-    raise AttributeError(name)

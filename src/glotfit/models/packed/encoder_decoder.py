@@ -57,12 +57,8 @@ class PackedEncoderDecoder(nn.Module):
     label_smoothing = 0.0
     output_bias: Tensor | None
 
-    def __init__(self, model: Any, family: type[Stack] | None = None) -> None:
+    def __init__(self, model: Any, family: type[Stack]) -> None:
         super().__init__()
-        if family is None:  # SHIM
-            from glotfit.models.packed.families import ENCODER_DECODERS
-
-            family = ENCODER_DECODERS[model.config.model_type]
         self.encoder = family(model.get_encoder())
         self.decoder = family(model.get_decoder())
         self.output = model.lm_head
@@ -81,18 +77,5 @@ class PackedEncoderDecoder(nn.Module):
         hidden = self.decoder(decoder_inputs, encoded) * self.output_scale
         hidden = hidden[: len(labels.ids)]  # [tokens, width], without filler tokens
         if self.training:
-            smoothing = getattr(self, "smoothing", self.label_smoothing)  # SHIM
-            return summed_loss(hidden, self.output.weight, self.output_bias, labels.ids, smoothing)
+            return summed_loss(hidden, self.output.weight, self.output_bias, labels.ids, self.label_smoothing)
         return token_losses(hidden, self.output.weight, self.output_bias, labels.ids)
-
-
-T5_FAMILY = ("t5", "mt5")  # SHIM
-BART_FAMILY = ("bart", "mbart", "m2m_100", "marian")  # SHIM
-
-
-def __getattr__(name: str) -> Any:  # SHIM
-    if name == "PaddedEncoderDecoder":
-        from glotfit.models.padded import PaddedEncoderDecoder
-
-        return PaddedEncoderDecoder
-    raise AttributeError(name)
