@@ -18,6 +18,7 @@ def answers(run, lang):
     return glotfit.load(run, precision="fp32").predict(TEXTS, target_lang=lang)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["t5", "mt5", "bart", "mbart", "mbart50", "m2m100", "nllb", "marian"])
 def test_each_family_writes_the_runs_texts_in_each_language(encoder_decoder, tmp_path, family):
     run = translator(encoder_decoder(family), tmp_path / "run")

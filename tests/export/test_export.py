@@ -2,13 +2,14 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
 import glotfit
 from glotfit.cli import main
-from glotfit.tasks.classify import onnx_lstm
-from tests.tiny import labelled_rows
+from glotfit.tasks.classify import onnx_lstm, spec
+from tests.tiny import WORDS, labelled_rows, parallel_rows
 
 LSTM = {"model": "lstm", "hidden_size": 8}
 
@@ -25,9 +26,8 @@ def test_it_prints_size_speed_and_score_and_carries_the_notes(classify, tmp_path
     notes = json.loads((out / "export.json").read_text())
     assert (notes["labels"]["names"], notes["max_length"]) == (["calm", "loud"], 20)
     assert notes["calibration"]["scale"] != [1]
-    assert (
-        len({path.stat().st_mode for path in out.iterdir()}) == 1
-    )  # a server's user can read the weights too
+    # A server's user can read the weights too.
+    assert len({path.stat().st_mode for path in out.iterdir()}) == 1
 
 
 def test_a_wrong_conversion_is_caught_and_the_earlier_export_stays(classify, tmp_path, monkeypatch):
@@ -97,3 +97,35 @@ def test_a_missing_extra_gives_its_install_line(classify, tmp_path, monkeypatch)
     monkeypatch.setattr("glotfit.errors.find_spec", lambda name: None)
     with pytest.raises(glotfit.SettingsError, match=r"pip install 'glotfit\[onnx\]'"):
         glotfit.export(classify(**LSTM), format="onnx", out=tmp_path / "out")
+
+
+def test_a_task_without_exports_is_refused(classify, tmp_path, monkeypatch):
+    run = classify(**LSTM)
+    monkeypatch.setattr(spec, "CLASSIFY", replace(spec.CLASSIFY, exporting=None))
+    with pytest.raises(glotfit.SettingsError, match="classify model cannot be exported"):
+        glotfit.export(run, format="hf", out=tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("task", "options"),
+    [
+        ("translate", {"source_lang": "en", "target_lang": "pt-BR,fr"}),
+        ("summarize", {"source": "en", "target": "fr"}),
+        ("embed", {"source_lang": "en", "target_lang": "fr"}),
+        ("lm", {"text": "en", "hidden_size": 8}),
+    ],
+)
+def test_stored_predictions_score_as_in_the_run(encoder, encoder_decoder, tmp_path, task, options):
+    rows = [{"en": row["en"], "pt-BR": row["de"], "fr": row["fr"]} for row in parallel_rows(6, langs=WORDS)]
+    if task == "embed":
+        options = options | {"model": encoder()}
+    elif task != "lm":
+        options = options | {"model": encoder_decoder("bart"), "beams": 1, "max_output_length": 4}
+    settings = {"valid": "none", "max_steps": 4, "lr": 1e-2, "precision": "fp32"}
+    run = glotfit.train(task, rows, test=rows, out=tmp_path / "run", **settings | options)
+    shutil.rmtree(run.path / "inputs")  # so that only predictions/ can give the rows
+    check = checked(glotfit.export(run, format="hf", out=tmp_path / "out"))
+    assert check["on"] == "test rows"
+    assert check["scores"]
+    for name, score in check["scores"].items():
+        assert score["run"] == pytest.approx(run.metrics["test"]["overall"][name])

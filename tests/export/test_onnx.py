@@ -22,8 +22,8 @@ def probabilities(answers):
 @pytest.mark.parametrize(
     ("family", "options"),
     [
-        ("xlm-roberta", {}),
-        ("distilbert", {"head": "mean"}),
+        pytest.param("xlm-roberta", {}, marks=pytest.mark.slow),
+        pytest.param("distilbert", {"head": "mean"}, marks=pytest.mark.slow),
         (None, LSTM | {"layers": 2}),
         (None, LSTM | {"bidirectional": False, "several": True}),
     ],
@@ -38,13 +38,14 @@ def test_classifiers(classify, encoder, tmp_path, without_torch, family, options
     run = classify(**options)
     glotfit.calibrate(run)
     folder = glotfit.export(run, format="onnx", out=tmp_path / "onnx")
-    chances, predictions = without_torch(folder, TEXTS, "probabilities, predictions")
+    exported, predictions = without_torch(folder, TEXTS, "probabilities, predictions")
     expected = glotfit.load(run, precision="fp32").predict(TEXTS)
-    np.testing.assert_allclose(chances, probabilities(expected), atol=1e-5)
+    np.testing.assert_allclose(exported, probabilities(expected), atol=1e-5)
     assert predictions == [row["prediction"] for row in expected]
     assert b"site-packages" not in (folder / "model.onnx").read_bytes()
 
 
+@pytest.mark.slow
 def test_an_embedder_keeps_its_prompts_pooling_dense_layer_and_normalisation(
     encoder, tmp_path, without_torch
 ):
@@ -63,7 +64,9 @@ def test_an_embedder_keeps_its_prompts_pooling_dense_layer_and_normalisation(
     np.testing.assert_allclose(documents, reference.encode(TEXTS, prompt_name="document"), atol=1e-5)
 
 
-@pytest.mark.parametrize("options", [{"trim": True}, LSTM | {"hidden_size": 64}], ids=str)
+@pytest.mark.parametrize(
+    "options", [pytest.param({"trim": True}, marks=pytest.mark.slow), LSTM | {"hidden_size": 64}], ids=str
+)
 def test_int8_is_smaller_and_near(classify, encoder, tmp_path, without_torch, options):
     options = {"model": encoder("bert", 128)} | options
     trim = options.pop("trim", False)
@@ -74,3 +77,16 @@ def test_int8_is_smaller_and_near(classify, encoder, tmp_path, without_torch, op
     np.testing.assert_allclose(without_torch(folder, TEXTS, "probabilities")[0], expected, atol=0.03)
     score = json.loads((folder / "export.json").read_text())["check"]["scores"]["accuracy"]
     assert score["run"] == run.metrics["test"]["overall"]["accuracy"]
+
+
+@pytest.mark.slow
+def test_an_embedders_empty_prompt_is_exported(encoder, tmp_path, without_torch):
+    base = shutil.copytree(encoder(), tmp_path / "base")
+    write_recipe(Recipe(prompts={"query": "query: ", "document": ""}), base, 32, 24)
+    pair = {"source_lang": "en", "target_lang": "de"}
+    run = glotfit.train("embed", parallel_rows(30), model=base, out=tmp_path / "run", max_steps=2, **pair)
+    folder = glotfit.export(run, format="onnx", out=tmp_path / "onnx")
+    queries, documents = without_torch(folder, TEXTS, "vectors, embed(texts, notes['prompts']['document'])")
+    model = glotfit.load(run, precision="fp32")
+    np.testing.assert_allclose(queries, model(TEXTS), atol=1e-5)
+    np.testing.assert_allclose(documents, model(TEXTS, prompt_name="document"), atol=1e-5)

@@ -5,14 +5,16 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
+import transformers as hf
 from safetensors.torch import load_file
 
 import glotfit
 from glotfit.cli import main
 from glotfit.models.recurrent.classifier import LstmClassifierNetwork, LstmShape
 from glotfit.models.sequences import Sequences
+from glotfit.tasks.classify import lstm
 from tests.support import assert_resumes_exactly, prepared, read_jsonl, run_snippet, weights, write_jsonl
-from tests.tiny import labelled_rows
+from tests.tiny import labelled_rows, word_tokenizer
 
 KINDS = {
     "stock": {"lr": 5e-3, "head_lr": 5e-3},
@@ -22,7 +24,7 @@ KINDS = {
 }
 
 
-def chances(records):
+def probabilities(records):
     return np.array(
         [[value for name, value in record.items() if name.startswith("p_")] for record in records]
     )
@@ -55,7 +57,7 @@ def test_it_learns_and_the_card_gives_the_same_outputs(classify, kind):
 def test_a_short_text_is_the_same_alone_and_beside_a_long_one(classify, kind, plain):
     model = glotfit.load(classify(**KINDS[kind]), plain=plain, precision="fp32")
     alone, beside = model.predict(["red cat"]), model.predict(["dog sings often " * 12, "red cat"])
-    assert chances(alone)[0] == pytest.approx(chances(beside)[1], abs=1e-6)
+    assert probabilities(alone)[0] == pytest.approx(probabilities(beside)[1], abs=1e-6)
 
 
 def test_an_untrained_pooler_starts_standardized_and_a_trained_one_is_kept(classify):
@@ -85,7 +87,7 @@ def test_soft_labels_are_learned_as_shares(classify):
         for row in labelled_rows(200)
     ]
     run = classify(data=rows, label="toxicity", epochs=8, head="mean", valid="none")
-    predicted = chances(glotfit.load(run).predict([row["text"] for row in rows]))[:, 1]
+    predicted = probabilities(glotfit.load(run).predict([row["text"] for row in rows]))[:, 1]
     assert (predicted[0::2].mean(), predicted[1::2].mean()) == pytest.approx((0.3, 0.8), abs=0.07)
 
 
@@ -124,6 +126,7 @@ def test_a_label_that_training_lacks_counts_as_wrong(classify):
     assert (scores["rows"], scores["accuracy"], scores["loss"]) == (10, 0, None)
 
 
+@pytest.mark.slow
 def test_evaluation_holds_only_a_window_of_texts(classify, tmp_path):
     model, peaks = glotfit.load(classify(max_length=16)), []
     for count in (4500, 20_000):
@@ -218,6 +221,34 @@ def test_the_lstm_learns_a_script_without_spaces(classify):
         classify(data=rows(0), test=rows(1), epochs=5, **KINDS["lstm"]).metrics["test"]["overall"]["accuracy"]
         > 0.9
     )
+
+
+def test_the_tokenizer_learns_text_without_spaces_in_words_of_bounded_length():
+    tokenizer = lstm.learn_tokenizer(["的了" * 5000], 100)
+    assert max(map(len, tokenizer.get_vocab())) == lstm.LONGEST_WORD
+    assert "FixedLength" not in tokenizer.backend_tokenizer.to_str()  # texts are read whole
+
+
+def test_that_bound_leaves_the_tokenizer_of_ordinary_text_as_it_is(monkeypatch):
+    rng = random.Random(0)
+    chinese = ["，".join("".join(rng.choices("的了在是我有", k=60)) for _ in range(9)) for _ in range(9)]
+    texts = [row["text"] for row in labelled_rows(50)] + chinese
+    bounded = lstm.learn_tokenizer(texts, 200).backend_tokenizer.to_str()
+    monkeypatch.setattr(lstm, "LONGEST_WORD", 10**6)
+    assert lstm.learn_tokenizer(texts, 200).backend_tokenizer.to_str() == bounded
+
+
+def test_a_decoder_without_a_pad_id_trains_and_its_model_works_in_transformers(classify, tmp_path):
+    tokenizer = word_tokenizer()
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "head_dim": 8}
+    config = hf.Qwen3Config(vocab_size=len(tokenizer), num_attention_heads=2, num_key_value_heads=1, **sizes)
+    assert config.pad_token_id is None
+    hf.Qwen3Model(config).save_pretrained(tmp_path / "base")
+    tokenizer.save_pretrained(tmp_path / "base")
+    run = classify(model=tmp_path / "base")
+    texts = ["red", "green dog sings often"]
+    expected = probabilities(glotfit.load(run, precision="fp32")(texts))
+    np.testing.assert_allclose(run_snippet(run, texts)["probabilities"].detach(), expected, atol=1e-5)
 
 
 def test_the_lstm_resumes_exactly(tmp_path, reviews):

@@ -99,6 +99,24 @@ def test_prompts_are_the_same_in_training_scoring_and_after_loading(
     np.testing.assert_allclose(run_snippet(run, [row["en"] for row in rows])["vectors"], sources, atol=1e-5)
 
 
+def test_an_empty_document_prompt_is_kept_and_encode_keeps_its_meaning(embed, encoder, tmp_path):
+    prompts = {"query": "query: ", "document": ""}
+    start = sentence_model(tmp_path / "st", encoder(), prompts=prompts)
+    run = embed(model=start, lr=1e-12)
+    before = SentenceTransformer(str(start))
+    queries = before.encode(TEXTS, prompt_name="query")
+    documents = before.encode(TEXTS)
+    assert not np.allclose(queries, documents, atol=1e-3)
+
+    model = glotfit.load(run, precision="fp32")
+    np.testing.assert_allclose(model(TEXTS), queries, atol=1e-5)
+    np.testing.assert_allclose(model(TEXTS, prompt_name="document"), documents, atol=1e-5)
+    after = SentenceTransformer(str(run.path / "model"))
+    assert after.prompts == prompts
+    np.testing.assert_allclose(after.encode(TEXTS), documents, atol=1e-5)
+    np.testing.assert_allclose(run_snippet(run, TEXTS)["vectors"], queries, atol=1e-5)
+
+
 def test_repeated_texts_and_other_translations_are_masked_and_no_row_is_dropped(embed):
     same = [("red", "rot"), ("red", "rouge"), ("red today", "rot")]
     rows = [{"source": source, "target": target} for source, target in same]

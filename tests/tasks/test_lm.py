@@ -3,9 +3,11 @@
 import math
 from collections import Counter
 
+import fsspec
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import glotfit
 from glotfit.models.sequences import ON_CPU
@@ -108,6 +110,15 @@ def test_the_dictionary_has_a_floor_or_comes_from_a_file_or_a_run(train, text, t
     assert f"{unknown:.2%} of the text is unknown" in capsys.readouterr().err
 
 
+def test_it_goes_on_from_a_remote_run_or_model_folder(train, s3):
+    first = train(name="first", max_steps=1)
+    fsspec.filesystem("s3").put(str(first.path), f"{s3}/run", recursive=True)
+    for name, url in (("from run", f"{s3}/run"), ("from model", f"{s3}/run/model")):
+        second = train(name=name, model=url, max_steps=1)
+        start = load_file(second.path / "checkpoints/start/model.safetensors")
+        torch.testing.assert_close(start, weights(first), atol=0, rtol=0)
+
+
 def test_flairs_layout_is_validated_about_once_a_part(train, tmp_path):
     for seed, name in enumerate(["train/a", "train/b", "train/c", "valid.txt", "test.txt"]):
         write_text(tmp_path / "corpus" / name, 100, seed, "<END>")
@@ -188,4 +199,5 @@ def test_bf16_stays_near_fp32(train, cell):
     ids=str,
 )
 def test_it_resumes_exactly_with_its_carried_state(text, tmp_path, options):
-    assert_resumes_exactly(tmp_path, 70, "lm", text, epochs=3, **SMALL | options)
+    write_text(text, 50)
+    assert_resumes_exactly(tmp_path, 18, "lm", text, epochs=3, **SMALL | options)

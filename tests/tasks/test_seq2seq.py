@@ -48,12 +48,16 @@ def opened(encoder_decoder, tmp_path):
     return opened
 
 
+def slow(*families):
+    return [pytest.param(family, marks=pytest.mark.slow) for family in families]
+
+
 def by_heart(steps):
     return {"max_steps": steps, "lr": 6e-3, "dropout": 0, "batch_size": 16}
 
 
 @pytest.mark.parametrize(
-    "family", ["t5", "mt5", "bart", "mbart", "mbart50", "m2m100", "nllb", "marian", "pegasus"]
+    "family", ["t5", *slow("mt5", "bart", "mbart", "mbart50", "m2m100", "nllb", "marian", "pegasus")]
 )
 def test_mixed_pairs_answer_in_the_language_asked_for(train, family):
     run = train(THREE_WAY[:4], family, test=THREE_WAY[:4], **BOTH, **by_heart(150))
@@ -87,7 +91,7 @@ def test_marian_splits_targets_with_its_target_pieces(opened, encoder_decoder):
     assert labels == tokenizer(text_target=row["de"])["input_ids"] != tokenizer(row["de"])["input_ids"]
 
 
-@pytest.mark.parametrize("family", ["t5-untied", "t5", "mbart", "mbart50", "m2m100", "nllb", "marian"])
+@pytest.mark.parametrize("family", ["t5-untied", *slow("t5", "mbart", "mbart50", "m2m100", "nllb", "marian")])
 def test_a_missing_language_is_refused_or_added(train, family):
     rows = [{"source": row["en"], "target": row["de"]} for row in THREE_WAY[:3]]
     options = {"source_lang": "en", "target_lang": "dex1", "test": rows, **by_heart(100)}
@@ -112,6 +116,7 @@ def test_an_untied_t5_survives_saving(train, encoder_decoder):
     torch.testing.assert_close(after, before)
 
 
+@pytest.mark.slow
 def test_short_and_long_targets_come_out_whole_and_the_limit_is_counted(train, capsys):
     long = " ".join(
         [word for lang in ("de", "fr", "en") for word in WORDS[lang]] + WORDS["de"][::-1] + WORDS["fr"][::-1]
