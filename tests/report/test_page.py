@@ -168,6 +168,5 @@ def test_data_without_languages_is_shown_without_any(marked_run, name, capsys, t
     # The examples are left out, as a text may hold any word.
     page = re.sub(r'(?s)(<p dir="auto" lang="">).*?</p>', r"\1", (run / "report.html").read_text())
     card = (run / "model/README.md").read_text()
-    card = re.sub("(?s)```.*?```", "", card)  # The code names a frame by its key in glotfit.json.
     for text in (page, card):
         assert not re.search(r"\bund\b|per language|all languages|Language", text)

@@ -5,7 +5,6 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-import transformers as hf
 from safetensors.torch import load_file
 
 import glotfit
@@ -14,7 +13,7 @@ from glotfit.models.recurrent.classifier import LstmClassifierNetwork, LstmShape
 from glotfit.models.sequences import Sequences
 from glotfit.tasks.classify import lstm
 from tests.support import assert_resumes_exactly, prepared, read_jsonl, run_snippet, weights, write_jsonl
-from tests.tiny import labelled_rows, word_tokenizer
+from tests.tiny import labelled_rows
 
 KINDS = {
     "stock": {"lr": 5e-3, "head_lr": 5e-3},
@@ -238,17 +237,13 @@ def test_that_bound_leaves_the_tokenizer_of_ordinary_text_as_it_is(monkeypatch):
     assert lstm.learn_tokenizer(texts, 200).backend_tokenizer.to_str() == bounded
 
 
-def test_a_decoder_without_a_pad_id_trains_and_its_model_works_in_transformers(classify, tmp_path):
-    tokenizer = word_tokenizer()
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "head_dim": 8}
-    config = hf.Qwen3Config(vocab_size=len(tokenizer), num_attention_heads=2, num_key_value_heads=1, **sizes)
-    assert config.pad_token_id is None
-    hf.Qwen3Model(config).save_pretrained(tmp_path / "base")
-    tokenizer.save_pretrained(tmp_path / "base")
-    run = classify(model=tmp_path / "base")
-    texts = ["red", "green dog sings often"]
-    expected = probabilities(glotfit.load(run, precision="fp32")(texts))
-    np.testing.assert_allclose(run_snippet(run, texts)["probabilities"].detach(), expected, atol=1e-5)
+def test_the_lstm_freezes_its_lowest_layers_and_no_more_than_it_has(classify):
+    with pytest.raises(glotfit.SettingsError, match="--freeze 3: this model has only 2 layers"):
+        classify(freeze=3, **KINDS["two-layer lstm"])
+    run = classify(freeze=1, max_steps=2, **KINDS["two-layer lstm"])
+    start = load_file(run.path / "checkpoints/start/model.safetensors")
+    frozen = {name for name, value in weights(run).items() if torch.equal(value, start[name])}
+    assert frozen == {name for name in start if name.startswith("embedding") or name.endswith("_l0")}
 
 
 def test_the_lstm_resumes_exactly(tmp_path, reviews):

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
 from glotfit.data import Corpus, LabelSpace, Split, tokenizer_findings
-from glotfit.errors import ModelError
+from glotfit.data.findings import counted
+from glotfit.errors import ModelError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.metrics.classification import prior_logits
 from glotfit.models.loading import hub
@@ -116,6 +117,9 @@ def _lstm_defaults(settings: ClassifySettings, steps_in_epoch: int, notify: Noti
     settings.refuse(["head", "head_dropout"], "is for transformers, not for an LSTM")
     if settings.preset == "fast":
         notify(Notice("--preset fast changes nothing here: an LSTM has no pretrained layers to freeze."))
+    layers = settings.layers or _LSTM_SHAPE["layers"]
+    if settings.freeze.isdigit() and int(settings.freeze) > layers:
+        raise SettingsError(f"--freeze {settings.freeze}: this model has only {counted(layers, 'layer')}.")
     settings = settings.with_defaults(**_LSTM_SHAPE, **_LSTM_DEFAULTS)
     return settings.with_epochs(enough_epochs(steps_in_epoch, least=3, most=30, wanted_steps=2500))
 

@@ -119,7 +119,7 @@ class Seq2SeqPredictor(Predictor):
         }
 
     def snippet(self) -> str:
-        return snippets.TRANSFORMERS.replace("PAIR", repr("-".join(self.directions[0])))
+        return snippets.TRANSFORMERS
 
     @property
     def longest(self) -> int:

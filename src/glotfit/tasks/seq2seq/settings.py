@@ -10,7 +10,9 @@ from glotfit.config.train import ResolvedSettings, TrainSettings
 
 
 class Seq2SeqSettings(TrainSettings):
-    max_target_length: int | None = Field(None, ge=4, description="tokens kept of each training target")
+    max_target_length: int | None = Field(
+        None, ge=4, lt=2**62, description="tokens kept of each training target"
+    )
     max_output_length: int | None = Field(
         None, ge=1, description="most tokens generated; by default from the data"
     )

@@ -1,6 +1,5 @@
 """The code on an encoder-decoder's cards. Each piece reads `folder` and `texts`."""
 
-# PAIR stands for the key of the model's first language pair.
 TRANSFORMERS = """\
 import json
 import torch
@@ -10,7 +9,8 @@ tokenizer = AutoTokenizer.from_pretrained(folder)
 model = AutoModelForSeq2SeqLM.from_pretrained(folder)
 with open(f"{folder}/glotfit.json", encoding="utf-8") as file:
     notes = json.load(file)
-frame = notes["frames"][PAIR]  # the prefix and the language tokens of one language pair
+# notes["frames"] has the prefix and the language tokens of each language pair. This takes the first.
+frame = next(iter(notes["frames"].values()))
 most_tokens = notes["max_length"] - len(frame["before"]) - len(frame["after"])
 
 outputs = []
