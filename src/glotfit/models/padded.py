@@ -24,8 +24,7 @@ class PaddedEncoder(nn.Module):
 
     def forward(self, batch: Sequences, first_only: bool = False) -> Tensor:
         """With `first_only` the length is 1."""
-        mask = _attention_mask(batch, self.body.config)
-        hidden = self.body(input_ids=batch.padded_ids(self.pad_id), attention_mask=mask)[0]
+        hidden = self.body(**_inputs(batch, self.pad_id, self.body.config))[0]
         return hidden[:, :1] if first_only else hidden
 
 
@@ -38,8 +37,7 @@ class PaddedClassifier(nn.Module):
         self.pad_id = pad_id
 
     def forward(self, batch: Sequences) -> Tensor:
-        mask = _attention_mask(batch, self.model.config)
-        return self.model(input_ids=batch.padded_ids(self.pad_id), attention_mask=mask).logits
+        return self.model(**_inputs(batch, self.pad_id, self.model.config)).logits
 
 
 class PaddedEncoderDecoder(nn.Module):
@@ -66,6 +64,14 @@ class PaddedEncoderDecoder(nn.Module):
             return F.cross_entropy(logits, targets, reduction="sum", label_smoothing=self.label_smoothing)
         losses = F.cross_entropy(logits, targets, reduction="none")
         return labels.unpad(losses.view(output.logits.shape[:2]))
+
+
+def _inputs(batch: Sequences, pad_id: int, config: Any) -> dict[str, Tensor]:
+    """The keyword arguments of an encoder's forward pass."""
+    inputs = {"input_ids": batch.padded_ids(pad_id), "attention_mask": _attention_mask(batch, config)}
+    if batch.padded_segments is not None:
+        inputs["token_type_ids"] = batch.padded_segments
+    return inputs
 
 
 def _attention_mask(batch: Sequences, config: Any) -> Tensor:

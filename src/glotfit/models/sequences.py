@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from glotfit.tokens.pairs import segments_of
+
 Ids = Sequence[int] | np.ndarray
 
 
@@ -64,6 +66,16 @@ class Sequences:
         return self.layout.put(self._host_ids)
 
     @cached_property
+    def segments(self) -> Tensor | None:
+        """[tokens]: each token's segment in its pair of texts. None if all are of segment 0."""
+        return None if self._host_segments is None else self.layout.put(self._host_segments[self._host_mask])
+
+    @cached_property
+    def padded_segments(self) -> Tensor | None:
+        """[rows, length]"""
+        return None if self._host_segments is None else self.layout.put(self._host_segments)
+
+    @cached_property
     def mask(self) -> Tensor:
         """[rows, length], true for tokens and false for padding."""
         return self.layout.put(self._host_mask)
@@ -110,6 +122,16 @@ class Sequences:
     @cached_property
     def _host_ids(self) -> np.ndarray:
         return np.concatenate(self.rows).astype(np.int64)
+
+    @cached_property
+    def _host_segments(self) -> np.ndarray | None:
+        by_row = [segments_of(row) for row in self.rows]
+        if not any(by_row):
+            return None
+        padded = np.zeros(self._host_mask.shape, np.int64)
+        for padded_row, segments in zip(padded, by_row, strict=True):
+            padded_row[: len(segments)] = segments
+        return padded
 
     @cached_property
     def _host_mask(self) -> np.ndarray:

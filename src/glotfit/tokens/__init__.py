@@ -13,6 +13,23 @@ from glotfit.tokens.shortening import shorten
 _TOKENIZING = threading.Lock()
 
 
+def call_tokenizer(tokenizer: Any, max_length: int | None, **arguments: Any) -> Any:
+    """The library's call, with no padding. Any thread may make it."""
+    with _TOKENIZING:
+        return tokenizer(
+            truncation=max_length is not None,
+            max_length=max_length,
+            return_attention_mask=False,
+            verbose=False,
+            **arguments,
+        )
+
+
+def bare_ids(tokenizer: Any, text: str) -> list[int]:
+    """All of a text's ids, without special tokens."""
+    return list(call_tokenizer(tokenizer, None, text=text, add_special_tokens=False)["input_ids"])
+
+
 def encode(
     tokenizer: Any, texts: Sequence[str], limit: int, side: str = "text", special: bool = True
 ) -> tuple[list[list[int]], list[bool]]:
@@ -25,16 +42,9 @@ def encode(
     def tokenize(batch: list[str], max_length: int | None, special: bool) -> list[list[int]]:
         if not batch:
             return []
-        with _TOKENIZING:
-            encoded = tokenizer(
-                **{side: batch},
-                truncation=max_length is not None,
-                max_length=max_length,
-                add_special_tokens=special,
-                return_attention_mask=False,
-                return_token_type_ids=False,
-                verbose=False,
-            )
+        encoded = call_tokenizer(
+            tokenizer, max_length, **{side: batch}, add_special_tokens=special, return_token_type_ids=False
+        )
         return list(encoded["input_ids"])
 
     def all_ids(text: str) -> list[int]:
@@ -81,12 +91,12 @@ class Cuts:
         """The share of each language's texts that were cut."""
         return {key: self.cut[key] / count for key, count in sorted(self.seen.items())}
 
-    def messages(self, what: str, limit: int, flag: str = "--max-length") -> list[str]:
-        """One line if anything was cut, else none."""
+    def messages(self, what: str, limit: int, flag: str = "--max-length", advice: str = "") -> list[str]:
+        """One line if anything was cut, else none. `advice` ends it."""
         if not self.cut.total():
             return []
         message = f"{self.cut.total():,} of {self.seen.total():,} {what} are cut to {limit} tokens ({flag})"
-        if len(self.seen) == 1:
-            return [f"{message}."]
-        shares = ", ".join(f"{key} {share:.1%}" for key, share in self.shares().items() if share)
-        return [f"{message}: {shares}."]
+        if len(self.seen) > 1:
+            shares = ", ".join(f"{key} {share:.1%}" for key, share in self.shares().items() if share)
+            message += f": {shares}"
+        return [f"{message}. {advice}".rstrip()]

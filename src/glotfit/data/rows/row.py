@@ -22,10 +22,21 @@ class Row:
     group: str | None = None
     by_source_lang: bool = False  # Whether a pair is scored under its source's language alone.
     extra: Any = None  # What a task's own row builder adds: strings, numbers, and tuples or dicts of them.
+    second: str | None = None  # The second text of a pair that a classifier reads as one input.
+    weight: float = 1.0  # In the training loss.
     file: str = ""
     line: int = 0
     keep: dict[str, Any] = field(default_factory=dict)
     problem: str | None = None
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        """What a classifier reads: two texts, or one. Half a pair is a lone text."""
+        if not self.second or self.second.isspace():
+            return (self.text,)
+        if not self.text or self.text.isspace():
+            return (self.second,)
+        return self.text, self.second
 
     @property
     def key(self) -> str:

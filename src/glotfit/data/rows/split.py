@@ -50,11 +50,13 @@ class Spool:
             row.group,
             row.by_source_lang,
         )
-        if row.extra is not None:
+        if row.second is not None or row.weight != 1:
+            content += (row.extra, row.second, row.weight)
+        elif row.extra is not None:
             content += (row.extra,)
         self._contents.append(content)
         self._places.append((row.file, row.line))
-        self._characters += len(row.text)
+        self._characters += len(row.text) + len(row.second or "")
         self.size += 1
         if len(self._contents) >= _CHUNK_ROWS or self._characters >= _CHUNK_CHARACTERS:
             self._flush()

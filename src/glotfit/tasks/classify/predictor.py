@@ -19,7 +19,8 @@ from glotfit.models.sequences import Sequences
 from glotfit.progress import phase
 from glotfit.tasks.base import Evaluation, Executor, Predictor, windows
 from glotfit.tasks.classify.scores import ScoredRows, decide, named
-from glotfit.tokens import Cuts, encode
+from glotfit.tokens import Cuts
+from glotfit.tokens.pairs import encode_inputs
 
 # With more labels than this, `predict` lists the best few instead of a column for each.
 MANY_LABELS = 100
@@ -74,9 +75,13 @@ class Classifier(Predictor):
         self.tokenizer.save_pretrained(folder)
         return {"labels": self.labels.to_dict(), "shares": self.shares, "max_length": self.max_length}
 
+    def encode(self, rows: list[Row]) -> tuple[list[list[int]], list[bool]]:
+        """Each row's text or pair as one sequence of ids, and whether it was cut."""
+        return encode_inputs(self.tokenizer, [row.texts for row in rows], self.max_length)
+
     def logits(self, rows: list[Row], executor: Executor, cuts: Cuts) -> np.ndarray:
         """[rows, labels], before calibration. `cuts` counts the texts that were too long."""
-        ids, cut = encode(self.tokenizer, [row.text for row in rows], self.max_length)
+        ids, cut = self.encode(rows)
         cuts.add((row.key for row in rows), cut)
 
         def run(batch: list[list[int]]) -> np.ndarray:

@@ -25,7 +25,10 @@ class BertEncoder(PackedEncoder):
         return batch.positions()
 
     def embed(self, batch: Sequences) -> Tensor:
-        hidden = self.words(batch.ids) + self.segments.weight[0]  # a lone text is all of segment 0
+        if batch.segments is None:
+            hidden = self.words(batch.ids) + self.segments.weight[0]
+        else:
+            hidden = self.words(batch.ids) + self.segments(batch.segments)
         hidden = hidden + self.places(self.positions(batch))
         return self.norm(hidden)
 
