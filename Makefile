@@ -12,7 +12,7 @@ DATA ?= $(GLOTFIT_DATA)
 PYTEST = GLOTFIT_DATA=$(abspath $(DATA)) $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
 install_torch = $(1) -m pip install --quiet -c constraints.txt torch $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-full lint bench bench-predict bench-scale
+.PHONY: demo test test-slow test-full lint generated bench bench-predict bench-scale
 
 demo: .venv/installed
 	$(BIN)/glotfit demo
@@ -32,6 +32,12 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# After a change to a setting or a public name.
+generated: .venv/installed-dev
+	$(BIN)/python docs/keywords.py
+	$(BIN)/python docs/settings.py
+	$(BIN)/python -m tests.stored.public
 
 bench: .venv/installed-dev .venv-flair/installed
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench DATA=FOLDER))

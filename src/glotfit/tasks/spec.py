@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from glotfit.data.reading import Reading
     from glotfit.exporters.exporting import Exporting
     from glotfit.report.reporting import Reporting
-    from glotfit.tasks.base import Task
+    from glotfit.tasks.base import Pretrained, Task
     from glotfit.tasks.calibrator import Calibrator
 
 
@@ -37,6 +37,8 @@ class TaskSpec:
     default_lengths: DefaultLengths | None = None
     # For a task whose probabilities can be calibrated.
     calibrator: Callable[[], "Calibrator"] | None = None
+    # How the task recognises and opens a model that glotfit did not train.
+    pretrained: Callable[[], "Pretrained"] | None = None
 
     def score(self, name: str) -> Score:
         return next(score for score in self.scores if score.name == name)
