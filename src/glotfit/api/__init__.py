@@ -43,8 +43,9 @@ def check(task: str, data: Data, *, config: Where | None = None, **options: Unpa
     It takes the arguments of `train`, and ignores those that do not bear on the data.
     """
     private("tasks").task_spec(task)
-    with showing_progress():
-        return private("commands.check").check({"task": task, "data": data, "config": config, **options})
+    request = {"task": task, "data": data, "config": config, **options}
+    with showing_progress(), private("commands.check").checked(request) as corpus:
+        return corpus.to_json()
 
 
 @explain_keywords
@@ -160,15 +161,20 @@ def export(
     """
     checked_path(run, "run")
     with showing_progress():
-        return private("commands.export").export(run, {"format": format, "out": out, **options}, _messages())
+        result = private("commands.export").export(run, {"format": format, "out": out, **options})
+    private("report.terminal.export").print_export(result.remarks, result.warning, _messages())
+    return result.location
 
 
 def demo(out: Where = DEMO_FOLDER) -> Run:
     """Train on the bundled sample, in the folder `out`, and show the result."""
     checked_path(out, "out")
-    console = private("report.terminal.screen").plain_console()
     with showing_progress():
-        return _as_run(private("commands.demo").demo(out, console))
+        folder, predictions = private("commands.demo").demo(out)
+    run = _as_run(folder)
+    console = private("report.terminal.screen").plain_console()
+    private("report.terminal.demo").print_demo(run.metrics, str(folder), predictions, console)
+    return run
 
 
 def _messages() -> Any:

@@ -98,13 +98,15 @@ def check(parser: Parser, arguments: list[str]) -> None:
     _add_json(parser)
     parser.add_options([CorpusOptions])
     values = _read_task_and_data(parser, arguments)
-    from glotfit.commands.check import check
+    from glotfit.commands.check import checked
+    from glotfit.report.terminal.check import print_check
 
     as_json = values.pop("json", False)
-    with showing_progress():
-        result = check(values, None if as_json else _stdout())
-    if as_json:
-        print(json.dumps(result))
+    with showing_progress(), checked(values) as corpus:
+        if as_json:
+            print(json.dumps(corpus.to_json()))
+        else:
+            print_check(corpus, _stdout())
 
 
 def train(parser: Parser, arguments: list[str]) -> None:
@@ -234,12 +236,14 @@ def export(parser: Parser, arguments: list[str]) -> None:
     parser.add_options([options.ExportOptions])
     values = parser.read(arguments)
     from glotfit.commands.export import export
+    from glotfit.report.terminal.export import print_export
 
+    with showing_progress():
+        result = export(values.pop("run"), values)
     # For Flair, standard output is the file's path alone: scripts read it.
     console = _stderr() if values.get("format") == "flair" else _stdout()
-    with showing_progress():
-        exported = export(values.pop("run"), values, console)
-    print(printable(str(exported)))
+    print_export(result.remarks, result.warning, console)
+    print(printable(str(result.location)))
 
 
 def demo(parser: Parser, arguments: list[str]) -> None:

@@ -1,22 +1,22 @@
 """`check`: read the data as training would, and say what was found."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
-
-from rich.console import Console
 
 from glotfit.commands.request import merge, read_corpus, scratch_folders
 from glotfit.config.models import RECURRENT
 from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus, Finding, tokenizer_findings
 from glotfit.errors import SettingsError
-from glotfit.report.terminal.check import print_check
 from glotfit.report.terminal.screen import Screen
 from glotfit.tasks import task_spec
 from glotfit.tasks.spec import TaskSpec
 
 
-def check(options: dict[str, Any], console: Console | None = None) -> dict[str, Any]:
-    """The findings as `--json` prints them. With a console, they are shown on it too."""
+@contextmanager
+def checked(options: dict[str, Any]) -> Iterator[Corpus]:
+    """The data with its findings. Its rows can be read until the block ends."""
     with scratch_folders() as scratch:
         values = merge(options, scratch)
         values.pop("out", None)
@@ -26,9 +26,7 @@ def check(options: dict[str, Any], console: Console | None = None) -> dict[str, 
             raise SettingsError(f"Name the data, as in: glotfit check {spec.name} data.csv")
         corpus = read_corpus(spec.name, settings.data, settings, scratch)
         corpus.findings += _model_findings(spec, settings, corpus)
-        if console:
-            print_check(corpus, console)
-        return corpus.to_json()
+        yield corpus
 
 
 def _model_findings(spec: TaskSpec, settings: TrainSettings, corpus: Corpus) -> list[Finding]:

@@ -1,10 +1,9 @@
 """`export`: write the files aside, check them against the run, and only then put them in place."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-from rich.console import Console
 
 from glotfit.commands.export_out import MANIFEST, OwnFolder, SharedFolder
 from glotfit.commands.export_rows import ExportRows
@@ -30,15 +29,20 @@ from glotfit.runs.outputs import local_path
 from glotfit.runs.records import read_model_info
 from glotfit.runs.results import Results
 from glotfit.tasks import TASKS, task_spec
-from glotfit.terminal import printable
 
 
-def export(path: str | os.PathLike[str], options: dict[str, Any], console: Console) -> Path | str:
-    """Returns the folder that was written, or a format's single file. A remote one is given by its URL."""
+@dataclass(frozen=True)
+class ExportResult:
+    location: Path | str  # the folder that was written, or a format's single file; if remote, its URL
+    remarks: list[str]  # what the check found
+    warning: str | None
+
+
+def export(path: str | os.PathLike[str], options: dict[str, Any]) -> ExportResult:
     with scratch_folders() as scratch, model_session():
         data = stage(options.get("data"), scratch.inputs)
         parsed = ExportOptions.parse(given(options) | {"data": data})
-        return _Export(path, parsed, scratch).carry_out(console)
+        return _Export(path, parsed, scratch).carry_out()
 
 
 class _Export:
@@ -70,7 +74,7 @@ class _Export:
         for output in self.destination.outputs:
             refuse_overwriting(output, data=options.data, paths=[path])
 
-    def carry_out(self, console: Console) -> Path | str:
+    def carry_out(self) -> ExportResult:
         options = self.options
         results = Results(self.run) if self.run.finished else None
         predictor, _ = open_model(self.model_folder, plain=False)
@@ -108,9 +112,8 @@ class _Export:
                 file.write(card)
             disk.write_json(folder / MANIFEST, manifest | {"check": figures, "files": disk.files_in(folder)})
 
-        self._report(remarks, figures, console)
         location = self.destination.outputs[0]
-        return local_path(location) or location
+        return ExportResult(local_path(location) or location, remarks, self._warning(figures))
 
     def _trimmed(self, rows: ExportRows) -> tuple[Path, list[str]]:
         """The model folder to export from, and a remark on what was kept."""
@@ -124,14 +127,14 @@ class _Export:
             remark = trim(self.model_folder, trimmable, rows.to_trim_for(), folder)
         return folder, [remark]
 
-    def _report(self, remarks: list[str], figures: dict[str, Any], console: Console) -> None:
-        for remark in remarks:
-            console.print(printable(remark))
-        if worse := check.worse_scores(figures, self.spec.scores):
-            warning = f"Warning: this export is noticeably worse in {', '.join(worse)}."
-            if self.options.int8 or self.options.trim:
-                warning += " Try it without --int8 or --trim."
-            console.print(warning, style="yellow")
+    def _warning(self, figures: dict[str, Any]) -> str | None:
+        worse = check.worse_scores(figures, self.spec.scores)
+        if not worse:
+            return None
+        warning = f"this export is noticeably worse in {', '.join(worse)}."
+        if self.options.int8 or self.options.trim:
+            warning += " Try it without --int8 or --trim."
+        return warning
 
 
 def _choose_format(options: ExportOptions, exporting: Exporting[Any], task: str) -> Format:
