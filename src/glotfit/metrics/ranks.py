@@ -94,10 +94,10 @@ class RocAuc:
     def _wins(self, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """[positive cells, rows]: 1 where the cell beats a negative row of its label, and 0.5 for a tie."""
         labels = self.labels[places]
-        own = self.probabilities[self.rows[rows], labels][:, None]
+        positive = self.probabilities[self.rows[rows], labels][:, None]
         others = self.probabilities[np.ix_(self.rows, labels)].T
-        wins = np.ascontiguousarray(own > others, np.float64)
-        wins[own == others] = 0.5
+        wins = np.ascontiguousarray(positive > others, np.float64)
+        wins[positive == others] = 0.5
         wins[self.truth[places]] = 0
         return wins
 

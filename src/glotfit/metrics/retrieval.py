@@ -120,8 +120,8 @@ def retrieval(
         rival_cosine=rival_cosine,
         false_cosine=np.where(pairs.share_a_text(rows, far_rows), np.nan, far_cosine),
     )
-    own = own_cosine.astype(float) / temperature
-    losses = np.logaddexp(own, [source_rivals, target_rivals]) - own
+    own_logits = own_cosine.astype(float) / temperature
+    losses = np.logaddexp(own_logits, [source_rivals, target_rivals]) - own_logits
     positive = float(own_cosine.mean())
     negative = np.nan
     if true_count < count * count:

@@ -19,7 +19,7 @@ from glotfit.tasks.calibrator import Calibrator
 from glotfit.tasks.classify.info import ClassifierInfo, PrecisionTarget
 from glotfit.tasks.classify.scores import ScoredRows
 from glotfit.tasks.classify.settings import ClassifySettings
-from glotfit.tasks.classify.thresholds import Thresholds, choose_thresholds
+from glotfit.tasks.classify.thresholds import Threshold, Thresholds, choose_thresholds
 
 # Where fewer rows of a class are expected, finding none says little: it happens 1 time in 20 or more.
 _LEAST_EXPECTED_ROWS = 3
@@ -151,27 +151,32 @@ def _accounts(
 ) -> list[dict[str, Any]]:
     """One for each label, and then for each label of a language that has its own threshold."""
     names = info.label_space.names
-
-    def account(lang: str, label: int, value: float, reached: bool, shared: bool) -> dict[str, Any]:
-        return {
-            "lang": lang,
-            "label": names[label],
-            "rows_with_label": achieved["fitted"][lang][label].wanted,
-            "threshold": value,
-            "reached": reached,
-            "shared": shared,
-            **{name: by_language[lang][label].to_json() for name, by_language in achieved.items()},
-        }
-
-    accounts = {}
-    for label in thresholds.shared_labels:
-        reached = _reaches(achieved["fitted"][EVERY_LANGUAGE][label], precision)
-        accounts[EVERY_LANGUAGE, label] = account(
-            EVERY_LANGUAGE, label, thresholds.shared_value, reached, True
+    fitted = achieved["fitted"]
+    shared = [
+        Threshold(
+            EVERY_LANGUAGE, label, thresholds.shared_value, _reaches(fitted[EVERY_LANGUAGE][label], precision)
         )
-    for own in thresholds.individual:
-        accounts[own.lang, own.label] = account(own.lang, own.label, own.value, own.reached, False)
-    return [accounts[key] for key in sorted(accounts, key=lambda key: (key[0] != EVERY_LANGUAGE, key))]
+        for label in thresholds.shared_labels
+    ]
+    in_order = sorted(
+        [*shared, *thresholds.individual],
+        key=lambda threshold: (threshold.lang != EVERY_LANGUAGE, threshold.lang, threshold.label),
+    )
+    shared_labels = set(thresholds.shared_labels)
+    accounts = []
+    for threshold in in_order:
+        account = {
+            "lang": threshold.lang,
+            "label": names[threshold.label],
+            "rows_with_label": fitted[threshold.lang][threshold.label].wanted,
+            "threshold": threshold.value,
+            "reached": threshold.reached,
+            "shared": threshold.label in shared_labels,
+        }
+        for split, by_language in achieved.items():
+            account[split] = by_language[threshold.lang][threshold.label].to_json()
+        accounts.append(account)
+    return accounts
 
 
 def _shared_outcome(thresholds: Thresholds, by_language: dict[str, list[Outcome]]) -> Outcome:

@@ -58,10 +58,10 @@ def choose_thresholds(rows: ScoredRows, precision: float | None) -> Thresholds:
     all_rows = np.arange(len(rows.langs))
     if rows.labels.kind == "binary":
         has_own = np.array([False, True])
-        shares = np.array([False, False])
+        is_shared = np.array([False, False])
     else:
         has_own = _has_enough(rows.truth, eligible, LEAST_CHOSEN)
-        shares = ~has_own
+        is_shared = ~has_own
     own_labels = np.flatnonzero(has_own).tolist()
     thresholds = [
         individual(EVERY_LANGUAGE, all_rows, label)
@@ -77,13 +77,13 @@ def choose_thresholds(rows: ScoredRows, precision: float | None) -> Thresholds:
             thresholds += [individual(lang, lang_rows, label) for label in np.flatnonzero(enough).tolist()]
 
     shared_value = neutral
-    if shares.any():
+    if is_shared.any():
         # The rare labels' own rows choose, unless even together they are too few.
-        cells = eligible & shares
+        cells = eligible & is_shared
         if (rows.truth & cells).sum() < LEAST_CHOSEN:
             cells = eligible
         shared_value, _ = choose_for(cells)
-    return Thresholds(thresholds, np.flatnonzero(shares).tolist(), shared_value)
+    return Thresholds(thresholds, np.flatnonzero(is_shared).tolist(), shared_value)
 
 
 def _has_enough(truth: np.ndarray, eligible: np.ndarray, least_true: int) -> np.ndarray:
