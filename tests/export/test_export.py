@@ -8,6 +8,7 @@ import pytest
 
 import glotfit
 from glotfit.cli import main
+from glotfit.exporters.exporting import Exporting
 from glotfit.tasks.classify import onnx_lstm, spec
 from tests.tiny import WORDS, labelled_rows, parallel_rows
 
@@ -97,6 +98,18 @@ def test_a_missing_extra_gives_its_install_line(classify, tmp_path, monkeypatch)
     monkeypatch.setattr("glotfit.errors.find_spec", lambda name: None)
     with pytest.raises(glotfit.SettingsError, match=r"pip install 'glotfit\[onnx\]'"):
         glotfit.export(classify(**LSTM), format="onnx", out=tmp_path / "out")
+
+
+def test_two_lines_give_a_task_the_hf_format(classify, tmp_path, monkeypatch):
+    class Least(Exporting):
+        models = "toys"
+        answering_method = "logits"
+
+    run = classify(**LSTM)
+    monkeypatch.setattr(spec, "CLASSIFY", replace(spec.CLASSIFY, exporting=Least))
+    check = checked(glotfit.export(run, format="hf", out=tmp_path / "out"))
+    assert check["on"] == "validation rows"
+    assert check["scores"]["roc_auc"]["export"] == pytest.approx(run.metrics["valid"]["overall"]["roc_auc"])
 
 
 def test_a_task_without_exports_is_refused(classify, tmp_path, monkeypatch):

@@ -119,6 +119,13 @@ def test_it_goes_on_from_a_remote_run_or_model_folder(train, s3):
         torch.testing.assert_close(start, weights(first), atol=0, rtol=0)
 
 
+def test_a_language_model_and_a_classifier_cannot_start_from_each_other(train, classify):
+    with pytest.raises(glotfit.ModelError, match="language model, which a classifier cannot start from"):
+        classify("classifier", model=train(name="lm", max_steps=1))
+    with pytest.raises(glotfit.ModelError, match="is no language model"):
+        train(name="other", model=classify("classifier", max_steps=1))
+
+
 def test_flairs_layout_is_validated_about_once_a_part(train, tmp_path):
     for seed, name in enumerate(["train/a", "train/b", "train/c", "valid.txt", "test.txt"]):
         write_text(tmp_path / "corpus" / name, 100, seed, "<END>")

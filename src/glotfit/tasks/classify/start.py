@@ -19,6 +19,7 @@ from glotfit.models.loading.pretrained import default_lr
 from glotfit.models.trainable import with_default_lr
 from glotfit.progress import track
 from glotfit.runs.records import ModelInfo, find_model_info
+from glotfit.tasks import task_spec
 from glotfit.tasks.base import Start, enough_epochs, windows
 from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.lstm import LstmClassifier
@@ -107,9 +108,8 @@ def _earlier_classifier(folder: Path, name: str) -> ClassifierInfo | None:
     if info.task == CLASSIFY.name:
         return ClassifierInfo.of(info)
     if not (folder / "config.json").is_file():
-        raise ModelError(
-            f"{name} is a model for {info.task} with no transformer, which a classifier cannot start from."
-        )
+        kind = task_spec(info.task).reporting().card_title.lower()  # such as "a recurrent language model"
+        raise ModelError(f"{name} is {kind}, which a classifier cannot start from.")
     return None
 
 

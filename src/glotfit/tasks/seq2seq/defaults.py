@@ -56,7 +56,7 @@ def _advice_for_unseen(unseen: list[str], langs: Collection[str]) -> str:
     from transformers.models.nllb.tokenization_nllb import FAIRSEQ_LANGUAGE_CODES
 
     advice = (
-        f"mT5 was not pretrained on {', '.join(unseen)} either, so it needs much data to learn that. "
+        f"mT5 was not pretrained on {', '.join(unseen)}, so it will need much more data there. "
         "--add-languages starts from M2M100 instead, with a token for each new language."
     )
     not_in_nllb = [

@@ -9,6 +9,7 @@ from glotfit.data.languages import english_name, same_language
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import ModelError, SettingsError
 from glotfit.tasks.seq2seq import codes
+from glotfit.tokens import bare_ids, call_tokenizer
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ class Framer:
         # T5 and BART have no language tokens. BART's texts begin with a BOS token, and T5's do not.
         if self.prefix is None:
             prefix = self._instruction(source, target)
-        bos = tuple(self.tokenizer("")["input_ids"][:-1])
+        bos = tuple(call_tokenizer(self.tokenizer, None, text="")["input_ids"][:-1])
         return Frame(prefix, bos, (eos,), start, bos[0] if bos else None)
 
     def _instruction(self, source: str, target: str) -> str:
@@ -198,7 +199,7 @@ class Framer:
             return [self.tokenizer.convert_tokens_to_ids(token)]
         if self.family in _FAMILIES:
             return []
-        return list(self.tokenizer(self._name(lang), add_special_tokens=False)["input_ids"])
+        return bare_ids(self.tokenizer, self._name(lang))
 
     def add(self, lang: str) -> int:
         """Give the language a token in the tokenizer, and return its id."""
