@@ -75,6 +75,7 @@ class _Export:
             refuse_overwriting(output, data=options.data, paths=[path])
 
     def carry_out(self) -> ExportResult:
+        """Trim, write, check, add the card, and put the export in place."""
         options = self.options
         results = Results(self.run) if self.run.finished else None
         predictor, _ = open_model(self.model_folder, plain=False)

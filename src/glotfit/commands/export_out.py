@@ -34,6 +34,7 @@ class OwnFolder:
         return [self.out]
 
     def refuse_if_taken(self) -> None:
+        """Stop if the export would replace anything that glotfit did not write."""
         _refuse_if_no_folder(self.out)
         if _is_current_folder(self.out):
             raise RunError(f"{self.out} is the current folder. Give --out a new folder.")
@@ -54,6 +55,7 @@ class OwnFolder:
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
+        """Yield an empty folder, whose export goes to `out` if the block ends well."""
         with output_folder(self.out) as folder:
             yield folder
             self.refuse_if_taken()  # again, as an export can take minutes
@@ -81,6 +83,7 @@ class SharedFolder:
         return [f"{self.out.rstrip('/')}/{name}" for name in self._names]
 
     def refuse_if_taken(self) -> None:
+        """Stop if the export would replace anything that glotfit did not write."""
         _refuse_if_no_folder(self.out)
         for name, output in zip(self._names, self.outputs, strict=True):
             if self._exists(name) and not self._is_own(name):
@@ -104,6 +107,7 @@ class SharedFolder:
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
+        """Yield an empty folder, whose export goes to `out` if the block ends well."""
         with tempfile.TemporaryDirectory(prefix="glotfit-") as scratch:
             with disk.writing(scratch):
                 yield Path(scratch)

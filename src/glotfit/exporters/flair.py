@@ -23,5 +23,6 @@ FLAIR = Format("flair", single_file=SingleFile(SUFFIX, _is_own))
 
 
 def write(model: flair.FlairModel, path: Path) -> None:
+    """Through an open file, so that torch names its inner folder `archive`, where `_is_own` looks."""
     with path.open("wb") as file:
         flair.write_model(file, model)

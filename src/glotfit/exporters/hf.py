@@ -10,6 +10,7 @@ HF = Format("hf")
 
 
 def write(job: ExportJob[Any], packages: str, answering_method: str) -> Exported:
+    """Copy the folder. The check opens the copy with the library's own forward pass."""
     # glotfit's hidden files are no part of a model. One may be this very export, if --out is inside it.
     hidden = shutil.ignore_patterns(".glotfit-*", ".*.partial")
     shutil.copytree(job.source, job.folder, ignore=hidden, copy_function=shutil.copyfile, dirs_exist_ok=True)

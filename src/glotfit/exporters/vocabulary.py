@@ -44,6 +44,7 @@ class Usage:
 
 
 def token_ids(tokenizer: Any, texts: Sequence[str], side: str = "text") -> list[list[int]]:
+    """Each text's ids, with special tokens."""
     ids, _ = encode(tokenizer, texts, MOST_TOKENS, side)
     return ids
 

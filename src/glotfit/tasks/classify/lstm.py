@@ -99,6 +99,7 @@ class LstmClassifier(Classifier):
 
     @classmethod
     def open(cls, folder: Path, info: ClassifierInfo, plain: bool) -> Self:
+        """The classifier that `save` wrote."""
         with loading(folder, "the LSTM"):
             network = LstmClassifierNetwork(LstmShape(**info.shape), plain)
             load_weights(network, folder)

@@ -38,6 +38,7 @@ class _Graph:
 
 
 def write(classifier: LstmClassifier, output_names: Sequence[str], path: Path, int8: bool) -> None:
+    """`output_names` are those of the logits and of the probabilities."""
     network = classifier.network
     ids_name, mask_name = INPUTS  # both [rows, tokens]
     logits_name, probabilities_name = output_names

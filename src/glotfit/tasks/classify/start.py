@@ -34,6 +34,7 @@ _MOST_LISTED_LABELS = 8
 
 
 def open_classifier(folder: Path, info: ModelInfo, plain: bool) -> Classifier:
+    """The kind of classifier that glotfit.json names, with its calibration."""
     info = ClassifierInfo.of(info)
     classifier: Classifier
     if info.head == "lstm":
@@ -45,6 +46,7 @@ def open_classifier(folder: Path, info: ModelInfo, plain: bool) -> Classifier:
 
 
 def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
+    """A new LSTM, or a pretrained model or an earlier run under a new output layer."""
     train = corpus.train
     labels = corpus.labels
     assert labels is not None  # the task's `Reading` always finds them

@@ -68,6 +68,7 @@ class TransformerClassifier(Classifier):
 
     @classmethod
     def open(cls, folder: Path, info: ClassifierInfo, plain: bool) -> Self:
+        """The classifier that `save` wrote."""
         config = pretrained.load_config(folder)
         if info.head == "mean":
             mean_head = MeanHead(config.hidden_size, config.num_labels, info.head_dropout)

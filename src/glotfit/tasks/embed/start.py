@@ -20,6 +20,7 @@ from glotfit.tasks.embed.spec import DEFAULT_LENGTHS, EMBED
 
 
 def start(settings: EmbedSettings, corpus: Corpus, notify: Notify) -> Start:
+    """The pretrained encoder, with its pooling and prompts as the settings ask."""
     _refuse_misfits(settings, is_rated(corpus.train))
     name = DEFAULT_ENCODER if settings.model is None else settings.model
     batch_size = settings.batch_size or (32 if len(corpus.train) < 10_000 else 64)
@@ -52,6 +53,7 @@ def start(settings: EmbedSettings, corpus: Corpus, notify: Notify) -> Start:
 
 
 def load_teacher(name: str, settings: EmbedSettings, notify: Notify) -> Embedder:
+    """The teacher with its own pooling and prompts, whatever the student's are."""
     folder = _locate_encoder(name, notify)
     # The teacher's own limit, as its vectors must be those of an index that it built.
     max_length, _ = planned_limits(DEFAULT_LENGTHS, folder, EmbedSettings.parse({}))

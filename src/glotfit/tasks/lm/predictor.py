@@ -61,6 +61,7 @@ class RecurrentLanguageModel(LanguageModel):
 
     @classmethod
     def open(cls, folder: Path, info: ModelInfo, plain: bool) -> Self:
+        """The model that `save` wrote."""
         info = LanguageModelInfo.of(info)
         with loading(folder, "the language model"):
             network = LanguageNetwork(LanguageShape(**info.shape), plain)
@@ -78,6 +79,7 @@ class RecurrentLanguageModel(LanguageModel):
         }
 
     def as_flair(self) -> FlairModel:
+        """The same weights, as a Flair file holds them."""
         return FlairModel(self.network.shape, self.dictionary, self.backward, self.network.state_dict())
 
     def snippet(self) -> str:

@@ -39,6 +39,7 @@ _PICKLE_START = b"\x80"
 
 
 def start(settings: LmSettings, corpus: Corpus, notify: Notify) -> Start:
+    """Count the corpus's tokens, settle the sizes and the dictionary, and build the network."""
     settings.refuse(["max_length", "gradient_checkpointing", "freeze"], "does not apply to a language model")
     if settings.preset == "fast":
         notify(

@@ -54,10 +54,12 @@ class MissingLanguage(ModelError):
 
 
 def missing_language(lang: str, problem: str) -> MissingLanguage:
+    """The error for a language that `--add-languages` could add."""
     return MissingLanguage(f"{problem}\nTo teach it a new language, train with --add-languages.", lang)
 
 
 def unknown_code(lang: str) -> MissingLanguage:
+    """The error for a code that names no language."""
     return missing_language(lang, f"{lang!r} is not a language code. Use one such as de, deu or de_DE.")
 
 
@@ -97,6 +99,7 @@ class Framer:
         return self.family in _FAMILIES or self.prefix is None
 
     def frame(self, source: str, target: str) -> Frame:
+        """Raises `MissingLanguage` for a language that the model cannot be told."""
         prefix = self.prefix or ""
         eos = self.tokenizer.eos_token_id
         start = getattr(self.config, "decoder_start_token_id", None)

@@ -100,6 +100,7 @@ class Seq2SeqPredictor(Predictor):
 
     @classmethod
     def open(cls, folder: Path, info: ModelInfo, plain: bool) -> Self:
+        """The model that `save` wrote."""
         info = Seq2SeqInfo.of(info)
         model = pretrained.load_model("AutoModelForSeq2SeqLM", folder, pretrained.load_config(folder))
         tokenizer = pretrained.load_tokenizer(folder)
@@ -131,12 +132,14 @@ class Seq2SeqPredictor(Predictor):
 
     @classmethod
     def direction_of(cls, row: Row) -> Direction:
+        """A summary is in its source's language, unless the row says otherwise."""
         target = row.target_lang or UNDETERMINED
         if target == UNDETERMINED and not cls.translates:
             target = row.lang
         return row.lang, target
 
     def positions_by_frame(self, rows: Sequence[Row]) -> dict[Frame, list[int]]:
+        """The positions of the rows, grouped by the frame that their languages call for."""
         trained = tuple(self.directions)
         positions: dict[Frame, list[int]] = {}
         for position, row in enumerate(rows):
@@ -145,6 +148,7 @@ class Seq2SeqPredictor(Predictor):
         return positions
 
     def source_ids(self, rows: Sequence[Row]) -> Encoded:
+        """Each source within its frame. Only the text is ever cut, never a language token."""
         ids: list[list[int]] = [[] for _ in rows]
         cut = [False] * len(rows)
         for frame, positions in self.positions_by_frame(rows).items():

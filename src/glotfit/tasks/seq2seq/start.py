@@ -42,6 +42,7 @@ class Seq2SeqKind:
 
 
 def start(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Corpus, notify: Notify) -> Start:
+    """Choose and load the model, make sure that it can be told the languages, and settle the search."""
     translates = kind.predictor_class.translates
     rows = Selection(corpus.train, settings.reverses_rows, settings.max_train_rows)
     row_counts = Counter(map(kind.predictor_class.direction_of, track(rows, "Finding the languages")))
