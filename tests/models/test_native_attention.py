@@ -53,26 +53,26 @@ def test_narrower_vectors(flag, monkeypatch):
     assert_matches_torch([1, 50, 9], [17, 8, 70], 26)
 
 
-def test_dropout_has_its_rate_and_the_backward_pass_has_the_same_mask():
-    rows, length, rate = rows_of([60, 60]), 60, 0.25
+def test_dropout_has_its_probability_and_the_backward_pass_has_the_same_mask():
+    rows, length, p = rows_of([60, 60]), 60, 0.25
     query, key = (torch.randn(120, 2, length, requires_grad=True) for _ in range(2))
     value = torch.eye(length).repeat(2, 1)[:, None].repeat(1, 2, 1).requires_grad_()  # shows the weights
     torch.manual_seed(3)
-    output = attention.Native(rows, rows, None)(query, key, value, 0.1, rate)
+    output = attention.Native(rows, rows, None)(query, key, value, 0.1, p)
     mask = (output != 0).view(2, length, 2, length).transpose(1, 2).float()
-    assert float(mask.mean()) == pytest.approx(1 - rate, abs=0.015)
+    assert float(mask.mean()) == pytest.approx(1 - p, abs=0.015)
     shifted = mask[0, 0].roll(1, 0), mask[0, 0].roll(1, 1)
     for one, other in itertools.combinations([*mask.flatten(0, 1), *shifted], 2):
         assert abs(torch.corrcoef(torch.stack([one.flatten(), other.flatten()]))[0, 1]) < 0.07
 
     q, k, v = (part.view(2, length, 2, length).transpose(1, 2) for part in (query, key, value))
-    expected = ((q @ k.mT * 0.1).softmax(-1) * mask / (1 - rate) @ v).transpose(1, 2).flatten(0, 1)
+    expected = ((q @ k.mT * 0.1).softmax(-1) * mask / (1 - p) @ v).transpose(1, 2).flatten(0, 1)
     upstream = torch.randn_like(output)
     torch.testing.assert_close(
         *(torch.autograd.grad(result, [query, key, value], upstream) for result in (output, expected))
     )
     torch.manual_seed(3)
-    assert torch.equal(attention.Native(rows, rows, None)(query, key, value, 0.1, rate), output)
+    assert torch.equal(attention.Native(rows, rows, None)(query, key, value, 0.1, p), output)
 
 
 @pytest.mark.parametrize("kind", [torch.float32, torch.bfloat16])

@@ -52,7 +52,7 @@ class CorpusOptions(DataOptions):
         None, description="the model to start from: a hub name, a folder or URL, an earlier run, or lstm"
     )
     max_length: int | None = Field(
-        None, ge=4, description="most tokens of a text; longer texts are truncated"
+        None, ge=4, lt=2**62, description="most tokens of a text; longer texts are truncated"
     )
     seed: int = Field(
         0, ge=0, lt=2**32, description="random seed of the split, shuffling, new weights and dropout"
