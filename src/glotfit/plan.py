@@ -26,6 +26,8 @@ class Plan(ABC):
     # Steps between evaluations and checkpoints when the user names none and an epoch is too long.
     interval: int | None = None
     longest_row: int  # in tokens
+    # After this many steps the batches hold the validation rows too, which can then judge no longer.
+    refit_step: int | None = None
 
     @abstractmethod
     def steps_in(self, epoch: int) -> int:
@@ -95,6 +97,41 @@ class ExamplePlan(Plan):
             # Cycling through a shuffled group repeats a row only after all the others have been used.
             drawn.append(np.resize(random.permutation(rows), quota))
         return random.permutation(np.concatenate(drawn))
+
+
+class RefitPlan(ExamplePlan):
+    """The first `judged_epochs` see only the first `training_rows`. Later ones see the held-out rows too."""
+
+    def __init__(
+        self,
+        tokens: np.ndarray,
+        batch_size: int,
+        seed: int,
+        groups: np.ndarray | None,
+        training_rows: int,
+        judged_epochs: int,
+    ) -> None:
+        super().__init__(tokens, batch_size, seed, groups)
+        judged_groups = None if groups is None else groups[:training_rows]
+        self.judged = ExamplePlan(tokens[:training_rows], batch_size, seed, judged_groups)
+        self.judged_epochs = judged_epochs
+        self.refit_step: int = judged_epochs * self.judged.steps_in(0)
+
+    def steps_in(self, epoch: int) -> int:
+        if epoch < self.judged_epochs:
+            return self.judged.steps_in(epoch)
+        return super().steps_in(epoch)
+
+    def locate(self, step: int) -> tuple[int, int]:
+        if step < self.refit_step:
+            return self.judged.locate(step)
+        further_epochs, index = divmod(step - self.refit_step, self.steps_in(self.judged_epochs))
+        return self.judged_epochs + further_epochs, index
+
+    def order(self, epoch: int) -> np.ndarray:
+        if epoch < self.judged_epochs:
+            return self.judged.order(epoch)
+        return super().order(epoch)
 
 
 class StreamPlan(Plan):

@@ -16,7 +16,8 @@ from tests.support import assert_resumes_exactly, prepared, read_jsonl, run_snip
 from tests.tiny import labelled_rows
 
 KINDS = {
-    "stock": {"lr": 5e-3, "head_lr": 5e-3},
+    "folded": {},
+    "stock": {"head": "stock", "lr": 5e-3, "head_lr": 5e-3},
     "mean": {"head": "mean"},
     "lstm": {"model": "lstm", "hidden_size": 16, "lr": 2e-2},
     "two-layer lstm": {"model": "lstm", "hidden_size": 16, "lr": 2e-2, "layers": 2, "bidirectional": False},
@@ -44,10 +45,13 @@ def test_it_learns_and_the_card_gives_the_same_outputs(classify, kind):
     assert scores["overall"]["accuracy"] >= 0.9
     assert scores["baseline"]["accuracy"] == 0.5
     assert sum(lang["rows"] for lang in scores["by_lang"].values()) == 40
-    assert glotfit.evaluate(run, test, precision="fp32") == scores
+    assert (
+        glotfit.evaluate(run, test, precision="fp32") | {"linear_baseline": scores["linear_baseline"]}
+        == scores
+    )
     stored = torch.tensor([row["output"] for row in read_jsonl(run.path / "predictions/test.jsonl")])
     card = run_snippet(run, [row["text"] for row in test])
-    torch.testing.assert_close(card["logits"], stored, atol=1e-4, rtol=0)
+    torch.testing.assert_close(card["logits"], stored, atol=0.01 if kind == "folded" else 1e-4, rtol=0)
     assert card["labels"][1] == "loud"
 
 
@@ -63,7 +67,7 @@ def test_an_untrained_pooler_starts_standardized_and_a_trained_one_is_kept(class
     def pooler(folder):
         return load_file(folder / "model.safetensors")["bert.pooler.dense.weight"]
 
-    first = classify("first")
+    first = classify("first", head="stock")
     start = pooler(first.path / "checkpoints/start")
     assert start[0, 0] > 1
     assert torch.equal(start, torch.eye(len(start)) * start[0, 0])

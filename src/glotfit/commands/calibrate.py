@@ -119,6 +119,12 @@ def _recalibrated(
         )
     else:
         records = stored.get("valid", [])
+        if results and results.refit_step and not options.reset:
+            message = (
+                "The validation rows were scored before training learned from them too, so these thresholds "
+                "suit the final model only roughly. For exact ones, name other labelled data."
+            )
+            notify(Notice(message, warning=True))
     settings = results.settings if results else None
     return calibrator.recalibrate(info, records, test_records, settings, options)
 
@@ -135,7 +141,7 @@ def _store(run: RunFolder, calibrator: Calibrator, info: ModelInfo, metrics: dic
     for split, word in SPLITS.items():
         if metrics.get(split):
             with phase(f"Scoring the {word} rows as calibrated"):
-                metrics[split] = _rescore(predictions_path(run, split), calibrator, info)
+                metrics[split] |= _rescore(predictions_path(run, split), calibrator, info)
 
 
 def _rescore(path: Path, calibrator: Calibrator, info: ModelInfo) -> dict[str, Any]:

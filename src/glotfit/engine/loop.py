@@ -50,7 +50,7 @@ class Loop:
         task.carried = {name: state.to(self.runtime.device) for name, state in task.carried.items()}
 
         self.progress = Progress()
-        self.best: Tensors | None = None  # the weights of the best evaluation
+        self.best: Tensors | None = None  # the weights of the best evaluation, or of the last before a refit
         self.best_evaluation: Evaluation | None = None  # unless it came before a resume
         self._saved_steps = (0, 0)  # the step, and the evaluated step, of the newest checkpoint
         self._saved_at = 0.0  # `progress.elapsed` then
@@ -68,10 +68,12 @@ class Loop:
                 ended = horizon is not None and progress.step >= horizon
 
                 # Evaluating comes first, so that a resumed run makes up for one that a signal cut short.
-                scheduled = ended or self._falls_due(self.settings.eval_every)
-                if progress.step > progress.evaluated_step and (scheduled or self._evaluation_is_late()):
+                refit_is_next = progress.step == self.task.plan.refit_step
+                scheduled = ended or refit_is_next or self._falls_due(self.settings.eval_every)
+                can_judge = progress.step > progress.evaluated_step and not self.refitted
+                if can_judge and (scheduled or self._evaluation_is_late()):
                     yield from self._evaluate(scheduled)
-                if not ended and self.settings.patience and progress.stale >= self.settings.patience:
+                if not ended and self._is_out_of_patience():
                     score = self.settings.best_by
                     yield Notice(f"Stopping early: no better {score} in {progress.stale} evaluations.")
                     ended = True
@@ -82,11 +84,43 @@ class Loop:
                     return
 
                 self.runtime.stop_if_signalled()
+                if refit_is_next:
+                    yield self._begin_refit()
                 yield from self._step(horizon or UNTIMED_HORIZON)
                 horizon = progress.horizon(self.settings, self.task.plan)
         except Stop:
             yield from self._save()
             raise
+
+    @property
+    def refitted(self) -> bool:
+        """Whether training has gone on to learn from the validation rows."""
+        refit_step = self.task.plan.refit_step
+        return refit_step is not None and self.progress.step > refit_step
+
+    @property
+    def kept(self) -> Tensors | None:
+        """The weights that make the model. None means the learner's own."""
+        return None if self.refitted else self.best
+
+    @property
+    def kept_step(self) -> int:
+        """The step of those weights."""
+        if self.refitted:
+            return self.progress.step
+        return self.progress.best_step or self.progress.step
+
+    def _begin_refit(self) -> Notice:
+        """The refit goes on from the latest weights, so their validation scores are the ones to report."""
+        if self.progress.best_step != self.progress.step:
+            self.progress.best_step = self.progress.step
+            self.best = self.learner.snapshot()
+            self.best_evaluation = None
+        return Notice("From here on, training learns from the held-out rows too, and is no longer validated.")
+
+    def _is_out_of_patience(self) -> bool:
+        patience = self.settings.patience
+        return patience is not None and self.progress.stale >= patience
 
     def _falls_due(self, every: int | None) -> bool:
         """Every so many steps. By default after each epoch, and at the plan's interval within it."""

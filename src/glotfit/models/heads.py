@@ -1,12 +1,14 @@
 """Classifier networks on a pretrained encoder: token sequences in, `[rows, labels]` logits out.
 
-The stock head is the one that the library's classifier comes with. The mean head is our own.
+The stock head is the one that the library's classifier comes with. The mean head is our own, and
+the folded head is a plainer one, which `folding.py` can save inside the library's classifier.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from glotfit.errors import SettingsError
@@ -49,10 +51,31 @@ class MeanHead(nn.Module):
         return self.output(self.dropout(pooled))
 
 
-class MeanPooled(nn.Module):
-    """The mean head on a packed or a padded encoder."""
+class FoldedHead(nn.Module):
+    """The mean head with no gain and no bias in its norm."""
 
-    def __init__(self, encoder: nn.Module, head: MeanHead) -> None:
+    def __init__(self, output: nn.Linear, dropout: float) -> None:
+        super().__init__()
+        self.dropout = nn.Dropout(dropout)
+        self.output = output
+
+    def forward(self, hidden: Tensor, mask: Tensor) -> Tensor:
+        pooled = self.dropout(normalised_mean(hidden, mask))  # [rows, width]
+        # Texts may differ in a small part of their vectors, which 16 bits would blur.
+        with torch.autocast(pooled.device.type, enabled=False):
+            return F.linear(pooled, self.output.weight.float(), self.output.bias.float())
+
+
+def normalised_mean(hidden: Tensor, mask: Tensor) -> Tensor:
+    """[rows, length, width] to [rows, width] in fp32: the LayerNorm of the mean of the tokens in `mask`."""
+    mean = pool(hidden, mask)
+    return F.layer_norm(mean, mean.shape[-1:])
+
+
+class MeanPooled(nn.Module):
+    """The mean or the folded head on a packed or a padded encoder."""
+
+    def __init__(self, encoder: nn.Module, head: MeanHead | FoldedHead) -> None:
         super().__init__()
         self.encoder = encoder
         self.head = head

@@ -39,6 +39,10 @@ class PaddedClassifier(nn.Module):
     def forward(self, batch: Sequences) -> Tensor:
         return self.model(**_inputs(batch, self.pad_id, self.model.config)).logits
 
+    def encoder(self, batch: Sequences) -> Tensor:
+        """[rows, length, width]: the tokens' vectors, before the head."""
+        return self.model.base_model(**_inputs(batch, self.pad_id, self.model.config))[0]
+
 
 class PaddedEncoderDecoder(nn.Module):
     """Teacher forcing, with the inputs and outputs of `PackedEncoderDecoder`."""

@@ -27,14 +27,21 @@ def with_default_lr(settings: Settings, lr: float, config: Any) -> Settings:
 
 
 def prepare_training(
-    model: Any, network: nn.Module, settings: ResolvedSettings, ids: Callable[[], np.ndarray] | None = None
+    model: Any,
+    network: nn.Module,
+    settings: ResolvedSettings,
+    ids: Callable[[], np.ndarray] | None = None,
+    cache_frozen: bool = False,
 ) -> None:
-    """`network` is the forward pass over the library's `model`. `ids()` gives the training data's tokens."""
+    """`network` is the forward pass over the library's `model`. `ids()` gives the training data's tokens.
+
+    With `cache_frozen`, as under the fast preset, frozen layers have no dropout and so can be cached.
+    """
     _freeze(model.base_model, settings.freeze)
     if settings.gradient_checkpointing:
         _enable_gradient_checkpointing(model, network)
     for encoder in [module for module in network.modules() if isinstance(module, PackedEncoder)]:
-        if settings.preset == "fast":
+        if cache_frozen or settings.preset == "fast":
             # The last layer always runs, as it may do the work for the first token alone.
             frozen = _frozen_layer_count(settings.freeze, len(encoder.layers))
             encoder.frozen_layers = min(frozen, len(encoder.layers) - 1)

@@ -11,7 +11,7 @@ from glotfit.data.languages import canonical, english_name
 from glotfit.metrics.groups import has_languages
 from glotfit.metrics.score import defined_scores
 from glotfit.models.loading.origin import origin
-from glotfit.report.score_tables import FEW_ROWS, first_few, score_table
+from glotfit.report.score_tables import FEW_ROWS, first_few, refit_note, score_table
 from glotfit.runs.records import ModelInfo
 from glotfit.runs.results import SPLITS, Results
 from glotfit.tasks import task_spec
@@ -50,7 +50,7 @@ def model_card(
 
     metadata = ModelCardData(
         library_name=library or reporting.library(info),
-        pipeline_tag=reporting.pipeline_tag,
+        pipeline_tag=reporting.hub_task(info),
         tags=["glotfit"],
         base_model=base.get("base_model"),
         license=base.get("license"),
@@ -162,6 +162,8 @@ def _limits_of_scores(results: Results) -> list[str]:
     if few:
         where = f" for {first_few(few, most=30)}" if has_languages(by_lang) else ""
         limits.append(f"Scores rest on fewer than {FEW_ROWS} rows{where}.")
-    if "test" not in results.splits:
+    if results.refit_step:
+        limits.append(refit_note(results.refit_step))
+    elif "test" not in results.splits:
         limits.append("The validation rows chose the weights, so their scores lean high.")
     return limits + [escaped(warning) for warning in results.metrics["warnings"]]

@@ -24,6 +24,16 @@ class Baseline:
     value: float
 
 
+@dataclass(frozen=True)
+class Rival:
+    """A simpler model that was scored on the same rows, or on a sample of them."""
+
+    name: str  # in the middle of a sentence
+    langs: list[str]  # of the rows that both were scored on
+    own: Measure  # the run's score on those rows
+    its: Measure
+
+
 class Reporting:
     """Everything has a default, so a task overrides only what is particular to it.
 
@@ -66,6 +76,10 @@ class Reporting:
         value = results.metrics[split].get("baseline", {}).get(score.name)
         return None if value is None else Baseline(self.baseline_name, value)
 
+    def rival(self, results: "Results", split: str, records: list[Record], score: Score) -> Rival | None:
+        """A model that the verdict compares `score` with, row by row. Without beating it, no run is good."""
+        return None
+
     def remarks(self, results: "Results", split: str, records: list[Record]) -> Iterable[Remark]:
         """What the verdict says after its headline. If one is bad, nothing in the verdict is green."""
         return ()
@@ -81,6 +95,10 @@ class Reporting:
     def library(self, info: ModelInfo) -> str:
         """The library that loads the saved model, by its name on the Hub."""
         return "pytorch"
+
+    def hub_task(self, info: ModelInfo) -> str | None:
+        """The `pipeline_tag` of this model's card, which invites people to load it in a pipeline."""
+        return self.pipeline_tag
 
     def card_sections(self, info: ModelInfo) -> Iterable[str]:
         """More sections of the card, in Markdown. Pass the user's words through `card.escaped`."""

@@ -15,7 +15,7 @@ TINY_SET = 30
 
 
 def score_table(spec: "TaskSpec", scores: Scores) -> tuple[list[str], list[list[str]]]:
-    """The titles, and a line for each language, for all rows and for the baseline."""
+    """The titles, and a line for each language, for all rows and for each baseline."""
     by_lang = scores["by_lang"]
     lines = list(by_lang.items()) if has_languages(by_lang) else []
     first_title = "Language" if lines else ""
@@ -23,6 +23,8 @@ def score_table(spec: "TaskSpec", scores: Scores) -> tuple[list[str], list[list[
         lines.append(("overall", scores["overall"]))
     if "baseline" in scores:
         lines.append((spec.reporting().baseline_name, scores["baseline"]))
+    if linear := scores.get("linear_baseline"):
+        lines.append((linear["name"], linear))
 
     shown = defined_scores(spec.scores, scores["overall"])
     titles = [first_title, "Rows", *(score.heading for score in shown)]
@@ -31,6 +33,14 @@ def score_table(spec: "TaskSpec", scores: Scores) -> tuple[list[str], list[list[
         for name, values in lines
     ]
     return titles, rows
+
+
+def refit_note(step: int) -> str:
+    """What every account of a run says of its refit."""
+    return (
+        f"The validation scores are from step {step:,}. Training then learned from the validation rows too, "
+        "so they cannot judge the final model."
+    )
 
 
 def first_few(names: list[str], most: int = 8) -> str:

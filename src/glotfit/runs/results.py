@@ -43,6 +43,12 @@ class Results:
         self.settings = run.read_settings()
         self.splits = [split for split in SPLITS if self.metrics.get(split)]
 
+    @property
+    def refit_step(self) -> int | None:
+        """The step that the validation scores are of, if training then learned from those rows too."""
+        step: int | None = self.metrics["train"].get("refit_step")
+        return step
+
     @cached_property
     def info(self) -> ModelInfo:
         return read_model_info(self.run.model)

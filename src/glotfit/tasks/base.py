@@ -185,6 +185,8 @@ class Task(ABC):
 
     # Whether the baseline is the starting model. If not, `evaluate` gives its own, or there is none.
     scores_start: ClassVar[bool] = False
+    # Whether `with_baselines` needs the predictor to have its starting weights.
+    baselines_need_start: bool = False
     # A coupled loss does not split by example: `loss` gets the outputs of the whole global batch.
     coupled: bool = False
     # The largest micro-batch that is still worth its memory on a CPU.
@@ -233,6 +235,13 @@ class Task(ABC):
     def rows_to_score(self, split: str, rows: Iterable[Row]) -> Iterable[Row]:
         """The rows on which the "valid" or "test" split is scored."""
         return rows
+
+    def with_baselines(self, evaluations: dict[str, Evaluation], refitted: bool) -> dict[str, Evaluation]:
+        """The finished run's evaluations, by split, with the scores of any simpler model added.
+
+        `refitted` says that training ended on the validation rows too.
+        """
+        return evaluations
 
 
 def windows(items: Iterable[Item], size: int = WINDOW) -> Iterator[list[Item]]:

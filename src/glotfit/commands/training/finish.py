@@ -39,6 +39,8 @@ class Finish:
         self.leads = loop.runtime.group.leads
         # A finished run that is trained further keeps its model until the new one has its scores.
         self.extends = run.finished
+        # No checkpoint is loaded yet.
+        self.start_weights = loop.learner.snapshot() if loop.task.baselines_need_start else None
 
     def publish_model(self) -> None:
         with self._publishing() as staged:
@@ -48,6 +50,9 @@ class Finish:
         if not self.extends:
             self.publish_model()  # it can be used while a large test set is scored
         evaluations = {name: self._evaluation(name, evaluate) for name, evaluate in evaluators.items()}
+        if evaluations:
+            with self.loop.learner.using_weights(self.start_weights):
+                evaluations = self.loop.task.with_baselines(evaluations, self.loop.refitted)
         samples = self._samples()
         with self._publishing() as staged:
             if self.extends:
@@ -65,7 +70,7 @@ class Finish:
             yield None
 
     def _save_model(self, staged: RunFolder | None) -> None:
-        with self.loop.learner.using_weights(self.loop.best, to_save=True):
+        with self.loop.learner.using_weights(self.loop.kept, to_save=True):
             if staged:
                 note_lost_calibration(self.run.model, self.screen.show)
                 save_model(self.predictor, staged.model, self.info)
@@ -74,13 +79,14 @@ class Finish:
         if split == "valid" and self.loop.best_evaluation:
             return self.loop.best_evaluation
         self.screen.say(f"Scoring the {split} rows.")
-        with self.loop.learner.using_weights(self.loop.best):
+        # After a refit, the validation rows can judge only the weights from before it.
+        with self.loop.learner.using_weights(self.loop.best if split == "valid" else self.loop.kept):
             return evaluate()
 
     def _samples(self) -> list[Record]:
         if not self.settings.keep_texts:
             return []
-        with self.loop.learner.using_weights(self.loop.best):
+        with self.loop.learner.using_weights(self.loop.kept):
             return self.predictor.samples(self.screen.show) if self.leads else []
 
     def _write_results(
@@ -129,7 +135,8 @@ class Finish:
             "examples": progress.examples,
             "tokens": progress.tokens,
             "steps": progress.step,
-            "best_step": progress.best_step or progress.step,
+            "best_step": self.loop.kept_step,
+            "refit_step": self.loop.task.plan.refit_step if self.loop.refitted else None,
             "precision": self.loop.runtime.precision,
             "fast_path": self.predictor.fast_path,
             **self.loop.task.facts,

@@ -101,7 +101,7 @@ class Fit:
             outcome = f"The finished model and its scores in {self.run} are unchanged."
         else:
             self._finish.publish_model()
-            step = progress.best_step or progress.step
+            step = self.loop.kept_step
             place = self.run.model.relative_to(self.run.home).as_posix()
             outcome = f"The last good weights, of step {step}, are in {self.run}/{place}."
         if self.runtime.group.leads:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from glotfit.errors import GlotfitError, ModelError, first_line
+from glotfit.models import folding
 from glotfit.models.shared_state import TORCH_STATE_LOCK, shared_by_threads
 
 _NOISY_LOGGERS = ("transformers", "huggingface_hub", "sacrebleu")
@@ -137,6 +138,8 @@ def load_model(auto_class: str, folder: Path, config: Any) -> Any:
             f"The weights in {folder} lack {len(missing)} of the model's tensors, such as {min(missing)}.\n"
             "They do not belong to its config.json. Download or save the model again."
         )
+    if auto_class == "AutoModel" and folding.is_folded(model):
+        folding.drop_pooling_layer(model)  # it belongs to a classifier's head, and not to the encoder
     return model
 
 

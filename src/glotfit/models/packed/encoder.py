@@ -24,6 +24,11 @@ class PackedEncoder(nn.Module, ABC):
     embedding_dropout: float
     layers: nn.ModuleList  # of `Layer`
 
+    # Where the library's classifier has the layers before and after its head's tanh. A family that names
+    # them has BERT's layers too, so that mean pooling can be folded into it.
+    head_dense: str | None = None
+    head_output: str | None = None
+
     # Lower layers that neither learn nor have dropout, so that their outputs never change.
     frozen_layers = 0
 

@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from glotfit.data.findings import counted
+from glotfit.metrics.bootstrap import OVERALL, interval, resampled
 from glotfit.metrics.score import Score
 from glotfit.report.html.estimates import Estimate, Estimates
 from glotfit.report.html.parts import Remark
-from glotfit.report.score_tables import FEW_ROWS, TINY_SET, first_few
+from glotfit.report.reporting import Rival
+from glotfit.report.score_tables import FEW_ROWS, TINY_SET, first_few, refit_note
 from glotfit.runs.predictions import Record
 from glotfit.runs.results import SPLITS, Results
 
@@ -21,11 +23,18 @@ _MOST_DATA_WARNINGS = 3
 def verdict(results: Results, split: str, records: list[Record], estimates: Estimates) -> list[Remark]:
     """The verdict on a run that was scored, the headline first."""
     particular = list(results.spec.reporting().remarks(results, split, records))
+    headline = _headline(results, split, estimates)
+    rival = results.spec.reporting().rival(results, split, records, estimates.score)
+    if rival and (against_rival := _against_rival(rival, estimates)):
+        particular.insert(0, against_rival)
+        if headline.tone == "good" and against_rival.tone != "good":
+            headline = replace(headline, tone="plain")
     remarks = [
-        _headline(results, split, estimates),
+        headline,
         *particular,
         *_languages(estimates),
         *_few_rows(results, estimates),
+        *_refit(results),
         *_small_validation_set(results, split),
         _overfitting(results),
         *_warnings(results, split),
@@ -71,6 +80,35 @@ def _headline(results: Results, split: str, estimates: Estimates) -> Remark:
     if reporting.baseline_is_starting_model and score.gain(overall.value - baseline.value) > 0:
         return Remark("plain", f"{fact} That is better than {other}, but by less than the interval.")
     return Remark("bad", f"{fact} That is not clearly different from {other}.")
+
+
+def _against_rival(rival: Rival, estimates: Estimates) -> Remark | None:
+    """Both get the same resamples, so the interval is of their difference. None if a score is undefined."""
+    score = estimates.score
+    own = resampled(rival.own, rival.langs)[OVERALL]
+    its = resampled(rival.its, rival.langs)[OVERALL]
+    gains = score.gain(1) * (own - its)  # the gain itself, and then each resample's
+    bounds = interval(gains)
+    if bounds is None:
+        return None
+
+    rows = len(rival.langs)
+    where = "the same rows" if rows == estimates.overall.rows else f"a sample of {rows:,} of the rows"
+    low, high = (score.format(bound, "+") for bound in bounds)
+    facts = (
+        f"{score.format(own[0])} against {score.format(its[0])} on {where}, "
+        f"a gain of {score.format(gains[0], '+')} (likely {low} to {high})"
+    )
+    if gains[0] <= 0:
+        return Remark("bad" if gains[0] < 0 else "plain", f"Training did not beat {rival.name}: {facts}.")
+    if bounds[0] > 0 and rows >= TINY_SET:
+        return Remark("good", f"Training clearly beat {rival.name}: {facts}.")
+    return Remark("plain", f"Training did not clearly beat {rival.name}: {facts}.")
+
+
+def _refit(results: Results) -> Iterator[Remark]:
+    if results.refit_step:
+        yield Remark("plain", refit_note(results.refit_step))
 
 
 def _with_interval(score: Score, estimate: Estimate) -> str:
@@ -125,6 +163,8 @@ def _small_validation_set(results: Results, split: str) -> Iterator[Remark]:
     said_by_the_check = any("validation set is small" in remark.text for remark in _data_warnings(results))
     if "valid" not in results.splits or said_by_the_check:
         return
+    if results.refit_step:
+        return  # the validation rows did not choose the weights
     rows = results.metrics["valid"]["overall"]["rows"]
     # Where the validation rows are the ones shown, `_few_rows` covers all but a tiny set.
     if rows < (TINY_SET if split == "valid" else FEW_ROWS):
@@ -147,7 +187,7 @@ def _overfitting(results: Results) -> Remark:
     lowest_step = min(losses, key=lambda step: losses[step])
     last_step = max(losses)
     kept_step = results.metrics["train"]["best_step"]
-    kept = f"The weights kept are the best, of step {kept_step:,}."
+    kept = f"The weights kept are the {'last' if results.refit_step else 'best'}, of step {kept_step:,}."
     if losses[last_step] > losses[lowest_step] * (1 + _RISE):
         rise = (
             f"the validation loss rose from {losses[lowest_step]:.3f} to {losses[last_step]:.3f} "

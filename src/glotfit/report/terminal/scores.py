@@ -9,6 +9,7 @@ from rich.table import Table
 from glotfit.data.findings import counted
 from glotfit.metrics.groups import Scores, has_languages
 from glotfit.metrics.score import Score, defined_scores
+from glotfit.report.score_tables import refit_note
 from glotfit.tasks import task_spec
 from glotfit.terminal import printable
 
@@ -45,6 +46,9 @@ def print_scores(title: str, scores: Scores, console: Console, task: str) -> Non
         title += f" (in brackets: {spec.reporting().baseline_name})"
     console.print(title, style="bold")
     console.print(table, soft_wrap=False)
+    if linear := scores.get("linear_baseline"):
+        values = ", ".join(f"{score.name} {score.format(linear.get(score.name))}" for score in shown)
+        console.print(f"Linear baseline ({linear['name']}), on {counted(linear['rows'], 'row')}: {values}\n")
     for name, signature in scores.get("signatures", {}).items():
         if not has_languages(by_lang):
             name = name.rpartition(" ")[2]  # "und-und bleu"
@@ -69,6 +73,8 @@ def print_summary(metrics: dict[str, Any], folder: str, console: Console) -> Non
     for warning in metrics["warnings"]:
         console.print("Warning: " + printable(warning), style="yellow")
     train = metrics["train"]
+    if train.get("refit_step"):
+        console.print(refit_note(train["refit_step"]))
     speed = train["tokens"] / max(train["seconds"], 1e-9)
     console.print(
         f"{counted(train['steps'], 'step')} in {train['seconds']:,.0f} s, {speed:,.0f} tokens/s. "

@@ -21,8 +21,8 @@ class ClassifierInfo(ModelInfo):
     labels: dict[str, Any]  # as `LabelSpace.to_dict` gives them
     shares: list[float]  # how common each label was in training
     max_length: int
-    head: Literal["stock", "mean", "lstm"]
-    head_dropout: float = 0.0  # of the mean head
+    head: Literal["folded", "stock", "mean", "lstm"]
+    head_dropout: float = 0.0  # of the folded or the mean head
     shape: dict[str, Any] = Field(default_factory=dict)  # of an LSTM: the fields of `LstmShape`
     calibration: Calibration = Calibration()  # the default changes no probability
     precision_target: PrecisionTarget | None = None

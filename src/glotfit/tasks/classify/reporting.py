@@ -1,46 +1,58 @@
 """What the report, the card and `compare` say of a classifier."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from glotfit.metrics import bootstrap
 from glotfit.metrics.bootstrap import Measure
-from glotfit.metrics.score import format_share
+from glotfit.metrics.calibration import Calibration
+from glotfit.metrics.score import Score, format_share
 from glotfit.metrics.thresholds import outcomes, pooled
 from glotfit.report.card import escaped
 from glotfit.report.html.parts import Remark, Section
-from glotfit.report.reporting import Reporting
+from glotfit.report.reporting import Reporting, Rival
 from glotfit.report.score_tables import first_few
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
 from glotfit.runs.results import SPLITS, Results
 from glotfit.tasks.classify import report
 from glotfit.tasks.classify.info import ClassifierInfo, PrecisionTarget
-from glotfit.tasks.classify.scores import ScoredRows
+from glotfit.tasks.classify.scores import LINEAR_OUTPUT, ScoredRows
 
 _MOST_LABELS_IN_CARD = 100
+_HEAD_NOTES = {
+    "folded": (
+        "The model's last layer takes the mean of a text's tokens, and was set by hand rather than trained. "
+        "To train the model further, give it to glotfit as `--model`, which leaves that layer out."
+    ),
+    "mean": (
+        "The head is in `head.safetensors`, which transformers does not read. Use the code above: "
+        "the library's own classifiers would give this model a random head."
+    ),
+}
 
 
 class ClassifyReporting(Reporting):
-    fields_without_text = frozenset({"reference", "prediction", "output"})  # labels and logits
+    fields_without_text = frozenset({"reference", "prediction", "output", LINEAR_OUTPUT})  # labels and logits
     baseline_name = "the majority baseline"
     baseline_is_starting_model = False
     card_title = "A text classifier"
     pipeline_tag = "text-classification"
 
     def measures(self, results: Results, records: list[Record]) -> dict[str, Measure]:
-        rows = ScoredRows.from_records(records, ClassifierInfo.of(results.info))
-        truth = rows.truth[:, rows.independent_labels]
-        roc_auc = {"roc_auc": bootstrap.roc_auc(rows.probabilities[:, rows.independent_labels], truth)}
-        of_decisions = {
-            "macro_f1": bootstrap.macro_f1(rows.chosen, rows.truth),
-            "accuracy": bootstrap.of_mean(rows.is_right),
-        }
-        has_auc = (truth.any(0) & ~truth.all(0)).any()
-        if has_auc and rows.labels.kind != "multiclass":
-            return roc_auc | of_decisions
-        return of_decisions | roc_auc
+        return _measures(ScoredRows.from_records(records, ClassifierInfo.of(results.info)))
+
+    def rival(self, results: Results, split: str, records: list[Record], score: Score) -> Rival | None:
+        shared = [record for record in records if LINEAR_OUTPUT in record]
+        if not shared:
+            return None  # a run from before there was a linear baseline
+        info = ClassifierInfo.of(results.info)
+        own = ScoredRows.from_records(shared, info)
+        its = replace(own, logits=np.array([r[LINEAR_OUTPUT] for r in shared]), calibration=Calibration())
+        name = f"the linear baseline, {results.metrics[split]['linear_baseline']['name']}"
+        return Rival(name, own.langs, _measures(own)[score.name], _measures(its)[score.name])
 
     def remarks(self, results: Results, split: str, records: list[Record]) -> Iterator[Remark]:
         info = ClassifierInfo.of(results.info)
@@ -72,7 +84,11 @@ class ClassifyReporting(Reporting):
         return report.sections(ScoredRows.from_records(records, info), records, info.is_calibrated)
 
     def library(self, info: ModelInfo) -> str:
-        return "transformers" if ClassifierInfo.of(info).head == "stock" else "pytorch"
+        return "transformers" if _is_stock_model(info) else "pytorch"
+
+    def hub_task(self, info: ModelInfo) -> str | None:
+        # A pipeline would load the mean head's encoder without complaint, and give it a random head.
+        return None if ClassifierInfo.of(info).head == "mean" else self.pipeline_tag
 
     def card_sections(self, info: ModelInfo) -> Iterator[str]:
         info = ClassifierInfo.of(info)
@@ -93,9 +109,28 @@ class ClassifyReporting(Reporting):
         if info.precision_target and info.precision_target.missed:
             sentences.append(_missed_text(info.precision_target))
         yield "## Labels\n\n" + " ".join(sentences)
+        if info.head in _HEAD_NOTES:
+            yield f"## Head\n\n{_HEAD_NOTES[info.head]}"
 
 
 REPORTING = ClassifyReporting()
+
+
+def _measures(rows: ScoredRows) -> dict[str, Measure]:
+    truth = rows.truth[:, rows.independent_labels]
+    roc_auc = {"roc_auc": bootstrap.roc_auc(rows.probabilities[:, rows.independent_labels], truth)}
+    of_decisions = {
+        "macro_f1": bootstrap.macro_f1(rows.chosen, rows.truth),
+        "accuracy": bootstrap.of_mean(rows.is_right),
+    }
+    has_auc = (truth.any(0) & ~truth.all(0)).any()
+    if has_auc and rows.labels.kind != "multiclass":
+        return roc_auc | of_decisions
+    return of_decisions | roc_auc
+
+
+def _is_stock_model(info: ModelInfo) -> bool:
+    return ClassifierInfo.of(info).head in ("folded", "stock")
 
 
 def _missed_text(target: PrecisionTarget) -> str:

@@ -13,6 +13,9 @@ from glotfit.metrics.groups import Scores, defined, with_baseline
 from glotfit.runs.predictions import Record
 from glotfit.tasks.classify.info import ClassifierInfo
 
+# The field of a record that holds the linear baseline's logits, if that was scored on the row.
+LINEAR_OUTPUT = "linear_output"
+
 
 def decide(
     calibration: Calibration, probabilities: np.ndarray, langs: list[str], multilabel: bool

@@ -21,8 +21,16 @@ def _weights_by_name(value: Any) -> Any:
 
 
 class ClassifySettings(RecurrentOptions, TrainSettings):
-    head: Literal["stock", "mean"] | None = Field(
-        None, description="stock: the library's own; mean: mean pooling, LayerNorm, dropout, linear"
+    head: Literal["folded", "stock", "mean"] | None = Field(
+        None,
+        description="folded: mean pooling inside a stock model, the default where the model allows; "
+        "stock: the library's own; mean: mean pooling in a file of its own",
+    )
+    refit: bool | None = Field(
+        None, description="end by learning from the held-out rows too; by default where there are few rows"
+    )
+    judged_epochs: Annotated[int | None, ConfigOnly] = Field(
+        None, ge=1, description="epochs before a refit begins; by default two thirds of them"
     )
     head_dropout: Annotated[float | None, ConfigOnly] = Field(
         None, ge=0, lt=1, description="dropout in the head alone"

@@ -15,18 +15,18 @@ from glotfit.errors import ModelError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.metrics.classification import prior_logits
 from glotfit.models.loading import hub
-from glotfit.models.loading.pretrained import default_lr
-from glotfit.models.trainable import with_default_lr
-from glotfit.progress import track
+from glotfit.progress import phase, track
 from glotfit.runs.records import ModelInfo, find_model_info
 from glotfit.tasks import task_spec
 from glotfit.tasks.base import Start, enough_epochs, windows
+from glotfit.tasks.classify import defaults
+from glotfit.tasks.classify.fitted_head import fit_head
 from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.lstm import LstmClassifier
 from glotfit.tasks.classify.predictor import Classifier, target_matrix
 from glotfit.tasks.classify.settings import ClassifySettings, ResolvedLstmSettings
 from glotfit.tasks.classify.spec import CLASSIFY
-from glotfit.tasks.classify.transformer import POOLER_TEXTS, OldOutput, TransformerClassifier
+from glotfit.tasks.classify.transformer import POOLER_TEXTS, OldOutput, TransformerClassifier, default_head
 
 _LSTM_SHAPE = {"embedding_size": 128, "hidden_size": 256, "layers": 1, "bidirectional": True}
 _LSTM_DEFAULTS = {"vocabulary_size": 8000, "dropout": 0.4, "max_length": 256, "lr": 5e-3, "warmup": 0.03}
@@ -52,7 +52,7 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
     assert labels is not None  # the task's `Reading` always finds them
     shares = _label_shares(train, labels)
     name = DEFAULT_ENCODER if settings.model is None else settings.model
-    batch_size = settings.batch_size or (16 if len(train) < 2000 else 32)
+    batch_size = settings.batch_size or defaults.default_batch_size(len(train))
     best_by = "macro_f1" if labels.kind == "multiclass" else "roc_auc"
     settings = settings.with_defaults(model=name, batch_size=batch_size, best_by=best_by)
     steps_in_epoch = math.ceil(len(train) / batch_size)
@@ -62,7 +62,7 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
         settings = _lstm_defaults(settings, steps_in_epoch, notify)
         classifier = LstmClassifier.create(train, _resolved_lstm(settings), labels, shares)
         _start_at_prior(classifier, settings)
-        return Start(classifier, settings)
+        return Start(classifier, defaults.refit_defaults(settings, corpus, notify))
 
     folder = hub.locate(name, lambda text: notify(Notice(text)))
     earlier = _earlier_classifier(folder, name)
@@ -77,13 +77,16 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
         old_output = OldOutput(list(previous.labels.names), previous.output_layer)
     else:
         settings.refuse([*_LSTM_SHAPE, "vocabulary_size"], "is for --model lstm")
-        settings = settings.with_defaults(head=earlier.head if earlier else "stock")
+        settings = settings.with_defaults(head=earlier.head if earlier else default_head(folder))
         classifier, old_output = TransformerClassifier.create(folder, settings, labels, shares)
         sample = islice(train, 0, None, math.ceil(len(train) / POOLER_TEXTS))
         classifier.fit_pooler(row.text for row in sample)
-        settings = _transformer_defaults(settings, classifier, len(train), steps_in_epoch)
+        settings = settings.with_defaults(max_length=classifier.max_length)
+        settings = defaults.transformer_defaults(settings, classifier.model.config, len(train))
+    settings = defaults.refit_defaults(settings, corpus, notify)
 
-    _start_at_prior(classifier, settings)
+    if old_output is None or _has_new_labels(old_output, earlier, labels):
+        _start_head(classifier, settings, train, notify)
     if old_output or earlier:
         kept = _keep_old_rows(classifier, old_output, earlier) if old_output else []
         notify(Notice(f"The encoder of {name} is kept. {_describe_head(labels, kept)}"))
@@ -130,14 +133,28 @@ def _resolved_lstm(settings: ClassifySettings) -> ResolvedLstmSettings:
     return ResolvedLstmSettings.parse(settings.model_dump())
 
 
-def _transformer_defaults(
-    settings: ClassifySettings, classifier: TransformerClassifier, rows: int, steps_in_epoch: int
-) -> ClassifySettings:
-    config = classifier.model.config
-    settings = settings.with_defaults(max_length=classifier.max_length, head_lr=1e-3, warmup=0.1)
-    settings = with_default_lr(settings, default_lr(config.hidden_size), config)
-    least_epochs = 2 if rows > 50_000 else 3
-    return settings.with_epochs(enough_epochs(steps_in_epoch, least_epochs, most=12, wanted_steps=120))
+@torch.no_grad()
+def _start_head(classifier: Classifier, settings: ClassifySettings, train: Split, notify: Notify) -> None:
+    """Give a new output layer better weights than random ones."""
+    if not isinstance(classifier, TransformerClassifier) or classifier.head_kind != "folded":
+        _start_at_prior(classifier, settings)
+        return
+    shares = np.array(classifier.shares)
+    if _evens_labels(settings):
+        shares = np.full(len(shares), 0.5)  # equal, whether the labels compete or not
+    with phase("Fitting the first head"):
+        head, uses_names = fit_head(
+            classifier.starting_vectors, train, classifier.labels, shares, settings.seed
+        )
+    classifier.output_layer.weight.copy_(head.weight)
+    classifier.output_layer.bias.copy_(head.bias)
+    if uses_names:
+        notify(Notice("The labels' names describe their rows, so the head starts from them too."))
+
+
+def _evens_labels(settings: ClassifySettings) -> bool:
+    """Whether training does not see the labels at their own shares."""
+    return "label" in settings.balance or settings.class_weights != "none"
 
 
 @torch.no_grad()
@@ -146,8 +163,8 @@ def _start_at_prior(classifier: Classifier, settings: ClassifySettings) -> None:
     bias = classifier.output_layer.bias
     if bias is None:
         return
-    if "label" in settings.balance or settings.class_weights != "none":
-        bias.zero_()  # training does not see the labels at their own shares
+    if _evens_labels(settings):
+        bias.zero_()
         return
     prior = prior_logits(np.array(classifier.shares), classifier.multilabel)
     if not classifier.multilabel:
@@ -170,6 +187,11 @@ def _keep_old_rows(classifier: Classifier, old: OldOutput, earlier: ClassifierIn
             output.bias[position] = row[-1]
         kept.add(position)
     return [labels.names[position] for position in sorted(kept)]
+
+
+def _has_new_labels(old: OldOutput, earlier: ClassifierInfo | None, labels: LabelSpace) -> bool:
+    old_names = _old_rows(old, earlier.label_space if earlier else None, labels)
+    return not set(range(len(labels.names))) <= {labels.position(name) for name in old_names}
 
 
 def _old_rows(old: OldOutput, old_labels: LabelSpace | None, new_labels: LabelSpace) -> dict[str, Tensor]:

@@ -1,6 +1,7 @@
 """Training a classifier."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 import torch
@@ -14,12 +15,15 @@ from glotfit.errors import SettingsError
 from glotfit.events import Notice
 from glotfit.metrics.classification import decisions
 from glotfit.models.sequences import BatchLayout
-from glotfit.plan import Batch, ExamplePlan
-from glotfit.progress import track
-from glotfit.tasks.base import Task, TaskInputs, windows
+from glotfit.plan import Batch, ExamplePlan, RefitPlan
+from glotfit.progress import phase, track
+from glotfit.tasks.base import Evaluation, Task, TaskInputs, windows
+from glotfit.tasks.classify.baseline import LinearBaseline, TfidfBaseline, VectorBaseline
+from glotfit.tasks.classify.defaults import FEW_ROWS
 from glotfit.tasks.classify.predictor import Classifier, target_matrix
 from glotfit.tasks.classify.settings import ResolvedClassifySettings
 from glotfit.tasks.classify.start import open_classifier, start
+from glotfit.tasks.classify.transformer import TransformerClassifier
 from glotfit.tasks.texts import Texts
 from glotfit.tokens import Cuts, encode
 
@@ -39,13 +43,25 @@ class Classify(Task):
         self.label_smoothing = settings.label_smoothing
         self.class_weights = self._class_weights(settings.class_weights)
 
-        train = task_inputs.corpus.train
-        arrays = task_inputs.cache.arrays(train.fingerprint, lambda: self._tokenize(train))
+        self.corpus = task_inputs.corpus
+        self.executor = task_inputs.executor
+        train = self.corpus.train
+        splits = [train]
+        if settings.refit and self.corpus.held_out and self.corpus.valid:
+            splits.append(self.corpus.valid)
+        fingerprints = [split.fingerprint for split in splits]
+        arrays = task_inputs.cache.arrays(fingerprints, lambda: self._tokenize(splits))
         ids = Ragged(arrays, "ids")
         self.texts = Texts([ids])
         self.targets = arrays["target"]  # [rows] of class indices, or [rows, labels] of shares
         groups = self._groups(settings.balance, arrays["lang"])
-        self.plan = ExamplePlan(ids.lengths, settings.batch_size, settings.seed, groups)
+        if len(splits) > 1 and settings.judged_epochs:
+            self.plan = RefitPlan(
+                ids.lengths, settings.batch_size, settings.seed, groups, len(train), settings.judged_epochs
+            )
+        else:
+            self.plan = ExamplePlan(ids.lengths, settings.batch_size, settings.seed, groups)
+        self.baselines_need_start = isinstance(predictor, TransformerClassifier) and len(train) < FEW_ROWS
 
         cuts = Cuts.from_arrays(arrays["lang_names"], arrays["lang"], arrays["cut"])
         self.facts = {"cut": cuts.shares()}
@@ -54,11 +70,11 @@ class Classify(Task):
         predictor.prepare_training(settings, self.texts.distinct)
         self.texts.cache_frozen_outputs(predictor.network, self.plan, settings, task_inputs.executor)
 
-    def _tokenize(self, train: Split) -> Iterator[dict[str, np.ndarray]]:
+    def _tokenize(self, splits: list[Split]) -> Iterator[dict[str, np.ndarray]]:
         predictor = self.predictor
         target_type = np.float32 if predictor.labels.soft or predictor.multilabel else np.int32
         lang_numbers: dict[str, int] = {}
-        for rows in windows(track(train, "Tokenizing", len(train))):
+        for rows in windows(track(chain(*splits), "Tokenizing", sum(map(len, splits)))):
             ids, cut = encode(predictor.tokenizer, [row.text for row in rows], predictor.max_length)
             langs = [lang_numbers.setdefault(row.key, len(lang_numbers)) for row in rows]
             yield {
@@ -135,3 +151,10 @@ class Classify(Task):
 
     def head(self) -> list[nn.Parameter]:
         return self.predictor.head()
+
+    def with_baselines(self, evaluations: dict[str, Evaluation], refitted: bool) -> dict[str, Evaluation]:
+        baseline: LinearBaseline = TfidfBaseline(self.predictor)
+        if isinstance(self.predictor, TransformerClassifier) and self.baselines_need_start:
+            baseline = VectorBaseline(self.predictor, self.executor)
+        with phase("Fitting the linear baseline"):
+            return baseline.added_to(evaluations, self.corpus, refitted)

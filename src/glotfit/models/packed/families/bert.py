@@ -10,6 +10,9 @@ from glotfit.models.sequences import Sequences
 
 
 class BertEncoder(PackedEncoder):
+    head_dense = "bert.pooler.dense"
+    head_output = "classifier"
+
     def __init__(self, body: Any) -> None:
         super().__init__()
         embeddings = body.embeddings

@@ -9,6 +9,9 @@ from glotfit.models.sequences import Sequences
 
 
 class RobertaEncoder(BertEncoder):
+    head_dense = "classifier.dense"
+    head_output = "classifier.out_proj"
+
     def __init__(self, body: Any) -> None:
         super().__init__(body)
         self.pad_id = body.embeddings.padding_idx

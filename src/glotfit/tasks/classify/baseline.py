@@ -1,0 +1,144 @@
+"""The linear baseline: what a logistic regression scores on the same rows, with no network trained.
+
+With few rows it reads the starting model's vectors, and with many it reads TF-IDF. Both are held to a small
+share of the run's work, by limits on the rows.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.feature_extraction.text import TfidfVectorizer
+from torch import Tensor
+
+from glotfit.data import Corpus, Row
+from glotfit.metrics.calibration import Calibration
+from glotfit.models.linear import fit_logistic, fit_on_vectors
+from glotfit.tasks.base import Evaluation, Executor, fixed_sample, windows
+from glotfit.tasks.classify.fitted_head import targets_of
+from glotfit.tasks.classify.predictor import Classifier
+from glotfit.tasks.classify.scores import LINEAR_OUTPUT, ScoredRows
+from glotfit.tasks.classify.transformer import TransformerClassifier
+
+PENALTY = 0.1  # scikit-learn's C = 10
+# Limits on the numbers in a [rows, labels] matrix, which bind only with very many labels.
+MOST_FITTED_NUMBERS = 5_000_000
+MOST_STORED_NUMBERS = 1_000_000
+MOST_TFIDF_WEIGHTS = 1_000_000
+_STORED_DECIMALS = 4
+
+
+class LinearBaseline(ABC):
+    name: str
+    most_fitted_rows: int
+    most_scored_rows: int
+
+    def __init__(self, classifier: Classifier) -> None:
+        self.classifier = classifier
+
+    @abstractmethod
+    def fit(self, rows: list[Row]) -> Callable[[list[Row]], Tensor]:
+        """Learn from the rows. The result gives [rows, labels] logits for others."""
+
+    def added_to(
+        self, evaluations: dict[str, Evaluation], corpus: Corpus, refitted: bool
+    ) -> dict[str, Evaluation]:
+        """The evaluations with `linear_baseline` in their scores, and its logits in their records.
+
+        For each split, the baseline learns from the same rows as the weights that were scored on it.
+        """
+        most_rows = min(self.most_fitted_rows, MOST_FITTED_NUMBERS // len(self.classifier.labels.names))
+        train = fixed_sample(corpus.train, most_rows)
+        logits_of = self.fit(train)
+        added = {}
+        if "valid" in evaluations:
+            added["valid"] = self._scored(evaluations["valid"], logits_of)
+        if "test" in evaluations:
+            if refitted and corpus.valid:
+                logits_of = self.fit(fixed_sample([*train, *corpus.valid], most_rows))
+            added["test"] = self._scored(evaluations["test"], logits_of)
+        return added
+
+    def _scored(self, evaluation: Evaluation, logits_of: Callable[[list[Row]], Tensor]) -> Evaluation:
+        labels = self.classifier.labels
+        most_rows = min(self.most_scored_rows, MOST_STORED_NUMBERS // len(labels.names))
+        chosen = set(fixed_sample(range(evaluation.scores["overall"]["rows"]), most_rows))
+        sample = {position: row for position, row in enumerate(evaluation.rows) if position in chosen}
+        rows = list(sample.values())
+
+        logits = logits_of(rows).double().numpy().round(_STORED_DECIMALS)
+        known = np.array([labels.encode(row) is not None for row in rows])
+        langs = [row.key for row in rows]
+        targets = targets_of(rows, labels).shares.numpy()
+        scored = ScoredRows(labels, langs, logits, targets, known, Calibration())
+        scores = {"name": self.name, **scored.scores(self.classifier.shares)["overall"]}
+        logits_at = dict(zip(sample, logits, strict=True))
+
+        def details(position: int, row: Row) -> dict[str, Any]:
+            if position not in logits_at:
+                return evaluation.details(position, row)
+            return evaluation.details(position, row) | {LINEAR_OUTPUT: logits_at[position]}
+
+        return replace(evaluation, scores=evaluation.scores | {"linear_baseline": scores}, details=details)
+
+
+class VectorBaseline(LinearBaseline):
+    """It must be used while the classifier has its starting weights."""
+
+    name = "logistic regression on frozen vectors"
+    classifier: TransformerClassifier
+    most_fitted_rows = 2500
+    most_scored_rows = 1000  # each costs as much as scoring it with the classifier
+
+    def __init__(self, classifier: TransformerClassifier, executor: Executor) -> None:
+        super().__init__(classifier)
+        self.executor = executor
+        self._known_vectors: dict[tuple[str, ...], np.ndarray] = {}  # by a row's texts
+
+    def fit(self, rows: list[Row]) -> Callable[[list[Row]], Tensor]:
+        linear = fit_on_vectors(self._vectors(rows), targets_of(rows, self.classifier.labels), PENALTY)
+        return lambda new: linear.logits(self._vectors(new))
+
+    def _vectors(self, rows: list[Row]) -> Tensor:
+        if new := [row for row in rows if row.texts not in self._known_vectors]:
+            ids, _ = self.classifier.encode(new)
+            vectors = self.classifier.vectors(ids, self.executor)
+            self._known_vectors.update(zip((row.texts for row in new), vectors, strict=True))
+        return torch.from_numpy(np.stack([self._known_vectors[row.texts] for row in rows]))
+
+
+class TfidfBaseline(LinearBaseline):
+    """Its terms are the classifier's own tokens and pairs of them, so it needs no spaces between words."""
+
+    name = "logistic regression on TF-IDF"
+    most_fitted_rows = 50_000
+    most_scored_rows = 20_000
+
+    def fit(self, rows: list[Row]) -> Callable[[list[Row]], Tensor]:
+        most_terms = MOST_TFIDF_WEIGHTS // len(self.classifier.labels.names)
+        vectorizer = TfidfVectorizer(analyzer=_terms, max_features=most_terms, sublinear_tf=True)
+        features = _sparse_tensor(vectorizer.fit_transform(self._each_text(rows)))
+        linear = fit_logistic(features, targets_of(rows, self.classifier.labels), PENALTY)
+        return lambda new: linear.logits(_sparse_tensor(vectorizer.transform(self._each_text(new))))
+
+    def _each_text(self, rows: list[Row]) -> Iterator[list[int]]:
+        for window in windows(rows):
+            ids, _ = self.classifier.encode(window)
+            yield from ids
+
+
+def _terms(ids: list[int]) -> list[int]:
+    """A number for each token, and for each pair of neighbours."""
+    return [*ids, *((first + 1) << 32 | second for first, second in pairwise(ids))]
+
+
+def _sparse_tensor(matrix: Any) -> Tensor:
+    """From scipy's sparse matrix."""
+    entries = matrix.tocoo()
+    indices = torch.from_numpy(np.stack([entries.row, entries.col]))
+    values = torch.from_numpy(entries.data).float()
+    return torch.sparse_coo_tensor(indices, values, matrix.shape, check_invariants=False).coalesce()

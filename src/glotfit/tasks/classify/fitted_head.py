@@ -1,0 +1,113 @@
+"""The head that a folded classifier starts from: a logistic regression on the starting model's vectors."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from glotfit.data import LabelSpace, Row, Split
+from glotfit.metrics.classification import decisions, prior_logits
+from glotfit.models.linear import Linear, Targets, fit_on_vectors
+from glotfit.progress import track
+from glotfit.tasks.base import windows
+from glotfit.tasks.classify.predictor import target_matrix
+
+# The head sees about this many rows in all, but never too few or needlessly many of one label.
+SAMPLE_ROWS = 400
+LEAST_ROWS_OF_A_LABEL = 5
+MOST_ROWS_OF_A_LABEL = 100
+# On the strong side: a head that is sure of every row would leave the encoder nothing to learn.
+PENALTY = 1 / 3
+# Names help if, all alone, they go this share of the way from guessing to being always right.
+LEAST_NAME_GAIN = 0.2
+
+_WORD_BREAK = re.compile(r"[_\-/.:|>]+|(?<=[a-z])(?=[A-Z])")
+
+
+def fit_head(
+    vectors_of: Callable[[list[Row]], Tensor], train: Split, labels: LabelSpace, shares: np.ndarray, seed: int
+) -> tuple[Linear, bool]:
+    """The head, and whether it learned from the labels' names too.
+
+    `vectors_of` gives [rows, width]. `shares` says how common each label will be in training.
+    """
+    multilabel = labels.kind == "multilabel"
+    rows = _sample(train, labels, seed)
+    vectors = vectors_of(rows)
+    targets = targets_of(rows, labels)
+
+    uses_names = False
+    is_pair = any(row.second for row in rows)  # the label is then of a relation, which no name resembles
+    if not multilabel and not is_pair and (names := names_as_texts(labels)):
+        name_vectors = vectors_of([Row(name) for name in names])
+        uses_names = _names_help(name_vectors, vectors, targets.shares)
+        if uses_names:
+            vectors = torch.cat([vectors, name_vectors])
+            targets = _with_a_row_of_each_label(targets)
+
+    head = fit_on_vectors(vectors, targets, PENALTY)
+    # The sample has more than its share of the rare labels. Half a row keeps each logarithm finite.
+    half_row = 0.5 / len(vectors)
+    sample_shares = targets.shares.mean(0).numpy().clip(half_row, 1 - half_row)
+    shares = shares.clip(half_row / len(train), 1 - half_row / len(train))
+    shift = prior_logits(shares, multilabel) - prior_logits(sample_shares, multilabel)
+    return Linear(head.weight, head.bias + torch.from_numpy(shift).float()), uses_names
+
+
+def targets_of(rows: list[Row], labels: LabelSpace) -> Targets:
+    """The rows' labels and weights, for a regression."""
+    shares = target_matrix([labels.encode(row) for row in rows], len(labels.names))
+    row_weights = torch.tensor([row.weight for row in rows])
+    return Targets(torch.from_numpy(shares), row_weights, labels.kind == "multilabel")
+
+
+def _with_a_row_of_each_label(targets: Targets) -> Targets:
+    count = targets.shares.shape[1]
+    shares = torch.cat([targets.shares, torch.eye(count)])
+    row_weights = torch.cat([targets.row_weights, targets.row_weights.mean().expand(count)])
+    return Targets(shares, row_weights, targets.multilabel)
+
+
+def names_as_texts(labels: LabelSpace) -> list[str] | None:
+    """Such as "card arrival" for `card_arrival` or `cardArrival`. None unless the names are words."""
+    texts = [_WORD_BREAK.sub(" ", name).strip() for name in labels.names]
+    # Codes such as 3, C12 or LABEL_7 differ only in their digits.
+    letters = {"".join(filter(str.isalpha, text)) for text in texts} - {""}
+    return texts if len(letters) > max(1, len(texts) / 2) else None
+
+
+def _names_help(name_vectors: Tensor, vectors: Tensor, targets: Tensor) -> bool:
+    """Whether rows tend to lie nearest to their own label's name."""
+    # Names are much shorter than texts, so each kind is taken relative to its own centre.
+    names = F.normalize(name_vectors - name_vectors.mean(0))
+    nearest = ((vectors - vectors.mean(0)) @ names.T).argmax(1)  # [rows]
+    accuracy = float((nearest == targets.argmax(1)).float().mean())
+    guessing = 1 / len(names)
+    return accuracy - guessing >= LEAST_NAME_GAIN * (1 - guessing)
+
+
+def _sample(train: Split, labels: LabelSpace, seed: int) -> list[Row]:
+    """Random rows of each label, and of those that have no label."""
+    count = len(labels.names)
+    size = int(np.clip(SAMPLE_ROWS // count, LEAST_ROWS_OF_A_LABEL, MOST_ROWS_OF_A_LABEL))
+    random = np.random.default_rng(seed)
+    seen = [0] * (count + 1)
+    # Reservoir sampling, as the rows may be sorted and need not fit in memory.
+    # A row may be in several reservoirs, so it is kept with its position.
+    reservoirs: list[list[tuple[int, Row]]] = [[] for _ in seen]
+    for window in windows(enumerate(track(train, "Choosing rows for the first head", len(train)))):
+        targets = target_matrix([labels.encode(row) for _, row in window], count)
+        has_label = decisions(targets, labels.kind == "multilabel")
+        in_group = np.column_stack([has_label, ~has_label.any(1)])  # [rows, labels + 1]
+        members, groups = np.nonzero(in_group)
+        for member, group, draw in zip(members, groups, random.random(len(groups)), strict=True):
+            seen[group] += 1
+            if seen[group] <= size:
+                reservoirs[group].append(window[member])
+            elif (slot := int(draw * seen[group])) < size:
+                reservoirs[group][slot] = window[member]
+
+    return list({position: row for reservoir in reservoirs for position, row in reservoir}.values())
