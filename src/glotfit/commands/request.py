@@ -30,6 +30,7 @@ class Scratch:
 
 @contextmanager
 def scratch_folders() -> Iterator[Scratch]:
+    """Temporary folders that last as long as one command."""
     with tempfile.TemporaryDirectory(prefix="glotfit-") as root:
         scratch = Scratch(Path(root, "inputs"), Path(root, "work"))
         scratch.inputs.mkdir()
@@ -85,6 +86,7 @@ class Request:
 
 
 def training_request(options: dict[str, Any], scratch: Scratch) -> Request:
+    """Validate all that can be judged before the data is read."""
     values = merge(options, scratch)
     task = values.pop("task", None)
     out = values.pop("out", None)

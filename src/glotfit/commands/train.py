@@ -31,6 +31,7 @@ Prepare = Callable[[Group, Screen], tuple[Job, Corpus | None]]
 
 
 def train(options: dict[str, Any]) -> RunFolder:
+    """Start the run that `options` describe, or go on with it if it is there already."""
     with scratch_folders() as scratch:
         request = training_request(options, scratch)
         settings = request.settings
@@ -53,6 +54,7 @@ def _train(request: Request, inputs: Path) -> None:
 
 
 def resume(path: str | os.PathLike[str], options: dict[str, Any]) -> RunFolder:
+    """Go on with a run. A new stop trains a finished one further."""
     run = RunFolder(path)
     changes = ResumeOptions.parse(anchored(given(options), Path.cwd()))
     count = workers_to_start(changes.processes)
@@ -82,28 +84,28 @@ def _drive(run: RunFolder, prepare: Prepare, scratch: Scratch) -> None:
     with _resumable(run), join_group() as group, ExitStack() as held:
         screen = Screen(quiet=not group.leads)
         held.enter_context(screen.watching())
-        job, corpus = Job(), None
-        with _shared_failure(group):
+        job = Job()
+        corpus = None
+        with _shared_failure(group), model_session():
             if group.leads:
                 held.enter_context(run.lock())
                 run.pull()
-        held.enter_context(_withdrawn_if_refused(run, lambda: job))
-        held.enter_context(model_session())
-        with _shared_failure(group):
-            if group.leads:
                 job, corpus = prepare(group, screen)
+                held.enter_context(_withdrawn_if_refused(run, job))
                 run.push()
-        shared_job = group.first(job)
-        folder = shared_job.folder(run)
+        job = group.first(job)
+        folder = job.folder(run)
         _reach(run, folder, group)
 
-        if shared_job.extends or not group.first(folder.finished):
-            _fit(run, shared_job, corpus, scratch, group, screen)
-        elif not shared_job.folder_name:
+        if job.extends or not group.first(folder.finished):
+            with model_session():
+                _fit(run, job, corpus, scratch, group, screen)
+        elif not job.folder_name:
             with _shared_failure(group):
                 if group.leads and not run.report.exists():
                     _make_up_report(run, screen)
             screen.say(f"{run} is finished. To train it further: {run.resume_command} --epochs N")
+
         with _shared_failure(group):  # also, the others return only once the files are there
             if group.leads:
                 if job.folder_name:
@@ -153,16 +155,16 @@ def _make_up_report(run: RunFolder, screen: Screen) -> None:
 
 
 @contextmanager
-def _withdrawn_if_refused(run: RunFolder, job: Callable[[], Job]) -> Iterator[None]:
+def _withdrawn_if_refused(run: RunFolder, job: Job) -> Iterator[None]:
     """Some settings can be judged only by the task or the device, once the new run has its folder."""
     try:
         yield
     except (Interrupted, PeerLost):
         raise
     except GlotfitError:
-        if job().is_new:
+        if job.is_new:
             with suppress(GlotfitError):  # the first error is the one to tell
-                jobs.withdraw(run, job())
+                jobs.withdraw(run, job)
                 run.push()
         raise
 

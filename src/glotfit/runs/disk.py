@@ -20,6 +20,9 @@ from glotfit.errors import RunError
 # A name may have 255 bytes, and a character up to four.
 _KEPT_OF_A_NAME = 50
 _LEFTOVER = re.compile(r"\.(?P<name>.+)\.[0-9a-f]{12}\.partial", re.DOTALL)
+# From the C library: "relative to the current folder", and the flag that makes a rename swap two names.
+_AT_FDCWD = -100
+_SWAP = 2
 
 
 def cache_folder() -> Path:
@@ -142,13 +145,13 @@ def _copy_mode(old: Path, new: Path) -> None:
 
 def _exchange(one: Path, other: Path) -> None:
     """Give each folder the other's name. Linux and macOS do it in one step on their usual file systems."""
-    first, second = os.fsencode(one), os.fsencode(other)
-    current_folder, exchange = -100, 2  # AT_FDCWD; RENAME_EXCHANGE and RENAME_SWAP
+    first = os.fsencode(one)
+    second = os.fsencode(other)
     with suppress(AttributeError):  # an older C library
         if sys.platform == "linux":
-            if ctypes.CDLL(None).renameat2(current_folder, first, current_folder, second, exchange) == 0:
+            if ctypes.CDLL(None).renameat2(_AT_FDCWD, first, _AT_FDCWD, second, _SWAP) == 0:
                 return
-        elif sys.platform == "darwin" and ctypes.CDLL(None).renamex_np(first, second, exchange) == 0:
+        elif sys.platform == "darwin" and ctypes.CDLL(None).renamex_np(first, second, _SWAP) == 0:
             return
     # Elsewhere the old folder has another name for an instant. It is no leftover, so nothing removes it.
     old = aside(other).with_suffix(".old")

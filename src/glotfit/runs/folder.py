@@ -77,6 +77,7 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
+        """Whether the run has its final scores."""
         return self.metrics.is_file()
 
     @property
@@ -100,6 +101,7 @@ class RunFolder:
         return begun[-1] if begun else self
 
     def new_successor(self) -> "RunFolder":
+        """A folder, not yet made, for a run that is to replace this one."""
         numbers = [int(successor.path.name.removeprefix(SUCCESSOR)) for successor in self.successors()]
         return self.inner(f"{SUCCESSOR}{max(numbers, default=0) + 1}")
 
@@ -141,6 +143,7 @@ class RunFolder:
         return copy
 
     def read_record(self) -> RunRecord:
+        """run.json. A folder that is no run is refused."""
         self._settle()
         if not os.path.isfile(self.record):  # noqa: PTH113 - Path.is_file raises if the name is too long
             problem = "has no run.json" if os.path.lexists(self.path) else "does not exist"
@@ -151,6 +154,7 @@ class RunFolder:
         return task_spec(self.read_record().task)
 
     def read_settings(self) -> TrainSettings:
+        """config.toml, with every choice that was made at the start."""
         values = read_config(self.config)
         return task_spec(values.pop("task", None)).settings.parse(values, f"{self.config}: ")
 
@@ -227,10 +231,12 @@ class RunFolder:
             yield staged
 
     def pull(self) -> None:
+        """Bring the mirror of a remote run up to date. Needs the lock."""
         if self.remote:
             self.remote.pull()
 
     def push(self) -> None:
+        """Upload what has changed in the mirror of a remote run. Needs the lock."""
         if self.remote:
             self.remote.push()
 

@@ -55,6 +55,7 @@ class Journal(BaseModel):
 
 
 def commit(folder: Path, journal: Journal) -> None:
+    """Make the change. Needs the run's lock."""
     disk.write_json(folder / JOURNAL, journal.model_dump())
     try:
         finish(folder)

@@ -36,6 +36,7 @@ MODEL_FILE = re.compile(
 
 
 def has_fixed_name(name: str) -> bool:
+    """Whether a file of this name is the run's even if `run.json` does not list it."""
     return bool(_FIXED.fullmatch(name) or _STEP.fullmatch(name))
 
 
@@ -46,6 +47,7 @@ def is_inside_run(name: str) -> bool:
 
 
 def is_result(name: str) -> bool:
+    """Whether this file is needed to use or describe a finished run, as opposed to resuming it."""
     return name.partition("/")[0] in RESULTS
 
 

@@ -16,6 +16,7 @@ _LISTING = ".glotfit-listing"
 
 
 def is_url(path: str) -> bool:
+    """Whether fsspec would take this for a remote path, or a chain of them."""
     return re.match(r"[A-Za-z][\w+.-]+(://|::)", path) is not None
 
 
@@ -96,6 +97,7 @@ class RemoteFolder:
         self._files.mv(self._path(name), self._path(target))
 
     def delete(self, name: str) -> None:
+        """A file that is not there is no error."""
         if self.exists(name):
             self._files.rm_file(self._path(name))
 
@@ -104,6 +106,7 @@ class RemoteFolder:
             self._files.rm(self._path(name), recursive=True)
 
     def make(self) -> None:
+        """Create the folder, and in an object store its bucket."""
         self._files.makedirs(self._path(""), exist_ok=True)
 
     def _make_parent(self, name: str) -> None:
