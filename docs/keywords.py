@@ -31,6 +31,8 @@ from glotfit.api.support import Data, Text
 NAMES: dict[type[Options], str] = {
     DataOptions: "DataKeywords",
     DeviceOptions: "DeviceKeywords",
+    commands.ModelOptions: "ModelKeywords",
+    commands.LoadOptions: "LoadKeywords",
     BackendOptions: "BackendKeywords",
     StopOptions: "StopKeywords",
     TrainSettings: "TrainKeywords",

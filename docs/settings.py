@@ -32,12 +32,13 @@ SECTIONS = [
         [DataOptions, BackendOptions],
     ),
     *((f"train {task}", "", task_spec(task).settings, [TrainSettings]) for task in TASKS),
-    ("evaluate", "For `predict` too.", commands.EvaluateOptions, [DataOptions, DeviceOptions]),
+    ("Models from elsewhere", "For `evaluate`, `predict`, `export` and `load`.", commands.ModelOptions, []),
+    ("evaluate", "For `predict` too.", commands.EvaluateOptions, [DataOptions, commands.LoadOptions]),
     ("predict", "", commands.PredictOptions, [commands.EvaluateOptions]),
     ("generate", "", commands.GenerateOptions, []),
     ("calibrate", "", commands.CalibrateOptions, [DataOptions, DeviceOptions]),
     ("compare", "", commands.CompareOptions, []),
-    ("export", "", commands.ExportOptions, [DataOptions]),
+    ("export", "", commands.ExportOptions, [DataOptions, commands.ModelOptions]),
 ]
 
 

@@ -89,7 +89,7 @@ def test_a_path_that_no_file_can_have_is_refused():
 
 def test_a_model_too_large_for_the_memory_is_a_clear_error(classify, tmp_path):
     # No machine has the address space for this, however freely it promises memory.
-    with pytest.raises(glotfit.SettingsError, match="ran out of memory"):
+    with pytest.raises(glotfit.SettingsError, match="needs at least .* GB of memory"):
         classify(model="lstm", embedding_size=2, hidden_size=10**7)
     assert not (tmp_path / "run").exists()
 

@@ -17,7 +17,6 @@ import glotfit
 from glotfit.api import results
 from glotfit.config import commands
 from glotfit.config.base import field_help
-from glotfit.config.train import DeviceOptions
 from glotfit.tasks import TASKS, task_spec
 
 GENERATOR = Path(__file__).parent.parent / "docs/keywords.py"
@@ -82,7 +81,7 @@ def test_the_typed_keywords_are_current():
     [
         *((glotfit.train, task_spec(task).settings) for task in TASKS),
         (glotfit.resume, commands.ResumeOptions),
-        (glotfit.load, DeviceOptions),
+        (glotfit.load, commands.LoadOptions),
         (glotfit.evaluate, commands.EvaluateOptions),
         (glotfit.predict, commands.PredictOptions),
         (glotfit.generate, commands.GenerateOptions),

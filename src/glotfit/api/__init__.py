@@ -9,10 +9,10 @@ from typing import Any, Unpack
 from glotfit.api.keywords import (
     CalibrateKeywords,
     CompareKeywords,
-    DeviceKeywords,
     EvaluateKeywords,
     ExportKeywords,
     GenerateKeywords,
+    LoadKeywords,
     PredictKeywords,
     ResumeKeywords,
     TrainKeywords,
@@ -86,8 +86,8 @@ def resume(run: Where, **options: Unpack[ResumeKeywords]) -> Run:
 
 
 @explain_keywords
-def load(run: Where, **options: Unpack[DeviceKeywords]) -> Model:
-    """The trained model of a run, or of a `model/` folder, local or remote."""
+def load(run: Where, **options: Unpack[LoadKeywords]) -> Model:
+    """The model of a run or of a model folder, local or remote, or the hub's model of this name."""
     return Model(run, **options)
 
 
@@ -108,7 +108,7 @@ def predict(
     Here a string is always a path. For texts, call `glotfit.load(run)(texts)`.
 
     Args:
-        run: a run, or a `model/` folder
+        run: a run, a model folder, or a model's name on the hub
         data: files, folders or URLs; or a frame, an Arrow table, a dataset or a list of dicts
         out: write the results to this file, in the format that its ending names, and return None
     """
@@ -155,7 +155,7 @@ def export(
     It returns the folder, or Flair's file. For a remote `out`, it returns the URL as a string.
 
     Args:
-        run: a run, or a `model/` folder
+        run: a run, a model folder, or a model's name on the hub
         format: "hf", "onnx", "ctranslate2" or "flair"
         out: the folder to write to
     """

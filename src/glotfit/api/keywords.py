@@ -45,6 +45,15 @@ class DeviceKeywords(TypedDict, total=False):
     processes: Annotated[int | None, "worker processes to start on this machine, such as one for each GPU"]
 
 
+class ModelKeywords(TypedDict, total=False):
+    task: Annotated[Text | None, "the task of a hub model or folder whose files do not say"]
+    label_names: Annotated[Text | Sequence[Text] | None, "your names for such a classifier's outputs, in their order and with commas between"]
+
+
+class LoadKeywords(DeviceKeywords, ModelKeywords, total=False):
+    pass
+
+
 class BackendKeywords(DeviceKeywords, total=False):
     strategy: Annotated[Literal["ddp", "fsdp", "deepspeed"] | None, "ddp|fsdp|deepspeed: how several processes share the model (default: ddp)"]
     zero_stage: Annotated[int | None, "DeepSpeed's ZeRO stage; by default 2"]
@@ -92,7 +101,9 @@ class TrainKeywords(DataKeywords, BackendKeywords, StopKeywords, total=False):
     embedding_size: Annotated[int | None, "[classify, lm] recurrent models: width of the embeddings"]
     hidden_size: Annotated[int | None, "[classify, lm] recurrent models: width of the hidden state"]
     layers: Annotated[int | None, "[classify, lm] recurrent models: number of layers"]
-    head: Annotated[Literal["stock", "mean"] | None, "[classify] stock: the library's own; mean: mean pooling, LayerNorm, dropout, linear"]
+    head: Annotated[Literal["folded", "stock", "mean"] | None, "[classify] folded: mean pooling inside a stock model, the default where the model allows; stock: the library's own; mean: mean pooling in a file of its own"]
+    refit: Annotated[bool | None, "[classify] end by learning from the held-out rows too; by default where there are few rows"]
+    judged_epochs: Annotated[int | None, "[classify] epochs before a refit begins; by default two thirds of them"]
     head_dropout: Annotated[float | None, "[classify] dropout in the head alone"]
     balance: Annotated[Literal["none", "label", "lang", "label-lang"] | None, "[classify] none|label|lang|label-lang: draw each epoch so that these groups are equally common (default: none)"]
     label_smoothing: Annotated[float | None, "[classify, translate, summarize] share of each target spread over all classes"]
@@ -110,7 +121,7 @@ class TrainKeywords(DataKeywords, BackendKeywords, StopKeywords, total=False):
     max_output_length: Annotated[int | None, "[translate, summarize] most tokens generated; by default from the data"]
     beams: Annotated[int | None, "[translate, summarize] beams of the search; 1 is greedy"]
     prefix: Annotated[Text | None, "[translate, summarize] text put before each source; by default the model family's"]
-    add_languages: Annotated[bool | None, "[translate, summarize] give a new token to each language that the model lacks"]
+    add_languages: Annotated[bool | None, "[translate, summarize] give a new token to each language that the model lacks or cannot tell from another"]
     max_train_rows: Annotated[int | None, "[translate, summarize] train on the first N rows of each pair"]
     max_valid_rows: Annotated[int | None, "[translate, summarize] size of the fixed validation sample (default: 500)"]
     max_test_rows: Annotated[int | None, "[translate, summarize] score a fixed sample of the test rows"]
@@ -130,7 +141,7 @@ class ResumeKeywords(BackendKeywords, StopKeywords, total=False):
     pass
 
 
-class EvaluateKeywords(DataKeywords, DeviceKeywords, total=False):
+class EvaluateKeywords(DataKeywords, LoadKeywords, total=False):
     beams: Annotated[int | None, "translate, summarize: beams; by default the run's"]
     max_output_length: Annotated[int | None, "translate, summarize: most tokens generated; by default the run's"]
 
@@ -157,7 +168,7 @@ class CompareKeywords(TypedDict, total=False):
     split: Annotated[Literal["test", "valid"] | None, "test|valid: the rows to compare on; by default the test rows, if all the runs have some"]
 
 
-class ExportKeywords(DataKeywords, total=False):
+class ExportKeywords(DataKeywords, ModelKeywords, total=False):
     int8: Annotated[bool | None, "onnx, ctranslate2: store the weights as 8-bit integers"]
     trim: Annotated[bool | None, "keep only the vocabulary that the run's languages need"]
     data: Annotated[Data | None, "labelled data to check the export on; by default the run's"]

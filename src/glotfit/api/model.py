@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Unpack
 
-from glotfit.api.keywords import DeviceKeywords, EvaluateKeywords, GenerateKeywords, PredictKeywords
+from glotfit.api.keywords import EvaluateKeywords, GenerateKeywords, LoadKeywords, PredictKeywords
 from glotfit.api.results import Predictions, SplitScores
 from glotfit.api.support import Data, Where, checked_path, explain_keywords, private, showing_progress
 
@@ -11,7 +11,7 @@ from glotfit.api.support import Data, Where, checked_path, explain_keywords, pri
 class Model:
     """A trained model, as `glotfit.load` gives it. Call it with texts. Threads may share it."""
 
-    def __init__(self, run: Where, **options: Unpack[DeviceKeywords]) -> None:
+    def __init__(self, run: Where, **options: Unpack[LoadKeywords]) -> None:
         checked_path(run, "run")
         with showing_progress():
             self._loaded = private("commands.model").load(run, options)

@@ -47,8 +47,12 @@ def _summarize(run: "RunFolder") -> None:
         print_summary(run.read_metrics(), str(run), _stdout())
 
 
-def _add_run(parser: Parser, with_data: bool = False) -> None:
+def _add_run(parser: Parser) -> None:
     parser.add_argument("run", metavar="RUN", help="the run's folder")
+
+
+def _add_model(parser: Parser, with_data: bool = False) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run, a model folder, or a model's name on the hub")
     if with_data:
         parser.add_argument("data", metavar="DATA", nargs="+", help=_DATA_HELP)
 
@@ -140,7 +144,7 @@ def resume(parser: Parser, arguments: list[str]) -> None:
 
 def evaluate(parser: Parser, arguments: list[str]) -> None:
     """scores, overall and per language"""
-    _add_run(parser, with_data=True)
+    _add_model(parser, with_data=True)
     _add_json(parser)
     parser.add_options([options.EvaluateOptions])
     values = parser.read(arguments)
@@ -161,7 +165,7 @@ def evaluate(parser: Parser, arguments: list[str]) -> None:
 
 def predict(parser: Parser, arguments: list[str]) -> None:
     """one result per input row, in input order"""
-    _add_run(parser, with_data=True)
+    _add_model(parser, with_data=True)
     parser.add_argument("--out", metavar="FILE", help=_OUT_HELP)
     parser.add_options([options.PredictOptions])
     values = parser.read(arguments)
@@ -232,7 +236,7 @@ def compare(parser: Parser, arguments: list[str]) -> None:
 
 def export(parser: Parser, arguments: list[str]) -> None:
     """write the model in another tool's format, and check it"""
-    _add_run(parser)
+    _add_model(parser)
     parser.add_options([options.ExportOptions])
     values = parser.read(arguments)
     from glotfit.commands.export import export

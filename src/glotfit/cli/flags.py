@@ -15,6 +15,7 @@ from glotfit.config.base import (
     field_help_with_default,
     field_types,
 )
+from glotfit.config.commands import ModelOptions
 from glotfit.config.data import DataOptions
 from glotfit.config.train import BackendOptions, CorpusOptions, TrainSettings
 from glotfit.errors import SettingsError
@@ -24,6 +25,7 @@ _TASK_GROUP = "options of the task"
 _TRAINING_GROUP = "training"
 # A flag stands in the first of these groups that has it.
 _GROUPS: dict[type[Options], str] = {
+    ModelOptions: "a model that glotfit did not train",
     DataOptions: "reading the data",
     BackendOptions: "devices and processes",
     CorpusOptions: "splits and model",

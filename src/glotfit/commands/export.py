@@ -7,10 +7,11 @@ from typing import Any
 
 from glotfit.commands.export_out import MANIFEST, OwnFolder, SharedFolder
 from glotfit.commands.export_rows import ExportRows
+from glotfit.commands.find_model import find_model
 from glotfit.commands.guard import refuse_overwriting
 from glotfit.commands.request import Scratch, given, scratch_folders
 from glotfit.commands.session import model_session
-from glotfit.commands.store import open_model
+from glotfit.commands.store import open_model, save_model
 from glotfit.config.commands import ExportOptions
 from glotfit.config.train import DeviceOptions
 from glotfit.data import stage
@@ -26,9 +27,10 @@ from glotfit.report.terminal.screen import Screen
 from glotfit.runs import disk
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.outputs import local_path
-from glotfit.runs.records import read_model_info
+from glotfit.runs.records import ModelInfo, read_model_info
 from glotfit.runs.results import Results
 from glotfit.tasks import TASKS, task_spec
+from glotfit.tasks.base import Predictor
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,9 @@ class _Export:
         self.options = options
         self.scratch = scratch
         self.screen = Screen()
-        self.run = RunFolder(path).readable()
-        self.model_folder = self.run.model_folder()
-        self.info = read_model_info(self.model_folder)
-        self.spec = task_spec(self.info.task)
+        self.found = find_model(path, options, self.screen.say)
+        self.run = RunFolder(self.found.folder) if self.found.pretrained else RunFolder(path).readable()
+        self.spec = task_spec(self.found.task)
         if self.spec.exporting is None:
             raise SettingsError(
                 f"A {self.spec.name} model cannot be exported: its task has no export formats.\n"
@@ -62,29 +63,30 @@ class _Export:
             )
         self.exporting = self.spec.exporting()
         self.format = _choose_format(options, self.exporting, self.spec.name)
-        self.exporting.refuse_misfits(options, self.info)
+        if self.found.pretrained is None:
+            self.exporting.refuse_misfits(options, read_model_info(self.found.folder))
         for module in self.format.modules:
             missing_extra(module, f"--format {self.format.name}", self.format.name)
 
         self.destination: OwnFolder | SharedFolder = OwnFolder(options.out)
         if self.format.single_file:
-            stem = self.exporting.file_stem(self.info)
+            stem = self.exporting.file_stem(read_model_info(self.found.folder))
             self.destination = SharedFolder(options.out, stem, self.format.single_file)
         self.destination.refuse_if_taken()
         for output in self.destination.outputs:
-            refuse_overwriting(output, data=options.data, paths=[path])
+            refuse_overwriting(output, data=options.data, paths=[path, self.found.folder])
 
     def carry_out(self) -> ExportResult:
         """Trim, write, check, add the card, and put the export in place."""
         options = self.options
         results = Results(self.run) if self.run.finished else None
-        predictor, _ = open_model(self.model_folder, plain=False)
+        predictor, info, model_folder = self._open()
         rows = ExportRows(
-            self.run, results, self.info, predictor, self.exporting, options, self.scratch, self.screen
+            self.run, results, info, predictor, self.exporting, options, self.scratch, self.screen
         )
         check_rows = rows.to_check_on()
-        source, remarks = self._trimmed(rows) if options.trim else (self.model_folder, [])
-        trimmed = source != self.model_folder
+        source, remarks = self._trimmed(model_folder, rows) if options.trim else (model_folder, [])
+        trimmed = source != model_folder
 
         self.screen.say(f"Writing {self.format.name}, and checking it against the run.")
         with self.destination.writing() as folder:
@@ -104,7 +106,7 @@ class _Export:
                     must_agree=not options.int8 and not trimmed,
                 )
             figures["on"] = check_rows.description
-            figures["megabytes"] = {"run": _megabytes(self.model_folder), "export": _megabytes(folder)}
+            figures["megabytes"] = {"run": _megabytes(model_folder), "export": _megabytes(folder)}
             remarks += check.summary(figures, self.spec.scores)
 
             section = _card_section(exported.packages, remarks)
@@ -116,16 +118,29 @@ class _Export:
         location = self.destination.outputs[0]
         return ExportResult(local_path(location) or location, remarks, self._warning(figures))
 
-    def _trimmed(self, rows: ExportRows) -> tuple[Path, list[str]]:
+    def _open(self) -> tuple[Predictor, ModelInfo, Path]:
+        """The model, and a folder that holds it as a run would. The formats are written from that."""
+        predictor, info = self.found.open(plain=False)
+        if self.found.pretrained is None:
+            return predictor, info, self.found.folder
+        self.found.pretrained.prepare_export(predictor, self.options)
+        folder = self.scratch.work / "model"
+        with phase("Copying the model"):
+            save_model(predictor, folder, info)
+        info = read_model_info(folder)
+        self.exporting.refuse_misfits(self.options, info)
+        return predictor, info, folder
+
+    def _trimmed(self, model_folder: Path, rows: ExportRows) -> tuple[Path, list[str]]:
         """The model folder to export from, and a remark on what was kept."""
         trimmable = self.exporting.trimmable(rows.predictor)
         if trimmable is None:
             self.screen.say("There is nothing to trim: this model's vocabulary was learned from the data.")
-            return self.model_folder, []
+            return model_folder, []
         self.screen.say("Trimming the vocabulary.")
         folder = self.scratch.work / "trimmed"
         with disk.writing(folder), phase("Trimming the vocabulary"):
-            remark = trim(self.model_folder, trimmable, rows.to_trim_for(), folder)
+            remark = trim(model_folder, trimmable, rows.to_trim_for(), folder)
         return folder, [remark]
 
     def _warning(self, figures: dict[str, Any]) -> str | None:

@@ -50,6 +50,11 @@ class ExportRows:
         """The training rows alone, so that the check is of words that the trimming has not seen."""
         if isinstance(self._corpus, Corpus):
             return self._corpus.train
+        if self._given is None and not self.run.exists:
+            raise DataError(
+                f"--trim needs the training data to know which words to keep, and {self._corpus}.\n"
+                "Name data in the languages that it is to read with --data."
+            )
         if self._given is None:
             raise DataError(
                 f"--trim needs the run's training data, and {self._corpus}.\n"

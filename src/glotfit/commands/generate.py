@@ -18,7 +18,7 @@ def generate(model: LoadedModel, prompt: str, options: dict[str, Any]) -> str:
     parsed = GenerateOptions.parse(given(options | {"prompt": prompt}))
     language_model = _language_model(model, "generate")
     screen = model.screen()
-    with screen.watching(), model.running(model.device_options, screen):
+    with screen.watching(), model.running(model.options, screen):
         return language_model.generate(parsed, screen.show)
 
 
@@ -26,7 +26,7 @@ def word_vectors(model: LoadedModel, sentences: Iterable[Iterable[str]]) -> list
     """For each sentence, given as its words, a [words, width] array."""
     language_model = _language_model(model, "word_vectors")
     words = [_words(sentence) for sentence in _items(sentences)]
-    with model.running(model.device_options, model.screen()):
+    with model.running(model.options, model.screen()):
         return language_model.word_vectors(words)
 
 

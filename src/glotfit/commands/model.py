@@ -1,27 +1,24 @@
-"""A trained model in memory. `predict`, `evaluate` and `generate` bring it their inputs."""
+"""A model in memory. `predict`, `evaluate` and `generate` bring it their inputs."""
 
 import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TypeVar
 
+from glotfit.commands.find_model import find_model
 from glotfit.commands.request import given
 from glotfit.commands.session import memory_errors
-from glotfit.commands.store import open_model
-from glotfit.config.commands import EvaluateOptions, task_only_options
+from glotfit.config.commands import EvaluateOptions, LoadOptions, task_only_options
 from glotfit.config.train import DeviceOptions
 from glotfit.engine import xla_device
 from glotfit.engine.distributed.group import Group, join_group
 from glotfit.engine.process import private_random_state
 from glotfit.engine.runtime import Runtime
-from glotfit.errors import RunError, SettingsError
+from glotfit.errors import SettingsError
 from glotfit.events import Notice
 from glotfit.models.loading.pretrained import quiet_libraries
 from glotfit.report.terminal.screen import Screen
-from glotfit.runs.folder import RunFolder
-from glotfit.terminal import printable
 
 CallOptions = TypeVar("CallOptions", bound=EvaluateOptions)
 
@@ -30,13 +27,17 @@ class LoadedModel:
     """A predictor, the device that it runs on, and the processes that share its work."""
 
     def __init__(self, run: str | os.PathLike[str], options: dict[str, Any], group: Group | None = None):
-        self.device_options = DeviceOptions.parse(given(options))
-        self.run = os.fspath(run)
-        self.folder = _model_folder(run)
+        self.options = LoadOptions.parse(given(options))
+        self.run = os.fsdecode(run)
         self.group = group or Group()
-        plain = self.device_options.plain or xla_device.is_meant(self.device_options.device)
-        with memory_errors(), private_random_state(), quiet_libraries():
-            self.predictor, self.info = open_model(self.folder, plain)
+        plain = self.options.plain or xla_device.is_meant(self.options.device)
+        screen = self.screen()
+        with quiet_libraries():
+            with screen.watching():
+                found = find_model(run, self.options, screen.say)
+            with memory_errors(), private_random_state():
+                self.predictor, self.info = found.open(plain)
+        self.folder = found.folder
         self._placed: tuple[dict[str, Any], Runtime] | None = None  # for the options of the latest call
         self._turn = threading.RLock()
 
@@ -53,9 +54,13 @@ class LoadedModel:
 
     def parse(self, kind: type[CallOptions], options: dict[str, Any]) -> CallOptions:
         """The options of one call, over those that the model was loaded with."""
-        parsed = kind.parse(self.device_options.model_dump(exclude_unset=True) | given(options))
-        if parsed.plain != self.device_options.plain:
+        parsed = kind.parse(self.options.model_dump(exclude_unset=True) | given(options))
+        if parsed.plain != self.options.plain:
             raise SettingsError("Give `plain` to glotfit.load, which builds the forward pass.")
+        if parsed.task not in (None, self.info.task):
+            raise SettingsError(f"This is a {self.info.task} model. Give another `task` to glotfit.load.")
+        if parsed.label_names != self.options.label_names:
+            raise SettingsError("Give `label_names` to glotfit.load, which names the model's outputs.")
         return parsed
 
     def warn_of_other_tasks_options(self, options: EvaluateOptions, screen: Screen) -> None:
@@ -85,26 +90,15 @@ def load(run: str | os.PathLike[str], options: dict[str, Any]) -> LoadedModel:
     """A model that is ready to answer, so that a call with texts has no file left to read."""
     model = LoadedModel(run, options)
     with memory_errors():
-        model.place(model.device_options, model.screen())
+        model.place(model.options, model.screen())
     return model
 
 
-def _model_folder(run: str | os.PathLike[str]) -> Path:
-    folder = RunFolder(run).model_folder().absolute()
-    try:
-        str(folder).encode()
-    except UnicodeEncodeError:
-        raise RunError(
-            f"The path {printable(str(folder))} is not UTF-8, so the weights cannot be opened. Rename it."
-        ) from None
-    return folder
-
-
 @contextmanager
-def shared_model(run: str | os.PathLike[str], options: DeviceOptions) -> Iterator[LoadedModel]:
+def shared_model(run: str | os.PathLike[str], options: LoadOptions) -> Iterator[LoadedModel]:
     """The run's model, with its work shared among the processes of a job if this is one of them."""
     with join_group() as group:
-        yield LoadedModel(run, options.model_dump(include={"plain", "device"}), group)
+        yield LoadedModel(run, options.model_dump(include={"plain", "device", "task", "label_names"}), group)
         group.gather(None)  # no process leaves before the first has written the results
 
 

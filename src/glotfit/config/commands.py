@@ -13,7 +13,20 @@ class ResumeOptions(StopOptions, BackendOptions):
     """A later stop extends the run."""
 
 
-class EvaluateOptions(DeviceOptions, DataOptions):
+class ModelOptions(Options):
+    """What the files of a hub model, or of an ordinary model folder, may leave unsaid."""
+
+    task: str | None = Field(None, description="the task of a hub model or folder whose files do not say")
+    label_names: Strings = Field(
+        [], description="your names for such a classifier's outputs, in their order and with commas between"
+    )
+
+
+class LoadOptions(ModelOptions, DeviceOptions):
+    """How a model is opened, and where it runs."""
+
+
+class EvaluateOptions(LoadOptions, DataOptions):
     beams: int | None = Field(None, ge=1, description="translate, summarize: beams; by default the run's")
     max_output_length: int | None = Field(
         None, ge=1, description="translate, summarize: most tokens generated; by default the run's"
@@ -29,7 +42,7 @@ class PredictOptions(EvaluateOptions):
 
 def task_only_options(options: EvaluateOptions) -> list[str]:
     """The names of those options that a task may have no use for."""
-    shared = {"keep", *DeviceOptions.model_fields, *DataOptions.model_fields}
+    shared = {"keep", *LoadOptions.model_fields, *DataOptions.model_fields}
     return [name for name in type(options).model_fields if name not in shared]
 
 
@@ -53,7 +66,7 @@ class CompareOptions(Options):
     )
 
 
-class ExportOptions(DataOptions):
+class ExportOptions(ModelOptions, DataOptions):
     format: Literal["hf", "onnx", "ctranslate2", "flair"] = Field(
         description="hf, onnx (classify, embed), ctranslate2 (translate, summarize) or flair (lm)"
     )

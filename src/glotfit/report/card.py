@@ -10,7 +10,7 @@ from glotfit.data.findings import counted
 from glotfit.data.languages import canonical, english_name
 from glotfit.metrics.groups import has_languages
 from glotfit.metrics.score import defined_scores
-from glotfit.models.loading.origin import origin
+from glotfit.models.loading.origin import UNCHANGED, origin
 from glotfit.report.score_tables import FEW_ROWS, first_few, refit_note, score_table
 from glotfit.runs.records import ModelInfo
 from glotfit.runs.results import SPLITS, Results
@@ -82,6 +82,8 @@ def _lineage(base: dict[str, Any]) -> str:
     if not base.get("name"):
         return "Trained from scratch with glotfit."
     licence = escaped(base.get("license") or "not known here")
+    if base.get(UNCHANGED):
+        return f"An export of {escaped(base['name'])}, whose licence is {licence}. glotfit did not train it."
     return (
         f"Trained with glotfit from {escaped(base['name'])}, whose licence is {licence}. "
         "The training data's terms may apply too."

@@ -11,7 +11,8 @@ Neither knows of processes, precision, optimizers or checkpoints, which come fro
 5. `Predictor.evaluate` scores the validation and test rows, and `Predictor.save` writes the result.
 
 `predict` and `evaluate` need only `Task.open` and the predictor. A new task writes the abstract
-methods. Everything else here has a default.
+methods. Everything else here has a default. With a `Pretrained` in its spec, it also takes models
+from the hub and from ordinary folders.
 """
 
 import math
@@ -26,7 +27,13 @@ import numpy as np
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from glotfit.config.commands import EvaluateOptions, GenerateOptions, PredictOptions
+from glotfit.config.commands import (
+    EvaluateOptions,
+    ExportOptions,
+    GenerateOptions,
+    ModelOptions,
+    PredictOptions,
+)
 from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus, Finding, LabelSpace, Row
 from glotfit.data.rows.cache import Chunks, TokenCache
@@ -153,6 +160,33 @@ class LanguageModel(Predictor):
     @abstractmethod
     def word_vectors(self, sentences: list[list[str]]) -> list[np.ndarray]:
         """For each sentence, given as its words, a [words, width] array."""
+
+
+class Pretrained(ABC):
+    """How a task recognises and opens a transformers model that glotfit did not save.
+
+    `config` is the library's configuration. The weights are fetched only for `open`, and the folder is
+    never written to.
+    """
+
+    @abstractmethod
+    def misfit(self, config: Any) -> str | None:
+        """Why the model cannot do this task, even if the user asks for it. None if it can."""
+
+    @abstractmethod
+    def recognizes(self, folder: Path, config: Any) -> bool:
+        """Whether the files say that the model was made for this task."""
+
+    @abstractmethod
+    def open(self, folder: Path, options: ModelOptions, plain: bool) -> Predictor:
+        """A predictor that answers as the model's own library does, and that `Predictor.save` can write."""
+
+    def columns(self, predictor: Predictor) -> dict[str, Any]:
+        """The columns to prefer for each role, as a run prefers those of its training data."""
+        return {}
+
+    def prepare_export(self, predictor: Predictor, options: ExportOptions) -> None:  # noqa: B027
+        """Give the predictor what a run would have learned from its data, and an export needs."""
 
 
 @dataclass(frozen=True)

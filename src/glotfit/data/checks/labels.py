@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from glotfit.data.checks.pretrained_labels import matching_findings
 from glotfit.data.checks.rows import SPLIT_NAMES, combined_hashes
 from glotfit.data.findings import Finding, Level, counted, listed
 from glotfit.data.formats.table import as_number
@@ -176,7 +177,9 @@ def language_shortcut(data: Collection, labels: Integers, languages: Integers) -
 def missing_labels(other: Collection, space: LabelSpace) -> Iterator[Finding]:
     counts = other.label_counts(space)
     split = SPLIT_NAMES[other.split]
-    if unseen := [label for label in counts if space.position(label) is None]:
+    if space.pretrained:
+        yield from matching_findings(other, space)
+    elif unseen := [label for label in counts if space.position(label) is None]:
         rows = _rows_with(other, space, unseen)
         fix = "Correct the spelling, or add training rows."
         if set(unseen) <= set(_PLACEHOLDERS):

@@ -115,6 +115,10 @@ class LabelReader:
         by_name = {str(code): clean_label(name) or str(code) for code, name in enumerate(declared)}
         if self._known is None:
             return by_name
+        if self._known.pretrained:
+            # Two sets of names that differ may be numbered in any way, so only made-up names yield to codes.
+            by_code = self._known.is_unnamed and not any(map(self._known.has_name, by_name.values()))
+            return {code: code for code in by_name} if by_code else by_name
         names_known = len(set(by_name.values()) & set(self._known.names))
         codes_known = sum(self._known.position(code) is not None for code in by_name)
         if not self._known.codes:

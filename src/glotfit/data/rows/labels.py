@@ -3,6 +3,7 @@
 import ast
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -32,6 +33,11 @@ def clean_label(cell: Any) -> str:
         if number is not None and number.is_integer():
             return str(int(number))
     return label
+
+
+def loosely(label: str) -> str:
+    """A label without its case, and with a space wherever its words are joined. `-1` keeps its sign."""
+    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", clean_label(label).casefold())
 
 
 def share(cell: Any) -> float | None:
@@ -65,6 +71,8 @@ class LabelSpace:
     codes: tuple[int, ...] = ()  # each name's number, if they came from a ClassLabel column
     separator: str | None = None  # as `--label-separator` takes it
     keeps_empty: bool = False  # `--empty-labels none`
+    # Of a model that glotfit did not train, whose names no data has spelled: they match in any case.
+    pretrained: bool = False
 
     @classmethod
     def infer(
@@ -110,6 +118,31 @@ class LabelSpace:
             return {}
         return {folded(name): position for position, name in enumerate(self.names)}
 
+    @cached_property
+    def _loose_positions(self) -> dict[str, int]:
+        spellings = [loosely(name) for name in self.names]
+        counts = Counter(spellings)
+        return {name: position for position, name in enumerate(spellings) if counts[name] == 1}
+
+    @cached_property
+    def _output_numbers(self) -> dict[str, int]:
+        """Not for names that are numbers themselves, nor where 0 and 1 may say whether one label applies."""
+        has_numbers = any(as_number(name) is not None for name in self.names)
+        if has_numbers or (self.kind == "multilabel" and not self.is_unnamed):
+            return {}
+        return {str(position): position for position in range(len(self.names))}
+
+    @property
+    def is_unnamed(self) -> bool:
+        """Whether the names are those that transformers makes up."""
+        return all(name == f"LABEL_{position}" for position, name in enumerate(self.names))
+
+    def has_name(self, label: str) -> bool:
+        """Whether a pretrained model's label is matched by its name, and not merely by its number."""
+        if label in self._positions or loosely(label) in self._loose_positions:
+            return True
+        return self.position(label) is not None and label not in self._output_numbers
+
     def position(self, label: str) -> int | None:
         """The label's index. Its code will do, as will `TRUE` for 1 and a column's name in another case."""
         position = self._positions.get(label)
@@ -118,6 +151,8 @@ class LabelSpace:
         if self.names == _ZERO_AND_ONE:
             value = share(label)
             return int(value) if value in (0, 1) else None
+        if self.pretrained:
+            return self._loose_positions.get(loosely(label), self._output_numbers.get(label))
         return self._column_positions.get(folded(label))
 
     def as_in_data(self, name: str) -> str:
@@ -163,7 +198,12 @@ class LabelSpace:
             "soft": self.soft,
             "columns": list(self.columns),
         }
-        optional = {"codes": list(self.codes), "separator": self.separator, "keeps_empty": self.keeps_empty}
+        optional = {
+            "codes": list(self.codes),
+            "separator": self.separator,
+            "keeps_empty": self.keeps_empty,
+            "pretrained": self.pretrained,
+        }
         return values | {key: value for key, value in optional.items() if value}
 
     @classmethod
@@ -176,6 +216,7 @@ class LabelSpace:
             tuple(values.get("codes", ())),
             values.get("separator"),
             values.get("keeps_empty", False),
+            values.get("pretrained", False),
         )
 
 

@@ -11,6 +11,9 @@ from glotfit.models.packed.families import first_position
 from glotfit.runs import disk
 from glotfit.runs.records import find_model_info
 
+_UNLIMITED = 10**9  # a tokenizer that has no limit states a huge one
+_USUAL_LIMIT = 512  # for a model that states none
+
 
 def planned_limits(defaults: DefaultLengths, folder: Path, settings: TrainSettings) -> tuple[int, int | None]:
     """The limits for texts and for targets: the user's, else an earlier run's, else the task's defaults."""
@@ -33,6 +36,20 @@ def planned_limits(defaults: DefaultLengths, folder: Path, settings: TrainSettin
     return limit, _limit(wanted, default, most, "--max-target-length")
 
 
+def own_limit(folder: Path) -> int:
+    """The most tokens of a text that the model's own library gives it."""
+    limits = [_sentence_limit(folder) or _tokenizer_limit(folder), _most_tokens(load_config(folder))]
+    return min((limit for limit in limits if limit and limit < _UNLIMITED), default=_USUAL_LIMIT)
+
+
+def _tokenizer_limit(folder: Path) -> int | None:
+    tokenizer_config = folder / "tokenizer_config.json"
+    if not tokenizer_config.is_file():
+        return None
+    limit = disk.read_json(tokenizer_config).get("model_max_length")
+    return int(limit) if limit else None
+
+
 def _sentence_limit(folder: Path) -> int | None:
     """The limit that sentence-transformers would use, if the model is one of theirs."""
     sentence_config = folder / "sentence_bert_config.json"
@@ -41,8 +58,7 @@ def _sentence_limit(folder: Path) -> int | None:
     if limit := disk.read_json(sentence_config).get("max_seq_length"):
         return int(limit)
     # Since its version 6, sentence-transformers keeps the limit in the tokenizer alone.
-    limit = disk.read_json(folder / "tokenizer_config.json").get("model_max_length")
-    return int(limit) if limit else None
+    return _tokenizer_limit(folder)
 
 
 def _most_tokens(config: Any) -> int | None:

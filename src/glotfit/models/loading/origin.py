@@ -7,6 +7,9 @@ from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
 from glotfit.runs.records import find_model_info
 from glotfit.runs.urls import is_url
 
+# A key of `base` in glotfit.json: the model is that starting model itself, with no training.
+UNCHANGED = "unchanged"
+
 # As their cards state. Other tools cache a model without its card.
 _LICENCES = {
     DEFAULT_ENCODER: "apache-2.0",
@@ -27,21 +30,22 @@ def origin(model: str, folder: Path | None) -> dict[str, Any]:
     if folder:
         info = find_model_info(folder)
         if info and info.base:
-            return dict(info.base)
-        licence = _stated_licence(folder / "README.md") or licence
+            return {key: value for key, value in info.base.items() if key != UNCHANGED}
+        licence = stated(folder, "license") or licence
     if is_url(model) or Path(model).is_absolute():
         return {"name": Path(model).name, "base_model": None, "license": licence}
     return {"name": model, "base_model": model, "license": licence}
 
 
-def _stated_licence(card: Path) -> str | None:
+def stated(folder: Path, key: str) -> str | None:
+    """What the front matter of the model's card says under `key`."""
     from huggingface_hub import ModelCard
 
     try:
-        text = card.read_text(encoding="utf-8-sig")
+        text = (folder / "README.md").read_text(encoding="utf-8-sig")
         if not text.startswith("---"):
             return None  # `ModelCard` would log a warning
-        licence = ModelCard(text, ignore_metadata_errors=True).data.get("license")
-    except Exception:  # a foreign card can fail in any way, and training does not depend on it
+        value = ModelCard(text, ignore_metadata_errors=True).data.get(key)
+    except Exception:  # a foreign card can fail in any way, and a model works without one
         return None
-    return licence if isinstance(licence, str) else None
+    return value if isinstance(value, str) else None

@@ -118,8 +118,11 @@ def load_tokenizer(folder: Path) -> Any:
     return tokenizer
 
 
-def load_model(auto_class: str, folder: Path, config: Any) -> Any:
-    """`auto_class` names the library's class, such as "AutoModel". A head that the files lack is new."""
+def load_model(auto_class: str, folder: Path, config: Any, needs_head: bool = False) -> Any:
+    """`auto_class` names the library's class, such as "AutoModel".
+
+    A head that the files lack is new, or with `needs_head` an error.
+    """
     with loading(folder, "the model"):
         import transformers
 
@@ -140,6 +143,11 @@ def load_model(auto_class: str, folder: Path, config: Any) -> Any:
         )
     if auto_class == "AutoModel" and folding.is_folded(model):
         folding.drop_pooling_layer(model)  # it belongs to a classifier's head, and not to the encoder
+    if needs_head and report["missing_keys"]:
+        raise ModelError(
+            f"The model in {folder} has no trained head: its weights lack {min(report['missing_keys'])}, "
+            "so its answers would be random.\nTrain it first: give it to `glotfit train` as --model."
+        )
     return model
 
 

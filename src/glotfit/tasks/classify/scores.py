@@ -117,7 +117,11 @@ class ScoredRows:
         }
 
     def scores(self, shares: list[float]) -> Scores:
-        """In the shape of metrics.json. `shares` are the labels' in training, for the majority baseline."""
+        """In the shape of metrics.json. `shares` are the labels' in training, for the majority baseline.
+
+        A model that glotfit did not train has none, and is held against the majority of these rows.
+        """
+        shares = shares or self.targets.mean(0).tolist()
         # The baseline gives every row the same answer, so one row stands for all.
         prior = classification.prior_logits(np.array([shares]), self.multilabel)
         prior_probabilities = classification.probabilities(prior, self.multilabel)

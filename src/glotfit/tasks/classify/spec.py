@@ -17,5 +17,6 @@ CLASSIFY = TaskSpec(
     reporting=lazily("glotfit.tasks.classify.reporting:REPORTING"),
     exporting=lazily("glotfit.tasks.classify.exporting:EXPORTING"),
     calibrator=lazily("glotfit.tasks.classify.calibration:CALIBRATOR"),
+    pretrained=lazily("glotfit.tasks.classify.pretrained:PRETRAINED"),
     default_lengths=DEFAULT_LENGTHS,
 )

@@ -74,6 +74,8 @@ class TransformerClassifier(Classifier):
         self.model = model
         self.mean_head = mean_head
         self.fallback = None if plain else why_not_packed(model.config)
+        if model.config.is_encoder_decoder and not plain:
+            self.fallback = "an encoder-decoder has none as a classifier"
         self.fast_path = not plain and not self.fallback
         tokenizer.padding_side = "right"
         if mean_head is None:
@@ -93,7 +95,7 @@ class TransformerClassifier(Classifier):
             _load_mean_head(mean_head, folder)
             model = pretrained.load_model("AutoModel", folder, config)
         else:
-            model = pretrained.load_model(_STOCK_CLASS, folder, config)
+            model = pretrained.load_model(_STOCK_CLASS, folder, config, needs_head=True)
             if folding.is_folded(model):
                 model, output = folding.unfold(model)
                 mean_head = FoldedHead(output, info.head_dropout)

@@ -21,5 +21,6 @@ EMBED = TaskSpec(
     task_class=lazily("glotfit.tasks.embed.task:Embed"),
     reporting=lazily("glotfit.tasks.embed.reporting:REPORTING"),
     exporting=lazily("glotfit.tasks.embed.exporting:EXPORTING"),
+    pretrained=lazily("glotfit.tasks.embed.pretrained:PRETRAINED"),
     default_lengths=DEFAULT_LENGTHS,
 )

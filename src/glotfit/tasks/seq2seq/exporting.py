@@ -17,6 +17,7 @@ from glotfit.tasks.seq2seq.predictor import Output, Seq2SeqPredictor
 def _write_ctranslate2(job: ExportJob[Seq2SeqPredictor]) -> Exported:
     predictor = job.predictor
     generation = ctranslate2.write(predictor.model, predictor.tokenizer, job.folder, job.int8)
+    generation |= _length_rules(predictor.model.generation_config)
 
     def load() -> StandIn:
         generate = run_snippet(snippets.CTRANSLATE2, job.folder)["generate"]
@@ -37,6 +38,18 @@ def _write_ctranslate2(job: ExportJob[Seq2SeqPredictor]) -> Exported:
 
     packages = "ctranslate2 transformers sentencepiece"
     return Exported(snippets.CTRANSLATE2, packages, "ctranslate2", load, {"generation": generation})
+
+
+def _length_rules(stored: Any) -> dict[str, Any]:
+    """In CTranslate2's words, the settings that a model from elsewhere may have, and a run's has not."""
+    rules: dict[str, Any] = {}
+    if stored.min_length:
+        rules["min_decoding_length"] = stored.min_length - 1  # the library counts the start token too
+    if stored.length_penalty is not None:
+        rules["length_penalty"] = stored.length_penalty
+    if stored.forced_eos_token_id is not None:
+        rules["max_decoding_length"] = stored.max_new_tokens - 1  # the library ends with the end token
+    return rules
 
 
 class Seq2SeqExporting(Exporting[Seq2SeqPredictor]):

@@ -67,9 +67,19 @@ class Framer:
     """Finds the `Frame` of a language pair for one model."""
 
     def __init__(
-        self, config: Any, tokenizer: Any, translates: bool, prefix: str | None, added: dict[str, str]
+        self,
+        config: Any,
+        tokenizer: Any,
+        translates: bool,
+        prefix: str | None,
+        added: dict[str, str],
+        generation: Any = None,
     ) -> None:
-        """`prefix` is the user's own. `added` maps languages to the tokens that glotfit gave them."""
+        """`prefix` is the user's own. `added` maps languages to the tokens that glotfit gave them.
+
+        A model that glotfit did not train has its own `generation` settings, which say how its outputs begin.
+        """
+        self.generation = generation
         self.config = config
         self.tokenizer = tokenizer
         self.translates = translates
@@ -102,7 +112,9 @@ class Framer:
         """Raises `MissingLanguage` for a language that the model cannot be told."""
         prefix = self.prefix or ""
         eos = self.tokenizer.eos_token_id
-        start = getattr(self.config, "decoder_start_token_id", None)
+        start = getattr(self.generation, "decoder_start_token_id", None)
+        if start is None:
+            start = getattr(self.config, "decoder_start_token_id", None)
         if start is None:
             start = self.tokenizer.pad_token_id
 
@@ -122,11 +134,18 @@ class Framer:
         if self.prefix is None:
             prefix = self._instruction(source, target)
         bos = tuple(call_tokenizer(self.tokenizer, None, text="")["input_ids"][:-1])
+        if self.generation:
+            return Frame(prefix, bos, (eos,), start, self.generation.forced_bos_token_id)
         return Frame(prefix, bos, (eos,), start, bos[0] if bos else None)
 
     def _instruction(self, source: str, target: str) -> str:
         if not self.translates:
             return "summarize: " if "t5" in self.config.model_type else ""
+        knows_pairs = self.generation and getattr(self.config, "task_specific_params", None)
+        if knows_pairs and UNDETERMINED in (source, target):
+            raise SettingsError(
+                "This model must be told both languages, as in: --source-lang en --target-lang de"
+            )
         if target == UNDETERMINED:
             return "translate: "
         if source == UNDETERMINED:
@@ -138,6 +157,14 @@ class Framer:
         if name is None:
             raise unknown_code(lang)
         return name
+
+    def own_directions(self) -> list[tuple[str, str]]:
+        """The one language pair that the model was made for, if its tokenizer names one."""
+        if self.family != "Marian":
+            return []
+        source = self._marian_language("source")
+        target = self._marian_language("target")
+        return [(source, target)] if source and target else []
 
     def _marian_language(self, side: str) -> str | None:
         """The one language that the model was made for. A longer code may name a group, so it gives None."""

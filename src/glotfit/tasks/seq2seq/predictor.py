@@ -104,13 +104,16 @@ class Seq2SeqPredictor(Predictor):
         info = Seq2SeqInfo.of(info)
         model = pretrained.load_model("AutoModelForSeq2SeqLM", folder, pretrained.load_config(folder))
         tokenizer = pretrained.load_tokenizer(folder)
-        framer = Framer(model.config, tokenizer, cls.translates, info.prefix, info.added_languages)
+        generation = model.generation_config if info.own_generation else None
+        framer = Framer(
+            model.config, tokenizer, cls.translates, info.prefix, info.added_languages, generation
+        )
         return cls(model, framer, info.pairs, info.max_length, info.max_target_length, plain)
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.model.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
-        return {
+        keys: dict[str, Any] = {
             "max_length": self.max_length,
             "max_target_length": self.max_target_length,
             "pairs": self.directions,
@@ -118,6 +121,9 @@ class Seq2SeqPredictor(Predictor):
             "added_languages": self.framer.added,
             "frames": {"-".join(own): asdict(self.frame(*own)) for own in self.directions},
         }
+        if self.framer.generation:
+            keys["own_generation"] = True
+        return keys
 
     def snippet(self) -> str:
         return snippets.TRANSFORMERS

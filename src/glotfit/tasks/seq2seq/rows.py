@@ -36,7 +36,7 @@ class Selection:
 @cache
 def complete_direction(given: Direction, trained: tuple[Direction, ...]) -> Direction:
     """A language that is not given is the run's own, if that leaves one choice."""
-    if given in trained:
+    if given in trained or not trained:
         return given
     source, target = given
     fitting = [own for own in trained if _fits(source, own[0]) and _fits(target, own[1])]

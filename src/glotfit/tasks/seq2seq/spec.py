@@ -23,6 +23,7 @@ TRANSLATE = TaskSpec(
     task_class=lazily("glotfit.tasks.seq2seq.task:Translate"),
     reporting=lazily("glotfit.tasks.seq2seq.reporting:TRANSLATE_REPORTING"),
     exporting=lazily("glotfit.tasks.seq2seq.exporting:TRANSLATE_EXPORTING"),
+    pretrained=lazily("glotfit.tasks.seq2seq.pretrained:TRANSLATE_PRETRAINED"),
     default_lengths=DefaultLengths(256, 256),
 )
 
@@ -40,5 +41,6 @@ SUMMARIZE = TaskSpec(
     task_class=lazily("glotfit.tasks.seq2seq.task:Summarize"),
     reporting=lazily("glotfit.tasks.seq2seq.reporting:SUMMARIZE_REPORTING"),
     exporting=lazily("glotfit.tasks.seq2seq.exporting:SUMMARIZE_EXPORTING"),
+    pretrained=lazily("glotfit.tasks.seq2seq.pretrained:SUMMARIZE_PRETRAINED"),
     default_lengths=DefaultLengths(512, 128),
 )

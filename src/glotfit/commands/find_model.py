@@ -1,0 +1,188 @@
+"""From what the user typed for RUN to a model: a run's, or one from the hub or an ordinary folder."""
+
+import difflib
+import os
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from glotfit.commands.store import open_model
+from glotfit.config.commands import ModelOptions
+from glotfit.errors import ModelError, RunError, SettingsError
+from glotfit.models.loading import hub
+from glotfit.models.loading.origin import UNCHANGED, origin
+from glotfit.models.loading.pretrained import load_config
+from glotfit.runs.folder import RunFolder
+from glotfit.runs.records import MODEL_FORMAT, MODEL_INFO, ModelInfo, read_model_info
+from glotfit.runs.remote import local_copy
+from glotfit.runs.urls import RemoteFolder
+from glotfit.tasks import TASKS, task_spec
+from glotfit.tasks.base import Predictor, Pretrained
+from glotfit.terminal import printable
+
+_CONFIG = "config.json"
+# "owner/name", or one of the hub's oldest names, which have hyphens and no owner: "t5-small".
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*|\w[\w.]*-[\w.-]*\w", re.ASCII)
+# Where people keep their runs. From the wrong working folder, "runs/first" is still no name on the hub.
+_USUAL_FOLDERS = ("runs", "run", "models", "model", "out", "output", "outputs", "checkpoints", "tmp")
+_LONGEST_HUB_NAME = 193
+
+Say = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class FoundModel:
+    """A model whose files are on this machine, and have not been loaded."""
+
+    name: str  # as the user gave it
+    folder: Path
+    task: str
+    options: ModelOptions
+    pretrained: Pretrained | None = None  # the task's opener, if glotfit did not save this model
+
+    def open(self, plain: bool) -> tuple[Predictor, ModelInfo]:
+        """`plain` asks for the library's own forward pass."""
+        if self.pretrained is None:
+            return open_model(self.folder, plain)
+        predictor = self.pretrained.open(self.folder, self.options, plain)
+        if self.options.label_names and predictor.labels is None:
+            raise SettingsError(f"--label-names is for classifiers, and this is a {self.task} model.")
+        # A folder's card must not show where the user keeps it.
+        name = str(Path(self.name).expanduser().absolute()) if _exists(self.name) else self.name
+        info = ModelInfo(
+            format_version=MODEL_FORMAT,
+            task=self.task,
+            columns=self.pretrained.columns(predictor),
+            base=origin(name, self.folder) | {UNCHANGED: True},
+        )
+        return predictor, info
+
+
+def find_model(run: str | os.PathLike[str], options: ModelOptions, say: Say) -> FoundModel:
+    """Download the model if it is elsewhere, and find its task. Nothing is written into its folder."""
+    if options.task is not None:
+        task_spec(options.task)
+    name = os.fsdecode(run)
+    on_hub = isinstance(run, str) and _is_hub_name(run)
+    folder = _small_files_from_hub(name, say) if on_hub else _folder(RunFolder(run))
+    _require_utf8(folder)
+
+    pretrained = None
+    if (folder / MODEL_INFO).is_file():
+        task = _stored_task(name, folder, options)
+    else:
+        task, pretrained = _pretrained_task(name, folder, options.task)
+    if on_hub:
+        folder = hub.locate(name, lambda text: None)  # only now that the weights are known to be of use
+    return FoundModel(name, folder, task, options, pretrained)
+
+
+def _exists(name: str) -> bool:
+    return os.path.lexists(os.path.expanduser(name))  # noqa: PTH111 - pathlib raises for an odd name
+
+
+def _is_hub_name(name: str) -> bool:
+    """False for all that may be a mistyped path, so that such a name never leaves this machine."""
+    if len(name) > _LONGEST_HUB_NAME or not _HUB_NAME.fullmatch(name):
+        return False
+    first = name.partition("/")[0]
+    if first.lower() in _USUAL_FOLDERS or _exists(first):
+        return False
+    for near in difflib.get_close_matches(first, os.listdir(), cutoff=0.75):  # noqa: PTH208
+        if RunFolder(near + name.removeprefix(first)).exists:
+            return False
+    return True
+
+
+def _small_files_from_hub(name: str, say: Say) -> Path:
+    say(f"Getting {name} from the hub or its cache.")
+    try:
+        return hub.locate(name, lambda text: None, weights=False)
+    except ModelError as error:
+        raise RunError(
+            f"{name} does not exist. Give the folder that `glotfit train --out` made, "
+            f"or a model's name on the hub.\n{error}"
+        ) from None
+
+
+def _folder(run: RunFolder) -> Path:
+    """The model of a run, or a model folder of any origin."""
+    if run.remote:
+        store = RemoteFolder(run.name)
+        with store.reaching("read"):
+            is_ordinary = store.exists(_CONFIG) and not store.exists(MODEL_INFO)
+            is_ordinary = is_ordinary and not store.exists(run.record.name)
+        if is_ordinary:
+            return local_copy(run.name)
+    elif os.path.isfile(run.path / _CONFIG) and not run.exists:  # noqa: PTH113 - the name may be too long
+        is_ordinary = not (run.path / MODEL_INFO).exists() and not _is_model_of_run(run.path)
+        if is_ordinary:
+            return run.path.absolute()
+    folder = run.model_folder().absolute()
+    read_model_info(folder)  # a run's model that has lost this file is damaged, and not an ordinary one
+    return folder
+
+
+def _is_model_of_run(folder: Path) -> bool:
+    run = RunFolder(folder.absolute().parent)
+    return run.exists and folder.absolute() == run.model
+
+
+def _require_utf8(folder: Path) -> None:
+    try:
+        str(folder).encode()
+    except UnicodeEncodeError:
+        raise RunError(
+            f"The path {printable(str(folder))} is not UTF-8, so the weights cannot be opened. Rename it."
+        ) from None
+
+
+def _stored_task(name: str, folder: Path, options: ModelOptions) -> str:
+    task = read_model_info(folder).task
+    if options.task not in (None, task):
+        raise SettingsError(f"{name} is a {task} model, so --task cannot be {options.task}. Leave it out.")
+    if options.label_names:
+        raise SettingsError(
+            f"--label-names is for a model that glotfit did not save, and {name} has its own. Leave it out."
+        )
+    return task
+
+
+def _pretrained_task(name: str, folder: Path, wanted: str | None) -> tuple[str, Pretrained]:
+    """The task that was asked for, or else the only one that recognises the files."""
+    config = load_config(folder)
+    specs = map(task_spec, TASKS)
+    openers = {spec.name: spec.pretrained() for spec in specs if spec.pretrained}
+    if wanted is None:
+        found = [
+            task
+            for task, opener in openers.items()
+            if not opener.misfit(config) and opener.recognizes(folder, config)
+        ]
+        if len(found) != 1:
+            raise _unknown_task(name, config, openers)
+        return found[0], openers[found[0]]
+    if wanted not in openers:
+        raise SettingsError(f"--task {wanted} takes only a model that glotfit trained, and {name} is none.")
+    if reason := openers[wanted].misfit(config):
+        raise ModelError(f"{name} cannot {wanted}: {reason}.\n{_how_to_train(name)}")
+    return wanted, openers[wanted]
+
+
+def _unknown_task(name: str, config: Any, openers: dict[str, Pretrained]) -> ModelError:
+    by_misfit = defaultdict(list)
+    for task, opener in openers.items():
+        by_misfit[opener.misfit(config)].append(task)
+    lines = [f"The files of {name} do not say which task it is for."]
+    if possible := by_misfit.pop(None, []):
+        lines[0] += f" Give {' or '.join(f'--task {task}' for task in possible)}."
+    lines += [f"It cannot {' or '.join(tasks)}: {reason}." for reason, tasks in by_misfit.items()]
+    return ModelError("\n".join([*lines, _how_to_train(name)]))
+
+
+def _how_to_train(name: str) -> str:
+    return f"To train a model that starts from it, give `glotfit train` --model {shlex.quote(name)}."
