@@ -38,6 +38,7 @@ NAMES: dict[type[Options], str] = {
     TrainSettings: "TrainKeywords",
     commands.ResumeOptions: "ResumeKeywords",
     commands.EvaluateOptions: "EvaluateKeywords",
+    commands.ScoreOptions: "ScoreKeywords",
     commands.PredictOptions: "PredictKeywords",
     commands.GenerateOptions: "GenerateKeywords",
     commands.CalibrateOptions: "CalibrateKeywords",

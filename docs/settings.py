@@ -33,7 +33,12 @@ SECTIONS = [
     ),
     *((f"train {task}", "", task_spec(task).settings, [TrainSettings]) for task in TASKS),
     ("Models from elsewhere", "For `evaluate`, `predict`, `export` and `load`.", commands.ModelOptions, []),
-    ("evaluate", "For `predict` too.", commands.EvaluateOptions, [DataOptions, commands.LoadOptions]),
+    (
+        "evaluate",
+        "All but `--by` are for `predict` too.",
+        commands.ScoreOptions,
+        [DataOptions, commands.LoadOptions],
+    ),
     ("predict", "", commands.PredictOptions, [commands.EvaluateOptions]),
     ("generate", "", commands.GenerateOptions, []),
     ("calibrate", "", commands.CalibrateOptions, [DataOptions, DeviceOptions]),

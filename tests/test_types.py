@@ -82,7 +82,7 @@ def test_the_typed_keywords_are_current():
         *((glotfit.train, task_spec(task).settings) for task in TASKS),
         (glotfit.resume, commands.ResumeOptions),
         (glotfit.load, commands.LoadOptions),
-        (glotfit.evaluate, commands.EvaluateOptions),
+        (glotfit.evaluate, commands.ScoreOptions),
         (glotfit.predict, commands.PredictOptions),
         (glotfit.generate, commands.GenerateOptions),
         (glotfit.calibrate, commands.CalibrateOptions),
@@ -90,7 +90,7 @@ def test_the_typed_keywords_are_current():
         (glotfit.export, commands.ExportOptions),
         (glotfit.Model.__call__, commands.PredictOptions),
         (glotfit.Model.predict, commands.PredictOptions),
-        (glotfit.Model.evaluate, commands.EvaluateOptions),
+        (glotfit.Model.evaluate, commands.ScoreOptions),
     ],
 )
 def test_help_explains_every_keyword(function, options):

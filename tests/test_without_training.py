@@ -23,6 +23,7 @@ from tests.tiny import labelled_rows, parallel_rows
 ROWS = labelled_rows(24)
 TEXTS = [row["text"] for row in ROWS]
 SOURCES = [row["en"] for row in parallel_rows(5)]
+WORDS_ONLY = {"bad_words_ids": [[0], [1], [3]], "no_repeat_ngram_size": 1}  # else a random T5 writes nothing
 
 
 @pytest.fixture
@@ -207,7 +208,7 @@ def generator(encoder_decoder, tmp_path):
     def save(family, **settings):
         folder = shutil.copytree(encoder_decoder(family), tmp_path / family)
         generation = hf.GenerationConfig.from_pretrained(folder)
-        generation.update(max_length=9, bad_words_ids=[[1], [3]], **settings)
+        generation.update(max_length=9, **settings)
         generation.save_pretrained(folder)
         return folder
 
@@ -217,8 +218,8 @@ def generator(encoder_decoder, tmp_path):
 @pytest.mark.parametrize(
     ("family", "task", "prefix", "settings"),
     [
-        ("t5-untied", "summarize", "summarize: ", {"num_beams": 3, "no_repeat_ngram_size": 1}),
-        ("t5-untied", "translate", "translate English to German: ", {"no_repeat_ngram_size": 1}),
+        ("t5", "summarize", "summarize: ", {"num_beams": 3, **WORDS_ONLY}),
+        ("t5", "translate", "translate English to German: ", WORDS_ONLY),
         ("bart", "summarize", "", {"num_beams": 2, "min_length": 6, "no_repeat_ngram_size": 1}),
         ("bart", "translate", "", {"forced_bos_token_id": 0, "no_repeat_ngram_size": 1}),
         ("marian", None, ">>deu<< ", {}),

@@ -9,12 +9,12 @@ from typing import Any, Unpack
 from glotfit.api.keywords import (
     CalibrateKeywords,
     CompareKeywords,
-    EvaluateKeywords,
     ExportKeywords,
     GenerateKeywords,
     LoadKeywords,
     PredictKeywords,
     ResumeKeywords,
+    ScoreKeywords,
     TrainKeywords,
 )
 from glotfit.api.model import Model
@@ -92,7 +92,7 @@ def load(run: Where, **options: Unpack[LoadKeywords]) -> Model:
 
 
 @explain_keywords
-def evaluate(run: Where, data: Data, **options: Unpack[EvaluateKeywords]) -> SplitScores:
+def evaluate(run: Where, data: Data, **options: Unpack[ScoreKeywords]) -> SplitScores:
     """Scores on labelled data, overall and for each language."""
     checked_path(run, "run")
     _, scores = private("commands.evaluate").evaluate_run(run, data, options)

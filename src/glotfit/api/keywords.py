@@ -68,6 +68,7 @@ class StopKeywords(TypedDict, total=False):
 
 
 class TrainKeywords(DataKeywords, BackendKeywords, StopKeywords, total=False):
+    by: Annotated[Text | None, "also give the scores for each value of this column"]
     valid: Annotated[Data | None, "validation data, or none; by default a tenth of the training data"]
     test: Annotated[Data | None, "test data, scored once with the best weights"]
     model: Annotated[Text | None, "the model to start from: a hub name, a folder or URL, an earlier run, or lstm"]
@@ -144,6 +145,10 @@ class ResumeKeywords(BackendKeywords, StopKeywords, total=False):
 class EvaluateKeywords(DataKeywords, LoadKeywords, total=False):
     beams: Annotated[int | None, "translate, summarize: beams; by default the run's"]
     max_output_length: Annotated[int | None, "translate, summarize: most tokens generated; by default the run's"]
+
+
+class ScoreKeywords(EvaluateKeywords, total=False):
+    by: Annotated[Text | None, "also give the scores for each value of this column"]
 
 
 class PredictKeywords(EvaluateKeywords, total=False):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Unpack
 
-from glotfit.api.keywords import EvaluateKeywords, GenerateKeywords, LoadKeywords, PredictKeywords
+from glotfit.api.keywords import GenerateKeywords, LoadKeywords, PredictKeywords, ScoreKeywords
 from glotfit.api.results import Predictions, SplitScores
 from glotfit.api.support import Data, Where, checked_path, explain_keywords, private, showing_progress
 
@@ -53,7 +53,7 @@ class Model:
         return private("commands.predict").predict(self._loaded, data, out, options)
 
     @explain_keywords
-    def evaluate(self, data: Data, **options: Unpack[EvaluateKeywords]) -> SplitScores:
+    def evaluate(self, data: Data, **options: Unpack[ScoreKeywords]) -> SplitScores:
         """Scores on labelled data: `overall` and `by_lang`, as in metrics.json."""
         return private("commands.evaluate").evaluate(self._loaded, data, options)
 

@@ -20,6 +20,9 @@ class SplitScores(TypedDict):
     by_lang: dict[str, Scores]
     baseline: NotRequired[Scores]
     baseline_by_lang: NotRequired[dict[str, Scores]]
+    by: NotRequired[str]  # the column of `by_column`
+    by_column: NotRequired[dict[str, Scores]]
+    baseline_by_column: NotRequired[dict[str, Scores]]
     linear_baseline: NotRequired[dict[str, Any]]  # of a classifier's run: scores, and its `name`
     calibration: NotRequired[Scores]  # of a classifier: the error before and after
     signatures: NotRequired[dict[str, str]]  # sacreBLEU's

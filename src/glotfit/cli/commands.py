@@ -146,7 +146,7 @@ def evaluate(parser: Parser, arguments: list[str]) -> None:
     """scores, overall and per language"""
     _add_model(parser, with_data=True)
     _add_json(parser)
-    parser.add_options([options.EvaluateOptions])
+    parser.add_options([options.ScoreOptions])
     values = parser.read(arguments)
     from glotfit.commands.evaluate import evaluate_run
     from glotfit.commands.session import model_session

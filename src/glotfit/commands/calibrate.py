@@ -1,6 +1,7 @@
 """`calibrate`, and the calibration that ends a run."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from glotfit.config.commands import CalibrateOptions
 from glotfit.config.train import TrainSettings
 from glotfit.errors import SettingsError
 from glotfit.events import Notice, Notify
+from glotfit.metrics.groups import by_column
 from glotfit.progress import phase
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs import disk
@@ -141,10 +143,18 @@ def _store(run: RunFolder, calibrator: Calibrator, info: ModelInfo, metrics: dic
     for split, word in SPLITS.items():
         if metrics.get(split):
             with phase(f"Scoring the {word} rows as calibrated"):
-                metrics[split] |= _rescore(predictions_path(run, split), calibrator, info)
+                metrics[split] |= _rescore(
+                    predictions_path(run, split), calibrator, info, metrics[split].get("by")
+                )
 
 
-def _rescore(path: Path, calibrator: Calibrator, info: ModelInfo) -> dict[str, Any]:
+def _rescore(path: Path, calibrator: Calibrator, info: ModelInfo, by: str | None) -> dict[str, Any]:
     scores, records = calibrator.rescore(info, read_predictions(path))
     write_records(path, records)
-    return scores
+
+    def scores_of(positions: Iterable[int]) -> dict[str, Any]:
+        return calibrator.rescore(info, [records[position] for position in positions])[0]
+
+    if by is None:
+        return scores
+    return scores | by_column(by, [record.get("by") for record in records], scores_of)

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from glotfit.commands.by_column import evaluate_by
 from glotfit.commands.model import LoadedModel, shared_model
 from glotfit.commands.request import given, scratch_folders
 from glotfit.commands.session import model_session
-from glotfit.config.commands import EvaluateOptions
+from glotfit.config.commands import ScoreOptions
 from glotfit.data import load_split, stage
 from glotfit.engine.distributed.launch import in_workers, workers_to_start
 from glotfit.events import Notice
@@ -26,19 +27,19 @@ def evaluate_run(
     run: str | os.PathLike[str], data: Any, options: dict[str, Any]
 ) -> tuple[str, dict[str, Any]]:
     """The name of the run's task, and its model's scores."""
-    with shared_model(run, EvaluateOptions.parse(given(options))) as model:
+    with shared_model(run, ScoreOptions.parse(given(options))) as model:
         return model.info.task, evaluate(model, data, options)
 
 
 def scored_records(run: str | os.PathLike[str], data: Any, options: dict[str, Any]) -> list[Record]:
     """Each row's reference and raw output, as a run stores them in predictions/."""
-    with shared_model(run, EvaluateOptions.parse(given(options))) as model:
-        return _evaluate(model, data, model.parse(EvaluateOptions, options), _records)
+    with shared_model(run, ScoreOptions.parse(given(options))) as model:
+        return _evaluate(model, data, model.parse(ScoreOptions, options), _records)
 
 
 def evaluate(model: LoadedModel, data: Any, options: dict[str, Any]) -> dict[str, Any]:
     """`overall`, `by_lang` and the task's other scores, as in metrics.json."""
-    return _evaluate(model, data, model.parse(EvaluateOptions, options), _scores)
+    return _evaluate(model, data, model.parse(ScoreOptions, options), _scores)
 
 
 def _scores(evaluation: Evaluation) -> dict[str, Any]:
@@ -49,7 +50,7 @@ def _records(evaluation: Evaluation) -> list[Record]:
     return list(evaluation.records())
 
 
-def _evaluate(model: LoadedModel, data: Any, options: EvaluateOptions, extract: Extract[Result]) -> Result:
+def _evaluate(model: LoadedModel, data: Any, options: ScoreOptions, extract: Extract[Result]) -> Result:
     screen = model.screen()
     with scratch_folders() as scratch, screen.watching():
         specs = stage(data, scratch.inputs)
@@ -66,14 +67,14 @@ def _evaluate(model: LoadedModel, data: Any, options: EvaluateOptions, extract: 
         )
         print_findings(findings, screen.console)
         with model.running(options, screen) as runtime:
-            evaluation = model.predictor.evaluate(split, runtime, options)
+            evaluation = evaluate_by(options.by, model.predictor, split, runtime, options)
         for warning in evaluation.warnings:
             screen.show(Notice(warning, warning=True))
         return extract(evaluation)
 
 
 def _evaluate_in_worker(
-    folder: Path, specs: list[str], options: EvaluateOptions, extract: Extract[Result]
+    folder: Path, specs: list[str], options: ScoreOptions, extract: Extract[Result]
 ) -> Result:
     with model_session(), shared_model(folder, options) as model:
         return _evaluate(model, specs, options, extract)

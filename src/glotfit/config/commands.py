@@ -6,7 +6,7 @@ from pydantic import Field
 
 from glotfit.config.base import Options, Strings
 from glotfit.config.data import DataOptions
-from glotfit.config.train import BackendOptions, DeviceOptions, StopOptions
+from glotfit.config.train import BackendOptions, ByOptions, DeviceOptions, StopOptions
 
 
 class ResumeOptions(StopOptions, BackendOptions):
@@ -33,6 +33,10 @@ class EvaluateOptions(LoadOptions, DataOptions):
     )
 
 
+class ScoreOptions(ByOptions, EvaluateOptions):
+    """The options of the command `evaluate`. `predict` shares all but these."""
+
+
 class PredictOptions(EvaluateOptions):
     keep: Strings = Field([], description="copy this input column to the output")
     top_k: int | None = Field(None, ge=1, description="classify: give only the K most probable labels")
@@ -42,7 +46,7 @@ class PredictOptions(EvaluateOptions):
 
 def task_only_options(options: EvaluateOptions) -> list[str]:
     """The names of those options that a task may have no use for."""
-    shared = {"keep", *LoadOptions.model_fields, *DataOptions.model_fields}
+    shared = {"keep", "by", *LoadOptions.model_fields, *DataOptions.model_fields}
     return [name for name in type(options).model_fields if name not in shared]
 
 

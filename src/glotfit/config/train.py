@@ -41,7 +41,11 @@ class BackendOptions(DeviceOptions):
     )
 
 
-class CorpusOptions(DataOptions):
+class ByOptions(Options):
+    by: str | None = Field(None, description="also give the scores for each value of this column")
+
+
+class CorpusOptions(ByOptions, DataOptions):
     """What decides the rows of each split and how they are tokenized."""
 
     valid: Strings = Field(

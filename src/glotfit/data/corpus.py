@@ -207,6 +207,10 @@ class _Loader:
                 if held:
                     splits["valid"] = Split(train.spool.copy_of(held), spelling)
 
+        if getattr(self.options, "by", None) and not splits:
+            message = "--by has no effect, as there are no validation or test rows to score."
+            self.findings.append(Finding("warning", message, quotes=()))
+
         corpus = Corpus(
             self.reading.task,
             Split(train.spool, spelling, held),

@@ -38,8 +38,34 @@ def overall_and_by_lang(keys: Sequence[str], score: Callable[[np.ndarray], Score
 
 
 def with_baseline(scores: Scores, baseline: Scores) -> Scores:
-    """`scores` with the `baseline` and `baseline_by_lang` of metrics.json."""
-    return {**scores, "baseline": baseline["overall"], "baseline_by_lang": baseline["by_lang"]}
+    """`scores` with the `baseline`, `baseline_by_lang` and any `baseline_by_column` of metrics.json."""
+    scores = {**scores, "baseline": baseline["overall"], "baseline_by_lang": baseline["by_lang"]}
+    if "by_column" in baseline:
+        scores["baseline_by_column"] = baseline["by_column"]
+    return scores
+
+
+def by_column(column: str, values: Sequence[str | None], scores_of: Callable[[np.ndarray], Scores]) -> Scores:
+    """The keys that `--by` adds to a split's scores. A row with no value is from a file without the column.
+
+    `scores_of` takes the positions of some rows, and gives their `overall` scores and any `baseline`.
+    """
+    positions = np.flatnonzero([value is not None for value in values])
+    groups = members([value for value in values if value is not None])
+    parts = {value: scores_of(positions[groups[value]]) for value in sorted(groups, key=_value_order)}
+    if not parts:
+        return {}
+    scores = {"by": column, "by_column": {value: part["overall"] for value, part in parts.items()}}
+    if baselines := {value: part["baseline"] for value, part in parts.items() if "baseline" in part}:
+        scores["baseline_by_column"] = baselines
+    return scores
+
+
+def _value_order(value: str) -> tuple[float, str]:
+    """Whole numbers by their size, so that 10 follows 9, and then words."""
+    if value.isdecimal():
+        return float(value), value
+    return math.inf, value
 
 
 def averaged(by_lang: dict[str, Scores]) -> Scores:

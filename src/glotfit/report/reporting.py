@@ -41,7 +41,7 @@ class Reporting:
     `records` below are the lines of a split's file in `predictions/`.
     """
 
-    # The fields of a record that `--no-keep-texts` keeps, beside `hash`, `lang` and the scores' names.
+    # The fields of a record that `--no-keep-texts` keeps, beside `hash`, `lang`, `by` and the scores' names.
     fields_without_text: ClassVar[frozenset[str]] = frozenset()
     # Scores that `measures` gives and the spec does not list, as metrics.json has no value for them.
     other_scores: ClassVar[tuple[Score, ...]] = ()

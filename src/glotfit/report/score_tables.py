@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from glotfit.metrics.groups import Scores, has_languages
-from glotfit.metrics.score import defined_scores
+from glotfit.metrics.score import Score, defined_scores
 
 if TYPE_CHECKING:
     from glotfit.tasks.spec import TaskSpec
@@ -33,6 +33,35 @@ def score_table(spec: "TaskSpec", scores: Scores) -> tuple[list[str], list[list[
         for name, values in lines
     ]
     return titles, rows
+
+
+def shown_values(scores: Scores, most: int) -> tuple[list[str], str]:
+    """The values of `by_column` with the most rows, in their own order, and a note if others are left out."""
+    by_column = scores["by_column"]
+    largest = set(sorted(by_column, key=lambda value: -by_column[value]["rows"])[:most])
+    note = ""
+    if len(by_column) > most:
+        note = f"These are the {most} largest of {len(by_column):,} groups. `by_column` in the JSON has all."
+    return [value for value in by_column if value in largest], note
+
+
+def score_cells(shown: list[Score], values: Scores, baseline: Scores | None) -> list[str]:
+    """The number of rows, and each score with its baseline in brackets."""
+    cells = [f"{values['rows']:,}"]
+    for score in shown:
+        cell = score.format(values.get(score.name))
+        if baseline:
+            cell += f" ({score.format(baseline.get(score.name))})"
+        cells.append(cell)
+    return cells
+
+
+def column_lines(shown: list[Score], scores: Scores, values: list[str]) -> list[list[str]]:
+    """A line of cells for each of these values of `by_column`."""
+    baselines = scores.get("baseline_by_column", {})
+    return [
+        [value, *score_cells(shown, scores["by_column"][value], baselines.get(value))] for value in values
+    ]
 
 
 def refit_note(step: int) -> str:

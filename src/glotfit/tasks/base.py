@@ -84,11 +84,14 @@ class Evaluation:
     details: Callable[[int, Row], dict[str, Any]]  # the "reference" and raw "output" of the n-th row
     warnings: list[str] = field(default_factory=list)
     samples: list[dict[str, str]] = field(default_factory=list)  # printed while training
+    # For `--by`: what `scores` would be for the rows at these positions alone. By default they are rerun.
+    scores_of: Callable[[np.ndarray], dict[str, Any]] | None = None
 
     def records(self) -> Iterator[Record]:
         """The lines of the run's file in `predictions/`."""
         for position, row in enumerate(self.rows):
-            yield new_record(row, self.details(position, row))
+            record = new_record(row, self.details(position, row))
+            yield record if row.by is None else record | {"by": row.by}
 
 
 class Predictor(ABC):

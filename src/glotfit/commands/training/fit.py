@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
+from glotfit.commands.by_column import evaluate_by
 from glotfit.commands.store import open_model
 from glotfit.commands.training.finish import Evaluators, Finish
 from glotfit.config.commands import EvaluateOptions
@@ -69,7 +70,12 @@ class Fit:
             if split:
                 rows = self.task.rows_to_score(name, split)
                 evaluators[name] = partial(
-                    self.predictor.evaluate, rows, self.runtime, EvaluateOptions.parse({})
+                    evaluate_by,
+                    self.settings.by,
+                    self.predictor,
+                    rows,
+                    self.runtime,
+                    EvaluateOptions.parse({}),
                 )
         return evaluators
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from glotfit.config.data import DataOptions
 from glotfit.data.columns import combine, names
+from glotfit.data.columns.by_column import ByColumn, find_by_column
 from glotfit.data.columns.class_folders import class_folders
 from glotfit.data.columns.joins import with_columns
 from glotfit.data.columns.pairing import Sides, holds_pairs, language_pairs, select, with_earlier_languages
@@ -44,6 +45,7 @@ class Opened:
     unused: list[Unused]
     recorded: TableChoices | None  # What was chosen when the run began, if this is a later reading.
     format_1: bool
+    by: ByColumn | None = None
 
 
 class Opener:
@@ -172,10 +174,13 @@ class Opener:
 
         columns = roles.to_json(self._used_roles)
         unused = self._unused_in_sides + unused_columns(roles, self._used_roles) if self._labelled else []
+        by = find_by_column(roles, self.split)
+        if by:
+            unused = [column for column in unused if column.name != by.column.name or column.warning]
         self._earlier = self._earlier or columns
         self._strict = False  # A later file may lack a column that a flag names.
         self._tables_opened += 1
-        return Opened(table, roles, part, self.split, number, columns, unused, recorded, self.format_1)
+        return Opened(table, roles, part, self.split, number, columns, unused, recorded, self.format_1, by)
 
     def _files_are_sides(self, part: Part) -> bool:
         """Whether files of one language each are the sides of pairs, rather than data sets of their own."""

@@ -106,6 +106,9 @@ class RowBuilder:
                 rows = [Row("", problem=cells)] * rows_per_record
             else:
                 rows = self.examples(cells, number)
+                if self.opened.by:
+                    for row in rows:
+                        row.by = self.opened.by(cells)
             for row in rows:
                 row.file = file
                 row.line = line

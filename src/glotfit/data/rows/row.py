@@ -26,6 +26,7 @@ class Row:
     weight: float = 1.0  # In the training loss.
     file: str = ""
     line: int = 0
+    by: str | None = None  # Its value in the column that `--by` names.
     keep: dict[str, Any] = field(default_factory=dict)
     problem: str | None = None
 

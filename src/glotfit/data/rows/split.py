@@ -31,7 +31,7 @@ class Spool:
         self._path = Path(name)
         self._digest = hashlib.sha256()
         self._contents: list[tuple[Any, ...]] = []
-        self._places: list[tuple[str, int]] = []
+        self._places: list[tuple[str, int, str | None]] = []  # No part of the digest.
         self._characters = 0
         self.size = 0
 
@@ -55,7 +55,7 @@ class Spool:
         elif row.extra is not None:
             content += (row.extra,)
         self._contents.append(content)
-        self._places.append((row.file, row.line))
+        self._places.append((row.file, row.line, row.by))
         self._characters += len(row.text) + len(row.second or "")
         self.size += 1
         if len(self._contents) >= _CHUNK_ROWS or self._characters >= _CHUNK_CHARACTERS:
@@ -80,10 +80,11 @@ class Spool:
         with self._path.open("rb") as file:
             while size := int.from_bytes(file.read(8)):
                 contents, places = marshal.loads(file.read(size))
-                for content, (name, line) in zip(marshal.loads(contents), places, strict=True):
+                for content, (name, line, by) in zip(marshal.loads(contents), places, strict=True):
                     row = Row(*content)
                     row.file = name
                     row.line = line
+                    row.by = by
                     yield row
 
     def _flush(self) -> None:

@@ -1,6 +1,7 @@
 """report.html: one page with no script and no request, built from the run folder alone."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -11,17 +12,18 @@ import jinja2
 from glotfit.data.findings import counted
 from glotfit.data.languages import canonical
 from glotfit.metrics.groups import has_languages
-from glotfit.metrics.score import Score
+from glotfit.metrics.score import Score, defined_scores
 from glotfit.report.html import charts
 from glotfit.report.html.curves import learning_curves
 from glotfit.report.html.estimates import Estimate, Estimates, estimate
-from glotfit.report.html.parts import HtmlTable, Remark
+from glotfit.report.html.parts import HtmlTable, Remark, Section
 from glotfit.report.html.verdict import unscored_verdict, verdict
-from glotfit.report.score_tables import score_table
+from glotfit.report.score_tables import FEW_ROWS, column_lines, score_table, shown_values
 from glotfit.runs.results import SPLITS, Results
 from glotfit.terminal import printable
 
 SHOWN_CHARACTERS = 700
+SHOWN_VALUES = 100
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class IntervalChart:
 def page(results: Results) -> str:
     """The report's HTML. It shows the test rows, or the validation rows if there are none."""
     reporting = results.spec.reporting()
-    sections = [learning_curves(results)]
+    sections = [*_by_column(results), learning_curves(results)]
     intervals = None
     if results.splits:
         split = results.splits[0]
@@ -94,6 +96,24 @@ def _interval_chart(estimates: Estimates, split: str, baseline_name: str) -> Int
     values = [value for value in drawn if value is not None]
     ticks = charts.ticks(min(values, default=0), max(values, default=1))
     return IntervalChart(title, note, estimates.score, lines, ticks)
+
+
+def _by_column(results: Results) -> Iterator[Section]:
+    """The scores for each value of the column that `--by` named, on the best split that has it."""
+    split = next((split for split in results.splits if "by_column" in results.metrics[split]), None)
+    if split is None:
+        return
+    scores = results.metrics[split]
+    shown = defined_scores(results.spec.scores, scores["overall"])
+    values, left_out = shown_values(scores, SHOWN_VALUES)
+    notes = [f"On the {SPLITS[split]} rows."]
+    if "baseline_by_column" in scores:
+        notes.append(f"In brackets is {results.spec.reporting().baseline_name}.")
+    if any(scores["by_column"][value]["rows"] < FEW_ROWS for value in values):
+        notes.append(f"A score on fewer than {FEW_ROWS} rows is unsure.")
+    titles = [scores["by"], "Rows", *(score.heading for score in shown)]
+    table = HtmlTable(titles, column_lines(shown, scores, values))
+    yield Section(f"Scores by {scores['by']}", " ".join([*notes, left_out]).strip(), tables=[table])
 
 
 def _about(results: Results) -> str:

@@ -9,9 +9,12 @@ from rich.table import Table
 from glotfit.data.findings import counted
 from glotfit.metrics.groups import Scores, has_languages
 from glotfit.metrics.score import Score, defined_scores
-from glotfit.report.score_tables import refit_note
+from glotfit.report.score_tables import column_lines, refit_note, score_cells, shown_values
 from glotfit.tasks import task_spec
 from glotfit.terminal import printable
+
+_MOST_VALUES = 40
+_VALUE_CHARACTERS = 60
 
 
 def plain_table(words: list[str], numbers: list[str]) -> Table:
@@ -30,12 +33,12 @@ def print_scores(title: str, scores: Scores, console: Console, task: str) -> Non
     shown = defined_scores(spec.scores, scores["overall"])
     titles = ["rows", *(score.name for score in shown)]
     by_lang = scores["by_lang"]
-    overall = _cells(shown, scores["overall"], scores.get("baseline"))
+    overall = score_cells(shown, scores["overall"], scores.get("baseline"))
     if has_languages(by_lang):
         table = plain_table(["language"], titles)
         baselines = scores.get("baseline_by_lang", {})
         for lang, values in by_lang.items():
-            table.add_row(printable(lang), *_cells(shown, values, baselines.get(lang)))
+            table.add_row(printable(lang), *score_cells(shown, values, baselines.get(lang)))
         if len(by_lang) > 1:
             table.add_row("overall", *overall, style="bold")
     else:
@@ -46,6 +49,8 @@ def print_scores(title: str, scores: Scores, console: Console, task: str) -> Non
         title += f" (in brackets: {spec.reporting().baseline_name})"
     console.print(title, style="bold")
     console.print(table, soft_wrap=False)
+    if "by_column" in scores:
+        _print_by_column(scores, shown, console)
     if linear := scores.get("linear_baseline"):
         values = ", ".join(f"{score.name} {score.format(linear.get(score.name))}" for score in shown)
         console.print(f"Linear baseline ({linear['name']}), on {counted(linear['rows'], 'row')}: {values}\n")
@@ -55,14 +60,14 @@ def print_scores(title: str, scores: Scores, console: Console, task: str) -> Non
         console.print(f"{printable(name)}: {signature}", style="dim")
 
 
-def _cells(shown: list[Score], values: Scores, baseline: Scores | None) -> list[str]:
-    cells = [f"{values['rows']:,}"]
-    for score in shown:
-        cell = score.format(values.get(score.name))
-        if baseline:
-            cell += f" ({score.format(baseline.get(score.name))})"
-        cells.append(cell)
-    return cells
+def _print_by_column(scores: Scores, shown: list[Score], console: Console) -> None:
+    values, note = shown_values(scores, _MOST_VALUES)
+    table = plain_table([printable(scores["by"])], ["rows", *(score.name for score in shown)])
+    for value, *cells in column_lines(shown, scores, values):
+        table.add_row(printable(value[:_VALUE_CHARACTERS]), *cells)
+    console.print(table, soft_wrap=False)
+    if note:
+        console.print(note, style="dim")
 
 
 def print_summary(metrics: dict[str, Any], folder: str, console: Console) -> None:

@@ -175,7 +175,11 @@ class RecurrentLanguageModel(LanguageModel):
                 f"Give it at least {LEAST_SCORED_TOKENS:,}."
             )
         sample = self.generate(GenerateOptions.parse({"length": 200, "seed": 0}), lambda notice: None)
-        return Evaluation(scores, rows, details, warnings, [{"sample": sample}])
+
+        def scores_of(positions: np.ndarray) -> dict[str, Any]:
+            return {"overall": {"rows": len(positions), **_scores(totals_by_row[positions].sum(0))}}
+
+        return Evaluation(scores, rows, details, warnings, [{"sample": sample}], scores_of)
 
     def samples(self, notify: Notify) -> list[Record]:
         samples = []

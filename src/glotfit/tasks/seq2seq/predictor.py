@@ -47,6 +47,16 @@ class Output:
 
 
 @dataclass(frozen=True)
+class _Result:
+    """What the model made of a row that has a reference."""
+
+    row: Row
+    output: Output
+    loss: float  # summed over the target's tokens
+    labels: int  # how many those are
+
+
+@dataclass(frozen=True)
 class TextScores:
     """How good the outputs of one language pair are."""
 
@@ -296,21 +306,12 @@ class Seq2SeqPredictor(Predictor):
                 seconds += time.perf_counter() - started
                 scoring.advance(len(window))
 
-        by_lang: dict[str, Scores] = {}
-        signatures: dict[str, str] = {}
-        statistics: dict[int, Scores] = {}
+        results = list(map(_Result, scored, outputs, losses, label_counts))
         with phase("Comparing with the references"):
-            for key, positions in members([row.key for row in scored]).items():
-                found = self.score_texts([outputs[p].text for p in positions], [scored[p] for p in positions])
-                signatures |= {f"{key} {name}": signature for name, signature in found.signatures.items()}
-                statistics.update(zip(positions.tolist(), found.statistics, strict=True))
-                loss = np.take(losses, positions).sum() / np.take(label_counts, positions).sum()
-                by_lang[key] = {
-                    "rows": len(positions),
-                    "loss": defined(loss),
-                    **found.scores,
-                    "output_tokens": float(np.mean([outputs[p].tokens for p in positions])),
-                }
+            scores, statistics = self._scores(results)
+
+        def scores_of(positions: np.ndarray) -> Scores:
+            return self._scores([results[position] for position in positions])[0]
 
         def details(position: int, row: Row) -> dict[str, Any]:
             return {
@@ -320,14 +321,28 @@ class Seq2SeqPredictor(Predictor):
             }
 
         unfinished = sum(output.unfinished for output in outputs)
-        scores = {
-            "overall": averaged(by_lang),
-            "by_lang": by_lang,
-            "signatures": signatures,
-            "generation": {"seconds": seconds, "unfinished": unfinished},
-        }
+        scores["generation"] = {"seconds": seconds, "unfinished": unfinished}
         warnings = self._limit_messages(cuts, unfinished)
-        return Evaluation(scores, scored, details, warnings, _shown_samples(scored, outputs))
+        return Evaluation(scores, scored, details, warnings, _shown_samples(scored, outputs), scores_of)
+
+    def _scores(self, results: list[_Result]) -> tuple[Scores, dict[int, Scores]]:
+        """The scores, and the statistics of the row at each position."""
+        by_lang: dict[str, Scores] = {}
+        signatures: dict[str, str] = {}
+        statistics: dict[int, Scores] = {}
+        for key, positions in members([result.row.key for result in results]).items():
+            part = [results[position] for position in positions]
+            found = self.score_texts([own.output.text for own in part], [own.row for own in part])
+            signatures |= {f"{key} {name}": signature for name, signature in found.signatures.items()}
+            statistics.update(zip(positions.tolist(), found.statistics, strict=True))
+            loss = np.sum([own.loss for own in part]) / sum(own.labels for own in part)
+            by_lang[key] = {
+                "rows": len(part),
+                "loss": defined(loss),
+                **found.scores,
+                "output_tokens": float(np.mean([own.output.tokens for own in part])),
+            }
+        return {"overall": averaged(by_lang), "by_lang": by_lang, "signatures": signatures}, statistics
 
 
 def _shown_samples(rows: list[Row], outputs: list[Output]) -> list[dict[str, str]]:
