@@ -108,7 +108,7 @@ def test_a_label_that_the_space_lacks_encodes_as_none():
     ("cells", "cause"),
     [
         (["a", "a", "a"], "nothing to learn"),
-        ([n * 1.37 for n in range(40)], "measurements"),
+        ([1, 2] * 1000 + [n * 1.37 for n in range(40)], "measurements.*\n.*--label-kind regression"),
         (["", ""], "label"),
     ],
 )

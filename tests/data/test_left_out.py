@@ -46,7 +46,7 @@ def test_columns_with_nothing_to_learn_are_not_mentioned(records, load):
 @pytest.mark.parametrize(
     ("column", "make", "level"),
     [
-        ("subject", lambda n: f"About order {n}", "warning"),
+        ("remark", lambda n: f"About order {n}", "warning"),
         ("sentiment", cycle("x", "y", "z"), "warning"),
         ("airline_sentiment", cycle("x", "y", "z"), "warning"),
         ("label2", cycle(1, 2, 3), "warning"),

@@ -63,7 +63,7 @@ def table(write, as_csv):
         ({"v1": among("ham", "spam"), "v2": SHORT, "": among("")}, {"text": "v2", "label": ["v1"]}),
         (
             {"Class Index": among(1, 2), "Title": SHORT, "Description": LONG},
-            {"text": "Description", "label": ["Class Index"]},
+            {"text": ["Title", "Description"], "label": ["Class Index"]},
         ),
         ({"Text": SHORT, "Language": among("Hindi", "Dutch")}, {"text": "Text", "label": ["Language"]}),
         ({"text": SHORT, "label": FLAG, "label_text": among("a", "b")}, {"text": "text", "label": ["label"]}),
@@ -98,7 +98,12 @@ def table(write, as_csv):
                 "review_title": SHORT,
                 "language": among("ja"),
             },
-            {"text": "review_body", "label": ["stars"], "lang": "language", "id": "review_id"},
+            {
+                "text": ["review_title", "review_body"],
+                "label": ["stars"],
+                "lang": "language",
+                "id": "review_id",
+            },
         ),
     ],
 )

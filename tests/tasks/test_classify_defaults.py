@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 import glotfit
 from glotfit.data import LabelSpace
-from glotfit.models.linear import Targets, fit_logistic
+from glotfit.models.linear import Targets, fit_linear
 from glotfit.plan import RefitPlan
 from glotfit.tasks.classify import baseline, defaults
 from glotfit.tasks.classify.fitted_head import names_as_texts
@@ -117,7 +117,7 @@ def test_the_regression_is_that_of_scikit_learn():
     targets = Targets(torch.eye(3)[classes], torch.from_numpy(row_weights) * 7, multilabel=False)
     dense = torch.from_numpy(features)
     for given in (dense, dense.to_sparse()):
-        linear = fit_logistic(given, targets, penalty=0.1)
+        linear = fit_linear(given, targets, penalty=0.1)
         np.testing.assert_allclose(linear.logits(given).softmax(1), reference, atol=5e-3)
 
 

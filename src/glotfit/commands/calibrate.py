@@ -30,7 +30,7 @@ def calibrate_new(run: RunFolder, metrics: dict[str, Any], settings: TrainSettin
     """
     info = read_model_info(run.model)
     calibrator = _calibrator(info)
-    if calibrator and metrics["valid"]:
+    if calibrator and metrics["valid"] and not calibrator.obstacle(info):
         info = calibrator.fit(info, read_predictions(predictions_path(run, "valid")), settings)
         _store(run, calibrator, info, metrics)
 
@@ -61,6 +61,8 @@ def calibrate(path: str | os.PathLike[str], data: Any, options: dict[str, Any]) 
         calibrator = _calibrator(info)
         if calibrator is None:
             raise SettingsError(f"`calibrate` is for classifiers, and this is a {info.task} model.")
+        if obstacle := calibrator.obstacle(info):
+            raise SettingsError(obstacle)
 
         info, result = _recalibrated(calibrator, info, folder, results, data, parsed, screen.show)
         if results:

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from glotfit.config.base import Options, Strings
 from glotfit.config.data import DataOptions
+from glotfit.config.models import LongTexts
 from glotfit.config.train import BackendOptions, ByOptions, DeviceOptions, StopOptions
 
 
@@ -27,6 +28,9 @@ class LoadOptions(ModelOptions, DeviceOptions):
 
 
 class EvaluateOptions(LoadOptions, DataOptions):
+    long_texts: LongTexts | None = Field(
+        None, description="classify, embed: cut them, or read overlapping windows; by default as in training"
+    )
     beams: int | None = Field(None, ge=1, description="translate, summarize: beams; by default the run's")
     max_output_length: int | None = Field(
         None, ge=1, description="translate, summarize: most tokens generated; by default the run's"

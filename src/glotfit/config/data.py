@@ -1,21 +1,29 @@
 """How to read the user's files. Whatever is left unset is detected, and the choice is printed."""
 
 import codecs
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PlainSerializer, field_validator, model_validator
 
 from glotfit.config.base import Options, Strings
 
-LabelKind = Literal["binary", "multiclass", "multilabel"]
+LabelKind = Literal["binary", "multiclass", "multilabel", "regression"]
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
+
+
+def _one_or_several(columns: list[str]) -> str | list[str]:
+    return columns[0] if len(columns) == 1 else columns
+
+
+# A repeatable flag that is stored as a plain name where it is given once.
+_TextColumns = Annotated[Strings, PlainSerializer(_one_or_several)]
 
 
 class DataOptions(Options):
     """Column roles, file dialect and safety limits. A column is a name, or a position counted from 1."""
 
-    text: str | None = Field(None, description="Column with the text.")
+    text: _TextColumns = Field([], description="Column with the text; repeat to classify pairs of texts.")
     label: Strings = Field([], description="Column with the label; repeat for multi-label.")
     lang: str | None = Field(None, description="Column with each row's language.")
     id: str | None = Field(None, description="Column with each row's id.")
@@ -101,7 +109,7 @@ class DataOptions(Options):
 
     @model_validator(mode="after")
     def _one_label_or_several(self) -> Self:
-        if self.label_kind in ("binary", "multiclass"):
+        if self.label_kind in ("binary", "multiclass", "regression"):
             if self.label_separator not in (None, "none"):
                 raise ValueError(
                     f"--label-separator gives a row several labels, but {self.label_kind} has one."

@@ -1,6 +1,6 @@
 """Names and settings of models that several tasks share."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -9,6 +9,7 @@ from glotfit.config.base import Options
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 RECURRENT = "lstm"
 
+LongTexts = Literal["cut", "windows"]
 LabelSmoothing = Annotated[
     float, Field(ge=0, lt=1, description="share of each target spread over all classes")
 ]
@@ -26,3 +27,9 @@ class RecurrentOptions(Options):
     embedding_size: int | None = Field(None, ge=1, description="recurrent models: width of the embeddings")
     hidden_size: int | None = Field(None, ge=1, description="recurrent models: width of the hidden state")
     layers: int | None = Field(None, ge=1, description="recurrent models: number of layers")
+
+
+class LongTextOptions(Options):
+    long_texts: LongTexts | None = Field(
+        None, description="cut texts at --max-length (the default), or read them in overlapping windows"
+    )

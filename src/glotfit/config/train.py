@@ -52,6 +52,7 @@ class CorpusOptions(ByOptions, DataOptions):
         [], description="validation data, or none; by default a tenth of the training data"
     )
     test: Strings = Field([], description="test data, scored once with the best weights")
+    weight: str | None = Field(None, description="classify: column with each row's weight in the loss")
     model: str | None = Field(
         None, description="the model to start from: a hub name, a folder or URL, an earlier run, or lstm"
     )

@@ -9,16 +9,18 @@ from collections.abc import Iterator, Mapping
 from glotfit.config.data import LabelKind
 from glotfit.data.checks import labels as label_checks
 from glotfit.data.checks import pairs as pair_checks
+from glotfit.data.checks import regression as regression_checks
 from glotfit.data.columns import label_columns, names, pairing, single_texts
 from glotfit.data.columns.opening import Opened
 from glotfit.data.columns.roles import Roles
 from glotfit.data.findings import Finding
 from glotfit.data.formats import Expect
 from glotfit.data.rows import holdout
-from glotfit.data.rows.builders import LabelledBuilder, RowBuilder
+from glotfit.data.rows.builders import LabelledBuilder, RegressionBuilder, RowBuilder
 from glotfit.data.rows.collection import Collection
 from glotfit.data.rows.label_files import label_findings
 from glotfit.data.rows.labels import LabelSpace
+from glotfit.data.rows.numbers import is_regression
 from glotfit.data.rows.pair_builders import PairBuilder
 from glotfit.data.sources.layout import Shape
 
@@ -44,6 +46,8 @@ class Reading:
     sides: pairing.Sides | None = None
     # Whether the model writes the targets, so that the tokenizer has to keep every character of them.
     generates_targets = False
+    # Whether `--text` may name several columns, which a model reads as one input.
+    reads_text_pairs = False
 
     def __init__(self, task: str) -> None:
         self.task = task
@@ -85,25 +89,37 @@ class Reading:
 
 
 class LabelledReading(Reading):
-    """A text with its label, or with several."""
+    """A text or a pair of texts, with its label, several labels or a number."""
 
     shape: Shape = "labelled"
     answer_roles: tuple[str, ...] = ("label",)
-    own_settings: tuple[str, ...] = ("label_kind", "label_separator", "empty_labels", "max_labels")
+    own_settings: tuple[str, ...] = ("label_kind", "label_separator", "empty_labels", "max_labels", "weight")
+    reads_text_pairs = True
 
     def infer_roles(self, roles: Roles) -> None:
         label_columns.infer_text_and_label(roles)
 
     def row_builder(self, opened: Opened, labels: LabelSpace | None) -> RowBuilder:
-        return LabelledBuilder(opened, labels) if opened.roles.labelled else RowBuilder(opened)
+        if not opened.roles.labelled:
+            return RowBuilder(opened)
+        if is_regression(opened, labels):
+            return RegressionBuilder(opened)
+        return LabelledBuilder(opened, labels)
 
     def label_space(self, train: Collection, kind: LabelKind | None) -> LabelSpace:
         space = train.label_space(kind)
-        label_checks.require_something_to_learn(train, space)
+        if space.kind == "regression":
+            regression_checks.require_variation(train, space)
+        else:
+            label_checks.require_something_to_learn(train, space)
         return space
 
     def findings(self, data: Collection, labels: LabelSpace | None, spelling: Spelling) -> Iterator[Finding]:
         if labels is None:
+            return
+        if labels.kind == "regression":
+            if data.split == "train":
+                yield from regression_checks.findings(data, labels)
             return
         if not labels.soft:
             yield from label_checks.conflicts(data, data.row_labels(labels))
@@ -112,6 +128,7 @@ class LabelledReading(Reading):
             return
         yield from label_findings(data.file_labels, data.options)
         yield from label_checks.maybe_joined(data, labels)
+        yield from regression_checks.classes_that_look_like_numbers(data, labels)
         yield from label_checks.balance(data, labels)
         yield from label_checks.strays(data, labels)
         yield from label_checks.lookalikes(data, labels)

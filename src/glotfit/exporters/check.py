@@ -46,7 +46,7 @@ class ExportCheck:
         self.predictor.network.eval()
 
         # A few rows go first, which also warms both up for the timing.
-        options = PredictOptions.parse(self.exporting.exact_options)
+        options = PredictOptions.parse({**self.exporting.check_options, **self.exporting.exact_options})
         run = self._measure(own_method, rows[:EXACT_ROWS], options, scored=False)
         export = self._measure(self.stand_in, rows[:EXACT_ROWS], options, scored=False)
         words, agrees = _agreement(run, export)
@@ -55,7 +55,7 @@ class ExportCheck:
                 f"The export does not answer as the run does: {words}.\nNothing was written. Use --format hf."
             )
 
-        options = PredictOptions.parse({})
+        options = PredictOptions.parse(self.exporting.check_options)
         run = self._measure(own_method, rows, options, scored=bool(scores))
         export = self._measure(self.stand_in, rows, options, scored=bool(scores))
         words, _ = _agreement(run, export)

@@ -24,7 +24,9 @@ class Exporting(Generic[TaskPredictor]):
     packages: ClassVar[str] = "torch safetensors"
     # How many rows the check scores, unless the user says.
     check_rows: ClassVar[int] = 1000
-    # The options of `predict` under which an exact export must answer as its run does.
+    # The options under which the check runs both the run and its export.
+    check_options: ClassVar[Mapping[str, Any]] = {}
+    # The further options of `predict` under which an exact export must answer as its run does.
     exact_options: ClassVar[Mapping[str, Any]] = {}
 
     def writers(self) -> dict[Format, Writer]:

@@ -36,7 +36,7 @@ session = onnxruntime.InferenceSession(f"{folder}/model.onnx", providers=["CPUEx
 
 def run(texts, output, **more_inputs):
     """Texts of like length share a batch, so little of it is padding."""
-    order = sorted(range(len(texts)), key=lambda row: len(texts[row]))
+    order = sorted(range(len(texts)), key=lambda row: len("".join(texts[row])))
     results = {}
     for start in range(0, len(order), 8):
         rows = order[start : start + 8]
@@ -46,6 +46,8 @@ def run(texts, output, **more_inputs):
             "attention_mask": [encoding.attention_mask for encoding in encodings],
             **more_inputs,
         }
+        if any(node.name == "token_type_ids" for node in session.get_inputs()):  # for pairs of texts
+            inputs["token_type_ids"] = [encoding.type_ids for encoding in encodings]
         arrays = {name: np.array(values, np.int64) for name, values in inputs.items()}
         results.update(zip(rows, session.run([output], arrays)[0]))
     return np.array([results[row] for row in range(len(texts))])
@@ -73,9 +75,11 @@ def write_transformer(
     folder: Path,
     int8: bool,
     more_inputs: Mapping[str, Tensor] | None = None,
+    segments: bool = False,
 ) -> None:
     """Trace `network`, which takes ids and a mask and holds `transformer`. This changes the transformer.
 
+    With `segments` it takes those of a pair next.
     `more_inputs` are examples of the network's further inputs, whose shapes are fixed.
     """
     transformer.set_attn_implementation("eager")
@@ -83,7 +87,7 @@ def write_transformer(
     if int8 and type(embeddings) is nn.Embedding:
         transformer.set_input_embeddings(_Int8Embedding(embeddings))
     with _quiet():
-        program = _trace(network, outputs, more_inputs or {})
+        program = _trace(network, outputs, more_inputs or {}, segments)
         for node in program.model.graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with this machine's paths
         size = sum(tensor.nbytes for tensor in network.state_dict().values())
@@ -92,18 +96,22 @@ def write_transformer(
             _quantize_matrices(folder / MODEL_FILE)
 
 
-def _trace(network: nn.Module, outputs: Sequence[str], more_inputs: Mapping[str, Tensor]) -> Any:
+def _trace(
+    network: nn.Module, outputs: Sequence[str], more_inputs: Mapping[str, Tensor], segments: bool
+) -> Any:
     # Neither size may be 1, and the mask needs a hole, or the trace would keep these as facts.
     mask = torch.tensor([[1, 1, 1, 1], [1, 1, 1, 0], [1, 1, 0, 0]])
-    ids = mask * 3
+    inputs = dict(zip(INPUTS, (mask * 3, mask), strict=True))
+    if segments:
+        inputs["token_type_ids"] = mask.flip(1)
     any_size = {0: "rows", 1: "tokens"}
     try:
         return torch.onnx.export(
             network.eval(),
-            (ids, mask, *more_inputs.values()),
-            input_names=[*INPUTS, *more_inputs],
+            (*inputs.values(), *more_inputs.values()),
+            input_names=[*inputs, *more_inputs],
             output_names=outputs,
-            dynamic_shapes=[any_size, any_size, *(None for _ in more_inputs)],
+            dynamic_shapes=[*(any_size for _ in inputs), *(None for _ in more_inputs)],
             opset_version=OPSET,
             dynamo=True,
             verbose=False,

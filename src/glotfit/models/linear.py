@@ -1,10 +1,12 @@
-"""Logistic regression on fixed features: a classifier's first head, and the baseline it must beat."""
+"""Linear models on fixed features: a classifier's first head, and the baseline it must beat."""
 
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from glotfit.config.data import LabelKind
 
 MOST_ITERATIONS = 40
 _HISTORY = 10  # of L-BFGS
@@ -28,13 +30,21 @@ class Linear:
 class Targets:
     """What a regression is fitted to."""
 
-    shares: Tensor  # [rows, labels]: 0 or 1, or the share of raters
+    shares: Tensor  # [rows, labels]: 0 or 1, the share of raters, or a number in standard units
     row_weights: Tensor  # [rows], in the loss
-    multilabel: bool
+    kind: LabelKind
+
+    def losses(self, outputs: Tensor) -> Tensor:
+        """[rows], for [rows, labels] outputs."""
+        if self.kind == "regression":
+            return (outputs - self.shares).square().sum(1) / 2
+        if self.kind == "multilabel":
+            return F.binary_cross_entropy_with_logits(outputs, self.shares, reduction="none").sum(1)
+        return F.cross_entropy(outputs, self.shares, reduction="none")
 
 
-def fit_logistic(features: Tensor, targets: Targets, penalty: float) -> Linear:
-    """Minimize the summed cross-entropy plus `penalty` times half the squared weights.
+def fit_linear(features: Tensor, targets: Targets, penalty: float) -> Linear:
+    """Logistic or ridge regression: minimize the summed loss plus `penalty` times half the squared weights.
 
     `features` is [rows, features], dense or sparse, with rows of about unit length. scikit-learn's regression
     would not take raters' shares, several labels in a row, or a label that no row has.
@@ -43,15 +53,13 @@ def fit_logistic(features: Tensor, targets: Targets, penalty: float) -> Linear:
     row_weights = targets.row_weights / targets.row_weights.mean()
     weight = torch.zeros(features.shape[1], labels, requires_grad=True)
     bias = torch.zeros(labels, requires_grad=True)
-    cross_entropy = F.binary_cross_entropy_with_logits if targets.multilabel else F.cross_entropy
     optimizer = torch.optim.LBFGS(
         [weight, bias], max_iter=MOST_ITERATIONS, history_size=_HISTORY, line_search_fn="strong_wolfe"
     )
 
     def objective() -> Tensor:
         optimizer.zero_grad()
-        losses = cross_entropy(features @ weight + bias, targets.shares, reduction="none")
-        loss = losses.view(rows, -1).sum(1) @ row_weights
+        loss = targets.losses(features @ weight + bias) @ row_weights
         loss = loss + (penalty * weight.square().sum() + _BIAS_PENALTY * bias.square().sum()) / 2
         loss = loss / rows
         loss.backward()
@@ -62,7 +70,7 @@ def fit_logistic(features: Tensor, targets: Targets, penalty: float) -> Linear:
 
 
 def fit_on_vectors(vectors: Tensor, targets: Targets, penalty: float) -> Linear:
-    """Logistic regression on an encoder's [rows, width] vectors, and for such vectors.
+    """`fit_linear` on an encoder's [rows, width] vectors, and for such vectors.
 
     Some encoders give all texts nearly the same vector. The fit sees them centred and at unit length on
     average, so that one `penalty` suits every encoder.
@@ -70,7 +78,7 @@ def fit_on_vectors(vectors: Tensor, targets: Targets, penalty: float) -> Linear:
     centre = vectors.mean(0)
     centred = vectors - centre
     spread = max(_mean_length(centred), _LEAST_SPREAD * _mean_length(vectors), torch.finfo().eps)
-    fitted = fit_logistic(centred / spread, targets, penalty)
+    fitted = fit_linear(centred / spread, targets, penalty)
     weight = fitted.weight / spread
     return Linear(weight, fitted.bias - weight @ centre)
 

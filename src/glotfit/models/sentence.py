@@ -70,6 +70,11 @@ class Recipe:
         return hidden_size * len(self.modes)
 
     @property
+    def normalizes(self) -> bool:
+        """Whether the final vectors have length 1."""
+        return bool(self.after) and isinstance(self.after[-1], Normalize)
+
+    @property
     def training_prompts(self) -> tuple[str, str]:
         """What goes before each source and before each target, in training and scoring."""
         query = self.prompts.get("query", "")

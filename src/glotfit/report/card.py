@@ -169,3 +169,11 @@ def _limits_of_scores(results: Results) -> list[str]:
     elif "test" not in results.splits:
         limits.append("The validation rows chose the weights, so their scores lean high.")
     return limits + [escaped(warning) for warning in results.metrics["warnings"]]
+
+
+def windows_note(max_length: int) -> str:
+    """For a model that was trained with `--long-texts windows`."""
+    return (
+        "glotfit gives this model a long text in overlapping windows. "
+        f"The code above reads only the first {max_length} tokens."
+    )

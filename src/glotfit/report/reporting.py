@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from glotfit.metrics import bootstrap
 from glotfit.metrics.bootstrap import Measure
@@ -71,10 +71,14 @@ class Reporting:
             if all(isinstance(record.get(score.name), int | float) for record in records)
         }
 
+    def name_baseline(self, scores: dict[str, Any]) -> str:
+        """What the `baseline` among a split's scores is."""
+        return self.baseline_name
+
     def baseline(self, results: "Results", split: str, score: Score) -> Baseline | None:
         """The overall baseline for `score`, if there is one."""
         value = results.metrics[split].get("baseline", {}).get(score.name)
-        return None if value is None else Baseline(self.baseline_name, value)
+        return None if value is None else Baseline(self.name_baseline(results.metrics[split]), value)
 
     def rival(self, results: "Results", split: str, records: list[Record], score: Score) -> Rival | None:
         """A model that the verdict compares `score` with, row by row. Without beating it, no run is good."""

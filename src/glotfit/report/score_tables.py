@@ -22,7 +22,7 @@ def score_table(spec: "TaskSpec", scores: Scores) -> tuple[list[str], list[list[
     if len(lines) != 1:
         lines.append(("overall", scores["overall"]))
     if "baseline" in scores:
-        lines.append((spec.reporting().baseline_name, scores["baseline"]))
+        lines.append((spec.reporting().name_baseline(scores), scores["baseline"]))
     if linear := scores.get("linear_baseline"):
         lines.append((linear["name"], linear))
 

@@ -23,6 +23,7 @@ class ScoredRow(Protocol):
     """What a record needs of a `data.Row`."""
 
     text: str
+    second: str | None
 
     @property
     def key(self) -> str: ...
@@ -30,8 +31,11 @@ class ScoredRow(Protocol):
 
 def new_record(row: ScoredRow, details: Record) -> Record:
     """The row's record. Its hash pairs it with the same row in another run."""
-    identity = json.dumps([row.key, row.text, details.get("reference")]).encode()
-    return {"hash": hashlib.sha256(identity).hexdigest()[:16], "lang": row.key, "text": row.text} | details
+    texts = {"text": row.text}
+    if row.second:
+        texts["text_pair"] = row.second
+    identity = json.dumps([row.key, *texts.values(), details.get("reference")]).encode()
+    return {"hash": hashlib.sha256(identity).hexdigest()[:16], "lang": row.key} | texts | details
 
 
 def outputs_path(path: Path) -> Path:

@@ -13,6 +13,10 @@ from glotfit.runs.records import ModelInfo
 class Calibrator(ABC):
     """A calibration is part of the model's info. `settings` are those of its run, if it has one."""
 
+    def obstacle(self, info: ModelInfo) -> str | None:
+        """Why this model has nothing to calibrate, as a message for the user. Usually None."""
+        return None
+
     @abstractmethod
     def fit(self, info: ModelInfo, records: list[Record], settings: TrainSettings | None) -> ModelInfo:
         """The info with its probabilities fitted to the records, and no thresholds. This ends a run."""

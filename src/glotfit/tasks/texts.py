@@ -4,12 +4,12 @@ import numpy as np
 from torch import nn
 
 from glotfit.config.train import ResolvedSettings
-from glotfit.data.rows.cache import Ragged
 from glotfit.models.packed.encoder import PackedEncoder
 from glotfit.models.packed.frozen_outputs import MOST_BYTES, FrozenOutputs
-from glotfit.models.sequences import BatchLayout, Sequences
+from glotfit.models.sequences import BatchLayout, Ids, Sequences
 from glotfit.plan import ExamplePlan
 from glotfit.tasks.base import Executor
+from glotfit.tasks.long_texts import StoredWindows
 
 _FP32_BYTES = 4
 
@@ -17,7 +17,7 @@ _FP32_BYTES = 4
 class Texts:
     """The token ids of the training rows. Each row has one text in each slot, such as source and target."""
 
-    def __init__(self, slots: list[Ragged]) -> None:
+    def __init__(self, slots: list[StoredWindows]) -> None:
         self.slots = slots
         self._frozen_outputs: FrozenOutputs | None = None
 
@@ -49,5 +49,5 @@ class Texts:
         if lengths.sum(dtype=np.int64) * encoder.width * _FP32_BYTES <= MOST_BYTES:
             self._frozen_outputs = FrozenOutputs(encoder, lengths, plan.order(0), self._ids)
 
-    def _ids(self, rows: np.ndarray) -> list[np.ndarray]:
+    def _ids(self, rows: np.ndarray) -> list[Ids]:
         return [ids for slot in self.slots for ids in slot.take(rows)]

@@ -36,7 +36,7 @@ def encode_inputs(
 ) -> tuple[list[list[int]], list[bool]]:
     """Like `encode`, for inputs of one text or of two."""
     lone = zip(*encode(tokenizer, [texts[0] for texts in inputs if len(texts) == 1], limit), strict=True)
-    pairs = [texts for texts in inputs if len(texts) == 2]
+    pairs: list[Pair] = [texts for texts in inputs if len(texts) == 2]
     paired = (
         result
         for start in range(0, len(pairs), _PAIRS_AT_ONCE)
@@ -64,7 +64,7 @@ def _tokenize(tokenizer: Any, pairs: list[Pair], limit: int | None) -> list[list
 
 
 def _shortened(tokenizer: Any, pair: Pair, limit: int) -> Pair:
-    """Very long texts without their ends. The longer stays the longer, as truncation favours it by a token."""
+    """Very long texts without their ends. The longer stays so, as truncation favours it by a token."""
     first, second = pair
     if max(len(first), len(second)) <= SHORT_TEXT_FACTOR * (limit + MARGIN_TOKENS):
         return pair

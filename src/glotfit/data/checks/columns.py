@@ -12,14 +12,14 @@ from glotfit.data.rows.collection import FileReport
 _SHOWN_COLUMNS = 30
 _TASK_SETTINGS = (
     *("text", "label", "source", "target", "negative", "score", "target_lang", "document_delimiter"),
-    *("label_kind", "label_separator", "empty_labels", "max_labels"),
+    *("label_kind", "label_separator", "empty_labels", "max_labels", "weight"),
 )
 
 
 def idle_settings(reading: Reading, options: DataOptions) -> Iterator[Finding]:
     """Settings that were given, and that only other tasks read."""
     used = {*reading.input_roles, *reading.answer_roles, *reading.own_settings}
-    for name in options.changed(_TASK_SETTINGS):
+    for name in options.changed(name for name in _TASK_SETTINGS if hasattr(options, name)):
         if name not in used:
             message = f"{options.spelling(name)} has no effect on the task {reading.task}, and is ignored."
             yield Finding("warning", message, quotes=())

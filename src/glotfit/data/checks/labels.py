@@ -10,6 +10,7 @@ import numpy as np
 
 from glotfit.data.checks.pretrained_labels import matching_findings
 from glotfit.data.checks.rows import SPLIT_NAMES, combined_hashes
+from glotfit.data.columns.profile import MOST_NUMBER_CLASSES
 from glotfit.data.findings import Finding, Level, counted, listed
 from glotfit.data.formats.table import as_number
 from glotfit.data.rows import separators
@@ -50,10 +51,11 @@ def require_something_to_learn(data: Collection, space: LabelSpace) -> None:
         )
     numbers = [as_number(label) for label in space.names]
     fractions = [number for number in numbers if number and number % 1]
-    if len(numbers) > 20 and len(fractions) > len(numbers) / 2 and data.options.label_kind != "multiclass":
+    are_measurements = len(numbers) > MOST_NUMBER_CLASSES and len(fractions) > len(numbers) / 2
+    if are_measurements and data.options.label_kind != "multiclass":
         raise DataError(
             f"{name}: column {column} holds measurements such as {listed(space.names[1:4])}, not classes.\n"
-            "Scale them to shares from 0 to 1, round them to classes, or name another column with --label."
+            "Give --label-kind regression to predict them, or name another column with --label."
         )
 
 

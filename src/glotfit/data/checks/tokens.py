@@ -37,7 +37,7 @@ def tokenizer_findings(
     sources = _Sample(generator)
     targets = _Sample(generator)
     for row in track(split, "Sampling texts", len(split) if isinstance(split, Sized) else None):
-        sources.offer(row.text, row.lang, row)
+        sources.offer(" ".join(row.texts), row.lang, row)
         if row.targets:
             targets.offer(row.targets[0], row.target_lang, row)
     noun = "source text" if targets.texts else "text"

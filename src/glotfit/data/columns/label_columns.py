@@ -6,6 +6,7 @@ from glotfit.data.columns import names, structure
 from glotfit.data.columns.profile import Column
 from glotfit.data.columns.roles import Roles
 from glotfit.data.columns.single_texts import infer_id, infer_lang, infer_text
+from glotfit.data.columns.text_pairs import infer_text_pair, warn_of_lone_text
 from glotfit.data.findings import listed
 from glotfit.errors import DataError
 
@@ -20,7 +21,9 @@ def infer_text_and_label(roles: Roles) -> None:
     infer_id(roles)
     if roles.labelled:
         roles.settle("label", roles.as_before("label", lambda column: column.is_category), several=True)
-    infer_text(roles)
+    infer_text_pair(roles)
+    infer_text(roles, may_be_pair=True)
+    warn_of_lone_text(roles)
     if roles.labelled and "label" not in roles.chosen:
         _settle_label(roles, _label_candidates(roles))
     infer_lang(roles)
@@ -57,6 +60,8 @@ def _settle_label(roles: Roles, candidates: list[Column]) -> None:
 
 def _label_candidates(roles: Roles) -> list[Column]:
     """The columns that could each be the label. Several that are one label together are settled here."""
+    if roles.options.label_kind == "regression" and (numbers := _number_candidates(roles)):
+        return numbers
     if named := roles.named(names.LABEL, _is_filled):
         return named
     flags = _flag_columns(roles)
@@ -74,7 +79,15 @@ def _label_candidates(roles: Roles) -> list[Column]:
     if other and len(roles.columns) == 2 and "id" not in roles.chosen:
         return other
     # Many tags with spaces between them look like prose.
-    return roles.named((names.words("tags genres topics"),), _is_filled)
+    tags = roles.named((names.words("tags genres topics"),), _is_filled)
+    return tags or roles.free(lambda column: column.is_measurements)
+
+
+def _number_candidates(roles: Roles) -> list[Column]:
+    def is_number(column: Column) -> bool:
+        return column.is_numeric
+
+    return roles.named((*names.LABEL, *names.SCORE, names.RATING), is_number) or roles.free(is_number)
 
 
 def _candidates_by_content(roles: Roles) -> list[Column]:
@@ -117,8 +130,9 @@ def _unlikeliness(column: Column) -> tuple[bool, ...]:
 
 
 def _refuse_clashes(roles: Roles) -> None:
-    if roles.index("text") in roles.indexes("label"):
-        raise DataError(f"{roles.table.name}: one column cannot be both the text and the label.")
+    for first, second in (("text", "label"), ("text", "weight"), ("label", "weight")):
+        if set(roles.indexes(first)) & set(roles.indexes(second)):
+            raise DataError(f"{roles.table.name}: one column cannot be both the {first} and the {second}.")
     before = roles.earlier.get("label", [])
     found = {names.folded(column.name) for column in roles.chosen["label"]}
     if len(before) > 1 and len(found) > 1 and found != set(map(names.folded, before)):

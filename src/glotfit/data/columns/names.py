@@ -38,6 +38,7 @@ SPLIT = _tiers("split partition set subset")
 SCORE = _tiers(
     "score similarity_score similarity sim relatedness_score relatedness", "label is_duplicate quality"
 )
+RATING = words("rating ratings stars star_rating score grade overall")
 NEGATIVE = _tiers("negative negatives neg hard_negative hard_negatives hard_neg")
 
 # The sides of pairs. A task ranks these in its `Sides`.

@@ -23,13 +23,13 @@ from glotfit.data.recorded import SplitChoices, TableChoices
 from glotfit.data.sources.layout import File, Part
 from glotfit.data.sources.source import Source
 from glotfit.data.sources.streams import Content
-from glotfit.errors import DataError
+from glotfit.errors import DataError, SettingsError
 
 if TYPE_CHECKING:
     from glotfit.data.reading import Reading
 
 # A flag for one of these counts as a column name when a header is looked for, whatever the task.
-_FLAG_ROLES = ("text", "label", "source", "target", "negative", "score", *COMMON_ROLES)
+_FLAG_ROLES = ("text", "label", "source", "target", "negative", "score", "weight", *COMMON_ROLES)
 
 
 @dataclass
@@ -78,6 +78,13 @@ class Opener:
         self._recorded = recorded or SplitChoices()
         self._answer_roles = reading.answer_roles if labelled else ()
         self._used_roles = (*reading.input_roles, *self._answer_roles, *COMMON_ROLES)
+        if "weight" in reading.own_settings:
+            self._used_roles += ("weight",)
+        if len(options.text) > 1 and not reading.reads_text_pairs:
+            raise SettingsError(
+                f"--text is given {len(options.text)} times, but the task {reading.task} reads one column. "
+                "Give it once."
+            )
         self._file_positions: dict[Source, int] = {}  # A file may be opened twice.
         self._file_choices: dict[int, dict[str, Any]] = {}
         self._tables_opened = 0
@@ -152,6 +159,7 @@ class Opener:
             self._earlier,
             strict=self._strict,
             labelled=self._labelled,
+            format_1=self.format_1,
             answer_roles=self._answer_roles,
         )
 

@@ -17,6 +17,7 @@ _ADDRESS_OR_DATE = re.compile(
 _LICENCE = re.compile(r"(?i)CC[- ]?(BY|0)|copyright|©|public domain")
 _BINARY = frozenset({"0", "1", "-1", "true", "false", "yes", "no"})
 _SPACELESS_SCRIPT = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3000-\u9fff]")
+MOST_NUMBER_CLASSES = 20  # More fractions than this are measurements.
 _FIRST_VALUES = 300  # The slower tests look at no more than these.
 
 
@@ -140,6 +141,16 @@ class Column:
     @cached_property
     def is_shares(self) -> bool:
         return self._mostly(lambda value: share(value) is not None)
+
+    @cached_property
+    def is_measurements(self) -> bool:
+        """Real numbers. Shares from 0 to 1 are not, and neither are a few steps such as half stars."""
+        if not self.is_numeric or self.is_shares:
+            return False
+        numbers = {as_number(value) for value in self.counts} - {None}
+        fractions = sum(1 for number in numbers if number and number % 1)
+        are_many = len(numbers) > MOST_NUMBER_CLASSES or len(numbers) > max(5, len(self.values) / 2)
+        return are_many and fractions * 2 > len(numbers)
 
     @cached_property
     def is_language_codes(self) -> bool:

@@ -58,12 +58,14 @@ class Roles:
         *,
         strict: bool = False,
         labelled: bool = True,
+        format_1: bool = False,
         answer_roles: Sequence[str] = (),
     ) -> None:
         self.table = table
         self.options = options
         self.earlier = earlier or {}
         self.labelled = labelled
+        self.format_1 = format_1
         self._answer_roles = answer_roles
         self.columns = [Column(table, index) for index in range(len(table.columns))]
         self.chosen: dict[str, list[Column]] = {}
@@ -83,12 +85,16 @@ class Roles:
     def indexes(self, role: str) -> list[int]:
         return [column.index for column in self.chosen.get(role, [])]
 
+    def lacks(self, role: str) -> bool:
+        """Whether a flag names a column for this role that the table does not have."""
+        return role in self._lacking
+
     def to_json(self, roles: Iterable[str]) -> dict[str, Any]:
         """The names of the columns that have these roles."""
         columns: dict[str, Any] = {}
         for role in roles:
             if found := [column.name for column in self.chosen.get(role, [])]:
-                columns[role] = found if role in _REPEATABLE else found[0]
+                columns[role] = found if role in _REPEATABLE or len(found) > 1 else found[0]
         if self.among_languages:
             columns["source_langs"] = list(dict.fromkeys(pair.lang for pair in self.pairs))
             columns["target_langs"] = list(dict.fromkeys(pair.target_lang for pair in self.pairs))

@@ -44,7 +44,9 @@ def infer_lang(roles: Roles) -> None:
     roles.settle("lang", found[:1])
 
 
-def infer_text(roles: Roles, role: str = "text", tiers: names.Tiers = names.TEXT) -> None:
+def infer_text(
+    roles: Roles, role: str = "text", tiers: names.Tiers = names.TEXT, *, may_be_pair: bool = False
+) -> None:
     """Settle the one column that a model reads."""
     by_name = roles.as_before(role, lambda column: column.is_prose) or roles.named(tiers, _can_be_text)
     if roles.settle(role, by_name):
@@ -55,7 +57,10 @@ def infer_text(roles: Roles, role: str = "text", tiers: names.Tiers = names.TEXT
         found = roles.free()
     if len(found) > 1:
         longest = max(found, key=lambda column: column.mean_length)
-        raise roles.ambiguous(role, found, roles.flag(role, longest))
+        example = roles.flag(role, longest)
+        if may_be_pair:
+            example += f", or read a pair with {roles.flag(role, found[0])} {roles.flag(role, found[1])}"
+        raise roles.ambiguous(role, found, example)
     if not roles.settle(role, found):
         raise roles.missing(role)
 

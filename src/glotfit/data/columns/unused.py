@@ -7,6 +7,7 @@ from glotfit.data.columns import names, structure
 from glotfit.data.columns.label_columns import could_be_label, say_the_same
 from glotfit.data.columns.profile import Column
 from glotfit.data.columns.roles import Roles
+from glotfit.data.findings import listed
 from glotfit.terminal import excerpt
 
 _SPLIT_NAMES = names.words("train test dev valid validation val")
@@ -80,11 +81,16 @@ def _second_text(roles: Roles, column: Column, used_roles: Collection[str]) -> s
     role = "text" if "text" in used_roles else "source"
     if not column.is_prose or roles.among_languages or role not in roles.chosen:
         return ""
-    text = roles.chosen[role][0]
-    if role == "text" and column.key in names.SECOND_OF_PAIR and text.key in names.FIRST_OF_PAIR:
+    texts = roles.chosen[role]
+    text = texts[0]
+    to_use_all = "join them in one column"
+    if "label" in used_roles:
+        to_use_all = "give " + " ".join(roles.flag(role, each) for each in (*texts, column))
+    is_half_a_pair = len(texts) == 1 and text.key in names.FIRST_OF_PAIR
+    if role == "text" and is_half_a_pair and column.key in names.SECOND_OF_PAIR:
         return (
             f"column {excerpt(column.name)} is the second text of a pair, and is not used: the model reads "
-            f"only {excerpt(text.name)}. If the label depends on both, join them in one column."
+            f"only {excerpt(text.name)}. To use both, {to_use_all}."
         )
     is_category = len(column.counts) * 20 <= len(column.values)
     if is_category or role in roles.given or role in roles.table.roles:
@@ -94,8 +100,8 @@ def _second_text(roles: Roles, column: Column, used_roles: Collection[str]) -> s
         return ""
     return (
         f"column {excerpt(column.name)} holds text too, and is not used: the {role} is "
-        f"{excerpt(text.name)}. {roles.flag(role, column)} takes it instead; "
-        "to use both, join them in one column."
+        f"{listed(each.name for each in texts)}. {roles.flag(role, column)} takes it instead; "
+        f"to use it as well, {to_use_all}."
     )
 
 

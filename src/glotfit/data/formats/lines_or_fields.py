@@ -41,6 +41,6 @@ def _is_table(fit: delimited.Fit, text: Text, expect: Expect, tabular: bool) -> 
         return False
     if tabular:
         return fit.regular >= 0.8 and not fit.dialect.padded
-    by_position = any((column or "").isdigit() for column in (text.options.text, text.options.source))
+    by_position = any((column or "").isdigit() for column in (*text.options.text, text.options.source))
     has_evidence = (has_tabs and len(fit.rows) > 2) or by_position or bool(text.options.header)
     return has_evidence and fit.regular >= 0.98

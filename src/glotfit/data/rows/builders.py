@@ -11,6 +11,7 @@ from glotfit.data.findings import Finding, counted, listed
 from glotfit.data.formats.table import BLANK, Problem, as_text
 from glotfit.data.rows.label_cells import UNDECODABLE_BYTES, LabelReader
 from glotfit.data.rows.labels import LabelSpace
+from glotfit.data.rows.numbers import NO_WEIGHT, WeightReader, number_label
 from glotfit.data.rows.row import UNDETERMINED, Row
 from glotfit.data.rows.tally import Marks
 from glotfit.data.sources.decoding import UNDECODABLE
@@ -40,6 +41,8 @@ class RowBuilder:
         self.opened = opened
         roles = opened.roles
         self._text = roles.pairs[0].source if roles.pairs else roles.index("text")
+        self._further_texts = [] if roles.pairs else roles.indexes("text")[1:]
+        self._weight_of = WeightReader(opened)
         self._id = roles.index("id")
         self._group = roles.index("group")
         self._lang = roles.index("lang")
@@ -58,6 +61,8 @@ class RowBuilder:
     def input(self, cells: Cells) -> Row:
         """The row to predict from."""
         row = self.text_row(None if self._text is None else cells[self._text])
+        if self._further_texts:
+            self._add_second_text(row, cells)
         row.lang = self._given_lang or language_in(cells, self._lang) or self._default_lang
         row.id = self.id_of(cells)
         return row
@@ -82,6 +87,14 @@ class RowBuilder:
                 return Row("", problem=NOT_TEXT)
             cell = as_text(cell)
         return Row(cell, problem=text_problem(cell))
+
+    def _add_second_text(self, row: Row, cells: Cells) -> None:
+        """The columns after the first, joined. One text is enough for a row."""
+        parts = [row, *(self.text_row(cells[index]) for index in self._further_texts)]
+        filled = [part for part in parts if part.problem != NO_TEXT]
+        row.second = " ".join(part.text for part in filled if part is not row)
+        if filled:
+            row.problem = next((part.problem for part in filled if part.problem), None)
 
     def id_of(self, cells: Cells) -> str | None:
         return _optional_text(cells, self._id)
@@ -112,6 +125,9 @@ class RowBuilder:
             for row in rows:
                 row.file = file
                 row.line = line
+                if row.problem is None:
+                    row.weight = self._weight_of(cells, file, line)
+                    row.problem = None if row.weight else NO_WEIGHT
                 yield row
 
     def all_inputs(self, keep: Sequence[str]) -> Iterator[Row]:
@@ -125,6 +141,7 @@ class RowBuilder:
                 row.problem = record
             if row.problem:
                 row.text = ""
+                row.second = None
             row.file = file
             row.line = line
             row.keep = {name: cells[index] for name, index in kept.items()}
@@ -171,6 +188,23 @@ class LabelledBuilder(RowBuilder):
             row.problem = row.problem or labels
         else:
             row.labels, row.shares = labels
+        return (row,)
+
+
+class RegressionBuilder(RowBuilder):
+    """Adds each row's label as its `score`."""
+
+    def __init__(self, opened: Opened) -> None:
+        super().__init__(opened)
+        (self._label,) = opened.roles.indexes("label")
+
+    def examples(self, cells: Cells, number: int) -> Sequence[Row]:
+        (row,) = super().examples(cells, number)
+        label = number_label(cells[self._label])
+        if isinstance(label, Problem):
+            row.problem = row.problem or label
+        else:
+            row.score = label
         return (row,)
 
 

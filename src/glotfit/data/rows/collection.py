@@ -18,6 +18,7 @@ from glotfit.data.rows.builders import NO_TEXT
 from glotfit.data.rows.label_cells import SEVERAL_LABELS, UNLABELLED
 from glotfit.data.rows.label_files import FileLabels, joint_space, require_one_kind
 from glotfit.data.rows.labels import LabelSpace
+from glotfit.data.rows.numbers import NO_WEIGHT
 from glotfit.data.rows.split import Spool
 from glotfit.data.rows.tally import Integers, Marks, Tally
 from glotfit.data.sources.layout import Part
@@ -96,11 +97,22 @@ class Collection:
         return "score" in self.files[0].columns
 
     @property
+    def is_regression(self) -> bool:
+        """Whether the rows' labels are numbers to predict."""
+        return len(self.tally.scores()) > 0 and "label" in self.files[0].columns
+
+    @property
     def choices(self) -> SplitChoices:
         return SplitChoices(files=self._opener.file_choices, tables=self._table_choices)
 
     def label_space(self, kind: LabelKind | None) -> LabelSpace:
         """The space of the labels that have been read."""
+        if self.is_regression:
+            name = tuple(self.files[0].columns["label"])
+            scores = self.tally.scores()
+            return LabelSpace(
+                "regression", name, columns=name, mean=float(scores.mean()), spread=float(scores.std())
+            )
         return joint_space(self.file_labels, self.tally.label_names, self.options, kind)
 
     def label_names(self, space: LabelSpace) -> list[tuple[str, ...]]:
@@ -112,6 +124,8 @@ class Collection:
 
     def label_counts(self, space: LabelSpace, rows: Integers | None = None) -> dict[str, int]:
         """How many of the rows, or of all, have each label."""
+        if space.kind == "regression":
+            return {}
         label_sets = self.tally.numbers("labels")
         if rows is not None:
             label_sets = label_sets[rows]
@@ -125,6 +139,8 @@ class Collection:
         """For each row, a number that is equal where the labels are."""
         if space is None:
             return np.zeros(self.tally.size, np.uint32)
+        if space.kind == "regression":
+            return np.unique(self.tally.scores(), return_inverse=True)[1].astype(np.uint32)
         keys: list[Any] = self.label_names(space)
         if space.codes:  # Naming the classes does not change which rows are held out.
             keys = [tuple(sorted(_code_or_name(space, name) for name in names)) for names in keys]
@@ -136,7 +152,7 @@ class Collection:
 
     def _read(self, opened: Opened) -> None:
         known = self._trained_labels
-        if known is None and self.tally.label_names and self.file_labels:
+        if known is None and (self.is_regression or (self.tally.label_names and self.file_labels)):
             known = self.label_space(self.options.label_kind)
         builder = self._opener.reading.row_builder(opened, known)
         rows_before = self.tally.size
@@ -207,6 +223,8 @@ def _renumbered(keys: list[Any]) -> Integers:
 def _skip_finding(problem: Problem, marks: Marks, plain: bool) -> Finding:
     if plain and problem == NO_TEXT:
         return marks.finding("note", f"{counted(marks.count, 'empty line')} skipped.", quotes=())
+    if problem == NO_WEIGHT:
+        return marks.finding("note", f"{counted(marks.count, 'row')} with weight 0 left out.", quotes=())
     # A problem is the same for all rows that have it, so it quotes none of them.
     message = f"{counted(marks.count, 'row')} skipped: {problem}. {problem.fix}"
     return marks.finding("warning", message.strip(), quotes=())

@@ -61,7 +61,7 @@ def written_list(text: str) -> list[Any] | None:
 
 @dataclass(frozen=True)
 class LabelSpace:
-    """The labels of a run. A binary space has its negative name first."""
+    """The labels of a run. A binary space has its negative name first, and a regression has one name."""
 
     kind: LabelKind
     names: tuple[str, ...]
@@ -73,6 +73,9 @@ class LabelSpace:
     keeps_empty: bool = False  # `--empty-labels none`
     # Of a model that glotfit did not train, whose names no data has spelled: they match in any case.
     pretrained: bool = False
+    # Of a regression's labels: their mean and standard deviation.
+    mean: float = 0.0
+    spread: float = 1.0
 
     @classmethod
     def infer(
@@ -162,7 +165,9 @@ class LabelSpace:
         return str(self.codes[self._positions[name]])
 
     def encode(self, row: Row) -> int | list[float] | None:
-        """A class index, or a share for each name; None if the row has a label that this space lacks."""
+        """A class index, or a number for each name; None if the row has a label that this space lacks."""
+        if self.kind == "regression":
+            return None if row.score is None else [row.score]
         if self.kind == "multilabel":
             return self._encode_several(row)
         if len(row.labels) != 1:
@@ -198,6 +203,8 @@ class LabelSpace:
             "soft": self.soft,
             "columns": list(self.columns),
         }
+        if self.kind == "regression":
+            return values | {"mean": self.mean, "spread": self.spread}
         optional = {
             "codes": list(self.codes),
             "separator": self.separator,
@@ -217,6 +224,8 @@ class LabelSpace:
             values.get("separator"),
             values.get("keeps_empty", False),
             values.get("pretrained", False),
+            mean=values.get("mean", 0.0),
+            spread=values.get("spread", 1.0),
         )
 
 

@@ -73,6 +73,7 @@ class Tally:
         self._rows_in_language: Counter[int] = Counter()
         self._hashes = {name: bytearray() for name in ("text", "target", "group")}
         self._numbers = {name: array("I") for name in ("file", "line", "labels", "language", "lengths")}
+        self._scores = array("d")
 
     def add(self, row: Row) -> None:
         self.size += 1
@@ -80,7 +81,7 @@ class Tally:
             (row.lang, row.target_lang, row.by_source_lang), len(self.languages)
         )
         self._rows_in_language[language] += 1
-        for text in (row.text, *row.targets):
+        for text in (*row.texts, *row.targets):
             if not text.isascii() and _SUSPECT.search(text) and (match := _GARBLED.search(text)):
                 self.garbled.add(row.file, row.line, text[max(0, match.start() - 15) : match.end() + 15])
                 break
@@ -88,11 +89,13 @@ class Tally:
             return
         hashes = self._hashes
         numbers = self._numbers
-        hashes["text"] += _hash(row.text)
+        hashes["text"] += _hash("\0".join(map(str.strip, row.texts)))
         hashes["group"] += _hash(row.group) if row.group else _NO_GROUP
         numbers["file"].append(self.files.setdefault(row.file, len(self.files)))
         numbers["line"].append(row.line)
         numbers["language"].append(language)
+        if row.score is not None:
+            self._scores.append(row.score)
         if row.targets:
             hashes["target"] += _hash(row.targets[0])
             numbers["lengths"].extend((len(row.text), len(row.targets[0])))
@@ -116,17 +119,22 @@ class Tally:
             raise LimitError(
                 f"{row.file}, line {row.line}: there are over the limit of {limit:,} labels.\n"
                 "The column may hold ids or text: name the right one with --label, or raise --max-labels. "
-                "If each cell joins several labels, give --label-separator."
+                "If each cell joins several labels, give --label-separator, and if it is a number to "
+                "predict, --label-kind regression."
             )
         return self.label_sets.setdefault(labels, len(self.label_sets))
 
     def hashes(self, name: str) -> Integers:
-        """A hash for each row of its `text`, first `target` or `group`; 0 for no group."""
+        """A hash for each row of its `text` (both, of a pair), first `target` or `group`; 0 for no group."""
         return np.frombuffer(self._hashes[name], np.uint64)
 
     def numbers(self, name: str) -> Integers:
         """Each row's `line`, or the index of its `file`, `labels` or `language`."""
         return np.frombuffer(self._numbers[name], np.uint32)
+
+    def scores(self) -> NDArray[np.float64]:
+        """The `score` of each row that has one."""
+        return np.frombuffer(self._scores, np.float64)
 
     def pair_lengths(self) -> Integers:
         """The characters in each row's source and first target: [rows, 2]."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ BOTTOM = 182
 
 MOST_LINES = 6  # the style sheet has a colour for each
 MOST_POINTS = 200
+MOST_SCATTERED = 1500
 _MOST_DOTS = 12
 _MOST_BINS = 40
 
@@ -48,6 +49,7 @@ class Chart:
     y_ticks: list[tuple[float, str]]
     diagonal: bool
     filled: bool
+    scattered: bool = False  # whether the points stand alone, with no line between them
 
 
 def ticks(low: float, high: float, whole: bool = False) -> list[float]:
@@ -75,10 +77,12 @@ def chart(
     unit: bool = False,
     steps: bool = False,
     filled: bool = False,
+    same_axes: bool = False,
 ) -> Chart | None:
     """None if there is nothing to draw.
 
-    A `unit` chart runs from 0 to 1 both ways, with its diagonal. With `steps`, x counts from 0.
+    A `unit` chart runs from 0 to 1 both ways, with its diagonal. One with `same_axes` has a diagonal too.
+    With `steps`, x counts from 0.
     """
     points_by_name = {}  # each [points, 2]
     for name, x, y in series:
@@ -92,6 +96,8 @@ def chart(
     all_x, all_y = np.concatenate(list(points_by_name.values())).T
     if unit:
         x_ticks = y_ticks = ticks(0, 1)
+    elif same_axes:
+        x_ticks = y_ticks = ticks(min(all_x.min(), all_y.min()), max(all_x.max(), all_y.max()))
     else:
         x_ticks = ticks(0 if steps else all_x.min(), all_x.max(), whole=steps)
         y_ticks = ticks(all_y.min(), all_y.max())
@@ -113,9 +119,20 @@ def chart(
         lines,
         x_ticks=[(across(x), _label(x)) for x in x_ticks],
         y_ticks=[(down(y), _label(y)) for y in y_ticks],
-        diagonal=unit,
+        diagonal=unit or same_axes,
         filled=filled,
     )
+
+
+def scatter(title: str, x_title: str, series: Series, caption: str) -> Chart | None:
+    """Dots on equal axes. Of very many, a fixed sample."""
+    name, x, y = series
+    if len(x) > MOST_SCATTERED:
+        caption += f" A sample of {MOST_SCATTERED:,} of the {len(x):,}."
+        kept = np.random.default_rng(0).choice(len(x), MOST_SCATTERED, replace=False)
+        series = Series(name, np.asarray(x)[kept], np.asarray(y)[kept])
+    drawn = chart(title, x_title, [series], caption, same_axes=True)
+    return replace(drawn, scattered=True) if drawn else None
 
 
 def place(value: float, axis_ticks: list[float], start: float, end: float) -> float:

@@ -51,7 +51,7 @@ def page(results: Results) -> str:
         records = results.rows(split)
         estimates = estimate(results, split, records)
         remarks = verdict(results, split, records, estimates)
-        intervals = _interval_chart(estimates, split, reporting.baseline_name)
+        intervals = _interval_chart(estimates, split, reporting.name_baseline(results.metrics[split]))
         sections += reporting.sections(results, split, records)
     else:
         remarks = unscored_verdict(results)

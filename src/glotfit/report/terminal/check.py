@@ -27,7 +27,10 @@ def print_check(corpus: Corpus, console: Console, *, brief: bool = False) -> Non
     _print_files(corpus, console)
     _print_line(console, "Rows", _sizes(corpus))
     most = 8 if brief else 40
-    if corpus.labels:
+    if corpus.labels and corpus.labels.kind == "regression":
+        figures = f"mean {corpus.labels.mean:g}, standard deviation {corpus.labels.spread:g}"
+        _print_line(console, "Labels", f"regression: {figures}")
+    elif corpus.labels:
         kind = f"{corpus.labels.kind}, soft" if corpus.labels.soft else corpus.labels.kind
         _print_line(console, "Labels", f"{kind}: {_counts(corpus.label_counts, most)}")
     if _has_languages(corpus):
@@ -109,6 +112,7 @@ def _cells(row: Row) -> dict[str, str]:
         "line": str(row.line),
         "lang": row.key,
         "source" if row.targets else "text": row.text,
+        "second text": row.second or "",
         "target": row.targets[0] if row.targets else "",
         "score": "" if row.score is None else f"{row.score:g}",
         "label": ", ".join(labels),

@@ -46,7 +46,7 @@ def print_scores(title: str, scores: Scores, console: Console, task: str) -> Non
         table.add_row(*overall)
 
     if "baseline" in scores:
-        title += f" (in brackets: {spec.reporting().baseline_name})"
+        title += f" (in brackets: {spec.reporting().name_baseline(scores)})"
     console.print(title, style="bold")
     console.print(table, soft_wrap=False)
     if "by_column" in scores:

@@ -16,10 +16,12 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from torch import Tensor
 
 from glotfit.data import Corpus, Row
+from glotfit.metrics import regression
 from glotfit.metrics.calibration import Calibration
-from glotfit.models.linear import fit_logistic, fit_on_vectors
+from glotfit.metrics.groups import Scores
+from glotfit.models.linear import fit_linear, fit_on_vectors
 from glotfit.tasks.base import Evaluation, Executor, fixed_sample, windows
-from glotfit.tasks.classify.fitted_head import targets_of
+from glotfit.tasks.classify.fitted_head import RIDGE_PENALTY, targets_of
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.scores import LINEAR_OUTPUT, ScoredRows
 from glotfit.tasks.classify.transformer import TransformerClassifier
@@ -33,12 +35,14 @@ _STORED_DECIMALS = 4
 
 
 class LinearBaseline(ABC):
-    name: str
+    features: str  # what it reads, for its name
     most_fitted_rows: int
     most_scored_rows: int
 
     def __init__(self, classifier: Classifier) -> None:
         self.classifier = classifier
+        self.penalty = RIDGE_PENALTY if classifier.is_regression else PENALTY
+        self.name = f"{'ridge' if classifier.is_regression else 'logistic'} regression on {self.features}"
 
     @abstractmethod
     def fit(self, rows: list[Row]) -> Callable[[list[Row]], Tensor]:
@@ -71,11 +75,9 @@ class LinearBaseline(ABC):
         rows = list(sample.values())
 
         logits = logits_of(rows).double().numpy().round(_STORED_DECIMALS)
-        known = np.array([labels.encode(row) is not None for row in rows])
-        langs = [row.key for row in rows]
-        targets = targets_of(rows, labels).shares.numpy()
-        scored = ScoredRows(labels, langs, logits, targets, known, Calibration())
-        scores = {"name": self.name, **scored.scores(self.classifier.shares)["overall"]}
+        if self.classifier.is_regression:
+            logits = labels.mean + labels.spread * logits
+        scores = {"name": self.name, **self._scores(rows, logits)["overall"]}
         logits_at = dict(zip(sample, logits, strict=True))
 
         def details(position: int, row: Row) -> dict[str, Any]:
@@ -85,11 +87,22 @@ class LinearBaseline(ABC):
 
         return replace(evaluation, scores=evaluation.scores | {"linear_baseline": scores}, details=details)
 
+    def _scores(self, rows: list[Row], logits: np.ndarray) -> Scores:
+        labels = self.classifier.labels
+        langs = [row.key for row in rows]
+        if self.classifier.is_regression:
+            return regression.scores(
+                langs, logits[:, 0], np.array([row.score for row in rows]), labels.spread
+            )
+        known = np.array([labels.encode(row) is not None for row in rows])
+        targets = targets_of(rows, labels).shares.numpy()
+        return ScoredRows(labels, langs, logits, targets, known, Calibration()).scores(self.classifier.shares)
+
 
 class VectorBaseline(LinearBaseline):
     """It must be used while the classifier has its starting weights."""
 
-    name = "logistic regression on frozen vectors"
+    features = "frozen vectors"
     classifier: TransformerClassifier
     most_fitted_rows = 2500
     most_scored_rows = 1000  # each costs as much as scoring it with the classifier
@@ -100,7 +113,7 @@ class VectorBaseline(LinearBaseline):
         self._known_vectors: dict[tuple[str, ...], np.ndarray] = {}  # by a row's texts
 
     def fit(self, rows: list[Row]) -> Callable[[list[Row]], Tensor]:
-        linear = fit_on_vectors(self._vectors(rows), targets_of(rows, self.classifier.labels), PENALTY)
+        linear = fit_on_vectors(self._vectors(rows), targets_of(rows, self.classifier.labels), self.penalty)
         return lambda new: linear.logits(self._vectors(new))
 
     def _vectors(self, rows: list[Row]) -> Tensor:
@@ -114,7 +127,7 @@ class VectorBaseline(LinearBaseline):
 class TfidfBaseline(LinearBaseline):
     """Its terms are the classifier's own tokens and pairs of them, so it needs no spaces between words."""
 
-    name = "logistic regression on TF-IDF"
+    features = "TF-IDF"
     most_fitted_rows = 50_000
     most_scored_rows = 20_000
 
@@ -122,7 +135,7 @@ class TfidfBaseline(LinearBaseline):
         most_terms = MOST_TFIDF_WEIGHTS // len(self.classifier.labels.names)
         vectorizer = TfidfVectorizer(analyzer=_terms, max_features=most_terms, sublinear_tf=True)
         features = _sparse_tensor(vectorizer.fit_transform(self._each_text(rows)))
-        linear = fit_logistic(features, targets_of(rows, self.classifier.labels), PENALTY)
+        linear = fit_linear(features, targets_of(rows, self.classifier.labels), self.penalty)
         return lambda new: linear.logits(_sparse_tensor(vectorizer.transform(self._each_text(new))))
 
     def _each_text(self, rows: list[Row]) -> Iterator[list[int]]:

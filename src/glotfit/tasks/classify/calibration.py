@@ -29,6 +29,11 @@ _Outcomes = dict[str, dict[str, list[Outcome]]]
 
 
 class ClassifierCalibrator(Calibrator):
+    def obstacle(self, info: ModelInfo) -> str | None:
+        if ClassifierInfo.of(info).label_space.kind == "regression":
+            return "This model is a regression: it gives no probabilities, so there is nothing to calibrate."
+        return None
+
     def fit(self, info: ModelInfo, records: list[Record], settings: TrainSettings | None) -> ClassifierInfo:
         info = ClassifierInfo.of(info)
         rows = ScoredRows.from_records(records, info)

@@ -1,6 +1,7 @@
 """How a classifier is exported."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -12,12 +13,14 @@ from glotfit.exporters.exporting import Exporting, Writer
 from glotfit.exporters.format import Exported, ExportJob, Format, StandIn, run_snippet
 from glotfit.exporters.trim import Trimmable
 from glotfit.runs.predictions import Record
+from glotfit.runs.records import ModelInfo
 from glotfit.tasks.classify import snippets
 from glotfit.tasks.classify.lstm import LstmClassifier
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.transformer import TransformerClassifier
+from glotfit.tokens.pairs import segments_of
 
-ONNX_OUTPUTS = ("logits", "probabilities")
+ONNX_OUTPUTS = ("logits", "probabilities")  # a regression has only the first
 _NO_LABEL_OF_THE_MODEL = "\0"
 
 
@@ -29,15 +32,19 @@ class _TracedClassifier(nn.Module):
         self.model = classifier.model
         self.mean_head = classifier.mean_head
         self.multilabel = classifier.multilabel
+        self.is_regression = classifier.is_regression
         self.scale = torch.tensor(classifier.calibration.scale)
         self.bias = torch.tensor(classifier.calibration.bias)
 
-    def forward(self, ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        output = self.model(input_ids=ids, attention_mask=mask)
+    def forward(self, ids: Tensor, mask: Tensor, segments: Tensor | None = None) -> tuple[Tensor, ...]:
+        of_pairs = {} if segments is None else {"token_type_ids": segments}
+        output = self.model(input_ids=ids, attention_mask=mask, **of_pairs)
         if self.mean_head is None:
             logits = output.logits
         else:
             logits = self.mean_head(output.last_hidden_state, mask > 0)
+        if self.is_regression:
+            return (logits,)
         calibrated = logits * self.scale + self.bias
         if self.multilabel:
             return logits, calibrated.sigmoid()
@@ -46,31 +53,46 @@ class _TracedClassifier(nn.Module):
 
 def _write_onnx(job: ExportJob[TransformerClassifier | LstmClassifier]) -> Exported:
     classifier = job.predictor
+    segments = _needs_segments(classifier, job.info)
+    outputs = ONNX_OUTPUTS[:1] if classifier.is_regression else ONNX_OUTPUTS
     onnx.write_tokenizer(classifier.tokenizer, classifier.max_length, job.folder)
-    if isinstance(classifier, LstmClassifier):
-        from glotfit.tasks.classify import onnx_lstm  # it needs the onnx extra
+    with classifier.in_label_scale():
+        if isinstance(classifier, LstmClassifier):
+            from glotfit.tasks.classify import onnx_lstm  # it needs the onnx extra
 
-        onnx_lstm.write(classifier, ONNX_OUTPUTS, job.folder / onnx.MODEL_FILE, job.int8)
-    else:
-        network = _TracedClassifier(classifier)
-        onnx.write_transformer(network, classifier.model, ONNX_OUTPUTS, job.folder, job.int8)
-    snippet = onnx.LOADING + snippets.ONNX
+            onnx_lstm.write(classifier, outputs, job.folder / onnx.MODEL_FILE, job.int8)
+        else:
+            network = _TracedClassifier(classifier)
+            onnx.write_transformer(
+                network, classifier.model, outputs, job.folder, job.int8, segments=segments
+            )
+    snippet = onnx.LOADING + (snippets.ONNX_REGRESSION if classifier.is_regression else snippets.ONNX)
 
     def load() -> StandIn:
         run = run_snippet(snippet, job.folder)["run"]
 
         def logits(rows: list[Row], *_: Any) -> np.ndarray:
-            return np.asarray(run([row.text for row in rows], "logits"))
+            inputs = [row.texts if len(row.texts) == 2 else row.texts[0] for row in rows]
+            return np.asarray(run(inputs, "logits"))
 
         return logits
 
     return Exported(snippet, onnx.PACKAGES, "onnx", load)
 
 
+def _needs_segments(classifier: Classifier, info: ModelInfo) -> bool:
+    """Whether the model may be given pairs, and its tokenizer marks their segments."""
+    if isinstance(info.columns.get("text"), str):
+        return False
+    (ids,), _ = classifier.encode([Row("a", second="b")])
+    return bool(segments_of(ids))
+
+
 class ClassifierExporting(Exporting[Classifier]):
     models = "classifiers"
     answering_method = "logits"
     packages = "torch transformers"
+    check_options: ClassVar[Mapping[str, Any]] = {"long_texts": "cut"}  # an export has no windows
 
     def writers(self) -> dict[Format, Writer]:
         return {onnx.ONNX: _write_onnx, **super().writers()}
@@ -83,8 +105,10 @@ class ClassifierExporting(Exporting[Classifier]):
     def stored_row(self, record: Record, predictor: Classifier) -> Row:
         labels = predictor.labels
         reference = record["reference"]  # a name, a list of names, or for soft labels a share of each label
-        row = Row(record["text"], record["lang"])
-        if reference is None:
+        row = Row(record["text"], record["lang"], second=record.get("text_pair"))
+        if predictor.is_regression:
+            row.score = reference
+        elif reference is None:
             row.labels = (_NO_LABEL_OF_THE_MODEL,)
         elif isinstance(reference, str):
             row.labels = (reference,)

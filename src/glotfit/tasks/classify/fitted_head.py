@@ -12,7 +12,7 @@ from glotfit.data import LabelSpace, Row, Split
 from glotfit.metrics.classification import decisions, prior_logits
 from glotfit.models.linear import Linear, Targets, fit_on_vectors
 from glotfit.progress import track
-from glotfit.tasks.base import windows
+from glotfit.tasks.base import fixed_sample, windows
 from glotfit.tasks.classify.predictor import target_matrix
 
 # The head sees about this many rows in all, but never too few or needlessly many of one label.
@@ -21,6 +21,7 @@ LEAST_ROWS_OF_A_LABEL = 5
 MOST_ROWS_OF_A_LABEL = 100
 # On the strong side: a head that is sure of every row would leave the encoder nothing to learn.
 PENALTY = 1 / 3
+RIDGE_PENALTY = 1.0  # scikit-learn's default
 # Names help if, all alone, they go this share of the way from guessing to being always right.
 LEAST_NAME_GAIN = 0.2
 
@@ -34,6 +35,8 @@ def fit_head(
 
     `vectors_of` gives [rows, width]. `shares` says how common each label will be in training.
     """
+    if labels.kind == "regression":
+        return _ridge_head(vectors_of, train, labels), False
     multilabel = labels.kind == "multilabel"
     rows = _sample(train, labels, seed)
     vectors = vectors_of(rows)
@@ -57,18 +60,29 @@ def fit_head(
     return Linear(head.weight, head.bias + torch.from_numpy(shift).float()), uses_names
 
 
+def _ridge_head(vectors_of: Callable[[list[Row]], Tensor], train: Split, labels: LabelSpace) -> Linear:
+    """It gives the label's own scale."""
+    rows = fixed_sample(train, SAMPLE_ROWS)
+    head = fit_on_vectors(vectors_of(rows), targets_of(rows, labels), RIDGE_PENALTY)
+    return Linear(head.weight * labels.spread, head.bias * labels.spread + labels.mean)
+
+
 def targets_of(rows: list[Row], labels: LabelSpace) -> Targets:
-    """The rows' labels and weights, for a regression."""
-    shares = target_matrix([labels.encode(row) for row in rows], len(labels.names))
+    """The rows' labels and weights, for a linear model."""
+    encoded = [labels.encode(row) for row in rows]
+    if labels.kind == "regression":
+        shares = ((np.array(encoded) - labels.mean) / labels.spread).astype(np.float32)
+    else:
+        shares = target_matrix(encoded, len(labels.names))
     row_weights = torch.tensor([row.weight for row in rows])
-    return Targets(torch.from_numpy(shares), row_weights, labels.kind == "multilabel")
+    return Targets(torch.from_numpy(shares), row_weights, labels.kind)
 
 
 def _with_a_row_of_each_label(targets: Targets) -> Targets:
     count = targets.shares.shape[1]
     shares = torch.cat([targets.shares, torch.eye(count)])
     row_weights = torch.cat([targets.row_weights, targets.row_weights.mean().expand(count)])
-    return Targets(shares, row_weights, targets.multilabel)
+    return Targets(shares, row_weights, targets.kind)
 
 
 def names_as_texts(labels: LabelSpace) -> list[str] | None:

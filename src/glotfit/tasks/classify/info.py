@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from glotfit.config.models import LongTexts
 from glotfit.data import LabelSpace
 from glotfit.metrics.calibration import Calibration
 from glotfit.runs.records import ModelInfo
@@ -19,8 +20,9 @@ class PrecisionTarget(BaseModel):
 
 class ClassifierInfo(ModelInfo):
     labels: dict[str, Any]  # as `LabelSpace.to_dict` gives them
-    shares: list[float]  # how common each label was in training
+    shares: list[float]  # how common each label was in training, or a regression's mean
     max_length: int
+    long_texts: LongTexts = "cut"
     head: Literal["folded", "stock", "mean", "lstm"]
     head_dropout: float = 0.0  # of the folded or the mean head
     shape: dict[str, Any] = Field(default_factory=dict)  # of an LSTM: the fields of `LstmShape`

@@ -57,9 +57,9 @@ def learn_tokenizer(texts: Iterable[str], pieces: int) -> Any:
         tokenizer.train_from_iterator(sample, trainer)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(into_words)
 
-    # The BOS token gives even an empty text one step.
+    # The BOS token gives even an empty text one step, and marks where the second text of a pair begins.
     tokenizer.post_processor = processors.TemplateProcessing(
-        single=f"{_BOS} $A", special_tokens=[(_BOS, tokenizer.token_to_id(_BOS))]
+        single=f"{_BOS} $A", pair=f"{_BOS} $A {_BOS} $B", special_tokens=[(_BOS, tokenizer.token_to_id(_BOS))]
     )
     return _for_transformers(tokenizer)
 
@@ -112,7 +112,7 @@ class LstmClassifier(Classifier):
     ) -> Self:
         """A new tokenizer, learned from the training texts, and a new network."""
         sample = islice(train, 0, None, 1 + len(train) // TOKENIZER_ROWS)
-        tokenizer = learn_tokenizer((row.text for row in sample), settings.vocabulary_size)
+        tokenizer = learn_tokenizer((text for row in sample for text in row.texts), settings.vocabulary_size)
         shape = LstmShape(
             vocabulary_size=len(tokenizer),
             labels=len(labels.names),
@@ -160,9 +160,9 @@ class LstmClassifier(Classifier):
             for weight in weights:
                 weight.requires_grad_(False)
 
-    def save(self, folder: Path) -> dict[str, Any]:
+    def save_network(self, folder: Path) -> dict[str, Any]:
         save_weights(self.network, folder)
-        return super().save(folder) | {"head": "lstm", "shape": asdict(self.network.shape)}
+        return {"head": "lstm", "shape": asdict(self.network.shape)}
 
     def snippet(self) -> str:
-        return snippets.LSTM
+        return snippets.LSTM + snippets.ending(self.labels)

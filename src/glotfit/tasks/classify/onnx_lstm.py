@@ -38,10 +38,10 @@ class _Graph:
 
 
 def write(classifier: LstmClassifier, output_names: Sequence[str], path: Path, int8: bool) -> None:
-    """`output_names` are those of the logits and of the probabilities."""
+    """`output_names` are those of the logits and, unless this is a regression, of the probabilities."""
     network = classifier.network
     ids_name, mask_name = INPUTS  # both [rows, tokens]
-    logits_name, probabilities_name = output_names
+    logits_name = output_names[0]
     graph = _Graph()
 
     lengths = graph.add("ReduceSum", mask_name, [1], keepdims=0)
@@ -58,9 +58,10 @@ def write(classifier: LstmClassifier, output_names: Sequence[str], path: Path, i
     logits = graph.add(
         "Gemm", pooled, network.output.weight, network.output.bias, transB=1, output=logits_name
     )
-    calibrated = graph.add("Mul", logits, torch.tensor(classifier.calibration.scale))
-    calibrated = graph.add("Add", calibrated, torch.tensor(classifier.calibration.bias))
-    graph.add("Sigmoid" if classifier.multilabel else "Softmax", calibrated, output=probabilities_name)
+    if not classifier.is_regression:
+        calibrated = graph.add("Mul", logits, torch.tensor(classifier.calibration.scale))
+        calibrated = graph.add("Add", calibrated, torch.tensor(classifier.calibration.bias))
+        graph.add("Sigmoid" if classifier.multilabel else "Softmax", calibrated, output=output_names[1])
 
     inputs = [helper.make_tensor_value_info(name, TensorProto.INT64, ["rows", "tokens"]) for name in INPUTS]
     outputs = [

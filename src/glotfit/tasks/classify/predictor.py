@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from torch import nn
 
 from glotfit.config.commands import EvaluateOptions, PredictOptions
+from glotfit.config.models import LongTexts
 from glotfit.config.train import ResolvedSettings
 from glotfit.data import LabelSpace, Row
 from glotfit.errors import SettingsError
@@ -18,9 +20,13 @@ from glotfit.metrics.calibration import Calibration
 from glotfit.models.sequences import Sequences
 from glotfit.progress import phase
 from glotfit.tasks.base import Evaluation, Executor, Predictor, windows
+from glotfit.tasks.classify import joins, regression
+from glotfit.tasks.classify.regression import Units
 from glotfit.tasks.classify.scores import ScoredRows, decide, named
+from glotfit.tasks.long_texts import Join, Windows, cut_messages, joined_outputs
 from glotfit.tokens import Cuts
 from glotfit.tokens.pairs import encode_inputs
+from glotfit.tokens.windows import pair_windows, text_windows
 
 # With more labels than this, `predict` lists the best few instead of a column for each.
 MANY_LABELS = 100
@@ -42,12 +48,14 @@ def target_matrix(encoded: list[Any] | np.ndarray, count: int) -> np.ndarray:
 
 
 class Classifier(Predictor):
-    """A tokenizer and a network that gives a logit for each label."""
+    """A tokenizer and a network that gives a logit for each label, or the number of a regression."""
 
     labels: LabelSpace
-    own_options = frozenset({"top_k", "submission"})
+    own_options = frozenset({"top_k", "submission", "long_texts"})
     static = True
     calibration = Calibration()
+    long_texts: LongTexts = "cut"  # as in training, which holds wherever a call does not say
+    units = Units()  # of a regression's outputs
 
     def __init__(self, tokenizer: Any, labels: LabelSpace, shares: list[float], max_length: int) -> None:
         """`shares` says how common each label was in training."""
@@ -56,6 +64,7 @@ class Classifier(Predictor):
         self.shares = shares
         self.max_length = max_length
         self.multilabel = labels.kind == "multilabel"
+        self.is_regression = labels.kind == "regression"
         tokenizer.model_max_length = max_length  # so that the limit travels with the saved model
 
     @property
@@ -71,35 +80,111 @@ class Classifier(Predictor):
     def prepare_training(self, settings: ResolvedSettings, ids: Callable[[], np.ndarray]) -> None:
         """Freeze what the settings ask. `ids` gives the distinct tokens of the training texts."""
 
+    @abstractmethod
+    def save_network(self, folder: Path) -> dict[str, Any]:
+        """Write the weights, and return the keys of glotfit.json that describe them."""
+
     def save(self, folder: Path) -> dict[str, Any]:
+        with self.in_label_scale():
+            network_keys = self.save_network(folder)
         self.tokenizer.save_pretrained(folder)
-        return {"labels": self.labels.to_dict(), "shares": self.shares, "max_length": self.max_length}
+        return {
+            "labels": self.labels.to_dict(),
+            "shares": self.shares,
+            "max_length": self.max_length,
+            "long_texts": self.long_texts,
+            **network_keys,
+        }
+
+    def use_standard_units(self) -> None:
+        """Make a regression's network, as it came from its files, give standard units."""
+        if self.is_regression:
+            self.units = Units.standard(self.labels, self.output_layer)
+            self.units.adopt(self.output_layer)
+
+    def in_label_scale(self) -> AbstractContextManager[None]:
+        """Within this, the network is as its files hold it."""
+        return self.units.giving_labels(self.output_layer) if self.is_regression else nullcontext()
 
     def encode(self, rows: list[Row]) -> tuple[list[list[int]], list[bool]]:
         """Each row's text or pair as one sequence of ids, and whether it was cut."""
         return encode_inputs(self.tokenizer, [row.texts for row in rows], self.max_length)
 
-    def logits(self, rows: list[Row], executor: Executor, cuts: Cuts) -> np.ndarray:
-        """[rows, labels], before calibration. `cuts` counts the texts that were too long."""
-        ids, cut = self.encode(rows)
+    def windows(self, rows: list[Row], long_texts: LongTexts) -> tuple[list[Windows], list[bool]]:
+        """Each row's windows, and whether it was cut instead."""
+        ids, is_long = self.encode(rows)
+        by_row: list[Windows] = [[sequence] for sequence in ids]
+        if long_texts == "cut":
+            return by_row, is_long
+        for position in np.flatnonzero(is_long):
+            first, *second = rows[position].texts
+            if second:
+                by_row[position] = pair_windows(self.tokenizer, first, second[0], self.max_length)
+            else:
+                by_row[position] = text_windows(self.tokenizer, first, self.max_length)
+        return by_row, [False] * len(rows)
+
+    @property
+    def join(self) -> Join:
+        """How the network's outputs for a row's windows become one."""
+        if self.is_regression:
+            return joins.ExtremeWindows(usual=float(self.units.to_outputs(np.array(self.labels.mean))))
+        if self.multilabel:
+            return joins.AnyWindow()
+        count = len(self.labels.names)
+        return joins.BestWindows(self.shares or [1 / count] * count)
+
+    def logits(
+        self, rows: list[Row], executor: Executor, cuts: Cuts, long_texts: LongTexts | None = None
+    ) -> np.ndarray:
+        """[rows, labels], before calibration, or [rows, 1] in a regression's own scale.
+
+        `cuts` counts the texts that were too long.
+        """
+        by_row, cut = self.windows(rows, long_texts or self.long_texts)
         cuts.add((row.key for row in rows), cut)
 
         def run(batch: list[list[int]]) -> np.ndarray:
             return executor.layout.fetch(self.network(Sequences(batch, executor.layout)))
 
-        return np.array(executor.map(run, ids, [len(row) for row in ids]))
+        outputs = joined_outputs(by_row, run, self.join, executor)
+        return self.units.to_labels(outputs) if self.is_regression else outputs
 
     def predict(
         self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
+    ) -> Iterator[tuple[Row, dict[str, Any]]]:
+        cuts = Cuts()
+        if self.is_regression:
+            yield from self._predict_numbers(rows, executor, options, cuts)
+        else:
+            yield from self._predict_labels(rows, executor, options, cuts, notify)
+        for message in cut_messages(cuts, "texts", self.max_length):
+            notify(Notice(message))
+
+    def _predict_numbers(
+        self, rows: Iterable[Row], executor: Executor, options: PredictOptions, cuts: Cuts
+    ) -> Iterator[tuple[Row, dict[str, Any]]]:
+        if options.top_k:
+            raise SettingsError("This model predicts a number, so it has no labels for --top-k to rank.")
+        for window in windows(rows):
+            numbers = self.logits(window, executor, cuts, options.long_texts)[:, 0]
+            for row, number in zip(window, numbers.tolist(), strict=True):
+                if options.submission:
+                    yield row, {self.labels.names[0]: number}
+                else:
+                    yield row, {"prediction": None if row.problem else number}
+
+    def _predict_labels(
+        self, rows: Iterable[Row], executor: Executor, options: PredictOptions, cuts: Cuts, notify: Notify
     ) -> Iterator[tuple[Row, dict[str, Any]]]:
         if options.submission and options.top_k:
             raise SettingsError("--submission has fixed columns, so it takes no --top-k.")
         if options.submission and self.labels.kind == "multiclass":
             notify(Notice("With more than two classes, the submission holds the label, not a probability."))
         calibration = Calibration() if options.submission else self.calibration
-        cuts = Cuts()
         for window in windows(rows):
-            probabilities = calibration.probabilities(self.logits(window, executor, cuts), self.multilabel)
+            logits = self.logits(window, executor, cuts, options.long_texts)
+            probabilities = calibration.probabilities(logits, self.multilabel)
             chosen = decide(calibration, probabilities, [row.key for row in window], self.multilabel)
             for position, row in enumerate(window):
                 if options.submission:
@@ -108,8 +193,6 @@ class Classifier(Predictor):
                     continue
                 columns = self._columns(probabilities[position], chosen[position], options.top_k)
                 yield row, dict.fromkeys(columns) if row.problem else columns
-        for message in cuts.messages("texts", self.max_length):
-            notify(Notice(message))
 
     def _columns(self, probabilities: np.ndarray, chosen: np.ndarray, top_k: int | None) -> dict[str, Any]:
         names = self.labels.names
@@ -134,9 +217,19 @@ class Classifier(Predictor):
     def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
         cuts = Cuts()
         with phase("Scoring", len(rows) if isinstance(rows, Sized) else None) as progress:
-            scored = self._scored_rows(rows, executor, cuts, progress.advance)
+
+            def logits_of(window: list[Row]) -> np.ndarray:
+                logits = self.logits(window, executor, cuts, options.long_texts)
+                progress.advance(len(window))
+                return logits
+
+            if self.is_regression:
+                numbers = np.concatenate([logits_of(window)[:, 0] for window in windows(rows)])
+                warnings = cut_messages(cuts, "texts", self.max_length)
+                return regression.evaluation(rows, numbers, self.labels, self.shares, warnings)
+            scored = self._scored_rows(rows, logits_of)
             scores = scored.scores(self.shares)
-        warnings = cuts.messages("texts", self.max_length) + self._collapse_warnings(scored)
+        warnings = cut_messages(cuts, "texts", self.max_length) + self._collapse_warnings(scored)
 
         # `details` outlives this call, so it holds the logits and none of the other large arrays.
         logits = scored.logits
@@ -151,15 +244,13 @@ class Classifier(Predictor):
 
         return Evaluation(scores, rows, details, warnings)
 
-    def _scored_rows(
-        self, rows: Iterable[Row], executor: Executor, cuts: Cuts, advance: Callable[[int], None]
-    ) -> ScoredRows:
+    def _scored_rows(self, rows: Iterable[Row], logits_of: Callable[[list[Row]], np.ndarray]) -> ScoredRows:
         logits = []
         targets = []
         known = []
         langs = []
         for window in windows(rows):
-            logits.append(self.logits(window, executor, cuts))
+            logits.append(logits_of(window))
             encoded = [self.labels.encode(row) for row in window]
             shares = target_matrix(encoded, len(self.labels.names))
             # Booleans take a quarter of the memory, which counts with thousands of labels.
@@ -167,7 +258,6 @@ class Classifier(Predictor):
             targets.append(is_true if np.array_equal(shares, is_true) else shares)
             known += [value is not None for value in encoded]
             langs += [row.key for row in window]
-            advance(len(window))
         return ScoredRows(
             self.labels,
             langs,

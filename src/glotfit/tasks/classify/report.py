@@ -34,6 +34,16 @@ def sections(rows: ScoredRows, records: list[Record], is_calibrated: bool) -> It
     yield _mistakes(rows, records)
 
 
+def quotes(record: Record) -> list[Quote]:
+    """The record's text, or both texts of its pair."""
+    if "text_pair" not in record:
+        return [Quote("", record["text"], record["lang"])]
+    return [
+        Quote("First", record["text"], record["lang"]),
+        Quote("Second", record["text_pair"], record["lang"]),
+    ]
+
+
 def _classes(matrix: np.ndarray) -> list[int]:
     """Each row's class. A row with none gets the index after the last."""
     return list(np.where(matrix.any(1), matrix.argmax(1), matrix.shape[1]).tolist())
@@ -194,6 +204,6 @@ def _mistakes(rows: ScoredRows, records: list[Record]) -> Section:
             "probability": f"{confidence(row):.2f}",
             **language_fact(rows.langs[row]),
         }
-        examples.append(Example(facts, [Quote("", records[row]["text"], rows.langs[row])]))
+        examples.append(Example(facts, quotes(records[row])))
     note = f"{len(wrong):,} of {len(records):,} rows are wrong. Read these first: often the label is wrong."
     return Section(title, note, examples=examples)

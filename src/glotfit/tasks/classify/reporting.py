@@ -5,19 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from glotfit.metrics import bootstrap
+from glotfit.metrics import bootstrap, regression
 from glotfit.metrics.bootstrap import Measure
 from glotfit.metrics.calibration import Calibration
+from glotfit.metrics.groups import Scores
 from glotfit.metrics.score import Score, format_share
 from glotfit.metrics.thresholds import outcomes, pooled
-from glotfit.report.card import escaped
+from glotfit.report.card import escaped, windows_note
 from glotfit.report.html.parts import Remark, Section
 from glotfit.report.reporting import Reporting, Rival
 from glotfit.report.score_tables import first_few
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
 from glotfit.runs.results import SPLITS, Results
-from glotfit.tasks.classify import report
+from glotfit.tasks.classify import regression_report, report
 from glotfit.tasks.classify.info import ClassifierInfo, PrecisionTarget
 from glotfit.tasks.classify.scores import LINEAR_OUTPUT, ScoredRows
 
@@ -41,20 +42,32 @@ class ClassifyReporting(Reporting):
     card_title = "A text classifier"
     pipeline_tag = "text-classification"
 
+    def name_baseline(self, scores: Scores) -> str:
+        return "the training mean" if "rmse" in scores["overall"] else self.baseline_name
+
     def measures(self, results: Results, records: list[Record]) -> dict[str, Measure]:
+        if _is_regression(results.info):
+            return regression.measures(*regression_report.predictions_and_labels(records))
         return _measures(ScoredRows.from_records(records, ClassifierInfo.of(results.info)))
 
     def rival(self, results: Results, split: str, records: list[Record], score: Score) -> Rival | None:
         shared = [record for record in records if LINEAR_OUTPUT in record]
         if not shared:
             return None  # a run from before there was a linear baseline
-        info = ClassifierInfo.of(results.info)
-        own = ScoredRows.from_records(shared, info)
-        its = replace(own, logits=np.array([r[LINEAR_OUTPUT] for r in shared]), calibration=Calibration())
         name = f"the linear baseline, {results.metrics[split]['linear_baseline']['name']}"
+        linear_outputs = np.array([record[LINEAR_OUTPUT] for record in shared])
+        if _is_regression(results.info):
+            predictions, labels = regression_report.predictions_and_labels(shared)
+            own_measure = regression.measures(predictions, labels)[score.name]
+            its_measure = regression.measures(linear_outputs[:, 0], labels)[score.name]
+            return Rival(name, [record["lang"] for record in shared], own_measure, its_measure)
+        own = ScoredRows.from_records(shared, ClassifierInfo.of(results.info))
+        its = replace(own, logits=linear_outputs, calibration=Calibration())
         return Rival(name, own.langs, _measures(own)[score.name], _measures(its)[score.name])
 
     def remarks(self, results: Results, split: str, records: list[Record]) -> Iterator[Remark]:
+        if _is_regression(results.info):
+            return
         info = ClassifierInfo.of(results.info)
         rows = ScoredRows.from_records(records, info)
         if info.precision_target:
@@ -80,6 +93,8 @@ class ClassifyReporting(Reporting):
             )
 
     def sections(self, results: Results, split: str, records: list[Record]) -> Iterator[Section]:
+        if _is_regression(results.info):
+            return regression_report.sections(records)
         info = ClassifierInfo.of(results.info)
         return report.sections(ScoredRows.from_records(records, info), records, info.is_calibrated)
 
@@ -92,23 +107,9 @@ class ClassifyReporting(Reporting):
 
     def card_sections(self, info: ModelInfo) -> Iterator[str]:
         info = ClassifierInfo.of(info)
-        labels = info.label_space
-        sentences = [
-            f"In order: {first_few([escaped(name) for name in labels.names], _MOST_LABELS_IN_CARD)}."
-        ]
-        if labels.kind == "multilabel":
-            sentences.append("A text may have any number of them.")
-        else:
-            sentences.append("A text has one.")
-        if info.calibration.thresholds:
-            sentences.append("The probabilities are calibrated on held-out rows, and thresholds were chosen.")
-        elif info.is_calibrated:
-            sentences.append("The probabilities are calibrated on held-out rows.")
-        else:
-            sentences.append("The probabilities are not calibrated.")
-        if info.precision_target and info.precision_target.missed:
-            sentences.append(_missed_text(info.precision_target))
-        yield "## Labels\n\n" + " ".join(sentences)
+        yield f"## Labels\n\n{_describe_labels(info)}"
+        if inputs := _describe_inputs(info):
+            yield f"## Inputs\n\n{inputs}"
         if info.head in _HEAD_NOTES:
             yield f"## Head\n\n{_HEAD_NOTES[info.head]}"
 
@@ -127,6 +128,48 @@ def _measures(rows: ScoredRows) -> dict[str, Measure]:
     if has_auc and rows.labels.kind != "multiclass":
         return roc_auc | of_decisions
     return of_decisions | roc_auc
+
+
+def _describe_labels(info: ClassifierInfo) -> str:
+    labels = info.label_space
+    if labels.kind == "regression":
+        return (
+            f"The model predicts one number, {escaped(labels.names[0])}. In training that had a mean of "
+            f"{labels.mean:g} and a standard deviation of {labels.spread:g}."
+        )
+    sentences = [f"In order: {first_few([escaped(name) for name in labels.names], _MOST_LABELS_IN_CARD)}."]
+    if labels.kind == "multilabel":
+        sentences.append("A text may have any number of them.")
+    else:
+        sentences.append("A text has one.")
+    if info.calibration.thresholds:
+        sentences.append("The probabilities are calibrated on held-out rows, and thresholds were chosen.")
+    elif info.is_calibrated:
+        sentences.append("The probabilities are calibrated on held-out rows.")
+    else:
+        sentences.append("The probabilities are not calibrated.")
+    if info.precision_target and info.precision_target.missed:
+        sentences.append(_missed_text(info.precision_target))
+    return " ".join(sentences)
+
+
+def _describe_inputs(info: ClassifierInfo) -> str:
+    sentences = []
+    texts = info.columns.get("text")
+    if isinstance(texts, list):
+        first, *others = map(escaped, texts)
+        second = " and ".join(others) + (", joined by spaces" if len(others) > 1 else "")
+        sentences.append(
+            f"The model reads a pair of texts: first {first}, then {second}. "
+            "In the code above, each of the `texts` is a tuple of the two."
+        )
+    if info.long_texts == "windows":
+        sentences.append(windows_note(info.max_length))
+    return " ".join(sentences)
+
+
+def _is_regression(info: ModelInfo) -> bool:
+    return ClassifierInfo.of(info).label_space.kind == "regression"
 
 
 def _is_stock_model(info: ModelInfo) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, PositiveFloat
 
 from glotfit.config.base import ConfigOnly
-from glotfit.config.models import LabelSmoothing, RecurrentOptions
+from glotfit.config.models import LabelSmoothing, LongTextOptions, RecurrentOptions
 from glotfit.config.train import ResolvedSettings, TrainSettings
 
 
@@ -20,7 +20,7 @@ def _weights_by_name(value: Any) -> Any:
     return weights
 
 
-class ClassifySettings(RecurrentOptions, TrainSettings):
+class ClassifySettings(LongTextOptions, RecurrentOptions, TrainSettings):
     head: Literal["folded", "stock", "mean"] | None = Field(
         None,
         description="folded: mean pooling inside a stock model, the default where the model allows; "

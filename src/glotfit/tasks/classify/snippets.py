@@ -1,4 +1,6 @@
-"""The code on a classifier's cards. Each reads `folder` and `texts`."""
+"""The code on a classifier's cards. Each reads `folder` and `texts`, in which a pair is a tuple."""
+
+from glotfit.data import LabelSpace
 
 _READ_NOTES = """\
 with open(f"{folder}/glotfit.json", encoding="utf-8") as file:
@@ -15,6 +17,16 @@ else:
     probabilities = calibrated.softmax(-1)
 """
 
+_NUMBERS = """
+predictions = logits[:, 0]  # in the label's own scale
+"""
+
+
+def ending(labels: LabelSpace) -> str:
+    """What follows each of the three snippets below, which end in `logits`."""
+    return _NUMBERS if labels.kind == "regression" else _CALIBRATE
+
+
 STOCK_HEAD = (
     """\
 import json
@@ -30,7 +42,6 @@ model = AutoModelForSequenceClassification.from_pretrained(folder)
 batch = tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
 logits = model(**batch).logits  # [texts, labels]
 """
-    + _CALIBRATE
 )
 
 MEAN_HEAD = (
@@ -55,7 +66,6 @@ mean = (hidden * mask).sum(1) / mask.sum(1)
 normed = F.layer_norm(mean, mean.shape[1:], head["norm.weight"], head["norm.bias"])
 logits = F.linear(normed, head["output.weight"], head["output.bias"])  # [texts, labels]
 """
-    + _CALIBRATE
 )
 
 LSTM = (
@@ -69,6 +79,7 @@ from tokenizers import Tokenizer
     + _READ_NOTES
     + """\
 tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
+tokenizer.enable_truncation(notes["max_length"])
 if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later
     tokenizer = tokenizer.compile()
 shape = notes["shape"]
@@ -79,13 +90,11 @@ lstm = torch.nn.LSTM(
 lstm.load_state_dict({name: weights[f"lstm.{name}"] for name in lstm.state_dict()})
 
 pooled = []
-for text in texts:
-    ids = tokenizer.encode(text).ids[: notes["max_length"]]
-    states, _ = lstm(weights["embedding.weight"][ids])  # [tokens, width]
+for encoding in tokenizer.encode_batch(texts):
+    states, _ = lstm(weights["embedding.weight"][encoding.ids])  # [tokens, width]
     pooled.append(states.amax(0))
 logits = torch.stack(pooled) @ weights["output.weight"].T + weights["output.bias"]  # [texts, labels]
 """
-    + _CALIBRATE
 )
 
 # Follows `exporters.onnx.LOADING`, which defines `notes` and `run`.
@@ -108,3 +117,7 @@ labels = notes["labels"]["names"]
 probabilities = run(texts, "probabilities")  # calibrated; the output "logits" is raw
 predictions = [decide(row) for row in probabilities]
 '''
+
+ONNX_REGRESSION = """\
+predictions = run(texts, "logits")[:, 0]  # in the label's own scale
+"""

@@ -6,12 +6,20 @@ from glotfit.tasks.classify.settings import ClassifySettings, ResolvedClassifySe
 from glotfit.tasks.spec import TaskSpec, lazily
 
 DEFAULT_LENGTHS = DefaultLengths(224)
+CLASS_SCORES = (Score("accuracy", "accuracy"), Score("macro_f1", "macro F1"), Score("roc_auc", "ROC AUC"))
+REGRESSION_SCORES = (
+    Score("pearson", "Pearson correlation"),
+    Score("spearman", "Spearman correlation"),
+    # How large an error must be to matter depends on the labels' scale.
+    Score("mae", "MAE", lower_is_better=True, noticeable=None),
+    Score("rmse", "RMSE", lower_is_better=True, noticeable=None),
+)
 
 CLASSIFY = TaskSpec(
     name="classify",
     settings=ClassifySettings,
     resolved_settings=ResolvedClassifySettings,
-    scores=(Score("accuracy", "accuracy"), Score("macro_f1", "macro F1"), Score("roc_auc", "ROC AUC"), LOSS),
+    scores=(*CLASS_SCORES, *REGRESSION_SCORES, LOSS),
     reading=lazily("glotfit.tasks.classify.reading:READING"),
     task_class=lazily("glotfit.tasks.classify.task:Classify"),
     reporting=lazily("glotfit.tasks.classify.reporting:REPORTING"),

@@ -14,6 +14,7 @@ from glotfit.data.findings import counted
 from glotfit.errors import ModelError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.metrics.classification import prior_logits
+from glotfit.metrics.score import Score
 from glotfit.models.loading import hub
 from glotfit.progress import phase, track
 from glotfit.runs.records import ModelInfo, find_model_info
@@ -25,11 +26,13 @@ from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.lstm import LstmClassifier
 from glotfit.tasks.classify.predictor import Classifier, target_matrix
 from glotfit.tasks.classify.settings import ClassifySettings, ResolvedLstmSettings
-from glotfit.tasks.classify.spec import CLASSIFY
+from glotfit.tasks.classify.spec import CLASS_SCORES, CLASSIFY, REGRESSION_SCORES
 from glotfit.tasks.classify.transformer import POOLER_TEXTS, OldOutput, TransformerClassifier, default_head
+from glotfit.tasks.long_texts import as_trained
 
 _LSTM_SHAPE = {"embedding_size": 128, "hidden_size": 256, "layers": 1, "bidirectional": True}
 _LSTM_DEFAULTS = {"vocabulary_size": 8000, "dropout": 0.4, "max_length": 256, "lr": 5e-3, "warmup": 0.03}
+_BEST_BY = {"binary": "roc_auc", "multilabel": "roc_auc", "multiclass": "macro_f1", "regression": "rmse"}
 _MOST_LISTED_LABELS = 8
 
 
@@ -42,6 +45,8 @@ def open_classifier(folder: Path, info: ModelInfo, plain: bool) -> Classifier:
     else:
         classifier = TransformerClassifier.open(folder, info, plain)
     classifier.calibration = info.calibration
+    classifier.long_texts = info.long_texts
+    classifier.use_standard_units()
     return classifier
 
 
@@ -53,14 +58,16 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
     shares = _label_shares(train, labels)
     name = DEFAULT_ENCODER if settings.model is None else settings.model
     batch_size = settings.batch_size or defaults.default_batch_size(len(train))
-    best_by = "macro_f1" if labels.kind == "multiclass" else "roc_auc"
-    settings = settings.with_defaults(model=name, batch_size=batch_size, best_by=best_by)
+    _refuse_misfits(settings, labels)
+    settings = settings.with_defaults(model=name, batch_size=batch_size, best_by=_BEST_BY[labels.kind])
     steps_in_epoch = math.ceil(len(train) / batch_size)
 
     classifier: Classifier
     if name == RECURRENT:
         settings = _lstm_defaults(settings, steps_in_epoch, notify)
         classifier = LstmClassifier.create(train, _resolved_lstm(settings), labels, shares)
+        classifier.long_texts = settings.long_texts or "cut"
+        settings = settings.with_defaults(long_texts=classifier.long_texts)
         _start_at_prior(classifier, settings)
         return Start(classifier, defaults.refit_defaults(settings, corpus, notify))
 
@@ -83,8 +90,12 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
         classifier.fit_pooler(row.text for row in sample)
         settings = settings.with_defaults(max_length=classifier.max_length)
         settings = defaults.transformer_defaults(settings, classifier.model.config, len(train))
+    classifier.long_texts = settings.long_texts or as_trained(folder)
+    settings = settings.with_defaults(long_texts=classifier.long_texts)
     settings = defaults.refit_defaults(settings, corpus, notify)
 
+    if earlier and (earlier.label_space.kind == "regression") != classifier.is_regression:
+        old_output = None  # a number and a logit are not the same, even under one name
     if old_output is None or _has_new_labels(old_output, earlier, labels):
         _start_head(classifier, settings, train, notify)
     if old_output or earlier:
@@ -96,8 +107,25 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
     return Start(classifier, settings, findings, folder)
 
 
+def _refuse_misfits(settings: ClassifySettings, labels: LabelSpace) -> None:
+    scores: tuple[Score, ...] = CLASS_SCORES
+    if labels.kind == "regression":
+        scores = REGRESSION_SCORES
+        settings.refuse(["class_weights", "label_smoothing"], "is for classes, and this is a regression")
+        if "label" in settings.balance:
+            raise SettingsError("A regression has no classes to balance. Give --balance lang, or --weight.")
+    names = [*(score.name for score in scores), "loss"]
+    if settings.best_by not in (None, *names):
+        raise SettingsError(
+            f"--best-by cannot be {settings.best_by!r} for {labels.kind} labels. "
+            f"Choose from {', '.join(names)}."
+        )
+
+
 def _label_shares(train: Split, labels: LabelSpace) -> list[float]:
-    """How common each label is."""
+    """How common each label is, or a regression's mean."""
+    if labels.kind == "regression":
+        return [math.fsum(row.score or 0 for row in train) / len(train)]
     totals = np.zeros(len(labels.names))
     for rows in windows(track(train, "Counting the labels", len(train))):
         targets = target_matrix([labels.encode(row) for row in rows], len(labels.names))
@@ -161,6 +189,11 @@ def _evens_labels(settings: ClassifySettings) -> bool:
 def _start_at_prior(classifier: Classifier, settings: ClassifySettings) -> None:
     """Starting at the labels' shares spares the first steps from learning them."""
     bias = classifier.output_layer.bias
+    if classifier.is_regression:
+        classifier.output_layer.weight *= classifier.labels.spread  # its random start is for standard units
+        if bias is not None:
+            bias.fill_(classifier.shares[0])
+        return
     if bias is None:
         return
     if _evens_labels(settings):

@@ -8,15 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from glotfit.data import Split
+from glotfit.data import Row, Split
 from glotfit.data.findings import listed
-from glotfit.data.rows.cache import Ragged, ragged
 from glotfit.errors import SettingsError
-from glotfit.events import Notice
 from glotfit.metrics.classification import decisions
 from glotfit.models.sequences import BatchLayout
 from glotfit.plan import Batch, ExamplePlan, RefitPlan
 from glotfit.progress import phase, track
+from glotfit.tasks import long_texts
 from glotfit.tasks.base import Evaluation, Task, TaskInputs, windows
 from glotfit.tasks.classify.baseline import LinearBaseline, TfidfBaseline, VectorBaseline
 from glotfit.tasks.classify.defaults import FEW_ROWS
@@ -25,7 +24,7 @@ from glotfit.tasks.classify.settings import ResolvedClassifySettings
 from glotfit.tasks.classify.start import open_classifier, start
 from glotfit.tasks.classify.transformer import TransformerClassifier
 from glotfit.tasks.texts import Texts
-from glotfit.tokens import Cuts, encode
+from glotfit.tokens import Cuts
 
 _LEAST_SHARE = 1e-6  # keeps a weight finite for a label that no row has, or every row
 _MOST_LISTED_LABELS = 30
@@ -40,6 +39,7 @@ class Classify(Task):
         self, predictor: Classifier, settings: ResolvedClassifySettings, task_inputs: TaskInputs
     ) -> None:
         super().__init__(predictor, settings, task_inputs)
+        long_texts.refuse_static_shapes(predictor.long_texts, task_inputs.executor.layout)
         self.label_smoothing = settings.label_smoothing
         self.class_weights = self._class_weights(settings.class_weights)
 
@@ -49,11 +49,15 @@ class Classify(Task):
         splits = [train]
         if settings.refit and self.corpus.held_out and self.corpus.valid:
             splits.append(self.corpus.valid)
-        fingerprints = [split.fingerprint for split in splits]
-        arrays = task_inputs.cache.arrays(fingerprints, lambda: self._tokenize(splits))
-        ids = Ragged(arrays, "ids")
+        cache_key = [predictor.long_texts, *(split.fingerprint for split in splits)]
+        arrays = task_inputs.cache.arrays(cache_key, lambda: self._tokenize(splits))
+        ids = long_texts.StoredWindows(arrays, "ids")
         self.texts = Texts([ids])
-        self.targets = arrays["target"]  # [rows] of class indices, or [rows, labels] of shares
+        self.window_counts = ids.counts
+        self.join = predictor.join
+        self.row_weights = arrays["weight"]
+        self.mean_weight = float(self.row_weights.mean(dtype=np.float64))
+        self.targets = arrays["target"]  # [rows] of class indices, or [rows, labels] of numbers
         groups = self._groups(settings.balance, arrays["lang"])
         if len(splits) > 1 and settings.judged_epochs:
             self.plan = RefitPlan(
@@ -65,25 +69,35 @@ class Classify(Task):
 
         cuts = Cuts.from_arrays(arrays["lang_names"], arrays["lang"], arrays["cut"])
         self.facts = {"cut": cuts.shares()}
-        for message in cuts.messages("training texts", predictor.max_length):
-            task_inputs.notify(Notice(message))
+        for notice in long_texts.training_notices(
+            cuts, "training texts", predictor.max_length, predictor.long_texts
+        ):
+            task_inputs.notify(notice)
         predictor.prepare_training(settings, self.texts.distinct)
         self.texts.cache_frozen_outputs(predictor.network, self.plan, settings, task_inputs.executor)
 
     def _tokenize(self, splits: list[Split]) -> Iterator[dict[str, np.ndarray]]:
         predictor = self.predictor
-        target_type = np.float32 if predictor.labels.soft or predictor.multilabel else np.int32
         lang_numbers: dict[str, int] = {}
         for rows in windows(track(chain(*splits), "Tokenizing", sum(map(len, splits)))):
-            ids, cut = encode(predictor.tokenizer, [row.text for row in rows], predictor.max_length)
+            by_row, cut = predictor.windows(rows, predictor.long_texts)
+            ids, has_more = long_texts.training_arrays("ids", by_row, predictor.max_length)
             langs = [lang_numbers.setdefault(row.key, len(lang_numbers)) for row in rows]
             yield {
-                **ragged("ids", ids),
-                "cut": np.array(cut),
+                **ids,
+                "cut": has_more | cut,
                 "lang": np.array(langs, np.int32),
-                "target": np.array([predictor.labels.encode(row) for row in rows], target_type),
+                "target": self._targets(rows),
+                "weight": np.array([row.weight for row in rows], np.float32),
             }
         yield {"lang_names": np.array(list(lang_numbers))}
+
+    def _targets(self, rows: list[Row]) -> np.ndarray:
+        predictor = self.predictor
+        encoded = [predictor.labels.encode(row) for row in rows]
+        if predictor.is_regression:
+            return predictor.units.to_outputs(np.array(encoded)).astype(np.float32)
+        return np.array(encoded, np.float32 if predictor.labels.soft or predictor.multilabel else np.int32)
 
     def _groups(self, balance: str, langs: np.ndarray) -> np.ndarray | None:
         """For each row, the number of the group that `--balance` makes equally common."""
@@ -136,10 +150,17 @@ class Classify(Task):
 
     def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: BatchLayout) -> Tensor:
         """[rows, labels] logits."""
-        return network(self.texts.batch(rows, layout))
+        return self.join.by_text(network(self.texts.batch(rows, layout)), self.window_counts[rows])
 
     def loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:
+        # With a mean weight of 1 over the data, the loss keeps its scale.
+        row_weights = torch.from_numpy(self.row_weights[rows] / self.mean_weight).to(outputs.device)
+        return self._unweighted_loss(outputs, rows) * row_weights
+
+    def _unweighted_loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:
         targets = torch.from_numpy(target_matrix(self.targets[rows], outputs.shape[1])).to(outputs.device)
+        if self.predictor.is_regression:
+            return (outputs.float() - targets).square()[:, 0]
         weights = None if self.class_weights is None else self.class_weights.to(outputs.device)
         if not self.predictor.multilabel:
             return F.cross_entropy(

@@ -175,20 +175,21 @@ class TransformerClassifier(Classifier):
     def prepare_training(self, settings: ResolvedSettings, ids: Callable[[], np.ndarray]) -> None:
         prepare_training(self.model, self.network, settings, ids, cache_frozen=self.head_kind == "folded")
 
-    def save(self, folder: Path) -> dict[str, Any]:
+    def save_network(self, folder: Path) -> dict[str, Any]:
         if isinstance(self.mean_head, FoldedHead):
             folding.save_folded(self.model, self.mean_head.output, folder)
         else:
             self.model.save_pretrained(folder)
         if isinstance(self.mean_head, MeanHead):
             save_file(self.mean_head.state_dict(), folder / HEAD_FILE)
-        keys = super().save(folder) | {"head": self.head_kind}
+        keys: dict[str, Any] = {"head": self.head_kind}
         if self.mean_head:
             keys["head_dropout"] = self.mean_head.dropout.p
         return keys
 
     def snippet(self) -> str:
-        return snippets.MEAN_HEAD if self.head_kind == "mean" else snippets.STOCK_HEAD
+        logits = snippets.MEAN_HEAD if self.head_kind == "mean" else snippets.STOCK_HEAD
+        return logits + snippets.ending(self.labels)
 
 
 # Each of these gives the model with a new output layer, and the trained one that it replaces, if any.
@@ -263,5 +264,7 @@ def _record_labels(config: Any, labels: LabelSpace) -> None:
     config.label2id = {name: label for label, name in enumerate(labels.names)}
     if labels.kind == "multilabel":
         config.problem_type = "multi_label_classification"
+    elif labels.kind == "regression":
+        config.problem_type = "regression"
     else:
         config.problem_type = "single_label_classification"

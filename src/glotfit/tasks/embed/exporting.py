@@ -1,7 +1,7 @@
 """How an embedder is exported."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -84,6 +84,7 @@ class EmbedderExporting(Exporting[Embedder]):
     models = "embedders"
     answering_method = "vectors"
     packages = "sentence-transformers"
+    check_options: ClassVar[Mapping[str, Any]] = {"long_texts": "cut"}  # an export has no windows
 
     def writers(self) -> dict[Format, Writer]:
         return {onnx.ONNX: _write_onnx, **super().writers()}

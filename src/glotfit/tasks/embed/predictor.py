@@ -5,8 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch.nn.functional as F
+from torch import Tensor
 
 from glotfit.config.commands import EvaluateOptions, PredictOptions
+from glotfit.config.models import LongTexts
 from glotfit.data import Row
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice, Notify
@@ -20,7 +23,9 @@ from glotfit.progress import Phase, phase
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.base import Evaluation, Executor, Predictor, windows
 from glotfit.tasks.embed.info import EmbedderInfo
+from glotfit.tasks.long_texts import Join, Windows, cut_messages, joined_outputs
 from glotfit.tokens import Cuts, encode
+from glotfit.tokens.windows import text_windows
 
 # Unrelated texts this alike can no longer be told apart.
 COLLAPSED_COSINE = 0.98
@@ -44,10 +49,25 @@ def is_rated(rows: Iterable[Row]) -> bool:
     return rated
 
 
+class MeanOfWindows(Join):
+    """A text's vector is the mean of its windows'. It has length 1 if theirs have."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._normalizes = recipe.normalizes
+
+    def summary(self, outputs: Tensor) -> Tensor:
+        return outputs.sum(0, keepdim=True)
+
+    def result(self, summary: Tensor, windows: int) -> Tensor:
+        mean = summary[0] / windows
+        return F.normalize(mean, dim=0) if self._normalizes else mean
+
+
 class Embedder(Predictor):
     """A transformer with its pooling and prompts, which gives one vector for each text."""
 
-    own_options = frozenset({"prompt_name"})
+    own_options = frozenset({"prompt_name", "long_texts"})
+    long_texts: LongTexts = "cut"  # as in training, which holds wherever a call does not say
 
     def __init__(
         self,
@@ -69,12 +89,15 @@ class Embedder(Predictor):
         self.fast_path = not plain and not self.fallback
         encoder = encoder_network(self.model, self.tokenizer.pad_token_id, self.fast_path)
         self.network = SentenceNetwork(encoder, recipe)
+        self.join = MeanOfWindows(recipe)
 
     @staticmethod
     def open(folder: Path, info: ModelInfo, plain: bool) -> "Embedder":
         """The embedder that `save` wrote."""
         info = EmbedderInfo.of(info)
-        return Embedder(folder, read_recipe(folder), info.max_length, info.temperature, plain)
+        embedder = Embedder(folder, read_recipe(folder), info.max_length, info.temperature, plain)
+        embedder.long_texts = info.long_texts
+        return embedder
 
     @property
     def vector_width(self) -> int:
@@ -89,7 +112,7 @@ class Embedder(Predictor):
         self.model.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
         write_recipe(self.recipe, folder, self.model.config.hidden_size, self.max_length)
-        return {"max_length": self.max_length, "temperature": self.temperature}
+        return {"max_length": self.max_length, "temperature": self.temperature, "long_texts": self.long_texts}
 
     def snippet(self) -> str:
         name = self.recipe.predict_prompt_name
@@ -104,6 +127,21 @@ class Embedder(Predictor):
             prompted = [text.lower() for text in prompted]
         return encode(self.tokenizer, prompted, self.max_length)
 
+    def windows(
+        self, texts: Sequence[str], prompt: str, long_texts: LongTexts
+    ) -> tuple[list[Windows], list[bool]]:
+        """Each text's windows, and whether it was cut instead."""
+        ids, is_long = self.encode(texts, prompt)
+        by_text: list[Windows] = [[sequence] for sequence in ids]
+        if long_texts == "cut":
+            return by_text, is_long
+        cased = str.lower if self.recipe.lower_case else str
+        for position in np.flatnonzero(is_long).tolist():
+            by_text[position] = text_windows(
+                self.tokenizer, cased(texts[position]), self.max_length, cased(prompt)
+            )
+        return by_text, [False] * len(texts)
+
     def skipped(self, prompt: str) -> int:
         """How many leading tokens the pooling leaves out."""
         if self.recipe.include_prompt or not prompt:
@@ -113,17 +151,19 @@ class Embedder(Predictor):
             return len(ids) - 1  # the end token follows the text, not the prompt
         return len(ids)
 
-    def vectors(self, texts: Sequence[str], prompt: str, executor: Executor) -> tuple[np.ndarray, list[bool]]:
+    def vectors(
+        self, texts: Sequence[str], prompt: str, executor: Executor, long_texts: LongTexts
+    ) -> tuple[np.ndarray, list[bool]]:
         """[texts, width], and whether each text was cut. A repeated text is encoded once."""
         distinct = {text: position for position, text in enumerate(dict.fromkeys(texts))}
-        ids, cut = self.encode(distinct, prompt)
+        by_text, cut = self.windows(list(distinct), prompt, long_texts)
         skipped = self.skipped(prompt)
 
         def run(batch: list[list[int]]) -> np.ndarray:
             vectors = self.network(Sequences(batch, executor.layout), [skipped] * len(batch))
             return executor.layout.fetch(vectors)
 
-        vectors = np.array(executor.map(run, ids, [len(row) for row in ids]))
+        vectors = joined_outputs(by_text, run, self.join, executor)
         positions = [distinct[text] for text in texts]
         return vectors[positions], [cut[position] for position in positions]
 
@@ -131,13 +171,14 @@ class Embedder(Predictor):
         self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
     ) -> Iterator[tuple[Row, dict[str, Any]]]:
         prompt = self._prompt(options.prompt_name or self.recipe.predict_prompt_name)
+        long_texts = options.long_texts or self.long_texts
         cuts = Cuts()
         for window in windows(rows):
-            vectors, cut = self.vectors([row.text for row in window], prompt, executor)
+            vectors, cut = self.vectors([row.text for row in window], prompt, executor, long_texts)
             cuts.add((row.lang for row in window), cut)
             for row, vector in zip(window, vectors, strict=True):
                 yield row, {"prediction": None if row.problem else vector}
-        for message in cuts.messages("texts", self.max_length):
+        for message in cut_messages(cuts, "texts", self.max_length):
             notify(Notice(message))
 
     def _prompt(self, name: str | None) -> str:
@@ -167,7 +208,7 @@ class Embedder(Predictor):
         def unit_vectors(side: list[str], prompt: str, progress: Phase) -> np.ndarray:
             parts = []
             for window, window_keys in zip(windows(side), windows(keys), strict=True):
-                vectors, cut = self.vectors(window, prompt, executor)
+                vectors, cut = self.vectors(window, prompt, executor, options.long_texts or self.long_texts)
                 parts.append(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
                 cuts.add(window_keys, cut)
                 progress.advance(len(window))
@@ -190,7 +231,7 @@ class Embedder(Predictor):
         def details(position: int, row: Row) -> dict[str, Any]:
             return {"reference": row.targets[0], "output": float(cosines[position]), **particulars[position]}
 
-        warnings = cuts.messages("texts", self.max_length)
+        warnings = cut_messages(cuts, "texts", self.max_length)
         mean_cosine = float(sources.mean(0) @ targets.mean(0))  # over all sources with all targets
         if len(set(texts)) > 2 and (mean_cosine > COLLAPSED_COSINE or np.isnan(mean_cosine)):
             warnings.append(

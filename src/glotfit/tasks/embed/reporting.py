@@ -7,6 +7,7 @@ import numpy as np
 from glotfit.metrics import bootstrap
 from glotfit.metrics.bootstrap import Measure
 from glotfit.metrics.score import Score
+from glotfit.report.card import windows_note
 from glotfit.report.html import charts
 from glotfit.report.html.parts import (
     EXAMPLES,
@@ -21,6 +22,7 @@ from glotfit.report.reporting import Reporting
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
 from glotfit.runs.results import Results
+from glotfit.tasks.embed.info import EmbedderInfo
 
 
 class EmbedReporting(Reporting):
@@ -46,6 +48,11 @@ class EmbedReporting(Reporting):
         else:
             yield _true_and_false_pairs(records)
             yield _failed_retrievals(records)
+
+    def card_sections(self, info: ModelInfo) -> Iterator[str]:
+        info = EmbedderInfo.of(info)
+        if info.long_texts == "windows":
+            yield f"## Inputs\n\n{windows_note(info.max_length)}"
 
     def library(self, info: ModelInfo) -> str:
         return "sentence-transformers"

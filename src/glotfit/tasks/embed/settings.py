@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from glotfit.config.base import ConfigOnly
+from glotfit.config.models import LongTextOptions
 from glotfit.config.train import ResolvedSettings, TrainSettings
 
 
-class EmbedSettings(TrainSettings):
+class EmbedSettings(LongTextOptions, TrainSettings):
     pooling: Literal["mean", "first"] | None = Field(
         None, description="by default the model's own, else mean"
     )

@@ -17,6 +17,7 @@ from glotfit.tasks.base import Start, enough_epochs
 from glotfit.tasks.embed.predictor import Embedder, is_rated
 from glotfit.tasks.embed.settings import EmbedSettings
 from glotfit.tasks.embed.spec import DEFAULT_LENGTHS, EMBED
+from glotfit.tasks.long_texts import as_trained
 
 
 def start(settings: EmbedSettings, corpus: Corpus, notify: Notify) -> Start:
@@ -37,6 +38,8 @@ def start(settings: EmbedSettings, corpus: Corpus, notify: Notify) -> Start:
         _match_teacher(recipe, hidden_size, _locate_encoder(settings.teacher, notify), notify)
     max_length, _ = planned_limits(DEFAULT_LENGTHS, folder, settings)
     embedder = Embedder(folder, recipe, max_length, settings.temperature, settings.plain, settings.dropout)
+    embedder.long_texts = settings.long_texts or as_trained(folder)
+    settings = settings.with_defaults(long_texts=embedder.long_texts)
 
     # A model that already embeds has much to forget. One that does not, or a student, has much to learn.
     already_embeds = (folder / "modules.json").exists() and not settings.teacher
@@ -90,7 +93,7 @@ def _match_teacher(recipe: Recipe, hidden_size: int, teacher_folder: Path, notif
     teacher = read_recipe(teacher_folder)
     teacher_width = teacher.width(pretrained.load_config(teacher_folder).hidden_size)
     width = recipe.width(hidden_size)
-    if _normalizes(recipe):
+    if recipe.normalizes:
         recipe.after.pop()
     if width != teacher_width:
         config = {
@@ -105,9 +108,5 @@ def _match_teacher(recipe: Recipe, hidden_size: int, teacher_folder: Path, notif
                 f"A new linear layer takes the model's {width} dimensions to the teacher's {teacher_width}."
             )
         )
-    if _normalizes(teacher):
+    if teacher.normalizes:
         recipe.after.append(Normalize())
-
-
-def _normalizes(recipe: Recipe) -> bool:
-    return bool(recipe.after) and isinstance(recipe.after[-1], Normalize)

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from glotfit.data import Row, Split
-from glotfit.data.rows.cache import Ragged, ragged
 from glotfit.events import Notice
 from glotfit.models.sequences import BatchLayout
 from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch, ExamplePlan
 from glotfit.progress import track
+from glotfit.tasks import long_texts
 from glotfit.tasks.base import Task, TaskInputs, windows
 from glotfit.tasks.embed import losses
 from glotfit.tasks.embed.predictor import Embedder
@@ -48,6 +48,7 @@ class Embed(Task):
     def __init__(self, predictor: Embedder, settings: ResolvedEmbedSettings, task_inputs: TaskInputs) -> None:
         super().__init__(predictor, settings, task_inputs)
         train = task_inputs.corpus.train
+        long_texts.refuse_static_shapes(predictor.long_texts, task_inputs.executor.layout)
         self.settings = settings
         self.rated = next(iter(train)).score is not None
         self.coupled = not settings.teacher
@@ -62,37 +63,45 @@ class Embed(Task):
         self.prompts = [source_prompt] + [target_prompt] * (1 + negatives)  # of each slot
         self.prompt_tokens = [predictor.skipped(prompt) for prompt in self.prompts]  # that pooling leaves out
 
-        cache_key = [train.fingerprint, self.prompts, bool(settings.group)]
+        cache_key = [train.fingerprint, self.prompts, bool(settings.group), predictor.long_texts]
         self.arrays = task_inputs.cache.arrays(cache_key, lambda: self._tokenize(train))
-        self.texts = Texts([Ragged(self.arrays, f"ids{slot}") for slot in range(len(self.prompts))])
+        self.slots = [
+            long_texts.StoredWindows(self.arrays, f"ids{slot}") for slot in range(len(self.prompts))
+        ]
+        self.texts = Texts(self.slots)
         self.teacher_vectors = None
         if teacher := settings.teacher:
             # Kept in the run, so that resuming it needs no teacher.
             kept = task_inputs.keep("teacher", lambda: self._ask_teacher(teacher, task_inputs))
             self.teacher_vectors = kept["vectors"]
 
-        lengths = np.stack([slot.lengths for slot in self.texts.slots])  # [slots, rows]
+        lengths = np.stack([slot.lengths for slot in self.slots])  # [slots, rows]
         tokens = np.asarray(lengths.sum(0, dtype=np.int32))
         power = 1 / settings.sampling_temperature
         self.plan = ExamplePlan(tokens, settings.batch_size, settings.seed, self.arrays["pair"], power)
 
         cuts = Cuts.from_arrays(self.arrays["pair_names"], self.arrays["pair"], self.arrays["cut"])
         self.facts = {"cut": cuts.shares()}
-        for message in cuts.messages("training pairs", predictor.max_length):
-            task_inputs.notify(Notice(message))
+        for notice in long_texts.training_notices(
+            cuts, "training pairs", predictor.max_length, predictor.long_texts
+        ):
+            task_inputs.notify(notice)
         prepare_training(predictor.model, predictor.network, settings, self.texts.distinct)
         self.texts.cache_frozen_outputs(predictor.network, self.plan, settings, task_inputs.executor)
 
     def _tokenize(self, train: Split) -> Iterator[dict[str, np.ndarray]]:
+        predictor = self.predictor
         pair_numbers: dict[str, int] = {}
         for rows in windows(track(train, "Tokenizing", len(train))):
             texts_by_row = [_slot_texts(row, len(self.prompts)) for row in rows]
             chunk: dict[str, np.ndarray] = {}
             cut_by_slot = []
             for slot, prompt in enumerate(self.prompts):
-                ids, cut = self.predictor.encode([texts[slot] or "" for texts in texts_by_row], prompt)
-                chunk |= ragged(f"ids{slot}", ids)
-                cut_by_slot.append(cut)
+                slot_texts = [texts[slot] or "" for texts in texts_by_row]
+                by_text, cut = predictor.windows(slot_texts, prompt, predictor.long_texts)
+                arrays, has_more = long_texts.training_arrays(f"ids{slot}", by_text, predictor.max_length)
+                chunk |= arrays
+                cut_by_slot.append(has_more | cut)
             # The user's own groups only steer the split. They need not be translations.
             groups = [None if self.settings.group else row.group for row in rows]
             pairs = [pair_numbers.setdefault(row.key, len(pair_numbers)) for row in rows]
@@ -113,13 +122,17 @@ class Embed(Task):
         teacher.network.to(task_inputs.executor.layout.device).eval()
         source_prompt, _ = teacher.recipe.training_prompts
         for rows in windows(track(train, "Computing the teacher's vectors", len(train))):
-            vectors, _ = teacher.vectors([row.text for row in rows], source_prompt, task_inputs.executor)
+            vectors, _ = teacher.vectors(
+                [row.text for row in rows], source_prompt, task_inputs.executor, self.predictor.long_texts
+            )
             yield {"vectors": vectors}
 
     def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: BatchLayout) -> Tensor:
         """[rows, slots, width], from one pass over all the texts."""
-        prompt_tokens = np.repeat(self.prompt_tokens, len(rows)).tolist()
-        vectors = network(self.texts.batch(rows, layout), prompt_tokens)  # [slots * rows, width]
+        counts = np.stack([slot.counts[rows] for slot in self.slots])  # of windows: [slots, rows]
+        prompt_tokens = np.repeat(self.prompt_tokens, counts.sum(1)).tolist()
+        vectors = network(self.texts.batch(rows, layout), prompt_tokens)  # [windows, width]
+        vectors = self.predictor.join.by_text(vectors, counts.ravel())  # [slots * rows, width]
         return vectors.unflatten(0, (len(self.prompts), len(rows))).transpose(0, 1)
 
     def loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:

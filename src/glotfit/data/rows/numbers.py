@@ -1,0 +1,104 @@
+"""The cells that hold a number: the label of a regression, and a row's weight."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from glotfit.data.columns.opening import Opened
+from glotfit.data.columns.profile import Column
+from glotfit.data.formats.table import Problem, as_number, as_text
+from glotfit.data.rows.labels import LabelSpace
+from glotfit.data.rows.separators import guess_separator
+from glotfit.errors import DataError
+from glotfit.terminal import excerpt
+
+# The square of such a number still fits in 32 bits.
+_LARGEST = 1e18
+_MOSTLY = 0.75
+
+NO_NUMBER = Problem("the label is empty", "Fill it in, or leave the row for predict.")
+NOT_A_NUMBER = Problem(
+    "the label is not a number", "Write it with no unit, and with nothing between the thousands."
+)
+TOO_LARGE = Problem(f"the label is beyond {_LARGEST:g}", "Correct it, or train on the labels' logarithms.")
+NO_WEIGHT = Problem("the weight is 0", "Give the rows to learn from a weight above 0.")
+
+
+def is_regression(opened: Opened, known: LabelSpace | None) -> bool:
+    """Whether this table's labels are numbers to predict. `known` is as for `LabelReader`."""
+    options = opened.roles.options
+    columns = opened.roles.chosen["label"]
+    if known is not None:
+        wanted = known.kind == "regression"
+        if options.label_kind and wanted != (options.label_kind == "regression"):
+            raise DataError(
+                f"--label-kind is {options.label_kind}, but the model is for {known.kind}. Leave it out."
+            )
+    elif options.label_kind:
+        wanted = options.label_kind == "regression"
+    else:
+        wanted = _is_inferred(opened)
+    if wanted and len(columns) > 1:
+        raise DataError(
+            f"{opened.table.name}: a regression predicts one number, but there are {len(columns)} label "
+            "columns.\nName one with --label."
+        )
+    return wanted
+
+
+def _is_inferred(opened: Opened) -> bool:
+    options = opened.roles.options
+    columns = opened.roles.chosen["label"]
+    asks_for_classes = options.label_separator or options.empty_labels == "none"
+    if opened.format_1 or asks_for_classes or len(columns) > 1 or not columns[0].is_measurements:
+        return False
+    return not _are_lists(columns[0])
+
+
+def _are_lists(column: Column) -> bool:
+    """Whether cells such as `3,8` are the classes 3 and 8, rather than numbers with a decimal comma."""
+    guess = guess_separator(column.counts)
+    if not (guess and guess.sure):
+        return False
+    split_cells = [value.split(",") for value in column.values]
+    if any(len(parts) > 2 for parts in split_cells):
+        return True
+    pairs = [parts for parts in split_cells if len(parts) == 2]
+    # No list has a class twice, and many lists have one class alone.
+    return all(first != second for first, second in pairs) and len(pairs) < _MOSTLY * len(split_cells)
+
+
+def number_label(cell: Any) -> float | Problem:
+    """The cell as a regression's label."""
+    if not as_text(cell).strip():
+        return NO_NUMBER
+    number = as_number(cell)
+    if number is None:
+        return NOT_A_NUMBER
+    return number if abs(number) <= _LARGEST else TOO_LARGE
+
+
+class WeightReader:
+    """Called with a training record's cells and place, it gives the row's weight."""
+
+    def __init__(self, opened: Opened) -> None:
+        roles = opened.roles
+        self._column = None
+        if opened.split != "train":
+            return  # Scores count each row once.
+        if "weight" in roles.chosen:
+            (self._column,) = roles.chosen["weight"]
+        elif roles.lacks("weight"):
+            roles.say("warning", "there is no column for --weight, so each of its rows weighs 1.", quotes=())
+
+    def __call__(self, cells: Sequence[Any], file: str, line: int) -> float:
+        if self._column is None:
+            return 1.0
+        cell = as_text(cells[self._column.index]).strip()
+        weight = as_number(cell)
+        if weight is None or not 0 <= weight <= _LARGEST:
+            found = excerpt(cell) if cell else "empty"
+            raise DataError(
+                f"{file}, line {line}: the weight in column {excerpt(self._column.name)} is {found}.\n"
+                "Give every row a number that is not negative: 1 is an ordinary row, and 0 leaves one out."
+            )
+        return weight
