@@ -189,3 +189,20 @@ def test_weights(table):
         glotfit.check("classify", path, weight="v")
     with pytest.raises(DataError, match="the weight is 0"):
         glotfit.check("classify", table(text=first, label=label, w=lambda n: 0), weight="w")
+
+
+def test_a_pair_from_aligned_files(write, load, inputs):
+    for name, make in {"a.txt": first, "b.txt": second, "labels.txt": label}.items():
+        write(name, "".join(f"{make(n)}\n" for n in range(20)))
+    corpus = load("a.txt+b.txt+labels.txt")
+    expected = [(first(n), second(n)) for n in range(20)]
+    assert ([row.texts for row in corpus.train], corpus.labels.names) == (expected, ("a", "b"))
+    assert [row.texts for row in inputs("a.txt+b.txt", trained=corpus.columns)] == expected
+
+
+def test_a_pairs_score_is_its_label_and_a_stray_measurement_is_none(table, load, finding):
+    path = table(genre=label, sentence1=first, sentence2=second, score=lambda n: n * 0.13)
+    assert load(path).labels.names == ("score",)
+    table("set/train.csv", text=first, label=label)
+    table("set/test.csv", rows=120, id=lambda n: n, text=second, length=lambda n: n * 1.37)
+    assert finding(load("set"), "is unlabelled")

@@ -224,6 +224,15 @@ def test_any_saved_classifier_can_read_windows(classify, monkeypatch):
     assert model(texts, long_texts="windows")[1]["p_loud"] == pytest.approx(loud["p_loud"], abs=1e-4)
 
 
+def test_check_names_the_flag_until_it_is_given(encoder):
+    def advice(**options):
+        found = glotfit.check("classify", buried_rows(9), model=encoder(), max_length=12, **options)
+        return [each["message"] for each in found["findings"] if "are cut" in each["message"]]
+
+    assert ["--long-texts windows" in message for message in advice()] == [True]
+    assert advice(long_texts="windows") == []
+
+
 def test_training_says_where_windows_end(classify, monkeypatch, capsys):
     monkeypatch.setattr("glotfit.tasks.long_texts.MOST_TRAINING_TOKENS", 24)
     classify(data=buried_rows(9), max_length=12, long_texts="windows")

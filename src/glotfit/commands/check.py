@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from glotfit.commands.request import merge, read_corpus, scratch_folders
-from glotfit.config.models import RECURRENT
+from glotfit.config.models import RECURRENT, LongTextOptions
 from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus, Finding, tokenizer_findings
 from glotfit.errors import SettingsError
@@ -40,4 +40,11 @@ def _model_findings(spec: TaskSpec, settings: TrainSettings, corpus: Corpus) -> 
     with pretrained.quiet_libraries():
         folder = hub.locate(settings.model, Screen().say, weights=False)
         limits = planned_limits(spec.default_lengths, folder, settings)
-        return tokenizer_findings(spec.reading(), corpus.train, pretrained.load_tokenizer(folder), *limits)
+        return tokenizer_findings(
+            spec.reading(),
+            corpus.train,
+            pretrained.load_tokenizer(folder),
+            *limits,
+            cut=getattr(settings, "long_texts", None) != "windows",
+            has_windows=isinstance(settings, LongTextOptions),
+        )

@@ -12,6 +12,8 @@ from glotfit.tasks.base import Executor
 from glotfit.tasks.long_texts import StoredWindows
 
 _FP32_BYTES = 4
+# The cache is filled many rows at a time, which would take too much memory for texts of more windows.
+_MOST_CACHED_WINDOWS = 8
 
 
 class Texts:
@@ -44,6 +46,8 @@ class Texts:
             return
         # A GPU computes faster than it reads, and several processes would each need all the outputs.
         if executor.layout.device.type != "cpu" or executor.processes > 1:
+            return
+        if any(slot.counts.max() > _MOST_CACHED_WINDOWS for slot in self.slots):
             return
         lengths = np.stack([slot.lengths for slot in self.slots])  # [slots, rows]
         if lengths.sum(dtype=np.int64) * encoder.width * _FP32_BYTES <= MOST_BYTES:

@@ -31,8 +31,12 @@ def tokenizer_findings(
     max_target_length: int | None = None,
     *,
     cut: bool = True,
+    has_windows: bool = False,
 ) -> list[Finding]:
-    """Findings from a seeded sample of each language, for the texts and for a pair's targets."""
+    """Findings from a seeded sample of each language, for the texts and for a pair's targets.
+
+    Without `cut`, long texts are not reported. `has_windows` says that the task takes `--long-texts`.
+    """
     generator = random.Random(0)
     sources = _Sample(generator)
     targets = _Sample(generator)
@@ -42,9 +46,14 @@ def tokenizer_findings(
             targets.offer(row.targets[0], row.target_lang, row)
     noun = "source text" if targets.texts else "text"
     target_limit = max_target_length or max_length
+    fix = None
+    if cut and has_windows:
+        fix = "Raise --max-length if their ends matter, or give --long-texts windows."
+    elif cut:
+        fix = "Raise --max-length if their ends matter."
     return [
-        *_findings(sources, tokenizer, noun, max_length, cut, generated=False),
-        *_findings(targets, tokenizer, "target text", target_limit, cut, generated=reading.generates_targets),
+        *_findings(sources, tokenizer, noun, max_length, fix, generated=False),
+        *_findings(targets, tokenizer, "target text", target_limit, fix, generated=reading.generates_targets),
     ]
 
 
@@ -109,7 +118,7 @@ def _percent(share: float) -> str:
 
 
 def _findings(
-    sample: _Sample, tokenizer: Any, noun: str, limit: int, cut: bool, *, generated: bool
+    sample: _Sample, tokenizer: Any, noun: str, limit: int, cut_fix: str | None, *, generated: bool
 ) -> Iterator[Finding]:
     long = _Fault()
     unknown = _Fault()
@@ -139,9 +148,8 @@ def _findings(
         if rewritten.shares[lang] >= rewritten.worst:
             rewritten.example = next(filter(None, changes), "")
 
-    if cut:
-        fix = "Raise --max-length if their ends matter."
-        yield from long.findings(f"share of {noun}s that are cut at {limit} tokens", fix, 0.05)
+    if cut_fix:
+        yield from long.findings(f"share of {noun}s that are cut at {limit} tokens", cut_fix, 0.05)
     fix = "The model's vocabulary lacks these characters; choose a --model that covers the language."
     if unknown.worst < _NEGLIGIBLE:
         fix = "So few do no harm."

@@ -65,21 +65,27 @@ def _side_languages(part: Part, options: DataOptions) -> list[str | None]:
     return codes
 
 
-def texts_with_labels(tables: Sequence[Table]) -> Table:
-    """Aligned files of which one holds the texts and the others their labels."""
+def texts_with_labels(tables: Sequence[Table], unlabelled_pairs: bool) -> Table:
+    """Aligned files of which one or two hold the texts, and the others their labels."""
     if all(table.plain for table in tables):
-        return _lines_with_labels(tables)
+        return _lines_with_labels(tables, unlabelled_pairs)
     return _tables_with_labels(tables)
 
 
-def _lines_with_labels(tables: Sequence[Table]) -> Table:
+def _lines_with_labels(tables: Sequence[Table], unlabelled_pairs: bool) -> Table:
     """The texts come first, unless the content clearly says otherwise."""
     prose = [index for index, table in enumerate(tables) if Column(table, 0).is_prose]
-    text = prose[0] if len(prose) == 1 else 0
-    labels = [index for index in range(len(tables)) if index != text]
+    if unlabelled_pairs and len(tables) == 2:
+        texts = [0, 1]
+    elif len(prose) == 1 or len(prose) == 2 < len(tables):
+        texts = prose
+    else:
+        texts = [0]
+    labels = [index for index in range(len(tables)) if index not in texts]
     columns = ["label" if len(labels) == 1 else f"label{index}" for index in range(len(tables))]
-    columns[text] = "text"
-    return side_by_side(tables, columns, roles={"text": [text], "label": labels})
+    for number, index in enumerate(texts, 1):
+        columns[index] = "text" if len(texts) == 1 else f"text{number}"
+    return side_by_side(tables, columns, roles={"text": texts, "label": labels})
 
 
 def _tables_with_labels(tables: Sequence[Table]) -> Table:

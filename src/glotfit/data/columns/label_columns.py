@@ -64,6 +64,9 @@ def _label_candidates(roles: Roles) -> list[Column]:
         return numbers
     if named := roles.named(names.LABEL, _is_filled):
         return named
+    is_pair = len(roles.chosen["text"]) > 1
+    if is_pair and (similarities := roles.named(names.SCORE, lambda column: column.is_measurements)):
+        return similarities
     flags = _flag_columns(roles)
     if len(flags) > 1:
         roles.settle("label", flags, several=True)
@@ -80,14 +83,19 @@ def _label_candidates(roles: Roles) -> list[Column]:
         return other
     # Many tags with spaces between them look like prose.
     tags = roles.named((names.words("tags genres topics"),), _is_filled)
-    return tags or roles.free(lambda column: column.is_measurements)
+    if tags or roles.earlier.get("label"):
+        return tags  # In a test file that has no labels, some other measurement must not pass for them.
+    return roles.free(lambda column: column.is_measurements)
 
 
 def _number_candidates(roles: Roles) -> list[Column]:
     def is_number(column: Column) -> bool:
         return column.is_numeric
 
-    return roles.named((*names.LABEL, *names.SCORE, names.RATING), is_number) or roles.free(is_number)
+    named = roles.named((*names.LABEL, *names.SCORE, names.RATING), is_number)
+    if named or roles.earlier.get("label"):
+        return named
+    return roles.free(is_number)
 
 
 def _candidates_by_content(roles: Roles) -> list[Column]:

@@ -251,7 +251,8 @@ class Opener:
         sides = self.reading.sides
         tables = self._open_sides(part.files, stack)
         if not sides:
-            return combine.texts_with_labels(tables)
+            expects_pairs = len(as_names(self._earlier.get("text"))) > 1
+            return combine.texts_with_labels(tables, unlabelled_pairs=expects_pairs and not self._labelled)
         for index, table in enumerate(tables):
             if not table.plain:
                 tables[index] = with_columns(table, self._one_side(table).indexes("text"))
