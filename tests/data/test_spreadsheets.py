@@ -66,3 +66,38 @@ def test_a_sheet_for_each_split(write, load):
     write("a.xlsx", workbook(Train=[["text", "label"], *ROWS], Test=[["text", "label"], ["New text", "bad"]]))
     assert load("a.xlsx").split_sizes() == {"train": 6, "test": 1}
     assert load("a.xlsx#train").split_sizes() == load("a.xlsx", sheet="train").split_sizes() == {"train": 6}
+
+
+@pytest.mark.parametrize("ranges", [[], ["A1:A3", "B1:B3", "C1:E1", "C2:D2"]])
+def test_a_header_of_three_rows(load, ranges):
+    grid = [
+        ["ID", "Review", "Topics"],
+        [None, None, "Order", None, "Item"],
+        [None, None, "late", "dear", "torn"],
+    ]
+    grid += [[n, text, n % 2, int(n < 2), int(n < 1)] for n, text in enumerate(TEXTS)]
+    corpus = load(merged(grid, *ranges))
+    assert (corpus.rows, corpus.skipped, corpus.label_counts) == (6, 0, {"late": 3, "dear": 2, "torn": 1})
+
+
+@pytest.mark.parametrize(
+    "captions",
+    [
+        [["文本", "标签"]],
+        [["Open-Ended Response", "Response"]],
+        [["What did you think?", "How was it?"], ['{"ImportId":"QID1"}', '{"ImportId":"QID2"}']],
+    ],
+)
+def test_captions_below_the_header_are_no_rows(labelled, captions):
+    assert labelled(merged([["text", "label"], *captions, *ROWS * 2])) == ROWS * 2
+
+
+def test_a_dictionary_may_begin_with_familiar_words(write, pairs):
+    write("a.csv", "source,target\ntext,texte\ndog,chien\ncat,chat\ncow,vache\n")
+    assert pairs("a.csv")[0][1:] == ("text", "texte")
+
+
+def test_a_sheet_about_the_data_is_no_class(write, load):
+    sheets = {name: [[text] for text, label in ROWS if label == name] for name in ("good", "bad")}
+    write("a.xlsx", workbook(README=[["A sheet for each mood."]], **sheets))
+    assert load("a.xlsx").label_counts == {"good": 3, "bad": 3}

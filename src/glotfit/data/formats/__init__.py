@@ -11,8 +11,10 @@ from glotfit.data.formats import (
     arrow,
     chat,
     excel,
+    intents,
     jsons,
     lines,
+    locales,
     po,
     rasa,
     refusals,
@@ -23,7 +25,7 @@ from glotfit.data.formats import (
     xliff,
 )
 from glotfit.data.formats.lines_or_fields import read_lines_or_fields
-from glotfit.data.formats.table import Expect, Table
+from glotfit.data.formats.table import WITH_ANSWERS, Expect, Table
 from glotfit.data.formats.tools import argilla, doccano, label_studio, prodigy
 from glotfit.data.sources.decoding import Text
 from glotfit.data.sources.streams import Content
@@ -66,6 +68,7 @@ _SCHEMAS = {
     "prodigy": _Schema(prodigy.is_prodigy, prodigy.read_prodigy),
     "argilla": _Schema(argilla.is_argilla, argilla.read_argilla),
     "doccano": _Schema(doccano.is_doccano, doccano.read_doccano),
+    "intents": _Schema(intents.is_intents, intents.read_intents),
     "squad": _Schema(squad.is_squad, squad.read_squad),
     "chat": _Schema(chat.is_chat, chat.read_chat),
 }
@@ -90,12 +93,12 @@ _DECLARED_ENCODING = re.compile(
 def open_table(content: Content, expect: Expect) -> Table:
     """The rows of a file, in the format that `--input-format` names or that its content shows."""
     given = _given_format(content)
-    table = _open_container(content, expect, given)
-    if table.match_on != "order" and expect == "table":
+    table = _open_container(content, "table" if expect == "pairs" else expect, given)
+    if table.match_on != "order" and expect in WITH_ANSWERS:
         _refuse_one_side(table, content)
     if given is None and not content.format_1:
         given = next((name for name, schema in _SCHEMAS.items() if schema.recognises(table)), None)
-    elif given in _SCHEMAS and expect == "table" and not _SCHEMAS[given].recognises(table):
+    elif given in _SCHEMAS and expect in WITH_ANSWERS and not _SCHEMAS[given].recognises(table):
         raise DataError(
             f"{content.name} ({table.format}) lacks the fields of --input-format {given}.\n"
             "Leave the flag out to read it as an ordinary table."
@@ -156,6 +159,8 @@ def _open_container(content: Content, expect: Expect, given: str | None) -> Tabl
         if name is None or name in _SCHEMAS:
             name = _recognised(text, expect, tabular)
         table = _read_text(text, name, expect, tabular)
+    if name == "json" and expect == "lines" and not content.format_1 and locales.is_message_list(table):
+        table = locales.read_message_list(table, text)
     table.choices["encoding"] = text.encoding
     if name:
         table.choices.setdefault("input_format", name)

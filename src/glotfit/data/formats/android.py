@@ -21,6 +21,14 @@ def read_android(text: Text) -> Table:
     return keyed_table(text, "Android strings", _records(text))
 
 
+def folder_language(folder: str) -> str | None:
+    """The language of a folder such as `values-de`, `values-pt-rBR` or `values-b+sr+Latn`."""
+    if match := re.fullmatch(r"values-b\+([a-z]{2,3}(?:\+\w+)*)", folder):
+        return match[1].replace("+", "-")
+    match = re.fullmatch(r"values-(?!car$|hdr$)([a-z]{2,3})(?:-r([A-Z]{2}))?", folder)
+    return "-".join(filter(None, match.groups())) if match else None
+
+
 def _records(text: Text) -> Iterator[Record]:
     left_out = Occurrences("string", 'left out: marked translatable="false", or only a reference to another.')
     for line, resource, _ in elements(text, ("string", "string-array", "plurals")):

@@ -1,13 +1,26 @@
-"""Conversations, as OpenAI's `messages` and ShareGPT's `conversations` hold them."""
+"""Conversations, as OpenAI's `messages`, ShareGPT's `conversations` and Gemini's `contents` hold them."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from glotfit.data.columns import names
-from glotfit.data.formats.table import Expect, Occurrences, Problem, Record, Table, as_list, objects_in
+from glotfit.data.formats.table import (
+    WITH_ANSWERS,
+    Expect,
+    Occurrences,
+    Problem,
+    Record,
+    Table,
+    as_list,
+    objects_in,
+)
 
-_COLUMNS = ("messages", "conversations", "conversation", "chat")
+_COLUMNS = ("messages", "conversations", "conversation", "chat", "contents")
+_LABEL_NAMES = ("label", "labels", "class", "category")
+_HALVES = ("prompt", "completion")  # TRL splits a conversation before the answer.
+_TOOL_ROLES = ("tool", "function", "function_call", "function_response", "observation", "ipython")
+_MESSAGE_KEYS = ({"role", "content"}, {"from", "value"}, {"role", "parts"})
 _ROLES = {
     "human": "user",
     "gpt": "assistant",
@@ -28,7 +41,7 @@ class _Turn(NamedTuple):
 
 def is_chat(table: Table) -> bool:
     # Beside a column of texts, the conversation is only a detail of the row.
-    return _chat_column(table) is not None and ("text" not in table.columns or not table.values("text"))
+    return bool(_chat_columns(table)) and ("text" not in table.columns or not table.values("text"))
 
 
 def read_chat(table: Table, expect: Expect) -> Table:
@@ -36,10 +49,10 @@ def read_chat(table: Table, expect: Expect) -> Table:
 
     The columns are `user` and `assistant`, `conversation` with all that was said, and the file's others.
     """
-    index = _chat_column(table) or 0
-    others = [name for position, name in enumerate(table.columns) if position != index]
-    has_label = any(names.folded(name) in ("label", "labels", "class", "category") for name in others)
-    by_exchange = expect == "table" and not has_label
+    indexes = _chat_columns(table)
+    others = [name for index, name in enumerate(table.columns) if index not in indexes]
+    has_label = expect != "pairs" and any(names.folded(name) in _LABEL_NAMES for name in others)
+    by_exchange = expect in WITH_ANSWERS and not has_label
     roles = {"source": [0], "target": [1], "text": [0] if by_exchange or expect == "texts" else [2]}
     if has_label:
         roles["text"] = [2]
@@ -49,7 +62,7 @@ def read_chat(table: Table, expect: Expect) -> Table:
         table.name,
         f"chat, {table.format}",
         ["user", "assistant", "conversation", *others],
-        _records(table, index, by_exchange),
+        _records(table, indexes, by_exchange),
         findings=table.findings,
         roles=roles,
         class_names={3 + others.index(table.columns[at]): each for at, each in table.class_names.items()},
@@ -58,15 +71,20 @@ def read_chat(table: Table, expect: Expect) -> Table:
     )
 
 
-def _chat_column(table: Table) -> int | None:
-    for name in _COLUMNS:
-        turns = [turn for cell in table.values(name)[:20] for turn in objects_in(cell)]
-        if any({"role", "content"} <= turn.keys() or {"from", "value"} <= turn.keys() for turn in turns):
-            return table.columns.index(name)
-    return None
+def _chat_columns(table: Table) -> list[int]:
+    """The column with the messages, or the two that share them."""
+    for columns in (*([name] for name in _COLUMNS), _HALVES):
+        if all(_holds_messages(table, name) for name in columns):
+            return [table.columns.index(name) for name in columns]
+    return []
 
 
-def _records(table: Table, index: int, by_exchange: bool) -> Iterator[Record]:
+def _holds_messages(table: Table, column: str) -> bool:
+    turns = [turn for cell in table.values(column)[:20] for turn in objects_in(cell)]
+    return any(keys <= turn.keys() for turn in turns for keys in _MESSAGE_KEYS)
+
+
+def _records(table: Table, indexes: list[int], by_exchange: bool) -> Iterator[Record]:
     unpaired = Occurrences(
         "conversation", "with system prompts or other messages outside a pair, which are left out."
     )
@@ -78,9 +96,9 @@ def _records(table: Table, index: int, by_exchange: bool) -> Iterator[Record]:
         if isinstance(cells, Problem):
             yield line, cells
             continue
-        turns = [_turn(message, line, not_text) for message in objects_in(cells[index])]
+        turns = [_turn(message, line, not_text) for index in indexes for message in objects_in(cells[index])]
         turns = [turn for turn in turns if turn.text]
-        rest = [*cells[:index], *cells[index + 1 :]]
+        rest = [cell for index, cell in enumerate(cells) if index not in indexes]
         conversation = "\n".join(turn.text for turn in turns)
         exchanges = _exchanges(turns)
         if not by_exchange:
@@ -101,7 +119,10 @@ def _records(table: Table, index: int, by_exchange: bool) -> Iterator[Record]:
 
 def _turn(message: dict[str, Any], line: int, not_text: Occurrences) -> _Turn:
     role = str(message.get("role") or message.get("from")).strip().lower()
-    content = message.get("content") or message.get("value")
+    if role in _TOOL_ROLES:
+        not_text.add(line)
+        return _Turn(role, "", is_trained=False)
+    content = message.get("content") or message.get("value") or message.get("parts")
     parts = [part.get("text") if isinstance(part, dict) else part for part in as_list(content) or [content]]
     texts = [part for part in parts if isinstance(part, str)]
     if message.get("tool_calls") or (content and len(texts) < len(parts)):

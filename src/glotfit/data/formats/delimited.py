@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from glotfit.data.formats.dialect import Dialect, Rows
+from glotfit.data.formats.dialect import NO_DELIMITER, Dialect, Rows
 from glotfit.data.formats.header import filled_width, grid_table, name_count, names_languages
 from glotfit.data.formats.table import Table
 from glotfit.data.sources.decoding import Text
@@ -16,7 +16,6 @@ from glotfit.errors import DataError
 
 # In order of preference: the rarer a character is in prose, the more its regularity means.
 _DELIMITERS = ("\t", " ||| ", ";", "|", ",")
-_NO_DELIMITER = "\udfff"  # No decoder yields it.
 _SEP_LINE = re.compile(r'(?i)"?sep=(.)"?[,;\t]*\r?')
 _FENCE = re.compile(r"```\w*\s*")
 
@@ -54,7 +53,7 @@ def best_fit(text: Text) -> Fit | None:
 def read_delimited(text: Text, fit: Fit | None) -> Table:
     """Without a `fit`, the file is a spreadsheet's one column: quotes are syntax, and nothing separates."""
     choices = {"input_format": "csv", "delimiter": fit.dialect.delimiter} if fit else {}
-    fit = fit or _best_quoting(_NO_DELIMITER, text)
+    fit = fit or _best_quoting(NO_DELIMITER, text)
     dialect = fit.dialect
     kind = f"{dialect if fit.width > 1 else 'one column'}, {text.encoding}"
     fix = f"The text seems to hold {dialect.delimiter_name}s without quotes. Quote it"
@@ -122,7 +121,7 @@ def _best_quoting(delimiter: str, text: Text) -> Fit:
         escaped = attempt(quote, escaped=True)
         if escaped.stray_quotes < quoted.stray_quotes / 2 and escaped.regular >= quoted.regular:
             return escaped
-    if given or delimiter in ",;" or (delimiter == _NO_DELIMITER and text.content.source.ending != "tsv"):
+    if given or delimiter in ",;" or (delimiter == NO_DELIMITER and text.content.source.ending != "tsv"):
         return quoted
     if '"' not in sample:
         return replace(quoted, dialect=replace(quoted.dialect, doubtful=True))

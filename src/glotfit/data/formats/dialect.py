@@ -9,6 +9,7 @@ from glotfit.data.formats.table import Problem
 from glotfit.data.limits import field_limit, too_long
 from glotfit.data.sources.decoding import Text
 
+NO_DELIMITER = "\udfff"  # For a file of one column. No decoder yields it.
 # Stands in for a lone CR, which the csv module would take for the end of the row. No decoder yields it.
 _RETURN = "\ud800"
 _LONG_SEARCH = 100  # Lines. Repeating longer searches for a closing quote would take quadratic time.

@@ -19,6 +19,7 @@ from glotfit.errors import DataError, GlotfitError
 from glotfit.terminal import excerpt, printable
 
 _FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>/]*>')
+_ABOUT_THE_DATA = re.compile(r"(?i)read ?me|instructions|guidelines|legend|code ?book")
 _MAX_CELLS = 30_000_000
 _SHEET_COLUMN = "sheet"
 
@@ -105,6 +106,7 @@ def _data_sheets(book: Any, content: Content, findings: list[Finding]) -> list[s
     if not ranks:
         raise DataError(f"{content.name} has no visible sheet with anything on it.")
     best = [str(name) for name, rank in ranks.items() if rank == max(ranks.values())]
+    best = [name for name in best if not _ABOUT_THE_DATA.fullmatch(name)] or best
     if others := [name for name in ranks if name not in best]:
         message = f"reading sheet {listed(best)}, not {listed(others)}. --sheet chooses another."
         findings.append(finding_at("note", content.name, [], message, quotes=()))

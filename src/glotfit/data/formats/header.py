@@ -8,11 +8,13 @@ from itertools import chain
 from glotfit.data.columns import names
 from glotfit.data.findings import Finding, finding_at
 from glotfit.data.formats.table import BLANK, Problem, Record, Table, as_number, positions, take_sample
+from glotfit.data.formats.tall_headers import is_grouped_header, joined_header, padded, survey_captions
 from glotfit.data.limits import check_width
 from glotfit.data.sources.streams import Content
 from glotfit.terminal import excerpt
 
 _TITLE_ROWS = 20
+_MAX_HEADER_ROWS = 4
 _REPEATED_HEADER = Problem("the row repeats the header", "Files were probably joined end to end.")
 _TOO_FEW_FIELDS = "A field is missing, or a text holds a line break without quotes."
 Cells = Sequence[str]
@@ -51,12 +53,17 @@ def grid_table(
     rows = [cells for _, cells in filled]
 
     title_rows = header_at = _find_header(rows, content)
-    if (upper := _find_two_row_header(rows, header_at, content)) is not None:
-        title_rows = upper
-        header_at = upper + 1
-        rows[header_at] = _joined_header(rows[upper], rows[header_at])
-        message = "these two rows are read as one header."
-        findings.append(finding_at("note", content.name, lines[upper : upper + 2], message, quotes=()))
+    if span := _find_tall_header(rows, header_at, content):
+        title_rows = span.start
+        header_at = span.stop - 1
+        rows[header_at] = joined_header(rows[span])
+    elif header_at is not None and (count := _count_captions(rows, header_at, content)):
+        span = slice(header_at, header_at + count + 1)
+        rows[header_at + count] = rows[header_at]
+        header_at += count
+    if span:
+        message = "these rows are read as one header."
+        findings.append(finding_at("note", content.name, lines[span], message, quotes=()))
     if title_rows:
         title = excerpt(" ".join(rows[0]).strip())
         message = f"skipped as a title above the header: {title}."
@@ -81,58 +88,34 @@ def _usual_width(rows: list[Cells]) -> int:
     return Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
 
 
-def _find_two_row_header(rows: list[Cells], header_at: int | None, content: Content) -> int | None:
-    """The upper row of a header in which a name such as `Topics` spans several names below it."""
+def _find_tall_header(rows: list[Cells], header_at: int | None, content: Content) -> slice | None:
+    """The rows of a header in which a name such as `Topics` spans several names below it."""
     if content.options.header is False or content.format_1:
         return None
     if header_at is None:  # Then only a title, of a single cell, may stand above it.
-        candidates = [at for at, cells in enumerate(rows[:_TITLE_ROWS]) if sum(map(bool, cells)) > 1][:1]
+        tops = [at for at, cells in enumerate(rows[:_TITLE_ROWS]) if sum(map(bool, cells)) > 1][:1]
     else:
-        candidates = [header_at - 1, header_at]
-    for at in candidates:
-        if 0 <= at < len(rows) - 2 and _is_two_row_header(rows[at], rows[at + 1], rows[at + 2 :]):
-            return at
+        tops = list(range(max(0, header_at + 1 - _MAX_HEADER_ROWS), header_at + 1))
+    for top in tops:
+        for end in range(top + _MAX_HEADER_ROWS, top + 1, -1):
+            if (header_at or 0) < end < len(rows) and is_grouped_header(rows[top:end], rows[end:]):
+                return slice(top, end)
     return None
 
 
-def _is_two_row_header(upper: Cells, lower: Cells, body: list[Cells]) -> bool:
-    width = max(filled_width(upper), filled_width(lower))
-    above = [cell.strip() for cell in _padded(upper, width + 1)]
-    below = [cell.strip() for cell in _padded(lower, width + 1)]
-    # A group's name stands over its first column, and the cells over its other columns are empty.
-    continued = [i for i in range(1, width) if below[i] and not above[i] and any(above[:i])]
-    grouped = {*continued, *(i - 1 for i in continued)}
-    alone = [i for i in range(width) if i not in grouped and above[i]]
-    if not continued or not alone or len(upper) != len(lower):
-        return False
-    for i in grouped:
-        is_value = as_number(below[i]) is not None or any(below[i] in row[i : i + 1] for row in body)
-        if not below[i] or is_value or len(below[i].split()) > 6:
-            return False
-    if any(len(name.split()) > 6 or as_number(name) is not None for name in above):
-        return False
-    return all(below[i] in ("", above[i]) for i in alone)
-
-
-def _joined_header(upper: Cells, lower: Cells) -> list[str]:
-    """The lower names. One that comes in several groups gets its group's name too."""
-    width = max(len(upper), len(lower))
-    below = [cell.strip() for cell in _padded(lower, width)]
-    counts = Counter(below)
-    columns = []
-    group = ""
-    for above, name in zip(_padded(upper, width), below, strict=True):
-        group = above.strip() or group
-        if name and counts[name] > 1:
-            columns.append(f"{group} {name}")
-        else:
-            columns.append(name or above)
-    return columns
-
-
-def _padded(cells: Cells, width: int) -> list[str]:
-    """Exactly `width` cells."""
-    return [*cells, *[""] * width][:width]
+def _count_captions(rows: list[Cells], header_at: int, content: Content) -> int:
+    """How many rows below the header only describe the columns again, as in another language."""
+    below = rows[header_at + 1 :]
+    if content.format_1 or len(below) < 3 or below[0] == rows[header_at]:
+        return 0
+    if count := survey_captions(below):
+        return count
+    cells = [cell.strip() for cell in below[0]]
+    if len(cells) < 2 or not all(map(names.is_known, cells)):
+        return 0
+    # A dictionary may well begin with the words `text` and `texte`.
+    columns = zip(*(padded(row, len(cells)) for row in below[1:]), strict=True)
+    return 1 if 2 in map(_vote, cells, map(list, columns)) else 0
 
 
 def _find_header(rows: list[Cells], content: Content) -> int | None:
@@ -247,7 +230,7 @@ def _fit(
         elif len(cells) == width:
             yield line, _REPEATED_HEADER if cells == header else cells
         elif needed <= len(cells) and filled_width(cells) <= width:
-            yield line, _padded(cells, width)
+            yield line, padded(cells, width)
         else:
             advice = fix if len(cells) > width else _TOO_FEW_FIELDS
             reason = f"expected {width} fields, found {len(cells)}"

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from typing import Any
 
 from glotfit.data.findings import finding_at, listed
-from glotfit.data.formats import locales
+from glotfit.data.formats import locales, rasa
 from glotfit.data.formats.header import grid_table, name_count
 from glotfit.data.formats.json_values import Values, after_gap, document_values, line_values
 from glotfit.data.formats.table import Problem, Record, Table, as_list, as_text, positions, take_sample
@@ -40,7 +40,9 @@ def read_json(text: Text) -> Table:
     if len(head) != 1:
         return _table(text, chain(head, values), "json")
     document = head[0][1]
-    if locales.is_locale(document, text):
+    if (examples := rasa.json_examples(document)) and not text.content.format_1:
+        return _table(text, enumerate(examples, 1), "json")
+    if not _is_one_record(document, text) and locales.is_locale(document, text):
         return locales.read_locale(document, text)
     return _table(text, enumerate(_unwrap(document, text), 1), "json")
 
@@ -208,9 +210,13 @@ def _unwrap(document: Any, text: Text) -> list[Any]:
     return [{"id": key, **value} for key, value in document.items()]
 
 
-def _is_one_record(document: dict[str, Any], text: Text) -> bool:
+def _is_one_record(document: Any, text: Text) -> bool:
     """A conversation or a Label Studio task holds a list too, but is a single row."""
-    is_task = isinstance(document.get("data"), dict) and isinstance(document.get("annotations"), list)
+    if not isinstance(document, dict):
+        return False
+    annotations = document.get("annotations", document.get("completions"))
+    is_task = isinstance(document.get("data"), dict) and isinstance(annotations, list)
+    is_annotation = isinstance(document.get("task"), dict) and isinstance(document.get("result"), list)
     turns: Any = document.get("messages") or document.get("conversations")
     is_chat = _is_records(turns) and ("role" in turns[0] or "from" in turns[0])
-    return (is_task or is_chat) and not text.content.format_1
+    return (is_task or is_annotation or is_chat) and not text.content.format_1

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from glotfit.data.formats.table import Record, Table
+from glotfit.data.formats.dialect import NO_DELIMITER, Dialect, Rows
+from glotfit.data.formats.table import Occurrences, Problem, Record, Table
 from glotfit.data.sources.decoding import Text
 
 _FASTTEXT_START = re.compile(r"\s*((?:__label__\S+\s*(?:,\s+)?)+)")
 _FASTTEXT_END = re.compile(r"(?:^|\s)(__label__\S+(?:\s+__label__\S+)*)\s*$")
+# doccano writes its lines as a CSV of one column, so those with a comma, quote or line break are quoted.
+_FASTTEXT_QUOTED = re.compile(r'"__label__(?:[^"]|"")*+"?\r?')
 _LABEL_FIRST = re.compile(r"([-+]?\d{1,3}|[A-Z][A-Z_]+(?::\w+)?) (.*)", re.DOTALL)
 
 
@@ -55,7 +58,12 @@ def is_fasttext(text: Text) -> bool:
     if 2 * labelled > len(lines):
         return True
     # In multi-label data, most lines may have no label.
-    return sum(line.startswith("__label__") for line in lines) > 1 and not text.content.format_1
+    labelled = sum(line.startswith("__label__") or _is_quoted(line) for line in lines)
+    return labelled > 1 and not text.content.format_1
+
+
+def _is_quoted(line: str) -> bool:
+    return _FASTTEXT_QUOTED.fullmatch(line) is not None
 
 
 def read_fasttext(text: Text) -> Table:
@@ -65,11 +73,28 @@ def read_fasttext(text: Text) -> Table:
     )
 
     def records() -> Iterator[Record]:
-        for number, line in enumerate(text.lines(), 1):
-            labels, rest = _split_fasttext(line.rstrip("\r"))
+        commented = Occurrences("line", "with an annotator's __comment__, which is left out.")
+        for number, line in _fasttext_lines(text):
+            if isinstance(line, Problem):
+                yield number, line
+                continue
+            labels, rest = _split_fasttext(line)
+            if " __comment__" in rest and not text.content.format_1:
+                rest = rest.partition(" __comment__")[0]
+                commented.add(number)
             yield number, (labels and label.findall(labels), rest)
+        text.findings += commented.findings(text.name)
 
     return _labelled(text, "fastText lines", records())
+
+
+def _fasttext_lines(text: Text) -> Iterator[tuple[int, str | Problem]]:
+    if text.content.format_1 or not any(map(_is_quoted, _first_lines(text))):
+        for number, line in enumerate(text.lines(), 1):
+            yield number, line.rstrip("\r")
+        return
+    for number, cells in Rows(text.lines(), Dialect(NO_DELIMITER), text, width=1):
+        yield number, cells if isinstance(cells, Problem) else cells[0]
 
 
 def _split_fasttext(line: str) -> tuple[str | None, str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from glotfit.data.columns import names
-from glotfit.data.formats.table import Occurrences, Record, Table, as_list, keyed_table
+from glotfit.data.formats.table import Occurrences, Problem, Record, Table, as_list, as_text, keyed_table
 from glotfit.data.languages import is_language
 from glotfit.data.sources.decoding import Text
 from glotfit.errors import DataError
@@ -54,6 +54,24 @@ def read_locale(document: Any, text: Text) -> Table:
     table = keyed_table(text, "JSON locale file", records())
     table.choices["input_format"] = "locale"
     return table
+
+
+def is_message_list(table: Table) -> bool:
+    """Whether JSON records are messages with their ids, as FormatJS and go-i18n list them."""
+    others = set(table.columns) - _NOTE_KEYS - {"id"}
+    is_message = others in ({"defaultMessage"}, {"translation"})
+    return is_message and any(isinstance(key, str) and not key.isdigit() for key in table.values("id"))
+
+
+def read_message_list(table: Table, text: Text) -> Table:
+    """The messages by their ids, since each language's file may list them in another order."""
+    key_at = table.columns.index("id")
+    (message_at,) = (at for at, name in enumerate(table.columns) if at != key_at and name not in _NOTE_KEYS)
+    records = (
+        (line, cells if isinstance(cells, Problem) else (cells[message_at], as_text(cells[key_at])))
+        for line, cells in table.records
+    )
+    return keyed_table(text, "JSON locale file", records)
 
 
 def _messages(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:

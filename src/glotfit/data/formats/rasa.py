@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import yaml
 
 from glotfit.data.findings import finding_at, listed
-from glotfit.data.formats.table import Occurrences, Problem, Record, Table
+from glotfit.data.formats.table import Occurrences, Problem, Record, Table, as_list
 from glotfit.data.limits import field_limit, too_deep, too_long, whole_file_limit
 from glotfit.data.sources.decoding import Text
 from glotfit.errors import DataError
@@ -20,6 +21,12 @@ _NO_DASH = Problem("an example does not begin with a dash", "Write each as `- te
 def is_rasa(text: Text) -> bool:
     has_section = re.search(r"""(?:^|[\r\n])["']?nlu["']?:[ \t]*(?:#.*)?[\r\n]""", text.head) is not None
     return has_section and re.search(r"""[\r\n][ \t-]*["']?examples["']?:""", text.head) is not None
+
+
+def json_examples(document: Any) -> list[Any]:
+    """The examples in the JSON of Rasa 1, which are ordinary records of a text and an intent."""
+    inner = document.get("rasa_nlu_data") if isinstance(document, dict) else None
+    return as_list(inner.get("common_examples")) if isinstance(inner, dict) else []
 
 
 def read_rasa(text: Text) -> Table:

@@ -57,6 +57,11 @@ def refuse_text(text: Text, expect: Expect) -> None:
     what = f"a CoNLL file, {_TAGGED}" if _is_conll(text) else _BY_ENDING.get(ending)
     if what:
         raise DataError(f"{text.name} is {what}. --input-format text reads its lines as they stand.")
+    if expect == "table" and re.search(r"(?m)^## ?intent:", text.head):
+        raise DataError(
+            f"{text.name} is the Markdown of Rasa 1.\n"
+            "`rasa data convert nlu -f yaml` in Rasa 2 turns it into YAML, which glotfit reads."
+        )
     if expect == "table" and ending in ("yml", "yaml") and re.search(r"(?m)^[ -]*\w+:(\s|$)", text.head):
         raise DataError(
             f"{text.name} is YAML without the examples of Rasa's `nlu` section.\n"

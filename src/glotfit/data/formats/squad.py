@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from glotfit.data.findings import finding_at
-from glotfit.data.formats.table import Expect, Problem, Record, Table, objects_in
+from glotfit.data.formats.table import WITH_ANSWERS, Expect, Problem, Record, Table, objects_in
 
 _UNANSWERABLE = Problem("the passage does not answer the question", "Such questions make no pair.")
 
@@ -26,7 +26,7 @@ def read_squad(table: Table, expect: Expect) -> Table:
         columns = ["question", "context", "id", "answer", "title"]
         # The questions about one passage stay on one side of a split.
         roles = {"source": [0], "text": [0], "target": [1], "id": [2], "group": [1]}
-    if expect in ("table", "documents"):
+    if expect in (*WITH_ANSWERS, "documents"):
         table.findings.append(finding_at("note", table.name, [], message, quotes=()))
     return Table(
         table.name,
@@ -53,7 +53,7 @@ def _records(table: Table, expect: Expect) -> Iterator[Record]:
                 continue
             for each in objects_in(passage.get("qas")):
                 answer = next((found.get("text") for found in objects_in(each.get("answers"))), None)
-                if each.get("is_impossible") and expect == "table":
+                if each.get("is_impossible") and expect in WITH_ANSWERS:
                     yield line, _UNANSWERABLE
                 else:
                     yield line, (each.get("question"), context, each.get("id"), answer, article.get("title"))

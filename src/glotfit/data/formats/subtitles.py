@@ -14,6 +14,7 @@ _TIMING = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}")
 _VTT_BLOCK = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)(\s|$)")
 # Ruby annotations, tags such as <i> and <v Name>, times within a cue, and positions such as {\an8}.
 _MARKUP = re.compile(r"<rt>[^<]*|</?(?i:[biuscv]|font|lang|ruby|rt)(?:[\s.][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}")
+_TIMED_WORD = re.compile(r"<[\d:.]+><c>")
 _NO_TIMING = Problem(
     "a cue's time line cannot be read", "Write it as in 00:01:02,500 --> 00:01:04,000.", malformed=True
 )
@@ -50,19 +51,31 @@ def _records(text: Text) -> Iterator[Record]:
     styled = Occurrences(
         "cue", "with tags for styles, speakers or positions, which are left out of the text."
     )
+    repeated = Occurrences("cue", "with a line of the cue before, as in rolling captions. It is read once.")
+    # YouTube's automatic captions time each word, and scroll: a line stays on screen for three cues.
+    is_rolling = escapes_html and _TIMED_WORD.search(text.head) is not None
+    last_line = None
     for (number, first), *rest in _cues(text):
         timing = _TIMING.match(first)
         if timing is None:
             yield number, _NO_TIMING
             continue
-        raw = " ".join(line for _, line in rest)
-        words, tags = _MARKUP.subn("", raw)
+        lines = [line for _, line in rest]
+        if is_rolling and lines:
+            is_repeated = lines[0] == last_line
+            last_line = _MARKUP.sub("", lines[-1]).strip()
+            if is_repeated:
+                repeated.add(number)
+                lines = lines[1:]
+        if is_rolling and not lines:
+            continue
+        words, tags = _MARKUP.subn("", " ".join(lines))
         if tags:
             styled.add(number)
         if escapes_html:
             words = html.unescape(words)
         yield number, (words.strip(), _milliseconds(timing.groups()[:4]), _milliseconds(timing.groups()[4:]))
-    text.findings += styled.findings(text.name)
+    text.findings += styled.findings(text.name) + repeated.findings(text.name)
 
 
 def _cues(text: Text) -> Iterator[list[Line]]:

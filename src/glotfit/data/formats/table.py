@@ -12,9 +12,11 @@ from glotfit.data.findings import MAX_LINES, Finding, Level, counted, finding_at
 from glotfit.data.sources.decoding import Text
 
 # What the caller needs decides doubtful cases: is `Yes, please` two fields or a sentence?
-#   table: several columns.  texts: a column of texts, in a table or not.
+#   table: several columns.  pairs: a table with a source and a target.
+#   texts: a column of texts, in a table or not.
 #   lines: one side of aligned files.  documents: running text.
-Expect = Literal["table", "texts", "lines", "documents"]
+Expect = Literal["table", "pairs", "texts", "lines", "documents"]
+WITH_ANSWERS = ("table", "pairs")
 
 SAMPLE_ROWS = 2000
 _SAMPLE_CHARACTERS = 8 << 20

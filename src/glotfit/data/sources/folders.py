@@ -51,7 +51,7 @@ def folder_layout(name: str, entries: Entries, shape: Shape, langs: Sequence[str
         return folder_layout(f"{name}/{folder}", inner, shape, langs)
     are_languages = len(folders) > 1 and all(_is_language(folder, langs) for folder in folders)
     # Folders of plain texts are classes even then, as in language identification.
-    if are_languages and (shape != "labelled" or any(map(_is_self_contained, entries))):
+    if are_languages and (shape != "labelled" or any(map(is_self_contained, entries))):
         layouts = {
             lang: folder_layout(f"{name}/{lang}", inner, shape, langs) for lang, inner in folders.items()
         }
@@ -87,7 +87,7 @@ def _top_level(entries: Entries) -> tuple[Entries, dict[str, Entries]]:
     return files, folders
 
 
-def _is_self_contained(path: str) -> bool:
+def is_self_contained(path: str) -> bool:
     """Whether a file's ending says that it holds whole rows, and not one text or one side."""
     return ending_of(path) in _SELF_CONTAINED
 
@@ -139,13 +139,13 @@ def _parts(
 ) -> list[Part]:
     loose, folders = _top_level(entries)
     inside = {path: source for path, source in entries.items() if path not in loose}
-    if shape == "labelled" and len(folders) > 1 and not any(map(_is_self_contained, inside)):
+    if shape == "labelled" and len(folders) > 1 and not any(map(is_self_contained, inside)):
         findings += _not_read(name, loose)
         files = tuple(
             File(source, label=printable(path.partition("/")[0])) for path, source in inside.items()
         )
         return [Part("classes", files, name=name)]
-    tables = {path: source for path, source in entries.items() if _is_self_contained(path)}
+    tables = {path: source for path, source in entries.items() if is_self_contained(path)}
     notes = entries.keys() - tables.keys()
     if tables and shape != "running" and all(ending_of(path) in ("txt", "md", "html", "") for path in notes):
         findings += _not_read(name, notes)

@@ -36,9 +36,10 @@ class Part:
 
     single: one file.  aligned: files side by side, line for line.
     parallel: a file for each language.  classes: a file for each text, in a folder for each label.
+    annotators: the same texts, with one person's labels in each file.
     """
 
-    kind: Literal["single", "aligned", "parallel", "classes"]
+    kind: Literal["single", "aligned", "parallel", "classes", "annotators"]
     files: tuple[File, ...]
     lang: str | None = None
     matched: bool = False  # One of several languages, so its rows may be translations of the others'.

@@ -7,12 +7,13 @@ import zipfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from glotfit.data.sources.folders import Entries
+from glotfit.data.sources.folders import Entries, is_self_contained
 from glotfit.data.sources.source import Source, ending_of, is_data, is_hidden, is_pipe
 from glotfit.data.sources.streams import open_raw, remote_system, zip_members
 from glotfit.runs.urls import is_url
 
 LANG = "{lang}"
+_RASA_INTENTS = re.compile(r"(^|/)nlu[./]")
 
 
 def is_web(path: str) -> bool:
@@ -70,9 +71,12 @@ def folder_listing(folder: str) -> Entries:
         for parent, folders, files in os.walk(folder, followlinks=True):
             folders[:] = filter(is_data, folders)
             inside += [Path(parent, name).relative_to(folder).as_posix() for name in files]
-    # YAML is a data set's paperwork, unless there is nothing else, as in Rasa's folders.
+    # YAML is a data set's paperwork, unless it holds a Rasa bot's intents or there is nothing else.
     yaml_files = [path for path in inside if ending_of(path) in ("yml", "yaml") and not is_hidden(path)]
-    data = [path for path in inside if is_data(path)] or yaml_files
+    data = [path for path in inside if is_data(path)]
+    is_rasa = any(map(_RASA_INTENTS.search, yaml_files)) and not any(map(is_self_contained, data))
+    if is_rasa or not data:
+        data += yaml_files
     return {path: Source(f"{folder.rstrip('/')}/{path}") for path in sorted(data)}
 
 

@@ -22,6 +22,7 @@ from glotfit.data.sources.listing import (
     lang_matches,
     with_prefix,
 )
+from glotfit.data.sources.projects import project_layout, with_file_languages, without_unlabelled_folders
 from glotfit.data.sources.sections import WITH_SECTIONS, with_inner_splits
 from glotfit.data.sources.source import Source, ending_of
 from glotfit.errors import DataError
@@ -33,15 +34,23 @@ _FILE_URL = re.compile(r"(?:^|(?<=\+))(?:file|local)://")
 _LANG_SUFFIX = re.compile(r"(.+)@([A-Za-z][\w-]*)", re.DOTALL)
 
 
-def resolve(spec: str, shape: Shape, options: DataOptions) -> Layout:
-    """The files that `spec` names. A path that exists as typed wins over the special forms."""
+def resolve(spec: str, shape: Shape, options: DataOptions, *, format_1: bool = False) -> Layout:
+    """The files that `spec` names. With `format_1`, they are those that runs of that format read."""
+    layout = _named(spec, shape, options, format_1)
+    if format_1:
+        return layout
+    return with_file_languages(layout, options) if shape == "pairs" else without_unlabelled_folders(layout)
+
+
+def _named(spec: str, shape: Shape, options: DataOptions, format_1: bool) -> Layout:
+    """A path that exists as typed wins over the special forms."""
     if not _section_of(spec) and exists(spec):
-        return _existing(spec, shape, options)
+        return _existing(spec, shape, options, format_1)
     sides = split_sides(spec, Path())
     if len(sides) > 1:
         return Layout({WHOLE: _aligned(sides)})
     path, lang = sides[0]
-    layout = _one(path, shape, options)
+    layout = _one(path, shape, options, format_1)
     if lang:
         for split, parts in layout.splits.items():
             layout.splits[split] = [replace(part, lang=lang) for part in parts]
@@ -155,26 +164,28 @@ def _section_of(path: str) -> Source | None:
     return Source(file, section=section) if is_file else None
 
 
-def _existing(path: str, shape: Shape, options: DataOptions) -> Layout:
+def _existing(path: str, shape: Shape, options: DataOptions, format_1: bool) -> Layout:
     name = Source(path).name.rstrip("/")
     if path != "-" and is_folder(path):
-        layout = folder_layout(name, folder_listing(path), shape, _named_languages(options))
-    elif len(members := archive_listing(path)) > 1:
-        layout = folder_layout(name, members, shape, _named_languages(options))
-    else:
-        layout = Layout({WHOLE: [single(Source(path))]})
+        entries = folder_listing(path)
+    elif len(entries := archive_listing(path)) < 2:
+        return with_inner_splits(Layout({WHOLE: [single(Source(path))]}), options)
+    layout = None if format_1 else project_layout(name, entries, shape, options)
+    layout = layout or folder_layout(name, entries, shape, _named_languages(options))
     return with_inner_splits(layout, options)
 
 
-def _one(path: str, shape: Shape, options: DataOptions) -> Layout:
+def _one(path: str, shape: Shape, options: DataOptions, format_1: bool) -> Layout:
     if path.startswith("~") and not exists(path):
         path = os.path.expanduser(path)  # noqa: PTH111
     if section := _section_of(path):
         return Layout({WHOLE: [single(section)]})
     if exists(path):
-        return _existing(path, shape, options)
+        return _existing(path, shape, options, format_1)
     if LANG in path and (matches := lang_matches(path)):
-        return by_language({lang: _existing(match, shape, options) for lang, match in matches.items()})
+        return by_language(
+            {lang: _existing(match, shape, options, format_1) for lang, match in matches.items()}
+        )
     if entries := with_prefix(path):
         parts = file_parts(f"{Source(path).name}.*", entries, shape, _named_languages(options))
         return Layout({WHOLE: parts})

@@ -1,12 +1,13 @@
-"""Argilla's records, nested or flat, in JSON or Parquet. A model's suggestions are never labels."""
+"""Argilla's records, nested or flat, in JSON, Parquet or CSV. A model's suggestions are never labels."""
 
 import re
 from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
-from glotfit.data.formats.table import Expect, Problem, Table, as_list, objects_in
+from glotfit.data.formats.table import WITH_ANSWERS, Expect, Problem, Table, as_list, objects_in
 from glotfit.data.formats.tools.annotations import OPEN, Fields, Task, answered_table, as_inputs, tasks_of
+from glotfit.data.rows.labels import written_list
 
 _TOOL = "Argilla"
 _DISCARDED = Problem("the record was discarded by its annotators", "Submit a response to use it.")
@@ -29,7 +30,7 @@ def read_argilla(table: Table, expect: Expect) -> Table:
             return False
         return column in questions.values() or _BOOKKEEPING.fullmatch(column) is not None
 
-    if expect != "table":
+    if expect not in WITH_ANSWERS:
         return as_inputs(table, _TOOL, is_bookkeeping)
     return answered_table(table, _TOOL, list(_tasks(table, questions)), is_bookkeeping)
 
@@ -39,7 +40,7 @@ def _questions(table: Table) -> dict[str, str]:
     questions = {}
     columns = set(table.columns)
     for column in table.columns:
-        cells = table.values(column)
+        cells = [_listed(cell) for cell in table.values(column) if cell != ""]
         if not all(isinstance(cell, list) for cell in cells):
             continue
         # Flat exports have a list of values beside a list of their users.
@@ -48,6 +49,9 @@ def _questions(table: Table) -> dict[str, str]:
         is_flat_version_1 = last == "value" and {f"{stem}.user_id", f"{stem}.status"} <= columns
         if is_flat or is_flat_version_1:
             questions[stem] = column
+        elif column == "responses":  # Version 1's records have all of one user's answers together.
+            responses = (each for cell in cells for each in objects_in(cell))
+            questions |= {question: column for each in responses for question in _values_of(each)}
         elif stem == "responses" or "external_id" in columns:
             responses = (each for cell in cells for each in objects_in(cell))
             if any({"user_id", "value"} <= each.keys() for each in responses):
@@ -59,7 +63,7 @@ def _tasks(table: Table, questions: dict[str, str]) -> Iterator[Task]:
     for task in tasks_of(table):
         statuses = {str(task.data.get("status")).lower()}
         for question, column in questions.items():
-            for value, status in _responses(task.data, column):
+            for value, status in _responses(task.data, column, question):
                 statuses.add(str(status))
                 if status in (None, "submitted") and value is not None:
                     task.annotations.append({question: value})
@@ -71,9 +75,27 @@ def _tasks(table: Table, questions: dict[str, str]) -> Iterator[Task]:
         yield task
 
 
-def _responses(record: Fields, column: str) -> Iterator[tuple[Any, Any]]:
+def _responses(record: Fields, column: str, question: str) -> Iterator[tuple[Any, Any]]:
     """Each answer, and whether it is submitted, a draft or discarded."""
-    values = as_list(record.get(column))
+    values = as_list(_listed(record.get(column)))
     if column.endswith((".responses", ".value")):
-        return zip_longest(values, as_list(record.get(f"{column.removesuffix('.value')}.status")))
+        statuses = record.get(f"{column.removesuffix('.value')}.status")
+        return zip_longest(values, as_list(_listed(statuses)))
+    if column == "responses":
+        return ((_values_of(each).get(question), each.get("status")) for each in objects_in(values))
     return ((each.get("value"), each.get("status")) for each in objects_in(values))
+
+
+def _values_of(response: Fields) -> Fields:
+    """The answers by question in `{"user_id": …, "values": {"topic": {"value": …}}}`."""
+    values = response.get("values")
+    if not isinstance(values, dict) or "user_id" not in response:
+        return {}
+    return {question: each.get("value") for question, each in values.items() if isinstance(each, dict)}
+
+
+def _listed(cell: Any) -> Any:
+    """A CSV holds each list as Python or numpy prints it."""
+    if isinstance(cell, str) and (items := written_list(cell)) is not None:
+        return items
+    return cell

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from glotfit.data.formats.table import Expect, Problem, Table, as_list, as_text, objects_in
+from glotfit.data.formats.table import WITH_ANSWERS, Expect, Problem, Table, as_list, as_text, objects_in
 from glotfit.data.formats.tools.annotations import OPEN, Fields, Task, answered_table, as_inputs, tasks_of
 
 _TOOL = "Label Studio"
@@ -17,17 +17,20 @@ _FLAT_BOOKKEEPING = frozenset(
 
 
 def is_label_studio(table: Table) -> bool:
-    return _is_full(table) or _is_flat(table)
+    return _is_full(table) or _is_flat(table) or _is_stored(table)
 
 
 def read_label_studio(table: Table, expect: Expect) -> Table:
     if _is_full(table):
         tasks = _full_tasks(table)
         is_bookkeeping = _is_outside_data
+    elif _is_stored(table):
+        tasks = _stored_tasks(table)
+        is_bookkeeping = _is_outside_data
     else:
         tasks = _flat_tasks(table)
         is_bookkeeping = _is_flat_bookkeeping
-    if expect != "table":
+    if expect not in WITH_ANSWERS:
         return as_inputs(table, _TOOL, is_bookkeeping)
     return answered_table(table, _TOOL, list(tasks), is_bookkeeping)
 
@@ -45,8 +48,13 @@ def _is_flat(table: Table) -> bool:
     return has_times and {"id", "annotator", "annotation_id"} <= columns
 
 
+def _is_stored(table: Table) -> bool:
+    """A target storage gets a file for each annotation, with the task inside it."""
+    return "result" in table.columns and any(name.startswith("task.data.") for name in table.columns)
+
+
 def _is_outside_data(column: str) -> bool:
-    return column != "id" and not column.startswith("data.")
+    return column != "id" and not column.startswith(("data.", "task.data."))
 
 
 def _is_flat_bookkeeping(column: str) -> bool:
@@ -57,17 +65,24 @@ def _is_flat_bookkeeping(column: str) -> bool:
 def _full_tasks(table: Table) -> Iterator[Task]:
     for task in tasks_of(table):
         annotations = objects_in(task.data.pop("annotations", None) or task.data.pop("completions", None))
-        done = [each for each in annotations if not (each.get("was_cancelled") or each.get("skipped"))]
-        # An annotation that a reviewer marked as ground truth settles the task.
-        reviewed = [each for each in done if each.get("ground_truth")]
-        task.annotations = [_answers(each) for each in reviewed or done]
-        results = [result for each in done for result in objects_in(each.get("result"))]
-        task.with_options = [
-            _question(each) for each in results if each.get("type") in ("choices", "taxonomy")
-        ]
-        if not done and not task.problem:
-            task.problem = _CANCELLED if annotations or task.data.get("cancelled_annotations") else OPEN
-        yield task
+        yield _annotated(task, annotations)
+
+
+def _stored_tasks(table: Table) -> Iterator[Task]:
+    for task in tasks_of(table):
+        yield _annotated(task, [task.data])
+
+
+def _annotated(task: Task, annotations: list[Fields]) -> Task:
+    done = [each for each in annotations if not (each.get("was_cancelled") or each.get("skipped"))]
+    # An annotation that a reviewer marked as ground truth settles the task.
+    reviewed = [each for each in done if each.get("ground_truth")]
+    task.annotations = [_answers(each) for each in reviewed or done]
+    results = [result for each in done for result in objects_in(each.get("result"))]
+    task.with_options = [_question(each) for each in results if each.get("type") in ("choices", "taxonomy")]
+    if not done and not task.problem:
+        task.problem = _CANCELLED if annotations or task.data.get("cancelled_annotations") else OPEN
+    return task
 
 
 def _answers(annotation: Fields) -> Fields:
@@ -94,10 +109,11 @@ def _values(value: Fields) -> list[Any]:
 
 
 def _flat_tasks(table: Table) -> Iterator[Task]:
-    """These exports do not tell questions from data. Only an open task does, as it has nothing but data."""
+    """These exports do not mark the questions. But an open task has nothing but data."""
     rows = list(tasks_of(table))
     open_tasks = [row.data for row in rows if not as_text(row.data.get("annotation_id"))]
     data_columns = {"id"} | {column for data in open_tasks for column in data if as_text(data[column])}
+    data_columns.update(_data_by_position(table.columns))
     tasks: dict[Any, Task] = {}
     for row in rows:
         task = tasks.setdefault(as_text(row.data.get("id")) or row.line, row)
@@ -107,6 +123,17 @@ def _flat_tasks(table: Table) -> Iterator[Task]:
         if not task.annotations and not task.problem:
             task.problem = OPEN
         yield task
+
+
+def _data_by_position(columns: list[str]) -> list[str]:
+    """JSON-MIN has the data, then `id`, the answers and `annotator`, unless its keys have been sorted."""
+    if "annotator" not in columns or "id" not in columns:
+        return []
+    id_at = columns.index("id")
+    annotator_at = columns.index("annotator")
+    answers = columns[id_at + 1 : annotator_at]
+    is_as_exported = columns[annotator_at + 1 : annotator_at + 3] == ["annotation_id", "created_at"]
+    return columns[:id_at] if answers and is_as_exported else []
 
 
 def _flat_answers(row: Fields, data_columns: set[str]) -> Fields:

@@ -4,8 +4,8 @@ from collections import Counter
 from typing import Any
 
 from glotfit.data.findings import finding_at
-from glotfit.data.formats.table import Expect, Problem, Table, as_text
-from glotfit.data.formats.tools.annotations import OPEN, Task, answered_table, as_inputs, tasks_of
+from glotfit.data.formats.table import WITH_ANSWERS, Expect, Problem, Table, as_list, as_text, objects_in
+from glotfit.data.formats.tools.annotations import OPEN, Fields, Task, answered_table, as_inputs, tasks_of
 from glotfit.terminal import excerpt
 
 _TOOL = "Prodigy"
@@ -26,7 +26,7 @@ def is_prodigy(table: Table) -> bool:
 
 
 def read_prodigy(table: Table, expect: Expect) -> Table:
-    if expect != "table":
+    if expect not in WITH_ANSWERS:
         return as_inputs(table, _TOOL, _is_bookkeeping)
     by_input: dict[Any, list[Task]] = {}
     for record in tasks_of(table):
@@ -41,7 +41,10 @@ def read_prodigy(table: Table, expect: Expect) -> Table:
         message = f"every verdict is about {quotes[0]}, so a rejected text has the label {quotes[1]}."
         table.findings.append(finding_at("note", table.name, [], message, quotes=quotes))
     tasks = [_task(group, question) for group in by_input.values()]
-    return answered_table(table, _TOOL, tasks, _is_bookkeeping)
+    answered = answered_table(table, _TOOL, tasks, _is_bookkeeping)
+    if "text" in answered.columns and answered.values("text"):  # It is what the annotators were shown.
+        answered.roles["text"] = [answered.columns.index("text")]
+    return answered
 
 
 def _verdict(answer: Any) -> str:
@@ -69,7 +72,7 @@ def _task(records: list[Task], only_question: str | None) -> Task:
         task.annotations = [{"label": [only_question]} for _ in accepted]
         task.annotations += [{"label": [f"not {only_question}"]} for _ in rejected]
     elif any(record.get("accept") is not None for record in accepted):
-        task.annotations = [{"label": record.get("accept")} for record in accepted]
+        task.annotations = [{"label": _chosen(record)} for record in accepted]
     elif any(record.get("label") is not None for record in accepted):
         # A text is shown once for each label, and keeps those that most people accepted.
         balance = Counter(as_text(record.get("label")) for record in accepted)
@@ -82,6 +85,14 @@ def _task(records: list[Task], only_question: str | None) -> Task:
     if not task.annotations and not task.problem:
         task.problem = _why_unanswered(records)
     return task
+
+
+def _chosen(record: Fields) -> list[Any]:
+    """The ids of the accepted options. An id that is only a number gives way to the option's text."""
+    options = objects_in(record.get("options"))
+    texts = {each["id"]: each.get("text", each["id"]) for each in options if isinstance(each.get("id"), int)}
+    chosen = as_list(record.get("accept"))
+    return [texts.get(each, each) if isinstance(each, int) else each for each in chosen]
 
 
 def _why_unanswered(records: list[Task]) -> Problem:
