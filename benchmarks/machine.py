@@ -37,6 +37,7 @@ def ceiling_gflops() -> float:
 class Measured:
     stdout: str
     seconds: float
+    processor_seconds: float  # over all its threads
     peak_gb: float
     disturbance: float  # share of the processors that other programs used meanwhile
 
@@ -56,10 +57,10 @@ def measure(command: list[str], env: dict[str, str] | None = None) -> Measured:
     if child.returncode:
         raise SystemExit(f"{' '.join(command)} failed with status {child.returncode}")
     seconds = time.perf_counter() - start
-    others = _busy_seconds() - busy - usage.ru_utime - usage.ru_stime
-    return Measured(
-        stdout, seconds, usage.ru_maxrss / 2**20, max(0.0, others / seconds / (os.cpu_count() or 1))
-    )
+    own = usage.ru_utime + usage.ru_stime
+    others = _busy_seconds() - busy - own
+    disturbance = max(0.0, others / seconds / (os.cpu_count() or 1))
+    return Measured(stdout, seconds, own, usage.ru_maxrss / 2**20, disturbance)
 
 
 if __name__ == "__main__":

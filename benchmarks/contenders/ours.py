@@ -25,6 +25,8 @@ def train(job: Job, data: Path, out: Path, variant: str) -> dict[str, float]:
         settings = {**LSTM}
     else:
         settings = {"valid": "none", "epochs": 1, "batch_size": BATCH_SIZE, "max_length": MAX_LENGTH}
+    if job.task == "classify":
+        settings["head"] = "stock"  # the same work as the peer: its head, and every layer
     if job.task in ("embed", "translate"):
         settings |= {"source_lang": "en", "target_lang": "de"}
     done = glotfit.train(
