@@ -100,7 +100,10 @@ class ExamplePlan(Plan):
 
 
 class RefitPlan(ExamplePlan):
-    """The first `judged_epochs` see only the first `training_rows`. Later ones see the held-out rows too."""
+    """The first `judged_epochs` see only the first `training_rows`. Later ones see the held-out rows too.
+
+    An epoch keeps its size. So that the held-out rows catch up, each comes twice, in place of others.
+    """
 
     def __init__(
         self,
@@ -115,23 +118,22 @@ class RefitPlan(ExamplePlan):
         judged_groups = None if groups is None else groups[:training_rows]
         self.judged = ExamplePlan(tokens[:training_rows], batch_size, seed, judged_groups)
         self.judged_epochs = judged_epochs
-        self.refit_step: int = judged_epochs * self.judged.steps_in(0)
+        self.refit_step = judged_epochs * self.steps_in(0)
 
     def steps_in(self, epoch: int) -> int:
-        if epoch < self.judged_epochs:
-            return self.judged.steps_in(epoch)
-        return super().steps_in(epoch)
-
-    def locate(self, step: int) -> tuple[int, int]:
-        if step < self.refit_step:
-            return self.judged.locate(step)
-        further_epochs, index = divmod(step - self.refit_step, self.steps_in(self.judged_epochs))
-        return self.judged_epochs + further_epochs, index
+        return self.judged.steps_in(epoch)
 
     def order(self, epoch: int) -> np.ndarray:
+        training = self.judged.order(epoch)
         if epoch < self.judged_epochs:
-            return self.judged.order(epoch)
-        return super().order(epoch)
+            return training
+        size = len(training)
+        if self.groups is not None:
+            return super().order(epoch)[:size]  # the groups' shares decide how often a row comes
+        held_out = np.arange(size, len(self.tokens))
+        twice = np.tile(held_out, 2)[: max(len(held_out), size // 2)]
+        rows = np.concatenate([twice, training])[:size]
+        return np.random.default_rng([self.seed, epoch, 1]).permutation(rows)
 
 
 class StreamPlan(Plan):

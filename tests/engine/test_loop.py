@@ -92,7 +92,7 @@ def test_freezing(classify, freeze, frozen, moving, plain):
 
 
 def test_body_and_head_have_their_own_lr(classify):
-    run = classify(lr=1e-5, head_lr=1e-2, max_steps=1, warmup=0, weight_decay=0)
+    run = classify(head="stock", lr=1e-5, head_lr=1e-2, max_steps=1, warmup=0, weight_decay=0)
     start = load_file(run.path / "checkpoints/start/model.safetensors")
     # Adam's first step moves a weight by its learning rate.
     moved = {name: float((value - start[name]).abs().max()) for name, value in weights(run).items()}
@@ -102,7 +102,7 @@ def test_body_and_head_have_their_own_lr(classify):
 
 def test_clipping_bounds_the_update(classify):
     sgd = {"optimizer": "sgd", "lr": 1, "head_lr": 1, "weight_decay": 0, "warmup": 0}
-    run = classify(max_steps=1, clip=0.01, **sgd)
+    run = classify(head="stock", max_steps=1, clip=0.01, **sgd)
     start = load_file(run.path / "checkpoints/start/model.safetensors")
     assert logged(run)[0]["grad_norm"] > 0.01
     assert math.hypot(*((v - start[n]).norm() for n, v in weights(run).items())) == pytest.approx(

@@ -77,7 +77,7 @@ def test_the_verdict_names_the_weak_language_the_overfitting_and_the_finding(cla
 
 def test_the_verdict_does_not_flatter(classify):
     assert "not clearly different from the majority" in verdict(
-        classify("barely", max_steps=1, lr=1e-9, head_lr=1e-9)
+        classify("barely", head="stock", max_steps=1, lr=1e-9, head_lr=1e-9)
     )
     assert "never scored on held-out rows" in verdict(classify("unscored", valid="none"))
 

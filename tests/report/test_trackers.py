@@ -14,7 +14,7 @@ def job(encoder, reviews, tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     for name in ("CONFIG", "CACHE", "DATA"):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path))
-    settings = {"model": encoder(), "epochs": 2, "batch_size": 8, "save_every": 4}
+    settings = {"model": encoder(), "epochs": 2, "batch_size": 8, "save_every": 4, "refit": False}
     return {"task": "classify", "data": reviews, "out": tmp_path / "run", **settings}
 
 

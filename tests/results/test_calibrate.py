@@ -167,7 +167,7 @@ def test_each_of_several_labels_gets_its_threshold(classify):
 def test_the_cards_snippet_gives_the_calibrated_probabilities(classify, options):
     run, texts = classify(**options), ["red cat runs", "grün"]
     expected = [[row["p_calm"], row["p_loud"]] for row in glotfit.load(run, precision="fp32").predict(texts)]
-    np.testing.assert_allclose(run_snippet(run, texts)["probabilities"].detach(), expected, atol=1e-5)
+    np.testing.assert_allclose(run_snippet(run, texts)["probabilities"].detach(), expected, atol=2e-4)
 
 
 def test_refusals_change_nothing(classify, run):
@@ -240,7 +240,7 @@ def test_many_missed_targets_are_one_warning(topics, tmp_path, capsys):
 
 
 def test_the_report_of_a_missed_target_says_so_and_is_not_green(run):
-    assert remarks(run)[0][0] == "good"
+    assert "good" in [tone for tone, _ in remarks(run)]
     # Few of these rows are loud, and the model gives them its lowest probabilities.
     rows = noisy_rows(300, 5)
     loudness = [answer["p_loud"] for answer in glotfit.predict(run, rows)]

@@ -59,6 +59,14 @@ def test_a_pipeline_gives_the_probabilities_of_a_folded_head(classify, encoder, 
         np.testing.assert_allclose(theirs, ours, atol=0.01)
 
 
+def test_more_labels_than_the_encoder_is_wide(classify):
+    rows = [row | {"label": f"t{number % 40}"} for number, row in enumerate(labelled_rows(120))]
+    run = classify(data=rows, valid="none", max_steps=1)
+    stock = hf.AutoModelForSequenceClassification.from_pretrained(run.path / "model")
+    batch = hf.AutoTokenizer.from_pretrained(run.path / "model")(TEXTS, padding=True, return_tensors="pt")
+    np.testing.assert_allclose(stock(**batch).logits.softmax(1).detach(), probabilities(run), atol=1e-3)
+
+
 def test_unfolding_gives_back_the_same_bits_and_skips_the_added_layer(classify, encoder, reviews, tmp_path):
     first = classify("first")
     assert layers(first.path / "model") == layers(encoder()) + 1
@@ -195,17 +203,29 @@ def test_the_other_heads_train_every_layer_and_never_refit(classify, head):
 
 
 def test_a_refit_plan_adds_the_held_out_rows_only_after_the_judged_epochs():
-    plan = RefitPlan(np.ones(13), batch_size=4, seed=0, groups=None, training_rows=10, judged_epochs=2)
-    batches = [plan.batch(step) for step in range(3 + 3 + 4 + 4)]
+    plan = RefitPlan(np.ones(22), batch_size=8, seed=0, groups=None, training_rows=20, judged_epochs=2)
+    batches = [plan.batch(step) for step in range(12)]
     seen = [sorted(np.concatenate([b.rows for b in batches if b.epoch == epoch])) for epoch in range(4)]
-    assert seen == [list(range(10))] * 2 + [list(range(13))] * 2
+    assert seen[:2] == [list(range(20))] * 2
+    for rows in seen[2:]:
+        assert rows[16:] == [20, 20, 21, 21]
+        assert len(set(rows[:16])) == 16
+    assert seen[2] != seen[3]
     assert plan.refit_step == 6
+
+
+def test_a_refit_plan_keeps_groups_balanced():
+    groups = np.tile([0, 0, 0, 0, 1], 110)
+    plan = RefitPlan(np.ones(550), batch_size=8, seed=0, groups=groups, training_rows=500, judged_epochs=1)
+    assert plan.order(0).max() < 500 <= plan.order(1).max()
+    assert len(plan.order(1)) == 500
+    assert groups[plan.order(1)].mean() == pytest.approx(0.5, abs=0.03)
 
 
 def test_a_refit_is_judged_before_it_and_says_so_everywhere(classify, reviews, capsys):
     run = classify(epochs=3, schedule="constant", warmup=0, test=labelled_rows(20, seed=1))
     train = run.metrics["train"]
-    assert (train["refit_step"], train["best_step"], train["examples"]) == (18, 28, 72 + 72 + 80)
+    assert (train["refit_step"], train["best_step"], train["examples"]) == (18, 27, 3 * 72)
     assert [line["step"] for line in logged(run, "evaluation")] == [9, 18]
     for text in (capsys.readouterr().err, verdict(run), (run.path / "model/README.md").read_text()):
         assert "The validation scores are from step 18" in text
@@ -251,7 +271,7 @@ def test_training_a_refitted_run_further_does_not_judge_it_again(classify):
     run = classify(epochs=2)
     before = run.metrics["valid"]
     further = glotfit.resume(run, epochs=3)
-    assert further.metrics["train"]["examples"] == 72 + 80 + 80
+    assert further.metrics["train"]["examples"] == 3 * 72
     assert further.metrics["valid"] == before
 
 

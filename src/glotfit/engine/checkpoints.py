@@ -10,7 +10,7 @@ from pathlib import Path
 from safetensors.torch import load_file, save_file
 
 from glotfit.engine.learner import Tensors
-from glotfit.engine.progress import Progress
+from glotfit.engine.state import Progress
 from glotfit.runs import disk
 from glotfit.runs.journal import remove_files
 from glotfit.runs.ownership import STEP_FILE, STEP_FOLDER

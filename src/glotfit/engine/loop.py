@@ -12,7 +12,7 @@ from glotfit.engine.gradients import TooLarge, accumulate
 from glotfit.engine.learner import Learner, Tensors, assign
 from glotfit.engine.optimizer import lr_factor
 from glotfit.engine.process import Stop
-from glotfit.engine.progress import Progress
+from glotfit.engine.state import Progress
 from glotfit.events import Began, Evaluated, Event, Notice, Saved, Saving, Stepped
 from glotfit.metrics.score import Score
 from glotfit.plan import Batch

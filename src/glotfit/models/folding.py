@@ -6,9 +6,9 @@ One added layer turns every token into the normalised mean of the text's tokens:
 - Its attention output multiplies that mean by 1,024 or more, which drowns the skip connection.
 - Its feed-forward block is zero, and its two LayerNorms have no gain and no bias.
 
-The stock head then has a dense layer, a tanh and the output layer. The dense layer shrinks the vector into
-the range where tanh is linear, and the output layer grows it back. glotfit itself never runs any of this:
-it folds a model to save it, and unfolds it on loading.
+The stock head then has a dense layer, a tanh and the output layer. The dense layer gives the logits, shrunk
+into the range where tanh is linear, and the output layer grows them back. glotfit itself never runs any of
+this: it folds a model to save it, and unfolds it on loading.
 """
 
 import copy
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from glotfit.models.packed.families import ENCODERS
@@ -46,9 +47,16 @@ def save_folded(body: Any, output: nn.Linear, folder: Path) -> None:
     _make_pooling_layer(added_layer, _mean_gain(body))
     stock.base_model.encoder.layer = nn.ModuleList([*body.encoder.layer, added_layer])
 
-    dense, stock_output = _head_layers(stock)
-    _set_weights(dense, torch.eye(config.hidden_size) / TANH_SHRINK)
-    _set_weights(stock_output, output.weight.cpu() * TANH_SHRINK, output.bias.cpu())
+    labels, width = output.weight.shape
+    before_tanh, after_tanh = _head_layers(stock)
+    if labels <= width:
+        weight = F.pad(output.weight.cpu(), (0, 0, 0, width - labels))  # [width, width]
+        _set_weights(before_tanh, weight / TANH_SHRINK)
+        _set_weights(after_tanh, torch.eye(labels, width) * TANH_SHRINK, output.bias.cpu())
+    else:
+        # The logits do not fit through the tanh, so the vector passes through it instead.
+        _set_weights(before_tanh, torch.eye(width) / TANH_SHRINK)
+        _set_weights(after_tanh, output.weight.cpu() * TANH_SHRINK, output.bias.cpu())
     stock.save_pretrained(folder)
 
 
@@ -77,8 +85,8 @@ def drop_pooling_layer(model: Any) -> None:
 def unfold(stock: Any) -> tuple[Any, nn.Linear]:
     """The encoder and the output layer that `save_folded` was given. `stock` is taken apart for them."""
     drop_pooling_layer(stock)
-    _, output = _head_layers(stock)
-    output.weight /= TANH_SHRINK
+    before_tanh, output = _head_layers(stock)
+    output.weight.copy_(output.weight @ before_tanh.weight)
     return stock.base_model, output
 
 

@@ -17,7 +17,7 @@ from glotfit.engine.disk_space import disk_space_warning
 from glotfit.engine.distributed.backends import make_learner
 from glotfit.engine.learner import Diverged, trainable
 from glotfit.engine.loop import Loop
-from glotfit.engine.process import Stop
+from glotfit.engine.process import Stop, private_random_state
 from glotfit.engine.runtime import Runtime
 from glotfit.errors import Interrupted, RunError, first_line
 from glotfit.events import Notice, Saved
@@ -42,7 +42,8 @@ class Fit:
         self.runtime = runtime
         self.screen = screen
 
-        self.predictor, info = open_model(run.start, settings.plain)
+        with private_random_state():
+            self.predictor, info = open_model(run.start, settings.plain)
         runtime.adapt(self.predictor, screen.show)
         screen.say(f"Model: {settings.model}. Device: {runtime.describe()}.")
         if self.predictor.fallback:
