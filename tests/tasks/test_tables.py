@@ -10,7 +10,9 @@ import transformers
 from scipy import stats
 
 import glotfit
+from glotfit.data import Row
 from glotfit.errors import SettingsError
+from glotfit.exporters.vocabulary import find_usage
 from tests.pairs import pair_rows, save_pair_encoder
 from tests.support import TINY_LSTM, assert_resumes_exactly, losses, read_jsonl, run_snippet, weight_bytes
 from tests.tiny import labelled_rows, parallel_rows, sentence
@@ -61,6 +63,12 @@ def test_the_stock_head_reads_pairs_as_the_library_does(classify, encoder, pair_
     run = classify(data=pair_rows(32), model=start, head="stock", max_length=20)
     expected = run_snippet(run, TUPLES)["logits"].softmax(-1)[:, 1].tolist()
     np.testing.assert_allclose(raw(glotfit.load(run, precision="fp32"), PAIRS), expected, atol=1e-5)
+
+
+def test_trimming_keeps_the_words_of_both_texts(pair_encoder):
+    row = Row(sentence([4], "en"), second=sentence([5], "en"))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(pair_encoder)
+    assert set(tokenizer(*row.texts)["input_ids"]) <= find_usage([row], tokenizer, (), "text").ids
 
 
 def test_an_lstm_reads_pairs(tmp_path):

@@ -59,7 +59,7 @@ def find_usage(rows: Iterable[Row], tokenizer: Any, prompts: Sequence[str], targ
         usage.ids.update(*token_ids(tokenizer, [text for row in window for text in row.texts]))
         usage.ids.update(*token_ids(tokenizer, targets, target_side))
         for row in window:
-            characters_by_lang[row.lang].update(*row.texts)
+            characters_by_lang[row.lang].update("".join(row.texts))
             characters_by_lang[row.target_lang].update("".join(row.targets))
     for counts in characters_by_lang.values():
         usage.scripts |= _common_scripts(counts)
