@@ -131,8 +131,21 @@ def typed_dict(options: type[Options]) -> str:
     return f"\n\nclass {NAMES[options]}({', '.join(bases) or 'TypedDict'}, total=False):\n{body}"
 
 
+def estimator_dict() -> str:
+    """A classifier's settings, but for those that name or read data, which comes to `fit` as arrays."""
+    fields = task_spec("classify").settings.model_fields
+    inherited = {*BackendOptions.model_fields, *StopOptions.model_fields}
+    left_out = {*DataOptions.model_fields, *DATA_KEYS, "by", "weight"}
+    lines = [
+        line(name, keyword_types(name, field), description(field))
+        for name, field in fields.items()
+        if name not in inherited | left_out
+    ]
+    return f"\n\nclass EstimatorKeywords(BackendKeywords, StopKeywords, total=False):\n{''.join(lines)}"
+
+
 def module() -> str:
-    return HEAD + "".join(map(typed_dict, NAMES))
+    return HEAD + "".join(map(typed_dict, NAMES)) + estimator_dict()
 
 
 if __name__ == "__main__":

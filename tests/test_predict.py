@@ -270,7 +270,7 @@ def test_surrogates_are_repaired_and_named(model, capsys):
         (5, "the int '5'"),
         (b"cat", "the bytes"),
         (["cat", 1.5], "index 1 is the float '1.5'"),
-        ([["red", "cat"]], "index 0 is the list"),
+        ([["red", "cat", "red"]], "index 0 is the list"),
         ({"text": ["cat"]}, "not a dict"),
         (pandas.DataFrame({"text": ["cat"]}), "one column"),
         (polars.DataFrame({"text": ["cat"]}), "one column"),

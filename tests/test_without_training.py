@@ -95,6 +95,27 @@ def test_an_encoder_decoder_that_classifies(classifier, encoder_decoder):
     np.testing.assert_allclose(probabilities, library_scores(folder, TEXTS)[:, 1], atol=1e-4)
 
 
+@pytest.mark.parametrize("options", [{}, {"problem_type": "regression"}])
+def test_one_output_is_a_number_for_a_text_or_a_pair(classifier, options):
+    folder = classifier(1, **options)
+    pairs = list(zip(TEXTS, reversed(TEXTS), strict=True))
+    pipeline = hf.pipeline("text-classification", str(folder), function_to_apply="none", device="cpu")
+    inputs = [{"text": first, "text_pair": second} for first, second in pairs]
+    expected = [result["score"] for result in pipeline(inputs)]
+    model = load(folder)
+    np.testing.assert_allclose([result["prediction"] for result in model(pairs)], expected, atol=1e-4)
+    assert model("red")[0]["prediction"] == pytest.approx(pipeline("red")[0]["score"], abs=1e-4)
+    assert model.labels is None
+
+    rows = [
+        {"sentence1": first, "sentence2": second, "similarity": value, "odd": number % 2}
+        for number, ((first, second), value) in enumerate(zip(pairs, expected, strict=True))
+    ]
+    scores = model.evaluate(rows, by="odd")
+    assert scores["overall"]["rmse"] < 1e-4
+    assert scores["baseline_by_column"]["0"]["rmse"] == pytest.approx(np.std(expected[::2]))
+
+
 def test_a_model_without_a_trained_head_is_no_classifier(classifier, encoder):
     with pytest.raises(
         glotfit.ModelError, match=r"(?s)--task embed.*cannot classify: it has no trained head"
@@ -353,6 +374,17 @@ def test_a_real_classifier():
     np.testing.assert_allclose(probabilities, library_scores(name, texts)[:, 1], atol=1e-4)
     rows = [{"text": texts[0], "label": "positive"}, {"text": texts[1], "label": "negative"}]
     assert model.evaluate(rows)["overall"]["accuracy"] == 1
+
+
+@pytest.mark.pretrained
+def test_a_real_cross_encoder():
+    from sentence_transformers import CrossEncoder
+
+    name = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    query = "How many people live in Berlin?"
+    pairs = [(query, "Berlin has 3.7 million inhabitants."), (query, "Cats sleep all day. " * 200)]
+    predictions = [result["prediction"] for result in load(name)(pairs)]
+    np.testing.assert_allclose(predictions, CrossEncoder(name).predict(pairs), atol=1e-3)
 
 
 @pytest.mark.pretrained

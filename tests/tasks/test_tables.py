@@ -136,7 +136,7 @@ def test_every_head_saves_the_labels_scale_and_learns_alike_at_any(classify, opt
 
 def test_the_report_and_compare_of_a_regression(price_run, tmp_path):
     page = (price_run.path / "report.html").read_text()
-    assert re.search(r"RMSE is [\d.]+ \(likely .* clearly better than the training mean", page)
+    assert re.search(r"RMSE is [\d.]+ \(likely .* clearly better than the mean baseline", page)
     assert "ridge regression on frozen vectors" in page
     assert (
         re.search(r'aria-label="Predicted against labelled".*?</svg>', page, re.DOTALL)[0].count("<circle")

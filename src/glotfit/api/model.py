@@ -3,7 +3,13 @@
 from collections.abc import Iterable
 from typing import Any, Unpack
 
-from glotfit.api.keywords import GenerateKeywords, LoadKeywords, PredictKeywords, ScoreKeywords
+from glotfit.api.keywords import (
+    EvaluateKeywords,
+    GenerateKeywords,
+    LoadKeywords,
+    PredictKeywords,
+    ScoreKeywords,
+)
 from glotfit.api.results import Predictions, SplitScores
 from glotfit.api.support import Data, Where, checked_path, explain_keywords, private, showing_progress
 
@@ -25,6 +31,11 @@ class Model:
         """The name of the task that it was trained for, such as "classify"."""
         return self._loaded.info.task
 
+    @property
+    def labels(self) -> list[str] | Any:
+        """A classifier's labels, in the order of the columns of `predict_proba`. None for other models."""
+        return self._loaded.predictor.label_names
+
     @explain_keywords
     def __call__(self, texts: Iterable[Any], **options: Unpack[PredictKeywords]) -> Predictions:
         """One result for each text, in order. A string is always a text: never a file, a folder or a URL.
@@ -33,9 +44,19 @@ class Model:
         translates or summarizes a list of strings.
 
         Args:
-            texts: one string, or any iterable of them. None, NaN and pandas' NA get an empty result
+            texts: one string, or any iterable of them. None, NaN and pandas' NA get an empty result.
+                For a classifier, an item may be a pair of texts, as a 2-tuple
         """
         return private("commands.predict").predict_texts(self._loaded, texts, options)
+
+    @explain_keywords
+    def predict_proba(self, texts: Iterable[Any], **options: Unpack[EvaluateKeywords]) -> Any:
+        """A classifier's probabilities: a [texts, labels] numpy array, in the order of `labels`.
+
+        Args:
+            texts: as for `model(texts)`. An empty one gets a row of NaN
+        """
+        return private("commands.predict").predict_probabilities(self._loaded, texts, options)
 
     @explain_keywords
     def predict(

@@ -23,9 +23,9 @@ _LONGEST_PATH = 4096
 
 @dataclass(frozen=True)
 class Texts:
-    """Texts from Python. A missing one is the empty string."""
+    """Texts, and pairs of texts, from Python. A missing text is the empty string."""
 
-    items: list[str]
+    items: list[str | tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ Inputs = Texts | Data | DataOrText
 
 
 def as_texts(value: object) -> Texts:
-    """For `model(texts)`: a lone string, or any iterable of strings and missing values."""
+    """For `model(texts)`: a lone string, or any iterable of strings, pairs of strings and missing values."""
     if isinstance(value, str):
         return Texts([value])
     if _is_data(value):
@@ -102,7 +102,7 @@ def inputs_of_command(value: object) -> Inputs:
 
 def _texts_or_series(value: object, items: list[Any]) -> Inputs:
     """A Series that holds other values, such as a spreadsheet's numbers, is read as a table of one column."""
-    if hasattr(value, "to_frame") and not all(isinstance(item, str) or _is_missing(item) for item in items):
+    if hasattr(value, "to_frame") and not all(_is_text(item) or _is_pair(item) for item in items):
         return Data(value)
     return _checked_texts(items)
 
@@ -152,18 +152,32 @@ def _items(value: Any) -> list[Any]:
 
 
 def _checked_texts(items: list[Any]) -> Texts:
-    texts = []
+    texts: list[str | tuple[str, str]] = []
     for position, item in enumerate(items):
-        if isinstance(item, str):
-            texts.append(str(item))
-        elif _is_missing(item):
-            texts.append("")
+        if _is_text(item):
+            texts.append(_as_string(item))
+        elif _is_pair(item):
+            texts.append((_as_string(item[0]), _as_string(item[1])))
         else:
             raise DataError(
                 f"The item at index {position:,} is {_described(item)}, and not a text.\n"
-                "Give a string for each row, or None where it has no text."
+                "Give a string for each row, a 2-tuple for a pair, or None where a row has no text."
             )
     return Texts(texts)
+
+
+def _is_text(item: object) -> bool:
+    return isinstance(item, str) or _is_missing(item)
+
+
+def _as_string(text: object) -> str:
+    return str(text) if isinstance(text, str) else ""
+
+
+def _is_pair(item: Any) -> bool:
+    """A tuple, a list or an array's row, of two texts."""
+    is_sequence = isinstance(item, tuple | list) or getattr(item, "ndim", None) == 1
+    return is_sequence and len(item) == 2 and all(map(_is_text, item))
 
 
 def _is_missing(item: object) -> bool:

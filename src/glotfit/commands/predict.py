@@ -8,12 +8,14 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from glotfit.commands.guard import refuse_overwriting
 from glotfit.commands.inputs import Data, Inputs, Texts, as_texts, inputs_of_command, inputs_of_method
 from glotfit.commands.model import LoadedModel, shared_model, warn_ignored
 from glotfit.commands.request import given, scratch_folders
 from glotfit.commands.session import model_session
-from glotfit.config.commands import PredictOptions
+from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.config.data import DataOptions
 from glotfit.data import Row, read_inputs, stage
 from glotfit.data.findings import counted
@@ -62,7 +64,24 @@ def predict_texts(model: LoadedModel, texts: Any, options: dict[str, Any]) -> An
     if options.get("processes"):
         warn_ignored(parsed, ["processes"], "model(texts) starts no workers, but model.predict does", screen)
     with screen.watching():
-        return _answer(model, _text_rows(inputs, parsed, screen), None, parsed, screen)
+        return _answer(model, _text_rows(model, inputs, parsed, screen), None, parsed, screen)
+
+
+def predict_probabilities(model: LoadedModel, texts: Any, options: dict[str, Any]) -> np.ndarray:
+    """[texts, labels], with NaN for an empty text."""
+    if model.predictor.label_names is None:
+        raise SettingsError(
+            "predict_proba is for a classifier that gives labels, and this model gives none. "
+            "Call model(texts)."
+        )
+    parsed = model.parse(EvaluateOptions, options)
+    screen = model.screen()
+    rows = _text_rows(model, as_texts(texts), parsed, screen)
+    model.warn_of_other_tasks_options(parsed, screen)
+    with screen.watching(), model.running(parsed, screen) as runtime:
+        return model.predictor.probabilities(
+            track(rows, "Predicting", len(rows)), runtime, parsed, screen.show
+        )
 
 
 def _destination(out: Where | None, inputs: Inputs, *model_paths: Where) -> Destination | None:
@@ -117,7 +136,7 @@ def _predict_in_worker(
 
 def _rows(model: LoadedModel, inputs: Inputs, options: PredictOptions, screen: Screen) -> Iterable[Row]:
     if isinstance(inputs, Texts):
-        return _text_rows(inputs, options, screen)
+        return _text_rows(model, inputs, options, screen)
     rows = _file_rows(model, inputs.specs, options, screen)
     if isinstance(inputs, Data):
         return rows
@@ -128,7 +147,7 @@ def _rows(model: LoadedModel, inputs: Inputs, options: PredictOptions, screen: S
         if "://" in inputs.string or os.path.lexists(inputs.string):
             message = f"{excerpt(inputs.string)} is taken as a text, as it cannot be read as data:"
             screen.show(Notice(f"{message} {first_line(error)}\n{_SAY_WHICH}", warning=True))
-        return _text_rows(Texts([inputs.string]), options, screen)
+        return _text_rows(model, Texts([inputs.string]), options, screen)
     message = f"{excerpt(inputs.string)} is read as data, and not as a text."
     screen.show(Notice(f"{message}\n{_SAY_WHICH}", warning=True))
     return chain(first, rows)
@@ -151,19 +170,29 @@ def _file_rows(
     )
 
 
-def _text_rows(texts: Texts, options: PredictOptions, screen: Screen) -> list[Row]:
-    warn_ignored(options, _FILE_OPTIONS, "it is for files and tables, and these are texts", screen)
+def _text_rows(model: LoadedModel, texts: Texts, options: EvaluateOptions, screen: Screen) -> list[Row]:
+    for_files = [name for name in _FILE_OPTIONS if name in type(options).model_fields]
+    warn_ignored(options, for_files, "it is for files and tables, and these are texts", screen)
     lang = options.source_lang or UNDETERMINED
     target_lang = options.target_lang or ""
     rows = []
     repaired = 0
-    for line, text in enumerate(texts.items, 1):
-        if _SURROGATE.search(text):
-            # No tokenizer takes these. The halves of a pair are joined, and a lone one becomes U+FFFD.
-            text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    for line, item in enumerate(texts.items, 1):
+        given_texts = [item] if isinstance(item, str) else list(item)
+        own_texts = [_without_surrogates(text) for text in given_texts]
+        if own_texts != given_texts:
             repaired += 1
-        problem = None if text.strip() else "it is empty"
-        rows.append(Row(text, lang, target_lang=target_lang, file="the list", line=line, problem=problem))
+        row = Row(own_texts[0], lang, target_lang=target_lang, file="the list", line=line)
+        if len(own_texts) == 2:
+            if not model.predictor.takes_pairs:
+                raise DataError(
+                    f"The item at index {line - 1:,} is a pair, and this {model.info.task} model reads one "
+                    "text at a time.\nGive a string for each row."
+                )
+            row.second = own_texts[1]
+        if not any(text.strip() for text in own_texts):
+            row.problem = "it is empty"
+        rows.append(row)
     if repaired:
         message = (
             f"Surrogates (half characters, or undecoded bytes) were repaired in {counted(repaired, 'text')}. "
@@ -171,6 +200,13 @@ def _text_rows(texts: Texts, options: PredictOptions, screen: Screen) -> list[Ro
         )
         screen.show(Notice(message, warning=True))
     return rows
+
+
+def _without_surrogates(text: str) -> str:
+    """No tokenizer takes them. The halves of a pair are joined, and a lone one becomes U+FFFD."""
+    if not _SURROGATE.search(text):
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _answer(

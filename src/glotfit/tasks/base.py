@@ -103,6 +103,8 @@ class Predictor(ABC):
     own_options: ClassVar[frozenset[str]] = frozenset()
     # The labels that data is read against, if the model has any.
     labels: LabelSpace | None = None
+    # Whether an input may be a pair of texts, as `Row.second` makes it.
+    takes_pairs: ClassVar[bool] = False
 
     # Whether the network is one of glotfit's packed ones, and if not, why, unless `plain` was asked for.
     fast_path: bool = False
@@ -133,6 +135,17 @@ class Predictor(ABC):
     def gather(self, records: list[dict[str, Any]]) -> Any:
         """What `predict` gives a Python caller."""
         return records
+
+    @property
+    def label_names(self) -> list[str] | None:
+        """The labels that `probabilities` has a column for. None for a model that gives no probabilities."""
+        return None
+
+    def probabilities(
+        self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions, notify: Notify
+    ) -> np.ndarray:
+        """[rows, labels], with NaN for a row that has a problem. Needed only beside `label_names`."""
+        raise NotImplementedError
 
     def reading(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
         """The options to read data with: the user's, and where those are silent, what the model knows."""

@@ -108,7 +108,7 @@ def _by_column(results: Results) -> Iterator[Section]:
     values, left_out = shown_values(scores, SHOWN_VALUES)
     notes = [f"On the {SPLITS[split]} rows."]
     if "baseline_by_column" in scores:
-        notes.append(f"In brackets is {results.spec.reporting().baseline_name}.")
+        notes.append(f"In brackets is {results.spec.reporting().name_baseline(scores)}.")
     if any(scores["by_column"][value]["rows"] < FEW_ROWS for value in values):
         notes.append(f"A score on fewer than {FEW_ROWS} rows is unsure.")
     titles = [scores["by"], "Rows", *(score.heading for score in shown)]

@@ -52,6 +52,7 @@ class Classifier(Predictor):
 
     labels: LabelSpace
     own_options = frozenset({"top_k", "submission", "long_texts"})
+    takes_pairs = True
     static = True
     calibration = Calibration()
     long_texts: LongTexts = "cut"  # as in training, which holds wherever a call does not say
@@ -161,6 +162,30 @@ class Classifier(Predictor):
         for message in cut_messages(cuts, "texts", self.max_length):
             notify(Notice(message))
 
+    def reading(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
+        """A regression's label is looked for among the columns of numbers."""
+        if self.is_regression and labelled and options.label_kind is None:
+            return options.model_copy(update={"label_kind": "regression"})
+        return options
+
+    @property
+    def label_names(self) -> list[str] | None:
+        return None if self.is_regression else list(self.labels.names)
+
+    def probabilities(
+        self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions, notify: Notify
+    ) -> np.ndarray:
+        cuts = Cuts()
+        parts = [np.empty((0, len(self.labels.names)))]
+        for window in windows(rows):
+            logits = self.logits(window, executor, cuts, options.long_texts)
+            probabilities = self.calibration.probabilities(logits, self.multilabel)
+            probabilities[[row.problem is not None for row in window]] = np.nan
+            parts.append(probabilities)
+        for message in cut_messages(cuts, "texts", self.max_length):
+            notify(Notice(message))
+        return np.concatenate(parts)
+
     def _predict_numbers(
         self, rows: Iterable[Row], executor: Executor, options: PredictOptions, cuts: Cuts
     ) -> Iterator[tuple[Row, dict[str, Any]]]:
@@ -242,7 +267,10 @@ class Classifier(Predictor):
                 "output": logits[position],
             }
 
-        return Evaluation(scores, rows, details, warnings)
+        def scores_of(positions: np.ndarray) -> dict[str, Any]:
+            return scored.take(positions).scores(self.shares)
+
+        return Evaluation(scores, rows, details, warnings, scores_of=scores_of)
 
     def _scored_rows(self, rows: Iterable[Row], logits_of: Callable[[list[Row]], np.ndarray]) -> ScoredRows:
         logits = []

@@ -65,6 +65,10 @@ def _label_space(config: Any, given: list[str]) -> LabelSpace:
         )
     if config.problem_type == "multi_label_classification":
         return LabelSpace("multilabel", names, columns=names, pretrained=True)
+    if len(names) == 1:
+        return LabelSpace("regression", names)
+    if config.problem_type == "regression":
+        raise ModelError(f"This model predicts {len(names)} numbers for a text. glotfit takes only one.")
     if len(names) == 2:
         return LabelSpace("binary", names, columns=("label",), pretrained=True)
     return LabelSpace("multiclass", names, columns=("label",), pretrained=True)

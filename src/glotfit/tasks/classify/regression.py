@@ -90,4 +90,9 @@ def evaluation(
         return {"reference": row.score, "prediction": prediction, "output": [prediction]}
 
     langs = [row.key for row in rows]
-    return Evaluation(scores(langs, predictions, references, labels, shares), rows, details, warnings)
+
+    def scores_of(positions: np.ndarray) -> Scores:
+        own_langs = [langs[position] for position in positions]
+        return scores(own_langs, predictions[positions], references[positions], labels, shares)
+
+    return Evaluation(scores_of(np.arange(len(langs))), rows, details, warnings, scores_of=scores_of)

@@ -43,7 +43,7 @@ class ClassifyReporting(Reporting):
     pipeline_tag = "text-classification"
 
     def name_baseline(self, scores: Scores) -> str:
-        return "the training mean" if "rmse" in scores["overall"] else self.baseline_name
+        return "the mean baseline" if "rmse" in scores["overall"] else self.baseline_name
 
     def measures(self, results: Results, records: list[Record]) -> dict[str, Measure]:
         if _is_regression(results.info):

@@ -1,6 +1,6 @@
 """A classifier's scored rows as arrays, and all that follows from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -68,6 +68,16 @@ class ScoredRows:
             targets=targets,
             known=np.array([reference is not None for reference in references]),
             calibration=info.calibration,
+        )
+
+    def take(self, positions: np.ndarray) -> "ScoredRows":
+        """The rows at these positions."""
+        return replace(
+            self,
+            langs=[self.langs[position] for position in positions],
+            logits=self.logits[positions],
+            targets=self.targets[positions],
+            known=self.known[positions],
         )
 
     @property

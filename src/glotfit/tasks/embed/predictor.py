@@ -219,11 +219,20 @@ class Embedder(Predictor):
             targets = unit_vectors([target for _, target in texts], target_prompt, progress)
         cosines = (sources * targets).sum(1)
 
-        if rated:
-            ratings = np.array([row.score for row in pairs])
-            scores = overall_and_by_lang(
-                keys, lambda part: retrieval.similarity(cosines[part], ratings[part], self.temperature)
+        def scores_of(positions: np.ndarray) -> Scores:
+            own_keys = [keys[position] for position in positions]
+            if not rated:
+                own_texts = [texts[position] for position in positions]
+                return self._search(sources[positions], targets[positions], own_texts, own_keys)[0]
+            own_cosines = cosines[positions]
+            ratings = np.array([pairs[position].score for position in positions])
+            return overall_and_by_lang(
+                own_keys,
+                lambda part: retrieval.similarity(own_cosines[part], ratings[part], self.temperature),
             )
+
+        if rated:
+            scores = scores_of(np.arange(len(pairs)))
             particulars = [{"score": row.score} for row in pairs]
         else:
             scores, particulars = self._search(sources, targets, texts, keys)
@@ -238,7 +247,7 @@ class Embedder(Predictor):
                 f"The vectors have collapsed: unrelated texts have a mean cosine of {mean_cosine:.3f}. "
                 "Try a lower --lr, or train longer."
             )
-        return Evaluation(scores, pairs, details, warnings)
+        return Evaluation(scores, pairs, details, warnings, scores_of=scores_of)
 
     def _search(
         self, sources: np.ndarray, targets: np.ndarray, texts: list[tuple[str, str]], keys: list[str]
