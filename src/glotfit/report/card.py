@@ -143,7 +143,7 @@ def _scores_section(results: Results, split: str) -> str:
 
 def _limits(info: ModelInfo, results: Results | None) -> list[str]:
     limits = []
-    if info.max_length:
+    if info.max_length and info.to_json().get("long_texts") != "windows":
         limits.append(f"It reads the first {info.max_length} tokens of a text.")
     if results:
         limits += _limits_of_scores(results)
