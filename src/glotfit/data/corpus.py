@@ -182,7 +182,7 @@ class _Loader:
         self.findings: list[Finding] = []
 
     def load(self, data: Sequence[str], scored_specs: Mapping[str, Sequence[str]], seed: int) -> Corpus:
-        layouts = _layouts(data, self.reading, self.options, self.findings)
+        layouts = _layouts(data, self.reading, self.options, self.findings, format_1=self.recorded.format_1)
         parts = [part for spec in data for part in _training_parts(spec, layouts[spec])]
         train = Collection(self._opener("train"), parts, self.workdir)
         labels = self.reading.label_space(train, self.options.label_kind or self.recorded.label_kind)
@@ -260,7 +260,9 @@ class _Loader:
         # A file that was named for its answers has to have them, unless it hides them on purpose.
         tolerated: tuple[type[DataError], ...] = (HiddenLabelsError,)
         if specs:
-            parts = _parts_for(split, specs, self.reading, self.options, self.findings)
+            parts = _parts_for(
+                split, specs, self.reading, self.options, self.findings, format_1=self.recorded.format_1
+            )
         else:
             parts = [part for layout in layouts.values() for part in layout.splits.get(split, [])]
             tolerated = (MissingRoleError, EmptySplitError)
@@ -307,11 +309,11 @@ class _Loader:
 
 
 def _layouts(
-    specs: Sequence[str], reading: Reading, options: DataOptions, findings: list[Finding]
+    specs: Sequence[str], reading: Reading, options: DataOptions, findings: list[Finding], *, format_1: bool
 ) -> dict[str, Layout]:
     if not specs:
         raise DataError("No data was given. Name a file or a folder.")
-    layouts = {spec: resolve(spec, reading.shape, options) for spec in specs}
+    layouts = {spec: resolve(spec, reading.shape, options, format_1=format_1) for spec in specs}
     findings += column_checks.idle_settings(reading, options)
     findings += [finding for layout in layouts.values() for finding in layout.findings]
     return layouts
@@ -327,10 +329,16 @@ def _training_parts(spec: str, layout: Layout) -> list[Part]:
 
 
 def _parts_for(
-    split: str, specs: Sequence[str], reading: Reading, options: DataOptions, findings: list[Finding]
+    split: str,
+    specs: Sequence[str],
+    reading: Reading,
+    options: DataOptions,
+    findings: list[Finding],
+    *,
+    format_1: bool = False,
 ) -> list[Part]:
     """The parts that were named for one split. Of a folder that is the split itself, or the nearest one."""
-    layouts = _layouts(specs, reading, options, findings)
+    layouts = _layouts(specs, reading, options, findings, format_1=format_1)
     parts = []
     for spec in specs:
         splits = layouts[spec].splits

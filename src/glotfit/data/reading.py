@@ -54,7 +54,9 @@ class Reading:
 
     def expects(self, labelled: bool) -> Expect:
         """What a doubtful file is taken for. `labelled` is False when the rows are read to predict."""
-        return "table" if labelled and self.answer_roles else "texts"
+        if not labelled or not self.answer_roles:
+            return "texts"
+        return "pairs" if self.shape == "pairs" else "table"
 
     def infer_roles(self, roles: Roles) -> None:
         """Settle the roles that neither the user nor the file's format has named."""

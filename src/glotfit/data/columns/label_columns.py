@@ -73,7 +73,12 @@ def _label_candidates(roles: Roles) -> list[Column]:
         return flags
     if weak := roles.named(names.WEAK_LABEL, lambda column: _is_filled(column) and not column.is_prose):
         return weak + [column for column in flags if column not in weak]
-    if found := _candidates_by_content(roles):
+    found = _candidates_by_content(roles)
+    marked = roles.free(lambda column: column.is_marks)
+    if len(marked) > 1 and all(column.is_marks for column in found):
+        roles.settle("label", marked, several=True)
+        return marked
+    if found:
         return found
     # Structures are refused later, by their name, which says more than that there is no label.
     if structured := roles.free(lambda column: column.label_structure is not None):

@@ -18,6 +18,7 @@ from glotfit.data.columns.unused import Unused, unused_columns
 from glotfit.data.formats import Expect, open_table
 from glotfit.data.formats.joining import align
 from glotfit.data.formats.table import Table
+from glotfit.data.formats.tools.doccano import merge_annotators
 from glotfit.data.languages import matching
 from glotfit.data.recorded import SplitChoices, TableChoices
 from glotfit.data.sources.layout import File, Part
@@ -101,6 +102,10 @@ class Opener:
             for file in self._wanted_files(part):
                 yield from self.open(Part("single", (file,), part.lang or file.lang, matched=True))
             return
+        if part.kind == "annotators" and not self._labelled:
+            for file in part.files:
+                yield from self.open(Part("single", (file,), part.lang))
+            return
         if part.kind == "aligned" and self.reading.sides and not self._labelled:
             part = replace(part, lang=part.files[0].lang or part.lang)
         with ExitStack() as stack:
@@ -115,6 +120,9 @@ class Opener:
         sides = self.reading.sides
         if part.kind == "classes":
             return class_folders(part, self.options, self.format_1)
+        if part.kind == "annotators":
+            tables = [self._open_file(file.source, "texts", stack) for file in part.files]
+            return merge_annotators(part.name, tables)
         if part.kind == "parallel" and sides:
             return self._joined_languages(part, sides, stack)
         if part.kind == "aligned" and self.reading.shape == "running":

@@ -16,6 +16,7 @@ _ADDRESS_OR_DATE = re.compile(
 )
 _LICENCE = re.compile(r"(?i)CC[- ]?(BY|0)|copyright|©|public domain")
 _BINARY = frozenset({"0", "1", "-1", "true", "false", "yes", "no"})
+MARKS = frozenset({"x", "×", "✓", "✔", "✔️", "√", "○", "1", "1.0", "y", "yes"})
 _SPACELESS_SCRIPT = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3000-\u9fff]")
 MOST_NUMBER_CLASSES = 20  # More fractions than this are measurements.
 _FIRST_VALUES = 300  # The slower tests look at no more than these.
@@ -137,6 +138,12 @@ class Column:
         return self._mostly(lambda value: clean_label(value).lower() in _BINARY) and set(self.counts) != {
             "-1"
         }
+
+    @cached_property
+    def is_marks(self) -> bool:
+        """A mark such as `x` in the rows to which the column's name applies, and nothing in the others."""
+        marks = {value.lower() for value in self.counts}
+        return self.table.named and bool(marks) and marks <= MARKS and len(self.values) < len(self.cells)
 
     @cached_property
     def is_shares(self) -> bool:

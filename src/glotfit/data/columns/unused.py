@@ -57,7 +57,7 @@ def _has_content(column: Column) -> bool:
         return True  # They mark a span.
     if column.is_identifier or column.key == "id" or column.key.endswith("_id"):
         return column.is_prose or (names.is_like_a_label(column.key) and column.repeats)
-    if column.holds_texts or column.label_structure in _ANNOTATIONS:
+    if column.holds_texts or column.is_marks or column.label_structure in _ANNOTATIONS:
         return True
     if len(column.counts) == 1:
         # A file that is sorted by label shows only one at its start.

@@ -6,7 +6,7 @@ from typing import Any
 
 from glotfit.data.columns import structure
 from glotfit.data.columns.opening import Opened
-from glotfit.data.columns.profile import Column
+from glotfit.data.columns.profile import MARKS, Column
 from glotfit.data.columns.roles import Roles
 from glotfit.data.findings import listed
 from glotfit.data.formats.table import Problem, as_text
@@ -64,9 +64,12 @@ class LabelReader:
         self._splitter: Splitter | None = None
         self._holds_shares = False
         self._holds_vectors = False
+        self._holds_marks = False
         self._no_label = _NO_LABEL_OF_SEVERAL
         if len(self._columns) > 1:
-            _require_flags(self._columns)
+            self._holds_marks = not opened.format_1 and _are_marks(self._columns)
+            if not self._holds_marks:
+                _require_flags(self._columns)
             self.several = not self._single_label
             self._read = lru_cache(_CACHED_CELLS)(self._from_columns)
         else:
@@ -169,6 +172,8 @@ class LabelReader:
         return usual or (separators.list_mark_in(values) if are_lists else None)
 
     def _from_columns(self, cells: Any, names: Sequence[str] = ()) -> Labels | Problem:
+        if self._holds_marks and any(cell.strip() for cell in cells):
+            cells = ["1" if cell.strip().lower() in MARKS else cell.strip() or "0" for cell in cells]
         if self.keeps_empty:
             cells = [cell if cell.strip() else "0" for cell in cells]
         shares = [_ANSWERS.get(cell.strip().lower(), share(cell)) for cell in cells]
@@ -235,6 +240,11 @@ class LabelReader:
         if len(self.seen) < _MAX_SEEN:
             self.seen.update(labels)
         return labels, ()
+
+
+def _are_marks(columns: Sequence[Column]) -> bool:
+    """Whether a label is given by a mark in its column, so that a blank beside a mark means no."""
+    return all(column.is_marks or not column.values for column in columns)
 
 
 def _require_flags(columns: Sequence[Column]) -> None:

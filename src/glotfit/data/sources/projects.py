@@ -29,7 +29,7 @@ def project_layout(name: str, entries: Entries, shape: Shape, options: DataOptio
     if shape == "pairs":
         return _android(name, entries, options) or _locale_folders(name, entries, options)
     if shape == "labelled":
-        return _rasa(name, entries, options)
+        return _rasa(name, entries, options) or _annotators(name, entries, options)
     return None
 
 
