@@ -177,6 +177,14 @@ LABELLED = {
         | {"annotation": label, "annotation_agent": "a", "status": "Validated"}
         for text, label in ROWS
     ),
+    "argilla 1, feedback": tuple(
+        {"fields": {"text": text}, "responses": [{"user_id": "u", "values": {"mood": {"value": label}}}]}
+        for text, label in ROWS
+    ),
+    "label studio, storage": [
+        {"id": n, **choice(label), "task": {"data": {"text": text}}} for n, (text, label) in enumerate(ROWS)
+    ],
+    "intents": {"intents": [{"tag": label, "patterns": [text]} for text, label in ROWS]},
     "rasa": rasa(ROWS),
     "chat": tuple(messages(("user", text), ("assistant", label)) for text, label in ROWS),
     "splits": {"train": ROWS, "test": [("A new text", "good")]},
@@ -215,6 +223,7 @@ ONE_SIDED = {
             **dict(zip("abc", texts, strict=True)),
         },
     ),
+    "formatjs": ("json", lambda texts: [{"id": f"k{n}", "defaultMessage": t} for n, t in enumerate(texts)]),
     "srt": ("srt", lambda texts: srt(timed(texts))),
     "vtt": ("vtt", vtt),
     "wmt sgml": ("sgm", wmt_sgml),

@@ -9,7 +9,7 @@ import pytest
 from glotfit.config.data import DataOptions
 from glotfit.data.sources.specs import resolve
 from glotfit.errors import DataError
-from tests.data.samples import PAIRS, ROWS, TEXTS, choice, json_lines, label_studio_task
+from tests.data.samples import LABELLED, PAIRS, ROWS, TEXTS, choice, json_lines, label_studio_task
 
 
 def message(role, content):
@@ -213,3 +213,41 @@ def test_a_folder_of_unlabelled_texts_is_no_class(write, load, finding):
     assert finding(corpus, "'unsup' is not read").level == "warning"
     [[part]] = resolve("films", "labelled", DataOptions(), format_1=True).splits.values()
     assert len(part.files) == len(list(Path("films").glob("*/*")))
+
+
+def test_a_doccano_file_without_any_label(write, load):
+    records = [{"id": n, "text": text, "label": [], "Comments": []} for n, text in enumerate(TEXTS)]
+    with pytest.raises(DataError, match="the label is empty"):
+        load(write("admin.jsonl", json_lines(records)))
+    write("splits/train.jsonl", json_lines(LABELLED["doccano"]))
+    write("splits/test.jsonl", json_lines(records))
+    assert load("splits").split_sizes() == {"train": 6}
+
+
+def test_prodigy_verdicts_as_the_label(write, labelled):
+    verdicts = [(text, answer) for text in TEXTS for answer in ("accept", "reject")]
+    records = [{"text": text, "label": "A", "_input_hash": 1, "answer": answer} for text, answer in verdicts]
+    assert labelled(write("a.jsonl", json_lines(records)), label="answer") == verdicts
+
+
+def test_rasa_with_a_key_twice_would_lose_intents(write, load):
+    with pytest.raises(DataError, match="line 7: the key 'nlu' comes twice"):
+        load(write("nlu.yml", rasa("good") + rasa("bad")))
+
+
+def test_a_key_for_each_class(write, labelled):
+    rows = sorted(ROWS[1:], key=lambda row: row[1])
+    classes = {name: [text for text, label in rows if label == name] for name in ("bad", "good")}
+    assert labelled(write("a.json", json.dumps(classes))) == rows
+
+
+def test_chat_as_json_in_a_csv(write, as_csv, pairs):
+    rows = [[n, json.dumps([message("user", a), message("assistant", b)])] for n, (a, b) in enumerate(PAIRS)]
+    assert [row[1:] for row in pairs(write("a.csv", as_csv(rows, ["id", "messages"])))] == PAIRS
+
+
+def test_a_locale_file_with_a_list_of_objects(write, pairs):
+    for lang, texts in (("en", ENGLISH), ("de", GERMAN)):
+        messages = {f"k{n}": text for n, text in enumerate(texts * 3)}
+        write(f"{lang}.json", json.dumps({**messages, "faq": [{"title": text} for text in texts]}))
+    assert pairs("en.json+de.json") == EN_DE * 4

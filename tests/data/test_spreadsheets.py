@@ -76,7 +76,8 @@ def test_a_header_of_three_rows(load, ranges):
         [None, None, "late", "dear", "torn"],
     ]
     grid += [[n, text, n % 2, int(n < 2), int(n < 1)] for n, text in enumerate(TEXTS)]
-    corpus = load(merged(grid, *ranges))
+    titles = [] if ranges else [["Survey"], ["Exported", "2024-05-01"]]
+    corpus = load(merged(titles + grid, *ranges))
     assert (corpus.rows, corpus.skipped, corpus.label_counts) == (6, 0, {"late": 3, "dear": 2, "torn": 1})
 
 

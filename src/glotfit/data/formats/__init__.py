@@ -98,6 +98,8 @@ def open_table(content: Content, expect: Expect) -> Table:
         _refuse_one_side(table, content)
     if given is None and not content.format_1:
         given = next((name for name, schema in _SCHEMAS.items() if schema.recognises(table)), None)
+        if given == "prodigy" and "answer" in content.options.label:
+            given = None  # Each verdict is wanted as a row's label.
     elif given in _SCHEMAS and expect in WITH_ANSWERS and not _SCHEMAS[given].recognises(table):
         raise DataError(
             f"{content.name} ({table.format}) lacks the fields of --input-format {given}.\n"
@@ -159,12 +161,17 @@ def _open_container(content: Content, expect: Expect, given: str | None) -> Tabl
         if name is None or name in _SCHEMAS:
             name = _recognised(text, expect, tabular)
         table = _read_text(text, name, expect, tabular)
-    if name == "json" and expect == "lines" and not content.format_1 and locales.is_message_list(table):
+    if name == "json" and _may_be_one_side(content, expect) and locales.is_message_list(table):
         table = locales.read_message_list(table, text)
     table.choices["encoding"] = text.encoding
     if name:
         table.choices.setdefault("input_format", name)
     return table
+
+
+def _may_be_one_side(content: Content, expect: Expect) -> bool:
+    names_answers = content.options.label or content.options.target
+    return not content.format_1 and (expect == "lines" or (expect == "table" and not names_answers))
 
 
 def _declared_encoding(head: bytes) -> str | None:

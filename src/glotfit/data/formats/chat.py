@@ -1,6 +1,8 @@
 """Conversations, as OpenAI's `messages`, ShareGPT's `conversations` and Gemini's `contents` hold them."""
 
+import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -79,8 +81,16 @@ def _chat_columns(table: Table) -> list[int]:
     return []
 
 
+def _messages(cell: Any) -> list[dict[str, Any]]:
+    """A CSV, and many a Parquet file, holds the list as a string of JSON."""
+    if isinstance(cell, str) and cell.startswith("["):
+        with suppress(ValueError, RecursionError):
+            cell = json.loads(cell)
+    return objects_in(cell)
+
+
 def _holds_messages(table: Table, column: str) -> bool:
-    turns = [turn for cell in table.values(column)[:20] for turn in objects_in(cell)]
+    turns = [turn for cell in table.values(column)[:20] for turn in _messages(cell)]
     return any(keys <= turn.keys() for turn in turns for keys in _MESSAGE_KEYS)
 
 
@@ -96,7 +106,7 @@ def _records(table: Table, indexes: list[int], by_exchange: bool) -> Iterator[Re
         if isinstance(cells, Problem):
             yield line, cells
             continue
-        turns = [_turn(message, line, not_text) for index in indexes for message in objects_in(cells[index])]
+        turns = [_turn(message, line, not_text) for index in indexes for message in _messages(cells[index])]
         turns = [turn for turn in turns if turn.text]
         rest = [cell for index, cell in enumerate(cells) if index not in indexes]
         conversation = "\n".join(turn.text for turn in turns)

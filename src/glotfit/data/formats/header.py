@@ -92,8 +92,10 @@ def _find_tall_header(rows: list[Cells], header_at: int | None, content: Content
     """The rows of a header in which a name such as `Topics` spans several names below it."""
     if content.options.header is False or content.format_1:
         return None
-    if header_at is None:  # Then only a title, of a single cell, may stand above it.
-        tops = [at for at, cells in enumerate(rows[:_TITLE_ROWS]) if sum(map(bool, cells)) > 1][:1]
+    if header_at is None:  # Then only a title, or a remark such as `Date, 1 May`, may stand above it.
+        wide = [at for at, cells in enumerate(rows[:_TITLE_ROWS]) if sum(map(bool, cells)) > 2]
+        last_top = wide[0] if wide else 0
+        tops = [at for at in range(last_top + 1) if at < len(rows) and sum(map(bool, rows[at])) > 1]
     else:
         tops = list(range(max(0, header_at + 1 - _MAX_HEADER_ROWS), header_at + 1))
     for top in tops:

@@ -5,13 +5,16 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
+from glotfit.data.columns import names
 from glotfit.data.findings import finding_at, listed
 from glotfit.data.formats import locales, rasa
 from glotfit.data.formats.header import grid_table, name_count
 from glotfit.data.formats.json_values import Values, after_gap, document_values, line_values
 from glotfit.data.formats.table import Problem, Record, Table, as_list, as_text, positions, take_sample
+from glotfit.data.languages import is_language
 from glotfit.data.limits import check_width
 from glotfit.data.sources.decoding import Text
+from glotfit.data.sources.layout import split_of
 from glotfit.errors import DataError
 from glotfit.terminal import excerpt, printable
 
@@ -174,6 +177,13 @@ def _is_columns(document: Any) -> bool:
     return is_plain and len({len(value) for value in document.values()}) == 1
 
 
+def _has_key_for_each_class(document: dict[str, Any]) -> bool:
+    """Lists of texts that cannot be columns, as their lengths differ and their keys are no columns' names."""
+    if any(names.is_known(key) or is_language(key) or split_of(key) for key in document):
+        return False
+    return all(as_list(texts) and all(isinstance(each, str) for each in texts) for texts in document.values())
+
+
 def _is_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict | list)
 
@@ -192,6 +202,10 @@ def _unwrap(document: Any, text: Text) -> list[Any]:
         ]
     if _is_columns(document):
         return [dict(zip(document, row, strict=True)) for row in zip(*document.values(), strict=True)]
+    if _has_key_for_each_class(document) and not text.content.format_1:
+        message = f"each key is read as a class, with its texts: {listed(document)}."
+        text.findings.append(finding_at("warning", text.name, [], message, quotes=()))
+        return [{"text": each, "label": [key]} for key, texts in document.items() for each in texts]
     lists = [key for key, value in document.items() if _is_records(value)]
     if len(lists) > 1:
         raise DataError(

@@ -14,6 +14,7 @@ from glotfit.errors import DataError
 _MESSAGE_KEYS = ("message", "defaultMessage", "string")
 _NOTE_KEYS = frozenset({"description", "placeholders", "context", "developer_comment", "character_limit"})
 _MAX_RECORD_FIELDS = 10
+_USUAL_WRAPPER_FIELDS = 5  # Such as a name, a version and a licence beside the records.
 
 
 def is_locale(document: Any, text: Text) -> bool:
@@ -22,16 +23,29 @@ def is_locale(document: Any, text: Text) -> bool:
         return text.options.input_format == "locale"
     if not isinstance(document, dict) or all(isinstance(value, list) for value in document.values()):
         return False
-    if any(isinstance(item, dict | list) for value in document.values() for item in as_list(value)):
-        return False  # It wraps a list of records.
+    # As in de.json, app_de.json or de/common.json.
+    is_named_for_language = any(map(is_language, re.split(r"[./\\]|_(?=[a-z]{2}\.)", text.name)[-4:-1]))
+    if _wraps_records(document, is_named_for_language):
+        return False
     messages = dict(_messages(document))
     if sum(isinstance(value, str) for value in messages.values()) <= 0.8 * len(messages):
         return False
-    # As in de.json, app_de.json or de/common.json.
-    is_named_for_language = any(map(is_language, re.split(r"[./\\]|_(?=[a-z]{2}\.)", text.name)[-4:-1]))
     if fields := _shared_fields(document):
         return is_named_for_language and not _looks_like_rows(document, fields)
     return is_named_for_language or not _looks_like_one_record(list(messages), text)
+
+
+def _wraps_records(document: dict[str, Any], is_named_for_language: bool) -> bool:
+    """Messages may come in lists of objects too, as a page's questions do, but then most are outside them."""
+    lists = {
+        key: value
+        for key, value in document.items()
+        if any(isinstance(item, dict | list) for item in as_list(value))
+    }
+    if not lists or not is_named_for_language:
+        return bool(lists)
+    outside = len(list(_messages({key: value for key, value in document.items() if key not in lists})))
+    return outside <= max(_USUAL_WRAPPER_FIELDS, sum(map(len, lists.values())))
 
 
 def read_locale(document: Any, text: Text) -> Table:

@@ -11,7 +11,7 @@ from glotfit.data.formats.table import Occurrences, Problem, Record, Table, as_l
 from glotfit.data.limits import field_limit, too_deep, too_long, whole_file_limit
 from glotfit.data.sources.decoding import Text
 from glotfit.errors import DataError
-from glotfit.terminal import printable
+from glotfit.terminal import excerpt, printable
 
 # [Berlin](city), [Berlin]{"entity": "city"} and [Berlin][{"entity": "city"}, {"entity": "goal"}]
 _ENTITY = re.compile(r"\[([^\[\]]+)\](?:\([^()]+\)|\{[^{}]+\}|\[\s*\{[^\[\]]+\}\s*\])")
@@ -52,7 +52,8 @@ def _parse(text: Text) -> yaml.Node | None:
             raise too_long(text.name, 1, text.options)
     try:
         _check_events(source, text)
-        return yaml.compose(source, yaml.BaseLoader)
+        document: yaml.Node | None = yaml.compose(source, yaml.BaseLoader)
+        _check_keys(document, text)
     except RecursionError:
         raise too_deep(text.name, 1, text.options) from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:
@@ -62,6 +63,23 @@ def _parse(text: Text) -> yaml.Node | None:
         raise DataError(
             f"{place}: this is not valid YAML: {printable(cause)}.\n`rasa data validate` shows more."
         ) from None
+    return document
+
+
+def _check_keys(node: yaml.Node | None, text: Text) -> None:
+    """Of a key that comes twice, only the last value would be read."""
+    if isinstance(node, yaml.MappingNode):
+        seen = set()
+        for key, _ in node.value:
+            if _scalar(key) in seen:
+                line = key.start_mark.line + 1
+                raise DataError(
+                    f"{text.name}, line {line}: the key {excerpt(_scalar(key))} comes twice.\n"
+                    "Begin each intent with a dash, and keep all of them under one `nlu`."
+                )
+            seen.add(_scalar(key))
+    for inner in (*_fields(node).values(), *_items(node)):
+        _check_keys(inner, text)
 
 
 def _check_events(source: str, text: Text) -> None:

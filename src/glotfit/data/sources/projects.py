@@ -26,11 +26,13 @@ _ANDROID_STRINGS = re.compile(r"(.*/|)(values(?:-[^/]+)?)/([^/]*(?:strings|plura
 
 def project_layout(name: str, entries: Entries, shape: Shape, options: DataOptions) -> Layout | None:
     """The layout of a tool's folder or archive, or None if it is an ordinary one."""
+    if shape == "running":
+        return None
     if shape == "pairs":
-        return _android(name, entries, options) or _locale_folders(name, entries, options)
-    if shape == "labelled":
-        return _rasa(name, entries, options) or _annotators(name, entries, options)
-    return None
+        layout = _android(name, entries, options) or _locale_folders(name, entries, options)
+    else:
+        layout = _rasa(name, entries, options)
+    return layout or _annotators(name, entries, options)
 
 
 def without_unlabelled_folders(layout: Layout) -> Layout:

@@ -26,9 +26,8 @@ def is_doccano(table: Table) -> bool:
 
 
 def _has_row_for_each_label(table: Table) -> bool:
-    """As in the CSV of early versions, where a user is a number."""
-    has_columns = {"id", "text", "label", "user", "annotation_approver"} <= set(table.columns)
-    return has_columns and all(as_text(user).isdigit() for user in table.values("user"))
+    """As in the CSV of early versions."""
+    return {"id", "text", "label", "user", "annotation_approver"} <= set(table.columns)
 
 
 def read_doccano(table: Table, expect: Expect) -> Table:
@@ -40,7 +39,11 @@ def read_doccano(table: Table, expect: Expect) -> Table:
     )
     if expect not in WITH_ANSWERS or not has_lists:
         return as_inputs(table, _TOOL, _BOOKKEEPING.__contains__)
-    return answered_table(table, _TOOL, list(_tasks(table)), _BOOKKEEPING.__contains__)
+    answered = answered_table(table, _TOOL, list(_tasks(table)), _BOOKKEEPING.__contains__)
+    question = _question(table)
+    if question in answered.columns:  # Even if it is empty, as for a member who only manages the project.
+        answered.roles.setdefault("label", [answered.columns.index(question)])
+    return answered
 
 
 def sample_keys(table: Table) -> set[Any]:
@@ -57,7 +60,6 @@ def merge_annotators(name: str, tables: Sequence[Table]) -> Table:
         for row in tasks_of(table):
             task = tasks.setdefault(_key(row), row)
             task.annotations.append({question: row.data.get(question)})
-            task.with_options = [question]
     kind = first.format.removeprefix(f"{_TOOL}, ") + ", a file for each annotator"
     findings = [finding for table in tables for finding in table.findings]
     merged = Table(name, kind, first.columns, iter(()), findings=findings)
@@ -98,5 +100,5 @@ def _tasks(table: Table) -> Iterator[Task]:
             task.annotations = [{question: labels} for labels in by_user.values()]
             task.problem = None if by_user else OPEN
         else:
-            task.annotations = [{question: task.data.get(question)}]
+            task.annotations = [{question: task.data.pop(question, None)}]
         yield task
