@@ -14,6 +14,7 @@ import transformers as hf
 from safetensors.torch import load_file, save_file
 
 import glotfit
+from glotfit import load
 from glotfit.cli import main
 from glotfit.models.loading import hub
 from tests.models.test_hub import NAME, server  # noqa: F401
@@ -51,16 +52,12 @@ def library_scores(folder, texts):
     return np.array([[scores[name] for name in names] for scores in by_name])
 
 
-def load(folder, **options):
-    return glotfit.load(folder, precision="fp32", **options)
-
-
 def relabelled(*names):
     return [row | {"label": names[number % len(names)]} for number, row in enumerate(ROWS)]
 
 
 def accuracy(folder, rows, **options):
-    return glotfit.evaluate(folder, rows, precision="fp32", **options)["overall"]["accuracy"]
+    return glotfit.evaluate(folder, rows, **options)["overall"]["accuracy"]
 
 
 def library_accuracy(folder, positions):
@@ -169,7 +166,7 @@ def test_the_advice_on_a_mismatch_works(classifier, tmp_path, capsys):
     message = capsys.readouterr().err
     assert re.search("is calm.*do not match.*LABEL_0", message)
     advice = shlex.split(re.search("that is (.*)", message)[1])
-    assert main([*command, *advice, "--json", "--precision", "fp32"]) == 0
+    assert main([*command, *advice, "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["overall"]["accuracy"] == library_accuracy(folder, ALTERNATING)
     with pytest.raises(glotfit.SettingsError, match="has 3 names, and the model has 2 outputs"):
         load(folder, label_names=["a", "b", "c"])
@@ -270,7 +267,7 @@ def test_the_task_is_asked_for_where_the_files_name_none_or_several(generator):
     config = json.loads((folder / "config.json").read_text())
     config["task_specific_params"] = {"summarization": {}, "translation_en_to_de": {}}
     (folder / "config.json").write_text(json.dumps(config))
-    with pytest.raises(glotfit.ModelError, match="do not say which task"):
+    with pytest.raises(glotfit.ModelError, match="several tasks"):
         load(folder)
     with pytest.raises(glotfit.SettingsError, match="must be told both languages"):
         load(folder, task="translate")(SOURCES)
@@ -342,6 +339,26 @@ def test_a_mistyped_path_stays_on_this_machine(name, tmp_path, monkeypatch):
     Path("my-first/run.json").write_text('{"format_version": 2, "versions": {"glotfit": "1"}}')
     with pytest.raises(glotfit.RunError, match=r"does not exist\. Give the folder"):
         load(name)
+    with pytest.raises(glotfit.RunError, match="does not exist"):
+        glotfit.generate(NAME)
+
+
+@pytest.mark.slow
+def test_workers_open_the_model_in_the_same_way(classifier):
+    model = load(classifier(2), label_names="calm,loud")
+    alone = model.evaluate(ROWS, by="lang")["by_column"]
+    shared = model.evaluate(ROWS, by="lang", processes=2)["by_column"]
+    assert shared["en"] == pytest.approx(alone["en"], abs=1e-4)
+
+
+def test_a_cross_encoder_that_sentence_transformers_saved(classifier, tmp_path):
+    from sentence_transformers import CrossEncoder
+
+    library = CrossEncoder(str(classifier(1)), device="cpu", activation_fn=torch.nn.Identity())
+    library.save(str(tmp_path / "saved"))
+    pairs = list(zip(TEXTS, reversed(TEXTS), strict=True))
+    predictions = [result["prediction"] for result in load(tmp_path / "saved")(pairs)]
+    np.testing.assert_allclose(predictions, library.predict(pairs), atol=1e-4)
 
 
 @pytest.mark.slow

@@ -1,11 +1,13 @@
 """`--by`: scores for each value of a column."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 import glotfit
 from glotfit.cli import main
+from glotfit.tasks.classify.predictor import Classifier
 from tests.support import TINY_LSTM, contents, weight_bytes, write_jsonl
 from tests.tiny import labelled_rows, parallel_rows
 
@@ -110,6 +112,14 @@ def test_only_the_test_rows_need_the_column(reviews, tmp_path, capsys):
     assert "--by leaves these rows out" in capsys.readouterr().err
     findings = glotfit.check("classify", test, by="topic", valid="none")["findings"]
     assert any("--by has no effect" in finding["message"] for finding in findings)
+
+
+def test_a_task_that_cannot_score_some_of_its_rows_is_run_on_them_again(run, monkeypatch):
+    evaluate = Classifier.evaluate
+    monkeypatch.setattr(Classifier, "evaluate", lambda *given: replace(evaluate(*given), scores_of=None))
+    rows = with_topics(labelled_rows(30))
+    model = glotfit.load(run, precision="fp32")
+    assert_each_value_scores_as_its_rows_do(model, rows, model.evaluate(rows, by="topic"))
 
 
 def test_an_embedder(encoder):

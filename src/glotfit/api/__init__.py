@@ -121,7 +121,8 @@ def predict(
 @explain_keywords
 def generate(run: Where, prompt: str = "", **options: Unpack[GenerateKeywords]) -> str:
     """Sample text from a language model. It returns the prompt with its continuation."""
-    return load(run).generate(prompt, **options)
+    checked_path(run, "run")
+    return private("commands.generate").generate_run(run, prompt, options)
 
 
 @explain_keywords

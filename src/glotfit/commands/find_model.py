@@ -1,6 +1,7 @@
 """From what the user typed for RUN to a model: a run's, or one from the hub or an ordinary folder."""
 
 import difflib
+import glob
 import os
 import re
 import shlex
@@ -92,10 +93,9 @@ def _is_hub_name(name: str) -> bool:
     first = name.partition("/")[0]
     if first.lower() in _USUAL_FOLDERS or _exists(first):
         return False
-    for near in difflib.get_close_matches(first, os.listdir(), cutoff=0.75):  # noqa: PTH208
-        if RunFolder(near + name.removeprefix(first)).exists:
-            return False
-    return True
+    here = glob.glob("*")  # noqa: PTH207 - it finds nothing in a working folder that is gone or unreadable
+    nearest = difflib.get_close_matches(first, here, cutoff=0.75)
+    return not any(RunFolder(near + name.removeprefix(first)).exists for near in nearest)
 
 
 def _small_files_from_hub(name: str, say: Say) -> Path:
@@ -163,7 +163,9 @@ def _pretrained_task(name: str, folder: Path, wanted: str | None) -> tuple[str, 
             for task, opener in openers.items()
             if not opener.misfit(config) and opener.recognizes(folder, config)
         ]
-        if len(found) != 1:
+        if len(found) > 1:
+            raise ModelError(f"{name} was made for several tasks. Give {_flags(found)}.")
+        if not found:
             raise _unknown_task(name, config, openers)
         return found[0], openers[found[0]]
     if wanted not in openers:
@@ -179,9 +181,13 @@ def _unknown_task(name: str, config: Any, openers: dict[str, Pretrained]) -> Mod
         by_misfit[opener.misfit(config)].append(task)
     lines = [f"The files of {name} do not say which task it is for."]
     if possible := by_misfit.pop(None, []):
-        lines[0] += f" Give {' or '.join(f'--task {task}' for task in possible)}."
+        lines[0] += f" Give {_flags(possible)}."
     lines += [f"It cannot {' or '.join(tasks)}: {reason}." for reason, tasks in by_misfit.items()]
     return ModelError("\n".join([*lines, _how_to_train(name)]))
+
+
+def _flags(tasks: list[str]) -> str:
+    return " or ".join(f"--task {task}" for task in tasks)
 
 
 def _how_to_train(name: str) -> str:

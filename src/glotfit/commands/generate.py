@@ -1,16 +1,23 @@
 """`generate`, and the word vectors of a language model."""
 
+import os
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from glotfit.commands.model import LoadedModel
+from glotfit.commands.model import LoadedModel, load
 from glotfit.commands.request import given
 from glotfit.config.commands import GenerateOptions
 from glotfit.errors import DataError, SettingsError
+from glotfit.runs.folder import RunFolder
 from glotfit.tasks.base import LanguageModel
 from glotfit.terminal import excerpt
+
+
+def generate_run(run: str | os.PathLike[str], prompt: str, options: dict[str, Any]) -> str:
+    """Only glotfit's own models can generate, so a name is never looked up on the hub."""
+    return generate(load(RunFolder(run).model_folder(), {}), prompt, options)
 
 
 def generate(model: LoadedModel, prompt: str, options: dict[str, Any]) -> str:

@@ -17,6 +17,7 @@ from glotfit.engine.process import private_random_state
 from glotfit.engine.runtime import Runtime
 from glotfit.errors import SettingsError
 from glotfit.events import Notice
+from glotfit.models.loading.origin import UNCHANGED
 from glotfit.models.loading.pretrained import quiet_libraries
 from glotfit.report.terminal.screen import Screen
 
@@ -76,6 +77,9 @@ class LoadedModel:
 
     def place(self, options: DeviceOptions, screen: Screen) -> Runtime:
         """Move the weights to their device and build its kernels, unless that has been done."""
+        if options.precision == "auto" and (self.info.base or {}).get(UNCHANGED):
+            # A model that glotfit did not train is to answer as it does in its own library.
+            options = options.model_copy(update={"precision": "fp32"})
         placement = options.model_dump(include=set(DeviceOptions.model_fields))
         if self._placed is None or self._placed[0] != placement:
             self._placed = None  # in case the move fails halfway
