@@ -13,6 +13,7 @@ import torch
 
 import glotfit
 from glotfit.cli.commands import COMMANDS
+from glotfit.commands.session import memory_errors
 from tests.support import weight_bytes
 from tests.tiny import labelled_rows
 
@@ -85,6 +86,11 @@ def test_what_is_no_path_is_refused(call):
 def test_a_path_that_no_file_can_have_is_refused():
     with pytest.raises(glotfit.SettingsError, match="no path can have"):
         glotfit.predict("run", "a.csv", out="\ud83d.csv")
+
+
+def test_a_failed_allocation_is_a_clear_error():
+    with pytest.raises(glotfit.SettingsError, match="ran out of memory"), memory_errors():
+        torch.empty(10**17)
 
 
 def test_a_model_too_large_for_the_memory_is_a_clear_error(classify, tmp_path):
