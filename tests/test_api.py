@@ -95,7 +95,7 @@ def test_a_failed_allocation_is_a_clear_error():
 
 def test_a_model_too_large_for_the_memory_is_a_clear_error(classify, tmp_path):
     # No machine has the address space for this, however freely it promises memory.
-    with pytest.raises(glotfit.SettingsError, match="needs at least .* GB of memory"):
+    with pytest.raises(glotfit.SettingsError, match=r"needs at least .* GB of memory"):
         classify(model="lstm", embedding_size=2, hidden_size=10**7)
     assert not (tmp_path / "run").exists()
 
