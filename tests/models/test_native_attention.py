@@ -92,11 +92,11 @@ def unbuilt(tmp_path, monkeypatch):
 
 
 def test_without_a_compiler_training_is_the_same_and_says_why(classify, request, monkeypatch, capsys):
-    expected = losses(classify("native", dropout=0))
+    expected = losses(classify("native", head="stock", dropout=0))
     assert "could not be built" not in capsys.readouterr().err
     request.getfixturevalue("unbuilt")
     monkeypatch.setenv("CC", "no-such-compiler")
-    assert losses(classify("bare", dropout=0)) == pytest.approx(expected, abs=1e-5)
+    assert losses(classify("bare", head="stock", dropout=0)) == pytest.approx(expected, abs=1e-5)
     said = " ".join(capsys.readouterr().err.split())
     assert said.count("could not be built: no-such-compiler cannot be run") == 1
 

@@ -172,14 +172,16 @@ def test_names_are_used_only_where_they_fit_their_rows(classify, capsys, names, 
 # Defaults
 
 
-def chosen(rows, **given):
+def chosen(rows, labels=3, **given):
+    space = LabelSpace("multiclass", tuple(map(str, range(labels))))
     settings = ClassifySettings.parse({"head": "folded", **given})
-    return defaults.transformer_defaults(settings, hf.BertConfig(hidden_size=384), rows)
+    return defaults.transformer_defaults(settings, hf.BertConfig(hidden_size=384), rows, space)
 
 
 def test_the_size_of_the_data_chooses_what_learns_and_for_how_long():
     assert [chosen(rows).freeze for rows in (100, 1999, 2000)] == ["6", "6", "none"]
     assert [chosen(rows).epochs for rows in (100, 350, 1999, 2000, 60_000)] == [12, 7, 4, 3, 2]
+    assert [chosen(rows, labels).lr for rows in (100, 2000) for labels in (3, 77)] == [1e-4, 2e-4, 5e-5, 1e-4]
 
 
 def test_the_users_settings_win():
@@ -223,7 +225,7 @@ def test_a_refit_plan_keeps_groups_balanced():
 
 
 def test_a_refit_is_judged_before_it_and_says_so_everywhere(classify, reviews, capsys):
-    run = classify(epochs=3, schedule="constant", warmup=0, test=labelled_rows(20, seed=1))
+    run = classify(epochs=3, judged_epochs=2, schedule="constant", warmup=0, test=labelled_rows(20, seed=1))
     train = run.metrics["train"]
     assert (train["refit_step"], train["best_step"], train["examples"]) == (18, 27, 3 * 72)
     assert [line["step"] for line in logged(run, "evaluation")] == [9, 18]
@@ -252,14 +254,14 @@ def test_a_named_validation_set_is_never_learned_from(classify, capsys):
     assert "never learns from --valid" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("options", [{"refit": False}, {"patience": 5}, {"max_steps": 18}])
+@pytest.mark.parametrize("options", [{"refit": False}, {"patience": 5}, {"max_steps": 9}])
 def test_no_refit_is_claimed_where_there_was_none(classify, options):
     run = classify(epochs=3, **options)
     assert run.metrics["train"]["refit_step"] is None
     assert "validation scores are from" not in verdict(run)
 
 
-@pytest.mark.parametrize("step", [18, 21])
+@pytest.mark.parametrize("step", [9, 21])
 def test_a_refit_resumes_exactly(encoder, reviews, tmp_path, step):
     options = {"model": encoder(), "epochs": 3, "batch_size": 8, "freeze": "1", "ema": 0.9}
     whole = assert_resumes_exactly(tmp_path, step, "classify", reviews, **options)

@@ -12,8 +12,6 @@ MOST_ITERATIONS = 40
 _HISTORY = 10  # of L-BFGS
 # The bias is all but free. A little penalty keeps it finite for a label that no row has.
 _BIAS_PENALTY = 1e-2
-# Rows that are all alike have no spread to divide by. This is the least, as a share of their length.
-_LEAST_SPREAD = 0.03
 
 
 @dataclass(frozen=True)
@@ -69,15 +67,16 @@ def fit_linear(features: Tensor, targets: Targets, penalty: float) -> Linear:
     return Linear(weight.detach().T, bias.detach())
 
 
-def fit_on_vectors(vectors: Tensor, targets: Targets, penalty: float) -> Linear:
+def fit_on_vectors(vectors: Tensor, targets: Targets, penalty: float, least_spread: float = 0.03) -> Linear:
     """`fit_linear` on an encoder's [rows, width] vectors, and for such vectors.
 
     Some encoders give all texts nearly the same vector. The fit sees them centred and at unit length on
-    average, so that one `penalty` suits every encoder.
+    average, so that one `penalty` suits every encoder. `least_spread`, a share of the vectors' length,
+    limits how much that magnifies them.
     """
     centre = vectors.mean(0)
     centred = vectors - centre
-    spread = max(_mean_length(centred), _LEAST_SPREAD * _mean_length(vectors), torch.finfo().eps)
+    spread = max(_mean_length(centred), least_spread * _mean_length(vectors), torch.finfo().eps)
     fitted = fit_linear(centred / spread, targets, penalty)
     weight = fitted.weight / spread
     return Linear(weight, fitted.bias - weight @ centre)

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from glotfit.data import Corpus
+from glotfit.data import Corpus, LabelSpace
 from glotfit.events import Notice, Notify
 from glotfit.models.loading.pretrained import default_lr
 from glotfit.models.trainable import with_default_lr
@@ -12,6 +12,8 @@ from glotfit.tasks.classify.settings import ClassifySettings
 
 FEW_ROWS = 2000
 MANY_ROWS = 50_000
+# So many labels differ in fine points, which takes larger changes to the encoder than a few broad ones.
+MANY_LABELS = 20
 # A shallower encoder has no layers to spare.
 LEAST_LAYERS_TO_FREEZE = 6
 
@@ -20,22 +22,42 @@ def default_batch_size(rows: int) -> int:
     return 16 if rows < FEW_ROWS else 32
 
 
-def transformer_defaults(settings: ClassifySettings, config: Any, rows: int) -> ClassifySettings:
+def transformer_defaults(
+    settings: ClassifySettings, config: Any, rows: int, labels: LabelSpace
+) -> ClassifySettings:
     """Fill in the learning rates, the frozen layers and the epochs. `config` is the encoder's."""
     steps_in_epoch = math.ceil(rows / (settings.batch_size or default_batch_size(rows)))
     lr = default_lr(config.hidden_size)
+    head_lr = 1e-3
+    warmup = 0.1
     epochs = enough_epochs(steps_in_epoch, 2 if rows > MANY_ROWS else 3, most=12, wanted_steps=120)
 
     if settings.head == "folded" and rows < FEW_ROWS:
-        # Few rows cannot teach the lower layers much, and without them an epoch takes half the time.
         epochs = enough_epochs(steps_in_epoch, least=4, most=12, wanted_steps=150)
+        warmup = 0.3  # a late peak, so that the rows which join in a refit still meet a high lr
         is_open = "freeze" not in settings.model_fields_set and settings.preset == "none"
         if is_open and config.num_hidden_layers >= LEAST_LAYERS_TO_FREEZE:
+            # Few rows cannot teach the lower layers much, and without them an epoch takes half the time.
             settings = settings.model_copy(update={"freeze": str(config.num_hidden_layers // 2)})
-            lr = 2 * lr
+            if len(labels.names) >= MANY_LABELS:
+                lr = 2 * lr
+    elif settings.head == "folded" and _has_many_rows_of_few_classes(rows, labels):
+        # Such data is soon learned by heart, which a slow encoder under a slow, unsure head resists best.
+        lr = lr / 2
+        head_lr = 1e-4
+        warmup = 0.0
 
-    settings = settings.with_defaults(head_lr=1e-3, warmup=0.1)
+    settings = settings.with_defaults(head_lr=head_lr, warmup=warmup)
     return with_default_lr(settings, lr, config).with_epochs(epochs)
+
+
+def first_head_penalty(rows: int, labels: LabelSpace) -> float:
+    """On the strong side: a head that is sure of every row would leave the encoder nothing to learn."""
+    return 4.0 if _has_many_rows_of_few_classes(rows, labels) else 0.5
+
+
+def _has_many_rows_of_few_classes(rows: int, labels: LabelSpace) -> bool:
+    return rows >= FEW_ROWS and labels.kind in ("binary", "multiclass") and len(labels.names) < MANY_LABELS
 
 
 def refit_defaults(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> ClassifySettings:
@@ -56,5 +78,5 @@ def refit_defaults(settings: ClassifySettings, corpus: Corpus, notify: Notify) -
         wanted = settings.head == "folded" and len(corpus.train) < FEW_ROWS and not is_steered
     if obstacle or not wanted:
         return settings.model_copy(update={"refit": False, "judged_epochs": None})
-    judged_epochs = min(settings.judged_epochs or 2 * epochs // 3, epochs - 1)
+    judged_epochs = min(settings.judged_epochs or epochs // 2, epochs - 1)
     return settings.model_copy(update={"refit": True, "judged_epochs": judged_epochs})

@@ -13,14 +13,16 @@ from glotfit.metrics.classification import decisions, prior_logits
 from glotfit.models.linear import Linear, Targets, fit_on_vectors
 from glotfit.progress import track
 from glotfit.tasks.base import fixed_sample, windows
+from glotfit.tasks.classify.defaults import first_head_penalty
 from glotfit.tasks.classify.predictor import target_matrix
 
 # The head sees about this many rows in all, but never too few or needlessly many of one label.
 SAMPLE_ROWS = 400
 LEAST_ROWS_OF_A_LABEL = 5
 MOST_ROWS_OF_A_LABEL = 100
-# On the strong side: a head that is sure of every row would leave the encoder nothing to learn.
-PENALTY = 1 / 3
+# Where texts differ in only a small part of their vectors, a head that magnified that part fully would also
+# magnify the drift of the rest in the first steps.
+LEAST_SPREAD = 0.25
 RIDGE_PENALTY = 1.0  # scikit-learn's default
 # Names help if, all alone, they go this share of the way from guessing to being always right.
 LEAST_NAME_GAIN = 0.2
@@ -51,7 +53,7 @@ def fit_head(
             vectors = torch.cat([vectors, name_vectors])
             targets = _with_a_row_of_each_label(targets)
 
-    head = fit_on_vectors(vectors, targets, PENALTY)
+    head = fit_on_vectors(vectors, targets, first_head_penalty(len(train), labels), LEAST_SPREAD)
     # The sample has more than its share of the rare labels. Half a row keeps each logarithm finite.
     half_row = 0.5 / len(vectors)
     sample_shares = targets.shares.mean(0).numpy().clip(half_row, 1 - half_row)
@@ -63,7 +65,7 @@ def fit_head(
 def _ridge_head(vectors_of: Callable[[list[Row]], Tensor], train: Split, labels: LabelSpace) -> Linear:
     """It gives the label's own scale."""
     rows = fixed_sample(train, SAMPLE_ROWS)
-    head = fit_on_vectors(vectors_of(rows), targets_of(rows, labels), RIDGE_PENALTY)
+    head = fit_on_vectors(vectors_of(rows), targets_of(rows, labels), RIDGE_PENALTY, LEAST_SPREAD)
     return Linear(head.weight * labels.spread, head.bias * labels.spread + labels.mean)
 
 

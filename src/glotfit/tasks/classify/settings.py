@@ -30,7 +30,7 @@ class ClassifySettings(LongTextOptions, RecurrentOptions, TrainSettings):
         None, description="end by learning from the held-out rows too; by default where there are few rows"
     )
     judged_epochs: Annotated[int | None, ConfigOnly] = Field(
-        None, ge=1, description="epochs before a refit begins; by default two thirds of them"
+        None, ge=1, description="epochs before a refit begins; by default half of them"
     )
     head_dropout: Annotated[float | None, ConfigOnly] = Field(
         None, ge=0, lt=1, description="dropout in the head alone"

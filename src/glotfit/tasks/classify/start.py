@@ -89,7 +89,7 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
         sample = islice(train, 0, None, math.ceil(len(train) / POOLER_TEXTS))
         classifier.fit_pooler(row.text for row in sample)
         settings = settings.with_defaults(max_length=classifier.max_length)
-        settings = defaults.transformer_defaults(settings, classifier.model.config, len(train))
+        settings = defaults.transformer_defaults(settings, classifier.model.config, len(train), labels)
     classifier.long_texts = settings.long_texts or as_trained(folder)
     settings = settings.with_defaults(long_texts=classifier.long_texts)
     settings = defaults.refit_defaults(settings, corpus, notify)
