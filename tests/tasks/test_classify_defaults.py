@@ -122,7 +122,7 @@ def test_the_regression_is_that_of_scikit_learn():
     classes = (features[:, :3] + random.normal(size=(60, 3)) / 4).argmax(1)
     row_weights = np.tile(np.float32([0.2, 1.8]), 30)
     reference = LogisticRegression(C=10, tol=1e-8).fit(features, classes, row_weights).predict_proba(features)
-    targets = Targets(torch.eye(3)[classes], torch.from_numpy(row_weights) * 7, multilabel=False)
+    targets = Targets(torch.eye(3)[classes], torch.from_numpy(row_weights) * 7, "multiclass")
     dense = torch.from_numpy(features)
     for given in (dense, dense.to_sparse()):
         linear = fit_linear(given, targets, penalty=0.1)
