@@ -11,7 +11,7 @@ from glotfit.errors import SettingsError
 from glotfit.tasks.classify.joins import AnyWindow, BestWindows, ExtremeWindows
 from glotfit.tokens import bare_ids
 from glotfit.tokens.pairs import encode_inputs, segments_of
-from glotfit.tokens.windows import pair_windows, text_windows
+from glotfit.tokens.windows import pair_windows, passage_windows, text_windows
 from tests.pairs import pair_tokenizer
 from tests.tiny import sentence
 
@@ -45,6 +45,28 @@ def test_windows_are_the_librarys_overflow(tokenizer, count):
     text = words(count)
     expected = tokenizer(text, truncation=True, max_length=12, stride=5, return_overflowing_tokens=True)
     assert list(text_windows(tokenizer, text, 12)) == expected["input_ids"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("limit", [3, 12, 200])
+def test_passages_cover_the_text_and_begin_at_its_sentences(limit, seed):
+    tokenizer = pair_tokenizer()
+    numbered = [f"w{number}." if number % 2 else f"w{number}" for number in range(800)]
+    tokenizer.add_tokens(numbered)
+    rng = random.Random(seed)
+    lengths = [*rng.choices([1, 9, 20, 30, 100], k=3), 20, 20, *rng.choices([1, 9, 20], k=3)]
+    unused = iter(range(0, 800, 2))  # so that no token comes twice
+    sentences = [
+        [numbered[next(unused) + (end == length)] for end in range(1, length + 1)] for length in lengths
+    ]
+    ids = [tokenizer.convert_tokens_to_ids(tokens) for tokens in sentences]
+    text = " ".join(itertools.chain(*sentences))
+
+    windows = [window[1:-1] for window in passage_windows(tokenizer, text, limit)]
+    assert set(itertools.chain(*windows)) == set(itertools.chain(*ids))
+    assert max(map(len, windows)) <= min(limit - 2, 64)
+    if limit == 200:
+        assert any(window[:20] == ids[4] for window in windows)
 
 
 def test_each_window_begins_with_the_prompt(tokenizer):

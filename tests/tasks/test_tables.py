@@ -244,7 +244,7 @@ def test_check_names_the_flag_until_it_is_given(encoder):
 def test_training_says_where_windows_end(classify, monkeypatch, capsys):
     monkeypatch.setattr("glotfit.tasks.long_texts.MOST_TRAINING_TOKENS", 24)
     classify(data=buried_rows(9), max_length=12, long_texts="windows")
-    assert "9 of 9 training texts are learnt from their first 2 windows" in capsys.readouterr().err
+    assert "9 of 9 training texts are learnt from their first windows alone" in capsys.readouterr().err
 
 
 def test_all_of_it_together_resumes_exactly(tmp_path, pair_encoder):

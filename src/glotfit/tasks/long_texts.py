@@ -92,8 +92,8 @@ def training_notices(cuts: Cuts, what: str, limit: int, long_texts: LongTexts) -
     if not cuts.cut.total():
         return []
     message = (
-        f"{cuts.cut.total():,} of {cuts.seen.total():,} {what} are learnt from their first "
-        f"{_most_training_windows(limit)} windows alone. Scoring and predicting read every window."
+        f"{cuts.cut.total():,} of {cuts.seen.total():,} {what} are learnt from their first windows alone, "
+        f"which hold {MOST_TRAINING_TOKENS:,} tokens. Scoring and predicting read every window."
     )
     return [Notice(message)]
 
@@ -106,25 +106,28 @@ def refuse_static_shapes(long_texts: LongTexts, layout: BatchLayout) -> None:
         )
 
 
-def _most_training_windows(limit: int) -> int:
-    return max(2, MOST_TRAINING_TOKENS // limit)
-
-
-def training_arrays(
-    name: str, texts: Sequence[Windows], limit: int
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def training_arrays(name: str, texts: Sequence[Windows]) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """A chunk of the token cache, which `StoredWindows` reads back, and whether each text lost windows."""
-    most = _most_training_windows(limit)
-    by_text = [list(islice(windows, most + 1)) for windows in texts]
-    has_more = np.array([len(windows) > most for windows in by_text])
-    by_text = [windows[:most] for windows in by_text]
+    by_text, has_more = zip(*map(_first_windows, texts), strict=True)
     sequences = list(chain.from_iterable(by_text))
     arrays = {
         **ragged(name, sequences),
         **ragged(f"{name}_segments", [segments_of(ids) for ids in sequences]),
         f"{name}_windows": np.array([len(windows) for windows in by_text], np.int32),
     }
-    return arrays, has_more
+    return arrays, np.array(has_more)
+
+
+def _first_windows(windows: Windows) -> tuple[list[list[int]], bool]:
+    """As many as training can hold, and whether there are more."""
+    kept: list[list[int]] = []
+    tokens = 0
+    for window in windows:
+        if tokens >= MOST_TRAINING_TOKENS:
+            return kept, True
+        kept.append(window)
+        tokens += len(window)
+    return kept, False
 
 
 class StoredWindows:

@@ -13,7 +13,7 @@ from glotfit.tasks.long_texts import StoredWindows
 
 _FP32_BYTES = 4
 # The cache is filled many rows at a time, which would take too much memory for texts of more windows.
-_MOST_CACHED_WINDOWS = 8
+_MOST_CACHED_WINDOWS = 16
 
 
 class Texts:

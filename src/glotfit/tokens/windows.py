@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from itertools import chain, islice, zip_longest
 from typing import Any
 
@@ -11,6 +12,9 @@ from glotfit.tokens.pairs import with_segments
 
 # The share of a window that the next one repeats. A passage of up to this length is whole in some window.
 OVERLAP = 0.5
+# A sentence's evidence drowns in a window of much more. On buried comments, 32 and 112 both did worse.
+PASSAGE_TOKENS = 64
+_SENTENCE_ENDS = tuple(".!?。！？؟।።")
 _PIECE_CHARACTERS = 20_000  # tokenized at once
 _LAST_WORD_END = re.compile(r".*\S(?=\s)", re.DOTALL)
 _PROBE = "a"
@@ -57,6 +61,37 @@ def text_windows(tokenizer: Any, text: str, limit: int, prompt: str = "") -> Ite
     _require_space(size, limit)
     for window in _sliding(tokens, size):
         yield template.fill(prompt_ids + window)
+
+
+def passage_windows(tokenizer: Any, text: str, limit: int) -> Iterator[list[int]]:
+    """Short windows that cover the text, and begin and end with sentences as a model's training texts do.
+
+    A window begins at each sentence. Within a very long one they overlap by half.
+    """
+    template = Template(tokenizer, 1)
+    size = min(limit - template.special_tokens, PASSAGE_TOKENS)
+    _require_space(size, limit)
+    half = max(1, size // 2)
+    least_step = size // 8  # "Yes." and "Dr." get no window of their own
+
+    @cache
+    def ends_sentence(token: int) -> bool:
+        return bool(tokenizer.convert_ids_to_tokens(token).endswith(_SENTENCE_ENDS))
+
+    tokens = _tokens(tokenizer, text)
+    ahead = list(islice(tokens, size + 1))
+    while True:
+        window = ahead[:size]
+        ends = [end for end, token in enumerate(window, 1) if end >= least_step and ends_sentence(token)]
+        if len(ahead) <= size:
+            yield template.fill(window)
+            if not ends or len(window) - ends[0] < max(1, size // 4):
+                return  # what follows the first sentence is too little for a window
+            step = ends[0]
+        else:
+            yield template.fill(window[: ends[-1]] if ends and ends[-1] >= half else window)
+            step = ends[0] if ends and ends[0] <= size * 3 // 4 else half
+        ahead = ahead[step:] + list(islice(tokens, step))
 
 
 def pair_windows(tokenizer: Any, first: str, second: str, limit: int) -> Iterator[list[int]]:

@@ -26,7 +26,7 @@ from glotfit.tasks.classify.scores import ScoredRows, decide, named
 from glotfit.tasks.long_texts import Join, Windows, cut_messages, joined_outputs
 from glotfit.tokens import Cuts
 from glotfit.tokens.pairs import encode_inputs
-from glotfit.tokens.windows import pair_windows, text_windows
+from glotfit.tokens.windows import pair_windows, passage_windows
 
 # With more labels than this, `predict` lists the best few instead of a column for each.
 MANY_LABELS = 100
@@ -122,7 +122,7 @@ class Classifier(Predictor):
             if second:
                 by_row[position] = pair_windows(self.tokenizer, first, second[0], self.max_length)
             else:
-                by_row[position] = text_windows(self.tokenizer, first, self.max_length)
+                by_row[position] = passage_windows(self.tokenizer, first, self.max_length)
         return by_row, [False] * len(rows)
 
     @property

@@ -81,7 +81,7 @@ class Classify(Task):
         lang_numbers: dict[str, int] = {}
         for rows in windows(track(chain(*splits), "Tokenizing", sum(map(len, splits)))):
             by_row, cut = predictor.windows(rows, predictor.long_texts)
-            ids, has_more = long_texts.training_arrays("ids", by_row, predictor.max_length)
+            ids, has_more = long_texts.training_arrays("ids", by_row)
             langs = [lang_numbers.setdefault(row.key, len(lang_numbers)) for row in rows]
             yield {
                 **ids,

@@ -99,7 +99,7 @@ class Embed(Task):
             for slot, prompt in enumerate(self.prompts):
                 slot_texts = [texts[slot] or "" for texts in texts_by_row]
                 by_text, cut = predictor.windows(slot_texts, prompt, predictor.long_texts)
-                arrays, has_more = long_texts.training_arrays(f"ids{slot}", by_text, predictor.max_length)
+                arrays, has_more = long_texts.training_arrays(f"ids{slot}", by_text)
                 chunk |= arrays
                 cut_by_slot.append(has_more | cut)
             # The user's own groups only steer the split. They need not be translations.
