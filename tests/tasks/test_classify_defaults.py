@@ -165,8 +165,10 @@ def test_names_are_used_only_where_they_fit_their_rows(classify, capsys, names, 
     rows = labelled_rows(90, labels=names)
     for row, word in zip(rows, ["red", "green", "blue"] * 30, strict=True):
         row["text"] += f" {word}" * 8
-    classify(data=rows, max_steps=1)
-    assert ("starts from them too" in capsys.readouterr().err) == used
+    run = classify(data=rows, epochs=2)
+    assert ("counts as one more row" in capsys.readouterr().err) == used
+    assert run.metrics["train"]["examples"] == 2 * (81 + 3 * used)
+    assert classify("without", data=rows, learn_names=False).metrics["train"]["examples"] == 81
 
 
 # Defaults
@@ -180,7 +182,7 @@ def chosen(rows, labels=3, **given):
 
 def test_the_size_of_the_data_chooses_what_learns_and_for_how_long():
     assert [chosen(rows).freeze for rows in (100, 1999, 2000)] == ["6", "6", "none"]
-    assert [chosen(rows).epochs for rows in (100, 350, 1999, 2000, 60_000)] == [12, 7, 4, 3, 2]
+    assert [chosen(rows).epochs for rows in (100, 350, 1999, 2000, 60_000)] == [12, 7, 5, 3, 2]
     assert [chosen(rows, labels).lr for rows in (100, 2000) for labels in (3, 77)] == [1e-4, 2e-4, 5e-5, 1e-4]
 
 
@@ -245,6 +247,15 @@ def test_a_refit_is_judged_before_it_and_says_so_everywhere(classify, reviews, c
 
     glotfit.calibrate(run)
     assert "suit the final model only roughly" in capsys.readouterr().err
+
+
+def test_earlier_weights_never_make_a_refitted_model_more_confident(classify):
+    options = {"data": labelled_rows(300), "epochs": 2, "lr": 1e-6, "head_lr": 1e-6}
+    assert glotfit.calibrate(classify("judged", refit=False, **options))["scale"][0] > 1
+    run = classify(**options)
+    assert json.loads((run.path / "model/glotfit.json").read_text())["calibration"]["scale"] == [1]
+    assert glotfit.calibrate(run)["scale"] == [1]
+    assert glotfit.calibrate(run, labelled_rows(100, seed=1))["scale"][0] > 1
 
 
 def test_a_named_validation_set_is_never_learned_from(classify, capsys):

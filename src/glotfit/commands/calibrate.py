@@ -31,7 +31,8 @@ def calibrate_new(run: RunFolder, metrics: dict[str, Any], settings: TrainSettin
     info = read_model_info(run.model)
     calibrator = _calibrator(info)
     if calibrator and metrics["valid"] and not calibrator.obstacle(info):
-        info = calibrator.fit(info, read_predictions(predictions_path(run, "valid")), settings)
+        outdated = metrics["train"]["refit_step"] is not None
+        info = calibrator.fit(info, read_predictions(predictions_path(run, "valid")), settings, outdated)
         _store(run, calibrator, info, metrics)
 
 
@@ -130,7 +131,8 @@ def _recalibrated(
             )
             notify(Notice(message, warning=True))
     settings = results.settings if results else None
-    return calibrator.recalibrate(info, records, test_records, settings, options)
+    outdated = data is None and results is not None and results.refit_step is not None
+    return calibrator.recalibrate(info, records, test_records, settings, options, outdated)
 
 
 def _scored_records(folder: Path, data: Any, options: dict[str, Any]) -> list[Record]:

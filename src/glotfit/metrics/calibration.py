@@ -53,8 +53,13 @@ class Calibration:
         return passes & classification.decisions(probabilities, multilabel)
 
 
-def fit(logits: np.ndarray, targets: np.ndarray, multilabel: bool, shift: np.ndarray) -> Calibration:
-    """The most probable scale and bias. `shift` is the bias that is expected to undo any balancing."""
+def fit(
+    logits: np.ndarray, targets: np.ndarray, multilabel: bool, shift: np.ndarray, may_sharpen: bool = True
+) -> Calibration:
+    """The most probable scale and bias. `shift` is the bias that is expected to undo any balancing.
+
+    Without `may_sharpen`, the scale is at most 1.
+    """
     from scipy.optimize import minimize
 
     labels = logits.shape[1]
@@ -85,7 +90,7 @@ def fit(logits: np.ndarray, targets: np.ndarray, multilabel: bool, shift: np.nda
         prior_loss = ((parameters / spreads) ** 2).sum() / 2
         return loss + prior_loss, gradient + parameters / spreads**2
 
-    bounds = [(-12, 6)] * scales + [(-30, 30)] * labels
+    bounds = [(-12, 6 if may_sharpen else 0)] * scales + [(-30, 30)] * labels
     best = minimize(loss_and_gradient, np.zeros(len(spreads)), jac=True, method="L-BFGS-B", bounds=bounds).x
     return Calibration(np.exp(best[:scales]).tolist(), (best[scales:] + shift).tolist())
 

@@ -18,8 +18,13 @@ class Calibrator(ABC):
         return None
 
     @abstractmethod
-    def fit(self, info: ModelInfo, records: list[Record], settings: TrainSettings | None) -> ModelInfo:
-        """The info with its probabilities fitted to the records, and no thresholds. This ends a run."""
+    def fit(
+        self, info: ModelInfo, records: list[Record], settings: TrainSettings | None, outdated: bool
+    ) -> ModelInfo:
+        """The info with its probabilities fitted to the records, and no thresholds. This ends a run.
+
+        `outdated` says that the records are of earlier weights than the model's, from before a refit.
+        """
 
     @abstractmethod
     def recalibrate(
@@ -29,6 +34,7 @@ class Calibrator(ABC):
         test_records: list[Record],
         settings: TrainSettings | None,
         options: CalibrateOptions,
+        outdated: bool,
     ) -> tuple[ModelInfo, dict[str, Any]]:
         """The new info, and the command's result. The test records only show what it achieves.
 

@@ -34,7 +34,9 @@ class ClassifierCalibrator(Calibrator):
             return "This model is a regression: it gives no probabilities, so there is nothing to calibrate."
         return None
 
-    def fit(self, info: ModelInfo, records: list[Record], settings: TrainSettings | None) -> ClassifierInfo:
+    def fit(
+        self, info: ModelInfo, records: list[Record], settings: TrainSettings | None, outdated: bool
+    ) -> ClassifierInfo:
         info = ClassifierInfo.of(info)
         rows = ScoredRows.from_records(records, info)
         shift = np.zeros(len(info.shares))
@@ -46,7 +48,14 @@ class ClassifierCalibrator(Calibrator):
         judged = _judged_labels(rows, usable, info.shares)
         cells = np.ix_(usable, judged)
         with phase("Calibrating"):
-            fitted = calibration.fit(rows.logits[cells], rows.targets[cells], rows.multilabel, shift[judged])
+            # Further training has made the model more confident already.
+            fitted = calibration.fit(
+                rows.logits[cells],
+                rows.targets[cells],
+                rows.multilabel,
+                shift[judged],
+                may_sharpen=not outdated,
+            )
         bias = shift.copy()
         bias[judged] = fitted.bias
         return info.with_calibration(replace(fitted, bias=bias.tolist()))
@@ -58,6 +67,7 @@ class ClassifierCalibrator(Calibrator):
         test_records: list[Record],
         settings: TrainSettings | None,
         options: CalibrateOptions,
+        outdated: bool,
     ) -> tuple[ClassifierInfo, dict[str, Any]]:
         info = ClassifierInfo.of(info)
         if not options.reset and all(record["reference"] is None for record in records):
@@ -65,7 +75,7 @@ class ClassifierCalibrator(Calibrator):
                 "None of these rows has a label that the model knows. Check the data and --label."
             )
         if records:
-            info = self.fit(info, records, settings)
+            info = self.fit(info, records, settings, outdated)
         elif info.is_calibrated:
             info = info.with_calibration(replace(info.calibration, thresholds={}))
 

@@ -33,7 +33,7 @@ def transformer_defaults(
     epochs = enough_epochs(steps_in_epoch, 2 if rows > MANY_ROWS else 3, most=12, wanted_steps=120)
 
     if settings.head == "folded" and rows < FEW_ROWS:
-        epochs = enough_epochs(steps_in_epoch, least=4, most=12, wanted_steps=150)
+        epochs = enough_epochs(steps_in_epoch, least=5, most=12, wanted_steps=150)
         warmup = 0.3  # a late peak, so that the rows which join in a refit still meet a high lr
         is_open = "freeze" not in settings.model_fields_set and settings.preset == "none"
         if is_open and config.num_hidden_layers >= LEAST_LAYERS_TO_FREEZE:

@@ -1,7 +1,8 @@
 """The head that a folded classifier starts from: a logistic regression on the starting model's vectors."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from glotfit.progress import track
 from glotfit.tasks.base import fixed_sample, windows
 from glotfit.tasks.classify.defaults import first_head_penalty
 from glotfit.tasks.classify.predictor import target_matrix
+from glotfit.tasks.classify.settings import ClassifySettings
 
 # The head sees about this many rows in all, but never too few or needlessly many of one label.
 SAMPLE_ROWS = 400
@@ -31,7 +33,11 @@ _WORD_BREAK = re.compile(r"[_\-/.:|>]+|(?<=[a-z])(?=[A-Z])")
 
 
 def fit_head(
-    vectors_of: Callable[[list[Row]], Tensor], train: Split, labels: LabelSpace, shares: np.ndarray, seed: int
+    vectors_of: Callable[[list[Row]], Tensor],
+    train: Split,
+    labels: LabelSpace,
+    shares: np.ndarray,
+    settings: ClassifySettings,
 ) -> tuple[Linear, bool]:
     """The head, and whether it learned from the labels' names too.
 
@@ -40,18 +46,17 @@ def fit_head(
     if labels.kind == "regression":
         return _ridge_head(vectors_of, train, labels), False
     multilabel = labels.kind == "multilabel"
-    rows = _sample(train, labels, seed)
+    rows = _sample(train, labels, settings.seed)
     vectors = vectors_of(rows)
     targets = targets_of(rows, labels)
 
     uses_names = False
-    is_pair = any(row.second for row in rows)  # the label is then of a relation, which no name resembles
-    if not multilabel and not is_pair and (names := names_as_texts(labels)):
-        name_vectors = vectors_of([Row(name) for name in names])
-        uses_names = _names_help(name_vectors, vectors, targets.shares)
+    if settings.learn_names is not False and (names := name_rows(labels, rows)):
+        name_vectors = vectors_of(names)
+        uses_names = settings.learn_names or _names_help(name_vectors, vectors, targets.shares)
         if uses_names:
             vectors = torch.cat([vectors, name_vectors])
-            targets = _with_a_row_of_each_label(targets)
+            targets = targets_of(rows + names, labels)
 
     head = fit_on_vectors(vectors, targets, first_head_penalty(len(train), labels), LEAST_SPREAD)
     # The sample has more than its share of the rare labels. Half a row keeps each logarithm finite.
@@ -80,11 +85,16 @@ def targets_of(rows: list[Row], labels: LabelSpace) -> Targets:
     return Targets(torch.from_numpy(shares), row_weights, labels.kind)
 
 
-def _with_a_row_of_each_label(targets: Targets) -> Targets:
-    count = targets.shares.shape[1]
-    shares = torch.cat([targets.shares, torch.eye(count)])
-    row_weights = torch.cat([targets.row_weights, targets.row_weights.mean().expand(count)])
-    return Targets(shares, row_weights, targets.kind)
+def name_rows(labels: LabelSpace, rows: Iterable[Row]) -> list[Row]:
+    """A row for each label with its name as the text, to go with `rows`. Empty where names cannot serve."""
+    texts = names_as_texts(labels)
+    # A pair's label is of a relation, which no name resembles.
+    if texts is None or labels.kind not in ("binary", "multiclass") or any(row.second for row in rows):
+        return []
+    lang = next(iter(rows)).lang  # a language of their own would be a group for `--balance`
+    weight = fmean(row.weight for row in rows)
+    named = zip(texts, labels.names, strict=True)
+    return [Row(text, lang, labels=(name,), weight=weight) for text, name in named]
 
 
 def names_as_texts(labels: LabelSpace) -> list[str] | None:

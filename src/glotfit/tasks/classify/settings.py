@@ -29,6 +29,9 @@ class ClassifySettings(LongTextOptions, RecurrentOptions, TrainSettings):
     refit: bool | None = Field(
         None, description="end by learning from the held-out rows too; by default where there are few rows"
     )
+    learn_names: Annotated[bool | None, ConfigOnly] = Field(
+        None, description="learn from each label's name as one more row; by default where that helps"
+    )
     judged_epochs: Annotated[int | None, ConfigOnly] = Field(
         None, ge=1, description="epochs before a refit begins; by default half of them"
     )

@@ -97,7 +97,9 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
     if earlier and (earlier.label_space.kind == "regression") != classifier.is_regression:
         old_output = None  # a number and a logit are not the same, even under one name
     if old_output is None or _has_new_labels(old_output, earlier, labels):
-        _start_head(classifier, settings, train, notify)
+        uses_names = _start_head(classifier, settings, train, notify)
+        # Among many rows, one more of each label is not worth training on.
+        settings = settings.with_defaults(learn_names=uses_names and len(train) < defaults.FEW_ROWS)
     if old_output or earlier:
         kept = _keep_old_rows(classifier, old_output, earlier) if old_output else []
         notify(Notice(f"The encoder of {name} is kept. {_describe_head(labels, kept)}"))
@@ -162,22 +164,21 @@ def _resolved_lstm(settings: ClassifySettings) -> ResolvedLstmSettings:
 
 
 @torch.no_grad()
-def _start_head(classifier: Classifier, settings: ClassifySettings, train: Split, notify: Notify) -> None:
-    """Give a new output layer better weights than random ones."""
+def _start_head(classifier: Classifier, settings: ClassifySettings, train: Split, notify: Notify) -> bool:
+    """Give a new output layer better weights than random ones. Returns whether the labels' names helped."""
     if not isinstance(classifier, TransformerClassifier) or classifier.head_kind != "folded":
         _start_at_prior(classifier, settings)
-        return
+        return False
     shares = np.array(classifier.shares)
     if _evens_labels(settings):
         shares = np.full(len(shares), 0.5)  # equal, whether the labels compete or not
     with phase("Fitting the first head"):
-        head, uses_names = fit_head(
-            classifier.starting_vectors, train, classifier.labels, shares, settings.seed
-        )
+        head, uses_names = fit_head(classifier.starting_vectors, train, classifier.labels, shares, settings)
     classifier.output_layer.weight.copy_(head.weight)
     classifier.output_layer.bias.copy_(head.bias)
     if uses_names:
-        notify(Notice("The labels' names describe their rows, so the head starts from them too."))
+        notify(Notice("The labels' names describe their rows, so each counts as one more row."))
+    return uses_names
 
 
 def _evens_labels(settings: ClassifySettings) -> bool:

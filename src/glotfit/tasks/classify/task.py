@@ -19,6 +19,7 @@ from glotfit.tasks import long_texts
 from glotfit.tasks.base import Evaluation, Task, TaskInputs, windows
 from glotfit.tasks.classify.baseline import LinearBaseline, TfidfBaseline, VectorBaseline
 from glotfit.tasks.classify.defaults import FEW_ROWS
+from glotfit.tasks.classify.fitted_head import name_rows
 from glotfit.tasks.classify.predictor import Classifier, target_matrix
 from glotfit.tasks.classify.settings import ResolvedClassifySettings
 from glotfit.tasks.classify.start import open_classifier, start
@@ -49,8 +50,9 @@ class Classify(Task):
         splits = [train]
         if settings.refit and self.corpus.held_out and self.corpus.valid:
             splits.append(self.corpus.valid)
-        cache_key = [predictor.long_texts, *(split.fingerprint for split in splits)]
-        arrays = task_inputs.cache.arrays(cache_key, lambda: self._tokenize(splits))
+        names = name_rows(predictor.labels, train) if settings.learn_names else []
+        cache_key = [predictor.long_texts, len(names), *(split.fingerprint for split in splits)]
+        arrays = task_inputs.cache.arrays(cache_key, lambda: self._tokenize([names, *splits]))
         ids = long_texts.StoredWindows(arrays, "ids")
         self.texts = Texts([ids])
         self.window_counts = ids.counts
@@ -60,14 +62,17 @@ class Classify(Task):
         self.targets = arrays["target"]  # [rows] of class indices, or [rows, labels] of numbers
         groups = self._groups(settings.balance, arrays["lang"])
         if len(splits) > 1 and settings.judged_epochs:
+            training_rows = len(names) + len(train)
             self.plan = RefitPlan(
-                ids.lengths, settings.batch_size, settings.seed, groups, len(train), settings.judged_epochs
+                ids.lengths, settings.batch_size, settings.seed, groups, training_rows, settings.judged_epochs
             )
         else:
             self.plan = ExamplePlan(ids.lengths, settings.batch_size, settings.seed, groups)
         self.baselines_need_start = isinstance(predictor, TransformerClassifier) and len(train) < FEW_ROWS
 
-        cuts = Cuts.from_arrays(arrays["lang_names"], arrays["lang"], arrays["cut"])
+        cuts = Cuts.from_arrays(
+            arrays["lang_names"], arrays["lang"][len(names) :], arrays["cut"][len(names) :]
+        )
         self.facts = {"cut": cuts.shares()}
         for notice in long_texts.training_notices(
             cuts, "training texts", predictor.max_length, predictor.long_texts
@@ -76,7 +81,7 @@ class Classify(Task):
         predictor.prepare_training(settings, self.texts.distinct)
         self.texts.cache_frozen_outputs(predictor.network, self.plan, settings, task_inputs.executor)
 
-    def _tokenize(self, splits: list[Split]) -> Iterator[dict[str, np.ndarray]]:
+    def _tokenize(self, splits: list[Split | list[Row]]) -> Iterator[dict[str, np.ndarray]]:
         predictor = self.predictor
         lang_numbers: dict[str, int] = {}
         for rows in windows(track(chain(*splits), "Tokenizing", sum(map(len, splits)))):
