@@ -177,7 +177,9 @@ def test_names_are_used_only_where_they_fit_their_rows(classify, capsys, names, 
 def chosen(rows, labels=3, **given):
     space = LabelSpace("multiclass", tuple(map(str, range(labels))))
     settings = ClassifySettings.parse({"head": "folded", **given})
-    return defaults.transformer_defaults(settings, hf.BertConfig(hidden_size=384), rows, space)
+    return defaults.transformer_defaults(
+        settings, hf.BertConfig(hidden_size=384), rows, space, has_pairs=False
+    )
 
 
 def test_the_size_of_the_data_chooses_what_learns_and_for_how_long():

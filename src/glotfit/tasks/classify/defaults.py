@@ -23,7 +23,7 @@ def default_batch_size(rows: int) -> int:
 
 
 def transformer_defaults(
-    settings: ClassifySettings, config: Any, rows: int, labels: LabelSpace
+    settings: ClassifySettings, config: Any, rows: int, labels: LabelSpace, has_pairs: bool
 ) -> ClassifySettings:
     """Fill in the learning rates, the frozen layers and the epochs. `config` is the encoder's."""
     steps_in_epoch = math.ceil(rows / (settings.batch_size or default_batch_size(rows)))
@@ -41,8 +41,9 @@ def transformer_defaults(
             settings = settings.model_copy(update={"freeze": str(config.num_hidden_layers // 2)})
             if len(labels.names) >= MANY_LABELS:
                 lr = 2 * lr
-    elif settings.head == "folded" and _has_many_rows_of_few_classes(rows, labels):
+    elif settings.head == "folded" and _has_many_rows_of_few_classes(rows, labels) and not has_pairs:
         # Such data is soon learned by heart, which a slow encoder under a slow, unsure head resists best.
+        # Pairs are the exception: the encoder has yet to learn to compare two texts.
         lr = lr / 2
         head_lr = 1e-4
         warmup = 0.0

@@ -89,7 +89,10 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
         sample = islice(train, 0, None, math.ceil(len(train) / POOLER_TEXTS))
         classifier.fit_pooler(row.text for row in sample)
         settings = settings.with_defaults(max_length=classifier.max_length)
-        settings = defaults.transformer_defaults(settings, classifier.model.config, len(train), labels)
+        has_pairs = isinstance(corpus.columns["text"], list)
+        settings = defaults.transformer_defaults(
+            settings, classifier.model.config, len(train), labels, has_pairs
+        )
     classifier.long_texts = settings.long_texts or as_trained(folder)
     settings = settings.with_defaults(long_texts=classifier.long_texts)
     settings = defaults.refit_defaults(settings, corpus, notify)
