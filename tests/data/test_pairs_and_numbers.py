@@ -90,9 +90,10 @@ def test_checks_and_fingerprints_see_both_texts(table, load, finding):
     assert len({new_record(row, {})["hash"] for row in corpus.test}) == 40
 
 
-def test_the_first_text_may_be_the_group(table, load):
+@pytest.mark.parametrize("group", [None, "premise"])
+def test_the_rows_of_a_first_text_are_held_out_together(table, load, group):
     path = table(rows=90, premise=lambda n: first(n // 3), hypothesis=second, label=label)
-    corpus = load(path, valid=[], group="premise")
+    corpus = load(path, valid=[], group=group)
     assert corpus.columns["text"] == ["premise", "hypothesis"]
     assert {row.text for row in corpus.valid}.isdisjoint(row.text for row in corpus.train)
 

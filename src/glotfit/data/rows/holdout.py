@@ -103,6 +103,8 @@ def _clusters(tally: Tally, labels: Integers, grouped: bool) -> Integers:
     agreeing = (labels[group_links[0]] == labels[group_links[1]]).sum()
     if grouped or agreeing >= 0.9 * group_links.shape[1]:
         links = np.concatenate([links, group_links], axis=1)
+    if not grouped and _share_first_texts(tally):
+        links = np.concatenate([links, _links(tally.hashes("first"), rows)], axis=1)
     if not links.shape[1]:
         return rows
     from scipy.sparse import coo_array
@@ -110,6 +112,18 @@ def _clusters(tally: Tally, labels: Integers, grouped: bool) -> Integers:
 
     graph = coo_array((np.ones(links.shape[1], bool), tuple(links)), shape=(tally.size, tally.size))
     return np.asarray(connected_components(graph, directed=False)[1])
+
+
+def _share_first_texts(tally: Tally) -> bool:
+    """Whether the rows are pairs, and those of one premise or query are few enough to be held out together.
+
+    Split up, a premise's training rows would have exactly the labels that its validation row lacks.
+    """
+    firsts = tally.hashes("first")
+    if len(firsts) < tally.size:
+        return False
+    _, counts = np.unique(firsts, return_counts=True)
+    return bool(counts.max() <= quota(tally.size) / 2)
 
 
 def _links(keys: Integers, rows: Integers) -> Integers:

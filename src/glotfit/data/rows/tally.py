@@ -71,7 +71,7 @@ class Tally:
         self.label_sets: dict[tuple[str, ...], int] = {}
         self.languages: dict[tuple[str, str, bool], int] = {}
         self._rows_in_language: Counter[int] = Counter()
-        self._hashes = {name: bytearray() for name in ("text", "target", "group")}
+        self._hashes = {name: bytearray() for name in ("text", "first", "target", "group")}
         self._numbers = {name: array("I") for name in ("file", "line", "labels", "language", "lengths")}
         self._scores = array("d")
 
@@ -94,6 +94,8 @@ class Tally:
         numbers["file"].append(self.files.setdefault(row.file, len(self.files)))
         numbers["line"].append(row.line)
         numbers["language"].append(language)
+        if row.second is not None:
+            hashes["first"] += _hash(row.texts[0])
         if row.score is not None:
             self._scores.append(row.score)
         if row.targets:
@@ -125,7 +127,10 @@ class Tally:
         return self.label_sets.setdefault(labels, len(self.label_sets))
 
     def hashes(self, name: str) -> Integers:
-        """A hash for each row of its `text` (both, of a pair), first `target` or `group`; 0 for no group."""
+        """A hash for each row of its `text` (both, of a pair), first `target` or `group`; 0 for no group.
+
+        `first` is of the first text alone, in the rows that are pairs.
+        """
         return np.frombuffer(self._hashes[name], np.uint64)
 
     def numbers(self, name: str) -> Integers:
