@@ -7,7 +7,7 @@ import pytest
 
 from tests.report.conftest import ARABIC
 
-pytestmark = pytest.mark.xdist_group("reports")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("reports")]
 OFFLINE = [
     "--disable-quic",
     "--disable-background-networking",

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import glotfit
+import glotfit.sklearn
 from glotfit.cli.commands import COMMANDS
 from glotfit.cli.flags import Parser
 from glotfit.tasks import TASKS, task_spec
@@ -26,8 +27,10 @@ def parser_of(command, *arguments):
 
 def surface():
     owners = {"glotfit": {name: getattr(glotfit, name) for name in glotfit.__all__}}
-    members = vars(glotfit.Model).items()
-    owners["model"] = {name: member for name, member in members if name == "__call__" or name[0] != "_"}
+    for owner, kind in (("model", glotfit.Model), ("sklearn.TextClassifier", glotfit.sklearn.TextClassifier)):
+        # scikit-learn adds `set_*_request` methods of its own.
+        own = {name: member for name, member in vars(kind).items() if not name.endswith("_request")}
+        owners[owner] = {name: own[name] for name in own if name == "__call__" or not name.startswith("_")}
     for owner, members in owners.items():
         for name, member in members.items():
             yield f"{owner}.{name}"
