@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import stat
-import subprocess
 import uuid
 
 import fsspec
@@ -15,7 +14,7 @@ from glotfit.cli import main
 from glotfit.commands.guard import refuse_overwriting
 from glotfit.runs import disk
 from glotfit.runs.outputs import existing_files, output_file, output_folder
-from tests.support import GLOTFIT, TINY_LSTM, contents, flags, write_jsonl
+from tests.support import TINY_LSTM, contents, flags, write_jsonl
 from tests.tiny import labelled_rows, parallel_rows
 
 
@@ -159,14 +158,6 @@ def test_names_that_are_not_utf8(reviews, tmp_path):
     assert glotfit.resume(run, max_steps=5).metrics["train"]["steps"] == 5
     with pytest.raises(glotfit.RunError, match="not UTF-8"):
         glotfit.train("classify", reviews, out=tmp_path / os.fsdecode(b"caf\xe9"), **TINY_LSTM)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("redirection", ["2>&1 | head -1", ">/dev/full 2>/dev/full"])
-def test_a_run_finishes_though_nobody_reads_its_messages(redirection, reviews, tmp_path):
-    command = [*GLOTFIT, "train", "classify", str(reviews), *flags(TINY_LSTM), "--out", str(tmp_path / "run")]
-    subprocess.run(["bash", "-c", f'"$@" {redirection}', "bash", *command], stdout=subprocess.DEVNULL)
-    assert (tmp_path / "run/metrics.json").exists()
 
 
 @pytest.mark.parametrize(

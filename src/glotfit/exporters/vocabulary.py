@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from glotfit.data import Row
-from glotfit.tasks.base import windows
+from glotfit.tasks.base import row_blocks
 from glotfit.tokens import encode
 
 # A script is a language's if it has this share of its letters. Rarer ones keep only the pieces seen.
@@ -54,11 +54,11 @@ def find_usage(rows: Iterable[Row], tokenizer: Any, prompts: Sequence[str], targ
     usage = Usage()
     usage.ids.update(*token_ids(tokenizer, prompts))
     characters_by_lang: dict[str, Counter[str]] = defaultdict(Counter)
-    for window in windows(rows):
-        targets = [text for row in window for text in (*row.targets, *row.negatives)]
-        usage.ids.update(*token_ids(tokenizer, [text for row in window for text in row.texts]))
+    for block in row_blocks(rows):
+        targets = [text for row in block for text in (*row.targets, *row.negatives)]
+        usage.ids.update(*token_ids(tokenizer, [text for row in block for text in row.texts]))
         usage.ids.update(*token_ids(tokenizer, targets, target_side))
-        for row in window:
+        for row in block:
             characters_by_lang[row.lang].update("".join(row.texts))
             characters_by_lang[row.target_lang].update("".join(row.targets))
     for counts in characters_by_lang.values():

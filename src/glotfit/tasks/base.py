@@ -48,7 +48,7 @@ Result = TypeVar("Result")
 
 WEIGHTS_FILE = "model.safetensors"
 # Rows in memory at once when streaming: enough to find batches of like length.
-WINDOW = 2048
+BLOCK_ROWS = 2048
 
 _WEIGHTS_SNIPPET = """\
 from safetensors.torch import load_file
@@ -294,11 +294,11 @@ class Task(ABC):
         return evaluations
 
 
-def windows(items: Iterable[Item], size: int = WINDOW) -> Iterator[list[Item]]:
+def row_blocks(items: Iterable[Item], size: int = BLOCK_ROWS) -> Iterator[list[Item]]:
     """The items in lists of `size`, so that no more are in memory at once."""
     iterator = iter(items)
-    while window := list(islice(iterator, size)):
-        yield window
+    while block := list(islice(iterator, size)):
+        yield block
 
 
 def fixed_sample(rows: Iterable[Item], size: int) -> list[Item]:

@@ -15,7 +15,7 @@ from glotfit.errors import SettingsError
 from glotfit.events import Notice
 from glotfit.models.sequences import BatchLayout, Ids
 from glotfit.runs.records import find_model_info
-from glotfit.tasks.base import WINDOW, Executor
+from glotfit.tasks.base import BLOCK_ROWS, Executor
 from glotfit.tokens import Cuts
 from glotfit.tokens.pairs import segments_of, with_segments
 
@@ -57,7 +57,7 @@ def joined_outputs(
     numbered = ((position, ids) for position, windows in enumerate(texts) for ids in windows)
     summaries: dict[int, np.ndarray] = {}
     counts = [0] * len(texts)
-    while block := list(islice(numbered, WINDOW)):
+    while block := list(islice(numbered, BLOCK_ROWS)):
         sequences = [ids for _, ids in block]
         outputs = executor.map(run, sequences, [len(ids) for ids in sequences])
         for position, places in groupby(range(len(block)), lambda place: block[place][0]):

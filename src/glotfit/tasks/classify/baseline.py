@@ -20,7 +20,7 @@ from glotfit.metrics import regression
 from glotfit.metrics.calibration import Calibration
 from glotfit.metrics.groups import Scores
 from glotfit.models.linear import fit_linear, fit_on_vectors
-from glotfit.tasks.base import Evaluation, Executor, fixed_sample, windows
+from glotfit.tasks.base import Evaluation, Executor, fixed_sample, row_blocks
 from glotfit.tasks.classify.fitted_head import RIDGE_PENALTY, targets_of
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.scores import LINEAR_OUTPUT, ScoredRows
@@ -139,8 +139,8 @@ class TfidfBaseline(LinearBaseline):
         return lambda new: linear.logits(_sparse_tensor(vectorizer.transform(self._each_text(new))))
 
     def _each_text(self, rows: list[Row]) -> Iterator[list[int]]:
-        for window in windows(rows):
-            ids, _ = self.classifier.encode(window)
+        for block in row_blocks(rows):
+            ids, _ = self.classifier.encode(block)
             yield from ids
 
 

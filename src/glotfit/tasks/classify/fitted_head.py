@@ -13,7 +13,7 @@ from glotfit.data import LabelSpace, Row, Split
 from glotfit.metrics.classification import decisions, prior_logits
 from glotfit.models.linear import Linear, Targets, fit_on_vectors
 from glotfit.progress import track
-from glotfit.tasks.base import fixed_sample, windows
+from glotfit.tasks.base import fixed_sample, row_blocks
 from glotfit.tasks.classify.defaults import first_head_penalty
 from glotfit.tasks.classify.predictor import target_matrix
 from glotfit.tasks.classify.settings import ClassifySettings
@@ -124,16 +124,16 @@ def _sample(train: Split, labels: LabelSpace, seed: int) -> list[Row]:
     # Reservoir sampling, as the rows may be sorted and need not fit in memory.
     # A row may be in several reservoirs, so it is kept with its position.
     reservoirs: list[list[tuple[int, Row]]] = [[] for _ in seen]
-    for window in windows(enumerate(track(train, "Choosing rows for the first head", len(train)))):
-        targets = target_matrix([labels.encode(row) for _, row in window], count)
+    for block in row_blocks(enumerate(track(train, "Choosing rows for the first head", len(train)))):
+        targets = target_matrix([labels.encode(row) for _, row in block], count)
         has_label = decisions(targets, labels.kind == "multilabel")
         in_group = np.column_stack([has_label, ~has_label.any(1)])  # [rows, labels + 1]
         members, groups = np.nonzero(in_group)
         for member, group, draw in zip(members, groups, random.random(len(groups)), strict=True):
             seen[group] += 1
             if seen[group] <= size:
-                reservoirs[group].append(window[member])
+                reservoirs[group].append(block[member])
             elif (slot := int(draw * seen[group])) < size:
-                reservoirs[group][slot] = window[member]
+                reservoirs[group][slot] = block[member]
 
     return list({position: row for reservoir in reservoirs for position, row in reservoir}.values())

@@ -19,7 +19,7 @@ from glotfit.metrics import classification
 from glotfit.metrics.calibration import Calibration
 from glotfit.models.sequences import Sequences
 from glotfit.progress import phase
-from glotfit.tasks.base import Evaluation, Executor, Predictor, windows
+from glotfit.tasks.base import Evaluation, Executor, Predictor, row_blocks
 from glotfit.tasks.classify import joins, regression
 from glotfit.tasks.classify.regression import Units
 from glotfit.tasks.classify.scores import ScoredRows, decide, named
@@ -177,10 +177,10 @@ class Classifier(Predictor):
     ) -> np.ndarray:
         cuts = Cuts()
         parts = [np.empty((0, len(self.labels.names)))]
-        for window in windows(rows):
-            logits = self.logits(window, executor, cuts, options.long_texts)
+        for block in row_blocks(rows):
+            logits = self.logits(block, executor, cuts, options.long_texts)
             probabilities = self.calibration.probabilities(logits, self.multilabel)
-            probabilities[[row.problem is not None for row in window]] = np.nan
+            probabilities[[row.problem is not None for row in block]] = np.nan
             parts.append(probabilities)
         for message in cut_messages(cuts, "texts", self.max_length):
             notify(Notice(message))
@@ -191,9 +191,9 @@ class Classifier(Predictor):
     ) -> Iterator[tuple[Row, dict[str, Any]]]:
         if options.top_k:
             raise SettingsError("This model predicts a number, so it has no labels for --top-k to rank.")
-        for window in windows(rows):
-            numbers = self.logits(window, executor, cuts, options.long_texts)[:, 0]
-            for row, number in zip(window, numbers.tolist(), strict=True):
+        for block in row_blocks(rows):
+            numbers = self.logits(block, executor, cuts, options.long_texts)[:, 0]
+            for row, number in zip(block, numbers.tolist(), strict=True):
                 if options.submission:
                     yield row, {self.labels.names[0]: number}
                 else:
@@ -207,11 +207,11 @@ class Classifier(Predictor):
         if options.submission and self.labels.kind == "multiclass":
             notify(Notice("With more than two classes, the submission holds the label, not a probability."))
         calibration = Calibration() if options.submission else self.calibration
-        for window in windows(rows):
-            logits = self.logits(window, executor, cuts, options.long_texts)
+        for block in row_blocks(rows):
+            logits = self.logits(block, executor, cuts, options.long_texts)
             probabilities = calibration.probabilities(logits, self.multilabel)
-            chosen = decide(calibration, probabilities, [row.key for row in window], self.multilabel)
-            for position, row in enumerate(window):
+            chosen = decide(calibration, probabilities, [row.key for row in block], self.multilabel)
+            for position, row in enumerate(block):
                 if options.submission:
                     # A competition rejects a file with holes, so an empty text gets the model's answer too.
                     yield row, self._submission_columns(probabilities[position], chosen[position])
@@ -243,13 +243,13 @@ class Classifier(Predictor):
         cuts = Cuts()
         with phase("Scoring", len(rows) if isinstance(rows, Sized) else None) as progress:
 
-            def logits_of(window: list[Row]) -> np.ndarray:
-                logits = self.logits(window, executor, cuts, options.long_texts)
-                progress.advance(len(window))
+            def logits_of(block: list[Row]) -> np.ndarray:
+                logits = self.logits(block, executor, cuts, options.long_texts)
+                progress.advance(len(block))
                 return logits
 
             if self.is_regression:
-                numbers = np.concatenate([logits_of(window)[:, 0] for window in windows(rows)])
+                numbers = np.concatenate([logits_of(block)[:, 0] for block in row_blocks(rows)])
                 warnings = cut_messages(cuts, "texts", self.max_length)
                 return regression.evaluation(rows, numbers, self.labels, self.shares, warnings)
             scored = self._scored_rows(rows, logits_of)
@@ -277,15 +277,15 @@ class Classifier(Predictor):
         targets = []
         known = []
         langs = []
-        for window in windows(rows):
-            logits.append(logits_of(window))
-            encoded = [self.labels.encode(row) for row in window]
+        for block in row_blocks(rows):
+            logits.append(logits_of(block))
+            encoded = [self.labels.encode(row) for row in block]
             shares = target_matrix(encoded, len(self.labels.names))
             # Booleans take a quarter of the memory, which counts with thousands of labels.
             is_true = shares == 1
             targets.append(is_true if np.array_equal(shares, is_true) else shares)
             known += [value is not None for value in encoded]
-            langs += [row.key for row in window]
+            langs += [row.key for row in block]
         return ScoredRows(
             self.labels,
             langs,

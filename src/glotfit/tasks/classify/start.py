@@ -19,7 +19,7 @@ from glotfit.models.loading import hub
 from glotfit.progress import phase, track
 from glotfit.runs.records import ModelInfo, find_model_info
 from glotfit.tasks import task_spec
-from glotfit.tasks.base import Start, enough_epochs, windows
+from glotfit.tasks.base import Start, enough_epochs, row_blocks
 from glotfit.tasks.classify import defaults
 from glotfit.tasks.classify.fitted_head import fit_head
 from glotfit.tasks.classify.info import ClassifierInfo
@@ -132,7 +132,7 @@ def _label_shares(train: Split, labels: LabelSpace) -> list[float]:
     if labels.kind == "regression":
         return [math.fsum(row.score or 0 for row in train) / len(train)]
     totals = np.zeros(len(labels.names))
-    for rows in windows(track(train, "Counting the labels", len(train))):
+    for rows in row_blocks(track(train, "Counting the labels", len(train))):
         targets = target_matrix([labels.encode(row) for row in rows], len(labels.names))
         totals += targets.sum(0, np.float64)
     return list((totals / len(train)).tolist())

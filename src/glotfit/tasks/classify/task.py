@@ -16,7 +16,7 @@ from glotfit.models.sequences import BatchLayout
 from glotfit.plan import Batch, ExamplePlan, RefitPlan
 from glotfit.progress import phase, track
 from glotfit.tasks import long_texts
-from glotfit.tasks.base import Evaluation, Task, TaskInputs, windows
+from glotfit.tasks.base import Evaluation, Task, TaskInputs, row_blocks
 from glotfit.tasks.classify.baseline import LinearBaseline, TfidfBaseline, VectorBaseline
 from glotfit.tasks.classify.defaults import FEW_ROWS
 from glotfit.tasks.classify.fitted_head import name_rows
@@ -84,7 +84,7 @@ class Classify(Task):
     def _tokenize(self, splits: list[Split | list[Row]]) -> Iterator[dict[str, np.ndarray]]:
         predictor = self.predictor
         lang_numbers: dict[str, int] = {}
-        for rows in windows(track(chain(*splits), "Tokenizing", sum(map(len, splits)))):
+        for rows in row_blocks(track(chain(*splits), "Tokenizing", sum(map(len, splits)))):
             by_row, cut = predictor.windows(rows, predictor.long_texts)
             ids, has_more = long_texts.training_arrays("ids", by_row)
             langs = [lang_numbers.setdefault(row.key, len(lang_numbers)) for row in rows]

@@ -20,7 +20,7 @@ from glotfit.models.loading.lengths import planned_limits
 from glotfit.models.networks import encoder_network, why_not_packed
 from glotfit.models.sequences import Sequences
 from glotfit.models.trainable import prepare_training
-from glotfit.tasks.base import Executor, windows
+from glotfit.tasks.base import Executor, row_blocks
 from glotfit.tasks.classify import snippets
 from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.predictor import Classifier
@@ -141,7 +141,7 @@ class TransformerClassifier(Classifier):
         ids, _ = encode_inputs(
             self.tokenizer, [row.texts for row in rows], min(self.max_length, STARTING_TOKENS)
         )
-        batches = (Sequences(window) for window in windows(ids, STARTING_BATCH_ROWS))
+        batches = (Sequences(block) for block in row_blocks(ids, STARTING_BATCH_ROWS))
         return torch.cat([heads.normalised_mean(encoder(batch), batch.mask) for batch in batches])
 
     def vectors(self, ids: list[list[int]], executor: Executor) -> list[np.ndarray]:

@@ -21,7 +21,7 @@ from glotfit.models.sentence import Recipe, SentenceNetwork, read_recipe, write_
 from glotfit.models.sequences import Sequences
 from glotfit.progress import Phase, phase
 from glotfit.runs.records import ModelInfo
-from glotfit.tasks.base import Evaluation, Executor, Predictor, windows
+from glotfit.tasks.base import Evaluation, Executor, Predictor, row_blocks
 from glotfit.tasks.embed.info import EmbedderInfo
 from glotfit.tasks.long_texts import Join, Windows, cut_messages, joined_outputs
 from glotfit.tokens import Cuts, encode
@@ -173,10 +173,10 @@ class Embedder(Predictor):
         prompt = self._prompt(options.prompt_name or self.recipe.predict_prompt_name)
         long_texts = options.long_texts or self.long_texts
         cuts = Cuts()
-        for window in windows(rows):
-            vectors, cut = self.vectors([row.text for row in window], prompt, executor, long_texts)
-            cuts.add((row.lang for row in window), cut)
-            for row, vector in zip(window, vectors, strict=True):
+        for block in row_blocks(rows):
+            vectors, cut = self.vectors([row.text for row in block], prompt, executor, long_texts)
+            cuts.add((row.lang for row in block), cut)
+            for row, vector in zip(block, vectors, strict=True):
                 yield row, {"prediction": None if row.problem else vector}
         for message in cut_messages(cuts, "texts", self.max_length):
             notify(Notice(message))
@@ -207,11 +207,11 @@ class Embedder(Predictor):
 
         def unit_vectors(side: list[str], prompt: str, progress: Phase) -> np.ndarray:
             parts = []
-            for window, window_keys in zip(windows(side), windows(keys), strict=True):
-                vectors, cut = self.vectors(window, prompt, executor, options.long_texts or self.long_texts)
+            for block, block_keys in zip(row_blocks(side), row_blocks(keys), strict=True):
+                vectors, cut = self.vectors(block, prompt, executor, options.long_texts or self.long_texts)
                 parts.append(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
-                cuts.add(window_keys, cut)
-                progress.advance(len(window))
+                cuts.add(block_keys, cut)
+                progress.advance(len(block))
             return np.concatenate(parts)
 
         with phase("Embedding", 2 * len(pairs), "texts") as progress:

@@ -14,7 +14,7 @@ from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch, ExamplePlan
 from glotfit.progress import track
 from glotfit.tasks import long_texts
-from glotfit.tasks.base import Task, TaskInputs, windows
+from glotfit.tasks.base import Task, TaskInputs, row_blocks
 from glotfit.tasks.embed import losses
 from glotfit.tasks.embed.predictor import Embedder
 from glotfit.tasks.embed.settings import ResolvedEmbedSettings
@@ -92,7 +92,7 @@ class Embed(Task):
     def _tokenize(self, train: Split) -> Iterator[dict[str, np.ndarray]]:
         predictor = self.predictor
         pair_numbers: dict[str, int] = {}
-        for rows in windows(track(train, "Tokenizing", len(train))):
+        for rows in row_blocks(track(train, "Tokenizing", len(train))):
             texts_by_row = [_slot_texts(row, len(self.prompts)) for row in rows]
             chunk: dict[str, np.ndarray] = {}
             cut_by_slot = []
@@ -121,7 +121,7 @@ class Embed(Task):
         teacher = load_teacher(name, self.settings, task_inputs.notify)
         teacher.network.to(task_inputs.executor.layout.device).eval()
         source_prompt, _ = teacher.recipe.training_prompts
-        for rows in windows(track(train, "Computing the teacher's vectors", len(train))):
+        for rows in row_blocks(track(train, "Computing the teacher's vectors", len(train))):
             vectors, _ = teacher.vectors(
                 [row.text for row in rows], source_prompt, task_inputs.executor, self.predictor.long_texts
             )

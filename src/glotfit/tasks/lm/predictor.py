@@ -21,7 +21,7 @@ from glotfit.models.sequences import BatchLayout, Sequences
 from glotfit.progress import phase, track
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
-from glotfit.tasks.base import Evaluation, Executor, LanguageModel, load_weights, save_weights, windows
+from glotfit.tasks.base import Evaluation, Executor, LanguageModel, load_weights, row_blocks, save_weights
 from glotfit.tasks.lm import snippets
 from glotfit.tasks.lm.info import LanguageModelInfo
 from glotfit.tasks.lm.shuffling import passages
@@ -133,9 +133,9 @@ class RecurrentLanguageModel(LanguageModel):
     def predict(
         self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
     ) -> Iterator[tuple[Row, dict[str, Any]]]:
-        for window in windows(rows):
-            totals_by_row = self.totals([[row.text] for row in window], executor)
-            for row, totals in zip(window, totals_by_row, strict=True):
+        for block in row_blocks(rows):
+            totals_by_row = self.totals([[row.text] for row in block], executor)
+            for row, totals in zip(block, totals_by_row, strict=True):
                 scores = _scores(totals[0])
                 columns = {"prediction": scores["perplexity"], **scores}
                 yield row, dict.fromkeys(columns) if row.problem else columns
@@ -145,9 +145,9 @@ class RecurrentLanguageModel(LanguageModel):
         rows_by_lang: dict[str, int] = {}
         parts = []
         with phase("Scoring") as scoring:
-            for window in windows(passages(rows, PASSAGE_CHARACTERS), PASSAGES_IN_MEMORY):
-                texts_by_passage = [[row.text for row in passage] for passage in window]
-                for passage, totals in zip(window, self.totals(texts_by_passage, executor), strict=True):
+            for block in row_blocks(passages(rows, PASSAGE_CHARACTERS), PASSAGES_IN_MEMORY):
+                texts_by_passage = [[row.text for row in passage] for passage in block]
+                for passage, totals in zip(block, self.totals(texts_by_passage, executor), strict=True):
                     lang = passage[0].key
                     totals_by_lang[lang] = totals_by_lang.get(lang, 0) + totals.sum(0)
                     rows_by_lang[lang] = rows_by_lang.get(lang, 0) + len(passage)

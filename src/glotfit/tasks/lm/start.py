@@ -19,7 +19,7 @@ from glotfit.models.recurrent.language import LanguageNetwork, LanguageShape
 from glotfit.progress import track
 from glotfit.runs.records import find_model_info
 from glotfit.tasks import sizes
-from glotfit.tasks.base import Start, enough_epochs, windows
+from glotfit.tasks.base import Start, enough_epochs, row_blocks
 from glotfit.tasks.lm.predictor import RecurrentLanguageModel
 from glotfit.tasks.lm.settings import LmSettings, ResolvedLmSettings
 from glotfit.tasks.lm.spec import LM
@@ -101,7 +101,7 @@ def _fixed_by_earlier(settings: LmSettings, earlier: flair.FlairModel) -> LmSett
 
 def _count_tokens(train: Split, level: str, delimiter: str) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for rows in windows(track(train, "Counting the tokens", len(train)), 256):
+    for rows in row_blocks(track(train, "Counting the tokens", len(train)), 256):
         counts.update(token_counts([row.text for row in rows], level))
     for token in closing(delimiter, level):
         counts[token] += len(train)

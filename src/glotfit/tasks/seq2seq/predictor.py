@@ -25,7 +25,7 @@ from glotfit.models.padded import PaddedEncoderDecoder
 from glotfit.models.sequences import BatchLayout, Ids, Sequences
 from glotfit.progress import phase
 from glotfit.runs.records import ModelInfo
-from glotfit.tasks.base import Evaluation, Executor, Predictor, windows
+from glotfit.tasks.base import Evaluation, Executor, Predictor, row_blocks
 from glotfit.tasks.seq2seq import snippets
 from glotfit.tasks.seq2seq.codes import base_language
 from glotfit.tasks.seq2seq.frames import Frame, Framer
@@ -257,14 +257,14 @@ class Seq2SeqPredictor(Predictor):
     ) -> Iterator[tuple[Row, dict[str, Any]]]:
         cuts = Cuts()
         unfinished = 0
-        for window in windows(rows):
-            usable = [row for row in window if not row.problem]
+        for block in row_blocks(rows):
+            usable = [row for row in block if not row.problem]
             sources, cut = self.source_ids(usable)
             cuts.add((row.lang for row in usable), cut)
             outputs = self.outputs(usable, sources, executor, options)
             unfinished += sum(output.unfinished for output in outputs)
             texts = (output.text for output in outputs)
-            for row in window:
+            for row in block:
                 yield row, {"prediction": None if row.problem else next(texts)}
         for message in self._limit_messages(cuts, unfinished):
             notify(Notice(message))
@@ -295,16 +295,16 @@ class Seq2SeqPredictor(Predictor):
         label_counts: list[int] = []
         seconds = 0.0
         with phase("Scoring", len(scored)) as scoring:
-            for window in windows(scored):
-                sources, cut = self.source_ids(window)
-                targets, _ = self.target_ids(window)
-                cuts.add((row.key for row in window), cut)
+            for block in row_blocks(scored):
+                sources, cut = self.source_ids(block)
+                targets, _ = self.target_ids(block)
+                cuts.add((row.key for row in block), cut)
                 losses += self._losses(sources, targets, executor)
                 label_counts += [len(target) - 1 for target in targets]
                 started = time.perf_counter()
-                outputs += self.outputs(window, sources, executor, options)
+                outputs += self.outputs(block, sources, executor, options)
                 seconds += time.perf_counter() - started
-                scoring.advance(len(window))
+                scoring.advance(len(block))
 
         results = list(map(_Result, scored, outputs, losses, label_counts))
         with phase("Comparing with the references"):

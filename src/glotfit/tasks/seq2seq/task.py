@@ -13,7 +13,7 @@ from glotfit.models.sequences import BatchLayout
 from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch, ExamplePlan
 from glotfit.progress import track
-from glotfit.tasks.base import Task, TaskInputs, fixed_sample, windows
+from glotfit.tasks.base import Task, TaskInputs, fixed_sample, row_blocks
 from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor, Summarizer, Translator, teacher_forcing
 from glotfit.tasks.seq2seq.rows import Selection
 from glotfit.tasks.seq2seq.settings import ResolvedSeq2SeqSettings
@@ -57,10 +57,10 @@ class Seq2Seq(Task):
 
     def _tokenize(self, rows: Iterable[Row]) -> Iterator[dict[str, np.ndarray]]:
         pair_numbers: dict[str, int] = {}
-        for window in windows(track(rows, "Tokenizing")):
-            sources, source_cut = self.predictor.source_ids(window)
-            targets, target_cut = self.predictor.target_ids(window)
-            pairs = [pair_numbers.setdefault(row.key, len(pair_numbers)) for row in window]
+        for block in row_blocks(track(rows, "Tokenizing")):
+            sources, source_cut = self.predictor.source_ids(block)
+            targets, target_cut = self.predictor.target_ids(block)
+            pairs = [pair_numbers.setdefault(row.key, len(pair_numbers)) for row in block]
             yield {
                 **ragged("source", sources),
                 **ragged("target", targets),
