@@ -26,6 +26,6 @@ def demo(out: str | os.PathLike[str]) -> tuple[RunFolder, dict[str, dict[str, An
         "Sorting customer messages in six languages. The sample is model-written and model-labelled."
     )
     files = {"data": SAMPLE / "train.csv", "valid": "none", "test": SAMPLE / "test.csv"}
-    run = train({"task": "classify", **files, "out": out})
+    run = train({"task": "classify", **files, "epochs": 6, "out": out})
     results = predict_texts(load(run.path, {}), UNSEEN, {})
     return run, dict(zip(UNSEEN, results, strict=True))
