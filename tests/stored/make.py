@@ -27,6 +27,10 @@ def jobs():
     tiny.save_encoder(encoder, "bert", 8), tiny.save_encoder_decoder(decoder, "t5")
     pairs = [{"source": row["en"], "target": row["de"]} for row in tiny.parallel_rows(40)]
     langs, labelled = {"source_lang": "en", "target_lang": "de"}, tiny.labelled_rows(40)
+    ratings = [
+        {"premise": row["source"], "hypothesis": row["target"], "label": len(row["source"]) / 7}
+        for row in pairs
+    ]
     frozen = {"model": decoder, "freeze": "encoder", "optimizer": "sgd", "momentum": 0, "lr": 0.3}
     lstm = {"model": "lstm", "hidden_size": 8, "embedding_size": 8}
     return {
@@ -35,6 +39,9 @@ def jobs():
         "lstm": ("classify", labelled, lstm),
         # Twelve classes of four rows, of which only some can have a validation row.
         "tied-hold-out": ("classify", tiny.labelled_rows(48, labels=list("abcdefghijkl")), lstm),
+        "stock-head": ("classify", labelled, {"model": encoder, "head": "stock"}),
+        "refit": ("classify", labelled, {"model": encoder, "epochs": 2, "max_steps": None, "refit": True}),
+        "regression": ("classify", ratings, {"model": encoder, "long_texts": "windows"}),
         "embed": ("embed", pairs, {"model": encoder, **langs}),
         "translate": ("translate", pairs, frozen | langs),
         "summarize": ("summarize", pairs, frozen),

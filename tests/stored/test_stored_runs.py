@@ -27,7 +27,9 @@ def stored(request, tmp_path):
 
 def test_no_archive_has_gone():
     runs = Counter(archive.stem for archive, _ in STORED)
-    assert runs >= Counter({"format-1": 7, "format-1-with-reports": 7, "format-1-tied-hold-out": 1})
+    assert runs >= Counter(
+        {"format-1": 7, "format-1-with-reports": 7, "format-1-tied-hold-out": 1, "format-2": 11}
+    )
 
 
 def test_a_finished_run_answers_reports_exports_and_extends(stored):
@@ -40,7 +42,8 @@ def test_a_finished_run_answers_reports_exports_and_extends(stored):
     assert glotfit.resume(run).metrics == metrics
     assert "Verdict" in (run / "report.html").read_text()
     assert (glotfit.export(run, format="hf", out=stored / "export") / "README.md").exists()
-    assert glotfit.resume(run, max_steps=10).metrics["train"]["steps"] == 10
+    steps = metrics["train"]["steps"] + 2
+    assert glotfit.resume(run, max_steps=steps).metrics["train"]["steps"] == steps
 
 
 def test_a_stopped_run_ends_as_the_finished_one_did(stored):
