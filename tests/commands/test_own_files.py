@@ -18,18 +18,6 @@ from tests.support import TINY_LSTM, contents, flags, write_jsonl
 from tests.tiny import labelled_rows, parallel_rows
 
 
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory, reviews):
-    return glotfit.train(
-        "classify", reviews, out=tmp_path_factory.mktemp("trained") / "run", **TINY_LSTM
-    ).path
-
-
-@pytest.fixture
-def run(trained, tmp_path):
-    return shutil.copytree(trained, tmp_path / "run")
-
-
 def put(folder, files):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

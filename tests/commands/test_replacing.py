@@ -27,18 +27,6 @@ CHANGES = {
 }
 
 
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory, reviews):
-    return glotfit.train(
-        "classify", reviews, out=tmp_path_factory.mktemp("trained") / "run", **TINY_LSTM
-    ).path
-
-
-@pytest.fixture
-def run(trained, tmp_path):
-    return shutil.copytree(trained, tmp_path / "run")
-
-
 def results(run):
     """What a reader finds. The record and the log also tell of training that is under way."""
     found = contents(RunFolder(run).readable().path)
