@@ -12,7 +12,7 @@ DATA ?= $(GLOTFIT_DATA)
 PYTEST = GLOTFIT_DATA=$(abspath $(DATA)) $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
 install_torch = $(1) -m pip install --quiet -c constraints.txt torch $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-full lint generated bench bench-predict bench-scale
+.PHONY: demo test test-slow test-full lint generated bench bench-few-shot bench-predict bench-scale
 
 demo: .venv/installed
 	$(BIN)/glotfit demo
@@ -42,6 +42,11 @@ generated: .venv/installed-dev
 bench: .venv/installed-dev .venv-flair/installed
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench DATA=FOLDER))
 	$(BIN)/python -m benchmarks.speed --data $(DATA) --flair-python $(FLAIR) $(ARGS)
+	$(if $(ARGS),,$(MAKE) bench-few-shot)
+
+bench-few-shot: .venv/installed-setfit
+	$(if $(DATA),,$(error Name the folder of public data sets: make bench-few-shot DATA=FOLDER))
+	$(BIN)/python -m benchmarks.few_shot --data $(DATA) $(ARGS)
 
 bench-predict: .venv/installed-dev
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-predict DATA=FOLDER))
@@ -58,6 +63,10 @@ bench-scale: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet -c constraints.txt --editable '.[dev]'
+	touch $@
+
+.venv/installed-setfit: .venv/installed-dev
+	$(BIN)/pip install --quiet -c constraints.txt setfit==1.2.0
 	touch $@
 
 .venv/installed-full: .venv/installed-dev

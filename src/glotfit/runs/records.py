@@ -9,7 +9,7 @@ from glotfit.errors import RunError
 from glotfit.runs import disk
 
 RUN_FORMAT = 2
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 MODEL_INFO = "glotfit.json"
 
 
