@@ -4,6 +4,7 @@ import json
 import random
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 import yaml
@@ -155,14 +156,16 @@ def test_labels_that_no_scored_row_has_are_named(classify):
 
 
 @pytest.mark.parametrize("name", ["unnamed", "embed", "translate", "summarize", "lm"])
-def test_data_without_languages_is_shown_without_any(marked_run, name, capsys, tmp_path):
-    run = shutil.copytree(marked_run(name), tmp_path / "run")
+def test_data_without_languages_is_shown_without_any(marked_run, name, capsys, tmp_path, monkeypatch):
+    source = marked_run(name)
+    monkeypatch.chdir(tmp_path)  # whose own name has the word "languages"
+    run = shutil.copytree(source, Path("run"))
     assert set(json.loads((run / "metrics.json").read_text())["test"]["by_lang"]) <= {"und", "und-und"}
     capsys.readouterr()
     assert main(["resume", str(run)]) == main(["compare", str(run), str(run)]) == 0
     if name == "unnamed":
         assert main(["calibrate", str(run), "--target-precision", "0.99"]) == 0
-    printed = capsys.readouterr().out.replace(str(tmp_path), "")
+    printed = capsys.readouterr().out
     assert "rows" in printed
     assert not re.search(r"\bund\b|language", printed)
     # The examples are left out, as a text may hold any word.

@@ -103,7 +103,8 @@ def test_class_weights_and_smoothing_enter_the_loss(encoder, reviews, tmp_path):
 
 def test_balancing_by_label_and_language(encoder, tmp_path):
     rows = [row for n, row in enumerate(labelled_rows(400)) if row["label"] == "calm" or n % 10 == 1]
-    with prepared("classify", rows, out=tmp_path, model=encoder(), balance="label-lang", valid="none") as fit:
+    settings = {"model": encoder(), "balance": "label-lang", "valid": "none", "learn_names": False}
+    with prepared("classify", rows, out=tmp_path, **settings) as fit:
         drawn = [(rows[n]["label"], rows[n]["lang"]) for n in fit.task.plan.order(0)]
     assert [drawn.count(group) for group in set(drawn)] == [60] * 4
 
@@ -161,12 +162,10 @@ def test_starting_from_a_classifier_with_other_labels(classify, capsys, labels, 
     first = classify("first", data=labelled_rows(60, labels=("a", "b", "c")), max_length=20)
     second = classify("second", data=labelled_rows(60, labels=labels), model=first)
     old, new = weights(first), load_file(second.path / "checkpoints/start/model.safetensors")
-    assert all(torch.equal(old[name], new[name]) for name in old if name.startswith("bert."))
-    carried = [
-        n
-        for n, row in zip(labels, new["classifier.weight"], strict=True)
-        if (row == old["classifier.weight"]).all(1).any()
-    ]
+    assert all(torch.equal(old[name], new[name]) for name in old if name.startswith(("bert.enc", "bert.emb")))
+    # A folded head's rows are stored as two factors.
+    old_rows, new_rows = (own["classifier.weight"] @ own["bert.pooler.dense.weight"] for own in (old, new))
+    carried = [n for n, row in zip(labels, new_rows, strict=True) if (row == old_rows).all(1).any()]
     assert carried == kept
     assert ("keeps its rows for c" if kept else "The head is new") in capsys.readouterr().err
     assert "max_length = 20" in (second.path / "config.toml").read_text()

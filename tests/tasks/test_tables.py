@@ -228,7 +228,7 @@ def test_any_saved_classifier_can_read_windows(classify, monkeypatch):
     calm, loud = model(texts, long_texts="windows")
     assert calm["p_calm"] > loud["p_calm"] + 0.1
 
-    monkeypatch.setattr("glotfit.tasks.long_texts.WINDOW", 3)
+    monkeypatch.setattr("glotfit.tasks.long_texts.BLOCK_ROWS", 3)
     assert model(texts, long_texts="windows")[1]["p_loud"] == pytest.approx(loud["p_loud"], abs=1e-4)
 
 

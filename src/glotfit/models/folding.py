@@ -12,6 +12,7 @@ this: it folds a model to save it, and unfolds it on loading.
 """
 
 import copy
+import math
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ from glotfit.models.packed.families import ENCODERS
 MEAN_GAINS = (1024.0, 2048.0, 4096.0, 8192.0, 16384.0)
 # A power of two, so that unfolding gives back the same bits.
 TANH_SHRINK = 1024.0
+# Up to here, tanh(x) is x to one part in ten thousand.
+TANH_LINEAR_RANGE = 1 / 64
 
 
 def can_fold(config: Any) -> bool:
@@ -51,8 +54,9 @@ def save_folded(body: Any, output: nn.Linear, folder: Path) -> None:
     before_tanh, after_tanh = _head_layers(stock)
     if labels <= width:
         weight = F.pad(output.weight.cpu(), (0, 0, 0, width - labels))  # [width, width]
-        _set_weights(before_tanh, weight / TANH_SHRINK)
-        _set_weights(after_tanh, torch.eye(labels, width) * TANH_SHRINK, output.bias.cpu())
+        shrink = _shrink_for_a_number(output) if labels == 1 else TANH_SHRINK
+        _set_weights(before_tanh, weight / shrink)
+        _set_weights(after_tanh, torch.eye(labels, width) * shrink, output.bias.cpu())
     else:
         # The logits do not fit through the tanh, so the vector passes through it instead.
         _set_weights(before_tanh, torch.eye(width) / TANH_SHRINK)
@@ -102,6 +106,13 @@ def _head_layers(stock: Any) -> tuple[nn.Linear, nn.Linear]:
     """The layers before and after the head's tanh."""
     family = ENCODERS[stock.config.model_type]
     return stock.get_submodule(family.head_dense), stock.get_submodule(family.head_output)
+
+
+def _shrink_for_a_number(output: nn.Linear) -> float:
+    """A regression's output, unlike a logit, may be of any size. It must not saturate the tanh."""
+    # A normalised vector's length is the root of its width.
+    largest = float(output.weight.norm()) * output.in_features**0.5
+    return 2.0 ** math.ceil(math.log2(max(TANH_SHRINK, largest / TANH_LINEAR_RANGE)))
 
 
 def _mean_gain(body: Any) -> float:
