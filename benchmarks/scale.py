@@ -47,7 +47,8 @@ def short_rows(scratch: Path, count: int) -> Path:
 def check(scratch: Path, data: Path | None) -> bool:
     """2 million rows are checked in under a minute and 1 GB."""
     cost = glotfit(scratch, "check", "classify", short_rows(scratch, 2_000_000), "--json")
-    return json.loads(cost.output)["rows"] == 2_000_000 and cost.seconds < 60 and cost.peak_mb < 1000
+    result = json.loads(cost.output[cost.output.index("{") :])  # lines of progress come first
+    return result["rows"] == 2_000_000 and cost.seconds < 60 and cost.peak_mb < 1000
 
 
 def start(scratch: Path, data: Path | None) -> bool:
