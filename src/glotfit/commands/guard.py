@@ -17,6 +17,9 @@ from glotfit.runs.urls import RemoteFolder
 
 _STANDARD_INPUT = ("-", "/dev/stdin")
 
+# A file's device and inode, which all its names and links share.
+Identity = tuple[int, int]
+
 
 def refuse_overwriting(out: Out, data: Iterable[str] = (), paths: Iterable[Out] = ()) -> None:
     """Stop if writing the file or folder `out` would replace an input. "-" is standard output.
@@ -34,9 +37,9 @@ def refuse_overwriting(out: Out, data: Iterable[str] = (), paths: Iterable[Out] 
     descriptor = 1 if name == "-" else descriptor_of(name)
     inputs = [*_data_files(specs), *_files_read(others)]
     if descriptor is not None:
-        _refuse_same_file(_status(descriptor), "Standard output" if descriptor == 1 else name, inputs)
+        _refuse_same_file(descriptor, "Standard output" if descriptor == 1 else name, inputs)
         return
-    _refuse_same_file(_status(target), f"--out {name}", inputs)
+    _refuse_same_file(target, f"--out {name}", inputs)
     _refuse_folder_of_inputs(target, inputs)
     _refuse_files_of_runs(target)
 
@@ -44,16 +47,16 @@ def refuse_overwriting(out: Out, data: Iterable[str] = (), paths: Iterable[Out] 
 def refuse_replacing_inputs(run: RunFolder, data: Iterable[str], models: dict[str, str]) -> None:
     """Stop if training into `run` would replace an input. `models` are by the flag that names each."""
     if run.remote:
-        own: list[Path] = []
+        own = {}
         own_folders = [run.name, f"{run.name}/model", f"{run.name}/checkpoints/start"]
     else:
-        own = [run.path / name for name in run.own_files() if name != run.config.name]
+        own = _by_identity(run.path / name for name in run.own_files() if name != run.config.name)
         own_folders = []
     own_folders += [os.path.realpath(path) for path in (run.path, run.model, run.start)]
     for flag, name in models.items():
         path = local_path(name)
         place = name.rstrip("/") if path is None else os.path.realpath(path)
-        if place in own_folders or (path and _find(_status(path), own)):
+        if place in own_folders or (path and _identity(path) in own):
             raise SettingsError(
                 f"{flag} and --out are the same run, which would be lost. Choose another --out."
             )
@@ -62,7 +65,7 @@ def refuse_replacing_inputs(run: RunFolder, data: Iterable[str], models: dict[st
         if os.path.realpath(path) == os.path.realpath(run.path):
             raise SettingsError(f"--out {run} is the folder of the data. Give the run a folder of its own.")
     for source in _data_files(specs):
-        if replaced := _find(_status(source), own):
+        if replaced := own.get(_identity(source)):
             raise SettingsError(
                 f"The data {replaced} is a file of the run that this would replace.\n"
                 "Copy it elsewhere, or choose another --out."
@@ -72,23 +75,22 @@ def refuse_replacing_inputs(run: RunFolder, data: Iterable[str], models: dict[st
             _refuse_remote(spec, [], [run.name])
 
 
-def _status(file: Path | int) -> os.stat_result | None:
+def _identity(file: Path | int) -> Identity | None:
     """Of a regular file. A terminal or a device may well be both input and output."""
     with suppress(OSError, ValueError):
         status = os.stat(file)  # noqa: PTH116 - it takes a descriptor too
         if stat.S_ISREG(status.st_mode):
-            return status
+            return status.st_dev, status.st_ino
     return None
 
 
-def _find(status: os.stat_result | None, files: Iterable[Path | int]) -> Path | int | None:
-    if status is None:
-        return None
+def _by_identity(files: Iterable[Path | int]) -> dict[Identity | None, Path | int]:
+    """The regular files among these, each under the first name that it is given by."""
+    found: dict[Identity | None, Path | int] = {}
     for file in files:
-        other = _status(file)
-        if other and os.path.samestat(status, other):
-            return file
-    return None
+        if identity := _identity(file):
+            found.setdefault(identity, file)
+    return found
 
 
 def _data_files(specs: list[str]) -> Iterator[Path | int]:
@@ -117,8 +119,11 @@ def _files_read(names: list[str]) -> Iterator[Path]:
             yield path
 
 
-def _refuse_same_file(status: os.stat_result | None, output: str, inputs: list[Path | int]) -> None:
-    same = _find(status, inputs)
+def _refuse_same_file(file: Path | int, output: str, inputs: list[Path | int]) -> None:
+    identity = _identity(file)
+    if identity is None:
+        return
+    same = _by_identity(inputs).get(identity)
     if same is not None:
         what = "the file on standard input" if same == 0 else f"the input {same}"
         raise SettingsError(f"{output} is {what}, which would be lost. Write to another file.")
