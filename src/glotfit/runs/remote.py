@@ -129,7 +129,7 @@ class Remote:
                 if self._must_be_one_change(changed, gone, ledger):
                     self._push_at_once(changed, gone, ledger)
                 else:
-                    self._push_in_order(changed, gone, ledger)
+                    self._push_in_order(changed, gone, ledger, local)
                 ledger.files = dict(local)
             finally:
                 self._save(ledger)
@@ -145,8 +145,9 @@ class Remote:
         files = {name: self.mirror / name for name in sorted(changed, key=_upload_order)}
         remote_journal.commit(self._store, files, gone)
 
-    def _push_in_order(self, changed: list[str], gone: list[str], ledger: Ledger) -> None:
-        local = self._local()
+    def _push_in_order(
+        self, changed: list[str], gone: list[str], ledger: Ledger, local: dict[str, list[int]]
+    ) -> None:
         # A folder that is written again loses its seal until it is whole again.
         rewritten = {_sealed_folder(name) for name in changed}
         broken_seals = [name for name in ledger.files if _is_seal(name) and _sealed_folder(name) in rewritten]
