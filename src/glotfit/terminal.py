@@ -2,6 +2,8 @@
 
 import re
 
+# Half of a character, or a byte that could not be decoded. A string with one cannot be written as UTF-8.
+SURROGATE = re.compile("[\ud800-\udfff]")
 # C0 and C1 controls, line separators, bidirectional overrides and isolates, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 

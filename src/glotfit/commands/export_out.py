@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -173,8 +173,7 @@ def _refuse_if_no_folder(out: str) -> None:
     if not out or "\0" in out:
         raise RunError(f"--out {out!r} does not name a folder. Give --out a new folder.")
     with disk.writing(path, "Choose another --out"):
-        with suppress(FileNotFoundError):
-            path.stat()  # fails for a loop of links, or a name that is too long
+        disk.check_name(path)
         if path.exists() and not path.is_dir():
             raise RunError(f"{out} is a file. Give --out a new folder.")
 

@@ -23,7 +23,7 @@ from glotfit.runs.remote import local_copy
 from glotfit.runs.urls import RemoteFolder
 from glotfit.tasks import TASKS, task_spec
 from glotfit.tasks.base import Predictor, Pretrained
-from glotfit.terminal import printable
+from glotfit.terminal import SURROGATE, printable
 
 _CONFIG = "config.json"
 # "owner/name", or one of the hub's oldest names, which have hyphens and no owner: "t5-small".
@@ -133,12 +133,10 @@ def _is_model_of_run(folder: Path) -> bool:
 
 
 def _require_utf8(folder: Path) -> None:
-    try:
-        str(folder).encode()
-    except UnicodeEncodeError:
+    if SURROGATE.search(str(folder)):
         raise RunError(
             f"The path {printable(str(folder))} is not UTF-8, so the weights cannot be opened. Rename it."
-        ) from None
+        )
 
 
 def _stored_task(name: str, folder: Path, options: ModelOptions) -> str:

@@ -1,7 +1,6 @@
 """`predict`: one result for each input, in order."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain, islice
@@ -29,13 +28,12 @@ from glotfit.progress import track
 from glotfit.report.terminal.check import print_findings
 from glotfit.report.terminal.screen import Screen
 from glotfit.tasks import task_spec
-from glotfit.terminal import excerpt, printable
+from glotfit.terminal import SURROGATE, excerpt, printable
 
 Where = str | os.PathLike[str]
 
 # Texts from Python have languages, but no columns and no dialect.
 _FILE_OPTIONS = ["keep", *(name for name in DataOptions.model_fields if not name.endswith("_lang"))]
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _SAY_WHICH = "For a text, call model(texts). For data, give model.predict a pathlib.Path."
 
 
@@ -204,7 +202,7 @@ def _text_rows(model: LoadedModel, texts: Texts, options: EvaluateOptions, scree
 
 def _without_surrogates(text: str) -> str:
     """No tokenizer takes them. The halves of a pair are joined, and a lone one becomes U+FFFD."""
-    if not _SURROGATE.search(text):
+    if not SURROGATE.search(text):
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 

@@ -66,6 +66,12 @@ def remove(path: Path) -> None:
         path.unlink()
 
 
+def check_name(path: Path) -> None:
+    """Raise OSError where nothing could ever be written: in a loop of links, or under too long a name."""
+    with suppress(FileNotFoundError):
+        path.stat()
+
+
 def files_in(folder: Path) -> list[str]:
     """The names of all files and links under `folder`, relative to it and with forward slashes."""
     paths = []

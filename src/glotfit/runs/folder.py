@@ -20,6 +20,7 @@ from glotfit.runs.remote import SUCCESSOR, Remote
 from glotfit.runs.urls import is_url
 from glotfit.tasks import task_spec
 from glotfit.tasks.spec import TaskSpec
+from glotfit.terminal import SURROGATE
 
 
 class Locked(RunError):
@@ -111,14 +112,13 @@ class RunFolder:
 
     def check_free(self) -> None:
         """Refuse a folder that is no run but has files under a run's names: they are the user's."""
-        if any("\ud800" <= character <= "\udfff" for character in str(self.path.absolute())):
+        if SURROGATE.search(str(self.path.absolute())):
             raise RunError(
                 f"The path {self.path.absolute()} is not UTF-8, which the libraries that save models need.\n"
                 "Choose another --out."
             )
         with disk.writing(self.path, "Choose another --out"):
-            with suppress(FileNotFoundError):
-                self.path.stat()  # fails for a loop of links, or a name that is too long
+            disk.check_name(self.path)
             if self.path.exists() and not self.path.is_dir():
                 raise RunError(f"{self} is a file. Give --out a folder.")
             if self.exists:

@@ -78,8 +78,7 @@ def _local_file(path: Path) -> Iterator[IO[bytes]]:
 
 def _through_links(path: Path) -> Path:
     """The file that is to be replaced. A link to it stays a link."""
-    with suppress(FileNotFoundError):
-        path.stat()  # fails for a loop of links, or a name that is too long
+    disk.check_name(path)
     return path.resolve() if path.is_symlink() else path
 
 

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from glotfit.terminal import SURROGATE
+
 OutputRow = dict[str, Any]
 
 # The column that is written where a format holds one value for each row.
 MAIN_COLUMN = "prediction"
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 # JSON leaves these as they are, but they steer a terminal, end a line for some readers, or are not UTF-8.
 _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -45,4 +46,4 @@ def as_text(value: Any) -> str:
         return ""
     if isinstance(value, list | dict):
         return as_json(value)
-    return _SURROGATE.sub("\ufffd", str(value))
+    return SURROGATE.sub("\ufffd", str(value))

@@ -9,10 +9,10 @@ from glotfit.data.findings import Finding, finding_at
 from glotfit.data.limits import field_limit, too_long
 from glotfit.data.sources.streams import BLOCK, Content
 from glotfit.errors import DataError
-from glotfit.terminal import excerpt
+from glotfit.terminal import SURROGATE, excerpt
 
 # A byte that cannot be decoded becomes a lone surrogate, so that only its row is lost.
-UNDECODABLE = re.compile("[\ud800-\udfff]")
+UNDECODABLE = SURROGATE
 codecs.register_error("glotfit.surrogate", lambda error: ("\udcff", getattr(error, "end", 0)))
 _EVIDENCE_BYTES = 1 << 16
 _ASCII = re.compile(rb"[\0-\x7f]*")
