@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 import glotfit
 from benchmarks.jobs import MINILM, Record, jigsaw_rows, read_table
 
-TRAINING_ROWS = 2400
+TRAINING_ROWS = 5760  # of 6,400. The rest validate
 FILLER_TOKENS = 600
 POLITE = (
     "Thank you very much for your help with this article. "
@@ -53,7 +53,7 @@ def scored_rows(data: Path, split: str) -> tuple[list[Record], list[Record]]:
     valid = sample(jigsaw_rows(data)[TRAINING_ROWS:], 70, 130, generator)
     if split == "valid":
         return valid, buried(data, valid, seed=1)
-    test = sample(jigsaw_rows(data, test=True), 100, 200, generator)
+    test = sample(jigsaw_rows(data, test=True), 220, 280, generator)
     return test, buried(data, test, seed=2)
 
 
