@@ -342,6 +342,35 @@ def test_a_gain_is_paired_on_the_rows_that_the_baseline_scored(classify, monkeyp
     )
 
 
+@pytest.mark.parametrize("options", [{}, {"model": "lstm", "hidden_size": 8}])
+def test_the_baseline_reads_the_windows_of_long_texts(classify, options):
+    def buried(rows):
+        return [row | {"text": "often " * 20 + row["text"]} for row in rows]
+
+    options = options | {"data": buried(labelled_rows(120)), "test": buried(labelled_rows(60, seed=1))}
+    options |= {"valid": "none", "max_length": 16, "max_steps": 1}
+    cut = classify("cut", **options)
+    whole = classify("whole", long_texts="windows", **options)
+    assert cut.metrics["test"]["linear_baseline"]["roc_auc"] < 0.6
+    assert whole.metrics["test"]["linear_baseline"]["roc_auc"] > 0.9
+
+
+def test_freezing_nothing_is_another_run_than_the_default_that_froze_layers(classify, monkeypatch):
+    monkeypatch.setattr(defaults, "LEAST_LAYERS_TO_FREEZE", 2)
+    assert settings_of(classify())["freeze"] == "1"
+    classify()
+    with pytest.raises(glotfit.GlotfitError, match="--freeze was 1, and is now none"):
+        classify(freeze="none")
+    for _ in range(2):
+        assert settings_of(classify("all", freeze="none"))["freeze"] == "none"
+
+
+def test_a_regressions_card_does_not_call_it_a_classifier(classify):
+    rows = [row | {"label": number / 7} for number, row in enumerate(labelled_rows(40))]
+    card = (classify(data=rows, label_kind="regression").path / "model" / "README.md").read_text()
+    assert "# A text regression model" in card
+
+
 def test_a_transformer_on_many_rows_meets_tfidf(classify):
     run = classify(data=labelled_rows(2400), max_steps=1)
     assert run.metrics["valid"]["linear_baseline"]["name"] == "logistic regression on TF-IDF"

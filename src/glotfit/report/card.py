@@ -37,7 +37,7 @@ def model_card(
         base = origin(results.settings.model or "", None)
 
     sections = [
-        f"# {reporting.card_title}\n\n{_lineage(base)}",
+        f"# {reporting.model_title(info)}\n\n{_lineage(base)}",
         "## Use\n\nWith `folder` as this folder's path and `texts` a list of strings, and no glotfit:\n\n"
         f"```python\n{snippet}```",
         export or _WITH_GLOTFIT,

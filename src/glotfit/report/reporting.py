@@ -96,6 +96,10 @@ class Reporting:
         """The report's sections that need no scored rows."""
         return ()
 
+    def model_title(self, info: ModelInfo) -> str:
+        """The title of this model's card."""
+        return self.card_title
+
     def library(self, info: ModelInfo) -> str:
         """The library that loads the saved model, by its name on the Hub."""
         return "pytorch"

@@ -97,7 +97,10 @@ def setting_differences(record: RunRecord, stored: TrainSettings, request: Reque
             continue
         now = getattr(settings, name)
         chosen = getattr(stored, name)
-        if now not in (record.requested.get(name, declared.default), chosen):
+        is_as_asked = now == record.requested.get(name, declared.default)
+        if name == "freeze" and name in settings.model_fields_set and settings.preset == "none":
+            is_as_asked = False  # saying "none" differs from leaving it to glotfit, which may freeze layers
+        if now != chosen and not is_as_asked:
             differences.append(f"{settings.spelling(name)} was {_shown(chosen)}, and is now {_shown(now)}")
     return differences
 

@@ -7,7 +7,7 @@ share of the run's work, by limits on the rows.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -67,6 +67,12 @@ class LinearBaseline(ABC):
             added["test"] = self._scored(evaluations["test"], logits_of)
         return added
 
+    def _windows(self, rows: list[Row]) -> Iterator[list[list[int]]]:
+        """Each row's sequences of ids. A fair baseline reads as much of a long text as the classifier."""
+        for block in row_blocks(rows):
+            by_row, _ = self.classifier.windows(block, self.classifier.long_texts)
+            yield from map(list, by_row)
+
     def _scored(self, evaluation: Evaluation, logits_of: Callable[[list[Row]], Tensor]) -> Evaluation:
         labels = self.classifier.labels
         most_rows = min(self.most_scored_rows, MOST_STORED_NUMBERS // len(labels.names))
@@ -118,9 +124,10 @@ class VectorBaseline(LinearBaseline):
 
     def _vectors(self, rows: list[Row]) -> Tensor:
         if new := [row for row in rows if row.texts not in self._known_vectors]:
-            ids, _ = self.classifier.encode(new)
-            vectors = self.classifier.vectors(ids, self.executor)
-            self._known_vectors.update(zip((row.texts for row in new), vectors, strict=True))
+            by_row = list(self._windows(new))
+            vectors = iter(self.classifier.vectors(list(chain.from_iterable(by_row)), self.executor))
+            for row, windows in zip(new, by_row, strict=True):
+                self._known_vectors[row.texts] = np.mean(list(islice(vectors, len(windows))), axis=0)
         return torch.from_numpy(np.stack([self._known_vectors[row.texts] for row in rows]))
 
 
@@ -134,19 +141,16 @@ class TfidfBaseline(LinearBaseline):
     def fit(self, rows: list[Row]) -> Callable[[list[Row]], Tensor]:
         most_terms = MOST_TFIDF_WEIGHTS // len(self.classifier.labels.names)
         vectorizer = TfidfVectorizer(analyzer=_terms, max_features=most_terms, sublinear_tf=True)
-        features = _sparse_tensor(vectorizer.fit_transform(self._each_text(rows)))
+        features = _sparse_tensor(vectorizer.fit_transform(self._windows(rows)))
         linear = fit_linear(features, targets_of(rows, self.classifier.labels), self.penalty)
-        return lambda new: linear.logits(_sparse_tensor(vectorizer.transform(self._each_text(new))))
-
-    def _each_text(self, rows: list[Row]) -> Iterator[list[int]]:
-        for block in row_blocks(rows):
-            ids, _ = self.classifier.encode(block)
-            yield from ids
+        return lambda new: linear.logits(_sparse_tensor(vectorizer.transform(self._windows(new))))
 
 
-def _terms(ids: list[int]) -> list[int]:
+def _terms(windows: list[list[int]]) -> Iterator[int]:
     """A number for each token, and for each pair of neighbours."""
-    return [*ids, *((first + 1) << 32 | second for first, second in pairwise(ids))]
+    for ids in windows:
+        yield from ids
+        yield from ((first + 1) << 32 | second for first, second in pairwise(ids))
 
 
 def _sparse_tensor(matrix: Any) -> Tensor:

@@ -98,6 +98,9 @@ class ClassifyReporting(Reporting):
         info = ClassifierInfo.of(results.info)
         return report.sections(ScoredRows.from_records(records, info), records, info.is_calibrated)
 
+    def model_title(self, info: ModelInfo) -> str:
+        return "A text regression model" if _is_regression(info) else self.card_title
+
     def library(self, info: ModelInfo) -> str:
         return "transformers" if _is_stock_model(info) else "pytorch"
 
