@@ -61,7 +61,7 @@ def as_csv():
 def load(tmp_path):
     """Loads a corpus; unless `valid` is given, every row stays in `train`."""
 
-    def load(*data, task="classify", valid=("none",), test=(), seed=0, recorded=None, **options):
+    def load(*data, task="classify", valid=("none",), test=(), seed=0, folds=None, recorded=None, **options):
         options = DataOptions.parse(options)
         return load_corpus(
             task_spec(task).reading(),
@@ -70,6 +70,7 @@ def load(tmp_path):
             valid=valid,
             test=test,
             seed=seed,
+            folds=folds,
             recorded=recorded,
             workdir=tmp_path / ".work",
         )

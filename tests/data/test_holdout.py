@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from glotfit.data.rows.holdout import quota
+from glotfit.errors import DataError
 from glotfit.tasks.lm.reading import held_runs
 
 
@@ -141,3 +142,33 @@ def test_a_small_validation_set_is_named(table, load, finding):
     assert finding(load(table(50), valid=[]), "only 5 rows").level == "warning"
     assert finding(load(table(500), valid=[table(25, "b.csv")]), "only 25 rows").level == "note"
     assert not any("validation" in each.message for each in load(table(500), valid=[]).findings)
+
+
+def test_folds_are_even_in_each_label_and_language(table, load):
+    name = table(1000, lang=lambda n: "de" if n < 300 else "en")
+    corpus = load(name, valid=[], folds=5)
+    assert (len(corpus.train), corpus.valid) == (1000, None)
+    rows = zip(corpus.folds.tolist(), corpus.train, strict=True)
+    counts = Counter((fold, row.lang, *row.labels) for fold, row in rows)
+    sizes = {("de", "0"): 48, ("de", "1"): 12, ("en", "0"): 112, ("en", "1"): 28}
+    assert counts == {(fold, *stratum): size for fold in range(5) for stratum, size in sizes.items()}
+    assert list(load(name, folds=5).folds) == list(corpus.folds) != list(load(name, folds=5, seed=1).folds)
+
+
+def test_equal_texts_groups_and_translations_share_a_fold(table, load):
+    grouped = table(120, text=lambda n: f"text number {n // 2}", author=lambda n: n // 6)
+    folds = load(grouped, folds=4, label="label", group="author").folds
+    assert all(len(set(of_author)) == 1 for of_author in folds.reshape(20, 6))
+    assert set(Counter(folds.tolist()).values()) == {30}
+
+    translated = table(120, "b.csv", id=lambda n: n % 40, lang=lambda n: ("de", "en", "fr")[n // 40])
+    german, english, french = load(translated, folds=4).folds.reshape(3, 40).tolist()
+    assert german == english == french
+
+
+def test_folds_that_cannot_be_even(table, load):
+    name = table(60, author=lambda n: max(n, 57))
+    with pytest.raises(DataError, match="At most 3 folds"):
+        load(name, folds=4, label="label", group="author")
+    findings = load(name, folds=3, label="label", group="author").findings
+    assert any("has 58 of the 60 rows" in finding.message for finding in findings)

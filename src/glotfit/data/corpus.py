@@ -19,6 +19,7 @@ from glotfit.data.findings import Finding, counted, finding_at
 from glotfit.data.languages import unify
 from glotfit.data.reading import Reading, Spelling
 from glotfit.data.recorded import CURRENT_RULES, Recorded
+from glotfit.data.rows import holdout
 from glotfit.data.rows.collection import Collection, EmptySplitError, FileReport, HiddenLabelsError
 from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.row import Row
@@ -49,6 +50,8 @@ class Corpus:
     lang_counts: dict[str, int] = field(default_factory=dict)
     files: list[FileReport] = field(default_factory=list)
     held_out: bool = False
+    # For cross-validation, each training row's fold, from 0. There is then no `valid`.
+    folds: np.ndarray | None = None
     row_name: str = "row"
     # The hold-out rule and every inferred choice, for run.json. It names no path, as data may move.
     recorded: dict[str, Any] = field(default_factory=dict)
@@ -92,16 +95,19 @@ def load_corpus(
     valid: Sequence[str] = (),
     test: Sequence[str] = (),
     seed: int = 0,
+    folds: int | None = None,
     recorded: Mapping[str, Any] | None = None,
     workdir: Path,
 ) -> Corpus:
     """Read and check the data, and hold out validation rows unless there are some or `valid` is `none`.
 
+    With `folds`, no row is held out: the training rows are divided into so many folds instead.
     `recorded` is `Corpus.recorded` of a run that is read again. An empty one means the rules of format 1.
     """
 
     def load(choices: Recorded) -> Corpus:
-        return _Loader(reading, options, choices, workdir).load(data, {"valid": valid, "test": test}, seed)
+        scored_specs = {"valid": ["none"] if folds else valid, "test": test}
+        return _Loader(reading, options, choices, workdir).load(data, scored_specs, seed, folds)
 
     if recorded is None:
         return load(Recorded(rules=CURRENT_RULES))
@@ -181,7 +187,9 @@ class _Loader:
         self.workdir = workdir
         self.findings: list[Finding] = []
 
-    def load(self, data: Sequence[str], scored_specs: Mapping[str, Sequence[str]], seed: int) -> Corpus:
+    def load(
+        self, data: Sequence[str], scored_specs: Mapping[str, Sequence[str]], seed: int, folds: int | None
+    ) -> Corpus:
         layouts = _layouts(data, self.reading, self.options, self.findings, format_1=self.recorded.format_1)
         parts = [part for spec in data for part in _training_parts(spec, layouts[spec])]
         train = Collection(self._opener("train"), parts, self.workdir)
@@ -199,7 +207,14 @@ class _Loader:
             self._check(train, list(others.values()), labels, spelling)
         splits = {name: Split(other.spool, spelling) for name, other in others.items()}
         held: list[int] = []
-        if "valid" in others:
+        fold_of_rows = None
+        if folds:
+            with phase("Dividing the rows into folds"):
+                fold_of_rows = self._folds(train, labels, spelling, seed, folds)
+            if any("valid" in layout.splits for layout in layouts.values()):
+                message = "The validation files are not used: the training rows' own folds take their place."
+                self.findings.append(Finding("note", message, quotes=()))
+        elif "valid" in others:
             self._check_validation_size(others["valid"].tally.size, labels)
         elif list(scored_specs["valid"]) != ["none"]:
             with phase("Holding out validation rows"):
@@ -207,7 +222,7 @@ class _Loader:
                 if held:
                     splits["valid"] = Split(train.spool.copy_of(held), spelling)
 
-        if getattr(self.options, "by", None) and not splits:
+        if getattr(self.options, "by", None) and not splits and not folds:
             message = "--by has no effect, as there are no validation or test rows to score."
             self.findings.append(Finding("warning", message, quotes=()))
 
@@ -225,6 +240,7 @@ class _Loader:
             lang_counts=train.tally.rows_by_language(spelling),
             files=files,
             held_out=bool(held),
+            folds=fold_of_rows,
             row_name=self.reading.row_name,
         )
         corpus.recorded = Recorded(
@@ -301,6 +317,20 @@ class _Loader:
             held_counts = train.label_counts(labels, np.array(held))
             self.findings += validation.labels_not_held_out(held_counts, train.label_counts(labels))
         return held
+
+    def _folds(
+        self, train: Collection, labels: LabelSpace | None, spelling: Spelling, seed: int, folds: int
+    ) -> np.ndarray:
+        fold_of_rows = holdout.fold_of_rows(
+            train.tally,
+            train.row_labels(labels),
+            train.row_languages(spelling),
+            seed,
+            folds,
+            grouped=self.options.group is not None,
+        )
+        self.findings += validation.uneven_folds(fold_of_rows, folds)
+        return fold_of_rows
 
     def _check_validation_size(self, rows: int, labels: LabelSpace | None) -> None:
         # A few documents may hold any amount of text.

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from glotfit.data.findings import Finding, Level, counted, listed
 from glotfit.data.rows import holdout
+from glotfit.errors import DataError
 
 _TINY = 10  # With fewer rows than this, one of them moves the accuracy by over 10 points.
 _SMALL = 30
@@ -33,6 +36,23 @@ def labels_not_held_out(held_counts: Mapping[str, int], all_counts: Mapping[str,
             "Mistakes on those go unseen. Add rows, or give --valid FILE."
         )
         yield Finding("warning", message, quotes=[names])
+
+
+def uneven_folds(fold_of_rows: np.ndarray, folds: int) -> Iterator[Finding]:
+    """A warning if one fold is far larger than its share. An empty fold is refused."""
+    rows = len(fold_of_rows)
+    sizes = np.bincount(fold_of_rows, minlength=folds)
+    filled = np.count_nonzero(sizes)
+    if filled < folds:
+        cause = "there are too few" if filled == rows else "equal texts and groups must stay together"
+        fix = f"At most {filled:,} folds are possible" if filled > 1 else "Add rows, or check --group"
+        raise DataError(f"{counted(rows, 'row')} cannot be divided into {folds:,} folds: {cause}.\n{fix}.")
+    if sizes.max() > 3 * np.delete(sizes, sizes.argmax()).mean():
+        message = (
+            f"One of the {folds:,} folds has {sizes.max():,} of the {rows:,} rows, as equal texts or groups "
+            "tie them together. Its model learns from only the others, so the scores lean low."
+        )
+        yield Finding("warning", message, quotes=())
 
 
 def tiny_validation_set(rows: int, labels: int) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""Chooses validation rows: a seeded, stratified tenth, with related rows kept on one side."""
+"""Chooses validation rows: a seeded, stratified tenth, or folds. Related rows stay on one side."""
 
 import numpy as np
 
@@ -52,6 +52,32 @@ def held_rows(
     queue = order[by_turn][: np.isfinite(turns).sum()]
     held_clusters = _fill(queue, sizes, wanted, tally.size)
     return np.flatnonzero(np.isin(clusters, held_clusters)).tolist()
+
+
+def fold_of_rows(
+    tally: Tally, labels: Integers, languages: Integers, seed: int, folds: int, *, grouped: bool
+) -> Integers:
+    """Each row's fold, from 0. With fewer unrelated rows than folds, the last folds stay empty.
+
+    A stored run finds its folds again by this rule, so it must not change.
+    """
+    clusters = _clusters(tally, labels, grouped)  # [rows]
+    _, first_rows, sizes = np.unique(clusters, return_index=True, return_counts=True)  # [clusters]
+    strata = _strata(labels[first_rows], languages[first_rows])
+    lots = seeded_generator(seed).permutation(len(sizes))
+    # Stratum by stratum, and the large clusters first, so that the small ones can even out the folds.
+    order = np.lexsort((lots, -sizes, strata))
+
+    fold_of_cluster = np.empty(len(sizes), np.int32)
+    rows_in_fold = [0] * folds
+    for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
+        rows_of_stratum = [0] * folds
+        for cluster, size in zip(members.tolist(), sizes[members].tolist(), strict=True):
+            _, _, emptiest = min(zip(rows_of_stratum, rows_in_fold, range(folds), strict=True))
+            fold_of_cluster[cluster] = emptiest
+            rows_of_stratum[emptiest] += size
+            rows_in_fold[emptiest] += size
+    return fold_of_cluster[clusters]
 
 
 def _strata(labels: Integers, languages: Integers) -> Integers:
