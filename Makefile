@@ -8,11 +8,13 @@ ONNX := .venv-onnx/bin/python
 TORCH_INDEX ?=
 # The folder of public data sets (docs/performance.md). Tests that need it skip without it.
 DATA ?= $(GLOTFIT_DATA)
+# Libraries that only the benchmarks compare with. `make peers` adds them to .venv.
+PEERS := setfit==1.2.0
 
 PYTEST = GLOTFIT_DATA=$(abspath $(DATA)) $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
 install_torch = $(1) -m pip install --quiet -c constraints.txt torch $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-full lint generated bench bench-few-shot bench-predict bench-scale
+.PHONY: demo test test-slow test-full lint generated peers bench bench-to-score bench-few-shot bench-predict bench-scale
 
 demo: .venv/installed
 	$(BIN)/glotfit demo
@@ -39,12 +41,19 @@ generated: .venv/installed-dev
 	$(BIN)/python docs/settings.py
 	$(BIN)/python -m tests.stored.public
 
+peers: .venv/installed-peers
+
+# Results are saved in benchmarks/results/ as they come, and the same command goes on where it stopped.
 bench: .venv/installed-dev .venv-flair/installed
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench DATA=FOLDER))
 	$(BIN)/python -m benchmarks.speed --data $(DATA) --flair-python $(FLAIR) $(ARGS)
-	$(if $(ARGS),,$(MAKE) bench-few-shot)
+	$(if $(ARGS),,$(MAKE) bench-to-score bench-few-shot)
 
-bench-few-shot: .venv/installed-setfit
+bench-to-score: .venv/installed-dev
+	$(if $(DATA),,$(error Name the folder of public data sets: make bench-to-score DATA=FOLDER))
+	$(BIN)/python -m benchmarks.to_score --data $(DATA) $(ARGS)
+
+bench-few-shot: .venv/installed-peers
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-few-shot DATA=FOLDER))
 	$(BIN)/python -m benchmarks.few_shot --data $(DATA) $(ARGS)
 
@@ -65,8 +74,8 @@ bench-scale: .venv/installed-dev
 	$(BIN)/pip install --quiet -c constraints.txt --editable '.[dev]'
 	touch $@
 
-.venv/installed-setfit: .venv/installed-dev
-	$(BIN)/pip install --quiet -c constraints.txt setfit==1.2.0
+.venv/installed-peers: .venv/installed-dev Makefile
+	$(BIN)/pip install --quiet -c constraints.txt $(PEERS)
 	touch $@
 
 .venv/installed-full: .venv/installed-dev

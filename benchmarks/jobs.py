@@ -56,14 +56,21 @@ def jigsaw(data: Path, scratch: Path, rows: int) -> Path:
     return write_records(scratch / "jigsaw.jsonl", jigsaw_rows(data)[:rows])
 
 
-def sib200(data: Path, scratch: Path, rows: int) -> Path:
-    records = [
+def sib200_rows(data: Path, test: bool = False) -> list[Record]:
+    return [
         {"text": row["text"], "label": row["category"], "lang": path.parent.name}
-        for path in sorted(data.glob("sib200/*/train.tsv"))
+        for path in sorted(data.glob("sib200/*/test.tsv" if test else "sib200/*/train.tsv"))
         for row in read_table(path, "\t")
     ]
-    # The files are sorted by topic, so a stride keeps every topic and language.
-    return write_records(scratch / "sib200.jsonl", records[:: max(1, len(records) // rows)][:rows])
+
+
+def spread(records: list[Record], count: int) -> list[Record]:
+    """Files may be sorted by label, and a stride keeps every label and language."""
+    return records[:: max(1, len(records) // count)][:count]
+
+
+def sib200(data: Path, scratch: Path, rows: int) -> Path:
+    return write_records(scratch / "sib200.jsonl", spread(sib200_rows(data), rows))
 
 
 def multi30k(data: Path, scratch: Path, rows: int) -> Path:

@@ -5,18 +5,18 @@ import json
 import statistics
 import sys
 import tempfile
+from functools import partial
+from itertools import product
 from pathlib import Path
-from typing import Any
 
 from benchmarks import machine
 from benchmarks.jobs import BATCH_SIZE, JOBS, Job
+from benchmarks.results import Result, Results, add_arguments
 
 VARIANTS = ("glotfit", "tuned", "allocator", "default", "plain")
 OURS = ("glotfit", "plain")
 # glibc keeps freed blocks instead of returning them, which spares the peers their page faults.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
-
-Result = dict[str, Any]
 
 
 def contend(name: str, variant: str, data: Path, flair_python: str) -> Result:
@@ -29,7 +29,7 @@ def contend(name: str, variant: str, data: Path, flair_python: str) -> Result:
         measured = machine.measure(command, KEEP_MEMORY if variant == "allocator" else None)
     figures = json.loads(measured.stdout.splitlines()[-1])
     costs = {"peak_gb": measured.peak_gb, "disturbance": measured.disturbance, "ceiling": ceiling}
-    return {"job": name, "variant": variant, **figures, **costs}
+    return figures | costs
 
 
 def is_tunable(job: Job) -> bool:
@@ -82,19 +82,21 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=60)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--flair-python", default=".venv-flair/bin/python")
-    parser.add_argument("--results", type=Path, default=Path("benchmarks/results/speed.jsonl"))
-    parser.add_argument("--append", action="store_true", help="add to the stored results")
+    add_arguments(parser, "speed")
     args = parser.parse_args()
 
-    args.results.parent.mkdir(parents=True, exist_ok=True)
-    with args.results.open("a" if args.append else "w") as log, tempfile.TemporaryDirectory() as scratch:
+    saved = Results(args.results, args.restart)
+    results = []
+    with tempfile.TemporaryDirectory() as scratch:
         for name in args.jobs:
             data = JOBS[name].prepare(args.data, Path(scratch), args.steps * BATCH_SIZE)
             variants = [v for v in args.variants if v != "default" or is_tunable(JOBS[name])]
-            for variant in variants * args.repeats:
-                print(f"{name}: {variant}", file=sys.stderr)
-                print(json.dumps(contend(name, variant, data, args.flair_python)), file=log, flush=True)
-    print_table([json.loads(line) for line in args.results.read_text().splitlines()])
+            for repeat, variant in product(range(args.repeats), variants):
+                measure = partial(contend, name, variant, data, args.flair_python)
+                result = saved.get(measure, job=name, variant=variant, steps=args.steps, repeat=repeat)
+                print(json.dumps(result), file=sys.stderr, flush=True)
+                results.append(result)
+    print_table(results)
 
 
 if __name__ == "__main__":

@@ -1,33 +1,45 @@
 """transformers' `Trainer` and `Seq2SeqTrainer`, as in their example scripts."""
 
 from pathlib import Path
+from typing import Any
 
 import transformers as hf
 from datasets import Dataset
 
 from benchmarks.contenders.common import run, trainer_arguments
-from benchmarks.jobs import MAX_LENGTH, Job, read_records
+from benchmarks.jobs import MAX_LENGTH, Job, Record, read_records
+
+LIMIT = {"truncation": True, "max_length": MAX_LENGTH}
+
+
+def label_names(rows: list[Record]) -> list[str]:
+    return sorted({row["label"] for row in rows})
+
+
+def classifier_trainer(
+    model: str, tokenizer: Any, rows: list[Record], arguments: dict[str, Any]
+) -> hf.Trainer:
+    names = label_names(rows)
+    columns = dict(tokenizer([row["text"] for row in rows], **LIMIT))
+    columns["labels"] = [names.index(row["label"]) for row in rows]
+    return hf.Trainer(
+        hf.AutoModelForSequenceClassification.from_pretrained(model, num_labels=len(names)),
+        hf.TrainingArguments(**arguments),
+        train_dataset=Dataset.from_dict(columns),
+        processing_class=tokenizer,
+    )
 
 
 def train(job: Job, data: Path, out: Path, variant: str) -> dict[str, float]:
     rows = read_records(data)
     tokenizer = hf.AutoTokenizer.from_pretrained(job.model)
-    limit = {"truncation": True, "max_length": MAX_LENGTH}
     arguments = trainer_arguments(job, out, variant)
     if job.task == "classify":
-        names = sorted({row["label"] for row in rows})
-        columns = dict(tokenizer([row["text"] for row in rows], **limit))
-        tokens = sum(map(len, columns["input_ids"]))
-        columns["labels"] = [names.index(row["label"]) for row in rows]
-        trainer = hf.Trainer(
-            hf.AutoModelForSequenceClassification.from_pretrained(job.model, num_labels=len(names)),
-            hf.TrainingArguments(**arguments),
-            train_dataset=Dataset.from_dict(columns),
-            processing_class=tokenizer,
-        )
+        trainer = classifier_trainer(job.model, tokenizer, rows, arguments)
+        tokens = sum(map(len, trainer.train_dataset["input_ids"]))
     else:
         sources = ["translate English to German: " + row["source"] for row in rows]
-        columns = dict(tokenizer(sources, text_target=[row["target"] for row in rows], **limit))
+        columns = dict(tokenizer(sources, text_target=[row["target"] for row in rows], **LIMIT))
         tokens = sum(map(len, columns["input_ids"])) + sum(map(len, columns["labels"]))
         model = hf.AutoModelForSeq2SeqLM.from_pretrained(job.model)
         trainer = hf.Seq2SeqTrainer(
