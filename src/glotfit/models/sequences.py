@@ -1,7 +1,8 @@
 """One batch of token sequences, packed as `[tokens, ...]` or padded as `[rows, length, ...]`."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +14,20 @@ from glotfit.tokens.pairs import segments_of
 Ids = Sequence[int] | np.ndarray
 
 
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """The array as a tensor there. A plain copy to a GPU would wait for all the work that is queued."""
+    tensor = torch.from_numpy(array)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def round_size(size: int) -> int:
+    """The next of a few sizes: multiples of 16, and from 256 on eight in each doubling."""
+    multiple = max(16, (1 << (size - 1).bit_length()) // 16)
+    return math.ceil(size / multiple) * multiple
+
+
 @dataclass(frozen=True)
 class BatchLayout:
     """The device that a batch goes to, and the shapes that it may have there."""
@@ -22,13 +37,15 @@ class BatchLayout:
     static_lengths: tuple[int, ...] = ()
     # With several chips: shard(tensor, True) splits it among them by row, and False copies it to each.
     shard: Callable[[Tensor, bool], None] | None = None
+    # For a packed network on a device that keeps a graph for each shape: lengths and token counts are
+    # rounded up. Packed tensors then end in filler tokens, which nothing attends to or learns from.
+    rounds_shapes: bool = False
+    # Whether attention may use CUDA's variable-length kernel. It must have passed the self-check.
+    variable_length: bool = False
 
     def put(self, array: np.ndarray) -> Tensor:
         """The array as a tensor on the device."""
-        tensor = torch.from_numpy(array)
-        if self.device.type == "cuda":
-            return tensor.pin_memory().to(self.device, non_blocking=True)
-        tensor = tensor.to(self.device)
+        tensor = to_device(array, self.device)
         if self.shard:
             self.shard(tensor, True)
         return tensor
@@ -54,6 +71,11 @@ class Sequences:
         self.lengths = [len(row) for row in rows]
         longest = max(self.lengths)
         self.padded_length = next((length for length in layout.static_lengths if length >= longest), longest)
+        self.tokens = sum(self.lengths)
+        self.filler_tokens = 0
+        if layout.rounds_shapes:
+            self.padded_length = round_size(longest)
+            self.filler_tokens = round_size(self.tokens) - self.tokens
         # [tokens, width]: what an encoder's frozen layers make of these rows, if that is cached.
         self.frozen_outputs: Tensor | None = None
 
@@ -63,12 +85,12 @@ class Sequences:
     @cached_property
     def ids(self) -> Tensor:
         """[tokens]"""
-        return self.layout.put(self._host_ids)
+        return self._put_packed(self._host_ids)
 
     @cached_property
     def segments(self) -> Tensor | None:
         """[tokens]: each token's segment in its pair of texts. None if all are of segment 0."""
-        return None if self._host_segments is None else self.layout.put(self._host_segments[self._host_mask])
+        return None if self._host_segments is None else self._put_packed(self._host_segments[self._host_mask])
 
     @cached_property
     def padded_segments(self) -> Tensor | None:
@@ -88,7 +110,7 @@ class Sequences:
     @cached_property
     def first_tokens(self) -> "Sequences":
         """The same rows, each cut to its first token."""
-        return Sequences([row[:1] for row in self.rows], self.layout)
+        return Sequences([row[:1] for row in self.rows], replace(self.layout, rounds_shapes=False))
 
     def positions(self, pad_id: int | None = None) -> Tensor:
         """[tokens]: each token's position in its row, from 0.
@@ -98,10 +120,10 @@ class Sequences:
         """
         if pad_id is None:
             _, columns = np.nonzero(self._host_mask)
-            return self.layout.put(columns.copy())
+            return self._put_packed(columns.copy())
         is_counted = self._host_padded_ids(pad_id) != pad_id  # [rows, length]
         positions = np.where(is_counted, pad_id + np.cumsum(is_counted, axis=1), pad_id)
-        return self.layout.put(positions[self._host_mask])
+        return self._put_packed(positions[self._host_mask])
 
     def padded_ids(self, pad_id: int) -> Tensor:
         """[rows, length]"""
@@ -109,15 +131,33 @@ class Sequences:
 
     def pad(self, packed: Tensor) -> Tensor:
         """[tokens, ...] to [rows, length, ...], padded with zeros. Filler tokens are left out."""
-        if len(packed) > len(self._padded_indices):
-            packed = packed[: len(self._padded_indices)]
-        padded = packed.new_zeros(len(self) * self.padded_length, *packed.shape[1:])
-        padded.index_copy_(0, self._padded_indices, packed)
+        if len(packed) > self.tokens + self.filler_tokens:
+            packed = packed[: self.tokens + self.filler_tokens]
+        places = len(self) * self.padded_length
+        if self.layout.rounds_shapes:
+            padded = packed.new_zeros(places + 1, *packed.shape[1:])
+            padded = padded.index_copy_(0, self._indices_with_spare_place, packed)[:places]
+        else:
+            padded = packed.new_zeros(places, *packed.shape[1:])
+            padded.index_copy_(0, self._padded_indices, packed)
         return padded.unflatten(0, (len(self), self.padded_length))
 
     def unpad(self, padded: Tensor) -> Tensor:
         """[rows, length, ...] to [tokens, ...]"""
         return padded.flatten(0, 1).index_select(0, self._padded_indices)
+
+    @cached_property
+    def is_token(self) -> Tensor | None:
+        """[tokens], false for filler tokens. None where the layout has none."""
+        if not self.layout.rounds_shapes:
+            return None
+        return self.layout.put(np.arange(self.tokens + self.filler_tokens) < self.tokens)
+
+    def _put_packed(self, values: np.ndarray) -> Tensor:
+        """Filler tokens repeat the last token's value, which is valid wherever that one is."""
+        if self.filler_tokens:
+            values = np.pad(values, (0, self.filler_tokens), "edge")
+        return self.layout.put(values)
 
     @cached_property
     def _host_ids(self) -> np.ndarray:
@@ -140,7 +180,13 @@ class Sequences:
     @cached_property
     def _padded_indices(self) -> Tensor:
         """[tokens]: where each token lies in the flattened padded form."""
-        return self.layout.put(np.flatnonzero(self._host_mask))
+        return self._put_packed(np.flatnonzero(self._host_mask))
+
+    @cached_property
+    def _indices_with_spare_place(self) -> Tensor:
+        """The same, with all filler tokens in one place after the last row."""
+        spare = np.full(self.filler_tokens, self._host_mask.size)
+        return self.layout.put(np.concatenate([np.flatnonzero(self._host_mask), spare]))
 
     def _host_padded_ids(self, pad_id: int) -> np.ndarray:
         ids = np.full(self._host_mask.shape, pad_id, np.int64)

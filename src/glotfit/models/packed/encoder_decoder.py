@@ -75,7 +75,8 @@ class PackedEncoderDecoder(nn.Module):
         """In training the summed loss, and in evaluation [tokens] losses, one for each label."""
         encoded = EncoderOutput(pattern(decoder_inputs, source), self.encoder(source))
         hidden = self.decoder(decoder_inputs, encoded) * self.output_scale
-        hidden = hidden[: len(labels.ids)]  # [tokens, width], without filler tokens
+        hidden = hidden[: len(labels.ids)]  # [tokens, width]
+        weight, bias = self.output.weight, self.output_bias
         if self.training:
-            return summed_loss(hidden, self.output.weight, self.output_bias, labels.ids, self.label_smoothing)
-        return token_losses(hidden, self.output.weight, self.output_bias, labels.ids)
+            return summed_loss(hidden, weight, bias, labels.ids, self.label_smoothing, labels.is_token)
+        return token_losses(hidden, weight, bias, labels.ids)[: labels.tokens]

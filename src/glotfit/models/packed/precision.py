@@ -13,7 +13,7 @@ from torch import Tensor
 def to_autocast_dtype(values: Tensor) -> Tensor:
     """Cast once. Left to itself, autocast would cast the values anew for each product."""
     device = values.device.type
-    if not torch.is_autocast_enabled(device):
+    if not (torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)):
         return values
     return values.to(torch.get_autocast_dtype(device))
 

@@ -1,16 +1,20 @@
-"""Greedy and beam search, with the results of transformers' `generate`. Finished rows leave the batch."""
+"""Greedy and beam search, with the results of transformers' `generate`. Finished rows leave the batch.
+
+The beams are kept on the host, which reads the device once in each step.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from glotfit.models.packed.encoder_decoder import PackedEncoderDecoder
 from glotfit.models.packed.incremental import IncrementalDecoder
 from glotfit.models.packed.token_loss import softmax_block_rows
-from glotfit.models.sequences import Sequences
+from glotfit.models.sequences import Sequences, to_device
 
 # The generation settings that this search follows, or that do not bear on it.
 _SUPPORTED_SETTINGS = {
@@ -39,19 +43,20 @@ class Rules:
     no_repeat_ngram_size: int | None
 
     def restrict(self, log_probs: Tensor, generated: Tensor) -> None:
-        """Rule tokens out of `log_probs`, [beams, vocabulary], after `generated`, [beams, length]."""
+        """Rule tokens out of `log_probs`, [beams, vocabulary]. `generated` is [beams, length]."""
         size = self.no_repeat_ngram_size
         if size and generated.shape[1] >= size:
             ngrams = generated.unfold(1, size, 1)  # [beams, n-grams, size]
             # An earlier n-gram that begins with the newest tokens must not be completed again.
             would_repeat = (ngrams[:, :, :-1] == ngrams[:, -1:, 1:]).all(2)
             beams, starts = would_repeat.nonzero(as_tuple=True)
-            log_probs[beams, ngrams[beams, starts, -1]] = -torch.inf
+            places = beams * log_probs.shape[1] + ngrams[beams, starts, -1]
+            log_probs.view(-1).index_fill_(0, to_device(places.numpy(), log_probs.device), -torch.inf)
         if self.banned:
-            log_probs[:, self.banned] = -torch.inf
+            log_probs.index_fill_(1, to_device(np.array(self.banned), log_probs.device), -torch.inf)
         if self.forced is not None and generated.shape[1] == 1:
             log_probs.fill_(-torch.inf)
-            log_probs[:, self.forced] = 0
+            log_probs[:, self.forced].zero_()
 
 
 class _Hypothesis(NamedTuple):
@@ -62,7 +67,7 @@ class _Hypothesis(NamedTuple):
 
 
 class _Candidates(NamedTuple):
-    """Each row's best continuations, best first. All are [rows, candidates]."""
+    """Each row's best continuations, best first. All are [rows, candidates], and on the host."""
 
     scores: Tensor  # summed log-probabilities
     parents: Tensor  # the beams that they go on from, numbered through all rows
@@ -99,13 +104,14 @@ def search(
     """The best output of each row. `decode` is an `IncrementalDecoder`."""
     finished: list[list[_Hypothesis]] = [[] for _ in range(row_count)]
     active = list(range(row_count))  # the rows that are still in the batch
-    scores = torch.zeros(row_count, 1, device=device)  # [rows, beams]; a row starts with one beam
-    generated = torch.full((row_count, 1), rules.start, device=device)  # [rows x beams, length]
-    parents = torch.arange(row_count, device=device)
+    scores = torch.zeros(row_count, 1)  # [rows, beams]; a row starts with one beam
+    generated = torch.full((row_count, 1), rules.start)  # [rows x beams, length]
+    parents = torch.arange(row_count)
     kept_rows = parents
 
     for length in range(1, rules.limit + 1):
-        logits = decode(generated[:, -1].view(scores.shape), parents, kept_rows)
+        newest = generated[:, -1].view(scores.shape).contiguous()
+        logits = decode(*(to_device(values.numpy(), device) for values in (newest, parents, kept_rows)))
         candidates = _best_candidates(logits, generated, scores, rules)
 
         # A candidate that ends is finished, if it is among its row's best.
@@ -125,7 +131,7 @@ def search(
         if not going_on:
             break
         active = [active[row] for row in going_on]
-        kept_rows = torch.tensor(going_on, device=device)
+        kept_rows = torch.tensor(going_on)
         scores = scores[kept_rows]
         parents = candidates.parents.gather(1, ranks)[kept_rows].flatten()
         tokens = candidates.tokens.gather(1, ranks)[kept_rows]
@@ -156,8 +162,12 @@ def _best_candidates(logits: Tensor, generated: Tensor, scores: Tensor, rules: R
     log_probs = torch.cat([best.values for best in best_of_blocks])  # [rows x beams, count]
     tokens = torch.cat([best.indices for best in best_of_blocks])
 
-    totals = (log_probs + scores.view(-1, 1)).view(rows, -1)  # [rows, beams x count]
+    scores_so_far = to_device(scores.numpy(), logits.device).view(-1, 1)
+    totals = (log_probs + scores_so_far).view(rows, -1)  # [rows, beams x count]
     best_totals, columns = totals.topk(count)
-    first_beam_of_row = torch.arange(rows, device=columns.device)[:, None] * beams
-    parents = first_beam_of_row + columns // count
-    return _Candidates(best_totals, parents, tokens.view(rows, -1).gather(1, columns))
+    best_tokens = tokens.view(rows, -1).gather(1, columns)
+
+    # One read for all three. fp32 holds whole numbers exactly up to 16 million.
+    best_totals, columns, best_tokens = torch.stack([best_totals, columns.float(), best_tokens.float()]).cpu()
+    first_beam_of_row = torch.arange(rows)[:, None] * beams
+    return _Candidates(best_totals, first_beam_of_row + columns.long() // count, best_tokens.long())

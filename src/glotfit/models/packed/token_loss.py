@@ -28,10 +28,15 @@ def token_losses(hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Te
 
 
 def summed_loss(
-    hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, label_smoothing: float = 0.0
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    labels: Tensor,
+    label_smoothing: float = 0.0,
+    is_token: Tensor | None = None,
 ) -> Tensor:
-    """The sum of the tokens' losses, for training."""
-    return _SummedLoss.apply(hidden, weight, bias, labels, label_smoothing)
+    """The sum of the tokens' losses, for training. Where `is_token`, [tokens], is false, nothing counts."""
+    return _SummedLoss.apply(hidden, weight, bias, labels, label_smoothing, is_token)
 
 
 def softmax_block_rows(logits: Tensor) -> int:
@@ -46,7 +51,13 @@ class _SummedLoss(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float
+        ctx: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        labels: Tensor,
+        smoothing: float,
+        is_token: Tensor | None,
     ) -> Tensor:
         _, weight_needs_grad, bias_needs_grad, *_ = ctx.needs_input_grad
         loss = torch.zeros((), device=hidden.device)
@@ -56,11 +67,18 @@ class _SummedLoss(torch.autograd.Function):
         cast_weight = to_autocast_dtype(weight)
 
         for chunk, inputs, logits in _chunks(hidden, cast_weight, bias):
+            first = chunk.start
             for block, log_probs, block_labels in _blocks(logits, labels[chunk]):
+                counts = None if is_token is None else is_token[first : first + len(block), None]
+                first += len(block)
+                if counts is not None:
+                    log_probs.mul_(counts)
                 loss += (1 - smoothing) * F.nll_loss(log_probs, block_labels, reduction="sum")
                 if smoothing:
                     loss -= smoothing * log_probs.mean(-1).sum()
                 grad_block = _to_logit_gradient(log_probs, block_labels, smoothing)
+                if counts is not None:
+                    grad_block.mul_(counts)
                 if grad_bias is not None:
                     grad_bias += grad_block.sum(0)
                 block.copy_(grad_block)
@@ -84,7 +102,7 @@ class _SummedLoss(torch.autograd.Function):
         for gradient in gradients:
             if gradient is not None:
                 gradient.mul_(grad_loss)
-        return *gradients, None, None
+        return *gradients, None, None, None
 
 
 def _to_logit_gradient(log_probs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
