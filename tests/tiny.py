@@ -74,6 +74,22 @@ def save_encoder(folder, family, width=32):
     return folder
 
 
+def save_decoder(folder, family):
+    """As real ones do, its tokenizer has no padding token and adds no special ones."""
+    torch.manual_seed(0)
+    tokenizer = word_tokenizer("$A")
+    tokenizer.pad_token = None
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    if family != "gpt2":
+        sizes |= {"intermediate_size": 64, "num_key_value_heads": 1, "head_dim": 16}
+    config = hf.AutoConfig.for_model(
+        family, vocab_size=len(tokenizer), bos_token_id=0, eos_token_id=2, **sizes
+    )
+    hf.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
 def _piece_model(path, words, kind="word"):
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(

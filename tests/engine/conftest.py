@@ -18,6 +18,7 @@ def tasks(encoder, encoder_decoder, tmp_path_factory):
     jobs = {
         "classify": classify | {"model": encoder()},
         "classify-plain": classify | {"model": encoder(), "plain": True},
+        "lora": classify | {"model": encoder(), "lora": 4},
         "lstm": classify | {"model": "lstm", "hidden_size": 8},
         "embed": {"task": "embed", "model": encoder(), **pairs},
         "translate": {"task": "translate", "model": encoder_decoder(), **pairs},

@@ -21,7 +21,7 @@ from tests.support import (
 )
 
 STEPS = {"max_steps": 10, "lr": 1e-3, "head_lr": 1e-3, "clip": 0.5, "ema": 0.9, "save_every": 5}
-SHARDED = ["classify", "classify-plain", "embed", "translate", "summarize"]
+SHARDED = ["classify", "classify-plain", "lora", "embed", "translate", "summarize"]
 BACKENDS = {
     "ddp": {},
     "fsdp": {"strategy": "fsdp"},

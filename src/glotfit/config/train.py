@@ -121,6 +121,9 @@ class TrainSettings(StopOptions, BackendOptions, CorpusOptions):
         pattern=r"^(none|embeddings|body|encoder|\d+)$",
         description="what not to train: embeddings, N for those and the lowest N layers, or body (encoder)",
     )
+    lora: int | None = Field(
+        None, ge=1, description="train LoRA adapters of this rank, such as 16, and save them merged"
+    )
     ema: float = Field(
         0.0, ge=0, lt=1, description="keep a moving average of the weights with this decay, such as 0.999"
     )

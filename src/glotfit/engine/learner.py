@@ -16,6 +16,7 @@ from glotfit.config.train import ResolvedSettings
 from glotfit.engine.optimizer import build_optimizer, parameter_groups
 from glotfit.engine.runtime import Runtime
 from glotfit.errors import RunError, SettingsError
+from glotfit.models import lora
 from glotfit.tasks.base import Task
 
 Tensors = dict[str, Tensor]
@@ -198,6 +199,7 @@ class Learner:
 
     def _place_network(self) -> nn.Module:
         """The network to train, on its device."""
+        lora.store_frozen_weights_as(self.predictor.network, self.runtime.autocast_dtype)
         return self.predictor.network.to(self.runtime.device)
 
     def _wrap_network(self) -> nn.Module:

@@ -126,11 +126,16 @@ class Runtime:
             return self._micro_batch_tokens
         return on_cpu if self.device.type == "cpu" else ACCELERATOR_TOKENS
 
+    @property
+    def autocast_dtype(self) -> torch.dtype:
+        """The type that a forward pass multiplies matrices in."""
+        return _AUTOCAST_DTYPES.get(self.precision, torch.float32)
+
     def autocast(self) -> AbstractContextManager[Any]:
         """Encloses a forward pass."""
         if self.precision == "fp32":
             return nullcontext()
-        return torch.autocast(self.device.type, _AUTOCAST_DTYPES[self.precision])
+        return torch.autocast(self.device.type, self.autocast_dtype)
 
     def stop_if_signalled(self) -> None:
         """Raise Stop in every process if any has had a signal."""

@@ -1,4 +1,4 @@
-"""Which parts of a pretrained model learn, and how: freezing, the rows in use, gradient checkpointing."""
+"""Which parts of a pretrained model learn, and how: freezing, adapters, rows in use, checkpointing."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -8,6 +8,7 @@ from torch import nn
 
 from glotfit.config.train import ResolvedSettings, TrainSettings
 from glotfit.errors import SettingsError
+from glotfit.models import lora
 from glotfit.models.packed.encoder import PackedEncoder
 from glotfit.models.packed.layers import Layer
 
@@ -23,6 +24,9 @@ def with_default_lr(settings: Settings, lr: float, config: Any) -> Settings:
         if settings.freeze == "none":
             lower_half = getattr(config, "num_hidden_layers", 0) // 2
             settings = settings.model_copy(update={"freeze": str(lower_half)})
+    if settings.lora:
+        settings = settings.with_defaults(head_lr=float(f"{lr:.1e}"))  # a head has no adapters
+        lr = lora.adapter_lr(lr)
     return settings.with_defaults(lr=float(f"{lr:.1e}"))
 
 
@@ -38,6 +42,8 @@ def prepare_training(
     With `cache_frozen`, as under the fast preset, frozen layers have no dropout and so can be cached.
     """
     _freeze(model.base_model, settings.freeze)
+    if settings.lora:
+        lora.add_adapters(model, network, settings.lora, settings.seed)
     if settings.gradient_checkpointing:
         _enable_gradient_checkpointing(model, network)
     for encoder in [module for module in network.modules() if isinstance(module, PackedEncoder)]:

@@ -16,7 +16,7 @@ from glotfit.engine.distributed.backends import check_backend
 from glotfit.engine.distributed.group import Group
 from glotfit.engine.process import private_random_state
 from glotfit.engine.runtime import Runtime, seed_torch
-from glotfit.errors import DataError, RunError, SettingsError
+from glotfit.errors import DataError, RunError, SettingsError, missing_extra
 from glotfit.models.loading.origin import origin
 from glotfit.report.terminal.check import print_check, print_findings
 from glotfit.report.terminal.screen import Screen
@@ -43,6 +43,8 @@ def set_up(request: Request, runtime: Runtime, scratch: Scratch, screen: Screen)
 def _check_means(settings: TrainSettings, runtime: Runtime) -> None:
     check_backend(settings, runtime)
     check_trackers(settings.track)
+    if settings.lora:
+        missing_extra("peft", "--lora", extra="lora")
 
 
 def _machine(settings: TrainSettings, runtime: Runtime) -> dict[str, Any]:

@@ -17,7 +17,7 @@ _NOISY_LOGGERS = ("transformers", "huggingface_hub", "sacrebleu")
 # A library's warning counts as coming from that library, or from the line of ours that called it.
 _NOISY_MODULES = (
     r"(glotfit|torch\w*|transformers|huggingface_hub|tokenizers|sentencepiece|sacrebleu|sklearn|scipy|numpy"
-    r"|deepspeed|onnx\w*|ctranslate2|wandb|tensorboard|copyreg|contextlib|importlib\S*|sys)(\.|$)"
+    r"|deepspeed|peft|onnx\w*|ctranslate2|wandb|tensorboard|copyreg|contextlib|importlib\S*|sys)(\.|$)"
 )
 
 
@@ -111,6 +111,8 @@ def load_tokenizer(folder: Path) -> Any:
     # Without its files, the library makes a tokenizer that knows only the special tokens.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise ModelError(f"{folder} has no tokenizer files. Save the model's tokenizer there too.")
+    if tokenizer.pad_token_id is None:
+        tokenizer.pad_token = tokenizer.eos_token  # a decoder such as GPT-2 or Llama was never padded
     if tokenizer.pad_token_id is None:
         raise ModelError(
             f"The tokenizer in {folder} has no padding token. Choose an encoder such as BERT or XLM-R."

@@ -152,7 +152,7 @@ def _earlier_classifier(folder: Path, name: str) -> ClassifierInfo | None:
 
 
 def _lstm_defaults(settings: ClassifySettings, steps_in_epoch: int, notify: Notify) -> ClassifySettings:
-    settings.refuse(["head", "head_dropout"], "is for transformers, not for an LSTM")
+    settings.refuse(["head", "head_dropout", "lora"], "is for transformers, not for an LSTM")
     if settings.preset == "fast":
         notify(Notice("--preset fast changes nothing here: an LSTM has no pretrained layers to freeze."))
     layers = settings.layers or _LSTM_SHAPE["layers"]

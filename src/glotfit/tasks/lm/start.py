@@ -41,6 +41,7 @@ _PICKLE_START = b"\x80"
 def start(settings: LmSettings, corpus: Corpus, notify: Notify) -> Start:
     """Count the corpus's tokens, settle the sizes and the dictionary, and build the network."""
     settings.refuse(["max_length", "gradient_checkpointing", "freeze"], "does not apply to a language model")
+    settings.refuse(["lora"], "is for transformers, not for a recurrent language model")
     if settings.preset == "fast":
         notify(
             Notice("--preset fast changes nothing here: a language model has no pretrained layers to freeze.")

@@ -12,6 +12,7 @@ from glotfit.data import Corpus, Finding, Row, tokenizer_findings
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import ModelError, SettingsError
 from glotfit.events import Notice, Notify
+from glotfit.models import lora
 from glotfit.models.loading import hub, pretrained
 from glotfit.models.loading.lengths import planned_limits
 from glotfit.progress import track
@@ -43,6 +44,11 @@ class Seq2SeqKind:
 
 def start(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Corpus, notify: Notify) -> Start:
     """Choose and load the model, make sure that it can be told the languages, and settle the search."""
+    if settings.lora and settings.add_languages:
+        raise SettingsError(
+            "--lora keeps the embeddings frozen, so the tokens of --add-languages could not learn. "
+            "Leave one of the two out."
+        )
     translates = kind.predictor_class.translates
     rows = Selection(corpus.train, settings.reverses_rows, settings.max_train_rows)
     row_counts = Counter(map(kind.predictor_class.direction_of, track(rows, "Finding the languages")))
@@ -93,13 +99,14 @@ def start(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Corpus, notify: 
     max_output_length = settings.max_output_length or _default_output_length(predictor, rows)
     predictor.check_search(beams, max_output_length)
     model.generation_config = _generation_config(predictor, beams, max_output_length)
+    lr = 3e-4 if "t5" in model.config.model_type else 5e-5
     settings = settings.with_defaults(
         max_length=max_length,
         max_target_length=max_target_length,
         max_output_length=max_output_length,
         beams=beams,
         batch_size=batch_size,
-        lr=3e-4 if "t5" in model.config.model_type else 5e-5,
+        lr=lora.adapter_lr(lr) if settings.lora else lr,
         warmup=0.05,
         best_by=kind.best_by,
     )
