@@ -1,6 +1,8 @@
 """Errors that the user can fix. A message gives the fact, the likely cause and the next step."""
 
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any, NoReturn
 
@@ -56,6 +58,18 @@ def terminate(*_: object) -> NoReturn:
 def first_line(error: BaseException) -> str:
     """What another library's error says, short enough to quote."""
     return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+@contextmanager
+def unreadable_export(folder: object) -> Iterator[None]:
+    """Enclose another library's reading of an export, and turn any failure into a message."""
+    try:
+        yield
+    except Exception as error:  # each library has exceptions of its own, and some raise the bare class
+        raise ModelError(
+            f"Cannot load the export in {folder}: {first_line(error)[:300]}\n"
+            "A file of it is missing or damaged. Copy it whole, or export again."
+        ) from None
 
 
 def missing_extra(module: str, use: str, extra: str = "") -> None:

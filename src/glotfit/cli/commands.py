@@ -170,10 +170,8 @@ def predict(parser: Parser, arguments: list[str]) -> None:
     parser.add_options([options.PredictOptions])
     values = parser.read(arguments)
     from glotfit.commands.predict import predict_run
-    from glotfit.commands.session import model_session
 
-    with model_session():
-        predict_run(values.pop("run"), values.pop("data"), values.pop("out", "-"), values)
+    predict_run(values.pop("run"), values.pop("data"), values.pop("out", "-"), values, owns_process=True)
 
 
 def generate(parser: Parser, arguments: list[str]) -> None:

@@ -11,7 +11,7 @@ from glotfit.commands.request import given, scratch_folders
 from glotfit.commands.session import model_session
 from glotfit.config.commands import ScoreOptions
 from glotfit.data import load_split, stage
-from glotfit.engine.distributed.launch import in_workers, workers_to_start
+from glotfit.engine.distributed.launch import in_workers
 from glotfit.events import Notice
 from glotfit.report.terminal.check import print_findings
 from glotfit.runs.predictions import Record
@@ -54,7 +54,7 @@ def _evaluate(model: LoadedModel, data: Any, options: ScoreOptions, extract: Ext
     screen = model.screen()
     with scratch_folders() as scratch, screen.watching():
         specs = stage(data, scratch.inputs)
-        if count := workers_to_start(options.processes):
+        if count := model.workers_to_start(options):
             return in_workers(count, _evaluate_in_worker, model.folder, specs, options, extract)
         model.warn_of_other_tasks_options(options, screen)
         split, findings = load_split(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from glotfit.commands.export_out import MANIFEST, OwnFolder, SharedFolder
+from glotfit.commands.export_out import OwnFolder, SharedFolder
 from glotfit.commands.export_rows import ExportRows
 from glotfit.commands.find_model import find_model
 from glotfit.commands.guard import refuse_overwriting
@@ -27,7 +27,7 @@ from glotfit.report.terminal.screen import Screen
 from glotfit.runs import disk
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.outputs import local_path
-from glotfit.runs.records import ModelInfo, read_model_info
+from glotfit.runs.records import EXPORT_INFO, ModelInfo, read_model_info
 from glotfit.runs.results import Results
 from glotfit.tasks import TASKS, task_spec
 from glotfit.tasks.base import Predictor
@@ -54,6 +54,8 @@ class _Export:
         self.scratch = scratch
         self.screen = Screen()
         self.found = find_model(path, options, self.screen.say)
+        if self.found.export:
+            raise SettingsError(f"{self.found.name} is an export itself. Give the run that it was made from.")
         self.run = RunFolder(self.found.folder) if self.found.pretrained else RunFolder(path).readable()
         self.spec = task_spec(self.found.task)
         if self.spec.exporting is None:
@@ -96,7 +98,7 @@ class _Export:
                 exported = write(ExportJob(source, info, plain_predictor, folder, options.int8))
             manifest = info.to_json() | exported.manifest_keys
             manifest["export"] = {"format": self.format.name, "int8": options.int8, "trim": trimmed}
-            disk.write_json(folder / MANIFEST, manifest)  # the card's code reads it
+            disk.write_json(folder / EXPORT_INFO, manifest)  # the card's code reads it
 
             with phase("Checking the export"):
                 runtime = Runtime(DeviceOptions.parse({"device": "cpu", "precision": "fp32"}))
@@ -113,7 +115,9 @@ class _Export:
             card = model_card(info, exported.snippet, results, section, exported.library)
             with disk.new_file(folder / self.destination.card_name) as file:
                 file.write(card)
-            disk.write_json(folder / MANIFEST, manifest | {"check": figures, "files": disk.files_in(folder)})
+            disk.write_json(
+                folder / EXPORT_INFO, manifest | {"check": figures, "files": disk.files_in(folder)}
+            )
 
         location = self.destination.outputs[0]
         return ExportResult(local_path(location) or location, remarks, self._warning(figures))

@@ -16,8 +16,8 @@ from glotfit.exporters.format import SingleFile
 from glotfit.report.card import unedited_snippet
 from glotfit.runs import disk
 from glotfit.runs.outputs import existing_files, local_path, output_file, output_folder, read_existing
+from glotfit.runs.records import EXPORT_INFO
 
-MANIFEST = "export.json"
 _CARD_SUFFIX = ".md"
 
 
@@ -48,7 +48,7 @@ class OwnFolder:
     def _listed_files(self) -> set[str]:
         """The files of an earlier export, by its manifest."""
         try:
-            manifest = json.loads(read_existing(self.out, MANIFEST) or b"")
+            manifest = json.loads(read_existing(self.out, EXPORT_INFO) or b"")
             return set(manifest["files"]) if "format_version" in manifest and "export" in manifest else set()
         except (ValueError, KeyError, TypeError, RecursionError):
             return set()  # there is none, or it is another program's

@@ -1,4 +1,4 @@
-"""From what the user typed for RUN to a model: a run's, or one from the hub or an ordinary folder."""
+"""From what the user typed for RUN to a model: a run's, an export, the hub's or an ordinary folder's."""
 
 import difflib
 import glob
@@ -16,9 +16,15 @@ from glotfit.config.commands import ModelOptions
 from glotfit.errors import ModelError, RunError, SettingsError
 from glotfit.models.loading import hub
 from glotfit.models.loading.origin import UNCHANGED, origin
-from glotfit.models.loading.pretrained import load_config
 from glotfit.runs.folder import RunFolder
-from glotfit.runs.records import MODEL_FORMAT, MODEL_INFO, ModelInfo, read_model_info
+from glotfit.runs.records import (
+    EXPORT_INFO,
+    MODEL_FORMAT,
+    MODEL_INFO,
+    ModelInfo,
+    find_export_info,
+    read_model_info,
+)
 from glotfit.runs.remote import local_copy
 from glotfit.runs.urls import RemoteFolder
 from glotfit.tasks import TASKS, task_spec
@@ -44,9 +50,25 @@ class FoundModel:
     task: str
     options: ModelOptions
     pretrained: Pretrained | None = None  # the task's opener, if glotfit did not save this model
+    export: ModelInfo | None = None  # its record, if this is an export for another engine than torch
+
+    def open_standalone(self, threads: int) -> tuple[Predictor, ModelInfo] | None:
+        """The model, if it is one that runs without torch."""
+        if self.pretrained:
+            return None
+        info = self.export or read_model_info(self.folder)
+        standalone = task_spec(self.task).standalone
+        if standalone and (predictor := standalone()(self.folder, info, threads)):
+            return predictor, info
+        return None
 
     def open(self, plain: bool) -> tuple[Predictor, ModelInfo]:
         """`plain` asks for the library's own forward pass."""
+        if self.export:
+            raise ModelError(
+                f"{self.name} is an export for {self.export.export_format}, which cannot be used here.\n"
+                "Give the run that it was made from."
+            )
         if self.pretrained is None:
             return open_model(self.folder, plain)
         predictor = self.pretrained.open(self.folder, self.options, plain)
@@ -73,13 +95,14 @@ def find_model(run: str | os.PathLike[str], options: ModelOptions, say: Say) -> 
     _require_utf8(folder)
 
     pretrained = None
-    if (folder / MODEL_INFO).is_file():
-        task = _stored_task(name, folder, options)
+    export = find_export_info(folder)
+    if export or (folder / MODEL_INFO).is_file():
+        task = _stored_task(name, export or read_model_info(folder), options)
     else:
         task, pretrained = _pretrained_task(name, folder, options.task)
     if on_hub:
         folder = hub.locate(name, lambda text: None)  # only now that the weights are known to be of use
-    return FoundModel(name, folder, task, options, pretrained)
+    return FoundModel(name, folder, task, options, pretrained, export)
 
 
 def _exists(name: str) -> bool:
@@ -110,14 +133,17 @@ def _small_files_from_hub(name: str, say: Say) -> Path:
 
 
 def _folder(run: RunFolder) -> Path:
-    """The model of a run, or a model folder of any origin."""
+    """The model of a run, an export, or a model folder of any origin."""
     if run.remote:
         store = RemoteFolder(run.name)
         with store.reaching("read"):
             is_ordinary = store.exists(_CONFIG) and not store.exists(MODEL_INFO)
             is_ordinary = is_ordinary and not store.exists(run.record.name)
-        if is_ordinary:
+            is_export = store.exists(EXPORT_INFO) and not store.exists(MODEL_INFO)
+        if is_ordinary or is_export:
             return local_copy(run.name)
+    elif not run.exists and find_export_info(run.path):
+        return run.path.absolute()
     elif os.path.isfile(run.path / _CONFIG) and not run.exists:  # noqa: PTH113 - the name may be too long
         is_ordinary = not (run.path / MODEL_INFO).exists() and not _is_model_of_run(run.path)
         if is_ordinary:
@@ -139,8 +165,8 @@ def _require_utf8(folder: Path) -> None:
         )
 
 
-def _stored_task(name: str, folder: Path, options: ModelOptions) -> str:
-    task = read_model_info(folder).task
+def _stored_task(name: str, info: ModelInfo, options: ModelOptions) -> str:
+    task = info.task
     if options.task not in (None, task):
         raise SettingsError(f"{name} is a {task} model, so --task cannot be {options.task}. Leave it out.")
     if options.label_names:
@@ -152,7 +178,10 @@ def _stored_task(name: str, folder: Path, options: ModelOptions) -> str:
 
 def _pretrained_task(name: str, folder: Path, wanted: str | None) -> tuple[str, Pretrained]:
     """The task that was asked for, or else the only one that recognises the files."""
-    config = load_config(folder)
+    from glotfit.models.loading.pretrained import load_config, quiet_libraries  # they import torch
+
+    with quiet_libraries():
+        config = load_config(folder)
     specs = map(task_spec, TASKS)
     openers = {spec.name: spec.pretrained() for spec in specs if spec.pretrained}
     if wanted is None:

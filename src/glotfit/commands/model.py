@@ -1,25 +1,27 @@
-"""A model in memory. `predict`, `evaluate` and `generate` bring it their inputs."""
+"""A model in memory. `predict`, `evaluate` and `generate` bring it their inputs.
+
+torch is imported only for a model that uses it, which an export for ONNX does not.
+"""
 
 import os
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
-from glotfit.commands.find_model import find_model
+from glotfit.commands.find_model import FoundModel, find_model
 from glotfit.commands.request import given
-from glotfit.commands.session import memory_errors
+from glotfit.config.base import Options
 from glotfit.config.commands import EvaluateOptions, LoadOptions, task_only_options
 from glotfit.config.train import DeviceOptions
-from glotfit.engine import xla_device
 from glotfit.engine.distributed.group import Group, join_group
-from glotfit.engine.process import private_random_state
-from glotfit.engine.runtime import Runtime
+from glotfit.engine.serial import SerialExecutor
 from glotfit.errors import SettingsError
 from glotfit.events import Notice
 from glotfit.models.loading.origin import UNCHANGED
-from glotfit.models.loading.pretrained import quiet_libraries
 from glotfit.report.terminal.screen import Screen
+from glotfit.runs.records import ModelInfo
+from glotfit.tasks.base import Executor, Predictor
 
 CallOptions = TypeVar("CallOptions", bound=EvaluateOptions)
 
@@ -31,15 +33,12 @@ class LoadedModel:
         self.options = LoadOptions.parse(given(options))
         self.run = os.fsdecode(run)
         self.group = group or Group()
-        plain = self.options.plain or xla_device.is_meant(self.options.device)
         screen = self.screen()
-        with quiet_libraries():
-            with screen.watching():
-                found = find_model(run, self.options, screen.say)
-            with memory_errors(), private_random_state():
-                self.predictor, self.info = found.open(plain)
+        with screen.watching():
+            found = find_model(run, self.options, screen.say)
+        self.predictor, self.info = found.open_standalone(threads=0) or _open_in_torch(found, self.options)
         self.folder = found.folder
-        self._placed: tuple[dict[str, Any], Runtime] | None = None  # for the options of the latest call
+        self._placed: tuple[dict[str, Any], Executor] | None = None  # for the options of the latest call
         self._turn = threading.RLock()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -70,13 +69,44 @@ class LoadedModel:
         warn_ignored(options, ignored, f"this model's task, {self.info.task}, has no use for it", screen)
 
     @contextmanager
-    def running(self, options: DeviceOptions, screen: Screen) -> Iterator[Runtime]:
+    def running(self, options: DeviceOptions, screen: Screen) -> Iterator[Executor]:
         """The model on the device that `options` name. Threads take turns, as a call may move the weights."""
-        with self._turn, memory_errors():
+        with self._turn, self._memory_errors():
             yield self.place(options, screen)
 
-    def place(self, options: DeviceOptions, screen: Screen) -> Runtime:
+    def _memory_errors(self) -> AbstractContextManager[None]:
+        if not self.predictor.uses_torch:
+            return nullcontext()
+        from glotfit.commands.session import memory_errors
+
+        return memory_errors()
+
+    def session(self) -> AbstractContextManager[None]:
+        """For a command that has the process to itself: set it up for this model's work."""
+        if not self.predictor.uses_torch:
+            return nullcontext()
+        from glotfit.commands.session import model_session
+
+        return model_session()
+
+    def workers_to_start(self, options: DeviceOptions) -> int:
+        """For `--processes`. 0 if this process does the work itself."""
+        if not self.predictor.uses_torch:
+            return 0
+        from glotfit.engine.distributed.launch import workers_to_start
+
+        return workers_to_start(options.processes)
+
+    def place(self, options: DeviceOptions, screen: Screen) -> Executor:
         """Move the weights to their device and build its kernels, unless that has been done."""
+        if not self.predictor.uses_torch:
+            ignored = ["precision", "plain", "processes"]
+            if options.device != "cpu":
+                ignored.append("device")
+            warn_ignored(options, ignored, "this model runs without torch, as it is and on the CPU", screen)
+            return SerialExecutor(options.micro_batch_tokens or self.predictor.batch_tokens)
+        from glotfit.engine.runtime import Runtime
+
         if options.precision == "auto" and (self.info.base or {}).get(UNCHANGED):
             # A model that glotfit did not train is to answer as it does in its own library.
             options = options.model_copy(update={"precision": "fp32"})
@@ -90,12 +120,21 @@ class LoadedModel:
         return self._placed[1]
 
 
+def _open_in_torch(found: FoundModel, options: LoadOptions) -> tuple[Predictor, ModelInfo]:
+    from glotfit.commands.session import memory_errors
+    from glotfit.engine import xla_device
+    from glotfit.engine.process import private_random_state
+    from glotfit.models.loading.pretrained import quiet_libraries
+
+    with quiet_libraries(), memory_errors(), private_random_state():
+        return found.open(plain=options.plain or xla_device.is_meant(options.device))
+
+
 def load(run: str | os.PathLike[str], options: dict[str, Any]) -> LoadedModel:
     """A model that is ready to answer, so that a call with texts has no file left to read."""
     model = LoadedModel(run, options)
-    with memory_errors():
-        model.place(model.options, model.screen())
-    return model
+    with model.running(model.options, model.screen()):
+        return model
 
 
 @contextmanager
@@ -106,7 +145,7 @@ def shared_model(run: str | os.PathLike[str], options: LoadOptions) -> Iterator[
         group.gather(None)  # no process leaves before the first has written the results
 
 
-def warn_ignored(options: EvaluateOptions, names: Iterable[str], reason: str, screen: Screen) -> None:
+def warn_ignored(options: Options, names: Iterable[str], reason: str, screen: Screen) -> None:
     """Warn of each of these options that was given."""
     for name in options.changed(names):
         screen.show(Notice(f"{options.spelling(name)} is ignored: {reason}.", warning=True))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,6 @@ from glotfit.commands.guard import refuse_overwriting
 from glotfit.commands.inputs import Data, Inputs, Texts, as_texts, inputs_of_command, inputs_of_method
 from glotfit.commands.model import LoadedModel, shared_model, warn_ignored
 from glotfit.commands.request import given, scratch_folders
-from glotfit.commands.session import model_session
 from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.config.data import DataOptions
 from glotfit.data import Row, read_inputs, stage
@@ -21,7 +20,6 @@ from glotfit.data.findings import counted
 from glotfit.data.output import Destination, Format, OutputRow
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.data.sources.source import is_pipe
-from glotfit.engine.distributed.launch import in_workers, workers_to_start
 from glotfit.errors import DataError, SettingsError, first_line
 from glotfit.events import Notice
 from glotfit.progress import track
@@ -37,12 +35,14 @@ _FILE_OPTIONS = ["keep", *(name for name in DataOptions.model_fields if not name
 _SAY_WHICH = "For a text, call model(texts). For data, give model.predict a pathlib.Path."
 
 
-def predict_run(run: Where, data: Any, out: Where | None, options: dict[str, Any]) -> Any:
+def predict_run(
+    run: Where, data: Any, out: Where | None, options: dict[str, Any], owns_process: bool = False
+) -> Any:
     """Load the run's model and predict. Here a string is always a path."""
     parsed = PredictOptions.parse(given(options))
     inputs = inputs_of_command(data)
     destination = _destination(out, inputs, run)
-    with shared_model(run, parsed) as model:
+    with shared_model(run, parsed) as model, model.session() if owns_process else nullcontext():
         return _predict(model, inputs, destination, parsed)
 
 
@@ -112,7 +112,7 @@ def _predict(
     model: LoadedModel, inputs: Inputs, destination: Destination | None, options: PredictOptions
 ) -> Any:
     _refuse_misfits(model, destination, options)
-    workers = workers_to_start(options.processes)
+    workers = model.workers_to_start(options)
     screen = model.screen()
     with ExitStack() as stack:
         # Standard input is streamed, unless several workers have to read it.
@@ -120,6 +120,8 @@ def _predict(
             scratch = stack.enter_context(scratch_folders())
             inputs = Data(stage(inputs.value, scratch.inputs))
         if workers:
+            from glotfit.engine.distributed.launch import in_workers  # it imports torch
+
             return in_workers(workers, _predict_in_worker, model.folder, inputs, destination, options)
         with screen.watching():
             return _answer(model, _rows(model, inputs, options, screen), destination, options, screen)
@@ -128,7 +130,7 @@ def _predict(
 def _predict_in_worker(
     folder: Path, inputs: Inputs, destination: Destination | None, options: PredictOptions
 ) -> Any:
-    with model_session(), shared_model(folder, options) as model:
+    with shared_model(folder, options) as model, model.session():
         return _predict(model, inputs, destination, options)
 
 

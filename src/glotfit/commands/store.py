@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-from glotfit.report.card import model_card
 from glotfit.runs import disk
 from glotfit.runs.records import MODEL_FORMAT, MODEL_INFO, ModelInfo, read_model_info
 from glotfit.tasks import task_spec
@@ -12,6 +11,8 @@ from glotfit.tasks.base import Predictor
 
 def save_model(predictor: Predictor, folder: Path, about: ModelInfo) -> None:
     """Of `about`, the task, the data's columns and the base model are kept. The predictor gives the rest."""
+    from glotfit.report.card import model_card  # it imports the hub's client, which predicting does without
+
     with disk.new_folder(folder) as partial:
         kept = about.model_dump(include={"task", "columns", "base"}, exclude_unset=True)
         values = {"format_version": MODEL_FORMAT, **kept, **predictor.save(partial)}

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from glotfit.metrics.groups import members
 from glotfit.metrics.ranks import RocAuc, Spearman, mean_where_defined
@@ -51,6 +50,7 @@ def of_mean(values: Sequence[float] | np.ndarray) -> Measure:
 
 def macro_f1(chosen: np.ndarray, truth: np.ndarray) -> Measure:
     """The mean F1 over the labels that are chosen or true in any row. Both arrays are [rows, labels]."""
+    from scipy import sparse
 
     def over(rows: np.ndarray) -> Scorer:
         occurs = (chosen[rows] | truth[rows]).any(0)

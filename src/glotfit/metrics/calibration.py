@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import log_expit, log_softmax
 
 from glotfit.metrics import classification
 from glotfit.metrics.blocks import row_blocks
@@ -97,12 +96,16 @@ def fit(
 
 def _softmax_loss(logits: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
     """The summed cross-entropy, and its gradient for the logits."""
+    from scipy.special import log_softmax
+
     log_probabilities = log_softmax(logits, axis=1)
     return -(targets * log_probabilities).sum(), np.exp(log_probabilities) - targets
 
 
 def _sigmoid_loss(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
     """The summed binary cross-entropy, and its gradient for the logits."""
+    from scipy.special import log_expit
+
     log_probabilities = log_expit(logits)
     of_positives = -(weights * targets * log_probabilities).sum()
     of_negatives = -(weights * (1 - targets) * log_expit(-logits)).sum()

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import expit, log_expit, log_softmax, softmax
 
 from glotfit.metrics.blocks import row_blocks
 from glotfit.metrics.groups import Scores, defined, overall_and_by_lang
@@ -13,7 +12,11 @@ from glotfit.metrics.ranks import RocAuc
 def probabilities(logits: np.ndarray, multilabel: bool) -> np.ndarray:
     """The sigmoid of each logit if a row may have several labels, and else each row's softmax."""
     logits = logits.astype(np.float64)
-    return np.asarray(expit(logits) if multilabel else softmax(logits, axis=-1))
+    # Without scipy, whose import would be a good part of the time that an export takes to answer.
+    if multilabel:
+        return np.asarray(np.exp(-np.logaddexp(0, -logits)))
+    odds = np.exp(logits - logits.max(-1, keepdims=True))
+    return np.asarray(odds / odds.sum(-1, keepdims=True))
 
 
 def decisions(values: np.ndarray, multilabel: bool) -> np.ndarray:
@@ -29,6 +32,8 @@ def decisions(values: np.ndarray, multilabel: bool) -> np.ndarray:
 
 def losses(logits: np.ndarray, targets: np.ndarray, multilabel: bool) -> np.ndarray:
     """Each row's cross-entropy."""
+    from scipy.special import log_expit, log_softmax
+
     by_row = np.empty(len(logits))
     for block in row_blocks(*logits.shape):
         values = logits[block].astype(np.float64)

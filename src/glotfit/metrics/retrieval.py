@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
 
 from glotfit.metrics.blocks import row_blocks
 from glotfit.metrics.groups import Scores, defined
@@ -152,6 +151,8 @@ def _log_sum_exps(cosines: np.ndarray, temperature: float, lowest: float) -> tup
 
     Cosines far below `lowest`, that of the worst true pair, add nothing to a loss and may underflow.
     """
+    from scipy.special import logsumexp
+
     cosines *= 1 / temperature
     if (1 - lowest) / temperature > 2 * _SAFE_EXPONENT:
         return logsumexp(cosines, axis=1), logsumexp(cosines, axis=0)
@@ -169,6 +170,7 @@ def _log_sum_exps(cosines: np.ndarray, temperature: float, lowest: float) -> tup
 
 def similarity(cosines: np.ndarray, ratings: np.ndarray, temperature: float) -> Scores:
     """Scores of rated pairs. They are no translations, so retrieval is undefined."""
+    from scipy.special import logsumexp
     from scipy.stats import spearmanr
 
     # The CoSENT loss sums exp(lower - higher) over all pairs of rows, with `lower` from the lower rating.

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from glotfit.errors import ModelError
 from glotfit.models.loading.pretrained import loading
 from glotfit.models.pooling import MODES, pool
+from glotfit.models.prompting import Prompting
 from glotfit.models.sequences import Sequences
 from glotfit.runs import disk
 
@@ -25,7 +26,6 @@ _SWITCHES = {
     "weightedmean": "pooling_mode_weightedmean_tokens",
     "lasttoken": "pooling_mode_lasttoken",
 }
-_DOCUMENT_PROMPTS = ("document", "passage", "corpus")
 
 
 class Dense(nn.Module):
@@ -52,15 +52,12 @@ class Normalize(nn.Module):
 
 
 @dataclass
-class Recipe:
+class Recipe(Prompting):
     """Everything of a sentence encoder but its transformer."""
 
     modes: list[str] = field(default_factory=lambda: ["mean"])  # of pooling; their vectors are joined
     include_prompt: bool = True  # in the pooling
-    lower_case: bool = False
     after: list[nn.Module] = field(default_factory=list)  # the modules that follow the pooling
-    prompts: dict[str, str] = field(default_factory=dict)  # by name; an empty one adds nothing to a text
-    default_prompt: str | None = None  # the name of the one that sentence-transformers' `encode` uses
 
     def width(self, hidden_size: int) -> int:
         """The size of the final vectors, given the transformer's width."""
@@ -73,46 +70,6 @@ class Recipe:
     def normalizes(self) -> bool:
         """Whether the final vectors have length 1."""
         return bool(self.after) and isinstance(self.after[-1], Normalize)
-
-    @property
-    def training_prompts(self) -> tuple[str, str]:
-        """What goes before each source and before each target, in training and scoring."""
-        query = self.prompts.get("query", "")
-        # sentence-transformers adds an empty "query" and "document" to every model, even beside a "passage".
-        document = next((self.prompts[name] for name in _DOCUMENT_PROMPTS if self.prompts.get(name)), "")
-        if query:
-            return query, document
-        default = self.prompts[self.default_prompt] if self.default_prompt else ""
-        return default, document or default
-
-    @property
-    def predict_prompt_name(self) -> str | None:
-        """The prompt of `predict` where none is named: the model's default, or else the sources'."""
-        if self.default_prompt is None and self.prompts.get("query"):
-            return "query"
-        return self.default_prompt
-
-    def set_prompts(self, source: str | None, target: str | None) -> None:
-        """Settle the prompts for training. None keeps the model's own."""
-        came_with_query = bool(self.prompts.get("query"))
-        if source is not None:
-            self.prompts["query"] = source
-        if target is not None:
-            self.prompts["document"] = target
-        if target == "":
-            self.prompts |= {name: "" for name in _DOCUMENT_PROMPTS if name in self.prompts}
-        if "" in (source, target) and self.default_prompt != "query":
-            self.default_prompt = None  # it would stand in for the prompt that was turned off
-
-        if not self.prompts.get("query"):
-            return
-        documents_are_bare = not self.training_prompts[1]
-        if documents_are_bare:
-            self.prompts["document"] = ""  # so that they have a name to be embedded by
-        # Such a model's users embed their documents with a plain `encode`, which must go on adding nothing.
-        if came_with_query and documents_are_bare:
-            return
-        self.default_prompt = self.default_prompt or "query"
 
 
 class SentenceNetwork(nn.Module):

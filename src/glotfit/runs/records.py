@@ -1,5 +1,6 @@
 """The two records that glotfit stores: `run.json` in a run, and `glotfit.json` in a model folder."""
 
+import os
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -11,6 +12,7 @@ from glotfit.runs import disk
 RUN_FORMAT = 2
 MODEL_FORMAT = 2
 MODEL_INFO = "glotfit.json"
+EXPORT_INFO = "export.json"  # an export's: the keys of glotfit.json, and those of its format
 
 
 class StoredRecord(BaseModel):
@@ -58,6 +60,12 @@ class ModelInfo(StoredRecord):
     base: dict[str, Any] | None = None  # the starting model's name and licence
     max_length: int | None = None
 
+    @property
+    def export_format(self) -> str | None:
+        """Such as "onnx", if this record is an export's."""
+        export = (self.model_extra or {}).get("export")
+        return export.get("format") if isinstance(export, dict) else None
+
     @classmethod
     def of(cls, info: "ModelInfo") -> Self:
         """`info` as this subclass, which checks the task's own keys."""
@@ -95,6 +103,14 @@ def find_model_info(folder: Path) -> ModelInfo | None:
     """None for a model that glotfit did not save."""
     path = folder / MODEL_INFO
     return ModelInfo.read(path) if path.is_file() else None
+
+
+def find_export_info(folder: Path) -> ModelInfo | None:
+    """The record of an export that is no model folder, as those for ONNX and CTranslate2 are not."""
+    if not os.path.isfile(folder / EXPORT_INFO) or (folder / MODEL_INFO).exists():  # noqa: PTH113
+        return None
+    info = ModelInfo.read(folder / EXPORT_INFO)
+    return None if info.export_format == "hf" else info
 
 
 def read_model_info(folder: Path) -> ModelInfo:

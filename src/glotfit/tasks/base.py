@@ -13,7 +13,11 @@ Neither knows of processes, precision, optimizers or checkpoints, which come fro
 `predict` and `evaluate` need only `Task.open` and the predictor. A new task writes the abstract
 methods. Everything else here has a default. With a `Pretrained` in its spec, it also takes models
 from the hub and from ordinary folders.
+
+This module does not import torch, as a predictor may run without it: see `TaskSpec.standalone`.
 """
+
+from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
@@ -21,11 +25,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
-from safetensors.torch import load_file, save_file
-from torch import Tensor, nn
 
 from glotfit.config.commands import (
     EvaluateOptions,
@@ -38,10 +40,14 @@ from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus, Finding, LabelSpace, Row
 from glotfit.data.rows.cache import Chunks, TokenCache
 from glotfit.events import Notify
-from glotfit.models.sequences import BatchLayout
 from glotfit.plan import Batch, Plan
 from glotfit.runs.predictions import Record, new_record
 from glotfit.runs.records import ModelInfo
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from glotfit.models.sequences import BatchLayout
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -98,13 +104,17 @@ class Predictor(ABC):
     """A model with all that it needs to be saved, opened again, and to answer."""
 
     network: nn.Module
+    # False for one that has no `network`, such as an ONNX export. It only answers, and on the CPU.
+    uses_torch: ClassVar[bool] = True
+    # For such a one: the most tokens in a batch, with its padding.
+    batch_tokens: ClassVar[int] = 2048
 
     # Of the options of `predict` and `evaluate` that only some tasks have, those that this one uses.
     own_options: ClassVar[frozenset[str]] = frozenset()
     # The labels that data is read against, if the model has any.
     labels: LabelSpace | None = None
     # Whether an input may be a pair of texts, as `Row.second` makes it.
-    takes_pairs: ClassVar[bool] = False
+    takes_pairs: bool = False
 
     # Whether the network is one of glotfit's packed ones, and if not, why, unless `plain` was asked for.
     fast_path: bool = False
@@ -315,6 +325,8 @@ def enough_epochs(steps_in_epoch: int, least: int, most: int, wanted_steps: int)
 
 def save_weights(network: nn.Module, folder: Path) -> None:
     """Write a network that has no library to save it."""
+    from safetensors.torch import save_file
+
     # On a GPU an LSTM's weights are views of one buffer, which safetensors refuses.
     weights = {name: tensor.detach().cpu().clone() for name, tensor in network.state_dict().items()}
     save_file(weights, folder / WEIGHTS_FILE)
@@ -322,4 +334,6 @@ def save_weights(network: nn.Module, folder: Path) -> None:
 
 def load_weights(network: nn.Module, folder: Path) -> None:
     """Read what `save_weights` wrote."""
+    from safetensors.torch import load_file
+
     network.load_state_dict(load_file(folder / WEIGHTS_FILE))

@@ -1,24 +1,32 @@
 """`--long-texts windows`: a network reads each window of a text alone, and a `Join` combines the outputs."""
 
+from __future__ import annotations
+
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, groupby, islice
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from glotfit.config.models import LongTexts
 from glotfit.data.rows.cache import Ragged, ragged
 from glotfit.errors import SettingsError
 from glotfit.events import Notice
-from glotfit.models.sequences import BatchLayout, Ids
 from glotfit.runs.records import find_model_info
 from glotfit.tasks.base import BLOCK_ROWS, Executor
 from glotfit.tokens import Cuts
 from glotfit.tokens.pairs import segments_of, with_segments
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from glotfit.models.sequences import BatchLayout, Ids
+
+# A torch tensor in training, and a numpy array in prediction.
+Array: TypeAlias = Any
 # One text's windows, each as its ids. A text that fits, or is cut, has one.
 Windows = Iterable[list[int]]
 
@@ -27,15 +35,20 @@ MOST_TRAINING_TOKENS = 8192
 _TRY_WINDOWS = "--long-texts windows reads the whole of each."
 
 
+def library_of(array: Array) -> Any:
+    """numpy or torch. A join uses only the functions that both have, so an export needs no torch."""
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+
+
 class Join(ABC):
     """How the outputs of a text's windows become the text's. Gradients pass through it."""
 
     @abstractmethod
-    def summary(self, outputs: Tensor) -> Tensor:
+    def summary(self, outputs: Array) -> Array:
         """A few rows that can stand for these [windows, width] outputs, also among further ones."""
 
     @abstractmethod
-    def result(self, summary: Tensor, windows: int) -> Tensor:
+    def result(self, summary: Array, windows: int) -> Array:
         """[width], from the summary of so many windows."""
 
     def by_text(self, outputs: Tensor, counts: np.ndarray) -> Tensor:
@@ -47,7 +60,7 @@ class Join(ABC):
             joined.append(
                 windows[0] if len(windows) == 1 else self.result(self.summary(windows), len(windows))
             )
-        return torch.stack(joined)
+        return library_of(outputs).stack(joined)
 
 
 def joined_outputs(
@@ -65,12 +78,12 @@ def joined_outputs(
             counts[position] += len(new)
             summary = np.array([*summaries.get(position, ()), *new])
             if counts[position] > 1:
-                summary = join.summary(torch.from_numpy(summary)).numpy()
+                summary = join.summary(summary)
             summaries[position] = summary
 
     results = []
     for summary, count in zip(summaries.values(), counts, strict=True):
-        results.append(summary[0] if count == 1 else join.result(torch.from_numpy(summary), count).numpy())
+        results.append(summary[0] if count == 1 else join.result(summary, count))
     return np.array(results)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +15,12 @@ if TYPE_CHECKING:
     from glotfit.data.reading import Reading
     from glotfit.exporters.exporting import Exporting
     from glotfit.report.reporting import Reporting
-    from glotfit.tasks.base import Pretrained, Task
+    from glotfit.runs.records import ModelInfo
+    from glotfit.tasks.base import Predictor, Pretrained, Task
     from glotfit.tasks.calibrator import Calibrator
+
+# Is given a model's folder, its record and a number of threads. It gives None if that model needs torch.
+Standalone = Callable[[Path, "ModelInfo", int], "Predictor | None"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,8 @@ class TaskSpec:
     calibrator: Callable[[], "Calibrator"] | None = None
     # How the task recognises and opens a model that glotfit did not train.
     pretrained: Callable[[], "Pretrained"] | None = None
+    # How the task opens a model that runs without torch, such as an ONNX export.
+    standalone: Callable[[], Standalone] | None = None
 
     def score(self, name: str) -> Score:
         return next(score for score in self.scores if score.name == name)

@@ -1,4 +1,4 @@
-"""The processes that train together. A lone process is a group of one."""
+"""The processes that train together. A lone process is a group of one, which needs no torch."""
 
 import atexit
 import os
@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
-
-import torch
-import torch.distributed as dist
-from torch import Tensor
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from glotfit.errors import PeerLost
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Value = TypeVar("Value")
 
@@ -37,9 +36,11 @@ class Group:
         """The first process writes the files, draws progress and reads the clock."""
         return self.rank == 0
 
-    def sum(self, tensor: Tensor) -> Tensor:
+    def sum(self, tensor: "Tensor") -> "Tensor":
         """Sum in place over the processes."""
         if self.size > 1:
+            import torch.distributed as dist
+
             dist.all_reduce(tensor)
         return tensor
 
@@ -47,12 +48,16 @@ class Group:
         """Whether the flag is set in any process."""
         if self.size == 1:
             return flag
+        import torch
+
         return bool(self.sum(torch.tensor(int(flag))))
 
     def gather(self, value: Value) -> list[Value]:
         """Every process's value, by rank."""
         if self.size == 1:
             return [value]
+        import torch.distributed as dist
+
         values: list[Any] = [None] * self.size
         dist.all_gather_object(values, value)
         return values
@@ -66,6 +71,8 @@ def launched() -> bool:
     """Whether this process is one of a job's workers."""
     if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ:
         return False
+    import torch.distributed as dist
+
     return RENDEZVOUS in os.environ or "MASTER_ADDR" in os.environ or dist.is_initialized()
 
 
@@ -80,6 +87,9 @@ def join_group() -> Iterator[Group]:
         size=int(os.environ["WORLD_SIZE"]),
         local_rank=int(os.environ.get("LOCAL_RANK", "0")),
     )
+    import torch
+    import torch.distributed as dist
+
     if not dist.is_initialized():
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
         dist.init_process_group(backend, os.environ.get(RENDEZVOUS), TIMEOUT, group.size, group.rank)
@@ -96,5 +106,7 @@ def join_group() -> Iterator[Group]:
 
 
 def _leave_group() -> None:
+    import torch.distributed as dist
+
     if dist.is_initialized():
         dist.destroy_process_group()

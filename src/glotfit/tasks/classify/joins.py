@@ -4,10 +4,8 @@ So no rule here is a mean, which would let harmless text around it drown it.
 """
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from glotfit.tasks.long_texts import Join
+from glotfit.tasks.long_texts import Array, Join, library_of
 
 # A weight grows with this power of the evidence.
 SHARPNESS = 2
@@ -22,10 +20,10 @@ _TINY = 1e-30
 class AnyWindow(Join):
     """Several labels: a text has each as surely as its surest window has."""
 
-    def summary(self, outputs: Tensor) -> Tensor:
-        return outputs.amax(0, keepdim=True)
+    def summary(self, outputs: Array) -> Array:
+        return library_of(outputs).amax(outputs, 0)[None]
 
-    def result(self, summary: Tensor, windows: int) -> Tensor:
+    def result(self, summary: Array, windows: int) -> Array:
         return summary[0]
 
 
@@ -38,27 +36,39 @@ class BestWindows(Join):
     """
 
     def __init__(self, shares: list[float]) -> None:
-        self._log_shares = torch.tensor(np.log(np.maximum(shares, _LEAST_SHARE / len(shares)))).float()
+        self._log_shares = np.log(np.maximum(shares, _LEAST_SHARE / len(shares))).astype(np.float32)
 
-    def summary(self, outputs: Tensor) -> Tensor:
-        _, best_windows = _best(outputs.log_softmax(1))
-        return outputs[best_windows.unique()]
+    def summary(self, outputs: Array) -> Array:
+        return outputs[_are_best(_log_softmax(outputs, 1)).any(1)]
 
-    def result(self, summary: Tensor, windows: int) -> Tensor:
-        log_probabilities = summary.log_softmax(1)  # [windows, classes]
-        highest, best_windows = _best(log_probabilities)  # both [best, classes]
-        by_class = (SHARPNESS * (highest[0] - self._log_shares.to(summary.device))).softmax(0)
-        log_odds = highest - torch.log1p(-highest.exp().clamp(max=_MOST_SURE))
-        weights = log_odds.softmax(0) * by_class
-        by_window = weights.new_zeros(len(summary)).index_add(0, best_windows.flatten(), weights.flatten())
-        logits = (by_window[:, None] * log_probabilities.exp()).sum(0).clamp(min=_TINY).log()
+    def result(self, summary: Array, windows: int) -> Array:
+        library = library_of(summary)
+        log_probabilities = _log_softmax(summary, 1)  # [windows, classes]
+        probabilities = library.exp(log_probabilities)
+        log_shares = library.asarray(self._log_shares, device=summary.device)
+        by_class = _softmax(SHARPNESS * (library.amax(log_probabilities, 0) - log_shares))
+        log_odds = log_probabilities - library.log1p(-probabilities.clip(max=_MOST_SURE))
+        log_odds = library.where(_are_best(log_probabilities), log_odds, -np.inf)
+        by_window = (_softmax(log_odds) * by_class).sum(1)
+        logits = library.log((by_window[:, None] * probabilities).sum(0).clip(min=_TINY))
         return logits - logits.mean()
 
 
-def _best(log_probabilities: Tensor) -> tuple[Tensor, Tensor]:
-    """Each class's highest values among the windows, the highest first, and which windows have them."""
-    highest, windows = log_probabilities.topk(min(BEST_WINDOWS, len(log_probabilities)), dim=0)
-    return highest, windows
+def _are_best(log_probabilities: Array) -> Array:
+    """[windows, classes], true for the windows in which each class is likeliest."""
+    ranks = (-log_probabilities).argsort(0).argsort(0)
+    return ranks < BEST_WINDOWS
+
+
+def _log_softmax(values: Array, axis: int) -> Array:
+    library = library_of(values)
+    shifted = values - library.amax(values, axis, keepdims=True)
+    return shifted - library.log(library.exp(shifted).sum(axis, keepdims=True))
+
+
+def _softmax(values: Array) -> Array:
+    """Along the first axis."""
+    return library_of(values).exp(_log_softmax(values, 0))
 
 
 class ExtremeWindows(Join):
@@ -67,9 +77,10 @@ class ExtremeWindows(Join):
     def __init__(self, usual: float) -> None:
         self._usual = usual
 
-    def summary(self, outputs: Tensor) -> Tensor:
-        return torch.stack([outputs.amin(0), outputs.amax(0)])
+    def summary(self, outputs: Array) -> Array:
+        library = library_of(outputs)
+        return library.stack([library.amin(outputs, 0), library.amax(outputs, 0)])
 
-    def result(self, summary: Tensor, windows: int) -> Tensor:
-        weights = (summary - self._usual).abs() ** SHARPNESS + _TINY  # [2, 1]
+    def result(self, summary: Array, windows: int) -> Array:
+        weights = abs(summary - self._usual) ** SHARPNESS + _TINY  # [2, 1]
         return (summary * (weights / weights.sum(0))).sum(0)

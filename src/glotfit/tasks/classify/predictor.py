@@ -1,13 +1,15 @@
-"""What every classifier does with its logits: predictions and scores."""
+"""What every classifier does with its logits: predictions and scores. Exports use it without torch."""
+
+from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch import nn
 
 from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.config.models import LongTexts
@@ -17,7 +19,6 @@ from glotfit.errors import SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.metrics import classification
 from glotfit.metrics.calibration import Calibration
-from glotfit.models.sequences import Sequences
 from glotfit.progress import phase
 from glotfit.tasks.base import Evaluation, Executor, Predictor, row_blocks
 from glotfit.tasks.classify import joins, regression
@@ -27,6 +28,9 @@ from glotfit.tasks.long_texts import Join, Windows, cut_messages, joined_outputs
 from glotfit.tokens import Cuts
 from glotfit.tokens.pairs import encode_inputs
 from glotfit.tokens.windows import pair_windows, passage_windows
+
+if TYPE_CHECKING:
+    from torch import nn
 
 # With more labels than this, `predict` lists the best few instead of a column for each.
 MANY_LABELS = 100
@@ -47,8 +51,8 @@ def target_matrix(encoded: list[Any] | np.ndarray, count: int) -> np.ndarray:
     return targets
 
 
-class Classifier(Predictor):
-    """A tokenizer and a network that gives a logit for each label, or the number of a regression."""
+class BaseClassifier(Predictor):
+    """A tokenizer and a model that gives a logit for each label, or the number of a regression."""
 
     labels: LabelSpace
     own_options = frozenset({"top_k", "submission", "long_texts"})
@@ -68,44 +72,9 @@ class Classifier(Predictor):
         self.is_regression = labels.kind == "regression"
         tokenizer.model_max_length = max_length  # so that the limit travels with the saved model
 
-    @property
     @abstractmethod
-    def output_layer(self) -> nn.Linear:
-        """The last layer, which has a row for each label."""
-
-    @abstractmethod
-    def head(self) -> list[nn.Parameter]:
-        """The parameters that learn at `head_lr`."""
-
-    @abstractmethod
-    def prepare_training(self, settings: ResolvedSettings, ids: Callable[[], np.ndarray]) -> None:
-        """Freeze what the settings ask. `ids` gives the distinct tokens of the training texts."""
-
-    @abstractmethod
-    def save_network(self, folder: Path) -> dict[str, Any]:
-        """Write the weights, and return the keys of glotfit.json that describe them."""
-
-    def save(self, folder: Path) -> dict[str, Any]:
-        with self.in_label_scale():
-            network_keys = self.save_network(folder)
-        self.tokenizer.save_pretrained(folder)
-        return {
-            "labels": self.labels.to_dict(),
-            "shares": self.shares,
-            "max_length": self.max_length,
-            "long_texts": self.long_texts,
-            **network_keys,
-        }
-
-    def use_standard_units(self) -> None:
-        """Make a regression's network, as it came from its files, give standard units."""
-        if self.is_regression:
-            self.units = Units.standard(self.labels, self.output_layer)
-            self.units.adopt(self.output_layer)
-
-    def in_label_scale(self) -> AbstractContextManager[None]:
-        """Within this, the network is as its files hold it."""
-        return self.units.giving_labels(self.output_layer) if self.is_regression else nullcontext()
+    def outputs(self, batch: list[list[int]], executor: Executor) -> np.ndarray:
+        """[sequences, labels]: what the model makes of each sequence of ids."""
 
     def encode(self, rows: list[Row]) -> tuple[list[list[int]], list[bool]]:
         """Each row's text or pair as one sequence of ids, and whether it was cut."""
@@ -144,11 +113,7 @@ class Classifier(Predictor):
         """
         by_row, cut = self.windows(rows, long_texts or self.long_texts)
         cuts.add((row.key for row in rows), cut)
-
-        def run(batch: list[list[int]]) -> np.ndarray:
-            return executor.layout.fetch(self.network(Sequences(batch, executor.layout)))
-
-        outputs = joined_outputs(by_row, run, self.join, executor)
+        outputs = joined_outputs(by_row, partial(self.outputs, executor=executor), self.join, executor)
         return self.units.to_labels(outputs) if self.is_regression else outputs
 
     def predict(
@@ -314,3 +279,51 @@ class Classifier(Predictor):
             f"{named(self.labels, answers[0])!r}, like the majority baseline. "
             "Try a lower --lr, more epochs, or --balance label."
         ]
+
+
+class Classifier(BaseClassifier):
+    """A classifier whose model is a torch network, which can be trained and saved."""
+
+    @property
+    @abstractmethod
+    def output_layer(self) -> nn.Linear:
+        """The last layer, which has a row for each label."""
+
+    @abstractmethod
+    def head(self) -> list[nn.Parameter]:
+        """The parameters that learn at `head_lr`."""
+
+    @abstractmethod
+    def prepare_training(self, settings: ResolvedSettings, ids: Callable[[], np.ndarray]) -> None:
+        """Freeze what the settings ask. `ids` gives the distinct tokens of the training texts."""
+
+    @abstractmethod
+    def save_network(self, folder: Path) -> dict[str, Any]:
+        """Write the weights, and return the keys of glotfit.json that describe them."""
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        with self.in_label_scale():
+            network_keys = self.save_network(folder)
+        self.tokenizer.save_pretrained(folder)
+        return {
+            "labels": self.labels.to_dict(),
+            "shares": self.shares,
+            "max_length": self.max_length,
+            "long_texts": self.long_texts,
+            **network_keys,
+        }
+
+    def use_standard_units(self) -> None:
+        """Make a regression's network, as it came from its files, give standard units."""
+        if self.is_regression:
+            self.units = Units.standard(self.labels, self.output_layer)
+            self.units.adopt(self.output_layer)
+
+    def in_label_scale(self) -> AbstractContextManager[None]:
+        """Within this, the network is as its files hold it."""
+        return self.units.giving_labels(self.output_layer) if self.is_regression else nullcontext()
+
+    def outputs(self, batch: list[list[int]], executor: Executor) -> np.ndarray:
+        from glotfit.models.sequences import Sequences  # it imports torch
+
+        return executor.layout.fetch(self.network(Sequences(batch, executor.layout)))

@@ -4,19 +4,22 @@ In memory the output layer gives that number in standard units, so that one lear
 labels of any size. In files it gives the label's own scale, so that they need no glotfit.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import torch
-from torch import nn
 
 from glotfit.data import LabelSpace, Row
 from glotfit.metrics import regression
 from glotfit.metrics.groups import Scores, with_baseline
 from glotfit.tasks.base import Evaluation
+
+if TYPE_CHECKING:
+    from torch import nn
 
 # Predictions that vary by less than this share of the labels' spread are all but constant.
 _COLLAPSED = 1e-3
@@ -41,27 +44,24 @@ class Units:
     def to_outputs(self, labels: np.ndarray) -> np.ndarray:
         return (labels - self.offset) / self.scale
 
-    @torch.no_grad()
     def adopt(self, layer: nn.Linear) -> None:
         """Make a layer that gives labels give outputs in these units."""
-        layer.weight /= self.scale
+        layer.weight.detach().div_(self.scale)
         if layer.bias is not None:
-            layer.bias.sub_(self.offset).div_(self.scale)
+            layer.bias.detach().sub_(self.offset).div_(self.scale)
 
     @contextmanager
     def giving_labels(self, layer: nn.Linear) -> Iterator[None]:
         """Undo `adopt` for a while. Afterwards the layer has the very same weights again."""
         before = [parameter.detach().clone() for parameter in layer.parameters()]
-        with torch.no_grad():
-            layer.weight *= self.scale
-            if layer.bias is not None:
-                layer.bias.mul_(self.scale).add_(self.offset)
+        layer.weight.detach().mul_(self.scale)
+        if layer.bias is not None:
+            layer.bias.detach().mul_(self.scale).add_(self.offset)
         try:
             yield
         finally:
-            with torch.no_grad():
-                for parameter, value in zip(layer.parameters(), before, strict=True):
-                    parameter.copy_(value)
+            for parameter, value in zip(layer.parameters(), before, strict=True):
+                parameter.detach().copy_(value)
 
 
 def scores(

@@ -26,5 +26,6 @@ CLASSIFY = TaskSpec(
     exporting=lazily("glotfit.tasks.classify.exporting:EXPORTING"),
     calibrator=lazily("glotfit.tasks.classify.calibration:CALIBRATOR"),
     pretrained=lazily("glotfit.tasks.classify.pretrained:PRETRAINED"),
+    standalone=lazily("glotfit.tasks.classify.standalone:open_standalone"),
     default_lengths=DEFAULT_LENGTHS,
 )

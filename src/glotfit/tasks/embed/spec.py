@@ -22,5 +22,6 @@ EMBED = TaskSpec(
     reporting=lazily("glotfit.tasks.embed.reporting:REPORTING"),
     exporting=lazily("glotfit.tasks.embed.exporting:EXPORTING"),
     pretrained=lazily("glotfit.tasks.embed.pretrained:PRETRAINED"),
+    standalone=lazily("glotfit.tasks.embed.standalone:open_standalone"),
     default_lengths=DEFAULT_LENGTHS,
 )

@@ -14,7 +14,8 @@ from glotfit.models.loading.lengths import planned_limits
 from glotfit.models.sentence import Dense, Normalize, Recipe, read_recipe
 from glotfit.models.trainable import with_default_lr
 from glotfit.tasks.base import Start, enough_epochs
-from glotfit.tasks.embed.predictor import Embedder, is_rated
+from glotfit.tasks.embed.base import is_rated
+from glotfit.tasks.embed.predictor import Embedder
 from glotfit.tasks.embed.settings import EmbedSettings
 from glotfit.tasks.embed.spec import DEFAULT_LENGTHS, EMBED
 from glotfit.tasks.long_texts import as_trained

@@ -11,7 +11,8 @@ from glotfit.exporters.format import Exported, ExportJob, Format, StandIn, run_s
 from glotfit.exporters.trim import Trimmable
 from glotfit.runs.predictions import Record
 from glotfit.tasks.seq2seq import snippets
-from glotfit.tasks.seq2seq.predictor import Output, Seq2SeqPredictor
+from glotfit.tasks.seq2seq.base import Output
+from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor
 
 
 def _write_ctranslate2(job: ExportJob[Seq2SeqPredictor]) -> Exported:

@@ -1,68 +1,27 @@
-"""An encoder-decoder in use: generating, and scoring what it generates."""
+"""An encoder-decoder as a torch network."""
 
-import time
-from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
-import numpy as np
-
-from glotfit.config.commands import EvaluateOptions, PredictOptions
+from glotfit.config.commands import EvaluateOptions
 from glotfit.data import Row
-from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import SettingsError
-from glotfit.events import Notice, Notify
-from glotfit.metrics import generation
-from glotfit.metrics.groups import Scores, averaged, defined, members
 from glotfit.models.loading import pretrained
 from glotfit.models.networks import encoder_decoder_network, overflows_in_fp16, why_not_packed
 from glotfit.models.packed import search
 from glotfit.models.packed.encoder_decoder import PackedEncoderDecoder
 from glotfit.models.padded import PaddedEncoderDecoder
 from glotfit.models.sequences import BatchLayout, Ids, Sequences
-from glotfit.progress import phase
 from glotfit.runs.records import ModelInfo
-from glotfit.tasks.base import Evaluation, Executor, Predictor, row_blocks
+from glotfit.tasks.base import Executor
 from glotfit.tasks.seq2seq import snippets
-from glotfit.tasks.seq2seq.codes import base_language
+from glotfit.tasks.seq2seq.base import BaseSeq2Seq, Output, Summarizing, Translating
 from glotfit.tasks.seq2seq.frames import Frame, Framer
 from glotfit.tasks.seq2seq.info import Direction, Seq2SeqInfo
-from glotfit.tasks.seq2seq.rows import complete_direction
 from glotfit.tasks.sizes import FLOAT_BYTES, require_memory
-from glotfit.tokens import Cuts, encode
-
-SHOWN_SAMPLES = 3
-# Each row's ids, and whether it was cut.
-Encoded = tuple[list[list[int]], list[bool]]
-
-
-@dataclass(frozen=True)
-class Output:
-    text: str
-    tokens: int
-    unfinished: bool  # it reached the length limit
-
-
-@dataclass(frozen=True)
-class _Result:
-    """What the model made of a row that has a reference."""
-
-    row: Row
-    output: Output
-    loss: float  # summed over the target's tokens
-    labels: int  # how many those are
-
-
-@dataclass(frozen=True)
-class TextScores:
-    """How good the outputs of one language pair are."""
-
-    scores: Scores
-    statistics: list[Scores]  # of each row, from which intervals are computed
-    signatures: dict[str, str]  # sacreBLEU's, by score
 
 
 def teacher_forcing(
@@ -74,14 +33,10 @@ def teacher_forcing(
     return Sequences(sources, layout), Sequences(decoder_inputs, layout), Sequences(labels, layout)
 
 
-class Seq2SeqPredictor(Predictor):
-    """What translating and summarizing share. The two subclasses below hold all that differs."""
+class Seq2SeqPredictor(BaseSeq2Seq):
+    """A transformers model that can be trained and saved, and that generates on the fast path if it can."""
 
     network: PackedEncoderDecoder | PaddedEncoderDecoder
-    own_options = frozenset({"beams", "max_output_length"})
-    # Whether the target is in another language than the source.
-    translates: ClassVar[bool]
-    no_repeat_ngram_size: ClassVar[int | None] = None
 
     def __init__(
         self,
@@ -138,57 +93,6 @@ class Seq2SeqPredictor(Predictor):
     def snippet(self) -> str:
         return snippets.TRANSFORMERS
 
-    @property
-    def longest(self) -> int:
-        return max(self.max_length, self.max_target_length)
-
-    @abstractmethod
-    def score_texts(self, texts: list[str], rows: list[Row]) -> TextScores:
-        """Hold the outputs for rows of one language pair against those rows' references."""
-
-    @classmethod
-    def direction_of(cls, row: Row) -> Direction:
-        """A summary is in its source's language, unless the row says otherwise."""
-        target = row.target_lang or UNDETERMINED
-        if target == UNDETERMINED and not cls.translates:
-            target = row.lang
-        return row.lang, target
-
-    def positions_by_frame(self, rows: Sequence[Row]) -> dict[Frame, list[int]]:
-        """The positions of the rows, grouped by the frame that their languages call for."""
-        trained = tuple(self.directions)
-        positions: dict[Frame, list[int]] = {}
-        for position, row in enumerate(rows):
-            frame = self.frame(*complete_direction(self.direction_of(row), trained))
-            positions.setdefault(frame, []).append(position)
-        return positions
-
-    def source_ids(self, rows: Sequence[Row]) -> Encoded:
-        """Each source within its frame. Only the text is ever cut, never a language token."""
-        ids: list[list[int]] = [[] for _ in rows]
-        cut = [False] * len(rows)
-        for frame, positions in self.positions_by_frame(rows).items():
-            texts = [frame.prefix + rows[position].text for position in positions]
-            limit = self.max_length - len(frame.before) - len(frame.after)
-            encoded = encode(self.tokenizer, texts, limit, special=False)
-            for position, text_ids, was_cut in zip(positions, *encoded, strict=True):
-                ids[position] = [*frame.before, *text_ids, *frame.after]
-                cut[position] = was_cut
-        return ids, cut
-
-    def target_ids(self, rows: Sequence[Row]) -> Encoded:
-        """Each begins with the decoder's start token, which does not count towards the limit."""
-        ids: list[list[int]] = [[] for _ in rows]
-        cut = [False] * len(rows)
-        for frame, positions in self.positions_by_frame(rows).items():
-            texts = [rows[position].targets[0] for position in positions]
-            limit = self.max_target_length - len(frame.target_start)
-            encoded = encode(self.tokenizer, texts, limit, self.target_side, special=False)
-            for position, text_ids, was_cut in zip(positions, *encoded, strict=True):
-                ids[position] = [*frame.target_start, *text_ids, self.tokenizer.eos_token_id]
-                cut[position] = was_cut
-        return ids, cut
-
     def check_search(self, beams: int, limit: int) -> None:
         """Refuse a search that this model or this machine cannot carry out."""
         positions = getattr(self.model.config, "max_position_embeddings", None)
@@ -201,7 +105,6 @@ class Seq2SeqPredictor(Predictor):
     def outputs(
         self, rows: Sequence[Row], sources: list[list[int]], executor: Executor, options: EvaluateOptions
     ) -> list[Output]:
-        """Generate for each row. `sources` are the rows' `source_ids`."""
         stored = self.model.generation_config
         beams = options.beams or stored.num_beams
         limit = options.max_output_length or stored.max_new_tokens
@@ -237,44 +140,7 @@ class Seq2SeqPredictor(Predictor):
             ).tolist()
         return [self._decode(ids[len(frame.target_start) :]) for ids in generated]
 
-    def _decode(self, ids: list[int]) -> Output:
-        finished = self.tokenizer.eos_token_id in ids
-        if finished:
-            ids = ids[: ids.index(self.tokenizer.eos_token_id)]
-        text = self.tokenizer.decode(ids, skip_special_tokens=True).strip()
-        return Output(text, len(ids), unfinished=not finished)
-
-    def _limit_messages(self, cuts: Cuts, unfinished: int) -> list[str]:
-        messages = cuts.messages("sources", self.max_length)
-        if unfinished:
-            messages.append(
-                f"{unfinished:,} outputs reached the length limit unfinished (--max-output-length)."
-            )
-        return messages
-
-    def predict(
-        self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
-    ) -> Iterator[tuple[Row, dict[str, Any]]]:
-        cuts = Cuts()
-        unfinished = 0
-        for block in row_blocks(rows):
-            usable = [row for row in block if not row.problem]
-            sources, cut = self.source_ids(usable)
-            cuts.add((row.lang for row in usable), cut)
-            outputs = self.outputs(usable, sources, executor, options)
-            unfinished += sum(output.unfinished for output in outputs)
-            texts = (output.text for output in outputs)
-            for row in block:
-                yield row, {"prediction": None if row.problem else next(texts)}
-        for message in self._limit_messages(cuts, unfinished):
-            notify(Notice(message))
-
-    def gather(self, records: list[dict[str, Any]]) -> list[str | None]:
-        return [record["prediction"] for record in records]
-
     def _losses(self, sources: list[list[int]], targets: list[list[int]], executor: Executor) -> list[float]:
-        """Each row's loss, summed over its target's tokens."""
-
         def run(positions: list[int]) -> list[float]:
             inputs, decoder_inputs, labels = teacher_forcing(
                 [sources[position] for position in positions],
@@ -287,99 +153,10 @@ class Seq2SeqPredictor(Predictor):
         costs = [len(source) + len(target) for source, target in zip(sources, targets, strict=True)]
         return executor.map(run, range(len(sources)), costs)
 
-    def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
-        scored = list(rows)
-        cuts = Cuts()
-        outputs: list[Output] = []
-        losses: list[float] = []
-        label_counts: list[int] = []
-        seconds = 0.0
-        with phase("Scoring", len(scored)) as scoring:
-            for block in row_blocks(scored):
-                sources, cut = self.source_ids(block)
-                targets, _ = self.target_ids(block)
-                cuts.add((row.key for row in block), cut)
-                losses += self._losses(sources, targets, executor)
-                label_counts += [len(target) - 1 for target in targets]
-                started = time.perf_counter()
-                outputs += self.outputs(block, sources, executor, options)
-                seconds += time.perf_counter() - started
-                scoring.advance(len(block))
 
-        results = list(map(_Result, scored, outputs, losses, label_counts))
-        with phase("Comparing with the references"):
-            scores, statistics = self._scores(results)
-
-        def scores_of(positions: np.ndarray) -> Scores:
-            return self._scores([results[position] for position in positions])[0]
-
-        def details(position: int, row: Row) -> dict[str, Any]:
-            return {
-                "reference": list(row.targets),
-                "output": outputs[position].text,
-                "statistics": statistics[position],
-            }
-
-        unfinished = sum(output.unfinished for output in outputs)
-        scores["generation"] = {"seconds": seconds, "unfinished": unfinished}
-        warnings = self._limit_messages(cuts, unfinished)
-        return Evaluation(scores, scored, details, warnings, _shown_samples(scored, outputs), scores_of)
-
-    def _scores(self, results: list[_Result]) -> tuple[Scores, dict[int, Scores]]:
-        """The scores, and the statistics of the row at each position."""
-        by_lang: dict[str, Scores] = {}
-        signatures: dict[str, str] = {}
-        statistics: dict[int, Scores] = {}
-        for key, positions in members([result.row.key for result in results]).items():
-            part = [results[position] for position in positions]
-            found = self.score_texts([own.output.text for own in part], [own.row for own in part])
-            signatures |= {f"{key} {name}": signature for name, signature in found.signatures.items()}
-            statistics.update(zip(positions.tolist(), found.statistics, strict=True))
-            loss = np.sum([own.loss for own in part]) / sum(own.labels for own in part)
-            by_lang[key] = {
-                "rows": len(part),
-                "loss": defined(loss),
-                **found.scores,
-                "output_tokens": float(np.mean([own.output.tokens for own in part])),
-            }
-        return {"overall": averaged(by_lang), "by_lang": by_lang, "signatures": signatures}, statistics
+class Translator(Translating, Seq2SeqPredictor):
+    pass
 
 
-def _shown_samples(rows: list[Row], outputs: list[Output]) -> list[dict[str, str]]:
-    positions = np.unique(np.linspace(0, len(rows) - 1, SHOWN_SAMPLES, dtype=int))
-    return [
-        {"source": rows[p].text, "output": outputs[p].text, "reference": rows[p].targets[0]}
-        for p in positions
-    ]
-
-
-class Translator(Seq2SeqPredictor):
-    translates = True
-
-    def score_texts(self, texts: list[str], rows: list[Row]) -> TextScores:
-        references = [row.targets for row in rows]
-        lang = base_language(rows[0].target_lang or UNDETERMINED)  # chooses BLEU's tokenizer
-        scores, signatures = generation.translation(texts, references, lang)
-        return TextScores(scores, generation.translation_rows(texts, references, lang), signatures)
-
-    def reading(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
-        """Where the run knows only one source language, or one target, it need not be given again."""
-        trained = {
-            "source_lang": {source for source, _ in self.directions},
-            "target_lang": {target for _, target in self.directions},
-        }
-        known = {}
-        for option, langs in trained.items():
-            named = langs - {UNDETERMINED}
-            if getattr(options, option) is None and len(named) == 1:
-                known[option] = named.pop()
-        return options.model_copy(update=known)
-
-
-class Summarizer(Seq2SeqPredictor):
-    translates = False
-    no_repeat_ngram_size = 3
-
-    def score_texts(self, texts: list[str], rows: list[Row]) -> TextScores:
-        statistics = generation.summary_rows(texts, [row.targets for row in rows])
-        return TextScores(generation.summarization(statistics), statistics, signatures={})
+class Summarizer(Summarizing, Seq2SeqPredictor):
+    pass

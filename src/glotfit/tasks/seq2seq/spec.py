@@ -24,6 +24,7 @@ TRANSLATE = TaskSpec(
     reporting=lazily("glotfit.tasks.seq2seq.reporting:TRANSLATE_REPORTING"),
     exporting=lazily("glotfit.tasks.seq2seq.exporting:TRANSLATE_EXPORTING"),
     pretrained=lazily("glotfit.tasks.seq2seq.pretrained:TRANSLATE_PRETRAINED"),
+    standalone=lazily("glotfit.tasks.seq2seq.standalone:open_translator"),
     default_lengths=DefaultLengths(256, 256),
 )
 
@@ -42,5 +43,6 @@ SUMMARIZE = TaskSpec(
     reporting=lazily("glotfit.tasks.seq2seq.reporting:SUMMARIZE_REPORTING"),
     exporting=lazily("glotfit.tasks.seq2seq.exporting:SUMMARIZE_EXPORTING"),
     pretrained=lazily("glotfit.tasks.seq2seq.pretrained:SUMMARIZE_PRETRAINED"),
+    standalone=lazily("glotfit.tasks.seq2seq.standalone:open_summarizer"),
     default_lengths=DefaultLengths(512, 128),
 )

@@ -1,0 +1,50 @@
+"""An ONNX export in use: its graph and its tokenizer, without torch or transformers."""
+
+from pathlib import Path
+
+import numpy as np
+
+from glotfit.errors import missing_extra, unreadable_export
+from glotfit.tokens.pairs import segments_of
+from glotfit.tokens.standalone import StandaloneTokenizer
+
+MODEL_FILE = "model.onnx"
+# The graph computes its padding too, so batches are small, and their texts of like length.
+BATCH_TOKENS = 512
+_ERRORS_ONLY = 3
+
+
+class OnnxGraph:
+    def __init__(self, folder: Path, threads: int) -> None:
+        missing_extra("onnxruntime", "An ONNX export", "onnx")
+        import onnxruntime
+
+        self._arguments = folder, threads
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = _ERRORS_ONLY
+        options.enable_mem_pattern = False  # it keeps a plan for each shape of batch, and they all differ
+        with unreadable_export(folder):
+            self.tokenizer = StandaloneTokenizer(folder / "tokenizer.json")
+            self._session = onnxruntime.InferenceSession(
+                folder / MODEL_FILE, options, providers=["CPUExecutionProvider"]
+            )
+        self.takes_segments = any(node.name == "token_type_ids" for node in self._session.get_inputs())
+
+    def __reduce__(self) -> tuple[type, tuple[Path, int]]:
+        """A session cannot be pickled, so a copy opens the files again."""
+        return OnnxGraph, self._arguments
+
+    def run(self, output: str, batch: list[list[int]], **more_inputs: list[int]) -> np.ndarray:
+        """[sequences, ...]: the graph's output of this name for each sequence of ids."""
+        lengths = np.array([len(ids) for ids in batch])
+        mask = np.arange(lengths.max()) < lengths[:, None]  # [sequences, tokens]
+        padded = np.full(mask.shape, self.tokenizer.pad_token_id, np.int64)
+        padded[mask] = np.concatenate(batch)
+        inputs = {"input_ids": padded, "attention_mask": mask.astype(np.int64)}
+        if self.takes_segments:
+            inputs["token_type_ids"] = np.zeros_like(padded)
+            for row, segments in zip(inputs["token_type_ids"], map(segments_of, batch), strict=True):
+                row[: len(segments)] = segments
+        inputs |= {name: np.array(values, np.int64) for name, values in more_inputs.items()}
+        return np.asarray(self._session.run([output], inputs)[0])

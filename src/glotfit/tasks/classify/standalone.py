@@ -1,0 +1,52 @@
+"""Classifiers that run without torch."""
+
+from pathlib import Path
+
+import numpy as np
+
+from glotfit.errors import DataError
+from glotfit.models.onnx_graph import BATCH_TOKENS, OnnxGraph
+from glotfit.runs.records import ModelInfo
+from glotfit.tasks.base import Executor, Predictor
+from glotfit.tasks.classify.info import ClassifierInfo
+from glotfit.tasks.classify.predictor import BaseClassifier
+from glotfit.tokens.pairs import segments_of
+from glotfit.tokens.standalone import StandaloneTokenizer
+
+
+def open_standalone(folder: Path, info: ModelInfo, threads: int) -> Predictor | None:
+    """See `TaskSpec.standalone`."""
+    if info.export_format == "onnx":
+        return OnnxClassifier(folder, ClassifierInfo.of(info), threads)
+    return None
+
+
+class StandaloneClassifier(BaseClassifier):
+    """It has all that its record says. A subclass adds `outputs`, which for a number are in its own scale."""
+
+    uses_torch = False
+
+    def __init__(self, tokenizer: StandaloneTokenizer, info: ClassifierInfo) -> None:
+        super().__init__(tokenizer, info.label_space, info.shares, info.max_length)
+        self.calibration = info.calibration
+        self.long_texts = info.long_texts
+
+
+class OnnxClassifier(StandaloneClassifier):
+    batch_tokens = BATCH_TOKENS
+
+    def __init__(self, folder: Path, info: ClassifierInfo, threads: int) -> None:
+        self.graph = OnnxGraph(folder, threads)
+        super().__init__(self.graph.tokenizer, info)
+        # The graph of a run on single texts has no input for segments, even if its network reads them.
+        self._may_lack_segments = isinstance(info.columns.get("text"), str) and not self.graph.takes_segments
+        if self._may_lack_segments:
+            self.takes_pairs = not any(self.tokenizer("a", "b")["token_type_ids"])
+
+    def outputs(self, batch: list[list[int]], executor: Executor) -> np.ndarray:
+        if self._may_lack_segments and any(map(segments_of, batch)):
+            raise DataError(
+                "This export reads one text at a time, as its run was trained to, and was given a pair.\n"
+                "Give one --text, or use the run."
+            )
+        return self.graph.run("logits", batch)
