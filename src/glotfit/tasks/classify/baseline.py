@@ -7,12 +7,11 @@ share of the run's work, by limits on the rows.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import torch
-from sklearn.feature_extraction.text import TfidfVectorizer
 from torch import Tensor
 
 from glotfit.data import Corpus, Row
@@ -20,6 +19,7 @@ from glotfit.metrics import regression
 from glotfit.metrics.calibration import Calibration
 from glotfit.metrics.groups import Scores
 from glotfit.models.linear import fit_linear, fit_on_vectors
+from glotfit.models.tfidf import MOST_WEIGHTS, sparse_tensor, token_vectorizer
 from glotfit.tasks.base import Evaluation, Executor, fixed_sample, row_blocks
 from glotfit.tasks.classify.fitted_head import RIDGE_PENALTY, targets_of
 from glotfit.tasks.classify.predictor import Classifier
@@ -30,7 +30,6 @@ PENALTY = 0.1  # scikit-learn's C = 10
 # Limits on the numbers in a [rows, labels] matrix, which bind only with very many labels.
 MOST_FITTED_NUMBERS = 5_000_000
 MOST_STORED_NUMBERS = 1_000_000
-MOST_TFIDF_WEIGHTS = 1_000_000
 _STORED_DECIMALS = 4
 
 
@@ -139,23 +138,7 @@ class TfidfBaseline(LinearBaseline):
     most_scored_rows = 20_000
 
     def fit(self, rows: list[Row]) -> Callable[[list[Row]], Tensor]:
-        most_terms = MOST_TFIDF_WEIGHTS // len(self.classifier.labels.names)
-        vectorizer = TfidfVectorizer(analyzer=_terms, max_features=most_terms, sublinear_tf=True)
-        features = _sparse_tensor(vectorizer.fit_transform(self._windows(rows)))
+        vectorizer = token_vectorizer(MOST_WEIGHTS // len(self.classifier.labels.names))
+        features = sparse_tensor(vectorizer.fit_transform(self._windows(rows)))
         linear = fit_linear(features, targets_of(rows, self.classifier.labels), self.penalty)
-        return lambda new: linear.logits(_sparse_tensor(vectorizer.transform(self._windows(new))))
-
-
-def _terms(windows: list[list[int]]) -> Iterator[int]:
-    """A number for each token, and for each pair of neighbours."""
-    for ids in windows:
-        yield from ids
-        yield from ((first + 1) << 32 | second for first, second in pairwise(ids))
-
-
-def _sparse_tensor(matrix: Any) -> Tensor:
-    """From scipy's sparse matrix."""
-    entries = matrix.tocoo()
-    indices = torch.from_numpy(np.stack([entries.row, entries.col]))
-    values = torch.from_numpy(entries.data).float()
-    return torch.sparse_coo_tensor(indices, values, matrix.shape, check_invariants=False).coalesce()
+        return lambda new: linear.logits(sparse_tensor(vectorizer.transform(self._windows(new))))
