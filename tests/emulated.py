@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 _READS = {"item", "tolist", "cpu", "__int__", "__float__", "__bool__", "nonzero", "unique", "masked_select"}
+_WITH_LENGTHS_ON_HOST = {"_pack_padded_sequence", "_pad_packed_sequence", "lstm"}
 _INDEXING = {"__getitem__", "__setitem__"}
 _MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type", "backward", "grad", *_INDEXING}
 
@@ -37,6 +38,8 @@ class Device(TorchFunctionMode):
         self.flash_dropouts = []  # of each call of the flash kernel
         self.waits = []  # the calls in which the host waited for the device
         self.shapes = None  # a set here collects each call's name with the shapes of its inputs
+        self.fetched = weakref.WeakSet()  # the storages that came from the device and are still held
+        self.most_fetched = 0  # bytes in them at one time
         self._storages = weakref.WeakSet()
 
     def holds(self, value):
@@ -49,6 +52,8 @@ class Device(TorchFunctionMode):
         held = [tensor for tensor in tensors if self.holds(tensor)]
         if name == "_parse_to":
             return function(*args, **kwargs)
+        if name == "__deepcopy__":
+            return self._placed(function(*args)) if self.holds(args[0]) else function(*args)
         if name == "pin_memory":
             return args[0]
         if name in ("to", "cpu"):
@@ -64,6 +69,10 @@ class Device(TorchFunctionMode):
             where = {"device": self.device, "is_cpu": False, f"is_{self.device.type}": True}
             if (attribute := getattr(function.__self__, "__name__", None)) in where:
                 return where[attribute]
+        if name in _WITH_LENGTHS_ON_HOST:
+            result = function(*args, **kwargs)
+            self._placed([part for part in result if part.is_floating_point()])
+            return result
         self._follow_rules(name, args, kwargs, tensors, held)
         if name == "_flash_attention_forward":
             function = self._flash
@@ -107,6 +116,9 @@ class Device(TorchFunctionMode):
         result = function(tensor, *args, **kwargs)
         if arrives != self.holds(tensor):
             result = result.clone()
+            if not arrives:
+                self.fetched.add(result.untyped_storage())
+                self.most_fetched = max(self.most_fetched, sum(held.nbytes() for held in self.fetched))
             if not kwargs.get("non_blocking"):
                 self.waits.append(function.__name__)
         if arrives and self.device.type == "mps" and result.dtype == torch.float64:

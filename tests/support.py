@@ -163,13 +163,13 @@ def run_calls(folder, calls):
     return done
 
 
-def train_in_little_memory(tokens, job, rank=None):
+def train_in_little_memory(tokens, job, rank=None, error=torch.OutOfMemoryError):
     """Train where looking up more than `tokens` at once runs out of memory: in every process, or in one."""
 
     def limit(module, arguments):
         looks_up = isinstance(module, torch.nn.Embedding) and module.embedding_dim > 4  # not T5's distances
         if looks_up and arguments[0].numel() > tokens and os.environ.get("RANK") == rank:
-            raise torch.OutOfMemoryError
+            raise error
 
     with torch.nn.modules.module.register_module_forward_pre_hook(limit):
         return glotfit.train(**job)

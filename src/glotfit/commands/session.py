@@ -5,8 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import torch
-
+from glotfit.engine.memory import is_out_of_memory
 from glotfit.engine.process import borrowed_process, recycled_memory
 from glotfit.errors import OutOfMemory
 from glotfit.models.loading.pretrained import quiet_libraries
@@ -37,12 +36,12 @@ def memory_errors() -> Iterator[None]:
     """Turn a failed allocation, on any device, into an error that says what to lower."""
     try:
         yield
-    except torch.OutOfMemoryError:
-        raise OutOfMemory(
-            "The device ran out of memory. Lower --micro-batch-tokens, which leaves the result as it is,\n"
-            "or train with --gradient-checkpointing or a smaller model."
-        ) from None
     except (MemoryError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise OutOfMemory(
+                "The device ran out of memory. Lower --micro-batch-tokens, which leaves the result as it\n"
+                "is, or train with --gradient-checkpointing or a smaller model."
+            ) from None
         if isinstance(error, RuntimeError) and not _ALLOCATION_FAILED.search(str(error)):
             raise
         raise OutOfMemory(

@@ -135,6 +135,8 @@ def _fit(
         settings = job.settings(run)
         corpus = corpus or setup.reread_corpus(folder, settings, scratch)
     fit = Fit(folder, settings, corpus, Runtime(settings, group), screen)
+    if fit.settings.plain != settings.plain:
+        job.changes["plain"] = fit.settings.plain  # so that the run resumes on the path that it fell back to
     with _shared_failure(group):
         if group.leads:
             jobs.begin(run, job)

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
 from glotfit.engine.learner import Tensors
 from glotfit.engine.state import Progress
+from glotfit.engine.tensor_file import write_tensors
 from glotfit.runs import disk
 from glotfit.runs.journal import remove_files
 from glotfit.runs.ownership import STEP_FILE, STEP_FOLDER
@@ -58,9 +59,7 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int) -> None:
         checksums = {}
         for name, tensors in checkpoint.tensors.items():
             if tensors:
-                file = partial / f"{name}.safetensors"
-                save_file({key: tensor.cpu().contiguous() for key, tensor in tensors.items()}, file)
-                checksums[name] = _checksum(file)
+                checksums[name] = write_tensors(tensors, partial / f"{name}.safetensors")
         index = {"progress": asdict(checkpoint.progress), "crc32": checksums}
         (partial / _INDEX).write_text(json.dumps(index, indent=2))
     found = _newest_first(folder)

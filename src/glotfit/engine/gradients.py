@@ -10,6 +10,8 @@ from torch import Tensor
 from glotfit.engine.batching import MicroBatch, divide
 from glotfit.engine.buckets import Buckets
 from glotfit.engine.learner import Learner
+from glotfit.engine.memory import is_out_of_memory
+from glotfit.models.sequences import to_device
 from glotfit.models.shared_state import TORCH_STATE_LOCK
 from glotfit.plan import Batch
 from glotfit.tasks.base import Task
@@ -43,7 +45,7 @@ class _Accumulation:
         self.layout = self.runtime.training_layout(buckets)
         self.count = task.count(batch)
         self.micro_batches = buckets.cut(batch.tokens) if buckets else self._divide(budget)
-        self.mean_loss = torch.zeros(()).to(self.runtime.device)
+        self.mean_loss = to_device(np.zeros((), np.float32), self.runtime.device)
         self.cached_gradient: Tensor | None = None  # of the loss, with respect to all the batch's outputs
 
     def run(self) -> Tensor:
@@ -73,7 +75,7 @@ class _Accumulation:
         outputs = parts[0].new_zeros(len(self.batch.rows), *parts[0].shape[1:])
         for micro_batch, part in zip(self.micro_batches, parts, strict=True):
             if not micro_batch.filler:
-                outputs[micro_batch.positions] = part
+                outputs[self._positions(micro_batch)] = part
         self.group.sum(outputs)  # each process has filled in its own rows
 
         loss = self.task.loss(outputs.requires_grad_(), self.batch.rows) / self.count
@@ -94,6 +96,10 @@ class _Accumulation:
             with self._agreeing_on_out_of_memory() if self.group.size == 1 else nullcontext():
                 self.learner.backward(loss)
 
+    def _positions(self, micro_batch: MicroBatch) -> Tensor:
+        """Indexing by the array itself would wait for the device."""
+        return to_device(np.ascontiguousarray(micro_batch.positions), self.runtime.device)
+
     def _forward(self, index: int) -> Tensor:
         rows = self.batch.rows[self.micro_batches[index].positions]
         self.runtime.seed(self.learner.settings.seed, self.step, self.group.rank, index)
@@ -107,7 +113,7 @@ class _Accumulation:
         if micro_batch.filler:
             return outputs.sum() * 0
         if self.cached_gradient is not None:
-            return (outputs * self.cached_gradient[micro_batch.positions]).sum()
+            return (outputs * self.cached_gradient[self._positions(micro_batch)]).sum()
 
         losses = self.task.loss(outputs, self.batch.rows[micro_batch.positions])
         if micro_batch.real_rows is None:
@@ -132,7 +138,9 @@ class _Accumulation:
         failed = False
         try:
             yield
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             failed = True  # raised below, once the traceback has let go of the activations
         if self.group.any(failed):
             raise TooLarge

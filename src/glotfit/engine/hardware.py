@@ -25,14 +25,28 @@ def choose_device(name: str, local_rank: int = 0) -> torch.device:
     if name == "cuda":
         name = f"cuda:{local_rank}"
     device = torch.device(name)
-    if device.type == "cuda" and device.index >= torch.cuda.device_count():
-        raise SettingsError(
-            f"{device} was asked for, but torch {torch.__version__} sees {torch.cuda.device_count()} GPUs.\n"
-            "Start one process for each GPU, install a CUDA build of torch, or use --device cpu."
-        )
+    if device.type == "cuda" and device.index >= usable_gpus():
+        raise SettingsError(_why_no_gpu(device))
     if device.type == "mps" and not torch.backends.mps.is_available():
         raise SettingsError("--device mps needs a Mac with Apple silicon. Use --device cpu.")
     return device
+
+
+def usable_gpus() -> int:
+    """torch's own count comes from the driver, and includes GPUs whose driver is too old for its CUDA."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _why_no_gpu(device: torch.device) -> str:
+    if torch.cuda.device_count() > usable_gpus():
+        return (
+            f"{device} was asked for, but torch {torch.__version__} cannot start CUDA on this GPU.\n"
+            "Its driver may be too old. Update it, install a torch for an older CUDA, or use --device cpu."
+        )
+    return (
+        f"{device} was asked for, but torch {torch.__version__} sees {usable_gpus()} GPUs.\n"
+        "Start one process for each GPU, install a CUDA build of torch, or use --device cpu."
+    )
 
 
 def choose_precision(name: str, device: torch.device) -> str:
@@ -53,6 +67,15 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cpu":
         return "avx512_bf16" in _cpu_info() or "amx_bf16" in _cpu_info()
     return False
+
+
+def has_flash_attention(device: torch.device) -> bool:
+    """Windows builds, GPUs before Ampere and most ROCm cards have no flash kernel."""
+    if device.type != "cuda":
+        return False
+    states = torch.empty(1, 2, 8, 64, dtype=torch.float16, device=device)
+    inputs = torch.backends.cuda.SDPAParams(states, states, states, None, 0.0, False, False)
+    return torch.backends.cuda.can_use_flash_attention(inputs)
 
 
 def device_name(device: torch.device) -> str:
@@ -82,7 +105,7 @@ def usable_cores() -> int:
 
 
 def _best_device_type() -> str:
-    if torch.cuda.is_available():
+    if usable_gpus():
         return "cuda"
     if torch.backends.mps.is_available():
         return "mps"

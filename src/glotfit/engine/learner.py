@@ -187,7 +187,7 @@ class Learner:
         for name, tensor in tensors:
             whole = self._gather(tensor)  # every process must take part
             if self.runtime.group.leads:
-                gathered[name] = whole.cpu()
+                gathered[name] = self._until_saved(whole)
         return gathered
 
     def _assign_shards(self, targets: Tensors, values: Tensors) -> None:
@@ -221,7 +221,11 @@ class Learner:
 
     def _shard(self, whole: Tensor, like: Tensor) -> Tensor:
         """This process's share of a stored tensor."""
-        return whole.clone()
+        return whole.to(like.device, copy=True)  # one at a time, so that the host never holds them all
+
+    def _until_saved(self, whole: Tensor) -> Tensor:
+        """Where a gathered tensor waits for the checkpoint's writer, which fetches one at a time."""
+        return whole
 
     def _scalar(self, value: float) -> Any:
         """A number that changes from step to step, as the device wants it."""

@@ -10,6 +10,7 @@ from glotfit.engine import checkpoints
 from glotfit.engine.batching import share
 from glotfit.engine.gradients import TooLarge, accumulate
 from glotfit.engine.learner import Learner, Tensors, assign
+from glotfit.engine.memory import holding_weights, release_cached
 from glotfit.engine.optimizer import lr_factor
 from glotfit.engine.process import Stop
 from glotfit.engine.state import Progress
@@ -152,7 +153,8 @@ class Loop:
         batch = self.task.plan.batch(progress.step)
         mean_loss = yield from self._gradient(batch)
         factor = lr_factor(progress.step, horizon, self.settings) * progress.plateau_factor
-        loss, norm = self.learner.update(progress.step, factor, mean_loss)
+        with holding_weights():
+            loss, norm = self.learner.update(progress.step, factor, mean_loss)
         seconds = self.clock() - started
 
         tokens = int(batch.tokens.sum())
@@ -180,7 +182,7 @@ class Loop:
             self.progress.halvings += 1
             self.learner.optimizer.zero_grad()
             assign(self.task.carried, carried_before)
-            torch.cuda.empty_cache()
+            release_cached(self.runtime.device)
             yield Notice(f"Out of memory. Repeating the step with micro-batches of {budget // 2:,} tokens.")
 
     def _evaluate(self, scheduled: bool) -> Iterator[Event]:
@@ -236,7 +238,8 @@ class Loop:
 
     def _load(self, checkpoint: checkpoints.Checkpoint) -> None:
         self.progress = checkpoint.progress
-        self.learner.load(checkpoint.tensors)
+        with holding_weights():
+            self.learner.load(checkpoint.tensors)
         assign(self.task.carried, checkpoint.tensors.get("carried", {}))
         if self.progress.best_step == self.progress.step:
             self.best = self.learner.snapshot()

@@ -50,10 +50,9 @@ def build_optimizer(
             groups, lr=0.0, scale_parameter=False, relative_step=False
         )
         return adafactor
+    fused = device.type in ("cpu", "cuda", "mps")
     # A capturable optimizer keeps its step count and its learning rate on the device.
-    return torch.optim.AdamW(
-        groups, lr=0.0, fused=device.type in ("cpu", "cuda"), capturable=device.type == "xla"
-    )
+    return torch.optim.AdamW(groups, lr=0.0, fused=fused, capturable=device.type == "xla")
 
 
 def lr_factor(step: int, horizon: int, settings: ResolvedSettings) -> float:

@@ -15,7 +15,7 @@ from types import FrameType
 import numpy as np
 import torch
 
-from glotfit.engine.hardware import usable_cores
+from glotfit.engine.hardware import usable_cores, usable_gpus
 from glotfit.models.shared_state import TORCH_STATE_LOCK, shared_by_threads
 
 # Parameters of glibc's `mallopt`, from malloc.h.
@@ -85,7 +85,7 @@ def _restored_random_state() -> Iterator[None]:
     python_state = random.getstate()
     numpy_state = np.random.get_state()
     try:
-        with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+        with torch.random.fork_rng(devices=range(usable_gpus())):
             yield
     finally:
         random.setstate(python_state)

@@ -14,6 +14,7 @@ from glotfit.engine import hardware, xla_device
 from glotfit.engine.batching import by_length
 from glotfit.engine.buckets import Buckets, bucket_lengths
 from glotfit.engine.distributed.group import Group
+from glotfit.engine.memory import is_out_of_memory
 from glotfit.engine.process import Signals, Stop
 from glotfit.errors import SettingsError
 from glotfit.events import Notice, Notify
@@ -91,6 +92,10 @@ class Runtime:
         else:
             self.layout = ON_CPU
             notify(Notice("This task scores and predicts on the CPU: XLA would compile for every shape."))
+
+    def use_layout(self, layout: BatchLayout) -> None:
+        """For training and inference alike, once the fast path has proved itself with it."""
+        self.layout = self._training_layout = layout
 
     def training_layout(self, buckets: Buckets | None) -> BatchLayout:
         """The layout of training batches, which may use fewer static lengths than inference."""
@@ -175,8 +180,8 @@ def _in_halves(function: Callable[[list[Item]], Iterable[Result]], batch: list[I
     """The whole batch at once, unless the device runs out of memory."""
     try:
         return list(function(batch))
-    except torch.OutOfMemoryError:
-        if len(batch) == 1:
+    except RuntimeError as error:
+        if len(batch) == 1 or not is_out_of_memory(error):
             raise
     # Outside the handler, whose traceback would hold on to the activations.
     middle = len(batch) // 2

@@ -70,6 +70,13 @@ class PaddedEncoderDecoder(nn.Module):
         return labels.unpad(losses.view(output.logits.shape[:2]))
 
 
+def use_eager_attention(network: nn.Module) -> None:
+    """Have the library's models in `network` compute their attention without torch's fused kernel."""
+    for module in network.modules():
+        if hasattr(module, "set_attn_implementation"):
+            module.set_attn_implementation("eager")  # type: ignore[operator]
+
+
 def _inputs(batch: Sequences, pad_id: int, config: Any) -> dict[str, Tensor]:
     """The keyword arguments of an encoder's forward pass."""
     inputs = {"input_ids": batch.padded_ids(pad_id), "attention_mask": _attention_mask(batch, config)}

@@ -17,8 +17,10 @@ from glotfit.engine.disk_space import disk_space_warning
 from glotfit.engine.distributed.backends import make_learner
 from glotfit.engine.learner import Diverged, trainable
 from glotfit.engine.loop import Loop
+from glotfit.engine.memory import holding_weights
 from glotfit.engine.process import Stop, private_random_state
 from glotfit.engine.runtime import Runtime
+from glotfit.engine.self_check import fallback_notice, prove_fast_path
 from glotfit.errors import Interrupted, RunError, first_line
 from glotfit.events import Notice, Saved
 from glotfit.report.log import Log
@@ -26,6 +28,7 @@ from glotfit.report.terminal.screen import Screen
 from glotfit.report.trackers import TrackedRun, Trackers
 from glotfit.runs import disk, ownership, publishing
 from glotfit.runs.folder import RunFolder
+from glotfit.runs.records import ModelInfo
 from glotfit.runs.remote import TakenOver
 from glotfit.tasks.base import TaskInputs
 
@@ -42,9 +45,7 @@ class Fit:
         self.runtime = runtime
         self.screen = screen
 
-        with private_random_state():
-            self.predictor, info = open_model(run.start, settings.plain)
-        runtime.adapt(self.predictor, screen.show)
+        info = self._open_model()
         screen.say(f"Model: {settings.model}. Device: {runtime.describe()}.")
         if self.predictor.fallback:
             screen.say(f"Using the plain padded forward pass, not the fast path: {self.predictor.fallback}.")
@@ -61,9 +62,29 @@ class Fit:
         if warning := disk_space_warning(run.checkpoints, run.start, weights, settings, validate is not None):
             screen.show(warning)
         best_by = spec.score(self.settings.best_by)
-        learner = make_learner(self.task, self.settings, runtime, screen.show)
+        with holding_weights():
+            learner = make_learner(self.task, self.settings, runtime, screen.show)
         self.loop = Loop(self.task, learner, run.checkpoints, validate, best_by)
         self._finish = Finish(run, self.settings, self.loop, info, screen)
+
+    def _open_model(self) -> ModelInfo:
+        """Open the starting model. If the fast path fails on this device, the run becomes a plain one."""
+        with private_random_state():
+            self.predictor, info = open_model(self.run.start, self.settings.plain)
+        self.runtime.adapt(self.predictor, self.screen.show)
+        with holding_weights():
+            fault = prove_fast_path(self.predictor, self.runtime, self.screen.show, learns=True)
+        if fault is None:
+            return info
+        if self.runtime.group.first(self.run.has_work):  # a checkpoint fits only the path that wrote it
+            raise RunError(
+                f"{self.run} began on the fast path, which fails its check on {self.runtime.device}: "
+                f"{fault}.\nGo on with another device, such as: {self.run.resume_command} --device cpu\n"
+                "Or train a new run here, which will take the plain path."
+            )
+        self.screen.show(fallback_notice(fault, self.runtime))
+        self.settings = self.settings.model_copy(update={"plain": True})
+        return self._open_model()
 
     def _evaluators(self, corpus: Corpus) -> Evaluators:
         evaluators: Evaluators = {}

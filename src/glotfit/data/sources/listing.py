@@ -28,19 +28,23 @@ def exists(path: str) -> bool:
 
 
 def glob_matches(pattern: str) -> list[str]:
-    """The paths or URLs that fit a shell pattern, sorted."""
+    """The paths or URLs that fit a shell pattern, sorted, and with forward slashes on Windows too."""
     if not is_url(pattern):
         with suppress(OSError, ValueError):  # No path holds a null character.
-            return sorted(glob.glob(pattern))  # noqa: PTH207
+            return sorted(map(_with_slashes, glob.glob(pattern)))  # noqa: PTH207
         return []
     with remote_system(pattern) as (system, inner):
         start = pattern[: pattern.rfind(inner.lstrip("/"))]
         return sorted(start + found.lstrip("/").rstrip("/") for found in system.glob(inner))
 
 
+def _with_slashes(path: str) -> str:
+    return path.replace(os.sep, "/")
+
+
 def lang_matches(pattern: str) -> dict[str, str]:
     """The paths that fit a pattern, by the language in the place of `{lang}`."""
-    first, *rest = pattern.rstrip("/").split(LANG)
+    first, *rest = _with_slashes(pattern).rstrip("/").split(LANG)
     regex = re.escape(first) + "(?P<lang>[^/.]+)" + "(?P=lang)".join(map(re.escape, rest))
     found = (re.fullmatch(regex, path) for path in glob_matches("*".join(map(glob.escape, [first, *rest]))))
     return {match["lang"]: match[0] for match in found if match and is_data(Path(match[0]).name)}

@@ -8,6 +8,7 @@ from glotfit.errors import SettingsError, missing_extra
 from glotfit.events import Notice, Notify
 from glotfit.models.kernels.needs import build_lstm_kernel
 from glotfit.models.packed.layers import layers_of
+from glotfit.models.padded import use_eager_attention
 from glotfit.tasks.base import Task
 
 
@@ -42,6 +43,9 @@ def make_learner(task: Task, settings: ResolvedSettings, runtime: Runtime, notif
 
         return XlaLearner(task, settings, runtime)
 
+    if runtime.device.type == "mps":
+        # Its fused attention has no dropout where no input needs a gradient, as in a frozen layer.
+        use_eager_attention(task.predictor.network)
     in_cpu_bf16 = runtime.device.type == "cpu" and runtime.precision == "bf16"
     if in_cpu_bf16 and (problem := build_lstm_kernel(task.predictor.network)):
         notify(Notice(problem))

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -71,8 +72,11 @@ def _start(folder: Path, rank: int, count: int) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "glotfit.engine.distributed.worker", str(folder)],
         env=defaults | dict(os.environ) | place_in_group,
-        stdin=subprocess.PIPE,  # it closes when this process dies, and the worker then ends
-        start_new_session=True,  # so that a Ctrl-C reaches it once, through this process
+        stdin=subprocess.PIPE,  # it carries signals, and its closing tells the worker that this process died
+        bufsize=0,
+        # So that a Ctrl-C reaches it once, through this process. Windows has process groups, and no sessions.
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     )
 
 
@@ -89,8 +93,15 @@ def _wait(workers: "list[subprocess.Popen[bytes]]", signals: Signals) -> None:
         if signals.received != passed_on:
             passed_on = signals.received
             for worker in workers:
-                worker.send_signal(passed_on)
+                _pass_on(passed_on, worker)
         time.sleep(0.05)
+
+
+def _pass_on(signal_number: int, worker: "subprocess.Popen[bytes]") -> None:
+    """Windows cannot send SIGINT to a process, and its SIGTERM kills before anything is saved."""
+    assert worker.stdin is not None
+    with suppress(OSError):  # it has ended
+        worker.stdin.write(bytes([signal_number]))
 
 
 def _read_outcome(folder: Path, rank: int) -> Any:

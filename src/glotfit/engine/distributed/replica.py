@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from torch import nn
+from torch import Tensor, nn
 
 from glotfit.engine.learner import Learner, Tensors, assign, trainable
 from glotfit.models.packed.rows_in_use import RowsInUse
@@ -23,6 +23,9 @@ class ReplicaLearner(Learner):
 
     def _wrap_network(self) -> nn.Module:
         return self.network
+
+    def _until_saved(self, whole: Tensor) -> Tensor:
+        return whole.cpu()  # the device may have room for its shards alone
 
     @contextmanager
     def using_weights(self, weights: Tensors | None = None, to_save: bool = False) -> Iterator[None]:

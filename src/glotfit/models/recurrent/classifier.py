@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from glotfit.models.packed.dropout import dropout
 from glotfit.models.pooling import pool
+from glotfit.models.recurrent.precision import without_unscaled_fp16
 from glotfit.models.sequences import Sequences
 
 # Runs one layer in one direction. It takes [rows, length, width] inputs, the [rows, length] mask, that
@@ -60,10 +62,19 @@ class LstmClassifierNetwork(nn.Module):
             if ids.is_cpu and not self.plain:
                 return self._layer_by_layer(self._fused_direction, ids, batch.mask)
             embedded = self._dropout(self.embedding(ids))
-            packed = pack_padded_sequence(embedded, batch.lengths, batch_first=True, enforce_sorted=False)
+            return self._classify(self._packed_states(embedded, batch), batch.mask)
+
+    def _packed_states(self, embedded: Tensor, batch: Sequences) -> Tensor:
+        """[rows, length, width]. The rows are sorted here, as torch's own sorting waits for the device."""
+        lengths = np.array(batch.lengths)
+        order = np.argsort(-lengths, kind="stable")
+        packed = pack_padded_sequence(
+            embedded[batch.layout.put(order)], lengths[order].tolist(), batch_first=True
+        )
+        with without_unscaled_fp16():
             packed_states, _ = self.lstm(packed)
-            states, _ = pad_packed_sequence(packed_states, batch_first=True)
-            return self._classify(states, batch.mask)
+        states, _ = pad_packed_sequence(packed_states, batch_first=True)
+        return states[batch.layout.put(np.argsort(order))]
 
     def static(self, ids: Tensor, mask: Tensor) -> Tensor:
         """The same logits from [rows, length] inputs, by operations that depend on the shape alone."""

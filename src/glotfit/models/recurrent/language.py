@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from glotfit.models.kernels import native_lstm
 from glotfit.models.packed.dropout import dropout
 from glotfit.models.packed.token_loss import summed_loss, token_losses
+from glotfit.models.recurrent.precision import without_unscaled_fp16
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ class LanguageNetwork(nn.Module):
         dropout_p = self.shape.dropout if self.training else 0.0
         inputs = dropout(self.encoder(ids), dropout_p)
         parts = state.permute(1, 2, 0, 3).contiguous().unbind()  # each [layers, streams, hidden_size]
-        outputs, parts = self._run_rnn(inputs, parts)
+        with without_unscaled_fp16():
+            outputs, parts = self._run_rnn(inputs, parts)
         next_state = torch.stack(parts).permute(2, 0, 1, 3)
         if self.proj is not None:
             outputs = self.proj(outputs)

@@ -12,7 +12,7 @@ from glotfit.data import Row, Split
 from glotfit.data.findings import listed
 from glotfit.errors import SettingsError
 from glotfit.metrics.classification import decisions
-from glotfit.models.sequences import BatchLayout
+from glotfit.models.sequences import BatchLayout, to_device
 from glotfit.plan import Batch, ExamplePlan, RefitPlan
 from glotfit.progress import phase, track
 from glotfit.tasks import long_texts
@@ -159,14 +159,16 @@ class Classify(Task):
 
     def loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:
         # With a mean weight of 1 over the data, the loss keeps its scale.
-        row_weights = torch.from_numpy(self.row_weights[rows] / self.mean_weight).to(outputs.device)
+        row_weights = to_device(self.row_weights[rows] / self.mean_weight, outputs.device)
         return self._unweighted_loss(outputs, rows) * row_weights
 
     def _unweighted_loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:
-        targets = torch.from_numpy(target_matrix(self.targets[rows], outputs.shape[1])).to(outputs.device)
+        targets = to_device(target_matrix(self.targets[rows], outputs.shape[1]), outputs.device)
         if self.predictor.is_regression:
             return (outputs.float() - targets).square()[:, 0]
-        weights = None if self.class_weights is None else self.class_weights.to(outputs.device)
+        weights = (
+            None if self.class_weights is None else to_device(self.class_weights.numpy(), outputs.device)
+        )
         if not self.predictor.multilabel:
             return F.cross_entropy(
                 outputs, targets, weights, reduction="none", label_smoothing=self.label_smoothing

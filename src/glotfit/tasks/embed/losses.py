@@ -81,7 +81,8 @@ def ranking(vectors: Tensor, ratings: Tensor, temperature: float) -> Tensor:
     ratings, order = ratings.sort(descending=False, stable=True)
     cosines = cosines[order]
     rated_lower = torch.searchsorted(ratings, ratings)  # how many rows, for each row
-    violations = (cosines.logcumsumexp(0)[rated_lower - 1] - cosines)[rated_lower > 0]
+    violations = cosines.logcumsumexp(0)[rated_lower - 1] - cosines
+    violations = violations.masked_fill(rated_lower == 0, -torch.inf)  # selecting would wait for the device
     loss = torch.cat([cosines.new_zeros(1), violations]).logsumexp(0)  # log(1 + sum of exp)
     return loss * len(vectors)  # as the engine divides by the rows
 

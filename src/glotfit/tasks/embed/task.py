@@ -4,12 +4,11 @@ import hashlib
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from glotfit.data import Row, Split
 from glotfit.events import Notice
-from glotfit.models.sequences import BatchLayout
+from glotfit.models.sequences import BatchLayout, to_device
 from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch, ExamplePlan
 from glotfit.progress import track
@@ -137,13 +136,13 @@ class Embed(Task):
 
     def loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:
         if self.teacher_vectors is not None:
-            teacher = torch.from_numpy(self.teacher_vectors[rows]).to(outputs.device)
+            teacher = to_device(self.teacher_vectors[rows], outputs.device)
             return losses.distillation(outputs, teacher)
         if self.rated:
-            ratings = torch.from_numpy(self.arrays["rating"][rows]).to(outputs.device)
+            ratings = to_device(self.arrays["rating"][rows], outputs.device)
             return losses.ranking(outputs, ratings, self.settings.temperature)
         meanings = losses.meanings(self.arrays["texts"][rows], self.arrays["group"][rows])
-        meaning = torch.from_numpy(meanings).to(outputs.device)
+        meaning = to_device(meanings, outputs.device)
         return losses.contrastive(outputs, meaning, self.settings.temperature, self.settings.margin)
 
     def head(self) -> list[nn.Parameter]:

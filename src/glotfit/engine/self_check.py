@@ -1,0 +1,72 @@
+"""The fast path proves itself on a device before it is trusted there. On a CPU, the tests have done that."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import nn
+
+from glotfit.engine import hardware
+from glotfit.engine.memory import is_out_of_memory
+from glotfit.engine.runtime import Runtime
+from glotfit.errors import first_line
+from glotfit.events import Notice, Notify
+from glotfit.models.comparison import Comparison, Differs
+from glotfit.models.packed.layers import Attention
+from glotfit.models.sequences import BatchLayout
+from glotfit.progress import phase
+from glotfit.tasks.base import Predictor
+
+
+def prove_fast_path(predictor: Predictor, runtime: Runtime, notify: Notify, learns: bool) -> str | None:
+    """Give the runtime the quickest layout with which the fast path is right, in every process.
+
+    If there is none, returns what is wrong. The caller must then open the model on the plain path.
+    """
+    if runtime.device.type == "cpu" or not _is_packed(predictor.network):
+        return None
+    with phase("Checking the fast path"):
+        model: Any = vars(predictor)["model"]  # the library's, which a packed network shares its weights with
+        comparison = Comparison(model, predictor.longest, runtime.device, runtime.autocast, learns)
+        padded = BatchLayout(runtime.device, rounds_shapes=runtime.device.type == "mps")
+
+        has_flash = runtime.precision != "fp32" and hardware.has_flash_attention(runtime.device)
+        flash_fault = None
+        if all(runtime.group.gather(has_flash)):
+            flash = replace(padded, variable_length=True)
+            flash_fault = _fault(comparison, flash, runtime)
+            if flash_fault is None:
+                runtime.use_layout(flash)
+                return None
+
+        fault = _fault(comparison, padded, runtime)
+    if fault is None:
+        runtime.use_layout(padded)
+        if flash_fault:
+            message = f"Padding the rows for attention, as the flash kernel failed its check: {flash_fault}."
+            notify(Notice(message, warning=True))
+    return fault
+
+
+def fallback_notice(fault: str, runtime: Runtime) -> Notice:
+    """What to say on taking the plain path."""
+    reason = f"the fast path failed its check on {runtime.device}: {fault}"
+    return Notice(f"Using the plain padded forward pass, as {reason}.", warning=True)
+
+
+def _is_packed(network: nn.Module) -> bool:
+    """Off a CPU, a recurrent network has only one path."""
+    return any(isinstance(module, Attention) for module in network.modules())
+
+
+def _fault(comparison: Comparison, layout: BatchLayout, runtime: Runtime) -> str | None:
+    """What is wrong with the fast path in any of the processes."""
+    fault = None
+    try:
+        comparison.check(layout)
+    except Differs as error:
+        fault = str(error)
+    except Exception as error:  # a kernel can fail in any way
+        if is_out_of_memory(error):
+            raise
+        fault = f"{type(error).__name__}: {first_line(error).rstrip('.')}"
+    return next(filter(None, runtime.group.gather(fault)), None)
