@@ -9,6 +9,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import glotfit
 from glotfit.report.log import Log
+from glotfit.runs.folder import RunFolder
 from tests.support import TINY_LSTM, losses, stop_at, weight_bytes
 
 STORE = fsspec.filesystem("memory")
@@ -165,3 +166,30 @@ def test_a_refused_command_leaves_nothing_in_the_store(reviews, url):
     STORE.pipe(f"{url}/run.json", b"{}")
     with pytest.raises(glotfit.RunError, match="not a glotfit run"):
         glotfit.train("classify", reviews, out=url, overwrite=True, **TINY_LSTM)
+
+
+def test_resuming_downloads_each_file_once(job, url, new_machine, monkeypatch):
+    stop_at(6, **job, out=url)
+    new_machine()
+    downloads = []
+    get = MemoryFileSystem.get_file
+
+    def counting(files, source, target, **options):
+        downloads.append(source)
+        return get(files, source, target, **options)
+
+    monkeypatch.setattr(MemoryFileSystem, "get_file", counting)
+    glotfit.resume(url)
+    assert any("step-" in name for name in downloads)
+    assert len(downloads) == len(set(downloads))
+
+
+def test_a_second_pull_sees_what_has_changed_since_the_first(job, url, new_machine):
+    stop_at(6, **job, out=url)
+    new_machine()
+    run = RunFolder(url)
+    with run.lock():
+        run.pull()
+        STORE.pipe(f"{url}/log.jsonl", b"newer")
+        run.pull()
+    assert run.log.read_bytes() == b"newer"

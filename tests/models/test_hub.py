@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlparse
 import fsspec
 import pytest
 import torch
-from huggingface_hub import constants, snapshot_download
+from huggingface_hub import constants, hf_hub_download, snapshot_download
 from safetensors.torch import load_file
 
 import glotfit
@@ -27,6 +27,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         path = unquote(urlparse(self.path).path)
         files = self.server.files
+        self.server.asked.append(path)
         if NAME not in path:
             self.reply(404, headers={"X-Error-Code": "RepoNotFound"})
         elif "/tree/" in path:
@@ -61,6 +62,7 @@ def server(encoder, tmp_path, monkeypatch):
         server.files = {path.name: path.read_bytes() for path in encoder().iterdir()}
         server.files["README.md"] = b"---\nlicense: cc-by-4.0\n---\nA model."
         server.gated = False
+        server.asked = []
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         # What HF_ENDPOINT would have set when the client was imported.
         endpoint = f"http://127.0.0.1:{server.server_port}"
@@ -111,7 +113,24 @@ def test_a_cached_model_is_found_without_the_hub(server):
     assert locate() == folder
 
 
-def test_so_is_one_that_another_tool_cached_without_its_card(server):
+def test_the_hub_is_not_even_asked_about_a_cached_model(server):
+    folder = locate()
+    server.asked.clear()
+    assert locate() == folder
+    assert server.asked == []
+
+
+def test_what_the_cache_lacks_is_still_downloaded(server):
+    server.files["1_Pooling/config.json"] = b"{}"
+    for name in ("config.json", "model.safetensors"):  # as transformers caches a model
+        hf_hub_download(NAME, name)
+    folder = locate()
+    assert files_in(folder) == set(server.files)
+    (folder / "1_Pooling/config.json").unlink()
+    assert files_in(locate()) == set(server.files)
+
+
+def test_a_model_that_another_tool_cached_without_its_card_works_offline(server):
     folder = snapshot_download(NAME, ignore_patterns="README.md")
     go_offline(server)
     assert str(locate()) == folder

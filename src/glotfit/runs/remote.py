@@ -80,6 +80,7 @@ class Remote:
         self.url = self._store.url
         self.mirror = self._store.cache / "run"
         self._ledger = self._store.cache / "ledger.json"
+        self._pulled: tuple[Any, ...] | None = None  # both sides, just after this object's last download
 
     def results(self) -> Path:
         """A local copy without the checkpoints, apart from the mirror so as not to disturb training."""
@@ -95,7 +96,11 @@ class Remote:
         with self._store.reaching("read"):
             if self._is_last_writer() and (self.mirror / "run.json").exists():
                 return
-            visible = remote_journal.visible_files(self._store, self._store.listing())
+            listing = self._store.listing()
+            # `resume` pulls once to learn how many workers to start, and again under the lock of the first.
+            if self._pulled == self._both_sides(listing):
+                return
+            visible = remote_journal.visible_files(self._store, listing)
             files = {name: source for name, source in visible.items() if _is_mirrored(name)}
             self._refuse_if_no_run(visible)
             disk.remove(self._ledger)
@@ -106,6 +111,11 @@ class Remote:
             # The next push deletes what is left of a checkpoint whose upload was cut short.
             remains = {name: None for name in files if ownership.has_fixed_name(_within_run(name))}
             self._save(Ledger(name=uuid.uuid4().hex, claimed=False, files={**remains, **self._local()}))
+            self._pulled = self._both_sides(listing)
+
+    def _both_sides(self, listing: dict[str, Any]) -> tuple[Any, ...]:
+        """Changes whenever anyone writes to the store or the mirror."""
+        return listing, self._store.read(_WRITER), self._local()
 
     def _refuse_if_no_run(self, files: dict[str, str]) -> None:
         taken = sorted({name.partition("/")[0] for name in files} & {*_TOP_NAMES, MODEL_INFO})

@@ -3,6 +3,8 @@
 import os
 import textwrap
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from glotfit.errors import ModelError
@@ -70,12 +72,16 @@ def _with_weights(name: str) -> Path:
 
 
 def _snapshot(name: str, patterns: list[str]) -> Path:
-    """Download these files. Where the hub cannot be reached, its client answers from the cache."""
-    from huggingface_hub import snapshot_download
+    """The folder with these files. The hub is asked only if the cache may lack some of them."""
+    from huggingface_hub import get_cached_repo_tree, snapshot_download
     from huggingface_hub.errors import GatedRepoError
 
+    download = partial(snapshot_download, name, allow_patterns=patterns, ignore_patterns=_OTHER_FOLDERS)
+    with suppress(Exception):  # whatever is wrong, the hub mends it or says it below
+        get_cached_repo_tree(name)  # without this list of files, the client takes any folder for whole
+        return Path(download(local_files_only=True))
     try:
-        return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=_OTHER_FOLDERS))
+        return Path(download())
     except Exception as error:  # the hub's client raises many unrelated kinds
         # Other tools cache a model without its card. What they did cache is enough to work offline.
         cached = getattr(error, "snapshot_path", None)
