@@ -16,7 +16,10 @@ from glotfit.api import (
     resume,
     train,
 )
+from glotfit.engine import threads as _threads
 from glotfit.errors import DataError, GlotfitError, Interrupted, ModelError, RunError, SettingsError
+
+_threads.spin_briefly()  # before anything imports torch
 
 __all__ = [
     "DataError",

@@ -43,6 +43,7 @@ class DeviceKeywords(TypedDict, total=False):
     plain: Annotated[bool | None, "turn the fast path off, and use the stock padded forward pass"]
     micro_batch_tokens: Annotated[int | None, "most tokens in one forward pass; lower it to save memory"]
     processes: Annotated[int | None, "worker processes to start on this machine, such as one for each GPU"]
+    threads: Annotated[int | None, "CPU threads of each process; by default the cores that it may use"]
 
 
 class ModelKeywords(TypedDict, total=False):

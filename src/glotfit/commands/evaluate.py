@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from glotfit.commands.by_column import evaluate_by
-from glotfit.commands.model import LoadedModel, shared_model
+from glotfit.commands.model import LoadedModel, model_for_workers, shared_model
 from glotfit.commands.request import given, scratch_folders
 from glotfit.commands.session import model_session
 from glotfit.config.commands import ScoreOptions
 from glotfit.data import load_split, stage
-from glotfit.engine.distributed.launch import in_workers
+from glotfit.engine.distributed.launch import in_workers, workers_to_start
 from glotfit.events import Notice
 from glotfit.report.terminal.check import print_findings
 from glotfit.runs.predictions import Record
@@ -27,14 +27,13 @@ def evaluate_run(
     run: str | os.PathLike[str], data: Any, options: dict[str, Any]
 ) -> tuple[str, dict[str, Any]]:
     """The name of the run's task, and its model's scores."""
-    with shared_model(run, ScoreOptions.parse(given(options))) as model:
-        return model.info.task, evaluate(model, data, options)
+    return _evaluate_run(run, data, options, _scores)
 
 
 def scored_records(run: str | os.PathLike[str], data: Any, options: dict[str, Any]) -> list[Record]:
     """Each row's reference and raw output, as a run stores them in predictions/."""
-    with shared_model(run, ScoreOptions.parse(given(options))) as model:
-        return _evaluate(model, data, model.parse(ScoreOptions, options), _records)
+    _, records = _evaluate_run(run, data, options, _records)
+    return records
 
 
 def evaluate(model: LoadedModel, data: Any, options: dict[str, Any]) -> dict[str, Any]:
@@ -50,12 +49,22 @@ def _records(evaluation: Evaluation) -> list[Record]:
     return list(evaluation.records())
 
 
+def _evaluate_run(
+    run: str | os.PathLike[str], data: Any, options: dict[str, Any], extract: Extract[Result]
+) -> tuple[str, Result]:
+    parsed = ScoreOptions.parse(given(options))
+    if found := model_for_workers(run, parsed):
+        return found.task, _in_workers(found.folder, data, parsed, extract)
+    with shared_model(run, parsed) as model:
+        return model.info.task, _evaluate(model, data, model.parse(ScoreOptions, options), extract)
+
+
 def _evaluate(model: LoadedModel, data: Any, options: ScoreOptions, extract: Extract[Result]) -> Result:
+    if model.workers_to_start(options):
+        return _in_workers(model.folder, data, options, extract)
     screen = model.screen()
     with scratch_folders() as scratch, screen.watching():
         specs = stage(data, scratch.inputs)
-        if count := model.workers_to_start(options):
-            return in_workers(count, _evaluate_in_worker, model.folder, specs, options, extract)
         model.warn_of_other_tasks_options(options, screen)
         split, findings = load_split(
             task_spec(model.info.task).reading(),
@@ -71,6 +80,13 @@ def _evaluate(model: LoadedModel, data: Any, options: ScoreOptions, extract: Ext
         for warning in evaluation.warnings:
             screen.show(Notice(warning, warning=True))
         return extract(evaluation)
+
+
+def _in_workers(folder: Path, data: Any, options: ScoreOptions, extract: Extract[Result]) -> Result:
+    with scratch_folders() as scratch:
+        specs = stage(data, scratch.inputs)
+        count = workers_to_start(options.processes)
+        return in_workers(count, _evaluate_in_worker, folder, specs, options, extract)
 
 
 def _evaluate_in_worker(

@@ -14,8 +14,15 @@ from glotfit.commands.request import given
 from glotfit.config.base import Options
 from glotfit.config.commands import EvaluateOptions, LoadOptions, task_only_options
 from glotfit.config.train import DeviceOptions
-from glotfit.engine.distributed.group import Group, join_group
+from glotfit.engine.distributed.group import Group, join_group, launched
 from glotfit.engine.serial import SerialExecutor
+from glotfit.engine.threads import (
+    default_threads,
+    limited_libraries,
+    torch_threads,
+    usable_cores,
+    using_threads,
+)
 from glotfit.errors import SettingsError
 from glotfit.events import Notice
 from glotfit.models.loading.origin import UNCHANGED
@@ -36,17 +43,19 @@ class LoadedModel:
         screen = self.screen()
         with screen.watching():
             found = find_model(run, self.options, screen.say)
-        self.predictor, self.info = found.open_standalone(threads=0) or _open_in_torch(found, self.options)
+        standalone = found.open_standalone(self.options.threads or default_threads())
+        self.predictor, self.info = standalone or _open_in_torch(found, self.options)
         self.folder = found.folder
         self._placed: tuple[dict[str, Any], Executor] | None = None  # for the options of the latest call
         self._turn = threading.RLock()
+        self._cores = usable_cores()  # so that no call has to read the quota
 
     def __getstate__(self) -> dict[str, Any]:
         """A lock cannot be pickled or copied."""
         return vars(self) | {"_turn": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _turn=threading.RLock())
+        vars(self).update(state, _turn=threading.RLock(), _cores=usable_cores())
 
     def screen(self) -> Screen:
         """For the messages of one call. Only the first process shows them."""
@@ -71,8 +80,13 @@ class LoadedModel:
     @contextmanager
     def running(self, options: DeviceOptions, screen: Screen) -> Iterator[Executor]:
         """The model on the device that `options` name. Threads take turns, as a call may move the weights."""
-        with self._turn, self._memory_errors():
+        with self._turn, self._memory_errors(), self._threads(options):
             yield self.place(options, screen)
+
+    def _threads(self, options: DeviceOptions) -> AbstractContextManager[None]:
+        if not self.predictor.uses_torch:
+            return nullcontext()
+        return torch_threads(options.threads, self._cores)
 
     def _memory_errors(self) -> AbstractContextManager[None]:
         if not self.predictor.uses_torch:
@@ -103,6 +117,8 @@ class LoadedModel:
             ignored = ["precision", "plain", "processes"]
             if options.device != "cpu":
                 ignored.append("device")
+            if options.threads != self.options.threads:
+                warn_ignored(options, ["threads"], "give it to glotfit.load, which starts them", screen)
             warn_ignored(options, ignored, "this model runs without torch, as it is and on the CPU", screen)
             return SerialExecutor(options.micro_batch_tokens or self.predictor.batch_tokens)
         from glotfit.engine.runtime import Runtime
@@ -126,7 +142,7 @@ def _open_in_torch(found: FoundModel, options: LoadOptions) -> tuple[Predictor, 
     from glotfit.engine.process import private_random_state
     from glotfit.models.loading.pretrained import quiet_libraries
 
-    with quiet_libraries(), memory_errors(), private_random_state():
+    with quiet_libraries(), memory_errors(), private_random_state(), using_threads(options.threads):
         return found.open(plain=options.plain or xla_device.is_meant(options.device))
 
 
@@ -140,9 +156,20 @@ def load(run: str | os.PathLike[str], options: dict[str, Any]) -> LoadedModel:
 @contextmanager
 def shared_model(run: str | os.PathLike[str], options: LoadOptions) -> Iterator[LoadedModel]:
     """The run's model, with its work shared among the processes of a job if this is one of them."""
-    with join_group() as group:
-        yield LoadedModel(run, options.model_dump(include={"plain", "device", "task", "label_names"}), group)
+    for_loading = options.model_dump(include={"plain", "device", "threads", "task", "label_names"})
+    with join_group() as group, limited_libraries(options.threads):
+        yield LoadedModel(run, for_loading, group)
         group.gather(None)  # no process leaves before the first has written the results
+
+
+def model_for_workers(run: str | os.PathLike[str], options: LoadOptions) -> FoundModel | None:
+    """The model's files, if this process has only to start the `--processes` that will load them."""
+    if options.processes in (None, 1) or launched():
+        return None
+    screen = Screen()
+    with screen.watching():
+        found = find_model(run, options, screen.say)
+    return None if found.open_standalone(threads=1) else found
 
 
 def warn_ignored(options: Options, names: Iterable[str], reason: str, screen: Screen) -> None:

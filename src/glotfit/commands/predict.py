@@ -11,7 +11,7 @@ import numpy as np
 
 from glotfit.commands.guard import refuse_overwriting
 from glotfit.commands.inputs import Data, Inputs, Texts, as_texts, inputs_of_command, inputs_of_method
-from glotfit.commands.model import LoadedModel, shared_model, warn_ignored
+from glotfit.commands.model import LoadedModel, model_for_workers, shared_model, warn_ignored
 from glotfit.commands.request import given, scratch_folders
 from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.config.data import DataOptions
@@ -42,6 +42,8 @@ def predict_run(
     parsed = PredictOptions.parse(given(options))
     inputs = inputs_of_command(data)
     destination = _destination(out, inputs, run)
+    if found := model_for_workers(run, parsed):
+        return _in_workers(found.folder, inputs, destination, parsed)
     with shared_model(run, parsed) as model, model.session() if owns_process else nullcontext():
         return _predict(model, inputs, destination, parsed)
 
@@ -112,19 +114,27 @@ def _predict(
     model: LoadedModel, inputs: Inputs, destination: Destination | None, options: PredictOptions
 ) -> Any:
     _refuse_misfits(model, destination, options)
-    workers = model.workers_to_start(options)
+    if model.workers_to_start(options):
+        return _in_workers(model.folder, inputs, destination, options)
     screen = model.screen()
     with ExitStack() as stack:
-        # Standard input is streamed, unless several workers have to read it.
-        if isinstance(inputs, Data) and (workers or inputs.has_tables):
+        if isinstance(inputs, Data) and inputs.has_tables:
             scratch = stack.enter_context(scratch_folders())
             inputs = Data(stage(inputs.value, scratch.inputs))
-        if workers:
-            from glotfit.engine.distributed.launch import in_workers  # it imports torch
-
-            return in_workers(workers, _predict_in_worker, model.folder, inputs, destination, options)
         with screen.watching():
             return _answer(model, _rows(model, inputs, options, screen), destination, options, screen)
+
+
+def _in_workers(
+    folder: Path, inputs: Inputs, destination: Destination | None, options: PredictOptions
+) -> Any:
+    from glotfit.engine.distributed.launch import in_workers, workers_to_start  # it imports torch
+
+    with scratch_folders() as scratch:
+        if isinstance(inputs, Data):  # standard input cannot be streamed, as each worker has to read it
+            inputs = Data(stage(inputs.value, scratch.inputs))
+        count = workers_to_start(options.processes)
+        return in_workers(count, _predict_in_worker, folder, inputs, destination, options)
 
 
 def _predict_in_worker(

@@ -26,6 +26,9 @@ class DeviceOptions(Options):
     processes: int | None = Field(
         None, ge=1, description="worker processes to start on this machine, such as one for each GPU"
     )
+    threads: int | None = Field(
+        None, ge=1, le=1024, description="CPU threads of each process; by default the cores that it may use"
+    )
 
 
 class BackendOptions(DeviceOptions):
@@ -82,7 +85,7 @@ class TrainSettings(StopOptions, BackendOptions, CorpusOptions):
     # Settings that may change when a run is continued.
     operational: ClassVar[frozenset[str]] = frozenset(
         {"device", "precision", "micro_batch_tokens", "gradient_checkpointing"}
-        | {"processes", "strategy", "zero_stage", "deepspeed_config", "track"}
+        | {"processes", "threads", "strategy", "zero_stage", "deepspeed_config", "track"}
         | {"save_every", "save_minutes", "keep_checkpoints", "log_every"}
     )
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from glotfit.tokens.memo import remembered
 from glotfit.tokens.shortening import shorten
 
 # A tokenizer stores each call's length limit and mode in itself, so calls must not overlap.
@@ -30,6 +31,7 @@ def bare_ids(tokenizer: Any, text: str) -> list[int]:
     return list(call_tokenizer(tokenizer, None, text=text, add_special_tokens=False)["input_ids"])
 
 
+@remembered
 def encode(
     tokenizer: Any, texts: Sequence[str], limit: int, side: str = "text", special: bool = True
 ) -> tuple[list[list[int]], list[bool]]:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from glotfit.tokens import bare_ids, call_tokenizer, encode
+from glotfit.tokens.memo import remembered
 from glotfit.tokens.shortening import MARGIN_TOKENS, SHORT_TEXT_FACTOR, shorten
 
 Pair = tuple[str, ...]
@@ -46,6 +47,7 @@ def encode_inputs(
     return [ids for ids, _ in results], [is_cut for _, is_cut in results]
 
 
+@remembered
 def _encode_pairs(tokenizer: Any, pairs: list[Pair], limit: int) -> list[tuple[list[int], bool]]:
     pairs = [_shortened(tokenizer, pair, limit) for pair in pairs]
     whole = _tokenize(tokenizer, pairs, None)
