@@ -102,11 +102,9 @@ class _Export:
 
             with phase("Checking the export"):
                 runtime = Runtime(DeviceOptions.parse({"device": "cpu", "precision": "fp32"}))
-                figures = check.ExportCheck(self.exporting, predictor, exported.load(), runtime).compare(
-                    check_rows.rows,
-                    self.spec.scores if check_rows.have_answers else (),
-                    must_agree=not options.int8 and not trimmed,
-                )
+                scores = self.spec.scores if check_rows.have_answers else ()
+                export_check = check.ExportCheck(self.exporting, predictor, runtime, check_rows.rows, scores)
+                figures = export_check.figures(exported, must_agree=not options.int8 and not trimmed)
             figures["on"] = check_rows.description
             figures["megabytes"] = {"run": _megabytes(model_folder), "export": _megabytes(folder)}
             remarks += check.summary(figures, self.spec.scores)
@@ -148,13 +146,14 @@ class _Export:
         return folder, [remark]
 
     def _warning(self, figures: dict[str, Any]) -> str | None:
-        worse = check.worse_scores(figures, self.spec.scores)
-        if not worse:
-            return None
-        warning = f"this export is noticeably worse in {', '.join(worse)}."
-        if self.options.int8 or self.options.trim:
-            warning += " Try it without --int8 or --trim."
-        return warning
+        sentences = []
+        if worse := check.worse_scores(figures, self.spec.scores):
+            sentences.append(f"this export is noticeably worse in {', '.join(worse)}.")
+            if self.options.int8 or self.options.trim:
+                sentences.append("Try it without --int8 or --trim.")
+        if self.options.int8 and check.slower(figures):
+            sentences.append("--int8 makes this export smaller than its run, but not faster.")
+        return " ".join(sentences) or None
 
 
 def _choose_format(options: ExportOptions, exporting: Exporting[Any], task: str) -> Format:

@@ -11,6 +11,8 @@ from glotfit.tasks.base import Predictor
 TaskPredictor = TypeVar("TaskPredictor", bound=Predictor)
 # Takes the place of the predictor's method that runs the network, with the same arguments and result.
 StandIn = Callable[..., Any]
+# The ways in which an export may have its 8 bits, by name and the most exact last. Each rewrites the files.
+Quantizations = dict[str, Callable[[], None]]
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Exported:
     library: str  # the Hub's name for what loads the files; empty for the model's usual one
     load: Callable[[], StandIn]  # reads the files back, for the check
     manifest_keys: dict[str, Any] = field(default_factory=dict)  # what the snippet needs in export.json
+    quantizations: Quantizations = field(default_factory=dict)  # for the check to choose from
 
 
 def run_snippet(snippet: str, folder: Path) -> dict[str, Any]:

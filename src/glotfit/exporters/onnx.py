@@ -1,8 +1,9 @@
 """ONNX. A graph goes from token ids to the final output, and a tokenizer.json lies beside it."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from glotfit.errors import ModelError, first_line
-from glotfit.exporters.format import Format
+from glotfit.exporters.format import Format, Quantizations, run_snippet
 
 ONNX = Format("onnx", modules=("onnx", "onnxruntime", "onnxscript"), has_int8=True)
 PACKAGES = "onnxruntime tokenizers"
 MODEL_FILE = "model.onnx"
 INPUTS = ("input_ids", "attention_mask")
 OPSET = 18
+# It has GELU as one fast operator. An 8-bit graph needs a recent ONNX Runtime anyway.
+_INT8_OPSET = 20
 _LARGEST_FILE = 1_900_000_000  # protobuf ends at 2 GB
 
 # How every ONNX card's code begins. The task adds what calls `run`.
@@ -35,22 +38,26 @@ session = onnxruntime.InferenceSession(f"{folder}/model.onnx", providers=["CPUEx
 
 
 def run(texts, output, **more_inputs):
-    """Texts of like length share a batch, so little of it is padding."""
-    order = sorted(range(len(texts)), key=lambda row: len("".join(texts[row])))
+    """The graph's output of this name for each text. Given a list of names, a list of outputs."""
+    names = [output] if isinstance(output, str) else output
+    encodings = tokenizer.encode_batch(texts)
+    lengths = [max(1, sum(encoding.attention_mask)) for encoding in encodings]
+    waiting = sorted(range(len(texts)), key=lambda row: lengths[row])
     results = {}
-    for start in range(0, len(order), 8):
-        rows = order[start : start + 8]
-        encodings = tokenizer.encode_batch([texts[row] for row in rows])
+    while waiting:  # texts of like length share a small batch, so little of it is padding
+        length = lengths[waiting[-1]]
+        rows = [waiting.pop() for _ in range(min(len(waiting), max(1, 512 // length)))]
         inputs = {
-            "input_ids": [encoding.ids for encoding in encodings],
-            "attention_mask": [encoding.attention_mask for encoding in encodings],
+            "input_ids": [encodings[row].ids[:length] for row in rows],
+            "attention_mask": [encodings[row].attention_mask[:length] for row in rows],
             **more_inputs,
         }
         if any(node.name == "token_type_ids" for node in session.get_inputs()):  # for pairs of texts
-            inputs["token_type_ids"] = [encoding.type_ids for encoding in encodings]
+            inputs["token_type_ids"] = [encodings[row].type_ids[:length] for row in rows]
         arrays = {name: np.array(values, np.int64) for name, values in inputs.items()}
-        results.update(zip(rows, session.run([output], arrays)[0]))
-    return np.array([results[row] for row in range(len(texts))])
+        results.update(zip(rows, zip(*session.run(names, arrays))))
+    outputs = [np.array([results[row][place] for row in range(len(texts))]) for place in range(len(names))]
+    return outputs[0] if isinstance(output, str) else outputs
 
 
 '''
@@ -68,6 +75,20 @@ def write_tokenizer(tokenizer: Any, max_length: int, folder: Path) -> None:
     backend.save(str(folder / "tokenizer.json"), pretty=False)
 
 
+def run_card(snippet: str, folder: Path) -> dict[str, Any]:
+    """The variables of a card's code, with as many threads as the run that it is to be timed beside."""
+    import onnxruntime
+
+    variables = run_snippet(snippet, folder)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Threads that spin while they wait would slow the run down, when its turn comes.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    providers = variables.pop("session").get_providers()
+    variables["session"] = onnxruntime.InferenceSession(folder / MODEL_FILE, options, providers=providers)
+    return variables
+
+
 def write_transformer(
     network: nn.Module,
     transformer: Any,
@@ -76,28 +97,40 @@ def write_transformer(
     int8: bool,
     more_inputs: Mapping[str, Tensor] | None = None,
     segments: bool = False,
-) -> None:
+) -> Quantizations:
     """Trace `network`, which takes ids and a mask and holds `transformer`. This changes the transformer.
 
     With `segments` it takes those of a pair next.
     `more_inputs` are examples of the network's further inputs, whose shapes are fixed.
+    With `int8`, the graph's file is written only by the functions that are returned.
     """
     transformer.set_attn_implementation("eager")
     embeddings = transformer.get_input_embeddings()
     if int8 and type(embeddings) is nn.Embedding:
         transformer.set_input_embeddings(_Int8Embedding(embeddings))
+    write_network(network, outputs, folder, more_inputs, segments, _INT8_OPSET if int8 else OPSET)
+    return _quantizations(folder / MODEL_FILE) if int8 else {}
+
+
+def write_network(
+    network: nn.Module,
+    outputs: Sequence[str],
+    folder: Path,
+    more_inputs: Mapping[str, Tensor] | None = None,
+    segments: bool = False,
+    opset: int = OPSET,
+) -> None:
+    """Trace any network that takes ids and a mask, as it is."""
     with _quiet():
-        program = _trace(network, outputs, more_inputs or {}, segments)
+        program = _trace(network, outputs, more_inputs or {}, segments, opset)
         for node in program.model.graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with this machine's paths
         size = sum(tensor.nbytes for tensor in network.state_dict().values())
         program.save(folder / MODEL_FILE, external_data=size > _LARGEST_FILE)
-        if int8:
-            _quantize_matrices(folder / MODEL_FILE)
 
 
 def _trace(
-    network: nn.Module, outputs: Sequence[str], more_inputs: Mapping[str, Tensor], segments: bool
+    network: nn.Module, outputs: Sequence[str], more_inputs: Mapping[str, Tensor], segments: bool, opset: int
 ) -> Any:
     # Neither size may be 1, and the mask needs a hole, or the trace would keep these as facts.
     mask = torch.tensor([[1, 1, 1, 1], [1, 1, 1, 0], [1, 1, 0, 0]])
@@ -112,7 +145,7 @@ def _trace(
             input_names=[*inputs, *more_inputs],
             output_names=outputs,
             dynamic_shapes=[*(any_size for _ in inputs), *(None for _ in more_inputs)],
-            opset_version=OPSET,
+            opset_version=opset,
             dynamo=True,
             verbose=False,
         )
@@ -139,18 +172,19 @@ class _Int8Embedding(nn.Module):
         return nn.functional.embedding(ids, self.rows).float() * nn.functional.embedding(ids, self.scales)
 
 
-def _quantize_matrices(path: Path) -> None:
+def _quantizations(path: Path) -> Quantizations:
     import onnx
-    from onnxruntime.quantization import matmul_nbits_quantizer as blockwise
 
-    # A transformer's activations have outliers. One scale for a whole batch, as in dynamic quantization,
-    # errs ten times as much as one for each block. Level 4 multiplies in 8 bits too.
-    options = blockwise.DefaultWeightOnlyQuantConfig(
-        block_size=128, is_symmetric=True, accuracy_level=4, bits=8
-    )
-    quantizer = blockwise.MatMulNBitsQuantizer(_load_and_remove(path), algo_config=options)
-    quantizer.process()
-    onnx.save(quantizer.model.model, path)
+    with _quiet():
+        from glotfit.exporters.int8 import QUANTIZATIONS
+
+    model = _load_and_remove(path)
+
+    def write(quantize: Callable[[Any], Any]) -> None:
+        with _quiet():
+            onnx.save(quantize(model), path)
+
+    return {name: partial(write, quantize) for name, quantize in QUANTIZATIONS.items()}
 
 
 def quantize_lstm(path: Path) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from glotfit.data import Row
 from glotfit.exporters import onnx
 from glotfit.exporters.exporting import Exporting, Writer
-from glotfit.exporters.format import Exported, ExportJob, Format, StandIn, run_snippet
+from glotfit.exporters.format import Exported, ExportJob, Format, Quantizations, StandIn
 from glotfit.exporters.trim import Trimmable
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
@@ -56,6 +56,7 @@ def _write_onnx(job: ExportJob[TransformerClassifier | LstmClassifier]) -> Expor
     segments = _needs_segments(classifier, job.info)
     outputs = ONNX_OUTPUTS[:1] if classifier.is_regression else ONNX_OUTPUTS
     onnx.write_tokenizer(classifier.tokenizer, classifier.max_length, job.folder)
+    quantizations: Quantizations = {}
     with classifier.in_label_scale():
         if isinstance(classifier, LstmClassifier):
             from glotfit.tasks.classify import onnx_lstm  # it needs the onnx extra
@@ -63,13 +64,13 @@ def _write_onnx(job: ExportJob[TransformerClassifier | LstmClassifier]) -> Expor
             onnx_lstm.write(classifier, outputs, job.folder / onnx.MODEL_FILE, job.int8)
         else:
             network = _TracedClassifier(classifier)
-            onnx.write_transformer(
+            quantizations = onnx.write_transformer(
                 network, classifier.model, outputs, job.folder, job.int8, segments=segments
             )
     snippet = onnx.LOADING + (snippets.ONNX_REGRESSION if classifier.is_regression else snippets.ONNX)
 
     def load() -> StandIn:
-        run = run_snippet(snippet, job.folder)["run"]
+        run = onnx.run_card(snippet, job.folder)["run"]
 
         def logits(rows: list[Row], *_: Any) -> np.ndarray:
             inputs = [row.texts if len(row.texts) == 2 else row.texts[0] for row in rows]
@@ -77,7 +78,7 @@ def _write_onnx(job: ExportJob[TransformerClassifier | LstmClassifier]) -> Expor
 
         return logits
 
-    return Exported(snippet, onnx.PACKAGES, "onnx", load)
+    return Exported(snippet, onnx.PACKAGES, "onnx", load, quantizations=quantizations)
 
 
 def _needs_segments(classifier: Classifier, info: ModelInfo) -> bool:

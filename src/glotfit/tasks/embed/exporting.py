@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from glotfit.data import Row
 from glotfit.exporters import onnx
 from glotfit.exporters.exporting import Exporting, Writer
-from glotfit.exporters.format import Exported, ExportJob, Format, StandIn, run_snippet
+from glotfit.exporters.format import Exported, ExportJob, Format, StandIn
 from glotfit.exporters.trim import Trimmable
 from glotfit.models.pooling import pool
 from glotfit.runs.predictions import Record
@@ -66,18 +66,20 @@ def _write_onnx(job: ExportJob[Embedder]) -> Exported:
 
     onnx.write_tokenizer(embedder.tokenizer, embedder.max_length, job.folder)
     network = _TracedEmbedder(embedder)
-    onnx.write_transformer(network, embedder.model, ["sentence_embedding"], job.folder, job.int8, more_inputs)
+    quantizations = onnx.write_transformer(
+        network, embedder.model, ["sentence_embedding"], job.folder, job.int8, more_inputs
+    )
     snippet = onnx.LOADING + _ONNX_SNIPPET
 
     def load() -> StandIn:
-        embed = run_snippet(snippet, job.folder)["embed"]
+        embed = onnx.run_card(snippet, job.folder)["embed"]
 
         def vectors(texts: Sequence[str], prompt: str, *_: Any) -> tuple[np.ndarray, list[bool]]:
             return embed(list(texts), prompt), [False] * len(texts)  # the check does not report cuts
 
         return vectors
 
-    return Exported(snippet, onnx.PACKAGES, "onnx", load, manifest_keys)
+    return Exported(snippet, onnx.PACKAGES, "onnx", load, manifest_keys, quantizations)
 
 
 class EmbedderExporting(Exporting[Embedder]):
