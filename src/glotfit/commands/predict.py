@@ -147,7 +147,7 @@ def _predict_in_worker(
 def _rows(model: LoadedModel, inputs: Inputs, options: PredictOptions, screen: Screen) -> Iterable[Row]:
     if isinstance(inputs, Texts):
         return _text_rows(model, inputs, options, screen)
-    rows = _file_rows(model, inputs.specs, options, screen)
+    rows = file_rows(model, inputs.specs, options, screen)
     if isinstance(inputs, Data):
         return rows
     try:
@@ -163,9 +163,15 @@ def _rows(model: LoadedModel, inputs: Inputs, options: PredictOptions, screen: S
     return chain(first, rows)
 
 
-def _file_rows(
-    model: LoadedModel, specs: list[str], options: PredictOptions, screen: Screen
+def file_rows(
+    model: LoadedModel,
+    specs: list[str],
+    options: PredictOptions,
+    screen: Screen,
+    *,
+    skips_unusable: bool = False,
 ) -> Iterator[Row]:
+    """The rows to run the model on, in one pass. What is found on the way is printed."""
     if model.group.size > 1 and any(map(is_pipe, specs)):
         raise SettingsError(
             "Under torchrun every process reads the input, so it cannot be a pipe. Give a file."
@@ -175,6 +181,7 @@ def _file_rows(
         specs,
         model.predictor.reading(options, labelled=False),
         keep=options.keep,
+        skips_unusable=skips_unusable,
         trained_columns=model.info.columns,
         notify=lambda finding: print_findings([finding], screen.console),
     )

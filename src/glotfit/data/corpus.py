@@ -148,10 +148,14 @@ def read_inputs(
     options: DataOptions,
     *,
     keep: Sequence[str] = (),
+    skips_unusable: bool = False,
     trained_columns: Mapping[str, Any] | None = None,
     notify: Callable[[Finding], None],
 ) -> Iterator[Row]:
-    """One row for each input row, in order and in one pass. A row of no use has its `problem` set."""
+    """One row for each input row, in order and in one pass.
+
+    A row of no use has its `problem` set, or with `skips_unusable` is left out. Either way it is reported.
+    """
 
     def hand_over(findings: list[Finding]) -> None:
         while findings:
@@ -170,10 +174,13 @@ def read_inputs(
             for row in builder.all_inputs(keep):
                 if row.problem:
                     problems[row.problem].add(row.file, row.line)
-                yield row
+                if not (row.problem and skips_unusable):
+                    yield row
             hand_over([*table.findings, *builder.findings()])
             for problem, marks in problems.items():
                 message = f"no prediction for {counted(marks.count, 'row')}, kept in place: {problem}."
+                if skips_unusable:
+                    message = f"{counted(marks.count, 'row')} skipped: {problem}."
                 notify(marks.finding("warning", message, quotes=()))
 
 

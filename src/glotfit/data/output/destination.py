@@ -6,7 +6,7 @@ import lzma
 import os
 import sys
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
 from pathlib import PurePath
@@ -83,10 +83,18 @@ class Destination:
         """False for a format that holds only the main column."""
         return self.format not in (Format.NPY, Format.PLAIN_LINES)
 
-    def write(self, rows: Iterable[OutputRow], *, exact: bool = False, vector_width: int = 0) -> None:
+    def write(
+        self,
+        rows: Iterable[OutputRow],
+        *,
+        exact: bool = False,
+        vector_width: int = 0,
+        empty_header: Sequence[str] = (),
+    ) -> None:
         """Write all the rows. A file appears only once it is complete.
 
         `exact` turns off the escaping of formulas in CSV and TSV. A .npy file needs `vector_width`.
+        A table with no rows gets `empty_header` as its columns.
         """
         if self.is_standard_output:
             _print_rows(rows)
@@ -94,9 +102,9 @@ class Destination:
         with output_file(self.name) as stored, self._compressed(stored) as file:
             match self.format:
                 case Format.CSV:
-                    text.write_delimited(rows, file, ",", exact)
+                    text.write_delimited(rows, file, ",", exact, empty_header)
                 case Format.TSV:
-                    text.write_delimited(rows, file, "\t", exact)
+                    text.write_delimited(rows, file, "\t", exact, empty_header)
                 case Format.JSON:
                     text.write_json(rows, file)
                 case Format.JSON_LINES:
@@ -108,11 +116,11 @@ class Destination:
                 case Format.PARQUET:
                     from glotfit.data.output.parquet import write_parquet
 
-                    write_parquet(rows, file)
+                    write_parquet(rows, file, empty_header)
                 case Format.EXCEL:
                     from glotfit.data.output.excel import write_excel
 
-                    write_excel(rows, file)
+                    write_excel(rows, file, empty_header)
 
     @contextmanager
     def _compressed(self, stored: Any) -> Iterator[Any]:

@@ -2,11 +2,12 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 import xlsxwriter
+from rich.cells import cell_len
 from xlsxwriter.exceptions import FileCreateError
 
 from glotfit.data.output.spool import SpooledRows, spooled
@@ -18,12 +19,18 @@ MAX_ROWS = 1_048_575  # below the header
 MAX_COLUMNS = 16_384
 MAX_CELL_LENGTH = 32_767  # in UTF-16 code units
 MAX_EXACT_INTEGER = 10**15 - 1  # Excel keeps 15 digits of a number
+# In characters. A wider text is wrapped.
+_WIDEST_COLUMN = 80
+_NUMBER_WIDTH = 10
 _ADVICE = "Nothing was written. Give --out an ending with no such limit: .csv, .jsonl or .parquet."
 
 
-def write_excel(rows: Iterable[OutputRow], file: IO[bytes]) -> None:
+def write_excel(rows: Iterable[OutputRow], file: IO[bytes], empty_header: Sequence[str] = ()) -> None:
     """One sheet with a header. What does not fit in a sheet is refused, and never cut."""
-    with spooled(_within_limits(rows)) as table, tempfile.TemporaryDirectory(prefix="glotfit-") as folder:
+    with (
+        spooled(_within_limits(rows), empty_header) as table,
+        tempfile.TemporaryDirectory(prefix="glotfit-") as folder,
+    ):
         # A workbook is a zip archive, which cannot be written straight into a compressed stream.
         path = Path(folder, "rows.xlsx")
         options = {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
@@ -68,18 +75,28 @@ def _as_cell(value: Any) -> str | float | bool | None:
     return as_text(value)
 
 
+def _width(cell: object) -> int:
+    """In characters. Those of Chinese or Japanese count twice."""
+    return cell_len(cell[:_WIDEST_COLUMN]) if isinstance(cell, str) else _NUMBER_WIDTH
+
+
 def _fill(workbook: xlsxwriter.Workbook, table: SpooledRows) -> None:
     sheet = workbook.add_worksheet()
     sheet.freeze_panes(1, 0)
     bold = workbook.add_format({"bold": True})
     plain = workbook.add_format()
+    wrapped = workbook.add_format({"text_wrap": True})
+    first_rows = next(table.batches(), [])
     for place, column in enumerate(table.columns):
+        width = max(_width(cell) for cell in [column, *(row.get(column) for row in first_rows)])
+        sheet.set_column(place, place, min(width + 2, _WIDEST_COLUMN))
         sheet.write_string(0, place, as_text(column), bold)
     for number, row in enumerate(table, 1):
         for place, column in enumerate(table.columns):
             cell = row.get(column)
             if isinstance(cell, str):
-                sheet.write_string(number, place, cell)  # `write` would look for formulas and links in it
+                # `write` would look for formulas and links in it.
+                sheet.write_string(number, place, cell, wrapped)
             elif cell is None:
                 sheet.write_blank(number, place, None, plain)  # with no format, an empty row is left out
             else:

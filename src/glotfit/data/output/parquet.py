@@ -1,6 +1,6 @@
 """Parquet. A column keeps the type of its values, and is text where they have several."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
 import pyarrow as pa
@@ -13,9 +13,9 @@ from glotfit.data.output.values import MAIN_COLUMN, OutputRow, as_text
 _NO_SUCH_TYPE = (pa.ArrowException, ValueError, OverflowError)
 
 
-def write_parquet(rows: Iterable[OutputRow], file: IO[bytes]) -> None:
+def write_parquet(rows: Iterable[OutputRow], file: IO[bytes], empty_header: Sequence[str] = ()) -> None:
     """The rows are read for each column's type before they are written, as it may show only in the last."""
-    with spooled(rows) as table:
+    with spooled(rows, empty_header) as table:
         types = _column_types(table) or {MAIN_COLUMN: pa.string()}
         schema = pa.schema([(as_text(name), kind) for name, kind in types.items()])
         with pq.ParquetWriter(file, schema) as writer:

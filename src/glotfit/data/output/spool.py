@@ -2,7 +2,7 @@
 
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import IO
@@ -49,7 +49,12 @@ class SpooledRows:
 
 
 @contextmanager
-def spooled(rows: Iterable[OutputRow]) -> Iterator[SpooledRows]:
-    """`rows` in a nameless temporary file, so that memory does not grow with their number."""
+def spooled(rows: Iterable[OutputRow], empty_header: Sequence[str] = ()) -> Iterator[SpooledRows]:
+    """`rows` in a nameless temporary file, so that memory does not grow with their number.
+
+    `empty_header` gives the columns if there is no row to give them.
+    """
     with tempfile.TemporaryFile() as file:
-        yield SpooledRows(rows, file)
+        table = SpooledRows(rows, file)
+        table.columns = table.columns or list(empty_header)
+        yield table

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import IO
 
 from glotfit.data.output.spool import spooled
@@ -36,7 +36,9 @@ def write_plain_lines(rows: Iterable[OutputRow], file: IO[bytes]) -> None:
         file.write(f"{line}\n".encode())
 
 
-def write_delimited(rows: Iterable[OutputRow], file: IO[bytes], delimiter: str, exact: bool) -> None:
+def write_delimited(
+    rows: Iterable[OutputRow], file: IO[bytes], delimiter: str, exact: bool, empty_header: Sequence[str] = ()
+) -> None:
     """A header and a line for each row. Unless `exact`, formulas are escaped in all but the ids."""
     # csv quotes a cell that holds a lone CR only if CR is part of its own line ending.
     writer = csv.writer(_LfEndings(file), delimiter=delimiter, lineterminator="\r\n")
@@ -47,7 +49,7 @@ def write_delimited(rows: Iterable[OutputRow], file: IO[bytes], delimiter: str, 
             return text
         return _escape_formula(text)
 
-    with spooled(rows) as table:
+    with spooled(rows, empty_header) as table:
         if table.columns:
             writer.writerow([cell(column, column) for column in table.columns])
         for row in table:

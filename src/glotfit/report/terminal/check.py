@@ -22,10 +22,13 @@ _SHOWN_FILES = 3
 _CELL_WIDTH = 90
 
 
-def print_check(corpus: Corpus, console: Console, *, brief: bool = False) -> None:
-    """What was detected, the counts and the findings; unless `brief`, some rows as read too."""
+def print_check(corpus: Corpus, console: Console, *, brief: bool = False, use: str | None = None) -> None:
+    """What was detected, the counts and the findings; unless `brief`, some rows as read too.
+
+    `use` says what all the rows are for, where that is not training.
+    """
     _print_files(corpus, console)
-    _print_line(console, "Rows", _sizes(corpus))
+    _print_line(console, "Rows", _sizes(corpus, use))
     most = 8 if brief else 40
     if corpus.labels and corpus.labels.kind == "regression":
         figures = f"mean {corpus.labels.mean:g}, standard deviation {corpus.labels.spread:g}"
@@ -74,12 +77,12 @@ def _roles(columns: Mapping[str, Any]) -> str:
     return "; ".join(f"{role} = {', '.join(as_names(names))}" for role, names in columns.items())
 
 
-def _sizes(corpus: Corpus) -> str:
+def _sizes(corpus: Corpus, use: str | None) -> str:
     uses = [f"{size:,} {_SPLITS[name]}" for name, size in corpus.split_sizes().items()]
     if corpus.held_out:
         uses[1] += " (held out)"
     usable = counted(corpus.rows, f"usable {corpus.row_name}")
-    return f"{usable}, {corpus.skipped:,} skipped; {', '.join(uses)}"
+    return f"{usable}, {corpus.skipped:,} skipped; {use or ', '.join(uses)}"
 
 
 def _counts(counts: Mapping[str, int], most: int) -> str:
