@@ -65,6 +65,11 @@ def save_encoder(folder, family, width=32):
     tokenizer = word_tokenizer()
     sizes = {"hidden_size": width, "num_hidden_layers": 2, "num_attention_heads": 2}
     sizes |= {"hidden_dim" if family == "distilbert" else "intermediate_size": 64}
+    if family in ("distilbert", "mpnet", "modernbert"):
+        sizes["initializer_range"] = 0.1  # so that texts differ in their first tokens too
+    if family == "modernbert":  # a window that is shorter than most texts
+        sizes |= {"local_attention": 4, "classifier_pooling": "mean"}
+        sizes |= {"bos_token_id": 0, "cls_token_id": 0, "eos_token_id": 2, "sep_token_id": 2}
     # The spare rows stand for the words that no training text uses.
     config = hf.AutoConfig.for_model(
         family, vocab_size=len(tokenizer) + 20, pad_token_id=1, max_position_embeddings=80, **sizes

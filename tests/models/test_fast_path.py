@@ -1,21 +1,37 @@
 """The packed forward pass against the library's own: outputs, gradients, and weights after some steps."""
 
+import json
+import re
+import shutil
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
+from transformers import AutoConfig, AutoModel
 
+import glotfit
 from glotfit.config.models import DEFAULT_ENCODER
 from glotfit.engine.gradients import accumulate
 from glotfit.models.kernels import native_attention
+from glotfit.models.networks import encoder_network
 from glotfit.models.packed import attention
 from glotfit.models.packed.dropout import dropout
+from glotfit.models.packed.families import ENCODERS
 from glotfit.models.packed.rows_in_use import RowsInUse
 from glotfit.models.sequences import Sequences
-from tests.support import losses, prepared, weights
+from tests.support import logged, losses, prepared, stop_at, weight_bytes, weights
 from tests.tiny import labelled_rows, parallel_rows
 
 EXACT = {"dropout": 0, "precision": "fp32", "valid": "none", "batch_size": 8}
 PAIR = {"source_lang": "en", "target_lang": "de"}
+TOKEN_TABLE = re.compile("(word|tok)_embeddings")
+NEWER_FAMILIES = ["distilbert", "mpnet", "modernbert"]
+REAL_ENCODERS = [
+    "distilbert/distilbert-base-uncased",
+    "sentence-transformers/all-mpnet-base-v2",
+    "ibm-granite/granite-embedding-small-english-r2",  # a ModernBERT
+]
 
 
 def loss_and_gradients(task, data, out, **options):
@@ -27,7 +43,7 @@ def loss_and_gradients(task, data, out, **options):
         gradients = {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
         for rows in fit.predictor.network.modules():
             if isinstance(rows, RowsInUse):
-                name, table = next((n, p) for n, p in model.named_parameters() if "word_embeddings" in n)
+                name, table = next((n, p) for n, p in model.named_parameters() if TOKEN_TABLE.search(n))
                 assert len(rows.weight) < len(table)
                 gradients[name] = torch.zeros_like(table)
                 gradients[name][rows.row_of >= 0] = rows.weight.grad
@@ -54,12 +70,33 @@ def either_pattern(request, monkeypatch):
     )  # filler tokens must change nothing
 
 
-@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta", "camembert"])
+@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta", "camembert", *NEWER_FAMILIES])
 @pytest.mark.parametrize("head", ["stock", "mean"])
 def test_encoders(encoder, tmp_path, family, head, either_pattern):
     rows = labelled_rows(8)
     rows[0]["text"] += " <pad> red"  # RoBERTa's positions skip this token even inside a text
     assert_paths_agree("classify", rows, tmp_path, model=encoder(family), head=head)
+
+
+@pytest.mark.parametrize("family", NEWER_FAMILIES)
+@pytest.mark.parametrize("pooling", ["mean", "first"])
+def test_embedders(encoder, tmp_path, family, pooling):
+    rows = parallel_rows(8, longest=12)
+    assert_paths_agree("embed", rows, tmp_path, model=encoder(family), pooling=pooling, **PAIR)
+
+
+def test_a_modernbert_whose_head_reads_the_first_token(encoder, tmp_path):
+    model = shutil.copytree(encoder("modernbert"), tmp_path / "model")
+    AutoConfig.from_pretrained(model, classifier_pooling="cls").save_pretrained(model)
+    assert_paths_agree("classify", labelled_rows(8), tmp_path, model=model, head="stock")
+
+
+@pytest.mark.parametrize("family", ["mpnet", "modernbert"])
+def test_positions_and_windows_past_a_tile_of_the_kernel(encoder, family):
+    body = AutoModel.from_pretrained(encoder(family))
+    batch = Sequences([np.random.default_rng(size).integers(4, 40, size) for size in (75, 1, 33)])
+    fast, plain = (batch.unpad(encoder_network(body, 1, packed).eval()(batch)) for packed in (True, False))
+    torch.testing.assert_close(fast, plain, atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -82,9 +119,13 @@ def test_t5_small(tmp_path):
     assert_paths_agree("translate", parallel_rows(4), tmp_path, model="google-t5/t5-small", **PAIR)
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
-def test_weights_after_some_steps(classify, optimizer):
+@pytest.mark.parametrize(
+    ("family", "optimizer"),
+    [("bert", "adamw"), ("bert", "sgd"), *((name, "sgd") for name in NEWER_FAMILIES)],
+)
+def test_weights_after_some_steps(classify, encoder, family, optimizer):
     options = {**EXACT, "optimizer": optimizer, "weight_decay": 0.1, "ema": 0.9, "lr": 1e-3}
+    options["model"] = encoder(family)
     fast, plain = classify("fast", **options), classify("plain", plain=True, **options)
     assert losses(fast) == pytest.approx(losses(plain), abs=1e-5)
     torch.testing.assert_close(weights(fast), weights(plain), atol=2e-5, rtol=0)
@@ -97,10 +138,38 @@ def test_default_encoder_after_some_steps(classify):
     torch.testing.assert_close(weights(fast), weights(plain), atol=1e-5, rtol=0)
 
 
+@pytest.mark.pretrained
+@pytest.mark.parametrize("model", REAL_ENCODERS)
+def test_real_encoders_of_the_newer_families(classify, model):
+    rows = labelled_rows(8)
+    rows[0]["text"] += " cat runs" * 45  # longer than ModernBERT's window
+    options = {**EXACT, "data": rows, "model": model, "head": "stock", "epochs": 2, "batch_size": 4}
+    options |= {"optimizer": "sgd", "momentum": 0, "lr": 0.05, "head_lr": 0.05, "keep_checkpoints": 1}
+    fast, plain = classify("fast", **options), classify("plain", plain=True, **options)
+    assert fast.metrics["train"]["fast_path"]
+    for name in ("loss", "grad_norm"):
+        steps = [[line[name] for line in logged(run)] for run in (fast, plain)]
+        assert steps[0] == pytest.approx(steps[1], rel=1e-3)
+    torch.testing.assert_close(weights(fast), weights(plain), atol=1e-5, rtol=0)
+
+
+def test_a_run_from_before_its_family_was_packed_goes_on_as_it_began(classify, encoder, reviews, tmp_path):
+    options = {"model": encoder("distilbert"), "epochs": 1, "batch_size": 8, "head": "stock", "lr": 3e-3}
+    with mock.patch.dict(ENCODERS):
+        del ENCODERS["distilbert"]
+        whole = classify("whole", **options)
+        stop_at(3, "classify", reviews, out=tmp_path / "parts", precision="fp32", **options)
+    record = json.loads((tmp_path / "parts/run.json").read_text())
+    del record["packed_encoders"]  # as in the first release
+    (tmp_path / "parts/run.json").write_text(json.dumps(record))
+    assert weight_bytes(glotfit.resume(tmp_path / "parts")) == weight_bytes(whole)
+    assert not glotfit.resume(whole, epochs=2).metrics["train"]["fast_path"]
+
+
 def test_another_architecture_falls_back_and_says_so(classify, encoder, capsys):
-    run = classify(model=encoder("distilbert"))
+    run = classify(model=encoder("electra"))
     assert run.metrics["train"]["fast_path"] is False
-    assert "not the fast path: the distilbert architecture" in capsys.readouterr().err
+    assert "not the fast path: the electra architecture" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("plain", [False, True])

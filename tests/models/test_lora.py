@@ -76,7 +76,7 @@ def assert_gradients_are_pefts(fit, auto_class, loss_of):
 
 
 @pytest.mark.parametrize("plain", [False, True])
-@pytest.mark.parametrize("family", ["bert", "xlm-roberta"])
+@pytest.mark.parametrize("family", ["bert", "xlm-roberta", "mpnet", "modernbert"])
 def test_a_classifiers_gradients_are_pefts(encoder, tmp_path, family, plain):
     rows = labelled_rows(8)
 
@@ -89,7 +89,7 @@ def test_a_classifiers_gradients_are_pefts(encoder, tmp_path, family, plain):
     with prepared("classify", rows, out=tmp_path / "run", **options) as fit:
         assert fit.predictor.fast_path != plain
         targets = assert_gradients_are_pefts(fit, transformers.AutoModelForSequenceClassification, loss_of)
-    assert len(targets) == 2 * 6  # query, key, value, output, up and down of both layers
+    assert len(targets) == 2 * (4 if family == "modernbert" else 6)  # every linear layer of both layers
 
 
 @pytest.mark.parametrize("family", ["t5-untied", "bart"])

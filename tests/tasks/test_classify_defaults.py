@@ -22,6 +22,7 @@ from tests.support import assert_resumes_exactly, logged, prepared, read_jsonl, 
 from tests.tiny import labelled_rows, parallel_rows
 
 TEXTS = ["red cat", "dog sings often " * 9, "green bird"]
+OTHER_FOLDINGS = ["distilbert", "mpnet", "modernbert"]
 GENTLE = {"lr": 3e-4}
 
 
@@ -35,7 +36,7 @@ def probabilities(run, texts=TEXTS, **options):
 
 
 def layers(folder):
-    return json.loads((folder / "config.json").read_text())["num_hidden_layers"]
+    return hf.AutoConfig.from_pretrained(folder).num_hidden_layers
 
 
 def verdict(run):
@@ -45,7 +46,7 @@ def verdict(run):
 # The folded head
 
 
-@pytest.mark.parametrize("family", ["bert", "xlm-roberta", "roberta", "camembert"])
+@pytest.mark.parametrize("family", ["bert", "xlm-roberta", "roberta", "camembert", *OTHER_FOLDINGS])
 def test_a_pipeline_gives_the_probabilities_of_a_folded_head(classify, encoder, family):
     run = classify(model=encoder(family), valid="none")
     assert settings_of(run)["head"] == "folded"
@@ -59,9 +60,10 @@ def test_a_pipeline_gives_the_probabilities_of_a_folded_head(classify, encoder, 
         np.testing.assert_allclose(theirs, ours, atol=0.01)
 
 
-def test_more_labels_than_the_encoder_is_wide(classify):
+@pytest.mark.parametrize("family", ["bert", "distilbert"])
+def test_more_labels_than_the_encoder_is_wide(classify, encoder, family):
     rows = [row | {"label": f"t{number % 40}"} for number, row in enumerate(labelled_rows(120))]
-    run = classify(data=rows, valid="none", max_steps=1)
+    run = classify(data=rows, model=encoder(family), valid="none", max_steps=1)
     stock = hf.AutoModelForSequenceClassification.from_pretrained(run.path / "model")
     batch = hf.AutoTokenizer.from_pretrained(run.path / "model")(TEXTS, padding=True, return_tensors="pt")
     np.testing.assert_allclose(stock(**batch).logits.softmax(1).detach(), probabilities(run), atol=1e-3)
@@ -75,6 +77,18 @@ def test_unfolding_gives_back_the_same_bits_and_skips_the_added_layer(classify, 
     start = load_file(tmp_path / "further/checkpoints/start/model.safetensors")
     assert start.keys() == weights(first).keys()
     assert all(torch.equal(start[name], value) for name, value in weights(first).items())
+
+
+@pytest.mark.parametrize("family", OTHER_FOLDINGS)
+def test_the_other_foldings_are_undone_for_any_head(classify, encoder, family):
+    first = classify("first", model=encoder(family), valid="none", max_steps=1)
+    further = classify("further", model=first.path, valid="none", max_steps=1)
+    start = load_file(further.path / "checkpoints/start/model.safetensors")
+    torch.testing.assert_close(start, weights(first), atol=0, rtol=0)
+    for head in ("stock", "mean"):
+        run = classify(head, model=first.path, head=head, valid="none", max_steps=1)
+        assert layers(run.path / "model") == layers(encoder(family))
+        assert json.loads((run.path / "model/glotfit.json").read_text())["head"] == head
 
 
 def test_other_heads_and_tasks_start_from_the_encoder_alone(classify, encoder, tmp_path):
@@ -98,9 +112,9 @@ def test_an_added_layer_that_was_trained_elsewhere_is_run(classify):
 
 
 def test_a_family_that_cannot_be_folded_keeps_the_stock_head(classify, encoder):
-    assert settings_of(classify(model=encoder("distilbert")))["head"] == "stock"
-    with pytest.raises(glotfit.SettingsError, match="distilbert architecture has no folded head"):
-        classify("folded", model=encoder("distilbert"), head="folded")
+    assert settings_of(classify(model=encoder("electra")))["head"] == "stock"
+    with pytest.raises(glotfit.SettingsError, match="electra architecture has no folded head"):
+        classify("folded", model=encoder("electra"), head="folded")
 
 
 def test_only_a_stock_model_invites_a_pipeline(classify):

@@ -9,6 +9,9 @@ One added layer turns every token into the normalised mean of the text's tokens:
 The stock head then has a dense layer, a tanh and the output layer. The dense layer gives the logits, shrunk
 into the range where tanh is linear, and the output layer grows them back. glotfit itself never runs any of
 this: it folds a model to save it, and unfolds it on loading.
+
+Three families differ. DistilBERT's head has a ReLU. MPNet's added layer cannot attend evenly, so it only
+normalises the first token. ModernBERT needs no layer, as its head can be set up to take the normalised mean.
 """
 
 import copy
@@ -20,6 +23,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from glotfit.models.packed.encoder import Folding
 from glotfit.models.packed.families import ENCODERS
 
 # The larger the gain, the less is left of the skip connection.
@@ -28,12 +32,21 @@ MEAN_GAINS = (1024.0, 2048.0, 4096.0, 8192.0, 16384.0)
 TANH_SHRINK = 1024.0
 # Up to here, tanh(x) is x to one part in ten thousand.
 TANH_LINEAR_RANGE = 1 / 64
+# With these, and an identity as its dense layer, ModernBERT's head is the folded one.
+_POOLING_HEAD = {"classifier_pooling": "mean", "classifier_activation": "linear"}
 
 
 def can_fold(config: Any) -> bool:
-    """Whether this model has BERT's layers, and the dense layer and tanh of BERT's head."""
+    """Whether this model's family has a way to hold the folded head."""
     family = ENCODERS.get(config.model_type)
-    return family is not None and family.head_dense is not None and not getattr(config, "is_decoder", False)
+    return family is not None and family.folding is not None and not getattr(config, "is_decoder", False)
+
+
+def folding_of(config: Any) -> Folding:
+    """That way, for a model that `can_fold`."""
+    folding = ENCODERS[config.model_type].folding
+    assert folding is not None
+    return folding
 
 
 @torch.no_grad()
@@ -41,56 +54,64 @@ def save_folded(body: Any, output: nn.Linear, folder: Path) -> None:
     """Save the library's classifier whose logits are `output` of the normalised mean of `body`'s tokens."""
     from transformers import AutoModelForSequenceClassification
 
+    folding = folding_of(body.config)
     config = copy.deepcopy(body.config)
-    config.num_hidden_layers += 1
+    if folding.layer_list:
+        config.num_hidden_layers += 1
+    else:
+        config.update(_POOLING_HEAD)
     with torch.device("meta"):  # every weight is about to be replaced
         stock = AutoModelForSequenceClassification.from_config(config)
-    stock.base_model.embeddings = body.embeddings
-    *_, added_layer = stock.base_model.encoder.layer
-    _make_pooling_layer(added_layer, _mean_gain(body))
-    stock.base_model.encoder.layer = nn.ModuleList([*body.encoder.layer, added_layer])
+    stock.base_model.load_state_dict(body.state_dict(), strict=False, assign=True)
 
-    labels, width = output.weight.shape
-    before_tanh, after_tanh = _head_layers(stock)
-    if labels <= width:
-        weight = F.pad(output.weight.cpu(), (0, 0, 0, width - labels))  # [width, width]
-        shrink = _shrink_for_a_number(output) if labels == 1 else TANH_SHRINK
-        _set_weights(before_tanh, weight / shrink)
-        _set_weights(after_tanh, torch.eye(labels, width) * shrink, output.bias.cpu())
+    if not folding.layer_list:
+        _make_pooling_head(stock, output)
     else:
-        # The logits do not fit through the tanh, so the vector passes through it instead.
-        _set_weights(before_tanh, torch.eye(width) / TANH_SHRINK)
-        _set_weights(after_tanh, output.weight.cpu() * TANH_SHRINK, output.bias.cpu())
+        gain = 0.0 if folding.reads_first_token else _mean_gain(body)
+        _make_pooling_layer(_last_layer(stock.base_model), gain)
+        pass_through = _pass_through_relu if folding.has_relu else _pass_through_tanh
+        pass_through(output, *_head_layers(stock))
     stock.save_pretrained(folder)
 
 
 def is_folded(model: Any) -> bool:
-    """Whether the model ends in the added layer.
+    """Whether the model ends in the added layer, or in a head that needs none.
 
     The weights decide, and not a note in the files: a model that was trained further elsewhere has changed
     that layer, and needs it.
     """
     if not can_fold(model.config):
         return False
-    attention = model.base_model.encoder.layer[-1].attention
-    if attention.self.query.weight.any():
+    folding = folding_of(model.config)
+    if not folding.layer_list:
+        return _has_pooling_head(model)
+    attention = _last_layer(model.base_model).attention.block
+    if attention.query.weight.any():
         return False
     identity = torch.eye(model.config.hidden_size)
-    return any(torch.equal(attention.output.dense.weight, identity * gain) for gain in MEAN_GAINS)
+    gains = (0.0,) if folding.reads_first_token else MEAN_GAINS
+    return any(torch.equal(attention.output.weight, identity * gain) for gain in gains)
 
 
 def drop_pooling_layer(model: Any) -> None:
     """Leave a folded model with the layers of the encoder that was trained."""
-    del model.base_model.encoder.layer[-1]
-    model.config.num_hidden_layers -= 1
+    if layer_list := folding_of(model.config).layer_list:
+        del model.base_model.get_submodule(layer_list)[-1]
+        model.config.num_hidden_layers -= 1
 
 
 @torch.no_grad()
 def unfold(stock: Any) -> tuple[Any, nn.Linear]:
     """The encoder and the output layer that `save_folded` was given. `stock` is taken apart for them."""
     drop_pooling_layer(stock)
-    before_tanh, output = _head_layers(stock)
-    output.weight.copy_(output.weight @ before_tanh.weight)
+    dense, output = _head_layers(stock)
+    weight = output.weight @ dense.weight
+    if folding_of(stock.config).has_relu:
+        if dense.bias.any():
+            output.bias += output.weight @ dense.bias
+        else:
+            weight /= 2  # the ReLU passes only one of each logit's two copies
+    output.weight.copy_(weight)
     return stock.base_model, output
 
 
@@ -100,24 +121,24 @@ def reset_stock_head(stock: Any) -> None:
     drop_pooling_layer(stock)
     dense, _ = _head_layers(stock)
     nn.init.normal_(dense.weight, std=stock.config.initializer_range)
+    if dense.bias is not None:
+        dense.bias.zero_()
 
 
 def _head_layers(stock: Any) -> tuple[nn.Linear, nn.Linear]:
-    """The layers before and after the head's tanh."""
-    family = ENCODERS[stock.config.model_type]
-    return stock.get_submodule(family.head_dense), stock.get_submodule(family.head_output)
+    """The layers before and after the head's activation."""
+    folding = folding_of(stock.config)
+    return stock.get_submodule(folding.head_dense), stock.get_submodule(folding.head_output)
 
 
-def _shrink_for_a_number(output: nn.Linear) -> float:
-    """A regression's output, unlike a logit, may be of any size. It must not saturate the tanh."""
-    # A normalised vector's length is the root of its width.
-    largest = float(output.weight.norm()) * output.in_features**0.5
-    return 2.0 ** math.ceil(math.log2(max(TANH_SHRINK, largest / TANH_LINEAR_RANGE)))
+def _last_layer(body: Any) -> Any:
+    """As the fast path has it, where every family's modules have the same names."""
+    return ENCODERS[body.config.model_type](body).layers[-1]
 
 
 def _mean_gain(body: Any) -> float:
     """The largest gain with which no text can overflow fp16, or else the least."""
-    norm = body.encoder.layer[-1].output.LayerNorm
+    norm = _last_layer(body).feed_forward.norm
     # No element of a normalised vector is larger than the root of its width.
     largest = float((norm.weight.abs() * len(norm.weight) ** 0.5 + norm.bias.abs()).max())
     safe = [gain for gain in MEAN_GAINS if (gain + 1) * largest < torch.finfo(torch.float16).max]
@@ -128,11 +149,66 @@ def _make_pooling_layer(layer: Any, gain: float) -> None:
     layer.to_empty(device="cpu")
     for parameter in layer.parameters():
         parameter.zero_()
-    identity = torch.eye(len(layer.output.LayerNorm.weight))
-    layer.attention.self.value.weight.copy_(identity)
-    layer.attention.output.dense.weight.copy_(identity * gain)
-    layer.attention.output.LayerNorm.weight.fill_(1)
-    layer.output.LayerNorm.weight.fill_(1)
+    identity = torch.eye(len(layer.attention.norm.weight))
+    layer.attention.block.value.weight.copy_(identity)
+    layer.attention.block.output.weight.copy_(identity * gain)
+    layer.attention.norm.weight.fill_(1)
+    layer.feed_forward.norm.weight.fill_(1)
+
+
+def _pass_through_tanh(output: nn.Linear, before: nn.Linear, after: nn.Linear) -> None:
+    """Set the layers around a tanh so that the three compute `output`."""
+    labels, width = output.weight.shape
+    if labels <= width:
+        weight = F.pad(output.weight.cpu(), (0, 0, 0, width - labels))  # [width, width]
+        shrink = _shrink_for_a_number(output) if labels == 1 else TANH_SHRINK
+        _set_weights(before, weight / shrink)
+        _set_weights(after, torch.eye(labels, width) * shrink, output.bias.cpu())
+    else:
+        # The logits do not fit through the tanh, so the vector passes through it instead.
+        _set_weights(before, torch.eye(width) / TANH_SHRINK)
+        _set_weights(after, output.weight.cpu() * TANH_SHRINK, output.bias.cpu())
+
+
+def _shrink_for_a_number(output: nn.Linear) -> float:
+    """A regression's output, unlike a logit, may be of any size. It must not saturate the tanh."""
+    # A normalised vector's length is the root of its width.
+    largest = float(output.weight.norm()) * output.in_features**0.5
+    return 2.0 ** math.ceil(math.log2(max(TANH_SHRINK, largest / TANH_LINEAR_RANGE)))
+
+
+def _pass_through_relu(output: nn.Linear, before: nn.Linear, after: nn.Linear) -> None:
+    """Set the layers around a ReLU so that the three compute `output`."""
+    labels, width = output.weight.shape
+    weight = output.weight.cpu()
+    if 2 * labels <= width:
+        # Each logit passes twice, as x is relu(x) - relu(-x).
+        signs = torch.eye(labels, width) - torch.eye(labels, width).roll(labels, 1)  # [labels, width]
+        _set_weights(before, signs.T @ weight)
+        _set_weights(after, signs, output.bias.cpu())
+    else:
+        # The logits do not fit, so the vector passes instead, raised until no element can be negative.
+        offset = torch.full((width,), width**0.5)
+        _set_weights(before, torch.eye(width), offset)
+        _set_weights(after, weight, output.bias.cpu() - weight @ offset)
+
+
+def _make_pooling_head(stock: Any, output: nn.Linear) -> None:
+    """ModernBERT's head is a dense layer, an activation and a LayerNorm, before the output layer."""
+    stock.head.to_empty(device="cpu")
+    for parameter in stock.head.parameters():
+        parameter.zero_()
+    nn.init.eye_(stock.head.dense.weight)
+    stock.head.norm.weight.fill_(1)
+    _set_weights(stock.classifier, output.weight.cpu(), output.bias.cpu())
+
+
+def _has_pooling_head(model: Any) -> bool:
+    is_set_up = all(getattr(model.config, key) == value for key, value in _POOLING_HEAD.items())
+    if model is model.base_model or not is_set_up:
+        return False
+    identity = torch.eye(model.config.hidden_size)
+    return torch.equal(model.head.dense.weight, identity) and bool((model.head.norm.weight == 1).all())
 
 
 def _set_weights(layer: nn.Linear, weight: Tensor, bias: Tensor | None = None) -> None:

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from glotfit.errors import SettingsError
+from glotfit.models import folding
 from glotfit.models.packed.families import ENCODERS
 from glotfit.models.padded import PaddedClassifier
 from glotfit.models.pooling import pool
@@ -25,15 +26,18 @@ _HEAD_DROPOUT_KEYS = ("classifier_dropout", "classifier_dropout_prob", "seq_clas
 
 
 class PackedClassifier(nn.Module):
-    """The stock head, which reads the first token, on the fast path."""
+    """The stock head on the fast path."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         family = ENCODERS[model.config.model_type]
         self.encoder = family(model.base_model)
         self.head = family.stock_head(model)
+        self.reads_mean = family.stock_head_reads_mean(model.config)
 
     def forward(self, batch: Sequences) -> Tensor:
+        if self.reads_mean:
+            return self.head(pool(self.encoder(batch), batch.mask)[:, None])
         return self.head(self.encoder(batch, first_only=True))
 
 
@@ -54,13 +58,21 @@ class MeanHead(nn.Module):
 class FoldedHead(nn.Module):
     """The mean head with no gain and no bias in its norm."""
 
-    def __init__(self, output: nn.Linear, dropout: float) -> None:
+    def __init__(self, output: nn.Linear, dropout: float, config: Any) -> None:
+        """`config` is the encoder's."""
         super().__init__()
         self.dropout = nn.Dropout(dropout)
         self.output = output
+        self.reads_first_token = folding.folding_of(config).reads_first_token
+
+    def vectors(self, hidden: Tensor, mask: Tensor) -> Tensor:
+        """[rows, width]: what the output layer reads."""
+        if self.reads_first_token:
+            return normalised_mean(hidden[:, :1], mask[:, :1])
+        return normalised_mean(hidden, mask)
 
     def forward(self, hidden: Tensor, mask: Tensor) -> Tensor:
-        pooled = self.dropout(normalised_mean(hidden, mask))  # [rows, width]
+        pooled = self.dropout(self.vectors(hidden, mask))
         # Texts may differ in a small part of their vectors, which 16 bits would blur.
         with torch.autocast(pooled.device.type, enabled=False):
             return F.linear(pooled, self.output.weight.float(), self.output.bias.float())

@@ -93,6 +93,8 @@ class RunRecord(StoredRecord):
     check: dict[str, Any]  # what `glotfit check` found
     # The hold-out rule and the inferred choices that the data is read again with. Empty means format 1's.
     reading: dict[str, Any] = {}
+    # The encoders that had a fast path when the run began. A checkpoint fits only the path that wrote it.
+    packed_encoders: list[str] = ["bert", "roberta", "xlm-roberta", "camembert"]
     # The run's files, apart from those with fixed names. None in a run from before they were listed.
     files: list[str] | None = None
     # The settings that change while a finished run is trained further. They join config.toml at the end.

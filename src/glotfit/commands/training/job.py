@@ -9,6 +9,7 @@ from typing import Any
 from glotfit.commands.request import DATA_KEYS, anchored
 from glotfit.config.files import config_text
 from glotfit.config.train import TrainSettings
+from glotfit.models.packed.families import ENCODERS
 from glotfit.runs import disk, ownership, publishing
 from glotfit.runs.folder import RunFolder
 
@@ -39,7 +40,15 @@ class Job:
         requested = folder.read_record().requested if self.requested is None else self.requested
         data = anchored(settings.model_dump(include=set(DATA_KEYS)), folder.home.absolute())
         machine = {name: requested.get(name, "auto") for name in ("device", "precision")}
-        return settings.model_copy(update=data | machine)
+        plain = settings.plain or _began_before_its_fast_path(folder)
+        return settings.model_copy(update=data | machine | {"plain": plain})
+
+
+def _began_before_its_fast_path(folder: RunFolder) -> bool:
+    """Whether a later glotfit has given the run's architecture a fast path, which the run must not take."""
+    config = folder.start / "config.json"
+    architecture = disk.read_json(config).get("model_type") if config.is_file() else None
+    return architecture in ENCODERS and architecture not in folder.read_record().packed_encoders
 
 
 def job_in(folder: RunFolder, **fields: Any) -> Job:

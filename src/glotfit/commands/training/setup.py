@@ -18,6 +18,7 @@ from glotfit.engine.process import private_random_state
 from glotfit.engine.runtime import Runtime, seed_torch
 from glotfit.errors import DataError, RunError, SettingsError, missing_extra
 from glotfit.models.loading.origin import origin
+from glotfit.models.packed.families import ENCODERS
 from glotfit.report.terminal.check import print_check, print_findings
 from glotfit.report.terminal.screen import Screen
 from glotfit.report.trackers import check_trackers
@@ -77,7 +78,8 @@ def _create(request: Request, corpus: Corpus, runtime: Runtime, scratch: Scratch
     # A run that has something to lose stays whole, while its successor trains in a folder inside it.
     folder = run.new_successor() if run.has_work else run
     with folder.replacing() as staged:
-        disk.write_json(staged.record, records.new_record(request, corpus, runtime).to_json())
+        record = records.new_record(request, corpus, runtime).to_json() | {"packed_encoders": list(ENCODERS)}
+        disk.write_json(staged.record, record)
         save_model(start.predictor, staged.start, info)
         settings, new_inputs = keep_inputs(run, start.settings, scratch.inputs)
         write_config(staged, request.task, settings.model_copy(update=_machine(settings, runtime)))

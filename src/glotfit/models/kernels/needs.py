@@ -3,13 +3,13 @@
 from torch import nn
 
 from glotfit.models.kernels import native, native_attention, native_lstm
-from glotfit.models.packed.layers import Attention
+from glotfit.models.packed.layers import Layer
 from glotfit.models.recurrent.language import LanguageNetwork
 
 
 def build_attention_kernel(network: nn.Module) -> str | None:
     """For a network that will run on a CPU. Returns what to tell the user, if the build failed."""
-    has_packed_attention = any(isinstance(module, Attention) for module in network.modules())
+    has_packed_attention = any(isinstance(module, Layer) for module in network.modules())
     if has_packed_attention and native_attention.kernel() is None:
         return _failure("native_attention")
     return None

@@ -1,6 +1,7 @@
 """The fast path for encoders. It shares the library model's parameters and computes no padding."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,18 @@ from glotfit.models.packed.dropout import dropout
 from glotfit.models.packed.precision import round_up_tokens
 from glotfit.models.packed.rows_in_use import RowsInUse
 from glotfit.models.sequences import Sequences
+
+
+@dataclass(frozen=True)
+class Folding:
+    """What `folding.py` must know of the library's classifier to save the folded head inside it."""
+
+    head_dense: str  # the layer before the head's activation
+    head_output: str
+    # Where the base model has its layers, which must be like BERT's. None if the head can take the mean.
+    layer_list: str | None = "encoder.layer"
+    has_relu: bool = False  # in place of a tanh
+    reads_first_token: bool = False  # where an added layer cannot take the mean
 
 
 class PackedEncoder(nn.Module, ABC):
@@ -24,10 +37,9 @@ class PackedEncoder(nn.Module, ABC):
     embedding_dropout: float
     layers: nn.ModuleList  # of `Layer`
 
-    # Where the library's classifier has the layers before and after its head's tanh. A family that names
-    # them has BERT's layers too, so that mean pooling can be folded into it.
-    head_dense: str | None = None
-    head_output: str | None = None
+    folding: Folding | None = None
+    # Whether the library's model takes a [rows, 1, length, length] mask, as static shapes need.
+    takes_square_mask = True
 
     # Lower layers that neither learn nor have dropout, so that their outputs never change.
     frozen_layers = 0
@@ -48,7 +60,12 @@ class PackedEncoder(nn.Module, ABC):
     @staticmethod
     @abstractmethod
     def stock_head(classifier: Any) -> nn.Module:
-        """The modules of the library's classifier that take `[rows, 1, width]` first tokens to logits."""
+        """The modules of the library's classifier that take `[rows, 1, width]` vectors to logits."""
+
+    @staticmethod
+    def stock_head_reads_mean(config: Any) -> bool:
+        """Whether those vectors are the means of the texts' tokens, and not their first tokens."""
+        return False
 
     @staticmethod
     def pooler(classifier: Any) -> nn.Linear | None:
@@ -82,12 +99,18 @@ class PackedEncoder(nn.Module, ABC):
         return hidden
 
     def forward(self, batch: Sequences, first_only: bool = False) -> Tensor:
-        """With `first_only` the length is 1, and the last layer does the work for that token alone."""
+        """With `first_only` the length is 1."""
         patterns = self.patterns(batch, batch)
         if batch.frozen_outputs is None:
             hidden = self.frozen_outputs(batch, patterns)
         else:
             hidden = round_up_tokens(batch.frozen_outputs)
+        return self.upper_layers(hidden, batch, patterns, first_only)
+
+    def upper_layers(
+        self, hidden: Tensor, batch: Sequences, patterns: list[Pattern], first_only: bool
+    ) -> Tensor:
+        """All that follows the frozen layers. With `first_only` the last one works for that token alone."""
         for index in range(self.frozen_layers, len(self.layers) - 1):
             hidden = self.layers[index](hidden, patterns[index])  # [tokens, width]
 

@@ -98,7 +98,7 @@ class TransformerClassifier(Classifier):
             model = pretrained.load_model(_STOCK_CLASS, folder, config, needs_head=True)
             if folding.is_folded(model):
                 model, output = folding.unfold(model)
-                mean_head = FoldedHead(output, info.head_dropout)
+                mean_head = FoldedHead(output, info.head_dropout, config)
         tokenizer = pretrained.load_tokenizer(folder)
         return cls(model, mean_head, plain, tokenizer, info.label_space, info.shares, info.max_length)
 
@@ -137,12 +137,13 @@ class TransformerClassifier(Classifier):
     @torch.no_grad()
     def starting_vectors(self, rows: list[Row]) -> Tensor:
         """[rows, width]: what a folded head reads of the texts' beginnings, before training."""
+        assert isinstance(self.mean_head, FoldedHead)
         encoder = encoder_network(self.model, self.tokenizer.pad_token_id, fast_path=True).eval()
         ids, _ = encode_inputs(
             self.tokenizer, [row.texts for row in rows], min(self.max_length, STARTING_TOKENS)
         )
         batches = (Sequences(block) for block in row_blocks(ids, STARTING_BATCH_ROWS))
-        return torch.cat([heads.normalised_mean(encoder(batch), batch.mask) for batch in batches])
+        return torch.cat([self.mean_head.vectors(encoder(batch), batch.mask) for batch in batches])
 
     def vectors(self, ids: list[list[int]], executor: Executor) -> list[np.ndarray]:
         """For each text, the [width] normalised mean of its tokens, whichever head the classifier has."""
@@ -208,7 +209,7 @@ def _with_folded_head(
     if folding.is_folded(model):
         body, old_layer = folding.unfold(model)
     output = nn.Linear(config.hidden_size, len(labels.names))
-    return body, FoldedHead(output, _head_dropout(settings, default=0.0)), old_layer
+    return body, FoldedHead(output, _head_dropout(settings, default=0.0), config), old_layer
 
 
 def _with_mean_head(

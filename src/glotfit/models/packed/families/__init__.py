@@ -9,6 +9,9 @@ from glotfit.models.packed.encoder import PackedEncoder
 from glotfit.models.packed.encoder_decoder import Stack
 from glotfit.models.packed.families.bart import BartStack, M2M100Stack, MarianStack
 from glotfit.models.packed.families.bert import BertEncoder
+from glotfit.models.packed.families.distilbert import DistilBertEncoder
+from glotfit.models.packed.families.modernbert import ModernBertEncoder
+from glotfit.models.packed.families.mpnet import MPNetEncoder
 from glotfit.models.packed.families.roberta import RobertaEncoder
 from glotfit.models.packed.families.t5 import T5Stack
 
@@ -17,6 +20,9 @@ ENCODERS: dict[str, type[PackedEncoder]] = {
     "roberta": RobertaEncoder,
     "xlm-roberta": RobertaEncoder,
     "camembert": RobertaEncoder,
+    "distilbert": DistilBertEncoder,
+    "modernbert": ModernBertEncoder,
+    "mpnet": MPNetEncoder,
 }
 
 ENCODER_DECODERS: dict[str, type[Stack]] = {
@@ -29,7 +35,7 @@ ENCODER_DECODERS: dict[str, type[Stack]] = {
 }
 
 # Parts of the names of architectures that have no adapter, and number their positions as RoBERTa does.
-_POSITIONS_LIKE_ROBERTA = ("roberta", "mpnet", "longformer", "xmod")
+_POSITIONS_LIKE_ROBERTA = ("roberta", "longformer", "xmod")
 
 
 def first_position(config: Any) -> int:

@@ -4,14 +4,13 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from glotfit.models.packed.encoder import PackedEncoder
+from glotfit.models.packed.encoder import Folding, PackedEncoder
 from glotfit.models.packed.layers import Attention, FeedForward, Layer, Residual
 from glotfit.models.sequences import Sequences
 
 
 class BertEncoder(PackedEncoder):
-    head_dense = "bert.pooler.dense"
-    head_output = "classifier"
+    folding = Folding("bert.pooler.dense", "classifier")
 
     def __init__(self, body: Any) -> None:
         super().__init__()
@@ -55,12 +54,16 @@ def _layer(layer: Any) -> Layer:
         heads=self_attention.num_attention_heads,
         dropout=self_attention.dropout.p,
     )
+    return Layer(
+        Residual(attention, attention_output.LayerNorm, attention_output.dropout.p), feed_forward_block(layer)
+    )
+
+
+def feed_forward_block(layer: Any) -> Residual:
+    """The second half of one of the library's BERT layers."""
     feed_forward = FeedForward(
         up=layer.intermediate.dense,
         activation=layer.intermediate.intermediate_act_fn,
         down=layer.output.dense,
     )
-    return Layer(
-        Residual(attention, attention_output.LayerNorm, attention_output.dropout.p),
-        Residual(feed_forward, layer.output.LayerNorm, layer.output.dropout.p),
-    )
+    return Residual(feed_forward, layer.output.LayerNorm, layer.output.dropout.p)

@@ -4,13 +4,13 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from glotfit.models.packed.encoder import Folding
 from glotfit.models.packed.families.bert import BertEncoder
 from glotfit.models.sequences import Sequences
 
 
 class RobertaEncoder(BertEncoder):
-    head_dense = "classifier.dense"
-    head_output = "classifier.out_proj"
+    folding = Folding("classifier.dense", "classifier.out_proj")
 
     def __init__(self, body: Any) -> None:
         super().__init__(body)
