@@ -42,6 +42,8 @@ NAMES: dict[type[Options], str] = {
     commands.PredictOptions: "PredictKeywords",
     commands.GenerateOptions: "GenerateKeywords",
     commands.CalibrateOptions: "CalibrateKeywords",
+    commands.AuditOptions: "AuditKeywords",
+    commands.SuggestOptions: "SuggestKeywords",
     commands.CompareOptions: "CompareKeywords",
     commands.ExportOptions: "ExportKeywords",
 }
@@ -49,6 +51,7 @@ NAMES: dict[type[Options], str] = {
 PARAMETERS = {
     TrainSettings: {"data"},
     commands.GenerateOptions: {"prompt"},
+    commands.SuggestOptions: {"count"},
     commands.ExportOptions: {"format", "out"},
 }
 

@@ -23,7 +23,12 @@ detects or chooses it, and a run's `config.toml` records the choice; the task pa
 # Each section's class, and the classes whose settings stand in other sections.
 SECTIONS = [
     ("Reading data", "For every command that reads data.", DataOptions, []),
-    ("Devices", "For `train`, `resume`, `evaluate`, `predict` and `calibrate`.", DeviceOptions, []),
+    (
+        "Devices",
+        "For `train`, `resume`, `evaluate`, `predict`, `calibrate`, `audit` and `suggest`.",
+        DeviceOptions,
+        [],
+    ),
     ("Back ends", "For `train` and `resume`.", BackendOptions, [DeviceOptions]),
     (
         "train",
@@ -32,7 +37,12 @@ SECTIONS = [
         [DataOptions, BackendOptions],
     ),
     *((f"train {task}", "", task_spec(task).settings, [TrainSettings]) for task in TASKS),
-    ("Models from elsewhere", "For `evaluate`, `predict`, `export` and `load`.", commands.ModelOptions, []),
+    (
+        "Models from elsewhere",
+        "For `evaluate`, `predict`, `suggest`, `export` and `load`.",
+        commands.ModelOptions,
+        [],
+    ),
     (
         "evaluate",
         "All but `--by` are for `predict` too.",
@@ -42,6 +52,8 @@ SECTIONS = [
     ("predict", "", commands.PredictOptions, [commands.EvaluateOptions]),
     ("generate", "", commands.GenerateOptions, []),
     ("calibrate", "", commands.CalibrateOptions, [DataOptions, DeviceOptions]),
+    ("audit", "", commands.AuditOptions, [DataOptions, DeviceOptions]),
+    ("suggest", "", commands.SuggestOptions, [DataOptions, commands.LoadOptions]),
     ("compare", "", commands.CompareOptions, []),
     ("export", "", commands.ExportOptions, [DataOptions, commands.ModelOptions]),
 ]

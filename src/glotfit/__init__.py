@@ -4,6 +4,7 @@ from glotfit._version import __version__
 from glotfit.api import (
     Model,
     Run,
+    audit,
     calibrate,
     check,
     compare,
@@ -14,6 +15,7 @@ from glotfit.api import (
     load,
     predict,
     resume,
+    suggest,
     train,
 )
 from glotfit.engine import threads as _threads
@@ -31,6 +33,7 @@ __all__ = [
     "RunError",
     "SettingsError",
     "__version__",
+    "audit",
     "calibrate",
     "check",
     "compare",
@@ -41,5 +44,6 @@ __all__ = [
     "load",
     "predict",
     "resume",
+    "suggest",
     "train",
 ]

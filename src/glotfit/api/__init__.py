@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from glotfit.api.keywords import (
+    AuditKeywords,
     CalibrateKeywords,
     CompareKeywords,
     ExportKeywords,
@@ -15,6 +16,7 @@ from glotfit.api.keywords import (
     PredictKeywords,
     ResumeKeywords,
     ScoreKeywords,
+    SuggestKeywords,
     TrainKeywords,
 )
 from glotfit.api.model import Model
@@ -133,6 +135,39 @@ def calibrate(run: Where, data: Data = None, **options: Unpack[CalibrateKeywords
         result = private("commands.calibrate").calibrate(run, data, options)
     private("report.terminal.calibration").print_calibration(result, _messages())
     return result
+
+
+@explain_keywords
+def audit(
+    data: Data, *, out: Where | None = None, **options: Unpack[AuditKeywords]
+) -> list[dict[str, Any]] | Any:
+    """The rows whose label is probably wrong, the most doubtful first. `score` is the probability of that.
+
+    Args:
+        data: labelled data, as for `train`; or a run, whose out-of-fold predictions are used if it has folds
+        out: write the rows to this file, in the format that its ending names, and return None
+    """
+    if out is not None:
+        checked_path(out, "out")
+    return private("commands.audit").audit(data, out, options)
+
+
+@explain_keywords
+def suggest(
+    run: Where, data: Data, *, count: int, out: Where | None = None, **options: Unpack[SuggestKeywords]
+) -> list[dict[str, Any]] | Any:
+    """The unlabelled rows that are most worth labelling: uncertain, varied, and spread over languages.
+
+    Args:
+        run: a classifier's run, its model folder, or its name on the hub
+        data: the pool: files, folders or URLs; or a frame, an Arrow table, a dataset or a list of dicts
+        count: how many rows to choose
+        out: write the rows to this file, in the format that its ending names, and return None
+    """
+    checked_path(run, "run")
+    if out is not None:
+        checked_path(out, "out")
+    return private("commands.suggest").suggest(run, data, out, {"count": count, **options})
 
 
 @explain_keywords

@@ -175,6 +175,18 @@ class CalibrateKeywords(DataKeywords, DeviceKeywords, total=False):
     reset: Annotated[bool | None, "remove the thresholds, and calibrate as training did"]
 
 
+class AuditKeywords(DataKeywords, DeviceKeywords, total=False):
+    count: Annotated[int | None, "rows to list; by default as many as are estimated to be wrong"]
+    model: Annotated[Text | None, "the pretrained model that gives the vectors; by default the one that train uses"]
+    max_length: Annotated[int | None, "most tokens of a text; longer texts are truncated"]
+    folds: Annotated[int | None, "each row is judged by models fitted on the other folds (default: 5)"]
+    seed: Annotated[int | None, "random seed of the folds"]
+
+
+class SuggestKeywords(DataKeywords, LoadKeywords, total=False):
+    keep: Annotated[Text | Sequence[Text] | None, "copy this input column to the output"]
+
+
 class CompareKeywords(TypedDict, total=False):
     split: Annotated[Literal["test", "valid"] | None, "test|valid: the rows to compare on; by default the test rows, if all the runs have some"]
 

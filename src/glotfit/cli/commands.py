@@ -26,6 +26,10 @@ _OUT_HELP = (
     "a path or URL that ends in .csv, .tsv, .json, .jsonl, .parquet, .xlsx or .npy, perhaps with .gz, .bz2, "
     ".xz or .zip; other endings give plain lines (default: JSON Lines on standard output)"
 )
+_LIST_HELP = (
+    "a path or URL that ends in .xlsx, .csv, .tsv, .json, .jsonl or .parquet "
+    "(default: JSON Lines on standard output)"
+)
 
 
 def _stdout() -> "Console":
@@ -214,6 +218,28 @@ def calibrate(parser: Parser, arguments: list[str]) -> None:
         print_calibration(result, _stdout())
 
 
+def audit(parser: Parser, arguments: list[str]) -> None:
+    """which labels are probably wrong?"""
+    parser.add_argument("data", metavar="DATA", nargs="+", help=f"a run, or {_DATA_HELP}")
+    parser.add_argument("--out", metavar="FILE", help=_LIST_HELP)
+    parser.add_options([options.AuditOptions])
+    values = parser.read(arguments)
+    from glotfit.commands.audit import audit
+
+    audit(values.pop("data"), values.pop("out", "-"), values)
+
+
+def suggest(parser: Parser, arguments: list[str]) -> None:
+    """which rows should I label next?"""
+    _add_model(parser, with_data=True)
+    parser.add_argument("--out", metavar="FILE", help=_LIST_HELP)
+    parser.add_options([options.SuggestOptions])
+    values = parser.read(arguments)
+    from glotfit.commands.suggest import suggest
+
+    suggest(values.pop("run"), values.pop("data"), values.pop("out", "-"), values, owns_process=True)
+
+
 def compare(parser: Parser, arguments: list[str]) -> None:
     """which run is better, and is it more than noise?"""
     parser.add_argument("runs", metavar="RUN", nargs="+", help="each later run is held against the first")
@@ -256,5 +282,18 @@ def demo(parser: Parser, arguments: list[str]) -> None:
 
 COMMANDS: dict[str, Callable[[Parser, list[str]], None]] = {
     command.__name__: command
-    for command in (check, train, resume, evaluate, predict, generate, calibrate, compare, export, demo)
+    for command in (
+        check,
+        train,
+        resume,
+        evaluate,
+        predict,
+        generate,
+        calibrate,
+        audit,
+        suggest,
+        compare,
+        export,
+        demo,
+    )
 }

@@ -68,6 +68,25 @@ class CalibrateOptions(DeviceOptions, DataOptions):
     reset: bool = Field(False, description="remove the thresholds, and calibrate as training did")
 
 
+class AuditOptions(DeviceOptions, DataOptions):
+    count: int | None = Field(
+        None, ge=1, description="rows to list; by default as many as are estimated to be wrong"
+    )
+    model: str | None = Field(
+        None, description="the pretrained model that gives the vectors; by default the one that train uses"
+    )
+    max_length: int | None = Field(
+        None, ge=4, lt=2**62, description="most tokens of a text; longer texts are truncated"
+    )
+    folds: int = Field(5, ge=2, le=100, description="each row is judged by models fitted on the other folds")
+    seed: int = Field(0, ge=0, lt=2**32, description="random seed of the folds")
+
+
+class SuggestOptions(LoadOptions, DataOptions):
+    count: int = Field(ge=1, description="how many rows to choose")
+    keep: Strings = Field([], description="copy this input column to the output")
+
+
 class CompareOptions(Options):
     split: Literal["test", "valid"] | None = Field(
         None, description="the rows to compare on; by default the test rows, if all the runs have some"

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from glotfit.runs.records import ModelInfo
     from glotfit.tasks.base import Predictor, Pretrained, Task
     from glotfit.tasks.calibrator import Calibrator
+    from glotfit.tasks.curator import Curator
 
 # Is given a model's folder, its record and a number of threads. It gives None if that model needs torch.
 Standalone = Callable[[Path, "ModelInfo", int], "Predictor | None"]
@@ -42,6 +43,8 @@ class TaskSpec:
     default_lengths: DefaultLengths | None = None
     # For a task whose probabilities can be calibrated.
     calibrator: Callable[[], "Calibrator"] | None = None
+    # For a task whose labels `audit` can judge, and for which `suggest` can choose rows.
+    curator: Callable[[], "Curator"] | None = None
     # How the task recognises and opens a model that glotfit did not train.
     pretrained: Callable[[], "Pretrained"] | None = None
     # How the task opens a model that runs without torch, such as an ONNX export.

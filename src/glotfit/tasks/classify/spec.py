@@ -25,6 +25,7 @@ CLASSIFY = TaskSpec(
     reporting=lazily("glotfit.tasks.classify.reporting:REPORTING"),
     exporting=lazily("glotfit.tasks.classify.exporting:EXPORTING"),
     calibrator=lazily("glotfit.tasks.classify.calibration:CALIBRATOR"),
+    curator=lazily("glotfit.tasks.classify.curation:CURATOR"),
     pretrained=lazily("glotfit.tasks.classify.pretrained:PRETRAINED"),
     standalone=lazily("glotfit.tasks.classify.standalone:open_standalone"),
     default_lengths=DEFAULT_LENGTHS,
