@@ -4,6 +4,7 @@ Tensors really lie on the CPU, but those that were sent to the device say that t
 device's rules. That tests glotfit's side. It says nothing of the real kernels.
 """
 
+import os
 import weakref
 from contextlib import ExitStack, contextmanager
 from unittest import mock
@@ -12,6 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+import glotfit
 
 _READS = {"item", "tolist", "cpu", "__int__", "__float__", "__bool__", "nonzero", "unique", "masked_select"}
 _WITH_LENGTHS_ON_HOST = {"_pack_padded_sequence", "_pad_packed_sequence", "lstm"}
@@ -163,6 +166,17 @@ def emulated(kind):
         for target, replacement in patches.items():
             stack.enter_context(mock.patch(target, replacement))
         yield stack.enter_context(device)
+
+
+def train_with_a_fault_in_one_process(job):
+    """For a worker on a CPU, which is made to check its fast path. Only the second one's is broken."""
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch("glotfit.engine.self_check.TESTED_DEVICES", ()))
+        if os.environ["RANK"] == "1":
+            stack.enter_context(
+                mock.patch("glotfit.models.packed.layers.FeedForward.forward", lambda _, x: x)
+            )
+        return glotfit.train(**job)
 
 
 @contextmanager

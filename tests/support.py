@@ -123,11 +123,11 @@ def assert_resumes_exactly(folder, step, task, data, **options):
 
 
 @contextmanager
-def prepared(task, data, **options):
+def prepared(task, data, quiet=True, **options):
     """A run that is ready for its first step, with its insides open to the test."""
     with scratch_folders() as scratch:
         request = training_request({"task": task, "data": data, **options}, scratch)
-        runtime, screen = Runtime(request.settings), Screen(quiet=True)
+        runtime, screen = Runtime(request.settings), Screen(quiet=quiet)
         _, corpus = setup.set_up(request, runtime, scratch, screen)
         yield Fit(request.run, request.run.read_settings(), corpus, runtime, screen)
 

@@ -110,6 +110,7 @@ def test_a_step_launches_no_more_operations_than_the_stock_model():
     ("case", "options"),
     [
         ("classify", {"head": "stock"}),
+        ("classify", {"head": "stock", "long_texts": "windows", "max_length": 8}),
         ("lstm", {}),
         ("embed", {}),
         ("embed", {"data": [row | {"score": n % 3} for n, row in enumerate(parallel_rows(9))]}),

@@ -45,6 +45,7 @@ class LoadedModel:
             found = find_model(run, self.options, screen.say)
         standalone = found.open_standalone(self.options.threads or default_threads())
         self.predictor, self.info = standalone or _open_in_torch(found, self.options)
+        self._found = found
         self.folder = found.folder
         self._placed: tuple[dict[str, Any], Executor] | None = None  # for the options of the latest call
         self._turn = threading.RLock()
@@ -121,19 +122,27 @@ class LoadedModel:
                 warn_ignored(options, ["threads"], "give it to glotfit.load, which starts them", screen)
             warn_ignored(options, ignored, "this model runs without torch, as it is and on the CPU", screen)
             return SerialExecutor(options.micro_batch_tokens or self.predictor.batch_tokens)
-        from glotfit.engine.runtime import Runtime
-
         if options.precision == "auto" and (self.info.base or {}).get(UNCHANGED):
             # A model that glotfit did not train is to answer as it does in its own library.
             options = options.model_copy(update={"precision": "fp32"})
         placement = options.model_dump(include=set(DeviceOptions.model_fields))
         if self._placed is None or self._placed[0] != placement:
             self._placed = None  # in case the move fails halfway
-            runtime = Runtime(options, self.group)
-            runtime.adapt(self.predictor, screen.show)
-            self.predictor.network.to(runtime.layout.device).eval()
-            self._placed = placement, runtime
+            self._placed = placement, self._moved(options, screen)
         return self._placed[1]
+
+    def _moved(self, options: DeviceOptions, screen: Screen) -> Executor:
+        """If the fast path fails its check on the device, the model is opened again on the plain one."""
+        from glotfit.engine.runtime import Runtime
+        from glotfit.engine.self_check import fallback_notice, prove_fast_path
+
+        runtime = Runtime(options, self.group)
+        runtime.adapt(self.predictor, screen.show)
+        if fault := prove_fast_path(self.predictor, runtime, screen.show, learns=False):
+            screen.show(fallback_notice(fault, runtime))
+            self.predictor, _ = _open_in_torch(self._found, self.options.model_copy(update={"plain": True}))
+        self.predictor.network.to(runtime.layout.device).eval()
+        return runtime
 
 
 def _open_in_torch(found: FoundModel, options: LoadOptions) -> tuple[Predictor, ModelInfo]:

@@ -234,13 +234,13 @@ def _answer(
     screen: Screen,
 ) -> Any:
     """The results as Python values if there is no destination."""
-    predictor = model.predictor
     model.warn_of_other_tasks_options(options, screen)
     if destination and not destination.has_columns:
         reason = f"{destination.name} holds the predictions alone. For columns, use .csv"
         warn_ignored(options, ["keep", "top_k"], reason, screen)
     total = len(rows) if isinstance(rows, list) else None
     with model.running(options, screen) as runtime:
+        predictor = model.predictor  # only now, as placing the model may open it anew
         results = track(predictor.predict(rows, runtime, options, screen.show), "Predicting", total)
         output_rows = (_output_row(row, columns, options) for row, columns in results)
         if destination is None:

@@ -1,7 +1,6 @@
 """The fast path proves itself on a device before it is trusted there. On a CPU, the tests have done that."""
 
 from dataclasses import replace
-from typing import Any
 
 from torch import nn
 
@@ -11,10 +10,13 @@ from glotfit.engine.runtime import Runtime
 from glotfit.errors import first_line
 from glotfit.events import Notice, Notify
 from glotfit.models.comparison import Comparison, Differs
-from glotfit.models.packed.layers import Attention
+from glotfit.models.loading.pretrained import quiet_libraries
+from glotfit.models.packed.layers import Layer
 from glotfit.models.sequences import BatchLayout
 from glotfit.progress import phase
 from glotfit.tasks.base import Predictor
+
+TESTED_DEVICES = ("cpu",)
 
 
 def prove_fast_path(predictor: Predictor, runtime: Runtime, notify: Notify, learns: bool) -> str | None:
@@ -22,11 +24,10 @@ def prove_fast_path(predictor: Predictor, runtime: Runtime, notify: Notify, lear
 
     If there is none, returns what is wrong. The caller must then open the model on the plain path.
     """
-    if runtime.device.type == "cpu" or not _is_packed(predictor.network):
+    if runtime.device.type in TESTED_DEVICES or not _is_packed(predictor.network):
         return None
-    with phase("Checking the fast path"):
-        model: Any = vars(predictor)["model"]  # the library's, which a packed network shares its weights with
-        comparison = Comparison(model, predictor.longest, runtime.device, runtime.autocast, learns)
+    with phase("Checking the fast path"), quiet_libraries():
+        comparison = Comparison(predictor.model, predictor.longest, runtime.device, runtime.autocast, learns)
         padded = BatchLayout(runtime.device, rounds_shapes=runtime.device.type == "mps")
 
         has_flash = runtime.precision != "fp32" and hardware.has_flash_attention(runtime.device)
@@ -55,7 +56,7 @@ def fallback_notice(fault: str, runtime: Runtime) -> Notice:
 
 def _is_packed(network: nn.Module) -> bool:
     """Off a CPU, a recurrent network has only one path."""
-    return any(isinstance(module, Attention) for module in network.modules())
+    return any(isinstance(module, Layer) for module in network.modules())
 
 
 def _fault(comparison: Comparison, layout: BatchLayout, runtime: Runtime) -> str | None:

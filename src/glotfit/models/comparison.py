@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from glotfit.models.networks import encoder_decoder_network, encoder_network
-from glotfit.models.packed.attention import Padded, Pattern, pattern, reach_bias
+from glotfit.models.packed.attention import Pattern, pattern
 from glotfit.models.packed.encoder_decoder import PackedEncoderDecoder
 from glotfit.models.packed.incremental import IncrementalDecoder
 from glotfit.models.packed.precision import to_autocast_dtype
@@ -73,7 +73,7 @@ class Comparison:
             with self.autocast():
                 ours = pattern(batch, batch, causal=causal, window=window)
                 results = self._attention_results(ours, batch)
-            reference = Padded(on_cpu, on_cpu, reach_bias(on_cpu, on_cpu, causal, window))
+            reference = _ByDefinition(on_cpu, causal, window)
             for name, right in self._attention_results(reference, on_cpu).items():
                 _require_close(name, results[name], right, ATTENTION_TOLERANCE, "the CPU's")
         if self.learns:
@@ -151,6 +151,25 @@ class Comparison:
             return results, losses
         network.training = True  # for the loss of training. Its layers stay without dropout
         return results, network(source, inputs, labels)
+
+
+class _ByDefinition(Pattern):
+    """The reference for self-attention. It shares no code with the patterns that it judges."""
+
+    def __init__(self, batch: Sequences, causal: bool, window: int | None) -> None:
+        row_of_token = np.repeat(np.arange(len(batch)), batch.lengths)
+        ahead = np.arange(batch.tokens) - np.arange(batch.tokens)[:, None]  # [queries, keys]
+        hidden = row_of_token != row_of_token[:, None]
+        if causal:
+            hidden |= ahead > 0
+        if window is not None:
+            hidden |= abs(ahead) > window
+        self.hidden = torch.from_numpy(hidden)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float, dropout_p: float) -> Tensor:
+        scores = torch.einsum("qhd,khd->hqk", query, key) * scale
+        weights = scores.masked_fill(self.hidden, -torch.inf).softmax(-1)
+        return torch.einsum("hqk,khd->qhd", weights, value)
 
 
 def _decoded_losses(network: PackedEncoderDecoder, source: Sequences, targets: list[np.ndarray]) -> Tensor:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
@@ -88,7 +89,7 @@ class SentenceNetwork(nn.Module):
         hidden = self.encoder(batch)  # [rows, length, hidden size]
         mask = batch.mask
         if any(skipped):
-            after_prompt = mask.cumsum(1) > torch.tensor(skipped, device=mask.device)[:, None]
+            after_prompt = mask.cumsum(1) > batch.layout.put(np.array(skipped))[:, None]
             mask = mask & after_prompt
         pooled = torch.cat([pool(hidden, mask, mode) for mode in self.modes], -1)
         return self.after(pooled)

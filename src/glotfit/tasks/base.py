@@ -104,6 +104,8 @@ class Predictor(ABC):
     """A model with all that it needs to be saved, opened again, and to answer."""
 
     network: nn.Module
+    # The library's model. A predictor with a packed network needs it, to check that against the plain one.
+    model: Any
     # False for one that has no `network`, such as an ONNX export. It only answers, and on the CPU.
     uses_torch: ClassVar[bool] = True
     # For such a one: the most tokens in a batch, with its padding.

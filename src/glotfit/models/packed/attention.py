@@ -133,7 +133,7 @@ class VariableLength(Pattern):
 
     @cached_property
     def _padded(self) -> Padded:
-        return Padded(self.queries, self.keys, reach_bias(self.queries, self.keys, self.causal, self.window))
+        return Padded(self.queries, self.keys, _reach_bias(self.queries, self.keys, self.causal, self.window))
 
 
 def pattern(
@@ -155,7 +155,7 @@ def pattern(
     if keys.layout.variable_length and bias is None and lines_up:
         return VariableLength(queries, keys, causal, window)
 
-    reach = reach_bias(queries, keys, causal, window)
+    reach = _reach_bias(queries, keys, causal, window)
     if reach is not None:
         bias = reach if bias is None else bias + reach
     if keys.device.type == "cpu":
@@ -166,7 +166,7 @@ def pattern(
     return Padded(queries, keys, bias)
 
 
-def reach_bias(queries: Sequences, keys: Sequences, causal: bool, window: int | None) -> Tensor | None:
+def _reach_bias(queries: Sequences, keys: Sequences, causal: bool, window: int | None) -> Tensor | None:
     """[1, query length, key length]: added to the scores, it hides the keys that are out of reach."""
     if not causal and window is None:
         return None

@@ -39,19 +39,34 @@ class BestWindows(Join):
         self._log_shares = np.log(np.maximum(shares, _LEAST_SHARE / len(shares))).astype(np.float32)
 
     def summary(self, outputs: Array) -> Array:
+        if not _is_on_host(outputs):
+            return outputs  # selecting would wait for the device, and `result` passes over the others anyway
         return outputs[_are_best(_log_softmax(outputs, 1)).any(1)]
 
     def result(self, summary: Array, windows: int) -> Array:
         library = library_of(summary)
         log_probabilities = _log_softmax(summary, 1)  # [windows, classes]
         probabilities = library.exp(log_probabilities)
-        log_shares = library.asarray(self._log_shares, device=summary.device)
+        log_shares = _beside(summary, self._log_shares)
         by_class = _softmax(SHARPNESS * (library.amax(log_probabilities, 0) - log_shares))
         log_odds = log_probabilities - library.log1p(-probabilities.clip(max=_MOST_SURE))
         log_odds = library.where(_are_best(log_probabilities), log_odds, -np.inf)
         by_window = (_softmax(log_odds) * by_class).sum(1)
         logits = library.log((by_window[:, None] * probabilities).sum(0).clip(min=_TINY))
         return logits - logits.mean()
+
+
+def _is_on_host(values: Array) -> bool:
+    return str(values.device) == "cpu"
+
+
+def _beside(other: Array, values: np.ndarray) -> Array:
+    """`values` in the library and on the device of `other`."""
+    if isinstance(other, np.ndarray):
+        return values
+    from glotfit.models.sequences import to_device
+
+    return to_device(values, other.device)
 
 
 def _are_best(log_probabilities: Array) -> Array:
