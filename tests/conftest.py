@@ -1,12 +1,19 @@
 import functools
 import logging
 import os
+import shutil
 import uuid
 
 import pytest
 
 # Tiny models gain nothing from threads, and tests run side by side.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+OFFLINE = [
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -80,3 +87,14 @@ def s3(s3_server):
     bucket = f"bucket-{uuid.uuid4().hex}"
     fsspec.filesystem("s3", use_listings_cache=False).mkdir(bucket)
     return f"s3://{bucket}"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Chromium on the PATH, or the one that GLOTFIT_BROWSER names."""
+    from playwright.sync_api import sync_playwright
+
+    names = os.environ.get("GLOTFIT_BROWSER", "chromium"), "chromium-browser", "google-chrome"
+    program = next(filter(None, map(shutil.which, names)), None) or pytest.skip("no Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)

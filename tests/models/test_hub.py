@@ -3,10 +3,12 @@
 import hashlib
 import http.server
 import json
+import re
 import threading
 from urllib.parse import unquote, urlparse
 
 import fsspec
+import numpy as np
 import pytest
 import torch
 from huggingface_hub import constants, hf_hub_download, snapshot_download
@@ -15,6 +17,7 @@ from safetensors.torch import load_file
 import glotfit
 from glotfit.models.loading import hub, pretrained
 from glotfit.models.loading.origin import origin
+from tests.support import TINY_LSTM, contents
 
 NAME = "someone/model"
 COMMIT = "a" * 40
@@ -179,3 +182,24 @@ def test_a_remote_model_folder(classify, encoder, tmp_path):
 def test_the_licence_is_the_cards(tmp_path, card, licence):
     (tmp_path / "README.md").write_bytes(card.encode())
     assert origin(NAME, tmp_path) == {"name": NAME, "base_model": NAME, "license": licence}
+
+
+@pytest.mark.parametrize("kind", ["mean head", "lstm", "onnx"])
+def test_a_published_model_answers_by_its_name(server, classify, tmp_path, kind):
+    run = classify(**{"head": "mean", "max_steps": 2} if kind == "mean head" else TINY_LSTM)
+    folder = (
+        glotfit.export(run, format="onnx", out=tmp_path / "onnx") if kind == "onnx" else run.path / "model"
+    )
+    server.files = contents(folder)
+    texts = ["red cat", "blau hund rennt"]
+    expected = glotfit.load(run, precision="fp32").predict_proba(texts)
+    np.testing.assert_allclose(glotfit.load(NAME, precision="fp32").predict_proba(texts), expected, atol=1e-5)
+
+    variables = {"folder": NAME, "texts": texts}
+    exec(re.search(r"(?s)```python\n(.*?)```", server.files["README.md"].decode())[1], variables)
+    np.testing.assert_allclose(variables["probabilities"].tolist(), expected, atol=1e-5)
+
+
+def test_another_programs_export_json_does_not_make_an_export(server):
+    server.files["export.json"] = b'{"format": "theirs"}'
+    assert glotfit.load(NAME, task="embed")(["red"]).shape == (1, 32)

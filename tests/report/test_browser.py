@@ -1,29 +1,10 @@
-"""The report in a real browser: Chromium on the PATH, or the one that GLOTFIT_BROWSER names."""
-
-import os
-import shutil
+"""The report in a real browser."""
 
 import pytest
 
 from tests.report.conftest import ARABIC
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("reports")]
-OFFLINE = [
-    "--disable-quic",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    names = os.environ.get("GLOTFIT_BROWSER", "chromium"), "chromium-browser", "google-chrome"
-    program = next(filter(None, map(shutil.which, names)), None) or pytest.skip("no Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
 
 
 @pytest.mark.parametrize("width", [1200, 360])

@@ -19,6 +19,16 @@ from glotfit.terminal import printable
 
 # Markdown's and HTML's marks, the colon that would make a link, and an underscore at the edge of a word.
 _MARKUP = re.compile(r"[\\`*\[\]<>|#&!~$@]|:(?=//)|(?<!\w)_|_(?!\w)")
+# How the code on every card begins.
+_FROM_THE_HUB = """\
+import os
+
+if not os.path.isdir(folder):  # it is the model's name on the Hub
+    from huggingface_hub import snapshot_download
+
+    folder = snapshot_download(folder)
+
+"""
 _WITH_GLOTFIT = "With glotfit, `model = glotfit.load(folder)` opens it, and `model(texts)` gives its answers."
 
 
@@ -38,8 +48,9 @@ def model_card(
 
     sections = [
         f"# {reporting.model_title(info)}\n\n{_lineage(base)}",
-        "## Use\n\nWith `folder` as this folder's path and `texts` a list of strings, and no glotfit:\n\n"
-        f"```python\n{snippet}```",
+        "## Use\n\nWith `folder` as this folder's path or its name on the Hub, `texts` a list of strings, "
+        "and no glotfit:\n\n"
+        f"```python\n{_FROM_THE_HUB}{snippet}```",
         export or _WITH_GLOTFIT,
         *reporting.card_sections(info),
     ]
@@ -67,7 +78,7 @@ def unedited_snippet(card: str) -> str | None:
     """The card's code, if the card is still as glotfit wrote it."""
     body = card.rpartition("\n<!-- ")[0]
     code = re.search(r"(?ms)^```python\n(.*?)^```", card)
-    return code[1] if code and card == _sealed(body) else None
+    return code[1].removeprefix(_FROM_THE_HUB) if code and card == _sealed(body) else None
 
 
 def _sealed(body: str) -> str:

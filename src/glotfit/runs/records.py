@@ -109,9 +109,13 @@ def find_model_info(folder: Path) -> ModelInfo | None:
 
 def find_export_info(folder: Path) -> ModelInfo | None:
     """The record of an export that is no model folder, as those for ONNX and CTranslate2 are not."""
-    if not os.path.isfile(folder / EXPORT_INFO) or (folder / MODEL_INFO).exists():  # noqa: PTH113
+    path = folder / EXPORT_INFO
+    if not os.path.isfile(path) or (folder / MODEL_INFO).exists():  # noqa: PTH113 - the name may be too long
         return None
-    info = ModelInfo.read(folder / EXPORT_INFO)
+    values = disk.read_json(path)
+    if not isinstance(values, dict) or not {"format_version", "export"} <= values.keys():
+        return None  # another program's file of that name
+    info = ModelInfo.read(path)
     return None if info.export_format == "hf" else info
 
 

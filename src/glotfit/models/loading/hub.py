@@ -10,6 +10,7 @@ from pathlib import Path
 from glotfit.errors import ModelError
 from glotfit.progress import phase
 from glotfit.runs.folder import RunFolder
+from glotfit.runs.records import find_export_info, find_model_info
 from glotfit.runs.remote import local_copy
 from glotfit.runs.urls import is_url
 
@@ -49,6 +50,8 @@ def locate(name: str, say: Callable[[str], None], weights: bool = True) -> Path:
     say(f"Getting {what} from the hub or its cache.")
     with phase(f"Downloading {what}"):
         folder = _snapshot(name, _SMALL_FILES)
+        if find_model_info(folder) or find_export_info(folder):  # glotfit's, with heads and graphs of its own
+            return _snapshot(name, ["*"], ignored=None) if weights else folder
         if not (folder / "config.json").is_file():
             raise ModelError(
                 f"Cannot get the model {name!r}: it has no config.json, so it is not a transformers model."
@@ -71,12 +74,12 @@ def _with_weights(name: str) -> Path:
     return folder
 
 
-def _snapshot(name: str, patterns: list[str]) -> Path:
+def _snapshot(name: str, patterns: list[str], ignored: str | None = _OTHER_FOLDERS) -> Path:
     """The folder with these files. The hub is asked only if the cache may lack some of them."""
     from huggingface_hub import get_cached_repo_tree, snapshot_download
     from huggingface_hub.errors import GatedRepoError
 
-    download = partial(snapshot_download, name, allow_patterns=patterns, ignore_patterns=_OTHER_FOLDERS)
+    download = partial(snapshot_download, name, allow_patterns=patterns, ignore_patterns=ignored)
     with suppress(Exception):  # whatever is wrong, the hub mends it or says it below
         get_cached_repo_tree(name)  # without this list of files, the client takes any folder for whole
         return Path(download(local_files_only=True))
