@@ -22,6 +22,13 @@ class Job:
     peer: str  # module in `contenders`
     prepare: Callable[[Path, Path, int], Path]  # (data folder, scratch folder, rows) -> training data
     peer_can_group: bool = True  # whether the peer has a setting that groups rows by length
+    lora: int | None = None  # the rank of adapters on every linear layer
+    variants: tuple[str, ...] = (
+        "glotfit",
+        "tuned",
+        "allocator",
+        "default",
+    )  # that run unless others are named
 
 
 def read_table(path: Path, delimiter: str = ",") -> list[Record]:
@@ -73,6 +80,14 @@ def sib200(data: Path, scratch: Path, rows: int) -> Path:
     return write_records(scratch / "sib200.jsonl", spread(sib200_rows(data), rows))
 
 
+def sib200_english(data: Path, scratch: Path, rows: int) -> Path:
+    """For models that read only English. There are 701 rows, which repeat if more are wanted."""
+    table = read_table(data / "sib200/eng_Latn/train.tsv", "\t")
+    records = [{"text": row["text"], "label": row["category"]} for row in table]
+    spread = [records[index * len(records) // rows] for index in range(rows)]
+    return write_records(scratch / "sib200_english.jsonl", spread)
+
+
 def multi30k(data: Path, scratch: Path, rows: int) -> Path:
     english, german = (read_lines(data / f"multi30k/train.{lang}")[:rows] for lang in ("en", "de"))
     pairs = [{"source": en, "target": de} for en, de in zip(english, german, strict=True)]
@@ -90,10 +105,19 @@ def shakespeare(data: Path, scratch: Path, rows: int) -> Path:
     return corpus
 
 
+def family_job(model: str) -> Job:
+    """A family's fast path against its plain one."""
+    return Job("classify", model, "trainer", sib200_english, variants=("glotfit", "plain"))
+
+
 JOBS = {
     "jigsaw": Job("classify", MINILM, "trainer", jigsaw),
     "sib200": Job("classify", XLM_R, "trainer", sib200),
     "pairs": Job("embed", XLM_R, "sbert", multi30k, peer_can_group=False),
     "translate": Job("translate", "google-t5/t5-small", "trainer", multi30k),
     "lm": Job("lm", "lstm", "flair_lm", shakespeare, peer_can_group=False),
+    "lora": Job("classify", XLM_R, "trainer", sib200, lora=16, variants=("glotfit", "tuned")),
+    "distilbert": family_job("distilbert/distilbert-base-uncased"),
+    "mpnet": family_job("sentence-transformers/all-mpnet-base-v2"),
+    "modernbert": family_job("answerdotai/ModernBERT-base"),
 }

@@ -78,7 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="folder with the public data sets")
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
-    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS[:4])
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, help="by default those of each job")
     parser.add_argument("--steps", type=int, default=60)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--flair-python", default=".venv-flair/bin/python")
@@ -90,7 +90,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for name in args.jobs:
             data = JOBS[name].prepare(args.data, Path(scratch), args.steps * BATCH_SIZE)
-            variants = [v for v in args.variants if v != "default" or is_tunable(JOBS[name])]
+            wanted = args.variants or JOBS[name].variants
+            variants = [v for v in wanted if v != "default" or is_tunable(JOBS[name])]
             for repeat, variant in product(range(args.repeats), variants):
                 measure = partial(contend, name, variant, data, args.flair_python)
                 result = saved.get(measure, job=name, variant=variant, steps=args.steps, repeat=repeat)

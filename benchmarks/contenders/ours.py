@@ -27,13 +27,15 @@ def train(job: Job, data: Path, out: Path, variant: str) -> dict[str, float]:
         settings = {"valid": "none", "epochs": 1, "batch_size": BATCH_SIZE, "max_length": MAX_LENGTH}
     if job.task == "classify":
         settings["head"] = "stock"  # the same work as the peer: its head, and every layer
+        settings["lora"] = job.lora
     if job.task in ("embed", "translate"):
         settings |= {"source_lang": "en", "target_lang": "de"}
     done = glotfit.train(
         job.task, data, out=out, model=job.model, plain=variant == "plain", device="cpu", **settings
     )
     figures = {name: done.metrics["train"][name] for name in ("seconds", "tokens")}
-    figures["gflop"] = 6 * figures["tokens"] * weights_per_token(job.task, out / "model") / 1e9
+    operations = 4 if job.lora else 6  # a frozen weight needs no gradient
+    figures["gflop"] = operations * figures["tokens"] * weights_per_token(job.task, out / "model") / 1e9
     if job.task == "lm":
         figures["bits_per_char"] = done.metrics["test"]["overall"]["bits_per_char"]
     return figures

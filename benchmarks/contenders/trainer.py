@@ -17,13 +17,19 @@ def label_names(rows: list[Record]) -> list[str]:
 
 
 def classifier_trainer(
-    model: str, tokenizer: Any, rows: list[Record], arguments: dict[str, Any]
+    model: str, tokenizer: Any, rows: list[Record], arguments: dict[str, Any], lora: int | None = None
 ) -> hf.Trainer:
     names = label_names(rows)
     columns = dict(tokenizer([row["text"] for row in rows], **LIMIT))
     columns["labels"] = [names.index(row["label"]) for row in rows]
+    classifier = hf.AutoModelForSequenceClassification.from_pretrained(model, num_labels=len(names))
+    if lora:
+        import peft
+
+        config = peft.LoraConfig(task_type="SEQ_CLS", r=lora, lora_alpha=32, target_modules="all-linear")
+        classifier = peft.get_peft_model(classifier, config)
     return hf.Trainer(
-        hf.AutoModelForSequenceClassification.from_pretrained(model, num_labels=len(names)),
+        classifier,
         hf.TrainingArguments(**arguments),
         train_dataset=Dataset.from_dict(columns),
         processing_class=tokenizer,
@@ -35,7 +41,7 @@ def train(job: Job, data: Path, out: Path, variant: str) -> dict[str, float]:
     tokenizer = hf.AutoTokenizer.from_pretrained(job.model)
     arguments = trainer_arguments(job, out, variant)
     if job.task == "classify":
-        trainer = classifier_trainer(job.model, tokenizer, rows, arguments)
+        trainer = classifier_trainer(job.model, tokenizer, rows, arguments, job.lora)
         tokens = sum(map(len, trainer.train_dataset["input_ids"]))
     else:
         sources = ["translate English to German: " + row["source"] for row in rows]
