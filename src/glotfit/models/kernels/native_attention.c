@@ -11,20 +11,26 @@
 /* ---- Vectors ---- */
 
 #if defined(__AVX512F__)
-enum { VECTOR = 16 }; /* floats in a register */
+enum { VECTOR = 16, TILE_ROWS = 8 }; /* floats in a register; there are twice as many registers here */
 #elif defined(__AVX__)
-enum { VECTOR = 8 };
+enum { VECTOR = 8, TILE_ROWS = 4 };
 #else
-enum { VECTOR = 4 };
+enum { VECTOR = 4, TILE_ROWS = 4 };
 #endif
-enum { TILE_ROWS = 4, TILE_COLUMNS = 2 * VECTOR }; /* the products that stay in registers */
-enum { BLOCK = 48 };                               /* the queries whose scores exist at once */
+enum { TILE_COLUMNS = 2 * VECTOR }; /* a tile is the products that stay in registers */
+enum { BLOCK = 48 };                /* the queries whose scores exist at once */
 
 typedef float floats __attribute__((vector_size(4 * VECTOR), aligned(4)));
 typedef uint32_t uints __attribute__((vector_size(4 * VECTOR), aligned(4)));
 typedef int32_t bools __attribute__((vector_size(4 * VECTOR))); /* from comparing: all bits set, or none */
 
 #define VECTOR_AT(pointer) (*(floats *)(pointer))
+/* Left to itself, gcc reads a vector from memory again for each product, and the reads set the pace. */
+#if defined(__AVX__)
+#define IN_REGISTER(vector) __asm__("" : "+v"(vector))
+#else
+#define IN_REGISTER(vector)
+#endif
 #define ROUND_UP(count, step) (((count) + (step) - 1) / (step) * (step))
 /* Mixes the bits of an integer, or of a vector of them, in place. */
 #define HASH(x) (x ^= x >> 16, x *= 0x7feb352du, x ^= x >> 15, x *= 0x846ca68bu, x ^= x >> 16)
@@ -53,20 +59,27 @@ static inline floats exponential(floats x) {
     return where(x < -40, (floats){0}, exp_r * two_to_n);
 }
 
+/* Lane i gets lane i ^ distance. For a constant distance, this compiles to one shuffle. */
+static inline floats swapped(floats vector, int distance) {
+    floats result;
+#pragma GCC unroll 16
+    for (int i = 0; i < VECTOR; i++) result[i] = vector[i ^ distance];
+    return result;
+}
+
 static inline float sum_of(floats vector) {
-    float part[VECTOR];
-    VECTOR_AT(part) = vector;
-    for (int half = VECTOR / 2; half; half /= 2)
-        for (int i = 0; i < half; i++) part[i] += part[i + half];
-    return part[0];
+#pragma GCC unroll 4
+    for (int half = VECTOR / 2; half; half /= 2) vector += swapped(vector, half);
+    return vector[0];
 }
 
 static inline float max_of(floats vector) {
-    float part[VECTOR];
-    VECTOR_AT(part) = vector;
-    for (int half = VECTOR / 2; half; half /= 2)
-        for (int i = 0; i < half; i++) part[i] = part[i] > part[i + half] ? part[i] : part[i + half];
-    return part[0];
+#pragma GCC unroll 4
+    for (int half = VECTOR / 2; half; half /= 2) {
+        floats other = swapped(vector, half);
+        vector = where(vector > other, vector, other);
+    }
+    return vector[0];
 }
 
 /* c [m, n] = a [m, depth] times b [depth, n], plus the old c if `accumulate`. It works in whole tiles.
@@ -79,11 +92,16 @@ static void matmul(long m, long n, long depth, const float *a, long a_row_stride
             for (int r = 0; r < TILE_ROWS; r++)
                 for (int half = 0; half < 2; half++)
                     tile[r][half] = accumulate ? VECTOR_AT(c + (i + r) * n + j + half * VECTOR) : (floats){0};
-            for (long k = 0; k < depth; k++)
-                for (int r = 0; r < TILE_ROWS; r++)
-                    for (int half = 0; half < 2; half++)
-                        tile[r][half] += a[(i + r) * a_row_stride + k * a_column_stride] *
-                                         VECTOR_AT(b + k * n + j + half * VECTOR);
+            for (long k = 0; k < depth; k++) {
+                floats left = VECTOR_AT(b + k * n + j), right = VECTOR_AT(b + k * n + j + VECTOR);
+                IN_REGISTER(left);
+                IN_REGISTER(right);
+                for (int r = 0; r < TILE_ROWS; r++) {
+                    float factor = a[(i + r) * a_row_stride + k * a_column_stride];
+                    tile[r][0] += factor * left;
+                    tile[r][1] += factor * right;
+                }
+            }
             for (int r = 0; r < TILE_ROWS; r++)
                 for (int half = 0; half < 2; half++)
                     VECTOR_AT(c + (i + r) * n + j + half * VECTOR) = tile[r][half];
@@ -177,18 +195,20 @@ static inline floats dropout(floats x, uint32_t draw, long j, float p) {
 }
 
 /* Turns `grad` from the gradient of the probabilities after dropout into that of the scores, and adds it to
- * `grad_bias` unless that is NULL. It also applies the dropout to `probabilities`. */
-static inline void softmax_backward(float *probabilities, float *grad, float *grad_bias, long padded_keys,
-                                    uint32_t draw, float dropout_p) {
+ * `grad_bias` unless that is NULL. It also applies the dropout to `probabilities`.
+ * `dropped` is a spare row. */
+static inline void softmax_backward(float *probabilities, float *grad, float *grad_bias, float *dropped,
+                                    long padded_keys, uint32_t draw, float dropout_p) {
     floats sums = {0};
     for (long j = 0; j < padded_keys; j += VECTOR) {
-        VECTOR_AT(grad + j) *= dropout(VECTOR_AT(probabilities + j), draw, j, dropout_p);
+        VECTOR_AT(dropped + j) = dropout(VECTOR_AT(probabilities + j), draw, j, dropout_p);
+        VECTOR_AT(grad + j) *= VECTOR_AT(dropped + j);
         sums += VECTOR_AT(grad + j);
     }
     float mean = sum_of(sums);
     for (long j = 0; j < padded_keys; j += VECTOR) {
         VECTOR_AT(grad + j) -= VECTOR_AT(probabilities + j) * mean;
-        VECTOR_AT(probabilities + j) = dropout(VECTOR_AT(probabilities + j), draw, j, dropout_p);
+        VECTOR_AT(probabilities + j) = VECTOR_AT(dropped + j);
         if (grad_bias) VECTOR_AT(grad_bias + j) += VECTOR_AT(grad + j);
     }
 }
@@ -215,6 +235,7 @@ typedef struct {
     float *k_transposed, *v_transposed; /* [head_size, padded_keys] */
     float *q, *grad_output, *result;    /* [BLOCK, padded_size] */
     float *scores, *grad_scores;        /* [BLOCK, padded_keys] */
+    float *dropped;                     /* [padded_keys] */
 } Scratch;
 
 /* All zeros, in one block that begins at `k`. That is NULL if memory ran out. */
@@ -222,7 +243,7 @@ static Scratch new_scratch(Shape shape, long most_keys) {
     long for_keys = most_keys * shape.padded_size;
     long for_queries = BLOCK * shape.padded_size;
     long for_scores = BLOCK * most_keys;
-    long bytes = sizeof(float) * (6 * for_keys + 3 * for_queries + 2 * for_scores);
+    long bytes = sizeof(float) * (6 * for_keys + 3 * for_queries + 2 * for_scores + most_keys);
     Scratch s = {.k = aligned_alloc(64, ROUND_UP(bytes, 64))};
     if (!s.k) return s;
     memset(s.k, 0, bytes);
@@ -236,6 +257,7 @@ static Scratch new_scratch(Shape shape, long most_keys) {
     s.result = s.grad_output + for_queries;
     s.scores = s.result + for_queries;
     s.grad_scores = s.scores + for_scores;
+    s.dropped = s.grad_scores + for_scores;
     return s;
 }
 
@@ -287,7 +309,7 @@ static inline void attend_row(Call call, Scratch s, long row, long head) {
             if (backward) {
                 float *grad = s.grad_scores + i * padded_keys;
                 float *grad_bias = call.grad_bias ? call.grad_bias + bias_at : NULL;
-                softmax_backward(probabilities, grad, grad_bias, padded_keys, draw, call.dropout_p);
+                softmax_backward(probabilities, grad, grad_bias, s.dropped, padded_keys, draw, call.dropout_p);
             } else if (call.dropout_p) {
                 for (long j = 0; j < padded_keys; j += VECTOR)
                     VECTOR_AT(probabilities + j) = dropout(VECTOR_AT(probabilities + j), draw, j, call.dropout_p);
