@@ -135,12 +135,15 @@ class LoadedModel:
         """If the fast path fails its check on the device, the model is opened again on the plain one."""
         from glotfit.engine.runtime import Runtime
         from glotfit.engine.self_check import fallback_notice, prove_fast_path
+        from glotfit.models.packed.prepacked import prepack
 
         runtime = Runtime(options, self.group)
         runtime.adapt(self.predictor, screen.show)
         if fault := prove_fast_path(self.predictor, runtime, screen.show, learns=False):
             screen.show(fallback_notice(fault, runtime))
             self.predictor, _ = _open_in_torch(self._found, self.options.model_copy(update={"plain": True}))
+        if runtime.device.type == "cpu":
+            prepack(self.predictor.network)
         self.predictor.network.to(runtime.layout.device).eval()
         return runtime
 
