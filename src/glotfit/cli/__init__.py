@@ -1,6 +1,8 @@
 """The `glotfit` command: choosing a subcommand, and turning errors into exit statuses."""
 
+import atexit
 import difflib
+import gc
 import os
 import signal
 import sys
@@ -54,10 +56,20 @@ def _report(error: GlotfitError) -> None:
         print(printable(str(error), keep_newlines=True), file=sys.stderr)
 
 
+def _collect_garbage_rarely() -> None:
+    """torch and transformers bring a million objects, and each full collection walks through all of them.
+
+    At Python's default of 700, that slows down importing them, every pass over the rows, and exiting.
+    """
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: list[str] | None = None) -> int:
     """0: done. 2: the user can fix it. 130 or 143: stopped by a signal. An exception is our bug."""
     if arguments is None:
         arguments = sys.argv[1:]
+        _collect_garbage_rarely()  # the process is ours
     handler = signal.signal(signal.SIGTERM, terminate)
     with forgiving_streams() as stdout:
         try:

@@ -20,6 +20,7 @@ from glotfit.data import Corpus
 from glotfit.engine.distributed.group import Group, join_group, launched
 from glotfit.engine.distributed.launch import in_workers, workers_to_start
 from glotfit.engine.runtime import Runtime
+from glotfit.engine.threads import using_threads
 from glotfit.errors import GlotfitError, Interrupted, PeerLost, RunError, first_line
 from glotfit.events import Notice
 from glotfit.report.terminal.screen import Screen
@@ -48,7 +49,8 @@ def _train(request: Request, inputs: Path) -> None:
 
         def prepare(group: Group, screen: Screen) -> tuple[Job, Corpus]:
             request.run.check_free()  # a remote folder can be seen only now
-            return setup.set_up(request, Runtime(request.settings, group), scratch, screen)
+            with using_threads(request.settings.threads):
+                return setup.set_up(request, Runtime(request.settings, group), scratch, screen)
 
         _drive(request.run, prepare, scratch)
 
@@ -134,17 +136,18 @@ def _fit(
         setup.require_start(folder)
         settings = job.settings(run)
         corpus = corpus or setup.reread_corpus(folder, settings, scratch)
-    fit = Fit(folder, settings, corpus, Runtime(settings, group), screen)
-    if fit.settings.plain != settings.plain:
-        job.changes["plain"] = fit.settings.plain  # so that the run resumes on the path that it fell back to
-    with _shared_failure(group):
-        if group.leads:
-            jobs.begin(run, job)
-    if job.folder_name:
-        screen.say(
-            f"The earlier run in {run} stays as it is until this one, in {job.folder_name}, is finished."
-        )
-    fit.complete()
+    with using_threads(settings.threads):
+        fit = Fit(folder, settings, corpus, Runtime(settings, group), screen)
+        if fit.settings.plain != settings.plain:
+            job.changes["plain"] = fit.settings.plain  # the run is to resume on the path that it fell back to
+        with _shared_failure(group):
+            if group.leads:
+                jobs.begin(run, job)
+        if job.folder_name:
+            screen.say(
+                f"The earlier run in {run} stays as it is until this one, in {job.folder_name}, is finished."
+            )
+        fit.complete()
 
 
 def _make_up_report(run: RunFolder, screen: Screen) -> None:

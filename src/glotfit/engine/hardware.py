@@ -1,7 +1,5 @@
-"""Which device and precision to use, and how many cores this process really has."""
+"""Which device and precision to use."""
 
-import math
-import os
 import platform
 from contextlib import suppress
 from functools import cache
@@ -11,9 +9,6 @@ import torch
 
 from glotfit.engine import xla_device
 from glotfit.errors import SettingsError
-
-# A container's CPU quota and its period: in one file under cgroup v2, and in two under v1.
-_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
 
 def choose_device(name: str, local_rank: int = 0) -> torch.device:
@@ -88,20 +83,6 @@ def device_name(device: torch.device) -> str:
         if line.startswith("model name"):
             return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
-
-
-def usable_cores() -> int:
-    """Cores within the affinity mask and a container's quota, which torch does not see."""
-    cores = os.cpu_count() or 1
-    if hasattr(os, "sched_getaffinity"):
-        cores = len(os.sched_getaffinity(0))
-    for files in _QUOTA_FILES:
-        with suppress(OSError, ValueError):  # the file is absent, or the quota is "max"
-            text = " ".join(Path("/sys/fs/cgroup", file).read_text() for file in files)
-            quota, period = map(int, text.split())
-            if quota > 0:
-                cores = min(cores, math.ceil(quota / period))
-    return cores
 
 
 def _best_device_type() -> str:

@@ -15,7 +15,8 @@ from types import FrameType
 import numpy as np
 import torch
 
-from glotfit.engine.hardware import usable_cores, usable_gpus
+from glotfit.engine.hardware import usable_gpus
+from glotfit.engine.threads import using_threads
 from glotfit.models.shared_state import TORCH_STATE_LOCK, shared_by_threads
 
 # Parameters of glibc's `mallopt`, from malloc.h.
@@ -67,16 +68,8 @@ def private_random_state() -> Iterator[None]:
 @contextmanager
 def borrowed_process() -> Iterator[None]:
     """Use no more threads than there are cores, and restore all random generators afterwards."""
-    threads = torch.get_num_threads()
-    has_too_many = threads > usable_cores()
-    if has_too_many:
-        torch.set_num_threads(usable_cores())
-    try:
-        with _restored_random_state():
-            yield
-    finally:
-        if has_too_many:
-            torch.set_num_threads(threads)
+    with using_threads(None), _restored_random_state():
+        yield
 
 
 @shared_by_threads

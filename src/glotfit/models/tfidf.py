@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.feature_extraction.text import TfidfVectorizer
 from torch import Tensor
 
 # Of a linear model on the terms. This binds only with very many labels or texts.
@@ -15,6 +14,9 @@ MOST_WEIGHTS = 1_000_000
 
 def token_vectorizer(most_terms: int) -> Any:
     """scikit-learn's vectorizer, for texts that are each given as a list of windows of token ids."""
+    # Imported late, as it would add a fifth to the start of every command that opens a classifier.
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
     return TfidfVectorizer(analyzer=_terms, max_features=most_terms, sublinear_tf=True)
 
 

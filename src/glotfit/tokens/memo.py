@@ -2,8 +2,7 @@
 
 import hashlib
 import pickle
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -22,14 +21,17 @@ class TokenMemo:
         self._results: dict[bytes, bytes] = {}  # pickled: they are small, and no caller can change them
         self._bytes = 0
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """Within the block, this thread tokenizes nothing that it has tokenized in an earlier one."""
-        token = _in_use.set(self)
-        try:
-            yield
-        finally:
-            _in_use.reset(token)
+    def serving(self, function: Callable[[], Result]) -> Callable[[], Result]:
+        """`function`, which then tokenizes nothing that it has tokenized in an earlier call."""
+
+        def call() -> Result:
+            token = _in_use.set(self)
+            try:
+                return function()
+            finally:
+                _in_use.reset(token)
+
+        return call
 
     def get(self, call: object, compute: Callable[[], Result]) -> Result:
         """The result that is remembered for `call`, or else `compute()`."""

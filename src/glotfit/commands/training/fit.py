@@ -12,6 +12,7 @@ from glotfit.commands.training.finish import Evaluators, Finish
 from glotfit.config.commands import EvaluateOptions
 from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus
+from glotfit.data.findings import counted
 from glotfit.data.rows.cache import Chunks, TokenCache, stored_arrays
 from glotfit.engine.disk_space import disk_space_warning
 from glotfit.engine.distributed.backends import make_learner
@@ -21,6 +22,7 @@ from glotfit.engine.memory import holding_weights
 from glotfit.engine.process import Stop, private_random_state
 from glotfit.engine.runtime import Runtime
 from glotfit.engine.self_check import fallback_notice, prove_fast_path
+from glotfit.engine.threads import usable_cores
 from glotfit.errors import Interrupted, RunError, first_line
 from glotfit.events import Notice, Saved
 from glotfit.report.log import Log
@@ -31,6 +33,7 @@ from glotfit.runs.folder import RunFolder
 from glotfit.runs.records import ModelInfo
 from glotfit.runs.remote import TakenOver
 from glotfit.tasks.base import TaskInputs
+from glotfit.tokens.memo import TokenMemo
 
 
 class Fit:
@@ -47,6 +50,11 @@ class Fit:
 
         info = self._open_model()
         screen.say(f"Model: {settings.model}. Device: {runtime.describe()}.")
+        if settings.threads and settings.threads > (cores := usable_cores()):
+            message = (
+                f"--threads {settings.threads} will be slow: this process may use {counted(cores, 'core')}."
+            )
+            screen.show(Notice(message, warning=True))
         if self.predictor.fallback:
             screen.say(f"Using the plain padded forward pass, not the fast path: {self.predictor.fallback}.")
 
@@ -99,6 +107,8 @@ class Fit:
                     self.runtime,
                     EvaluateOptions.parse({}),
                 )
+        if "valid" in evaluators:  # they are scored after each epoch
+            evaluators["valid"] = TokenMemo().serving(evaluators["valid"])
         return evaluators
 
     def _keep(self, name: str, build: Callable[[], Chunks]) -> dict[str, Any]:

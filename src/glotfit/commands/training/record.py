@@ -13,6 +13,7 @@ from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus, recorded_in_format_1
 from glotfit.engine import hardware
 from glotfit.engine.runtime import Runtime
+from glotfit.engine.threads import usable_cores
 from glotfit.runs.records import RUN_FORMAT, RunRecord, SplitSummary
 
 _SPLIT_NAMES = {"train": "training", "valid": "validation", "test": "test"}
@@ -30,7 +31,7 @@ def new_record(request: Request, corpus: Corpus, runtime: Runtime) -> RunRecord:
             "device": str(runtime.device),
             "name": hardware.device_name(runtime.device),
             "precision": runtime.precision,
-            "cores": hardware.usable_cores(),
+            "cores": usable_cores(),
             "processes": runtime.group.size,
             "system": platform.platform(),
         },

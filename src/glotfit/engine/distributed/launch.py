@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from glotfit.engine.distributed.group import RENDEZVOUS, launched
-from glotfit.engine.hardware import usable_cores
 from glotfit.engine.process import Signals
+from glotfit.engine.threads import usable_cores
 from glotfit.errors import Interrupted, PeerLost, RunError, SettingsError
 
 # After one worker has failed, the others get this long to say why.
