@@ -22,6 +22,7 @@ class Job:
     peer: str  # module in `contenders`
     prepare: Callable[[Path, Path, int], Path]  # (data folder, scratch folder, rows) -> training data
     peer_can_group: bool = True  # whether the peer has a setting that groups rows by length
+    device: str = "cpu"
     lora: int | None = None  # the rank of adapters on every linear layer
     variants: tuple[str, ...] = (
         "glotfit",

@@ -16,6 +16,12 @@ def run(train: Callable[[Job, Path, Path, str], dict[str, float]]) -> None:
     print(json.dumps(train(JOBS[job], Path(data), Path(out), variant)))
 
 
+def _gpu_has_bf16(device: str) -> bool:
+    import torch
+
+    return device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
 def trainer_arguments(job: Job, out: Path, variant: str) -> dict[str, Any]:
     arguments: dict[str, Any] = {
         "output_dir": str(out),
@@ -24,10 +30,10 @@ def trainer_arguments(job: Job, out: Path, variant: str) -> dict[str, Any]:
         "save_strategy": "no",
         "report_to": [],
         "disable_tqdm": True,
-        "use_cpu": True,
+        "use_cpu": job.device == "cpu",
     }
     if variant != "default":
-        arguments["bf16"] = has_bf16()
+        arguments["bf16"] = has_bf16() if job.device == "cpu" else _gpu_has_bf16(job.device)
         if job.peer_can_group:
             arguments["train_sampling_strategy"] = "group_by_length"
     return arguments

@@ -31,7 +31,7 @@ def train(job: Job, data: Path, out: Path, variant: str) -> dict[str, float]:
     if job.task in ("embed", "translate"):
         settings |= {"source_lang": "en", "target_lang": "de"}
     done = glotfit.train(
-        job.task, data, out=out, model=job.model, plain=variant == "plain", device="cpu", **settings
+        job.task, data, out=out, model=job.model, plain=variant == "plain", device=job.device, **settings
     )
     figures = {name: done.metrics["train"][name] for name in ("seconds", "tokens")}
     operations = 4 if job.lora else 6  # a frozen weight needs no gradient

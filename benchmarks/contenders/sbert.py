@@ -12,7 +12,7 @@ from benchmarks.jobs import MAX_LENGTH, Job, read_records
 
 def train(job: Job, data: Path, out: Path, variant: str) -> dict[str, float]:
     rows = read_records(data)
-    model = st.SentenceTransformer(job.model, device="cpu")
+    model = st.SentenceTransformer(job.model, device=job.device)
     model.max_seq_length = MAX_LENGTH
     texts = [row[side] for row in rows for side in ("source", "target")]
     tokens = sum(map(len, model.tokenizer(texts, truncation=True, max_length=MAX_LENGTH)["input_ids"]))

@@ -28,24 +28,28 @@ def prove_fast_path(predictor: Predictor, runtime: Runtime, notify: Notify, lear
         return None
     with phase("Checking the fast path"), quiet_libraries():
         comparison = Comparison(predictor.model, predictor.longest, runtime.device, runtime.autocast, learns)
-        padded = BatchLayout(runtime.device, rounds_shapes=runtime.device.type == "mps")
+        faults: list[str] = []
+        for layout in layouts_to_try(runtime):
+            if fault := _fault(comparison, layout, runtime):
+                faults.append(fault)
+                continue
+            runtime.use_layout(layout)
+            if faults:
+                message = (
+                    f"Padding the rows for attention, as the flash kernel failed its check: {faults[0]}."
+                )
+                notify(Notice(message, warning=True))
+            return None
+    return faults[-1]
 
-        has_flash = runtime.precision != "fp32" and hardware.has_flash_attention(runtime.device)
-        flash_fault = None
-        if all(runtime.group.gather(has_flash)):
-            flash = replace(padded, variable_length=True)
-            flash_fault = _fault(comparison, flash, runtime)
-            if flash_fault is None:
-                runtime.use_layout(flash)
-                return None
 
-        fault = _fault(comparison, padded, runtime)
-    if fault is None:
-        runtime.use_layout(padded)
-        if flash_fault:
-            message = f"Padding the rows for attention, as the flash kernel failed its check: {flash_fault}."
-            notify(Notice(message, warning=True))
-    return fault
+def layouts_to_try(runtime: Runtime) -> list[BatchLayout]:
+    """The quickest first. Every process gets the same ones, even where their GPUs differ."""
+    padded = BatchLayout(runtime.device, rounds_shapes=runtime.device.type == "mps")
+    has_flash = runtime.precision != "fp32" and hardware.has_flash_attention(runtime.device)
+    if all(runtime.group.gather(has_flash)):
+        return [replace(padded, variable_length=True), padded]
+    return [padded]
 
 
 def fallback_notice(fault: str, runtime: Runtime) -> Notice:
