@@ -160,6 +160,7 @@ class ScoreKeywords(EvaluateKeywords, total=False):
 class PredictKeywords(EvaluateKeywords, total=False):
     keep: Annotated[Text | Sequence[Text] | None, "copy this input column to the output"]
     top_k: Annotated[int | None, "classify: give only the K most probable labels"]
+    min_probability: Annotated[float | None, "classify: abstain where the answer's probability is below this"]
     submission: Annotated[bool | None, "classify: write only the id and the raw probability"]
     prompt_name: Annotated[Text | None, "embed: which of the model's prompts to use"]
 
@@ -172,7 +173,8 @@ class GenerateKeywords(TypedDict, total=False):
 
 class CalibrateKeywords(DataKeywords, DeviceKeywords, total=False):
     target_precision: Annotated[float | None, "choose thresholds for this precision, and not for the best F1"]
-    reset: Annotated[bool | None, "remove the thresholds, and calibrate as training did"]
+    max_error: Annotated[float | None, "abstain so that at most this share of answers is wrong, such as 0.05"]
+    reset: Annotated[bool | None, "remove thresholds and abstaining, and calibrate as training did"]
 
 
 class AuditKeywords(DataKeywords, DeviceKeywords, total=False):

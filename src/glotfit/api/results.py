@@ -97,6 +97,35 @@ class SharedThreshold(TypedDict):
     test: NotRequired[Outcome]
 
 
+class Answered(TypedDict):
+    """What abstaining achieves on some rows."""
+
+    rows: int
+    coverage: float
+    answered_error: float | Any
+
+
+class LeastConfidence(TypedDict):
+    """When the model answers in one language, or in any other."""
+
+    lang: str
+    threshold: float | Any  # None if it never does
+    rows_needed: int | Any  # about how many rows would then show the bound
+    fitted: Answered
+    test: NotRequired[Answered]
+
+
+class Abstention(TypedDict):
+    """What `max_error` chose."""
+
+    max_error: float
+    source: str  # of the rows that the bound rests on: "validation", "folds" or "data"
+    detects_unfamiliar: bool
+    thresholds: list[LeastConfidence]
+    joint_languages: list[str]  # those with too few rows for a bound of their own
+    rows_for_a_language: int  # how many that takes
+
+
 class Calibration(TypedDict):
     """What `calibrate` returns."""
 
@@ -108,6 +137,7 @@ class Calibration(TypedDict):
     calibration: dict[str, Scores]  # the error on the "fitted" and the "test" rows
     thresholds: list[Threshold]
     shared_threshold: SharedThreshold | Any
+    abstention: Abstention | Any
 
 
 class RunDifference(TypedDict):

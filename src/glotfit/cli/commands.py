@@ -193,7 +193,7 @@ def generate(parser: Parser, arguments: list[str]) -> None:
 
 
 def calibrate(parser: Parser, arguments: list[str]) -> None:
-    """refit a classifier's probabilities, and choose its thresholds"""
+    """refit a classifier's probabilities, and choose its thresholds or when it abstains"""
     _add_run(parser)
     parser.add_argument(
         "data", metavar="DATA", nargs="*", help="labelled data; by default the validation rows"
@@ -206,7 +206,7 @@ def calibrate(parser: Parser, arguments: list[str]) -> None:
 
     as_json = values.pop("json", False)
     with ExitStack() as stack, showing_progress():
-        if "data" in values:  # the stored validation rows need no model, and so no torch
+        if "data" in values or "max_error" in values:  # thresholds on stored rows need no torch
             from glotfit.commands.session import model_session
 
             stack.enter_context(model_session())

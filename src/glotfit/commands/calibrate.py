@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from glotfit.commands.describe import describe
-from glotfit.commands.request import given
+from glotfit.commands.request import given, scratch_folders
 from glotfit.config.commands import CalibrateOptions
-from glotfit.config.train import TrainSettings
+from glotfit.config.train import DeviceOptions, TrainSettings
 from glotfit.errors import SettingsError
 from glotfit.events import Notice, Notify
+from glotfit.metrics.abstention import Source
 from glotfit.metrics.groups import by_column
 from glotfit.progress import phase
 from glotfit.report.terminal.screen import Screen
@@ -22,6 +23,9 @@ from glotfit.runs.results import SPLITS, Results, predictions_path
 from glotfit.tasks import task_spec
 from glotfit.tasks.calibrator import Calibrator
 
+# A run's records, by split.
+Stored = dict[str, list[Record]]
+
 
 def calibrate_new(run: RunFolder, metrics: dict[str, Any], settings: TrainSettings) -> None:
     """Calibrate a newly trained model on its validation rows, if its task can be and it has any.
@@ -32,8 +36,9 @@ def calibrate_new(run: RunFolder, metrics: dict[str, Any], settings: TrainSettin
     calibrator = _calibrator(info)
     if calibrator and metrics["valid"] and not calibrator.obstacle(info):
         outdated = metrics["train"]["refit_step"] is not None
-        info = calibrator.fit(info, read_predictions(predictions_path(run, "valid")), settings, outdated)
-        _store(run, calibrator, info, metrics)
+        stored = {split: read_predictions(predictions_path(run, split)) for split in SPLITS if metrics[split]}
+        info = calibrator.fit(info, stored["valid"], settings, outdated)
+        _store(run, calibrator, info, stored, metrics)
 
 
 def note_lost_calibration(model_folder: Path, notify: Notify) -> None:
@@ -42,14 +47,20 @@ def note_lost_calibration(model_folder: Path, notify: Notify) -> None:
     calibrator = _calibrator(info) if info else None
     if info and calibrator and calibrator.has_thresholds(info):
         notify(Notice("The thresholds were for the old weights. Choose new ones with `calibrate`."))
+    if info and calibrator and calibrator.abstains(info):
+        message = "The error bound was for the old weights. To abstain again, run `calibrate --max-error`."
+        notify(Notice(message, warning=True))
 
 
 def calibrate(path: str | os.PathLike[str], data: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """Refit a model's probabilities and choose or remove its thresholds. A run's results follow suit."""
+    """Refit a model's probabilities, and choose its thresholds or when it abstains. Its run follows suit."""
     parsed = CalibrateOptions.parse(given(options))
-    if parsed.reset and (data is not None or parsed.target_precision is not None):
-        other = "DATA" if data is not None else parsed.spelling("target_precision")
+    targets = [parsed.spelling(name) for name in parsed.changed(["target_precision", "max_error"])]
+    if parsed.reset and (data is not None or targets):
+        other = "DATA" if data is not None else targets[0]
         raise SettingsError(f"{parsed.spelling('reset')} undoes `calibrate`, so it takes no {other}.")
+    if len(targets) > 1:
+        raise SettingsError(f"{' and '.join(targets)} each choose what the model answers. Give one of them.")
 
     run = _whole_run(RunFolder(path))
     screen = Screen()
@@ -65,15 +76,20 @@ def calibrate(path: str | os.PathLike[str], data: Any, options: dict[str, Any]) 
         if obstacle := calibrator.obstacle(info):
             raise SettingsError(obstacle)
 
-        info, result = _recalibrated(calibrator, info, folder, results, data, parsed, screen.show)
+        # Every split is read, so that a damaged file stops the command before it changes anything.
+        stored = {split: results.rows(split) for split in results.splits} if results else {}
+        abstained = calibrator.abstains(info)
+        info, result = _recalibrated(calibrator, info, folder, results, stored, data, parsed, screen.show)
         if results:
             with run.publishing() as staged:
-                _store(staged, calibrator, info, results.metrics)
+                _store(staged, calibrator, info, stored, results.metrics)
                 disk.write_json(staged.metrics, results.metrics)
                 describe(staged, screen.show)
         else:
             disk.write_json(folder / MODEL_INFO, info.to_json())
         run.push()
+    if abstained and parsed.max_error is None:
+        screen.say("The model no longer abstains. --max-error makes it do so again.")
     return result
 
 
@@ -98,41 +114,70 @@ def _recalibrated(
     info: ModelInfo,
     folder: Path,
     results: Results | None,
+    stored: Stored,
     data: Any,
     options: CalibrateOptions,
     notify: Notify,
 ) -> tuple[ModelInfo, dict[str, Any]]:
     """The model's new info, and the command's result. Nothing is written."""
-    # Every split is read, so that a damaged file stops the command before it changes anything.
-    stored = {split: results.rows(split) for split in results.splits} if results else {}
-    test_records = stored.get("test", [])
-    reading = options.model_dump(exclude_unset=True, exclude={"target_precision", "reset"})
-    if data is not None:
+    reading = options.model_dump(exclude_unset=True, exclude={"target_precision", "max_error", "reset"})
+    records = stored.get("valid", [])
+    if data is None:
+        _check_stored_rows(results, records, reading, options, notify)
+    if options.max_error is not None:
+        from glotfit.commands.calibrate_bound import BoundRows  # it imports torch
+
+        with scratch_folders() as scratch:
+            bound_rows = BoundRows(folder, results, options, scratch, notify)
+            info = bound_rows.with_prototypes(calibrator, info, stored)
+            if data is not None:
+                records = bound_rows.fresh_records(data, reading)
+    elif data is not None:
         records = _scored_records(folder, data, reading)
+
+    test_records = stored.get("test", [])
+    source: Source = "folds" if results and results.folds else "validation"
+    if data is not None:
+        source = "data"
         test_hashes = {record["hash"] for record in test_records}
         if overlap := sum(record["hash"] in test_hashes for record in records):
             message = f"{overlap:,} of these rows are the run's test rows, so its test scores now lean high."
             notify(Notice(message, warning=True))
-    elif "valid" not in stored and not options.reset:
+    settings = results.settings if results else None
+    outdated = data is None and results is not None and results.refit_step is not None
+    return calibrator.recalibrate(info, records, test_records, settings, options, outdated, source)
+
+
+def _check_stored_rows(
+    results: Results | None,
+    records: list[Record],
+    reading: dict[str, Any],
+    options: CalibrateOptions,
+    notify: Notify,
+) -> None:
+    """Refuse, or warn, if the run's validation records cannot stand in for DATA."""
+    if not records and not options.reset:
         raise SettingsError(
             "There are no validation rows to calibrate on. Name labelled data that the model was not trained "
             "on, as in: glotfit calibrate RUN held-out.csv"
         )
-    elif reading:
+    # An error bound runs the model even without DATA.
+    of_device = DeviceOptions.model_fields if options.max_error else ()
+    if idle := [name for name in reading if name not in of_device]:
+        raise SettingsError(f"{options.spelling(idle[0])} is for reading DATA, and none is named.")
+    if not results or not results.refit_step or options.reset:
+        return
+    if options.max_error:
         raise SettingsError(
-            f"{options.spelling(next(iter(reading)))} is for reading DATA, and none is named."
+            "This run ended by learning from its validation rows too, so they cannot bound its errors.\n"
+            "Name fresh labelled rows, as in: glotfit calibrate RUN fresh.csv --max-error "
+            f"{options.max_error:g}\nOr train with --folds 5, which scores every row out of fold."
         )
-    else:
-        records = stored.get("valid", [])
-        if results and results.refit_step and not options.reset:
-            message = (
-                "The validation rows were scored before training learned from them too, so these thresholds "
-                "suit the final model only roughly. For exact ones, name other labelled data."
-            )
-            notify(Notice(message, warning=True))
-    settings = results.settings if results else None
-    outdated = data is None and results is not None and results.refit_step is not None
-    return calibrator.recalibrate(info, records, test_records, settings, options, outdated)
+    message = (
+        "The validation rows were scored before training learned from them too, so these thresholds "
+        "suit the final model only roughly. For exact ones, name other labelled data."
+    )
+    notify(Notice(message, warning=True))
 
 
 def _scored_records(folder: Path, data: Any, options: dict[str, Any]) -> list[Record]:
@@ -141,19 +186,21 @@ def _scored_records(folder: Path, data: Any, options: dict[str, Any]) -> list[Re
     return scored_records(folder, data, options)
 
 
-def _store(run: RunFolder, calibrator: Calibrator, info: ModelInfo, metrics: dict[str, Any]) -> None:
+def _store(
+    run: RunFolder, calibrator: Calibrator, info: ModelInfo, stored: Stored, metrics: dict[str, Any]
+) -> None:
     """Write the info, and score the run's stored rows into `metrics` as `predict` will now answer them."""
     disk.write_json(run.model / MODEL_INFO, info.to_json())
-    for split, word in SPLITS.items():
-        if metrics.get(split):
-            with phase(f"Scoring the {word} rows as calibrated"):
-                metrics[split] |= _rescore(
-                    predictions_path(run, split), calibrator, info, metrics[split].get("by")
-                )
+    for split, records in stored.items():
+        with phase(f"Scoring the {SPLITS[split]} rows as calibrated"):
+            path = predictions_path(run, split)
+            metrics[split] |= _rescore(path, records, calibrator, info, metrics[split].get("by"))
 
 
-def _rescore(path: Path, calibrator: Calibrator, info: ModelInfo, by: str | None) -> dict[str, Any]:
-    scores, records = calibrator.rescore(info, read_predictions(path))
+def _rescore(
+    path: Path, records: list[Record], calibrator: Calibrator, info: ModelInfo, by: str | None
+) -> dict[str, Any]:
+    scores, records = calibrator.rescore(info, records)
     write_records(path, records)
 
     def scores_of(positions: Iterable[int]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ def describe(run: RunFolder, notify: Notify) -> None:
     if card.is_file():
         snippet = unedited_snippet(card.read_text(encoding="utf-8", errors="replace"))
     if snippet:
+        snippet = results.spec.reporting().card_code(results.info, snippet)
         with disk.new_file(card) as file:
             file.write(model_card(results.info, snippet, results))
     else:

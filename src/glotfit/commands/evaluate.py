@@ -36,6 +36,11 @@ def scored_records(run: str | os.PathLike[str], data: Any, options: dict[str, An
     return records
 
 
+def model_records(model: LoadedModel, data: Any, options: dict[str, Any]) -> list[Record]:
+    """The same from a model that is open already."""
+    return _evaluate(model, data, model.parse(ScoreOptions, options), _records)
+
+
 def evaluate(model: LoadedModel, data: Any, options: dict[str, Any]) -> dict[str, Any]:
     """`overall`, `by_lang` and the task's other scores, as in metrics.json."""
     return _evaluate(model, data, model.parse(ScoreOptions, options), _scores)

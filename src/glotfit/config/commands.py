@@ -44,6 +44,9 @@ class ScoreOptions(ByOptions, EvaluateOptions):
 class PredictOptions(EvaluateOptions):
     keep: Strings = Field([], description="copy this input column to the output")
     top_k: int | None = Field(None, ge=1, description="classify: give only the K most probable labels")
+    min_probability: float | None = Field(
+        None, ge=0, le=1, description="classify: abstain where the answer's probability is below this"
+    )
     submission: bool = Field(False, description="classify: write only the id and the raw probability")
     prompt_name: str | None = Field(None, description="embed: which of the model's prompts to use")
 
@@ -65,7 +68,13 @@ class CalibrateOptions(DeviceOptions, DataOptions):
     target_precision: float | None = Field(
         None, gt=0, le=1, description="choose thresholds for this precision, and not for the best F1"
     )
-    reset: bool = Field(False, description="remove the thresholds, and calibrate as training did")
+    max_error: float | None = Field(
+        None,
+        ge=1e-6,
+        lt=1,
+        description="abstain so that at most this share of answers is wrong, such as 0.05",
+    )
+    reset: bool = Field(False, description="remove thresholds and abstaining, and calibrate as training did")
 
 
 class AuditOptions(DeviceOptions, DataOptions):

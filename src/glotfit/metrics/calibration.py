@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from glotfit.metrics import classification
+from glotfit.metrics.abstention import EVERY_LANGUAGE, Abstention
 from glotfit.metrics.blocks import row_blocks
 from glotfit.metrics.groups import members
 
-EVERY_LANGUAGE = "*"
 RELIABILITY_BINS = 10
 # Standard deviations of the priors, which keep a fit to few rows near the model's own answer.
 _SCALE_SPREAD = 0.7
@@ -26,6 +26,7 @@ class Calibration:
     scale: list[float] = field(default_factory=lambda: [1.0])
     bias: list[float] = field(default_factory=lambda: [0.0])
     thresholds: dict[str, list[float]] = field(default_factory=dict)
+    abstention: Abstention | None = None  # it holds only for this scale and bias
 
     def probabilities(self, logits: np.ndarray, multilabel: bool) -> np.ndarray:
         """[rows, labels], like the logits."""

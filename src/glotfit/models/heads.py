@@ -40,6 +40,12 @@ class PackedClassifier(nn.Module):
             return self.head(pool(self.encoder(batch), batch.mask)[:, None])
         return self.head(self.encoder(batch, first_only=True))
 
+    def with_vectors(self, batch: Sequences) -> tuple[Tensor, Tensor]:
+        """The logits, and [rows, width] means of the tokens."""
+        hidden = self.encoder(batch)
+        means = pool(hidden, batch.mask)
+        return self.head(means[:, None] if self.reads_mean else hidden[:, :1]), means
+
 
 class MeanHead(nn.Module):
     """A linear layer on the normalised mean of a text's tokens."""
@@ -49,6 +55,10 @@ class MeanHead(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.dropout = nn.Dropout(dropout)
         self.output = nn.Linear(width, labels)
+
+    def vectors(self, hidden: Tensor, mask: Tensor) -> Tensor:
+        """[rows, width]: what the head reads, before its norm's gain and bias."""
+        return normalised_mean(hidden, mask)
 
     def forward(self, hidden: Tensor, mask: Tensor) -> Tensor:
         pooled = self.norm(pool(hidden, mask))  # [rows, width]
@@ -94,6 +104,11 @@ class MeanPooled(nn.Module):
 
     def forward(self, batch: Sequences) -> Tensor:
         return self.head(self.encoder(batch), batch.mask)
+
+    def with_vectors(self, batch: Sequences) -> tuple[Tensor, Tensor]:
+        """The logits, and the [rows, width] vectors that they follow from."""
+        hidden = self.encoder(batch)
+        return self.head(hidden, batch.mask), self.head.vectors(hidden, batch.mask)
 
 
 def stock_network(model: Any, pad_id: int, fast_path: bool) -> nn.Module:

@@ -37,6 +37,12 @@ class OnnxGraph:
 
     def run(self, output: str, batch: list[list[int]], **more_inputs: list[int]) -> np.ndarray:
         """[sequences, ...]: the graph's output of this name for each sequence of ids."""
+        return self.run_all([output], batch, **more_inputs)[0]
+
+    def run_all(
+        self, outputs: list[str], batch: list[list[int]], **more_inputs: list[int]
+    ) -> list[np.ndarray]:
+        """Several outputs from one pass."""
         lengths = np.array([len(ids) for ids in batch])
         mask = np.arange(lengths.max()) < lengths[:, None]  # [sequences, tokens]
         padded = np.full(mask.shape, self.tokenizer.pad_token_id, np.int64)
@@ -47,4 +53,4 @@ class OnnxGraph:
             for row, segments in zip(inputs["token_type_ids"], map(segments_of, batch), strict=True):
                 row[: len(segments)] = segments
         inputs |= {name: np.array(values, np.int64) for name, values in more_inputs.items()}
-        return np.asarray(self._session.run([output], inputs)[0])
+        return list(self._session.run(outputs, inputs))

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from glotfit.models.packed.families import ENCODERS
+from glotfit.models.pooling import pool
 from glotfit.models.sequences import Sequences
 
 _IGNORED_LABEL = -100  # torch's `ignore_index`
@@ -38,6 +39,11 @@ class PaddedClassifier(nn.Module):
 
     def forward(self, batch: Sequences) -> Tensor:
         return self.model(**_inputs(batch, self.pad_id, self.model.config)).logits
+
+    def with_vectors(self, batch: Sequences) -> tuple[Tensor, Tensor]:
+        """The logits, and [rows, width] means of the tokens."""
+        output = self.model(**_inputs(batch, self.pad_id, self.model.config), output_hidden_states=True)
+        return output.logits, pool(output.hidden_states[-1], batch.mask)
 
     def encoder(self, batch: Sequences) -> Tensor:
         """[rows, length, width]: the tokens' vectors, before the head."""
@@ -91,7 +97,8 @@ def _attention_mask(batch: Sequences, config: Any) -> Tensor:
     transformers asks the device about a 2-D mask's content, which would stall XLA in every pass. Only the
     encoders that have an adapter are known to take the other kind.
     """
-    is_known_encoder = config.model_type in ENCODERS and not getattr(config, "is_decoder", False)
+    family = ENCODERS.get(config.model_type)
+    is_known_encoder = family and family.takes_square_mask and not getattr(config, "is_decoder", False)
     if not (batch.layout.static_lengths and is_known_encoder):
         return batch.mask.long()
     bias = torch.where(batch.mask, 0.0, -1e9)[:, None, None]

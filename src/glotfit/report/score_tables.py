@@ -50,7 +50,7 @@ def score_cells(shown: list[Score], values: Scores, baseline: Scores | None) -> 
     cells = [f"{values['rows']:,}"]
     for score in shown:
         cell = score.format(values.get(score.name))
-        if baseline:
+        if baseline and score.name in baseline:
             cell += f" ({score.format(baseline.get(score.name))})"
         cells.append(cell)
     return cells

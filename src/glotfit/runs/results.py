@@ -49,6 +49,12 @@ class Results:
         step: int | None = self.metrics["train"].get("refit_step")
         return step
 
+    @property
+    def folds(self) -> int | None:
+        """How many folds there were, if the validation rows are all the training rows, scored out of fold."""
+        folds: int | None = self.metrics["train"].get("folds")
+        return folds
+
     @cached_property
     def info(self) -> ModelInfo:
         return read_model_info(self.run.model)

@@ -1,13 +1,17 @@
 """What `calibrate` asks of a task whose probabilities can be calibrated. None of it needs torch."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any
 
 from glotfit.config.commands import CalibrateOptions
 from glotfit.config.train import TrainSettings
+from glotfit.data import Row
+from glotfit.metrics.abstention import Source
 from glotfit.metrics.groups import Scores
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
+from glotfit.tasks.base import Executor, Predictor
 
 
 class Calibrator(ABC):
@@ -35,10 +39,29 @@ class Calibrator(ABC):
         settings: TrainSettings | None,
         options: CalibrateOptions,
         outdated: bool,
+        source: Source,
     ) -> tuple[ModelInfo, dict[str, Any]]:
         """The new info, and the command's result. The test records only show what it achieves.
 
-        With `options.reset` there may be no records to fit to.
+        `source` says where the records are from. With `options.reset` there may be none.
+        """
+
+    @abstractmethod
+    def has_prototypes(self, info: ModelInfo) -> bool:
+        """Whether the model knows what its training texts were like, which abstaining asks."""
+
+    @abstractmethod
+    def add_prototypes(
+        self,
+        info: ModelInfo,
+        predictor: Predictor,
+        executor: Executor,
+        learned: Iterable[Row],
+        scored: list[tuple[Iterable[Row], list[Record]]],
+    ) -> ModelInfo:
+        """The info with prototypes of the `learned` rows. The predictor gets them too.
+
+        The records of each `scored` split gain how far their rows are from those.
         """
 
     @abstractmethod
@@ -48,3 +71,7 @@ class Calibrator(ABC):
     @abstractmethod
     def has_thresholds(self, info: ModelInfo) -> bool:
         """Whether `calibrate` chose thresholds, which new weights would lose."""
+
+    @abstractmethod
+    def abstains(self, info: ModelInfo) -> bool:
+        """Whether it chose an error bound, which they would lose too."""

@@ -54,11 +54,16 @@ class LstmClassifierNetwork(nn.Module):
 
     def forward(self, batch: Sequences) -> Tensor:
         """[rows, labels] logits."""
+        logits, _ = self.with_vectors(batch)
+        return logits
+
+    def with_vectors(self, batch: Sequences) -> tuple[Tensor, Tensor]:
+        """The logits, and the [rows, directions x hidden_size] vectors that they follow from."""
         # oneDNN's LSTM fails on bf16 that it would emulate, and builds a bf16 kernel for every new length.
         with torch.autocast("cpu", enabled=False):
             ids = batch.padded_ids(0)
             if batch.layout.static_lengths:
-                return self.static(ids, batch.mask)
+                return self._layer_by_layer(self._masked_direction, ids, batch.mask)
             if ids.is_cpu and not self.plain:
                 return self._layer_by_layer(self._fused_direction, ids, batch.mask)
             embedded = self._dropout(self.embedding(ids))
@@ -78,9 +83,10 @@ class LstmClassifierNetwork(nn.Module):
 
     def static(self, ids: Tensor, mask: Tensor) -> Tensor:
         """The same logits from [rows, length] inputs, by operations that depend on the shape alone."""
-        return self._layer_by_layer(self._masked_direction, ids, mask)
+        logits, _ = self._layer_by_layer(self._masked_direction, ids, mask)
+        return logits
 
-    def _layer_by_layer(self, run: Direction, ids: Tensor, mask: Tensor) -> Tensor:
+    def _layer_by_layer(self, run: Direction, ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         states = self.embedding(ids)  # [rows, length, width]
         for layer in range(self.shape.layers):
             inputs = self._dropout(states)
@@ -132,9 +138,9 @@ class LstmClassifierNetwork(nn.Module):
             states.reverse()
         return torch.stack(states, 1)
 
-    def _classify(self, states: Tensor, mask: Tensor) -> Tensor:
+    def _classify(self, states: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         pooled = pool(states, mask, "max")  # [rows, directions x hidden_size]
-        return self.output(self._dropout(pooled))
+        return self.output(self._dropout(pooled)), pooled
 
     def _dropout(self, values: Tensor) -> Tensor:
         return dropout(values, self.shape.dropout) if self.training else values

@@ -6,9 +6,10 @@ from typing import Any
 from rich.console import Console
 
 from glotfit.data.findings import counted
-from glotfit.metrics.calibration import EVERY_LANGUAGE
+from glotfit.metrics.abstention import EVERY_LANGUAGE
 from glotfit.metrics.score import format_share
 from glotfit.metrics.thresholds import LEAST_CHOSEN, LEAST_FOR_LANGUAGE
+from glotfit.report.bound import bound_note
 from glotfit.report.score_tables import FEW_ROWS, first_few
 from glotfit.report.terminal.scores import plain_table
 from glotfit.terminal import printable
@@ -32,6 +33,9 @@ def print_calibration(result: dict[str, Any], console: Console) -> None:
     if result["reset"]:
         console.print("The model has no thresholds, and decides by its probabilities alone.")
         return
+    if result["abstention"]:
+        _print_abstention(result["abstention"], result["rows"], console)
+        return
 
     individual = [threshold for threshold in result["thresholds"] if not threshold["shared"]]
     if individual:
@@ -44,6 +48,49 @@ def print_calibration(result: dict[str, Any], console: Console) -> None:
         console.print("The likeliest class is predicted. --target-precision holds back unsure ones.")
     for warning in _warnings(result, individual):
         console.print(f"Warning: {warning}", style="yellow")
+
+
+def _print_abstention(abstention: dict[str, Any], rows: int, console: Console) -> None:
+    thresholds = abstention["thresholds"]
+    by_language = _by_language(thresholds)
+    has_test = "test" in thresholds[0]
+    numbers = ["rows", "least confidence", "coverage", "error"]
+    if has_test:
+        numbers += ["test coverage", "test error"]
+    table = plain_table(["language"] if by_language else [], numbers)
+    for threshold in thresholds[:_MOST_LINES]:
+        cells = [_language(threshold)] if by_language else []
+        cells += [f"{threshold['fitted']['rows']:,}", format_share(threshold["threshold"])]
+        for split in ("fitted", "test") if has_test else ("fitted",):
+            cells += [
+                format_share(threshold.get(split, {}).get(key)) for key in ("coverage", "answered_error")
+            ]
+        table.add_row(*cells)
+    console.print(table, soft_wrap=False)
+    if len(thresholds) > _MOST_LINES:
+        console.print(f"These are the first {_MOST_LINES} of {len(thresholds):,}. --json gives them all.")
+
+    console.print(bound_note(abstention["max_error"], rows, abstention["source"]))
+    if abstention["joint_languages"]:
+        languages = first_few([printable(lang) for lang in abstention["joint_languages"]])
+        console.print(
+            f"For {languages} it holds only over all rows together: a language needs "
+            f"{abstention['rows_for_a_language']:,} rows for a bound of its own."
+        )
+    if abstention["detects_unfamiliar"]:
+        console.print("It also abstains on text that is unlike anything in training.")
+    for threshold in thresholds:
+        if threshold["threshold"] is None:
+            console.print(f"Warning: {_never_answered(threshold)}", style="yellow")
+
+
+def _never_answered(threshold: Threshold) -> str:
+    where = f"in {_language(threshold)}"
+    if threshold["lang"] == EVERY_LANGUAGE:
+        where = "in other languages, or where the language is not given"
+    if threshold["rows_needed"] is None:
+        return f"the model will not answer {where}: even its surest answers are too often wrong."
+    return f"the model will not answer {where}: the bound needs about {threshold['rows_needed']:,} rows."
 
 
 def _by_language(thresholds: list[Threshold]) -> bool:

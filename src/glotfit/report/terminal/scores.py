@@ -52,7 +52,9 @@ def print_scores(title: str, scores: Scores, console: Console, task: str) -> Non
     if "by_column" in scores:
         _print_by_column(scores, shown, console)
     if linear := scores.get("linear_baseline"):
-        values = ", ".join(f"{score.name} {score.format(linear.get(score.name))}" for score in shown)
+        values = ", ".join(
+            f"{score.name} {score.format(linear.get(score.name))}" for score in shown if score.name in linear
+        )
         console.print(f"Linear baseline ({linear['name']}), on {counted(linear['rows'], 'row')}: {values}\n")
     for name, signature in scores.get("signatures", {}).items():
         if not has_languages(by_lang):

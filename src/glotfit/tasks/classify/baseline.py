@@ -101,7 +101,8 @@ class LinearBaseline(ABC):
             )
         known = np.array([labels.encode(row) is not None for row in rows])
         targets = targets_of(rows, labels).shares.numpy()
-        return ScoredRows(labels, langs, logits, targets, known, Calibration()).scores(self.classifier.shares)
+        scored = ScoredRows(labels, langs, logits, targets, known, calibration=Calibration())
+        return scored.scores(self.classifier.shares)
 
 
 class VectorBaseline(LinearBaseline):

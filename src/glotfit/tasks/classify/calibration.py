@@ -1,25 +1,33 @@
 """Calibrating a classifier on scored rows, and the account that `calibrate` gives of it."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from glotfit.config.commands import CalibrateOptions
 from glotfit.config.train import TrainSettings
+from glotfit.data import Row
 from glotfit.errors import DataError
 from glotfit.metrics import calibration, classification
-from glotfit.metrics.calibration import EVERY_LANGUAGE
+from glotfit.metrics.abstention import EVERY_LANGUAGE, Source
+from glotfit.metrics.calibration import Calibration
 from glotfit.metrics.groups import Scores, members
 from glotfit.metrics.thresholds import LEAST_CHOSEN, Outcome, outcomes, pooled
 from glotfit.progress import phase
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
+from glotfit.tasks.base import Executor, Predictor
 from glotfit.tasks.calibrator import Calibrator
+from glotfit.tasks.classify import abstaining
 from glotfit.tasks.classify.info import ClassifierInfo, PrecisionTarget
-from glotfit.tasks.classify.scores import ScoredRows
+from glotfit.tasks.classify.predictor import BaseClassifier
+from glotfit.tasks.classify.scores import DISTANCE, ScoredRows
 from glotfit.tasks.classify.settings import ClassifySettings
 from glotfit.tasks.classify.thresholds import Threshold, Thresholds, choose_thresholds
+from glotfit.tokens import Cuts
 
 # Where fewer rows of a class are expected, finding none says little: it happens 1 time in 20 or more.
 _LEAST_EXPECTED_ROWS = 3
@@ -39,26 +47,8 @@ class ClassifierCalibrator(Calibrator):
     ) -> ClassifierInfo:
         info = ClassifierInfo.of(info)
         rows = ScoredRows.from_records(records, info)
-        shift = np.zeros(len(info.shares))
-        if isinstance(settings, ClassifySettings) and _evens_labels(settings):
-            shift = classification.prior_logits(np.array(info.shares), rows.multilabel)
-            if not rows.multilabel:
-                shift -= shift.mean()
-        usable = rows.known & np.isfinite(rows.logits).all(1)
-        judged = _judged_labels(rows, usable, info.shares)
-        cells = np.ix_(usable, judged)
         with phase("Calibrating"):
-            # Further training has made the model more confident already.
-            fitted = calibration.fit(
-                rows.logits[cells],
-                rows.targets[cells],
-                rows.multilabel,
-                shift[judged],
-                may_sharpen=not outdated,
-            )
-        bias = shift.copy()
-        bias[judged] = fitted.bias
-        return info.with_calibration(replace(fitted, bias=bias.tolist()))
+            return info.with_calibration(fit_calibration(rows, info.shares, settings, outdated))
 
     def recalibrate(
         self,
@@ -68,6 +58,7 @@ class ClassifierCalibrator(Calibrator):
         settings: TrainSettings | None,
         options: CalibrateOptions,
         outdated: bool,
+        source: Source,
     ) -> tuple[ClassifierInfo, dict[str, Any]]:
         info = ClassifierInfo.of(info)
         if not options.reset and all(record["reference"] is None for record in records):
@@ -77,21 +68,28 @@ class ClassifierCalibrator(Calibrator):
         if records:
             info = self.fit(info, records, settings, outdated)
         elif info.is_calibrated:
-            info = info.with_calibration(replace(info.calibration, thresholds={}))
+            info = info.with_calibration(replace(info.calibration, thresholds={}, abstention=None))
 
         precision = options.target_precision
+        splits = {name: own for name, own in (("fitted", records), ("test", test_records)) if own}
+        abstention = None
+        if options.max_error is None:
+            info = info.with_prototypes(None)
+        else:
+            info, abstention = _with_bound(info, splits, settings, options.max_error, source)
+
         thresholds = None
-        # Among several classes the likeliest is the best answer, unless a precision is wanted.
-        if not options.reset and (precision is not None or info.label_space.kind != "multiclass"):
+        # The likeliest label is wrong least often. Among several classes it also has the best F1.
+        keeps_likeliest = options.reset or options.max_error is not None
+        if not keeps_likeliest and (precision is not None or info.label_space.kind != "multiclass"):
             thresholds = choose_thresholds(ScoredRows.from_records(records, info), precision)
             table = thresholds.by_language(len(info.shares))
             info = info.with_calibration(replace(info.calibration, thresholds=table))
 
         errors = {}
         achieved: _Outcomes = {}
-        for name, split_records in (("fitted", records), ("test", test_records)):
-            if split_records:
-                errors[name], achieved[name] = _assess(info, split_records)
+        for name, split_records in splits.items():
+            errors[name], achieved[name] = _assess(info, split_records)
         result: dict[str, Any] = {
             "rows": len(records),
             "target_precision": precision,
@@ -100,6 +98,7 @@ class ClassifierCalibrator(Calibrator):
             "calibration": errors,
             "thresholds": [],
             "shared_threshold": None,
+            "abstention": abstention,
             "reset": options.reset,
         }
         if thresholds:
@@ -118,14 +117,80 @@ class ClassifierCalibrator(Calibrator):
     def rescore(self, info: ModelInfo, records: list[Record]) -> tuple[Scores, list[Record]]:
         info = ClassifierInfo.of(info)
         rows = ScoredRows.from_records(records, info)
-        answered = zip(records, rows.predictions(), strict=True)
-        return rows.scores(info.shares), [record | {"prediction": answer} for record, answer in answered]
+        rescored = []
+        for record, answer in zip(records, rows.answers(), strict=True):
+            kept = {key: value for key, value in record.items() if key not in ("confidence", "abstained")}
+            rescored.append(kept | answer)
+        return rows.scores(info.shares), rescored
+
+    def has_prototypes(self, info: ModelInfo) -> bool:
+        return ClassifierInfo.of(info).prototypes is not None
+
+    def add_prototypes(
+        self,
+        info: ModelInfo,
+        predictor: Predictor,
+        executor: Executor,
+        learned: Iterable[Row],
+        scored: list[tuple[Iterable[Row], list[Record]]],
+    ) -> ClassifierInfo:
+        from glotfit.tasks.classify.prototypes import fit_prototypes  # it imports torch
+
+        assert isinstance(predictor, BaseClassifier)
+        predictor.prototypes = fit_prototypes(predictor, learned, executor)
+        if predictor.prototypes:
+            for rows, records in scored:
+                distances = predictor.all_outputs(rows, executor, Cuts())[:, -1]
+                for record, distance in zip(records, distances.tolist(), strict=True):
+                    record[DISTANCE] = distance
+        return ClassifierInfo.of(info).with_prototypes(predictor.prototypes)
 
     def has_thresholds(self, info: ModelInfo) -> bool:
         return bool(ClassifierInfo.of(info).calibration.thresholds)
 
+    def abstains(self, info: ModelInfo) -> bool:
+        return ClassifierInfo.of(info).calibration.abstention is not None
+
 
 CALIBRATOR = ClassifierCalibrator()
+
+
+def fit_calibration(
+    rows: ScoredRows, shares: list[float], settings: TrainSettings | None = None, outdated: bool = False
+) -> Calibration:
+    """The scale and the bias that suit these rows. `shares` are the labels' in training."""
+    shift = np.zeros(len(shares))
+    if isinstance(settings, ClassifySettings) and _evens_labels(settings):
+        shift = classification.prior_logits(np.array(shares), rows.multilabel)
+        if not rows.multilabel:
+            shift -= shift.mean()
+    usable = rows.known & np.isfinite(rows.logits).all(1)
+    judged = _judged_labels(rows, usable, shares)
+    cells = np.ix_(usable, judged)
+    # Further training has made the model more confident already.
+    fitted = calibration.fit(
+        rows.logits[cells], rows.targets[cells], rows.multilabel, shift[judged], may_sharpen=not outdated
+    )
+    bias = shift.copy()
+    bias[judged] = fitted.bias
+    return replace(fitted, bias=bias.tolist())
+
+
+def _with_bound(
+    info: ClassifierInfo,
+    splits: dict[str, list[Record]],
+    settings: TrainSettings | None,
+    max_error: float,
+    source: Source,
+) -> tuple[ClassifierInfo, dict[str, Any]]:
+    """The info of a model that abstains, by the "fitted" records, and the account of it."""
+    fit = partial(fit_calibration, shares=info.shares, settings=settings)
+    with phase("Choosing when to abstain"):
+        rows = ScoredRows.from_records(splits["fitted"], info)
+        abstention, needed = abstaining.choose_abstention(rows, fit, max_error, source)
+    info = info.with_calibration(replace(info.calibration, abstention=abstention))
+    scored = {name: ScoredRows.from_records(records, info) for name, records in splits.items()}
+    return info, abstaining.account(abstention, needed, scored)
 
 
 def _evens_labels(settings: ClassifySettings) -> bool:

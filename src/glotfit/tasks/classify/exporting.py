@@ -1,6 +1,7 @@
 """How a classifier is exported."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,11 +13,13 @@ from glotfit.exporters import onnx
 from glotfit.exporters.exporting import Exporting, Writer
 from glotfit.exporters.format import Exported, ExportJob, Format, Quantizations, StandIn
 from glotfit.exporters.trim import Trimmable
+from glotfit.models.pooling import pool
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.classify import snippets
+from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.lstm import LstmClassifier
-from glotfit.tasks.classify.predictor import Classifier
+from glotfit.tasks.classify.predictor import Classifier, with_distances
 from glotfit.tasks.classify.transformer import TransformerClassifier
 from glotfit.tokens.pairs import segments_of
 
@@ -25,7 +28,7 @@ _NO_LABEL_OF_THE_MODEL = "\0"
 
 
 class _TracedClassifier(nn.Module):
-    """From ids to raw logits and calibrated probabilities, both [rows, labels]."""
+    """From ids to raw logits and calibrated probabilities, both [rows, labels], and any vectors."""
 
     def __init__(self, classifier: TransformerClassifier) -> None:
         super().__init__()
@@ -33,12 +36,15 @@ class _TracedClassifier(nn.Module):
         self.mean_head = classifier.mean_head
         self.multilabel = classifier.multilabel
         self.is_regression = classifier.is_regression
+        self.gives_vectors = classifier.prototypes is not None
         self.scale = torch.tensor(classifier.calibration.scale)
         self.bias = torch.tensor(classifier.calibration.bias)
 
     def forward(self, ids: Tensor, mask: Tensor, segments: Tensor | None = None) -> tuple[Tensor, ...]:
         of_pairs = {} if segments is None else {"token_type_ids": segments}
-        output = self.model(input_ids=ids, attention_mask=mask, **of_pairs)
+        output = self.model(
+            input_ids=ids, attention_mask=mask, output_hidden_states=self.gives_vectors, **of_pairs
+        )
         if self.mean_head is None:
             logits = output.logits
         else:
@@ -46,15 +52,20 @@ class _TracedClassifier(nn.Module):
         if self.is_regression:
             return (logits,)
         calibrated = logits * self.scale + self.bias
-        if self.multilabel:
-            return logits, calibrated.sigmoid()
-        return logits, calibrated.softmax(-1)
+        probabilities = calibrated.sigmoid() if self.multilabel else calibrated.softmax(-1)
+        if not self.gives_vectors:
+            return logits, probabilities
+        if self.mean_head is None:
+            return logits, probabilities, pool(output.hidden_states[-1], mask > 0)
+        return logits, probabilities, self.mean_head.vectors(output.last_hidden_state, mask > 0)
 
 
 def _write_onnx(job: ExportJob[TransformerClassifier | LstmClassifier]) -> Exported:
     classifier = job.predictor
     segments = _needs_segments(classifier, job.info)
-    outputs = ONNX_OUTPUTS[:1] if classifier.is_regression else ONNX_OUTPUTS
+    outputs = list(ONNX_OUTPUTS[:1] if classifier.is_regression else ONNX_OUTPUTS)
+    if classifier.prototypes:
+        outputs.append("vectors")
     onnx.write_tokenizer(classifier.tokenizer, classifier.max_length, job.folder)
     quantizations: Quantizations = {}
     with classifier.in_label_scale():
@@ -67,16 +78,19 @@ def _write_onnx(job: ExportJob[TransformerClassifier | LstmClassifier]) -> Expor
             quantizations = onnx.write_transformer(
                 network, classifier.model, outputs, job.folder, job.int8, segments=segments
             )
-    snippet = onnx.LOADING + (snippets.ONNX_REGRESSION if classifier.is_regression else snippets.ONNX)
+    snippet = onnx.LOADING + snippets.onnx(ClassifierInfo.of(job.info))
 
     def load() -> StandIn:
         run = onnx.run_card(snippet, job.folder)["run"]
 
-        def logits(rows: list[Row], *_: Any) -> np.ndarray:
+        def row_outputs(rows: list[Row], *_: Any) -> np.ndarray:
             inputs = [row.texts if len(row.texts) == 2 else row.texts[0] for row in rows]
+            if classifier.prototypes:
+                logits, vectors = run(inputs, ["logits", "vectors"])
+                return with_distances(logits, vectors, classifier.prototypes)
             return np.asarray(run(inputs, "logits"))
 
-        return logits
+        return row_outputs
 
     return Exported(snippet, onnx.PACKAGES, "onnx", load, quantizations=quantizations)
 
@@ -91,12 +105,18 @@ def _needs_segments(classifier: Classifier, info: ModelInfo) -> bool:
 
 class ClassifierExporting(Exporting[Classifier]):
     models = "classifiers"
-    answering_method = "logits"
+    answering_method = "row_outputs"
     packages = "torch transformers"
     check_options: ClassVar[Mapping[str, Any]] = {"long_texts": "cut"}  # an export has no windows
 
     def writers(self) -> dict[Format, Writer]:
         return {onnx.ONNX: _write_onnx, **super().writers()}
+
+    def _write_hf(self, job: ExportJob[Classifier]) -> Exported:
+        exported = super()._write_hf(job)
+        return replace(
+            exported, snippet=snippets.with_abstaining(exported.snippet, ClassifierInfo.of(job.info))
+        )
 
     def trimmable(self, predictor: Classifier) -> Trimmable | None:
         if isinstance(predictor, TransformerClassifier):

@@ -46,7 +46,10 @@ def fit_head(
     if labels.kind == "regression":
         return _ridge_head(vectors_of, train, labels), False
     multilabel = labels.kind == "multilabel"
-    rows = _sample(train, labels, settings.seed)
+    size = np.clip(SAMPLE_ROWS // len(labels.names), LEAST_ROWS_OF_A_LABEL, MOST_ROWS_OF_A_LABEL)
+    rows = sample_by_label(
+        track(train, "Choosing rows for the first head", len(train)), labels, int(size), settings.seed
+    )
     vectors = vectors_of(rows)
     targets = targets_of(rows, labels)
 
@@ -115,16 +118,15 @@ def _names_help(name_vectors: Tensor, vectors: Tensor, targets: Tensor) -> bool:
     return accuracy - guessing >= LEAST_NAME_GAIN * (1 - guessing)
 
 
-def _sample(train: Split, labels: LabelSpace, seed: int) -> list[Row]:
-    """Random rows of each label, and of those that have no label."""
+def sample_by_label(rows: Iterable[Row], labels: LabelSpace, size: int, seed: int) -> list[Row]:
+    """Up to `size` random rows of each label, and of those that have no label."""
     count = len(labels.names)
-    size = int(np.clip(SAMPLE_ROWS // count, LEAST_ROWS_OF_A_LABEL, MOST_ROWS_OF_A_LABEL))
     random = np.random.default_rng(seed)
     seen = [0] * (count + 1)
     # Reservoir sampling, as the rows may be sorted and need not fit in memory.
     # A row may be in several reservoirs, so it is kept with its position.
     reservoirs: list[list[tuple[int, Row]]] = [[] for _ in seen]
-    for block in row_blocks(enumerate(track(train, "Choosing rows for the first head", len(train)))):
+    for block in row_blocks(enumerate(rows)):
         targets = target_matrix([labels.encode(row) for _, row in block], count)
         has_label = decisions(targets, labels.kind == "multilabel")
         in_group = np.column_stack([has_label, ~has_label.any(1)])  # [rows, labels + 1]

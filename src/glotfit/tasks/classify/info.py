@@ -7,7 +7,8 @@ from pydantic import BaseModel, Field
 from glotfit.config.models import LongTexts
 from glotfit.data import LabelSpace
 from glotfit.metrics.calibration import Calibration
-from glotfit.runs.records import ModelInfo
+from glotfit.metrics.familiarity import Prototypes
+from glotfit.runs.records import MODEL_FORMAT, ModelInfo
 
 
 class PrecisionTarget(BaseModel):
@@ -28,6 +29,7 @@ class ClassifierInfo(ModelInfo):
     shape: dict[str, Any] = Field(default_factory=dict)  # of an LSTM: the fields of `LstmShape`
     calibration: Calibration = Calibration()  # the default changes no probability
     precision_target: PrecisionTarget | None = None
+    prototypes: Prototypes | None = None  # of the training texts, in a model that abstains
 
     @property
     def label_space(self) -> LabelSpace:
@@ -45,4 +47,14 @@ class ClassifierInfo(ModelInfo):
         values.pop("precision_target", None)
         if precision_target:
             values["precision_target"] = precision_target
+        if calibration.abstention:
+            values["format_version"] = MODEL_FORMAT  # a glotfit that knows only format 1 would always answer
+        return self.parse(values)
+
+    def with_prototypes(self, prototypes: Prototypes | None) -> "ClassifierInfo":
+        """A copy with these, or with none."""
+        values = self.to_json()
+        values.pop("prototypes", None)
+        if prototypes:
+            values["prototypes"] = prototypes
         return self.parse(values)

@@ -99,3 +99,17 @@ class ExtremeWindows(Join):
     def result(self, summary: Array, windows: int) -> Array:
         weights = abs(summary - self._usual) ** SHARPNESS + _TINY  # [2, 1]
         return (summary * (weights / weights.sum(0))).sum(0)
+
+
+class WithDistance(Join):
+    """For outputs that end in a distance from the training texts. A text is as near as its nearest window."""
+
+    def __init__(self, of_logits: Join) -> None:
+        self._of_logits = of_logits
+
+    def summary(self, outputs: np.ndarray) -> np.ndarray:
+        logits = self._of_logits.summary(outputs[:, :-1])
+        return np.column_stack([logits, np.full(len(logits), outputs[:, -1].min())])
+
+    def result(self, summary: np.ndarray, windows: int) -> np.ndarray:
+        return np.append(self._of_logits.result(summary[:, :-1], windows), summary[0, -1])

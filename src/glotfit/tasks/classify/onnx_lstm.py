@@ -38,7 +38,7 @@ class _Graph:
 
 
 def write(classifier: LstmClassifier, output_names: Sequence[str], path: Path, int8: bool) -> None:
-    """`output_names` are those of the logits and, unless this is a regression, of the probabilities."""
+    """`output_names` are those of the logits, then of any probabilities, and then of any vectors."""
     network = classifier.network
     ids_name, mask_name = INPUTS  # both [rows, tokens]
     logits_name = output_names[0]
@@ -63,10 +63,14 @@ def write(classifier: LstmClassifier, output_names: Sequence[str], path: Path, i
         calibrated = graph.add("Add", calibrated, torch.tensor(classifier.calibration.bias))
         graph.add("Sigmoid" if classifier.multilabel else "Softmax", calibrated, output=output_names[1])
 
+    widths = [network.shape.labels, network.shape.labels, network.output.in_features]
+    if classifier.prototypes:
+        graph.add("Identity", pooled, output=output_names[2])
+
     inputs = [helper.make_tensor_value_info(name, TensorProto.INT64, ["rows", "tokens"]) for name in INPUTS]
     outputs = [
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", network.shape.labels])
-        for name in output_names
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", width])
+        for name, width in zip(output_names, widths, strict=False)
     ]
     model = helper.make_model(
         helper.make_graph(graph.nodes, "lstm", inputs, outputs, graph.constants),

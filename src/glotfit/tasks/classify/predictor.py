@@ -19,11 +19,12 @@ from glotfit.errors import SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.metrics import classification
 from glotfit.metrics.calibration import Calibration
+from glotfit.metrics.familiarity import Prototypes
 from glotfit.progress import phase
 from glotfit.tasks.base import Evaluation, Executor, Predictor, row_blocks
 from glotfit.tasks.classify import joins, regression
 from glotfit.tasks.classify.regression import Units
-from glotfit.tasks.classify.scores import ScoredRows, decide, named
+from glotfit.tasks.classify.scores import DISTANCE, PredictedRows, ScoredRows, named
 from glotfit.tasks.long_texts import Join, Windows, cut_messages, joined_outputs
 from glotfit.tokens import Cuts
 from glotfit.tokens.pairs import encode_inputs
@@ -51,14 +52,22 @@ def target_matrix(encoded: list[Any] | np.ndarray, count: int) -> np.ndarray:
     return targets
 
 
+def with_distances(logits: np.ndarray, vectors: np.ndarray, prototypes: Prototypes) -> np.ndarray:
+    """[rows, labels + 1]: the logits, and each vector's distance from the prototypes."""
+    return np.column_stack([logits, prototypes.distances(np.nan_to_num(vectors)).astype(logits.dtype)])
+
+
 class BaseClassifier(Predictor):
     """A tokenizer and a model that gives a logit for each label, or the number of a regression."""
 
     labels: LabelSpace
-    own_options = frozenset({"top_k", "submission", "long_texts"})
+    own_options = frozenset({"top_k", "min_probability", "submission", "long_texts"})
     takes_pairs = True
     static = True
     calibration = Calibration()
+    # Whether it has `outputs_with_vectors`, so that it can be given prototypes of its training texts.
+    has_vectors = False
+    prototypes: Prototypes | None = None
     long_texts: LongTexts = "cut"  # as in training, which holds wherever a call does not say
     units = Units()  # of a regression's outputs
 
@@ -75,6 +84,12 @@ class BaseClassifier(Predictor):
     @abstractmethod
     def outputs(self, batch: list[list[int]], executor: Executor) -> np.ndarray:
         """[sequences, labels]: what the model makes of each sequence of ids."""
+
+    def outputs_with_vectors(
+        self, batch: list[list[int]], executor: Executor
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`outputs`, and from the same pass a [sequences, width] vector for each."""
+        raise NotImplementedError
 
     def encode(self, rows: list[Row]) -> tuple[list[list[int]], list[bool]]:
         """Each row's text or pair as one sequence of ids, and whether it was cut."""
@@ -111,10 +126,29 @@ class BaseClassifier(Predictor):
 
         `cuts` counts the texts that were too long.
         """
+        logits, _ = self._apart(self.row_outputs(rows, executor, cuts, long_texts))
+        return logits
+
+    def row_outputs(
+        self, rows: list[Row], executor: Executor, cuts: Cuts, long_texts: LongTexts | None = None
+    ) -> np.ndarray:
+        """The `logits`. A model with prototypes adds a column: each row's distance from those."""
         by_row, cut = self.windows(rows, long_texts or self.long_texts)
         cuts.add((row.key for row in rows), cut)
+        if prototypes := self.prototypes:
+
+            def run(batch: list[list[int]]) -> np.ndarray:
+                return with_distances(*self.outputs_with_vectors(batch, executor), prototypes)
+
+            return joined_outputs(by_row, run, joins.WithDistance(self.join), executor)
         outputs = joined_outputs(by_row, partial(self.outputs, executor=executor), self.join, executor)
         return self.units.to_labels(outputs) if self.is_regression else outputs
+
+    def _apart(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """`row_outputs` as the logits, and any distances."""
+        if outputs.shape[1] == len(self.labels.names):
+            return outputs, None
+        return outputs[:, :-1], outputs[:, -1].astype(np.float64)
 
     def predict(
         self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
@@ -156,6 +190,10 @@ class BaseClassifier(Predictor):
     ) -> Iterator[tuple[Row, dict[str, Any]]]:
         if options.top_k:
             raise SettingsError("This model predicts a number, so it has no labels for --top-k to rank.")
+        if options.min_probability is not None:
+            raise SettingsError(
+                "This model predicts a number, so it has no probability for --min-probability."
+            )
         for block in row_blocks(rows):
             numbers = self.logits(block, executor, cuts, options.long_texts)[:, 0]
             for row, number in zip(block, numbers.tolist(), strict=True):
@@ -169,24 +207,33 @@ class BaseClassifier(Predictor):
     ) -> Iterator[tuple[Row, dict[str, Any]]]:
         if options.submission and options.top_k:
             raise SettingsError("--submission has fixed columns, so it takes no --top-k.")
+        if options.submission and options.min_probability is not None:
+            raise SettingsError("--submission answers every row, so it takes no --min-probability.")
         if options.submission and self.labels.kind == "multiclass":
             notify(Notice("With more than two classes, the submission holds the label, not a probability."))
         calibration = Calibration() if options.submission else self.calibration
         for block in row_blocks(rows):
-            logits = self.logits(block, executor, cuts, options.long_texts)
-            probabilities = calibration.probabilities(logits, self.multilabel)
-            chosen = decide(calibration, probabilities, [row.key for row in block], self.multilabel)
-            for position, row in enumerate(block):
+            logits, distances = self._apart(self.row_outputs(block, executor, cuts, options.long_texts))
+            predicted = PredictedRows(
+                self.labels,
+                [row.key for row in block],
+                logits,
+                calibration=calibration,
+                distances=distances,
+                min_probability=options.min_probability,
+            )
+            results = zip(block, predicted.probabilities, predicted.chosen, predicted.answers(), strict=True)
+            for row, probabilities, chosen, answer in results:
                 if options.submission:
                     # A competition rejects a file with holes, so an empty text gets the model's answer too.
-                    yield row, self._submission_columns(probabilities[position], chosen[position])
+                    yield row, self._submission_columns(probabilities, chosen)
                     continue
-                columns = self._columns(probabilities[position], chosen[position], options.top_k)
+                columns = answer | self._probability_columns(probabilities, options.top_k)
                 yield row, dict.fromkeys(columns) if row.problem else columns
 
-    def _columns(self, probabilities: np.ndarray, chosen: np.ndarray, top_k: int | None) -> dict[str, Any]:
+    def _probability_columns(self, probabilities: np.ndarray, top_k: int | None) -> dict[str, Any]:
         names = self.labels.names
-        columns: dict[str, Any] = {"prediction": named(self.labels, chosen)}
+        columns: dict[str, Any] = {}
         if top_k is None and len(names) <= MANY_LABELS:
             for name, probability in zip(names, probabilities.tolist(), strict=True):
                 columns[f"p_{name}"] = probability
@@ -206,44 +253,49 @@ class BaseClassifier(Predictor):
 
     def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
         cuts = Cuts()
+        outputs = self.all_outputs(rows, executor, cuts, options.long_texts)
+        return self.evaluation(rows, outputs, cut_messages(cuts, "texts", self.max_length))
+
+    def all_outputs(
+        self, rows: Iterable[Row], executor: Executor, cuts: Cuts, long_texts: LongTexts | None = None
+    ) -> np.ndarray:
+        """`row_outputs` for any number of rows, of which few are in memory at once."""
+        parts = []
         with phase("Scoring", len(rows) if isinstance(rows, Sized) else None) as progress:
-
-            def logits_of(block: list[Row]) -> np.ndarray:
-                logits = self.logits(block, executor, cuts, options.long_texts)
+            for block in row_blocks(rows):
+                parts.append(self.row_outputs(block, executor, cuts, long_texts))
                 progress.advance(len(block))
-                return logits
+        return np.concatenate(parts)
 
-            if self.is_regression:
-                numbers = np.concatenate([logits_of(block)[:, 0] for block in row_blocks(rows)])
-                warnings = cut_messages(cuts, "texts", self.max_length)
-                return regression.evaluation(rows, numbers, self.labels, self.shares, warnings)
-            scored = self._scored_rows(rows, logits_of)
+    def evaluation(self, rows: Iterable[Row], outputs: np.ndarray, warnings: list[str]) -> Evaluation:
+        """What the rows' `row_outputs` come to."""
+        if self.is_regression:
+            return regression.evaluation(rows, outputs[:, 0], self.labels, self.shares, warnings)
+        logits, distances = self._apart(outputs)
+        with phase("Scoring"):
+            scored = self._scored_rows(rows, logits, distances)
             scores = scored.scores(self.shares)
-        warnings = cut_messages(cuts, "texts", self.max_length) + self._collapse_warnings(scored)
+        warnings = warnings + self._collapse_warnings(scored)
 
-        # `details` outlives this call, so it holds the logits and none of the other large arrays.
-        logits = scored.logits
-        predictions = scored.predictions()
+        # `details` outlives this call, so it holds the outputs and none of the other large arrays.
+        answers = scored.answers()
 
         def details(position: int, row: Row) -> dict[str, Any]:
-            return {
-                "reference": self._reference(row),
-                "prediction": predictions[position],
-                "output": logits[position],
-            }
+            record = {"reference": self._reference(row), **answers[position], "output": logits[position]}
+            return record if distances is None else record | {DISTANCE: float(distances[position])}
 
         def scores_of(positions: np.ndarray) -> dict[str, Any]:
             return scored.take(positions).scores(self.shares)
 
         return Evaluation(scores, rows, details, warnings, scores_of=scores_of)
 
-    def _scored_rows(self, rows: Iterable[Row], logits_of: Callable[[list[Row]], np.ndarray]) -> ScoredRows:
-        logits = []
+    def _scored_rows(
+        self, rows: Iterable[Row], logits: np.ndarray, distances: np.ndarray | None
+    ) -> ScoredRows:
         targets = []
         known = []
         langs = []
         for block in row_blocks(rows):
-            logits.append(logits_of(block))
             encoded = [self.labels.encode(row) for row in block]
             shares = target_matrix(encoded, len(self.labels.names))
             # Booleans take a quarter of the memory, which counts with thousands of labels.
@@ -254,10 +306,11 @@ class BaseClassifier(Predictor):
         return ScoredRows(
             self.labels,
             langs,
-            np.concatenate(logits),
+            logits,
             np.concatenate(targets),
             np.array(known),
-            self.calibration,
+            calibration=self.calibration,
+            distances=distances,
         )
 
     def _reference(self, row: Row) -> str | list[str] | list[float] | None:
@@ -283,6 +336,9 @@ class BaseClassifier(Predictor):
 
 class Classifier(BaseClassifier):
     """A classifier whose model is a torch network, which can be trained and saved."""
+
+    network: Any  # beside its forward pass, it has `with_vectors`
+    has_vectors = True
 
     @property
     @abstractmethod
@@ -327,3 +383,11 @@ class Classifier(BaseClassifier):
         from glotfit.models.sequences import Sequences  # it imports torch
 
         return executor.layout.fetch(self.network(Sequences(batch, executor.layout)))
+
+    def outputs_with_vectors(
+        self, batch: list[list[int]], executor: Executor
+    ) -> tuple[np.ndarray, np.ndarray]:
+        from glotfit.models.sequences import Sequences
+
+        logits, vectors = self.network.with_vectors(Sequences(batch, executor.layout))
+        return executor.layout.fetch(logits), executor.layout.fetch(vectors)

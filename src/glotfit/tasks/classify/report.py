@@ -5,13 +5,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from glotfit.metrics.calibration import EVERY_LANGUAGE, Calibration
+from glotfit.metrics.abstention import EVERY_LANGUAGE
+from glotfit.metrics.calibration import Calibration
 from glotfit.metrics.groups import has_languages, members
 from glotfit.metrics.score import format_share
 from glotfit.metrics.thresholds import outcomes
 from glotfit.report.html import charts
 from glotfit.report.html.parts import EXAMPLES, NO_TEXTS, Example, HtmlTable, Quote, Section, language_fact
 from glotfit.runs.predictions import Record
+from glotfit.tasks.classify import abstaining_report
 from glotfit.tasks.classify.scores import ScoredRows
 
 MATRIX_LABELS = 16
@@ -22,7 +24,7 @@ _UNKNOWN = "(not a label of the model)"
 
 
 def sections(rows: ScoredRows, records: list[Record], is_calibrated: bool) -> Iterator[Section]:
-    """Confusions, scores per label, probabilities and mistakes."""
+    """Confusions, scores per label, probabilities, coverage and mistakes."""
     if not rows.multilabel:
         yield _confusions(rows)
     yield _by_label(rows)
@@ -31,6 +33,7 @@ def sections(rows: ScoredRows, records: list[Record], is_calibrated: bool) -> It
         charts=[_roc(rows), _reliability(rows, is_calibrated)],
         tables=_threshold_tables(rows),
     )
+    yield abstaining_report.section(rows)
     yield _mistakes(rows, records)
 
 

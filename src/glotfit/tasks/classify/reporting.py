@@ -18,9 +18,9 @@ from glotfit.report.score_tables import first_few
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
 from glotfit.runs.results import SPLITS, Results
-from glotfit.tasks.classify import regression_report, report
+from glotfit.tasks.classify import abstaining_report, regression_report, report, snippets
 from glotfit.tasks.classify.info import ClassifierInfo, PrecisionTarget
-from glotfit.tasks.classify.scores import LINEAR_OUTPUT, ScoredRows
+from glotfit.tasks.classify.scores import DISTANCE, LINEAR_OUTPUT, ScoredRows
 
 _MOST_LABELS_IN_CARD = 100
 _HEAD_NOTES = {
@@ -36,7 +36,8 @@ _HEAD_NOTES = {
 
 
 class ClassifyReporting(Reporting):
-    fields_without_text = frozenset({"reference", "prediction", "output", LINEAR_OUTPUT})  # labels and logits
+    # Labels and numbers.
+    fields_without_text = frozenset({"reference", "prediction", "output", "fold", LINEAR_OUTPUT, DISTANCE})
     baseline_name = "the majority baseline"
     baseline_is_starting_model = False
     card_title = "A text classifier"
@@ -72,6 +73,7 @@ class ClassifyReporting(Reporting):
         rows = ScoredRows.from_records(records, info)
         if info.precision_target:
             yield from _missed_target(info.precision_target, rows, split)
+        yield from abstaining_report.remarks(rows, SPLITS[split])
 
         # The headline may be of the AUC, which says nothing of the answers that `predict` gives.
         scores = results.metrics[split]
@@ -108,9 +110,14 @@ class ClassifyReporting(Reporting):
         # A pipeline would load the mean head's encoder without complaint, and give it a random head.
         return None if ClassifierInfo.of(info).head == "mean" else self.pipeline_tag
 
+    def card_code(self, info: ModelInfo, snippet: str) -> str:
+        return snippets.with_abstaining(snippet, ClassifierInfo.of(info))
+
     def card_sections(self, info: ModelInfo) -> Iterator[str]:
         info = ClassifierInfo.of(info)
         yield f"## Labels\n\n{_describe_labels(info)}"
+        if abstention := info.calibration.abstention:
+            yield f"## Abstaining\n\n{abstaining_report.describe(abstention)}"
         if inputs := _describe_inputs(info):
             yield f"## Inputs\n\n{inputs}"
         if info.head in _HEAD_NOTES:

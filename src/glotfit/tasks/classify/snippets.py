@@ -1,6 +1,8 @@
 """The code on a classifier's cards. Each reads `folder` and `texts`, in which a pair is a tuple."""
 
 from glotfit.data import LabelSpace
+from glotfit.metrics.abstention import LEAST_CONFIDENCE
+from glotfit.tasks.classify.info import ClassifierInfo
 
 _READ_NOTES = """\
 with open(f"{folder}/glotfit.json", encoding="utf-8") as file:
@@ -121,3 +123,92 @@ predictions = [decide(row) for row in probabilities]
 ONNX_REGRESSION = """\
 predictions = run(texts, "logits")[:, 0]  # in the label's own scale
 """
+
+# The rule of `metrics/abstention.py`. Its pieces below read `notes`, and numpy `probabilities` and `vectors`.
+_ABSTAINING = """
+# The model abstains where its confidence is too low.
+"""
+
+_CONFIDENCE = """\
+rule = notes["calibration"]["abstention"]
+if notes["labels"]["kind"] == "multilabel":
+    confidence = np.maximum(probabilities, 1 - probabilities).prod(1)
+    answers = [[labels[label] for label in np.flatnonzero(row >= 0.5)] for row in probabilities]
+else:
+    confidence = probabilities.max(1)
+    answers = [labels[label] for label in probabilities.argmax(1)]
+"""
+
+_FAMILIARITY = f"""\
+
+# A text that is far from all the training texts loses confidence.
+import base64
+
+stored = notes["prototypes"]
+centres, directions = (
+    np.frombuffer(base64.b64decode(stored[name]), "<f2").reshape(-1, stored["width"]).astype(float)
+    for name in ("centres", "directions")
+)
+points = vectors - vectors.mean(1, keepdims=True)
+points = points / np.linalg.norm(points, axis=1, keepdims=True)
+points = points - points @ directions.T @ directions
+distances = np.array([np.linalg.norm(centres - point, axis=1).min() for point in points])
+near, far = rule["familiarity"]["near"], rule["familiarity"]["far"]
+confidence = confidence * {LEAST_CONFIDENCE} ** (np.maximum(distances - near, 0) / (far - near)) ** 2
+"""
+
+_ANSWERS = '''
+
+def abstains(confidence, lang="*"):
+    """By the language's own threshold, if it has one."""
+    threshold = rule["thresholds"].get(lang, rule["thresholds"]["*"])
+    return threshold is None or bool(confidence < threshold)
+
+
+abstained = [abstains(value) for value in confidence]
+predictions = [None if is_unsure else answer for answer, is_unsure in zip(answers, abstained)]
+'''
+
+_FROM_TORCH = """\
+import numpy as np
+
+probabilities = probabilities.detach().numpy()
+"""
+
+_STOCK_VECTORS = """\
+hidden = model.base_model(**batch).last_hidden_state  # [texts, tokens, width]
+vectors = (hidden * batch["attention_mask"][:, :, None]).sum(1).detach().numpy()
+"""
+
+# By the kind of head.
+_VECTORS = {
+    "folded": _STOCK_VECTORS,
+    "stock": _STOCK_VECTORS,
+    "mean": "vectors = mean.detach().numpy()\n",
+    "lstm": "vectors = torch.stack(pooled).detach().numpy()\n",
+}
+
+
+def with_abstaining(snippet: str, info: ClassifierInfo) -> str:
+    """A snippet that uses torch, ending in the model's present rule for abstaining, if it has one."""
+    snippet, _, _ = snippet.partition(_ABSTAINING)
+    if info.calibration.abstention is None:
+        return snippet
+    vectors = _VECTORS[info.head] if info.prototypes else ""
+    return snippet + _ABSTAINING + _FROM_TORCH + vectors + _rule(info)
+
+
+def onnx(info: ClassifierInfo) -> str:
+    """What follows `exporters.onnx.LOADING`."""
+    if info.label_space.kind == "regression":
+        return ONNX_REGRESSION
+    if info.calibration.abstention is None:
+        return ONNX
+    outputs = 'probabilities = run(texts, "probabilities")\n'
+    if info.prototypes:
+        outputs = 'probabilities, vectors = run(texts, ["probabilities", "vectors"])\n'
+    return 'labels = notes["labels"]["names"]\n' + outputs + _ABSTAINING + _rule(info)
+
+
+def _rule(info: ClassifierInfo) -> str:
+    return _CONFIDENCE + (_FAMILIARITY if info.prototypes else "") + _ANSWERS

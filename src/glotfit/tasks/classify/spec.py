@@ -7,6 +7,11 @@ from glotfit.tasks.spec import TaskSpec, lazily
 
 DEFAULT_LENGTHS = DefaultLengths(224)
 CLASS_SCORES = (Score("accuracy", "accuracy"), Score("macro_f1", "macro F1"), Score("roc_auc", "ROC AUC"))
+# Of a classifier that abstains.
+ANSWER_SCORES = (
+    Score("coverage", "coverage", noticeable=0.03),
+    Score("answered_error", "error of the answers", lower_is_better=True),
+)
 REGRESSION_SCORES = (
     Score("pearson", "Pearson correlation"),
     Score("spearman", "Spearman correlation"),
@@ -19,7 +24,7 @@ CLASSIFY = TaskSpec(
     name="classify",
     settings=ClassifySettings,
     resolved_settings=ResolvedClassifySettings,
-    scores=(*CLASS_SCORES, *REGRESSION_SCORES, LOSS),
+    scores=(*CLASS_SCORES, *ANSWER_SCORES, *REGRESSION_SCORES, LOSS),
     reading=lazily("glotfit.tasks.classify.reading:READING"),
     task_class=lazily("glotfit.tasks.classify.task:Classify"),
     reporting=lazily("glotfit.tasks.classify.reporting:REPORTING"),

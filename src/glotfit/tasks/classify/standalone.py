@@ -29,6 +29,7 @@ class StandaloneClassifier(BaseClassifier):
     def __init__(self, tokenizer: StandaloneTokenizer, info: ClassifierInfo) -> None:
         super().__init__(tokenizer, info.label_space, info.shares, info.max_length)
         self.calibration = info.calibration
+        self.prototypes = info.prototypes
         self.long_texts = info.long_texts
 
 
@@ -44,9 +45,19 @@ class OnnxClassifier(StandaloneClassifier):
             self.takes_pairs = not any(self.tokenizer("a", "b")["token_type_ids"])
 
     def outputs(self, batch: list[list[int]], executor: Executor) -> np.ndarray:
+        return self._run(["logits"], batch)[0]
+
+    def outputs_with_vectors(
+        self, batch: list[list[int]], executor: Executor
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Only the graph of a model that has prototypes gives vectors."""
+        logits, vectors = self._run(["logits", "vectors"], batch)
+        return logits, vectors
+
+    def _run(self, outputs: list[str], batch: list[list[int]]) -> list[np.ndarray]:
         if self._may_lack_segments and any(map(segments_of, batch)):
             raise DataError(
                 "This export reads one text at a time, as its run was trained to, and was given a pair.\n"
                 "Give one --text, or use the run."
             )
-        return self.graph.run("logits", batch)
+        return self.graph.run_all(outputs, batch)

@@ -45,6 +45,7 @@ def open_classifier(folder: Path, info: ModelInfo, plain: bool) -> Classifier:
     else:
         classifier = TransformerClassifier.open(folder, info, plain)
     classifier.calibration = info.calibration
+    classifier.prototypes = info.prototypes
     classifier.long_texts = info.long_texts
     classifier.use_standard_units()
     return classifier

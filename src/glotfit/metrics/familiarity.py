@@ -1,0 +1,89 @@
+"""How far a text lies from all that a model was trained on, judged by its vector. No text is kept."""
+
+import base64
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from glotfit.metrics.blocks import row_blocks
+
+ROWS_OF_A_CENTRE = 10
+MOST_DIRECTIONS = 64
+_TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class Prototypes:
+    """Centres of the training texts' vectors, and the directions in which texts of one centre vary most.
+
+    A difference along those says little, so it is shrunk: this is a Mahalanobis distance of low rank.
+    Both matrices are float16 in base64, so that they travel in the model's JSON, into every export.
+    """
+
+    width: int
+    centres: str  # [centres, width], shrunk already
+    directions: str  # [directions, width], each the longer the more it shrinks
+
+    @classmethod
+    def fit(cls, vectors: np.ndarray, groups: np.ndarray) -> "Prototypes":
+        """From [rows, width] vectors. Rows of different `groups`, such as classes, never share a centre."""
+        vectors = _normalised(vectors)
+        clusters = [rows for group in np.unique(groups) for rows in _clusters(vectors[groups == group])]
+        centres = np.stack([rows.mean(0) for rows in clusters])
+        residuals = np.concatenate([rows - rows.mean(0) for rows in clusters])
+
+        width = vectors.shape[1]
+        count = max(1, min(MOST_DIRECTIONS, width // 2))
+        variances, axes = np.linalg.eigh(residuals.T @ residuals)  # the largest last
+        # Few rows give rough variances, so each is drawn halfway to their mean.
+        variances = variances.clip(0) + variances.mean() + _TINY
+        kept_share = np.sqrt(variances[: max(1, width - count)].mean() / variances[-count:]).clip(max=1)
+        directions = (axes[:, -count:] * np.sqrt(1 - kept_share)).T
+        return cls(width, _encoded(_shrunk(centres, directions)), _encoded(directions))
+
+    def distances(self, vectors: np.ndarray) -> np.ndarray:
+        """[rows]: from each of the [rows, width] vectors to its nearest centre."""
+        centres, directions = self._matrices
+        points = _shrunk(_normalised(vectors), directions)
+        nearest = np.empty(len(points), int)
+        half_squares = (centres**2).sum(1) / 2
+        for block in row_blocks(len(points), len(centres)):
+            nearest[block] = (points[block] @ centres.T - half_squares).argmax(1)
+        return np.asarray(np.linalg.norm(points - centres[nearest], axis=1))
+
+    @cached_property
+    def _matrices(self) -> tuple[np.ndarray, np.ndarray]:
+        return _decoded(self.centres, self.width), _decoded(self.directions, self.width)
+
+
+def _normalised(vectors: np.ndarray) -> np.ndarray:
+    """With mean 0 and length 1, so that it is the same whether or not a LayerNorm came first."""
+    centred = vectors.astype(np.float64) - vectors.mean(1, keepdims=True)
+    return np.asarray(centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(_TINY))
+
+
+def _shrunk(vectors: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    return np.asarray(vectors - vectors @ directions.T @ directions)
+
+
+def _clusters(vectors: np.ndarray) -> list[np.ndarray]:
+    """The vectors in clusters of about `ROWS_OF_A_CENTRE`, by k-means."""
+    from scipy.cluster.vq import kmeans2
+
+    count = len(vectors) // ROWS_OF_A_CENTRE
+    if count < 2:
+        return [vectors]
+    first_centres = vectors[np.random.default_rng(0).choice(len(vectors), count, replace=False)]
+    with warnings.catch_warnings(action="ignore"):  # of an empty cluster, which is left out
+        _, cluster_of = kmeans2(vectors, first_centres, minit="matrix")
+    return [vectors[cluster_of == cluster] for cluster in np.unique(cluster_of)]
+
+
+def _encoded(matrix: np.ndarray) -> str:
+    return base64.b64encode(matrix.astype("<f2").tobytes()).decode()
+
+
+def _decoded(text: str, width: int) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(text), "<f2").reshape(-1, width).astype(np.float64)
