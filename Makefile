@@ -60,6 +60,7 @@ bench-few-shot: .venv/installed-peers
 bench-predict: .venv/installed-dev
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-predict DATA=FOLDER))
 	$(BIN)/python -m benchmarks.inference --data $(DATA) $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.latency --data $(DATA))
 
 bench-scale: .venv/installed-dev
 	$(BIN)/python -m benchmarks.scale $(if $(DATA),--data $(DATA)) $(ARGS)

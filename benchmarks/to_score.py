@@ -39,14 +39,6 @@ def contend(name: str, model: str, train: Path, *options: object) -> Result:
     return json.loads(measured.stdout.splitlines()[-1]) | {"disturbance": measured.disturbance}
 
 
-def estimate_peer(model: str, rows: list[jobs.Record], steps: int, scratch: Path) -> Result:
-    """The time of an epoch, from that of some steps. There is no score."""
-    sample = jobs.spread(rows, steps * jobs.BATCH_SIZE)
-    result = contend("trainer", model, jobs.write_records(scratch / "sample.jsonl", sample))
-    other_steps_seconds = result["step_seconds"] * (len(rows) / len(sample) - 1)
-    return result | {"seconds": result["seconds"] + other_steps_seconds}
-
-
 def race(name: str, args: argparse.Namespace, saved: Results, scratch: Path) -> str:
     """A row of the table."""
     score, margin = RACES[name].score, RACES[name].margin
@@ -60,7 +52,7 @@ def race(name: str, args: argparse.Namespace, saved: Results, scratch: Path) -> 
     key = {"job": name, "model": args.model, "rows": args.rows, "peer_steps": args.peer_steps}
     measure = partial(contend, "trainer", args.model, train, "--test", test)
     if args.peer_steps:
-        measure = partial(estimate_peer, args.model, rows, args.peer_steps, scratch)
+        measure = partial(contend, "estimate", args.model, train, "--steps", args.peer_steps)
     peer = saved.get(measure, contender="trainer", **key)
     seconds = peer["seconds"] * args.share * SHARE_OF_STEPS
     measure = partial(contend, "glotfit", args.model, train, "--test", test, "--seconds", seconds)

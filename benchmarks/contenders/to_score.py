@@ -6,10 +6,10 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.jobs import JOBS, Job, read_records
+from benchmarks.jobs import BATCH_SIZE, JOBS, Job, read_records
 
 
-def with_trainer(job: Job, train: Path, test: Path | None, out: Path) -> dict[str, float]:
+def with_trainer(job: Job, train: Path, test: Path, out: Path) -> dict[str, float]:
     """One epoch of the tuned `Trainer`."""
     import transformers as hf
     from datasets import Dataset
@@ -23,8 +23,6 @@ def with_trainer(job: Job, train: Path, test: Path | None, out: Path) -> dict[st
     tokenizer = hf.AutoTokenizer.from_pretrained(job.model)
     trainer = classifier_trainer(job.model, tokenizer, rows, trainer_arguments(job, out, "tuned"))
     figures = {"step_seconds": trainer.train().metrics["train_runtime"], "seconds": time.time() - started}
-    if test is None:
-        return figures
 
     names = label_names(rows)
     test_rows = read_records(test)
@@ -36,6 +34,31 @@ def with_trainer(job: Job, train: Path, test: Path | None, out: Path) -> dict[st
     if len(names) == 2:
         figures["roc_auc"] = float(roc_auc_score(truth, logits[:, 1] - logits[:, 0]))
     return figures
+
+
+def estimate_trainer(job: Job, train: Path, out: Path, steps: int) -> dict[str, float]:
+    """The time of that epoch, from some of its own batches. A smaller file would be grouped less well."""
+    import transformers as hf
+    from transformers.trainer_pt_utils import LengthGroupedSampler
+
+    from benchmarks.contenders.common import trainer_arguments
+    from benchmarks.contenders.trainer import classifier_trainer
+
+    started = time.time()
+    tokenizer = hf.AutoTokenizer.from_pretrained(job.model)
+    arguments = trainer_arguments(job, out, "tuned") | {"train_sampling_strategy": "sequential"}
+    trainer = classifier_trainer(job.model, tokenizer, read_records(train), arguments)
+    lengths = [len(ids) for ids in trainer.train_dataset["input_ids"]]
+    order = list(LengthGroupedSampler(BATCH_SIZE, lengths=lengths))
+    batches = [
+        order[start : start + BATCH_SIZE] for start in range(0, len(order) - BATCH_SIZE + 1, BATCH_SIZE)
+    ]
+    batches.sort(key=lambda rows: -max(lengths[row] for row in rows))
+    typical = [batches[int((step + 0.5) / steps * len(batches))] for step in range(steps)]
+    trainer.train_dataset = trainer.train_dataset.select([row for rows in typical for row in rows])
+    set_up_seconds = time.time() - started
+    step_seconds = trainer.train().metrics["train_runtime"] * len(order) / (steps * BATCH_SIZE)
+    return {"step_seconds": step_seconds, "seconds": set_up_seconds + step_seconds}
 
 
 def with_glotfit(job: Job, train: Path, test: Path, out: Path, seconds: float) -> dict[str, float]:
@@ -57,16 +80,19 @@ def with_glotfit(job: Job, train: Path, test: Path, out: Path, seconds: float) -
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("contender", choices=("trainer", "glotfit"))
+    parser.add_argument("contender", choices=("trainer", "estimate", "glotfit"))
     parser.add_argument("--model", required=True)
     parser.add_argument("--train", type=Path, required=True)
     parser.add_argument("--test", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seconds", type=float)
+    parser.add_argument("--steps", type=int)
     args = parser.parse_args()
     job = replace(JOBS["jigsaw"], model=args.model)
     if args.contender == "trainer":
         figures = with_trainer(job, args.train, args.test, args.out)
+    elif args.contender == "estimate":
+        figures = estimate_trainer(job, args.train, args.out, args.steps)
     else:
         figures = with_glotfit(job, args.train, args.test, args.out, args.seconds)
     print(json.dumps(figures))

@@ -23,6 +23,7 @@ from glotfit.engine.runtime import Runtime
 from glotfit.engine.threads import using_threads
 from glotfit.errors import GlotfitError, Interrupted, PeerLost, RunError, first_line
 from glotfit.events import Notice
+from glotfit.models.loading.pretrained import reusing_tokenizers
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs import publishing
 from glotfit.runs.folder import RunFolder
@@ -44,7 +45,7 @@ def train(options: dict[str, Any]) -> RunFolder:
 
 
 def _train(request: Request, inputs: Path) -> None:
-    with scratch_folders() as own:
+    with scratch_folders() as own, reusing_tokenizers():
         scratch = replace(own, inputs=inputs)
 
         def prepare(group: Group, screen: Screen) -> tuple[Job, Corpus]:

@@ -3,13 +3,18 @@
 import random
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from glotfit.data.findings import Finding, Level, finding_at
 from glotfit.data.reading import Reading
+from glotfit.data.rows import cache
 from glotfit.data.rows.row import UNDETERMINED, Row
+from glotfit.data.rows.split import Split
 from glotfit.progress import track
 from glotfit.terminal import excerpt
 from glotfit.tokens import encode
@@ -40,7 +45,10 @@ def tokenizer_findings(
     generator = random.Random(0)
     sources = _Sample(generator)
     targets = _Sample(generator)
-    for row in track(split, "Sampling texts", len(split) if isinstance(split, Sized) else None):
+    if isinstance(split, Split) and len(split) >= cache.LARGE_SPLIT_ROWS:
+        key = ["tokenizer sample", _SAMPLE_SIZE, _MAX_LANGUAGES]
+        split = split.at(cache.cached_pass(split, key, partial(_some_of_each_language, split)))
+    for row in split:
         sources.offer(" ".join(row.texts), row.lang, row)
         if row.targets:
             targets.offer(row.targets[0], row.target_lang, row)
@@ -55,6 +63,20 @@ def tokenizer_findings(
         *_findings(sources, tokenizer, noun, max_length, fix, generated=False),
         *_findings(targets, tokenizer, "target text", target_limit, fix, generated=reading.generates_targets),
     ]
+
+
+def _some_of_each_language(split: Split) -> np.ndarray:
+    """The positions of enough random rows to fill a `_Sample` of the texts, and one of the targets."""
+    numbers: dict[str, int] = {}
+    rows = track(split, "Sampling texts", len(split))
+    langs = (numbers.setdefault(lang, len(numbers)) for row in rows for lang in (row.lang, row.target_lang))
+    generator = np.random.default_rng(0)
+    chosen = []
+    for side in np.fromiter(langs, np.int32).reshape(-1, 2).T:
+        for lang in np.unique(side)[:_MAX_LANGUAGES]:
+            positions = np.flatnonzero(side == lang)
+            chosen.append(generator.choice(positions, min(len(positions), _SAMPLE_SIZE), replace=False))
+    return np.unique(np.concatenate(chosen))
 
 
 class _Sample:

@@ -15,11 +15,14 @@ from typing import IO, Any
 import numpy as np
 
 from glotfit._version import __version__
+from glotfit.data.rows.split import Split
 from glotfit.errors import RunError
 from glotfit.progress import phase
 from glotfit.runs import disk
 
 UNUSED_DAYS = 30
+# From here on, a pass over a split takes long enough for its result to be cached.
+LARGE_SPLIT_ROWS = 100_000
 _INDEX = "index.json"
 _CHECKSUM = "checksum.txt"
 _BLOCK = 1 << 21
@@ -82,6 +85,20 @@ class TokenCache:
             with suppress(OSError):
                 if entry.stat().st_mtime < time.time() - UNUSED_DAYS * 86400:
                     shutil.rmtree(entry)
+
+
+def cached_pass(split: Split, key: object, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    """What a pass over the rows gives. Of a large split it is kept beside the tokens. `key` is JSON."""
+    if len(split) < LARGE_SPLIT_ROWS:
+        return compute()
+    name = hashlib.sha256(json.dumps([__version__, split.fingerprint, key]).encode()).hexdigest()[:32]
+    folder = disk.cache_folder() / "tokens" / name
+    if arrays := _open(folder):
+        return np.array(arrays["result"])
+    result = compute()
+    with suppress(RunError):  # `check` needs no cache, and training will say what is wrong with it
+        stored_arrays(folder, lambda: [{"result": result}])
+    return result
 
 
 def stored_arrays(folder: Path, build: Callable[[], Chunks]) -> dict[str, np.ndarray]:

@@ -9,6 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from glotfit.data.rows.row import Row
 from glotfit.errors import DataError
 
@@ -16,6 +18,8 @@ _CHUNK_ROWS = 2048
 _CHUNK_CHARACTERS = 1 << 19
 # Later versions of marshal share equal objects by identity, so equal rows could give different bytes.
 _MARSHAL_VERSION = 2
+
+_Place = tuple[str, int, str | None]  # a row's file, line and value of `--by`
 
 
 class Spool:
@@ -31,7 +35,7 @@ class Spool:
         self._path = Path(name)
         self._digest = hashlib.sha256()
         self._contents: list[tuple[Any, ...]] = []
-        self._places: list[tuple[str, int, str | None]] = []  # No part of the digest.
+        self._places: list[_Place] = []  # No part of the digest.
         self._characters = 0
         self.size = 0
 
@@ -76,16 +80,30 @@ class Spool:
         return copy
 
     def __iter__(self) -> Iterator[Row]:
+        for contents, places in self._chunks():
+            yield from map(_row, marshal.loads(contents), places)
+
+    def at(self, indexes: Collection[int]) -> dict[int, Row]:
+        """These rows alone, which is quicker than going through all."""
+        rows = {}
+        wanted = sorted(indexes, reverse=True)
+        first = 0
+        for contents, places in self._chunks():
+            end = first + len(places)
+            if wanted and wanted[-1] < end:
+                contents = marshal.loads(contents)
+            while wanted and wanted[-1] < end:
+                index = wanted.pop()
+                rows[index] = _row(contents[index - first], places[index - first])
+            first = end
+        return rows
+
+    def _chunks(self) -> Iterator[tuple[Any, list[_Place]]]:
+        """Each chunk's contents, still as bytes, and its places."""
         self._flush()
         with self._path.open("rb") as file:
             while size := int.from_bytes(file.read(8)):
-                contents, places = marshal.loads(file.read(size))
-                for content, (name, line, by) in zip(marshal.loads(contents), places, strict=True):
-                    row = Row(*content)
-                    row.file = name
-                    row.line = line
-                    row.by = by
-                    yield row
+                yield marshal.loads(file.read(size))
 
     def _flush(self) -> None:
         if not self._contents:
@@ -101,6 +119,12 @@ class Spool:
         self._contents = []
         self._places = []
         self._characters = 0
+
+
+def _row(content: tuple[Any, ...], place: _Place) -> Row:
+    row = Row(*content)
+    row.file, row.line, row.by = place
+    return row
 
 
 def _unwritable(folder: Path, error: OSError) -> DataError:
@@ -123,11 +147,17 @@ class Split:
         return self._spool.size - len(self._without)
 
     def __iter__(self) -> Iterator[Row]:
-        spelling = self._spelling
         for index, row in enumerate(self._spool):
-            if index in self._without:
-                continue
-            if spelling:
-                row.lang = spelling.get(row.lang, row.lang)
-                row.target_lang = spelling.get(row.target_lang, row.target_lang)
-            yield row
+            if index not in self._without:
+                yield self._respelled(row) if self._spelling else row
+
+    def at(self, positions: np.ndarray) -> list[Row]:
+        """The rows at these positions, in this order."""
+        indexes = np.delete(np.arange(self._spool.size), list(self._without))[positions].tolist()
+        rows = self._spool.at(indexes)
+        return [self._respelled(rows[index]) for index in indexes]
+
+    def _respelled(self, row: Row) -> Row:
+        row.lang = self._spelling.get(row.lang, row.lang)
+        row.target_lang = self._spelling.get(row.target_lang, row.target_lang)
+        return row

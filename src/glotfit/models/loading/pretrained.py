@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ _NOISY_MODULES = (
     r"(glotfit|torch\w*|transformers|huggingface_hub|tokenizers|sentencepiece|sacrebleu|sklearn|scipy|numpy"
     r"|deepspeed|peft|onnx\w*|ctranslate2|wandb|tensorboard|copyreg|contextlib|importlib\S*|sys)(\.|$)"
 )
+
+_offered_tokenizers: ContextVar[dict[Path, Any] | None] = ContextVar("offered_tokenizers", default=None)
 
 
 @shared_by_threads
@@ -102,8 +105,29 @@ def _set_dropout(config: Any, dropout: float) -> None:
             setattr(config, key, dropout)
 
 
+@contextmanager
+def reusing_tokenizers() -> Iterator[None]:
+    """Within the block, `load_tokenizer` takes what `offer_tokenizer` was given, and reads no file."""
+    token = _offered_tokenizers.set({})
+    try:
+        yield
+    finally:
+        _offered_tokenizers.reset(token)
+
+
+def offer_tokenizer(folder: Path, tokenizer: Any) -> None:
+    """`tokenizer` has just been saved in `folder`, and its owner is done with it."""
+    offered = _offered_tokenizers.get()
+    # Only this class is exactly its file. The others build a new tokenizer from parts of theirs.
+    if offered is not None and type(tokenizer).__name__ == "TokenizersBackend":
+        offered[folder] = tokenizer
+
+
 def load_tokenizer(folder: Path) -> Any:
     """The model's tokenizer, which must be able to pad."""
+    offered = _offered_tokenizers.get() or {}
+    if folder in offered:
+        return offered.pop(folder)
     with loading(folder, "the tokenizer"):
         from transformers import AutoTokenizer
 
