@@ -40,7 +40,7 @@ def memory_errors() -> Iterator[None]:
         if is_out_of_memory(error):
             raise OutOfMemory(
                 "The device ran out of memory. Lower --micro-batch-tokens, which leaves the result as it\n"
-                "is, or train with --gradient-checkpointing or a smaller model."
+                "is, or train with --gradient-checkpointing, --lora 16 or a smaller model."
             ) from None
         if isinstance(error, RuntimeError) and not _ALLOCATION_FAILED.search(str(error)):
             raise

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from glotfit.models.packed.layers import Attention, FeedForward
+from glotfit.models.packed.layers import Residual
 from glotfit.models.packed.precision import to_autocast_dtype
 
 # With fewer weights, calling oneDNN takes longer than it saves.
@@ -58,7 +58,7 @@ def prepack(network: nn.Module) -> None:
     is_x86 = torch.backends.cpu.get_cpu_capability() in _INSTRUCTION_SETS
     if not (is_x86 and torch.backends.mkldnn.is_available()):
         return
-    blocks = [module for module in network.modules() if isinstance(module, Attention | FeedForward)]
+    blocks = [module.block for module in network.modules() if isinstance(module, Residual)]
     for block in blocks:
         for name, child in list(block.named_children()):
             if type(child) is nn.Linear and child.weight.numel() >= LEAST_WEIGHTS:
