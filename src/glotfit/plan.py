@@ -136,6 +136,22 @@ class RefitPlan(ExamplePlan):
         return np.random.default_rng([self.seed, epoch, 1]).permutation(rows)
 
 
+class PartPlan(ExamplePlan):
+    """The plan that `whole` would be if it had only the examples at `positions`, which keep their numbers."""
+
+    def __init__(self, whole: ExamplePlan, positions: np.ndarray) -> None:
+        super().__init__(whole.tokens, whole.batch_size, whole.seed)
+        groups = None if whole.groups is None else whole.groups[positions]
+        self.part = ExamplePlan(whole.tokens[positions], whole.batch_size, whole.seed, groups, whole.power)
+        self.positions = positions
+
+    def steps_in(self, epoch: int) -> int:
+        return self.part.steps_in(epoch)
+
+    def order(self, epoch: int) -> np.ndarray:
+        return self.positions[self.part.order(epoch)]
+
+
 class StreamPlan(Plan):
     """Truncated back-propagation over `streams` contiguous parts of a text, each `stream_length` tokens.
 

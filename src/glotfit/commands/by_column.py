@@ -26,9 +26,14 @@ def evaluate_by(
         part = [row for position, row in enumerate(evaluation.rows) if position in wanted]
         return predictor.evaluate(part, executor, options).scores
 
+    return with_by_column(column, replace(evaluation, scores_of=evaluation.scores_of or evaluate_again))
+
+
+def with_by_column(column: str | None, evaluation: Evaluation) -> Evaluation:
+    """The same for an evaluation that has its `scores_of`."""
     scores = evaluation.scores
-    if column is not None:
+    if column is not None and evaluation.scores_of:
         values = [row.by for row in evaluation.rows]
-        scores = scores | by_column(column, values, evaluation.scores_of or evaluate_again)
+        scores = scores | by_column(column, values, evaluation.scores_of)
     # An evaluation may be kept until a run ends, and `scores_of` holds on to large arrays.
     return replace(evaluation, scores=scores, scores_of=None)

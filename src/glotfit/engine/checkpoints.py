@@ -69,6 +69,13 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int) -> None:
             remove_files(folder, [f"{old.name}/{name}" for name in _own_files(old)])
 
 
+def discard(folder: Path) -> None:
+    """Remove every checkpoint in the folder, and then the folder unless it holds the user's files."""
+    with disk.writing(folder):
+        for path in _newest_first(folder):
+            remove_files(folder.parent, [f"{folder.name}/{path.name}/{name}" for name in _own_files(path)])
+
+
 def newest_first(folder: Path) -> Iterator[tuple[str, Checkpoint | None]]:
     """Each checkpoint's name and content, or None in place of one that is damaged."""
     for path in _newest_first(folder):

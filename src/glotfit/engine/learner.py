@@ -182,6 +182,11 @@ class Learner:
         if self.scaler.is_enabled() and "scaler" in state:
             self.scaler.load_state_dict({key: value.item() for key, value in state["scaler"].items()})
 
+    def restart(self, weights: Tensors) -> None:
+        """Be as a new learner would be whose network has these weights."""
+        self.load({"weights": weights, "average": weights if self.average else {}})
+        self.scaler = torch.amp.GradScaler("cuda", enabled=self.scaler.is_enabled())
+
     def _gather_on_first(self, tensors: Iterable[tuple[str, Tensor]]) -> Tensors:
         gathered = {}
         for name, tensor in tensors:

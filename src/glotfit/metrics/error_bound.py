@@ -13,7 +13,7 @@ import numpy as np
 # How sure the bound is: at most one set of rows in ten gives a threshold that breaks it.
 LEVEL = 0.9
 # Each step answers this much more of the rows. Smaller steps would give chance more ways to end the walk.
-_STEP = 0.02
+_STEP = 0.05
 _MOST_ROWS = 10_000_000
 
 

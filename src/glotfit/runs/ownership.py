@@ -16,10 +16,11 @@ TOP_NAMES = (*RESULTS, "checkpoints", "tensorboard")
 
 _FIXED = re.compile(
     r"run\.json|config\.toml|log\.jsonl|report\.html|metrics\.json|checkpoints/baseline\.json"
+    r"|checkpoints/fold-\d+\.npz"
 )
 STEP_FOLDER = re.compile(r"step-\d{8,}")
 STEP_FILE = re.compile(r"state\.json|(weights|optimizer|average|best|carried|scaler)\.safetensors")
-_STEP = re.compile(rf"checkpoints/{STEP_FOLDER.pattern}/({STEP_FILE.pattern})")
+_STEP = re.compile(rf"checkpoints/(fold-\d+/)?{STEP_FOLDER.pattern}/({STEP_FILE.pattern})")
 _MARK = ".glotfit-"
 _EVENTS = "tensorboard/events.out.tfevents."
 

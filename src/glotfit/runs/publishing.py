@@ -20,7 +20,7 @@ def recover(folder: Path) -> None:
     journal.finish(folder)
     with disk.writing(folder):
         disk.remove(folder / STAGING)
-        for place in (folder, folder / "checkpoints"):
+        for place in (folder, folder / "checkpoints", *folder.glob("checkpoints/fold-*/")):
             disk.remove_leftovers(place)
 
 

@@ -19,7 +19,7 @@ SUCCESSOR = ".glotfit-next-"
 _TOP_NAMES = (*ownership.TOP_NAMES, "inputs")
 _IN_SUCCESSOR = re.compile(rf"{re.escape(SUCCESSOR)}\d+/")
 # These folders count only with their seal, a file that is uploaded last and deleted first.
-_SEALED_FOLDER = re.compile(rf"({_IN_SUCCESSOR.pattern})?(model|checkpoints/[^/]+)(?=/)")
+_SEALED_FOLDER = re.compile(rf"({_IN_SUCCESSOR.pattern})?(model|checkpoints/(fold-\d+/)?[^/]+)(?=/)")
 _SEALS = ("state.json", MODEL_INFO, "index.json")
 _WRITER = ".writer"
 _UPLOADING = ".partial"

@@ -157,6 +157,11 @@ class Split:
         rows = self._spool.at(indexes)
         return [self._respelled(rows[index]) for index in indexes]
 
+    def part(self, is_kept: np.ndarray) -> "Split":
+        """The split of those rows for which the [rows] booleans are true."""
+        indexes = np.delete(np.arange(self._spool.size), list(self._without))
+        return Split(self._spool, self._spelling, self._without.union(indexes[~is_kept].tolist()))
+
     def _respelled(self, row: Row) -> Row:
         row.lang = self._spelling.get(row.lang, row.lang)
         row.target_lang = self._spelling.get(row.target_lang, row.target_lang)

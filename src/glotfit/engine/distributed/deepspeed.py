@@ -52,6 +52,13 @@ class DeepSpeedLearner(ReplicaLearner):
         self._update_average(step)
         return loss_value, float(self.engine.get_global_grad_norm())
 
+    def restart(self, weights: Tensors) -> None:
+        super().restart(weights)
+        # Its optimizer's state is only ever overwritten, and never made anew.
+        for state in self.optimizer.state.values():
+            for value in state.values():
+                value.zero_()
+
     def _wrap_network(self) -> nn.Module:
         # DeepSpeed reads these when it is imported. It builds its extensions with the ninja beside Python.
         os.environ["DS_ACCELERATOR"] = self.runtime.device.type
