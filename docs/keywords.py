@@ -40,6 +40,7 @@ NAMES: dict[type[Options], str] = {
     commands.EvaluateOptions: "EvaluateKeywords",
     commands.ScoreOptions: "ScoreKeywords",
     commands.PredictOptions: "PredictKeywords",
+    commands.ServeOptions: "ServeKeywords",
     commands.GenerateOptions: "GenerateKeywords",
     commands.CalibrateOptions: "CalibrateKeywords",
     commands.AuditOptions: "AuditKeywords",

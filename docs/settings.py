@@ -50,6 +50,12 @@ SECTIONS = [
         [DataOptions, commands.LoadOptions],
     ),
     ("predict", "", commands.PredictOptions, [commands.EvaluateOptions]),
+    (
+        "serve",
+        "It also takes the settings for devices and for models from elsewhere.",
+        commands.ServeOptions,
+        [commands.LoadOptions],
+    ),
     ("generate", "", commands.GenerateOptions, []),
     ("calibrate", "", commands.CalibrateOptions, [DataOptions, DeviceOptions]),
     ("audit", "", commands.AuditOptions, [DataOptions, DeviceOptions]),

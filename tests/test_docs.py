@@ -5,11 +5,14 @@ import re
 import runpy
 import shlex
 from pathlib import Path
+from unittest import mock
 
 import pytest
+import uvicorn
 
 from glotfit.cli import main
 from glotfit.models.loading import hub
+from glotfit.server import listening
 from tests.stored.public import surface
 from tests.support import write_jsonl
 from tests.tiny import labelled_rows, parallel_rows
@@ -40,6 +43,11 @@ def files_of_a_reader(tmp_path, monkeypatch, encoder, encoder_decoder):
         return locate(name, *arguments, **options)
 
     monkeypatch.setattr(hub, "locate", tiny)
+
+    # A server starts on a free port, and stops at once.
+    bound = listening.bound
+    monkeypatch.setattr(listening, "bound", lambda host, port: bound("127.0.0.1", 0))
+    monkeypatch.setattr(uvicorn.Server, "main_loop", mock.AsyncMock())
 
 
 def commands_in(page):
@@ -84,6 +92,7 @@ def test_the_settings_page_is_current():
 def test_every_flag_that_the_manual_names_exists():
     flags = {word for line in surface() for word in line.split()}
     of_others = {"--index-url", "--nnodes", "--nproc-per-node", "--rdzv-backend", "--rdzv-endpoint", "--no-"}
+    of_others |= {"--private"}  # of `hf upload`
     benchmarks = "".join(path.read_text() for path in ROOT.glob("benchmarks/*.py"))
     of_others |= set(re.findall(r'add_argument\("(--[a-z-]+)', benchmarks))
     for page in PAGES:

@@ -15,6 +15,7 @@ from glotfit.api import (
     load,
     predict,
     resume,
+    serve,
     suggest,
     train,
 )
@@ -44,6 +45,7 @@ __all__ = [
     "load",
     "predict",
     "resume",
+    "serve",
     "suggest",
     "train",
 ]

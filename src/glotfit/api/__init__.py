@@ -16,6 +16,7 @@ from glotfit.api.keywords import (
     PredictKeywords,
     ResumeKeywords,
     ScoreKeywords,
+    ServeKeywords,
     SuggestKeywords,
     TrainKeywords,
 )
@@ -200,6 +201,17 @@ def export(
         result = private("commands.export").export(run, {"format": format, "out": out, **options})
     private("report.terminal.export").print_export(result.remarks, result.warning, _messages())
     return result.location
+
+
+@explain_keywords
+def serve(run: Where, **options: Unpack[ServeKeywords]) -> None:
+    """Answer over HTTP. It returns after SIGTERM or Ctrl-C, once the accepted requests are answered.
+
+    Args:
+        run: a run, a model folder, an export, or a model's name on the hub
+    """
+    checked_path(run, "run")
+    private("commands.serve").serve(run, options, announce=_messages().print)
 
 
 def demo(out: Where = DEMO_FOLDER) -> Run:

@@ -158,11 +158,28 @@ class ScoreKeywords(EvaluateKeywords, total=False):
 
 
 class PredictKeywords(EvaluateKeywords, total=False):
-    keep: Annotated[Text | Sequence[Text] | None, "copy this input column to the output"]
     top_k: Annotated[int | None, "classify: give only the K most probable labels"]
     min_probability: Annotated[float | None, "classify: abstain where the answer's probability is below this"]
-    submission: Annotated[bool | None, "classify: write only the id and the raw probability"]
     prompt_name: Annotated[Text | None, "embed: which of the model's prompts to use"]
+    keep: Annotated[Text | Sequence[Text] | None, "copy this input column to the output"]
+    submission: Annotated[bool | None, "classify: write only the id and the raw probability"]
+
+
+class ServeKeywords(LoadKeywords, total=False):
+    long_texts: Annotated[Literal["cut", "windows"] | None, "classify, embed: cut them, or read overlapping windows; by default as in training"]
+    beams: Annotated[int | None, "translate, summarize: beams; by default the run's"]
+    max_output_length: Annotated[int | None, "translate, summarize: most tokens generated; by default the run's"]
+    top_k: Annotated[int | None, "classify: give only the K most probable labels"]
+    min_probability: Annotated[float | None, "classify: abstain where the answer's probability is below this"]
+    prompt_name: Annotated[Text | None, "embed: which of the model's prompts to use"]
+    host: Annotated[Text | None, "the address to listen on; 0.0.0.0 for all (default: 127.0.0.1)"]
+    port: Annotated[int | None, "the port to listen on; 0 for any free one (default: 8000)"]
+    engine: Annotated[Literal["auto", "torch", "onnx", "ctranslate2"] | None, "auto|torch|onnx|ctranslate2: what runs the model; auto is the fastest that is installed and answers alike (default: auto)"]
+    source_lang: Annotated[Text | None, "the texts' language, where a request names none"]
+    target_lang: Annotated[Text | None, "the language to write in, where a request names none"]
+    max_body_bytes: Annotated[int | None, "a larger request gets the status 413 (default: 2000000)"]
+    max_texts: Annotated[int | None, "a request with more texts gets the status 422 (default: 256)"]
+    max_queue: Annotated[int | None, "most texts that wait; further requests get the status 429 (default: 512)"]
 
 
 class GenerateKeywords(TypedDict, total=False):

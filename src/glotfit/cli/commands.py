@@ -178,6 +178,16 @@ def predict(parser: Parser, arguments: list[str]) -> None:
     predict_run(values.pop("run"), values.pop("data"), values.pop("out", "-"), values, owns_process=True)
 
 
+def serve(parser: Parser, arguments: list[str]) -> None:
+    """answer over HTTP, with a page to try the model"""
+    _add_model(parser)
+    parser.add_options([options.ServeOptions])
+    values = parser.read(arguments)
+    from glotfit.commands.serve import serve
+
+    serve(values.pop("run"), values, announce=lambda url: print(url, flush=True), owns_process=True)
+
+
 def generate(parser: Parser, arguments: list[str]) -> None:
     """sample from a language model"""
     _add_run(parser)
@@ -294,6 +304,7 @@ COMMANDS: dict[str, Callable[[Parser, list[str]], None]] = {
         suggest,
         compare,
         export,
+        serve,
         demo,
     )
 }

@@ -18,7 +18,7 @@ from glotfit.config.data import DataOptions
 from glotfit.data import Row, read_inputs, stage
 from glotfit.data.findings import counted
 from glotfit.data.output import Destination, Format, OutputRow
-from glotfit.data.rows.row import UNDETERMINED
+from glotfit.data.rows.row import UNDETERMINED, text_row
 from glotfit.data.sources.source import is_pipe
 from glotfit.errors import DataError, SettingsError, first_line
 from glotfit.events import Notice
@@ -196,19 +196,15 @@ def _text_rows(model: LoadedModel, texts: Texts, options: EvaluateOptions, scree
     repaired = 0
     for line, item in enumerate(texts.items, 1):
         given_texts = [item] if isinstance(item, str) else list(item)
-        own_texts = [_without_surrogates(text) for text in given_texts]
-        if own_texts != given_texts:
+        if any(map(SURROGATE.search, given_texts)):
             repaired += 1
-        row = Row(own_texts[0], lang, target_lang=target_lang, file="the list", line=line)
-        if len(own_texts) == 2:
-            if not model.predictor.takes_pairs:
-                raise DataError(
-                    f"The item at index {line - 1:,} is a pair, and this {model.info.task} model reads one "
-                    "text at a time.\nGive a string for each row."
-                )
-            row.second = own_texts[1]
-        if not any(text.strip() for text in own_texts):
-            row.problem = "it is empty"
+        if len(given_texts) == 2 and not model.predictor.takes_pairs:
+            raise DataError(
+                f"The item at index {line - 1:,} is a pair, and this {model.info.task} model reads one "
+                "text at a time.\nGive a string for each row."
+            )
+        row = text_row(given_texts, lang, target_lang)
+        row.file, row.line = "the list", line
         rows.append(row)
     if repaired:
         message = (
@@ -217,13 +213,6 @@ def _text_rows(model: LoadedModel, texts: Texts, options: EvaluateOptions, scree
         )
         screen.show(Notice(message, warning=True))
     return rows
-
-
-def _without_surrogates(text: str) -> str:
-    """No tokenizer takes them. The halves of a pair are joined, and a lone one becomes U+FFFD."""
-    if not SURROGATE.search(text):
-        return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _answer(

@@ -27,7 +27,9 @@ class LoadOptions(ModelOptions, DeviceOptions):
     """How a model is opened, and where it runs."""
 
 
-class EvaluateOptions(LoadOptions, DataOptions):
+class InferenceOptions(Options):
+    """How a model reads and writes, in scoring too."""
+
     long_texts: LongTexts | None = Field(
         None, description="classify, embed: cut them, or read overlapping windows; by default as in training"
     )
@@ -37,18 +39,40 @@ class EvaluateOptions(LoadOptions, DataOptions):
     )
 
 
+class EvaluateOptions(InferenceOptions, LoadOptions, DataOptions):
+    """What `evaluate` and `predict` share."""
+
+
 class ScoreOptions(ByOptions, EvaluateOptions):
     """The options of the command `evaluate`. `predict` shares all but these."""
 
 
-class PredictOptions(EvaluateOptions):
-    keep: Strings = Field([], description="copy this input column to the output")
+class ResultOptions(Options):
+    """What is said of each text, by `predict` and by `serve`."""
+
     top_k: int | None = Field(None, ge=1, description="classify: give only the K most probable labels")
     min_probability: float | None = Field(
         None, ge=0, le=1, description="classify: abstain where the answer's probability is below this"
     )
-    submission: bool = Field(False, description="classify: write only the id and the raw probability")
     prompt_name: str | None = Field(None, description="embed: which of the model's prompts to use")
+
+
+class PredictOptions(ResultOptions, EvaluateOptions):
+    keep: Strings = Field([], description="copy this input column to the output")
+    submission: bool = Field(False, description="classify: write only the id and the raw probability")
+
+
+class ServeOptions(ResultOptions, InferenceOptions, LoadOptions):
+    host: str = Field("127.0.0.1", min_length=1, description="the address to listen on; 0.0.0.0 for all")
+    port: int = Field(8000, ge=0, le=65535, description="the port to listen on; 0 for any free one")
+    engine: Literal["auto", "torch", "onnx", "ctranslate2"] = Field(
+        "auto", description="what runs the model; auto is the fastest that is installed and answers alike"
+    )
+    source_lang: str | None = Field(None, description="the texts' language, where a request names none")
+    target_lang: str | None = Field(None, description="the language to write in, where a request names none")
+    max_body_bytes: int = Field(2_000_000, ge=1, description="a larger request gets the status 413")
+    max_texts: int = Field(256, ge=1, description="a request with more texts gets the status 422")
+    max_queue: int = Field(512, ge=1, description="most texts that wait; further requests get the status 429")
 
 
 def task_only_options(options: EvaluateOptions) -> list[str]:

@@ -117,6 +117,10 @@ class Predictor(ABC):
     labels: LabelSpace | None = None
     # Whether an input may be a pair of texts, as `Row.second` makes it.
     takes_pairs: bool = False
+    # Whether it writes each text in another language.
+    translates: ClassVar[bool] = False
+    # For a model that writes texts: each source language and target language that it was trained on.
+    directions: Sequence[tuple[str, str]] = ()
 
     # Whether the network is one of glotfit's packed ones, and if not, why, unless `plain` was asked for.
     fast_path: bool = False
@@ -158,6 +162,37 @@ class Predictor(ABC):
     ) -> np.ndarray:
         """[rows, labels], with NaN for a row that has a problem. Needed only beside `label_names`."""
         raise NotImplementedError
+
+    @property
+    def output_names(self) -> list[str] | None:
+        """What `raw_outputs` has a column for. None for a model that gives no fixed set of scores."""
+        return None
+
+    def raw_outputs(self, rows: list[Row], executor: Executor, options: EvaluateOptions) -> np.ndarray:
+        """[rows, outputs]: logits before calibration, or numbers. Needed only beside `output_names`."""
+        raise NotImplementedError
+
+    def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
+        """How many tokens `predict` reads of each row, and whether it cuts the row. `serve` batches by them.
+
+        By default a character counts as a token.
+        """
+        return [len(row.text) + 1 for row in rows], [False] * len(rows)
+
+    @property
+    def known_directions(self) -> Sequence[tuple[str, str]]:
+        """`directions`, or for a model from elsewhere all that it can be told. Empty if that is unknown."""
+        return self.directions
+
+    @property
+    def prompt_names(self) -> list[str]:
+        """What the option `prompt_name` may be."""
+        return []
+
+    @property
+    def retrieval_prompt_names(self) -> tuple[str | None, str | None]:
+        """The `prompt_name` for a query, and that for a document."""
+        return None, None
 
     def reading(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
         """The options to read data with: the user's, and where those are silent, what the model knows."""

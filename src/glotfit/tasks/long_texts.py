@@ -87,6 +87,11 @@ def joined_outputs(
     return np.array(results)
 
 
+def tokens_in(texts: Sequence[Windows]) -> list[int]:
+    """How many tokens each text has in all its windows."""
+    return [sum(map(len, windows)) for windows in texts]
+
+
 def as_trained(folder: Path) -> LongTexts:
     """How the model in this folder reads long texts. A run that starts from it goes on in that way."""
     info = find_model_info(folder)

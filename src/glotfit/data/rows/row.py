@@ -1,7 +1,10 @@
 """One example, in the same shape for every task and format."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from glotfit.terminal import SURROGATE
 
 UNDETERMINED = "und"
 
@@ -43,6 +46,22 @@ class Row:
     def key(self) -> str:
         """What scores are grouped by: a language such as `de`, or two such as `en-de`."""
         return language_key(self.lang, self.target_lang, self.by_source_lang)
+
+
+def text_row(texts: Sequence[str], lang: str, target_lang: str) -> Row:
+    """The row for one text or a pair, as a program gives them."""
+    first, *second = map(_without_surrogates, texts)
+    row = Row(first, lang, target_lang=target_lang, second=second[0] if second else None)
+    if not any(text.strip() for text in texts):
+        row.problem = "it is empty"
+    return row
+
+
+def _without_surrogates(text: str) -> str:
+    """No tokenizer takes them. The halves of a pair are joined, and a lone one becomes U+FFFD."""
+    if not SURROGATE.search(text):
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def language_key(lang: str, target_lang: str, by_source_lang: bool) -> str:

@@ -25,7 +25,7 @@ from glotfit.tasks.base import Evaluation, Executor, Predictor, row_blocks
 from glotfit.tasks.classify import joins, regression
 from glotfit.tasks.classify.regression import Units
 from glotfit.tasks.classify.scores import DISTANCE, PredictedRows, ScoredRows, named
-from glotfit.tasks.long_texts import Join, Windows, cut_messages, joined_outputs
+from glotfit.tasks.long_texts import Join, Windows, cut_messages, joined_outputs, tokens_in
 from glotfit.tokens import Cuts
 from glotfit.tokens.pairs import encode_inputs
 from glotfit.tokens.windows import pair_windows, passage_windows
@@ -170,6 +170,17 @@ class BaseClassifier(Predictor):
     @property
     def label_names(self) -> list[str] | None:
         return None if self.is_regression else list(self.labels.names)
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self.labels.names)
+
+    def raw_outputs(self, rows: list[Row], executor: Executor, options: EvaluateOptions) -> np.ndarray:
+        return self.logits(rows, executor, Cuts(), options.long_texts)
+
+    def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
+        by_row, cut = self.windows(rows, options.long_texts or self.long_texts)
+        return tokens_in(by_row), cut
 
     def probabilities(
         self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions, notify: Notify

@@ -17,7 +17,7 @@ from glotfit.metrics.groups import Scores, averaged, defined, members, overall_a
 from glotfit.models.prompting import Prompting
 from glotfit.progress import Phase, phase
 from glotfit.tasks.base import Evaluation, Executor, Predictor, row_blocks
-from glotfit.tasks.long_texts import Array, Join, Windows, cut_messages, joined_outputs
+from glotfit.tasks.long_texts import Array, Join, Windows, cut_messages, joined_outputs, tokens_in
 from glotfit.tokens import Cuts, encode
 from glotfit.tokens.windows import text_windows
 
@@ -131,10 +131,28 @@ class BaseEmbedder(Predictor):
         for message in cut_messages(cuts, "texts", self.max_length):
             notify(Notice(message))
 
+    def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
+        prompt = self._prompt(options.prompt_name or self.recipe.predict_prompt_name)
+        by_text, cut = self.windows([row.text for row in rows], prompt, options.long_texts or self.long_texts)
+        return tokens_in(by_text), cut
+
+    @property
+    def prompt_names(self) -> list[str]:
+        prompts = self.recipe.prompts
+        return list(prompts) if any(prompts.values()) else []
+
+    @property
+    def retrieval_prompt_names(self) -> tuple[str | None, str | None]:
+        query, document = self.prompts
+        names = {text: name for name, text in self.recipe.prompts.items()}
+        return names.get(query), names.get(document, "document" if query else None)
+
     def _prompt(self, name: str | None) -> str:
         prompts = self.recipe.prompts
         if name is None:
             return ""
+        if name == "document" and name not in prompts and prompts.get("query"):
+            return self.prompts[1]  # as in sentence-transformers, documents always have a name to go by
         if name not in prompts:
             known = ", ".join(prompts) or "none"
             raise SettingsError(f"This model has no prompt named {name!r}. It has: {known}.")

@@ -57,8 +57,6 @@ class BaseSeq2Seq(Predictor):
     """What translating and summarizing share. `Translating` and `Summarizing` hold all that differs."""
 
     own_options = frozenset({"beams", "max_output_length"})
-    # Whether the target is in another language than the source.
-    translates: ClassVar[bool]
     no_repeat_ngram_size: ClassVar[int | None] = None
 
     # A subclass sets these.
@@ -161,6 +159,10 @@ class BaseSeq2Seq(Predictor):
                 yield row, {"prediction": None if row.problem else next(texts)}
         for message in self._limit_messages(cuts, unfinished):
             notify(Notice(message))
+
+    def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
+        sources, cut = self.source_ids(rows)
+        return [len(ids) for ids in sources], cut
 
     def gather(self, records: list[dict[str, Any]]) -> list[str | None]:
         return [record["prediction"] for record in records]

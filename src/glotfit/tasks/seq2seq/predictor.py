@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import cache, partial
+from functools import lru_cache, partial
+from itertools import permutations
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ from glotfit.tasks.seq2seq import snippets
 from glotfit.tasks.seq2seq.base import BaseSeq2Seq, Output, Summarizing, Translating
 from glotfit.tasks.seq2seq.frames import Frame, Framer
 from glotfit.tasks.seq2seq.info import Direction, Seq2SeqInfo
+from glotfit.tasks.seq2seq.rows import CACHED_DIRECTIONS
 from glotfit.tasks.sizes import FLOAT_BYTES, require_memory
 
 
@@ -50,7 +52,7 @@ class Seq2SeqPredictor(BaseSeq2Seq):
         """`directions` are those that the model is trained on."""
         self.model = model
         self.framer = framer
-        self.frame = cache(framer.frame)
+        self.frame = lru_cache(CACHED_DIRECTIONS)(framer.frame)
         self.directions = directions
         self.max_length = max_length
         self.max_target_length = max_target_length
@@ -92,6 +94,10 @@ class Seq2SeqPredictor(BaseSeq2Seq):
 
     def snippet(self) -> str:
         return snippets.TRANSFORMERS
+
+    @property
+    def known_directions(self) -> list[Direction]:
+        return self.directions or list(permutations(self.framer.tokens, 2))
 
     def check_search(self, beams: int, limit: int) -> None:
         """Refuse a search that this model or this machine cannot carry out."""

@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import lru_cache
 
 from glotfit.data import Row
 from glotfit.data.languages import same_language
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import SettingsError
 from glotfit.tasks.seq2seq.info import Direction
+
+# There is a limit, as a server's clients can name any languages.
+CACHED_DIRECTIONS = 4096
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Selection:
                 )
 
 
-@cache
+@lru_cache(CACHED_DIRECTIONS)
 def complete_direction(given: Direction, trained: tuple[Direction, ...]) -> Direction:
     """A language that is not given is the run's own, if that leaves one choice."""
     if given in trained or not trained:

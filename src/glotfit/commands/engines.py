@@ -1,0 +1,198 @@
+"""Which engine serves a model: torch, or one that runs an export of it."""
+
+import hashlib
+import json
+import os
+import shutil
+import time
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import filelock
+
+from glotfit._version import __version__
+from glotfit.commands.find_model import find_model
+from glotfit.commands.model import LoadedModel
+from glotfit.config.commands import LoadOptions, PredictOptions, ServeOptions
+from glotfit.data import Row
+from glotfit.data.rows.row import UNDETERMINED
+from glotfit.errors import GlotfitError, SettingsError, first_line
+from glotfit.events import Notice
+from glotfit.report.terminal.screen import Screen
+from glotfit.runs import disk
+from glotfit.server.model import Question, ServedModel
+from glotfit.tasks import task_spec
+
+if TYPE_CHECKING:
+    from glotfit.exporters.format import Format
+
+# The most tokens taken from the queue at once. More would be no faster, and a newcomer waits for them.
+CPU_BATCH_TOKENS = 2048
+_EXPORT_ENGINES = ("onnx", "ctranslate2")
+_CHECK_ROWS = 40
+_TRIAL_TEXT = "The parcel came two days late, but the shop answered at once and sent another one."
+_TRIAL_REPEATS = 3
+_CACHE_FIX = "Set GLOTFIT_CACHE to a folder that you may write to, or give --engine torch"
+
+Opened = tuple[LoadedModel, ServedModel]
+
+
+def open_engine(run: str | os.PathLike[str], options: ServeOptions, screen: Screen) -> Opened:
+    """The model on the engine that `options` ask for. It has answered once, so its options are sound."""
+    name = _public_name(run)
+    if options.engine == "auto":
+        opened = _open(run, name, options, screen)
+        return _faster_engine(opened, options, screen) or opened
+
+    found = find_model(run, options, screen.say)
+    own_engine = found.export.export_format if found.export else "torch"
+    if options.engine == own_engine:
+        return _open(run, name, options, screen)
+    if found.export:
+        raise SettingsError(
+            f"{found.name} is an export for {own_engine}, so --engine cannot be {options.engine}.\n"
+            "Leave it out, or serve the run."
+        )
+    engines = ["torch", *(own.name for own in _formats(found.task))]
+    if options.engine not in engines:
+        raise SettingsError(
+            f"--engine {options.engine} cannot run a {found.task} model. Use {' or '.join(engines)}."
+        )
+    return _open_converted(found.folder, options.engine, name, options, screen)
+
+
+def _public_name(run: str | os.PathLike[str]) -> str:
+    """What clients are told the model is called. It does not show where the model is kept."""
+    name = os.fsdecode(run)
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 - pathlib raises for an unknown user
+    if "://" not in name and not os.path.exists(path):  # noqa: PTH110 - and for a name that is too long
+        return name  # the hub's
+    path = Path(os.path.abspath(path))  # noqa: PTH100 - `resolve` would name a link's target
+    return path.parent.name if path.name == "model" else path.name
+
+
+def _open(run: str | os.PathLike[str], name: str, options: ServeOptions, screen: Screen) -> Opened:
+    values = options.model_dump(exclude_unset=True)
+    loaded = LoadedModel(run, {key: values[key] for key in values.keys() & LoadOptions.model_fields})
+    for_predicting = PredictOptions.parse(
+        {key: values[key] for key in values.keys() & PredictOptions.model_fields}
+    )
+    loaded.warn_of_other_tasks_options(for_predicting, screen)
+    running = partial(loaded.running, for_predicting, screen)
+
+    engine, precision, batch_tokens = "numpy", "fp32", options.micro_batch_tokens or CPU_BATCH_TOKENS
+    runtime: Any
+    with running() as runtime:
+        if loaded.predictor.uses_torch:
+            engine, precision, batch_tokens = (
+                "torch",
+                runtime.precision,
+                runtime.token_budget(CPU_BATCH_TOKENS),
+            )
+        elif loaded.info.export_format in _EXPORT_ENGINES:
+            engine = loaded.info.export_format
+            precision = "int8" if loaded.info.to_json()["export"].get("int8") else "fp32"
+    model = ServedModel(
+        name, loaded.predictor, loaded.info, for_predicting, running, engine, precision, batch_tokens
+    )
+    _warm_up(model)
+    return loaded, model
+
+
+def _warm_up(model: ServedModel) -> None:
+    """Answer one text, so that the first request is as quick as any, and a wrong option stops the command."""
+    source, target = model.options.source_lang, model.options.target_lang
+    directions = model.predictor.directions
+    if model.predictor.translates and not directions and not (source and target):
+        return  # only a request can say what to translate into
+    # Where the options leave a choice of languages, requests will make it.
+    fitting = (own for own in directions if source in (None, own[0]) and target in (None, own[1]))
+    source, target = next(fitting, (source, target))
+    model.answer(Question(), [Row(_TRIAL_TEXT, source or UNDETERMINED, target_lang=target or "")])
+
+
+def _formats(task: str) -> "list[Format]":
+    """The task's export formats that glotfit can run."""
+    exporting = task_spec(task).exporting
+    return [own for own in exporting().writers() if own.name in _EXPORT_ENGINES] if exporting else []
+
+
+def _faster_engine(opened: Opened, options: ServeOptions, screen: Screen) -> Opened | None:
+    """Another engine, if one is installed that gives torch's answers, and is faster in a trial."""
+    loaded, model = opened
+    if model.engine != "torch" or options.plain or not _may_be_beaten(loaded, model):
+        return None
+    exporting = task_spec(model.info.task).exporting
+    if exporting is None or exporting().exact_options:  # its exports answer alike only under other options
+        return None
+    for own in _formats(model.info.task):
+        if not all(map(find_spec, own.modules)):
+            continue
+        screen.say(f"Trying whether {own.name} is faster for this model. --engine torch skips this.")
+        try:
+            rival = _open_converted(loaded.folder, own.name, model.name, options, screen)
+        except GlotfitError as error:  # among them: the export does not answer as the run does
+            screen.show(Notice(f"Staying with torch: {first_line(error)}"))
+            continue
+        if rival[1].predictor.takes_pairs == model.predictor.takes_pairs and _is_faster(rival[1], model):
+            return rival
+    return None
+
+
+def _may_be_beaten(loaded: LoadedModel, model: ServedModel) -> bool:
+    """An export computes padded batches, in fp32 and on the CPU. That loses to any better way of torch's."""
+    with model.running() as executor:
+        on_cpu = executor.layout.device.type == "cpu"
+    return on_cpu and model.precision == "fp32" and not loaded.predictor.fast_path
+
+
+def _is_faster(rival: ServedModel, model: ServedModel) -> bool:
+    """On a batch of texts of uneven length, as a busy server has them."""
+    words = _TRIAL_TEXT.split() * 2
+    rows = [Row(" ".join(words[:count])) for count in range(4, len(words), 2)]
+
+    def seconds(own: ServedModel) -> float:
+        began = time.perf_counter()
+        own.answer(Question(), rows)
+        return time.perf_counter() - began
+
+    rival_times, own_times = zip(
+        *((seconds(rival), seconds(model)) for _ in range(_TRIAL_REPEATS)), strict=True
+    )
+    return min(rival_times) < min(own_times)
+
+
+def _open_converted(folder: Path, engine: str, name: str, options: ServeOptions, screen: Screen) -> Opened:
+    """An exact export of the model in `folder`. It is checked, and kept until the model changes."""
+    about = {"task", "label_names", "source_lang", "target_lang"}  # a model from elsewhere may need them
+    export_options = options.model_dump(include=about, exclude_unset=True)
+    files = [(file, (folder / file).stat()) for file in disk.files_in(folder)]
+    version = [__version__, export_options, [(file, stat.st_size, stat.st_mtime_ns) for file, stat in files]]
+    home = disk.cache_folder() / "engines" / _digest([engine, str(folder)])
+    out = home / _digest(version)
+
+    lock = filelock.FileLock(home.with_suffix(".lock"))  # replicas start at the same time
+    with disk.writing(home, _CACHE_FIX):
+        home.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    try:
+        if not out.is_dir():
+            from glotfit.commands.export import export  # it imports torch, which a later start does without
+
+            shutil.rmtree(home, ignore_errors=True)  # of an earlier state of the model
+            export(folder, export_options | {"format": engine, "out": out, "check_rows": _CHECK_ROWS})
+        # The export has its task and its labels, and torch's options do not bear on it.
+        unset = (
+            {"task", "label_names", "precision"} if options.precision == "fp32" else {"task", "label_names"}
+        )
+        return _open(
+            out, name, ServeOptions.parse(options.model_dump(exclude=unset, exclude_unset=True)), screen
+        )
+    finally:
+        lock.release()
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

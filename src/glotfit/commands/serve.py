@@ -1,0 +1,66 @@
+"""`serve`: answer over HTTP until a signal comes."""
+
+import os
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+from glotfit.commands.engines import open_engine
+from glotfit.commands.request import given
+from glotfit.config.commands import ServeOptions
+from glotfit.engine.threads import limited_libraries
+from glotfit.errors import SettingsError, missing_extra
+from glotfit.events import Notice
+from glotfit.report.terminal.screen import Screen
+
+API_KEY_VARIABLE = "GLOTFIT_API_KEY"
+
+
+def serve(
+    run: str | os.PathLike[str],
+    options: dict[str, Any],
+    announce: Callable[[str], None],
+    owns_process: bool = False,
+) -> None:
+    """`announce` is given the server's URL once it answers."""
+    parsed = ServeOptions.parse(given(options))
+    if parsed.processes not in (None, 1):
+        raise SettingsError(
+            "A server is one process. In place of --processes, start several, each with its own --port,\n"
+            "behind a load balancer."
+        )
+    api_key = _api_key()
+    for module in ("fastapi", "uvicorn", "prometheus_client", "python_multipart"):
+        missing_extra(module, "`serve`", "serve")
+    from glotfit.server.listening import bound, is_loopback, run_server
+    from glotfit.server.service import Service
+
+    screen = Screen()
+    # The address comes first, so that one that is taken shows before the model has been loaded.
+    with bound(parsed.host, parsed.port) as listener, limited_libraries(parsed.threads):
+        if api_key is None and not is_loopback(listener):
+            message = (
+                f"Whoever can reach this machine can use the model. To ask for a key, set {API_KEY_VARIABLE}."
+            )
+            screen.show(Notice(message, warning=True))
+        loaded, model = open_engine(run, parsed, screen)
+
+        def on_start(url: str) -> None:
+            screen.say(f"Serving {model.name} with {model.engine}, in {model.precision}. Ctrl-C stops it.")
+            announce(url)
+
+        with loaded.session() if owns_process else nullcontext():
+            run_server(Service(model, parsed, api_key), listener, on_start)
+
+
+def _api_key() -> str | None:
+    key = os.environ.get(API_KEY_VARIABLE)
+    if key is None:
+        return None
+    key = key.strip()  # a secret that is read from a file often ends in a line break
+    if not key or not key.isascii() or not key.isprintable():
+        raise SettingsError(
+            f"{API_KEY_VARIABLE} is empty, or has a character that a header cannot carry.\n"
+            "Set it to a key of ASCII characters, or unset it to serve without a key."
+        )
+    return key

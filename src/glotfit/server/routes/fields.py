@@ -1,0 +1,42 @@
+"""Fields that several protocols' requests have."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, WrapValidator
+
+# A text alone in a list, or a pair of texts.
+OneOrTwo = Annotated[list[str], Field(min_length=1, max_length=2)]
+Language = Annotated[str, Field(max_length=40)]
+
+
+def described_as(expected: str) -> WrapValidator:
+    """For a union: one message that says what is expected, in place of one for each of its members."""
+
+    def validate(value: Any, handler: Callable[[Any], Any]) -> Any:
+        try:
+            return handler(value)
+        except ValueError:
+            raise ValueError(f"it must be {expected}") from None
+
+    return WrapValidator(validate)
+
+
+Texts = Annotated[str | list[str], described_as("a text or a list of texts")]
+
+
+def as_list(texts: str | list[str]) -> list[str]:
+    return [texts] if isinstance(texts, str) else texts
+
+
+class Truncation(BaseModel):
+    """What every request of text-embeddings-inference may say of long texts."""
+
+    truncate: bool | None = Field(None, description="With false, a text that is too long is refused.")
+    truncation_direction: Literal["Right", "right", "Left", "left"] = Field(
+        "Right", description="Texts are cut as in training. With Left, one that is too long is refused."
+    )
+
+    @property
+    def may_cut(self) -> bool:
+        return self.truncate is not False and self.truncation_direction.lower() == "right"

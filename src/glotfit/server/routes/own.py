@@ -1,0 +1,61 @@
+"""glotfit's own route, with the rows of `glotfit predict` for every task, and the page that calls it."""
+
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Response
+from fastapi.responses import HTMLResponse
+from pydantic import BaseModel, ConfigDict, Field
+
+from glotfit.errors import SettingsError
+from glotfit.server.errors import documented_errors
+from glotfit.server.model import Question
+from glotfit.server.page import render_page
+from glotfit.server.routes.fields import Language, OneOrTwo, described_as
+from glotfit.server.service import Service, answered
+
+Item = Annotated[str | OneOrTwo | None, described_as("a text, a list of two texts for a pair, or null")]
+
+
+class PredictRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    texts: list[Item] = Field(description="An empty text, or null, gets a row of nulls.")
+    lang: Language | None = Field(None, description="The texts' language, for thresholds and translation.")
+    target_lang: Language | None = Field(None, description="The language to write in.")
+    prompt_name: str | None = Field(None, description="Which of an embedder's prompts to use.")
+    top_k: int | None = Field(None, ge=1, description="Give only a classifier's most probable labels.")
+
+
+class PredictResponse(BaseModel):
+    results: list[dict[str, Any]] = Field(description="For each text, the row that `glotfit predict` writes.")
+    warnings: list[str] = Field([], description="Given only if there are any, as when texts were cut.")
+
+
+def add_routes(app: FastAPI, service: Service) -> None:
+    html, policy = render_page()
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> Response:
+        return HTMLResponse(html, headers={"Content-Security-Policy": policy})
+
+    @app.post("/v1/predict", response_model=PredictResponse, responses=documented_errors(), tags=["glotfit"])
+    async def predict_rows(request: PredictRequest) -> Response:
+        """The model's answers, with the run's calibration, thresholds, abstention and prompts."""
+        for name in ("prompt_name", "top_k"):
+            if getattr(request, name) and name not in service.predictor.own_options:
+                raise SettingsError(f"A {service.model.info.task} model has no use for `{name}`.")
+        rows = service.rows([item or "" for item in request.texts], request.lang, request.target_lang)
+        question = Question(prompt_name=request.prompt_name, top_k=request.top_k)
+        answer = await service.batcher.answer(question, rows)
+
+        content: dict[str, Any] = {"results": answer.results}
+        if any(answer.cut):
+            content["warnings"] = [_cut_warning(answer.cut, service.max_length)]
+        return answered(content, answer)
+
+
+def _cut_warning(is_cut: list[bool], limit: int | None) -> str:
+    if len(is_cut) == 1:
+        return f"The text was cut to {limit} tokens."
+    positions = ", ".join(str(position) for position, cut in enumerate(is_cut) if cut)
+    return f"Texts were cut to {limit} tokens, at these indices: {positions}."

@@ -1,0 +1,196 @@
+"""`glotfit serve` as a process: the real clients, signals, engines and refusals."""
+
+import json
+import shutil
+import signal
+import socket
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from urllib.error import HTTPError
+
+import numpy as np
+import pytest
+
+import glotfit
+from glotfit.cli import main
+from glotfit.commands import engines
+from tests.serving import KEY, server_process, server_thread
+
+pytestmark = pytest.mark.xdist_group("serve")
+TEXTS = ["red cat sleeps", "blau hund rennt nie"]
+FP32 = ("--precision", "fp32")
+WITHOUT_TORCH = [
+    sys.executable,
+    "-c",
+    "import sys; sys.modules.update(torch=None, transformers=None); import glotfit.__main__",
+]
+
+
+@pytest.fixture(scope="module")
+def export(trained, tmp_path_factory):
+    return glotfit.export(trained("lstm"), format="onnx", out=tmp_path_factory.mktemp("export") / "onnx")
+
+
+def answers(run, texts=TEXTS, **options):
+    return glotfit.load(run, precision="fp32")(texts, **options)
+
+
+def test_an_export_is_served_without_torch_to_the_hubs_client(trained, export):
+    from huggingface_hub import InferenceClient
+    from huggingface_hub.errors import HfHubHTTPError
+
+    expected = answers(trained("lstm"))
+    with server_process(export, key=KEY, program=WITHOUT_TORCH) as server:
+        for row, expected_row in zip(
+            server.post("/v1/predict", texts=TEXTS)["results"], expected, strict=True
+        ):
+            assert row == pytest.approx(expected_row, abs=1e-5)
+        client = InferenceClient(server.url, token=KEY)
+        scores = {f"p_{own.label}": own.score for own in client.text_classification(TEXTS[0])}
+        assert scores | {"prediction": expected[0]["prediction"]} == pytest.approx(expected[0], abs=1e-5)
+        assert [own.label for own in client.text_classification(TEXTS[0], top_k=1)] == [
+            expected[0]["prediction"]
+        ]
+        endpoint = InferenceClient(server.url, provider="hf-inference", token=KEY)
+        assert endpoint.health_check()
+        assert endpoint.get_endpoint_info()["engine"] == "onnx"
+        with pytest.raises(HfHubHTTPError, match="401"):
+            InferenceClient(server.url, token="wrong").text_classification("red")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
+def test_a_signal_finishes_what_was_accepted_and_no_text_is_logged(export, number):
+    # Windows make these texts slow enough to be under way when the signal comes.
+    texts = ["secret red cat. " * 500] * 8
+    with server_process(export, "--long-texts", "windows") as server, ThreadPoolExecutor() as pool:
+        server.post("/v1/predict?secret", 422, texts="secret")
+        future = pool.submit(server.post, "/v1/predict", texts=texts)
+        while "te_queue_size 8" not in server.client.get("/metrics").text:
+            assert not future.done()
+            time.sleep(0.002)
+        server.process.send_signal(number)
+        assert len(future.result()["results"]) == 8
+        output = "".join(server.process.communicate(timeout=60))
+        assert server.process.returncode == 0
+    assert "secret" not in output
+    assert "Traceback" not in output
+
+
+@pytest.mark.slow
+def test_the_clients_of_openai_and_the_hub_get_an_embedders_vectors(trained):
+    import openai
+    from huggingface_hub import InferenceClient
+
+    run = trained("embedder")
+    vectors = answers(run)
+    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    with server_process(run, *FP32, key=KEY) as server:
+        client = openai.OpenAI(base_url=f"{server.url}/v1", api_key=KEY, max_retries=0)
+        for options in ({}, {"encoding_format": "float"}):
+            response = client.embeddings.create(input=TEXTS, model="text-embedding-3-small", **options)
+            np.testing.assert_allclose([own.embedding for own in response.data], units, atol=1e-5)
+        assert len(client.embeddings.create(input="red", model="a", dimensions=4).data[0].embedding) == 4
+        assert [model.id for model in client.models.list()] == ["embedder"]
+        with pytest.raises(openai.BadRequestError, match="cannot be empty"):
+            client.embeddings.create(input="", model="a")
+        with pytest.raises(openai.AuthenticationError):
+            client.with_options(api_key="wrong").embeddings.create(input="red", model="a")
+
+        for url in (server.url, f"{server.url}/embed"):
+            hub = InferenceClient(url, token=KEY)
+            np.testing.assert_allclose(hub.feature_extraction(TEXTS[0]), units[:1], atol=1e-5)
+            documents = hub.feature_extraction(TEXTS, normalize=False, prompt_name="document", truncate=True)
+            np.testing.assert_allclose(documents, answers(run, prompt_name="document"), atol=1e-5)
+        cosines = InferenceClient(server.url, token=KEY).sentence_similarity(TEXTS[0], TEXTS)
+        np.testing.assert_allclose(cosines, units @ units[0], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_libretranslates_client(trained):
+    from libretranslatepy import LibreTranslateAPI
+
+    run = trained("translator")
+    with server_process(run, *FP32, key=KEY) as server:
+        client = LibreTranslateAPI(server.url, KEY)
+        for lang in ("de", "fr"):
+            assert [client.translate(TEXTS[0], "en", lang)] == answers(run, TEXTS[:1], target_lang=lang)
+        assert client.languages()[0] == {"code": "en", "name": "English", "targets": ["de", "fr"]}
+        for key in (None, "wrong"):
+            with pytest.raises(HTTPError, match="403"):
+                LibreTranslateAPI(server.url, key).translate("red", "en", "de")
+
+
+def test_a_run_is_converted_once_and_again_when_it_changes(trained, tmp_path, capsys):
+    run = shutil.copytree(trained("lstm"), tmp_path / "run")
+
+    def served():
+        with server_thread(run, engine="onnx") as server:
+            assert server.client.get("/info").json()["engine"] == "onnx"
+            assert server.post("/v1/predict", texts=TEXTS)["results"][0] == pytest.approx(
+                answers(run)[0], abs=1e-5
+            )
+        return "Writing onnx" in capsys.readouterr().err
+
+    assert [served(), served()] == [True, False]
+    record = json.loads((run / "model/glotfit.json").read_text())
+    record["calibration"]["scale"] = [7.5]
+    (run / "model/glotfit.json").write_text(json.dumps(record))
+    assert served()
+
+
+@pytest.mark.slow
+def test_a_translator_runs_on_ctranslate2_when_asked(trained):
+    run = trained("translator")
+    with server_thread(run, engine="ctranslate2") as server:
+        translated = server.post("/translate", q=TEXTS[:1], source="en", target="de")["translatedText"]
+        assert server.client.get("/info").json()["engine"] == "ctranslate2"
+    assert translated == answers(run, TEXTS[:1], target_lang="de")
+
+
+@pytest.mark.parametrize(
+    ("name", "may_be_beaten", "is_faster", "engine"),
+    [
+        ("lstm", True, True, "onnx"),
+        ("lstm", True, False, "torch"),
+        ("lstm", False, True, "torch"),
+        ("translator", True, True, "torch"),  # CTranslate2's beam search gives other texts
+    ],
+)
+def test_auto_takes_another_engine_only_if_it_is_faster_and_answers_alike(
+    trained, monkeypatch, name, may_be_beaten, is_faster, engine
+):
+    trial = engines._is_faster
+    monkeypatch.setattr(engines, "_may_be_beaten", lambda *_: may_be_beaten)
+    monkeypatch.setattr(engines, "_is_faster", lambda *models: [trial(*models), is_faster][1])
+    with server_thread(trained(name), engine="auto") as server:
+        assert server.client.get("/info").json()["engine"] == engine
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "message"),
+    [
+        ("lstm", ["--engine", "ctranslate2"], "Use torch or onnx"),
+        ("export", ["--engine", "torch"], "is an export for onnx"),
+        ("lstm", ["--processes", "2"], "behind a load balancer"),
+        ("lstm", ["--port", "70000"], "--port cannot be"),
+        ("embedder", ["--prompt-name", "none"], "no prompt named"),
+        ("regression", ["--top-k", "2"], "predicts a number"),
+    ],
+)
+def test_what_cannot_work_stops_the_command(trained, export, capsys, name, flags, message):
+    run = export if name == "export" else trained(name).path
+    assert main(["serve", str(run), "--port", "0", *flags]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_port_that_is_taken_is_named_before_the_model_is_looked_for(capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert main(["serve", "runs/none", "--port", str(taken.getsockname()[1])]) == 2
+    assert "already in use" in capsys.readouterr().err
+
+
+def test_an_empty_key_is_not_taken_for_none(monkeypatch):
+    monkeypatch.setenv("GLOTFIT_API_KEY", "")
+    with pytest.raises(glotfit.SettingsError, match="GLOTFIT_API_KEY is empty"):
+        glotfit.serve("runs/none", port=0)

@@ -1,0 +1,77 @@
+"""Real servers on loopback: as processes, and as threads that a test can reach into."""
+
+import os
+import re
+import subprocess
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import httpx
+import uvicorn
+
+from glotfit.commands.engines import open_engine
+from glotfit.config.commands import ServeOptions
+from glotfit.report.terminal.screen import Screen
+from glotfit.server.app import create_app
+from glotfit.server.listening import bound
+from glotfit.server.service import Service
+from tests.support import GLOTFIT
+
+KEY = "open-sesame"
+
+
+@dataclass
+class Running:
+    url: str
+    client: httpx.Client
+    process: subprocess.Popen | None = None
+    service: Service | None = None
+
+    def post(self, path, status=200, **body):
+        response = self.client.post(path, json=body)
+        assert response.status_code == status, response.text
+        return response.json()
+
+
+def _client(url, key):
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    return httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60)
+
+
+@contextmanager
+def server_process(run, *flags, key=None, program=GLOTFIT):
+    """`glotfit serve`, on a free port."""
+    environment = {name: value for name, value in os.environ.items() if name != "GLOTFIT_API_KEY"}
+    if key:
+        environment["GLOTFIT_API_KEY"] = key
+    command = [*program, "serve", os.fspath(run), "--port", "0", *flags]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=environment, **pipes) as process:
+        try:
+            url = process.stdout.readline().strip()
+            assert re.fullmatch(r"http://127\.0\.0\.1:\d+", url), process.stderr.read()
+            with _client(url, key) as client:
+                yield Running(url, client, process=process)
+        finally:
+            process.kill()
+
+
+@contextmanager
+def server_thread(run, key=None, **options):
+    """The same application under uvicorn, without the seconds that a new process takes."""
+    parsed = ServeOptions.parse({"precision": "fp32", "engine": "torch"} | options)
+    _, model = open_engine(run, parsed, Screen())
+    service = Service(model, parsed, key)
+    server = uvicorn.Server(uvicorn.Config(create_app(service), lifespan="off", ws="none", log_config=None))
+    with bound("127.0.0.1", 0) as listener, service.batcher.running():
+        listener.listen()
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            with _client(url, key) as client:
+                yield Running(url, client, service=service)
+        finally:
+            server.should_exit = server.force_exit = True
+            thread.join()
