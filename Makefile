@@ -9,12 +9,12 @@ TORCH_INDEX ?=
 # The folder of public data sets (docs/performance.md). Tests that need it skip without it.
 DATA ?= $(GLOTFIT_DATA)
 # Libraries that only the benchmarks compare with. `make peers` adds them to .venv.
-PEERS := setfit==1.2.0
+PEERS := setfit==1.2.0 cleanlab==2.9.0
 
 PYTEST = GLOTFIT_DATA=$(abspath $(DATA)) $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
 install_torch = $(1) -m pip install --quiet -c constraints.txt torch $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-full lint generated peers bench bench-to-score bench-few-shot bench-predict bench-scale
+.PHONY: demo test test-slow test-full lint generated peers bench bench-to-score bench-few-shot bench-labels bench-predict bench-scale
 
 demo: .venv/installed
 	$(BIN)/glotfit demo
@@ -56,6 +56,11 @@ bench-to-score: .venv/installed-dev
 bench-few-shot: .venv/installed-peers
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-few-shot DATA=FOLDER))
 	$(BIN)/python -m benchmarks.few_shot --data $(DATA) $(ARGS)
+
+bench-labels: .venv/installed-peers
+	$(if $(DATA),,$(error Name the folder of public data sets: make bench-labels DATA=FOLDER))
+	$(BIN)/python -m benchmarks.wrong_labels --data $(DATA) $(ARGS)
+	$(BIN)/python -m benchmarks.next_rows --data $(DATA) $(ARGS)
 
 bench-predict: .venv/installed-dev
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-predict DATA=FOLDER))

@@ -48,7 +48,8 @@ def test_it_lists_the_changed_rows_with_their_place_and_true_label(noisy, encode
         assert list(row) == ["file", "line", "id", "lang", "text", "label", "suggested", "score"]
         assert row["file"] == str(path)
         assert rows[row["line"] - 1].items() <= row.items()
-    estimates = {words[0]: int(words[2]) for words in map(str.split, err.splitlines()) if len(words) == 4}
+    table = [line.split() for line in err.splitlines() if line.startswith((" de ", " en "))]
+    estimates = {words[0]: int(words[2]) for words in table}
     assert 6 <= estimates["de"] <= 10
     assert estimates["en"] <= 1
     assert "hardly" not in err
@@ -153,6 +154,8 @@ def test_refusals(noisy, encoder, tmp_path):
     lstm = glotfit.train("classify", path, out=tmp_path / "lstm", **TINY_LSTM)
     for data, options, message in [
         (path, {"out": path}, "would be lost"),
+        (tmp_path.glob("*.jsonl"), {"out": path}, "would be lost"),
+        ([lstm, lstm], {}, "one run at a time"),
         (lstm, {"out": path}, "would be lost"),
         (lstm, {"out": lstm.path / "metrics.json"}, "would be lost"),
         (path, {"out": tmp_path / "doubts.txt"}, "several columns"),

@@ -1,12 +1,14 @@
 """`audit`: the rows whose label is probably wrong."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
+from glotfit.commands.inputs import Data
 from glotfit.commands.listing import list_destination, listed_row
 from glotfit.commands.model import warn_ignored
 from glotfit.commands.request import Scratch, anchored, given, scratch_folders
@@ -42,10 +44,11 @@ class _Subject:
     """What is audited: data that the user named, or a run's."""
 
     spec: TaskSpec
-    data: Any
+    data: Data
     options: AuditOptions
     reading: DataOptions  # a run's settings know of its weights too
     results: Results | None = None
+    cross_validation_flags: Sequence[str] = ()  # that the user gave beside a run
 
     @property
     def curator(self) -> Curator:
@@ -54,8 +57,8 @@ class _Subject:
 
 
 def audit(data: Any, out: Out | None, options: dict[str, Any]) -> list[OutputRow] | None:
-    """The doubtful rows, or None after writing them to `out`. `data` may be a run, or begin with one."""
-    subject = _subject(data, anchored(given(options), Path.cwd()))
+    """The doubtful rows, or None after writing them to `out`. `data` may have a run among it."""
+    subject = _subject(Data.of(data), anchored(given(options), Path.cwd()))
     paths = [path for path in (subject.options.model, subject.results and subject.results.run.name) if path]
     destination = list_destination(out, subject.data, *paths)
     screen = Screen()
@@ -72,35 +75,41 @@ def audit(data: Any, out: Out | None, options: dict[str, Any]) -> list[OutputRow
     return None if destination else rows
 
 
-def _subject(data: Any, values: dict[str, Any]) -> _Subject:
+def _subject(data: Data, values: dict[str, Any]) -> _Subject:
     options = AuditOptions.parse(values)
-    if isinstance(data, tuple):
-        data = list(data)
-    first, *rest = data if isinstance(data, list) and data else [data]
-    run = _as_run(first)
-    if run is None:
-        spec = next(spec for spec in map(task_spec, TASKS) if spec.curator)
-        return _Subject(spec, data, options, options)
+    runs = []
+    named_data = []
+    for part in data.parts:
+        if run := _as_run(part):
+            runs.append(Results(run.readable()))
+        else:
+            named_data.append(part)
+    if len(runs) > 1:
+        raise SettingsError("`audit` takes one run at a time.")
+    if runs:
+        return _subject_of_run(runs[0], Data(named_data), values)
+    # Such a model's vectors have learned the wrong labels, and its folds have not.
+    if (run := _as_run(options.model)) and (results := Results(run.readable())).folds:
+        return _subject_of_run(results, data, {name: values[name] for name in values if name != "model"})
+    spec = next(spec for spec in map(task_spec, TASKS) if spec.curator)
+    return _Subject(spec, data, options, options)
 
-    results = Results(run.readable())
+
+def _subject_of_run(results: Results, data: Data, values: dict[str, Any]) -> _Subject:
+    """The run's data and settings hold wherever the user is silent."""
     if results.spec.curator is None:
-        raise SettingsError(f"`audit` is for classifiers, and {run} is a {results.spec.name} run.")
+        raise SettingsError(f"`audit` is for classifiers, and {results.run} is a {results.spec.name} run.")
     settings = current_settings(results.run)
-    # The run's settings hold wherever the user is silent.
     inherited = settings.model_dump(include={"seed", "max_length"})
     if settings.model != RECURRENT:
         inherited["model"] = settings.model
-    reading = settings.model_copy(
-        update={"by": None} | {name: getattr(options, name) for name in _given(options)}
-    )
+    options = AuditOptions.parse(inherited | values)
+    changes = {name: getattr(options, name) for name in values if name in DataOptions.model_fields}
+    reading = settings.model_copy(update=changes | {"by": None})
+    flags = [options.spelling(name) for name in ("model", "max_length", "folds", "seed") if name in values]
     return _Subject(
-        results.spec, rest or settings.data, AuditOptions.parse(inherited | values), reading, results
+        results.spec, data if data.parts else Data(settings.data), options, reading, results, flags
     )
-
-
-def _given(options: AuditOptions) -> set[str]:
-    """The settings for reading data that the user gave."""
-    return options.model_fields_set & set(DataOptions.model_fields)
 
 
 def _as_run(source: object) -> RunFolder | None:
@@ -121,7 +130,7 @@ def _read(subject: _Subject, scratch: Scratch, screen: Screen) -> Corpus:
     try:
         corpus = load_corpus(
             subject.spec.reading(),
-            stage(subject.data, scratch.inputs),
+            stage(subject.data.value, scratch.inputs),
             subject.reading,
             test=["none"],
             seed=subject.options.seed,
@@ -139,7 +148,7 @@ def _read(subject: _Subject, scratch: Scratch, screen: Screen) -> Corpus:
 
 
 def _doubts(subject: _Subject, corpus: Corpus, screen: Screen) -> Doubts:
-    if subject.results and (records := _out_of_fold_records(subject.results, corpus, screen)):
+    if records := _out_of_fold_records(subject, corpus, screen):
         return subject.curator.judge_records(corpus, records)
     options = subject.options
     if xla_device.is_meant(options.device):
@@ -151,15 +160,22 @@ def _doubts(subject: _Subject, corpus: Corpus, screen: Screen) -> Doubts:
     return subject.curator.cross_validate(corpus, encoder, runtime, screen.show)
 
 
-def _out_of_fold_records(results: Results, corpus: Corpus, screen: Screen) -> list[Record] | None:
-    """One for each row, if the run has them for these very rows."""
-    folds = results.metrics["train"].get("folds")
+def _out_of_fold_records(subject: _Subject, corpus: Corpus, screen: Screen) -> list[Record] | None:
+    """One for each row, if there is a run that has them for these very rows."""
+    results = subject.results
+    if results is None:
+        return None
     has_same_rows = results.record.data["train"].fingerprint == corpus.train.fingerprint
     has_same_labels = list(results.record.check["labels"]) == list(corpus.label_counts)
-    if folds and has_same_rows and has_same_labels:
-        screen.say(f"Using the out-of-fold predictions of the run's {folds} folds.")
+    if not results.folds:
+        reason = "The run has no --folds"
+    elif not has_same_rows or not has_same_labels:
+        reason = "These are not the rows that the run trained on"
+    elif subject.cross_validation_flags:
+        reason = f"{subject.cross_validation_flags[0]} is given"
+    else:
+        screen.say(f"Using the out-of-fold predictions of the run's {results.folds} folds.")
         return results.rows("valid")
-    reason = "These are not the rows that the run trained on" if folds else "The run has no --folds"
     screen.say(f"{reason}, so the rows are cross-validated on frozen vectors.")
     return None
 

@@ -4,7 +4,7 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,17 +34,22 @@ class Data:
 
     value: Any
 
+    @classmethod
+    def of(cls, value: Any) -> "Data":
+        """Paths may come as a tuple or from a generator too, and must be known before they are read."""
+        return cls(list(value) if isinstance(value, tuple | set | Iterator) else value)
+
     @property
     def specs(self) -> list[str]:
         """The paths and URLs among it."""
-        return [os.fsdecode(part) for part in self._parts if isinstance(part, str | os.PathLike)]
+        return [os.fsdecode(part) for part in self.parts if isinstance(part, str | os.PathLike)]
 
     @property
     def has_tables(self) -> bool:
-        return len(self.specs) < len(self._parts)
+        return len(self.specs) < len(self.parts)
 
     @property
-    def _parts(self) -> list[Any]:
+    def parts(self) -> list[Any]:
         return self.value if isinstance(self.value, list) else [self.value]
 
 

@@ -12,7 +12,7 @@ from glotfit.runs.outputs import Out
 from glotfit.terminal import printable
 
 
-def list_destination(out: Out | None, data: Any, *paths: Out) -> Destination | None:
+def list_destination(out: Out | None, data: Data, *paths: Out) -> Destination | None:
     """Where the list goes, if to a file. `paths` are the runs and models that the command reads."""
     if out is None:
         return None
@@ -22,7 +22,7 @@ def list_destination(out: Out | None, data: Any, *paths: Out) -> Destination | N
             f"This list has several columns, which {printable(destination.name)} cannot hold.\n"
             "End --out in .csv, .tsv, .json, .jsonl, .parquet or .xlsx."
         )
-    refuse_overwriting(out, data=Data(data).specs, paths=paths)
+    refuse_overwriting(out, data=data.specs, paths=paths)
     return destination
 
 

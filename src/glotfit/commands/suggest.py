@@ -44,7 +44,8 @@ def suggest(
 ) -> list[OutputRow] | None:
     """The rows to label, or None after writing them to `out`."""
     parsed = SuggestOptions.parse(given(options))
-    destination = list_destination(out, data, run)
+    pool = Data.of(data)
+    destination = list_destination(out, pool, run)
     with (
         shared_model(run, parsed) as model,
         model.session() if owns_process else nullcontext(),
@@ -53,8 +54,8 @@ def suggest(
         _curator(model)
         workers = model.workers_to_start(parsed)
         # Standard input is streamed, unless several workers have to read it.
-        is_streamed = not workers and not Data(data).has_tables
-        specs = Data(data).specs if is_streamed else stage(data, scratch.inputs)
+        is_streamed = not workers and not pool.has_tables
+        specs = pool.specs if is_streamed else stage(pool.value, scratch.inputs)
         if workers:
             return in_workers(workers, _suggest_in_worker, model.folder, specs, destination, parsed, scratch)
         return _suggest(model, specs, destination, parsed, scratch)
