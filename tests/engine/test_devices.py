@@ -38,6 +38,23 @@ def test_rounded_shapes_on_mps_change_nothing(tasks, tmp_path, case):
     assert losses(run) == pytest.approx(losses(glotfit.train(**job, out=tmp_path / "cpu")), abs=1e-5)
 
 
+@pytest.mark.parametrize(("kind", "precision"), [("mps", "fp32"), ("cuda", "bf16")])
+@pytest.mark.parametrize(("family", "lora"), [("modernbert", None), ("mpnet", None), ("xlm-roberta", 4)])
+def test_windows_biases_and_adapters_on_a_device(
+    tasks, encoder, tmp_path, capsys, kind, precision, family, lora
+):
+    job = tasks["embed"] | {"model": encoder(family), "lora": lora}
+    with prepared(**job, out=tmp_path / "cpu") as fit:
+        right = gradient(fit).item()
+    job |= {"device": kind, "precision": precision, "quiet": False}
+    with emulated(kind) as device, prepared(**job, out=tmp_path / kind) as fit:
+        device.waits.clear()
+        loss = gradient(fit)
+        assert kind == "mps" or device.waits == []
+        assert loss.item() == pytest.approx(right, rel=1e-4 if precision == "fp32" else 0.05)
+    assert "failed its check" not in capsys.readouterr().err
+
+
 def test_mps_sees_few_shapes_and_a_fused_optimizer(tasks, tmp_path):
     job = tasks["classify"] | STOCK | {"data": labelled_rows(160), "device": "mps"}
     with emulated("mps") as device, prepared(**job, out=tmp_path) as fit:
