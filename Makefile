@@ -14,7 +14,7 @@ PEERS := setfit==1.2.0 cleanlab==2.9.0
 PYTEST = GLOTFIT_DATA=$(abspath $(DATA)) $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
 install_torch = $(1) -m pip install --quiet -c constraints.txt torch $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-full lint generated peers bench bench-to-score bench-few-shot bench-labels bench-predict bench-scale
+.PHONY: demo test test-slow test-full gpu-check lint generated peers bench bench-to-score bench-few-shot bench-labels bench-predict bench-scale
 
 demo: .venv/installed
 	$(BIN)/glotfit demo
@@ -28,6 +28,10 @@ test-slow: .venv/installed-dev
 test-full: .venv/installed-full .venv-flair/installed .venv-xla/installed .venv-onnx/installed
 	GLOTFIT_FLAIR_PYTHON=$(abspath $(FLAIR)) GLOTFIT_XLA_PYTHON=$(abspath $(XLA)) \
 		GLOTFIT_ONNX_PYTHON=$(abspath $(ONNX)) $(PYTEST) $(ARGS)
+
+# For anyone with a GPU, once. DEVICE is cuda or mps, by the system, or cpu for a small run.
+gpu-check: .venv/installed-dev
+	$(BIN)/python -m benchmarks.gpu_check $(if $(DEVICE),--device $(DEVICE)) $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
