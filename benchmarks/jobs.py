@@ -96,11 +96,12 @@ def multi30k(data: Path, scratch: Path, rows: int) -> Path:
 
 
 def shakespeare(data: Path, scratch: Path, rows: int) -> Path:
-    """Flair's layout, without empty lines. The job is three whole epochs, so `rows` is unused."""
+    """Flair's layout, without empty lines. From 60 batches of `rows` on, it is all of the text."""
     lines = read_lines(data / "tiny_shakespeare/input.txt")
     corpus = scratch / "shakespeare"
     (corpus / "train").mkdir(parents=True, exist_ok=True)
-    parts = {"train/part": lines[:36000], "valid.txt": lines[36000:38000], "test.txt": lines[38000:]}
+    train = lines[: min(36000, 36000 * rows // (60 * BATCH_SIZE))]
+    parts = {"train/part": train, "valid.txt": lines[36000:38000], "test.txt": lines[38000:]}
     for name, part in parts.items():
         (corpus / name).write_text("".join(line + "\n" for line in part if line), encoding="utf-8")
     return corpus

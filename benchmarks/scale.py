@@ -59,6 +59,17 @@ def start(scratch: Path, data: Path | None) -> bool:
     return many.private_mb < few.private_mb + 300 and "Reusing the token cache" in again.output
 
 
+def cached_start(scratch: Path, data: Path | None) -> bool:
+    """With the token cache, 2 million rows reach their first step in 1.5 times the time of `check`."""
+    path = short_rows(scratch, 2_000_000)
+    first_step(scratch, "classify", path)
+    ratio = (
+        first_step(scratch, "classify", path).seconds / glotfit(scratch, "check", "classify", path).seconds
+    )
+    print(f"{ratio:.2f} times")
+    return ratio <= 1.5
+
+
 def rows(scratch: Path, data: Path | None) -> bool:
     """An epoch of ten times the rows takes at most 11 times as long, and within 100 MB of the memory."""
     costs, seconds = [], []
@@ -209,6 +220,7 @@ MEASUREMENTS: dict[str, Callable[[Path, Path | None], bool]] = {
     for measure in (
         check,
         start,
+        cached_start,
         rows,
         evaluate,
         corpus,

@@ -1,9 +1,12 @@
 """Work that is costly with real models is done once, or not at all."""
 
+import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
+import transformers
 
 import glotfit
 from glotfit import tokens
@@ -11,7 +14,7 @@ from glotfit.commands import evaluate
 from glotfit.commands.find_model import FoundModel
 from glotfit.engine.distributed import launch
 from glotfit.tokens import memo
-from tests.support import logged
+from tests.support import logged, stop_at
 from tests.tiny import labelled_rows
 
 
@@ -64,3 +67,18 @@ def test_predicting_imports_nothing_that_only_training_needs(classify, reviews):
     imported = subprocess.check_output(command, text=True).split()
     assert "transformers" in imported
     assert not {"sklearn", "pandas", "scipy.stats", "sacrebleu"} & set(imported)
+
+
+def test_training_loads_the_tokenizer_once_and_saves_what_a_resumed_run_does(encoder, reviews, tmp_path):
+    model = shutil.copytree(encoder(), tmp_path / "model")
+    transformers.TokenizersBackend.from_pretrained(model).save_pretrained(model)  # as the default model's is
+    options = {"model": model, "max_steps": 2, "batch_size": 8}
+    with mock.patch.object(
+        transformers.AutoTokenizer, "from_pretrained", wraps=transformers.AutoTokenizer.from_pretrained
+    ) as load:
+        whole = glotfit.train("classify", reviews, out=tmp_path / "whole", **options)
+    assert load.call_count == 1
+    stop_at(1, "classify", reviews, out=tmp_path / "parts", **options)
+    resumed = glotfit.resume(tmp_path / "parts")
+    for name in ("tokenizer.json", "model.safetensors"):
+        assert (whole.path / "model" / name).read_bytes() == (resumed.path / "model" / name).read_bytes()

@@ -18,6 +18,7 @@ from glotfit.engine.process import private_random_state
 from glotfit.engine.runtime import Runtime, seed_torch
 from glotfit.errors import DataError, RunError, SettingsError, missing_extra
 from glotfit.models.loading.origin import origin
+from glotfit.models.loading.pretrained import offer_tokenizer
 from glotfit.models.packed.families import ENCODERS
 from glotfit.report.terminal.check import print_check, print_findings
 from glotfit.report.terminal.screen import Screen
@@ -83,6 +84,7 @@ def _create(request: Request, corpus: Corpus, runtime: Runtime, scratch: Scratch
         save_model(start.predictor, staged.start, info)
         settings, new_inputs = keep_inputs(run, start.settings, scratch.inputs)
         write_config(staged, request.task, settings.model_copy(update=_machine(settings, runtime)))
+    offer_tokenizer(folder.start, getattr(start.predictor, "tokenizer", None))
     return job_in(folder, is_new=True, new_inputs=new_inputs)
 
 

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from glotfit.data import LabelSpace, Row, Split
+from glotfit.data.rows.cache import cached_pass
 from glotfit.metrics.classification import decisions, prior_logits
 from glotfit.models.linear import Linear, Targets, fit_on_vectors
 from glotfit.progress import track
@@ -47,9 +48,7 @@ def fit_head(
         return _ridge_head(vectors_of, train, labels), False
     multilabel = labels.kind == "multilabel"
     size = np.clip(SAMPLE_ROWS // len(labels.names), LEAST_ROWS_OF_A_LABEL, MOST_ROWS_OF_A_LABEL)
-    rows = sample_by_label(
-        track(train, "Choosing rows for the first head", len(train)), labels, int(size), settings.seed
-    )
+    rows = _sample(train, labels, int(size), settings.seed)
     vectors = vectors_of(rows)
     targets = targets_of(rows, labels)
 
@@ -118,8 +117,20 @@ def _names_help(name_vectors: Tensor, vectors: Tensor, targets: Tensor) -> bool:
     return accuracy - guessing >= LEAST_NAME_GAIN * (1 - guessing)
 
 
+def _sample(train: Split, labels: LabelSpace, size: int, seed: int) -> list[Row]:
+    def positions() -> np.ndarray:
+        rows = track(train, "Choosing rows for the first head", len(train))
+        return np.array(list(_by_position(rows, labels, size, seed)))
+
+    return train.at(cached_pass(train, ["first head", labels.to_dict(), size, seed], positions))
+
+
 def sample_by_label(rows: Iterable[Row], labels: LabelSpace, size: int, seed: int) -> list[Row]:
     """Up to `size` random rows of each label, and of those that have no label."""
+    return list(_by_position(rows, labels, size, seed).values())
+
+
+def _by_position(rows: Iterable[Row], labels: LabelSpace, size: int, seed: int) -> dict[int, Row]:
     count = len(labels.names)
     random = np.random.default_rng(seed)
     seen = [0] * (count + 1)
@@ -138,4 +149,4 @@ def sample_by_label(rows: Iterable[Row], labels: LabelSpace, size: int, seed: in
             elif (slot := int(draw * seen[group])) < size:
                 reservoirs[group][slot] = block[member]
 
-    return list({position: row for reservoir in reservoirs for position, row in reservoir}.values())
+    return {position: row for reservoir in reservoirs for position, row in reservoir}

@@ -11,6 +11,7 @@ from torch import Tensor
 from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
 from glotfit.data import Corpus, LabelSpace, Split, tokenizer_findings
 from glotfit.data.findings import counted
+from glotfit.data.rows.cache import cached_pass
 from glotfit.errors import ModelError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.metrics.classification import prior_logits
@@ -56,7 +57,7 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
     train = corpus.train
     labels = corpus.labels
     assert labels is not None  # the task's `Reading` always finds them
-    shares = _label_shares(train, labels)
+    shares = cached_pass(train, ["shares", labels.to_dict()], lambda: _label_shares(train, labels)).tolist()
     name = DEFAULT_ENCODER if settings.model is None else settings.model
     batch_size = settings.batch_size or defaults.default_batch_size(len(train))
     _refuse_misfits(settings, labels)
@@ -128,15 +129,15 @@ def _refuse_misfits(settings: ClassifySettings, labels: LabelSpace) -> None:
         )
 
 
-def _label_shares(train: Split, labels: LabelSpace) -> list[float]:
+def _label_shares(train: Split, labels: LabelSpace) -> np.ndarray:
     """How common each label is, or a regression's mean."""
     if labels.kind == "regression":
-        return [math.fsum(row.score or 0 for row in train) / len(train)]
+        return np.array([math.fsum(row.score or 0 for row in train) / len(train)])
     totals = np.zeros(len(labels.names))
     for rows in row_blocks(track(train, "Counting the labels", len(train))):
         targets = target_matrix([labels.encode(row) for row in rows], len(labels.names))
         totals += targets.sum(0, np.float64)
-    return list((totals / len(train)).tolist())
+    return totals / len(train)
 
 
 def _earlier_classifier(folder: Path, name: str) -> ClassifierInfo | None:
