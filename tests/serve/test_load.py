@@ -19,6 +19,10 @@ pytestmark = pytest.mark.xdist_group("serve")
 TEXTS = list(dict.fromkeys(row["text"] for row in labelled_rows(8, seed=5)))
 
 
+class Panic(BaseException):
+    """As a library written in Rust raises it."""
+
+
 class HeldModel:
     """Notes the texts of each batch, and lets none through until `release`."""
 
@@ -34,7 +38,7 @@ class HeldModel:
         self.batches.append([row.text for row in rows])
         assert self.gate.wait(60)
         if "poison" in self.batches[-1]:
-            raise RuntimeError(f"cannot read {self.batches[-1]}")
+            raise Panic(f"cannot read {self.batches[-1]}")
         return self.predict(rows, *arguments)
 
     def send(self, texts, **fields):

@@ -17,6 +17,7 @@ from glotfit.commands.find_model import find_model
 from glotfit.commands.model import LoadedModel
 from glotfit.config.commands import LoadOptions, PredictOptions, ServeOptions
 from glotfit.data import Row
+from glotfit.data.languages import fits_direction
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import GlotfitError, SettingsError, first_line
 from glotfit.events import Notice
@@ -108,7 +109,7 @@ def _warm_up(model: ServedModel) -> None:
     if model.predictor.translates and not directions and not (source and target):
         return  # only a request can say what to translate into
     # Where the options leave a choice of languages, requests will make it.
-    fitting = (own for own in directions if source in (None, own[0]) and target in (None, own[1]))
+    fitting = (own for own in directions if fits_direction((source, target), own))
     source, target = next(fitting, (source, target))
     model.answer(Question(), [Row(_TRIAL_TEXT, source or UNDETERMINED, target_lang=target or "")])
 
@@ -122,7 +123,7 @@ def _formats(task: str) -> "list[Format]":
 def _faster_engine(opened: Opened, options: ServeOptions, screen: Screen) -> Opened | None:
     """Another engine, if one is installed that gives torch's answers, and is faster in a trial."""
     loaded, model = opened
-    if model.engine != "torch" or options.plain or not _may_be_beaten(loaded, model):
+    if model.engine != "torch" or options.plain or not _may_be_beaten(model):
         return None
     exporting = task_spec(model.info.task).exporting
     if exporting is None or exporting().exact_options:  # its exports answer alike only under other options
@@ -141,11 +142,14 @@ def _faster_engine(opened: Opened, options: ServeOptions, screen: Screen) -> Ope
     return None
 
 
-def _may_be_beaten(loaded: LoadedModel, model: ServedModel) -> bool:
-    """An export computes padded batches, in fp32 and on the CPU. That loses to any better way of torch's."""
+def _may_be_beaten(model: ServedModel) -> bool:
+    """An export runs on the CPU and answers as torch does in fp32. Its padded batches lose to packed ones."""
+    from glotfit.models.packed.encoder import PackedEncoder  # it imports torch
+
     with model.running() as executor:
         on_cpu = executor.layout.device.type == "cpu"
-    return on_cpu and model.precision == "fp32" and not loaded.predictor.fast_path
+    is_packed = any(isinstance(module, PackedEncoder) for module in model.predictor.network.modules())
+    return on_cpu and model.precision == "fp32" and not is_packed
 
 
 def _is_faster(rival: ServedModel, model: ServedModel) -> bool:

@@ -8,6 +8,8 @@ from functools import lru_cache
 from itertools import combinations
 from typing import TYPE_CHECKING
 
+from glotfit.data.rows.row import UNDETERMINED
+
 if TYPE_CHECKING:
     from langcodes import Language
 
@@ -90,6 +92,14 @@ def same_language(a: str, b: str) -> bool:
     if (first.script or first.territory) and (second.script or second.territory):
         return first.maximize().script == second.maximize().script  # zh_TW implies Hant.
     return True
+
+
+def fits_direction(given: tuple[str | None, str | None], own: tuple[str, str]) -> bool:
+    """Whether a source and a target language can be a model's own. One that is not known fits any."""
+    return all(
+        not code or UNDETERMINED in (code, own_code) or same_language(code, own_code)
+        for code, own_code in zip(given, own, strict=True)
+    )
 
 
 def english_name(code: str) -> str | None:

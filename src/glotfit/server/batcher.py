@@ -37,7 +37,9 @@ class _Job:
         with suppress(InvalidStateError):
             self.future.set_result(self.answer)
 
-    def fail(self, error: Exception) -> None:
+    def fail(self, error: BaseException) -> None:
+        if not isinstance(error, Exception):  # a panic in Rust, as in a tokenizer, must not end the server
+            error = RuntimeError(type(error).__name__).with_traceback(error.__traceback__)
         with suppress(InvalidStateError):
             self.future.set_exception(error)
 
@@ -130,7 +132,7 @@ class Batcher:
         """Most of what can be wrong with a request shows here, before it joins a batch."""
         try:
             job.answer.tokens, job.answer.cut = self._model.token_counts(job.question, job.rows)
-        except Exception as error:
+        except BaseException as error:
             job.fail(error)
         if any(job.answer.cut) and not job.may_cut:
             position = job.answer.cut.index(True)
@@ -143,7 +145,7 @@ class Batcher:
         question = batch[0][0].question
         try:
             results = self._model.answer(question, [row for _, rows in batch for row in rows])
-        except Exception as error:
+        except BaseException as error:
             if len(batch) == 1:
                 batch[0][0].fail(error)
                 return

@@ -6,8 +6,7 @@ from typing import Any, Literal
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel, Field
 
-from glotfit.data.languages import english_name, same_language
-from glotfit.data.rows.row import UNDETERMINED
+from glotfit.data.languages import english_name, fits_direction
 from glotfit.server.errors import TRANSLATE_PATH, Error, Refusal, documented_errors, json_response
 from glotfit.server.gate import bearer_key
 from glotfit.server.model import Question
@@ -61,7 +60,10 @@ def add_routes(app: FastAPI, service: Service) -> None:
             raise Refusal(400, "Invalid request: missing q parameter", "Empty")
 
         source = None if request.source == "auto" else request.source
-        _require_direction(languages, source, request.target)
+        # `predict` tries any pair that the model can be told, but this client would trust the result.
+        if directions and not any(fits_direction((source, request.target), own) for own in directions):
+            pair = f"{excerpt(request.source)} to {excerpt(request.target)}"
+            raise Refusal(400, f"This model does not translate {pair}. /languages lists its languages.")
         texts = as_list(request.q)
         answer = await service.batcher.answer(Question(), service.rows(texts, source, request.target))
         # A blank text has no prediction, and is its own translation.
@@ -106,15 +108,3 @@ def _languages(directions: Sequence[tuple[str, str]]) -> list[dict[str, Any]]:
     return [
         {"code": code, "name": english_name(code) or code, "targets": own} for code, own in targets.items()
     ]
-
-
-def _require_direction(languages: list[dict[str, Any]], source: str | None, target: str) -> None:
-    """`predict` tries any pair that the model can be told, but this client would trust the result."""
-
-    def fits(given: str | None, own: str) -> bool:
-        return given is None or own == UNDETERMINED or same_language(given, own)
-
-    sources = [language for language in languages if fits(source, language["code"])]
-    if languages and not any(fits(target, own) for language in sources for own in language["targets"]):
-        pair = f"{excerpt(source or 'auto')} to {excerpt(target)}"
-        raise Refusal(400, f"This model does not translate {pair}. /languages lists its languages.")

@@ -1,6 +1,7 @@
 """text-embeddings-inference's /predict: a classifier's score for each label."""
 
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from fastapi import FastAPI, Response
@@ -23,11 +24,8 @@ class ScoreRequest(Truncation):
     raw_scores: bool = Field(False, description="Give logits, before calibration.")
 
     @property
-    def batch(self) -> list[list[str]] | None:
-        """None for a lone text or pair."""
-        if isinstance(self.inputs, str) or any(isinstance(item, str) for item in self.inputs):
-            return None
-        return [list(item) for item in self.inputs]
+    def is_batch(self) -> bool:
+        return isinstance(self.inputs, list) and all(isinstance(item, list) for item in self.inputs)
 
 
 class HubParameters(BaseModel):
@@ -50,15 +48,15 @@ def add_routes(app: FastAPI, service: Service) -> None:
     names = service.predictor.output_names
     if not names:
         return
-    described = {
+    described: dict[str, Any] = {
         "response_model": list[Score] | list[list[Score]],
         "responses": documented_errors(),
         "tags": [TAG],
     }
 
     async def ranked(request: ScoreRequest, raw: bool) -> tuple[list[list[dict]], Answer]:
-        inputs = [request.inputs] if request.batch is None else request.batch
-        scores, answer = await label_scores(service, inputs, "inputs", raw, request.may_cut)  # type: ignore[arg-type]
+        inputs: Any = request.inputs if request.is_batch else [request.inputs]
+        scores, answer = await label_scores(service, inputs, "inputs", raw, request.may_cut)
         orders = np.argsort(-scores, axis=1, kind="stable")
         labelled = [
             [{"score": row[label], "label": names[label]} for label in order]
@@ -66,13 +64,13 @@ def add_routes(app: FastAPI, service: Service) -> None:
         ]
         return labelled, answer
 
-    @app.post("/predict", **described)  # type: ignore[arg-type]
+    @app.post("/predict", **described)
     async def predict(request: ScoreRequest) -> Response:
         """Calibrated probabilities, the highest first. /v1/predict also has the decision."""
         labelled, answer = await ranked(request, request.raw_scores)
-        return answered(labelled[0] if request.batch is None else labelled, answer)
+        return answered(labelled if request.is_batch else labelled[0], answer)
 
-    @app.post("/", **described)  # type: ignore[arg-type]
+    @app.post("/", **described)
     async def classify(request: HubScoreRequest) -> Response:
         """As /predict. With `parameters`, as from huggingface_hub, the answer is always a batch."""
         if request.parameters is None:
@@ -83,7 +81,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
 
 async def label_scores(
-    service: Service, inputs: list[Input], field: str, raw: bool, may_cut: bool
+    service: Service, inputs: Sequence[Input], field: str, raw: bool, may_cut: bool
 ) -> tuple[np.ndarray, Answer]:
     """[inputs, outputs]: probabilities, a regression's number, or with `raw` the model's outputs."""
     has_probabilities = service.predictor.label_names is not None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from glotfit.data import Row
-from glotfit.data.languages import same_language
+from glotfit.data.languages import fits_direction
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import SettingsError
 from glotfit.tasks.seq2seq.info import Direction
@@ -42,7 +42,7 @@ def complete_direction(given: Direction, trained: tuple[Direction, ...]) -> Dire
     if given in trained or not trained:
         return given
     source, target = given
-    fitting = [own for own in trained if _fits(source, own[0]) and _fits(target, own[1])]
+    fitting = [own for own in trained if fits_direction(given, own)]
     if len(fitting) == 1:
         return fitting[0]
     candidates = fitting or trained
@@ -51,10 +51,6 @@ def complete_direction(given: Direction, trained: tuple[Direction, ...]) -> Dire
     if target == UNDETERMINED:
         target = _only_language({own[1] for own in candidates}, "target")
     return source, target
-
-
-def _fits(given: str, own: str) -> bool:
-    return UNDETERMINED in (given, own) or same_language(given, own)
 
 
 def _only_language(langs: set[str], side: str) -> str:

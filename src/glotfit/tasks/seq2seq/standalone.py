@@ -1,6 +1,7 @@
 """Encoder-decoders that run without torch: exports for CTranslate2."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -54,7 +55,7 @@ class CTranslate2Model(BaseSeq2Seq):
                 "Give one of them with --source-lang and --target-lang."
             )
         stored = self._frames[f"{source}-{target}"]
-        return Frame(**stored | {"before": tuple(stored["before"]), "after": tuple(stored["after"])})
+        return replace(Frame(**stored), before=tuple(stored["before"]), after=tuple(stored["after"]))
 
     def outputs(
         self, rows: Sequence[Row], sources: list[list[int]], executor: Executor, options: EvaluateOptions
