@@ -1,5 +1,6 @@
 """`--lora`: the same adapters as PEFT's, small checkpoints, and a merged stock model."""
 
+import shutil
 import tomllib
 
 import peft
@@ -218,6 +219,16 @@ def test_a_language_model_refuses_it(tmp_path):
     (tmp_path / "corpus.txt").write_text("".join(row["en"] + "\n" for row in parallel_rows(40)))
     with pytest.raises(glotfit.SettingsError, match="--lora is for transformers"):
         glotfit.train("lm", tmp_path / "corpus.txt", out=tmp_path / "run", lora=4)
+
+
+@pytest.mark.parametrize("beside_the_model", [False, True])
+def test_an_adapter_from_elsewhere_must_be_merged_first(classify, encoder, tmp_path, beside_the_model):
+    if beside_the_model:
+        shutil.copytree(encoder(), tmp_path / "adapter")
+    model = transformers.AutoModel.from_pretrained(encoder())
+    peft.get_peft_model(model, peft.LoraConfig(r=2)).save_pretrained(tmp_path / "adapter")
+    with pytest.raises(glotfit.ModelError, match="merge_and_unload"):
+        classify(model=tmp_path / "adapter")
 
 
 def test_without_peft_the_message_names_the_extra(classify, monkeypatch):

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from glotfit.errors import SettingsError, first_line
+from glotfit.errors import ModelError, SettingsError, first_line
 from glotfit.models.packed.layers import layers_of
 from glotfit.models.packed.precision import to_autocast_dtype
 from glotfit.models.shared_state import TORCH_STATE_LOCK
@@ -19,6 +19,8 @@ ALPHA = 32
 # An update starts at zero and has few directions to move in, so it needs larger steps than a whole matrix.
 LR_FACTOR = 15
 MOST_LR = 1e-3
+
+MERGE_FIRST = "Merge it with PEFT's merge_and_unload, and save the result in a folder of its own."
 
 _NAME = "default"  # PEFT's, for a layer's only adapter
 
@@ -84,6 +86,12 @@ def add_adapters(model: Any, network: nn.Module, rank: int, seed: int) -> None:
     for adapter in adapters:
         adapter.register_state_dict_post_hook(_merge_into_state)
     _replace_captured_layers(network, adapters)
+
+
+def refuse_foreign_adapters(network: nn.Module, name: str) -> None:
+    """transformers loads an adapter that lies beside a model's weights, and would then save it alone."""
+    if _adapters_in(network):
+        raise ModelError(f"{name} has a PEFT adapter beside its weights. {MERGE_FIRST}")
 
 
 def store_frozen_weights_as(network: nn.Module, dtype: torch.dtype) -> None:

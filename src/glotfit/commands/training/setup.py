@@ -19,6 +19,7 @@ from glotfit.engine.runtime import Runtime, seed_torch
 from glotfit.errors import DataError, RunError, SettingsError, missing_extra
 from glotfit.models.loading.origin import origin
 from glotfit.models.loading.pretrained import offer_tokenizer
+from glotfit.models.lora import refuse_foreign_adapters
 from glotfit.models.packed.families import ENCODERS
 from glotfit.report.terminal.check import print_check, print_findings
 from glotfit.report.terminal.screen import Screen
@@ -71,6 +72,7 @@ def _create(request: Request, corpus: Corpus, runtime: Runtime, scratch: Scratch
     with private_random_state():
         seed_torch(settings.seed)
         start = task_spec(request.task).task_class().start(settings, corpus, screen.show)
+    refuse_foreign_adapters(start.predictor.network, start.settings.model or "")
     print_findings(start.findings, screen.console)
     corpus.findings.extend(start.findings)
     base = origin(start.settings.model or "", start.folder)

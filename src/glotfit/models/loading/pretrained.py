@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from glotfit.errors import GlotfitError, ModelError, first_line
-from glotfit.models import folding
+from glotfit.models import folding, lora
 from glotfit.models.shared_state import TORCH_STATE_LOCK, shared_by_threads
 
 _NOISY_LOGGERS = ("transformers", "huggingface_hub", "sacrebleu")
@@ -86,6 +86,8 @@ def loading(folder: Path, what: str) -> Iterator[None]:
 def load_config(folder: Path, dropout: float | None = None) -> Any:
     """The model's configuration. `dropout` replaces every dropout probability in it."""
     if not (folder / "config.json").is_file():
+        if (folder / "adapter_config.json").is_file():
+            raise ModelError(f"{folder} holds a PEFT adapter, and not a whole model. {lora.MERGE_FIRST}")
         raise ModelError(f"{folder} has no config.json, so it is not a transformers model. Check --model.")
     with loading(folder, "the configuration"):
         from transformers import AutoConfig
