@@ -12,6 +12,7 @@ from glotfit.commands.request import DATA_KEYS
 from glotfit.config import commands
 from glotfit.config.base import Options, field_choices, field_help_with_default
 from glotfit.config.data import DataOptions
+from glotfit.config.students import DistillOptions
 from glotfit.config.train import BackendOptions, DeviceOptions, StopOptions, TrainSettings
 from glotfit.tasks import TASKS, task_spec
 
@@ -47,6 +48,7 @@ NAMES: dict[type[Options], str] = {
     commands.SuggestOptions: "SuggestKeywords",
     commands.CompareOptions: "CompareKeywords",
     commands.ExportOptions: "ExportKeywords",
+    DistillOptions: "DistillKeywords",
 }
 # Settings that the functions declare as ordinary parameters.
 PARAMETERS = {

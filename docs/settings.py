@@ -7,7 +7,8 @@ from pydantic.fields import FieldInfo
 from glotfit.config import commands
 from glotfit.config.base import Options, field_choices, field_help
 from glotfit.config.data import DataOptions
-from glotfit.config.train import BackendOptions, DeviceOptions, TrainSettings
+from glotfit.config.students import DistillOptions
+from glotfit.config.train import BackendOptions, ByOptions, DeviceOptions, StopOptions, TrainSettings
 from glotfit.tasks import TASKS, task_spec
 
 PAGE = Path(__file__).with_suffix(".md")
@@ -61,6 +62,12 @@ SECTIONS = [
     ("audit", "", commands.AuditOptions, [DataOptions, DeviceOptions]),
     ("suggest", "", commands.SuggestOptions, [DataOptions, commands.LoadOptions]),
     ("compare", "", commands.CompareOptions, []),
+    (
+        "distill",
+        "It takes the three limits, `--by`, and the settings of back ends too.",
+        DistillOptions,
+        [DataOptions, commands.ModelOptions, BackendOptions, StopOptions, ByOptions],
+    ),
     ("export", "", commands.ExportOptions, [DataOptions, commands.ModelOptions]),
 ]
 

@@ -95,8 +95,8 @@ def run_snippet(run, texts):
     return variables
 
 
-def stop_at(step, task, data, **options):
-    """Train until a real SIGTERM, sent after `step`, stops the run."""
+def signal_after(step):
+    """What takes the place of `Log.show`, to send a real SIGTERM after `step`."""
     show = Log.show
 
     def show_and_signal(log, event):
@@ -104,7 +104,12 @@ def stop_at(step, task, data, **options):
         if type(event).__name__ == "Stepped" and event.step == step:
             os.kill(os.getpid(), signal.SIGTERM)
 
-    with mock.patch.object(Log, "show", show_and_signal), pytest.raises(glotfit.Interrupted) as stopped:
+    return show_and_signal
+
+
+def stop_at(step, task, data, **options):
+    """Train until a signal stops the run."""
+    with mock.patch.object(Log, "show", signal_after(step)), pytest.raises(glotfit.Interrupted) as stopped:
         glotfit.train(task, data, **options)
     return stopped.value
 

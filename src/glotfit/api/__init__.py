@@ -10,6 +10,7 @@ from glotfit.api.keywords import (
     AuditKeywords,
     CalibrateKeywords,
     CompareKeywords,
+    DistillKeywords,
     ExportKeywords,
     GenerateKeywords,
     LoadKeywords,
@@ -181,6 +182,31 @@ def compare(*runs: Where | Iterable[Where], **options: Unpack[CompareKeywords]) 
         paths += [checked_path(run, "run") for run in given]
     with showing_progress():
         return private("commands.compare").compare(paths, options)
+
+
+@explain_keywords
+def distill(
+    run: Where,
+    data: Data = None,
+    *,
+    out: Where | None = None,
+    overwrite: bool = False,
+    **options: Unpack[DistillKeywords],
+) -> Run:
+    """Train a small student on a classifier's or an embedder's outputs. Repeating a call resumes its run.
+
+    Args:
+        run: the teacher: a run, a model folder, or a model's name on the hub
+        data: more texts to learn from, which need no labels. A teacher that is no run needs some
+        out: the student's run folder, local or remote
+        overwrite: replace the run that is in the folder
+    """
+    checked_path(run, "run")
+    if out is not None:
+        checked_path(out, "out")
+    request = {"out": out, "overwrite": overwrite, **options}
+    with showing_progress():
+        return _summarized(private("commands.distill").distill(run, data, request))
 
 
 @explain_keywords

@@ -217,6 +217,25 @@ class ExportKeywords(DataKeywords, ModelKeywords, total=False):
     check_rows: Annotated[int | None, "most rows to check the export on; 1,000, or 200 to summarize"]
 
 
+class DistillKeywords(DataKeywords, ModelKeywords, BackendKeywords, StopKeywords, total=False):
+    by: Annotated[Text | None, "also give the scores for each value of this column"]
+    student: Annotated[Text | None, "static, or the number of the teacher's layers to keep"]
+    valid: Annotated[Data | None, "labelled validation data, or none; by default the teacher's"]
+    test: Annotated[Data | None, "labelled test data, or none; by default the teacher's"]
+    seed: Annotated[int | None, "random seed of shuffling, new weights and dropout"]
+    batch_size: Annotated[int | None, "examples in one optimizer step, summed over all processes"]
+    lr: Annotated[float | None, "peak learning rate"]
+    head_lr: Annotated[float | None, "peak learning rate of the head, the layers on top of the model"]
+    schedule: Annotated[Literal["linear", "cosine", "constant", "plateau"] | None, "linear|cosine|constant|plateau: how the learning rate falls after the warm-up (default: linear)"]
+    warmup: Annotated[float | None, "learning-rate warm-up: a share of the run if below 1, else steps"]
+    eval_every: Annotated[int | None, "steps between evaluations; by default each epoch"]
+    best_by: Annotated[Text | None, "the validation score that chooses the best weights"]
+    patience: Annotated[int | None, "stop early after this many evaluations without a better score"]
+    save_every: Annotated[int | None, "steps between checkpoints; by default each epoch"]
+    keep_checkpoints: Annotated[int | None, "how many checkpoints to keep (default: 2)"]
+    keep_texts: Annotated[bool | None, "store your texts in predictions/ and the report; turn it off to share a run (default: True)"]
+
+
 class EstimatorKeywords(BackendKeywords, StopKeywords, total=False):
     model: Annotated[Text | None, "the model to start from: a hub name, a folder or URL, an earlier run, or lstm"]
     max_length: Annotated[int | None, "most tokens of a text; longer texts are truncated"]

@@ -11,6 +11,7 @@ from glotfit import api
 from glotfit.api.support import leads, showing_progress
 from glotfit.cli.flags import Parser
 from glotfit.config import commands as options
+from glotfit.config.students import DistillOptions
 from glotfit.config.train import CorpusOptions
 from glotfit.tasks import TASKS, task_spec
 from glotfit.terminal import printable
@@ -59,6 +60,11 @@ def _add_model(parser: Parser, with_data: bool = False) -> None:
     parser.add_argument("run", metavar="RUN", help="a run, a model folder, or a model's name on the hub")
     if with_data:
         parser.add_argument("data", metavar="DATA", nargs="+", help=_DATA_HELP)
+
+
+def _add_out(parser: Parser) -> None:
+    parser.add_argument("--out", metavar="RUN", help="the run's folder; repeating the command resumes it")
+    parser.add_argument("--overwrite", action="store_true", help="replace the run that is in the folder")
 
 
 def _add_json(parser: Parser) -> None:
@@ -120,8 +126,7 @@ def check(parser: Parser, arguments: list[str]) -> None:
 def train(parser: Parser, arguments: list[str]) -> None:
     """check, train, keep the best weights, score them and write a report"""
     _add_task_and_data(parser)
-    parser.add_argument("--out", metavar="RUN", help="the run's folder; repeating the command resumes it")
-    parser.add_argument("--overwrite", action="store_true", help="replace the run that is in the folder")
+    _add_out(parser)
     tasks = list(TASKS)
     if arguments and arguments[0] in TASKS:
         tasks = [arguments[0]]
@@ -284,6 +289,22 @@ def export(parser: Parser, arguments: list[str]) -> None:
     print(printable(str(result.location)))
 
 
+def distill(parser: Parser, arguments: list[str]) -> None:
+    """train a small, fast student on a classifier's or an embedder's outputs"""
+    _add_model(parser)
+    parser.add_argument(
+        "data", metavar="DATA", nargs="*", help="more texts to learn from; they need no labels"
+    )
+    _add_out(parser)
+    parser.add_options([DistillOptions])
+    values = parser.read(arguments)
+    from glotfit.commands.distill import distill
+
+    with showing_progress():
+        run = distill(values.pop("run"), values.pop("data", None), values)
+    _summarize(run)
+
+
 def demo(parser: Parser, arguments: list[str]) -> None:
     """train on the bundled sample and show the result"""
     parser.add_argument("--out", metavar="RUN", help=f"the run's folder (default: {api.DEMO_FOLDER})")
@@ -303,6 +324,7 @@ COMMANDS: dict[str, Callable[[Parser, list[str]], None]] = {
         audit,
         suggest,
         compare,
+        distill,
         export,
         serve,
         demo,

@@ -12,7 +12,7 @@ from glotfit.config.train import DeviceOptions, TrainSettings
 from glotfit.errors import SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.metrics.abstention import Source
-from glotfit.metrics.groups import by_column
+from glotfit.metrics.groups import by_column, rescored
 from glotfit.progress import phase
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs import disk
@@ -194,7 +194,8 @@ def _store(
     for split, records in stored.items():
         with phase(f"Scoring the {SPLITS[split]} rows as calibrated"):
             path = predictions_path(run, split)
-            metrics[split] |= _rescore(path, records, calibrator, info, metrics[split].get("by"))
+            scores = _rescore(path, records, calibrator, info, metrics[split].get("by"))
+            metrics[split] = rescored(metrics[split], scores)
 
 
 def _rescore(

@@ -40,6 +40,8 @@ class BoundRows:
         if calibrator.has_prototypes(info):
             return info
         corpus = self._corpus
+        if isinstance(corpus, Corpus) and not corpus.train:
+            corpus = "this student learned from unlabelled texts alone"
         if not isinstance(corpus, Corpus):
             message = (
                 f"The training data cannot be read: {corpus}. So the model will abstain by its "

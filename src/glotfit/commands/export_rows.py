@@ -49,7 +49,7 @@ class ExportRows:
     def to_trim_for(self) -> Iterable[Row]:
         """The training rows alone, so that the check is of words that the trimming has not seen."""
         if isinstance(self._corpus, Corpus):
-            return self._corpus.train
+            return self._corpus.all_training
         if self._given is None and not self.run.exists:
             raise DataError(
                 f"--trim needs the training data to know which words to keep, and {self._corpus}.\n"

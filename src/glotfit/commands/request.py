@@ -5,12 +5,15 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from glotfit.commands.guard import refuse_replacing_inputs
+from glotfit.commands.student_data import student_corpus
 from glotfit.config.files import read_config
 from glotfit.config.models import RECURRENT
+from glotfit.config.students import StudentSettings
 from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus, absolute_spec, load_corpus, spec_exists, stage
 from glotfit.errors import SettingsError
@@ -18,7 +21,7 @@ from glotfit.runs.folder import RunFolder
 from glotfit.runs.urls import is_url
 from glotfit.tasks import task_spec
 
-DATA_KEYS = ("data", "valid", "test")
+DATA_KEYS = ("data", "valid", "test", "unlabelled")
 _PATH_KEYS = ("model", "teacher", "dictionary", "deepspeed_config")
 
 
@@ -83,6 +86,7 @@ class Request:
     settings: TrainSettings
     run: RunFolder
     overwrite: bool
+    recorded: dict[str, Any] | None = None  # how another run read this data, if it must be read alike
 
 
 def training_request(options: dict[str, Any], scratch: Scratch) -> Request:
@@ -91,8 +95,9 @@ def training_request(options: dict[str, Any], scratch: Scratch) -> Request:
     task = values.pop("task", None)
     out = values.pop("out", None)
     overwrite = values.pop("overwrite", False)
-    settings = task_spec(task).settings.parse(anchored(values, Path.cwd()))
-    if not settings.data:
+    settings = task_spec(task).for_settings(values).settings.parse(anchored(values, Path.cwd()))
+    data = settings.model_dump(include=set(DATA_KEYS))
+    if not settings.data and not data.get("unlabelled"):
         raise SettingsError(f"Name the training data, as in: glotfit train {task} data.csv --out runs/first")
     if not out:
         raise SettingsError("Name the folder for this run with --out, as in: --out runs/first")
@@ -103,7 +108,7 @@ def training_request(options: dict[str, Any], scratch: Scratch) -> Request:
         settings.refuse(["zero_stage", "deepspeed_config"], "is for --strategy deepspeed")
     run = RunFolder(str(out))
     run.check_free()
-    refuse_replacing_inputs(run, [*settings.data, *settings.valid, *settings.test], _models(settings))
+    refuse_replacing_inputs(run, chain(*data.values()), _models(settings))
     return Request(task, settings, run, overwrite is True)
 
 
@@ -121,6 +126,8 @@ def read_corpus(
     recorded: dict[str, Any] | None = None,
 ) -> Corpus:
     """`recorded` is the `reading` of a run that is read again."""
+    if isinstance(settings, StudentSettings):
+        return student_corpus(task_spec(task).reading(), settings, recorded, scratch.work)
     return load_corpus(
         task_spec(task).reading(),
         data,

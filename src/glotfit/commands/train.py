@@ -35,13 +35,17 @@ Prepare = Callable[[Group, Screen], tuple[Job, Corpus | None]]
 def train(options: dict[str, Any]) -> RunFolder:
     """Start the run that `options` describe, or go on with it if it is there already."""
     with scratch_folders() as scratch:
-        request = training_request(options, scratch)
-        settings = request.settings
-        if count := workers_to_start(settings.processes, settings.strategy == "deepspeed"):
-            in_workers(count, _train, request, scratch.inputs)
-        else:
-            _train(request, scratch.inputs)
-        return request.run
+        return start_run(training_request(options, scratch), scratch)
+
+
+def start_run(request: Request, scratch: Scratch) -> RunFolder:
+    """Carry out a request whose staged data is in `scratch`."""
+    settings = request.settings
+    if count := workers_to_start(settings.processes, settings.strategy == "deepspeed"):
+        in_workers(count, _train, request, scratch.inputs)
+    else:
+        _train(request, scratch.inputs)
+    return request.run
 
 
 def _train(request: Request, inputs: Path) -> None:

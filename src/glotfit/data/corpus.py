@@ -52,9 +52,16 @@ class Corpus:
     held_out: bool = False
     # For cross-validation, each training row's fold, from 0. There is then no `valid`.
     folds: np.ndarray | None = None
+    # For a student that has texts without answers too: the rows of `train`, and then those.
+    train_and_unlabelled: Split | None = None
     row_name: str = "row"
     # The hold-out rule and every inferred choice, for run.json. It names no path, as data may move.
     recorded: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def all_training(self) -> Split:
+        """Every row that the model learns from, with or without answers."""
+        return self.train_and_unlabelled or self.train
 
     def splits(self) -> dict[str, Split]:
         """The splits that there are."""

@@ -34,7 +34,7 @@ class Exporting(Generic[TaskPredictor]):
         return {hf.HF: self._write_hf}
 
     def _write_hf(self, job: ExportJob[TaskPredictor]) -> Exported:
-        return hf.write(job, self.packages, self.answering_method)
+        return hf.write(job, job.predictor.packages or self.packages, self.answering_method)
 
     def refuse_misfits(self, options: ExportOptions, info: ModelInfo) -> None:
         """Raise a SettingsError if this model cannot be exported so. Nothing has been loaded yet."""

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from glotfit.errors import ModelError, first_line
 from glotfit.exporters.format import Format, Quantizations, run_snippet
+from glotfit.models.quantized import int8_rows
 
 ONNX = Format("onnx", modules=("onnx", "onnxruntime", "onnxscript"), has_int8=True)
 PACKAGES = "onnxruntime tokenizers"
@@ -152,13 +153,6 @@ def _trace(
     except Exception as error:  # torch's exporter fails in many ways on architectures that it cannot trace
         reason = first_line(error.__cause__ or error)[:300]
         raise ModelError(f"This model cannot be written as ONNX: {reason}\nUse --format hf.") from None
-
-
-def int8_rows(table: Tensor) -> tuple[Tensor, Tensor]:
-    """A table in 8 bits, and a scale for each row. ONNX Runtime's one scale for all would blur most rows."""
-    table = table.detach()
-    scales = table.abs().amax(1, keepdim=True).clamp(min=1e-12) / 127  # [rows, 1]
-    return (table / scales).round().to(torch.int8), scales
 
 
 class _Int8Embedding(nn.Module):

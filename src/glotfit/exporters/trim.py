@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, Self
 
 from safetensors.torch import load_file, save_file
 
@@ -25,7 +26,7 @@ from glotfit.runs.records import MODEL_INFO
 _WEIGHT_FILES = "model*.safetensors"
 # The weights that have a row for each token.
 _BY_TOKEN = re.compile(
-    r"(word_embeddings|embed_tokens|tok_embeddings|shared|lm_head)\.weight$|final_logits_bias$"
+    r"(word_embeddings|embed_tokens|tok_embeddings|shared|lm_head)\.weight$|final_logits_bias$|^tokens\."
 )
 # The JSON files that name token ids, and the keys under which they do.
 _FILES_WITH_IDS = ("config.json", "generation_config.json", "tokenizer_config.json", MODEL_INFO)
@@ -46,6 +47,11 @@ class Trimmable:
     prompts: Sequence[str] = ()  # texts that are put before the user's
     language_tokens: Collection[str] = ()
     target_side: str = "text"  # "text_target" if the tokenizer splits targets in a way of its own
+
+    @classmethod
+    def static(cls, tokenizer: Any, prompts: Sequence[str] = ()) -> Self:
+        """For a static model, which has a row for each piece and no configuration."""
+        return cls(tokenizer, SimpleNamespace(vocab_size=len(tokenizer), pad_token_id=None), prompts)
 
 
 def trim(source: Path, model: Trimmable, rows: Iterable[Row], folder: Path) -> str:

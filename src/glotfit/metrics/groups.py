@@ -8,6 +8,9 @@ import numpy as np
 
 Scores = dict[str, Any]
 
+# The value of `baseline_is` in the scores of a student.
+TEACHER = "teacher"
+
 
 def defined(value: Any) -> float | None:
     """A plain float, or None for a score that is undefined."""
@@ -42,7 +45,21 @@ def with_baseline(scores: Scores, baseline: Scores) -> Scores:
     scores = {**scores, "baseline": baseline["overall"], "baseline_by_lang": baseline["by_lang"]}
     if "by_column" in baseline:
         scores["baseline_by_column"] = baseline["by_column"]
+    if "is" in baseline:
+        scores["baseline_is"] = baseline["is"]
     return scores
+
+
+def has_teacher(scores: Scores) -> bool:
+    """Whether a split's baseline is the model's teacher."""
+    return scores.get("baseline_is") == TEACHER
+
+
+def rescored(scores: Scores, new: Scores) -> Scores:
+    """A split's scores with new ones in their place. A teacher stays the baseline."""
+    if has_teacher(scores):
+        new = {key: value for key, value in new.items() if not key.startswith("baseline")}
+    return scores | new
 
 
 def by_column(column: str, values: Sequence[str | None], scores_of: Callable[[np.ndarray], Scores]) -> Scores:

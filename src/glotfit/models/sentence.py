@@ -45,6 +45,14 @@ class Dense(nn.Module):
         return self.activation(self.linear(vectors))
 
 
+def linear_layer(inputs: int, outputs: int) -> Dense:
+    """A new dense layer with no activation."""
+    identity = f"{nn.Identity.__module__}.Identity"
+    return Dense(
+        {"in_features": inputs, "out_features": outputs, "bias": True, "activation_function": identity}
+    )
+
+
 class Normalize(nn.Module):
     """Scales each vector to length 1."""
 

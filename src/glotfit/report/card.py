@@ -6,12 +6,14 @@ from typing import Any
 
 from huggingface_hub import EvalResult, ModelCardData
 
+from glotfit.config.students import StudentSettings
 from glotfit.data.findings import counted
 from glotfit.data.languages import canonical, english_name
 from glotfit.metrics.groups import has_languages
 from glotfit.metrics.score import defined_scores
 from glotfit.models.loading.origin import UNCHANGED, origin
 from glotfit.report.score_tables import FEW_ROWS, first_few, refit_note, score_table
+from glotfit.report.students import agreement_tables, describe_student
 from glotfit.runs.records import ModelInfo
 from glotfit.runs.results import SPLITS, Results
 from glotfit.tasks import task_spec
@@ -57,6 +59,10 @@ def model_card(
     if results:
         sections.append(_data_section(results))
         sections += [_scores_section(results, split) for split in results.splits]
+    if results and isinstance(results.settings, StudentSettings):
+        sections[0] += f" {describe_student(results.settings.student)}"
+        for table in agreement_tables(results.metrics["train"]):
+            sections.append(f"## {table.caption}\n\n{_markdown_table(table.titles, table.rows)}")
     sections.append("## Limits\n\n" + "\n".join(f"- {limit}" for limit in _limits(info, results)))
 
     metadata = ModelCardData(

@@ -1,6 +1,7 @@
 """Paired differences between runs that were scored on the same rows."""
 
 from collections import Counter
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -130,8 +131,8 @@ def _differing_settings(runs: list[Results]) -> dict[str, list[Any]]:
     data_settings = {"data": "train", "valid": "valid", "test": "test"}  # each with its split
     settings = [results.settings.model_dump() for results in runs]
     differing = {}
-    for name in settings[0]:
-        values = [run_settings[name] for run_settings in settings]
+    for name in dict.fromkeys(chain(*settings)):  # a student has other settings than its teacher
+        values = [run_settings.get(name) for run_settings in settings]
         if name not in data_settings and any(value != values[0] for value in values):
             differing[name] = values
     for name, split in data_settings.items():

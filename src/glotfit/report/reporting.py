@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from glotfit.metrics import bootstrap
 from glotfit.metrics.bootstrap import Measure
+from glotfit.metrics.groups import has_teacher
 from glotfit.metrics.score import LOSS, Score
 from glotfit.report.html.parts import Remark, Section
 from glotfit.runs.predictions import Record
@@ -73,7 +74,7 @@ class Reporting:
 
     def name_baseline(self, scores: dict[str, Any]) -> str:
         """What the `baseline` among a split's scores is."""
-        return self.baseline_name
+        return "the teacher" if has_teacher(scores) else self.baseline_name
 
     def baseline(self, results: "Results", split: str, score: Score) -> Baseline | None:
         """The overall baseline for `score`, if there is one."""

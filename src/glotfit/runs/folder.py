@@ -156,7 +156,11 @@ class RunFolder:
     def read_settings(self) -> TrainSettings:
         """config.toml, with every choice that was made at the start."""
         values = read_config(self.config)
-        return task_spec(values.pop("task", None)).settings.parse(values, f"{self.config}: ")
+        return (
+            task_spec(values.pop("task", None))
+            .for_settings(values)
+            .settings.parse(values, f"{self.config}: ")
+        )
 
     def read_metrics(self) -> dict[str, Any]:
         return dict(disk.read_json(self.metrics))

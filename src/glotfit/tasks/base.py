@@ -113,6 +113,8 @@ class Predictor(ABC):
 
     # Of the options of `predict` and `evaluate` that only some tasks have, those that this one uses.
     own_options: ClassVar[frozenset[str]] = frozenset()
+    # What `snippet` needs installed, if not what the task's other models need.
+    packages: ClassVar[str | None] = None
     # The labels that data is read against, if the model has any.
     labels: LabelSpace | None = None
     # Whether an input may be a pair of texts, as `Row.second` makes it.
@@ -332,6 +334,14 @@ class Task(ABC):
     def rows_to_score(self, split: str, rows: Iterable[Row]) -> Iterable[Row]:
         """The rows on which the "valid" or "test" split is scored."""
         return rows
+
+    def baseline_scores(self, split: str, score: Callable[[Predictor], dict[str, Any]]) -> dict[str, Any]:
+        """With `scores_start`, the baseline of "valid" or "test". `score` scores any predictor on it."""
+        return score(self.predictor)
+
+    def closing_facts(self) -> dict[str, Any]:
+        """More `facts`, for which the predictor must have its final weights."""
+        return {}
 
     def with_baselines(self, evaluations: dict[str, Evaluation], refitted: bool) -> dict[str, Evaluation]:
         """The finished run's evaluations, by split, with the scores of any simpler model added.

@@ -126,7 +126,7 @@ def refuse_static_shapes(long_texts: LongTexts, layout: BatchLayout) -> None:
 
 def training_arrays(name: str, texts: Sequence[Windows]) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """A chunk of the token cache, which `StoredWindows` reads back, and whether each text lost windows."""
-    by_text, has_more = zip(*map(_first_windows, texts), strict=True)
+    by_text, has_more = zip(*map(first_windows, texts), strict=True)
     sequences = list(chain.from_iterable(by_text))
     arrays = {
         **ragged(name, sequences),
@@ -136,7 +136,7 @@ def training_arrays(name: str, texts: Sequence[Windows]) -> tuple[dict[str, np.n
     return arrays, np.array(has_more)
 
 
-def _first_windows(windows: Windows) -> tuple[list[list[int]], bool]:
+def first_windows(windows: Windows) -> tuple[list[list[int]], bool]:
     """As many as training can hold, and whether there are more."""
     kept: list[list[int]] = []
     tokens = 0

@@ -1,13 +1,14 @@
 """What shared code may ask of a task. Importing it costs nothing: the heavy parts load when asked for."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Container
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from glotfit.config.models import DefaultLengths
+from glotfit.config.students import ResolvedStudentSettings, StudentSettings
 from glotfit.config.train import ResolvedSettings, TrainSettings
 from glotfit.metrics.score import Score
 
@@ -49,6 +50,19 @@ class TaskSpec:
     pretrained: Callable[[], "Pretrained"] | None = None
     # How the task opens a model that runs without torch, such as an ONNX export.
     standalone: Callable[[], Standalone] | None = None
+    # How a student of the task's models starts and learns, for `distill`.
+    student_class: Callable[[], type["Task"]] | None = None
+
+    def for_settings(self, names: Container[str]) -> "TaskSpec":
+        """The spec for a run with settings of these names: this one, or that of the task's students."""
+        if "student" not in names or self.student_class is None:
+            return self
+        return replace(
+            self,
+            settings=StudentSettings,
+            resolved_settings=ResolvedStudentSettings,
+            task_class=self.student_class,
+        )
 
     def score(self, name: str) -> Score:
         return next(score for score in self.scores if score.name == name)

@@ -10,7 +10,7 @@ from glotfit.commands.store import save_model
 from glotfit.commands.training.job import write_config
 from glotfit.config.train import ResolvedSettings
 from glotfit.engine.loop import Loop
-from glotfit.metrics.groups import has_languages, with_baseline
+from glotfit.metrics.groups import has_languages, has_teacher, with_baseline
 from glotfit.progress import phase
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs import disk
@@ -53,6 +53,8 @@ class Finish:
         if evaluations:
             with self.loop.learner.using_weights(self.start_weights):
                 evaluations = self.loop.task.with_baselines(evaluations, self.loop.refitted)
+        with self.loop.learner.using_weights(self.loop.kept):
+            self.loop.task.facts |= self.loop.task.closing_facts()
         samples = self._samples()
         with self._publishing() as staged:
             if self.extends:
@@ -144,6 +146,8 @@ class Finish:
 
     def _setbacks(self, scores: dict[str, Any]) -> list[str]:
         """A line naming the languages that score worse than they did with the starting model."""
+        if has_teacher(scores):
+            return []  # a student is expected to lose something, and its tables say how much
         score = self.loop.best_by
         worse = {}
         for lang, after in scores["by_lang"].items():

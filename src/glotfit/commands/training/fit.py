@@ -32,7 +32,8 @@ from glotfit.runs import disk, ownership, publishing
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.records import ModelInfo
 from glotfit.runs.remote import TakenOver
-from glotfit.tasks.base import TaskInputs
+from glotfit.runs.results import SPLITS
+from glotfit.tasks.base import Evaluation, Predictor, TaskInputs
 from glotfit.tokens.memo import TokenMemo
 
 
@@ -42,7 +43,7 @@ class Fit:
     def __init__(
         self, run: RunFolder, settings: TrainSettings, corpus: Corpus, runtime: Runtime, screen: Screen
     ) -> None:
-        spec = run.read_task()
+        spec = run.read_task().for_settings(dict(settings))
         self.run = run
         self.settings = spec.resolved_settings.parse(settings.model_dump(), f"{run.config}: ")
         self.runtime = runtime
@@ -64,7 +65,11 @@ class Fit:
         if cache.reused:
             screen.say("Reusing the token cache.")
 
-        self.evaluators = self._evaluators(corpus)
+        splits = {"valid": corpus.valid, "test": corpus.test}
+        self._scored_rows = {
+            name: self.task.rows_to_score(name, rows) for name, rows in splits.items() if rows
+        }
+        self.evaluators = self._evaluators()
         validate = self.evaluators.get("valid")
         weights = sum(parameter.numel() for parameter in trainable(self.predictor.network).values())
         if warning := disk_space_warning(run.checkpoints, run.start, weights, settings, validate is not None):
@@ -94,22 +99,17 @@ class Fit:
         self.settings = self.settings.model_copy(update={"plain": True})
         return self._open_model()
 
-    def _evaluators(self, corpus: Corpus) -> Evaluators:
-        evaluators: Evaluators = {}
-        for name, split in (("valid", corpus.valid), ("test", corpus.test)):
-            if split:
-                rows = self.task.rows_to_score(name, split)
-                evaluators[name] = partial(
-                    evaluate_by,
-                    self.settings.by,
-                    self.predictor,
-                    rows,
-                    self.runtime,
-                    EvaluateOptions.parse({}),
-                )
+    def _evaluators(self) -> Evaluators:
+        evaluators: Evaluators = {
+            name: partial(self._evaluate, name, self.predictor) for name in self._scored_rows
+        }
         if "valid" in evaluators:  # they are scored after each epoch
             evaluators["valid"] = TokenMemo().serving(evaluators["valid"])
         return evaluators
+
+    def _evaluate(self, split: str, predictor: Predictor) -> Evaluation:
+        rows = self._scored_rows[split]
+        return evaluate_by(self.settings.by, predictor, rows, self.runtime, EvaluateOptions.parse({}))
 
     def _keep(self, name: str, build: Callable[[], Chunks]) -> dict[str, Any]:
         folder = self.run.checkpoints / name
@@ -156,12 +156,19 @@ class Fit:
             return {}
         if self.runtime.group.first(self.run.baseline.exists()):
             return dict(disk.read_json(self.run.baseline))
-        self.screen.say("Scoring the starting model.")
         with self.loop.learner.using_weights():
-            baselines = {name: evaluate().scores for name, evaluate in self.evaluators.items()}
+            baselines = {
+                name: self.task.baseline_scores(name, partial(self._scores, name)) for name in self.evaluators
+            }
         if self.runtime.group.leads:
             disk.write_json(self.run.baseline, baselines)
         return baselines
+
+    def _scores(self, split: str, predictor: Predictor) -> dict[str, Any]:
+        """Of the starting model, or of a student's teacher."""
+        whose = "starting model" if predictor is self.predictor else "teacher"
+        self.screen.say(f"Scoring the {whose} on the {SPLITS[split]} rows.")
+        return self._evaluate(split, predictor).scores
 
     def _train(self) -> None:
         record = self.run.read_record()

@@ -123,9 +123,9 @@ def keep_inputs(run: RunFolder, settings: TrainSettings, staged: Path) -> tuple[
                 shutil.copyfileobj(old, new)
             added.append(target)
     # They are named relative to the run, so that it can move.
-    specs = {key: getattr(settings, key) for key in DATA_KEYS}
+    specs = settings.model_dump(include=set(DATA_KEYS))
     for home in (run.inputs.absolute(), staged):
-        for key in DATA_KEYS:
+        for key in specs:
             specs[key] = [spec.replace(f"{home}", run.inputs.name) for spec in specs[key]]
     return settings.model_copy(update=specs), added
 

@@ -65,7 +65,7 @@ def _git_commit() -> str | None:
 
 
 def _summaries(corpus: Corpus) -> dict[str, SplitSummary]:
-    splits = {"train": corpus.train, "valid": corpus.valid, "test": corpus.test}
+    splits = {"train": corpus.all_training, "valid": corpus.valid, "test": corpus.test}
     return {
         name: SplitSummary(rows=len(split), fingerprint=split.fingerprint)
         for name, split in splits.items()

@@ -38,7 +38,7 @@ def set_up(request: Request, runtime: Runtime, scratch: Scratch, screen: Screen)
         run.read_record()  # a run of a newer format is not ours to replace
     if run.has_work and not request.overwrite:
         return _repeat(request, runtime, scratch)
-    corpus = read_corpus(request.task, request.settings.data, request.settings, scratch)
+    corpus = read_corpus(request.task, request.settings.data, request.settings, scratch, request.recorded)
     print_check(corpus, screen.console, brief=True)
     return _create(request, corpus, runtime, scratch, screen), corpus
 
@@ -71,7 +71,8 @@ def _create(request: Request, corpus: Corpus, runtime: Runtime, scratch: Scratch
 
     with private_random_state():
         seed_torch(settings.seed)
-        start = task_spec(request.task).task_class().start(settings, corpus, screen.show)
+        spec = task_spec(request.task).for_settings(dict(settings))
+        start = spec.task_class().start(settings, corpus, screen.show)
     refuse_foreign_adapters(start.predictor.network, start.settings.model or "")
     print_findings(start.findings, screen.console)
     corpus.findings.extend(start.findings)

@@ -1,5 +1,7 @@
 """The report's learning curves, from the run's log."""
 
+from glotfit.config.students import StudentSettings
+from glotfit.metrics.groups import has_teacher
 from glotfit.metrics.score import LOSS, Score
 from glotfit.report.html import charts
 from glotfit.report.html.parts import Section
@@ -12,7 +14,7 @@ def learning_curves(results: Results) -> Section:
     reporting = results.spec.reporting()
     evaluations = results.log("evaluation")
     final = results.metrics["valid"] or {}
-    if reporting.baseline_is_starting_model and "baseline" in final:
+    if reporting.baseline_is_starting_model and "baseline" in final and not has_teacher(final):
         start = {"overall": final["baseline"], "by_lang": final["baseline_by_lang"]}
         evaluations.insert(0, {"step": 0, "valid": start})
 
@@ -22,6 +24,8 @@ def learning_curves(results: Results) -> Section:
         _validation_series("validation", evaluations, LOSS),
     ]
     caption = reporting.loss_caption if evaluations else ""
+    if evaluations and isinstance(results.settings, StudentSettings):
+        caption = "Training measures the distance from the teacher, and validation that from the answers."
     drawn = [charts.chart("Loss", "step", losses, caption, steps=True)]
 
     name = reporting.curve_score or results.settings.best_by or LOSS.name

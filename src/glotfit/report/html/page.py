@@ -9,6 +9,7 @@ from typing import Any
 
 import jinja2
 
+from glotfit.config.students import StudentSettings
 from glotfit.data.findings import counted
 from glotfit.data.languages import canonical
 from glotfit.metrics.groups import has_languages
@@ -19,6 +20,7 @@ from glotfit.report.html.estimates import Estimate, Estimates, estimate
 from glotfit.report.html.parts import HtmlTable, Remark, Section
 from glotfit.report.html.verdict import unscored_verdict, verdict
 from glotfit.report.score_tables import FEW_ROWS, column_lines, score_table, shown_values
+from glotfit.report.students import student_section
 from glotfit.runs.results import SPLITS, Results
 from glotfit.terminal import printable
 
@@ -46,16 +48,20 @@ def page(results: Results) -> str:
     reporting = results.spec.reporting()
     sections = [*_by_column(results), learning_curves(results)]
     intervals = None
+    score = None
     if results.splits:
         split = results.splits[0]
         records = results.rows(split)
         estimates = estimate(results, split, records)
+        score = estimates.score
         remarks = verdict(results, split, records, estimates)
         intervals = _interval_chart(estimates, split, reporting.name_baseline(results.metrics[split]))
         sections += reporting.sections(results, split, records)
     else:
         remarks = unscored_verdict(results)
     sections += reporting.model_sections(results)
+    if isinstance(results.settings, StudentSettings):
+        sections.insert(0, student_section(results, score))
 
     findings = [
         Remark("bad" if finding["level"] == "warning" else "plain", finding["message"])

@@ -7,11 +7,13 @@ import numpy as np
 
 from glotfit.data.findings import counted
 from glotfit.metrics.bootstrap import OVERALL, interval, resampled
+from glotfit.metrics.groups import has_teacher
 from glotfit.metrics.score import Score
 from glotfit.report.html.estimates import Estimate, Estimates
 from glotfit.report.html.parts import Remark
 from glotfit.report.reporting import Rival
 from glotfit.report.score_tables import FEW_ROWS, TINY_SET, first_few, refit_note
+from glotfit.report.students import other_languages
 from glotfit.runs.predictions import Record
 from glotfit.runs.results import SPLITS, Results
 
@@ -23,6 +25,8 @@ _MOST_DATA_WARNINGS = 3
 def verdict(results: Results, split: str, records: list[Record], estimates: Estimates) -> list[Remark]:
     """The verdict on a run that was scored, the headline first."""
     particular = list(results.spec.reporting().remarks(results, split, records))
+    if has_teacher(results.metrics[split]):
+        particular.append(other_languages(results, estimates.score))
     headline = _headline(results, split, estimates)
     rival = results.spec.reporting().rival(results, split, records, estimates.score)
     if rival and (against_rival := _against_rival(rival, estimates)):
@@ -68,6 +72,12 @@ def _headline(results: Results, split: str, estimates: Estimates) -> Remark:
 
     other = f"{baseline.name}, at {score.format(baseline.value)}"
     gains = [score.gain(bound - baseline.value) for bound in overall.interval]
+    if has_teacher(results.metrics[split]) and min(gains) <= 0:
+        if max(gains) < 0:
+            return Remark("plain", f"{fact} That is behind {other}.")
+        return Remark(
+            "plain" if overall.rows < FEW_ROWS else "good", f"{fact} That is within noise of {other}."
+        )
     if min(gains) > 0 and overall.rows < TINY_SET:
         too_few = f"so few {reporting.row_name}s cannot show it clearly"
         return Remark("plain", f"{fact} That is better than {other}, but {too_few}.")

@@ -10,6 +10,7 @@ from glotfit.data.findings import counted
 from glotfit.metrics.groups import Scores, has_languages
 from glotfit.metrics.score import Score, defined_scores
 from glotfit.report.score_tables import column_lines, refit_note, score_cells, shown_values
+from glotfit.report.students import agreement_tables
 from glotfit.tasks import task_spec
 from glotfit.terminal import printable
 
@@ -77,6 +78,12 @@ def print_summary(metrics: dict[str, Any], folder: str, console: Console) -> Non
     for split, title in (("valid", "Validation"), ("test", "Test")):
         if metrics.get(split):
             print_scores(title, metrics[split], console, metrics["task"])
+    for agreement in agreement_tables(metrics["train"]):
+        table = plain_table(agreement.titles[:1], agreement.titles[1:])
+        for name, *cells in agreement.rows:
+            table.add_row(printable(name), *cells)
+        console.print(agreement.caption, style="bold")
+        console.print(table, soft_wrap=False)
     for warning in metrics["warnings"]:
         console.print("Warning: " + printable(warning), style="yellow")
     train = metrics["train"]

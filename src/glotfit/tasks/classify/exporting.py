@@ -14,12 +14,14 @@ from glotfit.exporters.exporting import Exporting, Writer
 from glotfit.exporters.format import Exported, ExportJob, Format, Quantizations, StandIn
 from glotfit.exporters.trim import Trimmable
 from glotfit.models.pooling import pool
+from glotfit.models.static.network import StoredStaticNetwork
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.classify import snippets
 from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.lstm import LstmClassifier
 from glotfit.tasks.classify.predictor import Classifier, with_distances
+from glotfit.tasks.classify.static import StaticClassifier
 from glotfit.tasks.classify.transformer import TransformerClassifier
 from glotfit.tokens.pairs import segments_of
 
@@ -27,13 +29,34 @@ ONNX_OUTPUTS = ("logits", "probabilities")  # a regression has only the first
 _NO_LABEL_OF_THE_MODEL = "\0"
 
 
-class _TracedClassifier(nn.Module):
-    """From ids to raw logits and calibrated probabilities, both [rows, labels], and any vectors."""
+class _TracedTransformer(nn.Module):
+    """From ids to [rows, labels] logits, and the vectors that prototypes are made of."""
 
     def __init__(self, classifier: TransformerClassifier) -> None:
         super().__init__()
         self.model = classifier.model
         self.mean_head = classifier.mean_head
+        self.gives_vectors = classifier.prototypes is not None
+
+    def forward(
+        self, ids: Tensor, mask: Tensor, segments: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        of_pairs = {} if segments is None else {"token_type_ids": segments}
+        output = self.model(
+            input_ids=ids, attention_mask=mask, output_hidden_states=self.gives_vectors, **of_pairs
+        )
+        if self.mean_head is None:
+            return output.logits, pool(output.hidden_states[-1], mask > 0) if self.gives_vectors else None
+        hidden = output.last_hidden_state
+        return self.mean_head(hidden, mask > 0), self.mean_head.vectors(hidden, mask > 0)
+
+
+class _TracedClassifier(nn.Module):
+    """From ids to raw logits and calibrated probabilities, both [rows, labels], and any vectors."""
+
+    def __init__(self, classifier: Classifier, network: _TracedTransformer | StoredStaticNetwork) -> None:
+        super().__init__()
+        self.network = network
         self.multilabel = classifier.multilabel
         self.is_regression = classifier.is_regression
         self.gives_vectors = classifier.prototypes is not None
@@ -41,26 +64,15 @@ class _TracedClassifier(nn.Module):
         self.bias = torch.tensor(classifier.calibration.bias)
 
     def forward(self, ids: Tensor, mask: Tensor, segments: Tensor | None = None) -> tuple[Tensor, ...]:
-        of_pairs = {} if segments is None else {"token_type_ids": segments}
-        output = self.model(
-            input_ids=ids, attention_mask=mask, output_hidden_states=self.gives_vectors, **of_pairs
-        )
-        if self.mean_head is None:
-            logits = output.logits
-        else:
-            logits = self.mean_head(output.last_hidden_state, mask > 0)
+        logits, vectors = self.network(ids, mask) if segments is None else self.network(ids, mask, segments)
         if self.is_regression:
             return (logits,)
         calibrated = logits * self.scale + self.bias
         probabilities = calibrated.sigmoid() if self.multilabel else calibrated.softmax(-1)
-        if not self.gives_vectors:
-            return logits, probabilities
-        if self.mean_head is None:
-            return logits, probabilities, pool(output.hidden_states[-1], mask > 0)
-        return logits, probabilities, self.mean_head.vectors(output.last_hidden_state, mask > 0)
+        return (logits, probabilities, vectors) if self.gives_vectors else (logits, probabilities)
 
 
-def _write_onnx(job: ExportJob[TransformerClassifier | LstmClassifier]) -> Exported:
+def _write_onnx(job: ExportJob[TransformerClassifier | LstmClassifier | StaticClassifier]) -> Exported:
     classifier = job.predictor
     segments = _needs_segments(classifier, job.info)
     outputs = list(ONNX_OUTPUTS[:1] if classifier.is_regression else ONNX_OUTPUTS)
@@ -73,8 +85,11 @@ def _write_onnx(job: ExportJob[TransformerClassifier | LstmClassifier]) -> Expor
             from glotfit.tasks.classify import onnx_lstm  # it needs the onnx extra
 
             onnx_lstm.write(classifier, outputs, job.folder / onnx.MODEL_FILE, job.int8)
+        elif isinstance(classifier, StaticClassifier):  # its vectors have 8 bits already
+            network = _TracedClassifier(classifier, StoredStaticNetwork(classifier.network))
+            onnx.write_network(network, outputs, job.folder)
         else:
-            network = _TracedClassifier(classifier)
+            network = _TracedClassifier(classifier, _TracedTransformer(classifier))
             quantizations = onnx.write_transformer(
                 network, classifier.model, outputs, job.folder, job.int8, segments=segments
             )
@@ -121,6 +136,8 @@ class ClassifierExporting(Exporting[Classifier]):
     def trimmable(self, predictor: Classifier) -> Trimmable | None:
         if isinstance(predictor, TransformerClassifier):
             return Trimmable(predictor.tokenizer, predictor.model.config)
+        if isinstance(predictor, StaticClassifier):
+            return Trimmable.static(predictor.tokenizer)
         return None
 
     def stored_row(self, record: Record, predictor: Classifier) -> Row:

@@ -24,7 +24,7 @@ class ClassifierInfo(ModelInfo):
     shares: list[float]  # how common each label was in training, or a regression's mean
     max_length: int
     long_texts: LongTexts = "cut"
-    head: Literal["folded", "stock", "mean", "lstm"]
+    head: Literal["folded", "stock", "mean", "lstm", "static"]
     head_dropout: float = 0.0  # of the folded or the mean head
     shape: dict[str, Any] = Field(default_factory=dict)  # of an LSTM: the fields of `LstmShape`
     calibration: Calibration = Calibration()  # the default changes no probability

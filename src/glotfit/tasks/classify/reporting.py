@@ -8,7 +8,7 @@ import numpy as np
 from glotfit.metrics import bootstrap, regression
 from glotfit.metrics.bootstrap import Measure
 from glotfit.metrics.calibration import Calibration
-from glotfit.metrics.groups import Scores
+from glotfit.metrics.groups import Scores, has_teacher
 from glotfit.metrics.score import Score, format_share
 from glotfit.metrics.thresholds import outcomes, pooled
 from glotfit.report.card import escaped, windows_note
@@ -44,7 +44,9 @@ class ClassifyReporting(Reporting):
     pipeline_tag = "text-classification"
 
     def name_baseline(self, scores: Scores) -> str:
-        return "the mean baseline" if "rmse" in scores["overall"] else self.baseline_name
+        if "rmse" in scores["overall"] and not has_teacher(scores):
+            return "the mean baseline"
+        return super().name_baseline(scores)
 
     def measures(self, results: Results, records: list[Record]) -> dict[str, Measure]:
         if _is_regression(results.info):
@@ -79,7 +81,7 @@ class ClassifyReporting(Reporting):
         scores = results.metrics[split]
         accuracy = scores["overall"]["accuracy"]
         baseline = scores["baseline"]["accuracy"]
-        if accuracy < baseline:
+        if accuracy < baseline and not has_teacher(scores):
             text = f"Accuracy is {accuracy:.3f}, under {self.baseline_name}, at {baseline:.3f}."
             if info.calibration.thresholds:
                 text += " That is with the thresholds, which `glotfit calibrate --reset` removes."
@@ -104,6 +106,8 @@ class ClassifyReporting(Reporting):
         return "A text regression model" if _is_regression(info) else self.card_title
 
     def library(self, info: ModelInfo) -> str:
+        if ClassifierInfo.of(info).head == "static":
+            return "safetensors"
         return "transformers" if _is_stock_model(info) else "pytorch"
 
     def hub_task(self, info: ModelInfo) -> str | None:

@@ -190,10 +190,12 @@ _VECTORS = {
 
 
 def with_abstaining(snippet: str, info: ClassifierInfo) -> str:
-    """A snippet that uses torch, ending in the model's present rule for abstaining, if it has one."""
+    """The snippet of a model folder, ending in the model's present rule for abstaining, if it has one."""
     snippet, _, _ = snippet.partition(_ABSTAINING)
     if info.calibration.abstention is None:
         return snippet
+    if info.head == "static":
+        return snippet + _ABSTAINING + _rule(info)
     vectors = _VECTORS[info.head] if info.prototypes else ""
     return snippet + _ABSTAINING + _FROM_TORCH + vectors + _rule(info)
 
@@ -212,3 +214,21 @@ def onnx(info: ClassifierInfo) -> str:
 
 def _rule(info: ClassifierInfo) -> str:
     return _CONFIDENCE + (_FAMILIARITY if info.prototypes else "") + _ANSWERS
+
+
+# These follow `models.static.arrays.LOADING`, which defines `notes`, `means` and `head`.
+STATIC = """\
+labels = notes["labels"]["names"]
+vectors = means(texts)
+logits = head(vectors)  # [texts, labels]
+calibration = notes.get("calibration", {"scale": 1, "bias": 0})  # and any thresholds, by language
+calibrated = logits * np.array(calibration["scale"]) + np.array(calibration["bias"])
+if notes["labels"]["kind"] == "multilabel":
+    probabilities = np.exp(-np.logaddexp(0, -calibrated))
+else:
+    probabilities = np.exp(calibrated - np.logaddexp.reduce(calibrated, axis=1, keepdims=True))
+"""
+
+STATIC_REGRESSION = """\
+predictions = head(means(texts))[:, 0]  # in the label's own scale
+"""

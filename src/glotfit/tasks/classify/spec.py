@@ -33,5 +33,6 @@ CLASSIFY = TaskSpec(
     curator=lazily("glotfit.tasks.classify.curation:CURATOR"),
     pretrained=lazily("glotfit.tasks.classify.pretrained:PRETRAINED"),
     standalone=lazily("glotfit.tasks.classify.standalone:open_standalone"),
+    student_class=lazily("glotfit.tasks.classify.student:DistillClassifier"),
     default_lengths=DEFAULT_LENGTHS,
 )

@@ -6,6 +6,7 @@ import numpy as np
 
 from glotfit.errors import DataError
 from glotfit.models.onnx_graph import BATCH_TOKENS, OnnxGraph
+from glotfit.models.static import arrays
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.base import Executor, Predictor
 from glotfit.tasks.classify.info import ClassifierInfo
@@ -18,6 +19,8 @@ def open_standalone(folder: Path, info: ModelInfo, threads: int) -> Predictor | 
     """See `TaskSpec.standalone`."""
     if info.export_format == "onnx":
         return OnnxClassifier(folder, ClassifierInfo.of(info), threads)
+    if ClassifierInfo.of(info).head == "static":
+        return NumpyClassifier(folder, ClassifierInfo.of(info))
     return None
 
 
@@ -61,3 +64,23 @@ class OnnxClassifier(StandaloneClassifier):
                 "Give one --text, or use the run."
             )
         return self.graph.run_all(outputs, batch)
+
+
+class NumpyClassifier(StandaloneClassifier):
+    """A static student."""
+
+    has_vectors = True
+    batch_tokens = arrays.BATCH_TOKENS
+
+    def __init__(self, folder: Path, info: ClassifierInfo) -> None:
+        self.model = arrays.StaticModel(folder)
+        super().__init__(self.model.tokenizer, info)
+
+    def outputs(self, batch: list[list[int]], executor: Executor) -> np.ndarray:
+        return self.outputs_with_vectors(batch, executor)[0]
+
+    def outputs_with_vectors(
+        self, batch: list[list[int]], executor: Executor
+    ) -> tuple[np.ndarray, np.ndarray]:
+        means = self.model.means(batch)
+        return self.model.head(means), means

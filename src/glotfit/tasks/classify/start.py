@@ -28,12 +28,13 @@ from glotfit.tasks.classify.lstm import LstmClassifier
 from glotfit.tasks.classify.predictor import Classifier, target_matrix
 from glotfit.tasks.classify.settings import ClassifySettings, ResolvedLstmSettings
 from glotfit.tasks.classify.spec import CLASS_SCORES, CLASSIFY, REGRESSION_SCORES
+from glotfit.tasks.classify.static import StaticClassifier
 from glotfit.tasks.classify.transformer import POOLER_TEXTS, OldOutput, TransformerClassifier, default_head
 from glotfit.tasks.long_texts import as_trained
 
 _LSTM_SHAPE = {"embedding_size": 128, "hidden_size": 256, "layers": 1, "bidirectional": True}
 _LSTM_DEFAULTS = {"vocabulary_size": 8000, "dropout": 0.4, "max_length": 256, "lr": 5e-3, "warmup": 0.03}
-_BEST_BY = {"binary": "roc_auc", "multilabel": "roc_auc", "multiclass": "macro_f1", "regression": "rmse"}
+BEST_BY = {"binary": "roc_auc", "multilabel": "roc_auc", "multiclass": "macro_f1", "regression": "rmse"}
 _MOST_LISTED_LABELS = 8
 
 
@@ -43,6 +44,8 @@ def open_classifier(folder: Path, info: ModelInfo, plain: bool) -> Classifier:
     classifier: Classifier
     if info.head == "lstm":
         classifier = LstmClassifier.open(folder, info, plain)
+    elif info.head == "static":
+        classifier = StaticClassifier.open(folder, info)
     else:
         classifier = TransformerClassifier.open(folder, info, plain)
     classifier.calibration = info.calibration
@@ -61,7 +64,7 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
     name = DEFAULT_ENCODER if settings.model is None else settings.model
     batch_size = settings.batch_size or defaults.default_batch_size(len(train))
     _refuse_misfits(settings, labels)
-    settings = settings.with_defaults(model=name, batch_size=batch_size, best_by=_BEST_BY[labels.kind])
+    settings = settings.with_defaults(model=name, batch_size=batch_size, best_by=BEST_BY[labels.kind])
     steps_in_epoch = math.ceil(len(train) / batch_size)
 
     classifier: Classifier
@@ -75,6 +78,10 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
 
     folder = hub.locate(name, lambda text: notify(Notice(text)))
     earlier = _earlier_classifier(folder, name)
+    if earlier and earlier.head == "static":
+        raise ModelError(
+            f"{name} is a static student, which cannot be trained further. Start from its teacher."
+        )
     if earlier:
         settings = settings.with_defaults(max_length=earlier.max_length)
     old_output: OldOutput | None

@@ -17,6 +17,7 @@ from glotfit.metrics.groups import Scores, averaged, defined, members, overall_a
 from glotfit.models.prompting import Prompting
 from glotfit.progress import Phase, phase
 from glotfit.tasks.base import Evaluation, Executor, Predictor, row_blocks
+from glotfit.tasks.embed.info import EmbedderInfo
 from glotfit.tasks.long_texts import Array, Join, Windows, cut_messages, joined_outputs, tokens_in
 from glotfit.tokens import Cuts, encode
 from glotfit.tokens.windows import text_windows
@@ -240,3 +241,28 @@ class BaseEmbedder(Predictor):
                         "false_cosine": defined(searches.false_cosine[position]),
                     }
         return {"overall": averaged(by_lang), "by_lang": by_lang}, [by_row[row] for row in range(len(texts))]
+
+
+class BaseStaticEmbedder(BaseEmbedder):
+    """A static student, with or without torch. Its mean takes in the prompt's tokens too."""
+
+    def __init__(self, tokenizer: Any, info: EmbedderInfo) -> None:
+        assert info.static is not None
+        self.info = info
+        self.tokenizer = tokenizer
+        self.recipe = Prompting(**info.static.model_dump(exclude={"normalizes"}))
+        self.normalizes = info.static.normalizes
+        self.max_length = info.max_length
+        self.temperature = info.temperature
+        self.long_texts = info.long_texts
+        self.join = MeanOfWindows(self.normalizes)
+
+    @abstractmethod
+    def head_outputs(self, batch: list[list[int]], executor: Executor) -> np.ndarray:
+        """[sequences, width], before any normalisation."""
+
+    def outputs(self, batch: list[list[int]], skipped: int, executor: Executor) -> np.ndarray:
+        vectors = self.head_outputs(batch, executor)
+        if self.normalizes:
+            return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
+        return vectors

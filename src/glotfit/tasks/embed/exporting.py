@@ -10,11 +10,16 @@ from torch import Tensor, nn
 from glotfit.data import Row
 from glotfit.exporters import onnx
 from glotfit.exporters.exporting import Exporting, Writer
-from glotfit.exporters.format import Exported, ExportJob, Format, StandIn
+from glotfit.exporters.format import Exported, ExportJob, Format, Quantizations, StandIn
 from glotfit.exporters.trim import Trimmable
 from glotfit.models.pooling import pool
+from glotfit.models.sentence import Normalize
+from glotfit.models.static.network import StoredStaticNetwork
 from glotfit.runs.predictions import Record
 from glotfit.tasks.embed.predictor import Embedder
+from glotfit.tasks.embed.static import StaticEmbedder
+
+_OUTPUTS = ["sentence_embedding"]
 
 # Follows `exporters.onnx.LOADING`, which defines `notes` and `run`.
 _ONNX_SNIPPET = '''\
@@ -49,7 +54,18 @@ class _TracedEmbedder(nn.Module):
         return self.after(torch.cat([pool(hidden, pooled_tokens, mode) for mode in self.modes], -1))
 
 
-def _write_onnx(job: ExportJob[Embedder]) -> Exported:
+class _TracedStaticEmbedder(nn.Module):
+    def __init__(self, embedder: StaticEmbedder) -> None:
+        super().__init__()
+        self.network = StoredStaticNetwork(embedder.network)
+        self.after = Normalize() if embedder.normalizes else nn.Identity()
+
+    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
+        vectors, _ = self.network(ids, mask)
+        return self.after(vectors)
+
+
+def _write_onnx(job: ExportJob[Embedder | StaticEmbedder]) -> Exported:
     embedder = job.predictor
     recipe = embedder.recipe
     default_name = recipe.predict_prompt_name
@@ -58,17 +74,19 @@ def _write_onnx(job: ExportJob[Embedder]) -> Exported:
         "lower_case": recipe.lower_case,
         "default_prompt": "" if default_name is None else recipe.prompts[default_name],
     }
-    more_inputs = {}
-    if not recipe.include_prompt:
-        prompts = ["", *recipe.prompts.values()]
-        manifest_keys["prompt_tokens"] = {prompt: embedder.skipped(prompt) for prompt in prompts}
-        more_inputs["prompt_tokens"] = torch.tensor([1])
-
     onnx.write_tokenizer(embedder.tokenizer, embedder.max_length, job.folder)
-    network = _TracedEmbedder(embedder)
-    quantizations = onnx.write_transformer(
-        network, embedder.model, ["sentence_embedding"], job.folder, job.int8, more_inputs
-    )
+    quantizations: Quantizations = {}
+    if isinstance(embedder, StaticEmbedder):  # its vectors have 8 bits already
+        onnx.write_network(_TracedStaticEmbedder(embedder), _OUTPUTS, job.folder)
+    else:
+        more_inputs = {}
+        if not embedder.recipe.include_prompt:
+            prompts = ["", *recipe.prompts.values()]
+            manifest_keys["prompt_tokens"] = {prompt: embedder.skipped(prompt) for prompt in prompts}
+            more_inputs["prompt_tokens"] = torch.tensor([1])
+        quantizations = onnx.write_transformer(
+            _TracedEmbedder(embedder), embedder.model, _OUTPUTS, job.folder, job.int8, more_inputs
+        )
     snippet = onnx.LOADING + _ONNX_SNIPPET
 
     def load() -> StandIn:
@@ -91,10 +109,12 @@ class EmbedderExporting(Exporting[Embedder]):
     def writers(self) -> dict[Format, Writer]:
         return {onnx.ONNX: _write_onnx, **super().writers()}
 
-    def trimmable(self, predictor: Embedder) -> Trimmable:
+    def trimmable(self, predictor: Embedder | StaticEmbedder) -> Trimmable:
         prompts = list(predictor.recipe.prompts.values())
         if predictor.recipe.lower_case:
             prompts = [prompt.lower() for prompt in prompts]
+        if isinstance(predictor, StaticEmbedder):
+            return Trimmable.static(predictor.tokenizer, prompts)
         return Trimmable(predictor.tokenizer, predictor.model.config, prompts)
 
     def comparable(self, result: tuple[np.ndarray, list[bool]]) -> Iterable[np.ndarray]:

@@ -88,6 +88,10 @@ def ranking(vectors: Tensor, ratings: Tensor, temperature: float) -> Tensor:
 
 
 def distillation(vectors: Tensor, teacher: Tensor) -> Tensor:
-    """Each side's squared distance from the teacher's vector, relative to that vector's own square."""
-    distances = (vectors[:, :2] - teacher[:, None]).square().sum(-1).mean(1)  # [rows]
-    return (distances / teacher.square().sum(-1).clamp(min=1e-12)).sum()
+    """The mean of each side's distance from the teacher's vector."""
+    return relative_distances(vectors[:, :2], teacher[:, None]).mean(1).sum()
+
+
+def relative_distances(vectors: Tensor, teacher: Tensor) -> Tensor:
+    """Each squared distance from the teacher's vector, relative to that vector's own square."""
+    return (vectors - teacher).square().sum(-1) / teacher.square().sum(-1).clamp(min=1e-12)

@@ -55,7 +55,7 @@ class EmbedReporting(Reporting):
             yield f"## Inputs\n\n{windows_note(info.max_length)}"
 
     def library(self, info: ModelInfo) -> str:
-        return "sentence-transformers"
+        return "safetensors" if EmbedderInfo.of(info).static else "sentence-transformers"
 
 
 REPORTING = EmbedReporting()

@@ -23,5 +23,6 @@ EMBED = TaskSpec(
     exporting=lazily("glotfit.tasks.embed.exporting:EXPORTING"),
     pretrained=lazily("glotfit.tasks.embed.pretrained:PRETRAINED"),
     standalone=lazily("glotfit.tasks.embed.standalone:open_standalone"),
+    student_class=lazily("glotfit.tasks.embed.student:DistillEmbedder"),
     default_lengths=DEFAULT_LENGTHS,
 )

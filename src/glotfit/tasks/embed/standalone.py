@@ -6,9 +6,10 @@ import numpy as np
 
 from glotfit.models.onnx_graph import BATCH_TOKENS, OnnxGraph
 from glotfit.models.prompting import Prompting
+from glotfit.models.static import arrays
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.base import Executor, Predictor
-from glotfit.tasks.embed.base import BaseEmbedder, MeanOfWindows
+from glotfit.tasks.embed.base import BaseEmbedder, BaseStaticEmbedder, MeanOfWindows
 from glotfit.tasks.embed.info import EmbedderInfo
 
 
@@ -25,6 +26,8 @@ def open_standalone(folder: Path, info: ModelInfo, threads: int) -> Predictor | 
     """See `TaskSpec.standalone`."""
     if info.export_format == "onnx":
         return OnnxEmbedder(folder, OnnxEmbedderInfo.of(info), threads)
+    if EmbedderInfo.of(info).static:
+        return NumpyEmbedder(folder, EmbedderInfo.of(info))
     return None
 
 
@@ -62,3 +65,19 @@ class OnnxEmbedder(BaseEmbedder):
     def _vectors(self, batch: list[list[int]], skipped: int) -> np.ndarray:
         more_inputs = {"prompt_tokens": [skipped]} if self._prompt_tokens else {}
         return self.graph.run("sentence_embedding", batch, **more_inputs)
+
+
+class NumpyEmbedder(BaseStaticEmbedder):
+    uses_torch = False
+    batch_tokens = arrays.BATCH_TOKENS
+
+    def __init__(self, folder: Path, info: EmbedderInfo) -> None:
+        self.model = arrays.StaticModel(folder)
+        super().__init__(self.model.tokenizer, info)
+
+    @property
+    def vector_width(self) -> int:
+        return self.model.width
+
+    def head_outputs(self, batch: list[list[int]], executor: Executor) -> np.ndarray:
+        return self.model.head(self.model.means(batch))

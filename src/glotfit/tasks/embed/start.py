@@ -3,22 +3,29 @@
 import math
 from pathlib import Path
 
-from torch import nn
-
 from glotfit.config.models import DEFAULT_ENCODER
 from glotfit.data import Corpus, tokenizer_findings
 from glotfit.errors import ModelError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.models.loading import hub, pretrained
 from glotfit.models.loading.lengths import planned_limits
-from glotfit.models.sentence import Dense, Normalize, Recipe, read_recipe
+from glotfit.models.sentence import Dense, Normalize, Recipe, linear_layer, read_recipe
 from glotfit.models.trainable import with_default_lr
+from glotfit.runs.records import ModelInfo
 from glotfit.tasks.base import Start, enough_epochs
 from glotfit.tasks.embed.base import is_rated
+from glotfit.tasks.embed.info import EmbedderInfo
 from glotfit.tasks.embed.predictor import Embedder
 from glotfit.tasks.embed.settings import EmbedSettings
 from glotfit.tasks.embed.spec import DEFAULT_LENGTHS, EMBED
+from glotfit.tasks.embed.static import StaticEmbedder
 from glotfit.tasks.long_texts import as_trained
+
+
+def open_embedder(folder: Path, info: ModelInfo, plain: bool) -> Embedder | StaticEmbedder:
+    """The kind of embedder that glotfit.json names."""
+    info = EmbedderInfo.of(info)
+    return StaticEmbedder.open(folder, info) if info.static else Embedder.open(folder, info, plain)
 
 
 def start(settings: EmbedSettings, corpus: Corpus, notify: Notify) -> Start:
@@ -97,13 +104,7 @@ def _match_teacher(recipe: Recipe, hidden_size: int, teacher_folder: Path, notif
     if recipe.normalizes:
         recipe.after.pop()
     if width != teacher_width:
-        config = {
-            "in_features": width,
-            "out_features": teacher_width,
-            "bias": True,
-            "activation_function": f"{nn.Identity.__module__}.Identity",
-        }
-        recipe.after.append(Dense(config))
+        recipe.after.append(linear_layer(width, teacher_width))
         notify(
             Notice(
                 f"A new linear layer takes the model's {width} dimensions to the teacher's {teacher_width}."

@@ -17,7 +17,7 @@ from glotfit.tasks.base import Task, TaskInputs, row_blocks
 from glotfit.tasks.embed import losses
 from glotfit.tasks.embed.predictor import Embedder
 from glotfit.tasks.embed.settings import ResolvedEmbedSettings
-from glotfit.tasks.embed.start import load_teacher, start
+from glotfit.tasks.embed.start import load_teacher, open_embedder, start
 from glotfit.tasks.texts import Texts
 from glotfit.tokens import Cuts
 
@@ -42,7 +42,7 @@ class Embed(Task):
     # Enough for 64 ordinary sentence pairs. A larger batch is replayed in micro-batches, in the same memory.
     micro_batch_tokens = 2560
     start = staticmethod(start)
-    open = staticmethod(Embedder.open)
+    open = staticmethod(open_embedder)
 
     def __init__(self, predictor: Embedder, settings: ResolvedEmbedSettings, task_inputs: TaskInputs) -> None:
         super().__init__(predictor, settings, task_inputs)

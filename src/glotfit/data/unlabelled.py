@@ -1,0 +1,83 @@
+"""Texts without answers, as further training rows for a student."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from glotfit.config.data import DataOptions
+from glotfit.data.corpus import Corpus, read_inputs
+from glotfit.data.findings import Finding, counted
+from glotfit.data.languages import same_language
+from glotfit.data.reading import Reading
+from glotfit.data.rows.row import Row
+from glotfit.data.rows.split import Split, Spool
+from glotfit.errors import DataError
+
+_MARK = "unlabelled"
+
+
+def is_unlabelled(row: Row) -> bool:
+    return bool(row.extra == _MARK)
+
+
+def with_unlabelled(
+    corpus: Corpus,
+    reading: Reading,
+    data: Sequence[str],
+    options: DataOptions,
+    trained_columns: Mapping[str, Any] | None,
+    workdir: Path,
+) -> Corpus:
+    """The corpus with these texts in its `all_training`. They are read as `predict` reads its input."""
+    findings: list[Finding] = []
+    scored = {text for split in (corpus.valid, corpus.test) for row in split or () for text in _texts(row)}
+    spelling = _Spelling(corpus.lang_counts)
+    spool = Spool(workdir)
+    for row in corpus.train:
+        spool.add(row)
+
+    lang_counts: Counter[str] = Counter()
+    leaked = 0
+    rows = read_inputs(
+        reading, data, options, trained_columns=trained_columns, notify=findings.append, skips_unusable=True
+    )
+    for row in rows:
+        if row.texts in scored:
+            leaked += 1
+            continue
+        lang = spelling[row.lang]
+        spool.add(Row(row.text, lang, second=row.second, extra=_MARK, file=row.file, line=row.line))
+        lang_counts[lang] += 1
+
+    if not spool.size:
+        raise DataError(f"{', '.join(data)} has no text to learn from that is not also scored.")
+    message = f"The student learns from {counted(lang_counts.total(), 'unlabelled text')}."
+    if leaked:
+        message += f" Left out are {leaked:,} that the validation or test rows have too."
+    findings.append(Finding("note", message, quotes=()))
+    return replace(
+        corpus,
+        train_and_unlabelled=Split(spool, {}),
+        findings=[*corpus.findings, *findings],
+        rows=corpus.rows + lang_counts.total(),
+        lang_counts=dict(Counter(corpus.lang_counts) + lang_counts),
+    )
+
+
+def _texts(row: Row) -> Iterator[tuple[str, ...]]:
+    """Each input that a model is given of this row."""
+    yield row.texts
+    yield from ((target,) for target in row.targets)
+
+
+class _Spelling(dict[str, str]):
+    """Each language's code as it was first spelt."""
+
+    def __init__(self, known: Mapping[str, Any]) -> None:
+        super().__init__({code: code for code in known})
+
+    def __missing__(self, code: str) -> str:
+        self[code] = next((known for known in self.values() if same_language(known, code)), code)
+        return self[code]

@@ -1,0 +1,1 @@
+"""Distillation: what the students of every task share."""

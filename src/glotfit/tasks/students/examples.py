@@ -1,0 +1,92 @@
+"""The rows that a student learns from, and those that it is compared with its teacher on."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from glotfit.data import Row, Split
+from glotfit.data.unlabelled import is_unlabelled
+from glotfit.exporters.vocabulary import script
+
+# Of each language's unlabelled texts, every so many is held out, up to a limit.
+HOLD_EVERY = 10
+MOST_HELD = 300
+
+# A teacher has little new to say of the rows that it was trained on. Few rows are made up to this many
+# with fragments of them, which also show the student which part of a text an answer comes from.
+WANTED_ROWS = 12_000
+MOST_FRAGMENTS_OF_ROW = 16
+FRAGMENT_CHARACTERS = (12, 120)
+
+# Words for other languages come from this many of the vocabulary's pieces.
+SAMPLED_PIECES = 20_000
+WORDS_OF_SCRIPT = 100
+LEAST_WORDS = 30
+MOST_SCRIPTS = 12
+
+
+class HoldOut:
+    """Decides, row after row, which texts are kept from the student. They are all unlabelled ones."""
+
+    def __init__(self) -> None:
+        self._seen: Counter[str] = Counter()
+
+    def takes(self, row: Row) -> bool:
+        if not is_unlabelled(row):
+            return False
+        self._seen[row.lang] += 1
+        seen = self._seen[row.lang]
+        return seen % HOLD_EVERY == 0 and seen <= HOLD_EVERY * MOST_HELD
+
+
+def fragment_count(train: Split) -> int:
+    """How many fragments each row gives."""
+    return min(WANTED_ROWS // len(train) - 1, MOST_FRAGMENTS_OF_ROW) if len(train) < WANTED_ROWS else 0
+
+
+def fragments(rows: Iterable[Row], count: int, random: np.random.Generator) -> Iterator[Row]:
+    """For each row, `count` copies that have only a part of each of its texts."""
+    for row in rows:
+        for _ in range(count):
+            yield replace(
+                row,
+                text=_fragment(row.text, random),
+                second=row.second and _fragment(row.second, random),
+                targets=tuple(_fragment(target, random) for target in row.targets[:1]),
+                negatives=(),
+            )
+
+
+def _fragment(text: str, random: np.random.Generator) -> str:
+    """Some whole words in a row, or some characters if the text has few spaces."""
+    shortest, longest = FRAGMENT_CHARACTERS
+    size = int(random.integers(shortest, max(shortest, min(longest, len(text))) + 1))
+    start = int(random.integers(max(len(text) - size, 0) + 1))
+    end = start + size
+    space_before = text.rfind(" ", max(start - shortest, 0), start)
+    space_after = text.find(" ", end, end + shortest)
+    if space_before >= 0 or start <= shortest:
+        start = space_before + 1
+    if space_after >= 0:
+        end = space_after
+    elif len(text) - end <= shortest:
+        end = len(text)
+    return text[start:end].strip() or text
+
+
+def unseen_words(tokenizer: Any, seen: set[int]) -> Iterator[Row]:
+    """Pieces of the vocabulary that no training text has, as rows whose `lang` names their script."""
+    unseen = sorted(set(range(len(tokenizer))) - seen - set(tokenizer.all_special_ids))
+    sample = np.random.default_rng(0).permutation(unseen)[:SAMPLED_PIECES]
+    by_script = defaultdict(list)
+    for piece in sample.tolist():
+        word = tokenizer.decode([piece]).strip()
+        name, *others = {script(character) for character in word} or {None}
+        if name and not others and len(word) > 1:
+            by_script[name if name == "CJK" else name.title()].append(word)
+    for name in sorted(by_script, key=lambda name: -len(by_script[name]))[:MOST_SCRIPTS]:
+        if len(by_script[name]) >= LEAST_WORDS:
+            yield from (Row(word, name) for word in by_script[name][:WORDS_OF_SCRIPT])

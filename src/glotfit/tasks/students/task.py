@@ -1,0 +1,295 @@
+"""Training a student on its teacher's outputs. A task's subclass says what is particular to its models.
+
+The student has the teacher's tokenizer, so an example is a sequence of ids with the teacher's outputs.
+"""
+
+import hashlib
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from sklearn.linear_model import RidgeCV
+from torch import Tensor, nn
+
+from glotfit.config.students import ResolvedStudentSettings, StudentSettings
+from glotfit.data import Corpus, Finding, Row
+from glotfit.data.rows.cache import Chunks
+from glotfit.engine.runtime import Runtime
+from glotfit.errors import ModelError
+from glotfit.events import Notify
+from glotfit.metrics.groups import TEACHER, Scores, defined, members
+from glotfit.models.loading.pretrained import default_lr
+from glotfit.models.sequences import BatchLayout, Ids, Sequences, to_device
+from glotfit.plan import ExamplePlan
+from glotfit.progress import track
+from glotfit.tasks import long_texts
+from glotfit.tasks.base import Predictor, Start, Task, TaskInputs, enough_epochs, fixed_sample, row_blocks
+from glotfit.tasks.spec import TaskSpec
+from glotfit.tasks.students import examples
+from glotfit.tasks.students.static import TRIAL_TEXTS, TokenVectors
+from glotfit.tasks.students.teacher import Teacher
+from glotfit.tasks.texts import Texts
+from glotfit.tokens import Cuts
+
+HEAD_EXAMPLES = 2000  # that the output layer is fitted to, before training
+_PENALTIES = np.logspace(-4, 2, 7)  # times the features' summed variance
+# What an example is for: to learn from, or to compare the student with its teacher on.
+_TRAINING, _HELD_OUT, _UNSEEN_WORD = range(3)
+
+
+class Example(NamedTuple):
+    row: Row
+    ids: list[int]
+    is_cut: bool
+    prompt: int = 0  # a task's own number for what the ids begin with
+
+
+class Distill(Task):
+    predictor: Any
+    scores_start = True
+    spec: ClassVar[TaskSpec]
+
+    # What a subclass writes, beside `forward`, `head` and `open`
+
+    @staticmethod
+    @abstractmethod
+    def student_with_layers(teacher: Any, settings: StudentSettings) -> Predictor:
+        """It may take the teacher's predictor apart."""
+
+    @staticmethod
+    @abstractmethod
+    def features(teacher: Any, batch: Sequences) -> Tensor:
+        """[rows, width]: the teacher's vectors that a static student's are made of."""
+
+    @staticmethod
+    @abstractmethod
+    def static_student(teacher: Any, vectors: TokenVectors, texts: list[str]) -> Predictor:
+        """The predictor around `vectors.network(texts, ...)`."""
+
+    @staticmethod
+    @abstractmethod
+    def main_score(student: Any, corpus: Corpus) -> str:
+        """The default of `--best-by`."""
+
+    @abstractmethod
+    def examples(self, rows: list[Row]) -> Iterable[Example]:
+        """Every sequence that a model is given of these rows."""
+
+    @abstractmethod
+    def outputs(self, predictor: Any, batch: list[Ids], prompts: list[int]) -> np.ndarray:
+        """[sequences, outputs] of the teacher or the student, in the form that the student is to give."""
+
+    @abstractmethod
+    def distance(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """[sequences] losses."""
+
+    @abstractmethod
+    def last_layer(self) -> tuple[nn.Linear, Callable[[Sequences], Tensor]] | None:
+        """The student's output layer, if that is new, and what gives its [sequences, width] inputs."""
+
+    @abstractmethod
+    def prepare_student(self, settings: ResolvedStudentSettings) -> None:
+        """As `prepare_training` does, for the tokens of `self.texts`."""
+
+    @abstractmethod
+    def agreement(self, outputs: np.ndarray, targets: np.ndarray) -> Scores:
+        """How alike the student's outputs and the teacher's are, beside their correlation."""
+
+    # The start
+
+    @classmethod
+    def start(cls, settings: StudentSettings, corpus: Corpus, notify: Notify) -> Start:
+        settings.refuse(["max_length", "dropout", "preset"], "does not apply to a student")
+        teacher = Teacher(cls.spec, settings, notify)
+        if not (teacher.folder / "config.json").is_file():
+            raise ModelError(f"{teacher.name} is no transformer, so no smaller model can be made of it.")
+        rows = len(corpus.all_training) * (1 + examples.fragment_count(corpus.all_training))
+        if settings.is_static:
+            settings.refuse(["freeze", "lora", "gradient_checkpointing"], "is for a student with layers")
+            student = cls._static_start(teacher, settings, corpus)
+            settings = settings.with_defaults(batch_size=64, lr=1e-2, head_lr=1e-3, warmup=0.05)
+            epochs = partial(enough_epochs, least=3, most=20, wanted_steps=1000)
+        else:
+            student = cls.student_with_layers(teacher.open(), settings)
+            lr = 2 * default_lr(student.model.config.hidden_size)
+            settings = settings.with_defaults(batch_size=32, lr=lr, warmup=0.1)
+            epochs = partial(enough_epochs, least=1, most=10, wanted_steps=700)
+        settings = settings.with_epochs(epochs(math.ceil(rows / (settings.batch_size or 1))))
+        settings = settings.with_defaults(best_by=cls.main_score(student, corpus))
+        return Start(student, settings, list(_findings(teacher, corpus)), teacher.folder)
+
+    @classmethod
+    def _static_start(cls, teacher: Teacher, settings: StudentSettings, corpus: Corpus) -> Any:
+        runtime = Runtime(settings)
+        predictor = teacher.on(runtime)
+        vectors = TokenVectors(teacher, predictor.tokenizer, partial(cls.features, predictor), runtime)
+        texts = [row.text for row in fixed_sample(corpus.all_training, TRIAL_TEXTS)]
+        return cls.static_student(predictor, vectors, texts)
+
+    # Training
+
+    def __init__(self, predictor: Any, settings: ResolvedStudentSettings, task_inputs: TaskInputs) -> None:
+        super().__init__(predictor, settings, task_inputs)
+        self.corpus = task_inputs.corpus
+        self.executor = task_inputs.executor
+        self.teacher = Teacher(self.spec, settings, task_inputs.notify)
+
+        self.arrays = task_inputs.cache.arrays(
+            ["student", self.corpus.all_training.fingerprint], self._tokenize
+        )
+        self.ids = long_texts.StoredWindows(self.arrays, "ids")
+        self.texts = Texts([self.ids])
+        # The run keeps all that it asks of the teacher, so that it can be resumed without it.
+        self.targets = task_inputs.keep("teacher", self._teacher_outputs)["outputs"]
+        self.training = np.flatnonzero(self.arrays["use"] == _TRAINING)  # the plan's rows count among these
+        self.plan = ExamplePlan(self.ids.lengths[self.training], settings.batch_size, settings.seed)
+
+        if last_layer := self.last_layer():
+            layer, inputs_of = last_layer
+            fitted = task_inputs.keep("head", lambda: self._fitted(inputs_of))
+            layer.load_state_dict({name: torch.tensor(array) for name, array in fitted.items()})
+        self.prepare_student(settings)
+
+        of_rows = self.arrays["of_row"]
+        cuts = Cuts.from_arrays(
+            self.arrays["names"], self.arrays["lang"][of_rows], self.arrays["cut"][of_rows]
+        )
+        cuts.seen = +cuts.seen  # without the names of scripts
+        self.facts = {"cut": cuts.shares()}
+        for notice in long_texts.training_notices(cuts, "training texts", predictor.max_length, "cut"):
+            task_inputs.notify(notice)
+
+    def _tokenize(self) -> Iterator[dict[str, np.ndarray]]:
+        train = self.corpus.all_training
+        hold_out = examples.HoldOut()
+        fragment_count = examples.fragment_count(train)
+        random = np.random.default_rng(0)  # not the run's seed, so that all students share the teacher's work
+        names: dict[str, int] = {}  # of languages and scripts
+        seen: set[int] = set()
+
+        def chunks(rows: list[Row], use: int, of_row: bool) -> Iterator[dict[str, np.ndarray]]:
+            for block in row_blocks(self.examples(rows)):
+                if use == _TRAINING:
+                    seen.update(chain.from_iterable(example.ids for example in block))
+                ids, _ = long_texts.training_arrays("ids", [[example.ids] for example in block])
+                langs = [names.setdefault(example.row.key, len(names)) for example in block]
+                yield ids | {
+                    "use": np.full(len(block), use, np.int8),
+                    "of_row": np.full(len(block), of_row),
+                    "cut": np.array([example.is_cut for example in block]),
+                    "prompt": np.array([example.prompt for example in block], np.int8),
+                    "lang": np.array(langs, np.int32),
+                }
+
+        for block in row_blocks(track(train, "Tokenizing", len(train))):
+            learnt: list[Row] = []
+            held: list[Row] = []
+            for row in block:
+                (held if hold_out.takes(row) else learnt).append(row)
+            yield from chunks(learnt, _TRAINING, of_row=True)
+            yield from chunks(held, _HELD_OUT, of_row=True)
+            yield from chunks(
+                list(examples.fragments(learnt, fragment_count, random)), _TRAINING, of_row=False
+            )
+        words = list(examples.unseen_words(self.predictor.tokenizer, seen))
+        yield from chunks(words, _UNSEEN_WORD, of_row=False)
+        yield {"names": np.array(list(names))}
+
+    def _teacher_outputs(self) -> Chunks:
+        def ask() -> Chunks:
+            teacher = self.teacher.on(self.executor)
+            count = len(self.ids.lengths)
+            for positions in row_blocks(track(range(count), "Asking the teacher", count)):
+                yield {"outputs": self._outputs_at(teacher, positions)}
+
+        digest = hashlib.sha256()
+        for name in ("ids", "ids_lengths", "ids_segments", "prompt"):
+            digest.update(self.arrays[name].data)
+        yield from self.teacher.cached(digest.hexdigest(), ask, self.executor)
+        self.teacher.release()
+
+    def _outputs_at(self, predictor: Predictor, positions: list[int]) -> np.ndarray:
+        def run(batch: list[int]) -> np.ndarray:
+            return self.outputs(predictor, self.ids.take(batch), self.arrays["prompt"][batch].tolist())
+
+        return np.array(self.executor.map(run, positions, self.ids.lengths[positions].tolist()), np.float32)
+
+    def _fitted(self, inputs_of: Callable[[Sequences], Tensor]) -> Chunks:
+        """The output layer that best turns the student's starting vectors into the teacher's outputs."""
+        layout = self.executor.layout
+        positions = fixed_sample(self.training.tolist(), HEAD_EXAMPLES)
+
+        def run(batch: list[int]) -> np.ndarray:
+            return layout.fetch(inputs_of(Sequences(self.ids.take(batch), layout)))
+
+        self.predictor.network.to(layout.device).eval()
+        inputs = np.array(self.executor.map(run, positions, self.ids.lengths[positions].tolist()), np.float64)
+        self.predictor.network.cpu()
+        targets = self.targets[positions]
+        ridge = RidgeCV(_PENALTIES * max(inputs.var(0).sum(), 1e-9)).fit(inputs, targets)
+        weight = ridge.coef_.reshape(targets.shape[1], -1)
+        yield {"weight": weight.astype(np.float32), "bias": np.float32(ridge.intercept_).reshape(-1)}
+
+    def sequences(self, rows: np.ndarray, layout: BatchLayout) -> Sequences:
+        """The batch of these rows of the plan."""
+        return self.texts.batch(self.training[rows], layout)
+
+    def loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:
+        return self.distance(outputs, to_device(self.targets[self.training[rows]], outputs.device))
+
+    # The comparison with the teacher
+
+    def baseline_scores(self, split: str, score: Callable[[Predictor], Scores]) -> Scores:
+        scores = self.teacher.stored_scores(split, self.corpus.splits()[split])
+        if scores is None:
+            scores = score(self.teacher.on(self.executor))
+            self.teacher.release()
+        return scores | {"is": TEACHER}
+
+    def closing_facts(self) -> dict[str, Any]:
+        return {
+            "agreement": self._compared(_HELD_OUT),
+            "agreement_on_unseen_words": self._compared(_UNSEEN_WORD),
+        }
+
+    def _compared(self, use: int) -> dict[str, Scores]:
+        """By language or script."""
+        positions = np.flatnonzero(self.arrays["use"] == use)
+        if not len(positions):
+            return {}
+        outputs = self._outputs_at(self.predictor, positions.tolist())
+        targets = self.targets[positions]
+        scores = {}
+        for name, rows in members(self.arrays["names"][self.arrays["lang"][positions]].tolist()).items():
+            scores[name] = {"rows": len(rows), "correlation": _correlation(outputs[rows], targets[rows])}
+            if use == _HELD_OUT:
+                scores[name] |= self.agreement(outputs[rows], targets[rows])
+        return scores
+
+
+def _correlation(outputs: np.ndarray, targets: np.ndarray) -> float | None:
+    """Pearson's, pooled over the columns of two [rows, outputs] arrays."""
+    first, second = (array - array.mean(0) for array in (outputs, targets))
+    size = np.linalg.norm(first) * np.linalg.norm(second)
+    return defined((first * second).sum() / size) if size else None
+
+
+def _findings(teacher: Teacher, corpus: Corpus) -> Iterator[Finding]:
+    """Why the validation rows may not judge fairly."""
+    run = teacher.run()
+    if run is None or corpus.valid is None or not corpus.held_out:
+        return
+    if not teacher.was_scored_on("valid", corpus.valid):
+        message = (
+            "The teacher did not hold out the same validation rows, so it may have learned from them, "
+            "and the scores on them lean high. Give --valid or --test."
+        )
+        yield Finding("warning", message, quotes=())
+    elif run.read_metrics()["train"].get("refit_step"):
+        message = "The teacher learned from the validation rows too, so the student's scores there lean high."
+        yield Finding("note", message, quotes=())
