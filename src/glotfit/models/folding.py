@@ -108,7 +108,7 @@ def unfold(stock: Any) -> tuple[Any, nn.Linear]:
     weight = output.weight @ dense.weight
     if folding_of(stock.config).has_relu:
         if dense.bias.any():
-            output.bias += output.weight @ dense.bias
+            output.bias.add_(output.weight @ dense.bias)
         else:
             weight /= 2  # the ReLU passes only one of each logit's two copies
     output.weight.copy_(weight)

@@ -2,27 +2,19 @@
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
-from glotfit.models.packed.encoder import Folding, PackedEncoder
+from glotfit.models.packed.encoder import Folding
+from glotfit.models.packed.families.without_segments import EncoderWithoutSegments
 from glotfit.models.packed.layers import Attention, FeedForward, Layer, Residual
-from glotfit.models.sequences import Sequences
 
 
-class DistilBertEncoder(PackedEncoder):
+class DistilBertEncoder(EncoderWithoutSegments):
     folding = Folding("pre_classifier", "classifier", layer_list="transformer.layer", has_relu=True)
 
     def __init__(self, body: Any) -> None:
-        super().__init__()
-        embeddings = body.embeddings
-        self.words = embeddings.word_embeddings
-        self.places = embeddings.position_embeddings
-        self.norm = embeddings.LayerNorm
-        self.embedding_dropout = embeddings.dropout.p
+        super().__init__(body.embeddings)
         self.layers = nn.ModuleList(_layer(layer) for layer in body.transformer.layer)
-
-    def embed(self, batch: Sequences) -> Tensor:
-        return self.norm(self.words(batch.ids) + self.places(batch.positions()))
 
     @staticmethod
     def stock_head(classifier: Any) -> nn.Module:

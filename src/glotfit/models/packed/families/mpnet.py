@@ -3,34 +3,28 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from glotfit.models.packed.attention import Pattern, pattern
-from glotfit.models.packed.encoder import Folding, PackedEncoder
+from glotfit.models.packed.encoder import Folding
 from glotfit.models.packed.families.bert import feed_forward_block
+from glotfit.models.packed.families.without_segments import EncoderWithoutSegments
 from glotfit.models.packed.layers import Attention, Layer, Residual
 from glotfit.models.sequences import Sequences
 
 _PAD_ID = 1  # the library's, whatever the configuration says
 
 
-class MPNetEncoder(PackedEncoder):
+class MPNetEncoder(EncoderWithoutSegments):
     # The bias would reach an added layer too, which so could not attend evenly.
     folding = Folding("classifier.dense", "classifier.out_proj", reads_first_token=True)
+    pad_id = _PAD_ID
 
     def __init__(self, body: Any) -> None:
-        super().__init__()
-        embeddings = body.embeddings
-        self.words = embeddings.word_embeddings
-        self.places = embeddings.position_embeddings
-        self.norm = embeddings.LayerNorm
-        self.embedding_dropout = embeddings.dropout.p
+        super().__init__(body.embeddings)
         self.distances = body.encoder.relative_attention_bias
         self._bucket_of = body.encoder.relative_position_bucket
         self.layers = nn.ModuleList(_layer(layer) for layer in body.encoder.layer)
-
-    def embed(self, batch: Sequences) -> Tensor:
-        return self.norm(self.words(batch.ids) + self.places(batch.positions(_PAD_ID)))
 
     def patterns(self, queries: Sequences, keys: Sequences) -> list[Pattern]:
         query_positions = torch.arange(queries.padded_length, device=keys.device)
