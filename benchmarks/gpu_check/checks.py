@@ -35,7 +35,7 @@ from glotfit.report.log import Log
 Figures = dict[str, Any]
 
 # How far a loss or a gradient's norm may be from the reference's, as a share. cuDNN's fp32 is really TF32.
-TOLERANCES = {"fp32": 0.005, "bf16": 0.1, "fp16": 0.1}
+TOLERANCES = {"fp32": 0.005, "bf16": 0.03, "fp16": 0.03}
 RESUME_TOLERANCE = 0.01  # a GPU's backward pass adds in no fixed order. A CPU must give the same bits
 STEPS = {"max_steps": 3, "batch_size": 8, "lr": 2e-5, "valid": "none"}
 RESUMED = STEPS | {"max_steps": 6, "save_every": 3}

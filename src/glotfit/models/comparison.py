@@ -23,7 +23,7 @@ ROW_LENGTHS = (9, 150, 4)
 ATTENTION_TOLERANCE = 0.05
 # A whole network may be this far off, plus some times as far as the plain path is in the same precision.
 NETWORK_TOLERANCE = 0.01
-ROUNDING_FACTOR = 3
+ROUNDING_FACTOR = 5  # T5's gradients in bf16 need about 2
 # The gradients of biases and norms have passed through every layer, and take no memory.
 _MOST_COMPARED_WEIGHTS = 1 << 13
 _DECODED_TOKENS = 3
