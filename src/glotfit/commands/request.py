@@ -135,6 +135,7 @@ def read_corpus(
         valid=settings.valid,
         test=settings.test,
         seed=settings.seed,
+        folds=getattr(settings, "folds", None),
         recorded=recorded,
         workdir=scratch.work,
     )

@@ -12,7 +12,7 @@ from glotfit.data.languages import canonical, english_name
 from glotfit.metrics.groups import has_languages
 from glotfit.metrics.score import defined_scores
 from glotfit.models.loading.origin import UNCHANGED, origin
-from glotfit.report.score_tables import FEW_ROWS, first_few, refit_note, score_table
+from glotfit.report.score_tables import FEW_ROWS, first_few, folds_note, refit_note, score_table
 from glotfit.report.students import agreement_tables, describe_student
 from glotfit.runs.records import ModelInfo
 from glotfit.runs.results import SPLITS, Results
@@ -183,6 +183,8 @@ def _limits_of_scores(results: Results) -> list[str]:
         limits.append(f"Scores rest on fewer than {FEW_ROWS} rows{where}.")
     if results.refit_step:
         limits.append(refit_note(results.refit_step))
+    elif results.folds:
+        limits.append(folds_note(results.folds))
     elif "test" not in results.splits:
         limits.append("The validation rows chose the weights, so their scores lean high.")
     return limits + [escaped(warning) for warning in results.metrics["warnings"]]

@@ -72,6 +72,14 @@ def refit_note(step: int) -> str:
     )
 
 
+def folds_note(folds: int) -> str:
+    """What every account of a run says of its folds."""
+    return (
+        f"The validation scores are of all the training rows, out of fold: {folds:,} models each left out "
+        "the rows that they scored. The final model learned from all rows, so it tends to be a little better."
+    )
+
+
 def first_few(names: list[str], most: int = 8) -> str:
     """The names with commas between them, and a count of those beyond `most`."""
     listed = ", ".join(names[:most])

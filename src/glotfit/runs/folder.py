@@ -86,7 +86,8 @@ class RunFolder:
         """Whether training has given anything that could be lost."""
         if not self.exists:
             return False
-        has_checkpoint = any(self.checkpoints.glob("step-*/state.json"))
+        saved = ("step-*/state.json", "fold-*/step-*/state.json", "fold-*.npz")
+        has_checkpoint = any(any(self.checkpoints.glob(pattern)) for pattern in saved)
         return self.finished or has_checkpoint or (self.model / MODEL_INFO).exists()
 
     def successors(self) -> list["RunFolder"]:

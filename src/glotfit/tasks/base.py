@@ -276,11 +276,34 @@ class TaskInputs:
     notify: Notify
 
 
+class Folds(ABC):
+    """What cross-validation asks of a task. Folds count from 0, as in `Corpus.folds`."""
+
+    count: int
+
+    @abstractmethod
+    def plan(self, fold: int) -> Plan:
+        """The task's plan without the rows of this fold."""
+
+    def starting_weights(self, fold: int) -> dict[str, Tensor]:
+        """Stand-ins for the starting weights that were fitted to the rows, by their names in the network."""
+        return {}
+
+    @abstractmethod
+    def outputs(self, fold: int) -> np.ndarray:
+        """What the predictor, which has been trained without them, makes of the fold's rows."""
+
+    @abstractmethod
+    def evaluation(self, outputs: list[np.ndarray]) -> Evaluation:
+        """Of all the training rows, from the outputs of each fold. It must have `scores_of`."""
+
+
 class Task(ABC):
     """How a predictor learns from a corpus."""
 
     predictor: Predictor
     plan: Plan  # which rows each step sees; usually an `ExamplePlan`
+    folds: Folds | None = None  # for a corpus that has them
 
     # Whether the baseline is the starting model. If not, `evaluate` gives its own, or there is none.
     scores_start: ClassVar[bool] = False

@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from glotfit.commands.by_column import evaluate_by
+from glotfit.commands.by_column import evaluate_by, with_by_column
 from glotfit.commands.store import open_model
 from glotfit.commands.training.finish import Evaluators, Finish
+from glotfit.commands.training.folds import CrossValidation
 from glotfit.config.commands import EvaluateOptions
 from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus
@@ -75,10 +76,22 @@ class Fit:
         if warning := disk_space_warning(run.checkpoints, run.start, weights, settings, validate is not None):
             screen.show(warning)
         best_by = spec.score(self.settings.best_by)
+        if self.task.folds and self.settings.max_minutes:  # the folds and the final model share the time
+            minutes = self.settings.max_minutes / (self.task.folds.count + 1)
+            self.settings = self.settings.model_copy(update={"max_minutes": minutes})
         with holding_weights():
             learner = make_learner(self.task, self.settings, runtime, screen.show)
         self.loop = Loop(self.task, learner, run.checkpoints, validate, best_by)
         self._finish = Finish(run, self.settings, self.loop, info, screen)
+        self._folds = None
+        if self.task.folds:
+            self._folds = folds = CrossValidation(
+                run, self.task, self.task.folds, learner, screen, self._upload
+            )
+            self.evaluators = {
+                "valid": lambda: with_by_column(settings.by, folds.evaluation())
+            } | self.evaluators
+            self.task.facts["folds"] = self.task.folds.count
 
     def _open_model(self) -> ModelInfo:
         """Open the starting model. If the fast path fails on this device, the run becomes a plain one."""
@@ -124,19 +137,28 @@ class Fit:
         try:
             with self.runtime.signals.deferred():
                 baselines = self._baselines()
+                if self._folds:
+                    self._folds.complete()
                 self._train()
                 self._finish.publish(self.evaluators, baselines)
         except Stop as stop:
-            step = self.loop.progress.step
-            message = f"Stopped and saved at step {step}. Go on with: {self.run.resume_command}"
+            message = f"Stopped and saved at {self._place()}. Go on with: {self.run.resume_command}"
             raise Interrupted(message, stop.signal_number) from None
         except Diverged:
             self._diverged()
 
+    def _place(self, further_steps: int = 0) -> str:
+        """Such as "step 12", or "step 12 of fold 2"."""
+        if self._folds and self._folds.loop:
+            fold = len(self._folds.outputs) + 1
+            return f"step {self._folds.loop.progress.step + further_steps} of fold {fold}"
+        return f"step {self.loop.progress.step + further_steps}"
+
     def _diverged(self) -> NoReturn:
-        progress = self.loop.progress
         if self._finish.extends:
             outcome = f"The finished model and its scores in {self.run} are unchanged."
+        elif self._folds and self._folds.loop:
+            outcome = "There is no model, as the folds come first."
         else:
             self._finish.publish_model()
             step = self.loop.kept_step
@@ -146,7 +168,7 @@ class Fit:
             self._upload()
         self.runtime.group.gather(None)
         raise RunError(
-            f"The loss or its gradient is not finite at step {progress.step + 1}.\n{outcome}\n"
+            f"The loss or its gradient is not finite at {self._place(further_steps=1)}.\n{outcome}\n"
             "Train again with a lower --lr, or with --precision fp32."
         ) from None
 
@@ -196,6 +218,5 @@ class Fit:
         except TakenOver:
             raise
         except RunError as error:
-            step = self.loop.progress.step
-            message = f"{first_line(error)} Step {step} is saved only in {self.run.path}."
+            message = f"{first_line(error)} {self._place().capitalize()} is saved only in {self.run.path}."
             self.screen.show(Notice(message, warning=True))

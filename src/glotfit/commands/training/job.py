@@ -79,6 +79,8 @@ def begin(run: RunFolder, job: Job) -> None:
 def _refuse_collisions(run: RunFolder, folder: RunFolder) -> None:
     """Find out now, and not after hours of training, if the user's own files have the names of results."""
     splits = [split for split in folder.read_record().data if split != "train"]
+    if getattr(folder.read_settings(), "folds", None):
+        splits.append("valid")
     own = folder.own_files()
     start = folder.start.relative_to(folder.path).as_posix()
     model = [name.replace(start, "model", 1) for name in own if name.startswith(f"{start}/")]

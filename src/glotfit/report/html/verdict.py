@@ -12,7 +12,7 @@ from glotfit.metrics.score import Score
 from glotfit.report.html.estimates import Estimate, Estimates
 from glotfit.report.html.parts import Remark
 from glotfit.report.reporting import Rival
-from glotfit.report.score_tables import FEW_ROWS, TINY_SET, first_few, refit_note
+from glotfit.report.score_tables import FEW_ROWS, TINY_SET, first_few, folds_note, refit_note
 from glotfit.report.students import other_languages
 from glotfit.runs.predictions import Record
 from glotfit.runs.results import SPLITS, Results
@@ -119,6 +119,8 @@ def _against_rival(rival: Rival, estimates: Estimates) -> Remark | None:
 def _refit(results: Results) -> Iterator[Remark]:
     if results.refit_step:
         yield Remark("plain", refit_note(results.refit_step))
+    if results.folds:
+        yield Remark("plain", folds_note(results.folds))
 
 
 def _with_interval(score: Score, estimate: Estimate) -> str:
@@ -173,7 +175,7 @@ def _small_validation_set(results: Results, split: str) -> Iterator[Remark]:
     said_by_the_check = any("validation set is small" in remark.text for remark in _data_warnings(results))
     if "valid" not in results.splits or said_by_the_check:
         return
-    if results.refit_step:
+    if results.refit_step or results.folds:
         return  # the validation rows did not choose the weights
     rows = results.metrics["valid"]["overall"]["rows"]
     # Where the validation rows are the ones shown, `_few_rows` covers all but a tiny set.
@@ -191,6 +193,8 @@ def _overfitting(results: Results) -> Remark:
     losses = {step: loss for step, loss in losses.items() if loss is not None}
     if "valid" not in results.splits:
         return Remark("plain", "Overfitting cannot be judged: there were no validation rows.")
+    if results.folds:
+        return Remark("plain", "Overfitting cannot be judged: each fold was scored only at its end.")
     if len(losses) < 2:
         return Remark("plain", "Overfitting cannot be judged: there was only one evaluation (--eval-every).")
 

@@ -74,8 +74,8 @@ def _print_abstention(abstention: dict[str, Any], rows: int, console: Console) -
     if abstention["joint_languages"]:
         languages = first_few([printable(lang) for lang in abstention["joint_languages"]])
         console.print(
-            f"For {languages} it holds only over all rows together: a language needs "
-            f"{abstention['rows_for_a_language']:,} rows for a bound of its own."
+            f"A language needs {abstention['rows_for_a_language']:,} rows for a bound of its own. "
+            f"These have fewer, so one of them alone may have more errors: {languages}."
         )
     if abstention["detects_unfamiliar"]:
         console.print("It also abstains on text that is unlike anything in training.")

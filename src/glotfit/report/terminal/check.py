@@ -81,6 +81,8 @@ def _sizes(corpus: Corpus, use: str | None) -> str:
     uses = [f"{size:,} {_SPLITS[name]}" for name, size in corpus.split_sizes().items()]
     if corpus.held_out:
         uses[1] += " (held out)"
+    if corpus.folds is not None:
+        uses[0] += f" (in {corpus.folds.max() + 1:,} folds)"
     usable = counted(corpus.rows, f"usable {corpus.row_name}")
     return f"{usable}, {corpus.skipped:,} skipped; {use or ', '.join(uses)}"
 

@@ -9,7 +9,7 @@ from rich.table import Table
 from glotfit.data.findings import counted
 from glotfit.metrics.groups import Scores, has_languages
 from glotfit.metrics.score import Score, defined_scores
-from glotfit.report.score_tables import column_lines, refit_note, score_cells, shown_values
+from glotfit.report.score_tables import column_lines, folds_note, refit_note, score_cells, shown_values
 from glotfit.report.students import agreement_tables
 from glotfit.tasks import task_spec
 from glotfit.terminal import printable
@@ -89,6 +89,8 @@ def print_summary(metrics: dict[str, Any], folder: str, console: Console) -> Non
     train = metrics["train"]
     if train.get("refit_step"):
         console.print(refit_note(train["refit_step"]))
+    if train.get("folds"):
+        console.print(folds_note(train["folds"]))
     speed = train["tokens"] / max(train["seconds"], 1e-9)
     console.print(
         f"{counted(train['steps'], 'step')} in {train['seconds']:,.0f} s, {speed:,.0f} tokens/s. "

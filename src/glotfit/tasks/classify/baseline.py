@@ -58,13 +58,36 @@ class LinearBaseline(ABC):
         train = fixed_sample(corpus.train, most_rows)
         logits_of = self.fit(train)
         added = {}
-        if "valid" in evaluations:
+        if corpus.folds is not None:
+            added["valid"] = self._scored(evaluations["valid"], self._out_of_fold(corpus, most_rows))
+        elif "valid" in evaluations:
             added["valid"] = self._scored(evaluations["valid"], logits_of)
         if "test" in evaluations:
             if refitted and corpus.valid:
                 logits_of = self.fit(fixed_sample([*train, *corpus.valid], most_rows))
             added["test"] = self._scored(evaluations["test"], logits_of)
         return added
+
+    def _out_of_fold(self, corpus: Corpus, most_rows: int) -> Callable[[list[Row]], Tensor]:
+        """Like the result of `fit`, for training rows: each is predicted from the other folds."""
+        folds = corpus.folds
+        assert folds is not None
+
+        def logits_of(rows: list[Row]) -> Tensor:
+            wanted = {row.texts for row in rows}
+            # Equal texts share a fold.
+            fold_of = {
+                row.texts: fold for row, fold in zip(corpus.train, folds, strict=True) if row.texts in wanted
+            }
+            own_folds = np.array([fold_of[row.texts] for row in rows])
+            logits = torch.empty(len(rows), len(self.classifier.labels.names))
+            for fold in np.unique(own_folds):
+                positions = np.flatnonzero(own_folds == fold)
+                predict = self.fit(fixed_sample(corpus.train.part(folds != fold), most_rows))
+                logits[positions] = predict([rows[position] for position in positions])
+            return logits
+
+        return logits_of
 
     def _windows(self, rows: list[Row]) -> Iterator[list[list[int]]]:
         """Each row's sequences of ids. A fair baseline reads as much of a long text as the classifier."""

@@ -31,7 +31,7 @@ from glotfit.tokens.pairs import encode_inputs
 from glotfit.tokens.windows import pair_windows, passage_windows
 
 if TYPE_CHECKING:
-    from torch import nn
+    from torch import Tensor, nn
 
 # With more labels than this, `predict` lists the best few instead of a column for each.
 MANY_LABELS = 100
@@ -350,6 +350,8 @@ class Classifier(BaseClassifier):
 
     network: Any  # beside its forward pass, it has `with_vectors`
     has_vectors = True
+    # In the starting model of a run with folds: the output layer's parameters for each, stacked.
+    fold_heads: dict[str, Tensor] | None = None
 
     @property
     @abstractmethod

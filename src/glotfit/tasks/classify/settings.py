@@ -1,8 +1,8 @@
 """The settings of `train classify`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat
+from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
 from glotfit.config.base import ConfigOnly
 from glotfit.config.models import LabelSmoothing, LongTextOptions, RecurrentOptions
@@ -29,6 +29,9 @@ class ClassifySettings(LongTextOptions, RecurrentOptions, TrainSettings):
     refit: bool | None = Field(
         None, description="end by learning from the held-out rows too; by default where there are few rows"
     )
+    folds: int | None = Field(
+        None, ge=2, description="score every row by K-fold cross-validation, and then train on all rows"
+    )
     learn_names: Annotated[bool | None, ConfigOnly] = Field(
         None, description="learn from each label's name as one more row; by default where that helps"
     )
@@ -49,6 +52,14 @@ class ClassifySettings(LongTextOptions, RecurrentOptions, TrainSettings):
     vocabulary_size: Annotated[int | None, ConfigOnly] = Field(
         None, ge=1, description="lstm: word pieces to learn beyond the single characters"
     )
+
+    @model_validator(mode="after")
+    def _folds_replace_validation(self) -> Self:
+        if self.folds and self.valid not in ([], ["none"]):
+            raise ValueError(
+                "--folds validates on the training rows, so it takes no --valid. Give it as --test."
+            )
+        return self
 
 
 class ResolvedClassifySettings(ResolvedSettings, ClassifySettings):

@@ -23,6 +23,7 @@ from glotfit.tasks import task_spec
 from glotfit.tasks.base import Start, enough_epochs, row_blocks
 from glotfit.tasks.classify import defaults
 from glotfit.tasks.classify.fitted_head import fit_head
+from glotfit.tasks.classify.folds import fit_fold_heads
 from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.lstm import LstmClassifier
 from glotfit.tasks.classify.predictor import Classifier, target_matrix
@@ -109,6 +110,14 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
     if earlier and (earlier.label_space.kind == "regression") != classifier.is_regression:
         old_output = None  # a number and a logit are not the same, even under one name
     if old_output is None or _has_new_labels(old_output, earlier, labels):
+
+        def start_fold_head(rows: Split) -> None:
+            _start_head(classifier, settings, rows, notify=lambda notice: None)
+            if old_output:
+                _keep_old_rows(classifier, old_output, earlier)
+
+        if settings.folds and settings.head == "folded":  # no other head is fitted to the rows
+            fit_fold_heads(classifier, corpus, start_fold_head)
         uses_names = _start_head(classifier, settings, train, notify)
         # Among many rows, one more of each label is not worth training on.
         settings = settings.with_defaults(learn_names=uses_names and len(train) < defaults.FEW_ROWS)

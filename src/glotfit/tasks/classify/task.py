@@ -20,6 +20,7 @@ from glotfit.tasks.base import Evaluation, Task, TaskInputs, row_blocks
 from glotfit.tasks.classify.baseline import LinearBaseline, TfidfBaseline, VectorBaseline
 from glotfit.tasks.classify.defaults import FEW_ROWS
 from glotfit.tasks.classify.fitted_head import name_rows
+from glotfit.tasks.classify.folds import ClassifierFolds
 from glotfit.tasks.classify.predictor import Classifier, target_matrix
 from glotfit.tasks.classify.settings import ResolvedClassifySettings
 from glotfit.tasks.classify.start import open_classifier, start
@@ -68,6 +69,8 @@ class Classify(Task):
             )
         else:
             self.plan = ExamplePlan(ids.lengths, settings.batch_size, settings.seed, groups)
+        if self.corpus.folds is not None:
+            self.folds = ClassifierFolds(predictor, self.corpus, self.plan, self.executor)
         self.baselines_need_start = isinstance(predictor, TransformerClassifier) and len(train) < FEW_ROWS
 
         cuts = Cuts.from_arrays(

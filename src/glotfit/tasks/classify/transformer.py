@@ -30,6 +30,7 @@ from glotfit.tokens import encode
 from glotfit.tokens.pairs import encode_inputs
 
 HEAD_FILE = "head.safetensors"
+FOLD_HEADS_FILE = "fold_heads.safetensors"
 MEAN_HEAD_DROPOUT = 0.1
 # An untrained pooler is fitted to the beginnings of a few texts.
 POOLER_TEXTS = 64
@@ -100,7 +101,11 @@ class TransformerClassifier(Classifier):
                 model, output = folding.unfold(model)
                 mean_head = FoldedHead(output, info.head_dropout, config)
         tokenizer = pretrained.load_tokenizer(folder)
-        return cls(model, mean_head, plain, tokenizer, info.label_space, info.shares, info.max_length)
+        classifier = cls(model, mean_head, plain, tokenizer, info.label_space, info.shares, info.max_length)
+        if (folder / FOLD_HEADS_FILE).exists():
+            with pretrained.loading(folder, "the folds' heads"):
+                classifier.fold_heads = load_file(folder / FOLD_HEADS_FILE)
+        return classifier
 
     @classmethod
     def create(
@@ -183,6 +188,8 @@ class TransformerClassifier(Classifier):
             self.model.save_pretrained(folder)
         if isinstance(self.mean_head, MeanHead):
             save_file(self.mean_head.state_dict(), folder / HEAD_FILE)
+        if self.fold_heads:
+            save_file(self.fold_heads, folder / FOLD_HEADS_FILE)
         keys: dict[str, Any] = {"head": self.head_kind}
         if self.mean_head:
             keys["head_dropout"] = self.mean_head.dropout.p

@@ -1,0 +1,101 @@
+"""`--folds`: before a run's own training, the same training once without each fold, which it then scores."""
+
+import json
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from glotfit.config.train import StopOptions
+from glotfit.engine import checkpoints
+from glotfit.engine.learner import Learner
+from glotfit.engine.loop import Loop
+from glotfit.engine.memory import holding_weights
+from glotfit.events import Saved
+from glotfit.metrics.score import LOSS
+from glotfit.report.terminal.screen import Screen
+from glotfit.runs import disk
+from glotfit.runs.folder import RunFolder
+from glotfit.tasks.base import Evaluation, Folds, Task
+
+
+class CrossValidation:
+    """One task and one learner serve all folds, so texts are tokenized and pass the frozen layers once.
+
+    A fold has checkpoints of its own while it trains. Then only its outputs are kept.
+    Every process calls these methods, and the first one writes.
+    """
+
+    def __init__(
+        self,
+        run: RunFolder,
+        task: Task,
+        folds: Folds,
+        learner: Learner,
+        screen: Screen,
+        upload: Callable[[], None],
+    ) -> None:
+        self.run = run
+        self.task = task
+        self.folds = folds
+        self.learner = learner
+        self.screen = screen
+        self.upload = upload
+        self.group = learner.runtime.group
+        # Outputs count only for the stop that they were trained to, which `resume` may change.
+        self.stop = json.dumps(learner.settings.model_dump(include=set(StopOptions.model_fields)))
+        self.outputs: list[np.ndarray] = []  # of the folds that are done
+        self.loop: Loop | None = None  # of the fold that is under way
+
+    def complete(self) -> None:
+        """Find the outputs of every fold. The task and the learner are then as they were at the start."""
+        whole_plan = self.task.plan
+        start = self.learner.snapshot()
+        for fold in range(self.folds.count):
+            folder = self.run.checkpoints / f"fold-{fold + 1}"
+            outputs = self.group.first(self._stored_outputs(folder))
+            if outputs is None:
+                self.screen.say(f"Fold {fold + 1} of {self.folds.count}.")
+                self.task.plan = self.folds.plan(fold)
+                with holding_weights():
+                    self.learner.restart(start | self.folds.starting_weights(fold))
+                outputs = self._train_and_score(fold, folder)
+            if self.group.leads:
+                checkpoints.discard(folder)
+            self.outputs.append(outputs)
+
+        self.screen.say("The folds are done. Training the model on all rows.")
+        self.loop = None
+        self.task.plan = whole_plan
+        with holding_weights():
+            self.learner.restart(start)
+
+    def evaluation(self) -> Evaluation:
+        """Of all training rows, each by the model that did not learn from it."""
+        return self.folds.evaluation(self.outputs)
+
+    def _train_and_score(self, fold: int, folder: Path) -> np.ndarray:
+        # No validation: rows that chose the best step would no longer judge it fairly.
+        self.loop = Loop(self.task, self.learner, folder, validate=None, best_by=LOSS)
+        with self.screen.training():
+            for event in self.loop.run():
+                if self.group.leads:
+                    self.screen.show(event)
+                    if isinstance(event, Saved):
+                        self.upload()
+        with self.learner.using_weights():
+            outputs = self.folds.outputs(fold)
+        if self.group.leads:
+            with disk.new_file(folder.with_suffix(".npz"), binary=True) as file:
+                np.savez(file, outputs=outputs, stop=self.stop)
+            self.upload()
+        return outputs
+
+    def _stored_outputs(self, folder: Path) -> np.ndarray | None:
+        """None if the fold is yet to be trained. That also mends a damaged file."""
+        try:
+            with np.load(folder.with_suffix(".npz")) as stored:
+                return stored["outputs"] if stored["stop"] == self.stop else None
+        except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile):
+            return None
