@@ -1,4 +1,4 @@
-"""Linear layers for a loaded model on a CPU, with their weights laid out once for oneDNN.
+"""Linear layers for a network that only predicts on a CPU, with their weights laid out once for oneDNN.
 
 Left to itself, torch casts every weight to bf16 and rearranges it again in each call, which for a short text
 takes longer than the products. In fp32 it calls MKL, which is up to 2.5 times slower on AMD's processors.

@@ -18,6 +18,7 @@ from glotfit.models.heads import FoldedHead, MeanHead, MeanPooled
 from glotfit.models.loading import pretrained
 from glotfit.models.loading.lengths import planned_limits
 from glotfit.models.networks import encoder_network, why_not_packed
+from glotfit.models.packed.prepacked import prepack
 from glotfit.models.sequences import Sequences
 from glotfit.models.trainable import prepare_training
 from glotfit.tasks.base import Executor, row_blocks
@@ -144,6 +145,7 @@ class TransformerClassifier(Classifier):
         """[rows, width]: what a folded head reads of the texts' beginnings, before training."""
         assert isinstance(self.mean_head, FoldedHead)
         encoder = encoder_network(self.model, self.tokenizer.pad_token_id, fast_path=True).eval()
+        prepack(encoder)
         ids, _ = encode_inputs(
             self.tokenizer, [row.texts for row in rows], min(self.max_length, STARTING_TOKENS)
         )
