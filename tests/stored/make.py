@@ -41,6 +41,7 @@ def jobs():
         "tied-hold-out": ("classify", tiny.labelled_rows(48, labels=list("abcdefghijkl")), lstm),
         "stock-head": ("classify", labelled, {"model": encoder, "head": "stock"}),
         "refit": ("classify", labelled, {"model": encoder, "epochs": 2, "max_steps": None, "refit": True}),
+        "folds": ("classify", labelled, {"model": encoder, "folds": 2}),
         "regression": ("classify", ratings, {"model": encoder, "long_texts": "windows"}),
         "embed": ("embed", pairs, {"model": encoder, **langs}),
         "translate": ("translate", pairs, frozen | langs),
@@ -57,6 +58,8 @@ def main(target):
         for name, (task, data, options) in jobs().items():
             options = common | options | {"keep_checkpoints": 1}
             run = glotfit.train(task, data, out=f"runs/{name}/finished", **options)
+            if "folds" in options:
+                glotfit.calibrate(run, max_error=0.7)  # so that a model that abstains is stored too
             stop_at(4, task, data, out=f"runs/{name}/stopped", **options)
             answers = glotfit.load(run, precision="fp32").predict(TEXTS)
             Path(f"runs/{name}/answers.json").write_text(json.dumps(answers, default=np.ndarray.tolist))

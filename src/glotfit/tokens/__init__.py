@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +25,15 @@ def call_tokenizer(tokenizer: Any, max_length: int | None, **arguments: Any) -> 
             verbose=False,
             **arguments,
         )
+
+
+def save_tokenizer(tokenizer: Any, folder: Path) -> None:
+    """Without the limit of its latest call, or a resumed run would not save the bytes of an unbroken one."""
+    with _TOKENIZING:
+        if hasattr(tokenizer, "backend_tokenizer"):
+            tokenizer.backend_tokenizer.no_truncation()
+            tokenizer.backend_tokenizer.no_padding()
+        tokenizer.save_pretrained(folder)
 
 
 def bare_ids(tokenizer: Any, text: str) -> list[int]:

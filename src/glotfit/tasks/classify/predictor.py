@@ -26,7 +26,7 @@ from glotfit.tasks.classify import joins, regression
 from glotfit.tasks.classify.regression import Units
 from glotfit.tasks.classify.scores import DISTANCE, PredictedRows, ScoredRows, named
 from glotfit.tasks.long_texts import Join, Windows, cut_messages, joined_outputs, tokens_in
-from glotfit.tokens import Cuts
+from glotfit.tokens import Cuts, save_tokenizer
 from glotfit.tokens.pairs import encode_inputs
 from glotfit.tokens.windows import pair_windows, passage_windows
 
@@ -373,7 +373,7 @@ class Classifier(BaseClassifier):
     def save(self, folder: Path) -> dict[str, Any]:
         with self.in_label_scale():
             network_keys = self.save_network(folder)
-        self.tokenizer.save_pretrained(folder)
+        save_tokenizer(self.tokenizer, folder)
         return {
             "labels": self.labels.to_dict(),
             "shares": self.shares,

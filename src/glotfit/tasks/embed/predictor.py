@@ -13,6 +13,7 @@ from glotfit.runs.records import ModelInfo
 from glotfit.tasks.base import Executor
 from glotfit.tasks.embed.base import BaseEmbedder, MeanOfWindows
 from glotfit.tasks.embed.info import EmbedderInfo
+from glotfit.tokens import save_tokenizer
 
 _SNIPPET = """\
 from sentence_transformers import SentenceTransformer
@@ -62,7 +63,7 @@ class Embedder(BaseEmbedder):
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.model.save_pretrained(folder)
-        self.tokenizer.save_pretrained(folder)
+        save_tokenizer(self.tokenizer, folder)
         write_recipe(self.recipe, folder, self.model.config.hidden_size, self.max_length)
         return {"max_length": self.max_length, "temperature": self.temperature, "long_texts": self.long_texts}
 

@@ -24,6 +24,7 @@ from glotfit.tasks.seq2seq.frames import Frame, Framer
 from glotfit.tasks.seq2seq.info import Direction, Seq2SeqInfo
 from glotfit.tasks.seq2seq.rows import CACHED_DIRECTIONS
 from glotfit.tasks.sizes import FLOAT_BYTES, require_memory
+from glotfit.tokens import save_tokenizer
 
 
 def teacher_forcing(
@@ -79,7 +80,7 @@ class Seq2SeqPredictor(BaseSeq2Seq):
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.model.save_pretrained(folder)
-        self.tokenizer.save_pretrained(folder)
+        save_tokenizer(self.tokenizer, folder)
         keys: dict[str, Any] = {
             "max_length": self.max_length,
             "max_target_length": self.max_target_length,
