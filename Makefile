@@ -65,6 +65,7 @@ bench-labels: .venv/installed-peers
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-labels DATA=FOLDER))
 	$(BIN)/python -m benchmarks.wrong_labels --data $(DATA) $(ARGS)
 	$(BIN)/python -m benchmarks.next_rows --data $(DATA) $(ARGS)
+	$(BIN)/python -m benchmarks.self_training --data $(DATA)
 
 bench-predict: .venv/installed-dev
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-predict DATA=FOLDER))

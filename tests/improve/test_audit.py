@@ -3,6 +3,8 @@
 import csv
 import json
 import random
+import shutil
+from unittest import mock
 
 import numpy as np
 import openpyxl
@@ -13,6 +15,7 @@ import glotfit
 from glotfit.cli import main
 from glotfit.models.label_noise import judge_labels
 from glotfit.models.out_of_fold import out_of_fold_logits
+from glotfit.tasks.classify.curation import ClassifyCurator
 from tests.support import TINY_LSTM, write_jsonl
 from tests.tiny import labelled_rows, sentence
 
@@ -145,6 +148,26 @@ def test_a_run_without_folds_lends_its_data_and_settings(classify, tmp_path, cap
 
     glotfit.audit(moved, label="mood", model=run, folds=2)
     assert "has learned their mistakes too" in capsys.readouterr().err
+
+
+def test_a_run_with_folds_gives_its_own_predictions_with_no_model_and_no_stored_text(tmp_path, capsys):
+    rows, truth = with_mistakes()
+    data = write_jsonl(tmp_path / "rows.jsonl", rows)
+    settings = TINY_LSTM | {"max_steps": 60, "lr": 0.03, "hidden_size": 16, "folds": 2, "keep_texts": False}
+    run = glotfit.train("classify", data, out=tmp_path / "run", **settings)
+    shutil.rmtree(run.path / "checkpoints")
+    found = glotfit.audit(run, count=8)
+    assert "out-of-fold predictions of the run's 2 folds" in capsys.readouterr().err
+    assert sum(truth.get(row["id"]) == row["suggested"] for row in found) >= 6
+    assert glotfit.audit(data, model=run, count=8) == found
+
+    write_jsonl(data, rows[::-1])
+    with (
+        mock.patch.object(ClassifyCurator, "encoder", side_effect=InterruptedError),
+        pytest.raises(InterruptedError),
+    ):
+        glotfit.audit(run)
+    assert "not the rows that the run trained on" in capsys.readouterr().err
 
 
 def test_refusals(noisy, encoder, tmp_path):

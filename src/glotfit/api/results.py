@@ -25,6 +25,7 @@ class SplitScores(TypedDict):
     baseline_by_column: NotRequired[dict[str, Scores]]
     linear_baseline: NotRequired[dict[str, Any]]  # of a classifier's run: scores, and its `name`
     calibration: NotRequired[Scores]  # of a classifier: the error before and after
+    self_training: NotRequired[dict[str, Any]]  # with --unlabelled: a score before and after
     signatures: NotRequired[dict[str, str]]  # sacreBLEU's
     generation: NotRequired[Scores]  # seconds, and unfinished outputs
 

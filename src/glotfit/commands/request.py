@@ -11,17 +11,20 @@ from typing import Any
 
 from glotfit.commands.guard import refuse_replacing_inputs
 from glotfit.commands.student_data import student_corpus
+from glotfit.config.data import DataOptions
 from glotfit.config.files import read_config
 from glotfit.config.models import RECURRENT
 from glotfit.config.students import StudentSettings
 from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus, absolute_spec, load_corpus, spec_exists, stage
+from glotfit.data.unlabelled import with_unlabelled
 from glotfit.errors import SettingsError
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.urls import is_url
 from glotfit.tasks import task_spec
 
 DATA_KEYS = ("data", "valid", "test", "unlabelled")
+_LIMITS = {"max_field_mb", "max_nesting", "max_expansion"}
 _PATH_KEYS = ("model", "teacher", "dictionary", "deepspeed_config")
 
 
@@ -128,7 +131,7 @@ def read_corpus(
     """`recorded` is the `reading` of a run that is read again."""
     if isinstance(settings, StudentSettings):
         return student_corpus(task_spec(task).reading(), settings, recorded, scratch.work)
-    return load_corpus(
+    corpus = load_corpus(
         task_spec(task).reading(),
         data,
         settings,
@@ -139,3 +142,10 @@ def read_corpus(
         recorded=recorded,
         workdir=scratch.work,
     )
+    if unlabelled := getattr(settings, "unlabelled", None):
+        # They are another kind of file, to which the training data's format and languages do not apply.
+        limits = DataOptions.parse(settings.model_dump(include=_LIMITS))
+        return with_unlabelled(
+            corpus, task_spec(task).reading(), unlabelled, limits, corpus.columns, scratch.work
+        )
+    return corpus

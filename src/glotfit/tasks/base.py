@@ -298,12 +298,29 @@ class Folds(ABC):
         """Of all the training rows, from the outputs of each fold. It must have `scores_of`."""
 
 
+class SelfTraining(ABC):
+    """What learning from unlabelled rows asks of a task. A teacher is trained first, and labels them."""
+
+    @abstractmethod
+    def teacher_plan(self) -> Plan:
+        """The task's plan without the unlabelled rows."""
+
+    @abstractmethod
+    def teacher_outputs(self) -> dict[str, np.ndarray]:
+        """All that is needed later of the predictor, which has been trained by that plan."""
+
+    @abstractmethod
+    def student_plan(self, outputs: dict[str, np.ndarray]) -> Plan:
+        """Label the unlabelled rows by the teacher's outputs, and give the plan of all rows."""
+
+
 class Task(ABC):
     """How a predictor learns from a corpus."""
 
     predictor: Predictor
     plan: Plan  # which rows each step sees; usually an `ExamplePlan`
     folds: Folds | None = None  # for a corpus that has them
+    self_training: SelfTraining | None = None  # for a corpus with unlabelled rows
 
     # Whether the baseline is the starting model. If not, `evaluate` gives its own, or there is none.
     scores_start: ClassVar[bool] = False

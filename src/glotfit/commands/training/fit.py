@@ -10,6 +10,7 @@ from glotfit.commands.by_column import evaluate_by, with_by_column
 from glotfit.commands.store import open_model
 from glotfit.commands.training.finish import Evaluators, Finish
 from glotfit.commands.training.folds import CrossValidation
+from glotfit.commands.training.stages import EarlierStage, Teaching
 from glotfit.config.commands import EvaluateOptions
 from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus
@@ -76,16 +77,19 @@ class Fit:
         if warning := disk_space_warning(run.checkpoints, run.start, weights, settings, validate is not None):
             screen.show(warning)
         best_by = spec.score(self.settings.best_by)
-        if self.task.folds and self.settings.max_minutes:  # the folds and the final model share the time
-            minutes = self.settings.max_minutes / (self.task.folds.count + 1)
+        earlier_trainings = self.task.folds.count if self.task.folds else int(bool(self.task.self_training))
+        if earlier_trainings and self.settings.max_minutes:  # they and the final model share the time
+            minutes = self.settings.max_minutes / (earlier_trainings + 1)
             self.settings = self.settings.model_copy(update={"max_minutes": minutes})
         with holding_weights():
             learner = make_learner(self.task, self.settings, runtime, screen.show)
         self.loop = Loop(self.task, learner, run.checkpoints, validate, best_by)
         self._finish = Finish(run, self.settings, self.loop, info, screen)
-        self._folds = None
+        self._stage: EarlierStage | None = None
+        if self.task.self_training:
+            self._stage = Teaching(run, self.task, learner, screen, self._upload, self.loop)
         if self.task.folds:
-            self._folds = folds = CrossValidation(
+            self._stage = folds = CrossValidation(
                 run, self.task, self.task.folds, learner, screen, self._upload
             )
             self.evaluators = {
@@ -137,8 +141,8 @@ class Fit:
         try:
             with self.runtime.signals.deferred():
                 baselines = self._baselines()
-                if self._folds:
-                    self._folds.complete()
+                if self._stage:
+                    self._stage.complete()
                 self._train()
                 self._finish.publish(self.evaluators, baselines)
         except Stop as stop:
@@ -149,16 +153,15 @@ class Fit:
 
     def _place(self, further_steps: int = 0) -> str:
         """Such as "step 12", or "step 12 of fold 2"."""
-        if self._folds and self._folds.loop:
-            fold = len(self._folds.outputs) + 1
-            return f"step {self._folds.loop.progress.step + further_steps} of fold {fold}"
+        if self._stage and self._stage.loop:
+            return f"step {self._stage.loop.progress.step + further_steps} of {self._stage.name}"
         return f"step {self.loop.progress.step + further_steps}"
 
     def _diverged(self) -> NoReturn:
         if self._finish.extends:
             outcome = f"The finished model and its scores in {self.run} are unchanged."
-        elif self._folds and self._folds.loop:
-            outcome = "There is no model, as the folds come first."
+        elif self._stage and self._stage.loop:
+            outcome = f"There is no model, as {self._stage.name} comes first."
         else:
             self._finish.publish_model()
             step = self.loop.kept_step

@@ -1,31 +1,23 @@
 """`--folds`: before a run's own training, the same training once without each fold, which it then scores."""
 
 import json
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
+from glotfit.commands.training.stages import EarlierStage
 from glotfit.config.train import StopOptions
 from glotfit.engine import checkpoints
 from glotfit.engine.learner import Learner
-from glotfit.engine.loop import Loop
 from glotfit.engine.memory import holding_weights
-from glotfit.events import Saved
-from glotfit.metrics.score import LOSS
 from glotfit.report.terminal.screen import Screen
-from glotfit.runs import disk
 from glotfit.runs.folder import RunFolder
 from glotfit.tasks.base import Evaluation, Folds, Task
 
 
-class CrossValidation:
-    """One task and one learner serve all folds, so texts are tokenized and pass the frozen layers once.
-
-    A fold has checkpoints of its own while it trains. Then only its outputs are kept.
-    Every process calls these methods, and the first one writes.
-    """
+class CrossValidation(EarlierStage):
+    """Of each fold's training, only the outputs for its held-out rows are kept."""
 
     def __init__(
         self,
@@ -36,17 +28,15 @@ class CrossValidation:
         screen: Screen,
         upload: Callable[[], None],
     ) -> None:
-        self.run = run
-        self.task = task
+        super().__init__(run, task, learner, screen, upload)
         self.folds = folds
-        self.learner = learner
-        self.screen = screen
-        self.upload = upload
-        self.group = learner.runtime.group
         # Outputs count only for the stop that they were trained to, which `resume` may change.
         self.stop = json.dumps(learner.settings.model_dump(include=set(StopOptions.model_fields)))
         self.outputs: list[np.ndarray] = []  # of the folds that are done
-        self.loop: Loop | None = None  # of the fold that is under way
+
+    @property
+    def name(self) -> str:
+        return f"fold {len(self.outputs) + 1}"
 
     def complete(self) -> None:
         """Find the outputs of every fold. The task and the learner are then as they were at the start."""
@@ -77,25 +67,13 @@ class CrossValidation:
 
     def _train_and_score(self, fold: int, folder: Path) -> np.ndarray:
         # No validation: rows that chose the best step would no longer judge it fairly.
-        self.loop = Loop(self.task, self.learner, folder, validate=None, best_by=LOSS)
-        with self.screen.training():
-            for event in self.loop.run():
-                if self.group.leads:
-                    self.screen.show(event)
-                    if isinstance(event, Saved):
-                        self.upload()
+        self._train(folder)
         with self.learner.using_weights():
             outputs = self.folds.outputs(fold)
-        if self.group.leads:
-            with disk.new_file(folder.with_suffix(".npz"), binary=True) as file:
-                np.savez(file, outputs=outputs, stop=self.stop)
-            self.upload()
+        self._store(folder, {"outputs": outputs, "stop": self.stop})
         return outputs
 
     def _stored_outputs(self, folder: Path) -> np.ndarray | None:
-        """None if the fold is yet to be trained. That also mends a damaged file."""
-        try:
-            with np.load(folder.with_suffix(".npz")) as stored:
-                return stored["outputs"] if stored["stop"] == self.stop else None
-        except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile):
-            return None
+        """None if the fold is yet to be trained."""
+        stored = self._stored(folder)
+        return stored.get("outputs") if stored.get("stop") == self.stop else None

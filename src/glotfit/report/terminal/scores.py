@@ -9,8 +9,11 @@ from rich.table import Table
 from glotfit.data.findings import counted
 from glotfit.metrics.groups import Scores, has_languages
 from glotfit.metrics.score import Score, defined_scores
+from glotfit.report.html.parts import HtmlTable
 from glotfit.report.score_tables import column_lines, folds_note, refit_note, score_cells, shown_values
+from glotfit.report.self_training import self_training_remark, self_training_table
 from glotfit.report.students import agreement_tables
+from glotfit.runs.results import SPLITS
 from glotfit.tasks import task_spec
 from glotfit.terminal import printable
 
@@ -73,17 +76,27 @@ def _print_by_column(scores: Scores, shown: list[Score], console: Console) -> No
         console.print(note, style="dim")
 
 
+def _print_table(content: HtmlTable, console: Console) -> None:
+    table = plain_table(content.titles[:1], content.titles[1:])
+    for name, *cells in content.rows:
+        table.add_row(printable(name), *cells)
+    console.print(content.caption, style="bold")
+    console.print(table, soft_wrap=False)
+
+
 def print_summary(metrics: dict[str, Any], folder: str, console: Console) -> None:
     """What `train` prints at its end, from metrics.json."""
     for split, title in (("valid", "Validation"), ("test", "Test")):
         if metrics.get(split):
             print_scores(title, metrics[split], console, metrics["task"])
     for agreement in agreement_tables(metrics["train"]):
-        table = plain_table(agreement.titles[:1], agreement.titles[1:])
-        for name, *cells in agreement.rows:
-            table.add_row(printable(name), *cells)
-        console.print(agreement.caption, style="bold")
-        console.print(table, soft_wrap=False)
+        _print_table(agreement, console)
+    split = "test" if metrics.get("test") else "valid"
+    if comparison := (metrics.get(split) or {}).get("self_training"):
+        score = task_spec(metrics["task"]).score(comparison["score"])
+        if len(comparison["by_lang"]) > 1:
+            _print_table(self_training_table(comparison, score), console)
+        console.print(printable(self_training_remark(comparison, score, SPLITS[split]).text))
     for warning in metrics["warnings"]:
         console.print("Warning: " + printable(warning), style="yellow")
     train = metrics["train"]

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from glotfit.data import Corpus, LabelSpace
+from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.models.loading.pretrained import default_lr
 from glotfit.models.trainable import with_default_lr
@@ -61,12 +62,33 @@ def _has_many_rows_of_few_classes(rows: int, labels: LabelSpace) -> bool:
     return rows >= FEW_ROWS and labels.kind in ("binary", "multiclass") and len(labels.names) < MANY_LABELS
 
 
+def self_training_defaults(
+    settings: ClassifySettings, corpus: Corpus, labels: LabelSpace
+) -> ClassifySettings:
+    """Decide `match_shares`, and refuse what self-training cannot do."""
+    if not settings.unlabelled:
+        settings.refuse(["match_shares"], "is for --unlabelled")
+        return settings
+    if labels.kind == "regression":
+        raise SettingsError("--unlabelled is for classes, and this is a regression.")
+    if labels.kind == "multilabel" and settings.match_shares:
+        raise SettingsError("--match-shares is for rows with one label each.")
+    if len(corpus.all_training) == len(corpus.train):
+        raise DataError(
+            "--unlabelled has no usable text that is not a validation or test text. Name other data."
+        )
+    # How common one thing is, such as abuse, differs too much between languages.
+    return settings.with_defaults(match_shares=labels.kind == "multiclass")
+
+
 def refit_defaults(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> ClassifySettings:
     """Decide whether training ends on the held-out rows too, and after which epoch. It needs the epochs."""
     epochs = settings.epochs or 0
     obstacle = None
     if not corpus.held_out:
         obstacle = "no rows are held out, and glotfit never learns from --valid"
+    elif settings.unlabelled:
+        obstacle = "the held-out rows must stay unseen, to judge --unlabelled"
     elif epochs < 2:
         obstacle = "it needs --epochs of 2 or more"
     if obstacle and settings.refit:

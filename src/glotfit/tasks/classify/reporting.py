@@ -15,6 +15,7 @@ from glotfit.report.card import escaped, windows_note
 from glotfit.report.html.parts import Remark, Section
 from glotfit.report.reporting import Reporting, Rival
 from glotfit.report.score_tables import first_few
+from glotfit.report.self_training import self_training_remark, self_training_table
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
 from glotfit.runs.results import SPLITS, Results
@@ -51,7 +52,7 @@ class ClassifyReporting(Reporting):
     def measures(self, results: Results, records: list[Record]) -> dict[str, Measure]:
         if _is_regression(results.info):
             return regression.measures(*regression_report.predictions_and_labels(records))
-        return _measures(ScoredRows.from_records(records, ClassifierInfo.of(results.info)))
+        return class_measures(ScoredRows.from_records(records, ClassifierInfo.of(results.info)))
 
     def rival(self, results: Results, split: str, records: list[Record], score: Score) -> Rival | None:
         shared = [record for record in records if LINEAR_OUTPUT in record]
@@ -66,13 +67,15 @@ class ClassifyReporting(Reporting):
             return Rival(name, [record["lang"] for record in shared], own_measure, its_measure)
         own = ScoredRows.from_records(shared, ClassifierInfo.of(results.info))
         its = replace(own, logits=linear_outputs, calibration=Calibration())
-        return Rival(name, own.langs, _measures(own)[score.name], _measures(its)[score.name])
+        return Rival(name, own.langs, class_measures(own)[score.name], class_measures(its)[score.name])
 
     def remarks(self, results: Results, split: str, records: list[Record]) -> Iterator[Remark]:
         if _is_regression(results.info):
             return
         info = ClassifierInfo.of(results.info)
         rows = ScoredRows.from_records(records, info)
+        if comparison := results.metrics[split].get("self_training"):
+            yield self_training_remark(comparison, results.spec.score(comparison["score"]), SPLITS[split])
         if info.precision_target:
             yield from _missed_target(info.precision_target, rows, split)
         yield from abstaining_report.remarks(rows, SPLITS[split])
@@ -98,9 +101,13 @@ class ClassifyReporting(Reporting):
 
     def sections(self, results: Results, split: str, records: list[Record]) -> Iterator[Section]:
         if _is_regression(results.info):
-            return regression_report.sections(records)
+            yield from regression_report.sections(records)
+            return
+        if comparison := results.metrics[split].get("self_training"):
+            table = self_training_table(comparison, results.spec.score(comparison["score"]))
+            yield Section("Self-training", tables=[table])
         info = ClassifierInfo.of(results.info)
-        return report.sections(ScoredRows.from_records(records, info), records, info.is_calibrated)
+        yield from report.sections(ScoredRows.from_records(records, info), records, info.is_calibrated)
 
     def model_title(self, info: ModelInfo) -> str:
         return "A text regression model" if _is_regression(info) else self.card_title
@@ -131,7 +138,8 @@ class ClassifyReporting(Reporting):
 REPORTING = ClassifyReporting()
 
 
-def _measures(rows: ScoredRows) -> dict[str, Measure]:
+def class_measures(rows: ScoredRows) -> dict[str, Measure]:
+    """The scores that have intervals, the one that suits the rows best first."""
     truth = rows.truth[:, rows.independent_labels]
     roc_auc = {"roc_auc": bootstrap.roc_auc(rows.probabilities[:, rows.independent_labels], truth)}
     of_decisions = {

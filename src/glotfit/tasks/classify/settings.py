@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
-from glotfit.config.base import ConfigOnly
+from glotfit.config.base import ConfigOnly, Strings
 from glotfit.config.models import LabelSmoothing, LongTextOptions, RecurrentOptions
 from glotfit.config.train import ResolvedSettings, TrainSettings
 
@@ -31,6 +31,14 @@ class ClassifySettings(LongTextOptions, RecurrentOptions, TrainSettings):
     )
     folds: int | None = Field(
         None, ge=2, description="score every row by K-fold cross-validation, and then train on all rows"
+    )
+    unlabelled: Strings = Field(
+        [], description="self-train on these texts too, with the labels that a first model gives them"
+    )
+    match_shares: bool | None = Field(
+        None,
+        description="assume that a language with only unlabelled texts has the classes in the labelled "
+        "rows' shares; by default with three or more classes",
     )
     learn_names: Annotated[bool | None, ConfigOnly] = Field(
         None, description="learn from each label's name as one more row; by default where that helps"
@@ -59,6 +67,8 @@ class ClassifySettings(LongTextOptions, RecurrentOptions, TrainSettings):
             raise ValueError(
                 "--folds validates on the training rows, so it takes no --valid. Give it as --test."
             )
+        if self.folds and self.unlabelled:
+            raise ValueError("--unlabelled cannot go with --folds. Judge it on --valid or --test rows.")
         return self
 
 

@@ -65,6 +65,7 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
     name = DEFAULT_ENCODER if settings.model is None else settings.model
     batch_size = settings.batch_size or defaults.default_batch_size(len(train))
     _refuse_misfits(settings, labels)
+    settings = defaults.self_training_defaults(settings, corpus, labels)
     settings = settings.with_defaults(model=name, batch_size=batch_size, best_by=BEST_BY[labels.kind])
     steps_in_epoch = math.ceil(len(train) / batch_size)
 

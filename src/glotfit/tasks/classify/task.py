@@ -1,6 +1,8 @@
 """Training a classifier."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -10,6 +12,7 @@ from torch import Tensor, nn
 
 from glotfit.data import Row, Split
 from glotfit.data.findings import listed
+from glotfit.data.unlabelled import is_unlabelled
 from glotfit.errors import SettingsError
 from glotfit.metrics.classification import decisions
 from glotfit.models.sequences import BatchLayout, to_device
@@ -22,8 +25,10 @@ from glotfit.tasks.classify.defaults import FEW_ROWS
 from glotfit.tasks.classify.fitted_head import name_rows
 from glotfit.tasks.classify.folds import ClassifierFolds
 from glotfit.tasks.classify.predictor import Classifier, target_matrix
+from glotfit.tasks.classify.self_training import ClassifierSelfTraining
 from glotfit.tasks.classify.settings import ResolvedClassifySettings
-from glotfit.tasks.classify.start import open_classifier, start
+from glotfit.tasks.classify.spec import CLASSIFY
+from glotfit.tasks.classify.start import BEST_BY, open_classifier, start
 from glotfit.tasks.classify.transformer import TransformerClassifier
 from glotfit.tasks.texts import Texts
 from glotfit.tokens import Cuts
@@ -34,6 +39,7 @@ _MOST_LISTED_LABELS = 30
 
 class Classify(Task):
     predictor: Classifier
+    self_training: ClassifierSelfTraining | None = None
     start = staticmethod(start)
     open = staticmethod(open_classifier)
 
@@ -48,7 +54,7 @@ class Classify(Task):
         self.corpus = task_inputs.corpus
         self.executor = task_inputs.executor
         train = self.corpus.train
-        splits = [train]
+        splits = [self.corpus.all_training]
         if settings.refit and self.corpus.held_out and self.corpus.valid:
             splits.append(self.corpus.valid)
         names = name_rows(predictor.labels, train) if settings.learn_names else []
@@ -59,7 +65,9 @@ class Classify(Task):
         self.window_counts = ids.counts
         self.join = predictor.join
         self.row_weights = arrays["weight"]
-        self.mean_weight = float(self.row_weights.mean(dtype=np.float64))
+        unlabelled_rows = len(self.corpus.all_training) - len(train)  # they come last
+        labelled_weights = self.row_weights[: len(self.row_weights) - unlabelled_rows]
+        self.mean_weight = float(labelled_weights.mean(dtype=np.float64))
         self.targets = arrays["target"]  # [rows] of class indices, or [rows, labels] of numbers
         groups = self._groups(settings.balance, arrays["lang"])
         if len(splits) > 1 and settings.judged_epochs:
@@ -71,6 +79,11 @@ class Classify(Task):
             self.plan = ExamplePlan(ids.lengths, settings.batch_size, settings.seed, groups)
         if self.corpus.folds is not None:
             self.folds = ClassifierFolds(predictor, self.corpus, self.plan, self.executor)
+        if unlabelled_rows:
+            plan_with = partial(self._plan_with_soft_labels, settings, ids.lengths, arrays["lang"])
+            self.self_training = ClassifierSelfTraining(
+                predictor, self.corpus, self.executor, self.plan, bool(settings.match_shares), plan_with
+            )
         self.baselines_need_start = isinstance(predictor, TransformerClassifier) and len(train) < FEW_ROWS
 
         cuts = Cuts.from_arrays(
@@ -102,10 +115,29 @@ class Classify(Task):
 
     def _targets(self, rows: list[Row]) -> np.ndarray:
         predictor = self.predictor
+        # An unlabelled row holds any label until the teacher has given it one.
+        rows = [
+            replace(row, labels=predictor.labels.names[:1]) if is_unlabelled(row) else row for row in rows
+        ]
         encoded = [predictor.labels.encode(row) for row in rows]
         if predictor.is_regression:
             return predictor.units.to_outputs(np.array(encoded)).astype(np.float32)
         return np.array(encoded, np.float32 if predictor.labels.soft or predictor.multilabel else np.int32)
+
+    def _plan_with_soft_labels(
+        self,
+        settings: ResolvedClassifySettings,
+        lengths: np.ndarray,
+        langs: np.ndarray,
+        soft_labels: np.ndarray,
+    ) -> ExamplePlan:
+        """Give the last rows these [rows, labels] targets. Each weighs as much as an average labelled row."""
+        labelled = slice(len(self.targets) - len(soft_labels))
+        targets = target_matrix(self.targets[labelled], soft_labels.shape[1])
+        self.targets = np.concatenate([targets, soft_labels])
+        weights = np.full(len(soft_labels), self.mean_weight, np.float32)
+        self.row_weights = np.concatenate([self.row_weights[labelled], weights])
+        return ExamplePlan(lengths, settings.batch_size, settings.seed, self._groups(settings.balance, langs))
 
     def _groups(self, balance: str, langs: np.ndarray) -> np.ndarray | None:
         """For each row, the number of the group that `--balance` makes equally common."""
@@ -184,6 +216,12 @@ class Classify(Task):
         return self.predictor.head()
 
     def with_baselines(self, evaluations: dict[str, Evaluation], refitted: bool) -> dict[str, Evaluation]:
+        if self.self_training:
+            score = CLASSIFY.score(BEST_BY[self.predictor.labels.kind])
+            evaluations = {
+                split: self.self_training.compared(split, evaluation, score)
+                for split, evaluation in evaluations.items()
+            }
         baseline: LinearBaseline = TfidfBaseline(self.predictor)
         if isinstance(self.predictor, TransformerClassifier) and self.baselines_need_start:
             baseline = VectorBaseline(self.predictor, self.executor)
