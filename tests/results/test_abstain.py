@@ -158,6 +158,15 @@ def test_a_model_without_its_run_abstains_by_probability_and_says_so(run, tmp_pa
     assert answer["confidence"] == max(answer[f"p_{label}"] for label in LABELS)
 
 
+def test_damaged_prototypes_are_named(run):
+    glotfit.calibrate(run, max_error=0.5)
+    notes = json.loads((run / "model/glotfit.json").read_text())
+    notes["prototypes"]["centres"] = notes["prototypes"]["centres"][:-9]
+    (run / "model/glotfit.json").write_text(json.dumps(notes))
+    with pytest.raises(glotfit.RunError, match="damaged at prototypes"):
+        glotfit.load(run)
+
+
 def test_min_probability(run):
     answers = glotfit.predict(run, rows(100, 2), min_probability=0.8)
     for answer in answers:

@@ -15,8 +15,9 @@ from glotfit.config.commands import CalibrateOptions
 from glotfit.config.train import DeviceOptions
 from glotfit.data import Corpus, Row
 from glotfit.data.findings import counted
-from glotfit.errors import DataError, GlotfitError, first_line
+from glotfit.errors import DataError
 from glotfit.events import Notice, Notify
+from glotfit.runs.folder import RunFolder
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
 from glotfit.runs.results import Results
@@ -98,14 +99,8 @@ class BoundRows:
 
     @cached_property
     def _corpus(self) -> Corpus | str:
-        """The run's data, or why it cannot be had."""
-        if self.results is None:
-            return "this model is not in its run's folder"
-        run = self.results.run
-        try:
-            return setup.reread_corpus(run, setup.current_settings(run), self.scratch)
-        except GlotfitError as error:
-            return first_line(error).rstrip(".")
+        run = self.results.run if self.results else RunFolder(self.folder)
+        return setup.corpus_or_reason(run, self.scratch)
 
 
 def _texts(row: Row) -> tuple[str, ...]:

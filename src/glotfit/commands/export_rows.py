@@ -10,7 +10,7 @@ from glotfit.commands.training import setup
 from glotfit.config.commands import EvaluateOptions, ExportOptions
 from glotfit.config.data import DataOptions
 from glotfit.data import Corpus, Row, load_split
-from glotfit.errors import DataError, GlotfitError, first_line
+from glotfit.errors import DataError
 from glotfit.exporters.exporting import Exporting
 from glotfit.report.terminal.check import print_findings
 from glotfit.report.terminal.screen import Screen
@@ -116,10 +116,4 @@ class ExportRows:
 
     @cached_property
     def _corpus(self) -> Corpus | str:
-        """The run's data, or why it cannot be had."""
-        if not self.run.exists:
-            return "this model is not in its run's folder"
-        try:
-            return setup.reread_corpus(self.run, setup.current_settings(self.run), self.scratch)
-        except GlotfitError as error:
-            return first_line(error).rstrip(".")
+        return setup.corpus_or_reason(self.run, self.scratch)

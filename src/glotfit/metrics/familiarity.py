@@ -26,6 +26,12 @@ class Prototypes:
     centres: str  # [centres, width], shrunk already
     directions: str  # [directions, width], each the longer the more it shrinks
 
+    def __post_init__(self) -> None:
+        """Raises a ValueError if the matrices are damaged, so that reading the model's file can say so."""
+        centres, _ = self._matrices
+        if not len(centres):
+            raise ValueError("there are no centres")
+
     @classmethod
     def fit(cls, vectors: np.ndarray, groups: np.ndarray) -> "Prototypes":
         """From [rows, width] vectors. Rows of different `groups`, such as classes, never share a centre."""

@@ -57,7 +57,7 @@ class Calibrator(ABC):
         predictor: Predictor,
         executor: Executor,
         learned: Iterable[Row],
-        scored: list[tuple[Iterable[Row], list[Record]]],
+        scored: Iterable[tuple[Iterable[Row], list[Record]]],
     ) -> ModelInfo:
         """The info with prototypes of the `learned` rows. The predictor gets them too.
 

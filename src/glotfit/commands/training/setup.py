@@ -16,7 +16,7 @@ from glotfit.engine.distributed.backends import check_backend
 from glotfit.engine.distributed.group import Group
 from glotfit.engine.process import private_random_state
 from glotfit.engine.runtime import Runtime, seed_torch
-from glotfit.errors import DataError, RunError, SettingsError, missing_extra
+from glotfit.errors import DataError, GlotfitError, RunError, SettingsError, first_line, missing_extra
 from glotfit.models.loading.origin import origin
 from glotfit.models.loading.pretrained import offer_tokenizer
 from glotfit.models.lora import refuse_foreign_adapters
@@ -181,6 +181,16 @@ def reread_corpus(run: RunFolder, settings: TrainSettings, scratch: Scratch) -> 
             "that this one has."
         )
     raise RunError(f"{run} cannot go on: {'; '.join(differences)}.\n{advice}")
+
+
+def corpus_or_reason(run: RunFolder, scratch: Scratch) -> Corpus | str:
+    """For a command that can do without the run's data: that data, or why it cannot be had."""
+    if not run.exists:
+        return "this model is not in its run's folder"
+    try:
+        return reread_corpus(run, current_settings(run), scratch)
+    except GlotfitError as error:
+        return first_line(error).rstrip(".")
 
 
 def current_settings(run: RunFolder) -> TrainSettings:

@@ -132,7 +132,7 @@ class ClassifierCalibrator(Calibrator):
         predictor: Predictor,
         executor: Executor,
         learned: Iterable[Row],
-        scored: list[tuple[Iterable[Row], list[Record]]],
+        scored: Iterable[tuple[Iterable[Row], list[Record]]],
     ) -> ClassifierInfo:
         from glotfit.tasks.classify.prototypes import fit_prototypes  # it imports torch
 
