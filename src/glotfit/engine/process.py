@@ -102,4 +102,10 @@ def recycled_memory() -> Iterator[None]:
         libc.mallopt(_M_MMAP_MAX, 65536)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
-        libc.malloc_trim(0)
+        release_freed_memory()
+
+
+def release_freed_memory() -> None:
+    """Give back to the system what `recycled_memory` has kept for reuse."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -17,7 +17,7 @@ from glotfit.models.shared_state import TORCH_STATE_LOCK
 # An update is scaled by ALPHA / rank. With one alpha for all ranks, one learning rate suits them all.
 ALPHA = 32
 # An update starts at zero and has few directions to move in, so it needs larger steps than a whole matrix.
-LR_FACTOR = 15
+LR_FACTOR = 20
 MOST_LR = 1e-3
 
 MERGE_FIRST = "Merge it with PEFT's merge_and_unload, and save the result in a folder of its own."

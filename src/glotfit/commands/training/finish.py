@@ -10,6 +10,7 @@ from glotfit.commands.store import save_model
 from glotfit.commands.training.job import write_config
 from glotfit.config.train import ResolvedSettings
 from glotfit.engine.loop import Loop
+from glotfit.engine.process import release_freed_memory
 from glotfit.metrics.groups import has_languages, has_teacher, with_baseline
 from glotfit.progress import phase
 from glotfit.report.terminal.screen import Screen
@@ -72,6 +73,7 @@ class Finish:
             yield None
 
     def _save_model(self, staged: RunFolder | None) -> None:
+        release_freed_memory()  # the activations', as saving reads weights that training never touched
         with self.loop.learner.using_weights(self.loop.kept, to_save=True):
             if staged:
                 note_lost_calibration(self.run.model, self.screen.show)
