@@ -31,6 +31,7 @@ from glotfit.tasks.students.task import Distill, Example
 
 # Softens both models' probabilities, so that the student also learns how the teacher ranks unlikely labels.
 TEMPERATURE = 2.0
+STATIC_WIDTH = 128
 
 
 class DistillClassifier(Distill):
@@ -60,7 +61,8 @@ class DistillClassifier(Distill):
 
     @staticmethod
     def static_student(teacher: Classifier, vectors: TokenVectors, texts: list[str]) -> Classifier:
-        student = StaticClassifier(vectors.network(texts, len(teacher.labels.names)), *_kept_of(teacher))
+        network = vectors.network(texts, STATIC_WIDTH, outputs=len(teacher.labels.names))
+        student = StaticClassifier(network, *_kept_of(teacher))
         student.long_texts = teacher.long_texts
         return student
 

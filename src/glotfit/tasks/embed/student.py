@@ -29,6 +29,7 @@ from glotfit.tasks.students.layers import keep_lowest_layers
 from glotfit.tasks.students.static import TokenVectors
 from glotfit.tasks.students.task import Distill, Example
 
+STATIC_WIDTH = 256
 # The prompts that an example may begin with.
 _SOURCE, _TARGET = range(2)
 
@@ -75,7 +76,7 @@ class DistillEmbedder(Distill):
             long_texts=teacher.long_texts,
             static=static,
         )
-        return StaticEmbedder(vectors.network(texts, outputs=None), teacher.tokenizer, info)
+        return StaticEmbedder(vectors.network(texts, STATIC_WIDTH, outputs=None), teacher.tokenizer, info)
 
     @staticmethod
     def main_score(student: Embedder, corpus: Corpus) -> str:

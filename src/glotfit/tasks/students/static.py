@@ -17,7 +17,6 @@ from glotfit.tasks.base import Executor, row_blocks
 from glotfit.tasks.students.teacher import Teacher
 from glotfit.tokens import bare_ids, encode
 
-MOST_WIDTH = 256
 # The frames are tried on the beginnings of a few texts.
 TRIAL_TEXTS = 128
 TRIAL_TOKENS = 32
@@ -51,7 +50,7 @@ class TokenVectors:
         self.features = features
         self.executor = executor
 
-    def network(self, texts: list[str], outputs: int | None) -> StaticNetwork:
+    def network(self, texts: list[str], most_width: int, outputs: int | None) -> StaticNetwork:
         """With no number of `outputs`, its head gives the teacher's vectors back. `texts` are a sample."""
         frame = self._best_frame(texts)
         chunks = self.teacher.cached([frame.before, frame.after], lambda: self._ask(frame), self.executor)
@@ -61,7 +60,7 @@ class TokenVectors:
         centre = vectors.mean(0)
         vectors -= centre
         _, directions = torch.linalg.eigh(vectors.T @ vectors)
-        directions = directions.flip(1)[:, :MOST_WIDTH]  # [teacher's width, width]
+        directions = directions.flip(1)[:, :most_width]  # [teacher's width, width]
         reduced = vectors @ directions
         spread = reduced.std().clamp(min=1e-12)
         network = StaticNetwork(reduced / spread, torch.zeros(len(reduced)), outputs or len(centre))

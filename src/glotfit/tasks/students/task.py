@@ -37,7 +37,7 @@ from glotfit.tasks.texts import Texts
 from glotfit.tokens import Cuts
 
 HEAD_EXAMPLES = 2000  # that the output layer is fitted to, before training
-_PENALTIES = np.logspace(-4, 2, 7)  # times the features' summed variance
+_PENALTIES = np.logspace(-4, 2, 13)  # times the features' summed variance
 # What an example is for: to learn from, or to compare the student with its teacher on.
 _TRAINING, _HELD_OUT, _UNSEEN_WORD = range(3)
 
@@ -112,11 +112,11 @@ class Distill(Task):
         if settings.is_static:
             settings.refuse(["freeze", "lora", "gradient_checkpointing"], "is for a student with layers")
             student = cls._static_start(teacher, settings, corpus)
-            settings = settings.with_defaults(batch_size=64, lr=1e-2, head_lr=1e-3, warmup=0.05)
-            epochs = partial(enough_epochs, least=3, most=20, wanted_steps=1000)
+            settings = settings.with_defaults(batch_size=64, lr=3e-2, head_lr=1e-3, warmup=0.05)
+            epochs = partial(enough_epochs, least=3, most=20, wanted_steps=700)
         else:
             student = cls.student_with_layers(teacher.open(), settings)
-            lr = 2 * default_lr(student.model.config.hidden_size)
+            lr = default_lr(student.model.config.hidden_size)
             settings = settings.with_defaults(batch_size=32, lr=lr, warmup=0.1)
             epochs = partial(enough_epochs, least=1, most=10, wanted_steps=700)
         settings = settings.with_epochs(epochs(math.ceil(rows / (settings.batch_size or 1))))
