@@ -1,8 +1,9 @@
 """`predict`: one result for each input, in order."""
 
+import gc
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -44,8 +45,23 @@ def predict_run(
     destination = _destination(out, inputs, run)
     if found := model_for_workers(run, parsed):
         return _in_workers(found.folder, inputs, destination, parsed)
-    with shared_model(run, parsed) as model, model.session() if owns_process else nullcontext():
+    with ExitStack() as stack:
+        with _without_collecting() if owns_process else nullcontext():
+            model = stack.enter_context(shared_model(run, parsed))
+        if owns_process:
+            stack.enter_context(model.session())
         return _predict(model, inputs, destination, parsed)
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Nearly all that importing and loading make lasts to the end, so the collector need never look at it."""
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def predict(model: LoadedModel, data: Any, out: Where | None, options: dict[str, Any]) -> Any:
