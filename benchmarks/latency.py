@@ -31,12 +31,14 @@ def alternate(title: str, rounds: list[dict[str, Callable[[], object]]]) -> None
         print(f"| {title} | {name} | {median * 1000:,.1f} | {median / peer:.2f} |", flush=True)
 
 
-def cold(run: Path, text: str, scratch: Path, repeats: int) -> None:
+def cold(run: Path, exports: list[Path], text: str, scratch: Path, repeats: int) -> None:
     row = str(jobs.write_records(scratch / "row.jsonl", [{"text": text}]))
+    models = {export.name: export for export in exports} or {"glotfit predict": run}
     commands = {
-        "glotfit predict": [sys.executable, "-m", "glotfit", "predict", str(run), row, "--device", "cpu"],
-        "pipeline": [sys.executable, "-c", PIPELINE_SCRIPT, str(run / "model"), row],
+        name: [sys.executable, "-m", "glotfit", "predict", str(model), row, "--device", "cpu"]
+        for name, model in models.items()
     }
+    commands["pipeline"] = [sys.executable, "-c", PIPELINE_SCRIPT, str(run / "model"), row]
     calls = {name: partial(machine.measure, command) for name, command in commands.items()}
     alternate("a cold command", [calls] * (repeats + 1))
 
@@ -58,6 +60,9 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="folder with the public data sets")
     parser.add_argument("--run", type=Path, help="a classifier; by default the default one, after a step")
     parser.add_argument("--repeats", type=int, default=3, help="of the cold commands")
+    parser.add_argument(
+        "--export", type=Path, action="append", default=[], help="start it cold in place of --run"
+    )
     args = parser.parse_args()
     comments = [row["text"] for row in jobs.jigsaw_rows(args.data)]
     texts = [text for text in comments if len(text.split()) in SHORT_TEXT_WORDS][:100]
@@ -67,8 +72,9 @@ def main() -> None:
         if not args.run:
             glotfit.train("classify", jobs.jigsaw(args.data, scratch, 64), out=run, valid="none", max_steps=1)
         print("| One short text from | Contender | Milliseconds | Of pipeline's time |\n|---|---|---|---|")
-        warm(run, texts)
-        cold(run, texts[0], scratch, args.repeats)
+        if not args.export:
+            warm(run, texts)
+        cold(run, args.export, texts[0], scratch, args.repeats)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""`glotfit serve` on loopback, beside FastAPI calling `pipeline`; and one row from a cold command."""
+"""`glotfit serve` on loopback, beside FastAPI calling `pipeline`."""
 
 import argparse
 import asyncio
@@ -7,7 +7,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -124,43 +123,20 @@ def load(args: argparse.Namespace, texts: list[str], data: Path) -> None:
             overload(urls["glotfit"], ours["glotfit"].pid, texts, expected, rate, args.overload_seconds)
 
 
-def cold(args: argparse.Namespace, data: Path) -> None:
-    """Whole commands that answer one row. The first round only brings the files into memory."""
-    commands = {"pipeline": [*PEER, args.run / "model", data]}
-    commands |= {folder.name: [*GLOTFIT, "predict", folder, data] for folder in args.cold}
-    seconds = defaultdict(list)
-    for name, command in list(commands.items()) * (args.repeats + 1):
-        began = time.perf_counter()
-        subprocess.run(command, check=True, capture_output=True)
-        seconds[name].append(time.perf_counter() - began)
-    medians = {name: statistics.median(own[1:]) for name, own in seconds.items()}
-    for name, median in medians.items():
-        print(
-            f"{name}, one row from cold: {median:.2f} s, {median / medians['pipeline']:.2f} of pipeline's",
-            flush=True,
-        )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="folder with the public data sets")
     parser.add_argument("--run", type=Path, required=True, help="a classifier's run")
     parser.add_argument("--also", action="append", default=[], help="further arguments of serve, in quotes")
-    parser.add_argument(
-        "--cold", type=Path, action="append", help="time a cold predict of this export instead"
-    )
     parser.add_argument("--seconds", type=float, default=5, help="of each server's turn")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--overload-seconds", type=float, default=60)
     args = parser.parse_args()
     comments = [row["text"] for row in jobs.jigsaw_rows(args.data, test=True)]
-    texts = [text for text in comments if len(text) <= SHORT_CHARACTERS][: 1 if args.cold else TEXTS]
+    texts = [text for text in comments if len(text) <= SHORT_CHARACTERS][:TEXTS]
     with tempfile.TemporaryDirectory() as scratch:
         data = jobs.write_records(Path(scratch, "texts.jsonl"), [{"text": text} for text in texts])
-        if args.cold:
-            cold(args, data)
-        else:
-            load(args, texts, data)
+        load(args, texts, data)
 
 
 if __name__ == "__main__":

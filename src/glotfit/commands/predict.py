@@ -50,6 +50,7 @@ def predict_run(
             model = stack.enter_context(shared_model(run, parsed))
         if owns_process:
             stack.enter_context(model.session())
+            _leave_to_the_collector(model)
         return _predict(model, inputs, destination, parsed)
 
 
@@ -62,6 +63,12 @@ def _without_collecting() -> Iterator[None]:
         gc.freeze()
     finally:
         gc.enable()
+
+
+def _leave_to_the_collector(model: LoadedModel) -> None:
+    """Freeing a large tokenizer takes a quarter of a second. In a cycle, it is left to the process's end."""
+    cycle: list[object] = [model]
+    cycle.append(cycle)
 
 
 def predict(model: LoadedModel, data: Any, out: Where | None, options: dict[str, Any]) -> Any:
