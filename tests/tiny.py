@@ -37,6 +37,25 @@ def labelled_rows(count, seed=0, labels=("calm", "loud")):
     return rows
 
 
+def tagged_rows(count, seed=0):
+    """Tokens with their tags. Each run of colours is a span, and so is each animal."""
+    rng, rows = random.Random(seed), []
+    for _ in range(count):
+        lang = rng.choice(["en", "de"])
+        indices = [rng.randrange(12) for _ in range(rng.randint(3, 14))]
+        tags = []
+        for previous, index in zip([12, *indices], indices, strict=False):
+            colour = "I-COLOUR" if previous < 3 else "B-COLOUR"
+            tags.append(colour if index < 3 else "B-ANIMAL" if index < 6 else "O")
+        rows.append({"tokens": sentence(indices, lang).split(), "tags": tags, "lang": lang})
+    return rows
+
+
+def as_conll(rows):
+    lines = [[*map("\t".join, zip(row["tokens"], row["tags"], strict=True)), ""] for row in rows]
+    return "".join(f"{line}\n" for own in lines for line in own)
+
+
 def parallel_rows(count, seed=0, langs=("en", "de"), longest=6):
     rng, seen = random.Random(seed), {}
     while len(seen) < count:

@@ -170,7 +170,7 @@ def test_a_refusal_names_the_format_and_its_advice_works(write, load, task, name
 def test_a_folder_of_conll_files_is_no_folder_of_classes(write, load):
     for name in ("da/train.iob2", "zh/train.iob2"):
         write(f"set/{name}", "Berlin B-LOC\nis O\n\n")
-    with pytest.raises(DataError, match="set holds CoNLL files"):
+    with pytest.raises(DataError, match="is a CoNLL file"):
         load("set")
 
 

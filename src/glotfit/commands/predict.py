@@ -247,6 +247,7 @@ def _answer(
 ) -> Any:
     """The results as Python values if there is no destination."""
     model.warn_of_other_tasks_options(options, screen)
+    as_conll = destination is not None and model.predictor.tags_tokens and destination.allow_conll()
     if destination and not destination.has_columns:
         reason = f"{destination.name} holds the predictions alone. For columns, use .csv"
         warn_ignored(options, ["keep", "top_k"], reason, screen)
@@ -254,6 +255,8 @@ def _answer(
     with model.running(options, screen) as runtime:
         predictor = model.predictor  # only now, as placing the model may open it anew
         results = track(predictor.predict(rows, runtime, options, screen.show), "Predicting", total)
+        if as_conll:
+            results = ((row, predictor.tagged_tokens(row, columns)) for row, columns in results)
         output_rows = (_output_row(row, columns, options) for row, columns in results)
         if destination is None:
             return predictor.gather(list(output_rows))

@@ -11,6 +11,7 @@ from typing import Any
 
 from glotfit.commands.guard import refuse_replacing_inputs
 from glotfit.commands.student_data import student_corpus
+from glotfit.config.base import as_strings
 from glotfit.config.data import DataOptions
 from glotfit.config.files import read_config
 from glotfit.config.models import RECURRENT
@@ -25,7 +26,7 @@ from glotfit.tasks import task_spec
 
 DATA_KEYS = ("data", "valid", "test", "unlabelled")
 _LIMITS = {"max_field_mb", "max_nesting", "max_expansion"}
-_PATH_KEYS = ("model", "teacher", "dictionary", "deepspeed_config")
+_PATH_KEYS = ("model", "char_model", "teacher", "dictionary", "deepspeed_config")
 
 
 @dataclass(frozen=True)
@@ -57,12 +58,22 @@ def anchored(values: dict[str, Any], base: Path) -> dict[str, Any]:
             specs = map(str, values[key] if isinstance(values[key], list) else [values[key]])
             values[key] = [absolute_spec(spec, base) if spec_exists(spec, base) else spec for spec in specs]
     for key in _PATH_KEYS:
-        name = values.get(key)
-        if isinstance(name, str) and name not in ("", RECURRENT):
-            path = base / os.path.expanduser(name)  # noqa: PTH111 - pathlib raises for an unknown user
-            if os.path.exists(path):  # noqa: PTH110 - and for a name that is too long
-                values[key] = str(path.resolve())
+        if isinstance(values.get(key), list | tuple):
+            values[key] = [_anchored_name(name, base) for name in values[key]]
+        elif key in values:
+            values[key] = _anchored_name(values[key], base)
     return values
+
+
+def _anchored_name(name: Any, base: Path) -> Any:
+    """A model's name, which becomes a path only if there is such a file."""
+    if isinstance(name, os.PathLike):
+        name = os.fspath(name)
+    if not isinstance(name, str) or name in ("", RECURRENT):
+        return name
+    path = base / os.path.expanduser(name)  # noqa: PTH111 - pathlib raises for an unknown user
+    # And for a name that is too long.
+    return str(path.resolve()) if os.path.exists(path) else name  # noqa: PTH110
 
 
 def merge(options: dict[str, Any], scratch: Scratch) -> dict[str, Any]:
@@ -117,8 +128,14 @@ def training_request(options: dict[str, Any], scratch: Scratch) -> Request:
 
 def _models(settings: TrainSettings) -> dict[str, str]:
     """The models and other files that the settings name, by flag. A local one has an absolute path by now."""
-    named = {settings.spelling(key): getattr(settings, key) for key in _PATH_KEYS if hasattr(settings, key)}
-    return {flag: name for flag, name in named.items() if name and (is_url(name) or Path(name).is_absolute())}
+    named = {}
+    for key in _PATH_KEYS:
+        for number, name in enumerate(as_strings(getattr(settings, key, None) or []), 1):
+            if is_url(name) or Path(name).is_absolute():
+                named[settings.spelling(key) if number == 1 else f"{settings.spelling(key)} no. {number}"] = (
+                    name
+                )
+    return named
 
 
 def read_corpus(

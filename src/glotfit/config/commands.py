@@ -128,7 +128,7 @@ class CompareOptions(Options):
 
 class ExportOptions(ModelOptions, DataOptions):
     format: Literal["hf", "onnx", "ctranslate2", "flair"] = Field(
-        description="hf, onnx (classify, embed), ctranslate2 (translate, summarize) or flair (lm)"
+        description="hf, onnx (classify, embed, tag), ctranslate2 (translate, summarize) or flair (lm)"
     )
     out: str = Field(description="the folder to write to")
     int8: bool = Field(False, description="onnx, ctranslate2: store the weights as 8-bit integers")

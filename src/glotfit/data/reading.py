@@ -48,6 +48,8 @@ class Reading:
     generates_targets = False
     # Whether `--text` may name several columns, which a model reads as one input.
     reads_text_pairs = False
+    # Whether a label's cell holds spans, or a tag for each token. Other tasks refuse those.
+    labels_are_structures = False
 
     def __init__(self, task: str) -> None:
         self.task = task

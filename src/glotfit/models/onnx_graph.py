@@ -14,7 +14,9 @@ BATCH_TOKENS = 512
 _ERRORS_ONLY = 3
 
 
-class OnnxGraph:
+class OnnxSession:
+    """The graph alone."""
+
     def __init__(self, folder: Path, threads: int) -> None:
         missing_extra("onnxruntime", "An ONNX export", "onnx")
         import onnxruntime
@@ -25,15 +27,26 @@ class OnnxGraph:
         options.log_severity_level = _ERRORS_ONLY
         options.enable_mem_pattern = False  # it keeps a plan for each shape of batch, and they all differ
         with unreadable_export(folder):
-            self.tokenizer = StandaloneTokenizer(folder / "tokenizer.json")
             self._session = onnxruntime.InferenceSession(
                 folder / MODEL_FILE, options, providers=["CPUExecutionProvider"]
             )
-        self.takes_segments = any(node.name == "token_type_ids" for node in self._session.get_inputs())
 
     def __reduce__(self) -> tuple[type, tuple[Path, int]]:
         """A session cannot be pickled, so a copy opens the files again."""
-        return OnnxGraph, self._arguments
+        return type(self), self._arguments
+
+    def outputs(self, names: list[str], inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        return list(self._session.run(names, inputs))
+
+
+class OnnxGraph(OnnxSession):
+    """A graph that reads token ids, with its tokenizer."""
+
+    def __init__(self, folder: Path, threads: int) -> None:
+        super().__init__(folder, threads)
+        with unreadable_export(folder):
+            self.tokenizer = StandaloneTokenizer(folder / "tokenizer.json")
+        self.takes_segments = any(node.name == "token_type_ids" for node in self._session.get_inputs())
 
     def run(self, output: str, batch: list[list[int]], **more_inputs: list[int]) -> np.ndarray:
         """[sequences, ...]: the graph's output of this name for each sequence of ids."""
@@ -53,4 +66,4 @@ class OnnxGraph:
             for row, segments in zip(inputs["token_type_ids"], map(segments_of, batch), strict=True):
                 row[: len(segments)] = segments
         inputs |= {name: np.array(values, np.int64) for name, values in more_inputs.items()}
-        return list(self._session.run(outputs, inputs))
+        return self.outputs(outputs, inputs)

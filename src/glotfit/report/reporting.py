@@ -8,7 +8,7 @@ from glotfit.metrics import bootstrap
 from glotfit.metrics.bootstrap import Measure
 from glotfit.metrics.groups import has_teacher
 from glotfit.metrics.score import LOSS, Score
-from glotfit.report.html.parts import Remark, Section
+from glotfit.report.html.parts import HtmlTable, Remark, Section
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
 
@@ -84,6 +84,10 @@ class Reporting:
     def rival(self, results: "Results", split: str, records: list[Record], score: Score) -> Rival | None:
         """A model that the verdict compares `score` with, row by row. Without beating it, no run is good."""
         return None
+
+    def score_tables(self, scores: dict[str, Any]) -> Iterable[HtmlTable]:
+        """More tables of a split's scores, for the terminal."""
+        return ()
 
     def remarks(self, results: "Results", split: str, records: list[Record]) -> Iterable[Remark]:
         """What the verdict says after its headline. If one is bad, nothing in the verdict is green."""

@@ -10,6 +10,7 @@ TASKS = {
     "embed": "glotfit.tasks.embed.spec:EMBED",
     "translate": "glotfit.tasks.seq2seq.spec:TRANSLATE",
     "summarize": "glotfit.tasks.seq2seq.spec:SUMMARIZE",
+    "tag": "glotfit.tasks.tag.spec:TAG",
     "lm": "glotfit.tasks.lm.spec:LM",
 }
 

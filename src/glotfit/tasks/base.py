@@ -47,6 +47,7 @@ from glotfit.runs.records import ModelInfo
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from glotfit.models.recurrent.flair import FlairModel
     from glotfit.models.sequences import BatchLayout
 
 Item = TypeVar("Item")
@@ -119,6 +120,8 @@ class Predictor(ABC):
     labels: LabelSpace | None = None
     # Whether an input may be a pair of texts, as `Row.second` makes it.
     takes_pairs: bool = False
+    # Whether it gives each token a tag, so that its predictions can be written as CoNLL.
+    tags_tokens: ClassVar[bool] = False
     # Whether it writes each text in another language.
     translates: ClassVar[bool] = False
     # For a model that writes texts: each source language and target language that it was trained on.
@@ -174,6 +177,10 @@ class Predictor(ABC):
         """[rows, outputs]: logits before calibration, or numbers. Needed only beside `output_names`."""
         raise NotImplementedError
 
+    def tagged_tokens(self, row: Row, columns: dict[str, Any]) -> dict[str, Any]:
+        """What `write_conll` needs, from a row's output columns. Needed only beside `tags_tokens`."""
+        raise NotImplementedError
+
     def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
         """How many tokens `predict` reads of each row, and whether it cuts the row. `serve` batches by them.
 
@@ -225,6 +232,10 @@ class LanguageModel(Predictor):
     @abstractmethod
     def word_vectors(self, sentences: list[list[str]]) -> list[np.ndarray]:
         """For each sentence, given as its words, a [words, width] array."""
+
+    @abstractmethod
+    def as_flair(self) -> FlairModel:
+        """Its sizes, its dictionary and its weights, as another task may use them."""
 
 
 class Pretrained(ABC):

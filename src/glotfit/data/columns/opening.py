@@ -186,7 +186,8 @@ class Opener:
             roles.restore(recorded.columns, self._used_roles)
         self.reading.infer_roles(roles)
         if not self.format_1:
-            refuse_structures(roles, self._used_roles)
+            exempt = self.reading.answer_roles if self.reading.labels_are_structures else ()
+            refuse_structures(roles, [role for role in self._used_roles if role not in exempt])
 
         columns = roles.to_json(self._used_roles)
         unused = self._unused_in_sides + unused_columns(roles, self._used_roles) if self._labelled else []

@@ -32,7 +32,7 @@ def _refuse_as_label(roles: Roles, column: Column) -> None:
         return
     advice = "A label is a name, a number, or a list of them for the whole text."
     if kind in (structure.SPANS, structure.TOKEN_TAGS):
-        advice = "A classifier labels a whole text, and glotfit has no task yet that tags its parts."
+        advice = "A classifier labels a whole text, and `glotfit train tag` learns to tag its parts."
     if others := roles.free(lambda other: could_be_label(other) and other.repeats):
         advice += f" Name another column, as in {roles.flag('label', others[0])}."
     else:

@@ -10,6 +10,7 @@ from glotfit.data.formats import (
     android,
     arrow,
     chat,
+    conll,
     excel,
     intents,
     jsons,
@@ -26,7 +27,7 @@ from glotfit.data.formats import (
 )
 from glotfit.data.formats.lines_or_fields import read_lines_or_fields
 from glotfit.data.formats.table import WITH_ANSWERS, Expect, Table
-from glotfit.data.formats.tools import argilla, doccano, label_studio, prodigy
+from glotfit.data.formats.tools import argilla, doccano, label_studio, prodigy, spacy
 from glotfit.data.sources.decoding import Text
 from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError, SettingsError
@@ -68,6 +69,7 @@ _SCHEMAS = {
     "prodigy": _Schema(prodigy.is_prodigy, prodigy.read_prodigy),
     "argilla": _Schema(argilla.is_argilla, argilla.read_argilla),
     "doccano": _Schema(doccano.is_doccano, doccano.read_doccano),
+    "spacy": _Schema(spacy.is_spacy, spacy.read_spacy),
     "intents": _Schema(intents.is_intents, intents.read_intents),
     "squad": _Schema(squad.is_squad, squad.read_squad),
     "chat": _Schema(chat.is_chat, chat.read_chat),
@@ -79,12 +81,22 @@ FORMAT_NAMES = (
     "jsonl",
     "text",
     "label-first",
+    "conll",
     "locale",
     *_BINARY_FORMATS,
     *_TEXT_FORMATS,
     *_SCHEMAS,
 )
-_ALIASES = {"labelstudio": "label-studio", "xlsx": "excel", "txt": "text", "xlf": "xliff", "webvtt": "vtt"}
+# Where CoNLL will do, any other file is read as for these.
+_BESIDE_CONLL: dict[Expect, Expect] = {"tagged": "table", "tokens": "texts"}
+_ALIASES = {
+    "conllu": "conll",
+    "labelstudio": "label-studio",
+    "xlsx": "excel",
+    "txt": "text",
+    "xlf": "xliff",
+    "webvtt": "vtt",
+}
 _DECLARED_ENCODING = re.compile(
     rb'<\?xml[^>]*encoding=["\']([\w-]+)|(?m:^)"Content-Type:[^"]*charset=([\w-]+)'
 )
@@ -142,6 +154,8 @@ def _given_format(content: Content) -> str | None:
 
 
 def _open_container(content: Content, expect: Expect, given: str | None) -> Table:
+    takes_conll = expect in _BESIDE_CONLL
+    expect = _BESIDE_CONLL.get(expect, expect)
     # One flag serves every file of a command, so a file that cannot be mistaken keeps its format.
     if arrow.is_arrow(content.head):
         return arrow.read_arrow(content)
@@ -158,6 +172,8 @@ def _open_container(content: Content, expect: Expect, given: str | None) -> Tabl
     if content.source.section:
         table = jsons.read_section(text, content.source.section)
     else:
+        if name is None and takes_conll and not jsons.is_json(text):
+            name = "conll" if conll.is_conll(text, has_any_tags=expect == "table") else None
         if name is None or name in _SCHEMAS:
             name = _recognised(text, expect, tabular)
         table = _read_text(text, name, expect, tabular)
@@ -215,6 +231,8 @@ def _candidates(text: Text, expect: Expect, wants_lines: bool) -> list[str]:
 def _read_text(text: Text, name: str | None, expect: Expect, tabular: bool) -> Table:
     if name == "text":
         return lines.read_documents(text) if expect == "documents" else lines.read_plain(text)
+    if name == "conll":
+        return conll.read_conll(text)
     if name == "label-first":
         return lines.read_label_first(text)
     if name in ("jsonl", "locale"):

@@ -225,7 +225,7 @@ def _unwrap(document: Any, text: Text) -> list[Any]:
 
 
 def _is_one_record(document: Any, text: Text) -> bool:
-    """A conversation or a Label Studio task holds a list too, but is a single row."""
+    """A conversation, a Label Studio task or a spaCy document holds a list too, but is a single row."""
     if not isinstance(document, dict):
         return False
     annotations = document.get("annotations", document.get("completions"))
@@ -233,4 +233,8 @@ def _is_one_record(document: Any, text: Text) -> bool:
     is_annotation = isinstance(document.get("task"), dict) and isinstance(document.get("result"), list)
     turns: Any = document.get("messages") or document.get("conversations")
     is_chat = _is_records(turns) and ("role" in turns[0] or "from" in turns[0])
-    return (is_task or is_annotation or is_chat) and not text.content.format_1
+    has_spans = isinstance(document.get("text"), str) and any(
+        isinstance(document.get(key), list) for key in ("ents", "entities", "spans")
+    )
+    is_document = has_spans or ("id" in document and "paragraphs" in document and len(document) == 2)
+    return (is_task or is_annotation or is_chat or is_document) and not text.content.format_1

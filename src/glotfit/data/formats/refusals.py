@@ -1,13 +1,12 @@
 """Formats that glotfit knows but does not read, each with what to do instead."""
 
 import re
-from collections.abc import Collection
 
 from glotfit.data.findings import finding_at
+from glotfit.data.formats.conll import is_conll
 from glotfit.data.formats.table import Expect
 from glotfit.data.formats.xml_elements import root_tag
 from glotfit.data.sources.decoding import Text
-from glotfit.data.sources.source import ending_of
 from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError
 
@@ -30,18 +29,10 @@ _BY_ENDING = {
     "properties": f"a Java properties file. {_AS_XLIFF}",
     "resx": f"a .NET resource file. {_AS_XLIFF}",
 }
-_TAGGED = (
-    "with a tag for each word. glotfit cannot train a tagger yet.\n"
-    "To use the sentences, save them as a table or as one text a line"
+_CONLL = (
+    "a CoNLL file, with a tag for each word, from which `glotfit train tag` learns.\n"
+    "For another task, save its sentences as a table or as one text a line"
 )
-_CONLL_ENDINGS = frozenset({"conll", "conllu", "iob", "iob2", "bio"})
-_SPAN_TAG = re.compile(r"O|[BIESLU]-\S+")
-
-
-def refuse_conll_folder(name: str, paths: Collection[str]) -> None:
-    """Stop at a folder of CoNLL files, before they are taken for classes or for splits that lack one."""
-    if paths and all(ending_of(path) in _CONLL_ENDINGS for path in paths):
-        raise DataError(f"{name} holds CoNLL files, {_TAGGED}.")
 
 
 def refuse_binary(content: Content) -> None:
@@ -54,7 +45,7 @@ def refuse_binary(content: Content) -> None:
 def refuse_text(text: Text, expect: Expect) -> None:
     """Stop at a text whose lines are markup, unless raw lines may be what is wanted."""
     ending = text.content.source.ending
-    what = f"a CoNLL file, {_TAGGED}" if _is_conll(text) else _BY_ENDING.get(ending)
+    what = _CONLL if is_conll(text) else _BY_ENDING.get(ending)
     if what:
         raise DataError(f"{text.name} is {what}. --input-format text reads its lines as they stand.")
     if expect == "table" and re.search(r"(?m)^## ?intent:", text.head):
@@ -84,22 +75,3 @@ def refuse_markup(text: Text, *, needs_table: bool) -> None:
         )
     message = f"it is {what}, so its tags are read as text. --input-format text says that this is meant."
     text.findings.append(finding_at("warning", text.name, [], message, quotes=()))
-
-
-def _is_conll(text: Text) -> bool:
-    """A word on each line with its tags, and a blank line after each sentence."""
-    lines = [line.strip() for line in text.head_lines()]
-    rows = [line.split() for line in lines if line and not line.startswith(("# ", "-DOCSTART-"))]
-    if not rows or sum(len(row) == len(rows[0]) for row in rows) < 0.9 * len(rows) or len(rows[0]) < 2:
-        return False
-    if text.content.source.ending in _CONLL_ENDINGS:
-        return True
-    if "" not in lines:
-        return False
-    if len(rows[0]) == 10 and [row[0] for row in rows].count("1") > 1 and rows[0][0].startswith("1"):
-        return True  # CoNLL-U numbers the words of each sentence.
-    for column in range(1, len(rows[0])):
-        tags = [row[column] for row in rows if column < len(row) and _SPAN_TAG.fullmatch(row[column])]
-        if len(tags) >= 0.9 * len(rows) and len(set(tags)) > 1:
-            return True
-    return False

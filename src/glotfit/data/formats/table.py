@@ -15,8 +15,9 @@ from glotfit.data.sources.decoding import Text
 #   table: several columns.  pairs: a table with a source and a target.
 #   texts: a column of texts, in a table or not.
 #   lines: one side of aligned files.  documents: running text.
-Expect = Literal["table", "pairs", "texts", "lines", "documents"]
-WITH_ANSWERS = ("table", "pairs")
+#   tagged: a table, or CoNLL with its tags.  tokens: texts, or CoNLL with or without tags.
+Expect = Literal["table", "pairs", "texts", "lines", "documents", "tagged", "tokens"]
+WITH_ANSWERS = ("table", "pairs", "tagged")
 
 SAMPLE_ROWS = 2000
 _SAMPLE_CHARACTERS = 8 << 20

@@ -13,6 +13,7 @@ from pathlib import PurePath
 from typing import Any
 
 from glotfit.data.output import text
+from glotfit.data.output.conll import write_conll
 from glotfit.data.output.npy import write_npy
 from glotfit.data.output.values import OutputRow, as_json
 from glotfit.errors import DataError, SettingsError
@@ -31,6 +32,8 @@ class Format(Enum):
     EXCEL = auto()
     NPY = auto()
     PLAIN_LINES = auto()
+    CONLL = auto()
+    CONLL_U = auto()
 
 
 _FORMATS = {
@@ -42,6 +45,10 @@ _FORMATS = {
     ".parquet": Format.PARQUET,
     ".xlsx": Format.EXCEL,
     ".npy": Format.NPY,
+}
+# For a tagger's rows. Any other model's are plain lines under these endings, as under an unknown one.
+_CONLL_FORMATS = dict.fromkeys((".conll", ".iob", ".iob2", ".bio"), Format.CONLL) | {
+    ".conllu": Format.CONLL_U
 }
 _COMPRESSIONS = (".gz", ".gzip", ".bz2", ".xz", ".zip")
 # Plain lines under one of these endings would pass for a damaged file. The list is closed because the
@@ -78,6 +85,11 @@ class Destination:
         if self.is_standard_output:
             self.format = Format.JSON_LINES
 
+    def allow_conll(self) -> bool:
+        """Write CoNLL, if the name's ending asks for that. The rows must then have tokens and tags."""
+        self.format = _CONLL_FORMATS.get(_ending(self._file_name), self.format)
+        return self.format in _CONLL_FORMATS.values()
+
     @property
     def has_columns(self) -> bool:
         """False for a format that holds only the main column."""
@@ -111,6 +123,8 @@ class Destination:
                     text.write_json_lines(rows, file)
                 case Format.PLAIN_LINES:
                     text.write_plain_lines(rows, file)
+                case Format.CONLL | Format.CONLL_U:
+                    write_conll(rows, file, ten_columns=self.format is Format.CONLL_U)
                 case Format.NPY:
                     write_npy(rows, file, vector_width)
                 case Format.PARQUET:

@@ -136,6 +136,11 @@ class LabelSpace:
         return {str(position): position for position in range(len(self.names))}
 
     @property
+    def description(self) -> str:
+        """What `check` calls these labels."""
+        return f"{self.kind}, soft" if self.soft else self.kind
+
+    @property
     def is_unnamed(self) -> bool:
         """Whether the names are those that transformers makes up."""
         return all(name == f"LABEL_{position}" for position, name in enumerate(self.names))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from glotfit.data.findings import Finding, finding_at, listed
 from glotfit.data.formats import BINARY_ENDINGS, TABLE_ENDINGS
-from glotfit.data.formats.refusals import refuse_conll_folder
+from glotfit.data.formats.conll import CONLL_ENDINGS
 from glotfit.data.languages import is_language, same_language
 from glotfit.data.sources.layout import SPLIT_WORDS, WHOLE, File, Layout, Part, Shape, single, split_of
 from glotfit.data.sources.source import Source, ending_of, unpacked_name
@@ -18,7 +18,7 @@ Entries = dict[str, Source]  # By path inside the folder.
 
 _FIRST_SIDE = frozenset({"source", "src", "input", "inputs", "article", "text", "texts", "sentences"})
 _SECOND_SIDE = frozenset({"target", "tgt", "trg", "output", "summary", "label", "labels"})
-_SELF_CONTAINED = TABLE_ENDINGS | BINARY_ENDINGS | {"tmx", "po", "xlf", "xliff"}
+_SELF_CONTAINED = TABLE_ENDINGS | BINARY_ENDINGS | CONLL_ENDINGS | {"tmx", "po", "xlf", "xliff"}
 # A language stands before these endings, as in `strings.de.xml`.
 _ONE_SIDED = frozenset({"txt", "xml", "srt", "vtt", "sgm", "sgml", "arb"})
 # Intent data sets keep their texts in `seq.in`, beside `label` and the slot tags in `seq.out`.
@@ -30,8 +30,6 @@ def folder_layout(name: str, entries: Entries, shape: Shape, langs: Sequence[str
     """The splits and parts of a folder. `langs` are codes that the user named, so surely languages."""
     if not entries:
         raise DataError(f"{name} holds no data files.")
-    if shape != "running":
-        refuse_conll_folder(name, entries)
     slot_tags = [path for path in entries if path.endswith(_SLOT_TAGS)]
     if shape == "labelled" and 0 < len(slot_tags) < len(entries):
         others = {path: source for path, source in entries.items() if path not in slot_tags}

@@ -1,56 +1,17 @@
-"""The recurrent classifier, in a fused form for CPUs and GPUs and a static one for compilers."""
+"""The recurrent classifier."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-
-import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from torch import Tensor
 
-from glotfit.models.packed.dropout import dropout
 from glotfit.models.pooling import pool
-from glotfit.models.recurrent.precision import without_unscaled_fp16
+from glotfit.models.recurrent.lstm import LstmNetwork, LstmShape
 from glotfit.models.sequences import Sequences
 
-# Runs one layer in one direction. It takes [rows, length, width] inputs, the [rows, length] mask, that
-# direction's weights, and whether to read from the end. It gives [rows, length, hidden_size] states.
-Direction = Callable[[Tensor, Tensor, Sequence[Tensor], bool], Tensor]
+__all__ = ["LstmClassifierNetwork", "LstmShape"]
 
 
-@dataclass(frozen=True)
-class LstmShape:
-    """The sizes of a recurrent classifier, as glotfit.json stores them."""
-
-    vocabulary_size: int
-    labels: int
-    embedding_size: int
-    hidden_size: int
-    layers: int
-    bidirectional: bool
-    dropout: float
-
-
-class LstmClassifierNetwork(nn.Module):
+class LstmClassifierNetwork(LstmNetwork):
     """Embeddings, an LSTM, the maximum of each feature over the text, and a linear layer."""
-
-    def __init__(self, shape: LstmShape, plain: bool = False) -> None:
-        super().__init__()
-        self.shape = shape
-        self.plain = plain
-        self.directions = 2 if shape.bidirectional else 1
-        self.embedding = nn.Embedding(shape.vocabulary_size, shape.embedding_size)
-        nn.init.normal_(self.embedding.weight, std=0.1)  # so that rare tokens start near nothing
-        self.lstm = nn.LSTM(
-            shape.embedding_size,
-            shape.hidden_size,
-            shape.layers,
-            batch_first=True,
-            dropout=shape.dropout if shape.layers > 1 else 0.0,
-            bidirectional=shape.bidirectional,
-        )
-        self.output = nn.Linear(shape.hidden_size * self.directions, shape.labels)
 
     def forward(self, batch: Sequences) -> Tensor:
         """[rows, labels] logits."""
@@ -61,96 +22,13 @@ class LstmClassifierNetwork(nn.Module):
         """The logits, and the [rows, directions x hidden_size] vectors that they follow from."""
         # oneDNN's LSTM fails on bf16 that it would emulate, and builds a bf16 kernel for every new length.
         with torch.autocast("cpu", enabled=False):
-            ids = batch.padded_ids(0)
-            if batch.layout.static_lengths:
-                return self._layer_by_layer(self._masked_direction, ids, batch.mask)
-            if ids.is_cpu and not self.plain:
-                return self._layer_by_layer(self._fused_direction, ids, batch.mask)
-            embedded = self._dropout(self.embedding(ids))
-            return self._classify(self._packed_states(embedded, batch), batch.mask)
-
-    def _packed_states(self, embedded: Tensor, batch: Sequences) -> Tensor:
-        """[rows, length, width]. The rows are sorted here, as torch's own sorting waits for the device."""
-        lengths = np.array(batch.lengths)
-        order = np.argsort(-lengths, kind="stable")
-        packed = pack_padded_sequence(
-            embedded[batch.layout.put(order)], lengths[order].tolist(), batch_first=True
-        )
-        with without_unscaled_fp16():
-            packed_states, _ = self.lstm(packed)
-        states, _ = pad_packed_sequence(packed_states, batch_first=True)
-        return states[batch.layout.put(np.argsort(order))]
+            return self._classify(self.states(self.embedding(batch.padded_ids(0)), batch), batch.mask)
 
     def static(self, ids: Tensor, mask: Tensor) -> Tensor:
         """The same logits from [rows, length] inputs, by operations that depend on the shape alone."""
-        logits, _ = self._layer_by_layer(self._masked_direction, ids, mask)
+        logits, _ = self._classify(self.static_states(self.embedding(ids), mask), mask)
         return logits
-
-    def _layer_by_layer(self, run: Direction, ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        states = self.embedding(ids)  # [rows, length, width]
-        for layer in range(self.shape.layers):
-            inputs = self._dropout(states)
-            weights = self.lstm.all_weights[layer * self.directions : (layer + 1) * self.directions]
-            outputs = [run(inputs, mask, weights[0], False)]
-            if self.shape.bidirectional:
-                outputs.append(run(inputs, mask, weights[1], True))
-            states = torch.cat(outputs, -1)
-        return self._classify(states, mask)
-
-    def _fused_direction(
-        self, inputs: Tensor, mask: Tensor, weights: Sequence[Tensor], reverse: bool
-    ) -> Tensor:
-        """The CPU's fused kernel takes no packed input, so padding must come last in both directions."""
-        if reverse:
-            inputs = _reverse_rows(inputs, mask)
-        zeros = inputs.new_zeros(1, len(inputs), self.shape.hidden_size)
-        states, _, _ = torch.lstm(
-            inputs,
-            (zeros, zeros),
-            list(weights),
-            has_biases=True,
-            num_layers=1,
-            dropout=0.0,
-            train=self.training,
-            bidirectional=False,
-            batch_first=True,
-        )
-        return _reverse_rows(states, mask) if reverse else states
-
-    def _masked_direction(
-        self, inputs: Tensor, mask: Tensor, weights: Sequence[Tensor], reverse: bool
-    ) -> Tensor:
-        """The LSTM written out step by step. At padding, the state passes on unchanged."""
-        weight_ih, weight_hh, bias_ih, bias_hh = weights
-        projected = F.linear(inputs, weight_ih, bias_ih + bias_hh)  # [rows, length, 4 x hidden_size]
-        steps = list(zip(projected.unbind(1), mask[:, :, None].unbind(1), strict=True))
-        if reverse:
-            steps.reverse()
-        hidden = cell = projected.new_zeros(len(inputs), self.shape.hidden_size)
-        states = []
-        for from_input, is_token in steps:
-            input_gate, forget_gate, cell_gate, output_gate = (from_input + hidden @ weight_hh.T).chunk(4, 1)
-            next_cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * cell_gate.tanh()
-            cell = torch.where(is_token, next_cell, cell)
-            hidden = torch.where(is_token, output_gate.sigmoid() * cell.tanh(), hidden)
-            states.append(hidden)
-        if reverse:
-            states.reverse()
-        return torch.stack(states, 1)
 
     def _classify(self, states: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         pooled = pool(states, mask, "max")  # [rows, directions x hidden_size]
-        return self.output(self._dropout(pooled)), pooled
-
-    def _dropout(self, values: Tensor) -> Tensor:
-        return dropout(values, self.shape.dropout) if self.training else values
-
-
-def _reverse_rows(values: Tensor, mask: Tensor) -> Tensor:
-    """Reverse the tokens of each row of [rows, length, width], and leave its padding at the end."""
-    rows, length = mask.shape
-    columns = torch.arange(length)
-    last_token = mask.sum(1, keepdim=True) - 1
-    mirrored = torch.where(mask, last_token - columns, columns)  # [rows, length]
-    row_starts = torch.arange(rows)[:, None] * length
-    return values.flatten(0, 1).index_select(0, (row_starts + mirrored).flatten()).view(values.shape)
+        return self.output(self.dropout(pooled)), pooled

@@ -25,12 +25,21 @@ class HtmlTable:
     caption: str = ""
 
 
+class Mark(NamedTuple):
+    """A part of a text to highlight, by its characters."""
+
+    start: int
+    end: int
+    label: str
+
+
 class Quote(NamedTuple):
     """A text from the data, or one that the model wrote."""
 
     title: str
     text: str
     lang: str = ""
+    mark: Mark | None = None
 
 
 @dataclass(frozen=True)

@@ -34,8 +34,7 @@ def print_check(corpus: Corpus, console: Console, *, brief: bool = False, use: s
         figures = f"mean {corpus.labels.mean:g}, standard deviation {corpus.labels.spread:g}"
         _print_line(console, "Labels", f"regression: {figures}")
     elif corpus.labels:
-        kind = f"{corpus.labels.kind}, soft" if corpus.labels.soft else corpus.labels.kind
-        _print_line(console, "Labels", f"{kind}: {_counts(corpus.label_counts, most)}")
+        _print_line(console, "Labels", f"{corpus.labels.description}: {_counts(corpus.label_counts, most)}")
     if _has_languages(corpus):
         _print_line(console, "Languages", _counts(corpus.lang_counts, most))
     if not brief:

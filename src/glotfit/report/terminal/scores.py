@@ -55,6 +55,8 @@ def print_scores(title: str, scores: Scores, console: Console, task: str) -> Non
     console.print(table, soft_wrap=False)
     if "by_column" in scores:
         _print_by_column(scores, shown, console)
+    for own in spec.reporting().score_tables(scores):
+        _print_table(own, console)
     if linear := scores.get("linear_baseline"):
         values = ", ".join(
             f"{score.name} {score.format(linear.get(score.name))}" for score in shown if score.name in linear
@@ -64,6 +66,15 @@ def print_scores(title: str, scores: Scores, console: Console, task: str) -> Non
         if not has_languages(by_lang):
             name = name.rpartition(" ")[2]  # "und-und bleu"
         console.print(f"{printable(name)}: {signature}", style="dim")
+
+
+def _print_table(own: HtmlTable, console: Console) -> None:
+    table = plain_table(own.titles[:1], own.titles[1:])
+    for name, *cells in own.rows:
+        table.add_row(printable(name[:_VALUE_CHARACTERS]), *cells)
+    console.print(table, soft_wrap=False)
+    if own.caption:
+        console.print(own.caption, style="dim")
 
 
 def _print_by_column(scores: Scores, shown: list[Score], console: Console) -> None:

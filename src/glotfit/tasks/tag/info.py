@@ -1,0 +1,32 @@
+"""A tagger's keys in glotfit.json."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from glotfit.runs.records import ModelInfo
+from glotfit.tasks.tag.decoding import TagSet
+
+
+class CharModelInfo(BaseModel):
+    """A character language model inside a tagger."""
+
+    shape: dict[str, Any]  # the fields of `LanguageShape`
+    backward: bool
+    delimiter: str
+    dictionary: list[str]
+    digest: str  # of its weights, by which cached vectors are found
+
+
+class TaggerInfo(ModelInfo):
+    head: Literal["stock", "lstm"]
+    tags: list[str]  # the network's outputs
+    plain_tags: bool
+    own_tags: bool = True  # see `TagSet`
+    max_length: int
+    shape: dict[str, Any] = Field(default_factory=dict)  # of an LSTM: the fields of `LstmShape`
+    char_models: list[CharModelInfo] = Field(default_factory=list)
+
+    @property
+    def tag_set(self) -> TagSet:
+        return TagSet(self.tags, self.plain_tags, self.own_tags)

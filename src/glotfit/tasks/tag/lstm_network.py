@@ -1,0 +1,89 @@
+"""The recurrent tagger: embeddings of each word's features, a BiLSTM and a CRF."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from glotfit.models.recurrent.lstm import LstmNetwork, LstmShape
+from glotfit.models.sequences import BatchLayout, Sequences
+
+
+@dataclass(frozen=True)
+class WordBatch:
+    rows: Sequences  # of each word's tag, or of zeros
+    features: Tensor  # [words, features]
+    vectors: Tensor  # [words, width], from the character models
+
+    @classmethod
+    def of(
+        cls,
+        tags: list[np.ndarray],
+        features: list[np.ndarray],
+        vectors: list[np.ndarray],
+        layout: BatchLayout,
+    ) -> "WordBatch":
+        """Each list has an array for each text."""
+        all_features = layout.put(np.concatenate(features, dtype=np.int64))
+        return cls(Sequences(tags, layout), all_features, layout.put(np.concatenate(vectors)).float())
+
+
+class LstmTaggerNetwork(LstmNetwork):
+    vocabulary: Tensor  # see `learn_vocabulary`
+
+    def __init__(self, shape: LstmShape, vector_width: int, plain: bool = False) -> None:
+        super().__init__(shape, plain)
+        self.vocabulary = nn.Buffer(torch.zeros(shape.vocabulary_size, dtype=torch.int64))
+        # The wide vectors are narrowed once for each word, and not in each gate of each direction.
+        self.projection = nn.Linear(vector_width, shape.embedding_size) if vector_width else None
+        # From and to. The last row and column stand for the text's two ends.
+        self.transitions = nn.Parameter(torch.zeros(shape.labels + 1, shape.labels + 1))
+
+    def forward(self, batch: WordBatch) -> Tensor:
+        """In training each row's loss, and else [rows, length, tags] logits."""
+        with torch.autocast("cpu", enabled=False):  # as in the classifier
+            embedded = batch.rows.pad(self.embed(batch.features, batch.vectors))
+            logits = self.output(self.dropout(self.states(embedded, batch.rows))).float()
+        if not self.training:
+            return logits
+        with torch.autocast(logits.device.type, enabled=False):
+            return crf_losses(logits, batch.rows.padded_ids(0), batch.rows.mask, self.transitions.float())
+
+    def embed(self, features: Tensor, vectors: Tensor) -> Tensor:
+        """[words, embedding_size]"""
+        if self.training and self.shape.dropout:
+            # Whole features are dropped, or the model would lean on the words it knows and find no new name.
+            features = features * (torch.rand(features.shape, device=features.device) >= self.shape.dropout)
+        embedded = (self.embedding(features) * (features > 0)[:, :, None]).sum(1)
+        if self.projection is None:
+            return embedded
+        return embedded + self.projection(self.dropout(F.layer_norm(vectors, [self.projection.in_features])))
+
+
+def crf_losses(logits: Tensor, tags: Tensor, mask: Tensor, transitions: Tensor) -> Tensor:
+    """[rows]: the negative log-likelihood of `tags`, which like `mask` is [rows, length]."""
+    first, last, steps = transitions[-1, :-1], transitions[:-1, -1], transitions[:-1, :-1]
+
+    # Products with one-hot tags, as the gradient of indexing is summed in no fixed order.
+    chosen = F.one_hot(tags, len(steps)) * mask[:, :, None].to(logits.dtype)  # [rows, length, tags]
+    is_last = mask & ~F.pad(mask[:, 1:], (0, 1))
+    score = (logits * chosen).sum((1, 2)) + ((chosen[:, :-1] @ steps) * chosen[:, 1:]).sum((1, 2))
+    score = score + chosen[:, 0] @ first + (chosen * is_last[:, :, None]).sum(1) @ last
+
+    # The forward algorithm, on weights that are scaled to a sum of 1 at each word.
+    peaks = logits.detach().amax(2)
+    weights = (logits - peaks[:, :, None]).exp().unbind(1)
+    step_weights = steps.exp()
+    reached = weights[0] * first.exp()
+    totals = []
+    scaled = []
+    for word, own in enumerate(weights):
+        if word:
+            reached = (scaled[-1] @ step_weights) * own
+        totals.append(reached.sum(1, keepdim=True))
+        scaled.append(reached / totals[-1])
+    log_total = ((torch.cat(totals, 1).log() + peaks) * mask).sum(1)
+    at_end = (torch.stack(scaled, 1) * is_last[:, :, None]).sum(1)  # [rows, tags]
+    return log_total + (at_end @ last.exp()).log() - score

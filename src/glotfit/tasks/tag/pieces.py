@@ -1,0 +1,160 @@
+"""A text's words as a transformer's pieces, in overlapping windows. No torch is needed here."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glotfit.errors import SettingsError
+from glotfit.tasks.base import Executor
+from glotfit.tasks.tag.decoding import UNKNOWN_TAG, Emissions, TagSet
+from glotfit.tasks.tag.predictor import Tagger
+from glotfit.tasks.tag.words import Words
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """One text, without special tokens."""
+
+    ids: list[int]
+    words: np.ndarray  # [pieces]: the first word that each has a part of, or -1 for one of white space
+    firsts: np.ndarray  # [words]: the piece that gives each word its logits
+
+    @property
+    def shares_piece(self) -> np.ndarray:
+        """[words]: whether a word has no piece of its own, and so goes with the word before."""
+        return np.diff(self.firsts, prepend=-1) == 0
+
+    def targets(self, word_tags: np.ndarray, continuations: np.ndarray) -> np.ndarray:
+        """[pieces]: a word's first piece has its tag, and the others continue it."""
+        own_tags = word_tags[self.words]
+        is_tagged = (self.words >= 0) & (own_tags != UNKNOWN_TAG)
+        targets = np.where(is_tagged, continuations[own_tags.clip(0)], UNKNOWN_TAG)
+        leaders = ~self.shares_piece
+        targets[self.firsts[leaders]] = word_tags[leaders]
+        return targets
+
+
+class Window(NamedTuple):
+    """It reads the pieces from `start` to `end`, and answers for those from `own_start` to `own_end`."""
+
+    start: int
+    end: int
+    own_start: int
+    own_end: int
+
+
+def windows(pieces: int, size: int) -> list[Window]:
+    """Each piece is the own of one window, which has an eighth of its size or more on each side of it."""
+    if pieces <= size:
+        return [Window(0, pieces, 0, pieces)]
+    count = 1 + int(np.ceil((pieces - size) / max(1, size * 3 // 4)))
+    starts = np.linspace(0, pieces - size, count).round().astype(int)
+    handovers = [0, *((starts[1:] + starts[:-1] + size) // 2).tolist(), pieces]
+    return [Window(start, start + size, *handovers[at : at + 2]) for at, start in enumerate(starts.tolist())]
+
+
+class PieceTagger(Tagger):
+    """A tagger whose network gives logits for each piece. A subclass runs the network."""
+
+    def __init__(self, backend: Any, tag_set: TagSet, max_length: int) -> None:
+        """`backend` is a `tokenizers.Tokenizer`."""
+        super().__init__(tag_set, max_length)
+        self.backend = backend
+        framed = self._encode(["a"], special=True)[0]
+        inner = [position for position, sequence in enumerate(framed.sequence_ids) if sequence is not None]
+        self.opening: list[int] = framed.ids[: inner[0]]
+        self.closing: list[int] = framed.ids[inner[-1] + 1 :]
+        self.window_size = max_length - len(self.opening) - len(self.closing)
+        if self.window_size < 1:
+            raise SettingsError(f"--max-length {max_length} leaves no room beside the special tokens.")
+
+    @abstractmethod
+    def piece_logits(self, batch: list[list[int]], executor: Executor) -> np.ndarray:
+        """[sequences, length, tags]"""
+
+    def emissions(self, texts: list[Words], executor: Executor) -> list[Emissions]:
+        by_text = self.pieces(texts)
+        planned = [windows(len(pieces.ids), self.window_size) for pieces in by_text]
+        sequences = [
+            self.framed(pieces, window)
+            for pieces, own in zip(by_text, planned, strict=True)
+            for window in own
+        ]
+        outputs = iter(
+            executor.map(
+                lambda batch: self.piece_logits(batch, executor), sequences, list(map(len, sequences))
+            )
+        )
+
+        emissions = []
+        for words, pieces, own_windows in zip(texts, by_text, planned, strict=True):
+            parts = [next(outputs)[self.own_part(window)] for window in own_windows]
+            logits = np.concatenate(parts)[pieces.firsts]  # [words, tags]
+            joined = words.joined | pieces.shares_piece
+            # Logits say nothing of a word that they were not learned for.
+            logits[pieces.shares_piece if self.tag_set.own else joined] = 0
+            emissions.append(Emissions(logits, joined))
+        return emissions
+
+    def framed(self, pieces: Pieces, window: Window) -> list[int]:
+        """The window's ids between the special tokens."""
+        return self.opening + pieces.ids[window.start : window.end] + self.closing
+
+    def own_part(self, window: Window) -> slice:
+        """Where the pieces that a window answers for are among its framed ids."""
+        shift = len(self.opening) - window.start
+        return slice(window.own_start + shift, window.own_end + shift)
+
+    def pieces(self, texts: list[Words]) -> list[Pieces]:
+        """The tokenizer reads each text as it was written, and its offsets lead back to the words."""
+        encodings = self._encode([words.text for words in texts])
+        return [self._pieces(words, encoding) for words, encoding in zip(texts, encodings, strict=True)]
+
+    def _encode(self, texts: list[str], special: bool = False) -> list[Any]:
+        # The backend remembers the limit of whoever used it last.
+        self.backend.no_truncation()
+        self.backend.no_padding()
+        return list(self.backend.encode_batch(texts, add_special_tokens=special))
+
+    def _pieces(self, words: Words, encoding: Any) -> Pieces:
+        cuts = self._cuts(words)
+        ids = []
+        ends = []
+        is_blank = []
+        for piece, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+            start = end - len(words.text[start:end].lstrip())
+            inner = [position for position in range(start + 1, end) if position in cuts]
+            for first, last in zip([start, *inner], [*inner, end], strict=True):
+                own_ids = self._ids_of_part(words.text, first, last) if inner else [piece]
+                ids += own_ids
+                ends += [last] * len(own_ids)
+                is_blank += [first == last] * len(own_ids)
+
+        filled = np.flatnonzero(np.logical_not(is_blank))
+        if not len(filled):  # the normalizer has left nothing of the text
+            return Pieces(self._encode(["?"])[0].ids[:1], np.array([0]), np.zeros(len(words), np.int64))
+        filled_ends = np.maximum.accumulate(np.array(ends)[filled])
+        firsts = filled[np.searchsorted(filled_ends, words.starts, "right").clip(max=len(filled) - 1)]
+        piece_words = np.full(len(ids), -1)
+        piece_words[filled] = np.searchsorted(firsts, filled, "right") - 1
+        return Pieces(ids, piece_words, firsts)
+
+    def _cuts(self, words: Words) -> set[int]:
+        """Where a span may begin, so that no piece may reach across."""
+        cuts = {start for start, _ in words.tokens or ()}
+        if self.tag_set.own:
+            # Cut into letters, a script such as Thai would lose all that the model knows of its words.
+            starts = words.starts.tolist()
+            cuts.update(start for word, start in enumerate(starts) if not words.is_inner_syllable(word))
+        return cuts
+
+    def _ids_of_part(self, text: str, start: int, end: int) -> list[int]:
+        follows_space = text[start - 1 : start].isspace()
+        if not follows_space and (piece := self.backend.token_to_id(text[start:end])) is not None:
+            return [piece]
+        ids: list[int] = self.backend.encode(
+            " " * follows_space + text[start:end], add_special_tokens=False
+        ).ids
+        return ids

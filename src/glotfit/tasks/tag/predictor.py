@@ -1,0 +1,129 @@
+"""A tagger in use. This module needs no torch, so that an export can answer in the same way."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from glotfit.config.commands import EvaluateOptions, PredictOptions
+from glotfit.data import Row
+from glotfit.data.findings import listed
+from glotfit.data.output.conll import TAGS, TOKENS
+from glotfit.events import Notify
+from glotfit.tasks.base import Evaluation, Executor, Predictor, row_blocks
+from glotfit.tasks.tag.decoding import Decoded, Decoder, Emissions, TagSet
+from glotfit.tasks.tag.rows import Types, spans_of, tokens_of, words_of
+from glotfit.tasks.tag.schemes import Span, spans_to_tags
+from glotfit.tasks.tag.scores import SpanCounts
+from glotfit.tasks.tag.words import Words, split_words
+
+# A row may be a whole document, and has logits for each of its words.
+_BLOCK_ROWS = 1024
+
+
+class Tagger(Predictor):
+    labels: Types
+    tags_tokens = True
+
+    def __init__(self, tag_set: TagSet, max_length: int) -> None:
+        self.tag_set = tag_set
+        self.labels = tag_set.types
+        self.max_length = max_length
+
+    @abstractmethod
+    def emissions(self, texts: list[Words], executor: Executor) -> list[Emissions]:
+        """For texts that have at least one word each."""
+
+    def transitions(self) -> np.ndarray | None:
+        """Those of a CRF, as `Decoder` takes them."""
+        return None
+
+    def record_keys(self) -> dict[str, Any]:
+        """What every tagger has in glotfit.json."""
+        return {
+            "tags": list(self.tag_set.names),
+            "plain_tags": self.tag_set.plain,
+            "own_tags": self.tag_set.own,
+            "max_length": self.max_length,
+            "long_texts": "windows",
+        }
+
+    def _decoded(
+        self, rows: Iterable[Row], executor: Executor, with_loss: bool = False
+    ) -> Iterator[tuple[Row, Words, Decoded]]:
+        decoder = Decoder(self.tag_set, self.transitions())
+        for block in row_blocks(rows, _BLOCK_ROWS):
+            texts = [words_of(row) for row in block]
+            emissions = iter(self.emissions([words for words in texts if len(words)], executor))
+            for row, words in zip(block, texts, strict=True):
+                if len(words):
+                    yield (
+                        row,
+                        words,
+                        decoder.decode(words, next(emissions), spans_of(row) if with_loss else None),
+                    )
+                else:
+                    yield row, words, Decoded([], [], 0.0)
+
+    def predict(
+        self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
+    ) -> Iterator[tuple[Row, dict[str, Any]]]:
+        for row, words, decoded in self._decoded(rows, executor):
+            spans = [
+                {"start": start, "end": end, "text": row.text[start:end], "label": label, "score": score}
+                for (start, end, label), score in zip(decoded.spans, decoded.scores, strict=True)
+            ]
+            columns: dict[str, Any] = {"prediction": None if row.problem else spans}
+            if words.tokens is not None:
+                # The offsets count in this text, which the input may not have had.
+                columns |= {"text": row.text} | self.tagged_tokens(row, columns)
+            yield row, columns
+
+    def tagged_tokens(self, row: Row, columns: dict[str, Any]) -> dict[str, list[str]]:
+        tokens = tokens_of(row) or split_words(row.text)
+        spans = [Span(span["start"], span["end"], span["label"]) for span in columns["prediction"] or []]
+        return {
+            TOKENS: [row.text[start:end] for start, end in tokens],
+            TAGS: spans_to_tags(spans, tokens, self.tag_set.plain),
+        }
+
+    def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
+        """A word counts as a token. Nothing is cut."""
+        return [len(split_words(row.text)) + 2 for row in rows], [False] * len(rows)
+
+    def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
+        langs = []
+        truth = []
+        answers = []
+        word_counts = []
+        for row, words, decoded in self._decoded(rows, executor, with_loss=True):
+            langs.append(row.key)
+            truth.append(spans_of(row))
+            answers.append(decoded)
+            word_counts.append(len(words))
+        counts = SpanCounts(truth, [answer.spans for answer in answers])
+        losses = np.column_stack([[answer.loss for answer in answers], word_counts])
+        scores = counts.scores(langs, losses)
+
+        def details(position: int, row: Row) -> dict[str, Any]:
+            found = zip(answers[position].spans, answers[position].scores, strict=True)
+            return {
+                "reference": [list(span) for span in truth[position]],
+                "output": [[*span, round(score, 4)] for span, score in found],
+            }
+
+        def scores_of(positions: np.ndarray) -> dict[str, Any]:
+            return {"overall": counts.of_rows(positions, losses)}
+
+        return Evaluation(scores, rows, details, self._warnings(scores), scores_of=scores_of)
+
+    def _warnings(self, scores: dict[str, Any]) -> list[str]:
+        if not scores["overall"]["spans"]:
+            return ["These rows have no spans, so every score is 0."]
+        absent = [label for label, own in scores["by_type"].items() if not own["spans"]]
+        if absent and not self.tag_set.own:
+            return [
+                f"The model finds {listed(absent)}, which the data lacks. Those spans lower the precision."
+            ]
+        return []

@@ -1,0 +1,156 @@
+"""What the report, the card and `compare` say of a tagger."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from glotfit.data.findings import counted
+from glotfit.metrics import bootstrap
+from glotfit.metrics.bootstrap import OVERALL, Measure
+from glotfit.metrics.score import format_share
+from glotfit.report.html.parts import (
+    EXAMPLES,
+    NO_TEXTS,
+    Example,
+    HtmlTable,
+    Mark,
+    Quote,
+    Remark,
+    Section,
+    language_fact,
+)
+from glotfit.report.reporting import Reporting
+from glotfit.report.score_tables import score_cells
+from glotfit.runs.predictions import Record
+from glotfit.runs.records import ModelInfo
+from glotfit.runs.results import Results
+from glotfit.tasks.tag.info import TaggerInfo
+from glotfit.tasks.tag.schemes import Span
+from glotfit.tasks.tag.scores import MISTAKE_KINDS, Mistake, SpanCounts, from_counts, mistakes
+from glotfit.tasks.tag.spec import SPAN_SCORES
+
+_MOST_TYPES = 60
+_CONTEXT_CHARACTERS = 120
+_MEANINGS = {
+    "missed": "The model found nothing here.",
+    "spurious": "The data has no span here. The surest come first, and some may be faults of the data.",
+    "wrong type": "The bounds are right. The surest come first.",
+    "wrong bounds": "The model's span overlaps the true one. The surest come first.",
+}
+
+
+class TagReporting(Reporting):
+    # A span is stored as its offsets and its type.
+    fields_without_text = frozenset({"reference", "output"})
+    baseline_name = "remembering the training data's names"
+    baseline_is_starting_model = False
+    card_title = "A tagger"
+    loss_caption = "For each piece in training, and for each word in validation."
+
+    def measures(self, results: Results, records: list[Record]) -> dict[str, Measure]:
+        counts = _counts(records).by_row
+        return {score.name: _measure(score.name, counts) for score in SPAN_SCORES}
+
+    def score_tables(self, scores: dict[str, Any]) -> Iterator[HtmlTable]:
+        baselines = scores.get("baseline_by_type", {})
+        rows = []
+        for label in _commonest_types(scores):
+            own = scores["by_type"][label]
+            rows.append(
+                [label, *score_cells(list(SPAN_SCORES), own | {"rows": own["spans"]}, baselines.get(label))]
+            )
+        left_out = len(scores["by_type"]) - len(rows)
+        caption = f"metrics.json has {counted(left_out, 'rarer type')} too." if left_out else ""
+        yield HtmlTable(["type", "spans", *(score.name for score in SPAN_SCORES)], rows, caption=caption)
+
+    def remarks(self, results: Results, split: str, records: list[Record]) -> Iterator[Remark]:
+        by_kind = _mistakes_by_kind(records)
+        total = sum(map(len, by_kind.values()))
+        if total:
+            kinds = ", ".join(f"{len(own):,} {kind}" for kind, own in by_kind.items() if own)
+            yield Remark("plain", f"It made {counted(total, 'mistake')}: {kinds}.")
+
+    def sections(self, results: Results, split: str, records: list[Record]) -> Iterator[Section]:
+        yield self._by_type(results.metrics[split], records)
+        by_kind = _mistakes_by_kind(records)
+        has_texts = "text" in records[0]
+        table = HtmlTable(["Kind", "Spans"], [[kind, f"{len(own):,}"] for kind, own in by_kind.items()])
+        yield Section("Mistakes", "" if has_texts else NO_TEXTS, tables=[table])
+        for kind, own in by_kind.items():
+            if own and has_texts:
+                surest = sorted(own, key=lambda pair: -(_score(*pair) or 0))[: EXAMPLES // 2]
+                yield Section(
+                    kind.capitalize(), _MEANINGS[kind], examples=[_example(*pair) for pair in surest]
+                )
+
+    def _by_type(self, scores: dict[str, Any], records: list[Record]) -> Section:
+        (table,) = self.score_tables(scores)
+        counts = _counts(records)
+        langs = [record["lang"] for record in records]
+        for row in table.rows:
+            resamples = bootstrap.resampled(_measure("f1", counts.of_type(row[0])), langs)[OVERALL]
+            row.append(" to ".join(map(format_share, bootstrap.interval(resamples) or ())))
+        table.titles[:] = ["Type", "Spans", *(score.heading for score in SPAN_SCORES), "F1, 95% interval"]
+        note = f"A span is right only with its exact bounds and type. In brackets is {self.baseline_name}."
+        return Section("Scores by type", note, tables=[table])
+
+    def library(self, info: ModelInfo) -> str:
+        return "pytorch" if TaggerInfo.of(info).head == "lstm" else "transformers"
+
+    def hub_task(self, info: ModelInfo) -> str | None:
+        return None if TaggerInfo.of(info).head == "lstm" else "token-classification"
+
+
+REPORTING = TagReporting()
+
+
+def _spans(record: Record, key: str) -> list[Span]:
+    return [Span(*span[:3]) for span in record[key]]
+
+
+def _counts(records: list[Record]) -> SpanCounts:
+    truth = [_spans(record, "reference") for record in records]
+    return SpanCounts(truth, [_spans(record, "output") for record in records])
+
+
+def _measure(name: str, counts: np.ndarray) -> Measure:
+    return bootstrap.of_sums(counts, partial(from_counts, name))
+
+
+def _commonest_types(scores: dict[str, Any]) -> list[str]:
+    by_type = scores["by_type"]
+    return sorted(by_type, key=lambda label: -by_type[label]["spans"])[:_MOST_TYPES]
+
+
+def _mistakes_by_kind(records: list[Record]) -> dict[str, list[tuple[Record, Mistake]]]:
+    by_kind: dict[str, list[tuple[Record, Mistake]]] = {kind: [] for kind in MISTAKE_KINDS}
+    for record in records:
+        for mistake in mistakes(_spans(record, "reference"), _spans(record, "output")):
+            by_kind[mistake.kind].append((record, mistake))
+    return by_kind
+
+
+def _score(record: Record, mistake: Mistake) -> float | None:
+    return next((span[3] for span in record["output"] if tuple(span[:3]) == mistake.found), None)
+
+
+def _example(record: Record, mistake: Mistake) -> Example:
+    """The text around the mistake, with the true span and with the model's."""
+    spans = {title: span for title, span in (("True", mistake.true), ("Found", mistake.found)) if span}
+    text = record["text"]
+    start = max(0, min(span.start for span in spans.values()) - _CONTEXT_CHARACTERS)
+    end = max(span.end for span in spans.values()) + _CONTEXT_CHARACTERS
+    opening = "…" if start else ""
+    shown = opening + text[start:end] + ("…" if end < len(text) else "")
+    shift = len(opening) - start
+
+    quotes = [
+        Quote(title, shown, record["lang"], Mark(span.start + shift, span.end + shift, span.label))
+        for title, span in spans.items()
+    ]
+    facts = language_fact(record["lang"])
+    if mistake.found:
+        facts["score"] = format_share(_score(record, mistake))
+    return Example(facts, quotes)

@@ -1,0 +1,99 @@
+"""Spans, and the tags that stand for them: BIO, IOB1, BIOES and its relatives, IO, and plain tags."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from glotfit.tasks.tag.words import Bounds
+
+# plain: every token is a span of its own, as with parts of speech.  io: a run of equal tags is a span.
+Scheme = Literal["bio", "iob1", "bioes", "io", "plain"]
+
+OUTSIDE = "O"
+_UNNAMED_TYPE = "SPAN"  # of the tags B and I
+_PREFIXED = re.compile(r"([BIESLUM])(?:[-_](.+))?|(.+)[-_]([BIES])")
+_USUAL_PREFIX = {"L": "E", "U": "S", "M": "I"}
+
+
+class Span(NamedTuple):
+    """In characters or in tokens. `end` is the first after it."""
+
+    start: int
+    end: int
+    label: str
+
+
+@lru_cache(maxsize=4096)
+def split_tag(tag: str) -> tuple[str, str]:
+    """Its prefix, which is B, I, E, S, O or empty, and its type."""
+    if tag == OUTSIDE:
+        return OUTSIDE, ""
+    match = _PREFIXED.fullmatch(tag)
+    if match is None:
+        return "", tag
+    prefix = match[1] or match[4]
+    return _USUAL_PREFIX.get(prefix, prefix), match[2] or match[3] or _UNNAMED_TYPE
+
+
+def find_scheme(sentences: Sequence[Sequence[str]]) -> Scheme:
+    """The scheme that these tags follow."""
+    prefixes = [split_tag(tag)[0] for tags in sentences for tag in tags if tag]
+    inside = [prefix for prefix in prefixes if prefix != OUTSIDE]
+    if 2 * inside.count("") > len(inside):
+        return "io" if OUTSIDE in prefixes else "plain"
+    if 10 * (inside.count("E") + inside.count("S")) > len(inside):
+        return "bioes"
+    firsts = [split_tag(tags[span.start])[0] for tags in sentences for span in tags_to_spans(tags, "bio")]
+    return "iob1" if firsts.count("I") > firsts.count("B") else "bio"
+
+
+def tags_to_spans(tags: Sequence[str], scheme: Scheme) -> list[Span]:
+    """In tokens. As in CoNLL's own scorer, a tag that cannot continue a span begins one."""
+    if scheme == "plain":
+        return [Span(position, position + 1, tag) for position, tag in enumerate(tags)]
+    spans: list[Span] = []
+    is_open = False
+    for position, tag in enumerate(tags):
+        prefix, label = split_tag(tag)
+        if scheme == "io" and prefix != OUTSIDE:
+            prefix, label = "I", tag
+        if is_open and prefix in ("I", "E") and label == spans[-1].label:
+            spans[-1] = spans[-1]._replace(end=position + 1)
+        elif prefix != OUTSIDE:
+            spans.append(Span(position, position + 1, label))
+        is_open = prefix in ("B", "I")
+    return spans
+
+
+def is_valid(tags: Sequence[str], spans: Iterable[Span], scheme: Scheme) -> bool:
+    """Whether each of the spans that were read from these tags begins and ends as the scheme asks."""
+    ends = {split_tag(tags[span.start])[0] + split_tag(tags[span.end - 1])[0] for span in spans}
+    if scheme == "bio":
+        return ends <= {"BB", "BI"}
+    return scheme != "bioes" or ends <= {"SS", "BE"}
+
+
+def spans_to_tags(spans: Iterable[Span], tokens: Sequence[Bounds], plain: bool) -> list[str]:
+    """A BIO or a plain tag for each token. The spans are in characters and in order.
+
+    A token that a span only touches is part of it.
+    """
+    tags = ["_" if plain else OUTSIDE] * len(tokens)
+    position = 0
+    for span in spans:
+        while position < len(tokens) and tokens[position][1] <= span.start:
+            position += 1
+        prefix = "B-"
+        while position < len(tokens) and tokens[position][0] < span.end:
+            tags[position] = span.label if plain else prefix + span.label
+            prefix = "I-"
+            position += 1
+    return tags
+
+
+def tag_names(types: Iterable[str], plain: bool) -> list[str]:
+    """The outputs of a model that learns these types."""
+    if plain:
+        return list(types)
+    return [OUTSIDE, *(f"{prefix}-{label}" for label in types for prefix in "BI")]

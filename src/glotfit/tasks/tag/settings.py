@@ -1,0 +1,23 @@
+"""The settings of `train tag`."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from glotfit.config.base import Strings
+from glotfit.config.models import LongTexts, RecurrentOptions
+from glotfit.config.train import ResolvedSettings, TrainSettings
+
+
+class TagSettings(RecurrentOptions, TrainSettings):
+    long_texts: ClassVar[LongTexts] = "windows"  # no setting: a tagger never cuts a text
+
+    char_model: Strings = Field(
+        [], description="lstm: a character lm run or Flair file as features; repeat for both directions"
+    )
+
+
+class ResolvedTagSettings(ResolvedSettings, TagSettings):
+    """With every open choice made."""
+
+    max_length: int

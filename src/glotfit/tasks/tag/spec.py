@@ -1,0 +1,23 @@
+"""What shared code may ask of tagging."""
+
+from glotfit.config.models import DefaultLengths
+from glotfit.metrics.score import LOSS, Score
+from glotfit.tasks.spec import TaskSpec, lazily
+from glotfit.tasks.tag.settings import ResolvedTagSettings, TagSettings
+
+DEFAULT_LENGTHS = DefaultLengths(256)
+SPAN_SCORES = (Score("f1", "F1"), Score("precision", "precision"), Score("recall", "recall"))
+
+TAG = TaskSpec(
+    name="tag",
+    settings=TagSettings,
+    resolved_settings=ResolvedTagSettings,
+    scores=(*SPAN_SCORES, LOSS),
+    reading=lazily("glotfit.tasks.tag.reading:READING"),
+    task_class=lazily("glotfit.tasks.tag.task:Tag"),
+    reporting=lazily("glotfit.tasks.tag.reporting:REPORTING"),
+    exporting=lazily("glotfit.tasks.tag.exporting:EXPORTING"),
+    pretrained=lazily("glotfit.tasks.tag.pretrained:PRETRAINED"),
+    standalone=lazily("glotfit.tasks.tag.standalone:open_standalone"),
+    default_lengths=DEFAULT_LENGTHS,
+)
