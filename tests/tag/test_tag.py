@@ -130,7 +130,7 @@ def test_every_word_of_a_long_row_is_learned_from(kind, encoder, tmp_path):
         for size in (1, 2)
         for animal in ("cat", "dog")
     ]
-    model = LSTM | {"lr": 0.03} if kind == "lstm" else {"model": encoder()}
+    model = LSTM | {"lr": 0.03} if kind == "lstm" else {"model": encoder(), "lr": 3e-3, "head_lr": 0.01}
     run = glotfit.train(
         "tag", rows, out=tmp_path / "run", max_length=12, epochs=30, valid="none", **QUICK | model
     )
