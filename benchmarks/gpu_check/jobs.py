@@ -61,6 +61,12 @@ def article(writer: Writer, number: int) -> Row:
     return {"source": writer.text(120), "target": writer.text(15)}
 
 
+def tagged_sentence(writer: Writer, number: int) -> Row:
+    """Every word that ends in a 7 is a name."""
+    tokens = [*writer.text(20).split(), "w7"]
+    return {"tokens": tokens, "tags": ["B-NAME" if token.endswith("7") else "O" for token in tokens]}
+
+
 def paragraph(writer: Writer, number: int) -> Row:
     return {"text": writer.text(85)}
 
@@ -90,6 +96,8 @@ JOBS = {
     "embed": Job("embed", "minilm", sentence_pair, _PAIR, runs_out_of_memory=True),
     "translate": Job("translate", "t5-small", sentence_pair, _PAIR, _SHORT_OUTPUTS, is_killed=True),
     "summarize": Job("summarize", "bart-base", article, {}, _SHORT_OUTPUTS),
+    "tag": Job("tag", "minilm", tagged_sentence, is_killed=True),
+    "tag-lstm": Job("tag", None, tagged_sentence, _LSTM),
     "lm": Job("lm", None, paragraph, {"hidden_size": 128, "sequence_length": 50}, is_killed=True),
 }
 
