@@ -9,12 +9,12 @@ TORCH_INDEX ?=
 # The folder of public data sets (docs/performance.md). Tests that need it skip without it.
 DATA ?= $(GLOTFIT_DATA)
 # Libraries that only the benchmarks compare with. `make peers` adds them to .venv.
-PEERS := setfit==1.2.0 cleanlab==2.9.0
+PEERS := model2vec==0.10.0 skeletoken==0.6.1 setfit==1.2.0 cleanlab==2.9.0
 
 PYTEST = GLOTFIT_DATA=$(abspath $(DATA)) $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
 install_torch = $(1) -m pip install --quiet -c constraints.txt torch $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-full gpu-check lint generated peers bench bench-to-score bench-few-shot bench-labels bench-predict bench-scale
+.PHONY: demo test test-slow test-full gpu-check lint generated peers bench bench-to-score bench-few-shot bench-labels bench-predict bench-students bench-scale
 
 demo: .venv/installed
 	$(BIN)/glotfit demo
@@ -71,6 +71,10 @@ bench-predict: .venv/installed-dev
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-predict DATA=FOLDER))
 	$(BIN)/python -m benchmarks.inference --data $(DATA) $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.latency --data $(DATA))
+
+bench-students: .venv/installed-peers
+	$(if $(DATA),,$(error Name the folder of public data sets: make bench-students DATA=FOLDER))
+	$(BIN)/python -m benchmarks.students --data $(DATA) $(ARGS)
 
 bench-scale: .venv/installed-dev
 	$(BIN)/python -m benchmarks.scale $(if $(DATA),--data $(DATA)) $(ARGS)

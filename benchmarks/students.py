@@ -45,10 +45,14 @@ class Benchmark:
         trimmed = glotfit.export(self._student("static"), format="hf", trim=True, out=self.out / "trimmed")
         score = glotfit.evaluate(trimmed, self.test)["overall"]["roc_auc"]
         print(f"static, trimmed: ROC AUC {score:.4f}, {megabytes(trimmed):.1f} MB", flush=True)
+
+    def english(self) -> None:
+        """A language that none of them was trained on."""
         rows = jobs.read_table(self.data / "jigsaw_english/val_sample.csv")
         english = [{"text": row["comment_text"], "label": row["toxic"]} for row in rows]
-        score = glotfit.evaluate(self.out / "static", english)["overall"]["roc_auc"]
-        print(f"static, on English, which it was not trained on: ROC AUC {score:.4f}", flush=True)
+        for run in (self.teacher, self.out / str(LAYERS), self.out / "static"):
+            score = glotfit.evaluate(run, english)["overall"]["roc_auc"]
+            print(f"{run.name}, on English: ROC AUC {score:.4f}", flush=True)
 
     def model2vec(self) -> None:
         from benchmarks.contenders.model2vec_classifier import trained
@@ -103,7 +107,7 @@ def megabytes(folder: Path) -> float:
 
 
 def main() -> None:
-    parts = ["int8", "layers", "static", "model2vec", "speed"]
+    parts = ["int8", "layers", "static", "english", "model2vec", "speed"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="folder with the public data sets")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results/students")

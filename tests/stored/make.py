@@ -1,6 +1,6 @@
 """Stores a finished and a stopped run of each task, as this release writes them.
 
-    python -m tests.stored.make NAME
+    python -m tests.stored.make NAME [JOB...]
 
 Add an archive whenever a release changes what a run folder holds. Never replace one.
 """
@@ -11,12 +11,15 @@ import sys
 import tempfile
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import pytest
 
 import glotfit
+from glotfit.report.log import Log
 from tests import tiny
-from tests.support import stop_at
+from tests.support import signal_after, stop_at
 
 TEXTS = ["red cat runs today", "grün hund schläft oft", "bird"]
 
@@ -44,23 +47,44 @@ def jobs():
         "folds": ("classify", labelled, {"model": encoder, "folds": 2}),
         "regression": ("classify", ratings, {"model": encoder, "long_texts": "windows"}),
         "embed": ("embed", pairs, {"model": encoder, **langs}),
+        "static-student": ("classify", labelled, {"model": encoder, "student": "static"}),
+        "layer-student": ("classify", labelled, {"model": encoder, "student": 1}),
+        "static-embedder": ("embed", pairs, {"model": encoder, "student": "static", **langs}),
         "translate": ("translate", pairs, frozen | langs),
         "summarize": ("summarize", pairs, frozen),
         "lm": ("lm", [{"text": row["text"]} for row in labelled], lstm | {"sequence_length": 8}),
     }
 
 
-def main(target):
+def store_student(name, task, data, options):
+    """The teacher is not stored: a student's run needs none."""
+    own = {
+        key: options[key] for key in ("student", "max_steps", "eval_every", "precision", "keep_checkpoints")
+    }
+    teacher = glotfit.train(task, data, out=f"teachers/{name}", **options | {"student": None})
+    with mock.patch.object(Log, "show", signal_after(4)), pytest.raises(glotfit.Interrupted):
+        glotfit.distill(teacher, out=f"runs/{name}/stopped", **own)
+    return glotfit.distill(teacher, out=f"runs/{name}/finished", **own)
+
+
+def store_run(name, task, data, options):
+    run = glotfit.train(task, data, out=f"runs/{name}/finished", **options)
+    if "folds" in options:
+        glotfit.calibrate(run, max_error=0.7)  # so that a model that abstains is stored too
+    stop_at(4, task, data, out=f"runs/{name}/stopped", **options)
+    return run
+
+
+def main(target, names):
     common = {"max_steps": 8, "eval_every": 3, "batch_size": 8, "lr": 0.01, "dropout": 0, "precision": "fp32"}
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         tempfile.tempdir = scratch
         for name, (task, data, options) in jobs().items():
-            options = common | options | {"keep_checkpoints": 1}
-            run = glotfit.train(task, data, out=f"runs/{name}/finished", **options)
-            if "folds" in options:
-                glotfit.calibrate(run, max_error=0.7)  # so that a model that abstains is stored too
-            stop_at(4, task, data, out=f"runs/{name}/stopped", **options)
+            if names and name not in names:
+                continue
+            store = store_student if "student" in options else store_run
+            run = store(name, task, data, common | options | {"keep_checkpoints": 1})
             answers = glotfit.load(run, precision="fp32").predict(TEXTS)
             Path(f"runs/{name}/answers.json").write_text(json.dumps(answers, default=np.ndarray.tolist))
         with zipfile.ZipFile(target, "x", zipfile.ZIP_DEFLATED) as archive:
@@ -71,4 +95,4 @@ def main(target):
 
 
 if __name__ == "__main__":
-    main(Path(__file__).absolute().with_name(f"{sys.argv[1]}.zip"))
+    main(Path(__file__).absolute().with_name(f"{sys.argv[1]}.zip"), sys.argv[2:])

@@ -28,7 +28,13 @@ def stored(request, tmp_path):
 def test_no_archive_has_gone():
     runs = Counter(archive.stem for archive, _ in STORED)
     assert runs >= Counter(
-        {"format-1": 7, "format-1-with-reports": 7, "format-1-tied-hold-out": 1, "format-2": 11}
+        {
+            "format-1": 7,
+            "format-1-with-reports": 7,
+            "format-1-tied-hold-out": 1,
+            "format-2": 11,
+            "format-2-students": 3,
+        }
     )
 
 
@@ -49,9 +55,10 @@ def test_a_finished_run_answers_reports_exports_and_extends(stored):
 def test_a_stopped_run_ends_as_the_finished_one_did(stored):
     finished, resumed = stored / "finished", glotfit.resume(stored / "stopped")
     assert losses(resumed) == pytest.approx(losses(finished), rel=1e-3)
-    # A key's bias has no true gradient, so Adam moves it by rounding alone.
+    # A key's bias has no true gradient, so Adam moves it by rounding alone. So may 8-bit values flip.
     ours, theirs = (
-        {k: v for k, v in weights(run).items() if "key.bias" not in k} for run in (resumed, finished)
+        {k: v for k, v in weights(run).items() if "key.bias" not in k and v.is_floating_point()}
+        for run in (resumed, finished)
     )
     torch.testing.assert_close(ours, theirs, atol=2e-3, rtol=0)
     compared = glotfit.compare(finished, resumed)

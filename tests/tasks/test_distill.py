@@ -1,6 +1,7 @@
 """Students learn from their teacher, are ordinary runs, and are judged against that teacher."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,16 @@ from glotfit.models.sentence import Dense, Normalize, Recipe, write_recipe
 from glotfit.report.log import Log
 from glotfit.tasks.students import examples
 from glotfit.tasks.students.teacher import Teacher
-from tests.support import contents, losses, read_jsonl, run_snippet, signal_after, weight_bytes, write_jsonl
+from tests.support import (
+    contents,
+    losses,
+    on_loopback,
+    read_jsonl,
+    run_snippet,
+    signal_after,
+    weight_bytes,
+    write_jsonl,
+)
 from tests.tiny import WORDS, labelled_rows, parallel_rows, sentence
 
 FP32 = {"precision": "fp32"}
@@ -110,6 +120,25 @@ def test_it_resumes_exactly_without_its_teacher_and_extends(encoder, tmp_path, m
     assert weight_bytes(parts) == weight_bytes(whole)
     assert losses(parts) == losses(whole)
     assert glotfit.resume(parts, max_steps=8).metrics["train"]["steps"] == 8
+
+
+def test_a_run_whose_examples_have_changed_does_not_learn_the_wrong_targets(student, tmp_path, monkeypatch):
+    run = shutil.copytree(student, tmp_path / "run")
+    monkeypatch.setattr(examples, "FRAGMENT_CHARACTERS", (3, 9))
+    monkeypatch.setenv("GLOTFIT_CACHE", str(tmp_path / "empty"))
+    with pytest.raises(glotfit.RunError, match="no longer give the tokens"):
+        glotfit.resume(run, epochs=6)
+
+
+@pytest.mark.slow
+def test_two_processes_train_the_same_student(teacher, tmp_path, monkeypatch):
+    monkeypatch.undo()  # the workers have the usual number of fragments
+    monkeypatch.setenv("GLOTFIT_CACHE", str(tmp_path / "cache"))
+    options = {"student": "static", "test": labelled_rows(20, seed=6), **BRIEF}
+    alone = glotfit.distill(teacher, FRENCH, out=tmp_path / "alone", **options)
+    with mock.patch.dict(os.environ, on_loopback()):
+        shared = glotfit.distill(teacher, FRENCH, out=tmp_path / "shared", processes=2, **options)
+    assert losses(shared) == pytest.approx(losses(alone), rel=1e-2)
 
 
 def test_repeating_the_command_keeps_the_run_and_another_is_refused(teacher, tmp_path, capsys):

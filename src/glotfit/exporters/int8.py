@@ -14,7 +14,7 @@ from onnxruntime.quantization import matmul_nbits_quantizer as blockwise
 
 # Weights have 7 bits, as a processor without VNNI would overflow in sums of 8-bit products.
 _LARGEST_WEIGHT = 63
-_CONSTANTS = {
+_CONSTANTS: dict[str, np.ndarray] = {
     "int8/last_axis": np.array([-1], np.int64),
     "int8/least_peak": np.array(1e-12, np.float32),
     "int8/step": np.array(1 / 127, np.float32),

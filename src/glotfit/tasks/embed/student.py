@@ -52,7 +52,7 @@ class DistillEmbedder(Distill):
     @staticmethod
     def features(teacher: Embedder, batch: Sequences) -> Tensor:
         """Before any normalisation, as the length of a token's vector says how much that token matters."""
-        hidden = teacher.network.encoder(batch)
+        hidden = teacher.network.get_submodule("encoder")(batch)
         vectors = torch.cat([pool(hidden, batch.mask, mode) for mode in teacher.recipe.modes], -1)
         for module in teacher.recipe.after:
             if not isinstance(module, Normalize):
@@ -117,7 +117,8 @@ class DistillEmbedder(Distill):
             return None  # it starts out giving the mean of the teacher's token vectors, in every language
         layer = student.recipe.after[0].get_submodule("linear")
         assert isinstance(layer, nn.Linear)
-        return layer, lambda batch: pool(student.network.encoder(batch), batch.mask)
+        encoder = student.network.get_submodule("encoder")
+        return layer, lambda batch: pool(encoder(batch), batch.mask)
 
     def prepare_student(self, settings: ResolvedStudentSettings) -> None:
         student = self.predictor

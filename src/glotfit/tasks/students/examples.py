@@ -1,4 +1,8 @@
-"""The rows that a student learns from, and those that it is compared with its teacher on."""
+"""The rows that a student learns from, and those that it is compared with its teacher on.
+
+A run keeps its teacher's outputs for these rows, and makes the rows again to resume. So a stored run needs
+these rules and numbers as they are.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator

@@ -20,8 +20,8 @@ from glotfit.config.students import ResolvedStudentSettings, StudentSettings
 from glotfit.data import Corpus, Finding, Row
 from glotfit.data.rows.cache import Chunks
 from glotfit.engine.runtime import Runtime
-from glotfit.errors import ModelError
-from glotfit.events import Notify
+from glotfit.errors import ModelError, RunError
+from glotfit.events import Notice, Notify
 from glotfit.metrics.groups import TEACHER, Scores, defined, members
 from glotfit.models.loading.pretrained import default_lr
 from glotfit.models.sequences import BatchLayout, Ids, Sequences, to_device
@@ -37,6 +37,8 @@ from glotfit.tasks.texts import Texts
 from glotfit.tokens import Cuts
 
 HEAD_EXAMPLES = 2000  # that the output layer is fitted to, before training
+# Each pass makes a gradient of the whole table, so a static student takes its batch in one.
+STATIC_MICRO_BATCH_TOKENS = 32768
 _PENALTIES = np.logspace(-4, 2, 13)  # times the features' summed variance
 # What an example is for: to learn from, or to compare the student with its teacher on.
 _TRAINING, _HELD_OUT, _UNSEEN_WORD = range(3)
@@ -121,7 +123,7 @@ class Distill(Task):
             epochs = partial(enough_epochs, least=1, most=10, wanted_steps=700)
         settings = settings.with_epochs(epochs(math.ceil(rows / (settings.batch_size or 1))))
         settings = settings.with_defaults(best_by=cls.main_score(student, corpus))
-        return Start(student, settings, list(_findings(teacher, corpus)), teacher.folder)
+        return Start(student, settings, list(_findings(teacher, settings, corpus)), teacher.folder)
 
     @classmethod
     def _static_start(cls, teacher: Teacher, settings: StudentSettings, corpus: Corpus) -> Any:
@@ -138,14 +140,15 @@ class Distill(Task):
         self.corpus = task_inputs.corpus
         self.executor = task_inputs.executor
         self.teacher = Teacher(self.spec, settings, task_inputs.notify)
+        if settings.is_static:
+            self.micro_batch_tokens = STATIC_MICRO_BATCH_TOKENS
 
         self.arrays = task_inputs.cache.arrays(
             ["student", self.corpus.all_training.fingerprint], self._tokenize
         )
         self.ids = long_texts.StoredWindows(self.arrays, "ids")
         self.texts = Texts([self.ids])
-        # The run keeps all that it asks of the teacher, so that it can be resumed without it.
-        self.targets = task_inputs.keep("teacher", self._teacher_outputs)["outputs"]
+        self.targets = self._kept_targets(task_inputs)
         self.training = np.flatnonzero(self.arrays["use"] == _TRAINING)  # the plan's rows count among these
         self.plan = ExamplePlan(self.ids.lengths[self.training], settings.batch_size, settings.seed)
 
@@ -161,8 +164,8 @@ class Distill(Task):
         )
         cuts.seen = +cuts.seen  # without the names of scripts
         self.facts = {"cut": cuts.shares()}
-        for notice in long_texts.training_notices(cuts, "training texts", predictor.max_length, "cut"):
-            task_inputs.notify(notice)
+        for message in cuts.messages("training texts", predictor.max_length, "the teacher's limit"):
+            task_inputs.notify(Notice(message))
 
     def _tokenize(self) -> Iterator[dict[str, np.ndarray]]:
         train = self.corpus.all_training
@@ -200,18 +203,29 @@ class Distill(Task):
         yield from chunks(words, _UNSEEN_WORD, of_row=False)
         yield {"names": np.array(list(names))}
 
-    def _teacher_outputs(self) -> Chunks:
+    def _kept_targets(self, task_inputs: TaskInputs) -> np.ndarray:
+        """The teacher's outputs for every example. The run keeps them, so that it resumes without it."""
+        digest = hashlib.sha256()
+        for name in ("ids", "ids_lengths", "ids_segments", "prompt"):
+            digest.update(self.arrays[name].data)
+
         def ask() -> Chunks:
             teacher = self.teacher.on(self.executor)
             count = len(self.ids.lengths)
             for positions in row_blocks(track(range(count), "Asking the teacher", count)):
                 yield {"outputs": self._outputs_at(teacher, positions)}
+            self.teacher.release()
+            yield {"digest": np.frombuffer(digest.digest(), np.uint8)}
 
-        digest = hashlib.sha256()
-        for name in ("ids", "ids_lengths", "ids_segments", "prompt"):
-            digest.update(self.arrays[name].data)
-        yield from self.teacher.cached(digest.hexdigest(), ask, self.executor)
-        self.teacher.release()
+        kept = task_inputs.keep(
+            "teacher", lambda: self.teacher.cached(digest.hexdigest(), ask, self.executor)
+        )
+        if kept["digest"].tobytes() != digest.digest():
+            raise RunError(
+                "This run cannot go on: its texts no longer give the tokens that its teacher read.\n"
+                "Go on with the versions of the libraries that run.json names, or distill a new student."
+            )
+        return kept["outputs"]
 
     def _outputs_at(self, predictor: Predictor, positions: list[int]) -> np.ndarray:
         def run(batch: list[int]) -> np.ndarray:
@@ -279,8 +293,14 @@ def _correlation(outputs: np.ndarray, targets: np.ndarray) -> float | None:
     return defined((first * second).sum() / size) if size else None
 
 
-def _findings(teacher: Teacher, corpus: Corpus) -> Iterator[Finding]:
-    """Why the validation rows may not judge fairly."""
+def _findings(teacher: Teacher, settings: StudentSettings, corpus: Corpus) -> Iterator[Finding]:
+    """Why the student may not suit the data, or the validation rows may not judge it fairly."""
+    if settings.is_static and isinstance(corpus.columns.get("text"), list):
+        message = (
+            "A static student reads a pair as one bag of tokens, so it cannot compare the two texts. "
+            "If that matters here, give --student a number of layers."
+        )
+        yield Finding("warning", message, quotes=())
     run = teacher.run()
     if run is None or corpus.valid is None or not corpus.held_out:
         return

@@ -71,6 +71,8 @@ class Teacher:
 
     def run(self) -> RunFolder | None:
         """Its run, if it has one that is finished."""
+        if find_model_info(self.folder) is None:
+            return None
         run = RunFolder(self.name).readable()
         return run if run.exists and run.finished else None
 
