@@ -1,5 +1,6 @@
 """An ONNX export in use: its graph and its tokenizer, without torch or transformers."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -26,10 +27,16 @@ class OnnxSession:
         options.intra_op_num_threads = threads
         options.log_severity_level = _ERRORS_ONLY
         options.enable_mem_pattern = False  # it keeps a plan for each shape of batch, and they all differ
-        with unreadable_export(folder):
-            self._session = onnxruntime.InferenceSession(
-                folder / MODEL_FILE, options, providers=["CPUExecutionProvider"]
+        # The library frees Python's lock while it loads, so another core can read the other files.
+        with unreadable_export(folder), ThreadPoolExecutor(1) as pool:
+            loading = pool.submit(
+                onnxruntime.InferenceSession, folder / MODEL_FILE, options, providers=["CPUExecutionProvider"]
             )
+            self._read_other_files(folder)
+            self._session = loading.result()
+
+    def _read_other_files(self, folder: Path) -> None:
+        """For a subclass."""
 
     def __reduce__(self) -> tuple[type, tuple[Path, int]]:
         """A session cannot be pickled, so a copy opens the files again."""
@@ -44,9 +51,10 @@ class OnnxGraph(OnnxSession):
 
     def __init__(self, folder: Path, threads: int) -> None:
         super().__init__(folder, threads)
-        with unreadable_export(folder):
-            self.tokenizer = StandaloneTokenizer(folder / "tokenizer.json")
         self.takes_segments = any(node.name == "token_type_ids" for node in self._session.get_inputs())
+
+    def _read_other_files(self, folder: Path) -> None:
+        self.tokenizer = StandaloneTokenizer(folder / "tokenizer.json")
 
     def run(self, output: str, batch: list[list[int]], **more_inputs: list[int]) -> np.ndarray:
         """[sequences, ...]: the graph's output of this name for each sequence of ids."""
