@@ -79,6 +79,7 @@ def test_several_labels_and_a_plain_file_of_texts(classify, tmp_path):
         lambda: classify(data=rows, text="text", unlabelled=f"{tmp_path}/pool.txt@fr", keep_texts=False)
     )
     assert soft_labels.shape == (9, 3)
+    assert len(glotfit.suggest(run, tmp_path / "pool.txt", count=9)) == 9
     assert run.metrics["valid"]["self_training"]["unscored_langs"] == ["fr"]
     assert not any(french(1)[0]["text"].encode() in data for data in contents(run).values())
 

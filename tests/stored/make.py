@@ -45,6 +45,11 @@ def jobs():
         "stock-head": ("classify", labelled, {"model": encoder, "head": "stock"}),
         "refit": ("classify", labelled, {"model": encoder, "epochs": 2, "max_steps": None, "refit": True}),
         "folds": ("classify", labelled, {"model": encoder, "folds": 2}),
+        "self-training": (
+            "classify",
+            labelled,
+            {"model": encoder, "unlabelled": [{"text": text} for text in TEXTS]},
+        ),
         "regression": ("classify", ratings, {"model": encoder, "long_texts": "windows"}),
         "embed": ("embed", pairs, {"model": encoder, **langs}),
         "static-student": ("classify", labelled, {"model": encoder, "student": "static"}),

@@ -143,7 +143,8 @@ def _texts_of_run(model: LoadedModel, scratch: Scratch, screen: Screen) -> tuple
         return _Hashes(), _Hashes()
     record = run.read_record()
     try:
-        settings = current_settings(run)
+        # A run's own unlabelled texts may well be worth labelling.
+        settings = current_settings(run).model_copy(update={"unlabelled": []})
         corpus = read_corpus(record.task, settings.data, settings, scratch, records.reading(record))
     except GlotfitError as error:
         message = (

@@ -19,7 +19,7 @@ def self_training_remark(comparison: Scores, score: Score, split_word: str) -> R
 
     facts = (
         f"{score.name} on the {split_word} rows went from {score.format(change['before'])} to "
-        f"{score.format(change['after'])} (a change of likely {_range(change, score)})"
+        f"{score.format(change['after'])} (likely change: {_range(change, score)})"
     )
     gains = [score.gain(bound) for bound in change["interval"]]
     if min(gains) > 0:
