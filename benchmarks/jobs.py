@@ -13,6 +13,7 @@ XLM_R = "FacebookAI/xlm-roberta-base"
 LSTM = {"hidden_size": 512, "layers": 1, "sequence_length": 100, "batch_size": 64, "epochs": 3}
 
 Record = dict[str, str]
+Sentence = dict[str, list[str]]  # its tokens and its tags
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def read_records(path: Path) -> list[Record]:
     return [json.loads(line) for line in read_lines(path)]
 
 
-def write_records(path: Path, records: list[Record]) -> Path:
+def write_records(path: Path, records: list[Record] | list[Sentence]) -> Path:
     path.write_text("".join(json.dumps(record) + "\n" for record in records), encoding="utf-8")
     return path
 
@@ -95,6 +96,23 @@ def multi30k(data: Path, scratch: Path, rows: int) -> Path:
     return write_records(scratch / "multi30k.jsonl", pairs)
 
 
+def read_conll(path: Path, tag_column: int) -> list[Sentence]:
+    """Numbered tokens, with tabs between the columns."""
+    sentences = []
+    for block in path.read_text(encoding="utf-8").split("\n\n"):
+        if rows := [line.split("\t") for line in block.split("\n") if line[:1].isdigit()]:
+            sentences.append({"tokens": [row[1] for row in rows], "tags": [row[tag_column] for row in rows]})
+    return sentences
+
+
+def uner_rows(data: Path, lang: str, split: str) -> list[Sentence]:
+    return read_conll(data / f"uner/{lang}/{split}.iob2", tag_column=2)
+
+
+def uner(data: Path, scratch: Path, rows: int) -> Path:
+    return write_records(scratch / "uner.jsonl", uner_rows(data, "da", "train")[:rows])
+
+
 def shakespeare(data: Path, scratch: Path, rows: int) -> Path:
     """Flair's layout, without empty lines. From 60 batches of `rows` on, it is all of the text."""
     lines = read_lines(data / "tiny_shakespeare/input.txt")
@@ -117,6 +135,7 @@ JOBS = {
     "sib200": Job("classify", XLM_R, "trainer", sib200),
     "pairs": Job("embed", XLM_R, "sbert", multi30k, peer_can_group=False),
     "translate": Job("translate", "google-t5/t5-small", "trainer", multi30k),
+    "uner": Job("tag", XLM_R, "tagger", uner),
     "lm": Job("lm", "lstm", "flair_lm", shakespeare, peer_can_group=False),
     "lora": Job("classify", XLM_R, "trainer", sib200, lora=16, variants=("glotfit", "tuned")),
     "distilbert": family_job("distilbert/distilbert-base-uncased"),
