@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import jobs
+from benchmarks import jobs, neighbors
 from benchmarks.cost import first_step, glotfit
 from glotfit.data import LabelSpace
 from glotfit.metrics import retrieval as retrieval_metrics
@@ -230,6 +230,8 @@ MEASUREMENTS: dict[str, Callable[[Path, Path | None], bool]] = {
         long_text,
         tokenizer,
         retrieval,
+        neighbors.search,
+        neighbors.dedupe,
     )
 }
 

@@ -46,6 +46,9 @@ NAMES: dict[type[Options], str] = {
     commands.CalibrateOptions: "CalibrateKeywords",
     commands.AuditOptions: "AuditKeywords",
     commands.SuggestOptions: "SuggestKeywords",
+    commands.SearchOptions: "SearchKeywords",
+    commands.MineOptions: "MineKeywords",
+    commands.DedupeOptions: "DedupeKeywords",
     commands.CompareOptions: "CompareKeywords",
     commands.ExportOptions: "ExportKeywords",
     DistillOptions: "DistillKeywords",
@@ -55,6 +58,7 @@ PARAMETERS = {
     TrainSettings: {"data"},
     commands.GenerateOptions: {"prompt"},
     commands.SuggestOptions: {"count"},
+    commands.MineOptions: {"source", "target"},
     commands.ExportOptions: {"format", "out"},
 }
 
@@ -124,6 +128,8 @@ def task_lines() -> list[str]:
 
 def typed_dict(options: type[Options]) -> str:
     ancestors = [other for other in NAMES if other is not options and issubclass(options, other)]
+    # A function's own parameter cannot be one of its keywords too, so no base may bring it.
+    ancestors = [other for other in ancestors if not PARAMETERS.get(options, set()) & set(other.model_fields)]
     inherited = {name for ancestor in ancestors for name in ancestor.model_fields}
     bases = [NAMES[base] for base in ancestors if not any(base in other.__mro__[1:] for other in ancestors)]
     lines = [

@@ -46,7 +46,7 @@ SECTIONS = [
     ),
     (
         "evaluate",
-        "All but `--by` are for `predict` too.",
+        "`--long-texts`, `--beams` and `--max-output-length` are for `predict` too.",
         commands.ScoreOptions,
         [DataOptions, commands.LoadOptions],
     ),
@@ -61,6 +61,15 @@ SECTIONS = [
     ("calibrate", "", commands.CalibrateOptions, [DataOptions, DeviceOptions]),
     ("audit", "", commands.AuditOptions, [DataOptions, DeviceOptions]),
     ("suggest", "", commands.SuggestOptions, [DataOptions, commands.LoadOptions]),
+    (
+        "search, mine and dedupe",
+        "They take the settings for devices and for models from elsewhere too.",
+        commands.VectorOptions,
+        [DataOptions, commands.LoadOptions],
+    ),
+    ("search", "", commands.SearchOptions, [commands.VectorOptions]),
+    ("mine", "", commands.MineOptions, [commands.VectorOptions]),
+    ("dedupe", "", commands.DedupeOptions, [commands.VectorOptions]),
     ("compare", "", commands.CompareOptions, []),
     (
         "distill",

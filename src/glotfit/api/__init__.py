@@ -10,13 +10,16 @@ from glotfit.api.keywords import (
     AuditKeywords,
     CalibrateKeywords,
     CompareKeywords,
+    DedupeKeywords,
     DistillKeywords,
     ExportKeywords,
     GenerateKeywords,
     LoadKeywords,
+    MineKeywords,
     PredictKeywords,
     ResumeKeywords,
     ScoreKeywords,
+    SearchKeywords,
     ServeKeywords,
     SuggestKeywords,
     TrainKeywords,
@@ -116,9 +119,7 @@ def predict(
         data: files, folders or URLs; or a frame, an Arrow table, a dataset or a list of dicts
         out: write the results to this file, in the format that its ending names, and return None
     """
-    checked_path(run, "run")
-    if out is not None:
-        checked_path(out, "out")
+    _check_paths(run, out)
     return private("commands.predict").predict_run(run, data, out, options)
 
 
@@ -166,10 +167,60 @@ def suggest(
         count: how many rows to choose
         out: write the rows to this file, in the format that its ending names, and return None
     """
-    checked_path(run, "run")
-    if out is not None:
-        checked_path(out, "out")
+    _check_paths(run, out)
     return private("commands.suggest").suggest(run, data, out, {"count": count, **options})
+
+
+@explain_keywords
+def search(
+    run: Where,
+    corpus: Data,
+    *,
+    queries: Data = None,
+    out: Where | None = None,
+    **options: Unpack[SearchKeywords],
+) -> list[dict[str, Any]] | Any:
+    """A row for each hit of each query, the best first. `score` is the cosine.
+
+    Args:
+        run: an embedder's run, its model folder, an export, or its name on the hub
+        corpus: files, folders or URLs; or a frame, an Arrow table, a dataset or a list of dicts
+        queries: in place of `query`: a file or a table of queries, or a list of texts
+        out: write the rows to this file, in the format that its ending names, and return None
+    """
+    _check_paths(run, out)
+    return private("commands.search").search(run, corpus, queries, out, options)
+
+
+@explain_keywords
+def mine(
+    run: Where, source: Data, target: Data, *, out: Where | None = None, **options: Unpack[MineKeywords]
+) -> list[dict[str, Any]] | Any:
+    """The translations in two collections that are not aligned, the surest first. `train` reads the rows.
+
+    Args:
+        run: an embedder's run, its model folder, an export, or its name on the hub
+        source: files, folders or URLs; or a frame, an Arrow table, a dataset or a list of dicts
+        target: the other collection
+        out: write the rows to this file, in the format that its ending names, and return None
+    """
+    _check_paths(run, out)
+    return private("commands.mine").mine(run, source, target, out, options)
+
+
+@explain_keywords
+def dedupe(
+    run: Where, data: Data, *, out: Where | None = None, **options: Unpack[DedupeKeywords]
+) -> list[dict[str, Any]] | Any:
+    """Each row with its `group`. Rows of one group are near-duplicates, perhaps in different languages.
+
+    Args:
+        run: an embedder's run, its model folder, an export, or its name on the hub
+        data: files, folders or URLs; or a frame, an Arrow table, a dataset or a list of dicts
+        out: write the rows to this file, in the format that its ending names, and return None
+    """
+    _check_paths(run, out)
+    return private("commands.dedupe").dedupe(run, data, out, options)
 
 
 @explain_keywords
@@ -201,9 +252,7 @@ def distill(
         out: the student's run folder, local or remote
         overwrite: replace the run that is in the folder
     """
-    checked_path(run, "run")
-    if out is not None:
-        checked_path(out, "out")
+    _check_paths(run, out)
     request = {"out": out, "overwrite": overwrite, **options}
     with showing_progress():
         return _summarized(private("commands.distill").distill(run, data, request))
@@ -249,6 +298,12 @@ def demo(out: Where = DEMO_FOLDER) -> Run:
     console = private("report.terminal.screen").plain_console()
     private("report.terminal.demo").print_demo(run.metrics, str(folder), predictions, console)
     return run
+
+
+def _check_paths(run: Where, out: Where | None) -> None:
+    checked_path(run, "run")
+    if out is not None:
+        checked_path(out, "out")
 
 
 def _messages() -> Any:

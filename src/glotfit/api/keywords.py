@@ -119,11 +119,15 @@ class TrainKeywords(DataKeywords, BackendKeywords, StopKeywords, total=False):
     class_weights: Annotated[Literal["none", "balanced"] | Mapping[str, float] | str | None, "[classify] none|balanced: weights in the loss: balanced, or as in spam=5,ham=1 (default: none)"]
     bidirectional: Annotated[bool | None, "[classify] lstm: read each text in both directions (default)"]
     vocabulary_size: Annotated[int | None, "[classify] lstm: word pieces to learn beyond the single characters"]
+    corpus: Annotated[Data | None, "[embed] embed: passages to search, for scores such as nDCG@10"]
+    qrels: Annotated[Data | None, "[embed] embed: which passages of --corpus answer each query of the data"]
     pooling: Annotated[Literal["mean", "first"] | None, "[embed] mean|first: by default the model's own, else mean"]
     temperature: Annotated[float | None, "[embed] cosines are divided by this in the loss (default: 0.05)"]
     margin: Annotated[float | None, "[embed] taken off each true pair's cosine in the loss"]
     sampling_temperature: Annotated[float | None, "[embed] 1 draws language pairs by their size, higher values more evenly (default: 3.0)"]
     teacher: Annotated[Text | None, "[embed] pull both sides onto this model's vector for the source"]
+    mine_negatives: Annotated[int | None, "[embed] add this many hard negatives to each pair, as the starting model ranks"]
+    dimensions: Annotated[int | Sequence[int] | None, "[embed] also train and score the vectors' first so many numbers, such as 64,128"]
     source_prompt: Annotated[Text | None, "[embed] prefix of each source; by default the model's query prompt"]
     target_prompt: Annotated[Text | None, "[embed] prefix of each target; by default the model's passage or document prompt"]
     max_target_length: Annotated[int | None, "[translate, summarize] tokens kept of each training target"]
@@ -159,6 +163,9 @@ class EvaluateKeywords(DataKeywords, LoadKeywords, total=False):
 
 class ScoreKeywords(EvaluateKeywords, total=False):
     by: Annotated[Text | None, "also give the scores for each value of this column"]
+    corpus: Annotated[Data | None, "embed: passages to search, for scores such as nDCG@10"]
+    qrels: Annotated[Data | None, "embed: which passages of --corpus answer each query of the data"]
+    dimensions: Annotated[int | Sequence[int] | None, "embed: also score these shorter widths; by default those of training"]
 
 
 class PredictKeywords(EvaluateKeywords, total=False):
@@ -167,6 +174,8 @@ class PredictKeywords(EvaluateKeywords, total=False):
     prompt_name: Annotated[Text | None, "embed: which of the model's prompts to use"]
     keep: Annotated[Text | Sequence[Text] | None, "copy this input column to the output"]
     submission: Annotated[bool | None, "classify: write only the id and the raw probability"]
+    normalize: Annotated[bool | None, "embed: give each vector length 1"]
+    dimensions: Annotated[int | None, "embed: keep a vector's first N numbers"]
 
 
 class ServeKeywords(LoadKeywords, total=False):
@@ -207,6 +216,50 @@ class AuditKeywords(DataKeywords, DeviceKeywords, total=False):
 
 
 class SuggestKeywords(DataKeywords, LoadKeywords, total=False):
+    keep: Annotated[Text | Sequence[Text] | None, "copy this input column to the output"]
+
+
+class SearchKeywords(DataKeywords, LoadKeywords, total=False):
+    long_texts: Annotated[Literal["cut", "windows"] | None, "cut them, or read overlapping windows; by default as in training"]
+    dimensions: Annotated[int | None, "compare only the vectors' first N numbers"]
+    query: Annotated[Text | Sequence[Text] | None, "a text to search for; repeat for several"]
+    top_k: Annotated[int | None, "hits for each query (default: 10)"]
+    keep: Annotated[Text | Sequence[Text] | None, "copy this column of the corpus to the output"]
+
+
+class MineKeywords(LoadKeywords, total=False):
+    text: Annotated[Text | Sequence[Text] | None, "column with the text; repeat to classify pairs of texts"]
+    label: Annotated[Text | Sequence[Text] | None, "column with the label; repeat for multi-label"]
+    lang: Annotated[Text | None, "column with each row's language"]
+    id: Annotated[Text | None, "column with each row's id"]
+    group: Annotated[Text | None, "column whose equal values stay on one side of the split"]
+    score: Annotated[Text | None, "column with a pair's similarity score"]
+    negative: Annotated[Text | Sequence[Text] | None, "column with hard negatives; repeat for several"]
+    source_lang: Annotated[Text | None, "source language: a code, codes with commas, or all"]
+    target_lang: Annotated[Text | None, "target language: a code, codes with commas, or all"]
+    label_kind: Annotated[Literal["binary", "multiclass", "multilabel", "regression"] | None, "binary|multiclass|multilabel|regression: the kind of label, in place of the inferred one"]
+    label_separator: Annotated[Text | None, "what joins several labels in one cell, such as '#' or space; or none"]
+    empty_labels: Annotated[Literal["skip", "none"] | None, "skip|none: skip a row that has no label, or keep it as a multi-label row that has none (default: skip)"]
+    input_format: Annotated[Text | None, "file format, in place of the detected one"]
+    encoding: Annotated[Text | None, "text encoding, such as utf-8 or cp1252"]
+    delimiter: Annotated[Text | None, "field separator, such as ';' or tab"]
+    quote: Annotated[Text | None, "quote character, or none"]
+    header: Annotated[bool | None, "whether the table has a row of column names"]
+    sheet: Annotated[Text | None, "spreadsheet tab: a name, or a position counted from 1"]
+    document_delimiter: Annotated[Text | None, "what separates a language model's documents; \\n is a line break"]
+    max_field_mb: Annotated[float | None, "limit on one field, line or record, in megabytes (default: 32)"]
+    max_nesting: Annotated[int | None, "limit on the depth of JSON and XML (default: 64)"]
+    max_expansion: Annotated[int | None, "limit on how many times an archive may grow (default: 200)"]
+    max_labels: Annotated[int | None, "limit on the number of different labels (default: 20000)"]
+    long_texts: Annotated[Literal["cut", "windows"] | None, "cut them, or read overlapping windows; by default as in training"]
+    dimensions: Annotated[int | None, "compare only the vectors' first N numbers"]
+    threshold: Annotated[float | None, "the least margin of a pair (default: 1.12)"]
+
+
+class DedupeKeywords(DataKeywords, LoadKeywords, total=False):
+    long_texts: Annotated[Literal["cut", "windows"] | None, "cut them, or read overlapping windows; by default as in training"]
+    dimensions: Annotated[int | None, "compare only the vectors' first N numbers"]
+    threshold: Annotated[float | None, "the least cosine of two duplicates (default: 0.9)"]
     keep: Annotated[Text | Sequence[Text] | None, "copy this input column to the output"]
 
 

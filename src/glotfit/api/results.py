@@ -23,6 +23,8 @@ class SplitScores(TypedDict):
     by: NotRequired[str]  # the column of `by_column`
     by_column: NotRequired[dict[str, Scores]]
     baseline_by_column: NotRequired[dict[str, Scores]]
+    by_dimensions: NotRequired[dict[str, Scores]]  # of an embedder, by the width of its vectors
+    baseline_by_dimensions: NotRequired[dict[str, Scores]]
     linear_baseline: NotRequired[dict[str, Any]]  # of a classifier's run: scores, and its `name`
     calibration: NotRequired[Scores]  # of a classifier: the error before and after
     self_training: NotRequired[dict[str, Any]]  # with --unlabelled: a score before and after

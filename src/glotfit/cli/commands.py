@@ -11,6 +11,7 @@ from glotfit import api
 from glotfit.api.support import leads, showing_progress
 from glotfit.cli.flags import Parser
 from glotfit.config import commands as options
+from glotfit.config.data import RetrievalOptions
 from glotfit.config.students import DistillOptions
 from glotfit.config.train import CorpusOptions
 from glotfit.tasks import TASKS, task_spec
@@ -110,7 +111,7 @@ def check(parser: Parser, arguments: list[str]) -> None:
     """what is in my data, and what will go wrong?"""
     _add_task_and_data(parser)
     _add_json(parser)
-    parser.add_options([CorpusOptions])
+    parser.add_options([CorpusOptions, RetrievalOptions])
     values = _read_task_and_data(parser, arguments)
     from glotfit.commands.check import checked
     from glotfit.report.terminal.check import print_check
@@ -255,6 +256,45 @@ def suggest(parser: Parser, arguments: list[str]) -> None:
     suggest(values.pop("run"), values.pop("data"), values.pop("out", "-"), values, owns_process=True)
 
 
+def search(parser: Parser, arguments: list[str]) -> None:
+    """the texts of a corpus that are nearest to a query, in any language"""
+    _add_model(parser)
+    parser.add_argument("corpus", metavar="CORPUS", nargs="+", help=_DATA_HELP)
+    parser.add_argument("--queries", metavar="FILE", help="many queries; --source names their column")
+    parser.add_argument("--out", metavar="FILE", help=_LIST_HELP)
+    parser.add_options([options.SearchOptions])
+    values = parser.read(arguments)
+    from glotfit.commands.search import search
+
+    run, corpus, queries = values.pop("run"), values.pop("corpus"), values.pop("queries", None)
+    search(run, corpus, queries, values.pop("out", "-"), values, owns_process=True)
+
+
+def mine(parser: Parser, arguments: list[str]) -> None:
+    """find the translations in two collections that are not aligned"""
+    _add_model(parser)
+    parser.add_argument("first", metavar="SOURCE", help="a file, a folder or a URL, such as news.txt@de")
+    parser.add_argument("second", metavar="TARGET", help="the other collection")
+    parser.add_argument("--out", metavar="FILE", help=_LIST_HELP)
+    parser.add_options([options.MineOptions])
+    values = parser.read(arguments)
+    from glotfit.commands.mine import mine
+
+    run, source, target = values.pop("run"), values.pop("first"), values.pop("second")
+    mine(run, source, target, values.pop("out", "-"), values, owns_process=True)
+
+
+def dedupe(parser: Parser, arguments: list[str]) -> None:
+    """group near-duplicates, across languages too"""
+    _add_model(parser, with_data=True)
+    parser.add_argument("--out", metavar="FILE", help=_LIST_HELP)
+    parser.add_options([options.DedupeOptions])
+    values = parser.read(arguments)
+    from glotfit.commands.dedupe import dedupe
+
+    dedupe(values.pop("run"), values.pop("data"), values.pop("out", "-"), values, owns_process=True)
+
+
 def compare(parser: Parser, arguments: list[str]) -> None:
     """which run is better, and is it more than noise?"""
     parser.add_argument("runs", metavar="RUN", nargs="+", help="each later run is held against the first")
@@ -323,6 +363,9 @@ COMMANDS: dict[str, Callable[[Parser, list[str]], None]] = {
         calibrate,
         audit,
         suggest,
+        search,
+        mine,
+        dedupe,
         compare,
         distill,
         export,

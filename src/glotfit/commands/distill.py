@@ -13,7 +13,7 @@ from glotfit.commands.train import start_run
 from glotfit.commands.training import record as records
 from glotfit.commands.training.setup import current_settings
 from glotfit.config.commands import EvaluateOptions
-from glotfit.config.data import DataOptions
+from glotfit.config.data import DataOptions, RetrievalOptions
 from glotfit.config.students import DistillOptions, StudentSettings
 from glotfit.data import spec_exists, stage
 from glotfit.errors import DataError, ModelError, SettingsError
@@ -23,7 +23,8 @@ from glotfit.runs.folder import RunFolder
 from glotfit.tasks import TASKS, task_spec
 
 # Beside the settings for reading, those of a teacher's run that decide its rows and how they are judged.
-_INHERITED = {*DataOptions.model_fields, "data", "valid", "test", "by", "weight", "keep_texts"}
+_INHERITED = {*DataOptions.model_fields, *RetrievalOptions.model_fields}
+_INHERITED |= {"data", "valid", "test", "by", "weight", "keep_texts"}
 
 
 def distill(teacher: str | os.PathLike[str], data: Any, options: dict[str, Any]) -> RunFolder:
@@ -99,7 +100,8 @@ def _run_with_data(
 def _settings_of(run: RunFolder, scratch: Scratch) -> dict[str, Any]:
     """With which the student reads the same rows as the teacher did."""
     settings = current_settings(run)
-    values = settings.model_dump(include=_INHERITED, exclude_defaults=True) | {"split_seed": settings.seed}
+    values = settings.model_dump(include=_INHERITED, exclude_defaults=True)
+    values["split_seed"] = settings.seed
     if isinstance(settings, StudentSettings):
         values |= settings.model_dump(include={"unlabelled", "unlabelled_reading", "split_seed"})
 

@@ -1,7 +1,8 @@
 """`evaluate`: a model's scores on labelled data."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from glotfit.commands.model import LoadedModel, model_for_workers, shared_model
 from glotfit.commands.request import given, scratch_folders
 from glotfit.commands.session import model_session
 from glotfit.config.commands import ScoreOptions
+from glotfit.config.data import RetrievalOptions
 from glotfit.data import load_split, stage
 from glotfit.engine.distributed.launch import in_workers, workers_to_start
 from glotfit.events import Notice
@@ -27,7 +29,8 @@ def evaluate_run(
     run: str | os.PathLike[str], data: Any, options: dict[str, Any]
 ) -> tuple[str, dict[str, Any]]:
     """The name of the run's task, and its model's scores."""
-    return _evaluate_run(run, data, options, _scores)
+    with _staged(options) as options:
+        return _evaluate_run(run, data, options, _scores)
 
 
 def scored_records(run: str | os.PathLike[str], data: Any, options: dict[str, Any]) -> list[Record]:
@@ -43,7 +46,16 @@ def model_records(model: LoadedModel, data: Any, options: dict[str, Any]) -> lis
 
 def evaluate(model: LoadedModel, data: Any, options: dict[str, Any]) -> dict[str, Any]:
     """`overall`, `by_lang` and the task's other scores, as in metrics.json."""
-    return _evaluate(model, data, model.parse(ScoreOptions, options), _scores)
+    with _staged(options) as options:
+        return _evaluate(model, data, model.parse(ScoreOptions, options), _scores)
+
+
+@contextmanager
+def _staged(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The options, with files in place of a corpus or qrels that are piped or in memory."""
+    with scratch_folders() as scratch:
+        names = given(options).keys() & RetrievalOptions.model_fields
+        yield options | {name: stage(options[name], scratch.inputs) for name in names}
 
 
 def _scores(evaluation: Evaluation) -> dict[str, Any]:

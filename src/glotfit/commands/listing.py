@@ -1,4 +1,4 @@
-"""The lists that `audit` and `suggest` make, for a person to work through."""
+"""The lists that commands such as `audit`, `suggest` and `search` make."""
 
 from typing import Any
 
@@ -36,7 +36,11 @@ def listed_row(row: Row, columns: dict[str, Any]) -> OutputRow:
     output["text"] = row.text
     if row.second is not None:
         output["text_pair"] = row.second
-    output |= columns
+    return with_kept(output | columns, row)
+
+
+def with_kept(output: OutputRow, row: Row) -> OutputRow:
+    """`output`, which gains the row's columns that `--keep` names."""
     for name, value in row.keep.items():
         # A kept column that is named like one of ours must not replace it.
         if name not in output:

@@ -258,14 +258,22 @@ def _answer(
         if as_conll:
             results = ((row, predictor.tagged_tokens(row, columns)) for row, columns in results)
         output_rows = (_output_row(row, columns, options) for row, columns in results)
+        width = predictor.output_width(options)
         if destination is None:
-            return predictor.gather(list(output_rows))
+            return _as_array(output_rows, width) if width else predictor.gather(list(output_rows))
         if model.group.leads:
-            destination.write(output_rows, exact=options.submission, vector_width=predictor.vector_width or 0)
+            destination.write(output_rows, exact=options.submission, vector_width=width)
         else:
             for _ in output_rows:  # this process takes its share of the batches, and writes nothing
                 pass
     return None
+
+
+def _as_array(rows: Iterable[OutputRow], width: int) -> np.ndarray:
+    """[rows, width], with NaN for a row that has no vector."""
+    absent = np.full(width, np.nan, np.float32)
+    vectors = [absent if row["prediction"] is None else row["prediction"] for row in rows]
+    return np.array(vectors, np.float32).reshape(-1, width)
 
 
 def _output_row(row: Row, columns: dict[str, Any], options: PredictOptions) -> OutputRow:

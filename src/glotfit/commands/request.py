@@ -24,7 +24,7 @@ from glotfit.runs.folder import RunFolder
 from glotfit.runs.urls import is_url
 from glotfit.tasks import task_spec
 
-DATA_KEYS = ("data", "valid", "test", "unlabelled")
+DATA_KEYS = ("data", "valid", "test", "unlabelled", "corpus", "qrels")
 _LIMITS = {"max_field_mb", "max_nesting", "max_expansion"}
 _PATH_KEYS = ("model", "char_model", "teacher", "dictionary", "deepspeed_config")
 

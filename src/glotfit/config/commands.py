@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from glotfit.config.base import Options, Strings
-from glotfit.config.data import DataOptions
-from glotfit.config.models import LongTexts
+from glotfit.config.data import DataOptions, RetrievalOptions
+from glotfit.config.models import LongTexts, Widths
 from glotfit.config.train import BackendOptions, ByOptions, DeviceOptions, StopOptions
 
 
@@ -43,8 +43,12 @@ class EvaluateOptions(InferenceOptions, LoadOptions, DataOptions):
     """What `evaluate` and `predict` share."""
 
 
-class ScoreOptions(ByOptions, EvaluateOptions):
+class ScoreOptions(RetrievalOptions, ByOptions, EvaluateOptions):
     """The options of the command `evaluate`. `predict` shares all but these."""
+
+    dimensions: Widths = Field(
+        [], description="embed: also score these shorter widths; by default those of training"
+    )
 
 
 class ResultOptions(Options):
@@ -60,6 +64,8 @@ class ResultOptions(Options):
 class PredictOptions(ResultOptions, EvaluateOptions):
     keep: Strings = Field([], description="copy this input column to the output")
     submission: bool = Field(False, description="classify: write only the id and the raw probability")
+    normalize: bool = Field(False, description="embed: give each vector length 1")
+    dimensions: int | None = Field(None, ge=1, description="embed: keep a vector's first N numbers")
 
 
 class ServeOptions(ResultOptions, InferenceOptions, LoadOptions):
@@ -117,6 +123,30 @@ class AuditOptions(DeviceOptions, DataOptions):
 
 class SuggestOptions(LoadOptions, DataOptions):
     count: int = Field(ge=1, description="how many rows to choose")
+    keep: Strings = Field([], description="copy this input column to the output")
+
+
+class VectorOptions(LoadOptions, DataOptions):
+    """What `search`, `mine` and `dedupe` share."""
+
+    long_texts: LongTexts | None = Field(
+        None, description="cut them, or read overlapping windows; by default as in training"
+    )
+    dimensions: int | None = Field(None, ge=1, description="compare only the vectors' first N numbers")
+
+
+class SearchOptions(VectorOptions):
+    query: Strings = Field([], description="a text to search for; repeat for several")
+    top_k: int = Field(10, ge=1, description="hits for each query")
+    keep: Strings = Field([], description="copy this column of the corpus to the output")
+
+
+class MineOptions(VectorOptions):
+    threshold: float = Field(1.12, ge=0, description="the least margin of a pair")
+
+
+class DedupeOptions(VectorOptions):
+    threshold: float = Field(0.9, gt=0, le=1, description="the least cosine of two duplicates")
     keep: Strings = Field([], description="copy this input column to the output")
 
 

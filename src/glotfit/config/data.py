@@ -119,3 +119,10 @@ class DataOptions(Options):
                     f"--empty-labels none gives a row no label, but {self.label_kind} needs one."
                 )
         return self
+
+
+class RetrievalOptions(Options):
+    """Further data, with which an embedder's queries are scored among distractors."""
+
+    corpus: Strings = Field([], description="embed: passages to search, for scores such as nDCG@10")
+    qrels: Strings = Field([], description="embed: which passages of --corpus answer each query of the data")

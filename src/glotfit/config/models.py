@@ -1,10 +1,10 @@
 """Names and settings of models that several tasks share."""
 
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from glotfit.config.base import Options
+from glotfit.config.base import Options, as_strings
 
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 RECURRENT = "lstm"
@@ -13,6 +13,20 @@ LongTexts = Literal["cut", "windows"]
 LabelSmoothing = Annotated[
     float, Field(ge=0, lt=1, description="share of each target spread over all classes")
 ]
+
+
+def _split_at_commas(value: Any) -> list[str]:
+    return [word for item in as_strings(value) for word in item.replace(",", " ").split()]
+
+
+def _positive_and_sorted(widths: list[int]) -> list[int]:
+    if min(widths, default=1) < 1:
+        raise ValueError("Give widths of 1 or more, such as 64,128")
+    return sorted(set(widths))
+
+
+# Widths of vectors: a number, a list, or "64,128".
+Widths = Annotated[list[int], BeforeValidator(_split_at_commas), AfterValidator(_positive_and_sorted)]
 
 
 class DefaultLengths(NamedTuple):

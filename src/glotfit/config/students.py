@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 
 from glotfit.config.base import Strings
 from glotfit.config.commands import ModelOptions
-from glotfit.config.data import DataOptions
+from glotfit.config.data import DataOptions, RetrievalOptions
 from glotfit.config.train import BackendOptions, ByOptions, ResolvedSettings, StopOptions, TrainSettings
 
 STATIC = "static"
@@ -25,7 +25,7 @@ Student = Annotated[str, AfterValidator(_static_or_layers)]
 _STUDENT_HELP = "static, or the number of the teacher's layers to keep"
 
 
-class StudentSettings(TrainSettings):
+class StudentSettings(RetrievalOptions, TrainSettings):
     """`model` is the teacher. `data` and the settings for reading it are those of its run, if it has one."""
 
     student: Student = Field(description=_STUDENT_HELP)

@@ -114,7 +114,8 @@ def load_corpus(
 
     def load(choices: Recorded) -> Corpus:
         scored_specs = {"valid": ["none"] if folds else valid, "test": test}
-        return _Loader(reading, options, choices, workdir).load(data, scored_specs, seed, folds)
+        loader = _Loader(reading.with_answers(options), options, choices, workdir)
+        return loader.load(data, scored_specs, seed, folds)
 
     if recorded is None:
         return load(Recorded(rules=CURRENT_RULES))
@@ -138,6 +139,7 @@ def load_split(
     workdir: Path,
 ) -> tuple[Split, list[Finding]]:
     """Rows to score, all of them. A folder gives its test split."""
+    reading = reading.with_answers(options)
     findings: list[Finding] = []
     parts = _parts_for("test", data, reading, options, findings)
     scored = Collection(Opener(reading, options, "test", trained_columns), parts, workdir, labels)
@@ -146,12 +148,12 @@ def load_split(
         findings += _split_findings(reading, scored, labels, spelling)
     for file in scored.files:
         findings += column_checks.changed_columns(file.name, file.columns, trained_columns, options)
-    return Split(scored.spool, spelling), _ranked(findings)
+    return Split(scored.spool, spelling, corpora=reading.corpora), _ranked(findings)
 
 
 def read_inputs(
     reading: Reading,
-    data: Sequence[str],
+    data: Sequence[str] | Part,
     options: DataOptions,
     *,
     keep: Sequence[str] = (),
@@ -170,7 +172,8 @@ def read_inputs(
 
     findings: list[Finding] = []
     opener = Opener(reading, options, "test", trained_columns, labelled=False)
-    for part in _parts_for("test", data, reading, options, findings):
+    parts = [data] if isinstance(data, Part) else _parts_for("test", data, reading, options, findings)
+    for part in parts:
         for opened in opener.open(part):
             table = opened.table
             builder = reading.row_builder(opened, None)
@@ -219,7 +222,8 @@ class _Loader:
         self.findings += column_checks.unused_columns(files)
         with phase("Checking the rows"):
             self._check(train, list(others.values()), labels, spelling)
-        splits = {name: Split(other.spool, spelling) for name, other in others.items()}
+        corpora = self.reading.corpora
+        splits = {name: Split(other.spool, spelling, corpora=corpora) for name, other in others.items()}
         held: list[int] = []
         fold_of_rows = None
         if folds:
@@ -234,7 +238,7 @@ class _Loader:
             with phase("Holding out validation rows"):
                 held = self._hold_out(train, labels, spelling, seed)
                 if held:
-                    splits["valid"] = Split(train.spool.copy_of(held), spelling)
+                    splits["valid"] = Split(train.spool.copy_of(held), spelling, corpora=corpora)
 
         if getattr(self.options, "by", None) and not splits and not folds:
             message = "--by has no effect, as there are no validation or test rows to score."
@@ -242,7 +246,7 @@ class _Loader:
 
         corpus = Corpus(
             self.reading.task,
-            Split(train.spool, spelling, held),
+            Split(train.spool, spelling, held, corpora),
             splits.get("valid"),
             splits.get("test"),
             labels,

@@ -4,9 +4,9 @@
 A task uses one of them as it is, or overrides what differs in a subclass in its own folder.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from glotfit.config.data import LabelKind
+from glotfit.config.data import DataOptions, LabelKind
 from glotfit.data.checks import labels as label_checks
 from glotfit.data.checks import pairs as pair_checks
 from glotfit.data.checks import regression as regression_checks
@@ -22,6 +22,7 @@ from glotfit.data.rows.label_files import label_findings
 from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.numbers import is_regression
 from glotfit.data.rows.pair_builders import PairBuilder
+from glotfit.data.rows.passages import Passages
 from glotfit.data.sources.layout import Shape
 
 Spelling = Mapping[str, str]  # each language code's usual spelling
@@ -53,6 +54,15 @@ class Reading:
 
     def __init__(self, task: str) -> None:
         self.task = task
+
+    def with_answers(self, options: DataOptions) -> "Reading":
+        """The reading for one command's labelled data. A task may take answers from further files in it."""
+        return self
+
+    @property
+    def corpora(self) -> Sequence[Passages]:
+        """The passages that such a reading has met, for the rows to be searched among."""
+        return ()
 
     def expects(self, labelled: bool) -> Expect:
         """What a doubtful file is taken for. `labelled` is False when the rows are read to predict."""

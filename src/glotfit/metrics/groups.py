@@ -41,10 +41,11 @@ def overall_and_by_lang(keys: Sequence[str], score: Callable[[np.ndarray], Score
 
 
 def with_baseline(scores: Scores, baseline: Scores) -> Scores:
-    """`scores` with the `baseline`, `baseline_by_lang` and any `baseline_by_column` of metrics.json."""
+    """`scores` with the `baseline`, `baseline_by_lang` and the like of metrics.json."""
     scores = {**scores, "baseline": baseline["overall"], "baseline_by_lang": baseline["by_lang"]}
-    if "by_column" in baseline:
-        scores["baseline_by_column"] = baseline["by_column"]
+    for part in ("by_column", "by_dimensions"):
+        if part in baseline:
+            scores[f"baseline_{part}"] = baseline[part]
     if "is" in baseline:
         scores["baseline_is"] = baseline["is"]
     return scores

@@ -154,7 +154,7 @@ class Predictor(ABC):
         return _WEIGHTS_SNIPPET
 
     def gather(self, records: list[dict[str, Any]]) -> Any:
-        """What `predict` gives a Python caller."""
+        """What `predict` gives a Python caller, unless its predictions are vectors."""
         return records
 
     @property
@@ -215,6 +215,10 @@ class Predictor(ABC):
     def vector_width(self) -> int | None:
         """The width of each prediction, if predictions are vectors. A .npy file can then hold them."""
         return None
+
+    def output_width(self, options: PredictOptions) -> int:
+        """The same under these options, or 0."""
+        return self.vector_width or 0
 
     @property
     def longest(self) -> int | None:

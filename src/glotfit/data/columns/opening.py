@@ -133,6 +133,10 @@ class Opener:
         if part.kind == "aligned" and (self._labelled or not sides):
             return self._aligned(part, stack)
         expect = self.reading.expects(self._labelled)
+        if part.kind == "judged":
+            queries, _, corpus = part.files
+            file = corpus if expect in ("passages", "documents") else queries
+            return self._open_file(file.source, expect, stack)
         if sides and not self._labelled and (part.kind == "aligned" or part.matched):
             expect = "lines"
         return self._open_file(part.files[0].source, expect, stack)
@@ -179,6 +183,7 @@ class Opener:
             if part.kind == "parallel":
                 del given["source"]
         roles = self._roles(table, given)
+        roles.is_judged = part.kind == "judged"
 
         number = self._tables_opened
         recorded = self._recorded.tables[number] if number < len(self._recorded.tables) else None

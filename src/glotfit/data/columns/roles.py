@@ -71,6 +71,7 @@ class Roles:
         self.chosen: dict[str, list[Column]] = {}
         self.pairs: list[Pair] = []
         self.among_languages = False  # Whether the pairs were chosen among columns of one language each.
+        self.is_judged = False  # Whether the rows are the queries of a folder that has their qrels.
         self._lacking: dict[str, list[str]] = {}
         for role, wanted in given.items():
             self._take_given(role, wanted, strict)

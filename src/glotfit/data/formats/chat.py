@@ -55,7 +55,11 @@ def read_chat(table: Table, expect: Expect) -> Table:
     others = [name for index, name in enumerate(table.columns) if index not in indexes]
     has_label = expect != "pairs" and any(names.folded(name) in _LABEL_NAMES for name in others)
     by_exchange = expect in WITH_ANSWERS and not has_label
-    roles = {"source": [0], "target": [1], "text": [0] if by_exchange or expect == "texts" else [2]}
+    roles = {
+        "source": [0],
+        "target": [1],
+        "text": [0] if by_exchange or expect in ("texts", "passages") else [2],
+    }
     if has_label:
         roles["text"] = [2]
     elif by_exchange:

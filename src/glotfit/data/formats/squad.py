@@ -15,18 +15,21 @@ def is_squad(table: Table) -> bool:
 
 
 def read_squad(table: Table, expect: Expect) -> Table:
-    """A row for each question with its passage. As running text, each passage once."""
+    """A row for each question with its passage. As running text or as a corpus, each passage once."""
     kind = f"SQuAD, {table.format}"
-    if expect == "documents":
+    if expect in ("documents", "passages"):
         message = "only the passages are read, not the questions."
         columns = ["context"]
         roles = {"text": [0]}
+        if expect == "passages":
+            columns.append("id")
+            roles["id"] = [1]
     else:
         message = "each question is paired with its passage. To use its first answer, give --target answer."
         columns = ["question", "context", "id", "answer", "title"]
         # The questions about one passage stay on one side of a split.
         roles = {"source": [0], "text": [0], "target": [1], "id": [2], "group": [1]}
-    if expect in (*WITH_ANSWERS, "documents"):
+    if expect in (*WITH_ANSWERS, "documents", "passages"):
         table.findings.append(finding_at("note", table.name, [], message, quotes=()))
     return Table(
         table.name,
@@ -46,10 +49,13 @@ def _records(table: Table, expect: Expect) -> Iterator[Record]:
             yield line, cells
             continue
         article = dict(zip(table.columns, cells, strict=True))
-        for passage in objects_in(article["paragraphs"]):
+        for number, passage in enumerate(objects_in(article["paragraphs"]), 1):
             context = passage.get("context")
             if expect == "documents":
                 yield line, (context,)
+                continue
+            if expect == "passages":
+                yield line, (context, f"{line}-{number}")
                 continue
             for each in objects_in(passage.get("qas")):
                 answer = next((found.get("text") for found in objects_in(each.get("answers"))), None)

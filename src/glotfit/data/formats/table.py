@@ -13,10 +13,10 @@ from glotfit.data.sources.decoding import Text
 
 # What the caller needs decides doubtful cases: is `Yes, please` two fields or a sentence?
 #   table: several columns.  pairs: a table with a source and a target.
-#   texts: a column of texts, in a table or not.
+#   texts: a column of texts, in a table or not.  passages: the same, of a corpus to search.
 #   lines: one side of aligned files.  documents: running text.
 #   tagged: a table, or CoNLL with its tags.  tokens: texts, or CoNLL with or without tags.
-Expect = Literal["table", "pairs", "texts", "lines", "documents", "tagged", "tokens"]
+Expect = Literal["table", "pairs", "texts", "passages", "lines", "documents", "tagged", "tokens"]
 WITH_ANSWERS = ("table", "pairs", "tagged")
 
 SAMPLE_ROWS = 2000

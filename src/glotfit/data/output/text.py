@@ -47,7 +47,7 @@ def write_delimited(
         text = as_text(value)
         if exact or column == "id":
             return text
-        return _escape_formula(text)
+        return escape_formula(text)
 
     with spooled(rows, empty_header) as table:
         if table.columns:
@@ -56,7 +56,7 @@ def write_delimited(
             writer.writerow([cell(column, row.get(column)) for column in table.columns])
 
 
-def _escape_formula(text: str) -> str:
+def escape_formula(text: str) -> str:
     """A leading apostrophe makes a spreadsheet show a formula as text."""
     if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
         return "'" + text

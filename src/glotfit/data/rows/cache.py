@@ -21,6 +21,7 @@ from glotfit.progress import phase
 from glotfit.runs import disk
 
 UNUSED_DAYS = 30
+CACHE_FIX = "Set GLOTFIT_CACHE to a folder with free space"
 # From here on, a pass over a split takes long enough for its result to be cached.
 LARGE_SPLIT_ROWS = 100_000
 _INDEX = "index.json"
@@ -73,18 +74,20 @@ class TokenCache:
     def arrays(self, key: object, build: Callable[[], Chunks]) -> dict[str, np.ndarray]:
         """The chunks of `build()`, joined along their first axis. `key` is JSON."""
         name = hashlib.sha256(json.dumps([self._model, key]).encode()).hexdigest()[:32]
-        arrays = _open(self._root / name)
+        arrays = open_arrays(self._root / name)
         self.reused = arrays is not None
         if arrays is None:
-            arrays = _build(self._root / name, build, "Set GLOTFIT_CACHE to a folder with free space")
-        self._prune()
+            arrays = _build(self._root / name, build, CACHE_FIX)
+        prune(self._root)
         return arrays
 
-    def _prune(self) -> None:
-        for entry in self._root.iterdir():
-            with suppress(OSError):
-                if entry.stat().st_mtime < time.time() - UNUSED_DAYS * 86400:
-                    shutil.rmtree(entry)
+
+def prune(root: Path) -> None:
+    """Remove the entries in this folder of the cache that have not been used for a long time."""
+    for entry in root.iterdir():
+        with suppress(OSError):
+            if entry.stat().st_mtime < time.time() - UNUSED_DAYS * 86400:
+                shutil.rmtree(entry)
 
 
 def cached_pass(split: Split, key: object, compute: Callable[[], np.ndarray]) -> np.ndarray:
@@ -93,7 +96,7 @@ def cached_pass(split: Split, key: object, compute: Callable[[], np.ndarray]) ->
         return compute()
     name = hashlib.sha256(json.dumps([__version__, split.fingerprint, key]).encode()).hexdigest()[:32]
     folder = disk.cache_folder() / "tokens" / name
-    if arrays := _open(folder):
+    if arrays := open_arrays(folder):
         return np.array(arrays["result"])
     result = compute()
     with suppress(RunError):  # `check` needs no cache, and training will say what is wrong with it
@@ -101,10 +104,12 @@ def cached_pass(split: Split, key: object, compute: Callable[[], np.ndarray]) ->
     return result
 
 
-def stored_arrays(folder: Path, build: Callable[[], Chunks]) -> dict[str, np.ndarray]:
+def stored_arrays(
+    folder: Path, build: Callable[[], Chunks], fix: str = "Free some space"
+) -> dict[str, np.ndarray]:
     """The arrays in `folder`, built first if they are missing or damaged. Safe for several processes."""
-    arrays = _open(folder)
-    return _build(folder, build, "Free some space") if arrays is None else arrays
+    arrays = open_arrays(folder)
+    return _build(folder, build, fix) if arrays is None else arrays
 
 
 def _build(folder: Path, build: Callable[[], Chunks], fix: str) -> dict[str, np.ndarray]:
@@ -116,7 +121,7 @@ def _build(folder: Path, build: Callable[[], Chunks], fix: str) -> dict[str, np.
             _write(staged, build())
     except RunError as error:
         failure = error  # It does not matter if another process has put the same arrays there.
-    arrays = _open(folder)
+    arrays = open_arrays(folder)
     if arrays is None:
         raise failure
     return arrays
@@ -137,7 +142,7 @@ def _write(folder: Path, chunks: Chunks) -> None:
     (folder / _CHECKSUM).write_text(_checksum(folder, index))
 
 
-def _open(folder: Path) -> dict[str, np.ndarray] | None:
+def open_arrays(folder: Path) -> dict[str, np.ndarray] | None:
     """None unless the arrays are there and whole."""
     arrays = {}
     try:

@@ -4,13 +4,14 @@ import hashlib
 import marshal
 import os
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from glotfit.data.rows.passages import Passages
 from glotfit.data.rows.row import Row
 from glotfit.errors import DataError
 
@@ -134,14 +135,25 @@ def _unwritable(folder: Path, error: OSError) -> DataError:
 
 
 class Split:
-    """The usable rows of one split, in input order. `fingerprint` depends on their content alone."""
+    """The usable rows of one split, in input order. `fingerprint` depends on their content alone.
 
-    def __init__(self, spool: Spool, spelling: Mapping[str, str], without: Collection[int] = ()) -> None:
+    `corpora` are the passages that the rows' queries are searched among. They count as content.
+    """
+
+    def __init__(
+        self,
+        spool: Spool,
+        spelling: Mapping[str, str],
+        without: Collection[int] = (),
+        corpora: Sequence[Passages] = (),
+    ) -> None:
+        self.corpora = corpora
         self._spool = spool
         self._spelling = {code: usual for code, usual in spelling.items() if code != usual}
         self._without = frozenset(without)
         summary = (spool.finish(), sorted(self._spelling.items()), sorted(self._without))
-        self.fingerprint = hashlib.sha256(ascii(summary).encode()).hexdigest()
+        searched = "".join(corpus.fingerprint for corpus in corpora)
+        self.fingerprint = hashlib.sha256((ascii(summary) + searched).encode()).hexdigest()
 
     def __len__(self) -> int:
         return self._spool.size - len(self._without)
@@ -160,7 +172,9 @@ class Split:
     def part(self, is_kept: np.ndarray) -> "Split":
         """The split of those rows for which the [rows] booleans are true."""
         indexes = np.delete(np.arange(self._spool.size), list(self._without))
-        return Split(self._spool, self._spelling, self._without.union(indexes[~is_kept].tolist()))
+        return Split(
+            self._spool, self._spelling, self._without.union(indexes[~is_kept].tolist()), self.corpora
+        )
 
     def _respelled(self, row: Row) -> Row:
         row.lang = self._spelling.get(row.lang, row.lang)

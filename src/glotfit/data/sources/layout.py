@@ -37,9 +37,10 @@ class Part:
     single: one file.  aligned: files side by side, line for line.
     parallel: a file for each language.  classes: a file for each text, in a folder for each label.
     annotators: the same texts, with one person's labels in each file.
+    judged: queries, their qrels and the corpus, in this order.
     """
 
-    kind: Literal["single", "aligned", "parallel", "classes", "annotators"]
+    kind: Literal["single", "aligned", "parallel", "classes", "annotators", "judged"]
     files: tuple[File, ...]
     lang: str | None = None
     matched: bool = False  # One of several languages, so its rows may be translations of the others'.

@@ -1,4 +1,4 @@
-"""Folders that a tool has laid out: Android resources, an app's locales, a Rasa bot, doccano's export."""
+"""Folders that a tool has laid out: Android resources, an app's locales, a Rasa bot, doccano, BEIR."""
 
 import re
 from collections import defaultdict
@@ -21,11 +21,14 @@ from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError
 
 _UNLABELLED = re.compile(r"(?i)unsup(ervised)?|unlabell?ed")
+_BEIR_FILE = re.compile(r"(.*/|)(corpus|queries|qrels)(\.[^/]+|/[^/]+)")
 _ANDROID_STRINGS = re.compile(r"(.*/|)(values(?:-[^/]+)?)/([^/]*(?:strings|plurals|arrays)[^/]*\.xml)")
 
 
 def project_layout(name: str, entries: Entries, shape: Shape, options: DataOptions) -> Layout | None:
     """The layout of a tool's folder or archive, or None if it is an ordinary one."""
+    if shape != "labelled" and (layout := _beir(name, entries)):
+        return layout
     if shape == "running":
         return None
     if shape == "pairs":
@@ -75,6 +78,27 @@ def _is_one_side(source: Source, options: DataOptions) -> bool:
     """Whether a file holds texts in one language, to be paired by their keys or times."""
     table = _peek(source, "lines", options)
     return table is not None and table.match_on != "order"
+
+
+def _beir(name: str, entries: Entries) -> Layout | None:
+    """`corpus.jsonl`, `queries.jsonl`, and a file for each split in `qrels/`."""
+    found: dict[str, list[str]] = defaultdict(list)
+    for path in entries:
+        if match := _BEIR_FILE.fullmatch(path):
+            found[match[2]].append(path)
+    if len(found["corpus"]) != 1 or len(found["queries"]) != 1 or not found["qrels"]:
+        return None
+    queries, corpus = (File(entries[found[kind][0]]) for kind in ("queries", "corpus"))
+    splits = {path: split_of(PurePosixPath(path).name) for path in found["qrels"]}
+    layout = Layout({})
+    read = {*found["corpus"], *found["queries"]}
+    for path, split in splits.items():
+        if split or not any(splits.values()):
+            part = Part("judged", (queries, File(entries[path]), corpus))
+            layout.splits.setdefault(split or WHOLE, []).append(part)
+            read.add(path)
+    layout.findings = _not_read(name, [path for path in entries if path not in read])
+    return layout
 
 
 def _android(name: str, entries: Entries, options: DataOptions) -> Layout | None:

@@ -10,7 +10,14 @@ from glotfit.data.findings import counted
 from glotfit.metrics.groups import Scores, has_languages
 from glotfit.metrics.score import Score, defined_scores
 from glotfit.report.html.parts import HtmlTable
-from glotfit.report.score_tables import column_lines, folds_note, refit_note, score_cells, shown_values
+from glotfit.report.score_tables import (
+    column_lines,
+    folds_note,
+    refit_note,
+    score_cells,
+    shown_values,
+    width_lines,
+)
 from glotfit.report.self_training import self_training_remark, self_training_table
 from glotfit.report.students import agreement_tables
 from glotfit.runs.results import SPLITS
@@ -57,6 +64,11 @@ def print_scores(title: str, scores: Scores, console: Console, task: str) -> Non
         _print_by_column(scores, shown, console)
     for own in spec.reporting().score_tables(scores):
         _print_table(own, console)
+    if "by_dimensions" in scores:
+        table = plain_table(["dimensions"], titles)
+        for cells in width_lines(shown, scores):
+            table.add_row(*cells)
+        console.print(table, soft_wrap=False)
     if linear := scores.get("linear_baseline"):
         values = ", ".join(
             f"{score.name} {score.format(linear.get(score.name))}" for score in shown if score.name in linear

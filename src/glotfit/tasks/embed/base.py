@@ -9,21 +9,21 @@ import numpy as np
 
 from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.config.models import LongTexts
-from glotfit.data import Row
+from glotfit.data import Row, Split
+from glotfit.data.findings import counted
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice, Notify
-from glotfit.metrics import retrieval
-from glotfit.metrics.groups import Scores, averaged, defined, members, overall_and_by_lang
 from glotfit.models.prompting import Prompting
-from glotfit.progress import Phase, phase
+from glotfit.progress import phase
 from glotfit.tasks.base import Evaluation, Executor, Predictor, row_blocks
 from glotfit.tasks.embed.info import EmbedderInfo
+from glotfit.tasks.embed.scoring import EmbeddedPairs
+from glotfit.tasks.embed.searches import Searches
 from glotfit.tasks.long_texts import Array, Join, Windows, cut_messages, joined_outputs, tokens_in
 from glotfit.tokens import Cuts, encode
 from glotfit.tokens.windows import text_windows
+from glotfit.vectors.exact import unit
 
-# Unrelated texts this alike can no longer be told apart.
-COLLAPSED_COSINE = 0.98
 _LEAST_SQUARED_LENGTH = 1e-24
 
 
@@ -58,8 +58,9 @@ class MeanOfWindows(Join):
 class BaseEmbedder(Predictor):
     """A tokenizer, prompts, and a model that gives one vector for each text."""
 
-    own_options = frozenset({"prompt_name", "long_texts"})
+    own_options = frozenset({"prompt_name", "long_texts", "normalize", "dimensions", "corpus", "qrels"})
     long_texts: LongTexts = "cut"  # as in training, which holds wherever a call does not say
+    dimensions: Sequence[int] = ()  # the shorter widths that it was trained for
 
     # A subclass sets these.
     recipe: Prompting
@@ -118,14 +119,42 @@ class BaseEmbedder(Predictor):
         positions = [distinct[text] for text in texts]
         return vectors[positions], [cut[position] for position in positions]
 
+    def unit_vectors(
+        self, texts: Sequence[str], prompt: str, executor: Executor, long_texts: LongTexts
+    ) -> tuple[np.ndarray, list[bool]]:
+        """The same at length 1, for any number of texts."""
+        parts = []
+        is_cut = []
+        with phase("Embedding", len(texts), "texts") as progress:
+            for block in row_blocks(texts):
+                vectors, cut = self.vectors(block, prompt, executor, long_texts)
+                parts.append(unit(vectors))
+                is_cut += cut
+                progress.advance(len(block))
+        return np.concatenate(parts), is_cut
+
+    def shorter_widths(self, dimensions: Sequence[int]) -> list[int]:
+        """These widths without the model's own. One beyond that is an error."""
+        if dimensions and max(dimensions) > self.vector_width:
+            raise SettingsError(
+                f"--dimensions is {max(dimensions)}, and the model's vectors have only {self.vector_width}."
+            )
+        return [width for width in dimensions if width < self.vector_width]
+
+    def output_width(self, options: PredictOptions) -> int:
+        shorter = self.shorter_widths([options.dimensions] if options.dimensions else [])
+        return min([self.vector_width, *shorter])
+
     def predict(
         self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
     ) -> Iterator[tuple[Row, dict[str, Any]]]:
         prompt = self._prompt(options.prompt_name or self.recipe.predict_prompt_name)
         long_texts = options.long_texts or self.long_texts
+        width = self.output_width(options)
         cuts = Cuts()
         for block in row_blocks(rows):
             vectors, cut = self.vectors([row.text for row in block], prompt, executor, long_texts)
+            vectors = unit(vectors[:, :width]) if options.normalize else vectors[:, :width]
             cuts.add((row.lang for row in block), cut)
             for row, vector in zip(block, vectors, strict=True):
                 yield row, {"prediction": None if row.problem else vector}
@@ -159,88 +188,46 @@ class BaseEmbedder(Predictor):
             raise SettingsError(f"This model has no prompt named {name!r}. It has: {known}.")
         return prompts[name]
 
-    def gather(self, records: list[dict[str, Any]]) -> np.ndarray:
-        vectors = np.full((len(records), self.vector_width), np.nan, np.float32)
-        for vector, record in zip(vectors, records, strict=True):
-            if record["prediction"] is not None:
-                vector[:] = record["prediction"]
-        return vectors
-
     def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
-        pairs = list(rows)
-        rated = is_rated(pairs)
-        keys = [row.key for row in pairs]
-        texts = [(row.text, row.targets[0]) for row in pairs]
+        dimensions = self.shorter_widths(getattr(options, "dimensions", None) or self.dimensions)
+        long_texts = options.long_texts or self.long_texts
         source_prompt, target_prompt = self.prompts
+        pairs = list(rows)
+        warnings = []
+        searches = None
+        corpora = rows.corpora if isinstance(rows, Split) else ()
+        if is_rated(pairs) and corpora:
+            warnings.append("These pairs have scores, so they are not searched for in the corpus.")
+        elif corpora:
+            searches = Searches(pairs, corpora)
+            pairs = [query.row for query in searches.queries]
+
+        keys = [row.key for row in pairs]
         cuts = Cuts()
-
-        def unit_vectors(side: list[str], prompt: str, progress: Phase) -> np.ndarray:
-            parts = []
-            for block, block_keys in zip(row_blocks(side), row_blocks(keys), strict=True):
-                vectors, cut = self.vectors(block, prompt, executor, options.long_texts or self.long_texts)
-                parts.append(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
-                cuts.add(block_keys, cut)
-                progress.advance(len(block))
-            return np.concatenate(parts)
-
-        with phase("Embedding", 2 * len(pairs), "texts") as progress:
-            sources = unit_vectors([source for source, _ in texts], source_prompt, progress)
-            targets = unit_vectors([target for _, target in texts], target_prompt, progress)
-        cosines = (sources * targets).sum(1)
-
-        def scores_of(positions: np.ndarray) -> Scores:
-            own_keys = [keys[position] for position in positions]
-            if not rated:
-                own_texts = [texts[position] for position in positions]
-                return self._search(sources[positions], targets[positions], own_texts, own_keys)[0]
-            own_cosines = cosines[positions]
-            ratings = np.array([pairs[position].score for position in positions])
-            return overall_and_by_lang(
-                own_keys,
-                lambda part: retrieval.similarity(own_cosines[part], ratings[part], self.temperature),
-            )
-
-        if rated:
-            scores = scores_of(np.arange(len(pairs)))
-            particulars = [{"score": row.score} for row in pairs]
+        sources, cut = self.unit_vectors([row.text for row in pairs], source_prompt, executor, long_texts)
+        cuts.add(keys, cut)
+        passages = None
+        if searches:
+            passages, cut = self.unit_vectors(searches.texts, target_prompt, executor, long_texts)
+            targets = passages[[query.answers[0] for query in searches.queries]]
+            warnings += _corpus_warnings(searches, cut, self.max_length)
         else:
-            scores, particulars = self._search(sources, targets, texts, keys)
+            target_texts = [row.targets[0] for row in pairs]
+            targets, cut = self.unit_vectors(target_texts, target_prompt, executor, long_texts)
+            cuts.add(keys, cut)
+        warnings += cut_messages(cuts, "texts", self.max_length)
+        embedded = EmbeddedPairs(pairs, sources, targets, self.temperature, searches, passages)
+        return embedded.evaluation(dimensions, warnings)
 
-        def details(position: int, row: Row) -> dict[str, Any]:
-            return {"reference": row.targets[0], "output": float(cosines[position]), **particulars[position]}
 
-        warnings = cut_messages(cuts, "texts", self.max_length)
-        mean_cosine = float(sources.mean(0) @ targets.mean(0))  # over all sources with all targets
-        if len(set(texts)) > 2 and (mean_cosine > COLLAPSED_COSINE or np.isnan(mean_cosine)):
-            warnings.append(
-                f"The vectors have collapsed: unrelated texts have a mean cosine of {mean_cosine:.3f}. "
-                "Try a lower --lr, or train longer."
-            )
-        return Evaluation(scores, pairs, details, warnings, scores_of=scores_of)
-
-    def _search(
-        self, sources: np.ndarray, targets: np.ndarray, texts: list[tuple[str, str]], keys: list[str]
-    ) -> tuple[Scores, list[dict[str, Any]]]:
-        """Retrieval within each pair of languages: the scores, and what each row's record says of it."""
-        by_lang = {}
-        by_row = {}
-        with phase("Searching", len(texts), "pairs") as progress:
-            for key, rows in members(keys).items():
-                lang_texts = [texts[row] for row in rows]
-                by_lang[key], searches = retrieval.retrieval(
-                    sources[rows], targets[rows], lang_texts, self.temperature, progress.advance
-                )
-                for position, row in enumerate(rows.tolist()):
-                    by_row[row] = {
-                        "retrieved": lang_texts[searches.nearest_target[position]][1],
-                        "found": [
-                            bool(searches.source_found[position]),
-                            bool(searches.target_found[position]),
-                        ],
-                        "rival_cosine": defined(searches.rival_cosine[position]),
-                        "false_cosine": defined(searches.false_cosine[position]),
-                    }
-        return {"overall": averaged(by_lang), "by_lang": by_lang}, [by_row[row] for row in range(len(texts))]
+def _corpus_warnings(searches: Searches, is_cut: list[bool], limit: int) -> list[str]:
+    cuts = Cuts()
+    cuts.add([""] * len(is_cut), is_cut)
+    warnings = cut_messages(cuts, "passages", limit)
+    if searches.added_targets:
+        missing = counted(searches.added_targets, "target")
+        warnings.append(f"The corpus lacks {missing} of the pairs. They are searched along with it.")
+    return warnings
 
 
 class BaseStaticEmbedder(BaseEmbedder):
@@ -263,6 +250,4 @@ class BaseStaticEmbedder(BaseEmbedder):
 
     def outputs(self, batch: list[list[int]], skipped: int, executor: Executor) -> np.ndarray:
         vectors = self.head_outputs(batch, executor)
-        if self.normalizes:
-            return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
-        return vectors
+        return unit(vectors) if self.normalizes else vectors

@@ -19,4 +19,5 @@ class EmbedderInfo(ModelInfo):
     max_length: int
     temperature: float  # of the loss, which evaluation reports too
     long_texts: LongTexts = "cut"
+    dimensions: tuple[int, ...] = ()  # the shorter widths that it was trained for
     static: StaticRecipe | None = None  # of a static student

@@ -55,6 +55,7 @@ class Embedder(BaseEmbedder):
         info = EmbedderInfo.of(info)
         embedder = Embedder(folder, read_recipe(folder), info.max_length, info.temperature, plain)
         embedder.long_texts = info.long_texts
+        embedder.dimensions = info.dimensions
         return embedder
 
     @property
@@ -65,7 +66,8 @@ class Embedder(BaseEmbedder):
         self.model.save_pretrained(folder)
         save_tokenizer(self.tokenizer, folder)
         write_recipe(self.recipe, folder, self.model.config.hidden_size, self.max_length)
-        return {"max_length": self.max_length, "temperature": self.temperature, "long_texts": self.long_texts}
+        keys = {"max_length": self.max_length, "temperature": self.temperature, "long_texts": self.long_texts}
+        return keys | {"dimensions": list(self.dimensions)}
 
     def snippet(self) -> str:
         name = self.recipe.predict_prompt_name

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from glotfit.config.data import DataOptions
+from glotfit.data import passages
 from glotfit.data.checks import pairs as pair_checks
 from glotfit.data.columns import names
 from glotfit.data.columns.opening import Opened
-from glotfit.data.columns.pairing import Sides
+from glotfit.data.columns.pairing import Sides, holds_pairs, infer_sources
 from glotfit.data.columns.profile import Column
 from glotfit.data.columns.roles import Roles
 from glotfit.data.findings import Finding, listed
@@ -16,7 +18,9 @@ from glotfit.data.rows.builders import Cells, RowBuilder, text_problem
 from glotfit.data.rows.collection import Collection
 from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.pair_builders import PairBuilder
+from glotfit.data.rows.passages import Passages
 from glotfit.data.rows.row import Row
+from glotfit.tasks.embed.judged import JudgedBuilder, RetrievalFiles
 
 _NO_SCORE = Problem("the score is not a number", "Correct it, or name another column with --score.")
 _POSITIVES = names.words("positives positive_passages positive_ctxs pos_passages")
@@ -34,6 +38,9 @@ class EmbedReading(PairReading):
         target_names=(names.POSITIVE | names.TARGET, names.SECOND_OF_PAIR | names.ANSWER, _POSITIVES),
         directed=False,
     )
+
+    def with_answers(self, options: DataOptions) -> "EmbedReading":
+        return _RetrievalReading(self.task, options)
 
     def infer_roles(self, roles: Roles) -> None:
         super().infer_roles(roles)
@@ -107,6 +114,42 @@ class _EmbedBuilder(PairBuilder):
         elif negatives:
             row.negatives = negatives
             row.problem = row.problem or text_problem("".join(negatives))
+
+
+class _RetrievalReading(EmbedReading):
+    """Also takes a table of queries alone, whose answers are in qrels and a corpus."""
+
+    def __init__(self, task: str, options: DataOptions) -> None:
+        super().__init__(task)
+        self._files = RetrievalFiles(options)
+
+    @property
+    def corpora(self) -> Sequence[Passages]:
+        return self._files.corpora
+
+    def infer_roles(self, roles: Roles) -> None:
+        if not self._holds_queries(roles):
+            super().infer_roles(roles)
+            return
+        passages.infer_id(roles)
+        passages.take_text_of_beir(roles, "source")
+        infer_sources(roles, self.sides)
+
+    def _holds_queries(self, roles: Roles) -> bool:
+        if roles.is_judged:
+            return True
+        if not self._files.qrels_paths or "target" in roles.chosen:
+            return False
+        return passages.is_from_beir(roles) or not holds_pairs(roles, self.sides)
+
+    def row_builder(self, opened: Opened, labels: LabelSpace | None) -> RowBuilder:
+        if opened.roles.pairs[0].targets:
+            return super().row_builder(opened, labels)
+        return JudgedBuilder(opened, self.sides, self._files)
+
+    def findings(self, data: Collection, labels: LabelSpace | None, spelling: Spelling) -> Iterator[Finding]:
+        yield from self._files.findings()
+        yield from super().findings(data, labels, spelling)
 
 
 READING = EmbedReading("embed")

@@ -4,21 +4,23 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from glotfit.metrics import bootstrap
+from glotfit.metrics import bootstrap, ranking
 from glotfit.metrics.bootstrap import Measure
-from glotfit.metrics.score import Score
+from glotfit.metrics.score import Score, defined_scores
 from glotfit.report.card import windows_note
 from glotfit.report.html import charts
 from glotfit.report.html.parts import (
     EXAMPLES,
     NO_TEXTS,
     Example,
+    HtmlTable,
     Quote,
     Section,
     language_fact,
     pair_languages,
 )
 from glotfit.report.reporting import Reporting
+from glotfit.report.score_tables import width_lines
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
 from glotfit.runs.results import Results
@@ -39,20 +41,32 @@ class EmbedReporting(Reporting):
         forward = {"forward_retrieval": bootstrap.of_mean([_source_found(record) for record in records])}
         if "found" not in records[0]:  # the oldest runs stored only the search from the source
             return forward
-        return {"retrieval_accuracy": bootstrap.of_mean(_column(records, "found").mean(1)), **forward}
+        matched = {"retrieval_accuracy": bootstrap.of_mean(_column(records, "found").mean(1)), **forward}
+        ranked = {
+            name: bootstrap.of_mean(_column(records, name)) for name in ranking.NAMES if name in records[0]
+        }
+        return ranked | matched
 
     def sections(self, results: Results, split: str, records: list[Record]) -> Iterator[Section]:
+        if "by_dimensions" in results.metrics[split]:
+            yield _by_width(results, split)
         if _are_rated(records):
             yield _cosines_by_rating(records)
             yield _disagreements(records)
         else:
             yield _true_and_false_pairs(records)
-            yield _failed_retrievals(records)
+            yield _failed_searches(records) if "mrr_at_10" in records[0] else _failed_retrievals(records)
 
     def card_sections(self, info: ModelInfo) -> Iterator[str]:
         info = EmbedderInfo.of(info)
         if info.long_texts == "windows":
             yield f"## Inputs\n\n{windows_note(info.max_length)}"
+        if info.dimensions:
+            widths = ", ".join(map(str, info.dimensions))
+            yield (
+                f"## Shorter vectors\n\nThe model was also trained at these widths: {widths}. "
+                "Keep a vector's first so many numbers, and compare by cosine."
+            )
 
     def library(self, info: ModelInfo) -> str:
         return "safetensors" if EmbedderInfo.of(info).static else "sentence-transformers"
@@ -108,6 +122,34 @@ def _failed_retrievals(records: list[Record]) -> Section:
         ]
         examples.append(Example(facts, quotes))
     return Section(title, note, examples=examples)
+
+
+def _failed_searches(records: list[Record]) -> Section:
+    title = "Failed searches"
+    failed = [record for record in records if record["mrr_at_10"] < 1]
+    note = f"For {len(failed):,} of {len(records):,} queries, the first hit in the corpus is not relevant."
+    if "text" not in records[0]:
+        return Section(title, f"{note} {NO_TEXTS}")
+    examples = []
+    for record in sorted(failed, key=lambda record: (record["mrr_at_10"], record["output"]))[:EXAMPLES]:
+        source_lang, target_lang = pair_languages(record["lang"])
+        rank = str(round(1 / record["mrr_at_10"])) if record["mrr_at_10"] else f"beyond {ranking.DEPTH}"
+        facts = {"rank of the first answer": rank, **language_fact(record["lang"], "languages")}
+        quotes = [
+            Quote("Query", record["text"], source_lang),
+            Quote("An answer", record["reference"], target_lang),
+            Quote("First hit", record["first_hit"], target_lang),
+        ]
+        examples.append(Example(facts, quotes))
+    return Section(title, note, examples=examples)
+
+
+def _by_width(results: Results, split: str) -> Section:
+    scores = results.metrics[split]
+    shown = defined_scores(results.spec.scores, scores["overall"])
+    table = HtmlTable(["Dimensions", "Rows", *(score.heading for score in shown)], width_lines(shown, scores))
+    note = f"In brackets is {results.spec.reporting().name_baseline(scores)}."
+    return Section("Scores by width", note, tables=[table])
 
 
 def _cosines_by_rating(records: list[Record]) -> Section:

@@ -5,11 +5,12 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from glotfit.config.base import ConfigOnly
-from glotfit.config.models import LongTextOptions
+from glotfit.config.data import RetrievalOptions
+from glotfit.config.models import LongTextOptions, Widths
 from glotfit.config.train import ResolvedSettings, TrainSettings
 
 
-class EmbedSettings(LongTextOptions, TrainSettings):
+class EmbedSettings(RetrievalOptions, LongTextOptions, TrainSettings):
     pooling: Literal["mean", "first"] | None = Field(
         None, description="by default the model's own, else mean"
     )
@@ -19,6 +20,15 @@ class EmbedSettings(LongTextOptions, TrainSettings):
         3.0, ge=1, description="1 draws language pairs by their size, higher values more evenly"
     )
     teacher: str | None = Field(None, description="pull both sides onto this model's vector for the source")
+    mine_negatives: int | None = Field(
+        None,
+        ge=1,
+        le=100,
+        description="add this many hard negatives to each pair, as the starting model ranks",
+    )
+    dimensions: Widths = Field(
+        [], description="also train and score the vectors' first so many numbers, such as 64,128"
+    )
     source_prompt: Annotated[str | None, ConfigOnly] = Field(
         None, description="prefix of each source; by default the model's query prompt"
     )

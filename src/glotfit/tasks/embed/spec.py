@@ -12,6 +12,10 @@ EMBED = TaskSpec(
     settings=EmbedSettings,
     resolved_settings=ResolvedEmbedSettings,
     scores=(
+        Score("ndcg_at_10", "nDCG@10"),
+        Score("recall_at_1", "recall@1"),
+        Score("recall_at_10", "recall@10"),
+        Score("mrr_at_10", "MRR@10"),
         Score("retrieval_accuracy", "retrieval accuracy"),
         Score("alignment_error", "alignment error", lower_is_better=True, noticeable=None),
         Score("spearman", "Spearman correlation"),

@@ -45,6 +45,7 @@ class OnnxEmbedder(BaseEmbedder):
         self.max_length = info.max_length
         self.temperature = info.temperature
         self.long_texts = info.long_texts
+        self.dimensions = info.dimensions
         self._prompt_tokens = info.prompt_tokens
 
         # Only the graph knows what follows the pooling.

@@ -7,6 +7,7 @@ from glotfit.config.models import DEFAULT_ENCODER
 from glotfit.data import Corpus, tokenizer_findings
 from glotfit.errors import ModelError, SettingsError
 from glotfit.events import Notice, Notify
+from glotfit.metrics import ranking
 from glotfit.models.loading import hub, pretrained
 from glotfit.models.loading.lengths import planned_limits
 from glotfit.models.sentence import Dense, Normalize, Recipe, linear_layer, read_recipe
@@ -33,7 +34,7 @@ def start(settings: EmbedSettings, corpus: Corpus, notify: Notify) -> Start:
     _refuse_misfits(settings, is_rated(corpus.train))
     name = DEFAULT_ENCODER if settings.model is None else settings.model
     batch_size = settings.batch_size or (32 if len(corpus.train) < 10_000 else 64)
-    best_by = "spearman" if is_rated(corpus.valid or corpus.train) else "retrieval_accuracy"
+    best_by = _main_score(settings, corpus)
     settings = settings.with_defaults(model=name, batch_size=batch_size, best_by=best_by, warmup=0.1)
 
     folder = _locate_encoder(name, notify)
@@ -47,6 +48,7 @@ def start(settings: EmbedSettings, corpus: Corpus, notify: Notify) -> Start:
     max_length, _ = planned_limits(DEFAULT_LENGTHS, folder, settings)
     embedder = Embedder(folder, recipe, max_length, settings.temperature, settings.plain, settings.dropout)
     embedder.long_texts = settings.long_texts or as_trained(folder)
+    embedder.dimensions = embedder.shorter_widths(settings.dimensions)
     settings = settings.with_defaults(long_texts=embedder.long_texts)
 
     # A model that already embeds has much to forget. One that does not, or a student, has much to learn.
@@ -63,6 +65,18 @@ def start(settings: EmbedSettings, corpus: Corpus, notify: Notify) -> Start:
     return Start(embedder, settings, findings, folder)
 
 
+def _main_score(settings: EmbedSettings, corpus: Corpus) -> str:
+    """The default of `--best-by`. A score that the data cannot give is refused."""
+    scored = corpus.valid or corpus.train
+    if scored.corpora and not is_rated(scored):
+        return "ndcg_at_10"
+    if settings.best_by in ranking.NAMES:
+        raise SettingsError(
+            f"--best-by {settings.best_by} needs passages to search, and pairs without scores. Give --corpus."
+        )
+    return "spearman" if is_rated(scored) else "retrieval_accuracy"
+
+
 def load_teacher(name: str, settings: EmbedSettings, notify: Notify) -> Embedder:
     """The teacher with its own pooling and prompts, whatever the student's are."""
     folder = _locate_encoder(name, notify)
@@ -77,7 +91,10 @@ def _refuse_misfits(settings: EmbedSettings, rated: bool) -> None:
             "--teacher needs translations, but these pairs have scores. Leave one of the two out."
         )
     if rated or settings.teacher:
-        settings.refuse(["margin"], "is for the contrastive loss, which scores and --teacher replace")
+        reason = "is for the contrastive loss, which scores and --teacher replace"
+        settings.refuse(["margin", "mine_negatives"], reason)
+    if settings.teacher:
+        settings.refuse(["dimensions"], "does not go with --teacher, whose vectors are learned as they are")
     if settings.batch_size == 1 and not settings.teacher:
         raise SettingsError("With --batch-size 1 a pair has nothing to be told apart from. Use 16 or more.")
 

@@ -1,12 +1,14 @@
 """Training a sentence encoder. A row has a text in each slot: its source, its target, and any negatives."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
-from glotfit.data import Row, Split
+from glotfit.data import Row
 from glotfit.events import Notice
 from glotfit.models.sequences import BatchLayout, to_device
 from glotfit.models.trainable import prepare_training
@@ -15,6 +17,7 @@ from glotfit.progress import track
 from glotfit.tasks import long_texts
 from glotfit.tasks.base import Task, TaskInputs, row_blocks
 from glotfit.tasks.embed import losses
+from glotfit.tasks.embed.negatives import MinedNegatives
 from glotfit.tasks.embed.predictor import Embedder
 from glotfit.tasks.embed.settings import ResolvedEmbedSettings
 from glotfit.tasks.embed.start import load_teacher, open_embedder, start
@@ -58,12 +61,19 @@ class Embed(Task):
                 Notice("Only the contrastive loss uses hard negatives: they are left out.", warning=True)
             )
             negatives = 0
+        mined = None
+        if settings.mine_negatives:
+            mined = MinedNegatives(predictor, settings.mine_negatives, task_inputs)
+            negatives += mined.most_for_a_row
         source_prompt, target_prompt = predictor.recipe.training_prompts
         self.prompts = [source_prompt] + [target_prompt] * (1 + negatives)  # of each slot
         self.prompt_tokens = [predictor.skipped(prompt) for prompt in self.prompts]  # that pooling leaves out
 
         cache_key = [train.fingerprint, self.prompts, bool(settings.group), predictor.long_texts]
-        self.arrays = task_inputs.cache.arrays(cache_key, lambda: self._tokenize(train))
+        if mined:
+            cache_key.append(hashlib.sha256(mined.positions.tobytes()).hexdigest())
+        train_rows = track(mined.rows() if mined else train, "Tokenizing", len(train))
+        self.arrays = task_inputs.cache.arrays(cache_key, lambda: self._tokenize(train_rows))
         self.slots = [
             long_texts.StoredWindows(self.arrays, f"ids{slot}") for slot in range(len(self.prompts))
         ]
@@ -81,6 +91,8 @@ class Embed(Task):
 
         cuts = Cuts.from_arrays(self.arrays["pair_names"], self.arrays["pair"], self.arrays["cut"])
         self.facts = {"cut": cuts.shares()}
+        if mined:
+            self.facts["mined_negatives"] = mined.total
         for notice in long_texts.training_notices(
             cuts, "training pairs", predictor.max_length, predictor.long_texts
         ):
@@ -88,10 +100,10 @@ class Embed(Task):
         prepare_training(predictor.model, predictor.network, settings, self.texts.distinct)
         self.texts.cache_frozen_outputs(predictor.network, self.plan, settings, task_inputs.executor)
 
-    def _tokenize(self, train: Split) -> Iterator[dict[str, np.ndarray]]:
+    def _tokenize(self, train: Iterable[Row]) -> Iterator[dict[str, np.ndarray]]:
         predictor = self.predictor
         pair_numbers: dict[str, int] = {}
-        for rows in row_blocks(track(train, "Tokenizing", len(train))):
+        for rows in row_blocks(train):
             texts_by_row = [_slot_texts(row, len(self.prompts)) for row in rows]
             chunk: dict[str, np.ndarray] = {}
             cut_by_slot = []
@@ -135,15 +147,23 @@ class Embed(Task):
         return vectors.unflatten(0, (len(self.prompts), len(rows))).transpose(0, 1)
 
     def loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:
+        """The mean over the widths, so that the first numbers of a vector work alone (Matryoshka)."""
+        loss_of = self._loss_function(rows, outputs.device)
+        widths = [*self.predictor.dimensions, outputs.shape[-1]]
+        return torch.stack([loss_of(outputs[..., :width]) for width in widths]).mean()
+
+    def _loss_function(self, rows: np.ndarray, device: torch.device) -> Callable[[Tensor], Tensor]:
+        temperature = self.settings.temperature
         if self.teacher_vectors is not None:
-            teacher = to_device(self.teacher_vectors[rows], outputs.device)
-            return losses.distillation(outputs, teacher)
+            return partial(losses.distillation, teacher=to_device(self.teacher_vectors[rows], device))
         if self.rated:
-            ratings = to_device(self.arrays["rating"][rows], outputs.device)
-            return losses.ranking(outputs, ratings, self.settings.temperature)
+            ratings = to_device(self.arrays["rating"][rows], device)
+            return partial(losses.ranking, ratings=ratings, temperature=temperature)
         meanings = losses.meanings(self.arrays["texts"][rows], self.arrays["group"][rows])
-        meaning = to_device(meanings, outputs.device)
-        return losses.contrastive(outputs, meaning, self.settings.temperature, self.settings.margin)
+        meaning = to_device(meanings, device)
+        return partial(
+            losses.contrastive, meaning=meaning, temperature=temperature, margin=self.settings.margin
+        )
 
     def head(self) -> list[nn.Parameter]:
         return [parameter for module in self.predictor.recipe.after for parameter in module.parameters()]

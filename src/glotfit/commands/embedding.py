@@ -1,0 +1,179 @@
+"""What `search`, `mine` and `dedupe` share: reading collections of texts, and their cached vectors."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from glotfit.commands.inputs import Data, Inputs, Texts
+from glotfit.commands.listing import list_destination
+from glotfit.commands.model import LoadedModel, warn_ignored
+from glotfit.commands.request import scratch_folders
+from glotfit.config.commands import LoadOptions, PredictOptions, VectorOptions
+from glotfit.config.data import DataOptions
+from glotfit.data import Row, read_inputs, stage
+from glotfit.data.findings import counted
+from glotfit.data.output import Destination, OutputRow
+from glotfit.data.reading import Reading
+from glotfit.data.rows.passages import with_title
+from glotfit.data.rows.row import UNDETERMINED, text_row
+from glotfit.engine.threads import default_threads, limited_libraries
+from glotfit.errors import DataError, ModelError, SettingsError
+from glotfit.events import Notice
+from glotfit.progress import track
+from glotfit.report.terminal.check import print_findings
+from glotfit.report.terminal.screen import Screen
+from glotfit.runs.outputs import Out
+from glotfit.tasks.base import Executor
+from glotfit.vectors import index
+from glotfit.vectors.cache import Stored, cached_vectors, model_digest
+from glotfit.vectors.exact import Neighbors
+
+DECIMALS = 6  # of a cosine in the output: float32 has no more
+
+
+def destination_for(out: Out | None, run: Out, *inputs: Inputs) -> Destination | None:
+    """Where the rows go, if to a file. It may be none of the inputs."""
+    specs = [spec for each in inputs if not isinstance(each, Texts) for spec in each.specs]
+    return list_destination(out, Data(specs), run)
+
+
+def read_texts(
+    inputs: Inputs, reading: Reading, options: DataOptions, screen: Screen, keep: Sequence[str] = ()
+) -> list[Row]:
+    """The rows that have a text. The others are reported."""
+    if isinstance(inputs, Texts):
+        name = "The list"
+        rows = _listed_rows(inputs, options, screen)
+    else:
+        assert isinstance(inputs, Data)
+        name = ", ".join(inputs.specs) or "The table"
+        with scratch_folders() as scratch:
+            found = read_inputs(
+                reading,
+                stage(inputs.value, scratch.inputs) if inputs.has_tables else inputs.specs,
+                options,
+                keep=keep,
+                skips_unusable=True,
+                notify=lambda finding: print_findings([finding], screen.console),
+            )
+            rows = list(found)
+    if not rows:
+        raise DataError(f"{name} has no text to {reading.task}.")
+    return rows
+
+
+def _listed_rows(texts: Texts, options: DataOptions, screen: Screen) -> list[Row]:
+    rows = []
+    for line, item in enumerate(texts.items, 1):
+        if not isinstance(item, str):
+            raise DataError(f"The item at index {line - 1:,} is a pair. Give a string for each row.")
+        row = text_row([item], options.source_lang or UNDETERMINED, "")
+        row.file, row.line = "the list", line
+        if not row.problem:
+            rows.append(row)
+    if rows and (empty := len(texts.items) - len(rows)):
+        screen.show(Notice(f"{counted(empty, 'empty text')} skipped.", warning=True))
+    return rows
+
+
+def distinct_texts(rows: list[Row]) -> tuple[list[Row], list[int]]:
+    """The first row of each text, and for every row the position of its text among those."""
+    firsts: list[Row] = []
+    position_of: dict[str, int] = {}
+    positions = []
+    for row in rows:
+        positions.append(position_of.setdefault(with_title(row).strip(), len(firsts)))
+        if positions[-1] == len(firsts):
+            firsts.append(row)
+    return firsts, positions
+
+
+def has_several_files(rows: list[Row]) -> bool:
+    """Whether a line alone cannot say which row is meant."""
+    return any(row.file != rows[0].file for row in rows)
+
+
+def identified(row: Row, with_file: bool) -> OutputRow:
+    """The row's id or else its line, and its text."""
+    output: OutputRow = {"file": row.file} if with_file else {}
+    return output | {"id": row.line if row.id is None else row.id, "text": row.text}
+
+
+class Embedding:
+    """An embedder at work for one command. Its vectors have length 1."""
+
+    def __init__(self, model: LoadedModel, executor: Executor, options: VectorOptions, screen: Screen):
+        self._model = model
+        self._executor = executor
+        self._options = options
+        self._screen = screen
+        self._width = model.predictor.output_width(self._predict_options(None))
+        self.query_prompt, self.document_prompt = model.predictor.retrieval_prompt_names
+
+    def vectors(self, rows: list[Row], prompt_name: str | None = None) -> np.ndarray:
+        """[rows, width], without the cache."""
+        return np.stack(list(self._embed(rows, prompt_name)))
+
+    def stored(self, rows: list[Row], prompt_name: str | None = None) -> Stored:
+        """The same from the cache, which gains those that it lacks."""
+        key = [
+            self._digest,
+            getattr(self._executor, "precision", None),
+            self._predict_options(prompt_name).model_dump(exclude_unset=True),
+        ]
+
+        def embed(positions: list[int]) -> Iterator[np.ndarray]:
+            return self._embed([rows[position] for position in positions], prompt_name)
+
+        stored = cached_vectors(key, [with_title(row) for row in rows], self._width, embed)
+        if cached := len(rows) - stored.computed:
+            self._screen.say(f"Reusing the cached vectors of {cached:,} of {counted(len(rows), 'text')}.")
+        return stored
+
+    def neighbors(self, queries: np.ndarray, stored: Stored, count: int) -> Neighbors:
+        """Each query's nearest among the stored vectors."""
+        threads = self._options.threads or default_threads()
+        return index.neighbors(queries, stored, count, threads, self._screen.say)
+
+    @cached_property
+    def _digest(self) -> str:
+        return model_digest(self._model.folder)
+
+    def _predict_options(self, prompt_name: str | None) -> PredictOptions:
+        values = self._options.model_dump(include={"long_texts", "dimensions"})
+        return PredictOptions.parse(values | {"prompt_name": prompt_name, "normalize": True})
+
+    def _embed(self, rows: list[Row], prompt_name: str | None) -> Iterator[np.ndarray]:
+        inputs = (Row(with_title(row), row.lang, file=row.file, line=row.line) for row in rows)
+        options = self._predict_options(prompt_name)
+        results = self._model.predictor.predict(inputs, self._executor, options, self._screen.show)
+        for row, columns in track(results, "Embedding", len(rows), "texts"):
+            if not np.isfinite(columns["prediction"][0]):  # after normalising, all are or none is
+                raise ModelError(
+                    f"{row.file}, line {row.line}: the model's vector for this text is not finite.\n"
+                    "Try --precision fp32. If that does not help, the weights are damaged."
+                )
+            yield columns["prediction"]
+
+
+@contextmanager
+def embedding(
+    command: str, run: Out, options: VectorOptions, screen: Screen, owns_process: bool
+) -> Iterator[Embedding]:
+    """The run's model on its device."""
+    warn_ignored(options, ["processes"], f"`{command}` works in one process", screen)
+    options = options.model_copy(update={"processes": None})
+    for_loading: dict[str, Any] = options.model_dump(include=set(LoadOptions.model_fields))
+    with limited_libraries(options.threads):
+        model = LoadedModel(run, for_loading)
+        if model.predictor.vector_width is None:
+            raise SettingsError(
+                f"`{command}` needs an embedder, and {os.fsdecode(run)} is a {model.info.task} model.\n"
+                "Give a run of `glotfit train embed`, or a sentence-transformers model."
+            )
+        with model.session() if owns_process else nullcontext(), model.running(options, screen) as executor:
+            yield Embedding(model, executor, options, screen)

@@ -1,0 +1,128 @@
+"""An embedder's scores: on pairs, against a corpus, and at each of its shorter widths."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from glotfit.data import Row
+from glotfit.metrics import ranking, retrieval
+from glotfit.metrics.groups import Scores, averaged, defined, members, overall_and_by_lang
+from glotfit.progress import phase
+from glotfit.tasks.base import Evaluation
+from glotfit.tasks.embed.searches import Searches
+from glotfit.vectors.exact import unit
+
+# Unrelated texts this alike can no longer be told apart.
+COLLAPSED_COSINE = 0.98
+
+# Gives the scores of the rows at some positions, and what each one's record says of it.
+_Scorer = Callable[[np.ndarray], tuple[Scores, list[dict[str, Any]]]]
+
+
+@dataclass(frozen=True)
+class EmbeddedPairs:
+    """Pairs with their unit vectors. With `searches`, each pair stands for one of its queries."""
+
+    pairs: list[Row]
+    sources: np.ndarray
+    targets: np.ndarray
+    temperature: float
+    searches: Searches | None = None
+    passages: np.ndarray | None = None  # of the searches' texts
+
+    def evaluation(self, dimensions: Sequence[int], warnings: list[str]) -> Evaluation:
+        """`dimensions` are the shorter widths that are scored too."""
+        everything = np.arange(len(self.pairs))
+        scorer = self._scorer(None)
+        scores, particulars = scorer(everything)
+        if dimensions:
+            by_width = {width: self._scorer(width)(everything)[0]["overall"] for width in dimensions}
+            by_width[self.sources.shape[1]] = dict(scores["overall"])
+            scores["by_dimensions"] = {str(width): values for width, values in by_width.items()}
+        cosines = (self.sources * self.targets).sum(1)
+
+        def details(position: int, row: Row) -> dict[str, Any]:
+            return {"reference": row.targets[0], "output": float(cosines[position]), **particulars[position]}
+
+        warnings = [*warnings, *self._collapse_warnings()]
+        return Evaluation(scores, self.pairs, details, warnings, scores_of=lambda part: scorer(part)[0])
+
+    def _scorer(self, width: int | None) -> _Scorer:
+        def shortened(vectors: np.ndarray) -> np.ndarray:
+            return vectors if width is None else unit(vectors[:, :width])
+
+        sources = shortened(self.sources)
+        targets = shortened(self.targets)
+        ranked = None
+        if self.searches and self.passages is not None:
+            ranked = self.searches.ranked(sources, shortened(self.passages))
+
+        def score(positions: np.ndarray) -> tuple[Scores, list[dict[str, Any]]]:
+            pairs = [self.pairs[position] for position in positions]
+            if pairs[0].score is not None:
+                return _rate(pairs, sources[positions], targets[positions], self.temperature)
+            scores, particulars = _match(pairs, sources[positions], targets[positions], self.temperature)
+            if ranked:
+                for position, particular in zip(positions, particulars, strict=True):
+                    own_scores, first_hit = ranked[position]
+                    particular |= own_scores | {"first_hit": first_hit}
+                _add_ranking_means(scores, pairs, particulars)
+            return scores, particulars
+
+        return score
+
+    def _collapse_warnings(self) -> list[str]:
+        mean_cosine = float(self.sources.mean(0) @ self.targets.mean(0))  # of all sources with all targets
+        distinct_pairs = {(row.text, row.targets[0]) for row in self.pairs}
+        if len(distinct_pairs) <= 2 or mean_cosine <= COLLAPSED_COSINE:
+            return []
+        return [
+            f"The vectors have collapsed: unrelated texts have a mean cosine of {mean_cosine:.3f}. "
+            "Try a lower --lr, or train longer."
+        ]
+
+
+def _rate(
+    pairs: list[Row], sources: np.ndarray, targets: np.ndarray, temperature: float
+) -> tuple[Scores, list[dict[str, Any]]]:
+    """How well the cosines follow the pairs' ratings."""
+    cosines = (sources * targets).sum(1)
+    ratings = np.array([row.score for row in pairs])
+    scores = overall_and_by_lang(
+        [row.key for row in pairs],
+        lambda part: retrieval.similarity(cosines[part], ratings[part], temperature),
+    )
+    return scores, [{"score": row.score} for row in pairs]
+
+
+def _match(
+    pairs: list[Row], sources: np.ndarray, targets: np.ndarray, temperature: float
+) -> tuple[Scores, list[dict[str, Any]]]:
+    """How well each text finds its partner, within each pair of languages."""
+    by_lang = {}
+    by_row = {}
+    with phase("Searching", len(pairs), "pairs") as progress:
+        for key, rows in members([row.key for row in pairs]).items():
+            texts = [(pairs[row].text, pairs[row].targets[0]) for row in rows]
+            by_lang[key], searches = retrieval.retrieval(
+                sources[rows], targets[rows], texts, temperature, progress.advance
+            )
+            for position, row in enumerate(rows.tolist()):
+                by_row[row] = {
+                    "retrieved": texts[searches.nearest_target[position]][1],
+                    "found": [bool(searches.source_found[position]), bool(searches.target_found[position])],
+                    "rival_cosine": defined(searches.rival_cosine[position]),
+                    "false_cosine": defined(searches.false_cosine[position]),
+                }
+    return {"overall": averaged(by_lang), "by_lang": by_lang}, [by_row[row] for row in range(len(pairs))]
+
+
+def _add_ranking_means(scores: Scores, pairs: list[Row], particulars: list[dict[str, Any]]) -> None:
+    for name in ranking.NAMES:
+        scores["overall"][name] = fmean(particular[name] for particular in particulars)
+    for key, rows in members([row.key for row in pairs]).items():
+        for name in ranking.NAMES:
+            scores["by_lang"][key][name] = fmean(particulars[row][name] for row in rows)

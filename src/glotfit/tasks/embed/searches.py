@@ -1,0 +1,129 @@
+"""Pairs as a retrieval problem: the queries, their answers, and the passages that each is searched among."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from glotfit.data import Row
+from glotfit.data.languages import same_language
+from glotfit.data.rows.passages import Passages, with_title
+from glotfit.data.rows.row import UNDETERMINED
+from glotfit.metrics.ranking import DEPTH, ranking_scores
+from glotfit.tasks.embed.judged import Judgment
+from glotfit.vectors import exact
+
+
+@dataclass
+class Pool:
+    """Passages, and the queries that are searched among them."""
+
+    texts: list[int] = field(default_factory=list)  # of each passage, as a position in `Searches.texts`
+    queries: list[int] = field(default_factory=list)
+    passage_of_text: dict[str, int] = field(default_factory=dict)  # for pairs, which name no ids
+
+
+@dataclass
+class Query:
+    row: Row  # its first pair
+    pool: Pool
+    lost_grades: tuple[float, ...] = ()
+    grades: dict[int, float] = field(default_factory=dict)  # by the passage's position in the pool
+
+    @property
+    def answers(self) -> list[int]:
+        """Positions in `Searches.texts`, beginning with the target of `row`."""
+        return [self.pool.texts[passage] for passage in self.grades]
+
+
+class Searches:
+    """A query of qrels is searched in its whole corpus. That of a pair is searched among the first corpus's
+    passages in its target's language, and the targets that those lack. Pairs of one source are one query.
+    """
+
+    def __init__(self, rows: Iterable[Row], corpora: Sequence[Passages]) -> None:
+        self.texts: list[str] = []  # of the passages, each once
+        self.queries: list[Query] = []
+        self.query_of_row: list[int] = []
+        self.added_targets = 0
+        self._corpora = corpora
+        self._text_positions: dict[str, int] = {}
+        self._pools: dict[int | str, Pool] = {}  # by a corpus's number, or by the language of pairs' targets
+        self._query_positions: dict[tuple[object, ...], int] = {}
+        for row in rows:
+            if row.extra is None:
+                self._add_pair(row)
+            else:
+                self._add_judged(row, Judgment(*row.extra))
+
+    @property
+    def pools(self) -> list[Pool]:
+        return list(self._pools.values())
+
+    def ranked(self, queries: np.ndarray, texts: np.ndarray) -> list[tuple[dict[str, float], str]]:
+        """Each query's scores and its first hit, from the unit vectors of the queries and of `texts`."""
+        results = {}
+        for pool in self.pools:
+            found = exact.nearest(queries[pool.queries], texts[pool.texts], DEPTH)
+            for position, hits, cosines in zip(pool.queries, *found, strict=True):
+                query = self.queries[position]
+                grades = [query.grades.get(hit, 0.0) for hit in hits[np.isfinite(cosines)].tolist()]
+                scores = ranking_scores(grades, [*query.grades.values(), *query.lost_grades])
+                results[position] = scores, self.texts[pool.texts[hits[0]]]
+        return [results[position] for position in range(len(self.queries))]
+
+    def _add_judged(self, row: Row, judgment: Judgment) -> None:
+        if judgment.corpus not in self._pools:
+            passages = self._corpora[judgment.corpus].rows
+            self._pools[judgment.corpus] = Pool([self._position(with_title(each)) for each in passages])
+        query = self._query((judgment.corpus, row.id), row, self._pools[judgment.corpus])
+        query.grades[judgment.passage] = judgment.grade
+        query.lost_grades = judgment.lost_grades
+
+    def _add_pair(self, row: Row) -> None:
+        if row.target_lang not in self._pools:
+            self._pools[row.target_lang] = self._pool_in(row.target_lang)
+        pool = self._pools[row.target_lang]
+        target = row.targets[0]
+        if _plain(target) not in pool.passage_of_text:
+            self._add_passage(pool, target)
+            self.added_targets += 1
+        self._query((), row, pool).grades[pool.passage_of_text[_plain(target)]] = 1.0
+
+    def _pool_in(self, lang: str) -> Pool:
+        """The passages in this language or in none. All of them, if none is in this language."""
+        passages = self._corpora[0].rows if self._corpora else []
+        known = {passage.lang for passage in passages} - {UNDETERMINED}
+        wanted = {each for each in known if lang != UNDETERMINED and same_language(each, lang)} or known
+        pool = Pool()
+        for passage in passages:
+            if passage.lang in wanted or passage.lang == UNDETERMINED:
+                # A pair may quote a passage with or without its title.
+                place = self._add_passage(pool, with_title(passage))
+                pool.passage_of_text.setdefault(_plain(passage.text), place)
+        return pool
+
+    def _add_passage(self, pool: Pool, text: str) -> int:
+        """Its position in the pool. A copy of a right answer would count as a wrong one, so there is none."""
+        place = pool.passage_of_text.setdefault(_plain(text), len(pool.texts))
+        if place == len(pool.texts):
+            pool.texts.append(self._position(text))
+        return place
+
+    def _query(self, identity: tuple[object, ...], row: Row, pool: Pool) -> Query:
+        position = self._query_positions.setdefault((*identity, row.key, row.text), len(self.queries))
+        if position == len(self.queries):
+            self.queries.append(Query(row, pool))
+            pool.queries.append(position)
+        self.query_of_row.append(position)
+        return self.queries[position]
+
+    def _position(self, text: str) -> int:
+        position = self._text_positions.setdefault(text, len(self.texts))
+        if position == len(self.texts):
+            self.texts.append(text)
+        return position
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.split())

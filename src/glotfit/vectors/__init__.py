@@ -1,0 +1,1 @@
+"""Work on many unit vectors: their cache, nearest neighbours, mining and near-duplicates. No torch."""

@@ -1,0 +1,57 @@
+"""Pairs between two collections, by the ratio margin of Artetxe and Schwenk (2019).
+
+A cosine is divided by the mean cosine of both texts with their nearest neighbours. So a text that is
+near to everything does not attract pairs, and one threshold serves long and short texts.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from glotfit.vectors.exact import Neighbors
+
+NEIGHBORS = 4
+# Below this mean cosine, a text has no neighbours to speak of, and the ratio would explode.
+_LEAST_MEAN_COSINE = 0.05
+
+
+class Match(NamedTuple):
+    source: int
+    target: int
+    margin: float
+
+
+def matches(forward: Neighbors, backward: Neighbors, threshold: float) -> list[Match]:
+    """The pairs with at least this margin, the best first. No text is in two of them.
+
+    `forward` has each source's nearest targets, and `backward` each target's nearest sources.
+    """
+    source_means = forward.cosines.mean(1)
+    target_means = backward.cosines.mean(1)
+    best_targets, forward_margins = _best(forward, source_means, target_means)
+    best_sources, backward_margins = _best(backward, target_means, source_means)
+    sources = np.concatenate([np.arange(len(best_targets)), best_sources])
+    targets = np.concatenate([best_targets, np.arange(len(best_sources))])
+    margins = np.concatenate([forward_margins, backward_margins])
+
+    found = []
+    paired_sources = set()
+    paired_targets = set()
+    for candidate in np.argsort(-margins, kind="stable"):
+        match = Match(int(sources[candidate]), int(targets[candidate]), float(margins[candidate]))
+        if match.margin < threshold:
+            break
+        if match.source not in paired_sources and match.target not in paired_targets:
+            found.append(match)
+            paired_sources.add(match.source)
+            paired_targets.add(match.target)
+    return found
+
+
+def _best(found: Neighbors, own_means: np.ndarray, other_means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each text's neighbour with the highest margin, and that margin."""
+    means = (own_means[:, None] + other_means[found.positions]) / 2
+    margins = found.cosines / means.clip(min=_LEAST_MEAN_COSINE)
+    rows = np.arange(len(margins))
+    best = margins.argmax(1)
+    return found.positions[rows, best], margins[rows, best]
