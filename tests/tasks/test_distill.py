@@ -16,6 +16,7 @@ from glotfit.data import Row
 from glotfit.models.sentence import Dense, Normalize, Recipe, write_recipe
 from glotfit.report.log import Log
 from glotfit.tasks.students import examples
+from glotfit.tasks.students.output_layer import adjusted_layer
 from glotfit.tasks.students.teacher import Teacher
 from tests.support import (
     contents,
@@ -188,6 +189,7 @@ def test_the_report_says_how_far_other_languages_are_kept(teacher, tmp_path, mon
     assert run.metrics["train"]["agreement_on_unseen_words"]["Latin"]["rows"] >= len(WORDS["fr"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["static", 1])
 @pytest.mark.parametrize(
     ("change", "options"),
@@ -242,6 +244,15 @@ def test_an_embedders_student_can_search_its_teachers_index(embedder, tmp_path, 
     np.testing.assert_allclose(
         run_snippet(student, TEXTS)["vectors"], glotfit.load(student, **FP32)(TEXTS), atol=1e-4
     )
+
+
+def test_a_static_embedders_layer_is_rescaled_and_keeps_directions_that_the_examples_lack():
+    random = np.random.default_rng(0)
+    weight = random.normal(size=(5, 4))
+    inputs = random.normal(size=(50, 4)) * [1, 1, 1, 0]
+    layer = adjusted_layer(weight, inputs, 3 * inputs @ weight.T + 7)
+    np.testing.assert_allclose(layer["weight"], 3 * weight, atol=1e-4)
+    np.testing.assert_allclose(layer["bias"], 7, atol=1e-4)
 
 
 def test_a_model_that_is_no_run_teaches_on_unlabelled_texts(teacher, embedder, tmp_path):

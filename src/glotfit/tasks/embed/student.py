@@ -26,6 +26,7 @@ from glotfit.tasks.embed.start import open_embedder
 from glotfit.tasks.embed.static import StaticEmbedder
 from glotfit.tasks.long_texts import first_windows
 from glotfit.tasks.students.layers import keep_lowest_layers
+from glotfit.tasks.students.output_layer import adjusted_layer
 from glotfit.tasks.students.static import TokenVectors
 from glotfit.tasks.students.task import Distill, Example
 
@@ -37,6 +38,9 @@ _SOURCE, _TARGET = range(2)
 class DistillEmbedder(Distill):
     predictor: Embedder | StaticEmbedder
     spec = EMBED
+    # With higher ones it fits the topics of the training texts at the cost of all others.
+    static_lr = 1e-2
+    static_head_lr = 1e-5
     open = staticmethod(open_embedder)
 
     @staticmethod
@@ -114,11 +118,18 @@ class DistillEmbedder(Distill):
     def last_layer(self) -> tuple[nn.Linear, Callable[[Sequences], Tensor]] | None:
         student = self.predictor
         if isinstance(student, StaticEmbedder):
-            return None  # it starts out giving the mean of the teacher's token vectors, in every language
+            network = student.network
+            return network.head.output, lambda batch: network.with_vectors(batch)[1]
         layer = student.recipe.after[0].get_submodule("linear")
         assert isinstance(layer, nn.Linear)
         encoder = student.network.get_submodule("encoder")
         return layer, lambda batch: pool(encoder(batch), batch.mask)
+
+    def fit_layer(self, inputs: np.ndarray, targets: np.ndarray) -> dict[str, np.ndarray]:
+        student = self.predictor
+        if isinstance(student, StaticEmbedder):  # it gives the mean of the teacher's token vectors already
+            return adjusted_layer(student.network.head.output.weight.detach().numpy(), inputs, targets)
+        return super().fit_layer(inputs, targets)
 
     def prepare_student(self, settings: ResolvedStudentSettings) -> None:
         student = self.predictor

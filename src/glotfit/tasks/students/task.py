@@ -13,7 +13,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
-from sklearn.linear_model import RidgeCV
 from torch import Tensor, nn
 
 from glotfit.config.students import ResolvedStudentSettings, StudentSettings
@@ -31,6 +30,7 @@ from glotfit.tasks import long_texts
 from glotfit.tasks.base import Predictor, Start, Task, TaskInputs, enough_epochs, fixed_sample, row_blocks
 from glotfit.tasks.spec import TaskSpec
 from glotfit.tasks.students import examples
+from glotfit.tasks.students.output_layer import fitted_layer
 from glotfit.tasks.students.static import TRIAL_TEXTS, TokenVectors
 from glotfit.tasks.students.teacher import Teacher
 from glotfit.tasks.texts import Texts
@@ -39,7 +39,6 @@ from glotfit.tokens import Cuts
 HEAD_EXAMPLES = 2000  # that the output layer is fitted to, before training
 # Each pass makes a gradient of the whole table, so a static student takes its batch in one.
 STATIC_MICRO_BATCH_TOKENS = 32768
-_PENALTIES = np.logspace(-4, 2, 13)  # times the features' summed variance
 # What an example is for: to learn from, or to compare the student with its teacher on.
 _TRAINING, _HELD_OUT, _UNSEEN_WORD = range(3)
 
@@ -55,6 +54,8 @@ class Distill(Task):
     predictor: Any
     scores_start = True
     spec: ClassVar[TaskSpec]
+    static_lr: ClassVar[float] = 3e-2
+    static_head_lr: ClassVar[float] = 1e-3
 
     # What a subclass writes, beside `forward`, `head` and `open`
 
@@ -92,7 +93,7 @@ class Distill(Task):
 
     @abstractmethod
     def last_layer(self) -> tuple[nn.Linear, Callable[[Sequences], Tensor]] | None:
-        """The student's output layer, if that is new, and what gives its [sequences, width] inputs."""
+        """The output layer, if it is to be fitted, and what gives its [sequences, width] inputs."""
 
     @abstractmethod
     def prepare_student(self, settings: ResolvedStudentSettings) -> None:
@@ -114,7 +115,9 @@ class Distill(Task):
         if settings.is_static:
             settings.refuse(["freeze", "lora", "gradient_checkpointing"], "is for a student with layers")
             student = cls._static_start(teacher, settings, corpus)
-            settings = settings.with_defaults(batch_size=64, lr=3e-2, head_lr=1e-3, warmup=0.05)
+            settings = settings.with_defaults(
+                batch_size=64, lr=cls.static_lr, head_lr=cls.static_head_lr, warmup=0.05
+            )
             epochs = partial(enough_epochs, least=3, most=20, wanted_steps=700)
         else:
             student = cls.student_with_layers(teacher.open(), settings)
@@ -234,7 +237,6 @@ class Distill(Task):
         return np.array(self.executor.map(run, positions, self.ids.lengths[positions].tolist()), np.float32)
 
     def _fitted(self, inputs_of: Callable[[Sequences], Tensor]) -> Chunks:
-        """The output layer that best turns the student's starting vectors into the teacher's outputs."""
         layout = self.executor.layout
         positions = fixed_sample(self.training.tolist(), HEAD_EXAMPLES)
 
@@ -244,10 +246,11 @@ class Distill(Task):
         self.predictor.network.to(layout.device).eval()
         inputs = np.array(self.executor.map(run, positions, self.ids.lengths[positions].tolist()), np.float64)
         self.predictor.network.cpu()
-        targets = self.targets[positions]
-        ridge = RidgeCV(_PENALTIES * max(inputs.var(0).sum(), 1e-9)).fit(inputs, targets)
-        weight = ridge.coef_.reshape(targets.shape[1], -1)
-        yield {"weight": weight.astype(np.float32), "bias": np.float32(ridge.intercept_).reshape(-1)}
+        yield self.fit_layer(inputs, self.targets[positions])
+
+    def fit_layer(self, inputs: np.ndarray, targets: np.ndarray) -> dict[str, np.ndarray]:
+        """The starting weights of the `last_layer`."""
+        return fitted_layer(inputs, targets)
 
     def sequences(self, rows: np.ndarray, layout: BatchLayout) -> Sequences:
         """The batch of these rows of the plan."""
