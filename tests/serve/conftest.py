@@ -8,7 +8,7 @@ import pytest
 import glotfit
 from glotfit.models.sentence import Recipe, write_recipe
 from tests.support import TINY_LSTM
-from tests.tiny import labelled_rows, parallel_rows
+from tests.tiny import labelled_rows, parallel_rows, tagged_rows
 
 MARKUP = "<img class=live src=x onerror=alert(1)>"
 
@@ -55,7 +55,11 @@ def trained(encoder, encoder_decoder, tmp_path_factory):
         rows = [{"text": row["text"]} for row in labelled_rows(80)]
         return glotfit.train("lm", rows, out=out, hidden_size=8, embedding_size=8, max_steps=1)
 
+    def tagger(out):
+        return glotfit.train("tag", tagged_rows(100), out=out, **TINY_LSTM | {"max_steps": 30, "lr": 0.05})
+
     makers = {
-        make.__name__: make for make in (classifier, lstm, regression, embedder, translator, language_model)
+        make.__name__: make
+        for make in (classifier, lstm, regression, embedder, translator, language_model, tagger)
     }
     return functools.cache(lambda name: makers[name](folder / name))

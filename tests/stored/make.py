@@ -55,6 +55,9 @@ def jobs():
         "static-student": ("classify", labelled, {"model": encoder, "student": "static"}),
         "layer-student": ("classify", labelled, {"model": encoder, "student": 1}),
         "static-embedder": ("embed", pairs, {"model": encoder, "student": "static", **langs}),
+        "lora": ("classify", labelled, {"model": encoder, "lora": 2}),
+        "tag": ("tag", tiny.tagged_rows(40), {"model": encoder, "lr": 0.05}),
+        "lstm-tagger": ("tag", tiny.tagged_rows(40), lstm | {"char_model": "char-model", "lr": 0.05}),
         "translate": ("translate", pairs, frozen | langs),
         "summarize": ("summarize", pairs, frozen),
         "lm": ("lm", [{"text": row["text"]} for row in labelled], lstm | {"sequence_length": 8}),
@@ -73,6 +76,9 @@ def store_student(name, task, data, options):
 
 
 def store_run(name, task, data, options):
+    if "char_model" in options:  # it is not stored: the tagger holds a copy
+        texts = [{"text": " ".join(row["tokens"])} for row in data]
+        glotfit.train("lm", texts, out=options["char_model"], hidden_size=8, embedding_size=4, max_steps=2)
     run = glotfit.train(task, data, out=f"runs/{name}/finished", **options)
     if "folds" in options:
         glotfit.calibrate(run, max_error=0.7)  # so that a model that abstains is stored too

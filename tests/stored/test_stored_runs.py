@@ -25,6 +25,15 @@ def stored(request, tmp_path):
     return tmp_path / name
 
 
+def roughly(answer):
+    """`pytest.approx` alone does not look into a list of spans."""
+    if isinstance(answer, dict):
+        return {name: roughly(value) for name, value in answer.items()}
+    if isinstance(answer, list):
+        return [roughly(value) for value in answer]
+    return pytest.approx(answer, abs=1e-4)
+
+
 def test_no_archive_has_gone():
     runs = Counter(archive.stem for archive, _ in STORED)
     assert runs >= Counter(
@@ -41,9 +50,7 @@ def test_no_archive_has_gone():
 def test_a_finished_run_answers_reports_exports_and_extends(stored):
     run, expected = stored / "finished", json.loads((stored / "answers.json").read_text())
     for answer, before in zip(glotfit.load(run, precision="fp32").predict(TEXTS), expected, strict=True):
-        assert (answer.tolist() if isinstance(answer, np.ndarray) else answer) == pytest.approx(
-            before, abs=1e-4
-        )
+        assert (answer.tolist() if isinstance(answer, np.ndarray) else answer) == roughly(before)
     metrics = json.loads((run / "metrics.json").read_text())
     assert glotfit.resume(run).metrics == metrics
     assert "Verdict" in (run / "report.html").read_text()

@@ -182,6 +182,17 @@ def test_tags_without_prefixes_are_runs_if_there_is_an_outside(load):
     assert found(load("a.txt", "Ada PER\nKing PER\nleft O\n\nOslo LOC\n"))[0] == [("Ada King", "PER")]
 
 
+def test_hashtags_and_a_pronoun_tagged_o_are_tokens(load):
+    corpus = load("a.txt", "# a comment here\n#news: X\nI O\n# X\nsee V\nnow V\n\n")
+    assert found(corpus) == [[("#news:", "X"), ("I", "O"), ("#", "X"), ("see", "V"), ("now", "V")]]
+
+
+def test_tags_in_a_file_of_their_own(load, tmp_path):
+    (tmp_path / "seq.in").write_text("\n".join(TEXTS))
+    (tmp_path / "seq.out").write_text("\n".join(SCHEMES["BIO"]))
+    assert found(load(f"seq.in+{tmp_path}/seq.out")) == FOUND
+
+
 def test_the_sentences_of_a_document_are_held_out_together(load):
     documents = [f"-DOCSTART- O\n\nd{n} B-X\n\nd{n} B-X\na O\n\nd{n} O\nb O\n\n" for n in range(30)]
     corpus = load("a.conll", "".join(documents))

@@ -273,9 +273,10 @@ def test_an_onnx_export_answers_alike_without_torch(kind, request, tmp_path):
 def test_two_processes_learn_as_one(folder, encoder, char_models, tmp_path):
     common = {"task": "tag", "data": folder / "train.jsonl", "max_steps": 4, "dropout": 0, **QUICK}
     jobs = {"transformer": {"model": encoder()}, "lstm": LSTM | {"char_model": char_models}}
+    jobs |= {f"{name}-fsdp": job | {"strategy": "fsdp"} for name, job in jobs.items()}
     run_calls(tmp_path, [["train", common | job | {"out": tmp_path / name}] for name, job in jobs.items()])
     for name, job in jobs.items():
-        alone = glotfit.train(**common | job, out=tmp_path / f"{name}-alone")
+        alone = glotfit.train(**common | job | {"strategy": "ddp"}, out=tmp_path / f"{name}-alone")
         assert losses(tmp_path / name) == pytest.approx(losses(alone), rel=1e-3)
 
 

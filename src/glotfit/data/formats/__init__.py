@@ -154,8 +154,8 @@ def _given_format(content: Content) -> str | None:
 
 
 def _open_container(content: Content, expect: Expect, given: str | None) -> Table:
-    takes_conll = expect in _BESIDE_CONLL
-    expect = _BESIDE_CONLL.get(expect, expect)
+    wanted = expect
+    expect = _BESIDE_CONLL.get(wanted, wanted)
     # One flag serves every file of a command, so a file that cannot be mistaken keeps its format.
     if arrow.is_arrow(content.head):
         return arrow.read_arrow(content)
@@ -172,8 +172,8 @@ def _open_container(content: Content, expect: Expect, given: str | None) -> Tabl
     if content.source.section:
         table = jsons.read_section(text, content.source.section)
     else:
-        if name is None and takes_conll and not jsons.is_json(text):
-            name = "conll" if conll.is_conll(text, has_any_tags=expect == "table") else None
+        if name is None and wanted in _BESIDE_CONLL and not jsons.is_json(text):
+            name = "conll" if conll.is_conll(text, wanted) else None
         if name is None or name in _SCHEMAS:
             name = _recognised(text, expect, tabular)
         table = _read_text(text, name, expect, tabular)

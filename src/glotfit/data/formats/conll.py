@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from glotfit.data.formats.table import Problem, Record, Table, positions
+from glotfit.data.formats.table import Expect, Problem, Record, Table, positions
 from glotfit.data.limits import check_width
 from glotfit.data.sources.decoding import Text
 from glotfit.errors import DataError
@@ -24,8 +24,10 @@ _HEADER_TAGS = frozenset({"tag", "tags", "label", "labels", "ner", "ner_tags", "
 _DOCUMENT_START = "-DOCSTART-"
 # With fewer documents, holding out whole ones would give a validation set of any size.
 _LEAST_DOCUMENTS_TO_GROUP = 20
+_LEAST_REGULAR_LINES = 20
 _SPAN_TAG = re.compile(r"O|[BIESLU]-\S+")
-_KEYED_COMMENT = re.compile(r"# ?(\w[\w.-]*(?: id)?) ?[=:](?: (.*))?|# ?(newdoc|newpar)")
+# Without a space after the # or before the =, it is a hashtag.
+_KEYED_COMMENT = re.compile(r"#(?: |(?=\S+ =))(\w[\w.-]*(?: id)?) ?[=:](?: (.*))?|# (newdoc|newpar)")
 _NO_TOKEN = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ranges and empty nodes
 _ENTITY_IN_MISC = re.compile(r"(?:^|\|)(?:NER|NE|ner|name)=([^|]+)")
 _MISFIT = Problem(
@@ -43,21 +45,24 @@ class _Sentence:
     misfit_line: int = 0
 
 
-def is_conll(text: Text, *, has_any_tags: bool = False) -> bool:
-    """With `has_any_tags`, regular columns and blank lines are enough. Otherwise the tags must show it."""
-    if text.content.source.ending in CONLL_ENDINGS:
+def is_conll(text: Text, expect: Expect = "texts") -> bool:
+    """Where tokens are expected, the ending or the layout is enough. Elsewhere the tags must show it too."""
+    ending = text.content.source.ending
+    is_expected = expect in ("tagged", "tokens") and ending != "csv"
+    if is_expected and ending in CONLL_ENDINGS:
         return True
-    if text.content.source.ending == "csv":
-        has_any_tags = False
     lines = [line.strip() for line in text.head_lines()]
     rows = [line.split() for line in lines if line and not line.startswith(("# ", _DOCUMENT_START))]
     width = _commonest([len(row) for row in rows])
     if width < 2 or sum(len(row) == width for row in rows) < 0.9 * len(rows):
         return False
-    if "" not in lines and not has_any_tags:
-        return False
-    if has_any_tags and "" in lines[:-1]:
+    if ending in CONLL_ENDINGS:
         return True
+    # A few lines of raw text may have the same number of words by chance.
+    if is_expected and "" in lines[:-1] and (expect == "tagged" or len(rows) >= _LEAST_REGULAR_LINES):
+        return True
+    if "" not in lines and not is_expected:
+        return False
     if width == 10 and [row[0] for row in rows].count("1") > 1 and rows[0][0].startswith("1"):
         return True  # CoNLL-U numbers the words of each sentence.
     for column in range(1, width):
@@ -91,7 +96,8 @@ class _Reader:
         check_width(text.name, self.width)
 
         self.has_header = _is_header(rows[0], self.width)
-        self.is_numbered = self.width > 1 and all(re.fullmatch(r"[\d.-]+", row[0]) for row in rows[1:])
+        firsts = [row[0] for row in rows[self.has_header :]]
+        self.is_numbered = self.width > 1 and all(re.fullmatch(r"\d+([-.]\d+)?", cell) for cell in firsts)
         self.names = rows[0] if self.has_header else self._unwritten_names()
         self.misc = self.names.index("MISC") if "MISC" in self.names else None
         self.has_entities_in_misc = self.misc is not None and any(

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from glotfit.data import Row
-from glotfit.tasks.tag.rows import spans_of, words_of
+from glotfit.tasks.tag.rows import spans_of, tokens_or_words
 from glotfit.tasks.tag.schemes import Span
 
-_LONGEST_NAME = 12  # tokens
+_LONGEST_NAME = 24  # tokens
 
 
 class Names:
@@ -26,7 +26,7 @@ class Names:
 
     def found_in(self, row: Row, longest: int = _LONGEST_NAME) -> Iterator[Span]:
         """From the left, the longest name at each token, with its usual type."""
-        tokens = words_of(row).token_bounds()
+        tokens = tokens_or_words(row)
         done = 0
         for position, (start, first_end) in enumerate(tokens):
             if start < done or row.text[start:first_end][:3] not in self._beginnings:
@@ -67,5 +67,5 @@ class Memory:
         if not self.plain:
             return list(self.names.found_in(row))
         known = {span.start: span.label for span in self.names.found_in(row, longest=1)}
-        tokens = words_of(row).token_bounds()
+        tokens = tokens_or_words(row)
         return [Span(start, end, known.get(start, self.unseen_type)) for start, end in tokens]

@@ -18,7 +18,7 @@ class Pieces:
     """One text, without special tokens."""
 
     ids: list[int]
-    words: np.ndarray  # [pieces]: the first word that each has a part of, or -1 for one of white space
+    words: np.ndarray  # [pieces]: the word that each belongs to, or -1 for one of white space
     firsts: np.ndarray  # [words]: the piece that gives each word its logits
 
     @property

@@ -13,7 +13,7 @@ from glotfit.data.output.conll import TAGS, TOKENS
 from glotfit.events import Notify
 from glotfit.tasks.base import Evaluation, Executor, Predictor, row_blocks
 from glotfit.tasks.tag.decoding import Decoded, Decoder, Emissions, TagSet
-from glotfit.tasks.tag.rows import Types, spans_of, tokens_of, words_of
+from glotfit.tasks.tag.rows import Types, spans_of, tokens_or_words, words_of
 from glotfit.tasks.tag.schemes import Span, spans_to_tags
 from glotfit.tasks.tag.scores import SpanCounts
 from glotfit.tasks.tag.words import Words, split_words
@@ -81,7 +81,7 @@ class Tagger(Predictor):
             yield row, columns
 
     def tagged_tokens(self, row: Row, columns: dict[str, Any]) -> dict[str, list[str]]:
-        tokens = tokens_of(row) or split_words(row.text)
+        tokens = tokens_or_words(row)
         spans = [Span(span["start"], span["end"], span["label"]) for span in columns["prediction"] or []]
         return {
             TOKENS: [row.text[start:end] for start, end in tokens],

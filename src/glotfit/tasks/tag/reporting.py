@@ -47,7 +47,7 @@ class TagReporting(Reporting):
     baseline_name = "remembering the training data's names"
     baseline_is_starting_model = False
     card_title = "A tagger"
-    loss_caption = "For each piece in training, and for each word in validation."
+    loss_caption = "The loss is for each word, but a transformer's training loss is for each piece."
 
     def measures(self, results: Results, records: list[Record]) -> dict[str, Measure]:
         counts = _counts(records).by_row
@@ -88,10 +88,8 @@ class TagReporting(Reporting):
     def _by_type(self, scores: dict[str, Any], records: list[Record]) -> Section:
         (table,) = self.score_tables(scores)
         counts = _counts(records)
-        langs = [record["lang"] for record in records]
         for row in table.rows:
-            resamples = bootstrap.resampled(_measure("f1", counts.of_type(row[0])), langs)[OVERALL]
-            row.append(" to ".join(map(format_share, bootstrap.interval(resamples) or ())))
+            row.append(" to ".join(map(format_share, _f1_interval(counts.of_type(row[0])) or ())))
         table.titles[:] = ["Type", "Spans", *(score.heading for score in SPAN_SCORES), "F1, 95% interval"]
         note = f"A span is right only with its exact bounds and type. In brackets is {self.baseline_name}."
         return Section("Scores by type", note, tables=[table])
@@ -117,6 +115,12 @@ def _counts(records: list[Record]) -> SpanCounts:
 
 def _measure(name: str, counts: np.ndarray) -> Measure:
     return bootstrap.of_sums(counts, partial(from_counts, name))
+
+
+def _f1_interval(counts: np.ndarray) -> tuple[float, float] | None:
+    """Only the rows that have the type are resampled, which are few where there are many types."""
+    counts = counts[counts.any(1)]
+    return bootstrap.interval(bootstrap.resampled(_measure("f1", counts), ["all"] * len(counts))[OVERALL])
 
 
 def _commonest_types(scores: dict[str, Any]) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from glotfit.data import LabelSpace, Row
 from glotfit.tasks.tag.schemes import Span
-from glotfit.tasks.tag.words import Bounds, Words
+from glotfit.tasks.tag.words import Bounds, Words, split_words
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,10 @@ def spans_of(row: Row) -> list[Span]:
 
 def tokens_of(row: Row) -> Sequence[Bounds] | None:
     return row.extra[1] if row.extra and not row.problem else None
+
+
+def tokens_or_words(row: Row) -> Sequence[Bounds]:
+    return tokens_of(row) or split_words(row.text)
 
 
 def has_plain_tags(row: Row) -> bool:

@@ -1,6 +1,7 @@
 """Spans, and the tags that stand for them: BIO, IOB1, BIOES and its relatives, IO, and plain tags."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -12,7 +13,7 @@ Scheme = Literal["bio", "iob1", "bioes", "io", "plain"]
 
 OUTSIDE = "O"
 _UNNAMED_TYPE = "SPAN"  # of the tags B and I
-_PREFIXED = re.compile(r"([BIESLUM])(?:[-_](.+))?|(.+)[-_]([BIES])")
+_PREFIXED = re.compile(r"([BIESLUM])(?:[-_](.+))?|(.+)[-_]([BIES])", re.DOTALL)
 _USUAL_PREFIX = {"L": "E", "U": "S", "M": "I"}
 
 
@@ -41,7 +42,10 @@ def find_scheme(sentences: Sequence[Sequence[str]]) -> Scheme:
     prefixes = [split_tag(tag)[0] for tags in sentences for tag in tags if tag]
     inside = [prefix for prefix in prefixes if prefix != OUTSIDE]
     if 2 * inside.count("") > len(inside):
-        return "io" if OUTSIDE in prefixes else "plain"
+        # A rare O is a part of speech, as in some tag sets it is a pronoun.
+        counts = Counter(tag for tags in sentences for tag in tags)
+        is_outside = 4 * counts[OUTSIDE] >= counts.total() or counts[OUTSIDE] == max(counts.values())
+        return "io" if is_outside else "plain"
     if 10 * (inside.count("E") + inside.count("S")) > len(inside):
         return "bioes"
     firsts = [split_tag(tags[span.start])[0] for tags in sentences for span in tags_to_spans(tags, "bio")]

@@ -1,11 +1,12 @@
-"""The code on a tagger's card. Each reads `folder` and `texts`, and leaves `spans`."""
+"""The code on a tagger's card. Each reads `folder` and `texts`."""
 
 PIPELINE = """\
 from transformers import pipeline
 
 tagger = pipeline("token-classification", folder, aggregation_strategy="simple")
-# This takes each piece's best tag alone. glotfit keeps words whole, and takes the best valid sequence.
-spans = tagger(texts, stride=tagger.tokenizer.model_max_length // 4)
+# This takes each piece's best tag alone, and cuts a long text unless you give it a `stride`.
+# glotfit keeps words whole, and takes the best valid sequence.
+spans = tagger(texts)
 """
 
 # A CRF and the words' features have no other library to run them.

@@ -99,7 +99,6 @@ class TransformerTagger(PieceTagger):
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.model.save_pretrained(folder)
-        self.tokenizer.model_max_length = self.max_length  # the window of the library's pipeline
         self.tokenizer.save_pretrained(folder)
         return {"head": "stock"} | self.record_keys()
 

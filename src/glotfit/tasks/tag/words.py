@@ -83,10 +83,6 @@ class Words:
     def bounds(self) -> list[Bounds]:
         return list(zip(self.starts.tolist(), self.ends.tolist(), strict=True))
 
-    def token_bounds(self) -> Sequence[Bounds]:
-        """The given tokens, or else the words."""
-        return self.bounds() if self.tokens is None else self.tokens
-
     def is_inner_syllable(self, word: int) -> bool:
         """Whether a word is only a letter or a syllable that follows another of its kind."""
         start = int(self.starts[word])
