@@ -56,6 +56,7 @@ def translator(trained):
         ("embedder", {"prompt_name": "document"}),
         ("translator", {"target_lang": "fr"}),
         ("language_model", {}),
+        ("tagger", {}),
     ],
     ids=str,
 )
