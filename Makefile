@@ -14,7 +14,7 @@ PEERS := model2vec==0.10.0 skeletoken==0.6.1 setfit==1.2.0 cleanlab==2.9.0
 PYTEST = GLOTFIT_DATA=$(abspath $(DATA)) $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
 install_torch = $(1) -m pip install --quiet -c constraints.txt torch $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-full gpu-check lint generated peers bench bench-to-score bench-few-shot bench-labels bench-predict bench-students bench-scale
+.PHONY: demo test test-slow test-full gpu-check lint generated peers bench bench-to-score bench-few-shot bench-tag bench-labels bench-predict bench-students bench-scale
 
 demo: .venv/installed
 	$(BIN)/glotfit demo
@@ -51,7 +51,7 @@ peers: .venv/installed-peers
 bench: .venv/installed-dev .venv-flair/installed
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench DATA=FOLDER))
 	$(BIN)/python -m benchmarks.speed --data $(DATA) --flair-python $(FLAIR) $(ARGS)
-	$(if $(ARGS),,$(MAKE) bench-to-score bench-few-shot)
+	$(if $(ARGS),,$(MAKE) bench-to-score bench-tag bench-few-shot)
 
 bench-to-score: .venv/installed-dev
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-to-score DATA=FOLDER))
@@ -60,6 +60,10 @@ bench-to-score: .venv/installed-dev
 bench-few-shot: .venv/installed-peers
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-few-shot DATA=FOLDER))
 	$(BIN)/python -m benchmarks.few_shot --data $(DATA) $(ARGS)
+
+bench-tag: .venv/installed-dev .venv-flair/installed
+	$(if $(DATA),,$(error Name the folder of public data sets: make bench-tag DATA=FOLDER))
+	$(BIN)/python -m benchmarks.tagging --data $(DATA) --flair-python $(FLAIR) $(ARGS)
 
 bench-labels: .venv/installed-peers
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-labels DATA=FOLDER))

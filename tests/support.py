@@ -86,6 +86,15 @@ def weight_bytes(run):
     return [path.read_bytes() for path in sorted(Path(run, "model").rglob("*.safetensors"))]
 
 
+def roughly(answer):
+    """`pytest.approx` alone does not look into a list of spans."""
+    if isinstance(answer, dict):
+        return {name: roughly(value) for name, value in answer.items()}
+    if isinstance(answer, list):
+        return [roughly(value) for value in answer]
+    return pytest.approx(answer, abs=1e-4)
+
+
 def run_snippet(run, texts):
     """Run the code in the model's card, and return its variables."""
     code = re.search(r"```python\n(.*?)```", Path(run, "model/README.md").read_text(), re.DOTALL)[1]

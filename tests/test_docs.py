@@ -15,7 +15,7 @@ from glotfit.models.loading import hub
 from glotfit.server import listening
 from tests.stored.public import surface
 from tests.support import write_jsonl
-from tests.tiny import labelled_rows, parallel_rows
+from tests.tiny import as_conll, labelled_rows, parallel_rows, tagged_rows
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -34,6 +34,7 @@ def files_of_a_reader(tmp_path, monkeypatch, encoder, encoder_decoder):
     for lang in rows[0]:
         Path(f"parallel/train.{lang}").write_text("".join(row[lang] + "\n" for row in rows))
     write_jsonl(Path("articles.jsonl"), [{"article": row["en"], "summary": row["en"][:9]} for row in rows])
+    Path("names.conll").write_text(as_conll(tagged_rows(20)))
     Path("corpus.txt").write_text("".join(row["en"] + "\n" for row in rows))
     locate = hub.locate
 

@@ -9,7 +9,7 @@ import pytest
 import glotfit
 from glotfit.cli import main
 from tests.serving import KEY, server_thread
-from tests.support import write_jsonl
+from tests.support import roughly, write_jsonl
 from tests.tiny import labelled_rows
 
 pytestmark = pytest.mark.xdist_group("serve")
@@ -74,8 +74,7 @@ def test_every_task_gives_the_rows_of_predict(trained, tmp_path, capsys, name, o
         results = server.post("/v1/predict", texts=texts, lang="en")["results"]
     assert [list(row) for row in results] == [list(row) for row in expected]
     for row, expected_row in zip(results, expected, strict=True):
-        for key, value in expected_row.items():
-            assert row[key] == (pytest.approx(value, abs=1e-4) if isinstance(value, float | list) else value)
+        assert row == roughly(expected_row)
 
 
 def test_a_language_has_its_own_threshold(trained):

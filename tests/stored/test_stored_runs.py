@@ -11,7 +11,7 @@ import torch
 
 import glotfit
 from tests.stored.make import TEXTS
-from tests.support import TINY_LSTM, contents, losses, weights
+from tests.support import TINY_LSTM, contents, losses, roughly, weights
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.zip"))
 STORED = [(archive, folder.name) for archive in ARCHIVES for folder in zipfile.Path(archive).iterdir()]
@@ -23,15 +23,6 @@ def stored(request, tmp_path):
     with zipfile.ZipFile(archive) as file:
         file.extractall(tmp_path, [member for member in file.namelist() if member.startswith(f"{name}/")])
     return tmp_path / name
-
-
-def roughly(answer):
-    """`pytest.approx` alone does not look into a list of spans."""
-    if isinstance(answer, dict):
-        return {name: roughly(value) for name, value in answer.items()}
-    if isinstance(answer, list):
-        return [roughly(value) for value in answer]
-    return pytest.approx(answer, abs=1e-4)
 
 
 def test_no_archive_has_gone():

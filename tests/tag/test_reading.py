@@ -183,8 +183,8 @@ def test_tags_without_prefixes_are_runs_if_there_is_an_outside(load):
 
 
 def test_hashtags_and_a_pronoun_tagged_o_are_tokens(load):
-    corpus = load("a.txt", "# a comment here\n#news: X\nI O\n# X\nsee V\nnow V\n\n")
-    assert found(corpus) == [[("#news:", "X"), ("I", "O"), ("#", "X"), ("see", "V"), ("now", "V")]]
+    corpus = load("a.txt", "# a comment here\n#news: X\nI O\n# X\n\nsee V\nnow V\n")
+    assert found(corpus) == [[("#news:", "X"), ("I", "O"), ("#", "X")], [("see", "V"), ("now", "V")]]
 
 
 def test_tags_in_a_file_of_their_own(load, tmp_path):
