@@ -14,7 +14,7 @@ PEERS := model2vec==0.10.0 skeletoken==0.6.1 setfit==1.2.0 cleanlab==2.9.0
 PYTEST = GLOTFIT_DATA=$(abspath $(DATA)) $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
 install_torch = $(1) -m pip install --quiet -c constraints.txt torch $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-full gpu-check lint generated peers bench bench-to-score bench-few-shot bench-tag bench-labels bench-predict bench-students bench-scale
+.PHONY: demo test test-slow test-full gpu-check lint generated peers bench bench-to-score bench-few-shot bench-tag bench-labels bench-predict bench-students bench-search bench-scale
 
 demo: .venv/installed
 	$(BIN)/glotfit demo
@@ -79,6 +79,11 @@ bench-predict: .venv/installed-dev
 bench-students: .venv/installed-peers
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-students DATA=FOLDER))
 	$(BIN)/python -m benchmarks.students --data $(DATA) $(ARGS)
+
+bench-search: .venv/installed-dev
+	$(if $(DATA),,$(error Name the folder of public data sets: make bench-search DATA=FOLDER))
+	$(BIN)/python -m benchmarks.mining --data $(DATA) $(ARGS)
+	$(BIN)/python -m benchmarks.retrieval --data $(DATA) $(ARGS)
 
 bench-scale: .venv/installed-dev
 	$(BIN)/python -m benchmarks.scale $(if $(DATA),--data $(DATA)) $(ARGS)

@@ -76,7 +76,7 @@ def dedupe(scratch: Path, data: Path | None) -> bool:
         texts = joined(captions(data, "train.en"), count - planted)
         texts += [text.partition(" ")[2] for text in texts[:planted]]  # without their first word
         path, out = written(scratch / f"texts{count}.jsonl", texts), scratch / "groups.jsonl"
-        cost = glotfit(scratch, "dedupe", run, path, "--threshold", 0.95, "--out", out)
+        cost = glotfit(scratch, "dedupe", run, path, "--threshold", 0.99, "--out", out)
         groups = [json.loads(line)["group"] for line in out.read_text().splitlines()]
         seconds.append(cost.seconds)
         shares.append(fmean(a == b for a, b in zip(groups[:planted], groups[-planted:], strict=True)))

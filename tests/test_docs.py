@@ -36,6 +36,12 @@ def files_of_a_reader(tmp_path, monkeypatch, encoder, encoder_decoder):
     write_jsonl(Path("articles.jsonl"), [{"article": row["en"], "summary": row["en"][:9]} for row in rows])
     Path("names.conll").write_text(as_conll(tagged_rows(20)))
     Path("corpus.txt").write_text("".join(row["en"] + "\n" for row in rows))
+    write_jsonl(Path("questions.jsonl"), [{"question": row["de"], "passage": row["en"]} for row in rows])
+    Path("beir/qrels").mkdir(parents=True)
+    for name, lang in {"passages": "en", "beir/corpus": "en", "beir/queries": "de"}.items():
+        write_jsonl(Path(f"{name}.jsonl"), [{"_id": n, "text": row[lang]} for n, row in enumerate(rows)])
+    for split, numbers in {"train": range(15), "test": range(15, 20)}.items():
+        Path(f"beir/qrels/{split}.tsv").write_text("".join(f"{n}\t{n}\t1\n" for n in numbers))
     locate = hub.locate
 
     def tiny(name, *arguments, **options):

@@ -153,6 +153,8 @@ def test_each_language_is_searched_in_its_own_passages(model, beir):
     ("lines", "corpus", "message"),
     [
         ("q1 d1 1\n", None, "Give the passages with --corpus"),
+        ("qid docid\n", CORPUS, "has no judgments"),
+        ("qid docid verdict\nq1 d1 0\n", CORPUS, "is known as the grade"),
         ("x1 d1 1\n", CORPUS, "no query has an id that the qrels have"),
         ("q1 x1 1\n", CORPUS, "It lacks 'x1'"),
         ("q1 d1 1\nq2 d2 high\n", CORPUS, "line 2: the grade is not a number"),

@@ -6,6 +6,7 @@ from typing import Any
 
 from glotfit.config.data import DataOptions
 from glotfit.data.columns import names
+from glotfit.data.findings import listed
 from glotfit.data.formats import open_table
 from glotfit.data.formats.table import BLANK, Problem, Table, as_number, as_text
 from glotfit.data.sources.source import Source
@@ -33,17 +34,20 @@ def read_qrels(sources: Iterable[Source], options: DataOptions) -> Qrels:
     for source in sources:
         with ExitStack() as stack:
             table = open_table(Content(source, options, stack), "texts")
+            line = None
             for line, query, passage, grade in _judgments(table):
                 if qrels.setdefault(query, {}).setdefault(passage, grade) != grade:
                     raise DataError(
                         f"{table.name}, line {line}: the query {excerpt(query)} has another grade for "
                         f"{excerpt(passage)} on an earlier line.\nKeep one of them."
                     )
+            if line is None:
+                raise DataError(f"{table.name} has no judgments.\n{_FIX}")
     return qrels
 
 
 def _judgments(table: Table) -> Iterator[tuple[int, str, str, float]]:
-    places = _named_places(table.columns)
+    places = _named_places(table.columns, table.name)
     if places is None and table.named and not table.plain:
         raise DataError(f"{table.name} has no columns named query-id and corpus-id.\n{_FIX}")
     width = len(table.columns) if places else 0
@@ -55,7 +59,7 @@ def _judgments(table: Table) -> Iterator[tuple[int, str, str, float]]:
             continue
         if places is None:
             width = len(fields)
-            if places := _named_places(fields):
+            if places := _named_places(fields, table.name):
                 continue
             places = _BY_WIDTH.get(width)
         if places is None or len(fields) != width or not (fields[places[0]] and fields[places[1]]):
@@ -71,10 +75,14 @@ def _fields(cells: Sequence[Any]) -> list[str]:
     return texts[0].split() if len(texts) == 1 else texts
 
 
-def _named_places(header: Sequence[str]) -> _Places | None:
+def _named_places(header: Sequence[str], file: str) -> _Places | None:
     keys = [names.folded(name) for name in header]
     query, passage, grade = (
         next((index for index, key in enumerate(keys) if key in known), None)
         for known in (_QUERY, _PASSAGE, _GRADE)
     )
-    return None if query is None or passage is None else (query, passage, grade)
+    if query is None or passage is None:
+        return None
+    if grade is None and len(header) > 2:  # or a passage that was judged irrelevant would count as relevant
+        raise DataError(f"{file}: none of {listed(header)} is known as the grade.\nName that column `score`.")
+    return query, passage, grade

@@ -74,7 +74,7 @@ class Index:
         if self._index is None or self._index.ntotal != len(self._vectors):
             self._index = _built(self._vectors)
             with disk.writing(path, CACHE_FIX), disk.new_file(path, binary=True) as file:
-                faiss.write_index(self._index, faiss.PyCallbackIOWriter(file.write))
+                file.write(faiss.serialize_index(self._index).data)
 
     def tune(self, queries: np.ndarray, count: int) -> float:
         """Probe as few lists as give these queries the wanted recall. Returns the recall that was reached."""
