@@ -35,6 +35,8 @@ def jobs():
         for row in pairs
     ]
     frozen = {"model": decoder, "freeze": "encoder", "optimizer": "sgd", "momentum": 0, "lr": 0.3}
+    passages = [{"text": row["de"]} for row in tiny.parallel_rows(50)]
+    retrieval = {"corpus": passages, "mine_negatives": 1, "dimensions": 4}
     lstm = {"model": "lstm", "hidden_size": 8, "embedding_size": 8}
     return {
         "classify": ("classify", labelled, {"model": encoder, "ema": 0.5}),
@@ -52,6 +54,7 @@ def jobs():
         ),
         "regression": ("classify", ratings, {"model": encoder, "long_texts": "windows"}),
         "embed": ("embed", pairs, {"model": encoder, **langs}),
+        "retrieval": ("embed", pairs, {"model": encoder, **langs, **retrieval}),
         "static-student": ("classify", labelled, {"model": encoder, "student": "static"}),
         "layer-student": ("classify", labelled, {"model": encoder, "student": 1}),
         "static-embedder": ("embed", pairs, {"model": encoder, "student": "static", **langs}),

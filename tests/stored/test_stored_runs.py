@@ -33,6 +33,7 @@ def test_no_archive_has_gone():
             "format-1-with-reports": 7,
             "format-1-tied-hold-out": 1,
             "format-2": 11,
+            "format-2-retrieval": 1,
             "format-2-students": 3,
         }
     )

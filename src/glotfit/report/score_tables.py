@@ -64,15 +64,6 @@ def column_lines(shown: list[Score], scores: Scores, values: list[str]) -> list[
     ]
 
 
-def width_lines(shown: list[Score], scores: Scores) -> list[list[str]]:
-    """A line of cells for each width of `by_dimensions`."""
-    baselines = scores.get("baseline_by_dimensions", {})
-    return [
-        [width, *score_cells(shown, values, baselines.get(width))]
-        for width, values in scores["by_dimensions"].items()
-    ]
-
-
 def refit_note(step: int) -> str:
     """What every account of a run says of its refit."""
     return (

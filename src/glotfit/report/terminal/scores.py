@@ -16,7 +16,6 @@ from glotfit.report.score_tables import (
     refit_note,
     score_cells,
     shown_values,
-    width_lines,
 )
 from glotfit.report.self_training import self_training_remark, self_training_table
 from glotfit.report.students import agreement_tables
@@ -64,11 +63,6 @@ def print_scores(title: str, scores: Scores, console: Console, task: str) -> Non
         _print_by_column(scores, shown, console)
     for own in spec.reporting().score_tables(scores):
         _print_table(own, console)
-    if "by_dimensions" in scores:
-        table = plain_table(["dimensions"], titles)
-        for cells in width_lines(shown, scores):
-            table.add_row(*cells)
-        console.print(table, soft_wrap=False)
     if linear := scores.get("linear_baseline"):
         values = ", ".join(
             f"{score.name} {score.format(linear.get(score.name))}" for score in shown if score.name in linear
@@ -99,7 +93,7 @@ def _print_by_column(scores: Scores, shown: list[Score], console: Console) -> No
         console.print(note, style="dim")
 
 
-def _print_table(content: HtmlTable, console: Console) -> None:
+def _print_under_caption(content: HtmlTable, console: Console) -> None:
     table = plain_table(content.titles[:1], content.titles[1:])
     for name, *cells in content.rows:
         table.add_row(printable(name), *cells)
@@ -113,12 +107,12 @@ def print_summary(metrics: dict[str, Any], folder: str, console: Console) -> Non
         if metrics.get(split):
             print_scores(title, metrics[split], console, metrics["task"])
     for agreement in agreement_tables(metrics["train"]):
-        _print_table(agreement, console)
+        _print_under_caption(agreement, console)
     split = "test" if metrics.get("test") else "valid"
     if comparison := (metrics.get(split) or {}).get("self_training"):
         score = task_spec(metrics["task"]).score(comparison["score"])
         if len(comparison["by_lang"]) > 1:
-            _print_table(self_training_table(comparison, score), console)
+            _print_under_caption(self_training_table(comparison, score), console)
         console.print(printable(self_training_remark(comparison, score, SPLITS[split]).text))
     for warning in metrics["warnings"]:
         console.print("Warning: " + printable(warning), style="yellow")

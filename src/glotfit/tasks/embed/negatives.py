@@ -39,7 +39,7 @@ class MinedNegatives:
             f"among {counted(len(searches.texts), 'passage')}."
         )
         if short := int((found < count).sum()):
-            message += f" {short:,} have fewer than {count}: their other passages may be right answers too."
+            message += f" Too few passages are clearly wrong for {short:,} of the pairs."
         task_inputs.notify(Notice(message, warning=not self.total))
 
     def rows(self) -> Iterator[Row]:

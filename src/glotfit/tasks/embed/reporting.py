@@ -1,6 +1,7 @@
 """What the report, the card and `compare` say of an embedder."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +21,12 @@ from glotfit.report.html.parts import (
     pair_languages,
 )
 from glotfit.report.reporting import Reporting
-from glotfit.report.score_tables import width_lines
+from glotfit.report.score_tables import score_cells
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
 from glotfit.runs.results import Results
 from glotfit.tasks.embed.info import EmbedderInfo
+from glotfit.tasks.embed.spec import EMBED
 
 
 class EmbedReporting(Reporting):
@@ -47,9 +49,21 @@ class EmbedReporting(Reporting):
         }
         return ranked | matched
 
+    def score_tables(self, scores: dict[str, Any]) -> Iterator[HtmlTable]:
+        if "by_dimensions" not in scores:
+            return
+        shown = defined_scores(EMBED.scores, scores["overall"])
+        baselines = scores.get("baseline_by_dimensions", {})
+        rows = [
+            [width, *score_cells(shown, values, baselines.get(width))]
+            for width, values in scores["by_dimensions"].items()
+        ]
+        yield HtmlTable(["dimensions", "rows", *(score.name for score in shown)], rows)
+
     def sections(self, results: Results, split: str, records: list[Record]) -> Iterator[Section]:
-        if "by_dimensions" in results.metrics[split]:
-            yield _by_width(results, split)
+        for table in self.score_tables(results.metrics[split]):
+            note = f"In brackets is {self.name_baseline(results.metrics[split])}."
+            yield Section("Scores by width", note, tables=[table])
         if _are_rated(records):
             yield _cosines_by_rating(records)
             yield _disagreements(records)
@@ -142,14 +156,6 @@ def _failed_searches(records: list[Record]) -> Section:
         ]
         examples.append(Example(facts, quotes))
     return Section(title, note, examples=examples)
-
-
-def _by_width(results: Results, split: str) -> Section:
-    scores = results.metrics[split]
-    shown = defined_scores(results.spec.scores, scores["overall"])
-    table = HtmlTable(["Dimensions", "Rows", *(score.heading for score in shown)], width_lines(shown, scores))
-    note = f"In brackets is {results.spec.reporting().name_baseline(scores)}."
-    return Section("Scores by width", note, tables=[table])
 
 
 def _cosines_by_rating(records: list[Record]) -> Section:
