@@ -24,7 +24,7 @@ SHORT_CHARACTERS = 160
 TEXTS = 200
 CLIENTS = 32
 OVERLOAD = 10
-# In bf16, a probability depends on the other texts of its batch by about a tenth of this.
+# In bf16, a probability may depend a little on the other texts of its batch.
 TOLERANCE = 0.02
 
 
