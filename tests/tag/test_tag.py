@@ -307,7 +307,7 @@ def test_a_tagger_from_the_hub():
     model = glotfit.load("dslim/bert-base-NER")
     rows = [
         {
-            "tokens": ["Angela", "Merkel", "left", "Reykjavik", "."],
+            "tokens": ["Angela", "Merkel", "visited", "Azerbaijan", "."],
             "tags": ["B-PER", "I-PER", "O", "B-LOC", "O"],
         }
     ]
