@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from glotfit.models.recurrent.lstm import LstmNetwork, LstmShape
 from glotfit.models.sequences import BatchLayout, Sequences
 
+_LEAST_SPREAD = 0.01  # a unit that hardly ever changes is not magnified
+
 
 @dataclass(frozen=True)
 class WordBatch:
@@ -38,6 +40,8 @@ class LstmTaggerNetwork(LstmNetwork):
         self.vocabulary = nn.Buffer(torch.zeros(shape.vocabulary_size, dtype=torch.int64))
         # The wide vectors are narrowed once for each word, and not in each gate of each direction.
         self.projection = nn.Linear(vector_width, shape.embedding_size) if vector_width else None
+        self.vector_mean = nn.Buffer(torch.zeros(vector_width))
+        self.vector_scale = nn.Buffer(torch.ones(vector_width))
         # From and to. The last row and column stand for the text's two ends.
         self.transitions = nn.Parameter(torch.zeros(shape.labels + 1, shape.labels + 1))
 
@@ -59,7 +63,19 @@ class LstmTaggerNetwork(LstmNetwork):
         embedded = (self.embedding(features) * (features > 0)[:, :, None]).sum(1)
         if self.projection is None:
             return embedded
-        return embedded + self.projection(self.dropout(F.layer_norm(vectors, [self.projection.in_features])))
+        vectors = (vectors - self.vector_mean) * self.vector_scale
+        if self.training:
+            # A vector is easily learned by heart, so it gets dropout twice, and then as a whole.
+            vectors = self.dropout(self.dropout(vectors)) * self.dropout(vectors.new_ones(len(vectors), 1))
+        return embedded + self.projection(vectors)
+
+    def standardize(self, vectors: Tensor) -> None:
+        """From here on, vectors like these [words, width] have a mean of 0 and a length of about 1.
+
+        Adam moves every weight by the same step, so longer ones would drown the words' own features.
+        """
+        self.vector_mean.copy_(vectors.mean(0))
+        self.vector_scale.copy_(1 / (vectors.std(0, correction=0) + _LEAST_SPREAD) / vectors.shape[1] ** 0.5)
 
 
 def crf_losses(logits: Tensor, tags: Tensor, mask: Tensor, transitions: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ def write(tagger: LstmTagger, path: Path, int8: bool) -> None:
         vectors.append(graph.linear(states, model.proj) if model.proj else states)
     if network.projection:
         joined = graph.add("Concat", *vectors, axis=1)
-        normalised = graph.add("LayerNormalization", joined, torch.ones(tagger.char_models.width))
+        normalised = graph.add("Mul", graph.add("Sub", joined, network.vector_mean), network.vector_scale)
         embedded = graph.add("Add", embedded, graph.linear(normalised, network.projection))
 
     graph.linear(_of_one_text(graph, embedded, network.lstm), network.output, output="logits")

@@ -34,9 +34,12 @@ from glotfit.tasks.tag.schemes import tag_names
 from glotfit.tasks.tag.settings import TagSettings
 from glotfit.tasks.tag.spec import DEFAULT_LENGTHS, TAG
 from glotfit.tasks.tag.transformer import TransformerTagger
+from glotfit.tasks.tag.words import Words
 
 _FEW_ROWS = 2000
 _SAMPLE_ROWS = 2000
+_VECTOR_ROWS = 200
+_VECTOR_CHARACTERS = 500
 _VOCABULARY_ROWS = 200_000
 _LEAST_WINDOW = 32
 # Each word has its own loss, so a tagger bears a higher rate than a classifier.
@@ -134,6 +137,13 @@ def _start_lstm(
 
     old_rows = _keep_body(network, earlier, tag_set) if earlier else {}
     sample = _spread(train, _SAMPLE_ROWS)
+    if char_models.width and not earlier:
+        texts = [
+            Words.of(row.text[:_VECTOR_CHARACTERS])
+            for row in sample[:: math.ceil(len(sample) / _VECTOR_ROWS)]
+        ]
+        vectors = char_models.vectors(texts, torch.device("cpu"))
+        network.standardize(torch.from_numpy(np.concatenate(vectors)))
     _start_output(network.output, tag_set, sample, old_rows, notify)
     chunks_in_row = float(np.mean([math.ceil(len(words_of(row)) / max_length) for row in sample]))
     steps_in_epoch = _steps_in_epoch(len(train) * chunks_in_row, settings)
