@@ -34,11 +34,12 @@ class CharModels:
     def __init__(self, infos: list[CharModelInfo]) -> None:
         self.infos = infos
         self.readers = [CharReader(info) for info in infos]
-        self.networks: Any = nn.ModuleList(LanguageNetwork(LanguageShape(**info.shape)) for info in infos)
+        shapes = [LanguageShape(**info.shape) for info in infos]
+        self.networks: Any = nn.ModuleList(map(LanguageNetwork, shapes))
         for network in self.networks:
             del network.decoder  # no character is predicted
         self.networks.requires_grad_(False).eval()
-        self.width = sum(own.shape.projection_size or own.shape.hidden_size for own in self.networks)
+        self.width = sum(shape.projection_size or shape.hidden_size for shape in shapes)
 
     @classmethod
     def read(cls, names: list[str]) -> Self:

@@ -94,7 +94,7 @@ def crf_losses(logits: Tensor, tags: Tensor, mask: Tensor, transitions: Tensor) 
     step_weights = steps.exp()
     reached = weights[0] * first.exp()
     totals = []
-    scaled = []
+    scaled: list[Tensor] = []
     for word, own in enumerate(weights):
         if word:
             reached = (scaled[-1] @ step_weights) * own

@@ -120,7 +120,7 @@ class PieceTagger(Tagger):
 
     def _pieces(self, words: Words, encoding: Any) -> Pieces:
         cuts = self._cuts(words)
-        ids = []
+        ids: list[int] = []
         ends = []
         is_blank = []
         for piece, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
