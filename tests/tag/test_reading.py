@@ -187,6 +187,16 @@ def test_hashtags_and_a_pronoun_tagged_o_are_tokens(load):
     assert found(corpus) == [[("#news:", "X"), ("I", "O"), ("#", "X")], [("see", "V"), ("now", "V")]]
 
 
+def test_a_stray_line_does_not_make_the_numbers_the_tokens(load):
+    corpus = load("a.conll", FILES["numbered.iob2"].replace("# newdoc", "Exported today", 1))
+    assert found(corpus) == FOUND[1:]
+    assert said(corpus, "1 row skipped").lines == [1]
+
+
+def test_two_spellings_of_a_type_are_named(load):
+    assert said(load("a.conll", "Ada B-PER\n\nBo B-per\n"), "'per'").level == "warning"
+
+
 def test_tags_in_a_file_of_their_own(load, tmp_path):
     (tmp_path / "seq.in").write_text("\n".join(TEXTS))
     (tmp_path / "seq.out").write_text("\n".join(SCHEMES["BIO"]))

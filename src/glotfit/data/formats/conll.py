@@ -25,6 +25,7 @@ _DOCUMENT_START = "-DOCSTART-"
 # With fewer documents, holding out whole ones would give a validation set of any size.
 _LEAST_DOCUMENTS_TO_GROUP = 20
 _LEAST_REGULAR_LINES = 20
+_NUMBERED_SHARE = 0.75  # of the lines, so that a stray one does not make the numbers the tokens
 _SPAN_TAG = re.compile(r"O|[BIESLU]-\S+")
 # Without a space after the # or before the =, it is a hashtag.
 _KEYED_COMMENT = re.compile(r"#(?: |(?=\S+ =))(\w[\w.-]*(?: id)?) ?[=:](?: (.*))?|# (newdoc|newpar)")
@@ -97,7 +98,8 @@ class _Reader:
 
         self.has_header = _is_header(rows[0], self.width)
         firsts = [row[0] for row in rows[self.has_header :]]
-        self.is_numbered = self.width > 1 and all(re.fullmatch(r"\d+([-.]\d+)?", cell) for cell in firsts)
+        numbers = sum(re.fullmatch(r"\d+([-.]\d+)?", cell) is not None for cell in firsts)
+        self.is_numbered = self.width > 1 and numbers > _NUMBERED_SHARE * len(firsts)
         self.names = rows[0] if self.has_header else self._unwritten_names()
         self.misc = self.names.index("MISC") if "MISC" in self.names else None
         self.has_entities_in_misc = self.misc is not None and any(

@@ -60,7 +60,7 @@ def raw_text_column(roles: Roles) -> int | None:
 
 def holds_spans(column: Column) -> bool:
     filled = [spans for spans in map(as_spans, column.cells) if spans != []]
-    return 2 * sum(spans is not None for spans in filled) > len(filled)
+    return bool(filled) and 2 * sum(spans is not None for spans in filled) >= len(filled)
 
 
 def holds_lists(column: Column) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 from glotfit.config.data import LabelKind
 from glotfit.data import Finding, LabelSpace
+from glotfit.data.checks.labels import lookalikes
 from glotfit.data.columns.opening import Opened
 from glotfit.data.columns.roles import Roles
 from glotfit.data.findings import Level, counted, listed
@@ -66,6 +67,7 @@ class TagReading(Reading):
         if data.split != "train":
             yield from _unknown_types(data, labels)
         elif not labels.plain:
+            yield from lookalikes(data, labels)
             yield from _inconsistent_names(data)
 
     def held_out(
