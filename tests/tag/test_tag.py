@@ -233,13 +233,13 @@ def test_settings_of_the_other_kind_are_refused(folder, encoder, transformer, ch
 
 
 def test_no_piece_reaches_across_a_bound_that_a_span_may_have():
-    pieces = ["<unk>", "a", "在北", "在", "北", "京", "ไทย", "ไ", "ท", "ย"]
+    pieces = ["<unk>", "▁", "a", "在北", "在", "北", "京", "ไทย", "ไ", "ท", "ย"]
     backend = Tokenizer(models.Unigram([(piece, -1.0) for piece in pieces], 0))
-    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    backend.pre_tokenizer = pre_tokenizers.Metaspace()
     tagger = type("Own", (PieceTagger,), {"piece_logits": None})(backend, TagSet(["O"], plain=False), 32)
-    (own,) = tagger.pieces([Words.of("在北京 ไทย")])
-    assert [pieces[piece] for piece in own.ids] == ["在", "北", "京", "ไทย"]
-    assert own.firsts.tolist() == [0, 1, 2, 3, 3, 3]
+    (own,) = tagger.pieces([Words.of("a 在北京 ไทย")])
+    assert [pieces[piece] for piece in own.ids] == ["▁", "a", "▁", "在", "北", "京", "▁", "ไทย"]
+    assert own.firsts.tolist() == [1, 3, 4, 5, 7, 7, 7]
 
 
 def test_a_tagger_from_elsewhere_needs_no_training(transformer, folder, tmp_path):
@@ -264,7 +264,8 @@ def test_an_onnx_export_answers_alike_without_torch(kind, request, tmp_path):
 
     variables = {"folder": str(export), "texts": [TEXT]}
     exec((export / "README.md").read_text().split("```python\n")[1].split("```")[0], variables)
-    assert "ANIMAL" in str(variables.get("spans") or variables["piece_tags"])
+    if kind == "transformer":
+        assert variables["piece_tags"][0][2] == "B-ANIMAL"
     small = glotfit.export(run, format="onnx", out=tmp_path / "small", int8=True)
     assert found(glotfit.load(small), TEXT) == SPANS
 

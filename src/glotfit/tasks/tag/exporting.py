@@ -42,7 +42,7 @@ def _write_onnx(job: ExportJob[TransformerTagger | LstmTagger]) -> Exported:
 
         onnx_lstm.write(tagger, job.folder / onnx.MODEL_FILE, job.int8)
         np.savez(job.folder / TABLES_FILE, vocabulary=tagger.vocabulary, transitions=tagger.transitions())
-        return Exported(snippets.GLOTFIT, "glotfit onnxruntime", "onnx", load)
+        return Exported(snippets.ONNX_LSTM, "onnxruntime", "onnx", load)
 
     onnx.write_tokenizer(tagger.tokenizer, tagger.max_length, job.folder)
     network = _TracedTransformer(tagger.model)

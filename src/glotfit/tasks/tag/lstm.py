@@ -10,7 +10,6 @@ import torch
 from glotfit.models.loading.pretrained import loading
 from glotfit.models.recurrent.lstm import LstmShape
 from glotfit.tasks.base import Executor, load_weights, save_weights
-from glotfit.tasks.tag import snippets
 from glotfit.tasks.tag.char_models import CharModels
 from glotfit.tasks.tag.decoding import Emissions, TagSet
 from glotfit.tasks.tag.features import feature_ids
@@ -24,7 +23,7 @@ _MOST_REMEMBERED_BYTES = 1 << 29
 
 class LstmTagger(Tagger):
     network: LstmTaggerNetwork
-    packages = "glotfit"
+    packages = "torch safetensors"
 
     def __init__(
         self, network: LstmTaggerNetwork, char_models: CharModels, tag_set: TagSet, max_length: int
@@ -57,9 +56,6 @@ class LstmTagger(Tagger):
             "char_models": self.char_models.save(folder),
         }
         return keys | self.record_keys()
-
-    def snippet(self) -> str:
-        return snippets.GLOTFIT
 
     def transitions(self) -> np.ndarray:
         return self.network.transitions.detach().float().cpu().numpy()

@@ -62,6 +62,8 @@ class PieceTagger(Tagger):
         """`backend` is a `tokenizers.Tokenizer`."""
         super().__init__(tag_set, max_length)
         self.backend = backend
+        # SentencePiece gives it the offsets of the next character. Models from elsewhere learned tags there.
+        self._lone_space = backend.token_to_id("▁") if tag_set.own else None
         framed = self._encode(["a"], special=True)[0]
         inner = [position for position, sequence in enumerate(framed.sequence_ids) if sequence is not None]
         self.opening: list[int] = framed.ids[: inner[0]]
@@ -122,15 +124,18 @@ class PieceTagger(Tagger):
         cuts = self._cuts(words)
         ids: list[int] = []
         ends = []
-        is_blank = []
+        is_blank: list[bool] = []
         for piece, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
             start = end - len(words.text[start:end].lstrip())
             inner = [position for position in range(start + 1, end) if position in cuts]
             for first, last in zip([start, *inner], [*inner, end], strict=True):
-                own_ids = self._ids_of_part(words.text, first, last) if inner else [piece]
+                own_ids = [piece]
+                if inner:
+                    has_space = words.text[first - 1 : first].isspace() and not any(is_blank[-1:])
+                    own_ids = self._ids_of_part(words.text[first:last], has_space)
                 ids += own_ids
                 ends += [last] * len(own_ids)
-                is_blank += [first == last] * len(own_ids)
+                is_blank += [first == last or own == self._lone_space for own in own_ids]
 
         filled = np.flatnonzero(np.logical_not(is_blank))
         if not len(filled):  # the normalizer has left nothing of the text
@@ -150,11 +155,8 @@ class PieceTagger(Tagger):
             cuts.update(start for word, start in enumerate(starts) if not words.is_inner_syllable(word))
         return cuts
 
-    def _ids_of_part(self, text: str, start: int, end: int) -> list[int]:
-        follows_space = text[start - 1 : start].isspace()
-        if not follows_space and (piece := self.backend.token_to_id(text[start:end])) is not None:
+    def _ids_of_part(self, part: str, has_space: bool) -> list[int]:
+        """`has_space` says that a space precedes it, which has no piece yet."""
+        if not has_space and (piece := self.backend.token_to_id(part)) is not None:
             return [piece]
-        ids: list[int] = self.backend.encode(
-            " " * follows_space + text[start:end], add_special_tokens=False
-        ).ids
-        return ids
+        return list(self.backend.encode(" " * has_space + part, add_special_tokens=False).ids)

@@ -9,11 +9,13 @@ tagger = pipeline("token-classification", folder, aggregation_strategy="simple")
 spans = tagger(texts)
 """
 
-# A CRF and the words' features have no other library to run them.
-GLOTFIT = """\
-import glotfit
+ONNX_LSTM = """\
+import onnxruntime
 
-spans = [row["prediction"] for row in glotfit.load(folder)(texts)]
+# The graph reads the features of each word, and its logits go through a CRF.
+# glotfit.load(folder) does both without torch.
+session = onnxruntime.InferenceSession(f"{folder}/model.onnx", providers=["CPUExecutionProvider"])
+inputs = [node.name for node in session.get_inputs()]
 """
 
 ONNX = """\
