@@ -14,7 +14,7 @@ PEERS := model2vec==0.10.0 skeletoken==0.6.1 setfit==1.2.0 cleanlab==2.9.0
 PYTEST = GLOTFIT_DATA=$(abspath $(DATA)) $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
 install_torch = $(1) -m pip install --quiet -c constraints.txt torch $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-full gpu-check lint generated peers bench bench-to-score bench-few-shot bench-tag bench-labels bench-predict bench-serve bench-students bench-search bench-scale
+.PHONY: demo test test-slow test-full gpu-check lint generated peers bench bench-to-score bench-few-shot bench-tag bench-labels bench-abstain bench-predict bench-serve bench-students bench-search bench-scale
 
 demo: .venv/installed
 	$(BIN)/glotfit demo
@@ -70,6 +70,11 @@ bench-labels: .venv/installed-peers
 	$(BIN)/python -m benchmarks.wrong_labels --data $(DATA) $(ARGS)
 	$(BIN)/python -m benchmarks.next_rows --data $(DATA) $(ARGS)
 	$(BIN)/python -m benchmarks.self_training --data $(DATA)
+
+bench-abstain: .venv/installed-dev
+	$(if $(DATA),,$(error Name the folder of public data sets: make bench-abstain DATA=FOLDER))
+	for job in clinc banking jigsaw; do $(BIN)/python -m benchmarks.abstaining $$job --data $(DATA) || exit; done
+	$(BIN)/python -m benchmarks.folds --data $(DATA)
 
 bench-predict: .venv/installed-dev
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-predict DATA=FOLDER))

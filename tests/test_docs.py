@@ -21,14 +21,18 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+def write_comments(name, rows):
+    with Path(name).open("w", newline="") as file:
+        writer = csv.DictWriter(file, ["id", "text", "lang", "label"])
+        writer.writeheader()
+        writer.writerows(rows)
+
+
 @pytest.fixture(autouse=True)
 def files_of_a_reader(tmp_path, monkeypatch, encoder, encoder_decoder):
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(["comments.csv", "test.csv", "new.csv"]):
-        with Path(name).open("w", newline="") as file:
-            writer = csv.DictWriter(file, ["id", "text", "lang", "label"])
-            writer.writeheader()
-            writer.writerows(labelled_rows(30, seed))
+        write_comments(name, labelled_rows(30, seed))
     rows = parallel_rows(20, langs=("en", "de", "fr"), longest=9)
     Path("parallel").mkdir()
     for lang in rows[0]:
@@ -76,6 +80,8 @@ def test_the_readme_is_run_too():
 @pytest.mark.slow
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
 def test_commands(page):
+    if any("--max-error" in command for command in commands_in(page)):
+        write_comments("comments.csv", labelled_rows(144))  # 30 rows cannot show a bound
     for command in commands_in(page):
         assert main(shlex.split(command)) == 0, command
     variables = {}

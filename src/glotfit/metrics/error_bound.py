@@ -14,7 +14,8 @@ import numpy as np
 LEVEL = 0.9
 # Each step answers this much more of the rows. Smaller steps would give chance more ways to end the walk.
 _STEP = 0.05
-_MOST_ROWS = 10_000_000
+# A bound that needs more than so many times the rows is no matter of rows: the error lies right at it.
+_MOST_GROWTH = 100
 
 
 def least_rows(max_error: float) -> int:
@@ -52,7 +53,7 @@ class Answers:
         return chosen
 
     def rows_needed(self, max_error: float) -> int | None:
-        """About how many rows like these would show the bound. None if even their best answers break it."""
+        """About how many rows like these would show the bound. None if even their best answers err too often."""
         rows = len(self.confidence)
         curve = self.curve()
         # The surest few are often right by luck, so the estimate goes by a fifth of the rows or more.
@@ -60,7 +61,8 @@ class Answers:
         # What is expected counts as much as what was seen, as a few rows may well have no error at all.
         errors = (curve.wrong + curve.expected_wrong) / 2
         needed = max(rows, least_rows(max_error))
-        while needed < _MOST_ROWS:
+        most = _MOST_GROWTH * needed
+        while needed < most:
             needed = math.ceil(needed * 1.25)
             growth = needed / rows
             if _shows_bound(np.ceil(errors * growth), np.floor(curve.answered * growth), max_error).any():
