@@ -53,7 +53,7 @@ class Answers:
         return chosen
 
     def rows_needed(self, max_error: float) -> int | None:
-        """About how many rows like these would show the bound. None if even their best answers err too often."""
+        """About how many rows like these would show the bound. None if the best answers err too often."""
         rows = len(self.confidence)
         curve = self.curve()
         # The surest few are often right by luck, so the estimate goes by a fifth of the rows or more.
