@@ -202,12 +202,12 @@ def assert_answers_as(run, texts, answers):
     )
 
 
-def abstaining_run(classify, head, several_labels=False):
+def abstaining_run(classify, head, several_labels=False, **more):
     data = rows(260, 0, ["en"])
     if several_labels:
         data = [row | {"label": [row["label"], *["cat"] * ("dog" in row["text"])]} for row in data]
     options = LSTM | {"batch_size": 16} if head == "lstm" else {"head": head, "epochs": 3, "lr": 5e-3}
-    run = classify(data=data[:180], valid=data[180:], **options)
+    run = classify(data=data[:180], valid=data[180:], **options | more)
     glotfit.calibrate(run, max_error=0.4, precision="fp32")
     return run, [row["text"] for row in rows(20, 7, ["en"])] + STRANGE
 
@@ -248,3 +248,10 @@ def test_exports_apply_the_rule(classify, tmp_path, head, format):
     assert_answers_as(run, texts, {name: [row[key] for row in loaded] for name, key in columns.items()})
     coverage = json.loads((folder / "export.json").read_text())["check"]["scores"]["coverage"]
     assert coverage["export"] == pytest.approx(coverage["run"], abs=0.011)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["mpnet", "modernbert"])
+def test_the_cards_code_finds_the_vectors_however_the_head_is_folded(classify, encoder, family):
+    run, texts = abstaining_run(classify, "folded", model=encoder(family))
+    assert_answers_as(run, texts, run_snippet(run, texts))

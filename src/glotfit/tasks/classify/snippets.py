@@ -180,9 +180,17 @@ hidden = model.base_model(**batch).last_hidden_state  # [texts, tokens, width]
 vectors = (hidden * batch["attention_mask"][:, :, None]).sum(1).detach().numpy()
 """
 
+_FOLDED_VECTORS = (
+    _STOCK_VECTORS
+    + """\
+if getattr(model.config, "classifier_pooling", None) != "mean":  # the last layer has pooled already
+    vectors = hidden[:, 0].detach().numpy()
+"""
+)
+
 # By the kind of head.
 _VECTORS = {
-    "folded": _STOCK_VECTORS,
+    "folded": _FOLDED_VECTORS,
     "stock": _STOCK_VECTORS,
     "mean": "vectors = mean.detach().numpy()\n",
     "lstm": "vectors = torch.stack(pooled).detach().numpy()\n",
