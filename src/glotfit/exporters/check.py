@@ -29,6 +29,8 @@ QUANTIZED_WITHIN = 0.05
 # The quantizations race on this many rows, and the time of one row alone is the median of this many.
 TRIAL_ROWS = 24
 LONE_ROWS = 9
+# Timings that are nearer than this factor do not show which is the slower.
+TIMING_NOISE = 1.05
 
 
 @dataclass(frozen=True)
@@ -196,9 +198,9 @@ def _quantization_line(quantization: dict[str, Any]) -> str:
 def slower(figures: dict[str, Any]) -> str:
     """Where the export is slower than its run, such as "in batches". Empty if it is nowhere."""
     places = []
-    if figures["rows_per_second"]["export"] < figures["rows_per_second"]["run"]:
+    if figures["rows_per_second"]["export"] * TIMING_NOISE < figures["rows_per_second"]["run"]:
         places.append("in batches")
-    if figures["one_row_seconds"]["export"] > figures["one_row_seconds"]["run"]:
+    if figures["one_row_seconds"]["export"] > figures["one_row_seconds"]["run"] * TIMING_NOISE:
         places.append("for one row alone")
     return " and ".join(places)
 

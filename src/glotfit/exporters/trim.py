@@ -19,6 +19,7 @@ from glotfit.data import Row
 from glotfit.errors import ModelError
 from glotfit.exporters import vocabulary
 from glotfit.models.loading import pretrained
+from glotfit.models.static.network import StaticNetwork
 from glotfit.progress import track
 from glotfit.runs import disk
 from glotfit.runs.records import MODEL_INFO
@@ -49,9 +50,10 @@ class Trimmable:
     target_side: str = "text"  # "text_target" if the tokenizer splits targets in a way of its own
 
     @classmethod
-    def static(cls, tokenizer: Any, prompts: Sequence[str] = ()) -> Self:
-        """For a static model, which has a row for each piece and no configuration."""
-        return cls(tokenizer, SimpleNamespace(vocab_size=len(tokenizer), pad_token_id=None), prompts)
+    def static(cls, tokenizer: Any, network: StaticNetwork, prompts: Sequence[str] = ()) -> Self:
+        """For a static model, which has no configuration."""
+        config = SimpleNamespace(vocab_size=network.tokens.num_embeddings, pad_token_id=None)
+        return cls(tokenizer, config, prompts)
 
 
 def trim(source: Path, model: Trimmable, rows: Iterable[Row], folder: Path) -> str:

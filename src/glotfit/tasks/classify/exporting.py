@@ -137,7 +137,7 @@ class ClassifierExporting(Exporting[Classifier]):
         if isinstance(predictor, TransformerClassifier):
             return Trimmable(predictor.tokenizer, predictor.model.config)
         if isinstance(predictor, StaticClassifier):
-            return Trimmable.static(predictor.tokenizer)
+            return Trimmable.static(predictor.tokenizer, predictor.network)
         return None
 
     def stored_row(self, record: Record, predictor: Classifier) -> Row:

@@ -114,7 +114,7 @@ class EmbedderExporting(Exporting[Embedder]):
         if predictor.recipe.lower_case:
             prompts = [prompt.lower() for prompt in prompts]
         if isinstance(predictor, StaticEmbedder):
-            return Trimmable.static(predictor.tokenizer, prompts)
+            return Trimmable.static(predictor.tokenizer, predictor.network, prompts)
         return Trimmable(predictor.tokenizer, predictor.model.config, prompts)
 
     def comparable(self, result: tuple[np.ndarray, list[bool]]) -> Iterable[np.ndarray]:
