@@ -4,6 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -68,11 +69,19 @@ def encode(
     # One token more than the limit shows which texts are too long.
     ids = tokenize(texts, limit + 1, special)
     is_cut = [len(row) > limit for row in ids]
-    too_long = [position for position, cut in enumerate(is_cut) if cut]
-    truncated = tokenize([texts[position] for position in too_long], limit, special)
-    for position, row in zip(too_long, truncated, strict=True):
-        ids[position] = row
+    if any(is_cut):
+        # The token too many is the text's last, or its first, and lies inside any special tokens.
+        framed = tokenize(["a"], None, special)[0]
+        before, after = special_tokens_around(framed, all_ids("a"))
+        for row in compress(ids, is_cut):
+            del row[len(before) if keep_end else -1 - len(after)]
     return ids, is_cut
+
+
+def special_tokens_around(framed: list[int], bare: list[int]) -> tuple[list[int], list[int]]:
+    """Those before a text and those after it, given its ids with them and without."""
+    start = next(at for at in range(len(framed) + 1) if framed[at : at + len(bare)] == bare)
+    return framed[:start], framed[start + len(bare) :]
 
 
 class Cuts:

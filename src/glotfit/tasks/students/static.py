@@ -15,7 +15,7 @@ from glotfit.models.static.network import StaticNetwork
 from glotfit.progress import track
 from glotfit.tasks.base import Executor, row_blocks
 from glotfit.tasks.students.teacher import Teacher
-from glotfit.tokens import bare_ids, encode
+from glotfit.tokens import bare_ids, encode, special_tokens_around
 
 # The frames are tried on the beginnings of a few texts.
 TRIAL_TEXTS = 128
@@ -86,9 +86,8 @@ class TokenVectors:
         Some teachers read a token better as the beginning of a text than as a whole one.
         """
         (framed,), _ = encode(self.tokenizer, ["a"], TRIAL_TOKENS)
-        bare = bare_ids(self.tokenizer, "a")
-        start = framed.index(bare[0]) if bare else len(framed)
-        whole = Frame(tuple(framed[:start]), tuple(framed[start + len(bare) :]))
+        before, after = special_tokens_around(framed, bare_ids(self.tokenizer, "a"))
+        whole = Frame(tuple(before), tuple(after))
 
         sequences, _ = encode(self.tokenizer, texts, TRIAL_TOKENS)
         wanted = torch.from_numpy(self._vectors(sequences))
