@@ -61,11 +61,11 @@ class Benchmark:
         rows = jobs.jigsaw_rows(self.data)
         train = [row for row in rows if row["text"] not in held_out]
         valid = [row for row in rows if row["text"] in held_out]
-        classifier = trained(self.teacher / "model", train, valid, self.out / "model2vec")
         texts = [row["text"] for row in self.test]
+        classifier = trained(self.teacher / "model", train, valid, texts, self.out / "model2vec")
         score = roc_auc_score([row["label"] for row in self.test], classifier.predict_proba(texts)[:, 1])
         rate = len(texts) / timeit.timeit(partial(classifier.predict_proba, texts), number=1)
-        size = megabytes(self.out / "model2vec/classifier")
+        size = megabytes(self.out / "model2vec/vectors")
         print(f"model2vec: ROC AUC {score:.4f}, {size:.1f} MB, {rate:,.0f} rows/s", flush=True)
 
     def speed(self) -> None:
