@@ -3,8 +3,8 @@
 import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from itertools import compress
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
