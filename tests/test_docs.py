@@ -106,8 +106,8 @@ def test_every_flag_that_the_manual_names_exists():
     flags = {word for line in surface() for word in line.split()}
     of_others = {"--index-url", "--nnodes", "--nproc-per-node", "--rdzv-backend", "--rdzv-endpoint", "--no-"}
     of_others |= {"--private"}  # of `hf upload`
-    benchmarks = "".join(path.read_text() for path in ROOT.glob("benchmarks/*.py"))
-    of_others |= set(re.findall(r'add_argument\("(--[a-z-]+)', benchmarks))
+    benchmarks = "".join(path.read_text() for path in ROOT.glob("benchmarks/**/*.py"))
+    of_others |= set(re.findall(r'add_argument\(\s*"(--[a-z-]+)', benchmarks))
     for page in PAGES:
         assert set(re.findall(r"(?<![\w-])--[a-z][a-z0-9-]*", page.read_text())) <= flags | of_others, (
             page.name
