@@ -83,6 +83,13 @@ def test_flags_win_over_the_config_file_and_an_unknown_key_gets_a_suggestion(
     assert "Did you mean 'batch_size'?" in capsys.readouterr().err
 
 
+def test_a_config_file_whose_name_begins_with_a_tilde_is_read(reviews, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "~draft.toml").write_text("bach_size = 4")
+    assert main(["train", "classify", str(reviews), "--config", "~draft.toml", "--out", "run"]) == 2
+    assert "Did you mean 'batch_size'?" in capsys.readouterr().err
+
+
 @pytest.mark.slow
 def test_results_go_to_standard_output_and_the_libraries_stay_quiet(encoder, reviews, tmp_path, capsys):
     def command(*arguments, stdin=""):

@@ -23,6 +23,7 @@ from glotfit.errors import GlotfitError, SettingsError, first_line
 from glotfit.events import Notice
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs import disk
+from glotfit.runs.disk import expand_home
 from glotfit.server.model import Question, ServedModel
 from glotfit.tasks import task_spec
 
@@ -67,8 +68,8 @@ def open_engine(run: str | os.PathLike[str], options: ServeOptions, screen: Scre
 def _public_name(run: str | os.PathLike[str]) -> str:
     """What clients are told the model is called. It does not show where the model is kept."""
     name = os.fsdecode(run)
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 - pathlib raises for an unknown user
-    if "://" not in name and not os.path.exists(path):  # noqa: PTH110 - and for a name that is too long
+    path = Path(expand_home(name))
+    if "://" not in name and not os.path.exists(path):  # noqa: PTH110 - pathlib raises for a name that is too long
         return name  # the hub's
     path = Path(os.path.abspath(path))  # noqa: PTH100 - `resolve` would name a link's target
     return path.parent.name if path.name == "model" else path.name

@@ -16,6 +16,7 @@ from glotfit.config.commands import ModelOptions
 from glotfit.errors import ModelError, RunError, SettingsError
 from glotfit.models.loading import hub
 from glotfit.models.loading.origin import UNCHANGED, origin
+from glotfit.runs.disk import expand_home
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.records import (
     EXPORT_INFO,
@@ -75,7 +76,7 @@ class FoundModel:
         if self.options.label_names and predictor.labels is None:
             raise SettingsError(f"--label-names is for classifiers, and this is a {self.task} model.")
         # A folder's card must not show where the user keeps it.
-        name = str(Path(self.name).expanduser().absolute()) if _exists(self.name) else self.name
+        name = str(Path(expand_home(self.name)).absolute()) if _exists(self.name) else self.name
         info = ModelInfo(
             format_version=MODEL_FORMAT,
             task=self.task,
@@ -106,7 +107,7 @@ def find_model(run: str | os.PathLike[str], options: ModelOptions, say: Say) -> 
 
 
 def _exists(name: str) -> bool:
-    return os.path.lexists(os.path.expanduser(name))  # noqa: PTH111 - pathlib raises for an odd name
+    return os.path.lexists(expand_home(name))
 
 
 def _is_hub_name(name: str) -> bool:

@@ -20,6 +20,7 @@ from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus, absolute_spec, load_corpus, spec_exists, stage
 from glotfit.data.unlabelled import with_unlabelled
 from glotfit.errors import SettingsError
+from glotfit.runs.disk import expand_home
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.urls import is_url
 from glotfit.tasks import task_spec
@@ -71,7 +72,7 @@ def _anchored_name(name: Any, base: Path) -> Any:
         name = os.fspath(name)
     if not isinstance(name, str) or name in ("", RECURRENT):
         return name
-    path = base / os.path.expanduser(name)  # noqa: PTH111 - pathlib raises for an unknown user
+    path = base / expand_home(name)
     # And for a name that is too long.
     return str(path.resolve()) if os.path.exists(path) else name  # noqa: PTH110
 
@@ -81,7 +82,7 @@ def merge(options: dict[str, Any], scratch: Scratch) -> dict[str, Any]:
     options = given(options)
     values: dict[str, Any] = {}
     if config := options.pop("config", None):
-        path = Path(config).expanduser()
+        path = Path(expand_home(config))
         values = anchored(read_config(path), path.parent.absolute())
         if RunFolder(path.parent).exists:
             values.setdefault("out", str(path.parent))

@@ -25,6 +25,11 @@ _AT_FDCWD = -100
 _SWAP = 2
 
 
+def expand_home(name: str | os.PathLike[str]) -> str:
+    """The name with a leading `~` expanded. One such as `~draft.csv`, which names no user, stays as it is."""
+    return os.path.expanduser(name)  # noqa: PTH111 - Path.expanduser raises for an unknown user
+
+
 def cache_folder() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "glotfit"
     return Path(os.environ.get("GLOTFIT_CACHE") or default)

@@ -15,6 +15,7 @@ from glotfit.config.files import read_config
 from glotfit.config.train import TrainSettings
 from glotfit.errors import RunError, SettingsError
 from glotfit.runs import disk, journal, ownership, publishing
+from glotfit.runs.disk import expand_home
 from glotfit.runs.records import MODEL_INFO, RunRecord
 from glotfit.runs.remote import SUCCESSOR, Remote
 from glotfit.runs.urls import is_url
@@ -252,4 +253,4 @@ def _local_path(path: object) -> Path:
     name = os.fsdecode(path)
     if "\0" in name:
         raise SettingsError(f"{name!r} cannot be the name of a folder.")
-    return Path(os.path.expanduser(name))  # noqa: PTH111 - Path.expanduser raises for an unknown user
+    return Path(expand_home(name))

@@ -12,6 +12,7 @@ from typing import IO
 
 from glotfit.errors import RunError
 from glotfit.runs import disk, remote_journal
+from glotfit.runs.disk import expand_home
 from glotfit.runs.urls import RemoteFolder, is_url
 
 Out = str | os.PathLike[str]
@@ -27,7 +28,7 @@ def local_path(out: Out) -> Path | None:
         return Path(name.removeprefix("file://"))
     if is_url(name):
         return None
-    return Path(os.path.expanduser(name))  # noqa: PTH111 - Path.expanduser raises for an unknown user
+    return Path(expand_home(name))
 
 
 def descriptor_of(out: Out) -> int | None:

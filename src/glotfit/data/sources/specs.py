@@ -26,6 +26,7 @@ from glotfit.data.sources.projects import project_layout, with_file_languages, w
 from glotfit.data.sources.sections import WITH_SECTIONS, with_inner_splits
 from glotfit.data.sources.source import Source, ending_of
 from glotfit.errors import DataError
+from glotfit.runs.disk import expand_home
 from glotfit.runs.urls import is_url
 
 Side = tuple[str, str | None]  # A path, and the language after its `@`.
@@ -111,7 +112,7 @@ def local_paths(spec: str) -> list[Path]:
     found: list[str] = []
     for path, _ in split_sides(spec, Path()):
         if path != "-" and not is_url(path):
-            found += _local_matches(path) or _local_matches(os.path.expanduser(path))  # noqa: PTH111
+            found += _local_matches(path) or _local_matches(expand_home(path))
     return [Path(path) for path in dict.fromkeys(found)]
 
 
@@ -134,7 +135,7 @@ def _exists_locally(path: str) -> bool:
 def _against(path: str, base: Path) -> str:
     if path == "-" or is_url(path):
         return path
-    return os.path.abspath(base / os.path.expanduser(path))  # noqa: PTH100, PTH111
+    return os.path.abspath(base / expand_home(path))  # noqa: PTH100
 
 
 def _side(piece: str, base: Path) -> Side:
@@ -177,7 +178,7 @@ def _existing(path: str, shape: Shape, options: DataOptions, format_1: bool) -> 
 
 def _one(path: str, shape: Shape, options: DataOptions, format_1: bool) -> Layout:
     if path.startswith("~") and not exists(path):
-        path = os.path.expanduser(path)  # noqa: PTH111
+        path = expand_home(path)
     if section := _section_of(path):
         return Layout({WHOLE: [single(section)]})
     if exists(path):
@@ -250,7 +251,7 @@ def _file(path: str) -> Source:
     if section := _section_of(path):
         return section
     if not is_url(path) and not exists(path):
-        path = os.path.expanduser(path)  # noqa: PTH111
+        path = expand_home(path)
         if not exists(path):
             raise _not_found(path)
     return Source(path)

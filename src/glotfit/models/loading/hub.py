@@ -9,6 +9,7 @@ from pathlib import Path
 
 from glotfit.errors import ModelError
 from glotfit.progress import phase
+from glotfit.runs.disk import expand_home
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.records import find_export_info, find_model_info
 from glotfit.runs.remote import local_copy
@@ -23,7 +24,7 @@ _OTHER_FOLDERS = "[!0-9]*/*"
 
 def find_local(name: str) -> Path | None:
     """The model in the run or folder at this path or URL, or the file there. None if there is nothing."""
-    path = local_copy(name) if is_url(name) else Path(os.path.expanduser(name))  # noqa: PTH111
+    path = local_copy(name) if is_url(name) else Path(expand_home(name))
     # Unlike the methods of `Path`, these do not raise for a name that is too long or an unknown "~user".
     if not os.path.exists(path):  # noqa: PTH110
         return None
