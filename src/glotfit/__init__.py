@@ -23,10 +23,10 @@ from glotfit.api import (
     suggest,
     train,
 )
-from glotfit.engine import threads as _threads
+from glotfit.engine import spinning as _spinning
 from glotfit.errors import DataError, GlotfitError, Interrupted, ModelError, RunError, SettingsError
 
-_threads.spin_briefly()  # before anything imports torch
+_spinning.spin_briefly()  # before anything imports torch
 
 __all__ = [
     "DataError",

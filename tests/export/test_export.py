@@ -103,7 +103,7 @@ def test_a_missing_extra_gives_its_install_line(classify, tmp_path, monkeypatch)
 def test_two_lines_give_a_task_the_hf_format(classify, tmp_path, monkeypatch):
     class Least(Exporting):
         models = "toys"
-        answering_method = "logits"
+        answering_method = "row_outputs"
 
     run = classify(**LSTM)
     monkeypatch.setattr(spec, "CLASSIFY", replace(spec.CLASSIFY, exporting=Least))

@@ -241,7 +241,8 @@ def test_check_names_the_flag_until_it_is_given(encoder):
     assert advice(long_texts="windows") == []
 
 
-def test_training_says_where_windows_end(classify, monkeypatch, capsys):
+def test_training_says_where_windows_end(classify, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("GLOTFIT_CACHE", str(tmp_path / "cache"))  # its key lacks the patched limit
     monkeypatch.setattr("glotfit.tasks.long_texts.MOST_TRAINING_TOKENS", 24)
     classify(data=buried_rows(9), max_length=12, long_texts="windows")
     assert "9 of 9 training texts are learnt from their first windows alone" in capsys.readouterr().err

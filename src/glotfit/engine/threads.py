@@ -1,4 +1,4 @@
-"""How many threads this process can really run, and how they wait for each other. It needs no torch.
+"""How many threads this process can really run. It needs no torch.
 
 The count never follows the machine's load: it decides how sums are split, and so a run's last bits.
 """
@@ -11,20 +11,6 @@ from pathlib import Path, PurePosixPath
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
-
-# How long an OpenMP thread spins for the next piece of work before it sleeps: in rounds for GNU's library,
-# and in milliseconds for Intel's and LLVM's. Their defaults are 300,000 and 200.
-_SHORT_SPIN = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "1"}
-
-
-def spin_briefly() -> None:
-    """On a busy machine, a spinning thread keeps the core from the one that it waits for.
-
-    OpenMP reads these variables once, when torch is imported. The user's own choice stays.
-    """
-    if "OMP_WAIT_POLICY" not in os.environ:
-        for name, value in _SHORT_SPIN.items():
-            os.environ.setdefault(name, value)
 
 
 def usable_cores() -> int:
