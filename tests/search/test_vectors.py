@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.sparse.csgraph import connected_components
 
+from glotfit.metrics.geometry import unit
 from glotfit.vectors import duplicates, exact, index, margin
 from glotfit.vectors.cache import Stored, cached_vectors
 
@@ -12,7 +13,7 @@ def clustered(count, seed=0, width=16):
     centres = np.random.default_rng(0).normal(size=(40, width))
     rng = np.random.default_rng(seed)
     vectors = centres[rng.integers(40, size=count)] + 0.4 * rng.normal(size=(count, width))
-    return exact.unit(vectors).astype(np.float32)
+    return unit(vectors).astype(np.float32)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -58,7 +59,7 @@ def test_the_index_reaches_its_recall_and_is_built_once(tmp_path, monkeypatch):
 
 def test_vectors_that_no_index_suits_are_searched_exactly(tmp_path, monkeypatch):
     monkeypatch.setattr(index, "LEAST_INDEXED_VECTORS", 1000)
-    vectors = exact.unit(np.random.default_rng(0).standard_normal((3000, 64), np.float32))
+    vectors = unit(np.random.default_rng(0).standard_normal((3000, 64), np.float32))
     said = []
     found = index.neighbors(vectors[:400], Stored(vectors, tmp_path), 10, 1, said.append)
     assert said[0].startswith("Searching exactly")

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from glotfit.metrics.blocks import row_blocks
+from glotfit.metrics.geometry import unit
 
 ROWS_OF_A_CENTRE = 10
 MOST_DIRECTIONS = 64
@@ -67,7 +68,7 @@ class Prototypes:
 def _normalised(vectors: np.ndarray) -> np.ndarray:
     """With mean 0 and length 1, so that it is the same whether or not a LayerNorm came first."""
     centred = vectors.astype(np.float64) - vectors.mean(1, keepdims=True)
-    return np.asarray(centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(_TINY))
+    return unit(centred)
 
 
 def _shrunk(vectors: np.ndarray, directions: np.ndarray) -> np.ndarray:

@@ -5,6 +5,8 @@ import math
 
 import numpy as np
 
+from glotfit.metrics.geometry import unit
+
 # The similarities of all pairs among this many take 64 MB.
 MOST_COMPARED = 4096
 
@@ -31,7 +33,7 @@ def representatives(
     The groups take turns in the result, and each begins with the item that stands for most.
     """
     centred = vectors - vectors.mean(0)
-    units = centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-12)
+    units = unit(centred)
     chosen: list[int] = []
     turns: list[float] = []
     for group, count in counts.items():

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from glotfit.metrics.geometry import unit
 from glotfit.progress import track
 from glotfit.vectors import exact
 
@@ -105,7 +106,7 @@ def _centres(vectors: np.ndarray) -> np.ndarray:
     sample = vectors[exact.fixed_positions(len(vectors), _TRAINING_VECTORS_FOR_A_CLUSTER * count)]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # of empty clusters
         clusters = KMeans(count, init="random", n_init=1, max_iter=5, random_state=0).fit(sample)
-    return exact.unit(clusters.cluster_centers_)
+    return unit(clusters.cluster_centers_)
 
 
 def _visits_needed(vectors: np.ndarray, centres: np.ndarray, threshold: float) -> np.ndarray:

@@ -23,11 +23,6 @@ class Neighbors(NamedTuple):
         return cls(np.zeros((queries, count), np.int64), np.full((queries, count), -np.inf, np.float32))
 
 
-def unit(vectors: np.ndarray) -> np.ndarray:
-    """Each row at length 1. A row of zeros stays as it is."""
-    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
-
-
 def slices(count: int, size: int) -> Iterator[slice]:
     """Slices of `size` that cover `range(count)`."""
     for first in range(0, count, size):

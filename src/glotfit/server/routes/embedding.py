@@ -7,14 +7,13 @@ from fastapi import FastAPI, Response
 from pydantic import BaseModel, Field
 
 from glotfit.errors import SettingsError
+from glotfit.metrics.geometry import unit
 from glotfit.server.batcher import Answer
 from glotfit.server.errors import documented_errors
 from glotfit.server.model import Question
 from glotfit.server.routes.fields import Texts, Truncation, as_list, described_as
 from glotfit.server.routes.status import TAG
 from glotfit.server.service import Service, answered
-
-_SHORTEST = 1e-12
 
 
 class EmbedOptions(Truncation):
@@ -56,7 +55,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         check_dimensions(service, request.dimensions)
         vectors, answer = await embedded(service, as_list(request.inputs), "inputs", request)
         vectors = vectors[:, : request.dimensions]
-        return answered(normalized(vectors) if request.normalize else vectors, answer)
+        return answered(unit(vectors) if request.normalize else vectors, answer)
 
     @app.post("/similarity", response_model=list[float], responses=errors, tags=[TAG])
     async def similarity(request: SimilarityRequest) -> Response:
@@ -65,7 +64,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         vectors, answer = await embedded(
             service, texts, "inputs", request.parameters or EmbedOptions.model_construct()
         )
-        vectors = normalized(vectors)
+        vectors = unit(vectors)
         return answered(vectors[1:] @ vectors[0], answer)
 
     @app.post("/", response_model=list[list[float]] | list[float], responses=errors, tags=[TAG])
@@ -90,8 +89,3 @@ def check_dimensions(service: Service, dimensions: int | None) -> None:
     width = service.predictor.vector_width or 0
     if dimensions and dimensions > width:
         raise SettingsError(f"`dimensions` is {dimensions}, and this model's vectors have only {width}.")
-
-
-def normalized(vectors: np.ndarray) -> np.ndarray:
-    """Each row at length 1."""
-    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(_SHORTEST))

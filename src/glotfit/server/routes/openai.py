@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 from fastapi import FastAPI, Response
 from pydantic import BaseModel, Field
 
+from glotfit.metrics.geometry import unit
 from glotfit.server.errors import OpenAIError, documented_errors, json_response
-from glotfit.server.routes.embedding import EmbedOptions, check_dimensions, embedded, normalized
+from glotfit.server.routes.embedding import EmbedOptions, check_dimensions, embedded
 from glotfit.server.routes.fields import as_list, described_as
 from glotfit.server.service import Service, answered
 
@@ -54,7 +55,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         check_dimensions(service, request.dimensions)
         options = EmbedOptions.model_construct(prompt_name=request.prompt_name)
         vectors, answer = await embedded(service, as_list(request.input), "input", options)
-        encoded: list[Any] = list(normalized(vectors[:, : request.dimensions]))
+        encoded: list[Any] = list(unit(vectors[:, : request.dimensions]))
         if request.encoding_format == "base64":
             encoded = [base64.b64encode(vector.astype("<f4").tobytes()).decode() for vector in encoded]
         tokens = sum(answer.tokens)

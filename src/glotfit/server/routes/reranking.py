@@ -4,9 +4,10 @@ import numpy as np
 from fastapi import FastAPI, Response
 from pydantic import BaseModel, Field
 
+from glotfit.metrics.geometry import unit
 from glotfit.server.batcher import Answer
 from glotfit.server.errors import documented_errors
-from glotfit.server.routes.embedding import EmbedOptions, embedded, normalized
+from glotfit.server.routes.embedding import EmbedOptions, embedded
 from glotfit.server.routes.fields import Truncation
 from glotfit.server.routes.scoring import label_scores
 from glotfit.server.routes.status import TAG
@@ -64,4 +65,4 @@ async def _cosines(service: Service, request: RerankRequest) -> tuple[np.ndarray
     )
     documents, documents_answer = await embedded(service, request.texts, "texts", for_texts)
     query, query_answer = await embedded(service, [request.query], "query", for_query)
-    return normalized(documents) @ normalized(query)[0], [documents_answer, query_answer]
+    return unit(documents) @ unit(query)[0], [documents_answer, query_answer]

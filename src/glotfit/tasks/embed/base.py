@@ -13,6 +13,7 @@ from glotfit.data import Row, Split
 from glotfit.data.findings import counted
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice, Notify
+from glotfit.metrics.geometry import unit
 from glotfit.models.prompting import Prompting
 from glotfit.progress import phase
 from glotfit.tasks.base import Evaluation, Executor, Predictor, row_blocks
@@ -22,7 +23,6 @@ from glotfit.tasks.embed.searches import Searches
 from glotfit.tasks.long_texts import Array, Join, Windows, cut_messages, joined_outputs, tokens_in
 from glotfit.tokens import Cuts, encode
 from glotfit.tokens.windows import text_windows
-from glotfit.vectors.exact import unit
 
 _LEAST_SQUARED_LENGTH = 1e-24
 

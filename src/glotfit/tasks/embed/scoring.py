@@ -9,11 +9,11 @@ import numpy as np
 
 from glotfit.data import Row
 from glotfit.metrics import ranking, retrieval
+from glotfit.metrics.geometry import unit
 from glotfit.metrics.groups import Scores, averaged, defined, members, overall_and_by_lang
 from glotfit.progress import phase
 from glotfit.tasks.base import Evaluation
 from glotfit.tasks.embed.searches import Searches
-from glotfit.vectors.exact import unit
 
 # Unrelated texts this alike can no longer be told apart.
 COLLAPSED_COSINE = 0.98
