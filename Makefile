@@ -14,7 +14,7 @@ PEERS := model2vec==0.10.0 skeletoken==0.6.1 setfit==1.2.0 cleanlab==2.9.0
 PYTEST = GLOTFIT_DATA=$(abspath $(DATA)) $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
 install_torch = $(1) -m pip install --quiet -c constraints.txt torch $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-full gpu-check lint generated peers bench bench-to-score bench-few-shot bench-tag bench-labels bench-abstain bench-predict bench-serve bench-students bench-search bench-scale
+.PHONY: demo test test-slow test-full gpu-check lint generated peers bench bench-to-score bench-few-shot bench-tag bench-labels bench-abstain bench-predict bench-serve bench-students bench-search bench-paragraphs bench-scale
 
 demo: .venv/installed
 	$(BIN)/glotfit demo
@@ -89,6 +89,10 @@ bench-search: .venv/installed-dev
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-search DATA=FOLDER))
 	$(BIN)/python -m benchmarks.mining --data $(DATA) $(ARGS)
 	$(BIN)/python -m benchmarks.retrieval --data $(DATA) $(ARGS)
+
+bench-paragraphs: .venv/installed-dev
+	$(if $(DATA),,$(error Name the folder of public data sets: make bench-paragraphs DATA=FOLDER))
+	$(BIN)/python -m benchmarks.paragraphs --data $(DATA) $(ARGS)
 
 bench-serve: .venv/installed-dev
 	$(if $(and $(DATA),$(RUN)),,$(error Name the data and a classifier: make bench-serve DATA=FOLDER RUN=RUN))

@@ -16,6 +16,7 @@ from glotfit.server import listening
 from tests.stored.public import surface
 from tests.support import write_jsonl
 from tests.tiny import as_conll, labelled_rows, parallel_rows, tagged_rows
+from tests.translation.samples import MARKDOWN, PO
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -38,6 +39,8 @@ def files_of_a_reader(tmp_path, monkeypatch, encoder, encoder_decoder):
     for lang in rows[0]:
         Path(f"parallel/train.{lang}").write_text("".join(row[lang] + "\n" for row in rows))
     write_jsonl(Path("articles.jsonl"), [{"article": row["en"], "summary": row["en"][:9]} for row in rows])
+    Path("messages.pot").write_text(PO)
+    Path("guide.md").write_text(MARKDOWN)
     Path("names.conll").write_text(as_conll(tagged_rows(20)))
     Path("corpus.txt").write_text("".join(row["en"] + "\n" for row in rows))
     write_jsonl(Path("questions.jsonl"), [{"question": row["de"], "passage": row["en"]} for row in rows])

@@ -35,6 +35,7 @@ def jobs():
         for row in pairs
     ]
     frozen = {"model": decoder, "freeze": "encoder", "optimizer": "sgd", "momentum": 0, "lr": 0.3}
+    with_placeholders = [{side: f"{text} %(name)s" for side, text in row.items()} for row in pairs]
     passages = [{"text": row["de"]} for row in tiny.parallel_rows(50)]
     retrieval = {"corpus": passages, "mine_negatives": 1, "dimensions": 4}
     lstm = {"model": "lstm", "hidden_size": 8, "embedding_size": 8}
@@ -66,6 +67,7 @@ def jobs():
             lstm | {"char_model": "char-model", "lr": 0.05, "max_steps": 24},
         ),
         "translate": ("translate", pairs, frozen | langs),
+        "markers": ("translate", with_placeholders, frozen | langs),
         "summarize": ("summarize", pairs, frozen),
         "lm": ("lm", [{"text": row["text"]} for row in labelled], lstm | {"sequence_length": 8}),
     }

@@ -139,6 +139,8 @@ class TrainKeywords(DataKeywords, BackendKeywords, StopKeywords, total=False):
     max_valid_rows: Annotated[int | None, "[translate, summarize] size of the fixed validation sample (default: 500)"]
     max_test_rows: Annotated[int | None, "[translate, summarize] score a fixed sample of the test rows"]
     both_directions: Annotated[bool | None, "[translate] also train and score each pair in reverse"]
+    split_sentences: Annotated[bool | None, "[translate] translate a sentence at a time; by default unless the pairs are whole passages"]
+    protect_placeholders: Annotated[bool | None, "[translate] keep formats, tags, URLs and code as they are; by default unless the pairs do not"]
     char_model: Annotated[Text | Sequence[Text] | None, "[tag] lstm: a character lm run or Flair file as features; repeat for both directions"]
     level: Annotated[Literal["char", "word"] | None, "[lm] char|word: what a token is; char by default"]
     cell: Annotated[Literal["lstm", "gru"] | None, "[lm] lstm|gru: the recurrent cell; lstm by default"]
@@ -159,6 +161,8 @@ class EvaluateKeywords(DataKeywords, LoadKeywords, total=False):
     long_texts: Annotated[Literal["cut", "windows"] | None, "classify, embed: cut them, or read overlapping windows; by default as in training"]
     beams: Annotated[int | None, "translate, summarize: beams; by default the run's"]
     max_output_length: Annotated[int | None, "translate, summarize: most tokens generated; by default the run's"]
+    split_sentences: Annotated[bool | None, "translate: a sentence at a time, and not only to fit; by default as the model records"]
+    protect_placeholders: Annotated[bool | None, "translate: keep formats, tags, URLs and code; by default as the model records"]
 
 
 class ScoreKeywords(EvaluateKeywords, total=False):
@@ -173,6 +177,7 @@ class PredictKeywords(EvaluateKeywords, total=False):
     min_probability: Annotated[float | None, "classify: abstain where the answer's probability is below this"]
     prompt_name: Annotated[Text | None, "embed: which of the model's prompts to use"]
     keep: Annotated[Text | Sequence[Text] | None, "copy this input column to the output"]
+    paragraphs: Annotated[bool | None, "translate: plain text is paragraphs between blank lines, not a row on each line"]
     submission: Annotated[bool | None, "classify: write only the id and the raw probability"]
     normalize: Annotated[bool | None, "embed: give each vector length 1"]
     dimensions: Annotated[int | None, "embed: keep a vector's first N numbers"]
@@ -182,6 +187,8 @@ class ServeKeywords(LoadKeywords, total=False):
     long_texts: Annotated[Literal["cut", "windows"] | None, "classify, embed: cut them, or read overlapping windows; by default as in training"]
     beams: Annotated[int | None, "translate, summarize: beams; by default the run's"]
     max_output_length: Annotated[int | None, "translate, summarize: most tokens generated; by default the run's"]
+    split_sentences: Annotated[bool | None, "translate: a sentence at a time, and not only to fit; by default as the model records"]
+    protect_placeholders: Annotated[bool | None, "translate: keep formats, tags, URLs and code; by default as the model records"]
     top_k: Annotated[int | None, "classify: give only the K most probable labels"]
     min_probability: Annotated[float | None, "classify: abstain where the answer's probability is below this"]
     prompt_name: Annotated[Text | None, "embed: which of the model's prompts to use"]

@@ -29,7 +29,7 @@ class SplitScores(TypedDict):
     calibration: NotRequired[Scores]  # of a classifier: the error before and after
     self_training: NotRequired[dict[str, Any]]  # with --unlabelled: a score before and after
     signatures: NotRequired[dict[str, str]]  # sacreBLEU's
-    generation: NotRequired[Scores]  # seconds, and unfinished outputs
+    generation: NotRequired[Scores]  # seconds, and the numbers of unfinished and of faulty outputs
 
 
 class Metrics(TypedDict):

@@ -13,6 +13,7 @@ import numpy as np
 from glotfit.commands.guard import refuse_overwriting
 from glotfit.commands.inputs import Data, Inputs, Texts, as_texts, inputs_of_command, inputs_of_method
 from glotfit.commands.model import LoadedModel, model_for_workers, shared_model, warn_ignored
+from glotfit.commands.predict_file import document_rows, find_document, translate_document
 from glotfit.commands.request import given, scratch_folders
 from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.config.data import DataOptions
@@ -32,7 +33,11 @@ from glotfit.terminal import SURROGATE, excerpt, printable
 Where = str | os.PathLike[str]
 
 # Texts from Python have languages, but no columns and no dialect.
-_FILE_OPTIONS = ["keep", *(name for name in DataOptions.model_fields if not name.endswith("_lang"))]
+_FILE_OPTIONS = [
+    "keep",
+    "paragraphs",
+    *(name for name in DataOptions.model_fields if not name.endswith("_lang")),
+]
 _SAY_WHICH = "For a text, call model(texts). For data, give model.predict a pathlib.Path."
 
 
@@ -110,7 +115,7 @@ def predict_probabilities(model: LoadedModel, texts: Any, options: dict[str, Any
 def _destination(out: Where | None, inputs: Inputs, *model_paths: Where) -> Destination | None:
     if out is None:
         return None
-    destination = Destination(out)
+    destination = Destination(out, may_be_document=True)
     specs = [] if isinstance(inputs, Texts) else inputs.specs
     refuse_overwriting(out, data=specs, paths=model_paths)
     return destination
@@ -122,6 +127,8 @@ def _refuse_misfits(model: LoadedModel, destination: Destination | None, options
         raise SettingsError("--submission is for classifiers.")
     if destination is None:
         return
+    if not model.predictor.translates:
+        destination.refuse_document()
     if destination.format is Format.NPY and model.predictor.vector_width is None:
         raise SettingsError(
             f"A .npy file holds vectors, which a {model.info.task} model does not give. Use .csv."
@@ -144,8 +151,13 @@ def _predict(
         if isinstance(inputs, Data) and inputs.has_tables:
             scratch = stack.enter_context(scratch_folders())
             inputs = Data(stage(inputs.value, scratch.inputs))
-        with screen.watching():
+        stack.enter_context(screen.watching())
+        document = find_document(model, inputs, destination, options) if model.predictor.translates else None
+        if document is None:
             return _answer(model, _rows(model, inputs, options, screen), destination, options, screen)
+        if destination and (document.endings or not destination.has_columns):
+            return translate_document(model, document, destination, options, screen)
+        return _answer(model, document_rows(model, document, options, screen), destination, options, screen)
 
 
 def _in_workers(

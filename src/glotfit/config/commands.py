@@ -37,6 +37,13 @@ class InferenceOptions(Options):
     max_output_length: int | None = Field(
         None, ge=1, description="translate, summarize: most tokens generated; by default the run's"
     )
+    split_sentences: bool | None = Field(
+        None,
+        description="translate: a sentence at a time, and not only to fit; by default as the model records",
+    )
+    protect_placeholders: bool | None = Field(
+        None, description="translate: keep formats, tags, URLs and code; by default as the model records"
+    )
 
 
 class EvaluateOptions(InferenceOptions, LoadOptions, DataOptions):
@@ -63,6 +70,9 @@ class ResultOptions(Options):
 
 class PredictOptions(ResultOptions, EvaluateOptions):
     keep: Strings = Field([], description="copy this input column to the output")
+    paragraphs: bool = Field(
+        False, description="translate: plain text is paragraphs between blank lines, not a row on each line"
+    )
     submission: bool = Field(False, description="classify: write only the id and the raw probability")
     normalize: bool = Field(False, description="embed: give each vector length 1")
     dimensions: int | None = Field(None, ge=1, description="embed: keep a vector's first N numbers")

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _NOT_LANGUAGES = frozenset(
     {"src", "tgt", "trg", "ref", "hyp", "raw", "tok", "dev", "val", "new", "bin", "pos"}
 )
+_SEVERAL_SCRIPTS = frozenset({"az", "bs", "ff", "kk", "ks", "ku", "mn", "mni", "pa", "sd", "sr", "uz"})
 _MIN_SPEAKERS = 1_000_000
 
 
@@ -106,6 +107,18 @@ def english_name(code: str) -> str | None:
     """`German` for `de`, or None for an unknown code."""
     language = _parse(code)
     return language.language_name() if language else None
+
+
+def script_of(code: str) -> str | None:
+    """`Cyrl` for `ru`. None where the code leaves it open, as that of an unknown language does."""
+    language = _parse(code)
+    if language is None or language.language is None:
+        return None
+    if language.script is None and language.language in _SEVERAL_SCRIPTS:
+        return None
+    likely = language.maximize()
+    # For a language that the tables lack, `maximize` answers as for English.
+    return likely.script if language.script or likely.speaking_population() else None
 
 
 @lru_cache(maxsize=4096)

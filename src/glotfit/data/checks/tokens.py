@@ -3,7 +3,7 @@
 import random
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -37,14 +37,16 @@ def tokenizer_findings(
     *,
     cut: bool = True,
     has_windows: bool = False,
+    as_read: Callable[[str], str] = str,
 ) -> list[Finding]:
     """Findings from a seeded sample of each language, for the texts and for a pair's targets.
 
     Without `cut`, long texts are not reported. `has_windows` says that the task takes `--long-texts`.
+    `as_read` gives what the tokenizer gets to see of a text.
     """
     generator = random.Random(0)
-    sources = _Sample(generator)
-    targets = _Sample(generator)
+    sources = _Sample(generator, as_read)
+    targets = _Sample(generator, as_read)
     if isinstance(split, Split) and len(split) >= cache.LARGE_SPLIT_ROWS:
         key = ["tokenizer sample", _SAMPLE_SIZE, _MAX_LANGUAGES]
         split = split.at(cache.cached_pass(split, key, partial(_some_of_each_language, split)))
@@ -82,8 +84,9 @@ def _some_of_each_language(split: Split) -> np.ndarray:
 class _Sample:
     """A reservoir sample of the texts in each language."""
 
-    def __init__(self, generator: random.Random) -> None:
+    def __init__(self, generator: random.Random, as_read: Callable[[str], str]) -> None:
         self._generator = generator
+        self._as_read = as_read
         self._seen: Counter[str] = Counter()
         self.texts: dict[str, list[tuple[str, Place]]] = {}
 
@@ -93,9 +96,9 @@ class _Sample:
         kept = self.texts.setdefault(lang, [])
         self._seen[lang] += 1
         if len(kept) < _SAMPLE_SIZE:
-            kept.append((text[:_MAX_CHARACTERS], (row.file, row.line)))
+            kept.append((self._as_read(text[:_MAX_CHARACTERS]), (row.file, row.line)))
         elif (slot := int(self._generator.random() * self._seen[lang])) < _SAMPLE_SIZE:
-            kept[slot] = (text[:_MAX_CHARACTERS], (row.file, row.line))
+            kept[slot] = (self._as_read(text[:_MAX_CHARACTERS]), (row.file, row.line))
 
 
 @dataclass

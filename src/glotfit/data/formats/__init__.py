@@ -33,7 +33,7 @@ from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError, SettingsError
 from glotfit.terminal import excerpt
 
-__all__ = ["BINARY_ENDINGS", "FORMAT_NAMES", "TABLE_ENDINGS", "Expect", "open_table", "sections"]
+__all__ = ["BINARY_ENDINGS", "FORMAT_NAMES", "TABLE_ENDINGS", "Expect", "open_table", "open_text", "sections"]
 
 
 class _TextFormat(NamedTuple):
@@ -122,6 +122,12 @@ def open_table(content: Content, expect: Expect) -> Table:
         table = _SCHEMAS[given].read(table, expect)
         table.choices["input_format"] = given
     return table
+
+
+def open_text(content: Content) -> Text:
+    """A file that must be text, in the encoding that it declares or shows."""
+    refusals.refuse_binary(content)
+    return Text(content, _declared_encoding(content.head))
 
 
 def sections(content: Content) -> list[str]:

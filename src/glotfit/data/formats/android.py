@@ -8,7 +8,7 @@ from glotfit.data.formats.table import Occurrences, Record, Table, keyed_table
 from glotfit.data.formats.xml_elements import elements, root_tag
 from glotfit.data.sources.decoding import Text
 
-_REFERENCE = re.compile(r"\s*[@?][\w.:+]+/[\w.]+\s*")
+REFERENCE = re.compile(r"\s*[@?][\w.:+]+/[\w.]+\s*")
 _SYNTAX = re.compile(r'\\u[0-9A-Fa-f]{4}|\\.|"|[ \t\r\n]+', re.DOTALL)
 _ESCAPES = {"n": "\n", "t": "\t"}
 
@@ -34,10 +34,10 @@ def _records(text: Text) -> Iterator[Record]:
     for line, resource, _ in elements(text, ("string", "string-array", "plurals")):
         for key, element in _strings(resource):
             raw = "".join(element.itertext())
-            if resource.get("translatable") == "false" or _REFERENCE.fullmatch(raw):
+            if resource.get("translatable") == "false" or REFERENCE.fullmatch(raw):
                 left_out.add(line)
             else:
-                yield line, (_unescaped(raw), key)
+                yield line, (unescaped(raw), key)
     text.findings += left_out.findings(text.name)
 
 
@@ -51,7 +51,7 @@ def _strings(resource: Element) -> Iterator[tuple[str, Element]]:
         yield f"{name}[{item.get('quantity', position)}]", item
 
 
-def _unescaped(raw: str) -> str:
+def unescaped(raw: str) -> str:
     """The text that the app shows. Outside double quotes, any run of white space is one space."""
     in_quotes = False
 

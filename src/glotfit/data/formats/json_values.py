@@ -36,7 +36,7 @@ def line_values(text: Text) -> Values:
             try:
                 value, end = _decode(line, start, text, number)
             except json.JSONDecodeError:
-                line = _without_trailing_commas(line)
+                line = without_trailing_commas(line)
                 value, end = _decode(line, start, text, number)
         except ValueError:
             yield number, _NOT_JSON
@@ -71,7 +71,7 @@ def document_values(text: Text, *, in_array: bool) -> Values:
                 cut_short = error.msg.startswith("Unterminated") or error.pos > len(buffer) - 16
                 if cut_short and block:
                     break
-                if (mended := buffer[:at] + _without_trailing_commas(buffer[at:])) != buffer:
+                if (mended := buffer[:at] + without_trailing_commas(buffer[at:])) != buffer:
                     buffer = mended
                     continue
                 line += buffer.count(text.newline, at, error.pos)
@@ -112,7 +112,7 @@ def _longest_text(value: Any) -> int:
     return len(value) if isinstance(value, str) else 0
 
 
-def _without_trailing_commas(source: str) -> str:
+def without_trailing_commas(source: str) -> str:
     return _STRING_OR_TRAILING_COMMA.sub(lambda match: match[1] or " ", source)
 
 

@@ -66,9 +66,14 @@ def sections(text: Text) -> list[str]:
     return [key for key, value in document.items() if as_list(value) or _is_columns(value)]
 
 
+def may_be_one_object(text: Text) -> bool:
+    """Judged by the start of the file."""
+    return _start(text).startswith("{") and not _is_lines(text)
+
+
 def _only_object(text: Text) -> dict[str, Any]:
     """The file's one object. Any other file gives an empty one."""
-    if not _start(text).startswith("{") or _is_lines(text):
+    if not may_be_one_object(text):
         return {}
     values = [value for _, value in islice(document_values(text, in_array=False), 2)]
     return values[0] if len(values) == 1 else {}

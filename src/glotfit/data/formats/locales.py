@@ -21,14 +21,31 @@ def is_locale(document: Any, text: Text) -> bool:
     """Whether a JSON file's one object holds messages by their keys, and not a record or a table."""
     if text.options.input_format or text.content.format_1:
         return text.options.input_format == "locale"
+    return _is_locale(document, text, _is_named_for_language(text), least_texts=0.8)
+
+
+def holds_messages(document: Any, text: Text) -> bool:
+    """The same where a locale file is expected, so that only a table's own column marks a record."""
+    if text.options.input_format == "locale":
+        return True
+    keys = set(map(names.folded, document)) if isinstance(document, dict) else set()
+    has_column = bool(keys & {"text", "source", *text.content.familiar})
+    return _is_locale(document, text, _is_named_for_language(text) or not has_column, least_texts=0.5)
+
+
+def _is_named_for_language(text: Text) -> bool:
+    """As de.json, app_de.json and de/common.json are."""
+    return any(map(is_language, re.split(r"[./\\]|_(?=[a-z]{2}\.)", text.name)[-4:-1]))
+
+
+def _is_locale(document: Any, text: Text, is_named_for_language: bool, least_texts: float) -> bool:
+    """`least_texts` is the share of the values that the strings must exceed."""
     if not isinstance(document, dict) or all(isinstance(value, list) for value in document.values()):
         return False
-    # As in de.json, app_de.json or de/common.json.
-    is_named_for_language = any(map(is_language, re.split(r"[./\\]|_(?=[a-z]{2}\.)", text.name)[-4:-1]))
     if _wraps_records(document, is_named_for_language):
         return False
     messages = dict(_messages(document))
-    if sum(isinstance(value, str) for value in messages.values()) <= 0.8 * len(messages):
+    if sum(isinstance(value, str) for value in messages.values()) <= least_texts * len(messages):
         return False
     if fields := _shared_fields(document):
         return is_named_for_language and not _looks_like_rows(document, fields)
@@ -91,7 +108,7 @@ def read_message_list(table: Table, text: Text) -> Table:
 def _messages(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     if not isinstance(value, dict | list):
         yield path, value
-    elif path and (key := _message_key(value)):
+    elif path and (key := message_key(value)):
         yield path, value[key]  # type: ignore[call-overload]
     else:
         for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
@@ -99,7 +116,7 @@ def _messages(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
                 yield from _messages(inner, f"{path}.{name}" if path else str(name))
 
 
-def _message_key(value: Any) -> str | None:
+def message_key(value: Any) -> str | None:
     keys = value.keys() - _NOTE_KEYS if isinstance(value, dict) else set()
     return next((key for key in _MESSAGE_KEYS if keys == {key}), None)
 
@@ -107,7 +124,7 @@ def _message_key(value: Any) -> str | None:
 def _shared_fields(document: dict[str, Any]) -> set[str]:
     """The keys that all values have, if they are objects that are mostly alike, as records by id are."""
     values = list(document.values())
-    if len(values) < 2 or not all(isinstance(value, dict) for value in values) or _message_key(values[0]):
+    if len(values) < 2 or not all(isinstance(value, dict) for value in values) or message_key(values[0]):
         return set()
     shared = set(values[0]).intersection(*values)
     return shared if 2 * len(shared) * len(values) > sum(map(len, values)) else set()

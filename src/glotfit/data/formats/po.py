@@ -19,7 +19,7 @@ def is_po(text: Text) -> bool:
 
 
 def read_po(text: Text) -> Table:
-    catalogue = _parse(text)
+    catalogue = parse(text)
     target = catalogue.metadata.get("Language", "").strip()
     source = catalogue.metadata.get("X-Source-Language", "").strip()
     return Table(
@@ -33,7 +33,8 @@ def read_po(text: Text) -> Table:
     )
 
 
-def _parse(text: Text) -> Any:
+def parse(text: Text) -> Any:
+    """polib's catalogue."""
     import polib
 
     # Given a string, polib would split it at U+2028 too, or open it if it happened to be a path.

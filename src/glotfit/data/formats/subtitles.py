@@ -10,12 +10,12 @@ from glotfit.data.limits import field_limit, too_long
 from glotfit.data.sources.decoding import Text
 
 _TIME = r"(?:(\d{1,4}):)?(\d\d?):(\d\d?)(?:[,.](\d{1,3}))?"
-_TIMING = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}")
+TIMING = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}")
 _VTT_BLOCK = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)(\s|$)")
 # Ruby annotations, tags such as <i> and <v Name>, times within a cue, and positions such as {\an8}.
-_MARKUP = re.compile(r"<rt>[^<]*|</?(?i:[biuscv]|font|lang|ruby|rt)(?:[\s.][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}")
+MARKUP = re.compile(r"<rt>[^<]*|</?(?i:[biuscv]|font|lang|ruby|rt)(?:[\s.][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}")
 _TIMED_WORD = re.compile(r"<[\d:.]+><c>")
-_NO_TIMING = Problem(
+NO_TIMING = Problem(
     "a cue's time line cannot be read", "Write it as in 00:01:02,500 --> 00:01:04,000.", malformed=True
 )
 
@@ -28,7 +28,7 @@ def is_vtt(text: Text) -> bool:
 
 def is_srt(text: Text) -> bool:
     first_lines = [line for line in text.head_lines(20) if line.strip()][:2]
-    return any(_TIMING.match(line) for line in first_lines)
+    return any(TIMING.match(line) for line in first_lines)
 
 
 def read_subtitles(text: Text) -> Table:
@@ -55,21 +55,21 @@ def _records(text: Text) -> Iterator[Record]:
     # YouTube's automatic captions time each word, and scroll: a line stays on screen for three cues.
     is_rolling = escapes_html and _TIMED_WORD.search(text.head) is not None
     last_line = None
-    for (number, first), *rest in _cues(text):
-        timing = _TIMING.match(first)
+    for (number, first), *rest in cues(text):
+        timing = TIMING.match(first)
         if timing is None:
-            yield number, _NO_TIMING
+            yield number, NO_TIMING
             continue
         lines = [line for _, line in rest]
         if is_rolling and lines:
             is_repeated = lines[0] == last_line
-            last_line = _MARKUP.sub("", lines[-1]).strip()
+            last_line = MARKUP.sub("", lines[-1]).strip()
             if is_repeated:
                 repeated.add(number)
                 lines = lines[1:]
         if is_rolling and not lines:
             continue
-        words, tags = _MARKUP.subn("", " ".join(lines))
+        words, tags = MARKUP.subn("", " ".join(lines))
         if tags:
             styled.add(number)
         if escapes_html:
@@ -78,7 +78,7 @@ def _records(text: Text) -> Iterator[Record]:
     text.findings += styled.findings(text.name) + repeated.findings(text.name)
 
 
-def _cues(text: Text) -> Iterator[list[Line]]:
+def cues(text: Text) -> Iterator[list[Line]]:
     """The lines of each cue from its time line on, without the number or name above that."""
     has_names = is_vtt(text)
     cue: list[Line] = []

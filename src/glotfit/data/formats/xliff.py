@@ -12,7 +12,7 @@ from glotfit.data.sources.decoding import Text
 
 _NOT_FOR_TRANSLATION = Problem('the unit is marked translate="no"', "Remove that attribute to use it.")
 # Tools put a copy of the source into a target in these states.
-_UNTRANSLATED_STATES = ("new", "needs-translation")
+UNTRANSLATED_STATES = ("new", "needs-translation")
 _INDENTATION = re.compile(r"\n[ \t]+")
 
 
@@ -94,7 +94,7 @@ def _sides(unit: Found, untranslated: Occurrences) -> Iterator[tuple[Element, El
     for segment in unit.element.findall("segment") or [unit.element]:
         source = segment.find("source")
         target = segment.find("target")
-        if target is not None and target.get("state") in _UNTRANSLATED_STATES:
+        if target is not None and target.get("state") in UNTRANSLATED_STATES:
             untranslated.add(unit.line)
             target = None
         # Version 1.2 marks sentences inside a copy of the source, and inside the target.

@@ -51,12 +51,17 @@ _CONLL_FORMATS = dict.fromkeys((".conll", ".iob", ".iob2", ".bio"), Format.CONLL
     ".conllu": Format.CONLL_U
 }
 _COMPRESSIONS = (".gz", ".gzip", ".bz2", ".xz", ".zip")
+# Only a translator writes these, and only from a file of the same format.
+DOCUMENT_ENDINGS = (".po", ".pot", ".xlf", ".xliff", ".xml", ".srt", ".vtt")
 # Plain lines under one of these endings would pass for a damaged file. The list is closed because the
 # ending of a translation is most often a language code, such as .pt or .ts.
 REFUSED_ENDINGS = (
-    *(".xls", ".xlsm", ".xlsb", ".ods", ".docx", ".pdf", ".html", ".xml", ".yaml", ".yml"),
-    *(".po", ".pot", ".tmx", ".xlf", ".xliff", ".srt", ".vtt"),
+    *(".xls", ".xlsm", ".xlsb", ".ods", ".docx", ".pdf", ".html", ".yaml", ".yml", ".tmx"),
     *(".arrow", ".feather", ".npz", ".pkl", ".zst", ".lz4", ".7z", ".tar", ".tgz"),
+)
+_FIX = (
+    "End --out in .csv, .tsv, .json, .jsonl, .parquet, .xlsx or .npy, or in .txt for plain lines. "
+    "Add .gz, .bz2, .xz or .zip to compress it."
 )
 
 
@@ -66,28 +71,35 @@ class Destination:
     Make it before the work starts: an ending that cannot be written is refused here.
     """
 
-    def __init__(self, out: str | os.PathLike[str]) -> None:
+    def __init__(self, out: str | os.PathLike[str], *, may_be_document: bool = False) -> None:
         self.name = os.fspath(out)
         self._file_name = PurePath(self.name).name  # without the compression's ending
         self._compression = None
         if _ending(self._file_name) in _COMPRESSIONS:
             self._compression = _ending(self._file_name)
             self._file_name = PurePath(self._file_name).stem
-        ending = _ending(self._file_name)
-        if ending in REFUSED_ENDINGS or ending in _COMPRESSIONS:
-            raise SettingsError(
-                f"{printable(self.name)}: glotfit cannot write {ending} files.\n"
-                "End --out in .csv, .tsv, .json, .jsonl, .parquet, .xlsx or .npy, or in .txt for plain "
-                "lines. Add .gz, .bz2, .xz or .zip to compress it."
-            )
+        self.ending = _ending(self._file_name)
+        if self.ending in REFUSED_ENDINGS or self.ending in _COMPRESSIONS:
+            raise SettingsError(f"{printable(self.name)}: glotfit cannot write {self.ending} files.\n{_FIX}")
         self.is_standard_output = self.name == STANDARD_OUTPUT
-        self.format = _FORMATS.get(ending, Format.PLAIN_LINES)
+        self.format = _FORMATS.get(self.ending, Format.PLAIN_LINES)
         if self.is_standard_output:
             self.format = Format.JSON_LINES
+        self.is_document = self.ending in DOCUMENT_ENDINGS
+        if not may_be_document:
+            self.refuse_document()
+
+    def refuse_document(self) -> None:
+        """For a command or a model that gives rows."""
+        if self.is_document:
+            raise SettingsError(
+                f"{printable(self.name)}: glotfit cannot write {self.ending} files, "
+                f"except by translating one.\n{_FIX}"
+            )
 
     def allow_conll(self) -> bool:
         """Write CoNLL, if the name's ending asks for that. The rows must then have tokens and tags."""
-        self.format = _CONLL_FORMATS.get(_ending(self._file_name), self.format)
+        self.format = _CONLL_FORMATS.get(self.ending, self.format)
         return self.format in _CONLL_FORMATS.values()
 
     @property
@@ -135,6 +147,11 @@ class Destination:
                     from glotfit.data.output.excel import write_excel
 
                     write_excel(rows, file, empty_header)
+
+    def write_bytes(self, content: bytes) -> None:
+        """Write a whole file that is no rows."""
+        with output_file(self.name) as stored, self._compressed(stored) as file:
+            file.write(content)
 
     @contextmanager
     def _compressed(self, stored: Any) -> Iterator[Any]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from glotfit.data.findings import Finding, finding_at
-from glotfit.data.limits import field_limit, too_long
+from glotfit.data.limits import MEGABYTE, LimitError, field_limit, too_long, whole_file_limit
 from glotfit.data.sources.streams import BLOCK, Content
 from glotfit.errors import DataError
 from glotfit.terminal import SURROGATE, excerpt
@@ -57,6 +57,28 @@ class Text:
     def blocks(self) -> Iterator[str]:
         yield self.head
         yield from iter(self._read, "")
+
+    def read_whole(self) -> str:
+        """All of it, which can then be read again and again. Every byte must have been decoded."""
+        blocks = []
+        size = 0
+        for block in self.blocks():
+            blocks.append(block)
+            size += len(block)
+            if size > (limit := whole_file_limit(self.options)):
+                raise LimitError(
+                    f"{self.name} is read whole, and is over the limit of {limit / MEGABYTE:g} MB.\n"
+                    "Divide it, or raise --max-field-mb."
+                )
+        self.head = "".join(blocks)
+        self.is_whole = True
+        if damaged := UNDECODABLE.search(self.head):
+            line = self.head.count(self.newline, 0, damaged.start()) + 1
+            raise DataError(
+                f"{self.name}, line {line}: some bytes are not {self.encoding}.\n"
+                "Mend them, or give its --encoding."
+            )
+        return self.head
 
     def lines(self) -> Iterator[str]:
         """Each line without `newline`; the CR of a CRLF is still there."""

@@ -3,35 +3,29 @@
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.data import Row
+from glotfit.data.documents.message import not_translated
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.events import Notice, Notify
 from glotfit.metrics import generation
 from glotfit.metrics.groups import Scores, averaged, defined, members
 from glotfit.progress import phase
 from glotfit.tasks.base import Evaluation, Executor, Predictor, row_blocks
-from glotfit.tasks.seq2seq.codes import base_language
 from glotfit.tasks.seq2seq.frames import Frame
-from glotfit.tasks.seq2seq.info import Direction
+from glotfit.tasks.seq2seq.info import Direction, TextRules
+from glotfit.tasks.seq2seq.output import Output, Troubles
 from glotfit.tasks.seq2seq.rows import complete_direction
-from glotfit.tokens import Cuts, encode
+from glotfit.tokens import encode
 
 SHOWN_SAMPLES = 3
 # Each row's ids, and whether it was cut.
 Encoded = tuple[list[list[int]], list[bool]]
-
-
-@dataclass(frozen=True)
-class Output:
-    text: str
-    tokens: int
-    unfinished: bool  # it reached the length limit
 
 
 @dataclass(frozen=True)
@@ -58,6 +52,7 @@ class BaseSeq2Seq(Predictor):
 
     own_options = frozenset({"beams", "max_output_length"})
     no_repeat_ngram_size: ClassVar[int | None] = None
+    counted_faults: ClassVar[tuple[str, ...]] = ()
 
     # A subclass sets these.
     tokenizer: Any
@@ -66,6 +61,7 @@ class BaseSeq2Seq(Predictor):
     max_length: int
     max_target_length: int
     target_side = "text"  # the tokenizer's argument for a target
+    text_rules = TextRules()
 
     @abstractmethod
     def outputs(
@@ -135,30 +131,46 @@ class BaseSeq2Seq(Predictor):
         text = self.tokenizer.decode(ids, skip_special_tokens=True).strip()
         return Output(text, len(ids), unfinished=not finished)
 
-    def _limit_messages(self, cuts: Cuts, unfinished: int) -> list[str]:
-        messages = cuts.messages("sources", self.max_length)
-        if unfinished:
-            messages.append(
-                f"{unfinished:,} outputs reached the length limit unfinished (--max-output-length)."
-            )
-        return messages
+    def as_learned(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """Pairs in the form in which the model is trained on them."""
+        return rows
+
+    def answers(self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions) -> list[Output]:
+        """What `predict` gives for each row."""
+        if not rows:
+            return []
+        sources, cut = self.source_ids(rows)
+        outputs = self.outputs(rows, sources, executor, options)
+        return [replace(output, cut=was_cut) for output, was_cut in zip(outputs, cut, strict=True)]
+
+    def scored_answers(
+        self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions
+    ) -> list[Output]:
+        """What `evaluate` holds against the references."""
+        return self.answers(rows, executor, options)
+
+    def columns(self, output: Output) -> dict[str, Any]:
+        return {"prediction": output.text}
 
     def predict(
         self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
     ) -> Iterator[tuple[Row, dict[str, Any]]]:
-        cuts = Cuts()
-        unfinished = 0
+        troubles = Troubles()
         for block in row_blocks(rows):
-            usable = [row for row in block if not row.problem]
-            sources, cut = self.source_ids(usable)
-            cuts.add((row.lang for row in usable), cut)
-            outputs = self.outputs(usable, sources, executor, options)
-            unfinished += sum(output.unfinished for output in outputs)
-            texts = (output.text for output in outputs)
+            outputs = iter(self.answers([row for row in block if not row.problem], executor, options))
             for row in block:
-                yield row, {"prediction": None if row.problem else next(texts)}
-        for message in self._limit_messages(cuts, unfinished):
+                if row.problem:
+                    yield row, {"prediction": None}
+                    continue
+                output = next(outputs)
+                troubles.add(row.lang, row, output)
+                if "untranslated" in output.faults:
+                    notify(Notice(not_translated(row.file, row.line, row.text)))
+                yield row, self.columns(output)
+        for message in troubles.limit_messages(self.max_length):
             notify(Notice(message))
+        for message in troubles.fault_messages():
+            notify(Notice(message, warning=True))
 
     def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
         sources, cut = self.source_ids(rows)
@@ -169,20 +181,19 @@ class BaseSeq2Seq(Predictor):
 
     def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
         scored = list(rows)
-        cuts = Cuts()
         outputs: list[Output] = []
         losses: list[float] = []
         label_counts: list[int] = []
         seconds = 0.0
         with phase("Scoring", len(scored)) as scoring:
             for block in row_blocks(scored):
-                sources, cut = self.source_ids(block)
-                targets, _ = self.target_ids(block)
-                cuts.add((row.key for row in block), cut)
+                learned = self.as_learned(block)
+                sources, _ = self.source_ids(learned)
+                targets, _ = self.target_ids(learned)
                 losses += self._losses(sources, targets, executor)
                 label_counts += [len(target) - 1 for target in targets]
                 started = time.perf_counter()
-                outputs += self.outputs(block, sources, executor, options)
+                outputs += self.scored_answers(block, executor, options)
                 seconds += time.perf_counter() - started
                 scoring.advance(len(block))
 
@@ -194,15 +205,20 @@ class BaseSeq2Seq(Predictor):
             return self._scores([results[position] for position in positions])[0]
 
         def details(position: int, row: Row) -> dict[str, Any]:
-            return {
+            output = outputs[position]
+            record = {
                 "reference": list(row.targets),
-                "output": outputs[position].text,
+                "output": output.text,
                 "statistics": statistics[position],
             }
+            return record | {"faults": sorted(output.faults)} if output.faults else record
 
-        unfinished = sum(output.unfinished for output in outputs)
-        scores["generation"] = {"seconds": seconds, "unfinished": unfinished}
-        warnings = self._limit_messages(cuts, unfinished)
+        troubles = Troubles()
+        for row, output in zip(scored, outputs, strict=True):
+            troubles.add(row.key, row, output)
+        warnings = troubles.limit_messages(self.max_length) + troubles.fault_messages()
+        faults = {fault: troubles.faults[fault].count for fault in self.counted_faults}
+        scores["generation"] = {"seconds": seconds, "unfinished": troubles.unfinished, **faults}
         return Evaluation(scores, scored, details, warnings, _shown_samples(scored, outputs), scores_of)
 
     def _scores(self, results: list[_Result]) -> tuple[Scores, dict[int, Scores]]:
@@ -231,29 +247,6 @@ def _shown_samples(rows: list[Row], outputs: list[Output]) -> list[dict[str, str
         {"source": rows[p].text, "output": outputs[p].text, "reference": rows[p].targets[0]}
         for p in positions
     ]
-
-
-class Translating(BaseSeq2Seq):
-    translates = True
-
-    def score_texts(self, texts: list[str], rows: list[Row]) -> TextScores:
-        references = [row.targets for row in rows]
-        lang = base_language(rows[0].target_lang or UNDETERMINED)  # chooses BLEU's tokenizer
-        scores, signatures = generation.translation(texts, references, lang)
-        return TextScores(scores, generation.translation_rows(texts, references, lang), signatures)
-
-    def reading(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
-        """Where the run knows only one source language, or one target, it need not be given again."""
-        trained = {
-            "source_lang": {source for source, _ in self.directions},
-            "target_lang": {target for _, target in self.directions},
-        }
-        known = {}
-        for option, langs in trained.items():
-            named = langs - {UNDETERMINED}
-            if getattr(options, option) is None and len(named) == 1:
-                known[option] = named.pop()
-        return options.model_copy(update=known)
 
 
 class Summarizing(BaseSeq2Seq):

@@ -11,8 +11,9 @@ from glotfit.exporters.format import Exported, ExportJob, Format, StandIn, run_s
 from glotfit.exporters.trim import Trimmable
 from glotfit.runs.predictions import Record
 from glotfit.tasks.seq2seq import snippets
-from glotfit.tasks.seq2seq.base import Output
+from glotfit.tasks.seq2seq.output import Output
 from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor
+from glotfit.tasks.seq2seq.translation.markers import SAMPLE_OF_MARKERS
 
 
 def _write_ctranslate2(job: ExportJob[Seq2SeqPredictor]) -> Exported:
@@ -63,10 +64,13 @@ class Seq2SeqExporting(Exporting[Seq2SeqPredictor]):
         return {ctranslate2.CTRANSLATE2: _write_ctranslate2, **super().writers()}
 
     def trimmable(self, predictor: Seq2SeqPredictor) -> Trimmable:
+        prompts = [predictor.frame(*direction).prefix for direction in predictor.directions]
+        if predictor.translates:
+            prompts.append(SAMPLE_OF_MARKERS)
         return Trimmable(
             predictor.tokenizer,
             predictor.model.config,
-            prompts=[predictor.frame(*direction).prefix for direction in predictor.directions],
+            prompts=prompts,
             language_tokens=set(predictor.framer.tokens.values()),
             target_side=predictor.target_side,
         )
@@ -81,6 +85,8 @@ class Seq2SeqExporting(Exporting[Seq2SeqPredictor]):
 
 class TranslatorExporting(Seq2SeqExporting):
     models = "translation"
+    # The outputs are compared one for one, so none may be made again because it broke a placeholder.
+    check_options: ClassVar = {"protect_placeholders": False, "split_sentences": False}
 
     def stored_row(self, record: Record, predictor: Seq2SeqPredictor) -> Row | None:
         """A record has only the key of its pair, such as en-pt-BR, where either code may hold a dash."""

@@ -19,10 +19,12 @@ from glotfit.models.sequences import BatchLayout, Ids, Sequences
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.base import Executor
 from glotfit.tasks.seq2seq import snippets
-from glotfit.tasks.seq2seq.base import BaseSeq2Seq, Output, Summarizing, Translating
+from glotfit.tasks.seq2seq.base import BaseSeq2Seq, Summarizing
 from glotfit.tasks.seq2seq.frames import Frame, Framer
 from glotfit.tasks.seq2seq.info import Direction, Seq2SeqInfo
+from glotfit.tasks.seq2seq.output import Output
 from glotfit.tasks.seq2seq.rows import CACHED_DIRECTIONS
+from glotfit.tasks.seq2seq.translating import Translating
 from glotfit.tasks.sizes import FLOAT_BYTES, require_memory
 from glotfit.tokens import save_tokenizer
 
@@ -76,7 +78,9 @@ class Seq2SeqPredictor(BaseSeq2Seq):
         framer = Framer(
             model.config, tokenizer, cls.translates, info.prefix, info.added_languages, generation
         )
-        return cls(model, framer, info.pairs, info.max_length, info.max_target_length, plain)
+        predictor = cls(model, framer, info.pairs, info.max_length, info.max_target_length, plain)
+        predictor.text_rules = info.text_rules
+        return predictor
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.model.save_pretrained(folder)
@@ -91,6 +95,8 @@ class Seq2SeqPredictor(BaseSeq2Seq):
         }
         if self.framer.generation:
             keys["own_generation"] = True
+        if self.text_rules.placeholders:
+            keys["text_rules"] = self.text_rules.model_dump()
         return keys
 
     def snippet(self) -> str:

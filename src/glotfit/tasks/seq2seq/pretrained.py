@@ -12,6 +12,7 @@ from glotfit.models.loading.lengths import own_limit
 from glotfit.models.loading.origin import stated
 from glotfit.tasks.base import Predictor, Pretrained
 from glotfit.tasks.seq2seq.frames import Framer
+from glotfit.tasks.seq2seq.info import TextRules
 from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor, Summarizer, Translator
 from glotfit.tasks.seq2seq.rows import complete_direction
 
@@ -24,6 +25,7 @@ class PretrainedSeq2Seq(Pretrained):
     predictor_class: ClassVar[type[Seq2SeqPredictor]]
     # The library's name for the task, in a configuration and on a card.
     library_task: ClassVar[str]
+    text_rules: ClassVar[TextRules] = TextRules()
 
     def misfit(self, config: Any) -> str | None:
         if not config.is_encoder_decoder:
@@ -53,7 +55,9 @@ class PretrainedSeq2Seq(Pretrained):
         translates = self.predictor_class.translates
         framer = Framer(model.config, tokenizer, translates, prefix, {}, model.generation_config)
         limit = own_limit(folder)
-        return self.predictor_class(model, framer, framer.own_directions(), limit, limit, plain)
+        predictor = self.predictor_class(model, framer, framer.own_directions(), limit, limit, plain)
+        predictor.text_rules = self.text_rules
+        return predictor
 
     def prepare_export(self, predictor: Predictor, options: ExportOptions) -> None:
         """An export's code needs the frame of a language pair."""
@@ -70,6 +74,8 @@ class PretrainedSeq2Seq(Pretrained):
 class PretrainedTranslator(PretrainedSeq2Seq):
     predictor_class = Translator
     library_task = "translation"
+    # Such models have learned from single sentences, and copy a number in brackets.
+    text_rules = TextRules.chosen(protect_placeholders=True, split_sentences=True)
 
     def is_of_family(self, config: Any) -> bool:
         return config.model_type in _TRANSLATING_FAMILIES

@@ -1,9 +1,10 @@
 """What the report, the card and `compare` say of translation and summarization."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,13 +12,14 @@ from glotfit.data.languages import canonical
 from glotfit.metrics import bootstrap, generation
 from glotfit.metrics.bootstrap import Measure
 from glotfit.metrics.groups import Scores, members
-from glotfit.metrics.score import Score
 from glotfit.report.html import charts
 from glotfit.report.html.parts import (
     EXAMPLES,
     NO_TEXTS,
     Example,
+    HtmlTable,
     Quote,
+    Remark,
     Section,
     language_fact,
     pair_languages,
@@ -27,6 +29,10 @@ from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
 from glotfit.runs.results import Results
 from glotfit.tasks.seq2seq.info import Seq2SeqInfo
+from glotfit.tasks.seq2seq.translation.faults import FAULTS
+
+# With a larger share of faulty outputs, the verdict is not good, whatever the score.
+_ALARMING_SHARE = 0.2
 
 
 class Seq2SeqReporting(Reporting, ABC):
@@ -65,8 +71,10 @@ class Seq2SeqReporting(Reporting, ABC):
 
         order = np.argsort(values, kind="stable")
         count = min(EXAMPLES // 2, (len(records) + 1) // 2)
-        worst = [_example(records[row], score, values[row]) for row in order[:count]]
-        best = [_example(records[row], score, values[row]) for row in order[::-1][:count]]
+        worst, best = (
+            [_example(records[row], {score.title: score.format(values[row])}) for row in rows[:count]]
+            for rows in (order, order[::-1])
+        )
         note = "A low score can also mean a free or misaligned reference."
         yield Section("The worst outputs", note, examples=worst)
         yield Section("The best outputs", examples=best)
@@ -80,6 +88,46 @@ class TranslateReporting(Seq2SeqReporting):
     pipeline_tag = "translation"
     has_language_pairs = True
     row_score = "chrf"
+    fields_without_text = Seq2SeqReporting.fields_without_text | {"faults"}
+
+    def remarks(self, results: Results, split: str, records: list[Record]) -> Iterator[Remark]:
+        counts = Counter(fault for record in records for fault in record.get("faults", ()))
+        if counts:
+            listed = ", ".join(
+                f"{counts[name]:,} {FAULTS[name].title.lower()}" for name in FAULTS if counts[name]
+            )
+            faulty = sum("faults" in record for record in records)
+            tone: Any = "bad" if faulty > _ALARMING_SHARE * len(records) else "plain"
+            yield Remark(tone, f"{faulty:,} of {len(records):,} outputs have a fault: {listed}.")
+
+    def sections(self, results: Results, split: str, records: list[Record]) -> Iterator[Section]:
+        yield from super().sections(results, split, records)
+        if not FAULTS.keys() <= results.metrics[split].get("generation", {}).keys():
+            return  # a run from before they were counted
+        table = HtmlTable(["Languages", "Rows", *(fault.title for fault in FAULTS.values())], [])
+        for key, rows in members([record["lang"] for record in records]).items():
+            counts = Counter(fault for row in rows for fault in records[row].get("faults", ()))
+            table.rows.append([key, f"{len(rows):,}", *(f"{counts[name]:,}" for name in FAULTS)])
+        shown = [record for record in records if "faults" in record and "text" in record][:EXAMPLES]
+        examples = [
+            _example(record, {"fault": ", ".join(FAULTS[name].title.lower() for name in record["faults"])})
+            for record in shown
+        ]
+        note = "These show without a reference, so predict counts them too. A copy is right for a name."
+        yield Section("Faulty outputs", note, tables=[table], examples=examples)
+
+    def card_sections(self, info: ModelInfo) -> Iterator[str]:
+        rules = Seq2SeqInfo.of(info).text_rules
+        sentences = []
+        if rules.split_sentences:
+            sentences.append("Give the model one sentence at a time.")
+        if rules.marks:
+            sentences.append(
+                "It was trained with `[1]`, `[2]` and so on in the place of format strings, tags, URLs and "
+                "code, counted in the source's order. Replace them likewise, and put them back afterwards."
+            )
+        if sentences:
+            yield f"## Input\n\n{' '.join(sentences)} `glotfit predict` does this for you."
 
     def measures(self, results: Results, records: list[Record]) -> dict[str, Measure]:
         statistics = self.statistics(results, records)
@@ -123,8 +171,8 @@ def _texts(records: list[Record]) -> tuple[list[str], list[list[str]]]:
     return [record["output"] for record in records], [record["reference"] for record in records]
 
 
-def _example(record: Record, score: Score, value: float) -> Example:
+def _example(record: Record, facts: dict[str, str]) -> Example:
     source_lang, target_lang = pair_languages(record["lang"])
     quotes = [Quote("Source", record["text"], source_lang), Quote("Output", record["output"], target_lang)]
     quotes += [Quote("Reference", reference, target_lang) for reference in record["reference"]]
-    return Example({score.title: score.format(value), **language_fact(record["lang"])}, quotes)
+    return Example(facts | language_fact(record["lang"]), quotes)

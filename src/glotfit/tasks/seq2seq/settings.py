@@ -37,6 +37,12 @@ class Seq2SeqSettings(TrainSettings):
 
 class TranslateSettings(Seq2SeqSettings):
     both_directions: bool = Field(False, description="also train and score each pair in reverse")
+    split_sentences: bool | None = Field(
+        None, description="translate a sentence at a time; by default unless the pairs are whole passages"
+    )
+    protect_placeholders: bool | None = Field(
+        None, description="keep formats, tags, URLs and code as they are; by default unless the pairs do not"
+    )
 
     @property
     def reverses_rows(self) -> bool:

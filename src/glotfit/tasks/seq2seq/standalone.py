@@ -12,9 +12,11 @@ from glotfit.errors import SettingsError, missing_extra, unreadable_export
 from glotfit.runs import disk
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.base import Executor, Predictor
-from glotfit.tasks.seq2seq.base import BaseSeq2Seq, Output, Summarizing, Translating
+from glotfit.tasks.seq2seq.base import BaseSeq2Seq, Summarizing
 from glotfit.tasks.seq2seq.frames import Frame
 from glotfit.tasks.seq2seq.info import Seq2SeqInfo
+from glotfit.tasks.seq2seq.output import Output
+from glotfit.tasks.seq2seq.translating import Translating
 
 
 class CTranslate2Info(Seq2SeqInfo):
@@ -43,6 +45,7 @@ class CTranslate2Model(BaseSeq2Seq):
         self.directions = info.pairs
         self.max_length = info.max_length
         self.max_target_length = info.max_target_length
+        self.text_rules = info.text_rules
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """A translator cannot be pickled, so a copy opens the files again."""

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,11 @@ from glotfit.runs.records import find_model_info
 from glotfit.tasks.base import Start, enough_epochs
 from glotfit.tasks.seq2seq import defaults, languages
 from glotfit.tasks.seq2seq.frames import Framer
-from glotfit.tasks.seq2seq.info import Direction, Seq2SeqInfo
+from glotfit.tasks.seq2seq.info import Direction, Seq2SeqInfo, TextRules
 from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor
 from glotfit.tasks.seq2seq.rows import Selection
-from glotfit.tasks.seq2seq.settings import Seq2SeqSettings
+from glotfit.tasks.seq2seq.settings import Seq2SeqSettings, TranslateSettings
+from glotfit.tasks.seq2seq.translation import choosing, markers
 from glotfit.tasks.spec import TaskSpec
 
 DEFAULT_BEAMS = 4
@@ -94,6 +96,8 @@ def start(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Corpus, notify: 
 
     max_length, max_target_length = _length_limits(kind.spec, folder, settings)
     predictor = kind.predictor_class(model, framer, directions, max_length, max_target_length, settings.plain)
+    if isinstance(settings, TranslateSettings):
+        predictor.text_rules = _text_rules(settings, rows, row_counts.total(), notify)
     batch_size = settings.batch_size or kind.batch_size
     beams = settings.beams or DEFAULT_BEAMS
     max_output_length = settings.max_output_length or _default_output_length(predictor, rows)
@@ -113,10 +117,28 @@ def start(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Corpus, notify: 
     steps_in_epoch = math.ceil(row_counts.total() / batch_size)
     settings = settings.with_epochs(enough_epochs(steps_in_epoch, least=1, most=3, wanted_steps=3000))
 
+    as_read = markers.marked_text if predictor.text_rules.marks else str
     findings += tokenizer_findings(
-        kind.spec.reading(), corpus.train, tokenizer, max_length, max_target_length, cut=False
+        kind.spec.reading(),
+        corpus.train,
+        tokenizer,
+        max_length,
+        max_target_length,
+        cut=False,
+        as_read=as_read,
     )
     return Start(predictor, settings, findings, folder)
+
+
+def _text_rules(settings: TranslateSettings, rows: Iterable[Row], count: int, notify: Notify) -> TextRules:
+    # An odd step, as --both-directions alternates between the two.
+    sample = list(islice(rows, 0, None, (count // choosing.JUDGED_ROWS) | 1))
+    protects, splits = settings.protect_placeholders, settings.split_sentences
+    if protects is None:
+        protects = choosing.should_protect(sample, notify)
+    if splits is None:
+        splits = choosing.should_split(sample, notify)
+    return TextRules.chosen(protects, splits)
 
 
 def _scored_directions(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Corpus) -> list[Direction]:
@@ -183,7 +205,7 @@ def _default_output_length(predictor: Seq2SeqPredictor, rows: Iterable[Row]) -> 
     longest = heapq.nlargest(
         LONGEST_TARGETS, rows, key=lambda row: len(row.targets[0].encode(errors="replace"))
     )
-    targets, _ = predictor.target_ids(longest)
+    targets, _ = predictor.target_ids(predictor.as_learned(longest))
     length = max(LEAST_OUTPUT_LENGTH, math.ceil(1.25 * max(map(len, targets))))
     positions = getattr(predictor.model.config, "max_position_embeddings", None)
     if positions is None:

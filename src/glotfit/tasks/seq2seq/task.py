@@ -58,8 +58,9 @@ class Seq2Seq(Task):
     def _tokenize(self, rows: Iterable[Row]) -> Iterator[dict[str, np.ndarray]]:
         pair_numbers: dict[str, int] = {}
         for block in row_blocks(track(rows, "Tokenizing")):
-            sources, source_cut = self.predictor.source_ids(block)
-            targets, target_cut = self.predictor.target_ids(block)
+            learned = self.predictor.as_learned(block)
+            sources, source_cut = self.predictor.source_ids(learned)
+            targets, target_cut = self.predictor.target_ids(learned)
             pairs = [pair_numbers.setdefault(row.key, len(pair_numbers)) for row in block]
             yield {
                 **ragged("source", sources),

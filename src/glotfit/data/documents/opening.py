@@ -1,0 +1,54 @@
+"""Which format `--out` asks for, and opening the input in it."""
+
+from contextlib import ExitStack
+from pathlib import PurePath
+
+from glotfit.config.data import DataOptions
+from glotfit.data.documents.android import AndroidStrings
+from glotfit.data.documents.document import Document
+from glotfit.data.documents.locales import JsonLocale
+from glotfit.data.documents.markdown import Markdown
+from glotfit.data.documents.po import Catalogue
+from glotfit.data.documents.subtitles import Srt, WebVtt
+from glotfit.data.documents.xliff import Xliff
+from glotfit.data.formats import open_text
+from glotfit.data.sources.decoding import Text
+from glotfit.data.sources.listing import exists
+from glotfit.data.sources.source import Source, is_pipe
+from glotfit.data.sources.streams import Content
+from glotfit.errors import DataError
+from glotfit.runs.outputs import local_path
+
+_KINDS: tuple[type[Document], ...] = (Catalogue, Xliff, AndroidStrings, Srt, WebVtt, JsonLocale, Markdown)
+KIND_OF_ENDING = {ending: kind for kind in _KINDS for ending in kind.endings}
+
+
+def read_text(source: Source, options: DataOptions, stack: ExitStack, columns: frozenset[str]) -> Text:
+    """`columns` are the names by which JSON is known as a table."""
+    return open_text(Content(source, options, stack, columns))
+
+
+def own_kind(text: Text) -> type[Document] | None:
+    """The format that the file can come back in, if there is one. Any text would pass for Markdown."""
+    ending = PurePath(text.content.source.filename).suffix.lower()
+    kinds = (kind for kind in _KINDS if kind is not Markdown or ending in kind.endings)
+    return next((kind for kind in kinds if kind.recognises(text)), None)
+
+
+def earlier_translation(kind: type[Document], out: str, options: DataOptions) -> Document | None:
+    """The file that `out` would replace, if it has translations that are to be kept."""
+    path = local_path(out)
+    name = out if path is None else str(path)
+    if not kind.has_keys or is_pipe(name) or not exists(name):
+        return None
+    limits = options.model_dump(include={"max_field_mb", "max_nesting", "max_expansion"})
+    if kind is JsonLocale:
+        limits["input_format"] = "locale"
+    try:
+        with ExitStack() as stack:
+            text = read_text(Source(name), DataOptions.parse(limits), stack, frozenset())
+            return kind(text) if kind.recognises(text) else None
+    except DataError as error:
+        raise DataError(
+            f"{error}\nThe translations in this file are to be kept. To replace it instead, remove it."
+        ) from None

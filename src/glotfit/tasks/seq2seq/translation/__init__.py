@@ -1,0 +1,1 @@
+"""What a translator does around its model: sentences, markers, verifying and counting faults."""

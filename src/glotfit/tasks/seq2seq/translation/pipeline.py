@@ -1,0 +1,202 @@
+"""From texts to verified translations, in as few batches of the model as possible.
+
+Each step takes what the one before could not translate soundly:
+
+1. the whole text as it is written, where that is how the model learned it;
+2. each sentence, with markers in the place of its placeholders;
+3. the words between a sentence's placeholders, piece by piece;
+4. the sentence stays as it is.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from glotfit.data import Row
+from glotfit.data.documents.rules import Rules
+from glotfit.data.edits import Edit, edited
+from glotfit.data.placeholders import Placeholder, find_placeholders, fused
+from glotfit.tasks.seq2seq.codes import base_language
+from glotfit.tasks.seq2seq.output import Output
+from glotfit.tasks.seq2seq.translation import markers, spans
+from glotfit.tasks.seq2seq.translation.spans import Span
+
+Generate = Callable[[list[Row]], list[Output]]
+
+# How deep ICU choices may lie in each other. Those below are kept as they are.
+_DEEPEST_CHOICE = 4
+
+
+@dataclass
+class _Text:
+    """A row on its way, with what has been noted of the outputs that went into it."""
+
+    row: Row
+    rules: Rules | None  # for a text from a file that is written back
+    outputs: list[Output] = field(default_factory=list)
+    faults: set[str] = field(default_factory=set)
+    translation: str | None = None
+
+    def result(self) -> Output:
+        return Output(
+            self.row.text if self.translation is None else self.translation,
+            tokens=sum(output.tokens for output in self.outputs),
+            unfinished=any(output.unfinished for output in self.outputs),
+            cut=any(output.cut for output in self.outputs),
+            faults=frozenset(self.faults.union(*(output.faults for output in self.outputs))),
+        )
+
+
+@dataclass(eq=False)
+class _Sentence:
+    owner: _Text
+    span: Span
+    reserved: str  # characters that its translation must not add
+    translation: str | None = None
+
+    @property
+    def row(self) -> Row:
+        return replace(self.owner.row, text=markers.marked(self.span))
+
+    def part(self, span: Span) -> "_Sentence":
+        return _Sentence(self.owner, span, self.reserved)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    would_be_cut: Callable[[list[Row]], list[bool]]
+    splits: bool  # every text into sentences, and not only one that would be cut
+    marks: bool  # whether the model learned with markers
+    verifies: bool  # the placeholders of a text that is not from a file
+
+    def translate(self, rows: Sequence[Row], generate: Generate, depth: int = 0) -> list[Output]:
+        """One output for each row. A row whose `extra` is `Rules` is a message of a file."""
+        texts = [_Text(row, row.extra if isinstance(row.extra, Rules) else None) for row in rows]
+        self._as_written([text for text in texts if self._is_read_as_written(text)], generate)
+        open_texts = [text for text in texts if text.translation is None]
+        if depth < _DEEPEST_CHOICE:
+            self._branches(open_texts, generate, depth)
+
+        wholes = [self._whole(text) for text in open_texts]
+        sentences = self._fitting([self._sentences(whole) for whole in wholes])
+        _with_markers([sentence for own in sentences for sentence in own], generate)
+        _in_pieces([each for own in sentences for each in own if each.translation is None], generate)
+        for whole, own in zip(wholes, sentences, strict=True):
+            translated = [(each.span, each.translation) for each in own if each.translation is not None]
+            whole.owner.translation = spans.joined(whole.span, translated)
+        return [text.result() for text in texts]
+
+    def parts(self, rows: Sequence[Row]) -> list[list[Row]]:
+        """For each row, about what the model will read of it."""
+        wholes = [self._whole(_Text(row, None)) for row in rows]
+        sentences = self._fitting([self._sentences(whole) for whole in wholes])
+        return [[sentence.row for sentence in own] for own in sentences]
+
+    def _placeholders(self, text: _Text) -> list[Placeholder]:
+        return find_placeholders(text.row.text) if self.verifies or text.rules else []
+
+    def _whole(self, text: _Text) -> _Sentence:
+        placeholders = self._placeholders(text)
+        reserved = markers.reserved_characters(placeholders) + (text.rules.reserved if text.rules else "")
+        return _Sentence(text, Span.of(text.row.text, fused(placeholders)), reserved)
+
+    def _is_read_as_written(self, text: _Text) -> bool:
+        placeholders = self._placeholders(text)
+        if text.rules or (placeholders and self.marks) or any(each.branches for each in placeholders):
+            return False
+        if not self.splits:
+            return True
+        return "\n" not in text.row.text.strip() and len(self._sentences(self._whole(text))) < 2
+
+    def _as_written(self, texts: list[_Text], generate: Generate) -> None:
+        is_cut = self.would_be_cut([text.row for text in texts])
+        fitting = [text for text, cut in zip(texts, is_cut, strict=True) if not cut]
+        for text, output in zip(fitting, generate([text.row for text in fitting]), strict=True):
+            if markers.keeps_placeholders(self._whole(text).span, output.text):
+                text.outputs.append(output)
+                text.translation = output.text
+
+    def _branches(self, texts: list[_Text], generate: Generate, depth: int) -> None:
+        """Translate the messages inside ICU choices. Each choice is then a placeholder like any other."""
+        places = [
+            (text, start, end)
+            for text in texts
+            for placeholder in self._placeholders(text)
+            for start, end in placeholder.branches
+        ]
+        if not places:
+            return
+        rows = []
+        for text, start, end in places:
+            outer = text.rules or Rules()
+            rules = replace(outer, reserved=outer.reserved + "{}#'")
+            rows.append(replace(text.row, text=markers.branch_text(text.row.text, start, end), extra=rules))
+        outputs = self.translate(rows, generate, depth + 1)
+        # From the end, so that the positions before stay right.
+        for (text, start, end), output in reversed(list(zip(places, outputs, strict=True))):
+            text.outputs.append(output)
+            branch = Edit(start, end, markers.as_branch(output.text))
+            text.row = replace(text.row, text=edited(text.row.text, [branch]))
+
+    def _sentences(self, whole: _Sentence) -> list[_Sentence]:
+        rules = whole.owner.rules or Rules()
+        blocks = [whole.part(block) for block in spans.to_translate(spans.blocks(whole.span, rules.wrapped))]
+        return [sentence for block in blocks for sentence in _split(block)] if self.splits else blocks
+
+    def _fitting(self, texts: list[list[_Sentence]]) -> list[list[_Sentence]]:
+        """The sentences of each text, with those that would be cut divided until they fit."""
+        divided: dict[_Sentence, list[_Sentence]] = {}
+        unchecked = [sentence for own in texts for sentence in own]
+        while unchecked:
+            is_cut = self.would_be_cut([sentence.row for sentence in unchecked])
+            too_long = [sentence for sentence, cut in zip(unchecked, is_cut, strict=True) if cut]
+            unchecked = []
+            for sentence in too_long:
+                if (parts := _divided(sentence)) is not None:
+                    divided[sentence] = parts
+                    unchecked += parts
+
+        def leaves(sentences: list[_Sentence]) -> Iterator[_Sentence]:
+            for sentence in sentences:
+                yield from leaves(divided[sentence]) if sentence in divided else [sentence]
+
+        return [list(leaves(own)) for own in texts]
+
+
+def _with_markers(sentences: list[_Sentence], generate: Generate) -> None:
+    outputs = generate([sentence.row for sentence in sentences])
+    for sentence, output in zip(sentences, outputs, strict=True):
+        text = markers.restored(sentence.span, output.text, sentence.reserved)
+        if text is not None:
+            sentence.translation = spans.rewrapped(sentence.span, text)
+        if text is not None or not sentence.span.placeholders:  # else the next step's outputs count
+            sentence.owner.outputs.append(output)
+
+
+def _in_pieces(sentences: list[_Sentence], generate: Generate) -> None:
+    """The placeholders keep their order, so only the model's own words can still break the text."""
+    pieces = {
+        sentence: [sentence.part(piece) for piece in spans.pieces(sentence.span)]
+        for sentence in sentences
+        if sentence.span.placeholders
+    }
+    _with_markers([piece for own in pieces.values() for piece in own], generate)
+    for sentence in sentences:
+        # A model ends even a few words as it would a sentence.
+        own = [(piece.span, (piece.translation or "").rstrip(".。 ")) for piece in pieces.get(sentence, [])]
+        if own and all(text for _, text in own):
+            sentence.translation = spans.joined(sentence.span, own)
+            sentence.owner.faults.add("repaired")
+        else:
+            sentence.owner.faults.add("untranslated")
+
+
+def _split(block: _Sentence) -> list[_Sentence]:
+    lang = base_language(block.owner.row.lang)
+    return [block.part(span) for span in spans.to_translate(spans.sentences(block.span, lang))]
+
+
+def _divided(sentence: _Sentence) -> list[_Sentence] | None:
+    if len(several := _split(sentence)) > 1:
+        return several
+    halves = spans.halves(sentence.span)
+    return None if halves is None else [sentence.part(half) for half in halves]

@@ -1,0 +1,56 @@
+from pathlib import Path
+
+import pytest
+
+import glotfit
+from glotfit.tasks.seq2seq.output import Output
+from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor
+
+
+class Scripted:
+    """A real model with a function from text to text for its network. `read` is what that was given."""
+
+    def __init__(self, model):
+        self.model = model
+        self.write = str.upper
+        self.read = []
+
+    def outputs(self, rows, *others):
+        self.read += [row.text for row in rows]
+        return [Output(self.write(row.text), tokens=1, unfinished=False) for row in rows]
+
+    def __call__(self, text, **options):
+        return self.model([text], **{"source_lang": "en", "target_lang": "de"} | options)[0]
+
+    def file(self, name, content, out=None, **options):
+        """The text of the translated file."""
+        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+        out = Path(out or f"out{Path(name).suffix}")
+        self.model.predict(Path(name), out=out, **{"source_lang": "en", "target_lang": "de"} | options)
+        return out.read_bytes().decode()
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def untrained_translator(encoder_decoder):
+    return glotfit.load(encoder_decoder("t5"), task="translate")
+
+
+@pytest.fixture
+def script(monkeypatch):
+    def script(model):
+        scripted = Scripted(model)
+        monkeypatch.setattr(Seq2SeqPredictor, "outputs", scripted.outputs)
+        return scripted
+
+    return script
+
+
+@pytest.fixture
+def translator(script, untrained_translator):
+    """It writes in capitals, unless a test sets `write`."""
+    return script(untrained_translator)
