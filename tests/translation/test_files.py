@@ -382,6 +382,7 @@ def test_an_out_file_that_cannot_be_merged_is_left_alone(translator, name, earli
     ("name", "content", "options", "message"),
     [
         ("a.srt", SRT, {"out": "out.vtt"}, r"(?s)asks for WebVTT.*ends in \.srt"),
+        ("a.po", "", {}, "a.po is empty"),
         ("a.csv", "text\none\n", {"out": "out.po"}, r"(?s)asks for a PO file.*\.csv"),
         ("a.po", PO, {"out": "out.txt", "paragraphs": True}, "--paragraphs is for plain text"),
         ("a.po", PO.replace('"Geöffnet"', '"Ge"öff"net"'), {}, "a.po, line 22"),

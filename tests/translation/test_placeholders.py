@@ -39,7 +39,15 @@ PLACEHOLDERS = [
         "{n, number, ::percent}",
     ),
     *("<br/>", "<img src='a>b'>", "&nbsp;", "&#39;", "<code>a b</code>", "`a b`", "``a ` b``", "--dry-run"),
-    *("https://example.org/a_(b)?c=d#e", "www.example.org", "help@example.org", "[1]", "👩‍👩‍👧", "❤️"),
+    *(
+        "https://example.org/a_(b)?c=d#e",
+        "www.example.org",
+        "help@example.org",
+        "\x1b[1;32m",
+        "[1]",
+        "👩‍👩‍👧",
+        "❤️",
+    ),
 ]
 
 

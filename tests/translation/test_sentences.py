@@ -111,6 +111,13 @@ def test_faults(source, output, lang, faults):
     assert faults_of(source, output, lang, may_copy=False) == faults
 
 
+def test_an_unknown_token_in_an_output_is_a_fault(untrained_translator):
+    predictor = untrained_translator._loaded.predictor
+    word, unknown, end = predictor.tokenizer.convert_tokens_to_ids(["rot", "<unk>", "</s>"])
+    assert predictor._decode([word, unknown, end]).faults == {"unknown_token"}
+    assert predictor._decode([word, end, unknown]).faults == set()
+
+
 def test_predict_and_evaluate_count_the_faults(translator, capsys):
     outputs = {"a": "gut", "b": "und und und und", "c": "", "d": "d", "e": "хорошо", "f": "тоже"}
     translator.write = outputs.get

@@ -56,6 +56,8 @@ def find_document(
         text = opening.read_text(source, options, stack, frozenset(map(names.folded, trained)))
         if destination and kind and kind.recognises(text):
             document = kind(text, opening.earlier_translation(kind, destination.name, options))
+        elif is_required and not text.head.strip():
+            raise DataError(f"{text.name} is empty. The export or download may have failed.")
         elif kind and is_required:
             raise DataError(f"--out asks for {kind.title}, which {text.name} is not.\n{_fitting_out(text)}")
         elif not options.paragraphs:

@@ -66,6 +66,7 @@ _PLACEHOLDER = regex.compile(
     | {_PRINTF}
     | \$t\([^()]*+\) | \$[A-Za-z_][A-Za-z0-9_]*+\$?         # i18next's, a shell's and Chrome's
     | (?<![\w-])--[a-z][a-z0-9-]*+                          # a command's flag
+    | \x1b\[[0-9;]*+[A-Za-z]                                # a terminal's colour
     | {MARKER.pattern.replace(" ", "[ ]")}
     | {_EMOJI}
     """,

@@ -11,6 +11,7 @@ from glotfit.data.documents.rules import Rules
 from glotfit.data.edits import Edit, edited
 from glotfit.data.sources.decoding import Text
 
+_INDENT = re.compile(r"[ \t]*")
 _BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
@@ -84,5 +85,5 @@ class Document(ABC):
 
     def indent_at(self, position: int) -> str | None:
         """The space before `position` on its line. None if something else stands there."""
-        before = self.source[self.line_starts[self.line_at(position) - 1] : position]
-        return None if before.strip() else before
+        indent = _INDENT.fullmatch(self.source, self.line_starts[self.line_at(position) - 1], position)
+        return indent[0] if indent else None

@@ -71,8 +71,14 @@ class Translating(BaseSeq2Seq):
         for row, output in zip(rows, super().answers(rows, executor, options), strict=True):
             may_copy = row.lang != UNDETERMINED and same_language(row.lang, row.target_lang)
             faults = faults_of(row.text, output.text, row.target_lang, may_copy)
-            checked.append(replace(output, faults=frozenset(faults)))
+            checked.append(replace(output, faults=output.faults | faults))
         return checked
+
+    def _decode(self, ids: list[int]) -> Output:
+        output = super()._decode(ids)
+        if self.tokenizer.unk_token_id in ids[: output.tokens]:  # decoding leaves it out
+            return replace(output, faults=frozenset({"unknown_token"}))
+        return output
 
     def columns(self, output: Output) -> dict[str, Any]:
         if "untranslated" in output.faults:

@@ -19,6 +19,9 @@ FAULTS = {
     "empty": Fault("Empty", "with a sentence for which the model wrote nothing"),
     "copies": Fault("Copied", "with a copy of a source sentence, which is right only for names and the like"),
     "wrong_script": Fault("In the wrong script", "in the wrong script for the target language"),
+    "unknown_token": Fault(
+        "Missing a character", "with a gap where the model's vocabulary lacks a character, as T5's lacks Ä"
+    ),
     "repaired": Fault(
         "Repaired", "repaired, as the model lost or misplaced a placeholder. Check the word order"
     ),
@@ -28,6 +31,7 @@ FAULTS = {
 # Four times the same word or more, or three times the same phrase.
 _LOOP = regex.compile(r"(?s)(.{3,14}?)\1{3,}|(.{15,200}?)\2{2,}")
 _WORD = regex.compile(r"[\p{L}\p{M}]+")
+_NO_WORD = regex.compile(r"\W+")
 _LETTER = regex.compile(r"\p{L}")
 # The Unicode scripts of those writing systems that are not one script.
 _MIXED_SCRIPTS = {
@@ -54,7 +58,7 @@ def faults_of(source: str, output: str, target_lang: str, may_copy: bool) -> set
 
 
 def _loops(text: str) -> bool:
-    words = regex.sub(r"\W+", " ", f"{text.casefold()} ")
+    words = _NO_WORD.sub(" ", f"{text.casefold()} ")
     return any(_LETTER.search(loop[0]) for loop in _LOOP.finditer(words))
 
 

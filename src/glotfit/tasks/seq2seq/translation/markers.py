@@ -20,6 +20,7 @@ from glotfit.tasks.seq2seq.translation.spans import UNSPACED, Span
 # A text with such a placeholder is read by a program, which one more of these characters would mislead.
 _SYNTAX = ("%", "{}", "<>", "`")
 _WORD_CHARACTER = regex.compile(r"\w")
+_SPACES = regex.compile(r"[ \t\r\n]+")
 _APOSTROPHE = regex.compile(r"(?<=\p{L})''?(?=[\p{L}\[])")
 _ICU_ARGUMENT = regex.compile(r"(?<![{%$])\{[\w#]")
 _WRAP_WITHOUT_SPACE = regex.compile(rf"(?<={UNSPACED.pattern})\r?\n\s*(?={UNSPACED.pattern})")
@@ -55,7 +56,7 @@ def _with_placeholders(text: str) -> Span:
 
 
 def _on_one_line(text: str) -> str:
-    return regex.sub(r"[ \t\r\n]+", " ", _WRAP_WITHOUT_SPACE.sub("", text)).strip()
+    return _SPACES.sub(" ", _WRAP_WITHOUT_SPACE.sub("", text)).strip()
 
 
 def marked_pair(source: str, target: str) -> tuple[str, str]:

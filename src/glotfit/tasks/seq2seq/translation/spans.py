@@ -30,6 +30,7 @@ _BULLET = regex.compile(rf"[\s{_TAG}]*+{_ITEM}")
 # Where an overlong sentence is divided, the best place first. Each match is where the second half begins.
 _MIDDLES = [regex.compile(place) for place in (r"(?<=[,;:–—،]\s|[，、；：])", r"(?<=\s)(?=\S)", r"\X")]
 _SHORTEST_DIVIDED_WORD = 30
+_WINDOW = 4000  # characters
 _WORDS = regex.compile(r"(?s)\w(?:.*\w)?")
 _LINE_BREAK = regex.compile(r"(?<=\S)[^\S\n]*+\n\s*+")
 _SPACE_BEFORE_WORD = regex.compile(rf"(?<=\S) (?=[\p{{L}}{_VALUE}{_TAG}])")
@@ -128,14 +129,27 @@ def sentences(span: Span, lang: str) -> Iterator[Span]:
     openings = {each.end: each.start for each in span.placeholders if each.kind is Kind.OPENING}
     inside = {at for each in span.placeholders for at in range(each.start + 1, each.end)}
     start = span.start
-    for sentence in sentencex.get_sentence_boundaries(lang, span.shadow.translate(_FOR_SPLITTER))[1:]:
-        end = span.start + sentence["start_index"]
+    for position in _sentence_starts(span.shadow.translate(_FOR_SPLITTER), lang):
+        end = span.start + position
         while end in openings:  # a tag that opens before a sentence belongs to it
             end = openings[end]
         if end > start and end not in inside:
             yield span.part(start, end)
             start = end
     yield span.part(start, span.end)
+
+
+def _sentence_starts(text: str, lang: str) -> Iterator[int]:
+    """After the first. The library's time grows with the square of a text's quotes, so it reads a window."""
+    offset = 0
+    while True:
+        found = sentencex.get_sentence_boundaries(lang, text[offset : offset + _WINDOW])
+        starts = [offset + sentence["start_index"] for sentence in found[1:]]
+        yield from starts
+        if offset + _WINDOW >= len(text):
+            return
+        # The last sentence may go on beyond the window.
+        offset = starts[-1] if starts and starts[-1] > offset + _WINDOW // 2 else offset + _WINDOW
 
 
 def halves(span: Span) -> list[Span] | None:
