@@ -113,7 +113,7 @@ def test_faults(source, output, lang, faults):
 
 def test_an_unknown_token_in_an_output_is_a_fault(untrained_translator):
     predictor = untrained_translator._loaded.predictor
-    word, unknown, end = predictor.tokenizer.convert_tokens_to_ids(["rot", "<unk>", "</s>"])
+    word, unknown, end = predictor.tokenizer.encode("rot Ä")
     assert predictor._decode([word, unknown, end]).faults == {"unknown_token"}
     assert predictor._decode([word, end, unknown]).faults == set()
 
