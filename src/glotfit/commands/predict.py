@@ -13,7 +13,6 @@ import numpy as np
 from glotfit.commands.guard import refuse_overwriting
 from glotfit.commands.inputs import Data, Inputs, Texts, as_texts, inputs_of_command, inputs_of_method
 from glotfit.commands.model import LoadedModel, model_for_workers, shared_model, warn_ignored
-from glotfit.commands.predict_file import document_rows, find_document, translate_document
 from glotfit.commands.request import given, scratch_folders
 from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.config.data import DataOptions
@@ -152,12 +151,37 @@ def _predict(
             scratch = stack.enter_context(scratch_folders())
             inputs = Data(stage(inputs.value, scratch.inputs))
         stack.enter_context(screen.watching())
-        document = find_document(model, inputs, destination, options) if model.predictor.translates else None
-        if document is None:
-            return _answer(model, _rows(model, inputs, options, screen), destination, options, screen)
-        if destination and (document.endings or not destination.has_columns):
-            return translate_document(model, document, destination, options, screen)
-        return _answer(model, document_rows(model, document, options, screen), destination, options, screen)
+        answer = _translate if model.predictor.translates else _answer_inputs
+        return answer(model, inputs, destination, options, screen)
+
+
+def _answer_inputs(
+    model: LoadedModel,
+    inputs: Inputs,
+    destination: Destination | None,
+    options: PredictOptions,
+    screen: Screen,
+) -> Any:
+    return _answer(model, _rows(model, inputs, options, screen), destination, options, screen)
+
+
+def _translate(
+    model: LoadedModel,
+    inputs: Inputs,
+    destination: Destination | None,
+    options: PredictOptions,
+    screen: Screen,
+) -> Any:
+    from glotfit.commands import predict_file  # its parsers would slow the start of every other model
+
+    document = predict_file.find_document(model, inputs, destination, options)
+    if document is None:
+        return _answer_inputs(model, inputs, destination, options, screen)
+    # Paragraphs have no ending of their own, and can be rows too.
+    if destination and (document.endings or not destination.has_columns):
+        return predict_file.translate_document(model, document, destination, options, screen)
+    rows = predict_file.document_rows(model, document, options, screen)
+    return _answer(model, rows, destination, options, screen)
 
 
 def _in_workers(

@@ -30,7 +30,7 @@ class Translating(BaseSeq2Seq):
             return rows
         pairs = (marked_pair(row.text, row.targets[0]) for row in rows)
         return [
-            row if source is row.text else replace(row, text=source, targets=(target,))
+            replace(row, text=source, targets=(target,))
             for row, (source, target) in zip(rows, pairs, strict=True)
         ]
 

@@ -61,9 +61,9 @@ def _on_one_line(text: str) -> str:
 
 def marked_pair(source: str, target: str) -> tuple[str, str]:
     """A training pair as the model will meet it in use. It stays as it is unless its placeholders agree."""
-    spans = [_with_placeholders(text) for text in (source, target)]
-    if not spans[0].placeholders:
+    if not find_placeholders(source):
         return source, target
+    spans = [_with_placeholders(text) for text in (source, target)]
     trimmed = [span.trimmed() for span in spans]
     if all(_is_one_choice(span) for span in trimmed):  # its last branch is the general case
         branches = [branch_text(span.whole, *span.placeholders[0].branches[-1]) for span in trimmed]
