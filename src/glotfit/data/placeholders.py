@@ -72,6 +72,8 @@ _PLACEHOLDER = regex.compile(
     """,
     regex.VERBOSE | regex.DOTALL,
 )
+# Every placeholder has one of these. Most texts have none, which this shows much sooner.
+_SIGN = regex.compile(rf"[`<&{{}}%$@\[［【\x1b\uFE0F{_STAND_IN}\p{{Emoji_Presentation}}]|:/|www\.|mailto:|--")
 _BLOCK_TAG = regex.compile(
     r"(?i)br|hr|p|div|h[1-6]|[dou]l|li|d[dt]|table|t[dhr]|thead|tbody|blockquote|details|summary|section"
 )
@@ -119,6 +121,8 @@ class Placeholder:
 
 def find_placeholders(text: str) -> list[Placeholder]:
     """In their order. None overlaps another."""
+    if not _SIGN.search(text):
+        return []
     matches = list(_PLACEHOLDER.finditer(text))
     closed = {match["name"].lower() for match in matches if match["slash"]}
     return [Placeholder(match.start(), match.end(), match[0], _kind(match, closed)) for match in matches]
