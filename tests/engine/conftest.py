@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import write_jsonl
-from tests.tiny import labelled_rows, parallel_rows
+from tests.tiny import labelled_rows, parallel_rows, tagged_rows
 
 
 @pytest.fixture(scope="session")
@@ -15,6 +15,7 @@ def tasks(encoder, encoder_decoder, tmp_path_factory):
     pairs = {"data": parallel, "source_lang": "en", "target_lang": "de"}
     (folder / "t.txt").write_text("\n".join(row["text"] for row in labelled_rows(30)))
     classify = {"task": "classify", "data": labelled, "test": held, "class_weights": "calm=3"}
+    tag = {"task": "tag", "data": write_jsonl(folder / "tagged.jsonl", tagged_rows(17))}
     jobs = {
         "classify": classify | {"model": encoder()},
         "classify-plain": classify | {"model": encoder(), "plain": True},
@@ -24,6 +25,8 @@ def tasks(encoder, encoder_decoder, tmp_path_factory):
         "translate": {"task": "translate", "model": encoder_decoder(), **pairs},
         "summarize": {"task": "summarize", "model": encoder_decoder("bart"), "data": parallel}
         | {"source": "en", "target": "de"},
+        "tag": tag | {"model": encoder()},
+        "lstm-tagger": tag | {"model": "lstm", "hidden_size": 8, "embedding_size": 8},
         "lm": {"task": "lm", "data": folder / "t.txt", "hidden_size": 8, "sequence_length": 12},
     }
     exact = {"dropout": 0, "precision": "fp32", "batch_size": 8, "valid": "none", "device": "cpu"}

@@ -21,7 +21,7 @@ from tests.support import (
 )
 
 STEPS = {"max_steps": 10, "lr": 1e-3, "head_lr": 1e-3, "clip": 0.5, "ema": 0.9, "save_every": 5}
-SHARDED = ["classify", "classify-plain", "lora", "embed", "translate", "summarize"]
+SHARDED = ["classify", "classify-plain", "lora", "embed", "translate", "summarize", "tag"]
 BACKENDS = {
     "ddp": {},
     "fsdp": {"strategy": "fsdp"},
@@ -68,7 +68,7 @@ def assert_same_course(run, reference):
     torch.testing.assert_close(weights(run), weights(reference), atol=2e-3, rtol=0)
 
 
-@pytest.mark.parametrize("case", [*SHARDED, "lstm", "lm"])
+@pytest.mark.parametrize("case", [*SHARDED, "lstm", "lstm-tagger", "lm"])
 def test_two_processes_match_one_and_either_resumes_the_other(launched, alone, case):
     assert_same_course(launched / case, alone[case])
     assert_same_course(launched / f"{case}-from-one", alone[case])

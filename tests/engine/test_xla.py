@@ -89,7 +89,8 @@ def test_classifiers_match_eager_and_later_epochs_compile_nothing(tasks, tmp_pat
 @pytest.mark.full
 def test_the_other_tasks_take_steps_and_bf16_stays_near(tasks, tmp_path):
     short = {"max_steps": 2, "lr": 1e-3}
-    jobs = {name: tasks[name] | short for name in ("embed", "translate", "summarize", "lm", "classify")}
+    names = ("embed", "translate", "summarize", "tag", "lstm-tagger", "lm", "classify")
+    jobs = {name: tasks[name] | short for name in names}
     jobs["translate"] |= {"test": jobs["translate"]["data"], "beams": 1, "max_output_length": 4}
     jobs["lm"] |= {"sequence_length": 4}
     calls = [("train", job | {"out": tmp_path / name}) for name, job in jobs.items()]

@@ -185,6 +185,8 @@ def test_parts_of_speech(encoder, tmp_path):
         ("runs", "OTHER"),
     ]
     assert run.metrics["valid"]["baseline"]["f1"] == 1
+    assert glotfit.check("tag", rows)["label_kind"] == "tags"
+    assert glotfit.check("tag", tagged_rows(100))["label_kind"] == "spans"
 
 
 def test_a_run_is_a_start_for_the_next(run, folder, tmp_path):

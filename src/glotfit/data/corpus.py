@@ -85,7 +85,7 @@ class Corpus:
                 dict.fromkeys(column.name for file in self.files for column in file.unused)
             ),
             "labels": self.label_counts,
-            "label_kind": self.labels.kind if self.labels else None,
+            "label_kind": self.labels.reported_kind if self.labels else None,
             "label_separator": None if separator == "none" else separator,
             "langs": self.lang_counts,
             "splits": self.split_sizes(),

@@ -136,6 +136,11 @@ class LabelSpace:
         return {str(position): position for position in range(len(self.names))}
 
     @property
+    def reported_kind(self) -> str:
+        """The `label_kind` of `check --json`."""
+        return self.kind
+
+    @property
     def description(self) -> str:
         """What `check` calls these labels."""
         return f"{self.kind}, soft" if self.soft else self.kind

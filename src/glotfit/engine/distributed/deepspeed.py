@@ -117,9 +117,14 @@ class DeepSpeedLearner(ReplicaLearner):
 
     def _load_weights(self, weights: Tensors, optimizer_state: Tensors) -> None:
         utils = self._deepspeed.utils
+        set_weight, set_state = utils.safe_set_full_fp32_param, utils.safe_set_full_optimizer_state
+        if self.engine.zero_optimization_stage() == 3:
+            # There, those two fail for a parameter whose size is no multiple of the number of processes.
+            set_weight, set_state = utils.safe_set_local_fp32_param, utils.safe_set_local_optimizer_state
+
         check_shapes(trainable(self.predictor.network), weights)
         for name, parameter in self.parameters.items():
-            utils.safe_set_full_fp32_param(parameter, weights[name].to(self.runtime.device))
+            set_weight(parameter, self._own_share(weights[name]).to(self.runtime.device))
 
         for key, value in optimizer_state.items():
             name, _, kind = key.rpartition("/")
@@ -128,10 +133,18 @@ class DeepSpeedLearner(ReplicaLearner):
                 for state in self.optimizer.state.values():
                     state[kind].copy_(value)
             else:
-                utils.safe_set_full_optimizer_state(self.parameters[name], value, kind)
+                set_state(self.parameters[name], self._own_share(value), kind)
 
         # The forward pass has weights of its own, which DeepSpeed refreshes only in a step.
         gathered = self._deepspeed.zero.GatheredParameters(list(self.parameters.values()), modifier_rank=0)
         with torch.no_grad(), gathered:
             for name, parameter in self.parameters.items():
                 parameter.copy_(weights[name])
+
+    def _own_share(self, value: Tensor) -> Tensor:
+        """What this process loads of a tensor. ZeRO 3 gives each an equal slice, and pads the last ones."""
+        if self.engine.zero_optimization_stage() < 3:
+            return value
+        group = self.runtime.group
+        padded = nn.functional.pad(value.flatten(), (0, -value.numel() % group.size))
+        return padded.view(group.size, -1)[group.rank]

@@ -15,6 +15,10 @@ class Types(LabelSpace):
     plain: bool = False
 
     @property
+    def reported_kind(self) -> str:
+        return "tags" if self.plain else "spans"
+
+    @property
     def description(self) -> str:
         return "plain tags, by rows" if self.plain else "spans, by rows"
 
