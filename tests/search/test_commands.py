@@ -44,6 +44,22 @@ def test_search_ranks_by_cosine_and_names_lines(embedder, capsys):
     assert hits[0]["text"] == ENGLISH[2]
 
 
+@pytest.mark.slow
+def test_an_onnx_export_searches_mines_and_dedupes_as_its_run(embedder):
+    export = glotfit.export(embedder, format="onnx", out="export")
+    files = write_lines("a.en", ENGLISH), write_lines("a.de", GERMAN)
+
+    def results(model, **options):
+        return (
+            [hit["id"] for hit in glotfit.search(model, files[0], queries=GERMAN, top_k=1, **options)],
+            sorted((row["source"], row["target"]) for row in glotfit.mine(model, *files, **options)),
+            [row["group"] for row in glotfit.dedupe(model, list(files), **options)],
+        )
+
+    assert results(export) == results(embedder, **FP32)
+    assert all(results(export))
+
+
 def test_search_reads_ids_titles_and_files_of_queries(embedder):
     corpus = [
         {"_id": "a", "title": "red", "text": "cat", "page": 3},

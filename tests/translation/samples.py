@@ -93,6 +93,7 @@ ANDROID = r"""<?xml version="1.0" encoding="utf-8"?>
     <string name="hello">Don\'t go, <xliff:g id="name">%1$s</xliff:g>!</string>
     <string name="more">Well\nSee <b>the \"list\"</b> &amp; more.</string>
     <string name="html"><![CDATA[Read <a href=\"https://example.org/a\">the terms</a>]]></string>
+    <string name="text">Go &lt;a href="x y"&gt;back&lt;/a&gt;</string>
     <string name="spaced">"  two words "</string>
     <string-array name="sizes">
         <item>Small</item>

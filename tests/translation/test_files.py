@@ -126,6 +126,18 @@ def test_a_language_gets_its_own_plural_forms(translator, lang, plain, counted):
     assert not msgfmt_errors("out.po")
 
 
+@pytest.mark.parametrize(
+    ("flag", "number", "first"),
+    [("python", "%d", "%d FILES"), ("python", "%(n)d", "ONE FILE"), ("qt", "%1", "%1 FILES")],
+)
+def test_a_singular_without_its_number_serves_only_where_that_is_allowed(translator, flag, number, first):
+    content = (
+        f'#, {flag}-format\nmsgid "One file"\nmsgid_plural "{number} files"\nmsgstr[0] ""\nmsgstr[1] ""\n'
+    )
+    assert polib.pofile(translator.file("a.po", content))[0].msgstr_plural[0] == first
+    assert not msgfmt_errors("out.po")
+
+
 def test_a_format_flag_forbids_a_stray_directive(translator, capsys):
     translator.write = lambda text: "50 % sicher"
     content = '#, c-format\nmsgid "half sure"\nmsgstr ""\n\nmsgid "half true"\nmsgstr ""\n'
@@ -161,7 +173,17 @@ def test_xliff_2(translator):
 
 def test_android(translator):
     expected = capitals(
-        ANDROID, r"Don\'t go", "Well", "See ", r"the \"list\"", "more.", "Read ", "the terms", "Small"
+        ANDROID,
+        r"Don\'t go",
+        "Well",
+        "See ",
+        r"the \"list\"",
+        "more.",
+        "Read ",
+        "the terms",
+        "Small",
+        "Go ",
+        "back",
     )
     expected = replaced(
         expected, '"  two words "', r"\u0020\u0020TWO WORDS\u0020", " file<", " FILE<", " files<", " FILES<"
@@ -220,7 +242,7 @@ def test_json(translator):
             {"title": "HI", "error": {"message": "OH", "description": "IT BROKE"}},
         ),
         ("rails.json", {"en": {"a": "Hi :name"}}, {"de": {"a": "HI :name"}}),
-        ("en.json", {"text": "Hi"}, {"text": "HI"}),
+        ("en.json", {"text": "Hi", "@all": "Everyone"}, {"text": "HI", "@all": "EVERYONE"}),
         ("record.json", {"id": 7, "text": "Hi"}, [{"id": "7", "prediction": "HI"}]),
         ("table.json", [{"text": "Hi"}, {"text": "Ho"}], [{"prediction": "HI"}, {"prediction": "HO"}]),
     ],
@@ -341,6 +363,7 @@ def test_the_out_file_gains_what_it_lacks_and_loses_nothing(translator):
         "alias",
         "hello",
         "more",
+        "text",
         "spaced",
         "sizes",
         "files",

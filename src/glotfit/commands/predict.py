@@ -151,37 +151,16 @@ def _predict(
             scratch = stack.enter_context(scratch_folders())
             inputs = Data(stage(inputs.value, scratch.inputs))
         stack.enter_context(screen.watching())
-        answer = _translate if model.predictor.translates else _answer_inputs
-        return answer(model, inputs, destination, options, screen)
+        if model.predictor.translates:
+            from glotfit.commands import predict_file  # its parsers would slow every other model's start
 
-
-def _answer_inputs(
-    model: LoadedModel,
-    inputs: Inputs,
-    destination: Destination | None,
-    options: PredictOptions,
-    screen: Screen,
-) -> Any:
-    return _answer(model, _rows(model, inputs, options, screen), destination, options, screen)
-
-
-def _translate(
-    model: LoadedModel,
-    inputs: Inputs,
-    destination: Destination | None,
-    options: PredictOptions,
-    screen: Screen,
-) -> Any:
-    from glotfit.commands import predict_file  # its parsers would slow the start of every other model
-
-    document = predict_file.find_document(model, inputs, destination, options)
-    if document is None:
-        return _answer_inputs(model, inputs, destination, options, screen)
-    # Paragraphs have no ending of their own, and can be rows too.
-    if destination and (document.endings or not destination.has_columns):
-        return predict_file.translate_document(model, document, destination, options, screen)
-    rows = predict_file.document_rows(model, document, options, screen)
-    return _answer(model, rows, destination, options, screen)
+            if document := predict_file.find_document(model, inputs, destination, options):
+                # Paragraphs have no ending of their own, and can be rows too.
+                if destination and (document.endings or not destination.has_columns):
+                    return predict_file.translate_document(model, document, destination, options, screen)
+                rows = predict_file.document_rows(model, document, options, screen)
+                return _answer(model, rows, destination, options, screen)
+        return _answer(model, _rows(model, inputs, options, screen), destination, options, screen)
 
 
 def _in_workers(

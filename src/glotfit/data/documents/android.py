@@ -4,11 +4,12 @@ import re
 
 from glotfit.data.documents import xml_spans
 from glotfit.data.documents.document import Document
+from glotfit.data.documents.message import Markup
 from glotfit.data.documents.rules import Rules
 from glotfit.data.documents.xml_spans import Content, Node
 from glotfit.data.edits import Edit, edited
 from glotfit.data.formats import android
-from glotfit.data.placeholders import Kind
+from glotfit.data.placeholders import Kind, find_placeholders
 from glotfit.data.sources.decoding import Text
 
 _ESCAPES = str.maketrans({"\\": r"\\", "'": r"\'", '"': r"\"", "\n": r"\n", "\t": r"\t"})
@@ -44,10 +45,17 @@ class AndroidStrings(Document):
         if android.REFERENCE.fullmatch(content.text):
             return
 
-        def encode(translation: str) -> str | None:
-            return content.encoded(_escaped(translation))
+        # A tag that is written as text keeps its own quotes, whether they are escaped or not.
+        markup = Markup(content.text)
+        tags = (each for each in find_placeholders(content.text) if each.text.startswith("<"))
+        text = edited(
+            content.text, (Edit(tag.start, tag.end, markup.stand_in(tag.text, tag.kind)) for tag in tags)
+        )
 
-        self.add(android.unescaped(content.text), node.inner_start, node.inner_end, encode, Rules())
+        def encode(translation: str) -> str | None:
+            return content.encoded(markup.restored(_escaped(translation)))
+
+        self.add(android.unescaped(text), node.inner_start, node.inner_end, encode, Rules())
 
     def translation(self, source_lang: str | None, target_lang: str | None) -> str:
         if self.earlier is None:

@@ -63,7 +63,8 @@ class Document(ABC):
         like = self.earlier or self
         has_bom = self.allows_bom and like.text.content.head.startswith(_BOMS)
         text = self.translation(source_lang, target_lang).replace("\n", like._newline)
-        return text.encode("utf-8-sig" if has_bom else "utf-8")
+        # Only JSON can hold half a character, and this is its escape for one.
+        return text.encode("utf-8-sig" if has_bom else "utf-8", "backslashreplace")
 
     def add(self, text: str, start: int, end: int, encode: Encode, rules: Rules) -> Message:
         """The message that the file has from `start` to `end`."""

@@ -23,7 +23,7 @@ _TOKEN = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*+")(?P<is_key>\s*:)?|//[^\n]*|[
 # Chrome's $1, Laravel's :name, vue-i18n's @:link, and the bar between its plural forms.
 _OWN_SYNTAX = re.compile(r"\$[1-9]\b(?![.,]\d)|(?<![^\s(]):[a-z_]{2,}\b|@(?:\.\w+)?:[\w.]*\w|(?<= )\|(?= )")
 _LANGUAGE_KEY = re.compile(r"[a-z]{2}(?:[-_][A-Za-z]{2,4})?")
-_ARB_LANGUAGE = ("@@locale",)
+_ARB_LANGUAGE = "@@locale"
 
 
 class JsonLocale(Document):
@@ -43,43 +43,37 @@ class JsonLocale(Document):
             raise DataError(
                 f"{self.name} is not a JSON locale file, which is one object of keys and messages."
             )
-        roots = [
-            key for key, inner in self.value.items() if _is_language_key(key) and isinstance(inner, dict)
-        ]
-        if len(roots) == len(self.value) > 1:
-            raise DataError(
-                f"{self.name} holds the languages {', '.join(roots)}.\n"
-                "Give the source language a file of its own."
-            )
-        self.root = roots[0] if len(roots) == len(self.value) == 1 else None  # Rails puts it above all keys
+        self.root = self._language_above_all_keys()
         self.inside = self.value[self.root] if self.root else self.value
-        stated = self.value.get(*_ARB_LANGUAGE)
+        stated = self.value.get(_ARB_LANGUAGE)
         self.source_lang = stated if isinstance(stated, str) else None
         if self.earlier:
             self.target_lang = self.earlier.source_lang
 
-        # Only where all are such objects: an app may well show an error's "message" and its "description".
-        message_keys = {
-            key: locales.message_key(inner) for key, inner in self.inside.items() if key[:1] not in "@$"
-        }
-        has_notes = all(message_keys.values())
         self._language_places = []
-        for path, token in _strings(self.source):
-            if token["is_key"]:
-                if self.root and len(path) == 1:
-                    self._language_places.append(token.span("string"))
+        message_paths = _paths_beside_notes(self.inside)
+        for whole_path, token in _strings(self.source):
+            path = whole_path[1:] if self.root else whole_path
+            names_language = not path if token["is_key"] else path == (_ARB_LANGUAGE,)
+            if names_language:
+                self._language_places.append(token.span("string"))
+            if token["is_key"] or _is_arb_note(path) or (message_paths and path not in message_paths):
                 continue
-            path = path[1:] if self.root else path
-            if path == _ARB_LANGUAGE:
-                self._language_places.append(token.span())
-            elif any(str(key).startswith(("@", "$schema")) for key in path):
-                continue  # ARB keeps its notes under such keys
-            elif has_notes and path[1:] != (message_keys.get(path[0]),):
-                continue
-            elif self.earlier and _at(self.earlier.inside, path):
+            if self.earlier and _at(self.earlier.inside, path):
                 self.kept += 1
             else:
                 self._add_string(token)
+
+    def _language_above_all_keys(self) -> str | None:
+        """As Rails has it."""
+        if not all(_is_language_key(key) and isinstance(inner, dict) for key, inner in self.value.items()):
+            return None
+        if len(self.value) > 1:
+            raise DataError(
+                f"{self.name} holds the languages {', '.join(self.value)}.\n"
+                "Give the source language a file of its own."
+            )
+        return next(iter(self.value), None)
 
     def _add_string(self, token: re.Match[str]) -> None:
         raw = token[0]
@@ -119,6 +113,22 @@ def _only_value(text: Text) -> Any:
 
 def _is_language_key(key: str) -> bool:
     return _LANGUAGE_KEY.fullmatch(key) is not None and is_language(key)
+
+
+def _is_arb_note(path: Path) -> bool:
+    """Those on the file are under @@ keys, and those on a message in an object under its key with an @."""
+    key = str(path[0])
+    return key == "$schema" or key.startswith("@@") or (key.startswith("@") and len(path) > 1)
+
+
+def _paths_beside_notes(messages: dict[str, Any]) -> set[Path]:
+    """Where the texts are, if each is in an object with its notes, as Chrome has it. Else an empty set.
+
+    One such object shows nothing: an app may well show an error's "message" and its "description".
+    """
+    keys = {key: locales.message_key(inner) for key, inner in messages.items() if key != "$schema"}
+    paths: set[Path] = {(key, inner) for key, inner in keys.items() if inner}
+    return paths if len(paths) == len(keys) else set()
 
 
 def _strings(source: str) -> Iterator[tuple[Path, re.Match[str]]]:

@@ -1,58 +1,23 @@
-"""Markdown: CommonMark with GitHub's tables. Code, addresses and front matter are kept byte for byte.
-
-markdown-it finds the blocks, and the markup inside them. Its tokens do not say where they came from,
-so its inline rules are wrapped to note that.
-"""
+"""Markdown. Its blocks of text are translated, and code, addresses and front matter stay byte for byte."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import cache
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
-from markdown_it import MarkdownIt, rules_inline
-from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 from glotfit.data.documents.document import Document
+from glotfit.data.documents.markdown_inline import markup_in, parser
 from glotfit.data.documents.message import Markup
 from glotfit.data.documents.rules import Rules
 from glotfit.data.edits import Edit, edited
-from glotfit.data.placeholders import Kind
 
 _FRONT_MATTER = re.compile(r"(?s)(---|\+\+\+)[ \t\r]*\n(?!\s*\n).*?^(?:\1|\.\.\.)[ \t\r]*$", re.MULTILINE)
 _HTML_WITH_CODE = re.compile(r"(?i)^\s*<(?:\?|![A-Z\[])|<(?:pre|script|style|textarea)\b")
-# Hard line breaks, and what common dialects add: tasks, footnotes, alerts, containers, ids and formulas.
-_BREAKS = re.compile(
-    r"(?m)(?: {2,}|\\)(?=\r?\n)|\A\[[ xX]\](?= )|^ *\[\^[^\]\s]+\]:"
-    r"|^ *\[![A-Z]+\]|^ *(?::::|!!!).*|\{#[\w-]+\}"
-)
-_VALUES = re.compile(
-    r"\[\^[^\]\s]+\]|\[\[[^\]\n]+\]\]|(?<!\w):[a-z0-9_+-]*[a-z][a-z0-9_+-]*:(?!\w)"
-    r"|\$\$[^$]+\$\$|(?<![\w$\\])\$(?=\S)[^$\n`]+(?<=\S)\$(?!\w)"
-)
 # What would begin a list, a heading or a quotation. German writes "1. Januar".
 _BLOCK_START = re.compile(r"\A\s*(?:\d+(?=[.)](?:\s|$))|(?=[-+#=]+(?:\s|$)|>))")
 _RULES = Rules(wrapped=True, reserved="\\`*_[]<>|~$")
-
-
-class _Piece(NamedTuple):
-    """Of markup."""
-
-    start: int
-    end: int
-    kind: Kind
-
-
-class _Match(NamedTuple):
-    """Of an inline rule."""
-
-    rule: str
-    source: str
-    start: int
-    end: int
-    tokens: list[Token]
 
 
 class Markdown(Document):
@@ -67,7 +32,7 @@ class Markdown(Document):
         source = source.replace("\r", " ").replace("\0", "\ufffd")
         self._lines = source.split("\n")
         self._references: dict[str, Any] = {}
-        tokens = _parser().parse(source, self._references)
+        tokens = parser().parse(source, self._references)
 
         column = 0  # where the last cell of a table's row ended
         for before, token in pairwise([Token("", "", 0), *tokens]):
@@ -110,7 +75,7 @@ class Markdown(Document):
         raw = edited(self.source[start:end], blanks)
         by_width = {len(prefix): prefix for prefix in prefixes.values()}
         markup = Markup(raw)
-        pieces = _markup_in(raw, self._references)
+        pieces = markup_in(raw, self._references)
         text = edited(raw, (Edit(at, to, markup.stand_in(raw[at:to], kind)) for at, to, kind in pieces))
 
         def with_prefix(indent: re.Match[str]) -> str:
@@ -128,7 +93,7 @@ class Markdown(Document):
 
     def _structure(self, text: str, is_block: bool) -> Counter[tuple[str, ...]]:
         """All that a renderer would make of the text, apart from its words and their order."""
-        parse = _parser().parse if is_block else _parser().parseInline
+        parse = parser().parse if is_block else parser().parseInline
         blocks = parse(text, {"references": dict(self._references.get("references", {}))})
         tokens = [token for block in blocks for token in (block, *(block.children or ()))]
         return Counter(
@@ -140,70 +105,3 @@ class Markdown(Document):
             for token in tokens
             if token.type not in ("text", "softbreak")
         )
-
-
-@cache
-def _parser() -> MarkdownIt:
-    parser = MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"])
-    parser.validateLink = lambda url: True  # type: ignore[method-assign]  # nothing is rendered here
-    rules = {
-        "backticks": rules_inline.backtick,
-        "escape": rules_inline.escape,
-        "autolink": rules_inline.autolink,
-        "link": rules_inline.link,
-        "image": rules_inline.image,
-        "emphasis": rules_inline.emphasis.tokenize,
-        "strikethrough": rules_inline.strikethrough.tokenize,
-    }
-    for name, rule in rules.items():
-        parser.inline.ruler.at(name, _noting(name, rule))
-    return parser
-
-
-def _noting(name: str, rule: Callable[[StateInline, bool], bool]) -> Callable[[StateInline, bool], bool]:
-    def noting_rule(state: StateInline, silent: bool) -> bool:
-        start, count = state.pos, len(state.tokens)
-        if not rule(state, silent):
-            return False
-        if not silent and "matches" in state.env:
-            state.env["matches"].append(_Match(name, state.src, start, state.pos, state.tokens[count:]))
-        return True
-
-    return noting_rule
-
-
-def _markup_in(raw: str, references: dict[str, Any]) -> list[_Piece]:
-    """In order. Of two pieces that overlap, the one that begins first is taken."""
-    matches: list[_Match] = []
-    _parser().inline.parse(raw, _parser(), references | {"matches": matches}, [])
-    pieces = [_Piece(*found.span(), Kind.BREAK) for found in _BREAKS.finditer(raw)]
-    pieces += [_Piece(*found.span(), Kind.VALUE) for found in _VALUES.finditer(raw)]
-    # An image's description is parsed as a text of its own.
-    pieces += [piece for match in matches if match.source == raw for piece in _pieces(match, references)]
-    kept: list[_Piece] = []
-    for piece in sorted(pieces, key=lambda piece: (piece.start, -piece.end)):
-        if not kept or kept[-1].end <= piece.start:
-            kept.append(piece)
-    return kept
-
-
-def _pieces(match: _Match, references: dict[str, Any]) -> Iterator[_Piece]:
-    start, end = match.start, match.end
-    if match.rule in ("emphasis", "strikethrough"):
-        # Only after the whole text is parsed do the tokens show whether the marks found a partner.
-        nesting = sum(token.nesting for token in match.tokens)
-        if any(token.nesting for token in match.tokens):
-            yield _Piece(start, end, Kind.OPENING if nesting > 0 else Kind.CLOSING)
-    elif match.rule in ("link", "image"):
-        words_start = match.source.index("[", start) + 1
-        state = StateInline(match.source, _parser(), references, [])
-        words_end = _parser().helpers.parseLinkLabel(state, words_start - 1)
-        is_own_key = match.source[words_end:end] in ("]", "][]")
-        has_markup = match.rule == "image" and re.search(r"[`*\[\\]", match.source[words_start:words_end])
-        if is_own_key or has_markup or words_start == words_end:
-            yield _Piece(start, end, Kind.VALUE)
-        else:
-            yield _Piece(start, words_start, Kind.OPENING)
-            yield _Piece(words_end, end, Kind.CLOSING)
-    elif match.source[start:end] != "\\\n" and match.source[start:end].strip("`"):
-        yield _Piece(start, end, Kind.VALUE)

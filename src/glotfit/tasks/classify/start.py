@@ -192,7 +192,7 @@ def _start_head(classifier: Classifier, settings: ClassifySettings, train: Split
         _start_at_prior(classifier, settings)
         return False
     shares = np.array(classifier.shares)
-    if _evens_labels(settings):
+    if _reweights_labels(settings):
         shares = np.full(len(shares), 0.5)  # equal, whether the labels compete or not
     with phase("Fitting the first head"):
         head, uses_names = fit_head(classifier.starting_vectors, train, classifier.labels, shares, settings)
@@ -203,7 +203,7 @@ def _start_head(classifier: Classifier, settings: ClassifySettings, train: Split
     return uses_names
 
 
-def _evens_labels(settings: ClassifySettings) -> bool:
+def _reweights_labels(settings: ClassifySettings) -> bool:
     """Whether training does not see the labels at their own shares."""
     return "label" in settings.balance or settings.class_weights != "none"
 
@@ -219,7 +219,7 @@ def _start_at_prior(classifier: Classifier, settings: ClassifySettings) -> None:
         return
     if bias is None:
         return
-    if _evens_labels(settings):
+    if _reweights_labels(settings):
         bias.zero_()
         return
     prior = prior_logits(np.array(classifier.shares), classifier.multilabel)
