@@ -14,10 +14,13 @@ class Scripted:
         self.model = model
         self.write = str.upper
         self.read = []
+        self.most_words = None  # of an output
 
     def outputs(self, rows, *others):
         self.read += [row.text for row in rows]
-        return [Output(self.write(row.text), tokens=1, unfinished=False) for row in rows]
+        texts = [self.write(row.text) for row in rows]
+        kept = [" ".join(text.split(" ")[: self.most_words]) for text in texts]
+        return [Output(own, tokens=1, unfinished=own != text) for own, text in zip(kept, texts, strict=True)]
 
     def __call__(self, text, **options):
         return self.model([text], **{"source_lang": "en", "target_lang": "de"} | options)[0]

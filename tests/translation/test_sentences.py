@@ -51,6 +51,15 @@ def test_a_sentence_beyond_the_limit_is_divided_and_nothing_is_cut(translator, c
     assert "cut" not in capsys.readouterr().err
 
 
+def test_a_sentence_whose_output_would_be_cut_is_translated_in_parts(translator, capsys):
+    text = " ".join(f"word{number}" for number in range(100))
+    translator.most_words = 20
+    assert translator(text) == text.upper()
+    assert "length limit" not in capsys.readouterr().err
+    assert len(translator(text, max_output_length=20).split()) == 20
+    assert "1 outputs reached the length limit" in capsys.readouterr().err
+
+
 def test_without_splitting_only_what_would_be_cut_is_split(translator):
     translator("Red cat. Blue dog.", split_sentences=False)
     assert translator.read == ["Red cat. Blue dog."]

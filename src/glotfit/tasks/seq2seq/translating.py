@@ -59,7 +59,8 @@ class Translating(BaseSeq2Seq):
         marks, verifies = self.text_rules.marks, self.text_rules.placeholders != "as-written"
         if options.protect_placeholders is not None:
             marks = verifies = options.protect_placeholders
-        return Pipeline(lambda rows: self.source_ids(rows)[1], splits, marks, verifies)
+        divides_unfinished = options.max_output_length is None and options.split_sentences is not False
+        return Pipeline(lambda rows: self.source_ids(rows)[1], splits, marks, verifies, divides_unfinished)
 
     def _with_languages(self, row: Row) -> Row:
         source, target = complete_direction(self.direction_of(row), tuple(self.directions))

@@ -24,6 +24,8 @@ Generate = Callable[[list[Row]], list[Output]]
 
 # How deep ICU choices may lie in each other. Those below are kept as they are.
 _DEEPEST_CHOICE = 4
+# In characters. If the output of a shorter text reaches its limit, the model has lost its way.
+_SHORTEST_DIVIDED_AGAIN = 80
 
 
 @dataclass
@@ -60,6 +62,14 @@ class _Sentence:
     def part(self, span: Span) -> "_Sentence":
         return _Sentence(self.owner, span, self.reserved)
 
+    def take(self, output: Output) -> None:
+        """As its translation, if the output is sound."""
+        text = markers.restored(self.span, output.text, self.reserved)
+        if text is not None:
+            self.translation = spans.rewrapped(self.span, text)
+        if text is not None or not self.span.placeholders:  # else the outputs of its pieces count
+            self.owner.outputs.append(output)
+
 
 @dataclass(frozen=True)
 class Pipeline:
@@ -67,6 +77,7 @@ class Pipeline:
     splits: bool  # every text into sentences, and not only one that would be cut
     marks: bool  # whether the model learned with markers
     verifies: bool  # the placeholders of a text that is not from a file
+    divides_unfinished: bool  # whether a sentence whose output reaches the length limit is tried in parts
 
     def translate(self, rows: Sequence[Row], generate: Generate, depth: int = 0) -> list[Output]:
         """One output for each row. A row whose `extra` is `Rules` is a message of a file."""
@@ -78,11 +89,9 @@ class Pipeline:
 
         wholes = [self._whole(text) for text in open_texts]
         sentences = self._fitting([self._sentences(whole) for whole in wholes])
-        _with_markers([sentence for own in sentences for sentence in own], generate)
-        _in_pieces([each for own in sentences for each in own if each.translation is None], generate)
+        self._with_markers([sentence for own in sentences for sentence in own], generate)
         for whole, own in zip(wholes, sentences, strict=True):
-            translated = [(each.span, each.translation) for each in own if each.translation is not None]
-            whole.owner.translation = spans.joined(whole.span, translated)
+            whole.owner.translation = _joined(whole, own)
         return [text.result() for text in texts]
 
     def parts(self, rows: Sequence[Row]) -> list[list[Row]]:
@@ -111,6 +120,8 @@ class Pipeline:
         is_cut = self.would_be_cut([text.row for text in texts])
         fitting = [text for text, cut in zip(texts, is_cut, strict=True) if not cut]
         for text, output in zip(fitting, generate([text.row for text in fitting]), strict=True):
+            if self.splits and self._ran_out(text.row.text, output):
+                continue
             if markers.keeps_placeholders(self._whole(text).span, output.text):
                 text.outputs.append(output)
                 text.translation = output.text
@@ -161,15 +172,24 @@ class Pipeline:
 
         return [list(leaves(own)) for own in texts]
 
+    def _with_markers(self, sentences: list[_Sentence], generate: Generate) -> None:
+        divided: dict[_Sentence, list[_Sentence]] = {}
+        for sentence, output in zip(sentences, generate([each.row for each in sentences]), strict=True):
+            if self._ran_out(sentence.span.text, output) and (parts := _divided(sentence)):
+                divided[sentence] = parts
+            else:
+                sentence.take(output)
+        _in_pieces([each for each in sentences if each.translation is None and each not in divided], generate)
 
-def _with_markers(sentences: list[_Sentence], generate: Generate) -> None:
-    outputs = generate([sentence.row for sentence in sentences])
-    for sentence, output in zip(sentences, outputs, strict=True):
-        text = markers.restored(sentence.span, output.text, sentence.reserved)
-        if text is not None:
-            sentence.translation = spans.rewrapped(sentence.span, text)
-        if text is not None or not sentence.span.placeholders:  # else the next step's outputs count
-            sentence.owner.outputs.append(output)
+        if divided:
+            self._with_markers([part for parts in divided.values() for part in parts], generate)
+        for sentence, parts in divided.items():
+            sentence.translation = _joined(sentence, parts)
+
+    def _ran_out(self, source: str, output: Output) -> bool:
+        """A model that has learned from short texts may write fewer tokens than it reads."""
+        is_long = len(source) >= _SHORTEST_DIVIDED_AGAIN
+        return self.divides_unfinished and is_long and output.unfinished and "loops" not in output.faults
 
 
 def _in_pieces(sentences: list[_Sentence], generate: Generate) -> None:
@@ -179,7 +199,9 @@ def _in_pieces(sentences: list[_Sentence], generate: Generate) -> None:
         for sentence in sentences
         if sentence.span.placeholders
     }
-    _with_markers([piece for own in pieces.values() for piece in own], generate)
+    every_piece = [piece for own in pieces.values() for piece in own]
+    for piece, output in zip(every_piece, generate([piece.row for piece in every_piece]), strict=True):
+        piece.take(output)
     for sentence in sentences:
         # A model ends even a few words as it would a sentence.
         own = [(piece.span, (piece.translation or "").rstrip(".。 ")) for piece in pieces.get(sentence, [])]
@@ -188,6 +210,11 @@ def _in_pieces(sentences: list[_Sentence], generate: Generate) -> None:
             sentence.owner.faults.add("repaired")
         else:
             sentence.owner.faults.add("untranslated")
+
+
+def _joined(whole: _Sentence, parts: list[_Sentence]) -> str:
+    translated = [(part.span, part.translation) for part in parts if part.translation is not None]
+    return spans.joined(whole.span, translated)
 
 
 def _split(block: _Sentence) -> list[_Sentence]:
