@@ -11,7 +11,7 @@ import numpy as np
 from glotfit.data.languages import canonical
 from glotfit.metrics import bootstrap, generation
 from glotfit.metrics.bootstrap import Measure
-from glotfit.metrics.groups import Scores, members
+from glotfit.metrics.groups import Scores, has_languages, members
 from glotfit.report.html import charts
 from glotfit.report.html.parts import (
     EXAMPLES,
@@ -104,17 +104,13 @@ class TranslateReporting(Seq2SeqReporting):
         yield from super().sections(results, split, records)
         if not FAULTS.keys() <= results.metrics[split].get("generation", {}).keys():
             return  # a run from before they were counted
-        table = HtmlTable(["Languages", "Rows", *(fault.title for fault in FAULTS.values())], [])
-        for key, rows in members([record["lang"] for record in records]).items():
-            counts = Counter(fault for row in rows for fault in records[row].get("faults", ()))
-            table.rows.append([key, f"{len(rows):,}", *(f"{counts[name]:,}" for name in FAULTS)])
         shown = [record for record in records if "faults" in record and "text" in record][:EXAMPLES]
         examples = [
             _example(record, {"fault": ", ".join(FAULTS[name].title.lower() for name in record["faults"])})
             for record in shown
         ]
         note = "These show without a reference, so predict counts them too. A copy is right for a name."
-        yield Section("Faulty outputs", note, tables=[table], examples=examples)
+        yield Section("Faulty outputs", note, tables=[_fault_table(records)], examples=examples)
 
     def card_sections(self, info: ModelInfo) -> Iterator[str]:
         rules = Seq2SeqInfo.of(info).text_rules
@@ -164,6 +160,18 @@ class SummarizeReporting(Seq2SeqReporting):
 
 TRANSLATE_REPORTING = TranslateReporting()
 SUMMARIZE_REPORTING = SummarizeReporting()
+
+
+def _fault_table(records: list[Record]) -> HtmlTable:
+    titles = ["Languages", "Rows", *(fault.title for fault in FAULTS.values())]
+    by_key = members([record["lang"] for record in records])
+    lines = []
+    for key, rows in by_key.items():
+        counts = Counter(fault for row in rows for fault in records[row].get("faults", ()))
+        lines.append([key, f"{len(rows):,}", *(f"{counts[name]:,}" for name in FAULTS)])
+    if has_languages(list(by_key)):
+        return HtmlTable(titles, lines)
+    return HtmlTable(titles[1:], [line[1:] for line in lines], word_columns=0)
 
 
 def _texts(records: list[Record]) -> tuple[list[str], list[list[str]]]:
