@@ -16,9 +16,8 @@ from glotfit.data.languages import canonical, same_language
 from glotfit.data.placeholders import find_placeholders
 from glotfit.data.sources.decoding import Text
 
-_ESCAPE = re.compile(
-    r"\\(?:(?:033|x1[bB])\[[0-9;]*[A-Za-z]|[0-7]{1,3}|x[0-9A-Fa-f]+|.)"
-)  # or a terminal's colour
+# A terminal's colour code counts as one escape.
+_ESCAPE = re.compile(r"\\(?:(?:033|x1[bB])\[[0-9;]*[A-Za-z]|[0-7]{1,3}|x[0-9A-Fa-f]+|.)")
 _CHARACTERS = {r"\\": "\\", r"\"": '"', r"\n": "\n", r"\t": "\t"}
 _ESCAPES = str.maketrans({character: escape for escape, character in _CHARACTERS.items()})
 
