@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from glotfit.commands.inputs import Data, Inputs, Texts
+from glotfit.commands.inputs import Inputs, Texts
 from glotfit.commands.model import LoadedModel, warn_ignored
 from glotfit.config.commands import PredictOptions
 from glotfit.data import Row
@@ -14,6 +14,7 @@ from glotfit.data.documents.locales import JsonLocale
 from glotfit.data.documents.message import not_translated
 from glotfit.data.documents.paragraphs import Paragraphs
 from glotfit.data.findings import counted
+from glotfit.data.formats import open_text
 from glotfit.data.languages import fits_direction, same_language
 from glotfit.data.output import Destination
 from glotfit.data.rows.row import UNDETERMINED, text_row
@@ -21,6 +22,7 @@ from glotfit.data.sources.decoding import Text
 from glotfit.data.sources.listing import exists, is_folder
 from glotfit.data.sources.source import Source
 from glotfit.data.sources.specs import resolve, split_sides
+from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice
 from glotfit.progress import track
@@ -53,7 +55,7 @@ def find_document(
 
     with ExitStack() as stack:
         trained = (name for name in model.info.columns.values() if isinstance(name, str))
-        text = opening.read_text(source, options, stack, frozenset(map(names.folded, trained)))
+        text = open_text(Content(source, options, stack, frozenset(map(names.folded, trained))))
         if destination and kind and kind.recognises(text):
             document = kind(text, opening.earlier_translation(kind, destination.name, options))
         elif is_required and not text.head.strip():
@@ -74,11 +76,7 @@ def find_document(
 
 def _only_file(inputs: Inputs, options: PredictOptions) -> tuple[Source | None, str | None]:
     """With the language after its @, if it has one."""
-    if (
-        isinstance(inputs, Texts)
-        or len(inputs.specs) != 1
-        or (isinstance(inputs, Data) and inputs.has_tables)
-    ):
+    if isinstance(inputs, Texts) or len(inputs.specs) != 1:
         return None, None
     (path, lang), *others = split_sides(inputs.specs[0], Path())
     if not exists(path):

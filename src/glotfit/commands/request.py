@@ -12,7 +12,7 @@ from typing import Any
 from glotfit.commands.guard import refuse_replacing_inputs
 from glotfit.commands.student_data import student_corpus
 from glotfit.config.base import as_strings
-from glotfit.config.data import DataOptions
+from glotfit.config.data import FILE_LIMITS, DataOptions
 from glotfit.config.files import read_config
 from glotfit.config.models import RECURRENT
 from glotfit.config.students import StudentSettings
@@ -26,7 +26,6 @@ from glotfit.runs.urls import is_url
 from glotfit.tasks import task_spec
 
 DATA_KEYS = ("data", "valid", "test", "unlabelled", "corpus", "qrels")
-_LIMITS = {"max_field_mb", "max_nesting", "max_expansion"}
 _PATH_KEYS = ("model", "char_model", "teacher", "dictionary", "deepspeed_config")
 
 
@@ -162,7 +161,7 @@ def read_corpus(
     )
     if unlabelled := getattr(settings, "unlabelled", None):
         # They are another kind of file, to which the training data's format and languages do not apply.
-        limits = DataOptions.parse(settings.model_dump(include=_LIMITS))
+        limits = DataOptions.parse(settings.model_dump(include=FILE_LIMITS))
         return with_unlabelled(
             corpus, task_spec(task).reading(), unlabelled, limits, corpus.columns, scratch.work
         )

@@ -9,6 +9,9 @@ from glotfit.config.base import Options, Strings
 
 LabelKind = Literal["binary", "multiclass", "multilabel", "regression"]
 
+# The options that hold for a file of any kind, unlike its format and its columns.
+FILE_LIMITS = {"max_field_mb", "max_nesting", "max_expansion"}
+
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from glotfit.config.data import DataOptions
+from glotfit.config.data import FILE_LIMITS, DataOptions
 from glotfit.data.columns import names, single_texts
 from glotfit.data.columns.opening import Opened
 from glotfit.data.columns.roles import Roles
@@ -18,7 +18,7 @@ _QUERY_NAMES = (names.QUERY, names.TEXT[0], names.words("question"), *names.TEXT
 _ID_NAMES = names.words("docid doc_id pid qid")
 _TITLE = names.words("title")
 # The settings that suit any file, whatever its columns and its dialect.
-_FOR_ANY_FILE = {"encoding", "max_field_mb", "max_nesting", "max_expansion"}
+_FOR_ANY_FILE = {"encoding", *FILE_LIMITS}
 
 
 def for_other_file(options: DataOptions, text: Sequence[str] = ()) -> DataOptions:

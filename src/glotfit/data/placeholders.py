@@ -1,7 +1,7 @@
 """The parts of a text that a translation must keep as they are: formats, tags, URLs and code.
 
 Models are trained with what `find_placeholders` finds. To find other things, give the new rules a new
-name in `Seq2SeqInfo.placeholders`, so that stored models keep theirs.
+name in `TextRules.placeholders`, so that stored models keep theirs.
 """
 
 from collections.abc import Iterator, Sequence
@@ -109,10 +109,6 @@ class Placeholder:
     def is_positional(self) -> bool:
         """Whether it takes the next argument, as %s and {} do, so that it cannot pass another such one."""
         return _UNNUMBERED.search(self.text.replace("%%", "")) is not None
-
-    @property
-    def is_tag(self) -> bool:
-        return self.kind in (Kind.OPENING, Kind.CLOSING)
 
     @property
     def is_emoji(self) -> bool:

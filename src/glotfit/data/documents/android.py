@@ -48,9 +48,7 @@ class AndroidStrings(Document):
         # A tag that is written as text keeps its own quotes, whether they are escaped or not.
         markup = Markup(content.text)
         tags = (each for each in find_placeholders(content.text) if each.text.startswith("<"))
-        text = edited(
-            content.text, (Edit(tag.start, tag.end, markup.stand_in(tag.text, tag.kind)) for tag in tags)
-        )
+        text = markup.set_aside(content.text, ((tag.start, tag.end, tag.kind) for tag in tags))
 
         def encode(translation: str) -> str | None:
             return content.encoded(markup.restored(_escaped(translation)))

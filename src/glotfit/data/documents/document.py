@@ -1,6 +1,5 @@
 """What the formats share: a file's text, its messages, and the edits that put their translations in."""
 
-import codecs
 import re
 from abc import ABC, abstractmethod
 from bisect import bisect_right
@@ -12,7 +11,6 @@ from glotfit.data.edits import Edit, edited
 from glotfit.data.sources.decoding import Text
 
 _INDENT = re.compile(r"[ \t]*")
-_BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class Document(ABC):
@@ -61,7 +59,7 @@ class Document(ABC):
     def encoded(self, source_lang: str | None, target_lang: str | None) -> bytes:
         """With the line ends that the file has. Programs on Windows know UTF-8 by its BOM."""
         like = self.earlier or self
-        has_bom = self.allows_bom and like.text.content.head.startswith(_BOMS)
+        has_bom = self.allows_bom and like.text.has_bom
         text = self.translation(source_lang, target_lang).replace("\n", like._newline)
         # Only JSON can hold half a character, and this is its escape for one.
         return text.encode("utf-8-sig" if has_bom else "utf-8", "backslashreplace")

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 from glotfit.data.documents.document import Document
@@ -11,7 +10,7 @@ from glotfit.data.documents.message import Markup
 from glotfit.data.documents.rules import Rules
 from glotfit.data.edits import Edit, edited
 from glotfit.data.formats import jsons, locales
-from glotfit.data.formats.json_values import after_gap, document_values, without_trailing_commas
+from glotfit.data.formats.json_values import after_gap, without_trailing_commas
 from glotfit.data.languages import canonical, is_language, same_language
 from glotfit.data.placeholders import Kind
 from glotfit.data.sources.decoding import Text
@@ -35,10 +34,13 @@ class JsonLocale(Document):
     @classmethod
     def recognises(cls, text: Text) -> bool:
         """Other JSON is a table, whose rows are predicted."""
-        return jsons.may_be_one_object(text) and locales.holds_messages(_only_value(text), text)
+        if not jsons.may_be_one_object(text):
+            return False
+        text.read_whole()  # as it will be read again
+        return locales.holds_messages(jsons.only_value(text), text)
 
     def read(self) -> None:
-        self.value = _only_value(self.text)
+        self.value = jsons.only_value(self.text)
         if not isinstance(self.value, dict):
             raise DataError(
                 f"{self.name} is not a JSON locale file, which is one object of keys and messages."
@@ -103,12 +105,6 @@ class JsonLocale(Document):
         merged = _merged(self.earlier.value, new)
         indent = re.search(r"\n([ \t]+)", self.earlier.source) or re.search(r"\n([ \t]+)", self.source)
         return json.dumps(merged, ensure_ascii=False, indent=indent and indent[1]) + "\n"
-
-
-def _only_value(text: Text) -> Any:
-    text.read_whole()
-    values = [value for _, value in islice(document_values(text, in_array=False), 2)]
-    return values[0] if len(values) == 1 else None
 
 
 def _is_language_key(key: str) -> bool:

@@ -75,8 +75,7 @@ class Markdown(Document):
         raw = edited(self.source[start:end], blanks)
         by_width = {len(prefix): prefix for prefix in prefixes.values()}
         markup = Markup(raw)
-        pieces = markup_in(raw, self._references)
-        text = edited(raw, (Edit(at, to, markup.stand_in(raw[at:to], kind)) for at, to, kind in pieces))
+        text = markup.set_aside(raw, markup_in(raw, self._references))
 
         def with_prefix(indent: re.Match[str]) -> str:
             return by_width.get(len(indent[0]), indent[0])

@@ -1,9 +1,10 @@
 """A text of a file that is to be translated, with the file's own markup set aside."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from glotfit.data.documents.rules import Rules
+from glotfit.data.edits import Edit, edited
 from glotfit.data.placeholders import STAND_INS, Kind
 from glotfit.errors import DataError
 from glotfit.terminal import excerpt
@@ -46,6 +47,11 @@ class Markup:
             if chr(slot + kind) not in self._taken:
                 self._stand_ins[markup, kind] = chr(slot + kind)
         return self._stand_ins[markup, kind]
+
+    def set_aside(self, text: str, pieces: Iterable[tuple[int, int, Kind]]) -> str:
+        """The text with a stand-in for each piece, which is given by its start, its end and its kind."""
+        edits = (Edit(start, end, self.stand_in(text[start:end], kind)) for start, end, kind in pieces)
+        return edited(text, edits)
 
     def restored(self, text: str) -> str:
         """Call this last, as the markup is not to be escaped."""

@@ -1,9 +1,8 @@
 """Which format `--out` asks for, and opening the input in it."""
 
 from contextlib import ExitStack
-from pathlib import PurePath
 
-from glotfit.config.data import DataOptions
+from glotfit.config.data import FILE_LIMITS, DataOptions
 from glotfit.data.documents.android import AndroidStrings
 from glotfit.data.documents.document import Document
 from glotfit.data.documents.locales import JsonLocale
@@ -23,14 +22,9 @@ _KINDS: tuple[type[Document], ...] = (Catalogue, Xliff, AndroidStrings, Srt, Web
 KIND_OF_ENDING = {ending: kind for kind in _KINDS for ending in kind.endings}
 
 
-def read_text(source: Source, options: DataOptions, stack: ExitStack, columns: frozenset[str]) -> Text:
-    """`columns` are the names by which JSON is known as a table."""
-    return open_text(Content(source, options, stack, columns))
-
-
 def own_kind(text: Text) -> type[Document] | None:
     """The format that the file can come back in, if there is one. Any text would pass for Markdown."""
-    ending = PurePath(text.content.source.filename).suffix.lower()
+    ending = f".{text.content.source.ending}"
     kinds = (kind for kind in _KINDS if kind is not Markdown or ending in kind.endings)
     return next((kind for kind in kinds if kind.recognises(text)), None)
 
@@ -41,12 +35,12 @@ def earlier_translation(kind: type[Document], out: str, options: DataOptions) ->
     name = out if path is None else str(path)
     if not kind.has_keys or is_pipe(name) or not exists(name):
         return None
-    limits = options.model_dump(include={"max_field_mb", "max_nesting", "max_expansion"})
+    limits = options.model_dump(include=FILE_LIMITS)
     if kind is JsonLocale:
         limits["input_format"] = "locale"
     try:
         with ExitStack() as stack:
-            text = read_text(Source(name), DataOptions.parse(limits), stack, frozenset())
+            text = open_text(Content(Source(name), DataOptions.parse(limits), stack))
             return kind(text) if kind.recognises(text) else None
     except DataError as error:
         raise DataError(

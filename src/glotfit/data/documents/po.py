@@ -4,6 +4,7 @@ polib checks the syntax. It cannot write the file, as it would change the escape
 """
 
 import re
+from collections.abc import Iterator
 
 from glotfit.data.documents import po_plurals
 from glotfit.data.documents.document import Document
@@ -13,7 +14,7 @@ from glotfit.data.documents.rules import Rules
 from glotfit.data.edits import Edit, edited
 from glotfit.data.formats import po
 from glotfit.data.languages import canonical, same_language
-from glotfit.data.placeholders import find_placeholders
+from glotfit.data.placeholders import Kind, find_placeholders
 from glotfit.data.sources.decoding import Text
 
 # A terminal's colour code counts as one escape.
@@ -100,9 +101,8 @@ def _message(raw: str, line: int, flags: list[str]) -> Message:
         strings = [f'"{markup.restored(line.translate(_ESCAPES))}"' for line in lines]
         return "\n".join(strings if len(strings) == 1 else ['""', *strings])
 
-    return Message(
-        _with_directives_set_aside(text, reserved, markup), line, raw, encode, Rules(reserved=reserved)
-    )
+    text = markup.set_aside(text, _odd_directives(text, reserved))
+    return Message(text, line, raw, encode, Rules(reserved=reserved))
 
 
 def _reserved_by(language: str) -> str:
@@ -112,15 +112,13 @@ def _reserved_by(language: str) -> str:
     return {"java": "{}'", "sh": "$", "lisp": "~", "scheme": "~"}.get(language, "%")
 
 
-def _with_directives_set_aside(text: str, reserved: str, markup: Markup) -> str:
-    """For those that are not found in any text, such as `% d` and `~a`."""
+def _odd_directives(text: str, reserved: str) -> Iterator[tuple[int, int, Kind]]:
+    """Those that are no placeholder in other texts, such as `% d` and `~a`."""
     known = find_placeholders(text)
-    edits = []
     for directive in _DIRECTIVE.finditer(text):
         overlaps = any(each.start < directive.end() and directive.start() < each.end for each in known)
         if directive[0][0] in reserved and not overlaps:
-            edits.append(Edit(*directive.span(), markup.stand_in(directive[0])))
-    return edited(text, edits)
+            yield directive.start(), directive.end(), Kind.VALUE
 
 
 def _filled(entry: Entry, messages: list[Message], numbers_of_forms: list[list[int]]) -> list[Edit]:

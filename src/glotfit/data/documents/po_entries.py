@@ -23,12 +23,15 @@ _OBSOLETE = re.compile(r"(?m)(?:^#~.*\n?)+")
 class Entry:
     start: int  # of its comments
     match: re.Match[str]
-    comments: str
 
     @cached_property
     def key(self) -> tuple[str | None, str]:
         context = self.match["context"]
         return context and joined(context), joined(self.match["id"])
+
+    @property
+    def comments(self) -> str:
+        return self.match.string[self.start : self.match.start()]
 
     @property
     def forms(self) -> list[str]:
@@ -59,7 +62,7 @@ def find_entries(source: str) -> Iterator[Entry]:
         obsolete = [block.end() for block in _OBSOLETE.finditer(source, end, match.start())]
         start = source.find("#", max([end, *obsolete]), match.start())
         start = match.start() if start < 0 else start
-        yield Entry(start, match, source[start : match.start()])
+        yield Entry(start, match)
         end = match.end()
 
 

@@ -31,6 +31,11 @@ class _Segment:
     target: Node | None
 
     @property
+    def marked_source(self) -> Node:
+        """A target must have the sentence marks of this copy of the source, if there is one."""
+        return self.node.find("seg-source") or self.source
+
+    @property
     def is_translated(self) -> bool:
         """Tools fill a new target with a copy of its source."""
         if self.target is None or not self.target.inner.strip():
@@ -94,8 +99,7 @@ class Xliff(Document):
         return earlier
 
     def _message(self, segment: _Segment) -> Message:
-        # A target must have the same sentence marks as this copy of the source.
-        source = segment.node.find("seg-source") or segment.source
+        source = segment.marked_source
         content = Content(source, _kind_of)
         keeps_space = "preserve" in (node.attributes.get("xml:space") for node in (segment.node, source))
         rules = Rules(wrapped=not keeps_space)
@@ -126,7 +130,7 @@ class Xliff(Document):
         opening = " ".join([name, *(f'{key}="{value}"' for key, value in attributes.items())])
         indent = self.indent_at(segment.source.start)
         new_line = "" if indent is None else f"\n{indent}"
-        end = (segment.node.find("seg-source") or segment.source).end
+        end = segment.marked_source.end
         yield Edit(end, end, f"{new_line}<{opening}>{inner}</{name}>")
 
 

@@ -73,10 +73,13 @@ def may_be_one_object(text: Text) -> bool:
 
 def _only_object(text: Text) -> dict[str, Any]:
     """The file's one object. Any other file gives an empty one."""
-    if not may_be_one_object(text):
-        return {}
+    return (only_value(text) or {}) if may_be_one_object(text) else {}
+
+
+def only_value(text: Text) -> Any:
+    """None if the file has no value, or several."""
     values = [value for _, value in islice(document_values(text, in_array=False), 2)]
-    return values[0] if len(values) == 1 else {}
+    return values[0] if len(values) == 1 else None
 
 
 def _start(text: Text) -> str:

@@ -28,8 +28,9 @@ class Text:
         self.name = content.name
         self.options = content.options
         self.findings: list[Finding] = []
+        self.has_bom = content.head.startswith(_BOMS)
         # One flag serves every file of a command, so a file with a BOM keeps its own encoding.
-        given = None if content.head.startswith(_BOMS) else self.options.encoding or declared_encoding
+        given = None if self.has_bom else self.options.encoding or declared_encoding
         self.encoding = given or self._guess_encoding()
         self._stream = io.TextIOWrapper(content.stream, self.encoding, "glotfit.surrogate", newline="")
         block = self.head = self._read()

@@ -149,9 +149,6 @@ class BaseSeq2Seq(Predictor):
         """What `evaluate` holds against the references."""
         return self.answers(rows, executor, options)
 
-    def columns(self, output: Output) -> dict[str, Any]:
-        return {"prediction": output.text}
-
     def predict(
         self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
     ) -> Iterator[tuple[Row, dict[str, Any]]]:
@@ -164,9 +161,11 @@ class BaseSeq2Seq(Predictor):
                     continue
                 output = next(outputs)
                 troubles.add(row.lang, row, output)
+                columns: dict[str, Any] = {"prediction": output.text}
                 if "untranslated" in output.faults:
                     notify(Notice(not_translated(row.file, row.line, row.text)))
-                yield row, self.columns(output)
+                    columns["untranslated"] = True
+                yield row, columns
         for message in troubles.limit_messages(self.max_length):
             notify(Notice(message))
         for message in troubles.fault_messages():

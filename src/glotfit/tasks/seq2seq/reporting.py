@@ -91,7 +91,7 @@ class TranslateReporting(Seq2SeqReporting):
     fields_without_text = Seq2SeqReporting.fields_without_text | {"faults"}
 
     def remarks(self, results: Results, split: str, records: list[Record]) -> Iterator[Remark]:
-        counts = Counter(fault for record in records for fault in record.get("faults", ()))
+        counts = _fault_counts(records)
         if counts:
             listed = ", ".join(
                 f"{counts[name]:,} {FAULTS[name].title.lower()}" for name in FAULTS if counts[name]
@@ -162,12 +162,16 @@ TRANSLATE_REPORTING = TranslateReporting()
 SUMMARIZE_REPORTING = SummarizeReporting()
 
 
+def _fault_counts(records: list[Record]) -> Counter[str]:
+    return Counter(fault for record in records for fault in record.get("faults", ()))
+
+
 def _fault_table(records: list[Record]) -> HtmlTable:
     titles = ["Languages", "Rows", *(fault.title for fault in FAULTS.values())]
     by_key = members([record["lang"] for record in records])
     lines = []
     for key, rows in by_key.items():
-        counts = Counter(fault for row in rows for fault in records[row].get("faults", ()))
+        counts = _fault_counts([records[row] for row in rows])
         lines.append([key, f"{len(rows):,}", *(f"{counts[name]:,}" for name in FAULTS)])
     if has_languages(list(by_key)):
         return HtmlTable(titles, lines)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.data import Row
@@ -80,11 +79,6 @@ class Translating(BaseSeq2Seq):
         if self.tokenizer.unk_token_id in ids[: output.tokens]:  # decoding leaves it out
             return replace(output, faults=frozenset({"unknown_token"}))
         return output
-
-    def columns(self, output: Output) -> dict[str, Any]:
-        if "untranslated" in output.faults:
-            return {"prediction": output.text, "untranslated": True}
-        return {"prediction": output.text}
 
     def score_texts(self, texts: list[str], rows: list[Row]) -> TextScores:
         references = [row.targets for row in rows]

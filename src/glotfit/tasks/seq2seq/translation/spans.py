@@ -17,7 +17,7 @@ _VALUE, _TAG, _BREAK = "\ufffc", "\ufff9", "\u2029"
 _SHADOWS = {Kind.VALUE: _VALUE, Kind.OPENING: _TAG, Kind.CLOSING: _TAG, Kind.BREAK: _BREAK}
 _FOR_SPLITTER = str.maketrans({_VALUE: "X", _TAG: " ", "\n": " ", "\r": " "})
 
-LETTER = regex.compile(r"\p{L}")
+_LETTER = regex.compile(r"\p{L}")
 UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\u3001-\u303f\u30fc\uff01-\uff65]")
 # A dash begins a list's item, or another speaker's line.
 _ITEM = r"(?:[-–—](?=[\p{Lu}¿¡])|[-–—*•][ \t]+|\d{1,2}[.)][ \t]+(?=[\p{Lu}\p{Lo}]))"
@@ -73,6 +73,11 @@ class Span:
         )
         return edited(self.text, edits)
 
+    @property
+    def inside_placeholders(self) -> set[int]:
+        """The positions at which it cannot be divided."""
+        return {at for each in self.placeholders for at in range(each.start + 1, each.end)}
+
     def part(self, start: int, end: int) -> "Span":
         """Neither position may be inside a placeholder."""
         first, last = (bisect_left(self.placeholders, at, key=attrgetter("start")) for at in (start, end))
@@ -110,7 +115,7 @@ class Span:
 def to_translate(spans: Iterable[Span]) -> list[Span]:
     """Trimmed, and only those that have words."""
     trimmed = (span.trimmed() for span in spans)
-    return [span for span in trimmed if LETTER.search(span.words)]
+    return [span for span in trimmed if _LETTER.search(span.words)]
 
 
 def blocks(span: Span, wrapped: bool) -> Iterator[Span]:
@@ -127,7 +132,7 @@ def blocks(span: Span, wrapped: bool) -> Iterator[Span]:
 def sentences(span: Span, lang: str) -> Iterator[Span]:
     """`lang` is a bare code, which chooses the abbreviations. Every script's full stops count in any case."""
     openings = {each.end: each.start for each in span.placeholders if each.kind is Kind.OPENING}
-    inside = {at for each in span.placeholders for at in range(each.start + 1, each.end)}
+    inside = span.inside_placeholders
     start = span.start
     for position in _sentence_starts(span.shadow.translate(_FOR_SPLITTER), lang):
         end = span.start + position
@@ -156,7 +161,7 @@ def halves(span: Span) -> list[Span] | None:
     """For a sentence that a model cannot read whole. None if it is a single word."""
     shadow = span.shadow
     middle = len(shadow) // 2
-    inside = {at - span.start for each in span.placeholders for at in range(each.start + 1, each.end)}
+    inside = span.inside_placeholders
     clause, word, character = (
         [match.start() for match in place.finditer(shadow) if 0 < match.start() < len(shadow)]
         for place in _MIDDLES
@@ -164,7 +169,7 @@ def halves(span: Span) -> list[Span] | None:
     clause = [at for at in clause if abs(at - middle) <= middle // 2]
     if len(shadow) < _SHORTEST_DIVIDED_WORD:
         character = []
-    places = clause or word or [at for at in character if at not in inside]
+    places = clause or word or [at for at in character if span.start + at not in inside]
     if not places:
         return None
     cut = span.start + min(places, key=lambda at: abs(at - middle))
