@@ -9,11 +9,13 @@ from torch.nn.functional import cross_entropy
 from glotfit.config.train import ResolvedSettings, TrainSettings
 from glotfit.data import LabelSpace
 from glotfit.data.reading import LabelledReading
+from glotfit.engine.task import Start, Task
 from glotfit.metrics.groups import overall_and_by_lang
 from glotfit.metrics.score import LOSS, Score
+from glotfit.models.backends import load_weights
 from glotfit.plan import ExamplePlan
+from glotfit.predictor import Evaluation, Predictor
 from glotfit.report.reporting import Reporting
-from glotfit.tasks.base import Evaluation, Predictor, Start, Task, load_weights
 from glotfit.tasks.spec import TaskSpec
 
 BYTES = 256

@@ -8,7 +8,8 @@ import numpy as np
 from glotfit.config.commands import EvaluateOptions
 from glotfit.data import Row
 from glotfit.metrics.groups import Scores, by_column
-from glotfit.tasks.base import Evaluation, Executor, Predictor
+from glotfit.models.backends import Executor
+from glotfit.predictor import Evaluation, Predictor
 
 
 def evaluate_by(

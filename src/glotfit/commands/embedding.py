@@ -23,11 +23,11 @@ from glotfit.data.rows.row import UNDETERMINED, text_row
 from glotfit.engine.threads import default_threads, limited_libraries
 from glotfit.errors import DataError, ModelError, SettingsError
 from glotfit.events import Notice
+from glotfit.models.backends import Executor
 from glotfit.progress import track
 from glotfit.report.terminal.check import print_findings
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.outputs import Out
-from glotfit.tasks.base import Executor
 from glotfit.vectors import index
 from glotfit.vectors.cache import Stored, cached_vectors, model_digest
 from glotfit.vectors.exact import Neighbors

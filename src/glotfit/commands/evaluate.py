@@ -15,10 +15,10 @@ from glotfit.config.data import RetrievalOptions
 from glotfit.data import load_split, stage
 from glotfit.engine.distributed.launch import in_workers, workers_to_start
 from glotfit.events import Notice
+from glotfit.predictor import Evaluation
 from glotfit.report.terminal.check import print_findings
 from glotfit.runs.predictions import Record
 from glotfit.tasks import task_spec
-from glotfit.tasks.base import Evaluation
 
 Result = TypeVar("Result")
 # Takes what the caller wants of an evaluation, while the rows are still there to be read.

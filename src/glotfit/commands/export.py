@@ -21,6 +21,7 @@ from glotfit.exporters import check
 from glotfit.exporters.exporting import Exporting
 from glotfit.exporters.format import ExportJob, Format
 from glotfit.exporters.trim import trim
+from glotfit.predictor import Predictor
 from glotfit.progress import phase
 from glotfit.report.card import model_card
 from glotfit.report.terminal.screen import Screen
@@ -30,7 +31,6 @@ from glotfit.runs.outputs import local_path
 from glotfit.runs.records import EXPORT_INFO, ModelInfo, read_model_info
 from glotfit.runs.results import Results
 from glotfit.tasks import TASKS, task_spec
-from glotfit.tasks.base import Predictor
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from glotfit.config.commands import ModelOptions
 from glotfit.errors import ModelError, RunError, SettingsError
 from glotfit.models.loading import hub
 from glotfit.models.loading.origin import UNCHANGED, origin
+from glotfit.predictor import Predictor
 from glotfit.runs.disk import expand_home
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.records import (
@@ -29,7 +30,7 @@ from glotfit.runs.records import (
 from glotfit.runs.remote import local_copy
 from glotfit.runs.urls import RemoteFolder
 from glotfit.tasks import TASKS, task_spec
-from glotfit.tasks.base import Predictor, Pretrained
+from glotfit.tasks.pretrained import Pretrained
 from glotfit.terminal import SURROGATE, printable
 
 _CONFIG = "config.json"

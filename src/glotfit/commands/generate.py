@@ -10,8 +10,8 @@ from glotfit.commands.model import LoadedModel, load
 from glotfit.commands.request import given
 from glotfit.config.commands import GenerateOptions
 from glotfit.errors import DataError, SettingsError
+from glotfit.predictor import LanguageModel
 from glotfit.runs.folder import RunFolder
-from glotfit.tasks.base import LanguageModel
 from glotfit.terminal import excerpt
 
 

@@ -25,10 +25,11 @@ from glotfit.engine.threads import (
 )
 from glotfit.errors import SettingsError
 from glotfit.events import Notice
+from glotfit.models.backends import Executor
 from glotfit.models.loading.origin import UNCHANGED
+from glotfit.predictor import Predictor
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.records import ModelInfo
-from glotfit.tasks.base import Executor, Predictor
 
 CallOptions = TypeVar("CallOptions", bound=EvaluateOptions)
 

@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
+from glotfit.predictor import Predictor
 from glotfit.runs import disk
 from glotfit.runs.records import MODEL_FORMAT, MODEL_INFO, ModelInfo, read_model_info
 from glotfit.tasks import task_spec
-from glotfit.tasks.base import Predictor
 
 
 def save_model(predictor: Predictor, folder: Path, about: ModelInfo) -> None:

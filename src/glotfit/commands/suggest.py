@@ -27,12 +27,13 @@ from glotfit.errors import DataError, GlotfitError, SettingsError, first_line
 from glotfit.events import Notice
 from glotfit.metrics.groups import has_languages
 from glotfit.metrics.variety import in_turns, representatives
+from glotfit.models.backends import Executor
+from glotfit.predictor import row_blocks
 from glotfit.progress import track
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.outputs import Out
 from glotfit.tasks import task_spec
-from glotfit.tasks.base import Executor, row_blocks
 from glotfit.tasks.curator import Curator
 
 # Variety is sought among this many times the rows that are wanted.

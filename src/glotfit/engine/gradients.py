@@ -11,10 +11,10 @@ from glotfit.engine.batching import MicroBatch, divide
 from glotfit.engine.buckets import Buckets
 from glotfit.engine.learner import Learner
 from glotfit.engine.memory import is_out_of_memory
+from glotfit.engine.task import Task
 from glotfit.models.sequences import to_device
 from glotfit.models.shared_state import TORCH_STATE_LOCK
 from glotfit.plan import Batch
-from glotfit.tasks.base import Task
 
 
 class TooLarge(Exception):

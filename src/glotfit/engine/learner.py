@@ -15,9 +15,9 @@ from torch.nn.parallel import DistributedDataParallel
 from glotfit.config.train import ResolvedSettings
 from glotfit.engine.optimizer import build_optimizer, parameter_groups
 from glotfit.engine.runtime import Runtime
+from glotfit.engine.task import Task
 from glotfit.errors import RunError, SettingsError
 from glotfit.models import lora
-from glotfit.tasks.base import Task
 
 Tensors = dict[str, Tensor]
 

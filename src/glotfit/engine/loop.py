@@ -14,10 +14,11 @@ from glotfit.engine.memory import holding_weights, release_cached
 from glotfit.engine.optimizer import lr_factor
 from glotfit.engine.process import Stop
 from glotfit.engine.state import Progress
+from glotfit.engine.task import Task
 from glotfit.events import Began, Evaluated, Event, Notice, Saved, Saving, Stepped
 from glotfit.metrics.score import Score
 from glotfit.plan import Batch
-from glotfit.tasks.base import Evaluation, Task
+from glotfit.predictor import Evaluation
 
 # The schedule's horizon for the first step of a run that has only a time limit.
 UNTIMED_HORIZON = 1000

@@ -18,10 +18,11 @@ from glotfit.engine.memory import is_out_of_memory
 from glotfit.engine.process import Signals, Stop
 from glotfit.errors import SettingsError
 from glotfit.events import Notice, Notify
+from glotfit.models.backends import Item, Result
 from glotfit.models.kernels.needs import build_attention_kernel
 from glotfit.models.sequences import ON_CPU, BatchLayout
+from glotfit.predictor import Predictor
 from glotfit.progress import phase
-from glotfit.tasks.base import Item, Predictor, Result
 
 CPU_INFERENCE_TOKENS = 2048
 ACCELERATOR_TOKENS = 16384

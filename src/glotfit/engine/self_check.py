@@ -13,8 +13,8 @@ from glotfit.models.comparison import Comparison, Differs
 from glotfit.models.loading.pretrained import quiet_libraries
 from glotfit.models.packed.layers import Layer
 from glotfit.models.sequences import BatchLayout
+from glotfit.predictor import Predictor
 from glotfit.progress import phase
-from glotfit.tasks.base import Predictor
 
 TESTED_DEVICES = ("cpu",)
 

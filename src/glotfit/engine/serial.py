@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from glotfit.engine.batching import by_length
+from glotfit.models.backends import Item, Result
 from glotfit.progress import phase
-from glotfit.tasks.base import Item, Result
 
 
 class SerialExecutor:

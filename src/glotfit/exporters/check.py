@@ -17,7 +17,8 @@ from glotfit.exporters.exporting import Exporting
 from glotfit.exporters.format import Exported, StandIn
 from glotfit.metrics.groups import defined
 from glotfit.metrics.score import Score, defined_scores
-from glotfit.tasks.base import Executor, Predictor
+from glotfit.models.backends import Executor
+from glotfit.predictor import Predictor
 
 # An exact conversion is judged on this many rows. In fp32, another runtime's numbers may differ from the
 # run's by this share of the largest, and at least this share of its texts must be the run's.

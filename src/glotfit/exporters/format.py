@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from glotfit.predictor import Predictor
 from glotfit.runs.records import ModelInfo
-from glotfit.tasks.base import Predictor
 
 TaskPredictor = TypeVar("TaskPredictor", bound=Predictor)
 # Takes the place of the predictor's method that runs the network, with the same arguments and result.

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from glotfit.data import Row
-from glotfit.tasks.base import row_blocks
+from glotfit.predictor import row_blocks
 from glotfit.tokens import encode
 
 # A script is a language's if it has this share of its letters. Rarer ones keep only the pieces seen.

@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 from glotfit.config.commands import PredictOptions
 from glotfit.data import Row
+from glotfit.models.backends import Executor
+from glotfit.predictor import Predictor
 from glotfit.runs.records import ModelInfo
-from glotfit.tasks.base import Executor, Predictor
 
 
 @dataclass(frozen=True)

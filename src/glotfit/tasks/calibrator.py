@@ -9,9 +9,10 @@ from glotfit.config.train import TrainSettings
 from glotfit.data import Row
 from glotfit.metrics.abstention import Source
 from glotfit.metrics.groups import Scores
+from glotfit.models.backends import Executor
+from glotfit.predictor import Predictor
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
-from glotfit.tasks.base import Executor, Predictor
 
 
 class Calibrator(ABC):

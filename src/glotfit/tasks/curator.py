@@ -10,8 +10,9 @@ import numpy as np
 from glotfit.config.commands import AuditOptions
 from glotfit.data import Corpus, LabelSpace, Row
 from glotfit.events import Notify
+from glotfit.models.backends import Executor
+from glotfit.predictor import Predictor
 from glotfit.runs.predictions import Record
-from glotfit.tasks.base import Executor, Predictor
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,9 @@ from glotfit.config.models import LongTexts
 from glotfit.data.rows.cache import Ragged, ragged
 from glotfit.errors import SettingsError
 from glotfit.events import Notice
+from glotfit.models.backends import Executor
+from glotfit.predictor import BLOCK_ROWS
 from glotfit.runs.records import find_model_info
-from glotfit.tasks.base import BLOCK_ROWS, Executor
 from glotfit.tokens import Cuts
 from glotfit.tokens.pairs import segments_of, with_segments
 

@@ -14,12 +14,14 @@ from glotfit.metrics.score import Score
 
 if TYPE_CHECKING:
     from glotfit.data.reading import Reading
+    from glotfit.engine.task import Task
     from glotfit.exporters.exporting import Exporting
+    from glotfit.predictor import Predictor
     from glotfit.report.reporting import Reporting
     from glotfit.runs.records import ModelInfo
-    from glotfit.tasks.base import Predictor, Pretrained, Task
     from glotfit.tasks.calibrator import Calibrator
     from glotfit.tasks.curator import Curator
+    from glotfit.tasks.pretrained import Pretrained
 
 # Is given a model's folder, its record and a number of threads. It gives None if that model needs torch.
 Standalone = Callable[[Path, "ModelInfo", int], "Predictor | None"]

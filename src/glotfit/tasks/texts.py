@@ -4,11 +4,11 @@ import numpy as np
 from torch import nn
 
 from glotfit.config.train import ResolvedSettings
+from glotfit.models.backends import Executor
 from glotfit.models.packed.encoder import PackedEncoder
 from glotfit.models.packed.frozen_outputs import MOST_BYTES, FrozenOutputs
 from glotfit.models.sequences import BatchLayout, Ids, Sequences
 from glotfit.plan import ExamplePlan
-from glotfit.tasks.base import Executor
 from glotfit.tasks.long_texts import StoredWindows
 
 _FP32_BYTES = 4

@@ -12,6 +12,7 @@ from glotfit.config.train import ResolvedSettings
 from glotfit.engine.loop import Loop
 from glotfit.engine.process import release_freed_memory
 from glotfit.metrics.groups import has_languages, has_teacher, with_baseline
+from glotfit.predictor import Evaluation
 from glotfit.progress import phase
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs import disk
@@ -19,7 +20,6 @@ from glotfit.runs.folder import RunFolder
 from glotfit.runs.predictions import Record, write_records
 from glotfit.runs.records import RUN_FORMAT, ModelInfo
 from glotfit.runs.results import write_predictions
-from glotfit.tasks.base import Evaluation
 
 # By the name of the split that each scores.
 Evaluators = dict[str, Callable[[], Evaluation]]

@@ -24,9 +24,11 @@ from glotfit.engine.memory import holding_weights
 from glotfit.engine.process import Stop, private_random_state
 from glotfit.engine.runtime import Runtime
 from glotfit.engine.self_check import fallback_notice, prove_fast_path
+from glotfit.engine.task import TaskInputs
 from glotfit.engine.threads import usable_cores
 from glotfit.errors import Interrupted, RunError, first_line
 from glotfit.events import Notice, Saved
+from glotfit.predictor import Evaluation, Predictor
 from glotfit.report.log import Log
 from glotfit.report.terminal.screen import Screen
 from glotfit.report.trackers import TrackedRun, Trackers
@@ -35,7 +37,6 @@ from glotfit.runs.folder import RunFolder
 from glotfit.runs.records import ModelInfo
 from glotfit.runs.remote import TakenOver
 from glotfit.runs.results import SPLITS
-from glotfit.tasks.base import Evaluation, Predictor, TaskInputs
 from glotfit.tokens.memo import TokenMemo
 
 

@@ -11,9 +11,10 @@ from glotfit.config.train import StopOptions
 from glotfit.engine import checkpoints
 from glotfit.engine.learner import Learner
 from glotfit.engine.memory import holding_weights
+from glotfit.engine.task import Folds, Task
+from glotfit.predictor import Evaluation
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.folder import RunFolder
-from glotfit.tasks.base import Evaluation, Folds, Task
 
 
 class CrossValidation(EarlierStage):

@@ -12,12 +12,13 @@ from glotfit.engine import checkpoints
 from glotfit.engine.learner import Learner
 from glotfit.engine.loop import Loop
 from glotfit.engine.memory import holding_weights
+from glotfit.engine.task import Task
 from glotfit.events import Saved
 from glotfit.metrics.score import LOSS, Score
+from glotfit.predictor import Evaluation
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs import disk
 from glotfit.runs.folder import RunFolder
-from glotfit.tasks.base import Evaluation, Task
 
 
 class EarlierStage(ABC):

@@ -4,12 +4,12 @@ from glotfit.config.train import ResolvedSettings, TrainSettings
 from glotfit.engine.distributed.deepspeed_config import read_user_config
 from glotfit.engine.learner import Learner
 from glotfit.engine.runtime import Runtime
+from glotfit.engine.task import Task
 from glotfit.errors import SettingsError, missing_extra
 from glotfit.events import Notice, Notify
 from glotfit.models.kernels.needs import build_lstm_kernel
 from glotfit.models.packed.layers import layers_of
 from glotfit.models.padded import use_eager_attention
-from glotfit.tasks.base import Task
 
 
 def check_backend(settings: TrainSettings, runtime: Runtime) -> None:

@@ -16,9 +16,9 @@ from glotfit.engine.distributed.deepspeed_config import REPLACED_KEYS, full_conf
 from glotfit.engine.distributed.replica import ReplicaLearner
 from glotfit.engine.learner import Diverged, Tensors, check_shapes, trainable
 from glotfit.engine.runtime import Runtime
+from glotfit.engine.task import Task
 from glotfit.errors import SettingsError
 from glotfit.events import Notice, Notify
-from glotfit.tasks.base import Task
 
 
 class DeepSpeedLearner(ReplicaLearner):

@@ -18,9 +18,10 @@ from glotfit.data import Corpus, Row
 from glotfit.metrics import regression
 from glotfit.metrics.calibration import Calibration
 from glotfit.metrics.groups import Scores
+from glotfit.models.backends import Executor
 from glotfit.models.linear import fit_linear, fit_on_vectors
 from glotfit.models.tfidf import MOST_WEIGHTS, sparse_tensor, token_vectorizer
-from glotfit.tasks.base import Evaluation, Executor, fixed_sample, row_blocks
+from glotfit.predictor import Evaluation, fixed_sample, row_blocks
 from glotfit.tasks.classify.fitted_head import RIDGE_PENALTY, targets_of
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.scores import LINEAR_OUTPUT, ScoredRows

@@ -16,10 +16,11 @@ from glotfit.metrics.abstention import EVERY_LANGUAGE, Source
 from glotfit.metrics.calibration import Calibration
 from glotfit.metrics.groups import Scores, members
 from glotfit.metrics.thresholds import LEAST_CHOSEN, Outcome, outcomes, pooled
+from glotfit.models.backends import Executor
+from glotfit.predictor import Predictor
 from glotfit.progress import phase
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
-from glotfit.tasks.base import Executor, Predictor
 from glotfit.tasks.calibrator import Calibrator
 from glotfit.tasks.classify import abstaining
 from glotfit.tasks.classify.info import ClassifierInfo, PrecisionTarget

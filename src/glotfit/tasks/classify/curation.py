@@ -11,14 +11,15 @@ from glotfit.data import Corpus, LabelSpace, Row
 from glotfit.errors import ModelError
 from glotfit.events import Notice, Notify
 from glotfit.metrics.classification import decisions
+from glotfit.models.backends import Executor
 from glotfit.models.label_noise import judge_labels
 from glotfit.models.loading import hub
 from glotfit.models.out_of_fold import out_of_fold_logits
 from glotfit.models.tfidf import MOST_WEIGHTS, token_vectorizer
+from glotfit.predictor import Predictor, row_blocks
 from glotfit.progress import track
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import find_model_info
-from glotfit.tasks.base import Executor, Predictor, row_blocks
 from glotfit.tasks.classify.predictor import BaseClassifier, target_matrix
 from glotfit.tasks.classify.scores import decide, named
 from glotfit.tasks.classify.settings import ClassifySettings

@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 from glotfit.data import Corpus, LabelSpace
+from glotfit.engine.task import enough_epochs
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.models.loading.pretrained import default_lr
 from glotfit.models.trainable import with_default_lr
-from glotfit.tasks.base import enough_epochs
 from glotfit.tasks.classify.settings import ClassifySettings
 
 FEW_ROWS = 2000

@@ -13,8 +13,8 @@ from glotfit.data import LabelSpace, Row, Split
 from glotfit.data.rows.cache import cached_pass
 from glotfit.metrics.classification import decisions, prior_logits
 from glotfit.models.linear import Linear, Targets, fit_on_vectors
+from glotfit.predictor import fixed_sample, row_blocks
 from glotfit.progress import track
-from glotfit.tasks.base import fixed_sample, row_blocks
 from glotfit.tasks.classify.defaults import first_head_penalty
 from glotfit.tasks.classify.predictor import target_matrix
 from glotfit.tasks.classify.settings import ClassifySettings

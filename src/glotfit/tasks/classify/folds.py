@@ -9,8 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from glotfit.data import Corpus, Row, Split
+from glotfit.engine.task import Folds
+from glotfit.models.backends import Executor
 from glotfit.plan import ExamplePlan, PartPlan
-from glotfit.tasks.base import Evaluation, Executor, Folds
+from glotfit.predictor import Evaluation
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.prototypes import fit_prototypes
 from glotfit.tokens import Cuts

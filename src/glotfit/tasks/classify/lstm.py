@@ -13,11 +13,11 @@ from torch import nn
 from glotfit.config.train import ResolvedSettings
 from glotfit.data import LabelSpace, Split
 from glotfit.errors import SettingsError
+from glotfit.models.backends import load_weights, save_weights
 from glotfit.models.loading.pretrained import loading
 from glotfit.models.recurrent.classifier import LstmClassifierNetwork, LstmShape
 from glotfit.progress import phase
 from glotfit.tasks import sizes
-from glotfit.tasks.base import load_weights, save_weights
 from glotfit.tasks.classify import snippets
 from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.predictor import Classifier

@@ -20,8 +20,9 @@ from glotfit.events import Notice, Notify
 from glotfit.metrics import classification
 from glotfit.metrics.calibration import Calibration
 from glotfit.metrics.familiarity import Prototypes
+from glotfit.models.backends import Executor
+from glotfit.predictor import Evaluation, Predictor, row_blocks
 from glotfit.progress import phase
-from glotfit.tasks.base import Evaluation, Executor, Predictor, row_blocks
 from glotfit.tasks.classify import joins, regression
 from glotfit.tasks.classify.regression import Units
 from glotfit.tasks.classify.scores import DISTANCE, PredictedRows, ScoredRows, named

@@ -11,11 +11,12 @@ from glotfit.errors import ModelError, SettingsError
 from glotfit.models.heads import has_stock_head
 from glotfit.models.loading.lengths import own_limit
 from glotfit.models.loading.pretrained import load_config
+from glotfit.predictor import Predictor
 from glotfit.runs.records import MODEL_FORMAT
-from glotfit.tasks.base import Predictor, Pretrained
 from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.spec import CLASSIFY
 from glotfit.tasks.classify.transformer import TransformerClassifier
+from glotfit.tasks.pretrained import Pretrained
 
 
 class PretrainedClassifier(Pretrained):

@@ -6,8 +6,8 @@ import numpy as np
 
 from glotfit.data import Row
 from glotfit.metrics.familiarity import Prototypes
+from glotfit.models.backends import Executor
 from glotfit.progress import phase
-from glotfit.tasks.base import Executor
 from glotfit.tasks.classify.fitted_head import sample_by_label
 from glotfit.tasks.classify.predictor import BaseClassifier, target_matrix
 

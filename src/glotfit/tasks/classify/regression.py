@@ -16,7 +16,7 @@ import numpy as np
 from glotfit.data import LabelSpace, Row
 from glotfit.metrics import regression
 from glotfit.metrics.groups import Scores, with_baseline
-from glotfit.tasks.base import Evaluation
+from glotfit.predictor import Evaluation
 
 if TYPE_CHECKING:
     from torch import nn

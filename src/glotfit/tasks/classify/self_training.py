@@ -8,13 +8,15 @@ import numpy as np
 
 from glotfit.data import Corpus, Row
 from glotfit.data.rows.row import UNDETERMINED
+from glotfit.engine.task import SelfTraining
 from glotfit.metrics import classification
 from glotfit.metrics.bootstrap import OVERALL, interval, resampled
 from glotfit.metrics.calibration import Calibration
 from glotfit.metrics.groups import Scores, defined, members
 from glotfit.metrics.score import Score
+from glotfit.models.backends import Executor
 from glotfit.plan import ExamplePlan, PartPlan, Plan
-from glotfit.tasks.base import Evaluation, Executor, SelfTraining
+from glotfit.predictor import Evaluation
 from glotfit.tasks.classify.predictor import Classifier, target_matrix
 from glotfit.tasks.classify.reporting import class_measures
 from glotfit.tasks.classify.scores import ScoredRows

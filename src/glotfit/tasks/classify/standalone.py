@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from glotfit.errors import DataError
+from glotfit.models.backends import Executor
 from glotfit.models.onnx_graph import BATCH_TOKENS, OnnxGraph
 from glotfit.models.static import arrays
+from glotfit.predictor import Predictor
 from glotfit.runs.records import ModelInfo
-from glotfit.tasks.base import Executor, Predictor
 from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.predictor import BaseClassifier
 from glotfit.tokens.pairs import segments_of

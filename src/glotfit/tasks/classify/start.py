@@ -12,15 +12,16 @@ from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
 from glotfit.data import Corpus, LabelSpace, Split, tokenizer_findings
 from glotfit.data.findings import counted
 from glotfit.data.rows.cache import cached_pass
+from glotfit.engine.task import Start, enough_epochs
 from glotfit.errors import ModelError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.metrics.classification import prior_logits
 from glotfit.metrics.score import Score
 from glotfit.models.loading import hub
+from glotfit.predictor import row_blocks
 from glotfit.progress import phase, track
 from glotfit.runs.records import ModelInfo, find_model_info
 from glotfit.tasks import task_spec
-from glotfit.tasks.base import Start, enough_epochs, row_blocks
 from glotfit.tasks.classify import defaults
 from glotfit.tasks.classify.fitted_head import fit_head
 from glotfit.tasks.classify.folds import fit_fold_heads

@@ -16,8 +16,8 @@ from glotfit.models.heads import FoldedHead
 from glotfit.models.pooling import pool
 from glotfit.models.sequences import BatchLayout, Ids, Sequences
 from glotfit.plan import Batch
+from glotfit.predictor import Evaluation
 from glotfit.progress import phase
-from glotfit.tasks.base import Evaluation
 from glotfit.tasks.classify.baseline import TfidfBaseline
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.spec import CLASSIFY

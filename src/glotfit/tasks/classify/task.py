@@ -13,13 +13,14 @@ from torch import Tensor, nn
 from glotfit.data import Row, Split
 from glotfit.data.findings import listed
 from glotfit.data.unlabelled import is_unlabelled
+from glotfit.engine.task import Task, TaskInputs
 from glotfit.errors import SettingsError
 from glotfit.metrics.classification import decisions
 from glotfit.models.sequences import BatchLayout, to_device
 from glotfit.plan import Batch, ExamplePlan, RefitPlan
+from glotfit.predictor import Evaluation, row_blocks
 from glotfit.progress import phase, track
 from glotfit.tasks import long_texts
-from glotfit.tasks.base import Evaluation, Task, TaskInputs, row_blocks
 from glotfit.tasks.classify.baseline import LinearBaseline, TfidfBaseline, VectorBaseline
 from glotfit.tasks.classify.defaults import FEW_ROWS
 from glotfit.tasks.classify.fitted_head import name_rows

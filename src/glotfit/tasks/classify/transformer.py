@@ -14,6 +14,7 @@ from glotfit.config.train import ResolvedSettings
 from glotfit.data import LabelSpace, Row
 from glotfit.errors import ModelError, SettingsError
 from glotfit.models import folding, heads
+from glotfit.models.backends import Executor
 from glotfit.models.heads import FoldedHead, MeanHead, MeanPooled
 from glotfit.models.loading import pretrained
 from glotfit.models.loading.lengths import planned_limits
@@ -21,7 +22,7 @@ from glotfit.models.networks import encoder_network, why_not_packed
 from glotfit.models.packed.prepacked import prepack
 from glotfit.models.sequences import Sequences
 from glotfit.models.trainable import prepare_training
-from glotfit.tasks.base import Executor, row_blocks
+from glotfit.predictor import row_blocks
 from glotfit.tasks.classify import snippets
 from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.predictor import Classifier

@@ -14,9 +14,10 @@ from glotfit.data.findings import counted
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.metrics.geometry import unit
+from glotfit.models.backends import Executor
 from glotfit.models.prompting import Prompting
+from glotfit.predictor import Evaluation, Predictor, row_blocks
 from glotfit.progress import phase
-from glotfit.tasks.base import Evaluation, Executor, Predictor, row_blocks
 from glotfit.tasks.embed.info import EmbedderInfo
 from glotfit.tasks.embed.scoring import EmbeddedPairs
 from glotfit.tasks.embed.searches import Searches

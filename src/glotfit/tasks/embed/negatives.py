@@ -7,8 +7,9 @@ import numpy as np
 
 from glotfit.data import Row, Split
 from glotfit.data.findings import counted
+from glotfit.engine.task import TaskInputs
 from glotfit.events import Notice
-from glotfit.tasks.base import Executor, TaskInputs
+from glotfit.models.backends import Executor
 from glotfit.tasks.embed.predictor import Embedder
 from glotfit.tasks.embed.searches import Searches
 from glotfit.vectors import exact

@@ -11,8 +11,8 @@ from glotfit.data import Row
 from glotfit.metrics import ranking, retrieval
 from glotfit.metrics.geometry import unit
 from glotfit.metrics.groups import Scores, averaged, defined, members, overall_and_by_lang
+from glotfit.predictor import Evaluation
 from glotfit.progress import phase
-from glotfit.tasks.base import Evaluation
 from glotfit.tasks.embed.searches import Searches
 
 # Unrelated texts this alike can no longer be told apart.

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from glotfit.config.models import DEFAULT_ENCODER
 from glotfit.data import Corpus, tokenizer_findings
+from glotfit.engine.task import Start, enough_epochs
 from glotfit.errors import ModelError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.metrics import ranking
@@ -13,7 +14,6 @@ from glotfit.models.loading.lengths import planned_limits
 from glotfit.models.sentence import Dense, Normalize, Recipe, linear_layer, read_recipe
 from glotfit.models.trainable import with_default_lr
 from glotfit.runs.records import ModelInfo
-from glotfit.tasks.base import Start, enough_epochs
 from glotfit.tasks.embed.base import is_rated
 from glotfit.tasks.embed.info import EmbedderInfo
 from glotfit.tasks.embed.predictor import Embedder

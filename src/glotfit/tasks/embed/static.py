@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from glotfit.models.backends import Executor
 from glotfit.models.loading.pretrained import load_tokenizer
 from glotfit.models.sequences import Sequences
 from glotfit.models.static import arrays
 from glotfit.models.static.network import StaticNetwork
-from glotfit.tasks.base import Executor
 from glotfit.tasks.embed.base import BaseStaticEmbedder
 from glotfit.tasks.embed.info import EmbedderInfo
 

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from glotfit.data import Row
+from glotfit.engine.task import Task, TaskInputs
 from glotfit.events import Notice
 from glotfit.models.sequences import BatchLayout, to_device
 from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch, ExamplePlan
+from glotfit.predictor import row_blocks
 from glotfit.progress import track
 from glotfit.tasks import long_texts
-from glotfit.tasks.base import Task, TaskInputs, row_blocks
 from glotfit.tasks.embed import losses
 from glotfit.tasks.embed.negatives import MinedNegatives
 from glotfit.tasks.embed.predictor import Embedder

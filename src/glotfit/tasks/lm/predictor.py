@@ -13,15 +13,16 @@ from glotfit.config.commands import EvaluateOptions, GenerateOptions, PredictOpt
 from glotfit.data import Row
 from glotfit.events import Notice, Notify
 from glotfit.metrics.groups import Scores, defined
+from glotfit.models.backends import Executor, load_weights, save_weights
 from glotfit.models.loading.pretrained import loading
 from glotfit.models.recurrent.dictionary import UNKNOWN_ID, Dictionary
 from glotfit.models.recurrent.flair import FlairModel
 from glotfit.models.recurrent.language import LanguageNetwork, LanguageShape
 from glotfit.models.sequences import BatchLayout, Sequences
+from glotfit.predictor import Evaluation, LanguageModel, row_blocks
 from glotfit.progress import phase, track
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
-from glotfit.tasks.base import Evaluation, Executor, LanguageModel, load_weights, row_blocks, save_weights
 from glotfit.tasks.lm import snippets
 from glotfit.tasks.lm.info import LanguageModelInfo
 from glotfit.tasks.lm.shuffling import passages

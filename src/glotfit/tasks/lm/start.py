@@ -9,6 +9,7 @@ import torch
 
 from glotfit.config.models import RECURRENT
 from glotfit.data import Corpus, Split
+from glotfit.engine.task import Start, enough_epochs
 from glotfit.errors import DataError, ModelError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.models.loading import hub
@@ -16,10 +17,10 @@ from glotfit.models.loading.pretrained import loading
 from glotfit.models.recurrent import flair
 from glotfit.models.recurrent.dictionary import UNKNOWN, Dictionary, closing, token_counts
 from glotfit.models.recurrent.language import LanguageNetwork, LanguageShape
+from glotfit.predictor import row_blocks
 from glotfit.progress import track
 from glotfit.runs.records import find_model_info
 from glotfit.tasks import sizes
-from glotfit.tasks.base import Start, enough_epochs, row_blocks
 from glotfit.tasks.lm.predictor import RecurrentLanguageModel
 from glotfit.tasks.lm.settings import LmSettings, ResolvedLmSettings
 from glotfit.tasks.lm.spec import LM

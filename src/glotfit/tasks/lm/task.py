@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from glotfit.data import Split
+from glotfit.engine.task import Task, TaskInputs
 from glotfit.models.sequences import BatchLayout
 from glotfit.plan import Batch, StreamPlan
 from glotfit.progress import track
-from glotfit.tasks.base import Task, TaskInputs
 from glotfit.tasks.lm.predictor import RecurrentLanguageModel
 from glotfit.tasks.lm.settings import ResolvedLmSettings
 from glotfit.tasks.lm.shuffling import BLOCK_CHARACTERS, ShuffledText, passages

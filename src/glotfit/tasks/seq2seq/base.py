@@ -15,8 +15,9 @@ from glotfit.data.rows.row import UNDETERMINED
 from glotfit.events import Notice, Notify
 from glotfit.metrics import generation
 from glotfit.metrics.groups import Scores, averaged, defined, members
+from glotfit.models.backends import Executor
+from glotfit.predictor import Evaluation, Predictor, row_blocks
 from glotfit.progress import phase
-from glotfit.tasks.base import Evaluation, Executor, Predictor, row_blocks
 from glotfit.tasks.seq2seq.frames import Frame
 from glotfit.tasks.seq2seq.info import Direction, TextRules
 from glotfit.tasks.seq2seq.output import Output, Troubles

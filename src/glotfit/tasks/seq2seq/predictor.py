@@ -10,6 +10,7 @@ from typing import Any, Self
 from glotfit.config.commands import EvaluateOptions
 from glotfit.data import Row
 from glotfit.errors import SettingsError
+from glotfit.models.backends import Executor
 from glotfit.models.loading import pretrained
 from glotfit.models.networks import encoder_decoder_network, overflows_in_fp16, why_not_packed
 from glotfit.models.packed import search
@@ -17,7 +18,6 @@ from glotfit.models.packed.encoder_decoder import PackedEncoderDecoder
 from glotfit.models.padded import PaddedEncoderDecoder
 from glotfit.models.sequences import BatchLayout, Ids, Sequences
 from glotfit.runs.records import ModelInfo
-from glotfit.tasks.base import Executor
 from glotfit.tasks.seq2seq import snippets
 from glotfit.tasks.seq2seq.base import BaseSeq2Seq, Summarizing
 from glotfit.tasks.seq2seq.frames import Frame, Framer

@@ -10,7 +10,8 @@ from glotfit.data.rows.row import UNDETERMINED, Row
 from glotfit.models.loading import pretrained
 from glotfit.models.loading.lengths import own_limit
 from glotfit.models.loading.origin import stated
-from glotfit.tasks.base import Predictor, Pretrained
+from glotfit.predictor import Predictor
+from glotfit.tasks.pretrained import Pretrained
 from glotfit.tasks.seq2seq.frames import Framer
 from glotfit.tasks.seq2seq.info import TextRules
 from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor, Summarizer, Translator

@@ -9,9 +9,10 @@ from typing import Any
 from glotfit.config.commands import EvaluateOptions
 from glotfit.data import Row
 from glotfit.errors import SettingsError, missing_extra, unreadable_export
+from glotfit.models.backends import Executor
+from glotfit.predictor import Predictor
 from glotfit.runs import disk
 from glotfit.runs.records import ModelInfo
-from glotfit.tasks.base import Executor, Predictor
 from glotfit.tasks.seq2seq.base import BaseSeq2Seq, Summarizing
 from glotfit.tasks.seq2seq.frames import Frame
 from glotfit.tasks.seq2seq.info import Seq2SeqInfo

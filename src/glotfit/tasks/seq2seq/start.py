@@ -11,6 +11,7 @@ from typing import Any
 
 from glotfit.data import Corpus, Finding, Row, tokenizer_findings
 from glotfit.data.rows.row import UNDETERMINED
+from glotfit.engine.task import Start, enough_epochs
 from glotfit.errors import ModelError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.models import lora
@@ -18,7 +19,6 @@ from glotfit.models.loading import hub, pretrained
 from glotfit.models.loading.lengths import planned_limits
 from glotfit.progress import track
 from glotfit.runs.records import find_model_info
-from glotfit.tasks.base import Start, enough_epochs
 from glotfit.tasks.seq2seq import defaults, languages
 from glotfit.tasks.seq2seq.frames import Framer
 from glotfit.tasks.seq2seq.info import Direction, Seq2SeqInfo, TextRules

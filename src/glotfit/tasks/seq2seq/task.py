@@ -8,12 +8,13 @@ from torch import Tensor, nn
 
 from glotfit.data import Row
 from glotfit.data.rows.cache import Ragged, ragged
+from glotfit.engine.task import Task, TaskInputs
 from glotfit.events import Notice
 from glotfit.models.sequences import BatchLayout
 from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch, ExamplePlan
+from glotfit.predictor import fixed_sample, row_blocks
 from glotfit.progress import track
-from glotfit.tasks.base import Task, TaskInputs, fixed_sample, row_blocks
 from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor, Summarizer, Translator, teacher_forcing
 from glotfit.tasks.seq2seq.rows import Selection
 from glotfit.tasks.seq2seq.settings import ResolvedSeq2SeqSettings

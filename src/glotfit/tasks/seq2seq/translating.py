@@ -9,7 +9,7 @@ from glotfit.data import Row
 from glotfit.data.languages import same_language
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.metrics import generation
-from glotfit.tasks.base import Executor
+from glotfit.models.backends import Executor
 from glotfit.tasks.seq2seq.base import BaseSeq2Seq, TextScores
 from glotfit.tasks.seq2seq.codes import base_language
 from glotfit.tasks.seq2seq.output import Output

@@ -10,10 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from glotfit.errors import ModelError
+from glotfit.models.backends import Executor
 from glotfit.models.sequences import Sequences
 from glotfit.models.static.network import StaticNetwork
+from glotfit.predictor import row_blocks
 from glotfit.progress import track
-from glotfit.tasks.base import Executor, row_blocks
 from glotfit.tasks.students.teacher import Teacher
 from glotfit.tokens import bare_ids, encode, special_tokens_around
 

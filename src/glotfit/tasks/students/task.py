@@ -19,15 +19,16 @@ from glotfit.config.students import ResolvedStudentSettings, StudentSettings
 from glotfit.data import Corpus, Finding, Row
 from glotfit.data.rows.cache import Chunks
 from glotfit.engine.runtime import Runtime
+from glotfit.engine.task import Start, Task, TaskInputs, enough_epochs
 from glotfit.errors import ModelError, RunError
 from glotfit.events import Notice, Notify
 from glotfit.metrics.groups import TEACHER, Scores, defined, members
 from glotfit.models.loading.pretrained import default_lr
 from glotfit.models.sequences import BatchLayout, Ids, Sequences, to_device
 from glotfit.plan import ExamplePlan
+from glotfit.predictor import Predictor, fixed_sample, row_blocks
 from glotfit.progress import track
 from glotfit.tasks import long_texts
-from glotfit.tasks.base import Predictor, Start, Task, TaskInputs, enough_epochs, fixed_sample, row_blocks
 from glotfit.tasks.spec import TaskSpec
 from glotfit.tasks.students import examples
 from glotfit.tasks.students.output_layer import fitted_layer

@@ -15,10 +15,11 @@ from glotfit.data.rows.cache import Chunks, TokenCache
 from glotfit.engine.process import private_random_state
 from glotfit.events import Notice, Notify
 from glotfit.metrics.groups import Scores
+from glotfit.models.backends import Executor
 from glotfit.models.loading import hub
+from glotfit.predictor import BLOCK_ROWS, Predictor
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.records import find_model_info
-from glotfit.tasks.base import BLOCK_ROWS, Executor, Predictor
 from glotfit.tasks.spec import TaskSpec
 
 

@@ -16,9 +16,9 @@ from glotfit.models.loading.pretrained import loading
 from glotfit.models.recurrent import flair
 from glotfit.models.recurrent.language import LanguageNetwork, LanguageShape
 from glotfit.models.sequences import BatchLayout, Sequences
+from glotfit.predictor import LanguageModel
 from glotfit.runs.records import find_model_info
 from glotfit.tasks import task_spec
-from glotfit.tasks.base import LanguageModel
 from glotfit.tasks.tag.features import CharReader
 from glotfit.tasks.tag.info import CharModelInfo
 from glotfit.tasks.tag.words import Words

@@ -9,14 +9,15 @@ from torch import Tensor, nn
 
 from glotfit.data import Split
 from glotfit.data.rows.cache import Chunks, Ragged, ragged
+from glotfit.engine.task import TaskInputs
 from glotfit.errors import DataError
 from glotfit.models import heads
 from glotfit.models.sequences import BatchLayout, Sequences
 from glotfit.models.trainable import prepare_training
 from glotfit.plan import ExamplePlan
+from glotfit.predictor import row_blocks
 from glotfit.progress import track
 from glotfit.tasks import long_texts
-from glotfit.tasks.base import TaskInputs, row_blocks
 from glotfit.tasks.tag.decoding import UNKNOWN_TAG, TagSet
 from glotfit.tasks.tag.features import feature_ids
 from glotfit.tasks.tag.lstm import LstmTagger

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from glotfit.models.backends import Executor, load_weights, save_weights
 from glotfit.models.loading.pretrained import loading
 from glotfit.models.recurrent.lstm import LstmShape
-from glotfit.tasks.base import Executor, load_weights, save_weights
 from glotfit.tasks.tag.char_models import CharModels
 from glotfit.tasks.tag.decoding import Emissions, TagSet
 from glotfit.tasks.tag.features import feature_ids

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glotfit.errors import SettingsError
-from glotfit.tasks.base import Executor
+from glotfit.models.backends import Executor
 from glotfit.tasks.tag.decoding import UNKNOWN_TAG, Emissions, TagSet
 from glotfit.tasks.tag.predictor import Tagger
 from glotfit.tasks.tag.words import Words

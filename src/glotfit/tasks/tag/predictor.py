@@ -11,7 +11,8 @@ from glotfit.data import Row
 from glotfit.data.findings import listed
 from glotfit.data.output.conll import TAGS, TOKENS
 from glotfit.events import Notify
-from glotfit.tasks.base import Evaluation, Executor, Predictor, row_blocks
+from glotfit.models.backends import Executor
+from glotfit.predictor import Evaluation, Predictor, row_blocks
 from glotfit.tasks.tag.decoding import Decoded, Decoder, Emissions, TagSet
 from glotfit.tasks.tag.rows import Types, spans_of, tokens_or_words, words_of
 from glotfit.tasks.tag.schemes import Span, spans_to_tags

@@ -9,8 +9,9 @@ from glotfit.data.findings import listed
 from glotfit.errors import ModelError, SettingsError
 from glotfit.models.loading.lengths import own_limit
 from glotfit.models.loading.pretrained import load_config
+from glotfit.predictor import Predictor
 from glotfit.runs.records import MODEL_FORMAT
-from glotfit.tasks.base import Predictor, Pretrained
+from glotfit.tasks.pretrained import Pretrained
 from glotfit.tasks.tag.info import TaggerInfo
 from glotfit.tasks.tag.schemes import find_scheme
 from glotfit.tasks.tag.spec import DEFAULT_LENGTHS, TAG

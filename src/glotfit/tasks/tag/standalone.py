@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from glotfit.errors import unreadable_export
+from glotfit.models.backends import Executor
 from glotfit.models.onnx_graph import BATCH_TOKENS, OnnxGraph, OnnxSession
 from glotfit.runs.records import ModelInfo
-from glotfit.tasks.base import Executor
 from glotfit.tasks.tag.decoding import Emissions
 from glotfit.tasks.tag.features import CharReader, feature_ids
 from glotfit.tasks.tag.info import TaggerInfo

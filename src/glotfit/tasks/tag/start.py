@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
 from glotfit.data import Corpus, Row, Split, tokenizer_findings
 from glotfit.data.findings import listed
+from glotfit.engine.task import Start, enough_epochs
 from glotfit.errors import ModelError
 from glotfit.events import Notice, Notify
 from glotfit.models.loading import hub, pretrained
@@ -21,7 +22,6 @@ from glotfit.models.trainable import with_default_lr
 from glotfit.progress import track
 from glotfit.runs.records import ModelInfo, find_model_info
 from glotfit.tasks import sizes
-from glotfit.tasks.base import Start, enough_epochs
 from glotfit.tasks.tag.char_models import CharModels
 from glotfit.tasks.tag.decoding import TagSet
 from glotfit.tasks.tag.features import learn_vocabulary

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor, nn
 
+from glotfit.engine.task import Task, TaskInputs
 from glotfit.metrics.groups import by_column, with_baseline
 from glotfit.models.sequences import BatchLayout
 from glotfit.plan import Batch
+from glotfit.predictor import Evaluation
 from glotfit.progress import phase
-from glotfit.tasks.base import Evaluation, Task, TaskInputs
 from glotfit.tasks.tag.examples import Examples, WindowExamples, WordExamples
 from glotfit.tasks.tag.lstm import LstmTagger
 from glotfit.tasks.tag.names import Memory

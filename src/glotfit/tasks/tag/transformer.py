@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from glotfit.errors import ModelError
 from glotfit.models import folding, heads
+from glotfit.models.backends import Executor
 from glotfit.models.loading import pretrained
 from glotfit.models.networks import encoder_network, why_not_packed
 from glotfit.models.padded import PaddedClassifier
 from glotfit.models.sequences import Sequences
-from glotfit.tasks.base import Executor
 from glotfit.tasks.tag import snippets
 from glotfit.tasks.tag.decoding import TagSet
 from glotfit.tasks.tag.info import TaggerInfo
