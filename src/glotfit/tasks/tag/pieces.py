@@ -61,7 +61,7 @@ class PieceTagger(Tagger):
     def __init__(self, backend: Any, tag_set: TagSet, max_length: int) -> None:
         """`backend` is a `tokenizers.Tokenizer`."""
         super().__init__(tag_set, max_length)
-        self.backend = backend
+        self.fast_tokenizer = backend
         # SentencePiece gives it the offsets of the next character. Models from elsewhere learned tags there.
         self._lone_space = backend.token_to_id("▁") if tag_set.own else None
         framed = self._encode(["a"], special=True)[0]
@@ -116,9 +116,9 @@ class PieceTagger(Tagger):
 
     def _encode(self, texts: list[str], special: bool = False) -> list[Any]:
         # The backend remembers the limit of whoever used it last.
-        self.backend.no_truncation()
-        self.backend.no_padding()
-        return list(self.backend.encode_batch(texts, add_special_tokens=special))
+        self.fast_tokenizer.no_truncation()
+        self.fast_tokenizer.no_padding()
+        return list(self.fast_tokenizer.encode_batch(texts, add_special_tokens=special))
 
     def _pieces(self, words: Words, encoding: Any) -> Pieces:
         cuts = self._cuts(words)
@@ -157,6 +157,6 @@ class PieceTagger(Tagger):
 
     def _ids_of_part(self, part: str, has_space: bool) -> list[int]:
         """`has_space` says that a space precedes it, which has no piece yet."""
-        if not has_space and (piece := self.backend.token_to_id(part)) is not None:
+        if not has_space and (piece := self.fast_tokenizer.token_to_id(part)) is not None:
             return [piece]
-        return list(self.backend.encode(" " * has_space + part, add_special_tokens=False).ids)
+        return list(self.fast_tokenizer.encode(" " * has_space + part, add_special_tokens=False).ids)
