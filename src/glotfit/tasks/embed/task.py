@@ -1,7 +1,7 @@
 """Training a sentence encoder. A row has a text in each slot: its source, its target, and any negatives."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -16,14 +16,19 @@ from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch, ExamplePlan
 from glotfit.predictor import row_blocks
 from glotfit.progress import track
-from glotfit.tasks import long_texts
 from glotfit.tasks.embed import losses
 from glotfit.tasks.embed.negatives import MinedNegatives
 from glotfit.tasks.embed.predictor import Embedder
 from glotfit.tasks.embed.settings import ResolvedEmbedSettings
 from glotfit.tasks.embed.start import load_teacher, open_embedder, start
-from glotfit.tasks.texts import Texts
-from glotfit.tokens import Cuts
+from glotfit.tasks.training_tokens import (
+    EncoderInputs,
+    StoredWindows,
+    TrainingTokens,
+    refuse_static_shapes,
+    report_cuts,
+    window_arrays,
+)
 
 
 def _hash(text: str | None) -> int:
@@ -51,7 +56,7 @@ class Embed(Task):
     def __init__(self, predictor: Embedder, settings: ResolvedEmbedSettings, task_inputs: TaskInputs) -> None:
         super().__init__(predictor, settings, task_inputs)
         train = task_inputs.corpus.train
-        long_texts.refuse_static_shapes(predictor.long_texts, task_inputs.executor.layout)
+        refuse_static_shapes(predictor.long_texts, task_inputs.executor.layout)
         self.settings = settings
         self.rated = next(iter(train)).score is not None
         self.coupled = not settings.teacher
@@ -74,11 +79,9 @@ class Embed(Task):
         if mined:
             cache_key.append(hashlib.sha256(mined.positions.tobytes()).hexdigest())
         train_rows = track(mined.rows() if mined else train, "Tokenizing", len(train))
-        self.arrays = task_inputs.cache.arrays(cache_key, lambda: self._tokenize(train_rows))
-        self.slots = [
-            long_texts.StoredWindows(self.arrays, f"ids{slot}") for slot in range(len(self.prompts))
-        ]
-        self.texts = Texts(self.slots)
+        self.tokens = TrainingTokens(task_inputs, cache_key, train_rows, self._tokenize)
+        self.slots = [StoredWindows(self.tokens.arrays, f"ids{slot}") for slot in range(len(self.prompts))]
+        self.texts = EncoderInputs(self.slots)
         self.teacher_vectors = None
         if teacher := settings.teacher:
             # Kept in the run, so that resuming it needs no teacher.
@@ -88,43 +91,34 @@ class Embed(Task):
         lengths = np.stack([slot.lengths for slot in self.slots])  # [slots, rows]
         tokens = np.asarray(lengths.sum(0, dtype=np.int32))
         power = 1 / settings.sampling_temperature
-        self.plan = ExamplePlan(tokens, settings.batch_size, settings.seed, self.arrays["pair"], power)
+        self.plan = ExamplePlan(tokens, settings.batch_size, settings.seed, self.tokens.langs, power)
 
-        cuts = Cuts.from_arrays(self.arrays["pair_names"], self.arrays["pair"], self.arrays["cut"])
+        cuts = self.tokens.cuts()
         self.facts = {"cut": cuts.shares()}
         if mined:
             self.facts["mined_negatives"] = mined.total
-        for notice in long_texts.training_notices(
-            cuts, "training pairs", predictor.max_length, predictor.long_texts
-        ):
-            task_inputs.notify(notice)
+        report_cuts(cuts, "training pairs", predictor.max_length, predictor.long_texts, task_inputs.notify)
         prepare_training(predictor.model, predictor.network, settings, self.texts.distinct)
         self.texts.cache_frozen_outputs(predictor.network, self.plan, settings, task_inputs.executor)
 
-    def _tokenize(self, train: Iterable[Row]) -> Iterator[dict[str, np.ndarray]]:
-        predictor = self.predictor
-        pair_numbers: dict[str, int] = {}
-        for rows in row_blocks(train):
-            texts_by_row = [_slot_texts(row, len(self.prompts)) for row in rows]
-            chunk: dict[str, np.ndarray] = {}
-            cut_by_slot = []
-            for slot, prompt in enumerate(self.prompts):
-                slot_texts = [texts[slot] or "" for texts in texts_by_row]
-                by_text, cut = predictor.windows(slot_texts, prompt, predictor.long_texts)
-                arrays, has_more = long_texts.training_arrays(f"ids{slot}", by_text)
-                chunk |= arrays
-                cut_by_slot.append(has_more | cut)
-            # The user's own groups only steer the split. They need not be translations.
-            groups = [None if self.settings.group else row.group for row in rows]
-            pairs = [pair_numbers.setdefault(row.key, len(pair_numbers)) for row in rows]
-            yield chunk | {
-                "cut": np.any(cut_by_slot, axis=0),
-                "texts": np.array([[_hash(text) for text in texts] for texts in texts_by_row], np.int64),
-                "group": np.array([_hash(group) for group in groups], np.int64),
-                "pair": np.array(pairs, np.int32),
-                "rating": np.array([row.score or 0 for row in rows], np.float32),
-            }
-        yield {"pair_names": np.array(list(pair_numbers))}
+    def _tokenize(self, rows: list[Row]) -> dict[str, np.ndarray]:
+        texts_by_row = [_slot_texts(row, len(self.prompts)) for row in rows]
+        arrays: dict[str, np.ndarray] = {}
+        cut_by_slot = []
+        for slot, prompt in enumerate(self.prompts):
+            slot_texts = [texts[slot] or "" for texts in texts_by_row]
+            by_text, cut = self.predictor.windows(slot_texts, prompt, self.predictor.long_texts)
+            ids, has_more = window_arrays(f"ids{slot}", by_text)
+            arrays |= ids
+            cut_by_slot.append(has_more | cut)
+        # The user's own groups only steer the split. They need not be translations.
+        groups = [None if self.settings.group else row.group for row in rows]
+        return arrays | {
+            "cut": np.any(cut_by_slot, axis=0),
+            "texts": np.array([[_hash(text) for text in texts] for texts in texts_by_row], np.int64),
+            "group": np.array([_hash(group) for group in groups], np.int64),
+            "rating": np.array([row.score or 0 for row in rows], np.float32),
+        }
 
     def _ask_teacher(self, name: str, task_inputs: TaskInputs) -> Iterator[dict[str, np.ndarray]]:
         """The teacher's vector for each source."""
@@ -158,9 +152,9 @@ class Embed(Task):
         if self.teacher_vectors is not None:
             return partial(losses.distillation, teacher=to_device(self.teacher_vectors[rows], device))
         if self.rated:
-            ratings = to_device(self.arrays["rating"][rows], device)
+            ratings = to_device(self.tokens["rating"][rows], device)
             return partial(losses.ranking, ratings=ratings, temperature=temperature)
-        meanings = losses.meanings(self.arrays["texts"][rows], self.arrays["group"][rows])
+        meanings = losses.meanings(self.tokens["texts"][rows], self.tokens["group"][rows])
         meaning = to_device(meanings, device)
         return partial(
             losses.contrastive, meaning=meaning, temperature=temperature, margin=self.settings.margin
