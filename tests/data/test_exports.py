@@ -1,13 +1,10 @@
 """The less usual forms in which tools write their exports, and the folders in which they keep them."""
 
 import json
-from pathlib import Path
 from xml.sax.saxutils import escape
 
 import pytest
 
-from glotfit.config.data import DataOptions
-from glotfit.data.sources.specs import resolve
 from glotfit.errors import DataError
 from tests.data.samples import LABELLED, PAIRS, ROWS, TEXTS, choice, json_lines, label_studio_task
 
@@ -211,8 +208,6 @@ def test_a_folder_of_unlabelled_texts_is_no_class(write, load, finding):
     corpus = load("films")
     assert corpus.label_counts == {"bad": 3, "good": 3}
     assert finding(corpus, "'unsup' is not read").level == "warning"
-    [[part]] = resolve("films", "labelled", DataOptions(), format_1=True).splits.values()
-    assert len(part.files) == len(list(Path("films").glob("*/*")))
 
 
 def test_a_doccano_file_without_any_label(write, load):

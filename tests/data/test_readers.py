@@ -35,11 +35,9 @@ SAVED = {
 }
 
 
-def read(path, expect="table", format_1=False, **options):
+def read(path, expect="table", **options):
     with ExitStack() as stack:
-        table = open_table(
-            Content(Source(path), DataOptions.parse(options), stack, format_1=format_1), expect
-        )
+        table = open_table(Content(Source(path), DataOptions.parse(options), stack), expect)
         return table, [cells for _, cells in table.records]
 
 
@@ -122,13 +120,8 @@ def test_the_recorded_choices_read_a_file_the_same_way(write, reviews, kind):
     )
 
 
-def test_a_run_of_format_1_reads_as_it_did(write):
-    write("a.jsonl", samples.json_lines(samples.verdict(text, "reject", label=label) for text, label in ROWS))
-    assert [cells[0] for cells in read("a.jsonl", format_1=True)[1]] == samples.TEXTS
-    write("a.srt", samples.srt(samples.timed(["Hello"])))
-    assert read("a.srt", "documents", format_1=True)[1][0] == ("1",)
+def test_a_comma_between_fasttext_labels_is_no_part_of_them(write):
     write("a.txt", "__label__a, __label__b some text\n")
-    assert read("a.txt", format_1=True)[1] == [(["a,", "b"], "some text")]
     assert read("a.txt")[1] == [(["a", "b"], "some text")]
 
 

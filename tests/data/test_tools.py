@@ -277,4 +277,3 @@ def test_the_names_of_classes():
         table, rows = read(path)
         assert table.class_names == dict.fromkeys([1, 2, 3], ("good", "bad"))
         assert rows == [("a b", -1, [0, 1], 1)]
-    assert read("a.parquet", format_1=True)[0].class_names == {}

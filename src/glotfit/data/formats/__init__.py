@@ -108,7 +108,7 @@ def open_table(content: Content, expect: Expect) -> Table:
     table = _open_container(content, "table" if expect == "pairs" else expect, given)
     if table.match_on != "order" and expect in WITH_ANSWERS:
         _refuse_one_side(table, content)
-    if given is None and not content.format_1:
+    if given is None:
         given = next((name for name, schema in _SCHEMAS.items() if schema.recognises(table)), None)
         if given == "prodigy" and "answer" in content.options.label:
             given = None  # Each verdict is wanted as a row's label.
@@ -193,7 +193,7 @@ def _open_container(content: Content, expect: Expect, given: str | None) -> Tabl
 
 def _may_be_one_side(content: Content, expect: Expect) -> bool:
     names_answers = content.options.label or content.options.target
-    return not content.format_1 and (expect == "lines" or (expect == "table" and not names_answers))
+    return expect == "lines" or (expect == "table" and not names_answers)
 
 
 def _declared_encoding(head: bytes) -> str | None:
@@ -214,17 +214,12 @@ def _recognised(text: Text, expect: Expect, tabular: bool) -> str | None:
     for name in _candidates(text, expect, wants_lines):
         if _TEXT_FORMATS[name].recognises(text):
             return name
-    if not text.content.format_1:
-        refusals.refuse_text(text, expect)
+    refusals.refuse_text(text, expect)
     refusals.refuse_markup(text, needs_table=tabular or expect == "table")
     return "text" if wants_lines else None
 
 
 def _candidates(text: Text, expect: Expect, wants_lines: bool) -> list[str]:
-    if text.content.format_1:
-        if not wants_lines:
-            return ["tmx", "po", "json", "fasttext"]
-        return ["json"] if expect == "documents" else []
     names = list(_TEXT_FORMATS)
     if wants_lines:  # A line of text may well begin with a bracket, or quote a label.
         names.remove("fasttext")

@@ -47,12 +47,11 @@ def read_arrow(content: Content) -> Table:
     table = Table(
         content.name, kind, columns, _records(batches, content), choices={"input_format": kind.lower()}
     )
-    if not content.format_1:
-        declared = _declared_classes(schema.metadata or {})
-        for index, column in enumerate(flat_schema):
-            # Metadata outlives a change of the column, as from codes to names.
-            if column.name in declared and _holds_integers(column.type):
-                table.class_names[index] = declared[column.name]
+    declared = _declared_classes(schema.metadata or {})
+    for index, column in enumerate(flat_schema):
+        # Metadata outlives a change of the column, as from codes to names.
+        if column.name in declared and _holds_integers(column.type):
+            table.class_names[index] = declared[column.name]
     return table
 
 

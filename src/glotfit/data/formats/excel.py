@@ -181,10 +181,8 @@ def _records(sheet: Any, content: Content) -> Iterator[Record]:
         return
     limit = field_limit(content.options)
     with _errors(content):
-        rows: Iterator[list[str]] = ([_shown(cell) for cell in row] for row in sheet.iter_rows())
-        if not content.format_1:
-            rows = _with_merged_cells_filled(rows, sheet)
-        for line, cells in enumerate(rows, 1):
+        rows = ([_shown(cell) for cell in row] for row in sheet.iter_rows())
+        for line, cells in enumerate(_with_merged_cells_filled(rows, sheet), 1):
             if max(map(len, cells), default=0) > limit:
                 raise too_long(content.name, line, content.options)
             yield line, cells or [""]

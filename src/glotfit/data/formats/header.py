@@ -57,7 +57,7 @@ def grid_table(
         title_rows = span.start
         header_at = span.stop - 1
         rows[header_at] = joined_header(rows[span])
-    elif header_at is not None and (count := _count_captions(rows, header_at, content)):
+    elif header_at is not None and (count := _count_captions(rows, header_at)):
         span = slice(header_at, header_at + count + 1)
         rows[header_at + count] = rows[header_at]
         header_at += count
@@ -90,7 +90,7 @@ def _usual_width(rows: list[Cells]) -> int:
 
 def _find_tall_header(rows: list[Cells], header_at: int | None, content: Content) -> slice | None:
     """The rows of a header in which a name such as `Topics` spans several names below it."""
-    if content.options.header is False or content.format_1:
+    if content.options.header is False:
         return None
     if header_at is None:  # Then only a title, or a remark such as `Date, 1 May`, may stand above it.
         wide = [at for at, cells in enumerate(rows[:_TITLE_ROWS]) if sum(map(bool, cells)) > 2]
@@ -105,10 +105,10 @@ def _find_tall_header(rows: list[Cells], header_at: int | None, content: Content
     return None
 
 
-def _count_captions(rows: list[Cells], header_at: int, content: Content) -> int:
+def _count_captions(rows: list[Cells], header_at: int) -> int:
     """How many rows below the header only describe the columns again, as in another language."""
     below = rows[header_at + 1 :]
-    if content.format_1 or len(below) < 3 or below[0] == rows[header_at]:
+    if len(below) < 3 or below[0] == rows[header_at]:
         return 0
     if count := survey_captions(below):
         return count

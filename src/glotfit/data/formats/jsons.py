@@ -43,9 +43,9 @@ def read_json(text: Text) -> Table:
     if len(head) != 1:
         return _table(text, chain(head, values), "json")
     document = head[0][1]
-    if (examples := rasa.json_examples(document)) and not text.content.format_1:
+    if examples := rasa.json_examples(document):
         return _table(text, enumerate(examples, 1), "json")
-    if not _is_one_record(document, text) and locales.is_locale(document, text):
+    if not _is_one_record(document) and locales.is_locale(document, text):
         return locales.read_locale(document, text)
     return _table(text, enumerate(_unwrap(document, text), 1), "json")
 
@@ -102,7 +102,7 @@ def _table(text: Text, values: Values, input_format: str) -> Table:
     first: Any = next((value for _, value in head if not isinstance(value, Problem)), {})
     if isinstance(first, list) and first and all(isinstance(item, dict) for item in first):
         table = Table(text.name, kind, ["messages"], _whole_values(values), findings=text.findings)
-    elif isinstance(first, list) and _holds_structures(head) and not text.content.format_1:
+    elif isinstance(first, list) and _holds_structures(head):
         rows = _array_rows(values, len(first))
         table = Table(text.name, kind, positions(len(first)), rows, named=False, findings=text.findings)
     elif isinstance(first, list):
@@ -200,7 +200,7 @@ def _unwrap(document: Any, text: Text) -> list[Any]:
     """The records in a single object: under one key, as pandas writes them, or keyed by their ids."""
     if isinstance(document, list):
         return document
-    if not isinstance(document, dict) or not document or _is_one_record(document, text):
+    if not isinstance(document, dict) or not document or _is_one_record(document):
         return [document]
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         columns = [str(column) for column in document["columns"]]
@@ -210,7 +210,7 @@ def _unwrap(document: Any, text: Text) -> list[Any]:
         ]
     if _is_columns(document):
         return [dict(zip(document, row, strict=True)) for row in zip(*document.values(), strict=True)]
-    if _has_key_for_each_class(document) and not text.content.format_1:
+    if _has_key_for_each_class(document):
         message = f"each key is read as a class, with its texts: {listed(document)}."
         text.findings.append(finding_at("warning", text.name, [], message, quotes=()))
         return [{"text": each, "label": [key]} for key, texts in document.items() for each in texts]
@@ -232,7 +232,7 @@ def _unwrap(document: Any, text: Text) -> list[Any]:
     return [{"id": key, **value} for key, value in document.items()]
 
 
-def _is_one_record(document: Any, text: Text) -> bool:
+def _is_one_record(document: Any) -> bool:
     """A conversation, a Label Studio task or a spaCy document holds a list too, but is a single row."""
     if not isinstance(document, dict):
         return False
@@ -245,4 +245,4 @@ def _is_one_record(document: Any, text: Text) -> bool:
         isinstance(document.get(key), list) for key in ("ents", "entities", "spans")
     )
     is_document = has_spans or ("id" in document and "paragraphs" in document and len(document) == 2)
-    return (is_task or is_annotation or is_chat or is_document) and not text.content.format_1
+    return is_task or is_annotation or is_chat or is_document

@@ -9,6 +9,8 @@ from glotfit.data.sources.decoding import Text
 
 _FASTTEXT_START = re.compile(r"\s*((?:__label__\S+\s*(?:,\s+)?)+)")
 _FASTTEXT_END = re.compile(r"(?:^|\s)(__label__\S+(?:\s+__label__\S+)*)\s*$")
+# People write `__label__a, __label__b`, where fastText itself would keep the comma.
+_FASTTEXT_LABEL = re.compile(r"__label__(\S+?)[,;]?(?=__label__|\s|$)")
 # doccano writes its lines as a CSV of one column, so those with a comma, quote or line break are quoted.
 _FASTTEXT_QUOTED = re.compile(r'"__label__(?:[^"]|"")*+"?\r?')
 _LABEL_FIRST = re.compile(r"([-+]?\d{1,3}|[A-Z][A-Z_]+(?::\w+)?) (.*)", re.DOTALL)
@@ -59,7 +61,7 @@ def is_fasttext(text: Text) -> bool:
         return True
     # In multi-label data, most lines may have no label.
     labelled = sum(line.startswith("__label__") or _is_quoted(line) for line in lines)
-    return labelled > 1 and not text.content.format_1
+    return labelled > 1
 
 
 def _is_quoted(line: str) -> bool:
@@ -67,11 +69,6 @@ def _is_quoted(line: str) -> bool:
 
 
 def read_fasttext(text: Text) -> Table:
-    # People write `__label__a, __label__b`, where fastText itself would keep the comma.
-    label = re.compile(
-        r"__label__(\S+)" if text.content.format_1 else r"__label__(\S+?)[,;]?(?=__label__|\s|$)"
-    )
-
     def records() -> Iterator[Record]:
         commented = Occurrences("line", "with an annotator's __comment__, which is left out.")
         for number, line in _fasttext_lines(text):
@@ -79,17 +76,17 @@ def read_fasttext(text: Text) -> Table:
                 yield number, line
                 continue
             labels, rest = _split_fasttext(line)
-            if " __comment__" in rest and not text.content.format_1:
+            if " __comment__" in rest:
                 rest = rest.partition(" __comment__")[0]
                 commented.add(number)
-            yield number, (labels and label.findall(labels), rest)
+            yield number, (labels and _FASTTEXT_LABEL.findall(labels), rest)
         text.findings += commented.findings(text.name)
 
     return _labelled(text, "fastText lines", records())
 
 
 def _fasttext_lines(text: Text) -> Iterator[tuple[int, str | Problem]]:
-    if text.content.format_1 or not any(map(_is_quoted, _first_lines(text))):
+    if not any(map(_is_quoted, _first_lines(text))):
         for number, line in enumerate(text.lines(), 1):
             yield number, line.rstrip("\r")
         return

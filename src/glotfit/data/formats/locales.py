@@ -19,7 +19,7 @@ _USUAL_WRAPPER_FIELDS = 5  # Such as a name, a version and a licence beside the 
 
 def is_locale(document: Any, text: Text) -> bool:
     """Whether a JSON file's one object holds messages by their keys, and not a record or a table."""
-    if text.options.input_format or text.content.format_1:
+    if text.options.input_format:
         return text.options.input_format == "locale"
     return _is_locale(document, text, _is_named_for_language(text), least_texts=0.8)
 

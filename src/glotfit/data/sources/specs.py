@@ -36,22 +36,20 @@ _LANG_SUFFIX = re.compile(r"(.+)@([A-Za-z][\w-]*)", re.DOTALL)
 
 
 def resolve(spec: str, shape: Shape, options: DataOptions, *, format_1: bool = False) -> Layout:
-    """The files that `spec` names. With `format_1`, they are those that runs of that format read."""
-    layout = _named(spec, shape, options, format_1)
-    if format_1:
-        return layout
+    """The files that `spec` names."""
+    layout = _named(spec, shape, options)
     return with_file_languages(layout, options) if shape == "pairs" else without_unlabelled_folders(layout)
 
 
-def _named(spec: str, shape: Shape, options: DataOptions, format_1: bool) -> Layout:
+def _named(spec: str, shape: Shape, options: DataOptions) -> Layout:
     """A path that exists as typed wins over the special forms."""
     if not _section_of(spec) and exists(spec):
-        return _existing(spec, shape, options, format_1)
+        return _existing(spec, shape, options)
     sides = split_sides(spec, Path())
     if len(sides) > 1:
         return Layout({WHOLE: _aligned(sides)})
     path, lang = sides[0]
-    layout = _one(path, shape, options, format_1)
+    layout = _one(path, shape, options)
     if lang:
         for split, parts in layout.splits.items():
             layout.splits[split] = [replace(part, lang=lang) for part in parts]
@@ -165,28 +163,26 @@ def _section_of(path: str) -> Source | None:
     return Source(file, section=section) if is_file else None
 
 
-def _existing(path: str, shape: Shape, options: DataOptions, format_1: bool) -> Layout:
+def _existing(path: str, shape: Shape, options: DataOptions) -> Layout:
     name = Source(path).name.rstrip("/")
     if path != "-" and is_folder(path):
         entries = folder_listing(path)
     elif len(entries := archive_listing(path)) < 2:
         return with_inner_splits(Layout({WHOLE: [single(Source(path))]}), options)
-    layout = None if format_1 else project_layout(name, entries, shape, options)
+    layout = project_layout(name, entries, shape, options)
     layout = layout or folder_layout(name, entries, shape, _named_languages(options))
     return with_inner_splits(layout, options)
 
 
-def _one(path: str, shape: Shape, options: DataOptions, format_1: bool) -> Layout:
+def _one(path: str, shape: Shape, options: DataOptions) -> Layout:
     if path.startswith("~") and not exists(path):
         path = expand_home(path)
     if section := _section_of(path):
         return Layout({WHOLE: [single(section)]})
     if exists(path):
-        return _existing(path, shape, options, format_1)
+        return _existing(path, shape, options)
     if LANG in path and (matches := lang_matches(path)):
-        return by_language(
-            {lang: _existing(match, shape, options, format_1) for lang, match in matches.items()}
-        )
+        return by_language({lang: _existing(match, shape, options) for lang, match in matches.items()})
     if entries := with_prefix(path):
         parts = file_parts(f"{Source(path).name}.*", entries, shape, _named_languages(options))
         return Layout({WHOLE: parts})

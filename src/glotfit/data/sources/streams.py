@@ -92,7 +92,6 @@ class Content:
     """A source's unpacked bytes as `stream`, and their first block as `head`.
 
     `familiar` holds the folded column names that the user or an earlier file gave, which mark a header.
-    `format_1` asks for the rules by which runs of that format read their data.
     """
 
     def __init__(
@@ -108,7 +107,6 @@ class Content:
         self.name = source.name
         self.options = options
         self.familiar = familiar
-        self.format_1 = format_1
         self.repeatable = not is_pipe(source.path)
         self._member = source.member
         self._stack = stack
