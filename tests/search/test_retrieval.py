@@ -11,9 +11,9 @@ import pytrec_eval
 import glotfit
 from glotfit.data import Row
 from glotfit.data.rows.passages import Passages
-from glotfit.tasks.embed.judged import Judgment
 from glotfit.tasks.embed.negatives import hard_negatives
-from glotfit.tasks.embed.searches import Searches
+from glotfit.tasks.embed.qrels import Judgment
+from glotfit.tasks.embed.retrieval import RetrievalSet
 from tests.support import assert_resumes_exactly, contents, losses, write_jsonl
 from tests.tiny import parallel_rows
 
@@ -60,7 +60,7 @@ def test_scores_equal_those_of_trec_eval(seed):
             qrels[query][ids[passage]] = grade = int(rng.integers(1, 4))
             rows.append(Row("query", id=query, extra=tuple(Judgment(0, passage, grade, lost))))
     queries, passages = (rng.integers(-3, 4, (count, 3)).astype(np.float32) for count in (5, len(ids)))
-    ours = [scores for scores, _ in Searches(rows, [corpus]).ranked(queries, passages)]
+    ours = [scores for scores, _ in RetrievalSet(rows, [corpus]).ranked(queries, passages)]
     assert ours == list(map(pytest.approx, trec_eval(qrels, queries @ passages.T, ids)))
 
 
@@ -205,7 +205,7 @@ def test_mined_negatives_resume_exactly_and_another_corpus_does_not(tmp_path, se
 def test_likely_answers_are_no_negatives():
     cosines = {"nearer": 0.95, "answer": 0.9, "second answer": 0.8, "close": 0.78, "hard": 0.7, "easy": 0.1}
     rows = [Row("query", targets=(target,)) for target in ("answer", "second answer")]
-    searches = Searches(rows, [Passages(Row(text) for text in cosines)])
+    searches = RetrievalSet(rows, [Passages(Row(text) for text in cosines)])
     texts = np.array([[cosines[text]] for text in searches.texts], np.float32)
     ((first, second, third),) = hard_negatives(searches, np.ones((1, 1), np.float32), texts, 3)
     assert (searches.texts[first], searches.texts[second], third) == ("hard", "easy", -1)

@@ -13,8 +13,8 @@ import pytest
 import glotfit
 from glotfit.cli import main
 from glotfit.data import Row
-from glotfit.models.sentence import Dense, Normalize, Recipe, write_recipe
 from glotfit.report.log import Log
+from glotfit.tasks.embed.sentence import Dense, Normalize, Recipe, write_recipe
 from glotfit.tasks.students import examples
 from glotfit.tasks.students.output_layer import adjusted_layer
 from glotfit.tasks.students.teacher import Teacher

@@ -135,12 +135,12 @@ def test_the_loss_is_symmetric_with_a_margin_and_hard_negatives(monkeypatch):
     monkeypatch.setattr(embed_losses, "BLOCK", 2)
     torch.manual_seed(0)
     vectors = torch.nn.functional.normalize(torch.randn(5, 3, 8), dim=-1)
-    meaning = torch.stack([torch.arange(5), torch.arange(5), torch.arange(5, 10)], 1)
+    group_ids = torch.stack([torch.arange(5), torch.arange(5), torch.arange(5, 10)], 1)
     source, target, negative = vectors.unbind(1)
     cosines, own = source @ target.T - 0.2 * torch.eye(5), torch.arange(5)
     halves = torch.cat([cosines, source @ negative.T], 1), cosines.T
     expected = sum(torch.nn.functional.cross_entropy(half / 0.1, own, reduction="sum") for half in halves) / 2
-    torch.testing.assert_close(embed_losses.contrastive(vectors, meaning, 0.1, 0.2), expected)
+    torch.testing.assert_close(embed_losses.info_nce_loss(vectors, group_ids, 0.1, 0.2), expected)
 
 
 def test_a_hard_negative_column_raises_the_loss(embed):
@@ -184,7 +184,7 @@ def test_sampling_temperature_lifts_a_small_pair(settings, tmp_path, temperature
     with prepared(
         "embed", [large, small], out=tmp_path / "run", sampling_temperature=temperature, **settings
     ) as fit:
-        drawn = fit.task.arrays["pair_names"][fit.task.arrays["pair"][fit.task.plan.order(0)]]
+        drawn = fit.task.tokens.lang_names[fit.task.tokens.langs[fit.task.plan.order(0)]]
     assert (drawn == "en-fr").mean() == pytest.approx(share, abs=0.01)
 
 

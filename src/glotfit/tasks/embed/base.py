@@ -15,12 +15,11 @@ from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.metrics.geometry import unit
 from glotfit.models.backends import Executor
-from glotfit.models.prompting import Prompting
 from glotfit.predictor import Evaluation, Predictor, row_blocks
 from glotfit.progress import phase
-from glotfit.tasks.embed.info import EmbedderInfo
+from glotfit.tasks.embed.info import EmbedderInfo, Prompting
+from glotfit.tasks.embed.retrieval import RetrievalSet
 from glotfit.tasks.embed.scoring import EmbeddedPairs
-from glotfit.tasks.embed.searches import Searches
 from glotfit.tasks.long_texts import Array, Join, Windows, cut_messages, joined_outputs, tokens_in
 from glotfit.tokens import Cuts, encode
 from glotfit.tokens.windows import text_windows
@@ -195,38 +194,38 @@ class BaseEmbedder(Predictor):
         source_prompt, target_prompt = self.prompts
         pairs = list(rows)
         warnings = []
-        searches = None
+        retrieval = None
         corpora = rows.corpora if isinstance(rows, Split) else ()
         if is_rated(pairs) and corpora:
             warnings.append("These pairs have scores, so they are not searched for in the corpus.")
         elif corpora:
-            searches = Searches(pairs, corpora)
-            pairs = [query.row for query in searches.queries]
+            retrieval = RetrievalSet(pairs, corpora)
+            pairs = [query.row for query in retrieval.queries]
 
         keys = [row.key for row in pairs]
         cuts = Cuts()
         sources, cut = self.unit_vectors([row.text for row in pairs], source_prompt, executor, long_texts)
         cuts.add(keys, cut)
         passages = None
-        if searches:
-            passages, cut = self.unit_vectors(searches.texts, target_prompt, executor, long_texts)
-            targets = passages[[query.answers[0] for query in searches.queries]]
-            warnings += _corpus_warnings(searches, cut, self.max_length)
+        if retrieval:
+            passages, cut = self.unit_vectors(retrieval.texts, target_prompt, executor, long_texts)
+            targets = passages[[query.answers[0] for query in retrieval.queries]]
+            warnings += _corpus_warnings(retrieval, cut, self.max_length)
         else:
             target_texts = [row.targets[0] for row in pairs]
             targets, cut = self.unit_vectors(target_texts, target_prompt, executor, long_texts)
             cuts.add(keys, cut)
         warnings += cut_messages(cuts, "texts", self.max_length)
-        embedded = EmbeddedPairs(pairs, sources, targets, self.temperature, searches, passages)
+        embedded = EmbeddedPairs(pairs, sources, targets, self.temperature, retrieval, passages)
         return embedded.evaluation(dimensions, warnings)
 
 
-def _corpus_warnings(searches: Searches, is_cut: list[bool], limit: int) -> list[str]:
+def _corpus_warnings(retrieval: RetrievalSet, is_cut: list[bool], limit: int) -> list[str]:
     cuts = Cuts()
     cuts.add([""] * len(is_cut), is_cut)
     warnings = cut_messages(cuts, "passages", limit)
-    if searches.added_targets:
-        missing = counted(searches.added_targets, "target")
+    if retrieval.added_targets:
+        missing = counted(retrieval.added_targets, "target")
         warnings.append(f"The corpus lacks {missing} of the pairs. They are searched along with it.")
     return warnings
 

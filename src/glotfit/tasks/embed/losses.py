@@ -14,18 +14,20 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from glotfit.tasks.embed.metrics import cosent_terms
+
 # Queries whose similarities exist at once, so that memory grows with the batch and not with its square.
 BLOCK = 512
-ABSENT = -1  # the meaning of a slot that has no text
+ABSENT = -1  # the group of a slot that has no text
 
 
-def meanings(text_hashes: np.ndarray, group_hashes: np.ndarray) -> np.ndarray:
+def positive_group_ids(text_hashes: np.ndarray, group_hashes: np.ndarray) -> np.ndarray:
     """[rows, slots]: number the texts so that equal ones and translations of one another get one number.
 
     `text_hashes` is [rows, slots], with 0 where a negative is absent.
     `group_hashes` is [rows], equal for translations of one sentence and 0 where that is not known.
     """
-    # Each text and each group is a node of a graph. A row without a group stands in its source's.
+    # Each text and each known group is a node of a graph. A row with none uses its source's node.
     groups = np.where(group_hashes == 0, text_hashes[:, 0], group_hashes)
     hashes = np.column_stack([text_hashes, groups])
     unique, nodes = np.unique(hashes, return_inverse=True)
@@ -41,53 +43,50 @@ def meanings(text_hashes: np.ndarray, group_hashes: np.ndarray) -> np.ndarray:
 
 
 def _block_loss(
-    queries: Tensor, candidates: Tensor, first: int, meaning: Tensor, temperature: float, margin: float
+    queries: Tensor, candidates: Tensor, first: int, group_ids: Tensor, temperature: float, margin: float
 ) -> Tensor:
-    """Query i should pick candidate `first` + i. `meaning` is the candidates'."""
+    """Query i should pick candidate `first` + i. `group_ids` are the candidates'."""
     positives = torch.arange(first, first + len(queries), device=queries.device)
     is_positive = positives[:, None] == torch.arange(len(candidates), device=queries.device)
-    is_false_negative = (meaning[positives, None] == meaning) & ~is_positive  # [queries, candidates]
+    is_false_negative = (group_ids[positives, None] == group_ids) & ~is_positive  # [queries, candidates]
     cosines = queries @ candidates.T
     logits = (cosines - torch.where(is_positive, margin, 0.0)) / temperature
-    logits = logits.masked_fill(is_false_negative | (meaning == ABSENT), -torch.inf)
+    logits = logits.masked_fill(is_false_negative | (group_ids == ABSENT), -torch.inf)
     return F.cross_entropy(logits, positives, reduction="sum")
 
 
-def contrastive(vectors: Tensor, meaning: Tensor, temperature: float, margin: float) -> Tensor:
-    """Each source picks its target among all targets and negatives, and each target picks its source.
+def info_nce_loss(vectors: Tensor, group_ids: Tensor, temperature: float, margin: float) -> Tensor:
+    """InfoNCE with in-batch negatives and an additive margin, in both directions.
 
-    `meaning` comes from `meanings`.
+    Each source picks its target among all targets and hard negatives, and each target picks its source.
+    `group_ids` come from `positive_group_ids`: a text of the answer's own group is no negative.
     """
     vectors = F.normalize(vectors, dim=-1)
-    # Each direction has its queries, its candidates and their meanings. The rows' own candidates come first.
-    to_targets = (vectors[:, 0], vectors[:, 1:].transpose(0, 1).flatten(0, 1), meaning[:, 1:].T.flatten())
-    to_sources = (vectors[:, 1], vectors[:, 0], meaning[:, 0])
+    # Each direction has its queries, its candidates and their groups. The rows' own candidates come first.
+    to_targets = (vectors[:, 0], vectors[:, 1:].transpose(0, 1).flatten(0, 1), group_ids[:, 1:].T.flatten())
+    to_sources = (vectors[:, 1], vectors[:, 0], group_ids[:, 0])
 
     block_loss: Callable[..., Tensor] = _block_loss
     if len(vectors) > BLOCK and vectors.device.type != "xla":  # torch's checkpoint does not run on XLA
         block_loss = partial(checkpoint, _block_loss, use_reentrant=False)
     parts = []
-    for queries, candidates, candidate_meaning in (to_targets, to_sources):
+    for queries, candidates, candidate_groups in (to_targets, to_sources):
         for first in range(0, len(vectors), BLOCK):
             block = queries[first : first + BLOCK]
-            parts.append(block_loss(block, candidates, first, candidate_meaning, temperature, margin))
+            parts.append(block_loss(block, candidates, first, candidate_groups, temperature, margin))
     return torch.stack(parts).sum() / 2
 
 
-def ranking(vectors: Tensor, ratings: Tensor, temperature: float) -> Tensor:
+def cosent_loss(vectors: Tensor, ratings: Tensor, temperature: float) -> Tensor:
     """CoSENT: of any two pairs, the one rated higher should have the higher cosine."""
-    cosines = F.cosine_similarity(vectors[:, 0], vectors[:, 1]) / temperature  # [rows]
-    # In order of rating, a running sum gives all that is rated lower without comparing every two rows.
+    logits = F.cosine_similarity(vectors[:, 0], vectors[:, 1]) / temperature  # [rows]
     ratings, order = ratings.sort(descending=False, stable=True)
-    cosines = cosines[order]
-    rated_lower = torch.searchsorted(ratings, ratings)  # how many rows, for each row
-    violations = cosines.logcumsumexp(0)[rated_lower - 1] - cosines
-    violations = violations.masked_fill(rated_lower == 0, -torch.inf)  # selecting would wait for the device
-    loss = torch.cat([cosines.new_zeros(1), violations]).logsumexp(0)  # log(1 + sum of exp)
+    terms = cosent_terms(logits[order], ratings)
+    loss = torch.cat([terms.new_zeros(1), terms]).logsumexp(0)
     return loss * len(vectors)  # as the engine divides by the rows
 
 
-def distillation(vectors: Tensor, teacher: Tensor) -> Tensor:
+def distillation_loss(vectors: Tensor, teacher: Tensor) -> Tensor:
     """The mean of each side's distance from the teacher's vector."""
     return relative_distances(vectors[:, :2], teacher[:, None]).mean(1).sum()
 

@@ -11,7 +11,7 @@ from glotfit.engine.task import TaskInputs
 from glotfit.events import Notice
 from glotfit.models.backends import Executor
 from glotfit.tasks.embed.predictor import Embedder
-from glotfit.tasks.embed.searches import Searches
+from glotfit.tasks.embed.retrieval import RetrievalSet
 from glotfit.vectors import exact
 
 # A passage that comes this near to an answer's cosine is likely to be an answer that nobody marked.
@@ -26,18 +26,18 @@ class MinedNegatives:
 
     def __init__(self, embedder: Embedder, count: int, task_inputs: TaskInputs) -> None:
         self._train: Split = task_inputs.corpus.train
-        self._searches = searches = Searches(self._train, self._train.corpora)
+        self._retrieval = retrieval = RetrievalSet(self._train, self._train.corpora)
         kept = task_inputs.keep(
-            "negatives", lambda: [{"positions": _mine(embedder, searches, count, task_inputs.executor)}]
+            "negatives", lambda: [{"positions": _mine(embedder, retrieval, count, task_inputs.executor)}]
         )
-        self.positions: np.ndarray = kept["positions"]  # in the searches' texts: [queries, count]
-        found = (self.positions != _NONE).sum(1)[searches.query_of_row]
+        self.positions: np.ndarray = kept["positions"]  # in the retrieval set's texts: [queries, count]
+        found = (self.positions != _NONE).sum(1)[retrieval.query_of_row]
         self.total = int(found.sum())
         self.most_for_a_row = int(found.max())
 
         message = (
             f"Mined {counted(self.total, 'hard negative')} for {counted(len(found), 'pair')}, "
-            f"among {counted(len(searches.texts), 'passage')}."
+            f"among {counted(len(retrieval.texts), 'passage')}."
         )
         if short := int((found < count).sum()):
             message += f" Too few passages are clearly wrong for {short:,} of the pairs."
@@ -45,35 +45,35 @@ class MinedNegatives:
 
     def rows(self) -> Iterator[Row]:
         """The training rows, with these negatives after their own."""
-        for row, query in zip(self._train, self._searches.query_of_row, strict=True):
+        for row, query in zip(self._train, self._retrieval.query_of_row, strict=True):
             mined = [
-                self._searches.texts[position] for position in self.positions[query] if position != _NONE
+                self._retrieval.texts[position] for position in self.positions[query] if position != _NONE
             ]
             yield replace(row, negatives=tuple(dict.fromkeys([*row.negatives, *mined])))
 
 
-def _mine(embedder: Embedder, searches: Searches, count: int, executor: Executor) -> np.ndarray:
+def _mine(embedder: Embedder, retrieval: RetrievalSet, count: int, executor: Executor) -> np.ndarray:
     source_prompt, target_prompt = embedder.prompts
     device = next(embedder.network.parameters()).device
     embedder.network.to(executor.layout.device).eval()
-    query_texts = [query.row.text for query in searches.queries]
+    query_texts = [query.row.text for query in retrieval.queries]
     queries, _ = embedder.unit_vectors(query_texts, source_prompt, executor, embedder.long_texts)
-    texts, _ = embedder.unit_vectors(searches.texts, target_prompt, executor, embedder.long_texts)
+    texts, _ = embedder.unit_vectors(retrieval.texts, target_prompt, executor, embedder.long_texts)
     embedder.network.to(device)  # the engine places it for training
-    return hard_negatives(searches, queries, texts, count)
+    return hard_negatives(retrieval, queries, texts, count)
 
 
-def hard_negatives(searches: Searches, queries: np.ndarray, texts: np.ndarray, count: int) -> np.ndarray:
+def hard_negatives(retrieval: RetrievalSet, queries: np.ndarray, texts: np.ndarray, count: int) -> np.ndarray:
     """[queries, count]: the nearest texts that are clearly farther than each of the query's answers."""
     lowest = np.array(
         [
             (texts[query.answers] @ vector).min()
-            for query, vector in zip(searches.queries, queries, strict=True)
+            for query, vector in zip(retrieval.queries, queries, strict=True)
         ]
     )
     ceilings = lowest - (RELATIVE_MARGIN * np.abs(lowest)).clip(min=_LEAST_MARGIN)
     negatives = np.full((len(queries), count), _NONE)
-    for pool in searches.pools:
+    for pool in retrieval.pools:
         candidates = np.unique(pool.texts)
         found = exact.nearest(queries[pool.queries], texts[candidates], count, ceilings[pool.queries])
         positions = np.where(np.isfinite(found.cosines), candidates[found.positions], _NONE)

@@ -8,11 +8,11 @@ import numpy as np
 from glotfit.models.backends import Executor
 from glotfit.models.loading import pretrained
 from glotfit.models.networks import encoder_network, why_not_packed
-from glotfit.models.sentence import Recipe, SentenceNetwork, read_recipe, write_recipe
 from glotfit.models.sequences import Sequences
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.embed.base import BaseEmbedder, MeanOfWindows
 from glotfit.tasks.embed.info import EmbedderInfo
+from glotfit.tasks.embed.sentence import Recipe, SentenceNetwork, read_recipe, write_recipe
 from glotfit.tokens import save_tokenizer
 
 _SNIPPET = """\

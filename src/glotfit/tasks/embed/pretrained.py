@@ -6,8 +6,8 @@ from typing import Any
 from glotfit.config.commands import ModelOptions
 from glotfit.models.heads import has_stock_head
 from glotfit.models.loading.lengths import own_limit
-from glotfit.models.sentence import read_recipe
 from glotfit.tasks.embed.predictor import Embedder
+from glotfit.tasks.embed.sentence import read_recipe
 from glotfit.tasks.embed.settings import EmbedSettings
 from glotfit.tasks.pretrained import Pretrained
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from glotfit.data import Row
-from glotfit.metrics import ranking, retrieval
 from glotfit.metrics.geometry import unit
 from glotfit.metrics.groups import Scores, averaged, defined, members, overall_and_by_lang
 from glotfit.predictor import Evaluation
 from glotfit.progress import phase
-from glotfit.tasks.embed.searches import Searches
+from glotfit.tasks.embed.metrics import RANKING_SCORES, pair_scores, similarity_scores
+from glotfit.tasks.embed.retrieval import RetrievalSet
 
 # Unrelated texts this alike can no longer be told apart.
 COLLAPSED_COSINE = 0.98
@@ -24,14 +24,14 @@ _Scorer = Callable[[np.ndarray], tuple[Scores, list[dict[str, Any]]]]
 
 @dataclass(frozen=True)
 class EmbeddedPairs:
-    """Pairs with their unit vectors. With `searches`, each pair stands for one of its queries."""
+    """Pairs with their unit vectors. With `retrieval`, each pair stands for one of its queries."""
 
     pairs: list[Row]
     sources: np.ndarray
     targets: np.ndarray
     temperature: float
-    searches: Searches | None = None
-    passages: np.ndarray | None = None  # of the searches' texts
+    retrieval: RetrievalSet | None = None
+    passages: np.ndarray | None = None  # of the retrieval set's texts
 
     def evaluation(self, dimensions: Sequence[int], warnings: list[str]) -> Evaluation:
         """`dimensions` are the shorter widths that are scored too."""
@@ -57,8 +57,8 @@ class EmbeddedPairs:
         sources = shortened(self.sources)
         targets = shortened(self.targets)
         ranked = None
-        if self.searches and self.passages is not None:
-            ranked = self.searches.ranked(sources, shortened(self.passages))
+        if self.retrieval and self.passages is not None:
+            ranked = self.retrieval.ranked(sources, shortened(self.passages))
 
         def score(positions: np.ndarray) -> tuple[Scores, list[dict[str, Any]]]:
             pairs = [self.pairs[position] for position in positions]
@@ -93,7 +93,7 @@ def _rate(
     ratings = np.array([row.score for row in pairs])
     scores = overall_and_by_lang(
         [row.key for row in pairs],
-        lambda part: retrieval.similarity(cosines[part], ratings[part], temperature),
+        lambda part: similarity_scores(cosines[part], ratings[part], temperature),
     )
     return scores, [{"score": row.score} for row in pairs]
 
@@ -107,22 +107,22 @@ def _match(
     with phase("Searching", len(pairs), "pairs") as progress:
         for key, rows in members([row.key for row in pairs]).items():
             texts = [(pairs[row].text, pairs[row].targets[0]) for row in rows]
-            by_lang[key], searches = retrieval.retrieval(
+            by_lang[key], matches = pair_scores(
                 sources[rows], targets[rows], texts, temperature, progress.advance
             )
             for position, row in enumerate(rows.tolist()):
                 by_row[row] = {
-                    "retrieved": texts[searches.nearest_target[position]][1],
-                    "found": [bool(searches.source_found[position]), bool(searches.target_found[position])],
-                    "rival_cosine": defined(searches.rival_cosine[position]),
-                    "false_cosine": defined(searches.false_cosine[position]),
+                    "retrieved": texts[matches.nearest_target[position]][1],
+                    "found": [bool(matches.source_found[position]), bool(matches.target_found[position])],
+                    "rival_cosine": defined(matches.rival_cosine[position]),
+                    "false_cosine": defined(matches.false_cosine[position]),
                 }
     return {"overall": averaged(by_lang), "by_lang": by_lang}, [by_row[row] for row in range(len(pairs))]
 
 
 def _add_ranking_means(scores: Scores, pairs: list[Row], particulars: list[dict[str, Any]]) -> None:
-    for name in ranking.NAMES:
+    for name in RANKING_SCORES:
         scores["overall"][name] = fmean(particular[name] for particular in particulars)
     for key, rows in members([row.key for row in pairs]).items():
-        for name in ranking.NAMES:
+        for name in RANKING_SCORES:
             scores["by_lang"][key][name] = fmean(particulars[row][name] for row in rows)

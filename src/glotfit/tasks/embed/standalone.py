@@ -6,12 +6,11 @@ import numpy as np
 
 from glotfit.models.backends import Executor
 from glotfit.models.onnx_graph import BATCH_TOKENS, OnnxGraph
-from glotfit.models.prompting import Prompting
 from glotfit.models.static import arrays
 from glotfit.predictor import Predictor
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.embed.base import BaseEmbedder, BaseStaticEmbedder, MeanOfWindows
-from glotfit.tasks.embed.info import EmbedderInfo
+from glotfit.tasks.embed.info import EmbedderInfo, Prompting
 
 
 class OnnxEmbedderInfo(EmbedderInfo):

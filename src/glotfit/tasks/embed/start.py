@@ -8,15 +8,15 @@ from glotfit.data import Corpus, tokenizer_findings
 from glotfit.engine.task import Start, enough_epochs
 from glotfit.errors import ModelError, SettingsError
 from glotfit.events import Notice, Notify
-from glotfit.metrics import ranking
 from glotfit.models.loading import hub, pretrained
 from glotfit.models.loading.lengths import planned_limits
-from glotfit.models.sentence import Dense, Normalize, Recipe, linear_layer, read_recipe
 from glotfit.models.trainable import with_default_lr
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.embed.base import is_rated
 from glotfit.tasks.embed.info import EmbedderInfo
+from glotfit.tasks.embed.metrics import RANKING_SCORES
 from glotfit.tasks.embed.predictor import Embedder
+from glotfit.tasks.embed.sentence import Dense, Normalize, Recipe, linear_layer, read_recipe
 from glotfit.tasks.embed.settings import EmbedSettings
 from glotfit.tasks.embed.spec import DEFAULT_LENGTHS, EMBED
 from glotfit.tasks.embed.static import StaticEmbedder
@@ -70,7 +70,7 @@ def _main_score(settings: EmbedSettings, corpus: Corpus) -> str:
     scored = corpus.valid or corpus.train
     if scored.corpora and not is_rated(scored):
         return "ndcg_at_10"
-    if settings.best_by in ranking.NAMES:
+    if settings.best_by in RANKING_SCORES:
         raise SettingsError(
             f"--best-by {settings.best_by} needs passages to search, and pairs without scores. Give --corpus."
         )

@@ -12,7 +12,6 @@ from glotfit.config.students import ResolvedStudentSettings, StudentSettings
 from glotfit.data import Corpus, Row
 from glotfit.metrics.groups import Scores
 from glotfit.models.pooling import pool
-from glotfit.models.sentence import Normalize, linear_layer
 from glotfit.models.sequences import BatchLayout, Ids, Sequences
 from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch
@@ -21,6 +20,7 @@ from glotfit.tasks.embed import losses
 from glotfit.tasks.embed.base import is_rated
 from glotfit.tasks.embed.info import EmbedderInfo, StaticRecipe
 from glotfit.tasks.embed.predictor import Embedder
+from glotfit.tasks.embed.sentence import Normalize, linear_layer
 from glotfit.tasks.embed.spec import EMBED
 from glotfit.tasks.embed.start import open_embedder
 from glotfit.tasks.embed.static import StaticEmbedder

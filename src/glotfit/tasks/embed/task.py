@@ -150,14 +150,16 @@ class Embed(Task):
     def _loss_function(self, rows: np.ndarray, device: torch.device) -> Callable[[Tensor], Tensor]:
         temperature = self.settings.temperature
         if self.teacher_vectors is not None:
-            return partial(losses.distillation, teacher=to_device(self.teacher_vectors[rows], device))
+            return partial(losses.distillation_loss, teacher=to_device(self.teacher_vectors[rows], device))
         if self.rated:
             ratings = to_device(self.tokens["rating"][rows], device)
-            return partial(losses.ranking, ratings=ratings, temperature=temperature)
-        meanings = losses.meanings(self.tokens["texts"][rows], self.tokens["group"][rows])
-        meaning = to_device(meanings, device)
+            return partial(losses.cosent_loss, ratings=ratings, temperature=temperature)
+        group_ids = losses.positive_group_ids(self.tokens["texts"][rows], self.tokens["group"][rows])
         return partial(
-            losses.contrastive, meaning=meaning, temperature=temperature, margin=self.settings.margin
+            losses.info_nce_loss,
+            group_ids=to_device(group_ids, device),
+            temperature=temperature,
+            margin=self.settings.margin,
         )
 
     def head(self) -> list[nn.Parameter]:

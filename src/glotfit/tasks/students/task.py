@@ -34,7 +34,7 @@ from glotfit.tasks.students import examples
 from glotfit.tasks.students.output_layer import fitted_layer
 from glotfit.tasks.students.static import TRIAL_TEXTS, TokenVectors
 from glotfit.tasks.students.teacher import Teacher
-from glotfit.tasks.texts import Texts
+from glotfit.tasks.training_tokens import EncoderInputs
 from glotfit.tokens import Cuts
 
 HEAD_EXAMPLES = 2000  # that the output layer is fitted to, before training
@@ -151,7 +151,7 @@ class Distill(Task):
             ["student", self.corpus.all_training.fingerprint], self._tokenize
         )
         self.ids = long_texts.StoredWindows(self.arrays, "ids")
-        self.texts = Texts([self.ids])
+        self.texts = EncoderInputs([self.ids])
         self.targets = self._kept_targets(task_inputs)
         self.training = np.flatnonzero(self.arrays["use"] == _TRAINING)  # the plan's rows count among these
         self.plan = ExamplePlan(self.ids.lengths[self.training], settings.batch_size, settings.seed)

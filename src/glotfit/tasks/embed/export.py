@@ -13,10 +13,10 @@ from glotfit.exporters.exporting import Exporting, Writer
 from glotfit.exporters.format import Exported, ExportJob, Format, Quantizations, StandIn
 from glotfit.exporters.trim import Trimmable
 from glotfit.models.pooling import pool
-from glotfit.models.sentence import Normalize
 from glotfit.models.static.network import StoredStaticNetwork
 from glotfit.runs.predictions import Record
 from glotfit.tasks.embed.predictor import Embedder
+from glotfit.tasks.embed.sentence import Normalize
 from glotfit.tasks.embed.static import StaticEmbedder
 
 _OUTPUTS = ["sentence_embedding"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from glotfit.models.sentence import Recipe, read_recipe, write_recipe
+from glotfit.tasks.embed.sentence import Recipe, read_recipe, write_recipe
 
 KEEP = (None, None)
 

@@ -9,8 +9,8 @@ from glotfit.data import Row
 from glotfit.data.languages import same_language
 from glotfit.data.rows.passages import Passages, with_title
 from glotfit.data.rows.row import UNDETERMINED
-from glotfit.metrics.ranking import DEPTH, ranking_scores
-from glotfit.tasks.embed.judged import Judgment
+from glotfit.tasks.embed.metrics import RANKING_DEPTH, ranking_scores
+from glotfit.tasks.embed.qrels import Judgment
 from glotfit.vectors import exact
 
 
@@ -18,7 +18,7 @@ from glotfit.vectors import exact
 class Pool:
     """Passages, and the queries that are searched among them."""
 
-    texts: list[int] = field(default_factory=list)  # of each passage, as a position in `Searches.texts`
+    texts: list[int] = field(default_factory=list)  # of each passage, as a position in `RetrievalSet.texts`
     queries: list[int] = field(default_factory=list)
     passage_of_text: dict[str, int] = field(default_factory=dict)  # for pairs, which name no ids
 
@@ -32,11 +32,11 @@ class Query:
 
     @property
     def answers(self) -> list[int]:
-        """Positions in `Searches.texts`, beginning with the target of `row`."""
+        """Positions in `RetrievalSet.texts`, beginning with the target of `row`."""
         return [self.pool.texts[passage] for passage in self.grades]
 
 
-class Searches:
+class RetrievalSet:
     """A query of qrels is searched in its whole corpus. That of a pair is searched among the first corpus's
     passages in its target's language, and the targets that those lack. Pairs of one source are one query.
     """
@@ -64,7 +64,7 @@ class Searches:
         """Each query's scores and its first hit, from the unit vectors of the queries and of `texts`."""
         results = {}
         for pool in self.pools:
-            found = exact.nearest(queries[pool.queries], texts[pool.texts], DEPTH)
+            found = exact.nearest(queries[pool.queries], texts[pool.texts], RANKING_DEPTH)
             for position, hits, cosines in zip(pool.queries, *found, strict=True):
                 query = self.queries[position]
                 grades = [query.grades.get(hit, 0.0) for hit in hits[np.isfinite(cosines)].tolist()]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from glotfit.metrics import bootstrap, ranking
+from glotfit.metrics import bootstrap
 from glotfit.metrics.bootstrap import Measure
 from glotfit.metrics.score import Score, defined_scores
 from glotfit.report.card import windows_note
@@ -26,6 +26,7 @@ from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
 from glotfit.runs.results import Results
 from glotfit.tasks.embed.info import EmbedderInfo
+from glotfit.tasks.embed.metrics import RANKING_DEPTH, RANKING_SCORES
 from glotfit.tasks.embed.spec import EMBED
 
 
@@ -40,12 +41,12 @@ class EmbedReporting(Reporting):
     def measures(self, results: Results, records: list[Record]) -> dict[str, Measure]:
         if _are_rated(records):
             return {"spearman": bootstrap.spearman(_column(records, "output"), _column(records, "score"))}
-        forward = {"forward_retrieval": bootstrap.of_mean([_source_found(record) for record in records])}
-        if "found" not in records[0]:  # the oldest runs stored only the search from the source
-            return forward
-        matched = {"retrieval_accuracy": bootstrap.of_mean(_column(records, "found").mean(1)), **forward}
+        found = np.array([_found(record) for record in records], float)  # [rows, directions]
+        matched = {"forward_retrieval": bootstrap.of_mean(found[:, 0])}
+        if "found" in records[0]:
+            matched = {"retrieval_accuracy": bootstrap.of_mean(found.mean(1)), **matched}
         ranked = {
-            name: bootstrap.of_mean(_column(records, name)) for name in ranking.NAMES if name in records[0]
+            name: bootstrap.of_mean(_column(records, name)) for name in RANKING_SCORES if name in records[0]
         }
         return ranked | matched
 
@@ -98,10 +99,9 @@ def _column(records: list[Record], field: str) -> np.ndarray:
     return np.array([record.get(field) for record in records], float)
 
 
-def _source_found(record: Record) -> bool:
-    if "found" in record:
-        return bool(record["found"][0])
-    return bool(record["retrieved"] == record["reference"])
+def _found(record: Record) -> list[bool]:
+    """Whether the source found its pair, and then, if the record says, whether the target did."""
+    return list(record.get("found") or [record["retrieved"] == record["reference"]])
 
 
 def _true_and_false_pairs(records: list[Record]) -> Section:
@@ -116,7 +116,7 @@ def _true_and_false_pairs(records: list[Record]) -> Section:
 
 def _failed_retrievals(records: list[Record]) -> Section:
     title = "Failed retrievals"
-    failed = [record for record in records if not _source_found(record)]
+    failed = [record for record in records if not _found(record)[0]]
     note = f"{len(failed):,} of {len(records):,} sources found another text."
     if "text" not in records[0]:
         return Section(title, f"{note} {NO_TEXTS}")
@@ -147,7 +147,7 @@ def _failed_searches(records: list[Record]) -> Section:
     examples = []
     for record in sorted(failed, key=lambda record: (record["mrr_at_10"], record["output"]))[:EXAMPLES]:
         source_lang, target_lang = pair_languages(record["lang"])
-        rank = str(round(1 / record["mrr_at_10"])) if record["mrr_at_10"] else f"beyond {ranking.DEPTH}"
+        rank = str(round(1 / record["mrr_at_10"])) if record["mrr_at_10"] else f"beyond {RANKING_DEPTH}"
         facts = {"rank of the first answer": rank, **language_fact(record["lang"], "languages")}
         quotes = [
             Quote("Query", record["text"], source_lang),

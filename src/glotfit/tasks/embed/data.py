@@ -20,7 +20,7 @@ from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.pair_builders import PairBuilder
 from glotfit.data.rows.passages import Passages
 from glotfit.data.rows.row import Row
-from glotfit.tasks.embed.judged import JudgedBuilder, RetrievalFiles
+from glotfit.tasks.embed.qrels import QrelsBuilder, RetrievalFiles
 
 _NO_SCORE = Problem("the score is not a number", "Correct it, or name another column with --score.")
 _POSITIVES = names.words("positives positive_passages positive_ctxs pos_passages")
@@ -96,7 +96,7 @@ class _EmbedBuilder(PairBuilder):
                 row.score = as_number(cells[self._score])
                 if row.score is None and not row.problem:
                     row.problem = _NO_SCORE
-            if len(row.targets) > 1 and not self.opened.format_1:
+            if len(row.targets) > 1:
                 rows += [replace(row, targets=(positive,)) for positive in row.targets]
             else:
                 rows.append(row)
@@ -145,7 +145,7 @@ class _RetrievalReading(EmbedReading):
     def row_builder(self, opened: Opened, labels: LabelSpace | None) -> RowBuilder:
         if opened.roles.pairs[0].targets:
             return super().row_builder(opened, labels)
-        return JudgedBuilder(opened, self.sides, self._files)
+        return QrelsBuilder(opened, self.sides, self._files)
 
     def findings(self, data: Collection, labels: LabelSpace | None, spelling: Spelling) -> Iterator[Finding]:
         yield from self._files.findings()
