@@ -1,5 +1,8 @@
 """What every task's predictor is: rows in, answers or scores out. A backend runs its model.
 
+`Predictor` has what every task has. Each subclass here adds one kind of answer, and shared code asks for that
+kind with `isinstance`.
+
 This module does not import torch, as an export answers without it.
 """
 
@@ -14,14 +17,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from glotfit.config.commands import (
-    EvaluateOptions,
-    GenerateOptions,
-    PredictOptions,
-)
+from glotfit.config.commands import EvaluateOptions, GenerateOptions, PredictOptions
 from glotfit.data import LabelSpace, Row
 from glotfit.events import Notify
-from glotfit.models.backends import Backend, Executor, Item, TorchBackend, save_weights
+from glotfit.models.backends import Backend, Executor, Item, TorchBackend
 from glotfit.runs.predictions import Record, new_record
 
 if TYPE_CHECKING:
@@ -30,11 +29,8 @@ if TYPE_CHECKING:
 # Rows in memory at once when streaming: enough to find batches of like length.
 BLOCK_ROWS = 2048
 
-_WEIGHTS_SNIPPET = """\
-from safetensors.torch import load_file
-
-weights = load_file(f"{folder}/model.safetensors")
-"""
+# A source language and a target language.
+Direction = tuple[str, str]
 
 
 @dataclass
@@ -67,31 +63,6 @@ class Predictor(ABC):
     labels: LabelSpace | None = None
     # Whether an input may be a pair of texts, as `Row.second` makes it.
     takes_pairs: bool = False
-    # Whether it gives each token a tag, so that its predictions can be written as CoNLL.
-    tags_tokens: ClassVar[bool] = False
-    # Whether it writes each text in another language.
-    translates: ClassVar[bool] = False
-    # For a model that writes texts: each source language and target language that it was trained on.
-    directions: Sequence[tuple[str, str]] = ()
-
-    def __getattr__(self, name: str) -> Any:  # MOVED: until every predictor has a backend
-        defaults = {"uses_torch": True, "batch_tokens": 2048, "packages": None, "fallback": None}
-        defaults |= {"fast_path": False, "overflows_in_fp16": False, "static": False}
-        if name == "backend":
-            return self
-        if "backend" in vars(self) and name == "uses_torch":
-            return isinstance(self.backend, TorchBackend)
-        if "backend" in vars(self) and name in ("network", "model", *defaults):
-            return getattr(self.backend, name)
-        if name in defaults:
-            return defaults[name]
-        raise AttributeError(name)
-
-    @property
-    def torch_backend(self) -> TorchBackend:
-        """The backend of a predictor that is trained, saved or exported."""
-        assert isinstance(self.backend, TorchBackend | Predictor)  # MOVED: only TorchBackend
-        return self.backend
 
     @abstractmethod
     def predict(
@@ -103,43 +74,6 @@ class Predictor(ABC):
     def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
         """Score labelled rows, which can be read more than once."""
 
-    def save(self, folder: Path) -> dict[str, Any]:
-        """Write the model's files, and return the keys of glotfit.json that `Task.open` needs."""
-        save_weights(self.network, folder)
-        return {}
-
-    def snippet(self) -> str:
-        """Python for the card, which uses the saved model without glotfit. It reads `folder` and `texts`."""
-        return _WEIGHTS_SNIPPET
-
-    def gather(self, records: list[dict[str, Any]]) -> Any:
-        """What `predict` gives a Python caller, unless its predictions are vectors."""
-        return records
-
-    @property
-    def label_names(self) -> list[str] | None:
-        """The labels that `probabilities` has a column for. None for a model that gives no probabilities."""
-        return None
-
-    def probabilities(
-        self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions, notify: Notify
-    ) -> np.ndarray:
-        """[rows, labels], with NaN for a row that has a problem. Needed only beside `label_names`."""
-        raise NotImplementedError
-
-    @property
-    def output_names(self) -> list[str] | None:
-        """What `raw_outputs` has a column for. None for a model that gives no fixed set of scores."""
-        return None
-
-    def raw_outputs(self, rows: list[Row], executor: Executor, options: EvaluateOptions) -> np.ndarray:
-        """[rows, outputs]: logits before calibration, or numbers. Needed only beside `output_names`."""
-        raise NotImplementedError
-
-    def tagged_tokens(self, row: Row, columns: dict[str, Any]) -> dict[str, Any]:
-        """What `write_conll` needs, from a row's output columns. Needed only beside `tags_tokens`."""
-        raise NotImplementedError
-
     def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
         """How many tokens `predict` reads of each row, and whether it cuts the row. `serve` batches by them.
 
@@ -147,50 +81,148 @@ class Predictor(ABC):
         """
         return [len(row.text) + 1 for row in rows], [False] * len(rows)
 
-    @property
-    def known_directions(self) -> Sequence[tuple[str, str]]:
-        """`directions`, or for a model from elsewhere all that it can be told. Empty if that is unknown."""
-        return self.directions
-
-    @property
-    def prompt_names(self) -> list[str]:
-        """What the option `prompt_name` may be."""
-        return []
-
-    @property
-    def retrieval_prompt_names(self) -> tuple[str | None, str | None]:
-        """The `prompt_name` for a query, and that for a document."""
-        return None, None
-
     def reading(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
         """The options to read data with: the user's, and where those are silent, what the model knows."""
         return options
-
-    def samples(self, notify: Notify) -> list[Record]:
-        """Texts that the model wrote, for the report of a finished run."""
-        return []
-
-    @property
-    def vector_width(self) -> int | None:
-        """The width of each prediction, if predictions are vectors. A .npy file can then hold them."""
-        return None
-
-    def output_width(self, options: PredictOptions) -> int:
-        """The same under these options, or 0."""
-        return self.vector_width or 0
 
     @property
     def longest(self) -> int | None:
         """The most tokens in any sequence that the network is given, if there is a limit."""
         return getattr(self, "max_length", None)
 
+    @property
+    def torch_backend(self) -> TorchBackend:
+        """The backend of a predictor that is trained, saved or exported."""
+        assert isinstance(self.backend, TorchBackend | Predictor)  # MOVED: only TorchBackend
+        return self.backend
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Write the model's files, and return the keys of glotfit.json that `Task.open` needs."""
+        if self.backend is self:  # MOVED: until every predictor has a backend
+            return TorchBackend(self.network).save(folder)
+        return self.torch_backend.save(folder)
+
+    def snippet(self) -> str:
+        """Python for the card, which uses the saved model without glotfit. It reads `folder` and `texts`."""
+        if self.backend is self:  # MOVED: until every predictor has a backend
+            return TorchBackend(self.network).snippet()
+        return self.torch_backend.snippet()
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> Any:  # MOVED: until every predictor names its kind
+        markers = {"LabelPredictor": "raw_outputs", "VectorPredictor": "vector_width"}
+        markers |= {"TextPredictor": "gather", "TagPredictor": "tagged_tokens"}
+        marker = (markers | {"TranslationPredictor": "translates"}).get(cls.__name__)
+        if marker and Predictor in other.__mro__ and any(vars(base).get(marker) for base in other.__mro__):
+            return True
+        return NotImplemented
+
+    def __getattr__(self, name: str) -> Any:  # MOVED: until every predictor has a backend
+        defaults = {"uses_torch": True, "batch_tokens": 2048, "packages": None, "fallback": None}
+        defaults |= {"fast_path": False, "overflows_in_fp16": False, "static": False}
+        if name == "backend":
+            return self
+        if "backend" in vars(self) and name == "uses_torch":
+            return isinstance(self.backend, TorchBackend)
+        if "backend" in vars(self) and name in ("network", "model", *defaults):
+            return getattr(self.backend, name)
+        if name == "known_directions":
+            return self.directions
+        if name == "gather" and isinstance(self, TextPredictor):
+            return lambda records: [record["prediction"] for record in records]
+        defaults |= {"label_names": None, "output_names": None, "vector_width": None, "directions": ()}
+        defaults |= {"prompt_names": [], "retrieval_prompt_names": (None, None)}
+        defaults |= {"gather": lambda records: records, "samples": lambda _: [], "output_width": lambda _: 0}
+        defaults["tags_tokens"] = isinstance(self, TagPredictor)
+        defaults["translates"] = isinstance(self, TranslationPredictor)
+        if name in defaults:
+            return defaults[name]
+        raise AttributeError(name)
+
+
+class LabelPredictor(Predictor):
+    """It gives a score for each of a fixed set of labels, or the number of a regression."""
+
+    labels: LabelSpace
+
+    @property
+    @abstractmethod
+    def output_names(self) -> list[str]:
+        """What `raw_outputs` has a column for."""
+
+    @abstractmethod
+    def raw_outputs(self, rows: list[Row], executor: Executor, options: EvaluateOptions) -> np.ndarray:
+        """[rows, outputs]: logits before calibration, or numbers."""
+
+    @property
+    @abstractmethod
+    def label_names(self) -> list[str] | None:
+        """What `probabilities` has a column for. None for a regression, which has no probabilities."""
+
+    @abstractmethod
+    def probabilities(
+        self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions, notify: Notify
+    ) -> np.ndarray:
+        """[rows, labels], with NaN for a row that has a problem."""
+
+
+class VectorPredictor(Predictor):
+    """Each prediction is a vector. A Python caller gets them as an array, and a .npy file can hold them."""
+
+    @property
+    @abstractmethod
+    def vector_width(self) -> int:
+        """The width of the model's whole vectors."""
+
+    @abstractmethod
+    def output_width(self, options: PredictOptions) -> int:
+        """The width of each prediction under these options, which may shorten it."""
+
+    @property
+    @abstractmethod
+    def prompt_names(self) -> list[str]:
+        """What the option `prompt_name` may be."""
+
+    @property
+    @abstractmethod
+    def retrieval_prompt_names(self) -> tuple[str | None, str | None]:
+        """The `prompt_name` for a query, and that for a document."""
+
+
+class TagPredictor(Predictor):
+    """It gives each token a tag, so that its predictions can be written as CoNLL."""
+
+    @abstractmethod
+    def tagged_tokens(self, row: Row, columns: dict[str, Any]) -> dict[str, Any]:
+        """What `write_conll` needs, from a row's output columns."""
+
+
+class TextPredictor(Predictor):
+    """Each prediction is a text that the model wrote. A Python caller gets them as a list of strings."""
+
+    # Those that it was trained on.
+    directions: Sequence[Direction]
+
+
+class TranslationPredictor(TextPredictor):
+    """It writes each text in another language."""
+
+    @property
+    def known_directions(self) -> Sequence[Direction]:
+        """`directions`, or for a model from elsewhere all that it can be told. Empty if that is unknown."""
+        return self.directions
+
 
 class LanguageModel(Predictor):
-    """A predictor that also serves `generate` and `word_vectors`."""
+    """It also serves `generate` and `word_vectors`."""
 
     @abstractmethod
     def generate(self, options: GenerateOptions, notify: Notify) -> str:
         """The prompt with its continuation."""
+
+    @abstractmethod
+    def samples(self, notify: Notify) -> list[Record]:
+        """Texts that the model wrote, for the report of a finished run."""
 
     @abstractmethod
     def word_vectors(self, sentences: list[list[str]]) -> list[np.ndarray]:
@@ -199,6 +231,11 @@ class LanguageModel(Predictor):
     @abstractmethod
     def as_flair(self) -> FlairModel:
         """Its sizes, its dictionary and its weights, as another task may use them."""
+
+
+def label_names(predictor: Predictor) -> list[str] | None:
+    """The labels that the predictor gives probabilities for, if it gives any."""
+    return predictor.label_names if isinstance(predictor, LabelPredictor) else None
 
 
 def row_blocks(items: Iterable[Item], size: int = BLOCK_ROWS) -> Iterator[list[Item]]:

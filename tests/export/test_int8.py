@@ -11,7 +11,7 @@ from glotfit.commands.store import open_model
 from glotfit.config.train import DeviceOptions
 from glotfit.data import Row
 from glotfit.engine.runtime import Runtime
-from glotfit.exporters import check
+from glotfit.exporters import old_check as check
 from glotfit.exporters.format import Exported
 from glotfit.exporters.int8 import QUANTIZATIONS
 from glotfit.tasks import task_spec

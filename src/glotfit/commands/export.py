@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from glotfit.commands.export_out import OwnFolder, SharedFolder
 from glotfit.commands.export_rows import ExportRows
 from glotfit.commands.find_model import find_model
@@ -12,12 +14,14 @@ from glotfit.commands.guard import refuse_overwriting
 from glotfit.commands.request import Scratch, given, scratch_folders
 from glotfit.commands.session import model_session
 from glotfit.commands.store import open_model, save_model
-from glotfit.config.commands import ExportOptions
+from glotfit.config.commands import ExportOptions, ModelOptions
 from glotfit.config.train import DeviceOptions
 from glotfit.data import stage
 from glotfit.engine.runtime import Runtime
+from glotfit.engine.serial import SerialExecutor
 from glotfit.errors import SettingsError, missing_extra
-from glotfit.exporters import check
+from glotfit.exporters import check, old_check
+from glotfit.exporters.exporter import Exported, Exporter
 from glotfit.exporters.exporting import Exporting
 from glotfit.exporters.format import ExportJob, Format
 from glotfit.exporters.trim import trim
@@ -66,7 +70,7 @@ class _Export:
         self.exporting = self.spec.exporting()
         self.format = _choose_format(options, self.exporting, self.spec.name)
         if self.found.pretrained is None:
-            self.exporting.refuse_misfits(options, read_model_info(self.found.folder))
+            self.exporting.validate(options, read_model_info(self.found.folder))
         for module in self.format.modules:
             missing_extra(module, f"--format {self.format.name}", self.format.name)
 
@@ -103,8 +107,24 @@ class _Export:
             with phase("Checking the export"):
                 runtime = Runtime(DeviceOptions.parse({"device": "cpu", "precision": "fp32"}))
                 scores = self.spec.scores if check_rows.have_answers else ()
-                export_check = check.ExportCheck(self.exporting, predictor, runtime, check_rows.rows, scores)
-                figures = export_check.figures(exported, must_agree=not options.int8 and not trimmed)
+                is_exact = not options.int8 and not trimmed
+                if isinstance(self.exporting, Exporter):
+                    run = _candidate(predictor, runtime)
+                    export_check = check.ExportCheck(self.exporting, run, check_rows.rows, scores)
+
+                    def open_export() -> check.Candidate:
+                        return _candidate(self._open_export(exported, folder), runtime)
+
+                    if exported.quantizations:
+                        figures = export_check.choose_quantization(exported.quantizations, open_export)
+                    else:
+                        candidate = open_export()
+                        if is_exact:
+                            export_check.require_agreement(candidate)
+                        figures = export_check.figures(candidate)
+                else:
+                    old = old_check.ExportCheck(self.exporting, predictor, runtime, check_rows.rows, scores)
+                    figures = old.figures(exported, must_agree=is_exact)
             figures["on"] = check_rows.description
             figures["megabytes"] = {"run": _megabytes(model_folder), "export": _megabytes(folder)}
             remarks += check.summary(figures, self.spec.scores)
@@ -120,6 +140,13 @@ class _Export:
         location = self.destination.outputs[0]
         return ExportResult(local_path(location) or location, remarks, self._warning(figures))
 
+    def _open_export(self, exported: Exported, folder: Path) -> Predictor:
+        if exported.open:
+            return exported.open()
+        found = find_model(folder, ModelOptions.parse({}), self.screen.say)
+        predictor, _ = found.open_standalone(torch.get_num_threads()) or found.open(plain=True)
+        return predictor
+
     def _open(self) -> tuple[Predictor, ModelInfo, Path]:
         """The model, and a folder that holds it as a run would. The formats are written from that."""
         predictor, info = self.found.open(plain=False)
@@ -130,7 +157,7 @@ class _Export:
         with phase("Copying the model"):
             save_model(predictor, folder, info)
         info = read_model_info(folder)
-        self.exporting.refuse_misfits(self.options, info)
+        self.exporting.validate(self.options, info)
         return predictor, info, folder
 
     def _trimmed(self, model_folder: Path, rows: ExportRows) -> tuple[Path, list[str]]:
@@ -154,6 +181,13 @@ class _Export:
         if self.options.int8 and check.slower(figures):
             sentences.append("--int8 makes this export smaller than its run, but not faster.")
         return " ".join(sentences) or None
+
+
+def _candidate(predictor: Predictor, runtime: Runtime) -> check.Candidate:
+    if not predictor.uses_torch:
+        return check.Candidate(predictor, SerialExecutor(predictor.backend.batch_tokens))
+    predictor.torch_backend.network.eval()
+    return check.Candidate(predictor, runtime)
 
 
 def _choose_format(options: ExportOptions, exporting: Exporting[Any], task: str) -> Format:

@@ -103,6 +103,8 @@ class ExportRows:
 
     def _stored(self, size: int) -> CheckRows | None:
         """From `predictions/`, if the run kept its texts there and the task can make rows of them."""
+        if not hasattr(self.exporting, "stored_row"):
+            return None
         if self.results is None or not self.results.splits or not self.run.predictions.exists():
             return None
         split = self.results.splits[0]

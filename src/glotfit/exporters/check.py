@@ -1,11 +1,9 @@
-"""Holding an export against its run: the same rows go through both, and through the same scoring."""
+"""Holding an export against its run: the task's predictor answers the same rows on the backend of each."""
 
-import copy
 import statistics
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,8 +11,7 @@ import numpy as np
 from glotfit.config.commands import PredictOptions
 from glotfit.data import Row
 from glotfit.errors import ModelError
-from glotfit.exporters.exporting import Exporting
-from glotfit.exporters.format import Exported, StandIn
+from glotfit.exporters.exporter import Exporter, Quantizations
 from glotfit.metrics.groups import defined
 from glotfit.metrics.score import Score, defined_scores
 from glotfit.models.backends import Executor
@@ -35,81 +32,84 @@ TIMING_NOISE = 1.05
 
 
 @dataclass(frozen=True)
-class Measurement:
-    """What the run, or the export, made of some rows."""
+class Candidate:
+    """The run or its export, ready to answer."""
 
-    answers: np.ndarray  # [rows, ...] of numbers, or [rows] of texts
-    seconds: float  # in the model alone
-    scores: dict[str, Any]  # overall
-    one_row_seconds: float = 0.0
+    predictor: Predictor
+    executor: Executor
 
 
 @dataclass(frozen=True)
+class Measurement:
+    """What the run, or the export, made of some rows."""
+
+    outputs: np.ndarray  # [outputs, ...] of numbers, or [rows] of texts
+    seconds: float
+    one_row_seconds: float
+    scores: dict[str, Any]  # overall
+
+
 class ExportCheck:
-    """Give no `scores` for rows that have no answers."""
+    """It measures the run once, and then holds exports against that."""
 
-    exporting: Exporting[Any]
-    predictor: Predictor  # the run's
-    executor: Executor
-    rows: list[Row]
-    scores: Sequence[Score]
+    def __init__(
+        self, exporter: Exporter[Any], run: Candidate, rows: list[Row], scores: Sequence[Score]
+    ) -> None:
+        """Give no `scores` for rows that have no answers."""
+        self._exporter = exporter
+        self._rows = rows
+        self._scores = scores
+        self._options = PredictOptions.parse(exporter.check_options)
+        self._run = run
+        # Before any export is open, as ONNX Runtime's idle threads spin and would slow the run down.
+        self._of_run = self._measure(run)
 
-    def figures(self, exported: Exported, must_agree: bool) -> dict[str, Any]:
-        """What belongs under "check" in export.json. It chooses the quantization, if there is a choice."""
-        self.predictor.network.eval()
-        if exported.quantizations:
-            return self._with_best_quantization(exported)
-        stand_in = exported.load()
-        if must_agree:
-            self._require_agreement(stand_in)
-        return self._figures(self._timed(stand_in))
+    def figures(self, export: Candidate) -> dict[str, Any]:
+        """What belongs under "check" in export.json."""
+        return self._compare(self._measure(export))
 
-    def _require_agreement(self, stand_in: StandIn) -> None:
-        options = PredictOptions.parse({**self.exporting.check_options, **self.exporting.exact_options})
-        run = self._measure(self._own_method, self.rows[:EXACT_ROWS], options, scored=False)
-        export = self._measure(stand_in, self.rows[:EXACT_ROWS], options, scored=False)
-        words, agrees = _agreement(run, export, EXACT_WITHIN)
+    def require_agreement(self, export: Candidate) -> None:
+        """For an export that was neither quantized nor trimmed."""
+        options = PredictOptions.parse({**self._exporter.check_options, **self._exporter.exact_options})
+        run_outputs, _ = self._timed_outputs(self._run, self._rows[:EXACT_ROWS], options)
+        export_outputs, _ = self._timed_outputs(export, self._rows[:EXACT_ROWS], options)
+        words, agrees = _agreement(_as_array(run_outputs), _as_array(export_outputs), EXACT_WITHIN)
         if not agrees:
             raise ModelError(
                 f"The export does not answer as the run does: {words}.\nNothing was written. Use --format hf."
             )
 
-    def _with_best_quantization(self, exported: Exported) -> dict[str, Any]:
-        """The fastest on this processor that keeps the scores, or else the most exact."""
-        seconds = {}
-        for name, write in exported.quantizations.items():
-            write()
-            stand_in = exported.load()
-            trials = [self._answer(stand_in, self.rows[:TRIAL_ROWS]) for _ in range(2)]
-            seconds[name] = min(trial.seconds for trial in trials)
+    def choose_quantization(
+        self, quantizations: Quantizations, open_export: Callable[[], Candidate]
+    ) -> dict[str, Any]:
+        """Write the fastest on this processor that keeps the scores, or else the most exact.
 
-        *_, most_exact = exported.quantizations
+        Returns its `figures`.
+        """
+        seconds = {}
+        for name, write in quantizations.items():
+            write()
+            export = open_export()
+            seconds[name] = min(self._seconds(export, self._rows[:TRIAL_ROWS]) for _ in range(2))
+
+        *_, most_exact = quantizations
         rejected = []
         for name in sorted(seconds, key=seconds.__getitem__):
-            exported.quantizations[name]()
-            export = self._timed(exported.load())
-            figures = self._figures(export)
-            _, is_near = _agreement(self._run, export, QUANTIZED_WITHIN)
-            keeps_scores = not worse_scores(figures, self.scores) if self.scores else is_near
+            quantizations[name]()
+            of_export = self._measure(open_export())
+            figures = self._compare(of_export)
+            _, is_near = _agreement(self._of_run.outputs, of_export.outputs, QUANTIZED_WITHIN)
+            keeps_scores = not worse_scores(figures, self._scores) if self._scores else is_near
             if keeps_scores or name == most_exact:
                 break
             rejected.append(name)
         return figures | {"quantization": {"name": name, "faster_but_worse": rejected}}
 
-    @property
-    def _own_method(self) -> StandIn:
-        method: StandIn = getattr(self.predictor, self.exporting.answering_method)
-        return method
-
-    @cached_property
-    def _run(self) -> Measurement:
-        return self._timed(self._own_method)
-
-    def _figures(self, export: Measurement) -> dict[str, Any]:
-        run = self._run
-        count = len(self.rows)
-        words, _ = _agreement(run, export, EXACT_WITHIN)
-        defined_for_run = defined_scores(self.scores, run.scores)
+    def _compare(self, export: Measurement) -> dict[str, Any]:
+        run = self._of_run
+        count = len(self._rows)
+        words, _ = _agreement(run.outputs, export.outputs, EXACT_WITHIN)
+        defined_for_run = defined_scores(self._scores, run.scores)
         shown = [score.name for score in defined_for_run if score.noticeable is not None]
         return {
             "rows": count,
@@ -121,47 +121,40 @@ class ExportCheck:
             },
         }
 
-    def _timed(self, method: StandIn) -> Measurement:
+    def _measure(self, model: Candidate) -> Measurement:
         """A few rows go first, one at a time, which also warms the model up."""
-        alone = [self._answer(method, [row]).seconds for row in self.rows[:LONE_ROWS]]
-        together = self._answer(method, self.rows, scored=bool(self.scores))
-        return replace(together, one_row_seconds=statistics.median(alone))
-
-    def _answer(self, method: StandIn, rows: list[Row], scored: bool = False) -> Measurement:
-        return self._measure(method, rows, PredictOptions.parse(self.exporting.check_options), scored)
-
-    def _measure(
-        self, method: StandIn, rows: list[Row], options: PredictOptions, scored: bool
-    ) -> Measurement:
-        answers: list[Any] = []
-        seconds = 0.0
-
-        def recorded(*arguments: Any) -> Any:
-            nonlocal seconds
-            started = time.perf_counter()
-            result = method(*arguments)
-            seconds += time.perf_counter() - started
-            answers.extend(self.exporting.comparable(result))
-            return result
-
-        predictor = copy.copy(self.predictor)
-        setattr(predictor, self.exporting.answering_method, recorded)
+        alone = [self._seconds(model, [row]) for row in self._rows[:LONE_ROWS]]
+        outputs, seconds = self._timed_outputs(model, self._rows, self._options)
         scores = {}
-        if scored:
-            scores = predictor.evaluate(rows, self.executor, options).scores["overall"]
-        else:
-            list(predictor.predict(rows, self.executor, options, lambda notice: None))
-        kind = object if isinstance(answers[0], str) else float
-        return Measurement(np.array(answers, kind), seconds, scores)
+        if self._scores:
+            scores = self._exporter.scores(
+                model.predictor, self._rows, outputs, model.executor, self._options
+            )
+        return Measurement(_as_array(outputs), seconds, statistics.median(alone), scores)
+
+    def _seconds(self, model: Candidate, rows: list[Row]) -> float:
+        _, seconds = self._timed_outputs(model, rows, self._options)
+        return seconds
+
+    def _timed_outputs(
+        self, model: Candidate, rows: list[Row], options: PredictOptions
+    ) -> tuple[Sequence[Any], float]:
+        started = time.perf_counter()
+        outputs = self._exporter.outputs(model.predictor, rows, model.executor, options)
+        return outputs, time.perf_counter() - started
 
 
-def _agreement(run: Measurement, export: Measurement, within: float) -> tuple[str, bool]:
+def _as_array(outputs: Sequence[Any]) -> np.ndarray:
+    return np.array(outputs, object if isinstance(outputs[0], str) else float)
+
+
+def _agreement(run: np.ndarray, export: np.ndarray, within: float) -> tuple[str, bool]:
     """In words, and whether it is close enough. Numbers may differ by the share `within` of the largest."""
-    if run.answers.dtype == object:
-        share = float((run.answers == export.answers).mean())
+    if run.dtype == object:
+        share = float((run == export).mean())
         return f"{share:.0%} of the texts are the run's", share >= EXACT_TEXTS
-    gap = float(np.abs(run.answers - export.answers).max())
-    allowed = within * max(1, float(np.abs(run.answers).max()))
+    gap = float(np.abs(run - export).max())
+    allowed = within * max(1, float(np.abs(run).max()))
     return f"outputs differ by at most {gap:.2g}", gap <= allowed
 
 

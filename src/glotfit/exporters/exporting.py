@@ -39,6 +39,9 @@ class Exporting(Generic[TaskPredictor]):
     def refuse_misfits(self, options: ExportOptions, info: ModelInfo) -> None:
         """Raise a SettingsError if this model cannot be exported so. Nothing has been loaded yet."""
 
+    def validate(self, options: ExportOptions, info: ModelInfo) -> None:
+        self.refuse_misfits(options, info)
+
     def file_stem(self, info: ModelInfo) -> str:
         """The name of the file, without its ending, in a format of a single file."""
         return "model"

@@ -3,10 +3,9 @@
 import shutil
 from typing import Any
 
-from glotfit.exporters.format import Exported, ExportJob, Format, StandIn
+from glotfit.exporters.exporter import HF  # noqa: F401
+from glotfit.exporters.format import Exported, ExportJob, StandIn
 from glotfit.tasks import task_spec
-
-HF = Format("hf")
 
 
 def write(job: ExportJob[Any], packages: str, answering_method: str) -> Exported:

@@ -1,16 +1,17 @@
-"""A static model in use. It needs numpy alone."""
+"""The numpy backend, which runs a static model without torch."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file
 
 from glotfit.errors import unreadable_export
+from glotfit.metrics.geometry import unit
+from glotfit.models.backends import WEIGHTS_FILE, Backend, Executor
 from glotfit.tokens.standalone import StandaloneTokenizer
 
-WEIGHTS_FILE = "model.safetensors"
-# Padding costs nothing here, so a batch is limited only by the processor's cache.
-BATCH_TOKENS = 16384
 PACKAGES = "numpy safetensors tokenizers"
 
 # How the code on a static model's card begins. The task adds what calls `means` and `head`.
@@ -49,14 +50,37 @@ def head(means):
 '''
 
 
-class StaticModel:
+def named_outputs(
+    names: Sequence[str], head_outputs: np.ndarray, means: np.ndarray, normalizes: bool
+) -> list[np.ndarray]:
+    """A static model's outputs, by the names that they have in its ONNX export."""
+    if normalizes:
+        head_outputs = unit(head_outputs)
+    by_name = {"logits": head_outputs, "vectors": means, "sentence_embedding": head_outputs}
+    return [by_name[name] for name in names]
+
+
+class NumpyBackend(Backend):
     """What `StaticNetwork.save` wrote, with its tokenizer."""
 
-    def __init__(self, folder: Path) -> None:
+    engine = "numpy"
+    # Padding costs nothing here, so a batch is limited only by the processor's cache.
+    batch_tokens = 16384
+
+    def __init__(self, folder: Path, normalizes: bool = False) -> None:
+        """`normalizes` is for an embedder whose vectors have length 1."""
+        self.normalizes = normalizes
         with unreadable_export(folder):
             self.tokenizer = StandaloneTokenizer(folder / "tokenizer.json")
             self._arrays = load_file(folder / WEIGHTS_FILE)
             self.width = self.head(self.means([[0]])).shape[1]
+
+    def run(
+        self, batch: list[list[int]], outputs: Sequence[str], executor: Executor, **inputs: Any
+    ) -> list[np.ndarray]:
+        """See `Encodes.run`."""
+        means = self.means(batch)
+        return named_outputs(outputs, self.head(means), means, self.normalizes)
 
     def means(self, batch: list[list[int]]) -> np.ndarray:
         """[sequences, width]: the weighted mean of the vectors of each sequence of ids."""
@@ -74,3 +98,7 @@ class StaticModel:
 
     def _linear(self, name: str, inputs: np.ndarray) -> np.ndarray:
         return np.asarray(inputs @ self._arrays[f"{name}.weight"].T + self._arrays[f"{name}.bias"])
+
+
+StaticModel = NumpyBackend  # MOVED: use NumpyBackend
+BATCH_TOKENS = NumpyBackend.batch_tokens  # MOVED: use NumpyBackend.batch_tokens

@@ -1,8 +1,8 @@
 """A static model as a torch network, to train and to export. `arrays.py` computes the same with numpy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,11 +11,12 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from glotfit.config.train import ResolvedSettings
+from glotfit.models.backends import WEIGHTS_FILE, Executor, TorchBackend
 from glotfit.models.loading.pretrained import loading
 from glotfit.models.packed.rows_in_use import RowsInUse
 from glotfit.models.quantized import int8_rows
 from glotfit.models.sequences import Sequences
-from glotfit.models.static.arrays import WEIGHTS_FILE
+from glotfit.models.static.arrays import LOADING, PACKAGES, named_outputs
 
 INNER_WIDTH = 256
 _PADDING = 0  # any id serves, as the mask hides it
@@ -104,6 +105,37 @@ class StaticNetwork(nn.Module):
     def _weights(self, vectors: Tensor, log_weights: Tensor) -> Tensor:
         log_weights = log_weights + vectors @ self.query.to(vectors)
         return log_weights.clamp(-_MOST_LOG_WEIGHT, _MOST_LOG_WEIGHT).exp()
+
+
+class StaticBackend(TorchBackend):
+    """A static model on torch. A task's subclass adds its own part to `snippet`, and its keys to `save`."""
+
+    network: StaticNetwork
+    packages = PACKAGES
+
+    def __init__(self, network: StaticNetwork, normalizes: bool = False) -> None:
+        """`normalizes` is for an embedder whose vectors have length 1."""
+        super().__init__(network)
+        self.normalizes = normalizes
+
+    @property
+    def width(self) -> int:
+        return self.network.head.output.out_features
+
+    def run(
+        self, batch: list[list[int]], outputs: Sequence[str], executor: Executor, **inputs: Any
+    ) -> list[np.ndarray]:
+        """See `Encodes.run`."""
+        layout = executor.layout
+        head_outputs, means = self.network.with_vectors(Sequences(batch, layout))
+        return named_outputs(outputs, layout.fetch(head_outputs), layout.fetch(means), self.normalizes)
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        self.network.save(folder)
+        return {}
+
+    def snippet(self) -> str:
+        return LOADING
 
 
 class StoredStaticNetwork(nn.Module):
