@@ -12,7 +12,7 @@ import glotfit
 from glotfit.config.train import DeviceOptions
 from glotfit.engine.runtime import Runtime
 from glotfit.models.sequences import ON_CPU
-from glotfit.tasks.seq2seq.predictor import teacher_forcing
+from glotfit.tasks.seq2seq.model import teacher_forcing
 from tests.support import assert_resumes_exactly, logged, prepared, read_jsonl, run_snippet, weights
 from tests.tiny import WORDS, parallel_rows
 
@@ -78,7 +78,7 @@ def test_ids_are_those_of_the_familys_own_tokenizer(opened, encoder_decoder, fam
     expected = tokenizer(row["en"], text_target=row["de"])
     with opened([row], family, **PAIR) as fit:
         (ids,), (shifted,) = fit.task.sources.take([0]), fit.task.targets.take([0])
-        inputs = fit.predictor.model.config.decoder_start_token_id, *expected["labels"]
+        inputs = fit.predictor.backend.model.config.decoder_start_token_id, *expected["labels"]
     assert ids.tolist() == expected["input_ids"]
     # mBART moves the language from the end of the labels to the decoder's start.
     assert tuple(shifted) == ((inputs[-1], *inputs[1:-1]) if family == "mbart" else inputs)
@@ -134,7 +134,7 @@ def test_the_loss_is_the_same_at_any_padding(opened, plain):
 
         def loss(rows):
             sides = fit.task.sources.take(rows), fit.task.targets.take(rows)
-            return fit.predictor.network(*teacher_forcing(*sides, ON_CPU)).item()
+            return fit.predictor.backend.network(*teacher_forcing(*sides, ON_CPU)).item()
 
         assert loss(range(6)) == pytest.approx(sum(loss([row]) for row in range(6)), rel=1e-5)
 

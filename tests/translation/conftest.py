@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import glotfit
-from glotfit.tasks.seq2seq.output import Output
+from glotfit.tasks.seq2seq.outputs import Output
 from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor
 
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from glotfit.tasks.seq2seq.translation.faults import faults_of
+from glotfit.tasks.seq2seq.outputs import faults_of
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 import transformers as hf
 
 import glotfit
-from glotfit.tasks.seq2seq.translation.faults import FAULTS
+from glotfit.tasks.seq2seq.outputs import FAULTS
 from tests.support import assert_resumes_exactly, read_jsonl
 from tests.tiny import parallel_rows
 from tests.translation.samples import PO

@@ -1,12 +1,23 @@
-"""Choosing the starting model from the languages alone, before anything is downloaded."""
+"""Defaults that follow from the training pairs: the starting model, and a translator's text rules.
 
-from collections.abc import Collection, Iterable
+The model is chosen by the languages alone, before anything is downloaded. The rules are chosen by a sample,
+as `translate` also serves pairs such as questions and their SQL, which need neither markers nor splitting.
+"""
 
+from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
+
+from glotfit.data import Row
+from glotfit.data.findings import counted
 from glotfit.data.languages import english_name, same_language
+from glotfit.data.placeholders import counterparts, find_placeholders
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.events import Notice, Notify
-from glotfit.tasks.seq2seq import codes
 from glotfit.tasks.seq2seq.frames import unknown_code
+from glotfit.tasks.seq2seq.info import TextRules
+from glotfit.tasks.seq2seq.languages import base_language, best_matches, variants
+from glotfit.tasks.seq2seq.settings import TranslateSettings
+from glotfit.tasks.seq2seq.translation import spans
 
 M2M100 = "facebook/m2m100_418M"
 FLAN_T5 = "google/flan-t5-base"
@@ -19,6 +30,10 @@ af am ar az be bg bn ca ceb co cs cy da de el en eo es et eu fa fi fil fr fy ga 
 ht hu hy id ig is it ja jv ka kk km kn ko ku ky la lb lo lt lv mg mi mk ml mn mr ms mt my ne nl no ny pa
 pl ps pt ro ru sd si sk sl sm sn so sq sr st su sv sw ta te tg th tr uk ur uz vi xh yi yo zh zu
 """
+
+_SAMPLE_ROWS = 2000
+# Fewer odd pairs than this share are noise, and not the nature of the data.
+_NOTABLE_SHARE = 0.05
 
 
 def default_model(langs: Collection[str], notify: Notify) -> str:
@@ -60,9 +75,7 @@ def _advice_for_unseen(unseen: list[str], langs: Collection[str]) -> str:
         "--add-languages starts from M2M100 instead, with a token for each new language."
     )
     not_in_nllb = [
-        lang
-        for lang in _lacking(langs, FAIRSEQ_LANGUAGE_CODES)
-        if not codes.variants(lang, FAIRSEQ_LANGUAGE_CODES)
+        lang for lang in _lacking(langs, FAIRSEQ_LANGUAGE_CODES) if not variants(lang, FAIRSEQ_LANGUAGE_CODES)
     ]
     if not_in_nllb:
         return advice
@@ -70,9 +83,64 @@ def _advice_for_unseen(unseen: list[str], langs: Collection[str]) -> str:
 
 
 def _lacking(langs: Iterable[str], known: list[str]) -> list[str]:
-    return sorted(lang for lang in langs if not codes.best_matches(lang, known))
+    return sorted(lang for lang in langs if not best_matches(lang, known))
 
 
 def _announced(model: str, reason: str, notify: Notify) -> str:
     notify(Notice(f"Starting from {model}: {reason}. --model chooses another."))
     return model
+
+
+def text_rules(settings: TranslateSettings, rows: Iterable[Row], count: int, notify: Notify) -> TextRules:
+    """The user's choices, and for those left open, what suits a sample of the `count` rows."""
+    # An odd step, as --both-directions alternates between the two.
+    sample = list(islice(rows, 0, None, (count // _SAMPLE_ROWS) | 1))
+    protects, splits = settings.protect_placeholders, settings.split_sentences
+    if protects is None:
+        protects = _should_protect(sample, notify)
+    if splits is None:
+        splits = _should_split(sample, notify)
+    return TextRules(placeholders="numbered-markers" if protects else "as-written", split_sentences=splits)
+
+
+def _should_protect(rows: Sequence[Row], notify: Notify) -> bool:
+    """Unless the targets mostly have other placeholders than their sources."""
+    sides = [(find_placeholders(row.text), find_placeholders(row.targets[0])) for row in rows]
+    with_some = [(source, target) for source, target in sides if source or target]
+    differing = sum(counterparts(source, target) is None for source, target in with_some)
+    if 2 * differing > len(with_some) and differing >= _NOTABLE_SHARE * len(rows):
+        notify(
+            Notice(
+                "Most targets have other placeholders, tags or code than their sources, so these are learned "
+                "as plain text. --protect-placeholders keeps a source's in its translation."
+            )
+        )
+        return False
+    if differing:
+        notify(
+            Notice(
+                f"In {differing:,} of {counted(len(rows), 'sampled pair')}, the two sides have different "
+                "placeholders. Such pairs are learned as they are written."
+            )
+        )
+    return True
+
+
+def _should_split(rows: Sequence[Row], notify: Notify) -> bool:
+    """Unless the model will learn whole passages, or to make one sentence of several."""
+    passages = [row for row in rows if _has_several_sentences(row.text, row.lang)]
+    merged = sum(not _has_several_sentences(row.targets[0], row.target_lang) for row in passages)
+    if 2 * len(passages) > len(rows):
+        reason = "Most sources have several sentences"
+    elif 2 * merged > len(passages) and merged >= _NOTABLE_SHARE * len(rows):
+        reason = "Sources of several sentences mostly have a target of one"
+    else:
+        return True
+    notify(Notice(f"{reason}, so the model will be given each text whole if it fits. See --split-sentences."))
+    return False
+
+
+def _has_several_sentences(text: str, lang: str) -> bool:
+    blocks = spans.blocks(spans.Span.of(text, find_placeholders(text)), wrapped=False)
+    code = base_language(lang or UNDETERMINED)
+    return len(spans.to_translate(part for block in blocks for part in spans.sentences(block, code))) > 1

@@ -3,12 +3,14 @@
 import difflib
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from glotfit.data.languages import english_name, same_language
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import ModelError, SettingsError
-from glotfit.tasks.seq2seq import codes
+from glotfit.tasks.seq2seq.info import Seq2SeqInfo
+from glotfit.tasks.seq2seq.languages import CACHED_DIRECTIONS, Direction, best_matches, variants
 from glotfit.tokens import bare_ids, call_tokenizer
 
 
@@ -63,6 +65,28 @@ def unknown_code(lang: str) -> MissingLanguage:
     return missing_language(lang, f"{lang!r} is not a language code. Use one such as de, deu or de_DE.")
 
 
+def tokenizer_family(tokenizer: Any) -> str:
+    """Such as "MBart50" or "Marian"."""
+    return type(tokenizer).__name__.removesuffix("Fast").removesuffix("Tokenizer")
+
+
+class StoredFrames:
+    """The frames in a model's record. An export has no others, as it lacks the library's configuration."""
+
+    def __init__(self, info: Seq2SeqInfo) -> None:
+        self._directions = info.pairs
+        self._frames = info.frames
+
+    def frame(self, source: str, target: str) -> Frame:
+        if (source, target) not in self._directions:
+            raise SettingsError(
+                f"This export has the language pairs {', '.join(self._frames)}, and not {source}-{target}.\n"
+                "Give one of them with --source-lang and --target-lang."
+            )
+        stored = self._frames[f"{source}-{target}"]
+        return Frame(**stored | {"before": tuple(stored["before"]), "after": tuple(stored["after"])})
+
+
 class Framer:
     """Finds the `Frame` of a language pair for one model."""
 
@@ -85,8 +109,9 @@ class Framer:
         self.translates = translates
         self.prefix = prefix
         self.added = added
-        self.family = type(tokenizer).__name__.removesuffix("Fast").removesuffix("Tokenizer")
+        self.family = tokenizer_family(tokenizer)
         self.tokens = self._own_tokens() | added  # by language code
+        self.frame = lru_cache(CACHED_DIRECTIONS)(self._find_frame)
 
     def _own_tokens(self) -> dict[str, str]:
         if self.family not in _FAMILIES:
@@ -108,7 +133,7 @@ class Framer:
         """False where the languages would be told in words, and the user's prefix replaces those."""
         return self.family in _FAMILIES or self.prefix is None
 
-    def frame(self, source: str, target: str) -> Frame:
+    def _find_frame(self, source: str, target: str) -> Frame:
         """Raises `MissingLanguage` for a language that the model cannot be told."""
         prefix = self.prefix or ""
         eos = self.tokenizer.eos_token_id
@@ -158,7 +183,7 @@ class Framer:
             raise unknown_code(lang)
         return name
 
-    def own_directions(self) -> list[tuple[str, str]]:
+    def own_directions(self) -> list[Direction]:
         """The one language pair that the model was made for, if its tokenizer names one."""
         if self.family != "Marian":
             return []
@@ -194,9 +219,9 @@ class Framer:
     def code(self, lang: str) -> str | None:
         """The model's own code for a language, if it has a token for it."""
         known = list(self.tokens)
-        matches = codes.best_matches(lang, known)
+        matches = best_matches(lang, known)
         if not matches and self.family == "Nllb":
-            matches = codes.variants(lang, known)
+            matches = variants(lang, known)
         if len(matches) > 1:
             # The model's own token is for the language as a whole, and an added one for one form of it.
             matches = [code for code in matches if code not in self.added] or matches
@@ -237,6 +262,7 @@ class Framer:
         token = (family.template if family else _TEMPLATE_AMONG_WORDS).format(lang)
         self.added[lang] = token
         self.tokens[lang] = token
+        self.frame.cache_clear()
         # Unless M2M100's own tokens are added first, the new one would get the id of one of them.
         self.tokenizer.add_tokens([*self._tokens_outside_vocabulary(), token], special_tokens=True)
         return int(self.tokenizer.convert_tokens_to_ids(token))

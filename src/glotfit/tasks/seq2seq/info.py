@@ -5,26 +5,26 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from glotfit.runs.records import ModelInfo
-
-Direction = tuple[str, str]  # a source language and a target language
+from glotfit.tasks.seq2seq.languages import Direction
 
 
 class TextRules(BaseModel, frozen=True):
-    """How a translator is given its texts. The defaults are those of a model that records none."""
+    """How a translator is given its texts."""
 
-    # Numbered markers stand in for the placeholders in training and in use, or they are text like any other.
-    # With None, they were text in training, and an output that breaks one is made again with markers.
-    placeholders: Literal["numbered-markers", "as-written"] | None = None
-    split_sentences: bool = False  # of every text, and not only of one that would be cut
-
-    @classmethod
-    def chosen(cls, protect_placeholders: bool, split_sentences: bool) -> "TextRules":
-        placeholders: Any = "numbered-markers" if protect_placeholders else "as-written"
-        return cls(placeholders=placeholders, split_sentences=split_sentences)
+    # numbered-markers: markers stand in for the placeholders, in training and in use.
+    # as-written: placeholders are text like any other.
+    # retried: they are read as written, but an output that breaks one is made again with markers.
+    placeholders: Literal["numbered-markers", "as-written", "retried"]
+    split_sentences: bool  # of every text, and not only of one that would be cut
+    # Whether `evaluate` scores the model's first output for each whole text, with no splitting or retry.
+    score_first_output: bool = False
 
     @property
     def marks(self) -> bool:
         return self.placeholders == "numbered-markers"
+
+
+DEFAULT_TEXT_RULES = TextRules(placeholders="retried", split_sentences=False, score_first_output=True)
 
 
 class Seq2SeqInfo(ModelInfo):
@@ -34,5 +34,5 @@ class Seq2SeqInfo(ModelInfo):
     prefix: str | None  # the user's own, in place of the model family's
     own_generation: bool = False  # whether generation_config.json is that of a model from elsewhere
     added_languages: dict[str, str]  # each language that glotfit added, to its token
-    text_rules: TextRules = TextRules()
+    text_rules: TextRules = DEFAULT_TEXT_RULES
     frames: dict[str, dict[str, Any]]  # the fields of each pair's `Frame`, for code without glotfit

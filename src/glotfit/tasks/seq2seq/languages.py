@@ -1,132 +1,87 @@
-"""Making sure that a starting model can be told each of the run's languages."""
+"""Language pairs, and matching the user's language codes to a model's."""
 
-from collections import defaultdict
-from typing import Any
+from collections.abc import Sequence
+from functools import lru_cache
 
-import torch
-from torch import nn
-
-from glotfit.data import Finding
-from glotfit.data.languages import same_language
+from glotfit.data.languages import canonical, english_name, fits_direction, same_language
 from glotfit.data.rows.row import UNDETERMINED
-from glotfit.errors import ModelError
-from glotfit.events import Notice, Notify
-from glotfit.tasks.seq2seq.codes import base_language
-from glotfit.tasks.seq2seq.frames import Frame, Framer, MissingLanguage
-from glotfit.tasks.seq2seq.info import Direction
+from glotfit.errors import SettingsError
+
+Direction = tuple[str, str]  # a source language and a target language
+
+# There is a limit, as a server's clients can name any languages.
+CACHED_DIRECTIONS = 4096
 
 
-def add_missing_languages(framer: Framer, model: Any, directions: list[Direction], notify: Notify) -> None:
-    """`--add-languages`: give a token to each language that the model lacks."""
-    for source, target in directions:
-        while lang := _missing(framer, source, target):
-            _add_language(framer, model, lang, [], notify)
+@lru_cache(CACHED_DIRECTIONS)
+def complete_direction(given: Direction, trained: tuple[Direction, ...]) -> Direction:
+    """A language that is not given is the run's own, if that leaves one choice."""
+    if given in trained or not trained:
+        return given
+    source, target = given
+    fitting = [own for own in trained if fits_direction(given, own)]
+    if len(fitting) == 1:
+        return fitting[0]
+    candidates = fitting or trained
+    if source == UNDETERMINED:
+        source = _only_language({own[0] for own in candidates}, "source")
+    if target == UNDETERMINED:
+        target = _only_language({own[1] for own in candidates}, "target")
+    return source, target
 
 
-def _missing(framer: Framer, source: str, target: str) -> str | None:
-    try:
-        framer.frame(source, target)
-    except MissingLanguage as missing:
-        if missing.lang in framer.added:
-            raise
-        return missing.lang
-    return None
-
-
-def separate_targets(framer: Framer, model: Any, directions: list[Direction], notify: Notify) -> None:
-    """`--add-languages`: give targets that share a token one each, which starts as a copy of it."""
-    if not framer.can_name_languages:
-        return
-    for targets in _targets_alike(framer, directions):
-        # Found before any is added, as pt would then match the new token of pt-BR.
-        naming_ids = {lang: framer.naming_ids(lang) for lang in targets if lang != UNDETERMINED}
-        for lang, ids in naming_ids.items():
-            if lang not in framer.tokens:
-                _add_language(framer, model, lang, ids, notify)
-
-
-def shared_token_findings(framer: Framer, directions: list[Direction]) -> list[Finding]:
-    """A warning for each group of targets that the model cannot tell apart.
-
-    Forms of one language can still be learned as a mixture. Different languages cannot, and are refused.
-    """
-    if framer.can_name_languages:
-        fix = "Train with --add-languages to give each a token of its own."
-    else:
-        fix = "Leave the `prefix` setting out, and train with --add-languages."
-    findings = []
-    every_target = {target for _, target in directions}
-    for targets in _targets_alike(framer, directions):
-        listed = f"{', '.join(targets[:-1])} and {targets[-1]}"
-        unrelated = not all(same_language(base_language(lang), base_language(targets[0])) for lang in targets)
-        if unrelated and set(targets) == every_target:
-            raise ModelError(
-                "This model, or the `prefix` setting, leaves no way to say which target language is wanted, "
-                f"of {listed}.\n{fix}"
-            )
-        message = (
-            f"The targets {listed} share a token or a name in this model, so it cannot tell which is wanted "
-            f"and will mix them. {fix}"
+def _only_language(langs: set[str], side: str) -> str:
+    if len(langs) > 1:
+        raise SettingsError(
+            f"This run has the {side} languages {', '.join(sorted(langs))}. Choose with --{side}-lang."
         )
-        findings.append(Finding("warning", message))
-    return findings
+    return langs.pop()
 
 
-def _targets_alike(framer: Framer, directions: list[Direction]) -> list[list[str]]:
-    """The groups of target languages for which the model is given the very same input."""
-    source = directions[0][0]
-    by_frame: dict[Frame, list[str]] = defaultdict(list)
-    for target in dict.fromkeys(target for _, target in directions):
-        by_frame[framer.frame(source, target)].append(target)
-    return [targets for targets in by_frame.values() if len(targets) > 1]
+def base_language(lang: str) -> str:
+    """The standard code without its script and region: zh for zho_Hant."""
+    return canonical(lang).partition("-")[0]
 
 
-def announce_variants(framer: Framer, directions: list[Direction], notify: Notify) -> None:
-    """Say so where the model has only one variant of a language, as NLLB has pbt_Arab for ps."""
-    for lang in dict.fromkeys(lang for direction in directions for lang in direction):
-        code = framer.code(lang) if framer.family == "Nllb" else None
-        if code and not same_language(base_language(code), base_language(lang)):
-            notify(Notice(f"The language {lang} is taken as this model's variant of it, {code}."))
+def best_matches(lang: str, known: Sequence[str]) -> list[str]:
+    """The codes among `known` that fit `lang` best. Several mean that it is ambiguous."""
+    if lang in known:
+        return [lang]
+    matches = [code for code in known if canonical(code) == canonical(lang)]
+    if not matches:
+        matches = [code for code in known if same_language(code, lang)]
+    if not matches:
+        return _usual_forms(lang, known)
+    return _usual_forms(lang, matches) or matches
 
 
-def _add_language(framer: Framer, model: Any, lang: str, like_ids: list[int], notify: Notify) -> None:
-    add_token_row(model, framer.add(lang), like_ids)
-    notify(Notice(f"Added the token {framer.added[lang]} for the language {lang}."))
+def variants(lang: str, known: Sequence[str]) -> list[str]:
+    """The codes among `known` that are members of the macrolanguage `lang`: pbt_Arab for ps."""
+    from langcodes.data_dicts import MACROLANGUAGES
+
+    members = {}  # by the code that each would have under its macrolanguage's name
+    for code in known:
+        language, separator, script = code.partition("_")
+        if MACROLANGUAGES.get(language) == base_language(lang):
+            members[code] = base_language(lang) + separator + script
+    matches = best_matches(lang, list(members.values()))
+    return [code for code, renamed in members.items() if renamed in matches]
 
 
-@torch.no_grad()
-def add_token_row(model: Any, token_id: int, like_ids: list[int]) -> None:
-    """Start a new token at the mean of the tokens `like_ids`, or without those, of all.
-
-    The library's own resizing ties the output layer to the embeddings, which ruins a T5 that has two.
-    """
-    old_size = model.config.vocab_size
-    new_size = max(old_size, token_id + 1)  # a model may have spare rows
-    embeddings = [module for module in model.modules() if _is_token_embedding(module, old_size)]
-
-    # Tied layers share one weight, which must grow only once.
-    weights = dict.fromkeys(layer.weight for layer in [*embeddings, model.lm_head])
-    for weight in weights:  # [vocabulary, width]
-        if len(weight) != old_size:
-            continue  # the output layer of a Marian model with a target vocabulary of its own
-        row = weight[like_ids].mean(0) if like_ids else weight.mean(0)
-        weight.data = torch.cat([weight.data, row.expand(new_size - old_size, -1)])
-        weight[token_id] = row
-
-    output_size = len(model.lm_head.weight)
-    for embedding in embeddings:
-        embedding.num_embeddings = len(embedding.weight)
-    model.lm_head.out_features = output_size
-    if hasattr(model, "final_logits_bias"):
-        bias = model.final_logits_bias  # [1, vocabulary]
-        model.final_logits_bias = nn.functional.pad(bias, (0, output_size - bias.shape[1]))
-    model.config.vocab_size = new_size
-    if hasattr(model.config, "decoder_vocab_size"):
-        model.config.decoder_vocab_size = output_size
+def _usual_forms(lang: str, known: Sequence[str]) -> list[str]:
+    """The codes that are the usual form of `lang`: zho_Hans for zh, arb_Arab for ar."""
+    wanted = _language_and_script(lang) if english_name(lang) else None
+    if wanted is None:
+        return []
+    return [code for code in known if _language_and_script(code) == wanted]
 
 
-def _is_token_embedding(module: nn.Module, vocabulary_size: int) -> bool:
-    """A table of positions is an `nn.Embedding` too, and may have as many rows by chance."""
-    if not isinstance(module, nn.Embedding) or module.num_embeddings != vocabulary_size:
-        return False
-    return type(module) is nn.Embedding or "Word" in type(module).__name__
+def _language_and_script(code: str) -> tuple[str | None, str | None] | None:
+    """With the likeliest script if the code names none. None if it is no valid code."""
+    from langcodes import Language
+
+    try:
+        language = Language.get(canonical(code)).prefer_macrolanguage().maximize()
+    except ValueError:
+        return None
+    return language.language, language.script

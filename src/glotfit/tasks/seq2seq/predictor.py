@@ -1,175 +1,422 @@
-"""An encoder-decoder as a torch network."""
+"""Translating and summarizing: texts to ids, a backend's ids to texts, and their scores.
 
-from collections.abc import Sequence
-from dataclasses import asdict
-from functools import lru_cache, partial
+This module does not import torch, as an export answers without it.
+"""
+
+import time
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import permutations
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
-from glotfit.config.commands import EvaluateOptions
+import numpy as np
+
+from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.data import Row
-from glotfit.errors import SettingsError
-from glotfit.models.backends import Executor
-from glotfit.models.loading import pretrained
-from glotfit.models.networks import encoder_decoder_network, overflows_in_fp16, why_not_packed
-from glotfit.models.packed import search
-from glotfit.models.packed.encoder_decoder import PackedEncoderDecoder
-from glotfit.models.padded import PaddedEncoderDecoder
-from glotfit.models.sequences import BatchLayout, Ids, Sequences
-from glotfit.runs.records import ModelInfo
-from glotfit.tasks.seq2seq import snippets
-from glotfit.tasks.seq2seq.base import BaseSeq2Seq, Summarizing
-from glotfit.tasks.seq2seq.frames import Frame, Framer
-from glotfit.tasks.seq2seq.info import Direction, Seq2SeqInfo
-from glotfit.tasks.seq2seq.output import Output
-from glotfit.tasks.seq2seq.rows import CACHED_DIRECTIONS
-from glotfit.tasks.seq2seq.translating import Translating
-from glotfit.tasks.sizes import FLOAT_BYTES, require_memory
-from glotfit.tokens import save_tokenizer
+from glotfit.data.documents.message import not_translated
+from glotfit.data.languages import same_language
+from glotfit.data.rows.row import UNDETERMINED
+from glotfit.events import Notice, Notify
+from glotfit.metrics import generation
+from glotfit.metrics.groups import Scores, averaged, defined, members
+from glotfit.models.backends import Backend, Executor
+from glotfit.predictor import Evaluation, Predictor, row_blocks
+from glotfit.progress import phase
+from glotfit.tasks.seq2seq.frames import Frame, Framer, StoredFrames, tokenizer_family
+from glotfit.tasks.seq2seq.info import DEFAULT_TEXT_RULES, Seq2SeqInfo, TextRules
+from glotfit.tasks.seq2seq.languages import Direction, base_language, complete_direction
+from glotfit.tasks.seq2seq.outputs import FAULTS, Output, OutputWarnings, faults_of
+from glotfit.tasks.seq2seq.translation.markers import marked_pair
+from glotfit.tasks.seq2seq.translation.pipeline import Pipeline
+from glotfit.tokens import encode, save_tokenizer
+
+SHOWN_SAMPLES = 3
+# Each row's ids, and whether it was cut.
+Encoded = tuple[list[list[int]], list[bool]]
 
 
-def teacher_forcing(
-    sources: Sequence[Ids], targets: Sequence[Ids], layout: BatchLayout
-) -> tuple[Sequences, Sequences, Sequences]:
-    """The encoder's inputs, the decoder's inputs and the labels. Each target begins with the start token."""
-    decoder_inputs = [target[:-1] for target in targets]
-    labels = [target[1:] for target in targets]
-    return Sequences(sources, layout), Sequences(decoder_inputs, layout), Sequences(labels, layout)
+class Seq2SeqBackend(Backend):
+    """Runs an encoder-decoder. A new engine writes `generate`, and nothing else."""
+
+    @abstractmethod
+    def generate(
+        self, sources: list[list[int]], frame: Frame, beams: int | None, limit: int | None, executor: Executor
+    ) -> list[list[int]]:
+        """For each source, at most `limit` ids that follow `frame.target_start`, with any end token.
+
+        Where `beams` or `limit` is None, the model's own setting holds.
+        """
+
+    def losses(self, sources: list[list[int]], targets: list[list[int]], executor: Executor) -> list[float]:
+        """Each row's loss, summed over its target's tokens. NaN on an engine that only generates."""
+        return [np.nan] * len(sources)
 
 
-class Seq2SeqPredictor(BaseSeq2Seq):
-    """A transformers model that can be trained and saved, and that generates on the fast path if it can."""
+@dataclass(frozen=True)
+class _Result:
+    """What the model made of a row that has a reference."""
 
-    network: PackedEncoderDecoder | PaddedEncoderDecoder
+    row: Row
+    output: Output
+    loss: float  # summed over the target's tokens
+    labels: int  # how many those are
+
+
+@dataclass(frozen=True)
+class TextScores:
+    """How good the outputs of one language pair are."""
+
+    scores: Scores
+    statistics: list[Scores]  # of each row, from which intervals are computed
+    signatures: dict[str, str]  # sacreBLEU's, by score
+
+
+class Seq2SeqPredictor(Predictor):
+    """What translating and summarizing share. `Translator` and `Summarizer` hold all that differs."""
+
+    backend: Seq2SeqBackend
+    directions: list[Direction]
+
+    own_options = frozenset({"beams", "max_output_length"})
+    no_repeat_ngram_size: ClassVar[int | None] = None
+    counted_faults: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self,
-        model: Any,
-        framer: Framer,
+        backend: Seq2SeqBackend,
+        tokenizer: Any,
+        frames: Framer | StoredFrames,
         directions: list[Direction],
         max_length: int,
         max_target_length: int,
-        plain: bool,
+        text_rules: TextRules = DEFAULT_TEXT_RULES,
     ) -> None:
-        """`directions` are those that the model is trained on."""
-        self.model = model
-        self.framer = framer
-        self.frame = lru_cache(CACHED_DIRECTIONS)(framer.frame)
+        """`directions` are those that the model is trained on. Only a translator follows `text_rules`."""
+        self.backend = backend
+        self.tokenizer = tokenizer
+        self.frames = frames
         self.directions = directions
         self.max_length = max_length
         self.max_target_length = max_target_length
-        self.tokenizer = framer.tokenizer
-        self.tokenizer.model_max_length = max_length  # so that the limit travels with the saved model
-        # Only Marian splits targets in a way of its own. The others' target mode wants a language.
-        self.target_side = "text_target" if framer.family == "Marian" else "text"
-        self.fallback = None if plain else why_not_packed(model.config)
-        self.fast_path = not plain and not self.fallback
-        self.overflows_in_fp16 = overflows_in_fp16(model.config)
-        self.network = encoder_decoder_network(model, self.tokenizer.pad_token_id, self.fast_path)
+        self.text_rules = text_rules
+        tokenizer.model_max_length = max_length  # so that the limit travels with the saved model
+        # The tokenizer's argument for a target. Only Marian splits targets in a way of its own, and the
+        # others' target mode wants a language.
+        self.target_side = "text_target" if tokenizer_family(tokenizer) == "Marian" else "text"
 
     @classmethod
-    def open(cls, folder: Path, info: ModelInfo, plain: bool) -> Self:
-        """The model that `save` wrote."""
-        info = Seq2SeqInfo.of(info)
-        model = pretrained.load_model("AutoModelForSeq2SeqLM", folder, pretrained.load_config(folder))
-        tokenizer = pretrained.load_tokenizer(folder)
-        generation = model.generation_config if info.own_generation else None
-        framer = Framer(
-            model.config, tokenizer, cls.translates, info.prefix, info.added_languages, generation
+    def from_record(
+        cls, backend: Seq2SeqBackend, tokenizer: Any, frames: Framer | StoredFrames, info: Seq2SeqInfo
+    ) -> Self:
+        return cls(
+            backend, tokenizer, frames, info.pairs, info.max_length, info.max_target_length, info.text_rules
         )
-        predictor = cls(model, framer, info.pairs, info.max_length, info.max_target_length, plain)
-        predictor.text_rules = info.text_rules
-        return predictor
+
+    @property
+    def framer(self) -> Framer:
+        """That of a model on torch, which can frame any language pair that it knows."""
+        assert isinstance(self.frames, Framer)
+        return self.frames
 
     def save(self, folder: Path) -> dict[str, Any]:
-        self.model.save_pretrained(folder)
+        keys = self.torch_backend.save(folder)
         save_tokenizer(self.tokenizer, folder)
-        keys: dict[str, Any] = {
+        keys |= {
             "max_length": self.max_length,
             "max_target_length": self.max_target_length,
             "pairs": self.directions,
             "prefix": self.framer.prefix,
             "added_languages": self.framer.added,
-            "frames": {"-".join(own): asdict(self.frame(*own)) for own in self.directions},
+            "frames": {"-".join(pair): asdict(self.frames.frame(*pair)) for pair in self.directions},
         }
         if self.framer.generation:
             keys["own_generation"] = True
-        if self.text_rules.placeholders:
-            keys["text_rules"] = self.text_rules.model_dump()
+        if self.text_rules != DEFAULT_TEXT_RULES:
+            keys["text_rules"] = self.text_rules.model_dump(exclude_defaults=True)
         return keys
 
     def snippet(self) -> str:
-        return snippets.TRANSFORMERS
+        return self.torch_backend.snippet()
 
     @property
     def known_directions(self) -> list[Direction]:
         return self.directions or list(permutations(self.framer.tokens, 2))
 
-    def check_search(self, beams: int, limit: int) -> None:
-        """Refuse a search that this model or this machine cannot carry out."""
-        positions = getattr(self.model.config, "max_position_embeddings", None)
-        if positions is not None and limit >= positions:
-            raise SettingsError(f"--max-output-length {limit} is more than this model can write. Lower it.")
-        # Each beam has a logit and a log probability for every token.
-        floats = 2 * beams * len(self.tokenizer)
-        require_memory(floats * FLOAT_BYTES, f"A search with --beams {beams}", "Lower it: 4 is usual.")
+    @property
+    def longest(self) -> int:
+        return max(self.max_length, self.max_target_length)
+
+    @abstractmethod
+    def score_texts(self, texts: list[str], rows: list[Row]) -> TextScores:
+        """Hold the outputs for rows of one language pair against those rows' references."""
+
+    @classmethod
+    def direction_of(cls, row: Row) -> Direction:
+        """A summary is in its source's language, unless the row says otherwise."""
+        target = row.target_lang or UNDETERMINED
+        if target == UNDETERMINED and not cls.translates:
+            target = row.lang
+        return row.lang, target
+
+    def positions_by_frame(self, rows: Sequence[Row]) -> dict[Frame, list[int]]:
+        """The positions of the rows, grouped by the frame that their languages call for."""
+        trained = tuple(self.directions)
+        positions: dict[Frame, list[int]] = {}
+        for position, row in enumerate(rows):
+            frame = self.frames.frame(*complete_direction(self.direction_of(row), trained))
+            positions.setdefault(frame, []).append(position)
+        return positions
+
+    def source_ids(self, rows: Sequence[Row]) -> Encoded:
+        """Each source within its frame. Only the text is ever cut, never a language token."""
+        ids: list[list[int]] = [[] for _ in rows]
+        cut = [False] * len(rows)
+        for frame, positions in self.positions_by_frame(rows).items():
+            texts = [frame.prefix + rows[position].text for position in positions]
+            limit = self.max_length - len(frame.before) - len(frame.after)
+            encoded = encode(self.tokenizer, texts, limit, special=False)
+            for position, text_ids, was_cut in zip(positions, *encoded, strict=True):
+                ids[position] = [*frame.before, *text_ids, *frame.after]
+                cut[position] = was_cut
+        return ids, cut
+
+    def target_ids(self, rows: Sequence[Row]) -> Encoded:
+        """Each begins with the decoder's start token, which does not count towards the limit."""
+        ids: list[list[int]] = [[] for _ in rows]
+        cut = [False] * len(rows)
+        for frame, positions in self.positions_by_frame(rows).items():
+            texts = [rows[position].targets[0] for position in positions]
+            limit = self.max_target_length - len(frame.target_start)
+            encoded = encode(self.tokenizer, texts, limit, self.target_side, special=False)
+            for position, text_ids, was_cut in zip(positions, *encoded, strict=True):
+                ids[position] = [*frame.target_start, *text_ids, self.tokenizer.eos_token_id]
+                cut[position] = was_cut
+        return ids, cut
 
     def outputs(
         self, rows: Sequence[Row], sources: list[list[int]], executor: Executor, options: EvaluateOptions
     ) -> list[Output]:
-        stored = self.model.generation_config
-        beams = options.beams or stored.num_beams
-        limit = options.max_output_length or stored.max_new_tokens
-        self.check_search(beams, limit)
-        self.model.to(executor.layout.device).eval()
-
-        outputs: dict[int, Output] = {}
+        """What the model writes for each row. `sources` are the rows' `source_ids`."""
+        generated: dict[int, list[int]] = {}
         for frame, positions in self.positions_by_frame(rows).items():
-            own_sources = [sources[position] for position in positions]
-            # The decoder takes one token a row at a time, so it needs more rows than an encoder to be busy.
-            costs = [1 + len(ids) * (beams + 1) // 4 for ids in own_sources]
-            generate = partial(self._generate, frame=frame, beams=beams, limit=limit, layout=executor.layout)
-            outputs.update(zip(positions, executor.map(generate, own_sources, costs), strict=True))
-        return [outputs[position] for position in range(len(rows))]
+            batch = [sources[position] for position in positions]
+            ids = self.backend.generate(batch, frame, options.beams, options.max_output_length, executor)
+            generated.update(zip(positions, ids, strict=True))
+        return [self._decode(generated[position]) for position in range(len(rows))]
 
-    def _generate(
-        self, sources: list[list[int]], frame: Frame, beams: int, limit: int, layout: BatchLayout
+    def _decode(self, ids: list[int]) -> Output:
+        finished = self.tokenizer.eos_token_id in ids
+        if finished:
+            ids = ids[: ids.index(self.tokenizer.eos_token_id)]
+        text = self.tokenizer.decode(ids, skip_special_tokens=True).strip()
+        return Output(text, len(ids), unfinished=not finished)
+
+    def as_learned(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """Pairs in the form in which the model is trained on them."""
+        return rows
+
+    def answers(self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions) -> list[Output]:
+        """What `predict` gives for each row."""
+        if not rows:
+            return []
+        sources, cut = self.source_ids(rows)
+        outputs = self.outputs(rows, sources, executor, options)
+        return [replace(output, cut=was_cut) for output, was_cut in zip(outputs, cut, strict=True)]
+
+    def scored_answers(
+        self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions
     ) -> list[Output]:
-        batch = Sequences(sources, layout)
-        stored = self.model.generation_config
-        if isinstance(self.network, PackedEncoderDecoder) and search.can_follow(stored):
-            generated = search.generate(
-                self.network, batch, stored, start=frame.start, forced=frame.forced, beams=beams, limit=limit
-            )
-        else:
-            generated = self.model.generate(
-                input_ids=batch.padded_ids(self.tokenizer.pad_token_id),
-                attention_mask=batch.mask.long(),
-                decoder_start_token_id=frame.start,
-                forced_bos_token_id=frame.forced,
-                num_beams=beams,
-                max_new_tokens=limit,
-            ).tolist()
-        return [self._decode(ids[len(frame.target_start) :]) for ids in generated]
+        """What `evaluate` holds against the references."""
+        return self.answers(rows, executor, options)
 
-    def _losses(self, sources: list[list[int]], targets: list[list[int]], executor: Executor) -> list[float]:
-        def run(positions: list[int]) -> list[float]:
-            inputs, decoder_inputs, labels = teacher_forcing(
-                [sources[position] for position in positions],
-                [targets[position] for position in positions],
-                executor.layout,
-            )
-            token_losses = self.network(inputs, decoder_inputs, labels).cpu()  # [tokens]
-            return [float(row.sum()) for row in token_losses.split(labels.lengths)]
+    def predict(
+        self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
+    ) -> Iterator[tuple[Row, dict[str, Any]]]:
+        warnings = OutputWarnings()
+        for block in row_blocks(rows):
+            outputs = iter(self.answers([row for row in block if not row.problem], executor, options))
+            for row in block:
+                if row.problem:
+                    yield row, {"prediction": None}
+                    continue
+                output = next(outputs)
+                warnings.add(row.lang, row, output)
+                columns: dict[str, Any] = {"prediction": output.text}
+                if "untranslated" in output.faults:
+                    notify(Notice(not_translated(row.file, row.line, row.text)))
+                    columns["untranslated"] = True
+                yield row, columns
+        for message in warnings.limit_messages(self.max_length):
+            notify(Notice(message))
+        for message in warnings.fault_messages():
+            notify(Notice(message, warning=True))
 
-        costs = [len(source) + len(target) for source, target in zip(sources, targets, strict=True)]
-        return executor.map(run, range(len(sources)), costs)
+    def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
+        sources, cut = self.source_ids(rows)
+        return [len(ids) for ids in sources], cut
+
+    def gather(self, records: list[dict[str, Any]]) -> list[str | None]:
+        return [record["prediction"] for record in records]
+
+    def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
+        scored = list(rows)
+        outputs: list[Output] = []
+        losses: list[float] = []
+        label_counts: list[int] = []
+        seconds = 0.0
+        with phase("Scoring", len(scored)) as scoring:
+            for block in row_blocks(scored):
+                learned = self.as_learned(block)
+                sources, _ = self.source_ids(learned)
+                targets, _ = self.target_ids(learned)
+                losses += self.backend.losses(sources, targets, executor)
+                label_counts += [len(target) - 1 for target in targets]
+                started = time.perf_counter()
+                outputs += self.scored_answers(block, executor, options)
+                seconds += time.perf_counter() - started
+                scoring.advance(len(block))
+
+        results = list(map(_Result, scored, outputs, losses, label_counts))
+        with phase("Comparing with the references"):
+            scores, statistics = self._scores(results)
+
+        def scores_of(positions: np.ndarray) -> Scores:
+            return self._scores([results[position] for position in positions])[0]
+
+        def details(position: int, row: Row) -> dict[str, Any]:
+            output = outputs[position]
+            record = {
+                "reference": list(row.targets),
+                "output": output.text,
+                "statistics": statistics[position],
+            }
+            return record | {"faults": sorted(output.faults)} if output.faults else record
+
+        warnings = OutputWarnings()
+        for row, output in zip(scored, outputs, strict=True):
+            warnings.add(row.key, row, output)
+        messages = warnings.limit_messages(self.max_length) + warnings.fault_messages()
+        faults = {fault: warnings.faults[fault].count for fault in self.counted_faults}
+        scores["generation"] = {"seconds": seconds, "unfinished": warnings.unfinished, **faults}
+        return Evaluation(scores, scored, details, messages, _shown_samples(scored, outputs), scores_of)
+
+    def _scores(self, results: list[_Result]) -> tuple[Scores, dict[int, Scores]]:
+        """The scores, and the statistics of the row at each position."""
+        by_lang: dict[str, Scores] = {}
+        signatures: dict[str, str] = {}
+        statistics: dict[int, Scores] = {}
+        for key, positions in members([result.row.key for result in results]).items():
+            part = [results[position] for position in positions]
+            found = self.score_texts([own.output.text for own in part], [own.row for own in part])
+            signatures |= {f"{key} {name}": signature for name, signature in found.signatures.items()}
+            statistics.update(zip(positions.tolist(), found.statistics, strict=True))
+            loss = np.sum([own.loss for own in part]) / sum(own.labels for own in part)
+            by_lang[key] = {
+                "rows": len(part),
+                "loss": defined(loss),
+                **found.scores,
+                "output_tokens": float(np.mean([own.output.tokens for own in part])),
+            }
+        return {"overall": averaged(by_lang), "by_lang": by_lang, "signatures": signatures}, statistics
 
 
-class Translator(Translating, Seq2SeqPredictor):
-    pass
+class Summarizer(Seq2SeqPredictor):
+    translates = False
+    no_repeat_ngram_size = 3
+
+    def score_texts(self, texts: list[str], rows: list[Row]) -> TextScores:
+        statistics = generation.summary_rows(texts, [row.targets for row in rows])
+        return TextScores(generation.summarization(statistics), statistics, signatures={})
 
 
-class Summarizer(Summarizing, Seq2SeqPredictor):
-    pass
+class Translator(Seq2SeqPredictor):
+    """It keeps placeholders whole and splits sentences, by its `text_rules`, and looks for faults."""
+
+    translates = True
+    own_options = Seq2SeqPredictor.own_options | {"split_sentences", "protect_placeholders", "paragraphs"}
+    counted_faults = tuple(FAULTS)
+
+    def as_learned(self, rows: Sequence[Row]) -> Sequence[Row]:
+        if not self.text_rules.marks:
+            return rows
+        pairs = (marked_pair(row.text, row.targets[0]) for row in rows)
+        return [
+            replace(row, text=source, targets=(target,))
+            for row, (source, target) in zip(rows, pairs, strict=True)
+        ]
+
+    def answers(self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions) -> list[Output]:
+        generate = partial(self._checked_outputs, executor=executor, options=options)
+        return self._pipeline(options).translate([self._with_languages(row) for row in rows], generate)
+
+    def scored_answers(
+        self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions
+    ) -> list[Output]:
+        overridden = options.changed(["split_sentences", "protect_placeholders"])
+        if self.text_rules.score_first_output and not overridden:
+            return self._checked_outputs([self._with_languages(row) for row in rows], executor, options)
+        return self.answers(rows, executor, options)
+
+    def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
+        parts = self._pipeline(options).parts([self._with_languages(row) for row in rows])
+        encoded = [self.source_ids(own) for own in parts]
+        return [max(1, sum(map(len, ids))) for ids, _ in encoded], [any(cut) for _, cut in encoded]
+
+    def _pipeline(self, options: EvaluateOptions) -> Pipeline:
+        splits = self.text_rules.split_sentences
+        if options.split_sentences is not None:
+            splits = options.split_sentences
+        marks, verifies = self.text_rules.marks, self.text_rules.placeholders != "as-written"
+        if options.protect_placeholders is not None:
+            marks = verifies = options.protect_placeholders
+        divides_unfinished = options.max_output_length is None and options.split_sentences is not False
+        return Pipeline(lambda rows: self.source_ids(rows)[1], splits, marks, verifies, divides_unfinished)
+
+    def _with_languages(self, row: Row) -> Row:
+        source, target = complete_direction(self.direction_of(row), tuple(self.directions))
+        return replace(row, lang=source, target_lang=target)
+
+    def _checked_outputs(self, rows: list[Row], executor: Executor, options: EvaluateOptions) -> list[Output]:
+        """What the model makes of each row as it stands, with the faults that show in that."""
+        checked = []
+        for row, output in zip(rows, super().answers(rows, executor, options), strict=True):
+            may_copy = row.lang != UNDETERMINED and same_language(row.lang, row.target_lang)
+            faults = faults_of(row.text, output.text, row.target_lang, may_copy)
+            checked.append(replace(output, faults=output.faults | faults))
+        return checked
+
+    def _decode(self, ids: list[int]) -> Output:
+        output = super()._decode(ids)
+        if self.tokenizer.unk_token_id in ids[: output.tokens]:  # decoding leaves it out
+            return replace(output, faults=frozenset({"unknown_token"}))
+        return output
+
+    def score_texts(self, texts: list[str], rows: list[Row]) -> TextScores:
+        references = [row.targets for row in rows]
+        lang = base_language(rows[0].target_lang or UNDETERMINED)  # chooses BLEU's tokenizer
+        scores, signatures = generation.translation(texts, references, lang)
+        return TextScores(scores, generation.translation_rows(texts, references, lang), signatures)
+
+    def reading(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
+        """Where the run knows only one source language, or one target, it need not be given again."""
+        trained = {
+            "source_lang": {source for source, _ in self.directions},
+            "target_lang": {target for _, target in self.directions},
+        }
+        known = {}
+        for option, langs in trained.items():
+            named = langs - {UNDETERMINED}
+            if getattr(options, option) is None and len(named) == 1:
+                known[option] = named.pop()
+        return options.model_copy(update=known)
+
+
+def _shown_samples(rows: list[Row], outputs: list[Output]) -> list[dict[str, str]]:
+    positions = np.unique(np.linspace(0, len(rows) - 1, SHOWN_SAMPLES, dtype=int))
+    return [
+        {"source": rows[p].text, "output": outputs[p].text, "reference": rows[p].targets[0]}
+        for p in positions
+    ]

@@ -13,9 +13,10 @@ from glotfit.models.loading.origin import stated
 from glotfit.predictor import Predictor
 from glotfit.tasks.pretrained import Pretrained
 from glotfit.tasks.seq2seq.frames import Framer
-from glotfit.tasks.seq2seq.info import TextRules
+from glotfit.tasks.seq2seq.info import DEFAULT_TEXT_RULES, TextRules
+from glotfit.tasks.seq2seq.languages import complete_direction
+from glotfit.tasks.seq2seq.model import TorchSeq2Seq, decoder_positions, load_model
 from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor, Summarizer, Translator
-from glotfit.tasks.seq2seq.rows import complete_direction
 
 # For a model that states no limit. The library's own default, 20 tokens, would cut most outputs short.
 DEFAULT_OUTPUT_LENGTH = 256
@@ -26,7 +27,7 @@ class PretrainedSeq2Seq(Pretrained):
     predictor_class: ClassVar[type[Seq2SeqPredictor]]
     # The library's name for the task, in a configuration and on a card.
     library_task: ClassVar[str]
-    text_rules: ClassVar[TextRules] = TextRules()
+    text_rules: ClassVar[TextRules] = DEFAULT_TEXT_RULES
 
     def misfit(self, config: Any) -> str | None:
         if not config.is_encoder_decoder:
@@ -48,7 +49,7 @@ class PretrainedSeq2Seq(Pretrained):
         """Whether the architecture was made for this task alone."""
 
     def open(self, folder: Path, options: ModelOptions, plain: bool) -> Seq2SeqPredictor:
-        model = pretrained.load_model("AutoModelForSeq2SeqLM", folder, pretrained.load_config(folder))
+        model = load_model(folder, pretrained.load_config(folder))
         tokenizer = pretrained.load_tokenizer(folder)
         model.generation_config = _generation_config(model)
         # Only a T5 has learned to be told its task in words.
@@ -56,9 +57,9 @@ class PretrainedSeq2Seq(Pretrained):
         translates = self.predictor_class.translates
         framer = Framer(model.config, tokenizer, translates, prefix, {}, model.generation_config)
         limit = own_limit(folder)
-        predictor = self.predictor_class(model, framer, framer.own_directions(), limit, limit, plain)
-        predictor.text_rules = self.text_rules
-        return predictor
+        backend = TorchSeq2Seq(model, tokenizer, plain)
+        directions = framer.own_directions()
+        return self.predictor_class(backend, tokenizer, framer, directions, limit, limit, self.text_rules)
 
     def prepare_export(self, predictor: Predictor, options: ExportOptions) -> None:
         """An export's code needs the frame of a language pair."""
@@ -76,7 +77,7 @@ class PretrainedTranslator(PretrainedSeq2Seq):
     predictor_class = Translator
     library_task = "translation"
     # Such models have learned from single sentences, and copy a number in brackets.
-    text_rules = TextRules.chosen(protect_placeholders=True, split_sentences=True)
+    text_rules = TextRules(placeholders="numbered-markers", split_sentences=True)
 
     def is_of_family(self, config: Any) -> bool:
         return config.model_type in _TRANSLATING_FAMILIES
@@ -112,7 +113,7 @@ def _generation_config(model: Any) -> Any:
 
     max_length = settings.pop("max_length", None)  # it counts the decoder's start token
     limit = settings.get("max_new_tokens") or (max_length - 1 if max_length else DEFAULT_OUTPUT_LENGTH)
-    if positions := getattr(model.config, "max_position_embeddings", None):
+    if positions := decoder_positions(model):
         limit = min(limit, positions - 1)
     settings["max_new_tokens"] = limit
     settings.setdefault("num_beams", 1)

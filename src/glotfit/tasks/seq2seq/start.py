@@ -5,7 +5,6 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +18,15 @@ from glotfit.models.loading import hub, pretrained
 from glotfit.models.loading.lengths import planned_limits
 from glotfit.progress import track
 from glotfit.runs.records import find_model_info
-from glotfit.tasks.seq2seq import defaults, languages
+from glotfit.tasks.seq2seq import defaults, new_languages
+from glotfit.tasks.seq2seq.data import Selection
 from glotfit.tasks.seq2seq.frames import Framer
-from glotfit.tasks.seq2seq.info import Direction, Seq2SeqInfo, TextRules
+from glotfit.tasks.seq2seq.info import Seq2SeqInfo
+from glotfit.tasks.seq2seq.languages import Direction
+from glotfit.tasks.seq2seq.model import TorchSeq2Seq, decoder_positions, load_model
 from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor
-from glotfit.tasks.seq2seq.rows import Selection
 from glotfit.tasks.seq2seq.settings import Seq2SeqSettings, TranslateSettings
-from glotfit.tasks.seq2seq.translation import choosing, markers
+from glotfit.tasks.seq2seq.translation import markers
 from glotfit.tasks.spec import TaskSpec
 
 DEFAULT_BEAMS = 4
@@ -56,16 +57,8 @@ def start(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Corpus, notify: 
     row_counts = Counter(map(kind.predictor_class.direction_of, track(rows, "Finding the languages")))
     directions = list(row_counts)
     scored_directions = _scored_directions(kind, settings, corpus)
-    if translates and any(UNDETERMINED in direction for direction in directions):
-        if settings.reverses_rows:
-            raise SettingsError(
-                "--both-directions needs --source-lang and --target-lang, to tell the two apart."
-            )
-        notify(
-            Notice(
-                "The languages are not named. With --source-lang and --target-lang the model is told them."
-            )
-        )
+    if translates:
+        _check_languages_are_named(directions, settings, notify)
     if settings.preset == "fast":
         notify(
             Notice("--preset fast changes nothing here. --freeze encoder is faster, at some cost in score.")
@@ -81,9 +74,10 @@ def start(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Corpus, notify: 
         name = defaults.default_model(_langs(directions), notify)
     settings = settings.with_defaults(model=name)
     folder = hub.locate(name, lambda text: notify(Notice(text)))
-    model = _load_model(kind, folder, settings, notify)
+    model = _load_for_training(kind, folder, settings, notify)
     tokenizer = pretrained.load_tokenizer(folder)
 
+    # An earlier run passes on the tokens that it added, and to its own task, its prefix.
     added_languages = {}
     earlier = find_model_info(folder)
     if earlier and "added_languages" in earlier.model_fields_set:
@@ -95,13 +89,15 @@ def start(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Corpus, notify: 
     findings = _fit_languages(framer, model, directions, scored_directions, settings.add_languages, notify)
 
     max_length, max_target_length = _length_limits(kind.spec, folder, settings)
-    predictor = kind.predictor_class(model, framer, directions, max_length, max_target_length, settings.plain)
+    backend = TorchSeq2Seq(model, tokenizer, settings.plain)
+    predictor = kind.predictor_class(backend, tokenizer, framer, directions, max_length, max_target_length)
     if isinstance(settings, TranslateSettings):
-        predictor.text_rules = _text_rules(settings, rows, row_counts.total(), notify)
+        predictor.text_rules = defaults.text_rules(settings, rows, row_counts.total(), notify)
+
     batch_size = settings.batch_size or kind.batch_size
     beams = settings.beams or DEFAULT_BEAMS
     max_output_length = settings.max_output_length or _default_output_length(predictor, rows)
-    predictor.check_search(beams, max_output_length)
+    backend.check_search(beams, max_output_length)
     model.generation_config = _generation_config(predictor, beams, max_output_length)
     lr = 3e-4 if "t5" in model.config.model_type else 5e-5
     settings = settings.with_defaults(
@@ -130,15 +126,16 @@ def start(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Corpus, notify: 
     return Start(predictor, settings, findings, folder)
 
 
-def _text_rules(settings: TranslateSettings, rows: Iterable[Row], count: int, notify: Notify) -> TextRules:
-    # An odd step, as --both-directions alternates between the two.
-    sample = list(islice(rows, 0, None, (count // choosing.JUDGED_ROWS) | 1))
-    protects, splits = settings.protect_placeholders, settings.split_sentences
-    if protects is None:
-        protects = choosing.should_protect(sample, notify)
-    if splits is None:
-        splits = choosing.should_split(sample, notify)
-    return TextRules.chosen(protects, splits)
+def _check_languages_are_named(
+    directions: list[Direction], settings: Seq2SeqSettings, notify: Notify
+) -> None:
+    if UNDETERMINED not in _langs(directions):
+        return
+    if settings.reverses_rows:
+        raise SettingsError("--both-directions needs --source-lang and --target-lang, to tell the two apart.")
+    notify(
+        Notice("The languages are not named. With --source-lang and --target-lang the model is told them.")
+    )
 
 
 def _scored_directions(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Corpus) -> list[Direction]:
@@ -156,7 +153,7 @@ def _langs(directions: list[Direction]) -> set[str]:
     return {lang for direction in directions for lang in direction}
 
 
-def _load_model(kind: Seq2SeqKind, folder: Path, settings: Seq2SeqSettings, notify: Notify) -> Any:
+def _load_for_training(kind: Seq2SeqKind, folder: Path, settings: Seq2SeqSettings, notify: Notify) -> Any:
     config = pretrained.load_config(folder, settings.dropout)
     if not config.is_encoder_decoder:
         raise ModelError(
@@ -168,7 +165,7 @@ def _load_model(kind: Seq2SeqKind, folder: Path, settings: Seq2SeqSettings, noti
         setattr(config, name, 0.0)
     if layerdrops:
         notify(Notice("This model's LayerDrop is switched off: every layer trains in every step."))
-    return pretrained.load_model("AutoModelForSeq2SeqLM", folder, config)
+    return load_model(folder, config)
 
 
 def _fit_languages(
@@ -181,15 +178,15 @@ def _fit_languages(
 ) -> list[Finding]:
     """Add languages if that is allowed, and refuse any that the model still cannot be told."""
     if may_add:
-        languages.add_missing_languages(framer, model, trained, notify)
+        new_languages.add_missing_languages(framer, model, trained, notify)
         if framer.translates:
-            languages.separate_targets(framer, model, trained, notify)
+            new_languages.separate_targets(framer, model, trained, notify)
     for direction in trained + scored:
         framer.frame(*direction)  # raises for a missing language
-    languages.announce_variants(framer, trained + scored, notify)
+    new_languages.announce_variants(framer, trained + scored, notify)
     if not framer.translates:
         return []
-    return languages.shared_token_findings(framer, trained)
+    return new_languages.shared_token_findings(framer, trained)
 
 
 def _length_limits(spec: TaskSpec, folder: Path, settings: Seq2SeqSettings) -> tuple[int, int]:
@@ -207,7 +204,7 @@ def _default_output_length(predictor: Seq2SeqPredictor, rows: Iterable[Row]) -> 
     )
     targets, _ = predictor.target_ids(predictor.as_learned(longest))
     length = max(LEAST_OUTPUT_LENGTH, math.ceil(1.25 * max(map(len, targets))))
-    positions = getattr(predictor.model.config, "max_position_embeddings", None)
+    positions = decoder_positions(predictor.torch_backend.model)
     if positions is None:
         return length
     return min(length, positions - 1)
@@ -217,7 +214,7 @@ def _generation_config(predictor: Seq2SeqPredictor, beams: int, max_output_lengt
     """Built anew: the starting model's own lengths and penalties were made for other data."""
     from transformers import GenerationConfig
 
-    frame = predictor.frame(*predictor.directions[0])
+    frame = predictor.frames.frame(*predictor.directions[0])
     return GenerationConfig(
         num_beams=beams,
         max_new_tokens=max_output_length,
@@ -225,6 +222,6 @@ def _generation_config(predictor: Seq2SeqPredictor, beams: int, max_output_lengt
         forced_bos_token_id=frame.forced,
         eos_token_id=predictor.tokenizer.eos_token_id,
         pad_token_id=predictor.tokenizer.pad_token_id,
-        bad_words_ids=predictor.model.generation_config.bad_words_ids,
+        bad_words_ids=predictor.torch_backend.model.generation_config.bad_words_ids,
         no_repeat_ngram_size=predictor.no_repeat_ngram_size,
     )

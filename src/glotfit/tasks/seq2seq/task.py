@@ -15,8 +15,9 @@ from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch, ExamplePlan
 from glotfit.predictor import fixed_sample, row_blocks
 from glotfit.progress import track
-from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor, Summarizer, Translator, teacher_forcing
-from glotfit.tasks.seq2seq.rows import Selection
+from glotfit.tasks.seq2seq.data import Selection
+from glotfit.tasks.seq2seq.model import TorchSeq2Seq, open_predictor, teacher_forcing
+from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor, Summarizer, Translator
 from glotfit.tasks.seq2seq.settings import ResolvedSeq2SeqSettings
 from glotfit.tasks.seq2seq.spec import SUMMARIZE, TRANSLATE
 from glotfit.tasks.seq2seq.start import Seq2SeqKind, start
@@ -53,8 +54,10 @@ class Seq2Seq(Task):
         for message in messages:
             self.notify(Notice(message))
 
-        predictor.network.label_smoothing = settings.label_smoothing
-        prepare_training(predictor.model, predictor.network, settings)
+        backend = predictor.backend
+        assert isinstance(backend, TorchSeq2Seq)
+        backend.network.label_smoothing = settings.label_smoothing
+        prepare_training(backend.model, backend.network, settings)
 
     def _tokenize(self, rows: Iterable[Row]) -> Iterator[dict[str, np.ndarray]]:
         pair_numbers: dict[str, int] = {}
@@ -93,9 +96,9 @@ class Seq2Seq(Task):
 
 class Translate(Seq2Seq):
     start = staticmethod(partial(start, Seq2SeqKind(TRANSLATE, Translator, batch_size=32, best_by="bleu")))
-    open = staticmethod(Translator.open)
+    open = staticmethod(partial(open_predictor, Translator))
 
 
 class Summarize(Seq2Seq):
     start = staticmethod(partial(start, Seq2SeqKind(SUMMARIZE, Summarizer, batch_size=16, best_by="rouge2")))
-    open = staticmethod(Summarizer.open)
+    open = staticmethod(partial(open_predictor, Summarizer))

@@ -1,1 +1,1 @@
-"""What a translator does around its model: sentences, markers, verifying and counting faults."""
+"""What a translator does around its model: splitting sentences, and keeping placeholders whole."""

@@ -15,8 +15,8 @@ from glotfit.data import Row
 from glotfit.data.documents.rules import Rules
 from glotfit.data.edits import Edit, edited
 from glotfit.data.placeholders import Placeholder, find_placeholders, fused
-from glotfit.tasks.seq2seq.codes import base_language
-from glotfit.tasks.seq2seq.output import Output
+from glotfit.tasks.seq2seq.languages import base_language
+from glotfit.tasks.seq2seq.outputs import Output
 from glotfit.tasks.seq2seq.translation import markers, spans
 from glotfit.tasks.seq2seq.translation.spans import Span
 

@@ -1,9 +1,12 @@
-"""How pairs are read for translation and summarization."""
+"""How pairs are read and checked, and which of them a run uses."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from glotfit.data import Row
 from glotfit.data.checks import pairs as pair_checks
 from glotfit.data.columns import names
 from glotfit.data.columns.pairing import Sides
@@ -67,3 +70,24 @@ def _further_references(data: Collection) -> Iterator[Finding]:
 
 TRANSLATE_READING = TranslateReading("translate")
 SUMMARIZE_READING = SummarizeReading("summarize")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Rows under `--both-directions` and `--max-train-rows`. Can be read many times, as a split can."""
+
+    rows: Iterable[Row]
+    both_directions: bool
+    most_rows: int | None = None  # of each language pair
+
+    def __iter__(self) -> Iterator[Row]:
+        seen: Counter[str] = Counter()
+        for row in self.rows:
+            seen[row.key] += 1
+            if self.most_rows and seen[row.key] > self.most_rows:
+                continue
+            yield row
+            if self.both_directions:
+                yield replace(
+                    row, text=row.targets[0], targets=(row.text,), lang=row.target_lang, target_lang=row.lang
+                )

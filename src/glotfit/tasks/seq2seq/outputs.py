@@ -1,11 +1,26 @@
-"""Signs that an output is no translation of its source."""
+"""What a model wrote for a row, and the signs that something is wrong with it."""
 
+from collections import defaultdict
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 import regex
 
+from glotfit.data import Row
+from glotfit.data.findings import counted
 from glotfit.data.languages import script_of
+from glotfit.data.rows.tally import Marks
+from glotfit.tokens import Cuts
+
+
+@dataclass(frozen=True)
+class Output:
+    text: str
+    tokens: int
+    unfinished: bool  # it reached the length limit
+    cut: bool = False  # the model did not read all of the source
+    faults: frozenset[str] = frozenset()  # keys of `FAULTS`, which only a translation has
 
 
 class Fault(NamedTuple):
@@ -44,7 +59,10 @@ _MIXED_SCRIPTS = {
 
 
 def faults_of(source: str, output: str, target_lang: str, may_copy: bool) -> set[str]:
-    """`source` is what the model read. `may_copy` is for a pair within one language."""
+    """The signs that an output is no translation of `source`, which is what the model read.
+
+    `may_copy` is for a pair within one language.
+    """
     if not output.strip():
         return {"empty"}
     if output.casefold().split() == source.casefold().split():
@@ -83,3 +101,37 @@ def _letter_of(lang: str) -> regex.Pattern[str] | None:
         return regex.compile(f"[{scripts}]")
     except regex.error:  # a script that Unicode does not have
         return None
+
+
+class OutputWarnings:
+    """Counts the outputs of one command that the user should know of."""
+
+    def __init__(self) -> None:
+        self.cuts = Cuts()
+        self.unfinished = 0
+        self.faults: dict[str, Marks] = defaultdict(Marks)
+
+    def add(self, key: str, row: Row, output: Output) -> None:
+        """`key` is the language that a cut source is counted under."""
+        self.cuts.add([key], [output.cut])
+        self.unfinished += output.unfinished
+        for fault in output.faults:
+            self.faults[fault].add(row.file, row.line)
+
+    def limit_messages(self, max_length: int) -> list[str]:
+        messages = self.cuts.messages("sources", max_length)
+        if self.unfinished:
+            messages.append(
+                f"{self.unfinished:,} outputs reached the length limit unfinished (--max-output-length)."
+            )
+        return messages
+
+    def fault_messages(self) -> list[str]:
+        """Each names the first lines that it is about, and quotes no text."""
+        messages = []
+        for name, fault in FAULTS.items():
+            marks = self.faults[name]
+            if marks.count:
+                message = f"{counted(marks.count, 'translation')} {fault.words}."
+                messages.append(marks.finding("warning", message).message if marks.file else message)
+        return messages

@@ -10,19 +10,54 @@ from glotfit.exporters.exporting import Exporting, Writer
 from glotfit.exporters.format import Exported, ExportJob, Format, StandIn, run_snippet
 from glotfit.exporters.trim import Trimmable
 from glotfit.runs.predictions import Record
-from glotfit.tasks.seq2seq import snippets
-from glotfit.tasks.seq2seq.output import Output
+from glotfit.tasks.seq2seq.outputs import Output
 from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor
 from glotfit.tasks.seq2seq.translation.markers import SAMPLE_OF_MARKERS
+
+_CTRANSLATE2_SNIPPET = '''\
+import json
+import ctranslate2
+from transformers import AutoTokenizer  # this part of transformers needs no torch
+
+with open(f"{folder}/export.json", encoding="utf-8") as file:
+    notes = json.load(file)
+with open(f"{folder}/shared_vocabulary.json", encoding="utf-8") as file:
+    pieces = json.load(file)
+piece_ids = {piece: position for position, piece in enumerate(pieces)}
+tokenizer = AutoTokenizer.from_pretrained(f"{folder}/tokenizer")
+translator = ctranslate2.Translator(folder)
+first_frame = next(iter(notes["frames"].values()))
+
+
+def generate(texts, frame=first_frame, **options):
+    """`notes["frames"]` has the prefix and the language tokens of each language pair."""
+    most_tokens = notes["max_length"] - len(frame["before"]) - len(frame["after"])
+    sources = []
+    for text in texts:
+        ids = tokenizer.encode(frame["prefix"] + text, add_special_tokens=False)
+        sources.append([pieces[i] for i in frame["before"] + ids[:most_tokens] + frame["after"]])
+    start = [pieces[i] for i in (frame["start"], frame["forced"]) if i is not None]
+    results = translator.translate_batch(sources, [start] * len(texts), **(notes["generation"] | options))
+
+    outputs = []
+    for result in results:
+        generated = result.hypotheses[0][len(start) - 1 :]  # leave out a forced token
+        ids = [piece_ids[piece] for piece in generated]
+        outputs.append(tokenizer.decode(ids, skip_special_tokens=True).strip())
+    return outputs
+
+
+outputs = generate(texts)
+'''
 
 
 def _write_ctranslate2(job: ExportJob[Seq2SeqPredictor]) -> Exported:
     predictor = job.predictor
-    generation = ctranslate2.write(predictor.model, predictor.tokenizer, job.folder, job.int8)
-    generation |= _length_rules(predictor.model.generation_config)
+    generation = ctranslate2.write(predictor.torch_backend.model, predictor.tokenizer, job.folder, job.int8)
+    generation |= _length_rules(predictor.torch_backend.model.generation_config)
 
     def load() -> StandIn:
-        generate = run_snippet(snippets.CTRANSLATE2, job.folder)["generate"]
+        generate = run_snippet(_CTRANSLATE2_SNIPPET, job.folder)["generate"]
 
         def outputs(
             rows: Sequence[Row], sources: Any, executor: Any, options: EvaluateOptions
@@ -39,7 +74,7 @@ def _write_ctranslate2(job: ExportJob[Seq2SeqPredictor]) -> Exported:
         return outputs
 
     packages = "ctranslate2 transformers sentencepiece"
-    return Exported(snippets.CTRANSLATE2, packages, "ctranslate2", load, {"generation": generation})
+    return Exported(_CTRANSLATE2_SNIPPET, packages, "ctranslate2", load, {"generation": generation})
 
 
 def _length_rules(stored: Any) -> dict[str, Any]:
@@ -64,12 +99,12 @@ class Seq2SeqExporting(Exporting[Seq2SeqPredictor]):
         return {ctranslate2.CTRANSLATE2: _write_ctranslate2, **super().writers()}
 
     def trimmable(self, predictor: Seq2SeqPredictor) -> Trimmable:
-        prompts = [predictor.frame(*direction).prefix for direction in predictor.directions]
+        prompts = [predictor.frames.frame(*direction).prefix for direction in predictor.directions]
         if predictor.translates:
             prompts.append(SAMPLE_OF_MARKERS)
         return Trimmable(
             predictor.tokenizer,
-            predictor.model.config,
+            predictor.torch_backend.model.config,
             prompts=prompts,
             language_tokens=set(predictor.framer.tokens.values()),
             target_side=predictor.target_side,

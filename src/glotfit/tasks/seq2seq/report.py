@@ -29,7 +29,7 @@ from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
 from glotfit.runs.results import Results
 from glotfit.tasks.seq2seq.info import Seq2SeqInfo
-from glotfit.tasks.seq2seq.translation.faults import FAULTS
+from glotfit.tasks.seq2seq.outputs import FAULTS
 
 # With a larger share of faulty outputs, the verdict is not good, whatever the score.
 _ALARMING_SHARE = 0.2
