@@ -1,6 +1,6 @@
 """Training an encoder-decoder to translate or to summarize."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ from glotfit.events import Notice
 from glotfit.models.sequences import BatchLayout
 from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch, ExamplePlan
-from glotfit.predictor import fixed_sample, row_blocks
+from glotfit.predictor import fixed_sample
 from glotfit.progress import track
 from glotfit.tasks.seq2seq.data import Selection
 from glotfit.tasks.seq2seq.model import TorchSeq2Seq, open_predictor, teacher_forcing
@@ -21,7 +21,7 @@ from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor, Summarizer, Transl
 from glotfit.tasks.seq2seq.settings import ResolvedSeq2SeqSettings
 from glotfit.tasks.seq2seq.spec import SUMMARIZE, TRANSLATE
 from glotfit.tasks.seq2seq.start import Seq2SeqKind, start
-from glotfit.tokens import Cuts
+from glotfit.tasks.training_tokens import TrainingTokens
 
 
 class Seq2Seq(Task):
@@ -38,14 +38,14 @@ class Seq2Seq(Task):
         train = task_inputs.corpus.train
         rows = Selection(train, settings.reverses_rows, settings.max_train_rows)
         cache_key = [train.fingerprint, rows.both_directions, rows.most_rows]
-        arrays = task_inputs.cache.arrays(cache_key, partial(self._tokenize, rows))
-        self.sources = Ragged(arrays, "source")
-        self.targets = Ragged(arrays, "target")
-        tokens = self.sources.lengths + self.targets.lengths - 1  # the start token is no label
-        self.plan = ExamplePlan(tokens, settings.batch_size, settings.seed)
+        tokens = TrainingTokens(task_inputs, cache_key, track(rows, "Tokenizing"), self._tokenize)
+        self.sources = Ragged(tokens.arrays, "source")
+        self.targets = Ragged(tokens.arrays, "target")
+        lengths = self.sources.lengths + self.targets.lengths - 1  # the start token is no label
+        self.plan = ExamplePlan(lengths, settings.batch_size, settings.seed)
 
-        source_cuts = Cuts.from_arrays(arrays["pair_names"], arrays["pair"], arrays["source_cut"])
-        target_cuts = Cuts.from_arrays(arrays["pair_names"], arrays["pair"], arrays["target_cut"])
+        source_cuts = tokens.cuts("source_cut")
+        target_cuts = tokens.cuts("target_cut")
         self.facts = {"cut": source_cuts.shares(), "targets_cut": target_cuts.shares()}
         messages = source_cuts.messages("training sources", predictor.max_length)
         messages += target_cuts.messages(
@@ -59,21 +59,16 @@ class Seq2Seq(Task):
         backend.network.label_smoothing = settings.label_smoothing
         prepare_training(backend.model, backend.network, settings)
 
-    def _tokenize(self, rows: Iterable[Row]) -> Iterator[dict[str, np.ndarray]]:
-        pair_numbers: dict[str, int] = {}
-        for block in row_blocks(track(rows, "Tokenizing")):
-            learned = self.predictor.as_learned(block)
-            sources, source_cut = self.predictor.source_ids(learned)
-            targets, target_cut = self.predictor.target_ids(learned)
-            pairs = [pair_numbers.setdefault(row.key, len(pair_numbers)) for row in block]
-            yield {
-                **ragged("source", sources),
-                **ragged("target", targets),
-                "source_cut": np.array(source_cut),
-                "target_cut": np.array(target_cut),
-                "pair": np.array(pairs, np.int32),
-            }
-        yield {"pair_names": np.array(list(pair_numbers))}
+    def _tokenize(self, rows: list[Row]) -> dict[str, np.ndarray]:
+        learned = self.predictor.as_learned(rows)
+        sources, source_cut = self.predictor.source_ids(learned)
+        targets, target_cut = self.predictor.target_ids(learned)
+        return {
+            **ragged("source", sources),
+            **ragged("target", targets),
+            "source_cut": np.array(source_cut),
+            "target_cut": np.array(target_cut),
+        }
 
     def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: BatchLayout) -> Tensor:
         """The loss, summed within the network, where the logits exist a chunk at a time."""
