@@ -15,13 +15,13 @@ from seqeval.scheme import IOB2, IOBES
 
 from glotfit.config.commands import EvaluateOptions
 from glotfit.data import load_split
+from glotfit.tasks.tag.data import READING
 from glotfit.tasks.tag.decoding import Decoder, Emissions, TagSet
 from glotfit.tasks.tag.lstm_network import crf_losses
 from glotfit.tasks.tag.pieces import windows
 from glotfit.tasks.tag.predictor import Tagger
-from glotfit.tasks.tag.reading import READING
-from glotfit.tasks.tag.schemes import Span, tag_names
 from glotfit.tasks.tag.scores import mistakes
+from glotfit.tasks.tag.spans import Span, tag_names
 from glotfit.tasks.tag.words import Words
 from tests.tiny import as_conll
 

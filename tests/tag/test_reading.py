@@ -8,9 +8,9 @@ import pytest
 
 from glotfit.data import load_corpus
 from glotfit.errors import DataError
-from glotfit.tasks.tag.reading import READING
-from glotfit.tasks.tag.rows import spans_of
+from glotfit.tasks.tag.data import READING
 from glotfit.tasks.tag.settings import TagSettings
+from glotfit.tasks.tag.spans import spans_of
 from glotfit.tasks.tag.words import locate, split_words
 
 TEXTS = ["Ada Lovelace left New York .", "It rains # today", "Oslo Bergen"]

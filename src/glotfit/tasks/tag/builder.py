@@ -16,9 +16,8 @@ from glotfit.data.rows.builders import Cells, RowBuilder, text_problem
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.data.rows.tally import Marks
 from glotfit.tasks.tag import columns
-from glotfit.tasks.tag.cells import WrittenSpan, as_items, as_spans
-from glotfit.tasks.tag.rows import annotate, tokens_of
-from glotfit.tasks.tag.schemes import Span, find_scheme, is_valid, split_tag, tags_to_spans
+from glotfit.tasks.tag.columns import WrittenSpan, as_items, as_spans
+from glotfit.tasks.tag.spans import Span, annotate, find_scheme, is_valid, split_tag, tags_to_spans, tokens_of
 from glotfit.tasks.tag.words import locate, split_words
 from glotfit.terminal import excerpt
 

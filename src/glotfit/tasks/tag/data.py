@@ -22,7 +22,7 @@ from glotfit.errors import DataError
 from glotfit.tasks.tag import columns
 from glotfit.tasks.tag.builder import TagBuilder
 from glotfit.tasks.tag.names import Names
-from glotfit.tasks.tag.rows import Types, has_plain_tags, spans_of
+from glotfit.tasks.tag.spans import Types, has_plain_tags, spans_of
 from glotfit.terminal import excerpt
 
 # Names are compared within so many rows, which bounds the time and the memory of a check.

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glotfit.tasks.tag.rows import Types
-from glotfit.tasks.tag.schemes import (
+from glotfit.tasks.tag.spans import (
     OUTSIDE,
     Scheme,
     Span,
+    Types,
     find_scheme,
     spans_to_tags,
     split_tag,

@@ -23,8 +23,8 @@ from glotfit.tasks.tag.features import feature_ids
 from glotfit.tasks.tag.lstm import LstmTagger
 from glotfit.tasks.tag.lstm_network import WordBatch
 from glotfit.tasks.tag.pieces import windows
-from glotfit.tasks.tag.rows import spans_of, words_of
 from glotfit.tasks.tag.settings import ResolvedTagSettings
+from glotfit.tasks.tag.spans import spans_of, words_of
 from glotfit.tasks.tag.transformer import TransformerTagger
 from glotfit.tasks.tag.words import Words
 from glotfit.tasks.texts import Texts

@@ -4,8 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from glotfit.data import Row
-from glotfit.tasks.tag.rows import spans_of, tokens_or_words
-from glotfit.tasks.tag.schemes import Span
+from glotfit.tasks.tag.spans import Span, spans_of, tokens_or_words
 
 _LONGEST_NAME = 24  # tokens
 

@@ -14,9 +14,8 @@ from glotfit.events import Notify
 from glotfit.models.backends import Executor
 from glotfit.predictor import Evaluation, Predictor, row_blocks
 from glotfit.tasks.tag.decoding import Decoded, Decoder, Emissions, TagSet
-from glotfit.tasks.tag.rows import Types, spans_of, tokens_or_words, words_of
-from glotfit.tasks.tag.schemes import Span, spans_to_tags
 from glotfit.tasks.tag.scores import SpanCounts
+from glotfit.tasks.tag.spans import Span, Types, spans_of, spans_to_tags, tokens_or_words, words_of
 from glotfit.tasks.tag.words import Words, split_words
 
 # A row may be a whole document, and has logits for each of its words.

@@ -13,7 +13,7 @@ from glotfit.predictor import Predictor
 from glotfit.runs.records import MODEL_FORMAT
 from glotfit.tasks.pretrained import Pretrained
 from glotfit.tasks.tag.info import TaggerInfo
-from glotfit.tasks.tag.schemes import find_scheme
+from glotfit.tasks.tag.spans import find_scheme
 from glotfit.tasks.tag.spec import DEFAULT_LENGTHS, TAG
 from glotfit.tasks.tag.transformer import TransformerTagger, has_tagging_head, own_tag_names
 

@@ -27,8 +27,8 @@ from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
 from glotfit.runs.results import Results
 from glotfit.tasks.tag.info import TaggerInfo
-from glotfit.tasks.tag.schemes import Span
 from glotfit.tasks.tag.scores import MISTAKE_KINDS, Mistake, SpanCounts, from_counts, mistakes
+from glotfit.tasks.tag.spans import Span
 from glotfit.tasks.tag.spec import SPAN_SCORES
 
 _MOST_TYPES = 60

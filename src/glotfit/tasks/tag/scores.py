@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glotfit.metrics.groups import Scores, defined, overall_and_by_lang
-from glotfit.tasks.tag.schemes import Span
+from glotfit.tasks.tag.spans import Span
 
 MISTAKE_KINDS = ("missed", "spurious", "wrong type", "wrong bounds")
 

@@ -1,12 +1,17 @@
-"""Spans, and the tags that stand for them: BIO, IOB1, BIOES and its relatives, IO, and plain tags."""
+"""Spans, the tags that stand for them, and how a row holds them.
+
+The schemes of tags are BIO, IOB1, BIOES and its relatives, IO, and plain tags.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from glotfit.tasks.tag.words import Bounds
+from glotfit.data import LabelSpace, Row
+from glotfit.tasks.tag.words import Bounds, Words, split_words
 
 # plain: every token is a span of its own, as with parts of speech.  io: a run of equal tags is a span.
 Scheme = Literal["bio", "iob1", "bioes", "io", "plain"]
@@ -101,3 +106,46 @@ def tag_names(types: Iterable[str], plain: bool) -> list[str]:
     if plain:
         return list(types)
     return [OUTSIDE, *(f"{prefix}-{label}" for label in types for prefix in "BI")]
+
+
+@dataclass(frozen=True)
+class Types(LabelSpace):
+    """The types of span, such as PER and LOC. With `plain` tags, every token is a span."""
+
+    plain: bool = False
+
+    @property
+    def reported_kind(self) -> str:
+        return "tags" if self.plain else "spans"
+
+    @property
+    def description(self) -> str:
+        return "plain tags, by rows" if self.plain else "spans, by rows"
+
+
+def annotate(row: Row, spans: Iterable[Span], tokens: Sequence[Bounds] | None, plain: bool = False) -> Row:
+    """Give the row its spans, in characters and in order, and its tokens if the data came in tokens."""
+    # Stored runs know their data by a digest of this, so its form must never change.
+    row.extra = (tuple(map(tuple, spans)), None if tokens is None else tuple(tokens), plain)
+    row.labels = tuple(sorted({label for _, _, label in row.extra[0]}))
+    return row
+
+
+def spans_of(row: Row) -> list[Span]:
+    return [Span(*span) for span in row.extra[0]] if row.extra else []
+
+
+def tokens_of(row: Row) -> Sequence[Bounds] | None:
+    return row.extra[1] if row.extra and not row.problem else None
+
+
+def tokens_or_words(row: Row) -> Sequence[Bounds]:
+    return tokens_of(row) or split_words(row.text)
+
+
+def has_plain_tags(row: Row) -> bool:
+    return bool(row.extra and row.extra[2])
+
+
+def words_of(row: Row) -> Words:
+    return Words.of(row.text, tokens_of(row))

@@ -29,9 +29,8 @@ from glotfit.tasks.tag.info import TaggerInfo
 from glotfit.tasks.tag.lstm import LstmTagger
 from glotfit.tasks.tag.lstm_network import LstmTaggerNetwork
 from glotfit.tasks.tag.predictor import Tagger
-from glotfit.tasks.tag.rows import Types, spans_of, words_of
-from glotfit.tasks.tag.schemes import tag_names
 from glotfit.tasks.tag.settings import TagSettings
+from glotfit.tasks.tag.spans import Types, spans_of, tag_names, words_of
 from glotfit.tasks.tag.spec import DEFAULT_LENGTHS, TAG
 from glotfit.tasks.tag.transformer import TransformerTagger
 from glotfit.tasks.tag.words import Words

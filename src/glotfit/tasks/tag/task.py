@@ -14,9 +14,9 @@ from glotfit.progress import phase
 from glotfit.tasks.tag.examples import Examples, WindowExamples, WordExamples
 from glotfit.tasks.tag.lstm import LstmTagger
 from glotfit.tasks.tag.names import Memory
-from glotfit.tasks.tag.rows import spans_of
 from glotfit.tasks.tag.scores import SpanCounts
 from glotfit.tasks.tag.settings import ResolvedTagSettings
+from glotfit.tasks.tag.spans import spans_of
 from glotfit.tasks.tag.start import open_tagger, start
 from glotfit.tasks.tag.transformer import TransformerTagger
 
