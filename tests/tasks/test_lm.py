@@ -159,7 +159,9 @@ def test_the_state_is_carried_from_step_to_step(text, tmp_path):
         options = SMALL | {"sequence_length": length, "dropout": 0, "out": tmp_path / str(length)}
         with prepared("lm", text, **options) as fit:
             batches = map(fit.task.plan.batch, range(steps))
-            return sum(fit.task.forward(fit.predictor.network, b, b.rows, ON_CPU).item() for b in batches)
+            return sum(
+                fit.task.forward(fit.predictor.backend.network, b, b.rows, ON_CPU).item() for b in batches
+            )
 
     assert summed(5, 4) == pytest.approx(summed(20, 1), rel=1e-6)
 

@@ -14,16 +14,26 @@ from glotfit.models.recurrent.flair import read_model
 from glotfit.models.recurrent.language import LanguageNetwork
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
-from glotfit.tasks.lm import snippets
 from glotfit.tasks.lm.info import LanguageModelInfo
-from glotfit.tasks.lm.predictor import RecurrentLanguageModel
+from glotfit.tasks.lm.model import TorchLm
+from glotfit.tasks.lm.predictor import LmPredictor
+
+# NAME stands for the file's name.
+_FLAIR_SNIPPET = """\
+from flair.data import Sentence
+from flair.embeddings import FlairEmbeddings
+
+sentences = [Sentence(text) for text in texts]
+FlairEmbeddings(f"{folder}/NAME").embed(sentences)
+vectors = [[token.embedding for token in sentence] for sentence in sentences]
+"""
 
 
 def _direction(info: ModelInfo) -> str:
     return "backward" if LanguageModelInfo.of(info).backward else "forward"
 
 
-def _write_flair(job: ExportJob[RecurrentLanguageModel]) -> Exported:
+def _write_flair(job: ExportJob[LmPredictor]) -> Exported:
     path = job.folder / f"{_direction(job.info)}{flair.SUFFIX}"
     flair.write(job.predictor.as_flair(), path)
 
@@ -32,12 +42,12 @@ def _write_flair(job: ExportJob[RecurrentLanguageModel]) -> Exported:
         stored = read_model(path)
         network = LanguageNetwork(stored.shape, plain=True).eval()
         network.load_state_dict(stored.weights)
-        return RecurrentLanguageModel(network, stored.dictionary, stored.backward).totals
+        return LmPredictor(TorchLm(network), stored.dictionary, stored.backward).totals
 
-    return Exported(snippets.FLAIR.replace("NAME", path.name), "flair", "flair", load)
+    return Exported(_FLAIR_SNIPPET.replace("NAME", path.name), "flair", "flair", load)
 
 
-class LanguageModelExporting(Exporting[RecurrentLanguageModel]):
+class LanguageModelExporting(Exporting[LmPredictor]):
     models = "language models"
     answering_method = "totals"
 
@@ -60,7 +70,7 @@ class LanguageModelExporting(Exporting[RecurrentLanguageModel]):
         """Each document's loss."""
         return [nats / tokens for passage in result for nats, tokens, _, _ in passage]
 
-    def stored_row(self, record: Record, predictor: RecurrentLanguageModel) -> Row:
+    def stored_row(self, record: Record, predictor: LmPredictor) -> Row:
         return Row(record["text"], record["lang"])
 
 

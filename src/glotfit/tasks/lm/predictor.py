@@ -1,37 +1,30 @@
-"""A language model in use: scores of texts, samples, and vectors for words."""
+"""A language model in use: scores of texts, samples, and vectors for words. This module needs no torch."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import torch
 
 from glotfit.config.commands import EvaluateOptions, GenerateOptions, PredictOptions
 from glotfit.data import Row
 from glotfit.events import Notice, Notify
 from glotfit.metrics.groups import Scores, defined
-from glotfit.models.backends import Executor, load_weights, save_weights
-from glotfit.models.loading.pretrained import loading
+from glotfit.models.backends import Backend, Executor
 from glotfit.models.recurrent.dictionary import UNKNOWN_ID, Dictionary
-from glotfit.models.recurrent.flair import FlairModel
-from glotfit.models.recurrent.language import LanguageNetwork, LanguageShape
-from glotfit.models.sequences import BatchLayout, Sequences
 from glotfit.predictor import Evaluation, LanguageModel, row_blocks
 from glotfit.progress import phase, track
 from glotfit.runs.predictions import Record
-from glotfit.runs.records import ModelInfo
-from glotfit.tasks.lm import snippets
-from glotfit.tasks.lm.info import LanguageModelInfo
-from glotfit.tasks.lm.shuffling import passages
+from glotfit.tasks.lm.data import passages
+
+if TYPE_CHECKING:
+    from glotfit.models.recurrent.flair import FlairModel
 
 # Neighbouring documents are scored as one text of about this length, with the state carried along.
 PASSAGE_CHARACTERS = 2048
 PASSAGES_IN_MEMORY = 256
-# Only this many tokens of each passage are in the network at a time.
-SLICE_TOKENS = 128
 LEAST_SCORED_TOKENS = 1000
 _LARGEST_EXPONENT = 700  # math.exp overflows a little above it
 
@@ -50,41 +43,48 @@ def _scores(totals: np.ndarray) -> Scores:
     }
 
 
-class RecurrentLanguageModel(LanguageModel):
-    network: LanguageNetwork
+class LmBackend(Backend):
+    """Runs a language model. Ids are in the model's reading order."""
 
-    def __init__(self, network: LanguageNetwork, dictionary: Dictionary, backward: bool) -> None:
-        self.network = network
+    @abstractmethod
+    def token_losses(self, batch: list[np.ndarray], executor: Executor) -> np.ndarray:
+        """[sequences, longest - 1]: the loss of each token but the first, in nats."""
+
+    @abstractmethod
+    def next_logits(self, ids: list[int], state: Any) -> tuple[np.ndarray, Any]:
+        """[vocabulary] logits for the token after `ids`, and the state to go on from. None starts a text."""
+
+    @abstractmethod
+    def hidden_states(self, ids: np.ndarray) -> np.ndarray:
+        """[tokens, width]: the output at each token of one text."""
+
+
+class LmPredictor(LanguageModel):
+    backend: LmBackend
+
+    def __init__(self, backend: LmBackend, dictionary: Dictionary, backward: bool) -> None:
+        self.backend = backend
         self.dictionary = dictionary
         self.backward = backward
-        self.fast_path = not network.plain
         self.delimiter_ids = self._in_reading_order(dictionary.closing)
 
-    @classmethod
-    def open(cls, folder: Path, info: ModelInfo, plain: bool) -> Self:
-        """The model that `save` wrote."""
-        info = LanguageModelInfo.of(info)
-        with loading(folder, "the language model"):
-            network = LanguageNetwork(LanguageShape(**info.shape), plain)
-            load_weights(network, folder)
-        return cls(network, Dictionary(info.dictionary, info.level, info.delimiter), info.backward)
-
     def save(self, folder: Path) -> dict[str, Any]:
-        save_weights(self.network, folder)
-        return {
-            "shape": asdict(self.network.shape),
+        return self.torch_backend.save(folder) | {
             "backward": self.backward,
             "level": self.dictionary.level,
             "delimiter": self.dictionary.delimiter,
             "dictionary": self.dictionary.items,
         }
 
-    def as_flair(self) -> FlairModel:
+    def as_flair(self) -> "FlairModel":
         """The same weights, as a Flair file holds them."""
-        return FlairModel(self.network.shape, self.dictionary, self.backward, self.network.state_dict())
+        from glotfit.models.recurrent.flair import FlairModel  # it imports torch
+
+        network: Any = self.torch_backend.network
+        return FlairModel(network.shape, self.dictionary, self.backward, network.state_dict())
 
     def snippet(self) -> str:
-        return snippets.TORCH
+        return self.torch_backend.snippet()
 
     def reading(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
         """Text to score is split into documents as in training. `predict` takes a line at a time."""
@@ -106,7 +106,7 @@ class RecurrentLanguageModel(LanguageModel):
         encoded = [[self.document(text) for text in texts] for texts in texts_by_passage]
         # A passage goes through the network in slices, so it costs far less than its length.
         costs = [max(16, sum(map(len, documents)) // 64) for documents in encoded]
-        nats_by_passage = executor.map(lambda batch: self._nats(batch, executor.layout), encoded, costs)
+        nats_by_passage = executor.map(lambda batch: self._nats(batch, executor), encoded, costs)
 
         totals = []
         for texts, documents, nats in zip(texts_by_passage, encoded, nats_by_passage, strict=True):
@@ -116,17 +116,11 @@ class RecurrentLanguageModel(LanguageModel):
             totals.append(self._in_reading_order(np.column_stack([nats, tokens, characters, unknown])))
         return totals
 
-    def _nats(self, batch: list[list[np.ndarray]], layout: BatchLayout) -> Iterator[np.ndarray]:
+    def _nats(self, batch: list[list[np.ndarray]], executor: Executor) -> Iterator[np.ndarray]:
         """For each passage of the batch, the summed loss of each of its documents."""
         # A passage begins after a delimiter, so its first token is predicted like any other.
         joined = [np.concatenate([self.delimiter_ids[-1:], *documents]) for documents in batch]
-        ids = Sequences(joined, layout).padded_ids(UNKNOWN_ID).T  # [time, passages]
-        state = self.network.blank_state(len(batch))
-        slices = []
-        for inputs, labels in zip(ids[:-1].split(SLICE_TOKENS), ids[1:].split(SLICE_TOKENS), strict=True):
-            losses, state = self.network(inputs, labels, state)
-            slices.append(losses.cpu())
-        token_losses = torch.cat(slices).T.double().numpy()  # [passages, time]
+        token_losses = self.backend.token_losses(joined, executor)
         for own_losses, documents in zip(token_losses, batch, strict=True):
             bounds = np.cumsum([0, *map(len, documents)])
             yield np.add.reduceat(own_losses[: bounds[-1]], bounds[:-1])
@@ -189,21 +183,18 @@ class RecurrentLanguageModel(LanguageModel):
             samples.append({"temperature": temperature, "text": self.generate(options, notify)})
         return samples
 
-    @torch.no_grad()
     def generate(self, options: GenerateOptions, notify: Notify) -> str:
         """A backward model writes what comes before the prompt."""
         prompt_ids = self._in_reading_order(self.dictionary.encode(options.prompt))
         if unknown := int((prompt_ids == UNKNOWN_ID).sum()):
             notify(Notice(f"{unknown} of the prompt's tokens are unknown to the model.", warning=True))
 
-        device = self.network.encoder.weight.device
         random = np.random.default_rng(options.seed)
-        state = self.network.blank_state(1)
+        state = None
         inputs = [int(self.delimiter_ids[-1]), *prompt_ids.tolist()]
         generated = []
         for _ in track(range(options.length), "Generating", options.length, "tokens"):
-            outputs, state = self.network.features(torch.tensor(inputs, device=device)[:, None], state)
-            logits = self.network.decoder(outputs[-1, 0]).cpu().double().numpy()  # [vocabulary]
+            logits, state = self.backend.next_logits(inputs, state)
             logits[UNKNOWN_ID] = -np.inf
             # Adding Gumbel noise and taking the largest is a draw from the softmax.
             token_id = int(np.argmax(logits + options.temperature * random.gumbel(size=len(logits))))
@@ -215,18 +206,15 @@ class RecurrentLanguageModel(LanguageModel):
         separator = " " if self.dictionary.level == "word" else ""
         return separator.join(part for part in parts if part)
 
-    @torch.no_grad()
     def word_vectors(self, sentences: list[list[str]]) -> list[np.ndarray]:
         """As in Flair: the output at the space after each word, in the model's reading order."""
-        device = self.network.encoder.weight.device
         vectors = []
         for sentence in track(sentences, "Computing word vectors", unit="sentences"):
             words = self._in_reading_order(sentence)
             if self.dictionary.level == "char":
                 words = [self._in_reading_order(word) for word in words]
             pieces = [self.dictionary.closing, *(self.dictionary.encode(word + " ") for word in words)]
-            ids = torch.from_numpy(np.concatenate(pieces)).long().to(device)
-            outputs, _ = self.network.features(ids[:, None], self.network.blank_state(1))  # [time, 1, width]
+            states = self.backend.hidden_states(np.concatenate(pieces))
             word_ends = np.cumsum([len(piece) for piece in pieces])[1:] - 1
-            vectors.append(outputs[:, 0].cpu().numpy()[self._in_reading_order(word_ends)])
+            vectors.append(states[self._in_reading_order(word_ends)])
         return vectors

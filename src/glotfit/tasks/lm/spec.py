@@ -13,8 +13,8 @@ LM = TaskSpec(
         Score("bits_per_char", "bits per character", lower_is_better=True),
         LOSS,
     ),
-    reading=lazily("glotfit.tasks.lm.reading:READING"),
+    reading=lazily("glotfit.tasks.lm.data:READING"),
     task_class=lazily("glotfit.tasks.lm.task:LanguageModelling"),
-    reporting=lazily("glotfit.tasks.lm.reporting:REPORTING"),
-    exporting=lazily("glotfit.tasks.lm.exporting:EXPORTING"),
+    reporting=lazily("glotfit.tasks.lm.report:REPORTING"),
+    exporting=lazily("glotfit.tasks.lm.export:EXPORTING"),
 )

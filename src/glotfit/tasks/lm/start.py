@@ -21,7 +21,8 @@ from glotfit.predictor import row_blocks
 from glotfit.progress import track
 from glotfit.runs.records import find_model_info
 from glotfit.tasks import sizes
-from glotfit.tasks.lm.predictor import RecurrentLanguageModel
+from glotfit.tasks.lm.model import TorchLm, open_predictor
+from glotfit.tasks.lm.predictor import LmPredictor
 from glotfit.tasks.lm.settings import LmSettings, ResolvedLmSettings
 from glotfit.tasks.lm.spec import LM
 
@@ -76,7 +77,7 @@ def start(settings: LmSettings, corpus: Corpus, notify: Notify) -> Start:
         f"The dictionary has {len(dictionary):,} tokens; {unknown_rate:.2%} of the text is unknown to it."
     )
     notify(Notice(message, warning=unknown_rate > NOTABLE_UNKNOWN_RATE))
-    return Start(RecurrentLanguageModel(network, dictionary, resolved.backward), settings)
+    return Start(LmPredictor(TorchLm(network), dictionary, resolved.backward), settings)
 
 
 def _read_earlier(name: str) -> flair.FlairModel:
@@ -89,7 +90,7 @@ def _read_earlier(name: str) -> flair.FlairModel:
         raise ModelError(
             f"{name} is no language model. For lm, --model takes lstm, an lm run or a Flair .pt file."
         )
-    return RecurrentLanguageModel.open(path, info, plain=False).as_flair()
+    return open_predictor(path, info, plain=False).as_flair()
 
 
 def _fixed_by_earlier(settings: LmSettings, earlier: flair.FlairModel) -> LmSettings:

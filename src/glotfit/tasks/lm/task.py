@@ -1,4 +1,4 @@
-"""Training a language model by truncated back-propagation."""
+"""Training a language model by truncated back-propagation through time."""
 
 import math
 from collections.abc import Iterator
@@ -12,9 +12,10 @@ from glotfit.engine.task import Task, TaskInputs
 from glotfit.models.sequences import BatchLayout
 from glotfit.plan import Batch, StreamPlan
 from glotfit.progress import track
-from glotfit.tasks.lm.predictor import RecurrentLanguageModel
+from glotfit.tasks.lm.data import BLOCK_CHARACTERS, ShuffledText, passages
+from glotfit.tasks.lm.model import TorchLm, open_predictor
+from glotfit.tasks.lm.predictor import LmPredictor
 from glotfit.tasks.lm.settings import ResolvedLmSettings
-from glotfit.tasks.lm.shuffling import BLOCK_CHARACTERS, ShuffledText, passages
 from glotfit.tasks.lm.start import start
 
 # Parts of a corpus that are shorter than this many steps are not worth an evaluation each.
@@ -22,15 +23,13 @@ LEAST_INTERVAL = 10
 
 
 class LanguageModelling(Task):
-    predictor: RecurrentLanguageModel
+    predictor: LmPredictor
     plan: StreamPlan
     micro_batch_tokens = 16384
     start = staticmethod(start)
-    open = staticmethod(RecurrentLanguageModel.open)
+    open = staticmethod(open_predictor)
 
-    def __init__(
-        self, predictor: RecurrentLanguageModel, settings: ResolvedLmSettings, task_inputs: TaskInputs
-    ) -> None:
+    def __init__(self, predictor: LmPredictor, settings: ResolvedLmSettings, task_inputs: TaskInputs) -> None:
         super().__init__(predictor, settings, task_inputs)
         train = task_inputs.corpus.train
         arrays = task_inputs.cache.arrays(train.fingerprint, lambda: self._tokenize(train))
@@ -45,7 +44,9 @@ class LanguageModelling(Task):
         parts = len({row.file for row in train})
         if parts > 1:
             self.plan.interval = max(LEAST_INTERVAL, math.ceil(self.plan.steps_in(0) / parts))
-        self.carried = {"state": predictor.network.blank_state(streams)}
+        assert isinstance(predictor.backend, TorchLm)
+        self.network = predictor.backend.network
+        self.carried = {"state": self.network.blank_state(streams)}
 
     def _tokenize(self, train: Split) -> Iterator[dict[str, np.ndarray]]:
         for block in passages(track(train, "Tokenizing", len(train)), BLOCK_CHARACTERS):
@@ -80,4 +81,4 @@ class LanguageModelling(Task):
         return int(batch.tokens.sum())
 
     def head(self) -> list[nn.Parameter]:
-        return list(self.predictor.network.decoder.parameters())
+        return list(self.network.decoder.parameters())

@@ -1,0 +1,1 @@
+from glotfit.tasks.lm.data import held_runs  # noqa: F401  # MOVED
