@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import glotfit
+from glotfit.commands.results import write_predictions
 from glotfit.runs import predictions
 from glotfit.runs.folder import RunFolder
-from glotfit.runs.results import write_predictions
 from tests.support import read_jsonl
 from tests.tiny import labelled_rows
 

@@ -12,11 +12,12 @@ from glotfit.data.languages import canonical, english_name
 from glotfit.metrics.groups import has_languages
 from glotfit.metrics.score import defined_scores
 from glotfit.models.loading.origin import UNCHANGED, origin
-from glotfit.report.score_tables import FEW_ROWS, first_few, folds_note, refit_note, score_table
+from glotfit.report.parts import Table
+from glotfit.report.reporter import Reporter
+from glotfit.report.results import SPLITS, Results
+from glotfit.report.score_tables import FEW_ROWS, first_few, folds_note, refit_note, table_with_baseline_rows
 from glotfit.report.students import agreement_tables, describe_student
 from glotfit.runs.records import ModelInfo
-from glotfit.runs.results import SPLITS, Results
-from glotfit.tasks import task_spec
 from glotfit.terminal import printable
 
 # Markdown's and HTML's marks, the colon that would make a link, and an underscore at the edge of a word.
@@ -40,21 +41,30 @@ def escaped(text: str) -> str:
 
 
 def model_card(
-    info: ModelInfo, snippet: str, results: Results | None = None, export: str = "", library: str = ""
+    info: ModelInfo,
+    snippet: str,
+    results: Results | None = None,
+    export: str = "",
+    library: str = "",
+    *,
+    reporter: Reporter = None,
 ) -> str:
     """`results` are those of the model's run. `export` is a section on an export, which `library` loads."""
-    reporting = task_spec(info.task).reporting()
+    if reporter is None:  # MOVED: pass reporter=spec.reporting()
+        from glotfit.tasks import task_spec
+
+        reporter = task_spec(info.task).reporting()
     base = info.base or {}
     if results and not base:  # the oldest runs did not record it
         base = origin(results.settings.model or "", None)
 
     sections = [
-        f"# {reporting.model_title(info)}\n\n{_lineage(base)}",
+        f"# {reporter.model_title(info)}\n\n{_lineage(base)}",
         "## Use\n\nWith `folder` as this folder's path or its name on the Hub, `texts` a list of strings, "
         "and no glotfit:\n\n"
         f"```python\n{_FROM_THE_HUB}{snippet}```",
         export or _WITH_GLOTFIT,
-        *reporting.card_sections(info),
+        *reporter.card_sections(info),
     ]
     if results:
         sections.append(_data_section(results))
@@ -62,12 +72,12 @@ def model_card(
     if results and isinstance(results.settings, StudentSettings):
         sections[0] += f" {describe_student(results.settings.student)}"
         for table in agreement_tables(results.metrics["train"]):
-            sections.append(f"## {table.caption}\n\n{_markdown_table(table.titles, table.rows)}")
-    sections.append("## Limits\n\n" + "\n".join(f"- {limit}" for limit in _limits(info, results)))
+            sections.append(f"## {table.caption}\n\n{_markdown_table(table)}")
+    sections.append("## Limits\n\n" + "\n".join(f"- {limit}" for limit in _limits(reporter, info, results)))
 
     metadata = ModelCardData(
-        library_name=library or reporting.library(info),
-        pipeline_tag=reporting.hub_task(info),
+        library_name=library or reporter.library(info),
+        pipeline_tag=reporter.hub_task(info),
         tags=["glotfit"],
         base_model=base.get("base_model"),
         license=base.get("license"),
@@ -110,7 +120,7 @@ def _lineage(base: dict[str, Any]) -> str:
 def _language_codes(results: Results) -> list[str]:
     """The bare codes of the data's languages, as the Hub lists them."""
     names = list(results.record.check["langs"])
-    if results.spec.reporting().has_language_pairs:
+    if results.reporter.has_language_pairs:
         names = [part for key in names for part in key.split("-")]
     codes = set()
     for name in names:
@@ -124,7 +134,7 @@ def _hub_results(results: Results, split: str) -> list[EvalResult]:
     overall = results.metrics[split]["overall"]
     return [
         EvalResult(
-            task_type=results.spec.reporting().pipeline_tag or results.spec.name,
+            task_type=results.reporter.pipeline_tag or results.spec.name,
             dataset_type="unknown",
             dataset_name="the trainer's own data",
             dataset_split=SPLITS[split],
@@ -135,9 +145,10 @@ def _hub_results(results: Results, split: str) -> list[EvalResult]:
     ]
 
 
-def _markdown_table(titles: list[str], rows: list[list[str]]) -> str:
+def _markdown_table(table: Table) -> str:
     """The first cell of each row may be the user's words."""
-    lines = [titles, ["---"] * len(titles), *([escaped(name), *cells] for name, *cells in rows)]
+    lines = [table.titles, ["---"] * len(table.titles)]
+    lines += [[escaped(name), *cells] for name, *cells in table.rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -149,16 +160,16 @@ def _data_section(results: Results) -> str:
     langs = results.record.check["langs"]
     if has_languages(langs):
         rows = [[lang, f"{count:,}"] for lang, count in langs.items()]
-        section += "\n\n" + _markdown_table(["Language", "Rows before any were held out"], rows)
+        section += "\n\n" + _markdown_table(Table(["Language", "Rows before any were held out"], rows))
     return section
 
 
 def _scores_section(results: Results, split: str) -> str:
-    table = _markdown_table(*score_table(results.spec, results.metrics[split]))
+    table = _markdown_table(table_with_baseline_rows(results.spec, results.metrics[split]))
     return f"## Scores on the {SPLITS[split]} rows\n\n{table}"
 
 
-def _limits(info: ModelInfo, results: Results | None) -> list[str]:
+def _limits(reporter: Reporter, info: ModelInfo, results: Results | None) -> list[str]:
     limits = []
     if info.max_length and info.to_json().get("long_texts") != "windows":
         limits.append(f"It reads the first {info.max_length} tokens of a text.")
@@ -167,7 +178,7 @@ def _limits(info: ModelInfo, results: Results | None) -> list[str]:
     limits.append(
         "Other languages and other kinds of text were not tested. It shares the biases of its data."
     )
-    if task_spec(info.task).reporting().writes_text:
+    if reporter.writes_text:
         limits.append("It can leave things out, make things up, and repeat its training text.")
     return limits
 

@@ -11,10 +11,10 @@ from glotfit.metrics.bootstrap import OVERALL, interval, resampled
 from glotfit.metrics.groups import defined
 from glotfit.metrics.score import Score
 from glotfit.progress import track
-from glotfit.report.reporting import find_score
+from glotfit.report.reporter import find_score
+from glotfit.report.results import SPLITS, Results
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import SplitSummary
-from glotfit.runs.results import SPLITS, Results
 
 # By score's name and then by language: the score itself, followed by each resample's.
 Resamples = dict[str, dict[str, np.ndarray]]
@@ -105,7 +105,7 @@ def _unpaired_message(
 def _resamples(results: Results, records: list[Record]) -> Resamples:
     """Every run draws the same resamples, so their scores can be subtracted one by one."""
     langs = [record["lang"] for record in records]
-    measures = results.spec.reporting().measures(results, records)
+    measures = results.reporter.measures(results, records)
     return {name: resampled(measure, langs) for name, measure in measures.items()}
 
 

@@ -1,12 +1,11 @@
-"""A split's scores as the lines of a table, the same for the report and the card."""
+"""A split's scores as tables, and the notes that go with them, for the terminal, the report and the card."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
 
 from glotfit.metrics.groups import Scores, has_languages
 from glotfit.metrics.score import Score, defined_scores
-
-if TYPE_CHECKING:
-    from glotfit.tasks.spec import TaskSpec
+from glotfit.report.parts import Table
+from glotfit.report.reporter import ReportedTask
 
 # Scores on fewer rows than this are said to be unsure.
 FEW_ROWS = 100
@@ -14,54 +13,61 @@ FEW_ROWS = 100
 TINY_SET = 30
 
 
-def score_table(spec: "TaskSpec", scores: Scores) -> tuple[list[str], list[list[str]]]:
-    """The titles, and a line for each language, for all rows and for each baseline."""
-    by_lang = scores["by_lang"]
-    lines = list(by_lang.items()) if has_languages(by_lang) else []
-    first_title = "Language" if lines else ""
-    if len(lines) != 1:
-        lines.append(("overall", scores["overall"]))
-    if "baseline" in scores:
-        lines.append((spec.reporting().name_baseline(scores), scores["baseline"]))
-    if linear := scores.get("linear_baseline"):
-        lines.append((linear["name"], linear))
-
-    shown = defined_scores(spec.scores, scores["overall"])
-    titles = [first_title, "Rows", *(score.heading for score in shown)]
-    rows = [
-        [name, f"{values['rows']:,}", *(score.format(values.get(score.name)) for score in shown)]
-        for name, values in lines
-    ]
-    return titles, rows
-
-
-def shown_values(scores: Scores, most: int) -> tuple[list[str], str]:
-    """The values of `by_column` with the most rows, in their own order, and a note if others are left out."""
-    by_column = scores["by_column"]
-    largest = set(sorted(by_column, key=lambda value: -by_column[value]["rows"])[:most])
-    note = ""
-    if len(by_column) > most:
-        note = f"These are the {most} largest of {len(by_column):,} groups. `by_column` in the JSON has all."
-    return [value for value in by_column if value in largest], note
-
-
-def score_cells(shown: list[Score], values: Scores, baseline: Scores | None) -> list[str]:
+def score_cells(shown: Sequence[Score], values: Scores, baseline: Scores | None = None) -> list[str]:
     """The number of rows, and each score with its baseline in brackets."""
     cells = [f"{values['rows']:,}"]
     for score in shown:
         cell = score.format(values.get(score.name))
         if baseline and score.name in baseline:
-            cell += f" ({score.format(baseline.get(score.name))})"
+            cell += f" ({score.format(baseline[score.name])})"
         cells.append(cell)
     return cells
 
 
-def column_lines(shown: list[Score], scores: Scores, values: list[str]) -> list[list[str]]:
-    """A line of cells for each of these values of `by_column`."""
-    baselines = scores.get("baseline_by_column", {})
-    return [
-        [value, *score_cells(shown, scores["by_column"][value], baselines.get(value))] for value in values
-    ]
+def score_titles(shown: Sequence[Score], headings: bool = False) -> list[str]:
+    """The titles of `score_cells`. The terminal has the scores' names, and a page their `headings`."""
+    if headings:
+        return ["Rows", *(score.heading for score in shown)]
+    return ["rows", *(score.name for score in shown)]
+
+
+def group_table(
+    title: str,
+    shown: Sequence[Score],
+    groups: Mapping[str, Scores],
+    baselines: Mapping[str, Scores],
+    headings: bool = False,
+) -> Table:
+    """A row for each of the `groups`, such as languages, with its baseline in brackets."""
+    rows = [[name, *score_cells(shown, values, baselines.get(name))] for name, values in groups.items()]
+    return Table([title, *score_titles(shown, headings)], rows)
+
+
+def table_with_baseline_rows(spec: ReportedTask, scores: Scores) -> Table:
+    """A row for each language, one for all of them, and one for each baseline."""
+    by_lang = scores["by_lang"]
+    groups = list(by_lang.items()) if has_languages(by_lang) else []
+    title = "Language" if groups else ""
+    if len(groups) != 1:
+        groups.append(("overall", scores["overall"]))
+    if "baseline" in scores:
+        groups.append((spec.reporting().name_baseline(scores), scores["baseline"]))
+    if linear := scores.get("linear_baseline"):
+        groups.append((linear["name"], linear))
+
+    shown = defined_scores(spec.scores, scores["overall"])
+    rows = [[name, *score_cells(shown, values)] for name, values in groups]
+    return Table([title, *score_titles(shown, headings=True)], rows)
+
+
+def largest_groups(scores: Scores, most: int) -> tuple[dict[str, Scores], str]:
+    """The groups of `by_column` with the most rows, in their own order, and a note if others are left out."""
+    by_column = scores["by_column"]
+    largest = set(sorted(by_column, key=lambda value: -by_column[value]["rows"])[:most])
+    note = ""
+    if len(by_column) > most:
+        note = f"These are the {most} largest of {len(by_column):,} groups. `by_column` in the JSON has all."
+    return {value: own for value, own in by_column.items() if value in largest}, note
 
 
 def refit_note(step: int) -> str:

@@ -6,11 +6,11 @@ from glotfit.config.students import STATIC
 from glotfit.data.findings import counted
 from glotfit.metrics.groups import has_languages
 from glotfit.metrics.score import Score
-from glotfit.report.html.parts import HtmlTable, Remark, Section
+from glotfit.report.parts import Remark, Section, Table
 from glotfit.report.score_tables import first_few
 
 if TYPE_CHECKING:
-    from glotfit.runs.results import Results
+    from glotfit.report.results import Results
 
 _AGREEMENT_TITLES = {"same_answer": "Same answer", "cosine": "Mean cosine", "correlation": "Correlation"}
 _HELD_OUT_CAPTION = "Agreement with the teacher, on unlabelled texts that were held out"
@@ -28,7 +28,7 @@ def describe_student(student: str) -> str:
     )
 
 
-def agreement_tables(train: dict[str, Any]) -> list[HtmlTable]:
+def agreement_tables(train: dict[str, Any]) -> list[Table]:
     """From `train` in metrics.json. There are none for a model that is no student."""
     tables = []
     for key, first_title, caption in (
@@ -44,7 +44,7 @@ def agreement_tables(train: dict[str, Any]) -> list[HtmlTable]:
             for group, values in groups.items()
         ]
         titles = [first_title, "Texts", *(_AGREEMENT_TITLES[name] for name in shown)]
-        tables.append(HtmlTable(titles, rows, caption=caption))
+        tables.append(Table(titles, rows, caption=caption))
     return tables
 
 
@@ -58,7 +58,7 @@ def student_section(results: "Results", score: Score | None) -> Section:
             trained = "yes" if lang in results.record.check["langs"] else "no"
             rows.append([lang, trained, score.format(own), score.format(teachers), score.format(change, "+")])
         titles = ["Language", "In the training data", "Student", "Teacher", "Difference"]
-        tables.insert(0, HtmlTable(titles, rows, word_columns=2, caption=score.heading))
+        tables.insert(0, Table(titles, rows, word_columns=2, caption=score.heading))
     note = (
         "A student keeps a language that it was not trained on only in part. Single words are a rough guide "
         "to how far. To measure it, give labelled rows in that language as --test. To keep more, give "

@@ -5,12 +5,15 @@ import json
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from glotfit.errors import RunError
 from glotfit.runs import disk
+
+if TYPE_CHECKING:
+    from glotfit.runs.folder import RunFolder
 
 Record = dict[str, Any]
 
@@ -36,6 +39,11 @@ def new_record(row: ScoredRow, details: Record) -> Record:
         texts["text_pair"] = row.second
     identity = json.dumps([row.key, *texts.values(), details.get("reference")]).encode()
     return {"hash": hashlib.sha256(identity).hexdigest()[:16], "lang": row.key} | texts | details
+
+
+def predictions_path(run: "RunFolder", split: str) -> Path:
+    """The file of the "valid" or "test" split's records."""
+    return run.predictions / f"{split}.jsonl"
 
 
 def outputs_path(path: Path) -> Path:

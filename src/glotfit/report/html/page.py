@@ -12,20 +12,19 @@ import jinja2
 from glotfit.config.students import StudentSettings
 from glotfit.data.findings import counted
 from glotfit.data.languages import canonical
-from glotfit.metrics.groups import has_languages
-from glotfit.metrics.score import Score, defined_scores
+from glotfit.metrics.groups import has_languages, has_teacher
+from glotfit.metrics.score import LOSS, Score, defined_scores
 from glotfit.report.html import charts
-from glotfit.report.html.curves import learning_curves
-from glotfit.report.html.estimates import Estimate, Estimates, estimate
-from glotfit.report.html.parts import HtmlTable, Remark, Section
-from glotfit.report.html.verdict import unscored_verdict, verdict
-from glotfit.report.score_tables import FEW_ROWS, column_lines, score_table, shown_values
+from glotfit.report.html.verdict import Estimate, Estimates, estimate, unscored_verdict, verdict
+from glotfit.report.parts import Remark, Section, Table
+from glotfit.report.results import SPLITS, Results
+from glotfit.report.score_tables import FEW_ROWS, group_table, largest_groups, table_with_baseline_rows
 from glotfit.report.students import student_section
-from glotfit.runs.results import SPLITS, Results
+from glotfit.runs.predictions import Record
 from glotfit.terminal import printable
 
 SHOWN_CHARACTERS = 700
-SHOWN_VALUES = 100
+_MOST_GROUPS = 100
 
 
 @dataclass(frozen=True)
@@ -45,8 +44,8 @@ class IntervalChart:
 
 def page(results: Results) -> str:
     """The report's HTML. It shows the test rows, or the validation rows if there are none."""
-    reporting = results.spec.reporting()
-    sections = [*_by_column(results), learning_curves(results)]
+    reporter = results.reporter
+    sections = [*_by_column(results), _learning_curves(results)]
     intervals = None
     score = None
     if results.splits:
@@ -55,14 +54,18 @@ def page(results: Results) -> str:
         estimates = estimate(results, split, records)
         score = estimates.score
         remarks = verdict(results, split, records, estimates)
-        intervals = _interval_chart(estimates, split, reporting.name_baseline(results.metrics[split]))
-        sections += reporting.sections(results, split, records)
+        intervals = _interval_chart(estimates, split, reporter.name_baseline(results.metrics[split]))
+        sections += reporter.sections(results, split, records)
     else:
         remarks = unscored_verdict(results)
-    sections += reporting.model_sections(results)
+    sections += reporter.model_sections(results)
     if isinstance(results.settings, StudentSettings):
         sections.insert(0, student_section(results, score))
 
+    score_tables = []
+    for split in results.splits:
+        table = table_with_baseline_rows(results.spec, results.metrics[split])
+        score_tables.append(replace(table, caption=SPLITS[split].capitalize()))
     findings = [
         Remark("bad" if finding["level"] == "warning" else "plain", finding["message"])
         for finding in results.record.check["findings"]
@@ -72,10 +75,7 @@ def page(results: Results) -> str:
         about=_about(results),
         remarks=[_without_folders(remark) for remark in remarks],
         intervals=intervals,
-        score_tables=[
-            HtmlTable(*score_table(results.spec, results.metrics[split]), caption=SPLITS[split].capitalize())
-            for split in results.splits
-        ],
+        score_tables=score_tables,
         sections=sections,
         findings=[_without_folders(finding) for finding in findings],
         settings=_settings_table(results),
@@ -111,15 +111,58 @@ def _by_column(results: Results) -> Iterator[Section]:
         return
     scores = results.metrics[split]
     shown = defined_scores(results.spec.scores, scores["overall"])
-    values, left_out = shown_values(scores, SHOWN_VALUES)
+    groups, left_out = largest_groups(scores, _MOST_GROUPS)
     notes = [f"On the {SPLITS[split]} rows."]
     if "baseline_by_column" in scores:
-        notes.append(f"In brackets is {results.spec.reporting().name_baseline(scores)}.")
-    if any(scores["by_column"][value]["rows"] < FEW_ROWS for value in values):
+        notes.append(f"In brackets is {results.reporter.name_baseline(scores)}.")
+    if any(group["rows"] < FEW_ROWS for group in groups.values()):
         notes.append(f"A score on fewer than {FEW_ROWS} rows is unsure.")
-    titles = [scores["by"], "Rows", *(score.heading for score in shown)]
-    table = HtmlTable(titles, column_lines(shown, scores, values))
+    table = group_table(scores["by"], shown, groups, scores.get("baseline_by_column", {}), headings=True)
     yield Section(f"Scores by {scores['by']}", " ".join([*notes, left_out]).strip(), tables=[table])
+
+
+def _learning_curves(results: Results) -> Section:
+    """The losses, and the validation score if it was found more than once."""
+    reporter = results.reporter
+    evaluations = results.log("evaluation")
+    final = results.metrics["valid"] or {}
+    if reporter.baseline_is_starting_model and "baseline" in final and not has_teacher(final):
+        start = {"overall": final["baseline"], "by_lang": final["baseline_by_lang"]}
+        evaluations.insert(0, {"step": 0, "valid": start})
+
+    steps = results.log("step")
+    losses = [
+        charts.averaged("training", [line["step"] for line in steps], [line["loss"] for line in steps]),
+        _validation_series("validation", evaluations, LOSS),
+    ]
+    caption = reporter.loss_caption if evaluations else ""
+    if evaluations and isinstance(results.settings, StudentSettings):
+        caption = "Training measures the distance from the teacher, and validation that from the answers."
+    drawn = [charts.chart("Loss", "step", losses, caption, steps=True)]
+
+    name = reporter.curve_score or results.settings.best_by or LOSS.name
+    if name != LOSS.name and len(evaluations) > 1:
+        drawn.append(_score_chart(evaluations, results.spec.score(name)))
+    return Section("Learning curves", charts=drawn)
+
+
+def _score_chart(evaluations: list[Record], score: Score) -> charts.Chart | None:
+    langs = sorted(evaluations[-1]["valid"]["by_lang"])
+    series = []
+    if 1 < len(langs) < charts.MOST_LINES:
+        series = [_validation_series(lang, evaluations, score, lang) for lang in langs]
+    series.append(_validation_series("overall", evaluations, score))
+    return charts.chart(f"Validation {score.title}", "step", series, steps=True)
+
+
+def _validation_series(
+    name: str, evaluations: list[Record], score: Score, lang: str | None = None
+) -> charts.Series:
+    values = []
+    for line in evaluations:
+        scores = line["valid"]["by_lang"].get(lang, {}) if lang else line["valid"]["overall"]
+        values.append(scores.get(score.name))
+    return charts.Series(name, [line["step"] for line in evaluations], values)
 
 
 def _about(results: Results) -> str:
@@ -134,7 +177,7 @@ def _about(results: Results) -> str:
     return " · ".join(part for part in parts if part)
 
 
-def _settings_table(results: Results) -> HtmlTable:
+def _settings_table(results: Results) -> Table:
     facts = {
         "started": results.record.created,
         "hardware": results.record.hardware["name"],
@@ -142,7 +185,7 @@ def _settings_table(results: Results) -> HtmlTable:
         **results.settings.model_dump(exclude_defaults=True),
     }
     rows = [[name, _setting_text(value)] for name, value in facts.items()]
-    return HtmlTable(["Setting", "Value"], rows, word_columns=2)
+    return Table(["Setting", "Value"], rows, word_columns=2)
 
 
 def _setting_text(value: Any) -> str:

@@ -1,34 +1,74 @@
-"""The report's opening: what the scores mean, in plain words."""
+"""The report's opening: the main score with its intervals, and what the scores mean in plain words."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from glotfit.data.findings import counted
 from glotfit.metrics.bootstrap import OVERALL, interval, resampled
-from glotfit.metrics.groups import has_teacher
-from glotfit.metrics.score import Score
-from glotfit.report.html.estimates import Estimate, Estimates
-from glotfit.report.html.parts import Remark
-from glotfit.report.reporting import Rival
+from glotfit.metrics.groups import defined, has_teacher
+from glotfit.metrics.score import LOSS, Score, defined_scores
+from glotfit.report.parts import Remark
+from glotfit.report.reporter import Rival, find_score
+from glotfit.report.results import SPLITS, Results
 from glotfit.report.score_tables import FEW_ROWS, TINY_SET, first_few, folds_note, refit_note
 from glotfit.report.students import other_languages
 from glotfit.runs.predictions import Record
-from glotfit.runs.results import SPLITS, Results
 
 # The validation loss must have risen by this share over its lowest to be called overfitting.
 _RISE = 0.05
 _MOST_DATA_WARNINGS = 3
 
 
+@dataclass(frozen=True)
+class Estimate:
+    lang: str  # or OVERALL
+    rows: int
+    value: float | None
+    interval: tuple[float, float] | None
+    baseline: float | None
+
+
+@dataclass(frozen=True)
+class Estimates:
+    score: Score
+    overall: Estimate
+    by_lang: list[Estimate]
+
+
+def estimate(results: Results, split: str, records: list[Record]) -> Estimates:
+    """The score that chose the best weights if it can have intervals, and else the task's first that can."""
+    stored = results.metrics[split]
+    measures = results.reporter.measures(results, records)
+    defined_names = [score.name for score in defined_scores(results.spec.scores, stored["overall"])]
+    name = results.settings.best_by
+    if name is None or name not in measures or name not in defined_names:
+        name = next(iter([*measures, *defined_names, LOSS.name]))
+
+    resamples = {}
+    if name in measures:
+        resamples = resampled(measures[name], [record["lang"] for record in records])
+    baselines = {OVERALL: stored.get("baseline", {}), **stored.get("baseline_by_lang", {})}
+
+    estimates = []
+    for lang, scores in {OVERALL: stored["overall"], **stored["by_lang"]}.items():
+        value = scores.get(name)
+        bounds = None
+        if resamples:
+            value = defined(resamples[lang][0])
+            bounds = interval(resamples[lang])
+        estimates.append(Estimate(lang, scores["rows"], value, bounds, baselines.get(lang, {}).get(name)))
+    return Estimates(find_score(results.spec, name), estimates[0], estimates[1:])
+
+
 def verdict(results: Results, split: str, records: list[Record], estimates: Estimates) -> list[Remark]:
     """The verdict on a run that was scored, the headline first."""
-    particular = list(results.spec.reporting().remarks(results, split, records))
+    particular = list(results.reporter.remarks(results, split, records))
     if has_teacher(results.metrics[split]):
         particular.append(other_languages(results, estimates.score))
     headline = _headline(results, split, estimates)
-    rival = results.spec.reporting().rival(results, split, records, estimates.score)
+    rival = results.reporter.rival(results, split, records, estimates.score)
     if rival and (against_rival := _against_rival(rival, estimates)):
         particular.insert(0, against_rival)
         if headline.tone == "good" and against_rival.tone != "good":
@@ -61,12 +101,12 @@ def unscored_verdict(results: Results) -> list[Remark]:
 
 
 def _headline(results: Results, split: str, estimates: Estimates) -> Remark:
-    reporting = results.spec.reporting()
+    reporter = results.reporter
     score = estimates.score
     overall = estimates.overall
-    rows = counted(overall.rows, f"{SPLITS[split]} {reporting.row_name}")
+    rows = counted(overall.rows, f"{SPLITS[split]} {reporter.row_name}")
     fact = f"{score.heading} is {_with_interval(score, overall)} on {rows}."
-    baseline = reporting.baseline(results, split, score)
+    baseline = reporter.baseline(results, split, score)
     if baseline is None or overall.value is None or overall.interval is None:
         return Remark("plain", fact)
 
@@ -79,7 +119,7 @@ def _headline(results: Results, split: str, estimates: Estimates) -> Remark:
             "plain" if overall.rows < FEW_ROWS else "good", f"{fact} That is within noise of {other}."
         )
     if min(gains) > 0 and overall.rows < TINY_SET:
-        too_few = f"so few {reporting.row_name}s cannot show it clearly"
+        too_few = f"so few {reporter.row_name}s cannot show it clearly"
         return Remark("plain", f"{fact} That is better than {other}, but {too_few}.")
     if min(gains) > 0:
         return Remark("good", f"{fact} That is clearly better than {other}.")
@@ -87,7 +127,7 @@ def _headline(results: Results, split: str, estimates: Estimates) -> Remark:
         worse = "worse" if overall.rows < TINY_SET else "clearly worse"
         return Remark("bad", f"{fact} That is {worse} than {other}.")
     # The interval is of this score alone. It cannot show a small gain over a model scored on the same rows.
-    if reporting.baseline_is_starting_model and score.gain(overall.value - baseline.value) > 0:
+    if reporter.baseline_is_starting_model and score.gain(overall.value - baseline.value) > 0:
         return Remark("plain", f"{fact} That is better than {other}, but by less than the interval.")
     return Remark("bad", f"{fact} That is not clearly different from {other}.")
 
@@ -161,7 +201,7 @@ def _weakest_language(score: Score, scored: list[Estimate]) -> Remark:
 
 
 def _few_rows(results: Results, estimates: Estimates) -> Iterator[Remark]:
-    row_name = results.spec.reporting().row_name
+    row_name = results.reporter.row_name
     few = [estimate.lang for estimate in estimates.by_lang if estimate.rows < FEW_ROWS]
     if few:
         where = f" in {first_few(few)}" if len(estimates.by_lang) > 1 else ""
@@ -180,7 +220,7 @@ def _small_validation_set(results: Results, split: str) -> Iterator[Remark]:
     rows = results.metrics["valid"]["overall"]["rows"]
     # Where the validation rows are the ones shown, `_few_rows` covers all but a tiny set.
     if rows < (TINY_SET if split == "valid" else FEW_ROWS):
-        size = counted(rows, results.spec.reporting().row_name)
+        size = counted(rows, results.reporter.row_name)
         yield Remark(
             "plain",
             f"The validation set is small: only {size}. What it chose, such as the weights to keep, is "
