@@ -88,7 +88,7 @@ class Reporter:
         """More tables of a split's scores, for the terminal."""
         return ()
 
-    def summary(self, scores: Scores, split: str) -> Iterable[Table | Remark]:
+    def closing_notes(self, split: str, scores: Scores) -> Iterable[Table | Remark]:
         """What `train` prints after its tables. `scores` are of the test split, or else the validation."""
         if comparison := scores.get("self_training"):  # MOVED: to the classifier's reporter
             from glotfit.report.results import SPLITS

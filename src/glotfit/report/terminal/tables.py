@@ -117,7 +117,7 @@ def print_summary(metrics: dict[str, Any], folder: str, console: Console, spec: 
     for table in agreement_tables(train):
         _print_under_caption(table, console)
     if splits:
-        for part in spec.reporting().summary(metrics[splits[-1]], splits[-1]):
+        for part in spec.reporting().closing_notes(splits[-1], metrics[splits[-1]]):
             if isinstance(part, Table):
                 _print_under_caption(part, console)
             else:

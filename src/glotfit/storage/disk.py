@@ -1,0 +1,186 @@
+"""Writes that a crash cannot leave half done: write aside, sync, rename."""
+
+import ctypes
+import json
+import os
+import re
+import secrets
+import shutil
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from safetensors import SafetensorError
+
+from glotfit.errors import RunError
+
+# A name may have 255 bytes, and a character up to four.
+_KEPT_OF_A_NAME = 50
+_LEFTOVER = re.compile(r"\.(?P<name>.+)\.[0-9a-f]{12}\.partial", re.DOTALL)
+# From the C library: "relative to the current folder", and the flag that makes a rename swap two names.
+_AT_FDCWD = -100
+_SWAP = 2
+
+
+def expand_home(name: str | os.PathLike[str]) -> str:
+    """The name with a leading `~` expanded. One such as `~draft.csv`, which names no user, stays as it is."""
+    return os.path.expanduser(name)  # noqa: PTH111 - Path.expanduser raises for an unknown user
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "glotfit"
+    return Path(os.environ.get("GLOTFIT_CACHE") or default)
+
+
+def aside(path: Path) -> Path:
+    """A hidden name beside `path` that no other file or writer has."""
+    return path.with_name(f".{path.name[:_KEPT_OF_A_NAME]}.{secrets.token_hex(6)}.partial")
+
+
+def is_leftover(name: str) -> bool:
+    return _LEFTOVER.fullmatch(name) is not None
+
+
+def remove_leftovers(folder: Path, name: str | None = None) -> None:
+    """Remove what killed processes wrote aside in `folder`: for the file `name`, or for any."""
+    for path in folder.glob(".*.partial"):
+        match = _LEFTOVER.fullmatch(path.name)
+        if match and (name is None or match["name"] == name[:_KEPT_OF_A_NAME]):
+            remove(path)
+
+
+def sync(path: Path) -> None:
+    if os.name == "nt" and path.is_dir():
+        return  # Windows cannot open a folder
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    if not os.path.lexists(path):
+        return
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+
+
+def check_name(path: Path) -> None:
+    """Raise OSError where nothing could ever be written: in a loop of links, or under too long a name."""
+    with suppress(FileNotFoundError):
+        path.stat()
+
+
+def files_in(folder: Path) -> list[str]:
+    """The names of all files and links under `folder`, relative to it and with forward slashes."""
+    paths = []
+    for parent, folders, files in os.walk(folder):
+        links = [name for name in folders if Path(parent, name).is_symlink()]
+        paths += [Path(parent, name) for name in files + links]
+    return sorted(path.relative_to(folder).as_posix() for path in paths)
+
+
+@contextmanager
+def writing(path: Path | str, fix: str = "Free some space or allow writing there") -> Iterator[None]:
+    """Turn a full disk or a read-only folder into an error that the user can act on."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # a reader that has seen enough, as after `| head`, is no failure
+    except Exception as error:
+        # safetensors and tokenizers report a failed write in exceptions of their own.
+        if not isinstance(error, OSError | SafetensorError) and "os error" not in str(error):
+            raise
+        raise RunError(
+            f"Cannot write {path}: {getattr(error, 'strerror', None) or error}.\n"
+            f"What was saved before is unharmed. {fix}, then repeat the command."
+        ) from None
+
+
+@contextmanager
+def new_file(path: Path, binary: bool = False) -> Iterator[IO[Any]]:
+    """Yield an empty file that takes the place of `path`, with its permissions, once it is whole."""
+    partial = aside(path)
+    with writing(path):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if binary:
+                file: IO[Any] = partial.open("x+b")
+            else:
+                file = partial.open("x", encoding="utf-8", errors="backslashreplace", newline="\n")
+            with file:
+                _copy_mode(path, partial)  # before the content, which may be private
+                yield file
+            sync(partial)
+            partial.replace(path)
+            sync(path.parent)
+        finally:
+            remove(partial)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty folder that takes the place of `path` once it is whole."""
+    partial = aside(path)
+    with writing(path):
+        try:
+            partial.mkdir(parents=True)
+            _copy_mode(path, partial)
+            yield partial
+            file_mode = stat.S_IMODE(partial.stat().st_mode) & 0o666
+            for item in [*partial.rglob("*"), partial]:
+                if item.is_file():
+                    with suppress(OSError):
+                        item.chmod(file_mode)  # safetensors makes files that only their owner can read
+                sync(item)
+            if path.exists():
+                _exchange(partial, path)
+            else:
+                partial.rename(path)
+            sync(path.parent)
+        finally:
+            remove(partial)
+
+
+def _copy_mode(old: Path, new: Path) -> None:
+    # There may be no old one, and some file systems have no permissions.
+    with suppress(OSError):
+        shutil.copymode(old, new)
+
+
+def _exchange(one: Path, other: Path) -> None:
+    """Give each folder the other's name. Linux and macOS do it in one step on their usual file systems."""
+    first = os.fsencode(one)
+    second = os.fsencode(other)
+    with suppress(AttributeError):  # an older C library
+        if sys.platform == "linux":
+            if ctypes.CDLL(None).renameat2(_AT_FDCWD, first, _AT_FDCWD, second, _SWAP) == 0:
+                return
+        elif sys.platform == "darwin" and ctypes.CDLL(None).renamex_np(first, second, _SWAP) == 0:
+            return
+    # Elsewhere the old folder has another name for an instant. It is no leftover, so nothing removes it.
+    old = aside(other).with_suffix(".old")
+    other.rename(old)
+    try:
+        one.rename(other)
+    finally:
+        old.rename(one if other.exists() else other)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with new_file(path) as file:
+        file.write(json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError, RecursionError) as error:
+        reason = getattr(error, "strerror", None) or f"it is damaged ({error})"
+        raise RunError(f"Cannot read {path}: {reason}. Restore it from a copy.") from None

@@ -1,0 +1,158 @@
+"""Where `--out` leads: a file, a folder, a stream or a remote path. Files appear only once whole."""
+
+import os
+import re
+import secrets
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from glotfit.errors import RunError
+from glotfit.runs import remote_journal
+from glotfit.storage import disk
+from glotfit.storage.disk import expand_home
+from glotfit.storage.urls import RemoteFolder, is_url
+
+Out = str | os.PathLike[str]
+
+_DESCRIPTOR = re.compile(r"/dev/std(?P<stream>out|err)|/(dev|proc/self)/fd/(?P<number>\d+)")
+_ANOTHER_OUT = "Choose another --out or free some space"
+
+
+def local_path(out: Out) -> Path | None:
+    """The path on this machine, or None for a remote one."""
+    name = os.fsdecode(out)
+    if name.startswith("file://"):
+        return Path(name.removeprefix("file://"))
+    if is_url(name):
+        return None
+    return Path(expand_home(name))
+
+
+def descriptor_of(out: Out) -> int | None:
+    """The open file of this process that a name such as /dev/stdout stands for."""
+    match = _DESCRIPTOR.fullmatch(os.fsdecode(out))
+    if match is None:
+        return None
+    return int(match["number"]) if match["number"] else {"out": 1, "err": 2}[match["stream"]]
+
+
+@contextmanager
+def output_file(out: Out) -> Iterator[IO[bytes]]:
+    """Yield a binary file for `out`. A stream or a device is written as it goes, and all else at the end."""
+    name = os.fsdecode(out)
+    if not name or name.endswith(("/", os.sep, "/.")) or "\0" in name:
+        raise RunError(f"--out {name!r} does not name a file. Give a file's name, such as predictions.csv.")
+    path = local_path(name)
+    descriptor = descriptor_of(name)
+    if path is None:
+        with _uploaded_file(name) as file:
+            yield file
+    elif descriptor is not None:
+        sys.stdout.flush()
+        # Opening it by name would cut short a log that the shell has opened for appending.
+        with disk.writing(name), os.fdopen(os.dup(descriptor), "wb") as file:
+            yield file
+    else:
+        with _local_file(path) as file:
+            yield file
+
+
+@contextmanager
+def _local_file(path: Path) -> Iterator[IO[bytes]]:
+    with disk.writing(path, _ANOTHER_OUT):
+        target = _through_links(path)
+        if path.is_dir():
+            raise RunError(f"{path} is a folder. Give --out a file, such as {path / 'predictions.csv'}.")
+        if path.exists() and not path.is_file():  # a named pipe or a device
+            with path.open("wb") as file:
+                yield file
+            return
+        if path.exists() and not os.access(path, os.W_OK):
+            raise RunError(f"{path} is read-only. Allow writing to it, or choose another --out.")
+        disk.remove_leftovers(target.parent, target.name)
+    with disk.new_file(target, binary=True) as file:
+        yield file
+
+
+def _through_links(path: Path) -> Path:
+    """The file that is to be replaced. A link to it stays a link."""
+    disk.check_name(path)
+    return path.resolve() if path.is_symlink() else path
+
+
+@contextmanager
+def _uploaded_file(url: str) -> Iterator[IO[bytes]]:
+    parent, _, name = url.rpartition("/")
+    if parent.endswith(":/") and not url.startswith("memory:"):
+        raise RunError(f"--out {url} does not name a file. Add a file's name, as in {url}/predictions.csv.")
+    store = RemoteFolder(parent + "/")
+    aside = f".{name}.{secrets.token_hex(6)}.partial"
+    with store.reaching("write to"):
+        if store.is_folder(name):
+            raise RunError(f"{url} is a folder. Give --out a file, such as {url}/predictions.csv.")
+        store.write(aside, b"")  # so that a wrong path or key is refused before the work
+        store.delete(aside)
+    with tempfile.TemporaryDirectory(prefix="glotfit-") as scratch:
+        copy = Path(scratch, "output")
+        with disk.writing(copy), copy.open("w+b") as file:
+            yield file
+        with store.reaching("write to"):
+            store.upload(copy, aside)
+            store.move(aside, name)
+
+
+def existing_files(out: Out) -> list[str]:
+    """The names of the files under the folder `out`, local or remote."""
+    path = local_path(out)
+    if path is not None:
+        return disk.files_in(path)
+    store = RemoteFolder(os.fsdecode(out))
+    with store.reaching("read"):
+        return sorted(remote_journal.visible_files(store, store.listing()))
+
+
+def read_existing(out: Out, name: str) -> bytes | None:
+    """The content of the file `name` under the folder `out`, or None if there is none."""
+    path = local_path(out)
+    if path is not None:
+        with suppress(OSError):
+            return (path / name).read_bytes()
+        return None
+    store = RemoteFolder(os.fsdecode(out))
+    with store.reaching("read"):
+        source = remote_journal.visible_files(store, store.listing()).get(name)
+        return store.read(source) if source else None
+
+
+@contextmanager
+def output_folder(out: Out) -> Iterator[Path]:
+    """Yield an empty folder that replaces `out` whole. The caller checks that `existing_files` are ours."""
+    path = local_path(out)
+    if path is None:
+        with _uploaded_folder(out) as folder:
+            yield folder
+        return
+    with disk.writing(path, _ANOTHER_OUT):
+        target = _through_links(path).absolute()
+        if path.exists() and not path.is_dir():
+            raise RunError(f"{path} is a file. Give --out a new folder.")
+        disk.remove_leftovers(target.parent, target.name)
+    with disk.new_folder(target) as folder:
+        yield folder
+
+
+@contextmanager
+def _uploaded_folder(out: Out) -> Iterator[Path]:
+    old = existing_files(out)
+    with tempfile.TemporaryDirectory(prefix="glotfit-") as scratch:
+        folder = Path(scratch)
+        with disk.writing(folder):
+            yield folder
+        files = {name: folder / name for name in disk.files_in(folder)}
+        store = RemoteFolder(os.fsdecode(out))
+        with store.reaching("write to"):
+            remote_journal.commit(store, files, [name for name in old if name not in files])
