@@ -1,6 +1,12 @@
-"""Writes the typed keywords of the Python API from the settings' own declarations: python docs/keywords.py"""
+"""Writes the stubs that a user's type checker reads in place of the source: python docs/keywords.py
 
+They spell out every keyword with its type, and import nothing that leads to torch.
+"""
+
+import ast
+import inspect
 import json
+import textwrap
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -8,59 +14,38 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BeforeValidator
 from pydantic.fields import FieldInfo
 
-from glotfit.commands.request import DATA_KEYS
-from glotfit.config import commands
-from glotfit.config.base import Options, field_choices, field_help_with_default
-from glotfit.config.data import DataOptions
-from glotfit.config.students import DistillOptions
-from glotfit.config.train import BackendOptions, DeviceOptions, StopOptions, TrainSettings
-from glotfit.tasks import TASKS, task_spec
+import glotfit
+from glotfit.api.commands import COMMANDS
+from glotfit.config.data import DATA_KEYS
+from glotfit.sklearn import TextClassifier
 
-MODULE = Path(__file__).parent.parent / "src/glotfit/api/keywords.py"
-HEAD = '''\
-"""The keywords of the public functions. Generated from the settings classes: python docs/keywords.py"""
-
+PACKAGE = Path(__file__).parent.parent / "src/glotfit"
+NOTICE = """\
+# Generated from the declarations in api/ and config/: python docs/keywords.py
 # fmt: off
-# ruff: noqa: E501
+# ruff: noqa
+"""
+PACKAGE_IMPORTS = """
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal, TypedDict
+from glotfit._version import __version__
+from glotfit.api.results import Calibration, Check, Comparison, Predictions, Rows, Run, SplitScores
+from glotfit.api.types import Data, Text, Where
+from glotfit.errors import DataError, GlotfitError, Interrupted, ModelError, RunError, SettingsError
+"""
+SKLEARN_IMPORTS = """
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, Self
 
-from glotfit.api.support import Data, Text
-'''
-# Each TypedDict, bases first, and the settings class that it mirrors.
-NAMES: dict[type[Options], str] = {
-    DataOptions: "DataKeywords",
-    DeviceOptions: "DeviceKeywords",
-    commands.ModelOptions: "ModelKeywords",
-    commands.LoadOptions: "LoadKeywords",
-    BackendOptions: "BackendKeywords",
-    StopOptions: "StopKeywords",
-    TrainSettings: "TrainKeywords",
-    commands.ResumeOptions: "ResumeKeywords",
-    commands.EvaluateOptions: "EvaluateKeywords",
-    commands.ScoreOptions: "ScoreKeywords",
-    commands.PredictOptions: "PredictKeywords",
-    commands.ServeOptions: "ServeKeywords",
-    commands.GenerateOptions: "GenerateKeywords",
-    commands.CalibrateOptions: "CalibrateKeywords",
-    commands.AuditOptions: "AuditKeywords",
-    commands.SuggestOptions: "SuggestKeywords",
-    commands.SearchOptions: "SearchKeywords",
-    commands.MineOptions: "MineKeywords",
-    commands.DedupeOptions: "DedupeKeywords",
-    commands.CompareOptions: "CompareKeywords",
-    commands.ExportOptions: "ExportKeywords",
-    DistillOptions: "DistillKeywords",
-}
-# Settings that the functions declare as ordinary parameters.
-PARAMETERS = {
-    TrainSettings: {"data"},
-    commands.GenerateOptions: {"prompt"},
-    commands.SuggestOptions: {"count"},
-    commands.MineOptions: {"source", "target"},
-    commands.ExportOptions: {"format", "out"},
-}
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin  # type: ignore[import-untyped, unused-ignore]
+
+from glotfit import Model
+from glotfit.api.results import Metrics
+from glotfit.api.types import Text, Where
+"""
 
 
 def accepted_types(annotation: Any) -> list[str]:
@@ -97,68 +82,77 @@ def keyword_types(name: str, field: FieldInfo) -> list[str]:
     return types
 
 
-def description(field: FieldInfo) -> str:
-    text = field_help_with_default(field)
-    choices = field_choices(field)
-    if all(choice in (field.description or "") for choice in choices):
-        return text
-    return f"{'|'.join(choices)}: {text}"
+def keyword(name: str, fields: list[FieldInfo]) -> str:
+    union = " | ".join(dict.fromkeys(kind for field in fields for kind in keyword_types(name, field)))
+    if all(field.is_required() for field in fields):
+        return f"{name}: {union}"
+    return f"{name}: {union} | None = None"  # None leaves any setting open
 
 
-def line(name: str, types: list[str], text: str) -> str:
-    union = " | ".join([*dict.fromkeys(types), "None"])  # None leaves any setting open
-    return f"    {name}: Annotated[{union}, {json.dumps(text)}]\n"
+def written_types(function: Any) -> tuple[dict[str, str], str]:
+    """The types of the function's parameters and of its result, as its source spells them."""
+    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
+    types = {}
+    for node in ast.walk(definition.args):
+        if isinstance(node, ast.arg) and node.annotation:
+            is_annotated = ast.unparse(node.annotation).startswith("Annotated[")
+            types[node.arg] = ast.unparse(node.annotation.slice.elts[0] if is_annotated else node.annotation)
+    return types, ast.unparse(definition.returns)
 
 
-def task_lines() -> list[str]:
-    """The settings that only some tasks have. Each description begins with the names of those."""
-    types: dict[str, list[str]] = {}
-    tasks: dict[str, dict[str, list[str]]] = {}  # by setting and description
-    for task in TASKS:
-        for name, field in task_spec(task).settings.model_fields.items():
-            if name not in TrainSettings.model_fields:
-                types.setdefault(name, []).extend(keyword_types(name, field))
-                tasks.setdefault(name, {}).setdefault(description(field), []).append(task)
-    lines = []
-    for name, by_description in tasks.items():
-        texts = [f"[{', '.join(names)}] {text}" for text, names in by_description.items()]
-        lines.append(line(name, types[name], " ".join(texts)))
-    return lines
+def function_stub(function: Any, source: Any = None) -> str:
+    """`source` is the function that declares it, if that is another."""
+    types, result = written_types(source or function)
+    keywords = getattr(function, "keywords", {})
+    parameters = []
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is parameter.KEYWORD_ONLY and not any(line[0] == "*" for line in parameters):
+            parameters.append("*")
+        if name in keywords:
+            parameters.append(keyword(name, list(keywords[name].values())))
+        elif name == "self":
+            parameters.append(name)
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            parameters.append(f"*{name}: {types[name]}")
+        elif parameter.kind is not parameter.VAR_KEYWORD:
+            default = "" if parameter.default is parameter.empty else f" = {parameter.default!r}"
+            parameters.append(f"{name}: {types[name]}{default}")
+    lines = "".join(f"    {line},\n" for line in parameters)
+    # The keywords' help would double the stub, and `help()` has it.
+    docstring = (inspect.getdoc(function) or "").partition("\n\nKeyword Args:")[0]
+    body = textwrap.indent(f'"""{docstring}"""' if docstring else "...", "    ")
+    return f"\ndef {function.__name__}(\n{lines}) -> {result}:\n{body}\n"
 
 
-def typed_dict(options: type[Options]) -> str:
-    ancestors = [other for other in NAMES if other is not options and issubclass(options, other)]
-    # A function's own parameter cannot be one of its keywords too, so no base may bring it.
-    ancestors = [other for other in ancestors if not PARAMETERS.get(options, set()) & set(other.model_fields)]
-    inherited = {name for ancestor in ancestors for name in ancestor.model_fields}
-    bases = [NAMES[base] for base in ancestors if not any(base in other.__mro__[1:] for other in ancestors)]
-    lines = [
-        line(name, keyword_types(name, field), description(field))
-        for name, field in options.model_fields.items()
-        if name not in inherited | PARAMETERS.get(options, set())
-    ]
-    if options is TrainSettings:
-        lines += task_lines()
-    body = "".join(lines) or "    pass\n"
-    return f"\n\nclass {NAMES[options]}({', '.join(bases) or 'TypedDict'}, total=False):\n{body}"
+def class_stub(kind: type, bases: str = "") -> str:
+    body = f'"""{inspect.getdoc(kind)}"""\n'
+    (definition,) = ast.parse(inspect.getsource(kind)).body
+    for node in definition.body:
+        if isinstance(node, ast.AnnAssign):
+            body += f"{ast.unparse(node)}\n"
+        elif isinstance(node, ast.FunctionDef) and (
+            node.name in ("__init__", "__call__") or node.name[0] != "_"
+        ):
+            member = vars(kind)[node.name]
+            body += (
+                f"\n@property{function_stub(member.fget)}"
+                if isinstance(member, property)
+                else function_stub(member)
+            )
+    return f"\nclass {kind.__name__}{bases}:\n{textwrap.indent(body, '    ')}"
 
 
-def estimator_dict() -> str:
-    """A classifier's settings, but for those that name or read data, which comes to `fit` as arrays."""
-    fields = task_spec("classify").settings.model_fields
-    inherited = {*BackendOptions.model_fields, *StopOptions.model_fields}
-    left_out = {*DataOptions.model_fields, *DATA_KEYS, "by", "weight"}
-    lines = [
-        line(name, keyword_types(name, field), description(field))
-        for name, field in fields.items()
-        if name not in inherited | left_out
-    ]
-    return f"\n\nclass EstimatorKeywords(BackendKeywords, StopKeywords, total=False):\n{''.join(lines)}"
-
-
-def module() -> str:
-    return HEAD + "".join(map(typed_dict, NAMES)) + estimator_dict()
+def stubs() -> dict[Path, str]:
+    package = [NOTICE, PACKAGE_IMPORTS, f"\n__all__ = {json.dumps(glotfit.__all__)}\n"]
+    package += [function_stub(getattr(glotfit, name), command.function) for name, command in COMMANDS.items()]
+    package += [function_stub(glotfit.load), class_stub(glotfit.Model)]
+    estimator = class_stub(TextClassifier, "(ClassifierMixin, BaseEstimator)")
+    return {
+        PACKAGE / "__init__.pyi": "".join(package),
+        PACKAGE / "sklearn.pyi": NOTICE + SKLEARN_IMPORTS + estimator,
+    }
 
 
 if __name__ == "__main__":
-    MODULE.write_text(module(), encoding="utf-8")
+    for path, text in stubs().items():
+        path.write_text(text, encoding="utf-8")

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import glotfit
-from glotfit.cli.commands import COMMANDS
+from glotfit.api.commands import COMMANDS
 from glotfit.commands.session import memory_errors
 from tests.support import weight_bytes
 from tests.tiny import labelled_rows

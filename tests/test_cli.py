@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from glotfit.api.commands import COMMANDS
 from glotfit.cli import main
-from glotfit.cli.commands import COMMANDS
 from tests.support import GLOTFIT
 
 

@@ -67,13 +67,14 @@ def test_mypy_rejects_wrong_calls_and_accepts_right_ones_without_reading_torch(t
     expected = [("script.py", str(number), line.split("# ")[1]) for number, line in lines if "# " in line]
     assert found == expected, done.stdout
     assert 'Unexpected keyword argument "epoch"' in done.stdout
-    assert "glotfit/api/keywords.py" in done.stderr
+    assert "glotfit/__init__.pyi" in done.stderr
     assert not re.search(r"site-packages/(torch|transformers|numpy|pydantic)/", done.stderr)
 
 
 def test_the_typed_keywords_are_current():
     generator = runpy.run_path(str(GENERATOR))
-    assert generator["MODULE"].read_text() == generator["module"](), "Run: python docs/keywords.py"
+    for path, text in generator["stubs"]().items():
+        assert path.read_text() == text, "Run: python docs/keywords.py"
 
 
 @pytest.mark.parametrize(
@@ -95,9 +96,9 @@ def test_the_typed_keywords_are_current():
 )
 def test_help_explains_every_keyword(function, options):
     shown = pydoc.render_doc(function, renderer=pydoc.plaintext)
-    assert options.model_fields.keys() <= inspect.signature(function).parameters.keys()
-    for name, field in options.model_fields.items():
-        if name not in ("data", "prompt", "format", "out"):  # ordinary parameters, with words of their own
+    assert options.offered().keys() <= inspect.signature(function).parameters.keys()
+    for name, field in options.offered().items():
+        if name not in ("data", "prompt"):  # ordinary parameters, with words of their own
             assert re.search(f" {name}: .*{re.escape(field_help(field))}", shown), name
 
 

@@ -1,28 +1,19 @@
 """The public names, keywords, flags and config keys. `python -m tests.stored.public` pins new ones."""
 
 import inspect
-from contextlib import suppress
 from pathlib import Path
 
 import glotfit
 import glotfit.sklearn
-from glotfit.cli.commands import COMMANDS
+from glotfit.api.commands import COMMANDS
 from glotfit.cli.flags import Parser
 from glotfit.tasks import TASKS, task_spec
 
 PINNED = Path(__file__).with_name("public.txt")
 
 
-class Listing(Parser):
-    def read(self, arguments):
-        raise StopIteration
-
-
-def parser_of(command, *arguments):
-    parser = Listing(command, "")
-    with suppress(StopIteration):
-        COMMANDS[command](parser, list(arguments))
-    return parser
+def parser_of(command, task=None):
+    return Parser(COMMANDS[command], task)
 
 
 def surface():

@@ -1,27 +1,32 @@
-"""`glotfit.Model`: a trained model as a Python object."""
+"""`glotfit.load` and `glotfit.Model`: a trained model as a Python object."""
 
 from collections.abc import Iterable
-from typing import Any, Unpack
+from typing import Any, cast
 
-from glotfit.api.keywords import (
-    EvaluateKeywords,
-    GenerateKeywords,
-    LoadKeywords,
-    PredictKeywords,
-    ScoreKeywords,
-)
+from glotfit.api.declaration import check_path, showing_progress
+from glotfit.api.functions import takes
 from glotfit.api.results import Predictions, SplitScores
-from glotfit.api.support import Data, Where, checked_path, explain_keywords, private, showing_progress
+from glotfit.api.types import Data, Where
+from glotfit.commands import model
+from glotfit.commands.generate import generate, word_vectors
+from glotfit.commands.predict import predict, predict_probabilities, predict_texts
+from glotfit.config.commands import (
+    EvaluateOptions,
+    GenerateOptions,
+    LoadOptions,
+    PredictOptions,
+    ScoreOptions,
+)
 
 
 class Model:
     """A trained model, as `glotfit.load` gives it. Call it with texts. Threads may share it."""
 
-    def __init__(self, run: Where, **options: Unpack[LoadKeywords]) -> None:
-        checked_path(run, "run")
+    @takes(LoadOptions.offered())
+    def __init__(self, run: Where, **options: Any) -> None:
+        check_path(run, "run")
         with showing_progress():
-            self._loaded = private("commands.model").load(run, options)
-        private("commands.predict")  # so that not even the first call has a module to read
+            self._loaded = model.load(run, LoadOptions.from_user(options))
 
     def __repr__(self) -> str:
         return f"<glotfit.Model: {self.task}, from {self._loaded.run}>"
@@ -36,8 +41,8 @@ class Model:
         """A classifier's labels, in the order of the columns of `predict_proba`. None for other models."""
         return self._loaded.predictor.label_names
 
-    @explain_keywords
-    def __call__(self, texts: Iterable[Any], **options: Unpack[PredictKeywords]) -> Predictions:
+    @takes(PredictOptions.offered())
+    def __call__(self, texts: Iterable[Any], **options: Any) -> Predictions:
         """One result for each text, in order. A string is always a text: never a file, a folder or a URL.
 
         A classifier and a language model give a list of dicts, an embedder one array, and a model that
@@ -47,21 +52,19 @@ class Model:
             texts: one string, or any iterable of them. None, NaN and pandas' NA get an empty result.
                 For a classifier, an item may be a pair of texts, as a 2-tuple
         """
-        return private("commands.predict").predict_texts(self._loaded, texts, options)
+        return predict_texts(self._loaded, texts, options)
 
-    @explain_keywords
-    def predict_proba(self, texts: Iterable[Any], **options: Unpack[EvaluateKeywords]) -> Any:
+    @takes(EvaluateOptions.offered())
+    def predict_proba(self, texts: Iterable[Any], **options: Any) -> Any:
         """A classifier's probabilities: a [texts, labels] numpy array, in the order of `labels`.
 
         Args:
             texts: as for `model(texts)`. An empty one gets a row of NaN
         """
-        return private("commands.predict").predict_probabilities(self._loaded, texts, options)
+        return predict_probabilities(self._loaded, texts, options)
 
-    @explain_keywords
-    def predict(
-        self, data: Data, out: Where | None = None, **options: Unpack[PredictKeywords]
-    ) -> Predictions:
+    @takes(PredictOptions.offered())
+    def predict(self, data: Data, out: Where | None = None, **options: Any) -> Predictions:
         """One result for each row, in order, in the form that `model(texts)` gives.
 
         Args:
@@ -70,19 +73,27 @@ class Model:
                 "-" is standard output
         """
         if out is not None:
-            checked_path(out, "out")
-        return private("commands.predict").predict(self._loaded, data, out, options)
+            check_path(out, "out")
+        return predict(self._loaded, data, out, options)
 
-    @explain_keywords
-    def evaluate(self, data: Data, **options: Unpack[ScoreKeywords]) -> SplitScores:
+    @takes(ScoreOptions.offered())
+    def evaluate(self, data: Data, **options: Any) -> SplitScores:
         """Scores on labelled data: `overall` and `by_lang`, as in metrics.json."""
-        return private("commands.evaluate").evaluate(self._loaded, data, options)
+        from glotfit.commands.evaluate import evaluate  # it imports torch
 
-    @explain_keywords
-    def generate(self, prompt: str = "", **options: Unpack[GenerateKeywords]) -> str:
+        return cast(SplitScores, evaluate(self._loaded, data, options))
+
+    @takes(GenerateOptions.offered())
+    def generate(self, prompt: str = "", **options: Any) -> str:
         """The prompt with a language model's continuation."""
-        return private("commands.generate").generate(self._loaded, prompt, options)
+        return generate(self._loaded, GenerateOptions.from_user({**options, "prompt": prompt}))
 
     def word_vectors(self, sentences: list[list[str]]) -> list[Any]:
         """From a language model: for each sentence, given as its words, a [words, width] numpy array."""
-        return private("commands.generate").word_vectors(self._loaded, sentences)
+        return word_vectors(self._loaded, sentences)
+
+
+@takes(LoadOptions.offered())
+def load(run: Where, **options: Any) -> Model:
+    """The model of a run or of a model folder, local or remote, or the hub's model of this name."""
+    return Model(run, **options)

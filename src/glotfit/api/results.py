@@ -1,13 +1,18 @@
-"""The types of results. Each is a plain dict, the one that the command prints with `--json`.
+"""The types of results. All but `Run` are plain values, which the command prints with `--json`.
 
 `X | Any` stands for a value that is None in some runs: a type checker then knows the keys of X, and does
 not ask for a test in a script whose run always has the value.
 """
 
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NotRequired, TypeAlias, TypedDict
 
 # The task decides: a list of dicts, a [texts, width] array, or a list of strings. None after `out`.
 Predictions: TypeAlias = Any
+
+# What a command that makes a list returns. None after `out`.
+Rows: TypeAlias = list[dict[str, Any]] | Any
 
 # "rows", and the task's scores by name. One that is not defined is None.
 Scores: TypeAlias = dict[str, float | Any]
@@ -40,6 +45,18 @@ class Metrics(TypedDict):
     valid: SplitScores | Any
     test: SplitScores | Any
     warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. It can stand wherever a run's path is asked for."""
+
+    path: Path  # for a remote run, its local mirror
+    metrics: Metrics
+    url: str | None = None  # of a remote run
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
 
 class Finding(TypedDict):

@@ -3,13 +3,16 @@
 import atexit
 import difflib
 import gc
+import json
 import os
 import signal
 import sys
 from contextlib import suppress
+from itertools import takewhile
 
 from glotfit._version import __version__
-from glotfit.cli.commands import COMMANDS
+from glotfit.api.commands import COMMANDS
+from glotfit.api.declaration import Caller, Command, is_main_process
 from glotfit.cli.flags import Parser
 from glotfit.cli.streams import ForgivingStream, forgiving_streams
 from glotfit.errors import DataError, GlotfitError, Interrupted, OutOfMemory, SettingsError, terminate
@@ -17,7 +20,7 @@ from glotfit.terminal import printable
 
 
 def _overview() -> str:
-    commands = "\n".join(f"  {name:<10}{command.__doc__}" for name, command in COMMANDS.items())
+    commands = "\n".join(f"  {name:<10}{command.summary}" for name, command in COMMANDS.items())
     return (
         "usage: glotfit COMMAND ...\n\nTrain multilingual text models from the files you already have.\n\n"
         f"{commands}\n\n`glotfit COMMAND --help` lists a command's options. To begin: glotfit demo"
@@ -31,11 +34,40 @@ def _dispatch(arguments: list[str]) -> None:
     elif name == "--version":
         print(f"glotfit {__version__}")
     elif name in COMMANDS:
-        COMMANDS[name](Parser(f"glotfit {name}", COMMANDS[name].__doc__ or ""), arguments[1:])
+        _run_command(COMMANDS[name], arguments[1:])
     elif near := difflib.get_close_matches(name, COMMANDS, n=1):
         raise SettingsError(f"{name!r} is not a command. Did you mean {near[0]}?")
     else:
         raise SettingsError(f"{name!r} is not a command. See --help.")
+
+
+def _run_command(command: Command, arguments: list[str]) -> None:
+    values = Parser(command, task=next(iter(arguments), None)).read(arguments)
+    caller = Caller(is_shell=True, wants_json=values.pop("json", False))
+    if command.takes_task_settings and is_main_process():
+        _warn_of_spilled_files(arguments, values.get("data", []), caller)
+    result = command.run(values, caller)
+    if caller.wants_json and is_main_process():
+        print(json.dumps(result))
+
+
+def _warn_of_spilled_files(arguments: list[str], data: list[str], caller: Caller) -> None:
+    """A shell expands `--test */test.csv` to several words, and all but the first become training data."""
+    for place, flag in enumerate(arguments):
+        follows_data = any(word in data for word in arguments[:place])
+        if flag not in ("--valid", "--test") or not follows_data:
+            continue
+        spilled = list(takewhile(lambda word: word in data, arguments[place + 2 :]))
+        if not spilled or arguments[place + 1] == "none":
+            continue
+        files = printable(spilled[0])
+        if len(spilled) > 1:
+            files += f" and {len(spilled) - 1:,} more"
+        caller.messages.print(
+            f"Warning: {flag} takes one value, so the training data includes {files}. "
+            f"To score on several files, repeat {flag}, or write data/{{lang}}/file.csv.",
+            style="yellow",
+        )
 
 
 def _run(arguments: list[str], stdout: ForgivingStream) -> None:

@@ -1,14 +1,16 @@
-"""Flags from settings classes. Values stay strings here, and pydantic checks them."""
+"""A command's arguments and flags, from its declaration. Values stay strings until pydantic checks them."""
 
 import argparse
 import difflib
-from collections.abc import Iterable
+import inspect
 from typing import Any, NoReturn, get_origin
 
 from pydantic.fields import FieldInfo
 
+from glotfit.api.declaration import Argument, Command
 from glotfit.config.base import (
     ConfigOnly,
+    IsData,
     Options,
     field_choices,
     field_help,
@@ -19,6 +21,7 @@ from glotfit.config.commands import ModelOptions
 from glotfit.config.data import DataOptions
 from glotfit.config.train import BackendOptions, CorpusOptions, TrainSettings
 from glotfit.errors import SettingsError
+from glotfit.tasks import TASKS, task_spec
 
 _HIDE = "\0"  # no argument can hold it
 _TASK_GROUP = "options of the task"
@@ -36,11 +39,24 @@ _GROUPS: dict[type[Options], str] = {
 class Parser(argparse.ArgumentParser):
     """Raises our own errors, and gives only the values that the user typed."""
 
-    def __init__(self, prog: str, description: str, **options: Any) -> None:
+    def __init__(self, command: Command, task: str | None = None) -> None:
+        """A command that takes a task's settings has those of `task`, or else of all the tasks."""
         # Without abbreviations, a new flag can never change what an old command means.
         super().__init__(
-            prog, description=description, allow_abbrev=False, argument_default=argparse.SUPPRESS, **options
+            f"glotfit {command.name}",
+            description=command.summary,
+            allow_abbrev=False,
+            argument_default=argparse.SUPPRESS,
         )
+        for parameter, argument in command.arguments:
+            self._add_parameter(parameter, argument)
+        if command.has_json:
+            self.add_argument("--json", action="store_true", help="print one JSON object")
+        if command.takes_task_settings:
+            self.usage = "%(prog)s TASK DATA... [options]"
+        arguments = {parameter.name for parameter, _ in command.arguments}
+        fields = _fields(command, task)
+        self._add_options({name: field for name, field in fields.items() if name not in arguments})
 
     def error(self, message: str) -> NoReturn:
         raise SettingsError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
@@ -69,9 +85,23 @@ class Parser(argparse.ArgumentParser):
             self.error(f"{argument} is not an option here; did you mean {near[0]}")
         self.error(f"{argument} is not an option here")
 
-    def add_options(self, classes: Iterable[type[Options]]) -> None:
-        """Add a flag for each setting of these classes, in the groups that --help shows."""
-        fields = {name: field for options in classes for name, field in options.model_fields.items()}
+    def _add_parameter(self, parameter: inspect.Parameter, argument: Argument) -> None:
+        if parameter.default is False:
+            self.add_argument(f"--{parameter.name}", action="store_true", help=argument.help)
+        elif argument.is_flag or parameter.kind is parameter.KEYWORD_ONLY:
+            default = argument.shell_default or argparse.SUPPRESS
+            self.add_argument(
+                f"--{parameter.name}", metavar=argument.metavar, help=argument.help, default=default
+            )
+        else:
+            if parameter.default is parameter.empty:
+                count = "+" if argument.many else None
+            else:
+                count = "*" if argument.many else "?"
+            self.add_argument(parameter.name, metavar=argument.metavar, help=argument.help, nargs=count)
+
+    def _add_options(self, fields: dict[str, FieldInfo]) -> None:
+        """Add a flag for each setting, in the groups that --help shows."""
         groups: dict[str, list[str]] = {_TASK_GROUP: [], _TRAINING_GROUP: []}
         for name, field in fields.items():
             if ConfigOnly not in field.metadata:
@@ -79,7 +109,18 @@ class Parser(argparse.ArgumentParser):
         for title, names in groups.items():
             group = self.add_argument_group(title)
             for name in names:
-                group.add_argument("--" + name.replace("_", "-"), **_argument(fields[name]))
+                group.add_argument("--" + name.replace("_", "-"), **_flag(fields[name]))
+
+
+def _fields(command: Command, task: str | None) -> dict[str, FieldInfo]:
+    if not command.takes_task_settings:
+        return command.options.offered()
+    tasks = [task] if task in TASKS else TASKS
+    fields = {name: field for task in tasks for name, field in task_spec(task).settings.offered().items()}
+    if command.flags:
+        names = {name for options in command.flags for name in options.model_fields}
+        return {name: field for name, field in fields.items() if name in names}
+    return fields
 
 
 def _shown(argument: str) -> str:
@@ -93,11 +134,12 @@ def _group_of(name: str) -> str:
     return _TASK_GROUP
 
 
-def _argument(field: FieldInfo) -> dict[str, Any]:
+def _flag(field: FieldInfo) -> dict[str, Any]:
     if bool in field_types(field):
         return {"action": argparse.BooleanOptionalAction, "help": field_help(field).replace("%", "%%")}
+    repeats = get_origin(field.annotation) is list or IsData in field.metadata
     return {
-        "action": "append" if get_origin(field.annotation) is list else "store",
+        "action": "append" if repeats else "store",
         "metavar": _metavar(field),
         "help": field_help_with_default(field).replace("%", "%%"),
     }

@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from glotfit.commands.request import given
 from glotfit.config.commands import CompareOptions
 from glotfit.errors import SettingsError
 from glotfit.report import comparison
@@ -12,9 +11,8 @@ from glotfit.runs.folder import RunFolder
 from glotfit.runs.results import Results
 
 
-def compare(runs: Sequence[str | os.PathLike[str]], options: dict[str, Any]) -> dict[str, Any]:
+def compare(runs: Sequence[str | os.PathLike[str]], options: CompareOptions) -> dict[str, Any]:
     """Each later run against the first, on the rows that they were all scored on."""
-    parsed = CompareOptions.parse(given(options))
     if len(runs) < 2:
         raise SettingsError("Name at least two runs, as in: glotfit compare runs/first runs/second")
-    return comparison.compare([Results(RunFolder(run).readable()) for run in runs], parsed.split)
+    return comparison.compare([Results(RunFolder(run).readable()) for run in runs], options.split)

@@ -29,7 +29,7 @@ def evaluate_run(
     run: str | os.PathLike[str], data: Any, options: dict[str, Any]
 ) -> tuple[str, dict[str, Any]]:
     """The name of the run's task, and its model's scores."""
-    with _staged(options) as options:
+    with _staged(dict(options.items())) as options:
         return _evaluate_run(run, data, options, _scores)
 
 

@@ -7,26 +7,24 @@ from typing import Any
 import numpy as np
 
 from glotfit.commands.model import LoadedModel, load
-from glotfit.commands.request import given
-from glotfit.config.commands import GenerateOptions
+from glotfit.config.commands import GenerateOptions, LoadOptions
 from glotfit.errors import DataError, SettingsError
 from glotfit.predictor import LanguageModel
 from glotfit.runs.folder import RunFolder
 from glotfit.terminal import excerpt
 
 
-def generate_run(run: str | os.PathLike[str], prompt: str, options: dict[str, Any]) -> str:
+def generate_run(run: str | os.PathLike[str], options: GenerateOptions) -> str:
     """Only glotfit's own models can generate, so a name is never looked up on the hub."""
-    return generate(load(RunFolder(run).model_folder(), {}), prompt, options)
+    return generate(load(RunFolder(run).model_folder(), LoadOptions()), options)
 
 
-def generate(model: LoadedModel, prompt: str, options: dict[str, Any]) -> str:
+def generate(model: LoadedModel, options: GenerateOptions) -> str:
     """The prompt with the model's continuation."""
-    parsed = GenerateOptions.parse(given(options | {"prompt": prompt}))
     language_model = _language_model(model, "generate")
     screen = model.screen()
     with screen.watching(), model.running(model.options, screen):
-        return language_model.generate(parsed, screen.show)
+        return language_model.generate(options, screen.show)
 
 
 def word_vectors(model: LoadedModel, sentences: Iterable[Iterable[str]]) -> list[np.ndarray]:

@@ -3,10 +3,8 @@
 import os
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any
 
 from glotfit.commands.engines import open_engine
-from glotfit.commands.request import given
 from glotfit.config.commands import ServeOptions
 from glotfit.engine.threads import limited_libraries
 from glotfit.errors import SettingsError, missing_extra
@@ -18,13 +16,12 @@ API_KEY_VARIABLE = "GLOTFIT_API_KEY"
 
 def serve(
     run: str | os.PathLike[str],
-    options: dict[str, Any],
+    options: ServeOptions,
     announce: Callable[[str], None],
     owns_process: bool = False,
 ) -> None:
     """`announce` is given the server's URL once it answers."""
-    parsed = ServeOptions.parse(given(options))
-    if parsed.processes not in (None, 1):
+    if options.processes not in (None, 1):
         raise SettingsError(
             "A server is one process. In place of --processes, start several, each with its own --port,\n"
             "behind a load balancer."
@@ -37,20 +34,20 @@ def serve(
 
     screen = Screen()
     # The address comes first, so that one that is taken shows before the model has been loaded.
-    with bound(parsed.host, parsed.port) as listener, limited_libraries(parsed.threads):
+    with bound(options.host, options.port) as listener, limited_libraries(options.threads):
         if api_key is None and not is_loopback(listener):
             message = (
                 f"Whoever can reach this machine can use the model. To ask for a key, set {API_KEY_VARIABLE}."
             )
             screen.show(Notice(message, warning=True))
-        loaded, model = open_engine(run, parsed, screen)
+        loaded, model = open_engine(run, options, screen)
 
         def on_start(url: str) -> None:
             screen.say(f"Serving {model.name} with {model.engine}, in {model.precision}. Ctrl-C stops it.")
             announce(url)
 
         with loaded.session() if owns_process else nullcontext():
-            run_server(Service(model, parsed, api_key), listener, on_start)
+            run_server(Service(model, options, api_key), listener, on_start)
 
 
 def _api_key() -> str | None:

@@ -1,13 +1,16 @@
 """What all settings classes share. A field is declared once: flag, keyword and config key follow."""
 
 import difflib
+import os
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
 
 from glotfit.errors import SettingsError
+
+_SEE_HELP = "The command's --help lists the settings."
 
 
 class ConfigOnly:
@@ -24,12 +27,45 @@ def as_strings(value: Any) -> Any:
 Strings = Annotated[list[str], BeforeValidator(as_strings)]
 
 
+class IsData:
+    """Marks a setting that names data. From Python it may be a table, which the command has to `stage`."""
+
+
+Data = Annotated[Any, IsData]
+
+
 class Options(BaseModel):
     """Validated settings. Field descriptions are the help text."""
 
     model_config = ConfigDict(
         extra="forbid", defer_build=True, coerce_numbers_to_str=True, allow_inf_nan=False
     )
+
+    # Inherited settings that have no effect here. They have no flag and no keyword, and keep their default.
+    unused: ClassVar[frozenset[str]] = frozenset()
+
+    @classmethod
+    def offered(cls) -> dict[str, FieldInfo]:
+        """The settings that the user may give."""
+        return {name: field for name, field in cls.model_fields.items() if name not in cls.unused}
+
+    @classmethod
+    def from_user(cls, values: Mapping[str, Any]) -> Self:
+        """Validate flags or keywords. None leaves a setting open."""
+        values = given(values)
+        if unused := values.keys() & cls.unused:
+            raise SettingsError(f"{min(unused)!r} is not a setting here. {_SEE_HELP}")
+        return cls.parse(values)
+
+    def updated(self, **values: Any) -> Self:
+        """A validated copy with these values."""
+        return self.parse(self.model_dump(exclude_unset=True) | given(values))
+
+    def items(self) -> Any:  # MOVED: the options are typed, so drop `given` and `parse`
+        return [(name, value) for name, value in self if name in self.model_fields_set]
+
+    def get(self, name: str) -> Any:  # MOVED: use the attribute
+        return getattr(self, name)
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], where: str = "") -> Self:
@@ -47,9 +83,9 @@ class Options(BaseModel):
             return str(message)
         name = str(problem["loc"][0])
         if problem["type"] == "extra_forbidden":
-            if near := difflib.get_close_matches(name, cls.model_fields, n=1):
+            if near := difflib.get_close_matches(name, cls.offered(), n=1):
                 return f"{name!r} is not a setting here. Did you mean {near[0]!r}?"
-            return f"{name!r} is not a setting here. The command's --help lists the settings."
+            return f"{name!r} is not a setting here. {_SEE_HELP}"
         if problem["type"] == "missing":
             return f"{cls.spelling(name)} is needed: {cls.model_fields[name].description}."
         return f"{cls.spelling(name)} cannot be {problem['input']!r}: {message[0].lower()}{message[1:]}."
@@ -65,6 +101,15 @@ class Options(BaseModel):
         """Those of `names` whose value is not the default."""
         fields = type(self).model_fields
         return [name for name in names if getattr(self, name) != fields[name].default]
+
+
+def given(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The values that are not None, with paths as strings."""
+    return {
+        name: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for name, value in values.items()
+        if value is not None
+    }
 
 
 def field_types(field: FieldInfo) -> tuple[Any, ...]:

@@ -9,6 +9,8 @@ from glotfit.config.base import Options, Strings
 
 LabelKind = Literal["binary", "multiclass", "multilabel", "regression"]
 
+# The settings that name data.
+DATA_KEYS = ("data", "valid", "test", "unlabelled", "corpus", "qrels")
 # The options that hold for a file of any kind, unlike its format and its columns.
 FILE_LIMITS = {"max_field_mb", "max_nesting", "max_expansion"}
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from glotfit.config.base import Strings
+from glotfit.config.base import Data, Strings
 from glotfit.config.commands import ModelOptions
 from glotfit.config.data import DataOptions, RetrievalOptions
 from glotfit.config.train import BackendOptions, ByOptions, ResolvedSettings, StopOptions, TrainSettings
@@ -51,8 +51,10 @@ class DistillOptions(ModelOptions, StopOptions, BackendOptions, ByOptions, DataO
     """The settings for reading data are for DATA. A run's own data is read as that run read it."""
 
     student: Student = Field(description=_STUDENT_HELP)
-    valid: Strings = Field([], description="labelled validation data, or none; by default the teacher's")
-    test: Strings = Field([], description="labelled test data, or none; by default the teacher's")
+    out: str | None = Field(None, description="the student's run folder; repeating the command resumes it")
+    overwrite: bool = Field(False, description="replace the run that is in the folder")
+    valid: Data = Field([], description="labelled validation data, or none; by default the teacher's")
+    test: Data = Field([], description="labelled test data, or none; by default the teacher's")
     seed: int = Field(0, ge=0, lt=2**32, description="random seed of shuffling, new weights and dropout")
     batch_size: int | None = _as_in_training("batch_size")
     lr: float | None = _as_in_training("lr")
