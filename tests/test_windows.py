@@ -9,8 +9,7 @@ import torch
 
 from glotfit.errors import SettingsError
 from glotfit.tasks.classify.joins import AnyWindow, BestWindows, ExtremeWindows
-from glotfit.tokens import bare_ids
-from glotfit.tokens.pairs import encode_inputs, segments_of
+from glotfit.tokens import bare_ids, encode_inputs, segments_of
 from glotfit.tokens.windows import pair_windows, passage_windows, text_windows
 from tests.pairs import pair_tokenizer
 from tests.tiny import sentence

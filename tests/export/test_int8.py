@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from glotfit.commands.store import open_model
+from glotfit.commands.model_files import open_model
 from glotfit.config.train import DeviceOptions
 from glotfit.data import Row
 from glotfit.engine.runtime import Runtime

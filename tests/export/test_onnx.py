@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import glotfit
-from glotfit.models.sentence import Dense, Normalize, Recipe, write_recipe
+from glotfit.tasks.embed.sentence import Dense, Normalize, Recipe, write_recipe
 from tests.tiny import labelled_rows, parallel_rows
 
 # Batches of 8 and of 1; the last text passes the length limit.

@@ -11,7 +11,7 @@ import pytest
 import transformers
 
 import glotfit
-from glotfit.models.sentence import Normalize, Recipe, write_recipe
+from glotfit.tasks.embed.sentence import Normalize, Recipe, write_recipe
 from tests.support import TINY_LSTM, write_jsonl
 from tests.tiny import labelled_rows, parallel_rows
 

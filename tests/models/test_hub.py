@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 
 import glotfit
 from glotfit.models.loading import hub, pretrained
-from glotfit.models.loading.origin import origin
+from glotfit.models.loading.hub import origin
 from tests.support import TINY_LSTM, contents
 
 NAME = "someone/model"

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import glotfit
-from glotfit.models.sentence import Recipe, write_recipe
+from glotfit.tasks.embed.sentence import Recipe, write_recipe
 from tests.support import TINY_LSTM
 from tests.tiny import labelled_rows, parallel_rows, tagged_rows
 

@@ -49,7 +49,7 @@ class HeldModel:
         return future
 
     def queued(self):
-        return self.server.service.metrics.registry.get_sample_value("te_queue_size")
+        return self.server.service.metrics.get_sample_value("te_queue_size")
 
     def release(self):
         self.gate.set()

@@ -8,27 +8,29 @@ import time
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import filelock
 
 from glotfit._version import __version__
-from glotfit.commands.find_model import find_model
 from glotfit.commands.model import LoadedModel
-from glotfit.config.commands import LoadOptions, PredictOptions, ServeOptions
+from glotfit.commands.model_files import find_model
+from glotfit.config.base import Options
+from glotfit.config.commands import ExportOptions, LoadOptions, PredictOptions, ServeOptions
 from glotfit.data import Row
 from glotfit.data.languages import fits_direction
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import GlotfitError, SettingsError, first_line
 from glotfit.events import Notice
+from glotfit.predictor import TextPredictor, TranslationPredictor
 from glotfit.report.terminal.screen import Screen
-from glotfit.runs import disk
-from glotfit.runs.disk import expand_home
 from glotfit.server.model import Question, ServedModel
+from glotfit.storage import disk
+from glotfit.storage.disk import expand_home
 from glotfit.tasks import task_spec
 
 if TYPE_CHECKING:
-    from glotfit.exporters.format import Format
+    from glotfit.exporters.exporter import Format
 
 # The most tokens taken from the queue at once. More would be no faster, and a newcomer waits for them.
 CPU_BATCH_TOKENS = 2048
@@ -38,10 +40,15 @@ _TRIAL_TEXT = "The parcel came two days late, but the shop answered at once and 
 _TRIAL_REPEATS = 3
 _CACHE_FIX = "Set GLOTFIT_CACHE to a folder that you may write to, or give --engine torch"
 
-Opened = tuple[LoadedModel, ServedModel]
+SomeOptions = TypeVar("SomeOptions", bound=Options)
 
 
-def open_engine(run: str | os.PathLike[str], options: ServeOptions, screen: Screen) -> Opened:
+class ModelOnEngine(NamedTuple):
+    loaded: LoadedModel
+    served: ServedModel  # the same model, as the server sees it
+
+
+def open_engine(run: str | os.PathLike[str], options: ServeOptions, screen: Screen) -> ModelOnEngine:
     """The model on the engine that `options` ask for. It has answered once, so its options are sound."""
     name = _public_name(run)
     if options.engine == "auto":
@@ -75,39 +82,41 @@ def _public_name(run: str | os.PathLike[str]) -> str:
     return path.parent.name if path.name == "model" else path.name
 
 
-def _open(run: str | os.PathLike[str], name: str, options: ServeOptions, screen: Screen) -> Opened:
-    values = options.model_dump(exclude_unset=True)
-    loaded = LoadedModel(run, {key: values[key] for key in values.keys() & LoadOptions.model_fields})
-    for_predicting = PredictOptions.parse(
-        {key: values[key] for key in values.keys() & PredictOptions.model_fields}
-    )
-    loaded.warn_of_other_tasks_options(for_predicting, screen)
-    running = partial(loaded.running, for_predicting, screen)
+def _open(run: str | os.PathLike[str], name: str, options: ServeOptions, screen: Screen) -> ModelOnEngine:
+    loaded = LoadedModel.open(run, _narrowed(options, LoadOptions))
+    predict_options = _narrowed(options, PredictOptions)
+    loaded.warn_of_other_tasks_options(predict_options, screen)
+    running = partial(loaded.running, predict_options, screen)
 
-    engine, precision, batch_tokens = "numpy", "fp32", options.micro_batch_tokens or CPU_BATCH_TOKENS
     runtime: Any
     with running() as runtime:
         if loaded.predictor.uses_torch:
-            engine, precision, batch_tokens = (
-                "torch",
-                runtime.precision,
-                runtime.token_budget(CPU_BATCH_TOKENS),
-            )
-        elif loaded.info.export_format in _EXPORT_ENGINES:
-            engine = loaded.info.export_format
-            precision = "int8" if loaded.info.to_json()["export"].get("int8") else "fp32"
-    model = ServedModel(
-        name, loaded.predictor, loaded.info, for_predicting, running, engine, precision, batch_tokens
+            engine = "torch"
+            precision = runtime.precision
+            batch_tokens = runtime.token_budget(CPU_BATCH_TOKENS)
+        else:
+            engine = loaded.info.export_format if loaded.info.export_format in _EXPORT_ENGINES else "numpy"
+            is_int8 = engine in _EXPORT_ENGINES and loaded.info.to_json()["export"].get("int8")
+            precision = "int8" if is_int8 else "fp32"
+            batch_tokens = options.micro_batch_tokens or CPU_BATCH_TOKENS
+    served = ServedModel(
+        name, loaded.predictor, loaded.info, predict_options, running, engine, precision, batch_tokens
     )
-    _warm_up(model)
-    return loaded, model
+    _warm_up(served)
+    return ModelOnEngine(loaded, served)
+
+
+def _narrowed(options: ServeOptions, kind: type[SomeOptions]) -> SomeOptions:
+    """Those of the options that this other class has too."""
+    return kind.parse(options.model_dump(include=set(kind.model_fields), exclude_unset=True))
 
 
 def _warm_up(model: ServedModel) -> None:
     """Answer one text, so that the first request is as quick as any, and a wrong option stops the command."""
+    predictor = model.predictor
     source, target = model.options.source_lang, model.options.target_lang
-    directions = model.predictor.directions
-    if model.predictor.translates and not directions and not (source and target):
+    directions = predictor.directions if isinstance(predictor, TextPredictor) else ()
+    if isinstance(predictor, TranslationPredictor) and not directions and not (source and target):
         return  # only a request can say what to translate into
     # Where the options leave a choice of languages, requests will make it.
     fitting = (own for own in directions if fits_direction((source, target), own))
@@ -117,17 +126,17 @@ def _warm_up(model: ServedModel) -> None:
 
 def _formats(task: str) -> "list[Format]":
     """The task's export formats that glotfit can run."""
-    exporting = task_spec(task).exporting
-    return [own for own in exporting().writers() if own.name in _EXPORT_ENGINES] if exporting else []
+    exporter = task_spec(task).exporting
+    return [own for own in exporter().writers() if own.name in _EXPORT_ENGINES] if exporter else []
 
 
-def _faster_engine(opened: Opened, options: ServeOptions, screen: Screen) -> Opened | None:
+def _faster_engine(opened: ModelOnEngine, options: ServeOptions, screen: Screen) -> ModelOnEngine | None:
     """Another engine, if one is installed that gives torch's answers, and is faster in a trial."""
     loaded, model = opened
     if model.engine != "torch" or options.plain or not _may_be_beaten(model):
         return None
-    exporting = task_spec(model.info.task).exporting
-    if exporting is None or exporting().exact_options:  # its exports answer alike only under other options
+    exporter = task_spec(model.info.task).exporting
+    if exporter is None or exporter().exact_options:  # its exports answer alike only under other options
         return None
     for own in _formats(model.info.task):
         if not all(map(find_spec, own.modules)):
@@ -138,7 +147,8 @@ def _faster_engine(opened: Opened, options: ServeOptions, screen: Screen) -> Ope
         except GlotfitError as error:  # among them: the export does not answer as the run does
             screen.show(Notice(f"Staying with torch: {first_line(error)}"))
             continue
-        if rival[1].predictor.takes_pairs == model.predictor.takes_pairs and _is_faster(rival[1], model):
+        takes_same_inputs = rival.served.predictor.takes_pairs == model.predictor.takes_pairs
+        if takes_same_inputs and _is_faster(rival.served, model):
             return rival
     return None
 
@@ -149,7 +159,8 @@ def _may_be_beaten(model: ServedModel) -> bool:
 
     with model.running() as executor:
         on_cpu = executor.layout.device.type == "cpu"
-    is_packed = any(isinstance(module, PackedEncoder) for module in model.predictor.network.modules())
+    network = model.predictor.torch_backend.network
+    is_packed = any(isinstance(module, PackedEncoder) for module in network.modules())
     return on_cpu and model.precision == "fp32" and not is_packed
 
 
@@ -169,7 +180,9 @@ def _is_faster(rival: ServedModel, model: ServedModel) -> bool:
     return min(rival_times) < min(own_times)
 
 
-def _open_converted(folder: Path, engine: str, name: str, options: ServeOptions, screen: Screen) -> Opened:
+def _open_converted(
+    folder: Path, engine: str, name: str, options: ServeOptions, screen: Screen
+) -> ModelOnEngine:
     """An exact export of the model in `folder`. It is checked, and kept until the model changes."""
     about = {"task", "label_names", "source_lang", "target_lang"}  # a model from elsewhere may need them
     export_options = options.model_dump(include=about, exclude_unset=True)
@@ -187,14 +200,14 @@ def _open_converted(folder: Path, engine: str, name: str, options: ServeOptions,
             from glotfit.commands.export import export  # it imports torch, which a later start does without
 
             shutil.rmtree(home, ignore_errors=True)  # of an earlier state of the model
-            export(folder, export_options | {"format": engine, "out": out, "check_rows": _CHECK_ROWS})
+            what_to_write = {"format": engine, "out": out, "check_rows": _CHECK_ROWS}
+            export(folder, ExportOptions.from_user(export_options | what_to_write))
         # The export has its task and its labels, and torch's options do not bear on it.
-        unset = (
-            {"task", "label_names", "precision"} if options.precision == "fp32" else {"task", "label_names"}
-        )
-        return _open(
-            out, name, ServeOptions.parse(options.model_dump(exclude=unset, exclude_unset=True)), screen
-        )
+        unset = {"task", "label_names"}
+        if options.precision == "fp32":
+            unset.add("precision")
+        remaining = ServeOptions.parse(options.model_dump(exclude=unset, exclude_unset=True))
+        return _open(out, name, remaining, screen)
     finally:
         lock.release()
 

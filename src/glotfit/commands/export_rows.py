@@ -13,11 +13,11 @@ from glotfit.data import Corpus, Row, load_split
 from glotfit.errors import DataError
 from glotfit.exporters.exporting import Exporting
 from glotfit.predictor import Predictor, fixed_sample
+from glotfit.report.results import SPLITS, Results
 from glotfit.report.terminal.check import print_findings
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.records import ModelInfo
-from glotfit.runs.results import SPLITS, Results
 from glotfit.tasks import task_spec
 
 _MADE_UP_TEXTS = [

@@ -1,32 +1,25 @@
-"""A model in memory. `predict`, `evaluate` and `generate` bring it their inputs.
+"""A model in memory. `predict`, `evaluate`, `generate` and `serve` bring it their inputs.
 
-torch is imported only for a model that uses it, which an export for ONNX does not.
+This module does not import torch, as an export answers without it. `torch_model.py` is for all other models.
 """
 
 import os
 import threading
+from abc import ABC, ABCMeta, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
-from glotfit.commands.find_model import FoundModel, find_model
-from glotfit.commands.request import given
-from glotfit.config.base import Options
+from glotfit.commands.model_files import FoundModel, find_model
+from glotfit.config.base import Options, given
 from glotfit.config.commands import EvaluateOptions, LoadOptions, task_only_options
 from glotfit.config.train import DeviceOptions
 from glotfit.engine.distributed.group import Group, join_group, launched
 from glotfit.engine.serial import SerialExecutor
-from glotfit.engine.threads import (
-    default_threads,
-    limited_libraries,
-    torch_threads,
-    usable_cores,
-    using_threads,
-)
+from glotfit.engine.threads import default_threads, limited_libraries
 from glotfit.errors import SettingsError
 from glotfit.events import Notice
 from glotfit.models.backends import Executor
-from glotfit.models.loading.origin import UNCHANGED
 from glotfit.predictor import Predictor
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.records import ModelInfo
@@ -34,30 +27,47 @@ from glotfit.runs.records import ModelInfo
 CallOptions = TypeVar("CallOptions", bound=EvaluateOptions)
 
 
-class LoadedModel:
-    """A predictor, the device that it runs on, and the processes that share its work."""
+class _Opening(ABCMeta):  # MOVED: use LoadedModel.open(run, options)
+    def __call__(cls, *arguments: Any) -> Any:
+        return LoadedModel.open(*arguments) if cls is LoadedModel else super().__call__(*arguments)
 
-    def __init__(self, run: str | os.PathLike[str], options: dict[str, Any], group: Group | None = None):
-        self.options = LoadOptions.parse(given(options))
-        self.run = os.fsdecode(run)
-        self.group = group or Group()
-        screen = self.screen()
-        with screen.watching():
-            found = find_model(run, self.options, screen.say)
-        standalone = found.open_standalone(self.options.threads or default_threads())
-        self.predictor, self.info = standalone or _open_in_torch(found, self.options)
-        self._found = found
+
+class LoadedModel(ABC, metaclass=_Opening):
+    """A predictor, the options that it was loaded with, and the processes that share its work."""
+
+    def __init__(
+        self, found: FoundModel, predictor: Predictor, info: ModelInfo, options: LoadOptions, group: Group
+    ) -> None:
+        self.run = found.name
         self.folder = found.folder
-        self._placed: tuple[dict[str, Any], Executor] | None = None  # for the options of the latest call
+        self.predictor = predictor
+        self.info = info
+        self.options = options
+        self.group = group
         self._turn = threading.RLock()
-        self._cores = usable_cores()  # so that no call has to read the quota
+
+    @staticmethod
+    def open(run: str | os.PathLike[str], options: LoadOptions, group: Group | None = None) -> "LoadedModel":
+        """Find the model's files, and open them on their engine."""
+        if isinstance(options, dict):  # MOVED: pass LoadOptions
+            options = LoadOptions.parse(given(options))
+        group = group or Group()
+        screen = Screen(quiet=not group.leads)
+        with screen.watching():
+            found = find_model(run, options, screen.say)
+        if standalone := found.open_standalone(options.threads or default_threads()):
+            predictor, info = standalone
+            return StandaloneModel(found, predictor, info, options, group)
+        from glotfit.commands.torch_model import TorchModel
+
+        return TorchModel(found, options, group)
 
     def __getstate__(self) -> dict[str, Any]:
         """A lock cannot be pickled or copied."""
         return vars(self) | {"_turn": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _turn=threading.RLock(), _cores=usable_cores())
+        vars(self).update(state, _turn=threading.RLock())
 
     def screen(self) -> Screen:
         """For the messages of one call. Only the first process shows them."""
@@ -79,89 +89,37 @@ class LoadedModel:
         ignored = [name for name in task_only_options(options) if name not in self.predictor.own_options]
         warn_ignored(options, ignored, f"this model's task, {self.info.task}, has no use for it", screen)
 
-    @contextmanager
-    def running(self, options: DeviceOptions, screen: Screen) -> Iterator[Executor]:
-        """The model on the device that `options` name. Threads take turns, as a call may move the weights."""
-        with self._turn, self._memory_errors(), self._threads(options):
-            yield self.place(options, screen)
-
-    def _threads(self, options: DeviceOptions) -> AbstractContextManager[None]:
-        if not self.predictor.uses_torch:
-            return nullcontext()
-        return torch_threads(options.threads, self._cores)
-
-    def _memory_errors(self) -> AbstractContextManager[None]:
-        if not self.predictor.uses_torch:
-            return nullcontext()
-        from glotfit.commands.session import memory_errors
-
-        return memory_errors()
+    @abstractmethod
+    def running(self, options: DeviceOptions, screen: Screen) -> AbstractContextManager[Executor]:
+        """Encloses each use of the predictor. Threads take turns, as a call may move the weights."""
 
     def session(self) -> AbstractContextManager[None]:
         """For a command that has the process to itself: set it up for this model's work."""
-        if not self.predictor.uses_torch:
-            return nullcontext()
-        from glotfit.commands.session import model_session
-
-        return model_session()
+        return nullcontext()
 
     def workers_to_start(self, options: DeviceOptions) -> int:
         """For `--processes`. 0 if this process does the work itself."""
-        if not self.predictor.uses_torch:
-            return 0
-        from glotfit.engine.distributed.launch import workers_to_start
+        return 0
 
-        return workers_to_start(options.processes)
 
-    def place(self, options: DeviceOptions, screen: Screen) -> Executor:
-        """Move the weights to their device and build its kernels, unless that has been done."""
-        if not self.predictor.uses_torch:
-            ignored = ["precision", "plain", "processes"]
-            if options.device != "cpu":
-                ignored.append("device")
+class StandaloneModel(LoadedModel):
+    """A model that runs without torch: an export, or a static model."""
+
+    @contextmanager
+    def running(self, options: DeviceOptions, screen: Screen) -> Iterator[Executor]:
+        ignored = ["precision", "plain", "processes"]
+        if options.device != "cpu":
+            ignored.append("device")
+        with self._turn:
             if options.threads != self.options.threads:
                 warn_ignored(options, ["threads"], "give it to glotfit.load, which starts them", screen)
             warn_ignored(options, ignored, "this model runs without torch, as it is and on the CPU", screen)
-            return SerialExecutor(options.micro_batch_tokens or self.predictor.batch_tokens)
-        if options.precision == "auto" and (self.info.base or {}).get(UNCHANGED):
-            # A model that glotfit did not train is to answer as it does in its own library.
-            options = options.model_copy(update={"precision": "fp32"})
-        placement = options.model_dump(include=set(DeviceOptions.model_fields))
-        if self._placed is None or self._placed[0] != placement:
-            self._placed = None  # in case the move fails halfway
-            self._placed = placement, self._moved(options, screen)
-        return self._placed[1]
-
-    def _moved(self, options: DeviceOptions, screen: Screen) -> Executor:
-        """If the fast path fails its check on the device, the model is opened again on the plain one."""
-        from glotfit.engine.runtime import Runtime
-        from glotfit.engine.self_check import fallback_notice, prove_fast_path
-        from glotfit.models.packed.prepacked import prepack
-
-        runtime = Runtime(options, self.group)
-        runtime.adapt(self.predictor, screen.show)
-        if fault := prove_fast_path(self.predictor, runtime, screen.show, learns=False):
-            screen.show(fallback_notice(fault, runtime))
-            self.predictor, _ = _open_in_torch(self._found, self.options.model_copy(update={"plain": True}))
-        if runtime.device.type == "cpu":
-            prepack(self.predictor.network)
-        self.predictor.network.to(runtime.layout.device).eval()
-        return runtime
+            yield SerialExecutor(options.micro_batch_tokens or self.predictor.backend.batch_tokens)
 
 
-def _open_in_torch(found: FoundModel, options: LoadOptions) -> tuple[Predictor, ModelInfo]:
-    from glotfit.commands.session import memory_errors
-    from glotfit.engine import xla_device
-    from glotfit.engine.process import private_random_state
-    from glotfit.models.loading.pretrained import quiet_libraries
-
-    with quiet_libraries(), memory_errors(), private_random_state(), using_threads(options.threads):
-        return found.open(plain=options.plain or xla_device.is_meant(options.device))
-
-
-def load(run: str | os.PathLike[str], options: dict[str, Any]) -> LoadedModel:
+def load(run: str | os.PathLike[str], options: LoadOptions) -> LoadedModel:
     """A model that is ready to answer, so that a call with texts has no file left to read."""
-    model = LoadedModel(run, options)
+    model = LoadedModel.open(run, options)
     with model.running(model.options, model.screen()):
         return model
 
@@ -171,7 +129,7 @@ def shared_model(run: str | os.PathLike[str], options: LoadOptions) -> Iterator[
     """The run's model, with its work shared among the processes of a job if this is one of them."""
     for_loading = options.model_dump(include={"plain", "device", "threads", "task", "label_names"})
     with join_group() as group, limited_libraries(options.threads):
-        yield LoadedModel(run, for_loading, group)
+        yield LoadedModel.open(run, LoadOptions.parse(for_loading), group)
         group.gather(None)  # no process leaves before the first has written the results
 
 

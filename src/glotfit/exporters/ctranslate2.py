@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from glotfit.errors import ModelError
-from glotfit.exporters.format import Format
+from glotfit.exporters.exporter import Format
 
 CTRANSLATE2 = Format("ctranslate2", modules=("ctranslate2",), has_int8=True)
 

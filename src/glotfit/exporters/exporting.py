@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Generic
 from glotfit.config.commands import ExportOptions
 from glotfit.data import Row
 from glotfit.exporters import hf
-from glotfit.exporters.format import Exported, ExportJob, Format, TaskPredictor
+from glotfit.exporters.exporter import ExportJob, Format, TaskPredictor
+from glotfit.exporters.format import Exported
 from glotfit.exporters.trim import Trimmable
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo

@@ -4,7 +4,7 @@ import io
 import zipfile
 from pathlib import Path
 
-from glotfit.exporters.format import Format, SingleFile
+from glotfit.exporters.exporter import Format, SingleFile
 from glotfit.models.recurrent import flair
 
 

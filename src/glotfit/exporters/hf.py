@@ -3,8 +3,11 @@
 import shutil
 from typing import Any
 
-from glotfit.exporters.exporter import HF  # noqa: F401
-from glotfit.exporters.format import Exported, ExportJob, StandIn
+from glotfit.exporters.exporter import (
+    HF,  # noqa: F401
+    ExportJob,
+)
+from glotfit.exporters.format import Exported, StandIn
 from glotfit.tasks import task_spec
 
 

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from glotfit.errors import ModelError, first_line
-from glotfit.exporters.format import Format, Quantizations, run_snippet
+from glotfit.exporters.exporter import Format, Quantizations
+from glotfit.exporters.format import run_snippet
 from glotfit.models.quantized import int8_rows
 
 ONNX = Format("onnx", modules=("onnx", "onnxruntime", "onnxscript"), has_int8=True)

@@ -21,8 +21,8 @@ from glotfit.exporters import vocabulary
 from glotfit.models.loading import pretrained
 from glotfit.models.static.network import StaticNetwork
 from glotfit.progress import track
-from glotfit.runs import disk
 from glotfit.runs.records import MODEL_INFO
+from glotfit.storage import disk
 
 _WEIGHT_FILES = "model*.safetensors"
 # The weights that have a row for each token.

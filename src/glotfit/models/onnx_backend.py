@@ -9,7 +9,7 @@ import numpy as np
 
 from glotfit.errors import missing_extra, unreadable_export
 from glotfit.models.backends import Backend, Executor
-from glotfit.tokens.pairs import segments_of
+from glotfit.tokens import segments_of
 from glotfit.tokens.standalone import StandaloneTokenizer
 
 MODEL_FILE = "model.onnx"

@@ -12,11 +12,11 @@ from glotfit._version import __version__
 from glotfit.errors import GlotfitError, OutOfMemory
 from glotfit.server.errors import Refusal, invalid_status
 from glotfit.server.gate import Gate
-from glotfit.server.routes import embedding, libretranslate, openai, own, reranking, scoring, status
+from glotfit.server.routes import libretranslate, openai, own, tei
 from glotfit.server.service import Service
 
 # Each adds the routes of one protocol, if the model can answer them.
-PROTOCOLS = (own, status, scoring, embedding, reranking, openai, libretranslate)
+PROTOCOLS = (own, tei, openai, libretranslate)
 # What a model must be for each path that only some models have.
 _NEEDS = {
     "/": "a classifier or an embedder",

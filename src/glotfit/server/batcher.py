@@ -10,10 +10,13 @@ from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Any
 
+from prometheus_client import CollectorRegistry, Gauge, Histogram
+
 from glotfit.data import Row
 from glotfit.server.errors import Refusal
-from glotfit.server.metrics import Metrics
 from glotfit.server.model import Question, ServedModel
+
+_POWERS_OF_TWO = [2**exponent for exponent in range(16)]
 
 
 @dataclass
@@ -51,13 +54,20 @@ _Part = tuple[_Job, list[Row]]
 class Batcher:
     """`answer` and `refuse_if_full` are for the event loop. The rest runs in the model's thread."""
 
-    def __init__(self, model: ServedModel, max_queue: int, metrics: Metrics) -> None:
+    def __init__(self, model: ServedModel, max_queue: int, metrics: CollectorRegistry) -> None:
         self._model = model
         self._max_queue = max_queue
-        self._metrics = metrics
         self._accepted = 0  # texts that have no answer yet
         self._arrivals: SimpleQueue[_Job | None] = SimpleQueue()  # None ends the thread
-        metrics.queue.set_function(lambda: self._accepted)
+
+        queue = Gauge("te_queue_size", "Texts that are accepted and not yet answered", registry=metrics)
+        queue.set_function(lambda: self._accepted)
+        self._batch_texts = Histogram(
+            "te_batch_next_size", "Texts in a batch", buckets=_POWERS_OF_TWO, registry=metrics
+        )
+        self._batch_tokens = Histogram(
+            "te_batch_next_tokens", "Tokens in a batch", buckets=_POWERS_OF_TWO, registry=metrics
+        )
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -124,8 +134,8 @@ class Batcher:
             batch.append((job, job.rows[first:end]))
         waiting.extendleft(reversed(passed_over))
         if batch:
-            self._metrics.batch_texts.observe(sum(len(rows) for _, rows in batch))
-            self._metrics.batch_tokens.observe(tokens)
+            self._batch_texts.observe(sum(len(rows) for _, rows in batch))
+            self._batch_tokens.observe(tokens)
         return batch
 
     def _count_tokens(self, job: _Job) -> None:
@@ -150,14 +160,14 @@ class Batcher:
                 batch[0][0].fail(error)
                 return
         else:
-            _deal(batch, list(results))
+            _distribute(batch, list(results))
             return
         # Each request alone, so that only the one at fault fails.
         for part in batch:
             self._run([part])
 
 
-def _deal(batch: list[_Part], results: list[Any]) -> None:
+def _distribute(batch: list[_Part], results: list[Any]) -> None:
     """Give each job its own rows' results."""
     start = 0
     for job, rows in batch:

@@ -53,10 +53,9 @@ class Gate:
             failure = Refusal(500, "The server failed on this request. Its log says where.")
             await failure.response(path)(scope, receive, send_and_note)
 
-        metrics = self._service.metrics
-        metrics.requests.labels(path if path in self._paths else "other", status).inc()
+        self._service.request_count.labels(path if path in self._paths else "other", status).inc()
         if scope["method"] == "POST" and status == 200:
-            metrics.seconds.observe(time.perf_counter() - began)
+            self._service.request_seconds.observe(time.perf_counter() - began)
 
     async def _pass_on(self, request: Request, send: Send) -> None:
         path = request.scope["path"]

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from glotfit.config.commands import PredictOptions
 from glotfit.data import Row
 from glotfit.models.backends import Executor
-from glotfit.predictor import Predictor
+from glotfit.predictor import LabelPredictor, Predictor
 from glotfit.runs.records import ModelInfo
 
 
@@ -41,16 +41,17 @@ class ServedModel:
         """One result for each row: a dict of `predict`'s columns, or an array of a number for each label."""
         options = self._options(question)
         with self.running() as executor:
+            if question.output == "columns":
+                return [columns for _, columns in self.predictor.predict(rows, executor, options, _ignore)]
+            assert isinstance(self.predictor, LabelPredictor)  # only its routes ask the other questions
             if question.output == "probabilities":
-                return list(self.predictor.probabilities(rows, executor, options, _unheard))
-            if question.output == "raw_outputs":
-                return list(self.predictor.raw_outputs(rows, executor, options))
-            return [columns for _, columns in self.predictor.predict(rows, executor, options, _unheard)]
+                return list(self.predictor.probabilities(rows, executor, options, _ignore))
+            return list(self.predictor.raw_outputs(rows, executor, options))
 
     def _options(self, question: Question) -> PredictOptions:
         asked = {"prompt_name": question.prompt_name, "top_k": question.top_k}
         return self.options.model_copy(update={name: value for name, value in asked.items() if value})
 
 
-def _unheard(notice: object) -> None:
+def _ignore(notice: object) -> None:
     """A notice is about a whole batch. Each request learns of its own cut texts from `token_counts`."""

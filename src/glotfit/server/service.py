@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from starlette.responses import Response
 
 from glotfit.config.commands import ServeOptions
@@ -12,7 +13,6 @@ from glotfit.data.rows.row import UNDETERMINED, text_row
 from glotfit.errors import DataError
 from glotfit.server.batcher import Answer, Batcher
 from glotfit.server.errors import Refusal, json_response
-from glotfit.server.metrics import Metrics
 from glotfit.server.model import ServedModel
 
 # A text, or a pair of texts.
@@ -25,7 +25,16 @@ class Service:
         self.predictor = model.predictor
         self.options = options
         self.api_key = api_key
-        self.metrics = Metrics()
+
+        # What /metrics reports. The names are those that text-embeddings-inference's dashboards read.
+        self.metrics = CollectorRegistry()
+        ProcessCollector(registry=self.metrics)
+        self.request_count = Counter(
+            "te_request_count", "Requests", ["route", "status"], registry=self.metrics
+        )
+        self.request_seconds = Histogram(
+            "te_request_duration", "Seconds until a text's answer", registry=self.metrics
+        )
         self.batcher = Batcher(model, options.max_queue, self.metrics)
 
     @property

@@ -18,8 +18,7 @@ from glotfit.events import Notice
 from glotfit.models.backends import Executor
 from glotfit.predictor import BLOCK_ROWS
 from glotfit.runs.records import find_model_info
-from glotfit.tokens import Cuts
-from glotfit.tokens.pairs import segments_of, with_segments
+from glotfit.tokens import Cuts, segments_of, with_segments
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -7,8 +7,7 @@ from itertools import chain, islice, zip_longest
 from typing import Any
 
 from glotfit.errors import SettingsError
-from glotfit.tokens import bare_ids, call_tokenizer
-from glotfit.tokens.pairs import with_segments
+from glotfit.tokens import bare_ids, call_tokenizer, with_segments
 
 # The share of a window that the next one repeats. A passage of up to this length is whole in some window.
 OVERLAP = 0.5

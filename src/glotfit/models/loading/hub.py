@@ -1,4 +1,4 @@
-"""From what the user typed after `--model` to a local folder."""
+"""From what the user typed after `--model` to a local folder, and where that model came from."""
 
 import os
 import textwrap
@@ -6,20 +6,36 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
 from glotfit.errors import ModelError
 from glotfit.progress import phase
-from glotfit.runs.disk import expand_home
 from glotfit.runs.folder import RunFolder
-from glotfit.runs.records import find_export_info, find_model_info
+from glotfit.runs.records import ModelInfo, find_export_info, find_model_info
 from glotfit.runs.remote import local_copy
-from glotfit.runs.urls import is_url
+from glotfit.storage.disk import expand_home
+from glotfit.storage.urls import is_url
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.codes", "README.md"]
 _SAFETENSORS = "model*.safetensors"
 _PICKLED_WEIGHTS = "pytorch_model*.bin"
 # Of a repository's subfolders, only the numbered modules of sentence-transformers are wanted.
 _OTHER_FOLDERS = "[!0-9]*/*"
+
+# A key of `base` in glotfit.json: the model is that starting model itself, with no training.
+UNCHANGED = "unchanged"
+
+# As their cards state. Other tools cache a model without its card.
+_LICENCES = {
+    DEFAULT_ENCODER: "apache-2.0",
+    "google-t5/t5-small": "apache-2.0",
+    "google/flan-t5-base": "apache-2.0",
+    "google/mt5-base": "apache-2.0",
+    "FacebookAI/xlm-roberta-base": "mit",
+    "FacebookAI/xlm-roberta-large": "mit",
+    "facebook/m2m100_418M": "mit",
+}
 
 
 def find_local(name: str) -> Path | None:
@@ -99,3 +115,40 @@ def _snapshot(name: str, patterns: list[str], ignored: str | None = _OTHER_FOLDE
         raise ModelError(
             f"Cannot get the model {name!r}: it is no local folder, and the hub gave: {reason}\n{advice}"
         ) from None
+
+
+def origin(model: str, folder: Path | None) -> dict[str, Any]:
+    """For the card: `name`, `license`, and `base_model` if the name is the hub's.
+
+    An earlier run passes on its own.
+    """
+    if model == RECURRENT:
+        return {"name": None}
+    licence = _LICENCES.get(model)
+    if folder:
+        info = find_model_info(folder)
+        if info and info.base:
+            return {key: value for key, value in info.base.items() if key != UNCHANGED}
+        licence = stated(folder, "license") or licence
+    if is_url(model) or Path(model).is_absolute():
+        return {"name": Path(model).name, "base_model": None, "license": licence}
+    return {"name": model, "base_model": model, "license": licence}
+
+
+def is_unchanged(info: ModelInfo) -> bool:
+    """Whether the model is its starting model itself, which glotfit did not train."""
+    return bool(info.base and info.base.get(UNCHANGED))
+
+
+def stated(folder: Path, key: str) -> str | None:
+    """What the front matter of the model's card says under `key`."""
+    from huggingface_hub import ModelCard
+
+    try:
+        text = (folder / "README.md").read_text(encoding="utf-8-sig")
+        if not text.startswith("---"):
+            return None  # `ModelCard` would log a warning
+        value = ModelCard(text, ignore_metadata_errors=True).data.get(key)
+    except Exception:  # a foreign card can fail in any way, and a model works without one
+        return None
+    return value if isinstance(value, str) else None

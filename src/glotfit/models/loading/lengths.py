@@ -8,8 +8,8 @@ from glotfit.config.train import TrainSettings
 from glotfit.errors import SettingsError
 from glotfit.models.loading.pretrained import load_config
 from glotfit.models.packed.families import first_position
-from glotfit.runs import disk
 from glotfit.runs.records import find_model_info
+from glotfit.storage import disk
 
 _UNLIMITED = 10**9  # a tokenizer that has no limit states a huge one
 _USUAL_LIMIT = 512  # for a model that states none

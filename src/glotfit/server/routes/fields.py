@@ -1,9 +1,9 @@
 """Fields that several protocols' requests have."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, WrapValidator
+from pydantic import Field, WrapValidator
 
 # A text alone in a list, or a pair of texts.
 OneOrTwo = Annotated[list[str], Field(min_length=1, max_length=2)]
@@ -27,16 +27,3 @@ Texts = Annotated[str | list[str], described_as("a text or a list of texts")]
 
 def as_list(texts: str | list[str]) -> list[str]:
     return [texts] if isinstance(texts, str) else texts
-
-
-class Truncation(BaseModel):
-    """What every request of text-embeddings-inference may say of long texts."""
-
-    truncate: bool | None = Field(None, description="With false, a text that is too long is refused.")
-    truncation_direction: Literal["Right", "right", "Left", "left"] = Field(
-        "Right", description="Texts are cut as in training. With Left, one that is too long is refused."
-    )
-
-    @property
-    def may_cut(self) -> bool:
-        return self.truncate is not False and self.truncation_direction.lower() == "right"

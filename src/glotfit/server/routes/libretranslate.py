@@ -7,6 +7,7 @@ from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel, Field
 
 from glotfit.data.languages import english_name, fits_direction
+from glotfit.predictor import Direction, TranslationPredictor
 from glotfit.server.errors import TRANSLATE_PATH, Error, Refusal, documented_errors, json_response
 from glotfit.server.gate import bearer_key
 from glotfit.server.model import Question
@@ -39,7 +40,7 @@ class SourceLanguage(BaseModel):
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
-    if not service.predictor.translates:
+    if not isinstance(service.predictor, TranslationPredictor):
         return
     directions = service.predictor.known_directions
     languages = _languages(directions)
@@ -99,7 +100,7 @@ async def _fields(request: Request) -> dict[str, Any]:
     return fields
 
 
-def _languages(directions: Sequence[tuple[str, str]]) -> list[dict[str, Any]]:
+def _languages(directions: Sequence[Direction]) -> list[dict[str, Any]]:
     """Clients offer only the languages that are listed, so one that is only a target is listed too."""
     targets: dict[str, list[str]] = {}
     for source, target in directions:

@@ -8,9 +8,10 @@ from fastapi import FastAPI, Response
 from pydantic import BaseModel, Field
 
 from glotfit.metrics.geometry import unit
+from glotfit.predictor import VectorPredictor
 from glotfit.server.errors import OpenAIError, documented_errors, json_response
-from glotfit.server.routes.embedding import EmbedOptions, check_dimensions, embedded
 from glotfit.server.routes.fields import as_list, described_as
+from glotfit.server.routes.tei import EmbedOptions, check_dimensions, embedded
 from glotfit.server.service import Service, answered
 
 _TAG = "OpenAI"
@@ -44,7 +45,8 @@ class EmbeddingsResponse(BaseModel):
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
-    if not service.predictor.vector_width:
+    predictor = service.predictor
+    if not isinstance(predictor, VectorPredictor):
         return
     errors = documented_errors(OpenAIError)
     listed = {"id": service.model.name, "object": "model", "created": int(time.time()), "owned_by": "glotfit"}
@@ -52,7 +54,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/embeddings", response_model=EmbeddingsResponse, responses=errors, tags=[_TAG])
     async def embeddings(request: EmbeddingsRequest) -> Response:
         """A vector of length 1 for each text."""
-        check_dimensions(service, request.dimensions)
+        check_dimensions(predictor, request.dimensions)
         options = EmbedOptions.model_construct(prompt_name=request.prompt_name)
         vectors, answer = await embedded(service, as_list(request.input), "input", options)
         encoded: list[Any] = list(unit(vectors[:, : request.dimensions]))
