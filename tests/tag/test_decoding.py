@@ -17,7 +17,7 @@ from glotfit.config.commands import EvaluateOptions
 from glotfit.data import load_split
 from glotfit.tasks.tag.data import READING
 from glotfit.tasks.tag.decoding import Decoder, Emissions, TagSet
-from glotfit.tasks.tag.lstm_network import crf_losses
+from glotfit.tasks.tag.lstm import crf_losses
 from glotfit.tasks.tag.pieces import windows
 from glotfit.tasks.tag.predictor import Tagger
 from glotfit.tasks.tag.scores import mistakes
@@ -32,7 +32,7 @@ class ScriptedTagger(Tagger):
     """Its logits for each word are given."""
 
     def __init__(self, logits):
-        super().__init__(TagSet(TAGS, plain=False), 32)
+        super().__init__(None, None, TagSet(TAGS, plain=False), 32)
         self.logits = logits
 
     def emissions(self, texts, executor):

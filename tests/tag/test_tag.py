@@ -17,7 +17,8 @@ from glotfit.cli import main
 from glotfit.errors import ModelError, SettingsError
 from glotfit.tasks.tag.char_models import CharModels
 from glotfit.tasks.tag.decoding import TagSet
-from glotfit.tasks.tag.pieces import PieceTagger
+from glotfit.tasks.tag.features import FeatureReader, learn_vocabulary
+from glotfit.tasks.tag.pieces import PieceReader
 from glotfit.tasks.tag.words import Words
 from tests.support import (
     assert_resumes_exactly,
@@ -214,9 +215,9 @@ def test_the_report_marks_mistakes_and_compare_pairs_the_rows(transformer, folde
 
 def test_vectors_are_those_of_the_language_models(char_models, folder):
     texts = ["red cat " * 30 + "sings", "dog"]
-    ours = CharModels.read(list(map(str, char_models))).vectors(
-        list(map(Words.of, texts)), torch.device("cpu")
-    )
+    networks = CharModels.read(list(map(str, char_models)))
+    reader = FeatureReader(learn_vocabulary([]), networks.infos)
+    ours = networks.vectors([reader.read(Words.of(text)) for text in texts], torch.device("cpu"))
     sentences = [text.split() for text in texts]
     theirs = [glotfit.load(folder / name).word_vectors(sentences) for name in ("forward", "backward")]
     for own, *parts in zip(ours, *theirs, strict=True):
@@ -238,8 +239,8 @@ def test_no_piece_reaches_across_a_bound_that_a_span_may_have():
     pieces = ["<unk>", "▁", "a", "在北", "在", "北", "京", "ไทย", "ไ", "ท", "ย"]
     backend = Tokenizer(models.Unigram([(piece, -1.0) for piece in pieces], 0))
     backend.pre_tokenizer = pre_tokenizers.Metaspace()
-    tagger = type("Own", (PieceTagger,), {"piece_logits": None})(backend, TagSet(["O"], plain=False), 32)
-    (own,) = tagger.pieces([Words.of("a 在北京 ไทย")])
+    reader = PieceReader(backend, TagSet(["O"], plain=False), 32)
+    (own,) = reader.pieces([Words.of("a 在北京 ไทย")])
     assert [pieces[piece] for piece in own.ids] == ["▁", "a", "▁", "在", "北", "京", "▁", "ไทย"]
     assert own.firsts.tolist() == [1, 3, 4, 5, 7, 7, 7]
 

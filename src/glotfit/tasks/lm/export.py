@@ -1,18 +1,13 @@
 """How a language model is exported."""
 
-from collections.abc import Iterable
-
-import numpy as np
-
-from glotfit.config.commands import ExportOptions
+from glotfit.config.commands import ExportOptions, PredictOptions
 from glotfit.data import Row
 from glotfit.errors import SettingsError
 from glotfit.exporters import flair
-from glotfit.exporters.exporting import Exporting, Writer
-from glotfit.exporters.format import Exported, ExportJob, Format, StandIn
+from glotfit.exporters.exporter import Exported, Exporter, ExportJob, Format, Writer
+from glotfit.models.backends import Executor
 from glotfit.models.recurrent.flair import read_model
 from glotfit.models.recurrent.language import LanguageNetwork
-from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.lm.info import LanguageModelInfo
 from glotfit.tasks.lm.model import TorchLm
@@ -37,24 +32,23 @@ def _write_flair(job: ExportJob[LmPredictor]) -> Exported:
     path = job.folder / f"{_direction(job.info)}{flair.SUFFIX}"
     flair.write(job.predictor.as_flair(), path)
 
-    def load() -> StandIn:
+    def read_back() -> LmPredictor:
         """By our own reader, as Flair cannot be installed beside transformers 5."""
         stored = read_model(path)
         network = LanguageNetwork(stored.shape, plain=True).eval()
         network.load_state_dict(stored.weights)
-        return LmPredictor(TorchLm(network), stored.dictionary, stored.backward).totals
+        return LmPredictor(TorchLm(network), stored.dictionary, stored.backward)
 
-    return Exported(_FLAIR_SNIPPET.replace("NAME", path.name), "flair", "flair", load)
+    return Exported(_FLAIR_SNIPPET.replace("NAME", path.name), "flair", "flair", open=read_back)
 
 
-class LanguageModelExporting(Exporting[LmPredictor]):
+class LanguageModelExporter(Exporter[LmPredictor]):
     models = "language models"
-    answering_method = "totals"
 
     def writers(self) -> dict[Format, Writer]:
         return {flair.FLAIR: _write_flair, **super().writers()}
 
-    def refuse_misfits(self, options: ExportOptions, info: ModelInfo) -> None:
+    def validate(self, options: ExportOptions, info: ModelInfo) -> None:
         if options.format == flair.FLAIR.name and LanguageModelInfo.of(info).level != "char":
             raise SettingsError(
                 "Flair's embeddings read characters, and this model reads words. Train with --level char."
@@ -66,12 +60,12 @@ class LanguageModelExporting(Exporting[LmPredictor]):
         """So that a forward and a backward model can share a folder."""
         return _direction(info)
 
-    def comparable(self, result: list[np.ndarray]) -> Iterable[float]:
+    def outputs(
+        self, predictor: LmPredictor, rows: list[Row], executor: Executor, options: PredictOptions
+    ) -> list[float]:
         """Each document's loss."""
-        return [nats / tokens for passage in result for nats, tokens, _, _ in passage]
-
-    def stored_row(self, record: Record, predictor: LmPredictor) -> Row:
-        return Row(record["text"], record["lang"])
+        totals = predictor.totals([[row.text] for row in rows], executor)
+        return [nats / tokens for passage in totals for nats, tokens, _, _ in passage]
 
 
-EXPORTING = LanguageModelExporting()
+EXPORTER = LanguageModelExporter()

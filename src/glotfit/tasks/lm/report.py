@@ -8,14 +8,14 @@ import numpy as np
 from glotfit.metrics import bootstrap
 from glotfit.metrics.bootstrap import Measure
 from glotfit.metrics.score import Score
-from glotfit.report.html.parts import NO_TEXTS, Example, Quote, Section
-from glotfit.report.reporting import Baseline, Reporting
+from glotfit.report.parts import NO_TEXTS, Example, Quote, Section
+from glotfit.report.reporter import Baseline, Reporter
+from glotfit.report.results import Results
 from glotfit.runs.predictions import Record
-from glotfit.runs.results import Results
 from glotfit.tasks.lm.info import LanguageModelInfo
 
 
-class LanguageModelReporting(Reporting):
+class LanguageModelReporter(Reporter):
     fields_without_text = frozenset({"output", "tokens", "characters"})
     row_name = "document"
     curve_score = "bits_per_char"
@@ -47,7 +47,7 @@ class LanguageModelReporting(Reporting):
         yield Section("Samples", note, examples=examples)
 
 
-REPORTING = LanguageModelReporting()
+REPORTER = LanguageModelReporter()
 
 
 def _sizes(record: Record, info: LanguageModelInfo) -> tuple[int, int]:

@@ -15,6 +15,6 @@ LM = TaskSpec(
     ),
     reading=lazily("glotfit.tasks.lm.data:READING"),
     task_class=lazily("glotfit.tasks.lm.task:LanguageModelling"),
-    reporting=lazily("glotfit.tasks.lm.report:REPORTING"),
-    exporting=lazily("glotfit.tasks.lm.export:EXPORTING"),
+    reporting=lazily("glotfit.tasks.lm.report:REPORTER"),
+    exporting=lazily("glotfit.tasks.lm.export:EXPORTER"),
 )

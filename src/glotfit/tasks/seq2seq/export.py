@@ -1,16 +1,15 @@
 """How a model for translation or summarization is exported."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from glotfit.config.commands import EvaluateOptions
+from glotfit.config.commands import PredictOptions
 from glotfit.data import Row
 from glotfit.exporters import ctranslate2
-from glotfit.exporters.exporting import Exporting, Writer
-from glotfit.exporters.format import Exported, ExportJob, Format, StandIn, run_snippet
+from glotfit.exporters.exporter import Exported, Exporter, ExportJob, Format, Writer
 from glotfit.exporters.trim import Trimmable
-from glotfit.runs.predictions import Record
-from glotfit.tasks.seq2seq.outputs import Output
+from glotfit.metrics.groups import Scores, averaged, members
+from glotfit.models.backends import Executor
 from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor
 from glotfit.tasks.seq2seq.translation.markers import SAMPLE_OF_MARKERS
 
@@ -52,29 +51,12 @@ outputs = generate(texts)
 
 
 def _write_ctranslate2(job: ExportJob[Seq2SeqPredictor]) -> Exported:
-    predictor = job.predictor
-    generation = ctranslate2.write(predictor.torch_backend.model, predictor.tokenizer, job.folder, job.int8)
-    generation |= _length_rules(predictor.torch_backend.model.generation_config)
-
-    def load() -> StandIn:
-        generate = run_snippet(_CTRANSLATE2_SNIPPET, job.folder)["generate"]
-
-        def outputs(
-            rows: Sequence[Row], sources: Any, executor: Any, options: EvaluateOptions
-        ) -> list[Output]:
-            """The card's code tokenizes for itself, and gives nothing but the texts."""
-            beams = options.beams or generation["beam_size"]
-            texts: dict[int, str] = {}
-            for frame, positions in predictor.positions_by_frame(rows).items():
-                stored_frame = vars(frame) | {"before": list(frame.before), "after": list(frame.after)}
-                generated = generate([rows[p].text for p in positions], stored_frame, beam_size=beams)
-                texts.update(zip(positions, generated, strict=True))
-            return [Output(texts[position], tokens=0, unfinished=False) for position in range(len(rows))]
-
-        return outputs
+    model = job.predictor.torch_backend.model
+    generation = ctranslate2.write(model, job.predictor.tokenizer, job.folder, job.int8)
+    generation |= _length_rules(model.generation_config)
 
     packages = "ctranslate2 transformers sentencepiece"
-    return Exported(_CTRANSLATE2_SNIPPET, packages, "ctranslate2", load, {"generation": generation})
+    return Exported(_CTRANSLATE2_SNIPPET, packages, "ctranslate2", {"generation": generation})
 
 
 def _length_rules(stored: Any) -> dict[str, Any]:
@@ -89,8 +71,7 @@ def _length_rules(stored: Any) -> dict[str, Any]:
     return rules
 
 
-class Seq2SeqExporting(Exporting[Seq2SeqPredictor]):
-    answering_method = "outputs"
+class Seq2SeqExporter(Exporter[Seq2SeqPredictor]):
     packages = "torch transformers"
     # Each library ends a beam search by its own rule.
     exact_options: ClassVar = {"beams": 1}
@@ -110,41 +91,42 @@ class Seq2SeqExporting(Exporting[Seq2SeqPredictor]):
             target_side=predictor.target_side,
         )
 
-    def comparable(self, result: list[Output]) -> Iterable[str]:
-        return [output.text for output in result]
+    def outputs(
+        self, predictor: Seq2SeqPredictor, rows: list[Row], executor: Executor, options: PredictOptions
+    ) -> list[str]:
+        return [output.text for output in predictor.answers(rows, executor, options)]
+
+    def scores(
+        self,
+        predictor: Seq2SeqPredictor,
+        rows: list[Row],
+        outputs: Sequence[str],
+        executor: Executor,
+        options: PredictOptions,
+    ) -> Scores:
+        """Of the texts at hand, as generating them again would double the time of an export."""
+        by_lang = {}
+        for key, positions in members([row.key for row in rows]).items():
+            texts = [outputs[position] for position in positions]
+            found = predictor.score_texts(texts, [rows[position] for position in positions])
+            by_lang[key] = {"rows": len(texts), **found.scores}
+        return averaged(by_lang)
 
     def made_up_row(self, text: str, predictor: Seq2SeqPredictor) -> Row:
         source, target = predictor.directions[0]
         return Row(text, source, target_lang=target)
 
 
-class TranslatorExporting(Seq2SeqExporting):
+class TranslatorExporter(Seq2SeqExporter):
     models = "translation"
     # The outputs are compared one for one, so none may be made again because it broke a placeholder.
     check_options: ClassVar = {"protect_placeholders": False, "split_sentences": False}
 
-    def stored_row(self, record: Record, predictor: Seq2SeqPredictor) -> Row | None:
-        """A record has only the key of its pair, such as en-pt-BR, where either code may hold a dash."""
-        for source, target in predictor.directions:
-            row = Row(record["text"], source, tuple(record["reference"]), target)
-            if row.key == record["lang"]:
-                return row
-        if record["lang"].count("-") > 1:
-            return None  # an untrained pair, whose languages only the data can tell
-        source, _, target = record["lang"].partition("-")
-        return Row(record["text"], source, tuple(record["reference"]), target)
 
-
-class SummarizerExporting(Seq2SeqExporting):
+class SummarizerExporter(Seq2SeqExporter):
     models = "summarization"
     check_rows = 200  # summaries are slow to generate
 
-    def stored_row(self, record: Record, predictor: Seq2SeqPredictor) -> Row:
-        """A record has only its source's language. The summary's is the one that training paired with it."""
-        lang = record["lang"]
-        target_lang = next((target for source, target in predictor.directions if source == lang), "")
-        return Row(record["text"], lang, tuple(record["reference"]), target_lang, by_source_lang=True)
 
-
-TRANSLATE_EXPORTING = TranslatorExporting()
-SUMMARIZE_EXPORTING = SummarizerExporting()
+TRANSLATE_EXPORTER = TranslatorExporter()
+SUMMARIZE_EXPORTER = SummarizerExporter()

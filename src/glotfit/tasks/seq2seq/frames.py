@@ -9,8 +9,9 @@ from typing import Any
 from glotfit.data.languages import english_name, same_language
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import ModelError, SettingsError
+from glotfit.predictor import Direction
 from glotfit.tasks.seq2seq.info import Seq2SeqInfo
-from glotfit.tasks.seq2seq.languages import CACHED_DIRECTIONS, Direction, best_matches, variants
+from glotfit.tasks.seq2seq.languages import CACHED_DIRECTIONS, best_matches, variants
 from glotfit.tokens import bare_ids, call_tokenizer
 
 

@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from glotfit.predictor import Direction
 from glotfit.runs.records import ModelInfo
-from glotfit.tasks.seq2seq.languages import Direction
 
 
 class TextRules(BaseModel, frozen=True):

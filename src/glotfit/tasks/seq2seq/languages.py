@@ -6,8 +6,7 @@ from functools import lru_cache
 from glotfit.data.languages import canonical, english_name, fits_direction, same_language
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import SettingsError
-
-Direction = tuple[str, str]  # a source language and a target language
+from glotfit.predictor import Direction
 
 # There is a limit, as a server's clients can name any languages.
 CACHED_DIRECTIONS = 4096

@@ -11,8 +11,9 @@ from glotfit.data.languages import same_language
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import ModelError
 from glotfit.events import Notice, Notify
+from glotfit.predictor import Direction
 from glotfit.tasks.seq2seq.frames import Frame, Framer, MissingLanguage
-from glotfit.tasks.seq2seq.languages import Direction, base_language
+from glotfit.tasks.seq2seq.languages import base_language
 
 
 def add_missing_languages(framer: Framer, model: Any, directions: list[Direction], notify: Notify) -> None:

@@ -23,11 +23,17 @@ from glotfit.events import Notice, Notify
 from glotfit.metrics import generation
 from glotfit.metrics.groups import Scores, averaged, defined, members
 from glotfit.models.backends import Backend, Executor
-from glotfit.predictor import Evaluation, Predictor, row_blocks
+from glotfit.predictor import (
+    Direction,
+    Evaluation,
+    TextPredictor,
+    TranslationPredictor,
+    row_blocks,
+)
 from glotfit.progress import phase
 from glotfit.tasks.seq2seq.frames import Frame, Framer, StoredFrames, tokenizer_family
 from glotfit.tasks.seq2seq.info import DEFAULT_TEXT_RULES, Seq2SeqInfo, TextRules
-from glotfit.tasks.seq2seq.languages import Direction, base_language, complete_direction
+from glotfit.tasks.seq2seq.languages import base_language, complete_direction
 from glotfit.tasks.seq2seq.outputs import FAULTS, Output, OutputWarnings, faults_of
 from glotfit.tasks.seq2seq.translation.markers import marked_pair
 from glotfit.tasks.seq2seq.translation.pipeline import Pipeline
@@ -74,13 +80,14 @@ class TextScores:
     signatures: dict[str, str]  # sacreBLEU's, by score
 
 
-class Seq2SeqPredictor(Predictor):
+class Seq2SeqPredictor(TextPredictor):
     """What translating and summarizing share. `Translator` and `Summarizer` hold all that differs."""
 
     backend: Seq2SeqBackend
     directions: list[Direction]
 
     own_options = frozenset({"beams", "max_output_length"})
+    translates: ClassVar[bool]
     no_repeat_ngram_size: ClassVar[int | None] = None
     counted_faults: ClassVar[tuple[str, ...]] = ()
 
@@ -137,13 +144,6 @@ class Seq2SeqPredictor(Predictor):
         if self.text_rules != DEFAULT_TEXT_RULES:
             keys["text_rules"] = self.text_rules.model_dump(exclude_defaults=True)
         return keys
-
-    def snippet(self) -> str:
-        return self.torch_backend.snippet()
-
-    @property
-    def known_directions(self) -> list[Direction]:
-        return self.directions or list(permutations(self.framer.tokens, 2))
 
     @property
     def longest(self) -> int:
@@ -258,9 +258,6 @@ class Seq2SeqPredictor(Predictor):
         sources, cut = self.source_ids(rows)
         return [len(ids) for ids in sources], cut
 
-    def gather(self, records: list[dict[str, Any]]) -> list[str | None]:
-        return [record["prediction"] for record in records]
-
     def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
         scored = list(rows)
         outputs: list[Output] = []
@@ -332,12 +329,16 @@ class Summarizer(Seq2SeqPredictor):
         return TextScores(generation.summarization(statistics), statistics, signatures={})
 
 
-class Translator(Seq2SeqPredictor):
+class Translator(Seq2SeqPredictor, TranslationPredictor):
     """It keeps placeholders whole and splits sentences, by its `text_rules`, and looks for faults."""
 
     translates = True
     own_options = Seq2SeqPredictor.own_options | {"split_sentences", "protect_placeholders", "paragraphs"}
     counted_faults = tuple(FAULTS)
+
+    @property
+    def known_directions(self) -> list[Direction]:
+        return self.directions or list(permutations(self.framer.tokens, 2))
 
     def as_learned(self, rows: Sequence[Row]) -> Sequence[Row]:
         if not self.text_rules.marks:

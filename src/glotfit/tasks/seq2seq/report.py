@@ -13,21 +13,21 @@ from glotfit.metrics import bootstrap, generation
 from glotfit.metrics.bootstrap import Measure
 from glotfit.metrics.groups import Scores, has_languages, members
 from glotfit.report.html import charts
-from glotfit.report.html.parts import (
+from glotfit.report.parts import (
     EXAMPLES,
     NO_TEXTS,
     Example,
-    HtmlTable,
     Quote,
     Remark,
     Section,
+    Table,
     language_fact,
     pair_languages,
 )
-from glotfit.report.reporting import Reporting
+from glotfit.report.reporter import Reporter
+from glotfit.report.results import Results
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
-from glotfit.runs.results import Results
 from glotfit.tasks.seq2seq.info import Seq2SeqInfo
 from glotfit.tasks.seq2seq.outputs import FAULTS
 
@@ -35,7 +35,7 @@ from glotfit.tasks.seq2seq.outputs import FAULTS
 _ALARMING_SHARE = 0.2
 
 
-class Seq2SeqReporting(Reporting, ABC):
+class Seq2SeqReporter(Reporter, ABC):
     fields_without_text = frozenset({"statistics"})
     writes_text = True
     # The score by which single outputs are ranked.
@@ -83,12 +83,12 @@ class Seq2SeqReporting(Reporting, ABC):
         return "transformers"
 
 
-class TranslateReporting(Seq2SeqReporting):
+class TranslateReporter(Seq2SeqReporter):
     card_title = "A translation model"
     pipeline_tag = "translation"
     has_language_pairs = True
     row_score = "chrf"
-    fields_without_text = Seq2SeqReporting.fields_without_text | {"faults"}
+    fields_without_text = Seq2SeqReporter.fields_without_text | {"faults"}
 
     def remarks(self, results: Results, split: str, records: list[Record]) -> Iterator[Remark]:
         counts = _fault_counts(records)
@@ -142,7 +142,7 @@ class TranslateReporting(Seq2SeqReporting):
         return generation.from_sums(self.row_score, statistics)
 
 
-class SummarizeReporting(Seq2SeqReporting):
+class SummarizeReporter(Seq2SeqReporter):
     card_title = "A summarization model"
     pipeline_tag = "summarization"
     row_score = "rougeL"
@@ -158,15 +158,15 @@ class SummarizeReporting(Seq2SeqReporting):
         return statistics
 
 
-TRANSLATE_REPORTING = TranslateReporting()
-SUMMARIZE_REPORTING = SummarizeReporting()
+TRANSLATE_REPORTER = TranslateReporter()
+SUMMARIZE_REPORTER = SummarizeReporter()
 
 
 def _fault_counts(records: list[Record]) -> Counter[str]:
     return Counter(fault for record in records for fault in record.get("faults", ()))
 
 
-def _fault_table(records: list[Record]) -> HtmlTable:
+def _fault_table(records: list[Record]) -> Table:
     titles = ["Languages", "Rows", *(fault.title for fault in FAULTS.values())]
     by_key = members([record["lang"] for record in records])
     lines = []
@@ -174,8 +174,8 @@ def _fault_table(records: list[Record]) -> HtmlTable:
         counts = _fault_counts([records[row] for row in rows])
         lines.append([key, f"{len(rows):,}", *(f"{counts[name]:,}" for name in FAULTS)])
     if has_languages(list(by_key)):
-        return HtmlTable(titles, lines)
-    return HtmlTable(titles[1:], [line[1:] for line in lines], word_columns=0)
+        return Table(titles, lines)
+    return Table(titles[1:], [line[1:] for line in lines], word_columns=0)
 
 
 def _texts(records: list[Record]) -> tuple[list[str], list[list[str]]]:

@@ -21,10 +21,10 @@ TRANSLATE = TaskSpec(
     ),
     reading=lazily("glotfit.tasks.seq2seq.data:TRANSLATE_READING"),
     task_class=lazily("glotfit.tasks.seq2seq.task:Translate"),
-    reporting=lazily("glotfit.tasks.seq2seq.report:TRANSLATE_REPORTING"),
-    exporting=lazily("glotfit.tasks.seq2seq.export:TRANSLATE_EXPORTING"),
+    reporting=lazily("glotfit.tasks.seq2seq.report:TRANSLATE_REPORTER"),
+    exporting=lazily("glotfit.tasks.seq2seq.export:TRANSLATE_EXPORTER"),
     pretrained=lazily("glotfit.tasks.seq2seq.pretrained:TRANSLATE_PRETRAINED"),
-    standalone=lazily("glotfit.tasks.seq2seq.ctranslate2:open_translator"),
+    standalone=lazily("glotfit.tasks.seq2seq.ctranslate2_backend:open_translator"),
     default_lengths=DefaultLengths(256, 256),
 )
 
@@ -40,9 +40,9 @@ SUMMARIZE = TaskSpec(
     ),
     reading=lazily("glotfit.tasks.seq2seq.data:SUMMARIZE_READING"),
     task_class=lazily("glotfit.tasks.seq2seq.task:Summarize"),
-    reporting=lazily("glotfit.tasks.seq2seq.report:SUMMARIZE_REPORTING"),
-    exporting=lazily("glotfit.tasks.seq2seq.export:SUMMARIZE_EXPORTING"),
+    reporting=lazily("glotfit.tasks.seq2seq.report:SUMMARIZE_REPORTER"),
+    exporting=lazily("glotfit.tasks.seq2seq.export:SUMMARIZE_EXPORTER"),
     pretrained=lazily("glotfit.tasks.seq2seq.pretrained:SUMMARIZE_PRETRAINED"),
-    standalone=lazily("glotfit.tasks.seq2seq.ctranslate2:open_summarizer"),
+    standalone=lazily("glotfit.tasks.seq2seq.ctranslate2_backend:open_summarizer"),
     default_lengths=DefaultLengths(512, 128),
 )

@@ -16,13 +16,13 @@ from glotfit.events import Notice, Notify
 from glotfit.models import lora
 from glotfit.models.loading import hub, pretrained
 from glotfit.models.loading.lengths import planned_limits
+from glotfit.predictor import Direction
 from glotfit.progress import track
 from glotfit.runs.records import find_model_info
 from glotfit.tasks.seq2seq import defaults, new_languages
 from glotfit.tasks.seq2seq.data import Selection
 from glotfit.tasks.seq2seq.frames import Framer
 from glotfit.tasks.seq2seq.info import Seq2SeqInfo
-from glotfit.tasks.seq2seq.languages import Direction
 from glotfit.tasks.seq2seq.model import TorchSeq2Seq, decoder_positions, load_model
 from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor
 from glotfit.tasks.seq2seq.settings import Seq2SeqSettings, TranslateSettings

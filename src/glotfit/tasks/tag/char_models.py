@@ -16,12 +16,11 @@ from glotfit.models.loading.pretrained import loading
 from glotfit.models.recurrent import flair
 from glotfit.models.recurrent.language import LanguageNetwork, LanguageShape
 from glotfit.models.sequences import BatchLayout, Sequences
-from glotfit.predictor import LanguageModel
+from glotfit.predictor import LanguageModel, row_blocks
 from glotfit.runs.records import find_model_info
 from glotfit.tasks import task_spec
-from glotfit.tasks.tag.features import CharReader
+from glotfit.tasks.tag.features import CharInput, WordInputs
 from glotfit.tasks.tag.info import CharModelInfo
-from glotfit.tasks.tag.words import Words
 
 WEIGHTS_FILE = "char_models.safetensors"
 _BATCH_TEXTS = 64
@@ -33,7 +32,6 @@ class CharModels:
 
     def __init__(self, infos: list[CharModelInfo]) -> None:
         self.infos = infos
-        self.readers = [CharReader(info) for info in infos]
         shapes = [LanguageShape(**info.shape) for info in infos]
         self.networks: Any = nn.ModuleList(map(LanguageNetwork, shapes))
         for network in self.networks:
@@ -66,33 +64,33 @@ class CharModels:
         return [info.model_dump() for info in self.infos]
 
     @torch.no_grad()
-    def vectors(self, texts: list[Words], device: torch.device) -> list[np.ndarray]:
+    def vectors(self, texts: list[WordInputs], device: torch.device) -> list[np.ndarray]:
         """For each text, [words, width]."""
-        vectors = [np.empty((len(words), self.width), np.float32) for words in texts]
+        vectors = [np.empty((len(text.features), self.width), np.float32) for text in texts]
         if not self.infos:
             return vectors
         self.networks.to(device)
-        by_length = sorted(range(len(texts)), key=lambda position: len(texts[position].text))
-        for first in range(0, len(texts), _BATCH_TEXTS):
-            positions = by_length[first : first + _BATCH_TEXTS]
+        by_length = sorted(range(len(texts)), key=lambda position: len(texts[position].characters[0].ids))
+        for positions in row_blocks(by_length, _BATCH_TEXTS):
             batch = [texts[position] for position in positions]
             with torch.autocast(device.type, enabled=False):
-                parts = [
-                    _states(*model, batch, device) for model in zip(self.networks, self.readers, strict=True)
+                by_model = [
+                    _states(network, [text.characters[number] for text in batch], device)
+                    for number, network in enumerate(self.networks)
                 ]
-            states = torch.cat(parts, 1).cpu().split([len(words) for words in batch])
-            for position, own in zip(positions, states, strict=True):
-                vectors[position][:] = own.numpy()
+            by_text = torch.cat(by_model, 1).cpu().split([len(text.features) for text in batch])
+            for position, states in zip(positions, by_text, strict=True):
+                vectors[position][:] = states.numpy()
         return vectors
 
 
-def _states(network: LanguageNetwork, reader: CharReader, batch: list[Words], device: torch.device) -> Tensor:
+def _states(network: LanguageNetwork, batch: list[CharInput], device: torch.device) -> Tensor:
     """[words, width] for the words of all the texts."""
     layout = BatchLayout(device)
-    ids, steps_by_text = zip(*map(reader, batch), strict=True)
+    ids, steps_by_text = zip(*batch, strict=True)
     padded = Sequences(ids, layout).padded_ids(0).T  # [time, texts]
     steps = np.concatenate(steps_by_text)
-    text_of_word = np.repeat(np.arange(len(batch)), [len(words) for words in batch])
+    text_of_word = np.repeat(np.arange(len(batch)), list(map(len, steps_by_text)))
 
     state = network.blank_state(len(batch))
     states = torch.empty(

@@ -2,13 +2,17 @@
 
 import re
 import zlib
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
+from glotfit.models.backends import Backend, Executor
 from glotfit.models.recurrent.dictionary import Dictionary
+from glotfit.tasks.tag.decoding import Emissions
 from glotfit.tasks.tag.info import CharModelInfo
 from glotfit.tasks.tag.words import Words
 
@@ -46,27 +50,63 @@ def learn_vocabulary(texts: Iterable[Words]) -> np.ndarray:
     return np.array([-1, *sorted(known)], np.int64)
 
 
-def feature_ids(words: Words, vocabulary: np.ndarray) -> np.ndarray:
-    """[words, FEATURES]: positions in the vocabulary, with 0 for an unknown feature."""
-    hashes = feature_hashes(words)
-    ids = np.searchsorted(vocabulary, hashes).clip(max=len(vocabulary) - 1)
-    return np.where(vocabulary[ids] == hashes, ids, 0)
+class CharInput(NamedTuple):
+    """One text, for a character language model."""
+
+    ids: np.ndarray  # [characters], in the model's reading order
+    steps: np.ndarray  # [words]: the step at which each word's vector is taken
 
 
-class CharReader:
-    """The input of a character language model."""
+class WordInputs(NamedTuple):
+    """One text, for the LSTM."""
 
-    def __init__(self, info: CharModelInfo) -> None:
-        self.dictionary = Dictionary(info.dictionary, "char", info.delimiter)
-        self.backward = info.backward
+    features: np.ndarray  # [words, FEATURES]: positions in the vocabulary, with 0 for an unknown feature
+    characters: list[CharInput]  # for each character model
 
-    def __call__(self, words: Words) -> tuple[np.ndarray, np.ndarray]:
-        """[characters] ids in reading order, and for each word the step at which its vector is taken.
 
-        As in Flair, that is when the character after the word has been read.
-        """
-        text = words.text[::-1] if self.backward else words.text
-        word_ends = len(text) - words.starts if self.backward else words.ends
-        opening = self.dictionary.closing
-        ids = np.concatenate([opening, self.dictionary.encode(f"{text} ")])
-        return ids.astype(np.int64), word_ends + len(opening)
+class LstmBackend(Backend):
+    """Runs the LSTM with its character models, and has the weights of its CRF."""
+
+    @abstractmethod
+    def word_logits(self, batch: list[WordInputs], executor: Executor) -> list[np.ndarray]:
+        """For each text, [words, tags]."""
+
+    @abstractmethod
+    def transitions(self) -> np.ndarray:
+        """Those of the CRF, as `Decoder` takes them."""
+
+
+class FeatureReader:
+    """Turns words into the inputs of an `LstmBackend`. A text is read whole, however long."""
+
+    def __init__(self, vocabulary: np.ndarray, char_models: list[CharModelInfo]) -> None:
+        """`vocabulary` is what `learn_vocabulary` gave."""
+        self.vocabulary = vocabulary
+        self._char_models = [
+            (Dictionary(info.dictionary, "char", info.delimiter), info.backward) for info in char_models
+        ]
+
+    def read(self, words: Words) -> WordInputs:
+        hashes = feature_hashes(words)
+        ids = np.searchsorted(self.vocabulary, hashes).clip(max=len(self.vocabulary) - 1)
+        features = np.where(self.vocabulary[ids] == hashes, ids, 0)
+        characters = [_char_input(words, dictionary, backward) for dictionary, backward in self._char_models]
+        return WordInputs(features, characters)
+
+    def emissions(self, texts: list[Words], backend: Backend, executor: Executor) -> list[Emissions]:
+        assert isinstance(backend, LstmBackend)
+
+        def run(batch: list[Words]) -> list[np.ndarray]:
+            return backend.word_logits([self.read(words) for words in batch], executor)
+
+        by_text = executor.map(run, texts, [len(words) for words in texts])
+        return [Emissions(logits, words.joined) for logits, words in zip(by_text, texts, strict=True)]
+
+
+def _char_input(words: Words, dictionary: Dictionary, backward: bool) -> CharInput:
+    """As in Flair, a word's vector is taken when the character after the word has been read."""
+    text = words.text[::-1] if backward else words.text
+    word_ends = len(text) - words.starts if backward else words.ends
+    opening = dictionary.closing
+    ids = np.concatenate([opening, dictionary.encode(f"{text} ")])
+    return CharInput(ids.astype(np.int64), word_ends + len(opening))

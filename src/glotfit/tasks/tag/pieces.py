@@ -1,6 +1,5 @@
 """A text's words as a transformer's pieces, in overlapping windows. No torch is needed here."""
 
-from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,7 +8,6 @@ import numpy as np
 from glotfit.errors import SettingsError
 from glotfit.models.backends import Executor
 from glotfit.tasks.tag.decoding import UNKNOWN_TAG, Emissions, TagSet
-from glotfit.tasks.tag.predictor import Tagger
 from glotfit.tasks.tag.words import Words
 
 
@@ -55,15 +53,15 @@ def windows(pieces: int, size: int) -> list[Window]:
     return [Window(start, start + size, *handovers[at : at + 2]) for at, start in enumerate(starts.tolist())]
 
 
-class PieceTagger(Tagger):
-    """A tagger whose network gives logits for each piece. A subclass runs the network."""
+class PieceReader:
+    """Turns words into windows of pieces, and a transformer's logits for the pieces back into the words'."""
 
-    def __init__(self, backend: Any, tag_set: TagSet, max_length: int) -> None:
-        """`backend` is a `tokenizers.Tokenizer`."""
-        super().__init__(tag_set, max_length)
-        self.fast_tokenizer = backend
+    def __init__(self, tokenizer: Any, tag_set: TagSet, max_length: int) -> None:
+        """`tokenizer` is a `tokenizers.Tokenizer`."""
+        self.tag_set = tag_set
+        self.tokenizer = tokenizer
         # SentencePiece gives it the offsets of the next character. Models from elsewhere learned tags there.
-        self._lone_space = backend.token_to_id("▁") if tag_set.own else None
+        self._lone_space = tokenizer.token_to_id("▁") if tag_set.own else None
         framed = self._encode(["a"], special=True)[0]
         inner = [position for position, sequence in enumerate(framed.sequence_ids) if sequence is not None]
         self.opening: list[int] = framed.ids[: inner[0]]
@@ -72,11 +70,8 @@ class PieceTagger(Tagger):
         if self.window_size < 1:
             raise SettingsError(f"--max-length {max_length} leaves no room beside the special tokens.")
 
-    @abstractmethod
-    def piece_logits(self, batch: list[list[int]], executor: Executor) -> np.ndarray:
-        """[sequences, length, tags]"""
-
-    def emissions(self, texts: list[Words], executor: Executor) -> list[Emissions]:
+    def emissions(self, texts: list[Words], backend: Any, executor: Executor) -> list[Emissions]:
+        """`backend` is one that `Encodes`, with [sequences, length, tags] "logits"."""
         by_text = self.pieces(texts)
         planned = [windows(len(pieces.ids), self.window_size) for pieces in by_text]
         sequences = [
@@ -84,11 +79,11 @@ class PieceTagger(Tagger):
             for pieces, own in zip(by_text, planned, strict=True)
             for window in own
         ]
-        outputs = iter(
-            executor.map(
-                lambda batch: self.piece_logits(batch, executor), sequences, list(map(len, sequences))
-            )
-        )
+
+        def run(batch: list[list[int]]) -> Any:
+            return backend.run(batch, ["logits"], executor)[0]
+
+        outputs = iter(executor.map(run, sequences, list(map(len, sequences))))
 
         emissions = []
         for words, pieces, own_windows in zip(texts, by_text, planned, strict=True):
@@ -115,10 +110,10 @@ class PieceTagger(Tagger):
         return [self._pieces(words, encoding) for words, encoding in zip(texts, encodings, strict=True)]
 
     def _encode(self, texts: list[str], special: bool = False) -> list[Any]:
-        # The backend remembers the limit of whoever used it last.
-        self.fast_tokenizer.no_truncation()
-        self.fast_tokenizer.no_padding()
-        return list(self.fast_tokenizer.encode_batch(texts, add_special_tokens=special))
+        # The tokenizer remembers the limit of whoever used it last.
+        self.tokenizer.no_truncation()
+        self.tokenizer.no_padding()
+        return list(self.tokenizer.encode_batch(texts, add_special_tokens=special))
 
     def _pieces(self, words: Words, encoding: Any) -> Pieces:
         cuts = self._cuts(words)
@@ -157,6 +152,6 @@ class PieceTagger(Tagger):
 
     def _ids_of_part(self, part: str, has_space: bool) -> list[int]:
         """`has_space` says that a space precedes it, which has no piece yet."""
-        if not has_space and (piece := self.fast_tokenizer.token_to_id(part)) is not None:
+        if not has_space and (piece := self.tokenizer.token_to_id(part)) is not None:
             return [piece]
-        return list(self.fast_tokenizer.encode(" " * has_space + part, add_special_tokens=False).ids)
+        return list(self.tokenizer.encode(" " * has_space + part, add_special_tokens=False).ids)

@@ -1,7 +1,7 @@
 """A tagger in use. This module needs no torch, so that an export can answer in the same way."""
 
-from abc import abstractmethod
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,11 @@ from glotfit.data import Row
 from glotfit.data.findings import listed
 from glotfit.data.output.conll import TAGS, TOKENS
 from glotfit.events import Notify
-from glotfit.models.backends import Executor
-from glotfit.predictor import Evaluation, Predictor, row_blocks
+from glotfit.models.backends import Backend, Executor
+from glotfit.predictor import Evaluation, TagPredictor, row_blocks
 from glotfit.tasks.tag.decoding import Decoded, Decoder, Emissions, TagSet
+from glotfit.tasks.tag.features import FeatureReader, LstmBackend
+from glotfit.tasks.tag.pieces import PieceReader
 from glotfit.tasks.tag.scores import SpanCounts
 from glotfit.tasks.tag.spans import Span, Types, spans_of, spans_to_tags, tokens_or_words, words_of
 from glotfit.tasks.tag.words import Words, split_words
@@ -22,26 +24,27 @@ from glotfit.tasks.tag.words import Words, split_words
 _BLOCK_ROWS = 1024
 
 
-class Tagger(Predictor):
-    labels: Types
-    tags_tokens = True
+class Tagger(TagPredictor):
+    """Its reader turns words into the backend's inputs, and a CRF turns the logits into spans."""
 
-    def __init__(self, tag_set: TagSet, max_length: int) -> None:
+    labels: Types
+
+    def __init__(
+        self, backend: Backend, reader: PieceReader | FeatureReader, tag_set: TagSet, max_length: int
+    ) -> None:
+        """A transformer reads `max_length` pieces at a time. An LSTM trains on that many words at a time."""
+        self.backend = backend
+        self.reader = reader
         self.tag_set = tag_set
         self.labels = tag_set.types
         self.max_length = max_length
 
-    @abstractmethod
     def emissions(self, texts: list[Words], executor: Executor) -> list[Emissions]:
-        """For texts that have at least one word each."""
+        """The logits of each word, for texts that have at least one word each."""
+        return self.reader.emissions(texts, self.backend, executor)
 
-    def transitions(self) -> np.ndarray | None:
-        """Those of a CRF, as `Decoder` takes them."""
-        return None
-
-    def record_keys(self) -> dict[str, Any]:
-        """What every tagger has in glotfit.json."""
-        return {
+    def save(self, folder: Path) -> dict[str, Any]:
+        return self.torch_backend.save(folder) | {
             "tags": list(self.tag_set.names),
             "plain_tags": self.tag_set.plain,
             "own_tags": self.tag_set.own,
@@ -52,17 +55,15 @@ class Tagger(Predictor):
     def _decoded(
         self, rows: Iterable[Row], executor: Executor, with_loss: bool = False
     ) -> Iterator[tuple[Row, Words, Decoded]]:
-        decoder = Decoder(self.tag_set, self.transitions())
+        transitions = self.backend.transitions() if isinstance(self.backend, LstmBackend) else None
+        decoder = Decoder(self.tag_set, transitions)
         for block in row_blocks(rows, _BLOCK_ROWS):
             texts = [words_of(row) for row in block]
             emissions = iter(self.emissions([words for words in texts if len(words)], executor))
             for row, words in zip(block, texts, strict=True):
                 if len(words):
-                    yield (
-                        row,
-                        words,
-                        decoder.decode(words, next(emissions), spans_of(row) if with_loss else None),
-                    )
+                    truth = spans_of(row) if with_loss else None
+                    yield row, words, decoder.decode(words, next(emissions), truth)
                 else:
                     yield row, words, Decoded([], [], 0.0)
 

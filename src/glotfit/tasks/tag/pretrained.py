@@ -15,7 +15,7 @@ from glotfit.tasks.pretrained import Pretrained
 from glotfit.tasks.tag.info import TaggerInfo
 from glotfit.tasks.tag.spans import find_scheme
 from glotfit.tasks.tag.spec import DEFAULT_LENGTHS, TAG
-from glotfit.tasks.tag.transformer import TransformerTagger, has_tagging_head, own_tag_names
+from glotfit.tasks.tag.transformer import TorchTransformer, has_tagging_head, own_tag_names
 
 
 class PretrainedTagger(Pretrained):
@@ -39,7 +39,8 @@ class PretrainedTagger(Pretrained):
             # Most were trained on sentences, and have never seen their last positions in use.
             "max_length": min(own_limit(folder), DEFAULT_LENGTHS.text),
         }
-        return TransformerTagger.open(folder, TaggerInfo.parse(values), plain)
+        info = TaggerInfo.parse(values)
+        return TorchTransformer.open(folder, info, plain).tagger(info.tag_set, info.max_length)
 
 
 PRETRAINED = PretrainedTagger()

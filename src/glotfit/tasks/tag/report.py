@@ -10,22 +10,22 @@ from glotfit.data.findings import counted
 from glotfit.metrics import bootstrap
 from glotfit.metrics.bootstrap import OVERALL, Measure
 from glotfit.metrics.score import format_share
-from glotfit.report.html.parts import (
+from glotfit.report.parts import (
     EXAMPLES,
     NO_TEXTS,
     Example,
-    HtmlTable,
     Mark,
     Quote,
     Remark,
     Section,
+    Table,
     language_fact,
 )
-from glotfit.report.reporting import Reporting
+from glotfit.report.reporter import Reporter
+from glotfit.report.results import Results
 from glotfit.report.score_tables import score_cells
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
-from glotfit.runs.results import Results
 from glotfit.tasks.tag.info import TaggerInfo
 from glotfit.tasks.tag.scores import MISTAKE_KINDS, Mistake, SpanCounts, from_counts, mistakes
 from glotfit.tasks.tag.spans import Span
@@ -41,7 +41,7 @@ _MEANINGS = {
 }
 
 
-class TagReporting(Reporting):
+class TagReporter(Reporter):
     # A span is stored as its offsets and its type.
     fields_without_text = frozenset({"reference", "output"})
     baseline_name = "remembering the training data's names"
@@ -53,7 +53,7 @@ class TagReporting(Reporting):
         counts = _counts(records).by_row
         return {score.name: _measure(score.name, counts) for score in SPAN_SCORES}
 
-    def score_tables(self, scores: dict[str, Any]) -> Iterator[HtmlTable]:
+    def score_tables(self, scores: dict[str, Any]) -> Iterator[Table]:
         baselines = scores.get("baseline_by_type", {})
         rows = []
         for label in _commonest_types(scores):
@@ -63,7 +63,7 @@ class TagReporting(Reporting):
             )
         left_out = len(scores["by_type"]) - len(rows)
         caption = f"metrics.json has {counted(left_out, 'rarer type')} too." if left_out else ""
-        yield HtmlTable(["type", "spans", *(score.name for score in SPAN_SCORES)], rows, caption=caption)
+        yield Table(["type", "spans", *(score.name for score in SPAN_SCORES)], rows, caption=caption)
 
     def remarks(self, results: Results, split: str, records: list[Record]) -> Iterator[Remark]:
         by_kind = _mistakes_by_kind(records)
@@ -76,7 +76,7 @@ class TagReporting(Reporting):
         yield self._by_type(results.metrics[split], records)
         by_kind = _mistakes_by_kind(records)
         has_texts = "text" in records[0]
-        table = HtmlTable(["Kind", "Spans"], [[kind, f"{len(own):,}"] for kind, own in by_kind.items()])
+        table = Table(["Kind", "Spans"], [[kind, f"{len(own):,}"] for kind, own in by_kind.items()])
         yield Section("Mistakes", "" if has_texts else NO_TEXTS, tables=[table])
         for kind, own in by_kind.items():
             if own and has_texts:
@@ -101,7 +101,7 @@ class TagReporting(Reporting):
         return None if TaggerInfo.of(info).head == "lstm" else "token-classification"
 
 
-REPORTING = TagReporting()
+REPORTER = TagReporter()
 
 
 def _spans(record: Record, key: str) -> list[Span]:

@@ -15,9 +15,9 @@ TAG = TaskSpec(
     scores=(*SPAN_SCORES, LOSS),
     reading=lazily("glotfit.tasks.tag.data:READING"),
     task_class=lazily("glotfit.tasks.tag.task:Tag"),
-    reporting=lazily("glotfit.tasks.tag.report:REPORTING"),
-    exporting=lazily("glotfit.tasks.tag.exporting:EXPORTING"),
+    reporting=lazily("glotfit.tasks.tag.report:REPORTER"),
+    exporting=lazily("glotfit.tasks.tag.export:EXPORTER"),
     pretrained=lazily("glotfit.tasks.tag.pretrained:PRETRAINED"),
-    standalone=lazily("glotfit.tasks.tag.standalone:open_standalone"),
+    standalone=lazily("glotfit.tasks.tag.onnx_backend:open_export"),
     default_lengths=DEFAULT_LENGTHS,
 )

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,19 +21,18 @@ from glotfit.models.loading.lengths import planned_limits
 from glotfit.models.recurrent.lstm import LstmShape
 from glotfit.models.trainable import with_default_lr
 from glotfit.progress import track
-from glotfit.runs.records import ModelInfo, find_model_info
+from glotfit.runs.records import find_model_info
 from glotfit.tasks import sizes
 from glotfit.tasks.tag.char_models import CharModels
 from glotfit.tasks.tag.decoding import TagSet
-from glotfit.tasks.tag.features import learn_vocabulary
+from glotfit.tasks.tag.features import FeatureReader, learn_vocabulary
 from glotfit.tasks.tag.info import TaggerInfo
-from glotfit.tasks.tag.lstm import LstmTagger
-from glotfit.tasks.tag.lstm_network import LstmTaggerNetwork
-from glotfit.tasks.tag.predictor import Tagger
+from glotfit.tasks.tag.lstm import LstmTaggerNetwork, TorchLstm
+from glotfit.tasks.tag.pieces import PieceReader
 from glotfit.tasks.tag.settings import TagSettings
 from glotfit.tasks.tag.spans import Types, spans_of, tag_names, words_of
 from glotfit.tasks.tag.spec import DEFAULT_LENGTHS, TAG
-from glotfit.tasks.tag.transformer import TransformerTagger
+from glotfit.tasks.tag.transformer import TorchTransformer
 from glotfit.tasks.tag.words import Words
 
 _FEW_ROWS = 2000
@@ -47,12 +47,11 @@ _LSTM_SHAPE = {"embedding_size": 128, "hidden_size": 128, "layers": 1}
 _LSTM_DEFAULTS = {"dropout": 0.3, "max_length": 256, "lr": 5e-3, "warmup": 0.03}
 
 
-def open_tagger(folder: Path, info: ModelInfo, plain: bool) -> Tagger:
-    """The kind of tagger that glotfit.json names."""
-    info = TaggerInfo.of(info)
-    if info.head == "lstm":
-        return LstmTagger.open(folder, info, plain)
-    return TransformerTagger.open(folder, info, plain)
+class _EarlierLstm(NamedTuple):
+    """An LSTM tagger that `--model` names."""
+
+    backend: TorchLstm
+    tags: list[str]
 
 
 def start(settings: TagSettings, corpus: Corpus, notify: Notify) -> Start:
@@ -68,8 +67,8 @@ def start(settings: TagSettings, corpus: Corpus, notify: Notify) -> Start:
 
     folder = hub.locate(name, lambda text: notify(Notice(text)))
     info = find_model_info(folder)
-    if info and info.task == TAG.name and TaggerInfo.of(info).head == "lstm":
-        earlier = LstmTagger.open(folder, TaggerInfo.of(info), settings.plain)
+    if info and info.task == TAG.name and (info := TaggerInfo.of(info)).head == "lstm":
+        earlier = _EarlierLstm(TorchLstm.open(folder, info, settings.plain), info.tags)
         return replace(_start_lstm(settings, corpus.train, tag_set, earlier, notify), folder=folder)
     if info and not (folder / "config.json").is_file():
         raise ModelError(
@@ -87,38 +86,41 @@ def _start_transformer(
     if config.is_encoder_decoder:
         raise ModelError(f"{settings.model} is an encoder-decoder. To tag, choose an encoder such as XLM-R.")
     limit, _ = planned_limits(DEFAULT_LENGTHS, folder, settings)
-    tagger, old_rows = TransformerTagger.create(folder, config, tag_set, limit, settings.plain)
+    backend, old_rows = TorchTransformer.create(folder, config, tag_set, settings.plain)
+    reader = PieceReader(backend.tokenizer.backend_tokenizer, tag_set, limit)
 
     sample = _spread(train, _SAMPLE_ROWS)
     texts = [words for words in map(words_of, sample) if len(words)]
-    lengths = np.array([len(pieces.ids) for pieces in tagger.pieces(texts)] or [1])
-    windows_in_row = float(np.ceil(lengths / tagger.window_size).mean())
+    lengths = np.array([len(pieces.ids) for pieces in reader.pieces(texts)] or [1])
+    windows_in_row = float(np.ceil(lengths / reader.window_size).mean())
     if settings.max_length is None:
         # A model tags worse at positions where it has seen no tags, so a window is as long as a long row.
         long_row = 16 * math.ceil((np.percentile(lengths, 99) + 2) / 16)
-        tagger.max_length = min(limit, max(_LEAST_WINDOW, long_row))
-    _start_output(tagger.output_layer, tag_set, sample, old_rows, notify)
+        limit = min(limit, max(_LEAST_WINDOW, long_row))
+    _start_output(backend.output_layer, tag_set, sample, old_rows, notify)
 
     lr = _LR_FACTOR * pretrained.default_lr(config.hidden_size)
-    settings = settings.with_defaults(max_length=tagger.max_length, head_lr=1e-3, warmup=0.1)
+    settings = settings.with_defaults(max_length=limit, head_lr=1e-3, warmup=0.1)
     settings = with_default_lr(settings, lr, config)
     steps_in_epoch = _steps_in_epoch(len(train) * windows_in_row, settings)
     settings = settings.with_epochs(enough_epochs(steps_in_epoch, least=3, most=20, wanted_steps=300))
-    findings = tokenizer_findings(TAG.reading(), train, tagger.tokenizer, tagger.max_length, cut=False)
-    return Start(tagger, settings, findings, folder)
+    findings = tokenizer_findings(TAG.reading(), train, backend.tokenizer, limit, cut=False)
+    return Start(backend.tagger(tag_set, limit), settings, findings, folder)
 
 
 def _start_lstm(
-    settings: TagSettings, train: Split, tag_set: TagSet, earlier: LstmTagger | None, notify: Notify
+    settings: TagSettings, train: Split, tag_set: TagSet, earlier: _EarlierLstm | None, notify: Notify
 ) -> Start:
     settings.refuse(["lora", "freeze", "gradient_checkpointing"], "is for transformers, not for an LSTM")
     if settings.preset == "fast":
         notify(Notice("--preset fast changes nothing here: an LSTM has no pretrained layers to freeze."))
     if earlier:
         settings.refuse(["char_model"], f"cannot change those that {settings.model} was trained with")
-        settings = settings.with_fixed({size: getattr(earlier.network.shape, size) for size in _LSTM_SHAPE})
-        char_models = earlier.char_models
-        vocabulary = earlier.vocabulary
+        settings = settings.with_fixed(
+            {size: getattr(earlier.backend.network.shape, size) for size in _LSTM_SHAPE}
+        )
+        char_models = earlier.backend.char_models
+        vocabulary = earlier.backend.vocabulary
     else:
         char_models = CharModels.read(settings.char_model)
         rows = _spread(train, _VOCABULARY_ROWS)
@@ -137,9 +139,9 @@ def _start_lstm(
     old_rows = _keep_body(network, earlier, tag_set) if earlier else {}
     sample = _spread(train, _SAMPLE_ROWS)
     if char_models.width and not earlier:
+        reader = FeatureReader(vocabulary, char_models.infos)
         texts = [
-            Words.of(row.text[:_VECTOR_CHARACTERS])
-            for row in sample[:: math.ceil(len(sample) / _VECTOR_ROWS)]
+            reader.read(Words.of(row.text[:_VECTOR_CHARACTERS])) for row in _spread(sample, _VECTOR_ROWS)
         ]
         vectors = char_models.vectors(texts, torch.device("cpu"))
         network.standardize(torch.from_numpy(np.concatenate(vectors)))
@@ -147,25 +149,26 @@ def _start_lstm(
     chunks_in_row = float(np.mean([math.ceil(len(words_of(row)) / max_length) for row in sample]))
     steps_in_epoch = _steps_in_epoch(len(train) * chunks_in_row, settings)
     settings = settings.with_epochs(enough_epochs(steps_in_epoch, least=5, most=50, wanted_steps=1500))
-    return Start(LstmTagger(network, char_models, tag_set, max_length), settings)
+    return Start(TorchLstm(network, char_models).tagger(tag_set, max_length), settings)
 
 
-def _spread(train: Split, most: int) -> list[Row]:
-    return list(islice(train, 0, None, math.ceil(len(train) / most)))
+def _spread(rows: Split | list[Row], most: int) -> list[Row]:
+    """At most this many rows, evenly spaced."""
+    return list(islice(rows, 0, None, math.ceil(len(rows) / most)))
 
 
 def _steps_in_epoch(examples: float, settings: TagSettings) -> int:
     return max(1, math.ceil(examples / (settings.batch_size or 1)))
 
 
-def _keep_body(network: LstmTaggerNetwork, earlier: LstmTagger, tag_set: TagSet) -> dict[str, Tensor]:
+def _keep_body(network: LstmTaggerNetwork, earlier: _EarlierLstm, tag_set: TagSet) -> dict[str, Tensor]:
     """Copy all but the output layer, whose rows are returned by their tags."""
-    weights = earlier.network.state_dict()
+    weights = earlier.backend.network.state_dict()
     rows = torch.cat([weights.pop("output.weight"), weights.pop("output.bias")[:, None]], 1)
-    if list(earlier.tag_set.names) != list(tag_set.names):
+    if earlier.tags != list(tag_set.names):
         del weights["transitions"]
     network.load_state_dict(weights, strict=False)
-    return dict(zip(earlier.tag_set.names, rows, strict=True))
+    return dict(zip(earlier.tags, rows, strict=True))
 
 
 @torch.no_grad()

@@ -1,43 +1,62 @@
 """Training a tagger."""
 
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from glotfit.data import Split
+from glotfit.data.rows.cache import Chunks, Ragged, ragged
 from glotfit.engine.task import Task, TaskInputs
+from glotfit.errors import DataError
 from glotfit.metrics.groups import by_column, with_baseline
-from glotfit.models.sequences import BatchLayout
-from glotfit.plan import Batch
-from glotfit.predictor import Evaluation
-from glotfit.progress import phase
-from glotfit.tasks.tag.examples import Examples, WindowExamples, WordExamples
-from glotfit.tasks.tag.lstm import LstmTagger
+from glotfit.models import heads
+from glotfit.models.sequences import BatchLayout, Sequences
+from glotfit.models.trainable import prepare_training
+from glotfit.plan import Batch, ExamplePlan
+from glotfit.predictor import Evaluation, row_blocks
+from glotfit.progress import phase, track
+from glotfit.runs.records import ModelInfo
+from glotfit.tasks.tag.decoding import UNKNOWN_TAG, TagSet
+from glotfit.tasks.tag.features import FeatureReader
+from glotfit.tasks.tag.info import TaggerInfo
+from glotfit.tasks.tag.lstm import TorchLstm, WordBatch
 from glotfit.tasks.tag.names import Memory
+from glotfit.tasks.tag.pieces import PieceReader, windows
+from glotfit.tasks.tag.predictor import Tagger
 from glotfit.tasks.tag.scores import SpanCounts
 from glotfit.tasks.tag.settings import ResolvedTagSettings
-from glotfit.tasks.tag.spans import spans_of
-from glotfit.tasks.tag.start import open_tagger, start
-from glotfit.tasks.tag.transformer import TransformerTagger
+from glotfit.tasks.tag.spans import spans_of, words_of
+from glotfit.tasks.tag.start import start
+from glotfit.tasks.tag.transformer import TorchTransformer
+from glotfit.tasks.tag.words import Words
+from glotfit.tasks.training_tokens import EncoderInputs, StoredWindows, window_arrays
+
+_BLOCK_ROWS = 512
 
 
 class Tag(Task):
-    predictor: TransformerTagger | LstmTagger
+    predictor: Tagger
 
     start = staticmethod(start)
-    open = staticmethod(open_tagger)
 
-    def __init__(
-        self,
-        predictor: TransformerTagger | LstmTagger,
-        settings: ResolvedTagSettings,
-        task_inputs: TaskInputs,
-    ) -> None:
+    @staticmethod
+    def open(folder: Path, info: ModelInfo, plain: bool) -> Tagger:
+        info = TaggerInfo.of(info)
+        backend_class = TorchLstm if info.head == "lstm" else TorchTransformer
+        return backend_class.open(folder, info, plain).tagger(info.tag_set, info.max_length)
+
+    def __init__(self, predictor: Tagger, settings: ResolvedTagSettings, task_inputs: TaskInputs) -> None:
         super().__init__(predictor, settings, task_inputs)
         self.train = task_inputs.corpus.train
         self.by = settings.by
         self.examples: Examples
-        if isinstance(predictor, LstmTagger):
+        if isinstance(predictor.backend, TorchLstm):
             self.examples = WordExamples(predictor, settings, task_inputs)
         else:
             self.examples = WindowExamples(predictor, settings, task_inputs)
@@ -66,3 +85,120 @@ class Tag(Task):
             baseline |= by_column(self.by, values, lambda positions: {"overall": counts.of_rows(positions)})
         scores = with_baseline(evaluation.scores, baseline) | {"baseline_by_type": baseline["by_type"]}
         return replace(evaluation, scores=scores)
+
+
+class Examples(ABC):
+    """The training rows as arrays, for one kind of network. A long row is several examples."""
+
+    plan: ExamplePlan
+    target_counts: np.ndarray  # [examples]: how many tags each one's loss is of
+
+    @abstractmethod
+    def losses(self, network: nn.Module, examples: np.ndarray, layout: BatchLayout) -> Tensor:
+        """[examples]: each one's summed loss."""
+
+    @abstractmethod
+    def head(self) -> list[nn.Parameter]:
+        """See `Task.head`."""
+
+
+def _tagged_blocks(
+    train: Split, tag_set: TagSet, title: str
+) -> Iterator[tuple[list[Words], list[np.ndarray]]]:
+    """Some texts at a time, with their words' tags."""
+    has_words = False
+    for rows in row_blocks(track(train, title, len(train)), _BLOCK_ROWS):
+        pairs = [(words, spans_of(row)) for row in rows if len(words := words_of(row))]
+        if pairs:
+            has_words = True
+            yield [words for words, _ in pairs], [tag_set.encode(*pair) for pair in pairs]
+    if not has_words:
+        raise DataError("No training row has a word. Check --text.")
+
+
+class WindowExamples(Examples):
+    """For a transformer. Windows overlap, but each piece is a target in only one."""
+
+    def __init__(self, tagger: Tagger, settings: ResolvedTagSettings, task_inputs: TaskInputs) -> None:
+        assert isinstance(tagger.reader, PieceReader)
+        self.reader = tagger.reader
+        self.backend = tagger.torch_backend
+        self.tag_set = tagger.tag_set
+        train = task_inputs.corpus.train
+        arrays = task_inputs.cache.arrays(["tag", train.fingerprint], lambda: self._tokenize(train))
+        ids = StoredWindows(arrays, "ids")
+        self.texts = EncoderInputs([ids])
+        self.targets = Ragged(arrays, "targets")
+        self.target_counts = arrays["target_counts"]
+        self.plan = ExamplePlan(ids.lengths, settings.batch_size, settings.seed)
+
+        prepare_training(self.backend.model, self.backend.network, settings, self.texts.distinct)
+        self.texts.cache_frozen_outputs(self.backend.network, self.plan, settings, task_inputs.executor)
+
+    def _tokenize(self, train: Split) -> Chunks:
+        for texts, tags_by_text in _tagged_blocks(train, self.tag_set, "Tokenizing"):
+            sequences = []
+            targets = []
+            for pieces, word_tags in zip(self.reader.pieces(texts), tags_by_text, strict=True):
+                piece_tags = pieces.targets(word_tags, self.tag_set.continuations)
+                for window in windows(len(pieces.ids), self.reader.window_size):
+                    sequences.append(self.reader.framed(pieces, window))
+                    targets.append(np.full(len(sequences[-1]), UNKNOWN_TAG))
+                    targets[-1][self.reader.own_part(window)] = piece_tags[window.own_start : window.own_end]
+            ids, _ = window_arrays("ids", [iter([sequence]) for sequence in sequences])
+            counts = np.array([(own != UNKNOWN_TAG).sum() for own in targets], np.int32)
+            yield {**ids, **ragged("targets", [own.tolist() for own in targets]), "target_counts": counts}
+
+    def losses(self, network: nn.Module, examples: np.ndarray, layout: BatchLayout) -> Tensor:
+        logits = network(self.texts.batch(examples, layout)).float()  # [examples, length, tags]
+        targets = Sequences(self.targets.take(examples), layout).padded_ids(UNKNOWN_TAG)
+        losses = F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")
+        return losses.view(targets.shape).sum(1)
+
+    def head(self) -> list[nn.Parameter]:
+        return heads.stock_head_parameters(self.backend.model)
+
+
+class WordExamples(Examples):
+    """For the LSTM. The character models read each text once, whole, and their vectors are cached."""
+
+    def __init__(self, tagger: Tagger, settings: ResolvedTagSettings, task_inputs: TaskInputs) -> None:
+        assert isinstance(tagger.reader, FeatureReader) and isinstance(tagger.backend, TorchLstm)
+        self.reader = tagger.reader
+        self.backend = tagger.backend
+        self.backend.remembers_vectors = True
+        self.tag_set = tagger.tag_set
+        self.max_length = tagger.max_length
+        train = task_inputs.corpus.train
+        layout = task_inputs.executor.layout
+        # The vocabulary is among the weights, which the cache's own key leaves out.
+        key = ["tag", train.fingerprint, int(self.reader.vocabulary.sum()), layout.device.type]
+        arrays = task_inputs.cache.arrays(key, lambda: self._read(train, layout))
+        self.tags = Ragged(arrays, "tags")
+        lengths = {"words_lengths": self.tags.lengths}
+        self.features = Ragged({"words": arrays["features"]} | lengths, "words")
+        self.vectors = Ragged({"words": arrays["vectors"]} | lengths, "words")
+        self.target_counts = self.tags.lengths
+        self.plan = ExamplePlan(self.tags.lengths, settings.batch_size, settings.seed)
+
+    def _read(self, train: Split, layout: BatchLayout) -> Chunks:
+        for texts, tags_by_text in _tagged_blocks(train, self.tag_set, "Reading the words"):
+            inputs = [self.reader.read(words) for words in texts]
+            vectors = self.backend.char_models.vectors(inputs, layout.device)
+            example_tags = [
+                part.clip(0).tolist()
+                for tags in tags_by_text
+                for part in np.array_split(tags, math.ceil(len(tags) / self.max_length))
+            ]
+            yield {
+                **ragged("tags", example_tags),
+                "features": np.concatenate([text.features for text in inputs], dtype=np.int32),
+                "vectors": np.concatenate(vectors, dtype=np.float16),
+            }
+
+    def losses(self, network: nn.Module, examples: np.ndarray, layout: BatchLayout) -> Tensor:
+        tags, features, vectors = (own.take(examples) for own in (self.tags, self.features, self.vectors))
+        return network(WordBatch.of(tags, features, vectors, layout))
+
+    def head(self) -> list[nn.Parameter]:
+        return [*self.backend.network.output.parameters(), self.backend.network.transitions]

@@ -6,8 +6,8 @@ from typing import Any
 
 from glotfit.errors import SettingsError, missing_extra, unreadable_export
 from glotfit.models.backends import Executor
-from glotfit.runs import disk
 from glotfit.runs.records import ModelInfo
+from glotfit.storage import disk
 from glotfit.tasks.seq2seq.frames import Frame, StoredFrames
 from glotfit.tasks.seq2seq.info import Seq2SeqInfo
 from glotfit.tasks.seq2seq.predictor import Seq2SeqBackend, Seq2SeqPredictor, Summarizer, Translator
