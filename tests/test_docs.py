@@ -117,8 +117,13 @@ def test_every_flag_that_the_manual_names_exists():
         )
 
 
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"](docs/{page.name}) |" not in readme] == []
+
+
 def test_links_lead_to_files_and_headings():
-    for page in PAGES:
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
         for path, _, anchor in (
             link.partition("#") for link in re.findall(r"\]\((?!http)(.+?)\)", page.read_text())
         ):
