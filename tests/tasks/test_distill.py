@@ -16,7 +16,7 @@ from glotfit.data import Row
 from glotfit.report.log import Log
 from glotfit.tasks.embed.sentence import Dense, Normalize, Recipe, write_recipe
 from glotfit.tasks.students import examples
-from glotfit.tasks.students.output_layer import adjusted_layer
+from glotfit.tasks.students.model import adjusted_layer
 from glotfit.tasks.students.teacher import Teacher
 from tests.support import (
     contents,

@@ -88,7 +88,7 @@ def test_prompts_are_the_same_in_training_scoring_and_after_loading(
     targets = peer.encode([row["de"] for row in rows], prompt_name="passage")
     with prepared("embed", rows, out=tmp_path / "open", **options) as fit:
         batch = fit.task.plan.batch(0)
-        trained = fit.task.forward(fit.predictor.network, batch, np.arange(8), ON_CPU)
+        trained = fit.task.forward(fit.predictor.torch_backend.network, batch, np.arange(8), ON_CPU)
     np.testing.assert_allclose(trained.detach(), np.stack([sources, targets], 1), atol=1e-5)
 
     run = glotfit.train("embed", rows, test=rows, out=tmp_path / "run", **options)
@@ -163,7 +163,9 @@ def test_a_cached_batch_of_64_has_the_gradient_of_a_whole_one(settings, tmp_path
 def test_a_replayed_piece_has_the_dropout_of_its_first_pass(settings, tmp_path):
     with prepared("embed", parallel_rows(16), out=tmp_path, dropout=0.3, **settings | PAIR) as fit:
         seen = []
-        fit.predictor.network.register_forward_hook(lambda _, __, output: seen.append(output.detach()))
+        fit.predictor.torch_backend.network.register_forward_hook(
+            lambda _, __, output: seen.append(output.detach())
+        )
         accumulate(fit.task, fit.loop.learner, fit.task.plan.batch(0), 0, 50)
     assert len(seen) > 2
     assert torch.equal(torch.cat(seen[: len(seen) // 2]), torch.cat(seen[len(seen) // 2 :]))

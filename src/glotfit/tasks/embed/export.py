@@ -1,25 +1,24 @@
 """How an embedder is exported."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from glotfit.config.commands import PredictOptions
 from glotfit.data import Row
 from glotfit.exporters import onnx
-from glotfit.exporters.exporting import Exporting, Writer
-from glotfit.exporters.format import Exported, ExportJob, Format, Quantizations, StandIn
+from glotfit.exporters.exporter import Exported, Exporter, ExportJob, Format, Quantizations, Writer
 from glotfit.exporters.trim import Trimmable
-from glotfit.models.pooling import pool
+from glotfit.metrics.geometry import unit
+from glotfit.models.backends import Executor
 from glotfit.models.static.network import StoredStaticNetwork
-from glotfit.runs.predictions import Record
-from glotfit.tasks.embed.predictor import Embedder
-from glotfit.tasks.embed.sentence import Normalize
-from glotfit.tasks.embed.static import StaticEmbedder
-
-_OUTPUTS = ["sentence_embedding"]
+from glotfit.tasks.embed.model import StaticEncoder, TransformerEncoder, torch_encoder
+from glotfit.tasks.embed.predictor import OUTPUT, Embedder
+from glotfit.tasks.embed.scoring import EmbeddedPairs
+from glotfit.tasks.embed.sentence import Normalize, pool_all
 
 # Follows `exporters.onnx.LOADING`, which defines `notes` and `run`.
 _ONNX_SNIPPET = '''\
@@ -37,92 +36,100 @@ vectors = embed(texts)
 '''
 
 
-class _TracedEmbedder(nn.Module):
+class _TracedTransformer(nn.Module):
     """From ids to [rows, width] vectors."""
 
-    def __init__(self, embedder: Embedder) -> None:
+    def __init__(self, encoder: TransformerEncoder) -> None:
         super().__init__()
-        self.model = embedder.model
-        self.modes = embedder.recipe.modes
-        self.after = nn.Sequential(*embedder.recipe.after)
+        self.model = encoder.model
+        self.modes = encoder.network.modes
+        self.after = encoder.network.after
 
     def forward(self, ids: Tensor, mask: Tensor, prompt_tokens: Tensor | None = None) -> Tensor:
         hidden = self.model(input_ids=ids, attention_mask=mask).last_hidden_state  # [rows, tokens, width]
         pooled_tokens = mask > 0
         if prompt_tokens is not None:
             pooled_tokens = pooled_tokens & (mask.cumsum(1) > prompt_tokens)
-        return self.after(torch.cat([pool(hidden, pooled_tokens, mode) for mode in self.modes], -1))
+        return self.after(pool_all(hidden, pooled_tokens, self.modes))
 
 
-class _TracedStaticEmbedder(nn.Module):
-    def __init__(self, embedder: StaticEmbedder) -> None:
+class _TracedStatic(nn.Module):
+    def __init__(self, encoder: StaticEncoder) -> None:
         super().__init__()
-        self.network = StoredStaticNetwork(embedder.network)
-        self.after = Normalize() if embedder.normalizes else nn.Identity()
+        self.network = StoredStaticNetwork(encoder.network)
+        self.after = Normalize() if encoder.normalizes else nn.Identity()
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         vectors, _ = self.network(ids, mask)
         return self.after(vectors)
 
 
-def _write_onnx(job: ExportJob[Embedder | StaticEmbedder]) -> Exported:
+def _write_onnx(job: ExportJob[Embedder]) -> Exported:
     embedder = job.predictor
-    recipe = embedder.recipe
-    default_name = recipe.predict_prompt_name
+    encoder = torch_encoder(embedder)
     manifest_keys: dict[str, Any] = {
-        "prompts": recipe.prompts,
-        "lower_case": recipe.lower_case,
-        "default_prompt": "" if default_name is None else recipe.prompts[default_name],
+        "prompts": embedder.prompting.prompts,
+        "lower_case": embedder.prompting.lower_case,
+        "default_prompt": embedder.prompt(None),
     }
     onnx.write_tokenizer(embedder.tokenizer, embedder.max_length, job.folder)
     quantizations: Quantizations = {}
-    if isinstance(embedder, StaticEmbedder):  # its vectors have 8 bits already
-        onnx.write_network(_TracedStaticEmbedder(embedder), _OUTPUTS, job.folder)
+    if isinstance(encoder, StaticEncoder):  # its vectors have 8 bits already
+        onnx.write_network(_TracedStatic(encoder), [OUTPUT], job.folder)
     else:
         more_inputs = {}
-        if not embedder.recipe.include_prompt:
-            prompts = ["", *recipe.prompts.values()]
-            manifest_keys["prompt_tokens"] = {prompt: embedder.skipped(prompt) for prompt in prompts}
+        if embedder.prompt_tokens:
+            manifest_keys["prompt_tokens"] = embedder.prompt_tokens
             more_inputs["prompt_tokens"] = torch.tensor([1])
         quantizations = onnx.write_transformer(
-            _TracedEmbedder(embedder), embedder.model, _OUTPUTS, job.folder, job.int8, more_inputs
+            _TracedTransformer(encoder), encoder.model, [OUTPUT], job.folder, job.int8, more_inputs
         )
     snippet = onnx.LOADING + _ONNX_SNIPPET
-
-    def load() -> StandIn:
-        embed = onnx.run_card(snippet, job.folder)["embed"]
-
-        def vectors(texts: Sequence[str], prompt: str, *_: Any) -> tuple[np.ndarray, list[bool]]:
-            return embed(list(texts), prompt), [False] * len(texts)  # the check does not report cuts
-
-        return vectors
-
-    return Exported(snippet, onnx.PACKAGES, "onnx", load, manifest_keys, quantizations)
+    return Exported(snippet, onnx.PACKAGES, "onnx", manifest_keys=manifest_keys, quantizations=quantizations)
 
 
-class EmbedderExporting(Exporting[Embedder]):
+class EmbedderExporter(Exporter[Embedder]):
     models = "embedders"
-    answering_method = "vectors"
     packages = "sentence-transformers"
-    check_options: ClassVar[Mapping[str, Any]] = {"long_texts": "cut"}  # an export has no windows
+    check_options: ClassVar[Mapping[str, Any]] = {"long_texts": "cut"}  # the card's code has no windows
 
     def writers(self) -> dict[Format, Writer]:
         return {onnx.ONNX: _write_onnx, **super().writers()}
 
-    def trimmable(self, predictor: Embedder | StaticEmbedder) -> Trimmable:
-        prompts = list(predictor.recipe.prompts.values())
-        if predictor.recipe.lower_case:
-            prompts = [prompt.lower() for prompt in prompts]
-        if isinstance(predictor, StaticEmbedder):
-            return Trimmable.static(predictor.tokenizer, predictor.network, prompts)
-        return Trimmable(predictor.tokenizer, predictor.model.config, prompts)
+    def trimmable(self, predictor: Embedder) -> Trimmable:
+        encoder = torch_encoder(predictor)
+        prompts = [predictor.prompting.cased(prompt) for prompt in predictor.prompting.prompts.values()]
+        if isinstance(encoder, StaticEncoder):
+            return Trimmable.static(predictor.tokenizer, encoder.network, prompts)
+        return Trimmable(predictor.tokenizer, encoder.model.config, prompts)
 
-    def comparable(self, result: tuple[np.ndarray, list[bool]]) -> Iterable[np.ndarray]:
-        vectors, _ = result
-        return list(vectors)
+    def outputs(
+        self, predictor: Embedder, rows: list[Row], executor: Executor, options: PredictOptions
+    ) -> Sequence[np.ndarray]:
+        """The vectors of the texts, and then those of their targets if the rows are pairs."""
 
-    def stored_row(self, record: Record, predictor: Embedder) -> Row:
-        return Row(record["text"], record["lang"], targets=(record["reference"],), score=record.get("score"))
+        def vectors(texts: list[str], prompt: str) -> list[np.ndarray]:
+            found, _ = predictor.vectors(texts, prompt, executor, options.long_texts or predictor.long_texts)
+            return list(found)
+
+        texts = [row.text for row in rows]
+        targets = [row.targets[0] for row in rows if row.targets]
+        if not targets:
+            return vectors(texts, predictor.prompt(options.prompt_name))
+        source_prompt, target_prompt = predictor.prompting.training_prompts
+        return vectors(texts, source_prompt) + vectors(targets, target_prompt)
+
+    def scores(
+        self,
+        predictor: Embedder,
+        rows: list[Row],
+        outputs: Sequence[np.ndarray],
+        executor: Executor,
+        options: PredictOptions,
+    ) -> dict[str, Any]:
+        sources, targets = np.split(unit(np.array(outputs)), 2)
+        evaluation = EmbeddedPairs(rows, sources, targets, predictor.info.temperature).evaluation((), [])
+        return dict(evaluation.scores["overall"])
 
 
-EXPORTING = EmbedderExporting()
+EXPORTER = EmbedderExporter()

@@ -1,30 +1,15 @@
-"""An embedder's keys in glotfit.json, and its prompts."""
+"""An embedder's prompts, and its records in glotfit.json and export.json."""
 
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 from pydantic import BaseModel
 
 from glotfit.config.models import LongTexts
-from glotfit.runs.records import ModelInfo
+from glotfit.runs.records import MODEL_FORMAT, ModelInfo
+from glotfit.tasks.embed.spec import EMBED
 
 _DOCUMENT_PROMPTS = ("document", "passage", "corpus")
-
-
-class StaticRecipe(BaseModel):
-    """What a transformer keeps in the files of sentence-transformers."""
-
-    prompts: dict[str, str]
-    default_prompt: str | None  # its name
-    lower_case: bool
-    normalizes: bool
-
-
-class EmbedderInfo(ModelInfo):
-    max_length: int
-    temperature: float  # of the loss, which evaluation reports too
-    long_texts: LongTexts = "cut"
-    dimensions: tuple[int, ...] = ()  # the shorter widths that it was trained for
-    static: StaticRecipe | None = None  # of a static student
 
 
 @dataclass(kw_only=True)
@@ -34,6 +19,9 @@ class Prompting:
     lower_case: bool = False
     prompts: dict[str, str] = field(default_factory=dict)  # by name; an empty one adds nothing to a text
     default_prompt: str | None = None  # the name of the one that sentence-transformers' `encode` uses
+
+    def cased(self, text: str) -> str:
+        return text.lower() if self.lower_case else text
 
     @property
     def training_prompts(self) -> tuple[str, str]:
@@ -74,3 +62,45 @@ class Prompting:
         if came_with_query and documents_are_bare:
             return
         self.default_prompt = self.default_prompt or "query"
+
+
+class StaticRecipe(BaseModel):
+    """What a transformer keeps in the files of sentence-transformers."""
+
+    prompts: dict[str, str]
+    default_prompt: str | None  # its name
+    lower_case: bool
+    normalizes: bool
+
+    def prompting(self) -> Prompting:
+        return Prompting(lower_case=self.lower_case, prompts=self.prompts, default_prompt=self.default_prompt)
+
+
+class EmbedderInfo(ModelInfo):
+    """The keys in glotfit.json."""
+
+    max_length: int
+    temperature: float  # of the loss, which evaluation reports too
+    long_texts: LongTexts = "cut"
+    dimensions: tuple[int, ...] = ()  # the Matryoshka widths that it was trained for
+    static: StaticRecipe | None = None  # of a static student
+
+    @classmethod
+    def new(cls, **keys: Any) -> Self:
+        """For a model that has not been saved."""
+        return cls(format_version=MODEL_FORMAT, task=EMBED.name, **keys)
+
+
+class OnnxEmbedderInfo(EmbedderInfo):
+    """The further keys in export.json."""
+
+    prompts: dict[str, str]
+    lower_case: bool
+    default_prompt: str  # the text, and not its name
+    prompt_tokens: dict[str, int] | None = None  # for each prompt's text, if the pooling leaves it out
+
+    def prompting(self) -> Prompting:
+        default_name = next(
+            (name for name, text in self.prompts.items() if text == self.default_prompt), None
+        )
+        return Prompting(lower_case=self.lower_case, prompts=self.prompts, default_prompt=default_name)

@@ -53,13 +53,14 @@ class MinedNegatives:
 
 
 def _mine(embedder: Embedder, retrieval: RetrievalSet, count: int, executor: Executor) -> np.ndarray:
-    source_prompt, target_prompt = embedder.prompts
-    device = next(embedder.network.parameters()).device
-    embedder.network.to(executor.layout.device).eval()
+    source_prompt, target_prompt = embedder.prompting.training_prompts
+    network = embedder.torch_backend.network
+    device = next(network.parameters()).device
+    network.to(executor.layout.device).eval()
     query_texts = [query.row.text for query in retrieval.queries]
     queries, _ = embedder.unit_vectors(query_texts, source_prompt, executor, embedder.long_texts)
     texts, _ = embedder.unit_vectors(retrieval.texts, target_prompt, executor, embedder.long_texts)
-    embedder.network.to(device)  # the engine places it for training
+    network.to(device)  # the engine places it for training
     return hard_negatives(retrieval, queries, texts, count)
 
 

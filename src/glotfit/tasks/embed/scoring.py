@@ -1,6 +1,6 @@
 """An embedder's scores: on pairs, against a corpus, and at each of its shorter widths."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from glotfit.data import Row
+from glotfit.errors import DataError
 from glotfit.metrics.geometry import unit
 from glotfit.metrics.groups import Scores, averaged, defined, members, overall_and_by_lang
 from glotfit.predictor import Evaluation
@@ -20,6 +21,18 @@ COLLAPSED_COSINE = 0.98
 
 # Gives the scores of the rows at some positions, and what each one's record says of it.
 _Scorer = Callable[[np.ndarray], tuple[Scores, list[dict[str, Any]]]]
+
+
+def is_rated(rows: Iterable[Row]) -> bool:
+    """Whether the pairs have scores; they must all agree."""
+    rated = next(iter(rows)).score is not None
+    for row in rows:
+        if (row.score is not None) != rated:
+            raise DataError(
+                f"{row.file}, line {row.line}: pairs with and without a score are mixed.\n"
+                "Use one kind at a time; a second run can start from the first with --model RUN."
+            )
+    return rated
 
 
 @dataclass(frozen=True)

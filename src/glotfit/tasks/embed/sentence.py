@@ -1,4 +1,4 @@
-"""Sentence encoders: a transformer, pooling and further modules, in the files of sentence-transformers."""
+"""What follows a sentence encoder's transformer, as a network and in the files of sentence-transformers."""
 
 import json
 from dataclasses import dataclass, field
@@ -90,17 +90,21 @@ class SentenceNetwork(nn.Module):
         self.modes = recipe.modes
         self.after = nn.Sequential(*recipe.after)
 
-    def forward(self, batch: Sequences, skipped: list[int]) -> Tensor:
-        """[rows, width]. Pooling leaves out the first `skipped` tokens of each row: its prompt."""
-        if self.modes == ["cls"] and not any(skipped):
+    def forward(self, batch: Sequences, prompt_tokens: list[int]) -> Tensor:
+        """[rows, width]. Pooling leaves out the first `prompt_tokens` of each row."""
+        if self.modes == ["cls"] and not any(prompt_tokens):
             return self.after(self.encoder(batch, first_only=True)[:, 0])
         hidden = self.encoder(batch)  # [rows, length, hidden size]
         mask = batch.mask
-        if any(skipped):
-            after_prompt = mask.cumsum(1) > batch.layout.put(np.array(skipped))[:, None]
+        if any(prompt_tokens):
+            after_prompt = mask.cumsum(1) > batch.layout.put(np.array(prompt_tokens))[:, None]
             mask = mask & after_prompt
-        pooled = torch.cat([pool(hidden, mask, mode) for mode in self.modes], -1)
-        return self.after(pooled)
+        return self.after(pool_all(hidden, mask, self.modes))
+
+
+def pool_all(hidden: Tensor, mask: Tensor, modes: list[str]) -> Tensor:
+    """[rows, length, hidden size] to [rows, modes * hidden size]."""
+    return torch.cat([pool(hidden, mask, mode) for mode in modes], -1)
 
 
 def read_recipe(folder: Path) -> Recipe:

@@ -24,9 +24,9 @@ EMBED = TaskSpec(
     reading=lazily("glotfit.tasks.embed.data:READING"),
     task_class=lazily("glotfit.tasks.embed.task:Embed"),
     reporting=lazily("glotfit.tasks.embed.report:REPORTING"),
-    exporting=lazily("glotfit.tasks.embed.export:EXPORTING"),
-    pretrained=lazily("glotfit.tasks.embed.pretrained:PRETRAINED"),
-    standalone=lazily("glotfit.tasks.embed.standalone:open_standalone"),
+    exporting=lazily("glotfit.tasks.embed.export:EXPORTER"),
+    pretrained=lazily("glotfit.tasks.embed.model:PRETRAINED"),
+    standalone=lazily("glotfit.tasks.embed.predictor:open_standalone"),
     student_class=lazily("glotfit.tasks.embed.student:DistillEmbedder"),
     default_lengths=DEFAULT_LENGTHS,
 )

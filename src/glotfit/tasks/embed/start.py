@@ -11,50 +11,47 @@ from glotfit.events import Notice, Notify
 from glotfit.models.loading import hub, pretrained
 from glotfit.models.loading.lengths import planned_limits
 from glotfit.models.trainable import with_default_lr
-from glotfit.runs.records import ModelInfo
-from glotfit.tasks.embed.base import is_rated
 from glotfit.tasks.embed.info import EmbedderInfo
 from glotfit.tasks.embed.metrics import RANKING_SCORES
+from glotfit.tasks.embed.model import load_transformer
 from glotfit.tasks.embed.predictor import Embedder
+from glotfit.tasks.embed.scoring import is_rated
 from glotfit.tasks.embed.sentence import Dense, Normalize, Recipe, linear_layer, read_recipe
 from glotfit.tasks.embed.settings import EmbedSettings
 from glotfit.tasks.embed.spec import DEFAULT_LENGTHS, EMBED
-from glotfit.tasks.embed.static import StaticEmbedder
 from glotfit.tasks.long_texts import as_trained
-
-
-def open_embedder(folder: Path, info: ModelInfo, plain: bool) -> Embedder | StaticEmbedder:
-    """The kind of embedder that glotfit.json names."""
-    info = EmbedderInfo.of(info)
-    return StaticEmbedder.open(folder, info) if info.static else Embedder.open(folder, info, plain)
 
 
 def start(settings: EmbedSettings, corpus: Corpus, notify: Notify) -> Start:
     """The pretrained encoder, with its pooling and prompts as the settings ask."""
-    _refuse_misfits(settings, is_rated(corpus.train))
+    _validate(settings, is_rated(corpus.train))
     name = DEFAULT_ENCODER if settings.model is None else settings.model
     batch_size = settings.batch_size or (32 if len(corpus.train) < 10_000 else 64)
     best_by = _main_score(settings, corpus)
     settings = settings.with_defaults(model=name, batch_size=batch_size, best_by=best_by, warmup=0.1)
 
     folder = _locate_encoder(name, notify)
-    hidden_size = pretrained.load_config(folder).hidden_size
+    config = pretrained.load_config(folder)
     recipe = read_recipe(folder)
     if settings.pooling:
         _set_pooling(recipe, settings.pooling)
     recipe.set_prompts(settings.source_prompt, settings.target_prompt)
     if settings.teacher:
-        _match_teacher(recipe, hidden_size, _locate_encoder(settings.teacher, notify), notify)
+        _match_teacher(recipe, config.hidden_size, _locate_encoder(settings.teacher, notify), notify)
     max_length, _ = planned_limits(DEFAULT_LENGTHS, folder, settings)
-    embedder = Embedder(folder, recipe, max_length, settings.temperature, settings.plain, settings.dropout)
-    embedder.long_texts = settings.long_texts or as_trained(folder)
-    embedder.dimensions = embedder.shorter_widths(settings.dimensions)
-    settings = settings.with_defaults(long_texts=embedder.long_texts)
+    settings = settings.with_defaults(long_texts=as_trained(folder))
+    info = EmbedderInfo.new(
+        max_length=max_length,
+        temperature=settings.temperature,
+        long_texts=settings.long_texts,
+        dimensions=settings.dimensions,
+    )
+    embedder = load_transformer(folder, recipe, info, settings.plain, settings.dropout)
 
     # A model that already embeds has much to forget. One that does not, or a student, has much to learn.
     already_embeds = (folder / "modules.json").exists() and not settings.teacher
-    lr = pretrained.default_lr(hidden_size) * (0.3 if already_embeds else 2)
-    settings = with_default_lr(settings.with_defaults(max_length=max_length), lr, embedder.model.config)
+    lr = pretrained.default_lr(config.hidden_size) * (0.3 if already_embeds else 2)
+    settings = with_default_lr(settings.with_defaults(max_length=max_length), lr, config)
     steps_in_epoch = math.ceil(len(corpus.train) / batch_size)
     most_epochs = 10 if settings.teacher else 4
     settings = settings.with_epochs(
@@ -77,15 +74,15 @@ def _main_score(settings: EmbedSettings, corpus: Corpus) -> str:
     return "spearman" if is_rated(scored) else "retrieval_accuracy"
 
 
-def load_teacher(name: str, settings: EmbedSettings, notify: Notify) -> Embedder:
+def open_teacher(folder: Path, settings: EmbedSettings) -> Embedder:
     """The teacher with its own pooling and prompts, whatever the student's are."""
-    folder = _locate_encoder(name, notify)
     # The teacher's own limit, as its vectors must be those of an index that it built.
     max_length, _ = planned_limits(DEFAULT_LENGTHS, folder, EmbedSettings.parse({}))
-    return Embedder(folder, read_recipe(folder), max_length, settings.temperature, settings.plain)
+    info = EmbedderInfo.new(max_length=max_length, temperature=settings.temperature)
+    return load_transformer(folder, read_recipe(folder), info, settings.plain)
 
 
-def _refuse_misfits(settings: EmbedSettings, rated: bool) -> None:
+def _validate(settings: EmbedSettings, rated: bool) -> None:
     if rated and settings.teacher:
         raise SettingsError(
             "--teacher needs translations, but these pairs have scores. Leave one of the two out."

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from glotfit.config.students import ResolvedStudentSettings, StudentSettings
@@ -13,22 +11,25 @@ from glotfit.data import Corpus, Row
 from glotfit.metrics.groups import Scores
 from glotfit.models.pooling import pool
 from glotfit.models.sequences import BatchLayout, Ids, Sequences
-from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch
-from glotfit.runs.records import MODEL_FORMAT
 from glotfit.tasks.embed import losses
-from glotfit.tasks.embed.base import is_rated
-from glotfit.tasks.embed.info import EmbedderInfo, StaticRecipe
+from glotfit.tasks.embed.info import StaticRecipe
+from glotfit.tasks.embed.model import (
+    StaticEncoder,
+    TransformerEncoder,
+    open_embedder,
+    static_embedder,
+    torch_encoder,
+    transformer_of,
+)
 from glotfit.tasks.embed.predictor import Embedder
-from glotfit.tasks.embed.sentence import Normalize, linear_layer
+from glotfit.tasks.embed.scoring import is_rated
+from glotfit.tasks.embed.sentence import Dense, Normalize, linear_layer, pool_all
 from glotfit.tasks.embed.spec import EMBED
-from glotfit.tasks.embed.start import open_embedder
-from glotfit.tasks.embed.static import StaticEmbedder
-from glotfit.tasks.long_texts import first_windows
-from glotfit.tasks.students.layers import keep_lowest_layers
-from glotfit.tasks.students.output_layer import adjusted_layer
-from glotfit.tasks.students.static import TokenVectors
-from glotfit.tasks.students.task import Distill, Example
+from glotfit.tasks.students.examples import Example
+from glotfit.tasks.students.model import TokenVectors, adjusted_layer, keep_lowest_layers
+from glotfit.tasks.students.task import Distill
+from glotfit.tasks.training_tokens import first_windows
 
 STATIC_WIDTH = 256
 # The prompts that an example may begin with.
@@ -36,7 +37,7 @@ _SOURCE, _TARGET = range(2)
 
 
 class DistillEmbedder(Distill):
-    predictor: Embedder | StaticEmbedder
+    predictor: Embedder
     spec = EMBED
     # With higher ones it fits the topics of the training texts at the cost of all others.
     static_lr = 1e-2
@@ -46,41 +47,35 @@ class DistillEmbedder(Distill):
     @staticmethod
     def student_with_layers(teacher: Embedder, settings: StudentSettings) -> Embedder:
         """The mean of a low layer's tokens, and a new linear layer that takes it to the teacher's space."""
-        keep_lowest_layers(teacher.model, int(settings.student))
-        after: list[nn.Module] = [linear_layer(teacher.model.config.hidden_size, teacher.vector_width)]
-        if teacher.recipe.normalizes:
+        transformer = transformer_of(teacher)
+        keep_lowest_layers(transformer.model, int(settings.student))
+        after: list[nn.Module] = [linear_layer(transformer.model.config.hidden_size, transformer.width)]
+        if transformer.normalizes:
             after.append(Normalize())
-        teacher.recipe = replace(teacher.recipe, modes=["mean"], include_prompt=True, after=after)
-        return teacher
+        recipe = replace(transformer.recipe, modes=["mean"], include_prompt=True, after=after)
+        encoder = TransformerEncoder(transformer.model, teacher.tokenizer, recipe, settings.plain)
+        return Embedder(encoder, teacher.tokenizer, recipe, teacher.info)
 
     @staticmethod
     def features(teacher: Embedder, batch: Sequences) -> Tensor:
         """Before any normalisation, as the length of a token's vector says how much that token matters."""
-        hidden = teacher.network.get_submodule("encoder")(batch)
-        vectors = torch.cat([pool(hidden, batch.mask, mode) for mode in teacher.recipe.modes], -1)
-        for module in teacher.recipe.after:
+        network = transformer_of(teacher).network
+        vectors = pool_all(network.encoder(batch), batch.mask, network.modes)
+        for module in network.after:
             if not isinstance(module, Normalize):
                 vectors = module(vectors)
         return vectors
 
     @staticmethod
-    def static_student(teacher: Embedder, vectors: TokenVectors, texts: list[str]) -> StaticEmbedder:
-        recipe = teacher.recipe
-        static = StaticRecipe(
-            prompts=recipe.prompts,
-            default_prompt=recipe.predict_prompt_name,
-            lower_case=recipe.lower_case,
-            normalizes=recipe.normalizes,
+    def static_student(teacher: Embedder, vectors: TokenVectors, texts: list[str]) -> Embedder:
+        recipe = StaticRecipe(
+            prompts=teacher.prompting.prompts,
+            default_prompt=teacher.prompting.predict_prompt_name,
+            lower_case=teacher.prompting.lower_case,
+            normalizes=teacher.encoder.normalizes,
         )
-        info = EmbedderInfo(
-            format_version=MODEL_FORMAT,
-            task=EMBED.name,
-            max_length=teacher.max_length,
-            temperature=teacher.temperature,
-            long_texts=teacher.long_texts,
-            static=static,
-        )
-        return StaticEmbedder(vectors.network(texts, STATIC_WIDTH, outputs=None), teacher.tokenizer, info)
+        info = teacher.info.model_copy(update={"static": recipe, "dimensions": ()})
+        return static_embedder(vectors.network(texts, STATIC_WIDTH, outputs=None), teacher.tokenizer, info)
 
     @staticmethod
     def main_score(student: Embedder, corpus: Corpus) -> str:
@@ -89,76 +84,55 @@ class DistillEmbedder(Distill):
     def examples(self, rows: list[Row]) -> Iterator[Example]:
         """Each text is an example of its own. An unlabelled one is learned under both prompts."""
         student = self.predictor
-        has_two_prompts = len(set(student.prompts)) == 2
+        prompts = student.prompting.training_prompts
         sides = {
             _SOURCE: [(row, row.text) for row in rows],
             _TARGET: [(row, text) for row in rows for text in (*row.targets[:1], *row.negatives)],
         }
-        if has_two_prompts:
+        if prompts[_SOURCE] != prompts[_TARGET]:
             sides[_TARGET] += [(row, row.text) for row in rows if not row.targets]
         for side, pairs in sides.items():
             row_of = {text: row for row, text in pairs}  # a source may have a row for each of its targets
-            by_text, cut = student.windows(list(row_of), student.prompts[side], student.long_texts)
+            by_text, cut = student.windows(list(row_of), prompts[side], student.long_texts)
             for row, windows, is_cut in zip(row_of.values(), by_text, cut, strict=True):
                 yield from (Example(row, ids, is_cut, side) for ids in first_windows(windows)[0])
 
-    def outputs(
-        self, predictor: Embedder | StaticEmbedder, batch: list[Ids], prompts: list[int]
-    ) -> np.ndarray:
+    def outputs(self, predictor: Embedder, batch: list[Ids], prompts: list[int]) -> np.ndarray:
         layout = self.executor.layout
-        skipped = [predictor.skipped(prompt) for prompt in predictor.prompts]
-        vectors = _vectors(
-            predictor, predictor.network, Sequences(batch, layout), [skipped[p] for p in prompts]
-        )
-        return layout.fetch(vectors)
+        encoder = torch_encoder(predictor)
+        lengths = [predictor.prompt_tokens.get(prompt, 0) for prompt in predictor.prompting.training_prompts]
+        prompt_tokens = [lengths[side] for side in prompts]
+        return layout.fetch(encoder.forward(encoder.network, Sequences(batch, layout), prompt_tokens))
 
     def distance(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return losses.relative_distances(outputs, targets)
 
     def last_layer(self) -> tuple[nn.Linear, Callable[[Sequences], Tensor]] | None:
-        student = self.predictor
-        if isinstance(student, StaticEmbedder):
-            network = student.network
-            return network.head.output, lambda batch: network.with_vectors(batch)[1]
-        layer = student.recipe.after[0].get_submodule("linear")
-        assert isinstance(layer, nn.Linear)
-        encoder = student.network.get_submodule("encoder")
-        return layer, lambda batch: pool(encoder(batch), batch.mask)
+        student = torch_encoder(self.predictor)
+        if isinstance(student, StaticEncoder):
+            static = student.network
+            return static.head.output, lambda batch: static.with_vectors(batch)[1]
+        network = student.network
+        dense = network.after[0]
+        assert isinstance(dense, Dense)
+        return dense.linear, lambda batch: pool(network.encoder(batch), batch.mask)
 
     def fit_layer(self, inputs: np.ndarray, targets: np.ndarray) -> dict[str, np.ndarray]:
-        student = self.predictor
-        if isinstance(student, StaticEmbedder):  # it gives the mean of the teacher's token vectors already
+        student = self.predictor.backend
+        if isinstance(student, StaticEncoder):  # it gives the mean of the teacher's token vectors already
             return adjusted_layer(student.network.head.output.weight.detach().numpy(), inputs, targets)
         return super().fit_layer(inputs, targets)
 
     def prepare_student(self, settings: ResolvedStudentSettings) -> None:
-        student = self.predictor
-        if isinstance(student, StaticEmbedder):
-            student.network.prepare_training(settings, self.texts.distinct)
-            # It has the scale of the teacher's vectors, which no one learning rate would suit.
-            student.network.head.output.weight.requires_grad_(False)
-        else:
-            prepare_training(student.model, student.network, settings, self.texts.distinct)
+        torch_encoder(self.predictor).prepare_training(settings, self.texts.distinct)
 
     def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: BatchLayout) -> Tensor:
-        """[sequences, width]"""
-        return _vectors(self.predictor, network, self.sequences(rows, layout), [0] * len(rows))
+        """[sequences, width]. A student's pooling takes in the prompt."""
+        return torch_encoder(self.predictor).forward(network, self.sequences(rows, layout), [0] * len(rows))
 
     def head(self) -> list[nn.Parameter]:
-        student = self.predictor
-        if isinstance(student, StaticEmbedder):
-            return student.network.shared_parameters()
-        return list(student.recipe.after[0].parameters())
+        return torch_encoder(self.predictor).head()
 
     def agreement(self, outputs: np.ndarray, targets: np.ndarray) -> Scores:
         lengths = np.linalg.norm(outputs, axis=1) * np.linalg.norm(targets, axis=1)
         return {"cosine": float(((outputs * targets).sum(1) / lengths.clip(1e-12)).mean())}
-
-
-def _vectors(
-    embedder: Embedder | StaticEmbedder, network: nn.Module, batch: Sequences, skipped: list[int]
-) -> Tensor:
-    """`network` is the embedder's, perhaps in a back end's wrapper."""
-    if isinstance(embedder, Embedder):
-        return network(batch, skipped)
-    return F.normalize(network(batch), dim=-1) if embedder.normalizes else network(batch)

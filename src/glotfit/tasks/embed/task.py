@@ -1,7 +1,7 @@
 """Training a sentence encoder. A row has a text in each slot: its source, its target, and any negatives."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -9,18 +9,20 @@ import torch
 from torch import Tensor, nn
 
 from glotfit.data import Row
+from glotfit.data.rows.cache import Chunks
 from glotfit.engine.task import Task, TaskInputs
 from glotfit.events import Notice
 from glotfit.models.sequences import BatchLayout, to_device
-from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch, ExamplePlan
 from glotfit.predictor import row_blocks
 from glotfit.progress import track
 from glotfit.tasks.embed import losses
+from glotfit.tasks.embed.model import open_embedder, transformer_of
 from glotfit.tasks.embed.negatives import MinedNegatives
 from glotfit.tasks.embed.predictor import Embedder
 from glotfit.tasks.embed.settings import ResolvedEmbedSettings
-from glotfit.tasks.embed.start import load_teacher, open_embedder, start
+from glotfit.tasks.embed.start import open_teacher, start
+from glotfit.tasks.students.teacher import Teacher
 from glotfit.tasks.training_tokens import (
     EncoderInputs,
     StoredWindows,
@@ -55,51 +57,53 @@ class Embed(Task):
 
     def __init__(self, predictor: Embedder, settings: ResolvedEmbedSettings, task_inputs: TaskInputs) -> None:
         super().__init__(predictor, settings, task_inputs)
-        train = task_inputs.corpus.train
         refuse_static_shapes(predictor.long_texts, task_inputs.executor.layout)
+        train = task_inputs.corpus.train
         self.settings = settings
+        self.encoder = transformer_of(predictor)
         self.rated = next(iter(train)).score is not None
+        # InfoNCE and CoSENT compare all rows of a batch, so the engine trains them by GradCache.
         self.coupled = not settings.teacher
 
-        negatives = max(len(row.negatives) for row in train)
-        if negatives and (self.rated or settings.teacher):
-            task_inputs.notify(
-                Notice("Only the contrastive loss uses hard negatives: they are left out.", warning=True)
-            )
-            negatives = 0
+        negatives = self._most_given_negatives(task_inputs)
         mined = None
         if settings.mine_negatives:
             mined = MinedNegatives(predictor, settings.mine_negatives, task_inputs)
             negatives += mined.most_for_a_row
-        source_prompt, target_prompt = predictor.recipe.training_prompts
+            self.facts["mined_negatives"] = mined.total
+        source_prompt, target_prompt = predictor.prompting.training_prompts
         self.prompts = [source_prompt] + [target_prompt] * (1 + negatives)  # of each slot
-        self.prompt_tokens = [predictor.skipped(prompt) for prompt in self.prompts]  # that pooling leaves out
+        self.prompt_tokens = [predictor.prompt_tokens.get(prompt, 0) for prompt in self.prompts]
 
         cache_key = [train.fingerprint, self.prompts, bool(settings.group), predictor.long_texts]
         if mined:
             cache_key.append(hashlib.sha256(mined.positions.tobytes()).hexdigest())
-        train_rows = track(mined.rows() if mined else train, "Tokenizing", len(train))
-        self.tokens = TrainingTokens(task_inputs, cache_key, train_rows, self._tokenize)
+        rows = track(mined.rows() if mined else train, "Tokenizing", len(train))
+        self.tokens = TrainingTokens(task_inputs, cache_key, rows, self._tokenize)
         self.slots = [StoredWindows(self.tokens.arrays, f"ids{slot}") for slot in range(len(self.prompts))]
-        self.texts = EncoderInputs(self.slots)
-        self.teacher_vectors = None
-        if teacher := settings.teacher:
-            # Kept in the run, so that resuming it needs no teacher.
-            kept = task_inputs.keep("teacher", lambda: self._ask_teacher(teacher, task_inputs))
-            self.teacher_vectors = kept["vectors"]
+        self.inputs = EncoderInputs(self.slots)
+        self.teacher_vectors = (
+            self._teacher_vectors(settings.teacher, task_inputs) if settings.teacher else None
+        )
 
-        lengths = np.stack([slot.lengths for slot in self.slots])  # [slots, rows]
-        tokens = np.asarray(lengths.sum(0, dtype=np.int32))
+        row_lengths = np.sum([slot.lengths for slot in self.slots], 0, dtype=np.int32)
         power = 1 / settings.sampling_temperature
-        self.plan = ExamplePlan(tokens, settings.batch_size, settings.seed, self.tokens.langs, power)
+        self.plan = ExamplePlan(row_lengths, settings.batch_size, settings.seed, self.tokens.langs, power)
 
         cuts = self.tokens.cuts()
-        self.facts = {"cut": cuts.shares()}
-        if mined:
-            self.facts["mined_negatives"] = mined.total
+        self.facts["cut"] = cuts.shares()
         report_cuts(cuts, "training pairs", predictor.max_length, predictor.long_texts, task_inputs.notify)
-        prepare_training(predictor.model, predictor.network, settings, self.texts.distinct)
-        self.texts.cache_frozen_outputs(predictor.network, self.plan, settings, task_inputs.executor)
+        self.encoder.prepare_training(settings, self.inputs.distinct)
+        self.inputs.cache_frozen_outputs(self.encoder.network, self.plan, settings, task_inputs.executor)
+
+    def _most_given_negatives(self, task_inputs: TaskInputs) -> int:
+        """Of any one row, if the loss can use them."""
+        most = max(len(row.negatives) for row in task_inputs.corpus.train)
+        if most and (self.rated or self.settings.teacher):
+            message = "Only the contrastive loss uses hard negatives: they are left out."
+            task_inputs.notify(Notice(message, warning=True))
+            return 0
+        return most
 
     def _tokenize(self, rows: list[Row]) -> dict[str, np.ndarray]:
         texts_by_row = [_slot_texts(row, len(self.prompts)) for row in rows]
@@ -120,24 +124,28 @@ class Embed(Task):
             "rating": np.array([row.score or 0 for row in rows], np.float32),
         }
 
-    def _ask_teacher(self, name: str, task_inputs: TaskInputs) -> Iterator[dict[str, np.ndarray]]:
-        """The teacher's vector for each source."""
+    def _teacher_vectors(self, name: str, task_inputs: TaskInputs) -> np.ndarray:
+        """[rows, width]: the teacher's vector for each source."""
         train = task_inputs.corpus.train
-        task_inputs.notify(Notice(f"Computing the vectors of the teacher, {name}."))
-        teacher = load_teacher(name, self.settings, task_inputs.notify)
-        teacher.network.to(task_inputs.executor.layout.device).eval()
-        source_prompt, _ = teacher.recipe.training_prompts
-        for rows in row_blocks(track(train, "Computing the teacher's vectors", len(train))):
-            vectors, _ = teacher.vectors(
-                [row.text for row in rows], source_prompt, task_inputs.executor, self.predictor.long_texts
-            )
-            yield {"vectors": vectors}
+        teacher = Teacher(
+            name, partial(open_teacher, settings=self.settings), self.settings, task_inputs.notify
+        )
+
+        def ask(embedder: Embedder) -> Chunks:
+            task_inputs.notify(Notice(f"Computing the vectors of the teacher, {name}."))
+            prompt, _ = embedder.prompting.training_prompts
+            for rows in row_blocks(track(train, "Computing the teacher's vectors", len(train))):
+                texts = [row.text for row in rows]
+                vectors, _ = embedder.vectors(texts, prompt, task_inputs.executor, self.predictor.long_texts)
+                yield {"vectors": vectors}
+
+        return teacher.ask_once(ask, task_inputs)["vectors"]
 
     def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: BatchLayout) -> Tensor:
         """[rows, slots, width], from one pass over all the texts."""
         counts = np.stack([slot.counts[rows] for slot in self.slots])  # of windows: [slots, rows]
         prompt_tokens = np.repeat(self.prompt_tokens, counts.sum(1)).tolist()
-        vectors = network(self.texts.batch(rows, layout), prompt_tokens)  # [windows, width]
+        vectors = network(self.inputs.batch(rows, layout), prompt_tokens)  # [windows, width]
         vectors = self.predictor.join.by_text(vectors, counts.ravel())  # [slots * rows, width]
         return vectors.unflatten(0, (len(self.prompts), len(rows))).transpose(0, 1)
 
@@ -163,4 +171,4 @@ class Embed(Task):
         )
 
     def head(self) -> list[nn.Parameter]:
-        return [parameter for module in self.predictor.recipe.after for parameter in module.parameters()]
+        return self.encoder.head()

@@ -5,15 +5,18 @@ these rules and numbers as they are.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from glotfit.data import Row, Split
 from glotfit.data.unlabelled import is_unlabelled
 from glotfit.exporters.vocabulary import script
+from glotfit.predictor import row_blocks
+from glotfit.progress import track
 
 # Of each language's unlabelled texts, every so many is held out, up to a limit.
 HOLD_EVERY = 10
@@ -30,6 +33,56 @@ SAMPLED_PIECES = 20_000
 WORDS_OF_SCRIPT = 100
 LEAST_WORDS = 30
 MOST_SCRIPTS = 12
+
+
+class Use(IntEnum):
+    """What an example is for: to learn from, or to compare the student with its teacher on."""
+
+    TRAINING = 0
+    HELD_OUT = 1
+    UNSEEN_WORD = 2
+
+
+class Example(NamedTuple):
+    """One sequence that both models read."""
+
+    row: Row
+    ids: list[int]
+    is_cut: bool
+    prompt: int = 0  # a task's own number for what the ids begin with
+    use: Use = Use.TRAINING
+    is_made_up: bool = False  # a fragment or a word, and no row of the data
+
+    @property
+    def key(self) -> str:
+        """Its language, or for a word its script."""
+        return self.row.key
+
+
+def all_examples(
+    train: Split, tokenizer: Any, examples_of: Callable[[list[Row]], Iterable[Example]]
+) -> Iterator[Example]:
+    """Those of the rows and of their fragments, and last those of words that none of them has."""
+    hold_out = HoldOut()
+    count = fragment_count(train)
+    random = np.random.default_rng(0)  # not the run's seed, so that all students share the teacher's work
+    seen: set[int] = set()
+
+    def marked(rows: Iterable[Row], use: Use, is_made_up: bool) -> Iterator[Example]:
+        for example in examples_of(list(rows)):
+            if use == Use.TRAINING:
+                seen.update(example.ids)
+            yield example._replace(use=use, is_made_up=is_made_up)
+
+    for block in row_blocks(track(train, "Tokenizing", len(train))):
+        learnt: list[Row] = []
+        held: list[Row] = []
+        for row in block:
+            (held if hold_out.takes(row) else learnt).append(row)
+        yield from marked(learnt, Use.TRAINING, is_made_up=False)
+        yield from marked(held, Use.HELD_OUT, is_made_up=False)
+        yield from marked(fragments(learnt, count, random), Use.TRAINING, is_made_up=True)
+    yield from marked(unseen_words(tokenizer, seen), Use.UNSEEN_WORD, is_made_up=True)
 
 
 class HoldOut:

@@ -8,13 +8,14 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import chain
-from typing import Any, ClassVar, NamedTuple
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from glotfit.config.commands import ModelOptions
 from glotfit.config.students import ResolvedStudentSettings, StudentSettings
 from glotfit.data import Corpus, Finding, Row
 from glotfit.data.rows.cache import Chunks
@@ -28,27 +29,16 @@ from glotfit.models.sequences import BatchLayout, Ids, Sequences, to_device
 from glotfit.plan import ExamplePlan
 from glotfit.predictor import Predictor, fixed_sample, row_blocks
 from glotfit.progress import track
-from glotfit.tasks import long_texts
+from glotfit.runs.records import find_model_info
 from glotfit.tasks.spec import TaskSpec
-from glotfit.tasks.students import examples
-from glotfit.tasks.students.output_layer import fitted_layer
-from glotfit.tasks.students.static import TRIAL_TEXTS, TokenVectors
+from glotfit.tasks.students.examples import Example, Use, all_examples, fragment_count
+from glotfit.tasks.students.model import TRIAL_TEXTS, TokenVectors, fitted_layer
 from glotfit.tasks.students.teacher import Teacher
-from glotfit.tasks.training_tokens import EncoderInputs
-from glotfit.tokens import Cuts
+from glotfit.tasks.training_tokens import EncoderInputs, StoredWindows, TrainingTokens, window_arrays
 
 HEAD_EXAMPLES = 2000  # that the output layer is fitted to, before training
 # Each pass makes a gradient of the whole table, so a static student takes its batch in one.
 STATIC_MICRO_BATCH_TOKENS = 32768
-# What an example is for: to learn from, or to compare the student with its teacher on.
-_TRAINING, _HELD_OUT, _UNSEEN_WORD = range(3)
-
-
-class Example(NamedTuple):
-    row: Row
-    ids: list[int]
-    is_cut: bool
-    prompt: int = 0  # a task's own number for what the ids begin with
 
 
 class Distill(Task):
@@ -109,10 +99,10 @@ class Distill(Task):
     @classmethod
     def start(cls, settings: StudentSettings, corpus: Corpus, notify: Notify) -> Start:
         settings.refuse(["max_length", "dropout", "preset"], "does not apply to a student")
-        teacher = Teacher(cls.spec, settings, notify)
+        teacher = cls._teacher(settings, notify)
         if not (teacher.folder / "config.json").is_file():
             raise ModelError(f"{teacher.name} is no transformer, so no smaller model can be made of it.")
-        rows = len(corpus.all_training) * (1 + examples.fragment_count(corpus.all_training))
+        rows = len(corpus.all_training) * (1 + fragment_count(corpus.all_training))
         if settings.is_static:
             settings.refuse(["freeze", "lora", "gradient_checkpointing"], "is for a student with layers")
             student = cls._static_start(teacher, settings, corpus)
@@ -122,7 +112,7 @@ class Distill(Task):
             epochs = partial(enough_epochs, least=3, most=20, wanted_steps=700)
         else:
             student = cls.student_with_layers(teacher.open(), settings)
-            lr = default_lr(student.model.config.hidden_size)
+            lr = default_lr(student.torch_backend.model.config.hidden_size)
             settings = settings.with_defaults(batch_size=32, lr=lr, warmup=0.1)
             epochs = partial(enough_epochs, least=1, most=10, wanted_steps=700)
         settings = settings.with_epochs(epochs(math.ceil(rows / (settings.batch_size or 1))))
@@ -130,7 +120,18 @@ class Distill(Task):
         return Start(student, settings, list(_findings(teacher, settings, corpus)), teacher.folder)
 
     @classmethod
-    def _static_start(cls, teacher: Teacher, settings: StudentSettings, corpus: Corpus) -> Any:
+    def _teacher(cls, settings: StudentSettings, notify: Notify) -> Teacher:
+        def open_folder(folder: Path) -> Predictor:
+            if info := find_model_info(folder):
+                return cls.open(folder, info, settings.plain)
+            assert cls.spec.pretrained is not None  # every task that has students has one
+            options = ModelOptions.parse({"label_names": settings.label_names})
+            return cls.spec.pretrained().open(folder, options, settings.plain)
+
+        return Teacher(settings.model or "", open_folder, settings, notify)
+
+    @classmethod
+    def _static_start(cls, teacher: Teacher, settings: StudentSettings, corpus: Corpus) -> Predictor:
         runtime = Runtime(settings)
         predictor = teacher.on(runtime)
         vectors = TokenVectors(teacher, predictor.tokenizer, partial(cls.features, predictor), runtime)
@@ -143,17 +144,18 @@ class Distill(Task):
         super().__init__(predictor, settings, task_inputs)
         self.corpus = task_inputs.corpus
         self.executor = task_inputs.executor
-        self.teacher = Teacher(self.spec, settings, task_inputs.notify)
+        self.teacher = self._teacher(settings, task_inputs.notify)
         if settings.is_static:
             self.micro_batch_tokens = STATIC_MICRO_BATCH_TOKENS
 
-        self.arrays = task_inputs.cache.arrays(
-            ["student", self.corpus.all_training.fingerprint], self._tokenize
-        )
-        self.ids = long_texts.StoredWindows(self.arrays, "ids")
+        train = self.corpus.all_training
+        examples = all_examples(train, predictor.tokenizer, self.examples)
+        self.tokens = TrainingTokens(task_inputs, ["student", train.fingerprint], examples, _example_arrays)
+        self.ids = StoredWindows(self.tokens.arrays, "ids")
         self.texts = EncoderInputs([self.ids])
-        self.targets = self._kept_targets(task_inputs)
-        self.training = np.flatnonzero(self.arrays["use"] == _TRAINING)  # the plan's rows count among these
+        self.targets = self._teacher_outputs(task_inputs)
+        # The plan's rows count among these.
+        self.training = np.flatnonzero(self.tokens["use"] == Use.TRAINING)
         self.plan = ExamplePlan(self.ids.lengths[self.training], settings.batch_size, settings.seed)
 
         if last_layer := self.last_layer():
@@ -162,68 +164,25 @@ class Distill(Task):
             layer.load_state_dict({name: torch.tensor(array) for name, array in fitted.items()})
         self.prepare_student(settings)
 
-        of_rows = self.arrays["of_row"]
-        cuts = Cuts.from_arrays(
-            self.arrays["names"], self.arrays["lang"][of_rows], self.arrays["cut"][of_rows]
-        )
+        cuts = self.tokens.cuts(rows=~self.tokens["is_made_up"])
         cuts.seen = +cuts.seen  # without the names of scripts
         self.facts = {"cut": cuts.shares()}
         for message in cuts.messages("training texts", predictor.max_length, "the teacher's limit"):
             task_inputs.notify(Notice(message))
 
-    def _tokenize(self) -> Iterator[dict[str, np.ndarray]]:
-        train = self.corpus.all_training
-        hold_out = examples.HoldOut()
-        fragment_count = examples.fragment_count(train)
-        random = np.random.default_rng(0)  # not the run's seed, so that all students share the teacher's work
-        names: dict[str, int] = {}  # of languages and scripts
-        seen: set[int] = set()
-
-        def chunks(rows: list[Row], use: int, of_row: bool) -> Iterator[dict[str, np.ndarray]]:
-            for block in row_blocks(self.examples(rows)):
-                if use == _TRAINING:
-                    seen.update(chain.from_iterable(example.ids for example in block))
-                ids, _ = long_texts.training_arrays("ids", [[example.ids] for example in block])
-                langs = [names.setdefault(example.row.key, len(names)) for example in block]
-                yield ids | {
-                    "use": np.full(len(block), use, np.int8),
-                    "of_row": np.full(len(block), of_row),
-                    "cut": np.array([example.is_cut for example in block]),
-                    "prompt": np.array([example.prompt for example in block], np.int8),
-                    "lang": np.array(langs, np.int32),
-                }
-
-        for block in row_blocks(track(train, "Tokenizing", len(train))):
-            learnt: list[Row] = []
-            held: list[Row] = []
-            for row in block:
-                (held if hold_out.takes(row) else learnt).append(row)
-            yield from chunks(learnt, _TRAINING, of_row=True)
-            yield from chunks(held, _HELD_OUT, of_row=True)
-            yield from chunks(
-                list(examples.fragments(learnt, fragment_count, random)), _TRAINING, of_row=False
-            )
-        words = list(examples.unseen_words(self.predictor.tokenizer, seen))
-        yield from chunks(words, _UNSEEN_WORD, of_row=False)
-        yield {"names": np.array(list(names))}
-
-    def _kept_targets(self, task_inputs: TaskInputs) -> np.ndarray:
-        """The teacher's outputs for every example. The run keeps them, so that it resumes without it."""
+    def _teacher_outputs(self, task_inputs: TaskInputs) -> np.ndarray:
+        """The teacher's outputs for every example. A digest ties them to the ids that it read."""
         digest = hashlib.sha256()
         for name in ("ids", "ids_lengths", "ids_segments", "prompt"):
-            digest.update(self.arrays[name].data)
+            digest.update(self.tokens[name].data)
 
-        def ask() -> Chunks:
-            teacher = self.teacher.on(self.executor)
+        def ask(teacher: Predictor) -> Chunks:
             count = len(self.ids.lengths)
             for positions in row_blocks(track(range(count), "Asking the teacher", count)):
                 yield {"outputs": self._outputs_at(teacher, positions)}
-            self.teacher.release()
             yield {"digest": np.frombuffer(digest.digest(), np.uint8)}
 
-        kept = task_inputs.keep(
-            "teacher", lambda: self.teacher.cached(digest.hexdigest(), ask, self.executor)
-        )
+        kept = self.teacher.ask_once(ask, task_inputs, cache_key=digest.hexdigest())
         if kept["digest"].tobytes() != digest.digest():
             raise RunError(
                 "This run cannot go on: its texts no longer give the tokens that its teacher read.\n"
@@ -233,7 +192,7 @@ class Distill(Task):
 
     def _outputs_at(self, predictor: Predictor, positions: list[int]) -> np.ndarray:
         def run(batch: list[int]) -> np.ndarray:
-            return self.outputs(predictor, self.ids.take(batch), self.arrays["prompt"][batch].tolist())
+            return self.outputs(predictor, self.ids.take(batch), self.tokens["prompt"][batch].tolist())
 
         return np.array(self.executor.map(run, positions, self.ids.lengths[positions].tolist()), np.float32)
 
@@ -244,9 +203,10 @@ class Distill(Task):
         def run(batch: list[int]) -> np.ndarray:
             return layout.fetch(inputs_of(Sequences(self.ids.take(batch), layout)))
 
-        self.predictor.network.to(layout.device).eval()
+        network = self.predictor.torch_backend.network
+        network.to(layout.device).eval()
         inputs = np.array(self.executor.map(run, positions, self.ids.lengths[positions].tolist()), np.float64)
-        self.predictor.network.cpu()
+        network.cpu()
         yield self.fit_layer(inputs, self.targets[positions])
 
     def fit_layer(self, inputs: np.ndarray, targets: np.ndarray) -> dict[str, np.ndarray]:
@@ -266,28 +226,38 @@ class Distill(Task):
         scores = self.teacher.stored_scores(split, self.corpus.splits()[split])
         if scores is None:
             scores = score(self.teacher.on(self.executor))
-            self.teacher.release()
         return scores | {"is": TEACHER}
 
     def closing_facts(self) -> dict[str, Any]:
         return {
-            "agreement": self._compared(_HELD_OUT),
-            "agreement_on_unseen_words": self._compared(_UNSEEN_WORD),
+            "agreement": self._compared(Use.HELD_OUT),
+            "agreement_on_unseen_words": self._compared(Use.UNSEEN_WORD),
         }
 
-    def _compared(self, use: int) -> dict[str, Scores]:
+    def _compared(self, use: Use) -> dict[str, Scores]:
         """By language or script."""
-        positions = np.flatnonzero(self.arrays["use"] == use)
+        positions = np.flatnonzero(self.tokens["use"] == use)
         if not len(positions):
             return {}
         outputs = self._outputs_at(self.predictor, positions.tolist())
         targets = self.targets[positions]
+        langs = self.tokens.lang_names[self.tokens.langs[positions]]
         scores = {}
-        for name, rows in members(self.arrays["names"][self.arrays["lang"][positions]].tolist()).items():
+        for name, rows in members(langs.tolist()).items():
             scores[name] = {"rows": len(rows), "correlation": _correlation(outputs[rows], targets[rows])}
-            if use == _HELD_OUT:
+            if use == Use.HELD_OUT:
                 scores[name] |= self.agreement(outputs[rows], targets[rows])
         return scores
+
+
+def _example_arrays(examples: list[Example]) -> dict[str, np.ndarray]:
+    ids, _ = window_arrays("ids", [[example.ids] for example in examples])
+    return ids | {
+        "use": np.array([example.use for example in examples], np.int8),
+        "is_made_up": np.array([example.is_made_up for example in examples]),
+        "cut": np.array([example.is_cut for example in examples]),
+        "prompt": np.array([example.prompt for example in examples], np.int8),
+    }
 
 
 def _correlation(outputs: np.ndarray, targets: np.ndarray) -> float | None:

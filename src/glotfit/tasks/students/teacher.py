@@ -1,4 +1,4 @@
-"""The model that a student learns from. It is opened only if something must be asked of it."""
+"""The model that a student learns from, in `distill` and in `train embed --teacher`."""
 
 import os
 from collections.abc import Callable
@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from glotfit.config.commands import ModelOptions
-from glotfit.config.students import StudentSettings
+from glotfit.config.train import TrainSettings
 from glotfit.data import Split
 from glotfit.data.rows.cache import Chunks, TokenCache
 from glotfit.engine.process import private_random_state
+from glotfit.engine.task import TaskInputs
 from glotfit.events import Notice, Notify
 from glotfit.metrics.groups import Scores
 from glotfit.models.backends import Executor
@@ -20,16 +20,19 @@ from glotfit.models.loading import hub
 from glotfit.predictor import BLOCK_ROWS, Predictor
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.records import find_model_info
-from glotfit.tasks.spec import TaskSpec
 
 
 class Teacher:
-    def __init__(self, spec: TaskSpec, settings: StudentSettings, notify: Notify) -> None:
-        self.name = settings.model or ""
-        self._spec = spec
+    """It is found and opened only if something must be asked of it, so a run resumes without it."""
+
+    def __init__(
+        self, name: str, open_folder: Callable[[Path], Predictor], settings: TrainSettings, notify: Notify
+    ) -> None:
+        """`name` is a run, a folder or a model on the hub. `settings` are the student's."""
+        self.name = name
+        self._open_folder = open_folder
         self._settings = settings
         self._notify = notify
-        self._placed: Predictor | None = None
 
     @cached_property
     def folder(self) -> Path:
@@ -37,23 +40,30 @@ class Teacher:
 
     def open(self) -> Any:
         """A new copy of its predictor, on the CPU."""
-        plain = self._settings.plain
         with private_random_state():
-            if info := find_model_info(self.folder):
-                return self._spec.task_class().open(self.folder, info, plain)
-            assert self._spec.pretrained is not None  # every task that has students has one
-            options = ModelOptions.parse({"label_names": self._settings.label_names})
-            return self._spec.pretrained().open(self.folder, options, plain)
+            return self._open_folder(self.folder)
 
     def on(self, executor: Executor) -> Any:
-        """Its predictor, ready to run on the executor's device until `release`."""
-        if self._placed is None:
-            self._placed = self.open()
-            self._placed.network.to(executor.layout.device).eval()
-        return self._placed
+        """A new copy that is ready to run on the executor's device."""
+        predictor = self.open()
+        predictor.torch_backend.network.to(executor.layout.device).eval()
+        return predictor
 
-    def release(self) -> None:
-        self._placed = None
+    def ask_once(
+        self, ask: Callable[[Any], Chunks], task_inputs: TaskInputs, cache_key: str | None = None
+    ) -> dict[str, np.ndarray]:
+        """The arrays that `ask` gets from its predictor. The run keeps them, so they are asked for once.
+
+        With a `cache_key`, which must name all that is asked, other runs share them too.
+        """
+        executor = task_inputs.executor
+
+        def build() -> Chunks:
+            return ask(self.on(executor))
+
+        if cache_key is None:
+            return task_inputs.keep("teacher", build)
+        return task_inputs.keep("teacher", lambda: self.cached(cache_key, build, executor))
 
     def cached(self, key: object, build: Callable[[], Chunks], executor: Executor) -> Chunks:
         """What `build` asks of the teacher, which a further student of it then need not ask again."""
