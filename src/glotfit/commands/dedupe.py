@@ -20,7 +20,7 @@ from glotfit.data.output import OutputRow
 from glotfit.data.passages import PassageReading
 from glotfit.events import Notice
 from glotfit.report.terminal.screen import Screen
-from glotfit.runs.outputs import Out
+from glotfit.storage.outputs import Out
 from glotfit.vectors import duplicates
 
 # A group with more different texts than this, and than this share of them, has probably grown by chaining.

@@ -27,7 +27,7 @@ from glotfit.models.backends import Executor
 from glotfit.progress import track
 from glotfit.report.terminal.check import print_findings
 from glotfit.report.terminal.screen import Screen
-from glotfit.runs.outputs import Out
+from glotfit.storage.outputs import Out
 from glotfit.vectors import index
 from glotfit.vectors.cache import Stored, cached_vectors, model_digest
 from glotfit.vectors.exact import Neighbors

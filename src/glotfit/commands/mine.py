@@ -22,7 +22,7 @@ from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import SettingsError
 from glotfit.events import Notice
 from glotfit.report.terminal.screen import Screen
-from glotfit.runs.outputs import Out
+from glotfit.storage.outputs import Out
 from glotfit.vectors import margin
 
 _COLUMNS = ("source", "target", "margin", "source_line", "target_line")

@@ -20,7 +20,7 @@ from glotfit.data.output import OutputRow
 from glotfit.data.passages import PassageReading, QueryReading, for_other_file
 from glotfit.errors import SettingsError
 from glotfit.report.terminal.screen import Screen
-from glotfit.runs.outputs import Out
+from glotfit.storage.outputs import Out
 from glotfit.vectors.exact import Neighbors
 
 

@@ -18,7 +18,8 @@ import numpy as np
 from glotfit._version import __version__
 from glotfit.data.rows.cache import CACHE_FIX, Chunks, open_arrays, prune, stored_arrays
 from glotfit.progress import phase
-from glotfit.runs import disk, ownership
+from glotfit.runs import ownership
+from glotfit.storage import disk
 from glotfit.vectors.exact import slices
 
 # Gives the vector of each of these positions in the collection.

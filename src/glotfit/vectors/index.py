@@ -10,7 +10,7 @@ import numpy as np
 
 from glotfit.data.rows.cache import CACHE_FIX
 from glotfit.progress import phase
-from glotfit.runs import disk
+from glotfit.storage import disk
 from glotfit.vectors import exact
 from glotfit.vectors.cache import Stored
 from glotfit.vectors.exact import Neighbors

@@ -10,27 +10,27 @@ from glotfit.metrics.bootstrap import Measure
 from glotfit.metrics.score import Score, defined_scores
 from glotfit.report.card import windows_note
 from glotfit.report.html import charts
-from glotfit.report.html.parts import (
+from glotfit.report.parts import (
     EXAMPLES,
     NO_TEXTS,
     Example,
-    HtmlTable,
     Quote,
     Section,
+    Table,
     language_fact,
     pair_languages,
 )
-from glotfit.report.reporting import Reporting
+from glotfit.report.reporter import Reporter
+from glotfit.report.results import Results
 from glotfit.report.score_tables import score_cells
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
-from glotfit.runs.results import Results
 from glotfit.tasks.embed.info import EmbedderInfo
 from glotfit.tasks.embed.metrics import RANKING_DEPTH, RANKING_SCORES
 from glotfit.tasks.embed.spec import EMBED
 
 
-class EmbedReporting(Reporting):
+class EmbedReporting(Reporter):
     fields_without_text = frozenset({"output", "score", "found", "rival_cosine", "false_cosine"})
     other_scores = (Score("forward_retrieval", "retrieval accuracy from the source"),)
     loss_caption = "Validation searches the whole set and training one batch, so their levels differ."
@@ -50,7 +50,7 @@ class EmbedReporting(Reporting):
         }
         return ranked | matched
 
-    def score_tables(self, scores: dict[str, Any]) -> Iterator[HtmlTable]:
+    def score_tables(self, scores: dict[str, Any]) -> Iterator[Table]:
         if "by_dimensions" not in scores:
             return
         shown = defined_scores(EMBED.scores, scores["overall"])
@@ -59,7 +59,7 @@ class EmbedReporting(Reporting):
             [width, *score_cells(shown, values, baselines.get(width))]
             for width, values in scores["by_dimensions"].items()
         ]
-        yield HtmlTable(["dimensions", "rows", *(score.name for score in shown)], rows)
+        yield Table(["dimensions", "rows", *(score.name for score in shown)], rows)
 
     def sections(self, results: Results, split: str, records: list[Record]) -> Iterator[Section]:
         for table in self.score_tables(results.metrics[split]):

@@ -15,7 +15,7 @@ from glotfit.errors import ModelError
 from glotfit.models.loading.pretrained import loading
 from glotfit.models.pooling import MODES, pool
 from glotfit.models.sequences import Sequences
-from glotfit.runs import disk
+from glotfit.storage import disk
 from glotfit.tasks.embed.info import Prompting
 
 # Before its version 6, sentence-transformers had a switch for each pooling mode. Every version reads these.
