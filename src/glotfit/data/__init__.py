@@ -3,7 +3,6 @@
 from glotfit.data.checks.tokens import tokenizer_findings
 from glotfit.data.corpus import Corpus, load_corpus, load_split, read_inputs
 from glotfit.data.findings import Finding
-from glotfit.data.recorded import recorded_in_format_1
 from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.row import Row
 from glotfit.data.rows.split import Split
@@ -20,7 +19,6 @@ __all__ = [
     "load_corpus",
     "load_split",
     "read_inputs",
-    "recorded_in_format_1",
     "spec_exists",
     "stage",
     "tokenizer_findings",

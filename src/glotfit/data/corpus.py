@@ -2,8 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +17,11 @@ from glotfit.data.columns.roles import MissingRoleError
 from glotfit.data.findings import Finding, counted, finding_at
 from glotfit.data.languages import unify
 from glotfit.data.reading import Reading, Spelling
-from glotfit.data.recorded import CURRENT_RULES, Recorded
 from glotfit.data.rows import holdout
 from glotfit.data.rows.collection import Collection, EmptySplitError, FileReport, HiddenLabelsError
 from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.row import Row
-from glotfit.data.rows.split import Split
+from glotfit.data.rows.split import Split, Spool, mask
 from glotfit.data.rows.tally import Marks
 from glotfit.data.sources.layout import WHOLE, Layout, Part
 from glotfit.data.sources.specs import resolve
@@ -31,6 +29,9 @@ from glotfit.errors import DataError
 from glotfit.progress import phase
 
 _LEVELS = ("error", "warning", "note")
+
+# Chooses the indexes of the validation rows, as `Reading.held_out` does.
+HoldOut = Callable[[Collection, LabelSpace | None, Spelling, int], list[int]]
 
 
 @dataclass
@@ -49,14 +50,17 @@ class Corpus:
     label_counts: dict[str, int] = field(default_factory=dict)
     lang_counts: dict[str, int] = field(default_factory=dict)
     files: list[FileReport] = field(default_factory=list)
-    held_out: bool = False
+    # If `valid` was held out of the training data: the indexes that its rows had there.
+    held: list[int] = field(default_factory=list)
     # For cross-validation, each training row's fold, from 0. There is then no `valid`.
     folds: np.ndarray | None = None
     # For a student that has texts without answers too: the rows of `train`, and then those.
     train_and_unlabelled: Split | None = None
     row_name: str = "row"
-    # The hold-out rule and every inferred choice, for run.json. It names no path, as data may move.
-    recorded: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def held_out(self) -> bool:
+        return bool(self.held)
 
     @property
     def all_training(self) -> Split:
@@ -72,7 +76,9 @@ class Corpus:
         return {name: len(split) for name, split in self.splits().items()}
 
     def fingerprints(self) -> dict[str, str]:
-        return {name: split.fingerprint for name, split in self.splits().items()}
+        """That of `train` covers the unlabelled rows too."""
+        splits = self.splits() | {"train": self.all_training}
+        return {name: split.fingerprint for name, split in splits.items()}
 
     def to_json(self, *, keep_texts: bool = True) -> dict[str, Any]:
         """What `check --json` prints. Without `keep_texts`, no finding quotes the data."""
@@ -103,30 +109,39 @@ def load_corpus(
     test: Sequence[str] = (),
     seed: int = 0,
     folds: int | None = None,
-    recorded: Mapping[str, Any] | None = None,
+    hold_out: HoldOut | None = None,
     workdir: Path,
 ) -> Corpus:
     """Read and check the data, and hold out validation rows unless there are some or `valid` is `none`.
 
     With `folds`, no row is held out: the training rows are divided into so many folds instead.
-    `recorded` is `Corpus.recorded` of a run that is read again. An empty one means the rules of format 1.
+    `hold_out` takes the place of the task's own rule.
     """
+    reading = reading.with_answers(options)
+    loader = _Loader(reading, options, hold_out or reading.held_out, workdir)
+    return loader.load(data, {"valid": ["none"] if folds else valid, "test": test}, seed, folds)
 
-    def load(choices: Recorded) -> Corpus:
-        scored_specs = {"valid": ["none"] if folds else valid, "test": test}
-        loader = _Loader(reading.with_answers(options), options, choices, workdir)
-        return loader.load(data, scored_specs, seed, folds)
 
-    if recorded is None:
-        return load(Recorded(rules=CURRENT_RULES))
-    choices = Recorded.model_validate(recorded)
-    if choices.fingerprints:
-        with suppress(DataError):
-            corpus = load(choices)
-            if corpus.fingerprints() == choices.fingerprints:
-                return corpus
-    # The files have changed. They may hold the same rows in another format, so only the rules are kept.
-    return load(Recorded(rules=choices.rules))
+def with_hold_out(corpus: Corpus, reading: Reading, options: DataOptions, seed: int, workdir: Path) -> Corpus:
+    """A corpus that has no validation rows, with some held out as `load_corpus` would have."""
+    train = Collection(Opener(reading, options, "train"), [], workdir, rows=corpus.train)
+    held = reading.held_out(train, corpus.labels, _spelling([train]), seed)
+    if not held:
+        return corpus
+    corpora = corpus.train.corpora
+    valid = Split.of(_held_rows(train.spool, held), corpora=corpora)
+    return replace(corpus, train=Split.of(train.spool, {}, held, corpora), valid=valid, held=held)
+
+
+def without_hold_out(corpus: Corpus, workdir: Path) -> Corpus:
+    """The corpus with any held-out rows back in their places among the training rows."""
+    if not corpus.held or corpus.valid is None:
+        return corpus
+    train = iter(corpus.train)
+    valid = iter(corpus.valid)
+    is_held = mask(len(corpus.train) + len(corpus.valid), corpus.held)
+    spool = Spool(workdir, (next(valid if held else train) for held in is_held))
+    return replace(corpus, train=Split.of(spool, corpora=corpus.train.corpora), valid=None, held=[])
 
 
 def load_split(
@@ -148,7 +163,7 @@ def load_split(
         findings += _split_findings(reading, scored, labels, spelling)
     for file in scored.files:
         findings += column_checks.changed_columns(file.name, file.columns, trained_columns, options)
-    return Split(scored.spool, spelling, corpora=reading.corpora), _ranked(findings)
+    return Split.of(scored.spool, spelling, corpora=reading.corpora), _ranked(findings)
 
 
 def read_inputs(
@@ -197,20 +212,20 @@ def read_inputs(
 class _Loader:
     """One reading of a run's data."""
 
-    def __init__(self, reading: Reading, options: DataOptions, recorded: Recorded, workdir: Path) -> None:
+    def __init__(self, reading: Reading, options: DataOptions, hold_out: HoldOut, workdir: Path) -> None:
         self.reading = reading
         self.options = options
-        self.recorded = recorded
+        self.hold_out = hold_out
         self.workdir = workdir
         self.findings: list[Finding] = []
 
     def load(
         self, data: Sequence[str], scored_specs: Mapping[str, Sequence[str]], seed: int, folds: int | None
     ) -> Corpus:
-        layouts = _layouts(data, self.reading, self.options, self.findings, format_1=self.recorded.format_1)
+        layouts = _layouts(data, self.reading, self.options, self.findings)
         parts = [part for spec in data for part in _training_parts(spec, layouts[spec])]
         train = Collection(self._opener("train"), parts, self.workdir)
-        labels = self.reading.label_space(train, self.options.label_kind or self.recorded.label_kind)
+        labels = self.reading.label_space(train, self.options.label_kind)
         others = {}
         for split, specs in scored_specs.items():
             if other := self._scored_split(split, specs, layouts, train, labels):
@@ -223,7 +238,7 @@ class _Loader:
         with phase("Checking the rows"):
             self._check(train, list(others.values()), labels, spelling)
         corpora = self.reading.corpora
-        splits = {name: Split(other.spool, spelling, corpora=corpora) for name, other in others.items()}
+        splits = {name: Split.of(other.spool, spelling, corpora=corpora) for name, other in others.items()}
         held: list[int] = []
         fold_of_rows = None
         if folds:
@@ -238,15 +253,15 @@ class _Loader:
             with phase("Holding out validation rows"):
                 held = self._hold_out(train, labels, spelling, seed)
                 if held:
-                    splits["valid"] = Split(train.spool.copy_of(held), spelling, corpora=corpora)
+                    splits["valid"] = Split.of(_held_rows(train.spool, held), spelling, corpora=corpora)
 
         if getattr(self.options, "by", None) and not splits and not folds:
             message = "--by has no effect, as there are no validation or test rows to score."
             self.findings.append(Finding("warning", message, quotes=()))
 
-        corpus = Corpus(
+        return Corpus(
             self.reading.task,
-            Split(train.spool, spelling, held, corpora),
+            Split.of(train.spool, spelling, held, corpora),
             splits.get("valid"),
             splits.get("test"),
             labels,
@@ -257,17 +272,10 @@ class _Loader:
             label_counts=train.label_counts(labels) if labels else {},
             lang_counts=train.tally.rows_by_language(spelling),
             files=files,
-            held_out=bool(held),
+            held=held,
             folds=fold_of_rows,
             row_name=self.reading.row_name,
         )
-        corpus.recorded = Recorded(
-            rules=self.recorded.rules,
-            splits={collection.split: collection.choices for collection in collections},
-            label_kind=labels.kind if labels else None,
-            fingerprints=corpus.fingerprints(),
-        ).model_dump()
-        return corpus
 
     def _opener(self, split: str, train: Collection | None = None) -> Opener:
         return Opener(
@@ -276,8 +284,6 @@ class _Loader:
             split,
             train.files[0].columns if train else None,
             strict=train is None,
-            recorded=self.recorded.splits.get(split),
-            format_1=self.recorded.format_1,
         )
 
     def _scored_split(
@@ -295,7 +301,7 @@ class _Loader:
         tolerated: tuple[type[DataError], ...] = (HiddenLabelsError,)
         if specs:
             parts = _parts_for(
-                split, specs, self.reading, self.options, self.findings, format_1=self.recorded.format_1
+                split, specs, self.reading, self.options, self.findings
             )
         else:
             parts = [part for layout in layouts.values() for part in layout.splits.get(split, [])]
@@ -326,7 +332,7 @@ class _Loader:
     def _hold_out(
         self, train: Collection, labels: LabelSpace | None, spelling: Spelling, seed: int
     ) -> list[int]:
-        held = self.reading.held_out(train, labels, spelling, seed)
+        held = self.hold_out(train, labels, spelling, seed)
         if shortfall := validation.short_hold_out(train.tally.size, len(held)):
             self.findings.append(shortfall)
         else:
@@ -356,12 +362,16 @@ class _Loader:
             self.findings += validation.tiny_validation_set(rows, len(labels.names) if labels else 0)
 
 
+def _held_rows(spool: Spool, held: list[int]) -> Spool:
+    return Spool(spool.path.parent, spool.rows(mask(spool.size, held)))
+
+
 def _layouts(
-    specs: Sequence[str], reading: Reading, options: DataOptions, findings: list[Finding], *, format_1: bool
+    specs: Sequence[str], reading: Reading, options: DataOptions, findings: list[Finding]
 ) -> dict[str, Layout]:
     if not specs:
         raise DataError("No data was given. Name a file or a folder.")
-    layouts = {spec: resolve(spec, reading.shape, options, format_1=format_1) for spec in specs}
+    layouts = {spec: resolve(spec, reading.shape, options) for spec in specs}
     findings += column_checks.idle_settings(reading, options)
     findings += [finding for layout in layouts.values() for finding in layout.findings]
     return layouts
@@ -382,11 +392,9 @@ def _parts_for(
     reading: Reading,
     options: DataOptions,
     findings: list[Finding],
-    *,
-    format_1: bool = False,
 ) -> list[Part]:
     """The parts that were named for one split. Of a folder that is the split itself, or the nearest one."""
-    layouts = _layouts(specs, reading, options, findings, format_1=format_1)
+    layouts = _layouts(specs, reading, options, findings)
     parts = []
     for spec in specs:
         splits = layouts[spec].splits
@@ -405,7 +413,7 @@ def _spelling(collections: Sequence[Collection]) -> Spelling:
         counts += collection.tally.spellings()
     side_by_side = [codes for collection in collections for codes in collection.paired_languages]
     side_by_side.append({code.strip() for code in (collections[0].options.target_lang or "").split(",")})
-    return unify(counts, side_by_side, format_1=collections[0].format_1)
+    return unify(counts, side_by_side)
 
 
 def _split_findings(

@@ -144,7 +144,7 @@ def matching(wanted: str, codes: Sequence[str]) -> list[int]:
 
 
 def unify(
-    counts: Mapping[str, int], side_by_side: Iterable[Set[str]] = (), *, format_1: bool = False
+    counts: Mapping[str, int], side_by_side: Iterable[Set[str]] = ()
 ) -> dict[str, str]:
     """Map each spelling to the most frequent spelling of its language.
 
@@ -153,23 +153,18 @@ def unify(
     if len(counts) < 2:
         return {code: code for code in counts}
 
-    def tag(code: str) -> str:
-        if format_1 and _parse(code) is None:
-            return code.strip().casefold()  # A name in NFC and in NFD were two languages.
-        return canonical(code)
-
     families = defaultdict(list)
     for code in sorted(counts, key=lambda code: -counts[code]):
         language = _parse(code)
-        families[_base(language) if language else tag(code)].append(code)
-    contrasts = [] if format_1 else list(side_by_side)
+        families[_base(language) if language else canonical(code)].append(code)
+    contrasts = list(side_by_side)
     spelling = {}
     for family in families.values():
         # Beside both zh_Hans and zh_Hant, a bare zh is neither of them.
         is_one = all(same_language(a, b) for a, b in combinations(family, 2))
-        is_contrasted = any(len({tag(code) for code in family if code in codes}) > 1 for codes in contrasts)
+        is_contrasted = any(len({canonical(code) for code in family if code in codes}) > 1 for codes in contrasts)
         usual: dict[str, str] = {}
         for code in family:
-            variant = "" if is_one and not is_contrasted else tag(code)
+            variant = "" if is_one and not is_contrasted else canonical(code)
             spelling[code] = usual.setdefault(variant, code)
     return spelling

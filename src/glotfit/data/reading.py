@@ -51,6 +51,8 @@ class Reading:
     reads_text_pairs = False
     # Whether a label's cell holds spans, or a tag for each token. Other tasks refuse those.
     labels_are_structures = False
+    # The class of what `label_space` gives, as which a run's stored labels are read back.
+    label_class: type[LabelSpace] = LabelSpace
 
     def __init__(self, task: str) -> None:
         self.task = task
@@ -98,7 +100,6 @@ class Reading:
             train.row_languages(spelling),
             seed,
             grouped=train.options.group is not None,
-            seeded_ties=not train.format_1,
         )
 
 

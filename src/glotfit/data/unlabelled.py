@@ -1,8 +1,9 @@
 """Texts without answers, as further training rows for a student."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,26 @@ from glotfit.data.rows.split import Split, Spool
 from glotfit.errors import DataError
 
 _MARK = "unlabelled"
+_NOTE = "The student learns from"
 
 
 def is_unlabelled(row: Row) -> bool:
     return bool(row.extra == _MARK)
+
+
+def unlabelled_rows(corpus: Corpus) -> Iterator[Row]:
+    return islice(corpus.train_and_unlabelled or (), len(corpus.train), None)
+
+
+def without_unlabelled(corpus: Corpus) -> Corpus:
+    lang_counts = Counter(row.lang for row in unlabelled_rows(corpus))
+    return replace(
+        corpus,
+        train_and_unlabelled=None,
+        findings=[finding for finding in corpus.findings if not finding.message.startswith(_NOTE)],
+        rows=corpus.rows - lang_counts.total(),
+        lang_counts=dict(Counter(corpus.lang_counts) - lang_counts),
+    )
 
 
 def with_unlabelled(
@@ -27,22 +44,26 @@ def with_unlabelled(
     reading: Reading,
     data: Sequence[str],
     options: DataOptions,
-    trained_columns: Mapping[str, Any] | None,
     workdir: Path,
+    earlier: Iterable[Row] = (),
 ) -> Corpus:
-    """The corpus with these texts in its `all_training`. They are read as `predict` reads its input."""
+    """The corpus with more texts in its `all_training`: the `earlier` rows, and then those of `data`.
+
+    The data is read as `predict` reads its input.
+    """
     findings: list[Finding] = []
     scored = {text for split in (corpus.valid, corpus.test) for row in split or () for text in _texts(row)}
     spelling = _Spelling(corpus.lang_counts)
-    spool = Spool(workdir)
-    for row in corpus.train:
-        spool.add(row)
+    spool = Spool(workdir, corpus.train)
 
     lang_counts: Counter[str] = Counter()
     leaked = 0
-    rows = read_inputs(
-        reading, data, options, trained_columns=trained_columns, notify=findings.append, skips_unusable=True
-    )
+    rows = earlier
+    if data:
+        new_rows = read_inputs(
+            reading, data, options, trained_columns=corpus.columns, notify=findings.append, skips_unusable=True
+        )
+        rows = chain(earlier, new_rows)
     for row in rows:
         if row.texts in scored:
             leaked += 1
@@ -53,13 +74,13 @@ def with_unlabelled(
 
     if not spool.size:
         raise DataError(f"{', '.join(data)} has no text to learn from that is not also scored.")
-    message = f"The student learns from {counted(lang_counts.total(), 'unlabelled text')}."
+    message = f"{_NOTE} {counted(lang_counts.total(), 'unlabelled text')}."
     if leaked:
         message += f" Left out are {leaked:,} that the validation or test rows have too."
     findings.append(Finding("note", message, quotes=()))
     return replace(
         corpus,
-        train_and_unlabelled=Split(spool, {}),
+        train_and_unlabelled=Split.of(spool),
         findings=[*corpus.findings, *findings],
         rows=corpus.rows + lang_counts.total(),
         lang_counts=dict(Counter(corpus.lang_counts) + lang_counts),

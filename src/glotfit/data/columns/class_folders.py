@@ -16,7 +16,7 @@ _UNREADABLE = Problem("the file is not readable text", "Remove it, or give --enc
 _SHOWN_GUESSES = 3
 
 
-def class_folders(part: Part, options: DataOptions, format_1: bool) -> Table:
+def class_folders(part: Part, options: DataOptions) -> Table:
     """A row for each file, labelled with the name of its folder."""
     findings: list[Finding] = []
 
@@ -25,7 +25,7 @@ def class_folders(part: Part, options: DataOptions, format_1: bool) -> Table:
         for number, file in enumerate(part.files, 1):
             try:
                 with ExitStack() as stack:
-                    text = Text(Content(file.source, options, stack, format_1=format_1))
+                    text = Text(Content(file.source, options, stack))
                     body = _whole(text)
             except LimitError:
                 raise

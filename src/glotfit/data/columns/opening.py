@@ -20,7 +20,6 @@ from glotfit.data.formats.joining import align
 from glotfit.data.formats.table import Table
 from glotfit.data.formats.tools.doccano import merge_annotators
 from glotfit.data.languages import matching
-from glotfit.data.recorded import SplitChoices, TableChoices
 from glotfit.data.sources.layout import File, Part
 from glotfit.data.sources.source import Source
 from glotfit.data.sources.streams import Content
@@ -44,9 +43,8 @@ class Opened:
     number: int  # Its position among the split's tables.
     columns: dict[str, Any]  # The roles by column name, as `check --json` shows them.
     unused: list[Unused]
-    recorded: TableChoices | None  # What was chosen when the run began, if this is a later reading.
-    format_1: bool
     by: ByColumn | None = None
+    format_1 = False  # MOVED: delete
 
 
 class Opener:
@@ -54,7 +52,6 @@ class Opener:
 
     `earlier` has the columns of the training data; without it, the first table's guide the later ones.
     With `strict`, the first table must have every column that a flag names.
-    `recorded` repeats a run's choices.
     """
 
     def __init__(
@@ -66,17 +63,13 @@ class Opener:
         *,
         strict: bool = True,
         labelled: bool = True,
-        recorded: SplitChoices | None = None,
-        format_1: bool = False,
     ) -> None:
         self.reading = reading
         self.options = options
         self.split = split
-        self.format_1 = format_1
         self._earlier = dict(earlier or {})
         self._strict = strict
         self._labelled = labelled
-        self._recorded = recorded or SplitChoices()
         self._answer_roles = reading.answer_roles if labelled else ()
         self._used_roles = (*reading.input_roles, *self._answer_roles, *COMMON_ROLES)
         if "weight" in reading.own_settings:
@@ -86,15 +79,8 @@ class Opener:
                 f"--text is given {len(options.text)} times, but the task {reading.task} reads one column. "
                 "Give it once."
             )
-        self._file_positions: dict[Source, int] = {}  # A file may be opened twice.
-        self._file_choices: dict[int, dict[str, Any]] = {}
         self._tables_opened = 0
         self._unused_in_sides: list[Unused] = []
-
-    @property
-    def file_choices(self) -> list[dict[str, Any]]:
-        """What was inferred for each file so far."""
-        return list(self._file_choices.values())
 
     def open(self, part: Part) -> Iterator[Opened]:
         """The part's tables. Each stays open until the next is asked for."""
@@ -119,7 +105,7 @@ class Opener:
     def _table(self, part: Part, stack: ExitStack) -> Table:
         sides = self.reading.sides
         if part.kind == "classes":
-            return class_folders(part, self.options, self.format_1)
+            return class_folders(part, self.options)
         if part.kind == "annotators":
             tables = [self._open_file(file.source, "texts", stack) for file in part.files]
             return merge_annotators(part.name, tables)
@@ -142,16 +128,7 @@ class Opener:
         return self._open_file(part.files[0].source, expect, stack)
 
     def _open_file(self, source: Source, expect: Expect, stack: ExitStack) -> Table:
-        position = self._file_positions.setdefault(source, len(self._file_positions))
-        recorded = self._recorded.files[position] if position < len(self._recorded.files) else {}
-        unset = {
-            name: value for name, value in recorded.items() if getattr(self.options, name, value) is None
-        }
-        options = self.options.model_copy(update=unset)
-        content = Content(source, options, stack, self._familiar_names(), format_1=self.format_1)
-        table = open_table(content, expect)
-        self._file_choices[position] = unset | table.choices
-        return table
+        return open_table(Content(source, self.options, stack, self._familiar_names()), expect)
 
     def _familiar_names(self) -> set[str]:
         """Names that mark a row as a header, beside the common ones."""
@@ -171,7 +148,6 @@ class Opener:
             self._earlier,
             strict=self._strict,
             labelled=self._labelled,
-            format_1=self.format_1,
             answer_roles=self._answer_roles,
         )
 
@@ -186,13 +162,9 @@ class Opener:
         roles.is_judged = part.kind == "judged"
 
         number = self._tables_opened
-        recorded = self._recorded.tables[number] if number < len(self._recorded.tables) else None
-        if recorded:
-            roles.restore(recorded.columns, self._used_roles)
         self.reading.infer_roles(roles)
-        if not self.format_1:
-            exempt = self.reading.answer_roles if self.reading.labels_are_structures else ()
-            refuse_structures(roles, [role for role in self._used_roles if role not in exempt])
+        exempt = self.reading.answer_roles if self.reading.labels_are_structures else ()
+        refuse_structures(roles, [role for role in self._used_roles if role not in exempt])
 
         columns = roles.to_json(self._used_roles)
         unused = self._unused_in_sides + unused_columns(roles, self._used_roles) if self._labelled else []
@@ -202,7 +174,7 @@ class Opener:
         self._earlier = self._earlier or columns
         self._strict = False  # A later file may lack a column that a flag names.
         self._tables_opened += 1
-        return Opened(table, roles, part, self.split, number, columns, unused, recorded, self.format_1, by)
+        return Opened(table, roles, part, self.split, number, columns, unused, by)
 
     def _files_are_sides(self, part: Part) -> bool:
         """Whether files of one language each are the sides of pairs, rather than data sets of their own."""
@@ -237,8 +209,7 @@ class Opener:
         roles = self._roles(table, {"text": text, **self._given(("id", "group"))})
         infer_id(roles)
         infer_text(roles)
-        if not self.format_1:
-            refuse_structures(roles, ("text",))
+        refuse_structures(roles, ("text",))
         self._unused_in_sides += unused_columns(roles, ("text", "id", "group"))
         return roles
 

@@ -58,14 +58,12 @@ class Roles:
         *,
         strict: bool = False,
         labelled: bool = True,
-        format_1: bool = False,
         answer_roles: Sequence[str] = (),
     ) -> None:
         self.table = table
         self.options = options
         self.earlier = earlier or {}
         self.labelled = labelled
-        self.format_1 = format_1
         self._answer_roles = answer_roles
         self.columns = [Column(table, index) for index in range(len(table.columns))]
         self.chosen: dict[str, list[Column]] = {}
@@ -100,21 +98,6 @@ class Roles:
             columns["source_langs"] = list(dict.fromkeys(pair.lang for pair in self.pairs))
             columns["target_langs"] = list(dict.fromkeys(pair.target_lang for pair in self.pairs))
         return columns
-
-    def restore(self, columns: Mapping[str, Any], roles: Iterable[str]) -> None:
-        """Give the vacant roles to the columns that had them when `to_json` gave `columns`."""
-        if "source_langs" in columns:
-            # Pairs among languages are chosen by their languages, not by their columns.
-            self.earlier = columns
-            roles = COMMON_ROLES
-        by_name = defaultdict(list)
-        for column in self.columns:
-            by_name[column.name].append(column)
-        for role in roles:
-            wanted = as_names(columns.get(role))
-            found = [column for name in wanted for column in by_name[name]]
-            if found and len(found) == len(wanted):
-                self.chosen.setdefault(role, found)
 
     def find(self, wanted: str) -> Column | None:
         """A column by its name, in any case, or by the end of its path, or by its position."""

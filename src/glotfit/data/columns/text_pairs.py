@@ -27,7 +27,7 @@ _PAIRINGS = (
 
 def infer_text_pair(roles: Roles) -> None:
     """Settle the text as several columns if they are a pair. Otherwise it is left open."""
-    if "text" in roles.chosen or roles.format_1:
+    if "text" in roles.chosen:
         return
     earlier = as_names(roles.earlier.get("text"))
     if len(earlier) == 1:

@@ -83,7 +83,7 @@ class RowBuilder:
     def text_row(self, cell: Any) -> Row:
         """A row with the cell's text, and with a problem if that is of no use."""
         if not isinstance(cell, str):
-            if structure.in_text(cell) and not self.opened.format_1:
+            if structure.in_text(cell):
                 return Row("", problem=NOT_TEXT)
             cell = as_text(cell)
         return Row(cell, problem=text_problem(cell))

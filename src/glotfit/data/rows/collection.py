@@ -13,12 +13,12 @@ from glotfit.data.columns.opening import Opened, Opener
 from glotfit.data.columns.unused import Unused
 from glotfit.data.findings import Finding, counted
 from glotfit.data.formats.table import BLANK, Problem
-from glotfit.data.recorded import SplitChoices, TableChoices
 from glotfit.data.rows.builders import NO_TEXT
 from glotfit.data.rows.label_cells import SEVERAL_LABELS, UNLABELLED
 from glotfit.data.rows.label_files import FileLabels, joint_space, require_one_kind
 from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.numbers import NO_WEIGHT
+from glotfit.data.rows.row import Row
 from glotfit.data.rows.split import Spool
 from glotfit.data.rows.tally import Integers, Marks, Tally
 from glotfit.data.sources.layout import Part
@@ -63,25 +63,26 @@ class FileReport:
 class Collection:
     """The rows of one split as they were read, and all that is known about them.
 
-    `labels` are the training data's, when the split is one to score.
+    `labels` are the training data's, when the split is one to score. `rows` were read earlier, for a run.
     """
 
     def __init__(
-        self, opener: Opener, parts: Iterable[Part], workdir: Path, labels: LabelSpace | None = None
+        self, opener: Opener, parts: Iterable[Part], workdir: Path, labels: LabelSpace | None = None, rows: Iterable[Row] = ()
     ) -> None:
         self._opener = opener
         self._trained_labels = labels
         self.split = opener.split
         self.options = opener.options
-        self.format_1 = opener.format_1
         self.spool = Spool(workdir)
         self.tally = Tally(opener.options, per_row=opener.reading.compares_rows)
         self.files: list[FileReport] = []
         self.file_labels: list[FileLabels] = []
         self.findings: list[Finding] = []
         self.paired_languages: list[set[str]] = []  # The languages that stand side by side in the data.
-        self._table_choices: list[TableChoices] = []
         self._skips: dict[Problem, Marks] = {}  # The first rows that were skipped for each reason.
+        for row in rows:
+            self.spool.add(row)
+            self.tally.add(row)
         for part in parts:
             for opened in opener.open(part):
                 self._read(opened)
@@ -100,10 +101,6 @@ class Collection:
     def is_regression(self) -> bool:
         """Whether the rows' labels are numbers to predict."""
         return len(self.tally.scores()) > 0 and "label" in self.files[0].columns
-
-    @property
-    def choices(self) -> SplitChoices:
-        return SplitChoices(files=self._opener.file_choices, tables=self._table_choices)
 
     def label_space(self, kind: LabelKind | None) -> LabelSpace:
         """The space of the labels that have been read."""
@@ -179,12 +176,10 @@ class Collection:
         self.files.append(
             FileReport(self.split, table.name, table.format, opened.columns, rows, skipped, opened.unused)
         )
-        separator = builder.labels.separator if builder.labels else None
-        self._table_choices.append(TableChoices(columns=opened.columns, label_separator=separator))
         self._note_languages(opened)
         if builder.labels:
             self.file_labels.append(FileLabels(table.name, opened.columns["label"], builder.labels))
-            if self.split == "train" and not self.format_1 and len(self.file_labels) > 1:
+            if self.split == "train" and len(self.file_labels) > 1:
                 require_one_kind(self.file_labels[0], self.file_labels[-1])
 
     def _note_languages(self, opened: Opened) -> None:
@@ -200,7 +195,7 @@ class Collection:
         name = self.files[0].name if self.files else "The data"
         space = self._trained_labels
         only_minus_one = self.tally.label_names == {"-1"} and space and space.position("-1") is None
-        if (only_minus_one and not self.format_1) or (not self.tally.size and UNLABELLED in self._skips):
+        if only_minus_one or (not self.tally.size and UNLABELLED in self._skips):
             raise HiddenLabelsError(f"{name} has no labels: every row has -1 for one.\nUse predict on it.")
         if self.tally.size:
             return

@@ -1,10 +1,15 @@
 """Chooses validation rows: a seeded, stratified tenth, or folds. Related rows stay on one side."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from glotfit.data.rows.tally import Integers, Tally
 
 MAX_ROWS = 10_000
+
+# Given each cluster's turn and label, it gives their positions in the order of the turns.
+TieBreaker = Callable[[Integers, Integers, np.random.Generator], Integers]
 
 
 def quota(rows: int) -> int:
@@ -19,12 +24,13 @@ def seeded_generator(seed: int) -> np.random.Generator:
 
 
 def held_rows(
-    tally: Tally, labels: Integers, languages: Integers, seed: int, *, grouped: bool, seeded_ties: bool
+    tally: Tally, labels: Integers, languages: Integers, seed: int, *, grouped: bool, break_ties: TieBreaker | None = None,
+ seeded_ties: bool = True,  # MOVED: delete
+
 ) -> list[int]:
     """Indexes of the validation rows. `grouped` says that the user named the groups.
 
-    Where strata have an equal claim to the last places, the seed decides. Without `seeded_ties` their
-    names do, as in runs of format 1.
+    Where strata have an equal claim to the last places, the seed decides, or else `break_ties`.
     """
     wanted = quota(tally.size)
     if not wanted:
@@ -45,10 +51,7 @@ def held_rows(
     if len(last_of_label) <= len(order) / 2:
         turns[len(order) - 1 - last_of_label] = np.inf
 
-    if seeded_ties:
-        by_turn = _with_seeded_ties(turns, cluster_labels[order], generator)
-    else:
-        by_turn = np.argsort(turns, kind="stable")
+    by_turn = (break_ties or _with_seeded_ties)(turns, cluster_labels[order], generator)
     queue = order[by_turn][: np.isfinite(turns).sum()]
     held_clusters = _fill(queue, sizes, wanted, tally.size)
     return np.flatnonzero(np.isin(clusters, held_clusters)).tolist()
@@ -57,10 +60,7 @@ def held_rows(
 def fold_of_rows(
     tally: Tally, labels: Integers, languages: Integers, seed: int, folds: int, *, grouped: bool
 ) -> Integers:
-    """Each row's fold, from 0. With fewer unrelated rows than folds, the last folds stay empty.
-
-    A stored run finds its folds again by this rule, so it must not change.
-    """
+    """Each row's fold, from 0. With fewer unrelated rows than folds, the last folds stay empty."""
     clusters = _clusters(tally, labels, grouped)  # [rows]
     _, first_rows, sizes = np.unique(clusters, return_index=True, return_counts=True)  # [clusters]
     strata = _strata(labels[first_rows], languages[first_rows])

@@ -67,7 +67,7 @@ class LabelReader:
         self._holds_marks = False
         self._no_label = _NO_LABEL_OF_SEVERAL
         if len(self._columns) > 1:
-            self._holds_marks = not opened.format_1 and _are_marks(self._columns)
+            self._holds_marks = _are_marks(self._columns)
             if not self._holds_marks:
                 _require_flags(self._columns)
             self.several = not self._single_label
@@ -86,14 +86,14 @@ class LabelReader:
         cell = cells[self._indexes[0]]
         if not isinstance(cell, list | dict):
             return self._read(as_text(cell))
-        if structure.in_label(cell) and not self._opened.format_1:
+        if structure.in_label(cell):
             return _STRUCTURED
         return self._read(tuple(map(as_text, cell)) if isinstance(cell, list) else as_text(cell))
 
     def _study(self, column: Column) -> None:
         """Find out from its sample how the one label column is written."""
         declared = column.table.class_names.get(column.index)
-        if declared and not self._opened.format_1:
+        if declared:
             self.class_names = self._choose_class_names(declared)
         elif column.lists:
             self._holds_vectors = _holds_vectors(column)
@@ -143,11 +143,7 @@ class LabelReader:
         given = self._options.label_separator
         if given:
             return None if given == "none" else Splitter.for_values(given, values)
-        if self._opened.format_1:
-            separator = separators.separator_in_format_1(values)
-            return Splitter(separator) if separator else None
-        recorded = self._opened.recorded
-        separator = recorded.label_separator if recorded else self._infer_separator(values)
+        separator = self._infer_separator(values)
         if separator is None:
             return None
         whole_names = list(self._known.names) if self._known and self._known.kind == "multilabel" else []
@@ -211,7 +207,7 @@ class LabelReader:
 
     def _items_in(self, text: str) -> list[Any] | Problem | None:
         """The items of a cell that is a list, or None."""
-        if not self._opened.format_1 and structure.in_label(text):
+        if structure.in_label(text):
             return _STRUCTURED
         items = written_list(text)
         if items is None and self._splitter and text:

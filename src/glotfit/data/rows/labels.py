@@ -76,6 +76,8 @@ class LabelSpace:
     # Of a regression's labels: their mean and standard deviation.
     mean: float = 0.0
     spread: float = 1.0
+    # Other spellings that data has for the names, each with its name.
+    aliases: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def infer(
@@ -113,7 +115,8 @@ class LabelSpace:
     @cached_property
     def _positions(self) -> dict[str, int]:
         by_code = {str(code): position for position, code in enumerate(self.codes)}
-        return by_code | {name: position for position, name in enumerate(self.names)}
+        by_name = {name: position for position, name in enumerate(self.names)}
+        return by_code | {alias: by_name[name] for alias, name in self.aliases} | by_name
 
     @cached_property
     def _column_positions(self) -> dict[str, int]:
@@ -220,6 +223,7 @@ class LabelSpace:
             "separator": self.separator,
             "keeps_empty": self.keeps_empty,
             "pretrained": self.pretrained,
+            "aliases": dict(self.aliases),
         }
         return values | {key: value for key, value in optional.items() if value}
 
@@ -236,6 +240,7 @@ class LabelSpace:
             values.get("pretrained", False),
             mean=values.get("mean", 0.0),
             spread=values.get("spread", 1.0),
+            aliases=tuple(values.get("aliases", {}).items()),
         )
 
 

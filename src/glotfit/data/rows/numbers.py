@@ -49,7 +49,7 @@ def _is_inferred(opened: Opened) -> bool:
     options = opened.roles.options
     columns = opened.roles.chosen["label"]
     asks_for_classes = options.label_separator or options.empty_labels == "none"
-    if opened.format_1 or asks_for_classes or len(columns) > 1 or not columns[0].is_measurements:
+    if asks_for_classes or len(columns) > 1 or not columns[0].is_measurements:
         return False
     return not _are_lists(columns[0])
 

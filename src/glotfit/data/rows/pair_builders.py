@@ -71,7 +71,7 @@ class PairBuilder(RowBuilder):
         for index in indexes:
             cell = cells[index]
             for item in cell if isinstance(cell, list) else (cell,):
-                if not isinstance(item, str) and not self.opened.format_1:
+                if not isinstance(item, str):
                     item = self._passage_text(item)
                     if structure.in_text(item):
                         return NOT_TEXT

@@ -106,15 +106,6 @@ def names_with_commas(values: Collection[str]) -> list[str]:
     return names
 
 
-def separator_in_format_1(values: Collection[str]) -> str | None:
-    """The first of the usual separators whose parts recur."""
-    for mark in _LIST_MARKS:
-        joined = [value for value in values if mark in value]
-        if joined and _parts_recur(joined, mark, values):
-            return mark
-    return None
-
-
 def _parts_recur(joined: Sequence[str], mark: str, labels: Collection[str]) -> bool:
     if all(re.fullmatch(r"0,\d+|1,0+", value) for value in joined):
         return False  # Shares, with a decimal comma.

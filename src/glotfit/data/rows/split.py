@@ -1,13 +1,16 @@
-"""Rows kept on disk as they were read, so that a split can be streamed again and again."""
+"""Rows on disk as Arrow, so that a split can be streamed again and again."""
 
 import hashlib
+import json
 import marshal
-import os
-import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import islice
+import secrets
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
+from functools import cache
+from itertools import compress, repeat, starmap
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -15,168 +18,263 @@ from glotfit.data.rows.passages import Passages
 from glotfit.data.rows.row import Row
 from glotfit.errors import DataError
 
-_CHUNK_ROWS = 2048
-_CHUNK_CHARACTERS = 1 << 19
+_BATCH_ROWS = 2048
+_BATCH_CHARACTERS = 1 << 19
 # Later versions of marshal share equal objects by identity, so equal rows could give different bytes.
 _MARSHAL_VERSION = 2
 
-_Place = tuple[str, int, str | None]  # a row's file, line and value of `--by`
+# A column for each field of a usable row, in the order of `Row`'s arguments.
+_COLUMNS = [field.name for field in fields(Row) if field.name not in ("keep", "problem")]
+_values_of = attrgetter(*_COLUMNS)
+_DEFAULTS = _values_of(Row(""))
+_EXTRA = _COLUMNS.index("extra")
+
+Values = tuple[Any, ...]  # of one row, in the order of the columns
 
 
-class Spool:
-    """An append-only scratch file of rows, with a digest of their content."""
+class RowFile:
+    """Rows in an Arrow IPC stream, which is read one record batch at a time."""
 
-    def __init__(self, workdir: Path) -> None:
-        try:
-            workdir.mkdir(parents=True, exist_ok=True)
-            handle, name = tempfile.mkstemp(prefix="rows-", dir=workdir)
-        except OSError as error:
-            raise _unwritable(workdir, error) from None
-        os.close(handle)
-        self._path = Path(name)
-        self._digest = hashlib.sha256()
-        self._contents: list[tuple[Any, ...]] = []
-        self._places: list[_Place] = []  # No part of the digest.
-        self._characters = 0
-        self.size = 0
-
-    def add(self, row: Row) -> None:
-        # Stored runs know their data by a digest of these tuples, so their form must never change.
-        content: tuple[Any, ...] = (
-            row.text,
-            row.lang,
-            row.targets,
-            row.target_lang,
-            row.negatives,
-            row.score,
-            row.labels,
-            row.shares,
-            row.id,
-            row.group,
-            row.by_source_lang,
-        )
-        if row.second is not None or row.weight != 1:
-            content += (row.extra, row.second, row.weight)
-        elif row.extra is not None:
-            content += (row.extra,)
-        self._contents.append(content)
-        self._places.append((row.file, row.line, row.by))
-        self._characters += len(row.text) + len(row.second or "")
-        self.size += 1
-        if len(self._contents) >= _CHUNK_ROWS or self._characters >= _CHUNK_CHARACTERS:
-            self._flush()
-
-    def finish(self) -> str:
-        """Write what is left and return the digest."""
-        self._flush()
-        return self._digest.hexdigest()
-
-    def copy_of(self, indexes: Collection[int]) -> "Spool":
-        """A new spool beside this one, with only these rows."""
-        copy = Spool(self._path.parent)
-        wanted = set(indexes)
-        for index, row in enumerate(islice(self, max(wanted) + 1)):
-            if index in wanted:
-                copy.add(row)
-        return copy
+    def __init__(self, path: Path, size: int) -> None:
+        self.path = path
+        self.size = size
 
     def __iter__(self) -> Iterator[Row]:
-        for contents, places in self._chunks():
-            yield from map(_row, marshal.loads(contents), places)
+        return self.rows()
 
-    def at(self, indexes: Collection[int]) -> dict[int, Row]:
-        """These rows alone, which is quicker than going through all."""
-        rows = {}
-        wanted = sorted(indexes, reverse=True)
+    def rows(self, is_wanted: np.ndarray | None = None) -> Iterator[Row]:
+        """All rows, or those for which the [rows] booleans are true."""
         first = 0
-        for contents, places in self._chunks():
-            end = first + len(places)
-            if wanted and wanted[-1] < end:
-                contents = marshal.loads(contents)
-            while wanted and wanted[-1] < end:
-                index = wanted.pop()
-                rows[index] = _row(contents[index - first], places[index - first])
-            first = end
-        return rows
+        for batch in self.batches():
+            wanted = None if is_wanted is None else is_wanted[first : first + len(batch)]
+            first += len(batch)
+            if wanted is None:
+                yield from _rows(batch)
+            elif wanted.any():
+                yield from _rows(batch.filter(wanted))
 
-    def _chunks(self) -> Iterator[tuple[Any, list[_Place]]]:
-        """Each chunk's contents, still as bytes, and its places."""
-        self._flush()
-        with self._path.open("rb") as file:
-            while size := int.from_bytes(file.read(8)):
-                yield marshal.loads(file.read(size))
+    def batches(self) -> Iterator[Any]:
+        import pyarrow as pa
+
+        with self.path.open("rb") as file:
+            yield from pa.ipc.open_stream(file)
+
+
+class Spool(RowFile):
+    """A scratch file that rows are added to, with a digest of their content.
+
+    Rows wait in memory until they fill a batch, so a small file is read without importing pyarrow.
+    """
+
+    def __init__(self, workdir: Path, rows: Iterable[Row] = ()) -> None:
+        super().__init__(workdir / f"rows-{secrets.token_hex(8)}.arrows", size=0)
+        self._digest = hashlib.sha256()
+        self._waiting: list[Values] = []
+        self._characters = 0
+        for row in rows:
+            self.add(row)
+
+    def add(self, row: Row) -> None:
+        self._waiting.append(_values_of(row))
+        self._characters += len(row.text) + len(row.second or "")
+        self.size += 1
+        if len(self._waiting) >= _BATCH_ROWS or self._characters >= _BATCH_CHARACTERS:
+            self._flush()
+
+    def digest(self) -> str:
+        digest = self._digest.copy()
+        digest.update(_digested_bytes(self._waiting))
+        return digest.hexdigest()
+
+    def rows(self, is_wanted: np.ndarray | None = None) -> Iterator[Row]:
+        written = self.size - len(self._waiting)
+        if written:
+            yield from RowFile(self.path, written).rows(is_wanted)
+        waiting = self._waiting if is_wanted is None else compress(self._waiting, is_wanted[written:])
+        yield from starmap(Row, waiting)
+
+    def batches(self) -> Iterator[Any]:
+        if self.size > len(self._waiting):
+            yield from super().batches()
+        if self._waiting:
+            yield _batch(self._waiting)
 
     def _flush(self) -> None:
-        if not self._contents:
-            return
-        contents = marshal.dumps(self._contents, _MARSHAL_VERSION)
-        self._digest.update(contents)
-        chunk = marshal.dumps((contents, self._places))
+        self._digest.update(_digested_bytes(self._waiting))
         try:
-            with self._path.open("ab") as file:
-                file.writelines((len(chunk).to_bytes(8), chunk))
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("ab") as file:
+                if not file.tell():
+                    file.write(_schema().serialize())
+                file.write(_batch(self._waiting).serialize())
         except OSError as error:
-            raise _unwritable(self._path.parent, error) from None
-        self._contents = []
-        self._places = []
+            raise DataError(
+                f"The rows cannot be written to {self.path.parent}: {error.strerror}.\n"
+                "Free some space, or set TMPDIR."
+            ) from None
+        self._waiting = []
         self._characters = 0
-
-
-def _row(content: tuple[Any, ...], place: _Place) -> Row:
-    row = Row(*content)
-    row.file, row.line, row.by = place
-    return row
-
-
-def _unwritable(folder: Path, error: OSError) -> DataError:
-    return DataError(
-        f"The rows cannot be written to {folder}: {error.strerror}.\nFree some space, or set TMPDIR."
-    )
 
 
 class Split:
-    """The usable rows of one split, in input order. `fingerprint` depends on their content alone.
-
-    `corpora` are the passages that the rows' queries are searched among. They count as content.
-    """
+    """The usable rows of one split, in input order. `fingerprint` depends on their content alone."""
 
     def __init__(
         self,
-        spool: Spool,
-        spelling: Mapping[str, str],
-        without: Collection[int] = (),
+        file: RowFile,
+        fingerprint: str,
+        is_member: np.ndarray | None = None,
+        spelling: Mapping[str, str] | None = None,
         corpora: Sequence[Passages] = (),
     ) -> None:
-        self.corpora = corpora
-        self._spool = spool
-        self._spelling = {code: usual for code, usual in spelling.items() if code != usual}
-        self._without = frozenset(without)
-        summary = (spool.finish(), sorted(self._spelling.items()), sorted(self._without))
+        """`is_member` has a boolean for each row of the file. Without it, the split has them all."""
+        self.fingerprint = fingerprint
+        self.corpora = corpora  # the passages that the rows' queries are searched among
+        self._file = file
+        self._is_member = is_member
+        self._spelling = spelling or {}
+        self._size = file.size if is_member is None else int(is_member.sum())
+
+    @classmethod
+    def of(
+        cls,
+        spool: Spool,
+        spelling: Mapping[str, str] | None = None,
+        without: Collection[int] = (),
+        corpora: Sequence[Passages] = (),
+    ) -> "Split":
+        """The spool's rows, apart from those at `without`, with each language in its usual spelling."""
+        spelling = {code: usual for code, usual in (spelling or {}).items() if code != usual}
+        summary = (spool.digest(), sorted(spelling.items()), sorted(without))
         searched = "".join(corpus.fingerprint for corpus in corpora)
-        self.fingerprint = hashlib.sha256((ascii(summary) + searched).encode()).hexdigest()
+        fingerprint = hashlib.sha256((ascii(summary) + searched).encode()).hexdigest()
+        is_member = ~mask(spool.size, without) if without else None
+        return cls(spool, fingerprint, is_member, spelling, corpora)
 
     def __len__(self) -> int:
-        return self._spool.size - len(self._without)
+        return self._size
 
     def __iter__(self) -> Iterator[Row]:
-        for index, row in enumerate(self._spool):
-            if index not in self._without:
-                yield self._respelled(row) if self._spelling else row
+        rows = self._file.rows(self._is_member)
+        return map(self._respelled, rows) if self._spelling else rows
 
     def at(self, positions: np.ndarray) -> list[Row]:
         """The rows at these positions, in this order."""
-        indexes = np.delete(np.arange(self._spool.size), list(self._without))[positions].tolist()
-        rows = self._spool.at(indexes)
-        return [self._respelled(rows[index]) for index in indexes]
+        distinct, order = np.unique(positions, return_inverse=True)
+        rows = list(self.part(mask(len(self), distinct)))
+        return [rows[place] for place in order]
 
     def part(self, is_kept: np.ndarray) -> "Split":
         """The split of those rows for which the [rows] booleans are true."""
-        indexes = np.delete(np.arange(self._spool.size), list(self._without))
-        return Split(
-            self._spool, self._spelling, self._without.union(indexes[~is_kept].tolist()), self.corpora
-        )
+        is_member = np.ones(self._file.size, bool) if self._is_member is None else self._is_member.copy()
+        is_member[is_member] = is_kept
+        fingerprint = hashlib.sha256(self.fingerprint.encode() + np.packbits(is_kept).tobytes()).hexdigest()
+        return Split(self._file, fingerprint, is_member, self._spelling, self.corpora)
+
+    def write(self, file: IO[bytes]) -> None:
+        """Write these rows alone, as a stream that `RowFile` reads."""
+        import pyarrow as pa
+
+        first = 0
+        with pa.ipc.new_stream(file, _schema()) as writer:
+            for whole in self._file.batches():
+                batch = whole
+                if self._is_member is not None:
+                    batch = whole.filter(self._is_member[first : first + len(whole)])
+                first += len(whole)
+                if len(batch) and self._spelling:
+                    batch = _batch([_values_of(self._respelled(row)) for row in _rows(batch)])
+                writer.write_batch(batch)
 
     def _respelled(self, row: Row) -> Row:
         row.lang = self._spelling.get(row.lang, row.lang)
         row.target_lang = self._spelling.get(row.target_lang, row.target_lang)
         return row
+
+
+def mask(size: int, indexes: Collection[int]) -> np.ndarray:
+    """[size] booleans, which are true at these indexes."""
+    is_listed = np.zeros(size, bool)
+    is_listed[np.fromiter(indexes, np.int64)] = True
+    return is_listed
+
+
+@cache
+def _schema() -> Any:
+    import pyarrow as pa
+
+    texts = pa.list_(pa.string())
+    types = {
+        "targets": texts,
+        "negatives": texts,
+        "labels": texts,
+        "score": pa.float64(),
+        "shares": pa.list_(pa.float64()),
+        "by_source_lang": pa.bool_(),
+        "weight": pa.float64(),
+        "line": pa.int64(),
+    }
+    return pa.schema([(name, types.get(name, pa.string())) for name in _COLUMNS])
+
+
+def _batch(rows: list[Values]) -> Any:
+    """A column that no row of the batch uses is all nulls, which take no time to write or to read."""
+    import pyarrow as pa
+
+    arrays = []
+    for field, default, values in zip(_schema(), _DEFAULTS, zip(*rows, strict=True), strict=True):
+        if values.count(default) == len(rows):
+            arrays.append(pa.nulls(len(rows), field.type))
+            continue
+        if field.name == "extra":
+            values = tuple(map(json.dumps, values))
+        try:
+            arrays.append(pa.array(values, field.type))
+        except UnicodeEncodeError:  # an id or a file's name has bytes that are not UTF-8
+            arrays.append(pa.array(map(_escaped, values), field.type))
+    return pa.record_batch(arrays, schema=_schema())
+
+
+def _rows(batch: Any) -> Iterator[Row]:
+    columns: list[Iterable[Any]] = []
+    for name, default, array in zip(_COLUMNS, _DEFAULTS, batch.columns, strict=True):
+        if array.null_count == len(array):
+            columns.append(repeat(default, len(array)))
+        elif name == "extra":
+            columns.append(_with_tuples(json.loads(value)) for value in array.to_pylist())
+        elif default == ():
+            columns.append(map(tuple, array.to_pylist()))
+        else:
+            columns.append(array.to_pylist())
+    return map(Row, *columns)
+
+
+def _escaped(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_escaped, value))
+    return value and value.encode(errors="backslashreplace").decode()
+
+
+def _with_tuples(value: Any) -> Any:
+    """JSON has only lists, where a row has only tuples."""
+    if isinstance(value, list):
+        return tuple(map(_with_tuples, value))
+    if isinstance(value, dict):
+        return {key: _with_tuples(item) for key, item in value.items()}
+    return value
+
+
+def _digested_bytes(rows: list[Values]) -> bytes:
+    """A run knows its data again by a digest of these bytes, so their form must never change."""
+    if not rows:
+        return b""
+    contents = []
+    for values in rows:
+        extra, second, weight = values[_EXTRA : _EXTRA + 3]
+        if second is not None or weight != 1:
+            contents.append(values[: _EXTRA + 3])
+        elif extra is not None:
+            contents.append(values[: _EXTRA + 1])
+        else:
+            contents.append(values[:_EXTRA])
+    return marshal.dumps(contents, _MARSHAL_VERSION)
