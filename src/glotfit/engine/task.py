@@ -33,6 +33,7 @@ from glotfit.events import Notify
 from glotfit.models.backends import Executor
 from glotfit.plan import Batch, Plan
 from glotfit.predictor import Evaluation, Predictor
+from glotfit.runs.folder import RunFolder
 from glotfit.runs.records import ModelInfo
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ class TaskInputs:
 
     corpus: Corpus
     cache: TokenCache
-    # Like the cache, but in the run folder: for arrays that a resumed run could not make again.
+    # Like the cache, for arrays that a resumed run could not make again. They go with its checkpoints.
     keep: Callable[[str, Callable[[], Chunks]], dict[str, np.ndarray]]
     executor: Executor
     notify: Notify
@@ -169,6 +170,12 @@ class Task(ABC):
     def closing_facts(self) -> dict[str, Any]:
         """More `facts`, for which the predictor must have its final weights."""
         return {}
+
+    def note_replaced(self, model_folder: Path, notify: Notify) -> None:  # noqa: B027
+        """Say what is lost of the model in this folder, if there is one, as new weights replace it."""
+
+    def postprocess(self, run: RunFolder, metrics: dict[str, Any], settings: TrainSettings) -> None:  # noqa: B027
+        """Adjust a staged run's model by its stored predictions, and update `metrics` to match."""
 
     def with_baselines(self, evaluations: dict[str, Evaluation], refitted: bool) -> dict[str, Evaluation]:
         """The finished run's evaluations, by split, with the scores of any simpler model added.

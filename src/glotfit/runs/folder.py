@@ -38,8 +38,10 @@ class RunFolder:
         self.config = self.path / "config.toml"
         self.record = self.path / "run.json"
         self.model = self.path / "model"
+        self.rows = self.path / "rows"
         self.checkpoints = self.path / "checkpoints"
         self.start = self.checkpoints / "start"  # the starting model; checkpoints hold what differs from it
+        self.tokens = self.checkpoints / "tokens"
         self.baseline = self.checkpoints / "baseline.json"
         self.log = self.path / "log.jsonl"
         self.metrics = self.path / "metrics.json"
@@ -49,10 +51,6 @@ class RunFolder:
 
     def __str__(self) -> str:
         return self.name
-
-    @property
-    def inputs(self) -> Path:
-        return self.home / "inputs"
 
     @property
     def resume_command(self) -> str:
@@ -125,7 +123,7 @@ class RunFolder:
                 raise RunError(f"{self} is a file. Give --out a folder.")
             if self.exists:
                 return
-            names = [*ownership.RESULTS, self.checkpoints.name, MODEL_INFO]
+            names = [*ownership.RESULTS, self.rows.name, self.checkpoints.name, MODEL_INFO]
             taken = [name for name in names if os.path.lexists(self.path / name)]
         if taken:
             raise RunError(

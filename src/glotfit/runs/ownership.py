@@ -11,18 +11,19 @@ from glotfit.runs.records import RunRecord
 
 # What is read of a finished run.
 RESULTS = ("run.json", "config.toml", "log.jsonl", "model", "predictions", "report.html", "metrics.json")
-# All that a run may write at its top. `inputs` is written too, but holds data and is never removed.
-TOP_NAMES = (*RESULTS, "checkpoints", "tensorboard")
+# All that a run may write at its top.
+TOP_NAMES = (*RESULTS, "rows", "checkpoints", "tensorboard")
 
 _FIXED = re.compile(
     r"run\.json|config\.toml|log\.jsonl|report\.html|metrics\.json|checkpoints/baseline\.json"
-    r"|checkpoints/fold-\d+\.npz"
+    r"|checkpoints/fold-\d+\.npz|rows/(train|valid|test|split|passages-\d+)\.arrow|rows/corpus\.json"
 )
+_TOKENS = re.compile(r"checkpoints/tokens/[0-9a-f]{32}/[^/]+")
 STEP_FOLDER = re.compile(r"step-\d{8,}")
 STEP_FILE = re.compile(r"state\.json|(weights|optimizer|average|best|carried|scaler)\.safetensors")
 _STEP = re.compile(rf"checkpoints/(fold-\d+/)?{STEP_FOLDER.pattern}/({STEP_FILE.pattern})")
-_MARK = ".glotfit-"
-_EVENTS = "tensorboard/events.out.tfevents."
+EVENTS_MARK = ".glotfit-"
+EVENTS = "tensorboard/events.out.tfevents."
 
 # What glotfit, transformers and sentence-transformers save, for a folder that has no list of its files.
 MODEL_FILE = re.compile(
@@ -38,7 +39,12 @@ MODEL_FILE = re.compile(
 
 def has_fixed_name(name: str) -> bool:
     """Whether a file of this name is the run's even if `run.json` does not list it."""
-    return bool(_FIXED.fullmatch(name) or _STEP.fullmatch(name))
+    return bool(_FIXED.fullmatch(name) or _STEP.fullmatch(name)) or is_token_file(name)
+
+
+def is_token_file(name: str) -> bool:
+    """Whether this file is of the run's tokens, which can be made again from its rows."""
+    return _TOKENS.fullmatch(name) is not None
 
 
 def is_inside_run(name: str) -> bool:
@@ -54,30 +60,16 @@ def is_result(name: str) -> bool:
 
 def events_suffix(record: RunRecord) -> str:
     """Ends the names of this run's TensorBoard files."""
-    return _MARK + record.id
+    return EVENTS_MARK + record.id
 
 
 def is_own(name: str, record: RunRecord) -> bool:
     """Whether the file `name`, relative to the run folder, is the run's."""
     if has_fixed_name(name):
         return True
-    if name.startswith(_EVENTS) and name.endswith(events_suffix(record)):
+    if name.startswith(EVENTS) and name.endswith(events_suffix(record)):
         return True
-    if record.files is None:
-        return _is_own_without_a_list(name, record)
     return name in record.files
-
-
-def _is_own_without_a_list(name: str, record: RunRecord) -> bool:
-    """For runs from before `run.json` listed their files."""
-    for folder in ("model/", "checkpoints/start/"):
-        if name.startswith(folder):
-            return MODEL_FILE.fullmatch(name.removeprefix(folder)) is not None
-    if name.startswith(_EVENTS):
-        return "tensorboard" in record.requested.get("track", []) and _MARK not in name
-    scored = [f"predictions/{split}.jsonl" for split in record.data if split != "train"]
-    teacher = ["checkpoints/teacher/index.json", "checkpoints/teacher/vectors"]
-    return name in (*scored, "predictions/samples.jsonl", *teacher)
 
 
 def files_under_own_names(folder: Path) -> list[str]:

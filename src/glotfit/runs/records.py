@@ -1,6 +1,7 @@
 """The two records that glotfit stores: `run.json` in a run, and `glotfit.json` in a model folder."""
 
 import os
+from abc import abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -9,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from glotfit.errors import RunError
 from glotfit.runs import disk
 
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 MODEL_FORMAT = 2
 MODEL_INFO = "glotfit.json"
 EXPORT_INFO = "export.json"  # an export's: the keys of glotfit.json, and those of its format
@@ -33,7 +34,14 @@ class StoredRecord(BaseModel):
                 f"{path} has format {values['format_version']}, and this glotfit reads up to "
                 f"{cls.newest_format}.\nUpgrade glotfit to open it. Nothing was changed."
             )
+        if values["format_version"] < cls.newest_format:
+            values = cls._upgraded(values, path.parent) | {"format_version": cls.newest_format}
         return cls.parse(values, str(path))
+
+    @staticmethod
+    @abstractmethod
+    def _upgraded(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+        """The keys that an older release wrote in this folder, as today's."""
 
     @classmethod
     def parse(cls, values: dict[str, Any], where: str = MODEL_INFO) -> Self:
@@ -59,6 +67,12 @@ class ModelInfo(StoredRecord):
     columns: dict[str, Any] = {}  # the roles of the training data's columns
     base: dict[str, Any] | None = None  # the starting model's name and licence
     max_length: int | None = None
+
+    @staticmethod
+    def _upgraded(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+        from glotfit.runs import migrate
+
+        return migrate.upgraded_model(values)
 
     @property
     def export_format(self) -> str | None:
@@ -91,14 +105,21 @@ class RunRecord(StoredRecord):
     requested: dict[str, Any]  # the settings that the user gave
     data: dict[str, SplitSummary]
     check: dict[str, Any]  # what `glotfit check` found
-    # The hold-out rule and the inferred choices that the data is read again with. Empty means format 1's.
-    reading: dict[str, Any] = {}
-    # The encoders that had a fast path when the run began. A checkpoint fits only the path that wrote it.
-    packed_encoders: list[str] = ["bert", "roberta", "xlm-roberta", "camembert"]
-    # The run's files, apart from those with fixed names. None in a run from before they were listed.
-    files: list[str] | None = None
+    # Whether the model's family had no fast path when the run began. A checkpoint fits only its own path.
+    plain: bool = False
+    files: list[str] = []  # the run's files, apart from those with fixed names
+    migration: dict[str, Any] | None = None  # what `migrate` keeps of a run that an older release began
     # The settings that change while a finished run is trained further. They join config.toml at the end.
     extension: dict[str, Any] | None = None
+
+    @staticmethod
+    def _upgraded(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+        from glotfit.runs import migrate
+
+        try:
+            return migrate.upgraded_run(values, folder)
+        except (KeyError, TypeError, AttributeError):
+            raise RunError(f"{folder / 'run.json'} is damaged. Restore it from a copy.") from None
 
 
 def find_model_info(folder: Path) -> ModelInfo | None:

@@ -1,4 +1,4 @@
-"""The token cache: arrays built once from a stream and memory-mapped, so memory stays flat."""
+"""Arrays such as token ids, built once from a stream and memory-mapped, so memory stays flat."""
 
 import hashlib
 import json
@@ -24,8 +24,8 @@ UNUSED_DAYS = 30
 CACHE_FIX = "Set GLOTFIT_CACHE to a folder with free space"
 # From here on, a pass over a split takes long enough for its result to be cached.
 LARGE_SPLIT_ROWS = 100_000
-_INDEX = "index.json"
-_CHECKSUM = "checksum.txt"
+INDEX = "index.json"
+CHECKSUM = "checksum.txt"
 _BLOCK = 1 << 21
 
 Chunks = Iterable[dict[str, np.ndarray]]
@@ -62,13 +62,15 @@ class Ragged:
 class TokenCache:
     """Entries are keyed by the rows' content, by the model folder's small files, and by settings."""
 
-    def __init__(self, model_folder: Path) -> None:
-        digest = hashlib.sha256(f"{__version__} with checksums".encode())
+    def __init__(self, model_folder: Path, root: Path | None = None) -> None:
+        """The entries lie in `root`. Without it they lie in the user's cache, where no text may go."""
+        digest = hashlib.sha256(__version__.encode())
         for path in sorted(model_folder.rglob("*")):
             if path.is_file() and path.suffix != ".safetensors":
                 digest.update(path.name.encode() + path.read_bytes())
         self._model = digest.hexdigest()
-        self._root = disk.cache_folder() / "tokens"
+        self._root = root or disk.cache_folder() / "tokens"
+        self._fix = "Free some space" if root else CACHE_FIX
         self.reused = False
 
     def arrays(self, key: object, build: Callable[[], Chunks]) -> dict[str, np.ndarray]:
@@ -77,7 +79,7 @@ class TokenCache:
         arrays = open_arrays(self._root / name)
         self.reused = arrays is not None
         if arrays is None:
-            arrays = _build(self._root / name, build, CACHE_FIX)
+            arrays = _build(self._root / name, build, self._fix)
         prune(self._root)
         return arrays
 
@@ -91,7 +93,7 @@ def prune(root: Path) -> None:
 
 
 def cached_pass(split: Split, key: object, compute: Callable[[], np.ndarray]) -> np.ndarray:
-    """What a pass over the rows gives. Of a large split it is kept beside the tokens. `key` is JSON."""
+    """What a pass over the rows gives. Of a large split it is kept in the user's cache. `key` is JSON."""
     if len(split) < LARGE_SPLIT_ROWS:
         return compute()
     name = hashlib.sha256(json.dumps([__version__, split.fingerprint, key]).encode()).hexdigest()[:32]
@@ -138,17 +140,20 @@ def _write(folder: Path, chunks: Chunks) -> None:
                     index[name] = {"dtype": array.dtype.str, "shape": [0, *array.shape[1:]]}
                 files[name].write(array.tobytes())
                 index[name]["shape"][0] += len(array)
-    (folder / _INDEX).write_text(json.dumps(index))
-    (folder / _CHECKSUM).write_text(_checksum(folder, index))
+    (folder / INDEX).write_text(json.dumps(index))
+    write_checksum(folder)
+
+
+def write_checksum(folder: Path) -> None:
+    (folder / CHECKSUM).write_text(_checksum(folder, json.loads((folder / INDEX).read_text())))
 
 
 def open_arrays(folder: Path) -> dict[str, np.ndarray] | None:
     """None unless the arrays are there and whole."""
     arrays = {}
     try:
-        index = json.loads((folder / _INDEX).read_text())
-        # A run of format 1 kept its teacher's vectors with no checksum, and the teacher may be gone.
-        if (folder / _CHECKSUM).exists() and (folder / _CHECKSUM).read_text() != _checksum(folder, index):
+        index = json.loads((folder / INDEX).read_text())
+        if (folder / CHECKSUM).read_text() != _checksum(folder, index):
             return None
         for name, entry in index.items():
             shape = tuple(entry["shape"])
@@ -167,7 +172,7 @@ def _checksum(folder: Path, names: Iterable[str]) -> str:
     """Of the index and every array. The files are read rather than mapped, so that memory stays flat."""
     checksum = 0
     with phase("Checking the cached arrays"):
-        for name in (_INDEX, *names):
+        for name in (INDEX, *names):
             with (folder / name).open("rb") as file:
                 while block := file.read(_BLOCK):
                     checksum = zlib.crc32(block, checksum)

@@ -48,6 +48,11 @@ class FileReport:
     skipped: int
     unused: list[Unused]
 
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "FileReport":
+        """The reverse of `dataclasses.asdict`."""
+        return cls(**{**values, "unused": [Unused(**column) for column in values["unused"]]})
+
     def to_json(self) -> dict[str, Any]:
         return {
             "split": self.split,

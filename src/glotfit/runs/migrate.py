@@ -1,0 +1,161 @@
+"""Runs and models of older formats, as today's. No other module knows that formats differ.
+
+A record is upgraded in memory whenever it is read, so its folder may be read-only. The folder itself is
+upgraded by the first command that trains in it.
+
+Run format 1  lists no files, and records of its data only what `check` found. Labels keep a comma that ends
+              them in a fastText file, and a tie in the hold-out goes by the labels' names.
+Run format 2  lists its files, and records each choice that its readers made under `reading`.
+Run format 3  stores its rows.
+
+So an older run's rows come from reading its data once more. If today's readers give other rows than the
+run's digest says, its recorded choices are tried as settings. If those fail too, the run cannot go on.
+"""
+
+import codecs
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from glotfit.runs import disk, ownership
+
+Json = dict[str, Any]
+
+# The families that had a fast path before a run listed them.
+_FIRST_PACKED_ENCODERS = ["bert", "roberta", "xlm-roberta", "camembert"]
+_COLUMN_SETTINGS = ("text", "label", "lang", "id", "group", "source", "target", "score", "negative", "weight")
+
+
+# Records
+
+
+def upgraded_run(record: Json, folder: Path) -> Json:
+    """The keys of run.json in today's format. `folder` is the run's."""
+    record = dict(record)
+    reading = record.pop("reading", None) or {}
+    packed_encoders = record.pop("packed_encoders", _FIRST_PACKED_ENCODERS)
+    if record.get("files") is None:
+        record["files"] = _files_of_format_1(record, folder)
+    record["plain"] = _had_no_fast_path(folder, packed_encoders)
+    choices = reading if reading.get("splits") else _choices_of_format_1(record.get("check", {}), folder)
+    record["migration"] = {"ties_by_name": reading.get("rules", 1) == 1, "settings": _as_settings(choices)}
+    return record
+
+
+def upgraded_model(info: Json) -> Json:
+    """The keys of glotfit.json in today's format. Those that it lacks have defaults."""
+    labels = info.get("labels")
+    if not isinstance(labels, dict):
+        return info
+    names = labels.get("names", [])
+    aliases = {name[:-1]: name for name in names if name[-1:] in (",", ";") and name[:-1] not in names}
+    return info | {"labels": labels | {"aliases": aliases}} if aliases else info
+
+
+def _files_of_format_1(record: Json, folder: Path) -> list[str]:
+    """Those that have a name which that release wrote."""
+    scored = [f"predictions/{split}.jsonl" for split in record.get("data", {}) if split != "train"]
+    teacher = ["checkpoints/teacher/index.json", "checkpoints/teacher/vectors"]
+    is_tracked = "tensorboard" in record.get("requested", {}).get("track", [])
+
+    def is_own(name: str) -> bool:
+        for model in ("model/", "checkpoints/start/"):
+            if name.startswith(model):
+                return ownership.MODEL_FILE.fullmatch(name.removeprefix(model)) is not None
+        if name.startswith(ownership.EVENTS):
+            return is_tracked and ownership.EVENTS_MARK not in name
+        return name in (*scored, "predictions/samples.jsonl", *teacher)
+
+    return sorted(filter(is_own, ownership.files_under_own_names(folder)))
+
+
+def _had_no_fast_path(folder: Path, packed_encoders: list[str]) -> bool:
+    config = _starting_model(folder, "config.json")
+    if "transformers_version" not in config or config.get("is_encoder_decoder"):
+        return False
+    return config.get("model_type") not in packed_encoders
+
+
+def _starting_model(folder: Path, name: str) -> Json:
+    path = folder / "checkpoints" / "start" / name
+    return dict(disk.read_json(path)) if path.is_file() else {}
+
+
+# The choices that a run's readers made
+
+
+def _choices_of_format_1(check: Json, folder: Path) -> Json:
+    """What `check` and the starting model tell of them, in the layout of format 2's `reading`."""
+    kind = (_starting_model(folder, "glotfit.json").get("labels") or {}).get("kind")
+    tables = [table for table in check.get("files", []) if table["split"] == "train"]
+    train = {
+        "files": [_guessed_encoding(table["format"]) for table in tables],
+        "tables": [{"columns": table["columns"]} for table in tables],
+    }
+    return {"splits": {"train": train}, "label_kind": kind}
+
+
+def _guessed_encoding(description: str) -> Json:
+    """From a format such as `comma-separated, double quotes, cp1252, with a header`."""
+    for word in description.split(", "):
+        try:
+            return {"encoding": codecs.lookup(word).name}
+        except (LookupError, ValueError):
+            continue
+    return {}
+
+
+def _as_settings(choices: Json) -> list[Json]:
+    """Settings that repeat these choices, from the fewest to all. A setting applies to every file."""
+    train = choices["splits"]["train"]
+    of_files = _agreed(train["files"])
+    of_tables = _agreed(table["columns"] for table in train["tables"])
+    of_columns = {role: of_tables[role] for role in _COLUMN_SETTINGS if role in of_tables}
+
+    of_labels = {}
+    if kind := choices.get("label_kind"):
+        separator = _agreed(train["tables"]).get("label_separator")
+        if separator or kind in ("binary", "multiclass"):
+            of_labels["label_separator"] = separator or "none"
+        if kind != "binary":  # which may be soft, and so is best left to be inferred
+            of_labels["label_kind"] = kind
+
+    encoding = {name: value for name, value in of_files.items() if name == "encoding"}
+    candidates = [encoding, of_columns | of_labels, encoding | of_columns | of_labels]
+    candidates.append(of_files | of_columns | of_labels)
+    return [own for place, own in enumerate(candidates) if own and own not in candidates[:place]]
+
+
+def _agreed(choices: Iterable[Mapping[str, Any]]) -> Json:
+    """The choices that were the same for all."""
+    first, *others = list(choices) or [{}]
+    return {name: value for name, value in first.items() if all(own.get(name) == value for own in others)}
+
+
+# The run's folder
+
+
+def settings_to_try(migration: Json | None) -> Iterator[Json]:
+    """Each set of further settings under which the run's files may give its rows, the likeliest first."""
+    yield {}
+    yield from migration["settings"] if migration else ()
+
+
+def tie_breaker(migration: Json | None) -> Any:
+    """How the run broke the ties of its hold-out, if not as today. See `holdout.held_rows`."""
+    if not migration or not migration["ties_by_name"]:
+        return None
+    # The turns come sorted by the labels' names.
+    return lambda turns, labels, generator: np.argsort(turns, kind="stable")
+
+
+def upgrade_checkpoints(checkpoints: Path) -> None:
+    """Format 1 kept a teacher's vectors with no checksum, and the teacher may be gone."""
+    from glotfit.data.rows import cache
+
+    teacher = checkpoints / "teacher"
+    if (teacher / cache.INDEX).is_file() and not (teacher / cache.CHECKSUM).exists():
+        with disk.writing(teacher):
+            cache.write_checksum(teacher)
