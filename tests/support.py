@@ -19,10 +19,12 @@ from safetensors.torch import load_file
 import glotfit
 from glotfit.commands.request import scratch_folders, training_request
 from glotfit.commands.training import setup
-from glotfit.commands.training.fit import Fit
+from glotfit.commands.training.trainer import Trainer
+from glotfit.engine.distributed.group import Group
 from glotfit.engine.runtime import Runtime
 from glotfit.report.log import Log
 from glotfit.report.terminal.screen import Screen
+from glotfit.tasks import run_settings
 
 GLOTFIT = [sys.executable, "-m", "glotfit"]
 RANKS = Path(__file__).parent / "engine/ranks.py"
@@ -142,8 +144,8 @@ def prepared(task, data, quiet=True, **options):
     with scratch_folders() as scratch:
         request = training_request({"task": task, "data": data, **options}, scratch)
         runtime, screen = Runtime(request.settings), Screen(quiet=quiet)
-        _, corpus = setup.set_up(request, runtime, scratch, screen)
-        yield Fit(request.run, request.run.read_settings(), corpus, runtime, screen)
+        setup.train_job(request, Group(), scratch.work, screen)
+        yield Trainer(request.run, run_settings(request.run), runtime, screen)
 
 
 def start_until_step(arguments, run, step):

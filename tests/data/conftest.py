@@ -61,7 +61,7 @@ def as_csv():
 def load(tmp_path):
     """Loads a corpus; unless `valid` is given, every row stays in `train`."""
 
-    def load(*data, task="classify", valid=("none",), test=(), seed=0, folds=None, recorded=None, **options):
+    def load(*data, task="classify", valid=("none",), test=(), seed=0, folds=None, **options):
         options = DataOptions.parse(options)
         return load_corpus(
             task_spec(task).reading(),
@@ -71,7 +71,6 @@ def load(tmp_path):
             test=test,
             seed=seed,
             folds=folds,
-            recorded=recorded,
             workdir=tmp_path / ".work",
         )
 

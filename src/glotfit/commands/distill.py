@@ -1,67 +1,69 @@
 """`distill`: from a teacher and the user's options to the request for an ordinary run."""
 
 import os
-import shutil
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from glotfit.commands.find_model import FoundModel, find_model
-from glotfit.commands.request import DATA_KEYS, Scratch, given, scratch_folders, training_request
+from glotfit.commands.request import Scratch, scratch_folders, training_request
 from glotfit.commands.session import model_session
-from glotfit.commands.student_data import reading_for
 from glotfit.commands.train import start_run
-from glotfit.commands.training import record as records
-from glotfit.commands.training.setup import current_settings
+from glotfit.commands.training.data import anchored_specs, corpus_or_reason, read_corpus, student_corpus
 from glotfit.config.commands import EvaluateOptions
 from glotfit.config.data import DataOptions, RetrievalOptions
 from glotfit.config.students import DistillOptions, StudentSettings
-from glotfit.data import spec_exists, stage
+from glotfit.config.train import TrainSettings
+from glotfit.data import Corpus, stage
 from glotfit.errors import DataError, ModelError, SettingsError
 from glotfit.events import Notice
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.folder import RunFolder
-from glotfit.tasks import TASKS, task_spec
+from glotfit.runs.rows import has_rows
+from glotfit.tasks import TASKS, run_settings, task_spec
 
 # Beside the settings for reading, those of a teacher's run that decide its rows and how they are judged.
 _INHERITED = {*DataOptions.model_fields, *RetrievalOptions.model_fields}
 _INHERITED |= {"data", "valid", "test", "by", "weight", "keep_texts"}
 
 
-def distill(teacher: str | os.PathLike[str], data: Any, options: dict[str, Any]) -> RunFolder:
+def distill(teacher: str | os.PathLike[str], data: Any, options: DistillOptions) -> RunFolder:
     """Train a student of the teacher, or go on with that run if it is there already."""
+    if not options.out:
+        raise SettingsError("Name the folder for the student's run with --out, as in: --out runs/small")
     with scratch_folders() as scratch:
-        values = given(options)
-        place = {name: values.pop(name) for name in ("out", "overwrite") if name in values}
-        for split in values.keys() & {"valid", "test"}:
-            values[split] = stage(values[split], scratch.inputs)
-        parsed = DistillOptions.parse(values)
-        if not place.get("out"):
-            raise SettingsError("Name the folder for the student's run with --out, as in: --out runs/small")
+        own_splits = [split for split in ("valid", "test") if split in options.model_fields_set]
+        own = options.model_dump(exclude_unset=True, exclude=set(own_splits))
+        own |= {split: stage(getattr(options, split), scratch.inputs) for split in own_splits}
         unlabelled = stage(data, scratch.inputs)
 
         screen = Screen()
-        found = find_model(teacher, parsed, screen.say)
-        _refuse_misfit(found)
-        own = parsed.model_dump(exclude_unset=True)
+        found = find_model(teacher, options, screen.say)
+        _validate_teacher(found)
+        own |= {"task": found.task, "model": found.name}
         reading_options = {name: own.pop(name) for name in DataOptions.model_fields if name in own}
         if reading_options and not unlabelled:
-            flag = parsed.spelling(next(iter(reading_options)))
+            flag = options.spelling(next(iter(reading_options)))
             raise SettingsError(f"{flag} is for reading DATA, and none is named.")
-
-        if run := _run_with_data(teacher, found, bool(unlabelled), screen):
-            inherited = _settings_of(run, scratch)
-            recorded = records.reading(run.read_record())
-            unlabelled = [*inherited.pop("unlabelled", []), *unlabelled]
-        else:
-            inherited, recorded = _settings_without_run(found, reading_options)
-        own |= {"task": found.task, "model": found.name, "unlabelled": unlabelled}
         if reading_options:
             own["unlabelled_reading"] = reading_options
-        request = training_request(inherited | own | place, scratch)
-        return start_run(replace(request, recorded=recorded), scratch)
+
+        read: Callable[[TrainSettings, Path], Corpus] | None
+        if run := _run_with_rows(teacher, found, bool(unlabelled), scratch, screen):
+            inherited = _settings_of(run)
+            read = partial(student_corpus, run, own_splits, len(unlabelled))
+            if own.get("by") not in (None, inherited.get("by")):
+                read = None  # the teacher's rows lack that column, so its files are read
+        else:
+            inherited, read = _without_run(found, reading_options)
+        own["unlabelled"] = [*inherited.pop("unlabelled", []), *unlabelled]
+        request = training_request(inherited | own, scratch)
+        return start_run(replace(request, read_corpus=read))
 
 
-def _refuse_misfit(found: FoundModel) -> None:
+def _validate_teacher(found: FoundModel) -> None:
     if found.export:
         raise ModelError(
             f"{found.name} is an export, which cannot teach. Give the run that it was made from."
@@ -71,10 +73,10 @@ def _refuse_misfit(found: FoundModel) -> None:
         raise SettingsError(f"`distill` is for {possible} models, and this is a {found.task} model.")
 
 
-def _run_with_data(
-    teacher: str | os.PathLike[str], found: FoundModel, has_texts: bool, screen: Screen
+def _run_with_rows(
+    teacher: str | os.PathLike[str], found: FoundModel, has_texts: bool, scratch: Scratch, screen: Screen
 ) -> RunFolder | None:
-    """The teacher's run, if it has one whose data is still there."""
+    """The teacher's run, if it has one whose rows can be had."""
     run = None if found.pretrained else RunFolder(teacher).readable()
     if run is None or not run.exists:
         if not has_texts:
@@ -83,43 +85,37 @@ def _run_with_data(
                 "Name some texts, which need no labels, as in: glotfit distill MODEL texts.txt"
             )
         return None
-    settings = current_settings(run)
-    specs = (spec for key in DATA_KEYS for spec in getattr(settings, key, []))
-    lost = next((spec for spec in specs if not spec_exists(spec, run.path)), None)
-    if lost is None:
+    run = run.with_rows()
+    reason = None if has_rows(run) else corpus_or_reason(run, scratch.work)
+    if not isinstance(reason, str):
         return run
     if not has_texts:
         raise DataError(
-            f"The teacher's data {lost} is gone.\n"
-            f"Correct its path in {run}/config.toml, or name other texts, which need no labels."
+            f"The teacher's rows cannot be had: {reason}.\n"
+            f"Correct the path of its data in {run}/config.toml, or name other texts, which need no labels."
         )
-    screen.show(Notice(f"The teacher's data {lost} is gone, so only DATA is used.", warning=True))
+    screen.show(Notice(f"Only DATA is used, as the teacher's rows cannot be had: {reason}.", warning=True))
     return None
 
 
-def _settings_of(run: RunFolder, scratch: Scratch) -> dict[str, Any]:
-    """With which the student reads the same rows as the teacher did."""
-    settings = current_settings(run)
+def _settings_of(run: RunFolder) -> dict[str, Any]:
+    """The settings that gave the teacher its rows, which the student's run records as its own."""
+    settings = run_settings(run)
     values = settings.model_dump(include=_INHERITED, exclude_defaults=True)
     values["split_seed"] = settings.seed
     if isinstance(settings, StudentSettings):
         values |= settings.model_dump(include={"unlabelled", "unlabelled_reading", "split_seed"})
-
-    # The student gets its own copies of the data that lies in the teacher's folder, so that either may go.
-    inputs = run.inputs.absolute()
-    if inputs.is_dir():
-        shutil.copytree(inputs, scratch.inputs, dirs_exist_ok=True)
-    for key in values.keys() & set(DATA_KEYS):
-        values[key] = [spec.replace(str(inputs), str(scratch.inputs)) for spec in values[key]]
-    return values
+    return values | anchored_specs(values, run.home.absolute())
 
 
-def _settings_without_run(
+def _without_run(
     found: FoundModel, reading_options: dict[str, Any]
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings and the record by which --valid and --test are read, as `evaluate` would read them."""
+) -> tuple[dict[str, Any], Callable[[TrainSettings, Path], Corpus]]:
+    """The settings and the function by which --valid and --test are read, as `evaluate` would read them."""
     with model_session():
         predictor, info = found.open(plain=True)
     options = predictor.reading(EvaluateOptions.parse(reading_options), labelled=True)
     values = options.model_dump(include=set(DataOptions.model_fields), exclude_defaults=True)
-    return values, reading_for(info, predictor.labels)
+    return values, partial(
+        read_corpus, found.task, teacher_columns=info.columns, teacher_labels=predictor.labels
+    )

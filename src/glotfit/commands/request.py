@@ -2,30 +2,28 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from glotfit.commands.guard import refuse_replacing_inputs
-from glotfit.commands.student_data import student_corpus
-from glotfit.config.base import as_strings
-from glotfit.config.data import FILE_LIMITS, DataOptions
+from glotfit.commands.training import data
+from glotfit.config.base import as_strings, given
+from glotfit.config.data import DATA_KEYS
 from glotfit.config.files import read_config
 from glotfit.config.models import RECURRENT
-from glotfit.config.students import StudentSettings
-from glotfit.config.train import TrainSettings
-from glotfit.data import Corpus, absolute_spec, load_corpus, spec_exists, stage
-from glotfit.data.unlabelled import with_unlabelled
+from glotfit.config.train import CorpusOptions, TrainSettings
+from glotfit.data import Corpus, stage
 from glotfit.errors import SettingsError
-from glotfit.runs.disk import expand_home
 from glotfit.runs.folder import RunFolder
-from glotfit.runs.urls import is_url
-from glotfit.tasks import task_spec
+from glotfit.storage.disk import expand_home
+from glotfit.storage.urls import is_url
+from glotfit.tasks import run_settings, task_spec
 
-DATA_KEYS = ("data", "valid", "test", "unlabelled", "corpus", "qrels")
 _PATH_KEYS = ("model", "char_model", "teacher", "dictionary", "deepspeed_config")
 
 
@@ -45,18 +43,9 @@ def scratch_folders() -> Iterator[Scratch]:
         yield scratch
 
 
-def given(options: dict[str, Any]) -> dict[str, Any]:
-    """Options that were set, with paths as strings."""
-    return {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in options.items() if v is not None}
-
-
 def anchored(values: dict[str, Any], base: Path) -> dict[str, Any]:
     """`values` with each path that exists under `base` made absolute."""
-    values = dict(values)
-    for key in DATA_KEYS:
-        if key in values:
-            specs = map(str, values[key] if isinstance(values[key], list) else [values[key]])
-            values[key] = [absolute_spec(spec, base) if spec_exists(spec, base) else spec for spec in specs]
+    values = values | data.anchored_specs(values, base)
     for key in _PATH_KEYS:
         if isinstance(values.get(key), list | tuple):
             values[key] = [_anchored_name(name, base) for name in values[key]]
@@ -100,7 +89,24 @@ class Request:
     settings: TrainSettings
     run: RunFolder
     overwrite: bool
-    recorded: dict[str, Any] | None = None  # how another run read this data, if it must be read alike
+    staged: Path  # the folder of the copies of piped and in-memory data
+    # What gives the corpus, if not the files that the settings name. It gets those and a scratch folder.
+    read_corpus: Callable[[TrainSettings, Path], Corpus] | None = None
+
+    def corpus(self, workdir: Path, split_as: RunFolder | None = None) -> Corpus:
+        """The rows that are asked for. `split_as` is a run that may have been made of the same ones."""
+        if self.read_corpus:
+            return self.read_corpus(self.settings, workdir)
+        if split_as:
+            return data.reread_corpus(split_as, self.settings, workdir)
+        return data.read_corpus(self.task, self.settings, workdir)
+
+    def stored_specs(self) -> dict[str, list[str]]:
+        """The data as config.toml names it. The staged copies are gone when the command ends."""
+        return {
+            key: [spec.replace(str(self.staged), data.MEMORY) for spec in specs]
+            for key, specs in data.data_specs(self.settings).items()
+        }
 
 
 def training_request(options: dict[str, Any], scratch: Scratch) -> Request:
@@ -110,8 +116,8 @@ def training_request(options: dict[str, Any], scratch: Scratch) -> Request:
     out = values.pop("out", None)
     overwrite = values.pop("overwrite", False)
     settings = task_spec(task).for_settings(values).settings.parse(anchored(values, Path.cwd()))
-    data = settings.model_dump(include=set(DATA_KEYS))
-    if not settings.data and not data.get("unlabelled"):
+    specs = data.data_specs(settings)
+    if not settings.data and not specs.get("unlabelled"):
         raise SettingsError(f"Name the training data, as in: glotfit train {task} data.csv --out runs/first")
     if not out:
         raise SettingsError("Name the folder for this run with --out, as in: --out runs/first")
@@ -122,8 +128,26 @@ def training_request(options: dict[str, Any], scratch: Scratch) -> Request:
         settings.refuse(["zero_stage", "deepspeed_config"], "is for --strategy deepspeed")
     run = RunFolder(str(out))
     run.check_free()
-    refuse_replacing_inputs(run, chain(*data.values()), _models(settings))
-    return Request(task, settings, run, overwrite is True)
+    refuse_replacing_inputs(run, chain(*specs.values()), _models(settings))
+    read_corpus = None
+    if options.get("config") and data.came_from_memory(settings):
+        read_corpus = _rows_of_config(Path(expand_home(options["config"])), settings)
+    return Request(task, settings, run, overwrite is True, scratch.inputs, read_corpus)
+
+
+def _rows_of_config(config: Path, settings: TrainSettings) -> Callable[[TrainSettings, Path], Corpus] | None:
+    """A run's own rows stand for its data from memory, unless the settings would read or split it anew."""
+    run = RunFolder(config.parent)
+    if not run.exists:
+        return None
+    names = {*CorpusOptions.model_fields, *DATA_KEYS, "folds"} - {"model", "max_length"}
+    if run_settings(run).model_dump(include=names) != settings.model_dump(include=names):
+        return None
+    return partial(_stored_corpus, run)
+
+
+def _stored_corpus(run: RunFolder, settings: TrainSettings, workdir: Path) -> Corpus:
+    return data.run_corpus(run, workdir)
 
 
 def _models(settings: TrainSettings) -> dict[str, str]:
@@ -138,31 +162,5 @@ def _models(settings: TrainSettings) -> dict[str, str]:
     return named
 
 
-def read_corpus(
-    task: str,
-    data: list[str],
-    settings: TrainSettings,
-    scratch: Scratch,
-    recorded: dict[str, Any] | None = None,
-) -> Corpus:
-    """`recorded` is the `reading` of a run that is read again."""
-    if isinstance(settings, StudentSettings):
-        return student_corpus(task_spec(task).reading(), settings, recorded, scratch.work)
-    corpus = load_corpus(
-        task_spec(task).reading(),
-        data,
-        settings,
-        valid=settings.valid,
-        test=settings.test,
-        seed=settings.seed,
-        folds=getattr(settings, "folds", None),
-        recorded=recorded,
-        workdir=scratch.work,
-    )
-    if unlabelled := getattr(settings, "unlabelled", None):
-        # They are another kind of file, to which the training data's format and languages do not apply.
-        limits = DataOptions.parse(settings.model_dump(include=FILE_LIMITS))
-        return with_unlabelled(
-            corpus, task_spec(task).reading(), unlabelled, limits, corpus.columns, scratch.work
-        )
-    return corpus
+def read_corpus(task: str, _: Any, settings: Any, scratch: Scratch, __: Any = None) -> Corpus:  # MOVED
+    return data.read_corpus(task, settings, scratch.work)

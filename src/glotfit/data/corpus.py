@@ -67,6 +67,9 @@ class Corpus:
         """Every row that the model learns from, with or without answers."""
         return self.train_and_unlabelled or self.train
 
+    def with_findings(self, findings: Sequence[Finding]) -> "Corpus":
+        return replace(self, findings=[*self.findings, *findings])
+
     def splits(self) -> dict[str, Split]:
         """The splits that there are."""
         splits = {"train": self.train, "valid": self.valid, "test": self.test}
@@ -300,9 +303,7 @@ class _Loader:
         # A file that was named for its answers has to have them, unless it hides them on purpose.
         tolerated: tuple[type[DataError], ...] = (HiddenLabelsError,)
         if specs:
-            parts = _parts_for(
-                split, specs, self.reading, self.options, self.findings
-            )
+            parts = _parts_for(split, specs, self.reading, self.options, self.findings)
         else:
             parts = [part for layout in layouts.values() for part in layout.splits.get(split, [])]
             tolerated = (MissingRoleError, EmptySplitError)

@@ -143,9 +143,7 @@ def matching(wanted: str, codes: Sequence[str]) -> list[int]:
     )
 
 
-def unify(
-    counts: Mapping[str, int], side_by_side: Iterable[Set[str]] = ()
-) -> dict[str, str]:
+def unify(counts: Mapping[str, int], side_by_side: Iterable[Set[str]] = ()) -> dict[str, str]:
     """Map each spelling to the most frequent spelling of its language.
 
     Variants that stand `side_by_side` in the data, such as columns `pt` and `pt-BR`, stay apart.
@@ -162,7 +160,9 @@ def unify(
     for family in families.values():
         # Beside both zh_Hans and zh_Hant, a bare zh is neither of them.
         is_one = all(same_language(a, b) for a, b in combinations(family, 2))
-        is_contrasted = any(len({canonical(code) for code in family if code in codes}) > 1 for codes in contrasts)
+        is_contrasted = any(
+            len({canonical(code) for code in family if code in codes}) > 1 for codes in contrasts
+        )
         usual: dict[str, str] = {}
         for code in family:
             variant = "" if is_one and not is_contrasted else canonical(code)

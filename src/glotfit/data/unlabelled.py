@@ -61,7 +61,12 @@ def with_unlabelled(
     rows = earlier
     if data:
         new_rows = read_inputs(
-            reading, data, options, trained_columns=corpus.columns, notify=findings.append, skips_unusable=True
+            reading,
+            data,
+            options,
+            trained_columns=corpus.columns,
+            notify=findings.append,
+            skips_unusable=True,
         )
         rows = chain(earlier, new_rows)
     for row in rows:

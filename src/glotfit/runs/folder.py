@@ -14,11 +14,12 @@ import filelock
 from glotfit.config.files import read_config
 from glotfit.config.train import TrainSettings
 from glotfit.errors import RunError, SettingsError
-from glotfit.runs import disk, journal, ownership, publishing
-from glotfit.runs.disk import expand_home
+from glotfit.runs import journal, ownership, publishing
 from glotfit.runs.records import MODEL_INFO, RunRecord
 from glotfit.runs.remote import SUCCESSOR, Remote
-from glotfit.runs.urls import is_url
+from glotfit.storage import disk
+from glotfit.storage.disk import expand_home
+from glotfit.storage.urls import is_url
 from glotfit.tasks import task_spec
 from glotfit.tasks.spec import TaskSpec
 from glotfit.terminal import SURROGATE
@@ -35,6 +36,7 @@ class RunFolder:
         self.name = self.remote.url if self.remote else str(self.path)  # as the user knows it
         # The folder that the user named. A run that is to replace another trains inside that one's folder.
         self.home = self.path
+        self._source: Remote | None = None  # of a local copy of a remote run's results
         self.config = self.path / "config.toml"
         self.record = self.path / "run.json"
         self.model = self.path / "model"
@@ -51,6 +53,11 @@ class RunFolder:
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def is_successor(self) -> bool:
+        """Whether this run is to replace the one whose folder it lies in."""
+        return self.path.name.startswith(SUCCESSOR) and self.path != self.home
 
     @property
     def resume_command(self) -> str:
@@ -139,6 +146,15 @@ class RunFolder:
             self._settle()
             return self
         copy = RunFolder(self.remote.results())
+        copy.name = self.name
+        copy._source = self.remote
+        return copy
+
+    def with_rows(self) -> "RunFolder":
+        """This run, or if it is a copy of a remote run's results, a copy that has the rows too."""
+        if not self._source:
+            return self
+        copy = RunFolder(self._source.results(with_rows=True))
         copy.name = self.name
         return copy
 

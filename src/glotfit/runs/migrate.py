@@ -19,7 +19,14 @@ from typing import Any
 
 import numpy as np
 
-from glotfit.runs import disk, ownership
+from glotfit.config.train import TrainSettings
+from glotfit.data import LabelSpace
+from glotfit.data.corpus import HoldOut
+from glotfit.data.reading import Reading, Spelling
+from glotfit.data.rows import cache, holdout
+from glotfit.data.rows.collection import Collection
+from glotfit.runs import ownership
+from glotfit.storage import disk
 
 Json = dict[str, Any]
 
@@ -134,27 +141,37 @@ def _agreed(choices: Iterable[Mapping[str, Any]]) -> Json:
     return {name: value for name, value in first.items() if all(own.get(name) == value for own in others)}
 
 
-# The run's folder
+# Reading its data once more
 
 
-def settings_to_try(migration: Json | None) -> Iterator[Json]:
-    """Each set of further settings under which the run's files may give its rows, the likeliest first."""
+def earlier_choices(migration: Json | None, settings: TrainSettings) -> Iterator[Json]:
+    """Each set of further settings under which an older run's files may give its rows. The first is empty."""
+    if not migration:
+        return
     yield {}
-    yield from migration["settings"] if migration else ()
+    for choices in migration["settings"]:
+        known = choices.keys() & type(settings).model_fields
+        yield {name: choices[name] for name in known if not getattr(settings, name)}
 
 
-def tie_breaker(migration: Json | None) -> Any:
-    """How the run broke the ties of its hold-out, if not as today. See `holdout.held_rows`."""
-    if not migration or not migration["ties_by_name"]:
-        return None
-    # The turns come sorted by the labels' names.
-    return lambda turns, labels, generator: np.argsort(turns, kind="stable")
+def hold_out_rule(migration: Json | None, reading: Reading) -> HoldOut:
+    """The rule by which the run's validation rows were held out."""
+    if not migration or not migration["ties_by_name"] or reading.shape == "running":
+        return reading.held_out
+
+    def by_name(turns: np.ndarray, labels: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+        return np.argsort(turns, kind="stable")  # the turns come in the order of the labels' names
+
+    def hold_out(train: Collection, labels: LabelSpace | None, spelling: Spelling, seed: int) -> list[int]:
+        strata = train.row_labels(labels), train.row_languages(spelling)
+        grouped = train.options.group is not None
+        return holdout.held_rows(train.tally, *strata, seed, grouped=grouped, break_ties=by_name)
+
+    return hold_out
 
 
 def upgrade_checkpoints(checkpoints: Path) -> None:
     """Format 1 kept a teacher's vectors with no checksum, and the teacher may be gone."""
-    from glotfit.data.rows import cache
-
     teacher = checkpoints / "teacher"
     if (teacher / cache.INDEX).is_file() and not (teacher / cache.CHECKSUM).exists():
         with disk.writing(teacher):

@@ -6,8 +6,8 @@ Most have fixed names. The others, such as the model's, are listed in `run.json`
 import re
 from pathlib import Path, PurePosixPath
 
-from glotfit.runs import disk
 from glotfit.runs.records import RunRecord
+from glotfit.storage import disk
 
 # What is read of a finished run.
 RESULTS = ("run.json", "config.toml", "log.jsonl", "model", "predictions", "report.html", "metrics.json")

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from glotfit.errors import RunError
-from glotfit.runs import disk
+from glotfit.storage import disk
 
 RUN_FORMAT = 3
 MODEL_FORMAT = 2

@@ -25,8 +25,9 @@ from glotfit.data.rows.passages import Passages
 from glotfit.data.rows.split import RowFile, Spool, mask
 from glotfit.errors import RunError
 from glotfit.progress import phase
-from glotfit.runs import disk, ownership
+from glotfit.runs import ownership
 from glotfit.runs.folder import RunFolder
+from glotfit.storage import disk
 
 _INDEX = "corpus.json"
 _SPLIT = "split.arrow"
@@ -38,7 +39,9 @@ def store_corpus(run: RunFolder, corpus: Corpus, workdir: Path) -> None:
     splits = corpus.splits() | {"train": corpus.all_training}
     passages = {own.fingerprint: own for split in corpus.splits().values() for own in split.corpora}
     passage_names = {fingerprint: f"passages-{number}" for number, fingerprint in enumerate(passages, 1)}
-    tables = splits | {passage_names[key]: Split.of(Spool(workdir, own.rows)) for key, own in passages.items()}
+    tables = splits | {
+        passage_names[key]: Split.of(Spool(workdir, own.rows)) for key, own in passages.items()
+    }
 
     with phase("Storing the rows"):
         _write_split(run.rows / _SPLIT, corpus)
@@ -50,7 +53,9 @@ def store_corpus(run: RunFolder, corpus: Corpus, workdir: Path) -> None:
         "labels": asdict(corpus.labels) if corpus.labels else None,
         "files": [asdict(file) for file in corpus.files],
         "findings": [asdict(finding) for finding in corpus.findings],
-        "tables": {name: {"rows": len(table), "fingerprint": table.fingerprint} for name, table in tables.items()},
+        "tables": {
+            name: {"rows": len(table), "fingerprint": table.fingerprint} for name, table in tables.items()
+        },
         "splits": {
             name: {
                 "rows": len(split),

@@ -1,64 +1,94 @@
-"""Getting a run folder ready to train in: making a new one, or making sure that an old one fits.
+"""Getting a run's folder ready to train in: making a new run, or making sure that the one there fits.
 
-Nothing here removes or changes what an earlier command has trained. The functions need the run's lock.
+The main process does this while it holds the run's lock. Until `commit`, nothing that an earlier command has
+trained is changed, so a refusal loses nothing.
 """
 
+import platform
+import subprocess
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
 from typing import Any
 
-from glotfit.commands.request import DATA_KEYS, Request, Scratch, read_corpus
+from glotfit._version import __version__
+from glotfit.commands.request import Request
 from glotfit.commands.store import save_model
-from glotfit.commands.training import record as records
-from glotfit.commands.training.job import Job, job_in, keep_inputs, write_config
+from glotfit.commands.training import data
 from glotfit.config.commands import ResumeOptions
+from glotfit.config.data import DATA_KEYS
+from glotfit.config.files import config_text
 from glotfit.config.train import StopOptions, TrainSettings
 from glotfit.data import Corpus
+from glotfit.engine import hardware
 from glotfit.engine.distributed.backends import check_backend
 from glotfit.engine.distributed.group import Group
 from glotfit.engine.process import private_random_state
 from glotfit.engine.runtime import Runtime, seed_torch
-from glotfit.errors import DataError, GlotfitError, RunError, SettingsError, first_line, missing_extra
+from glotfit.engine.threads import usable_cores, using_threads
+from glotfit.errors import GlotfitError, RunError, SettingsError, missing_extra
 from glotfit.models.loading.origin import origin
 from glotfit.models.loading.pretrained import offer_tokenizer
 from glotfit.models.lora import refuse_foreign_adapters
-from glotfit.models.packed.families import ENCODERS
+from glotfit.report.log import check_trackers
 from glotfit.report.terminal.check import print_check, print_findings
 from glotfit.report.terminal.screen import Screen
-from glotfit.report.trackers import check_trackers
-from glotfit.runs import disk
+from glotfit.runs import ownership, publishing, rows
 from glotfit.runs.folder import RunFolder
-from glotfit.runs.records import MODEL_FORMAT, ModelInfo
-from glotfit.tasks import task_spec
+from glotfit.runs.records import MODEL_FORMAT, RUN_FORMAT, ModelInfo, RunRecord, SplitSummary
+from glotfit.storage import disk
+from glotfit.tasks import run_settings, task_spec
 
 
-def set_up(request: Request, runtime: Runtime, scratch: Scratch, screen: Screen) -> tuple[Job, Corpus]:
-    """Check the data, then make the run or confirm that it is the one in the folder."""
+@dataclass
+class Job:
+    """The training that a command is to do. The main process makes it, and sends it to the others."""
+
+    # The run itself, or the successor inside it that is to replace it.
+    folder: RunFolder
+    # Whether this command made that folder, so that a refusal must take it away again.
+    is_new: bool = False
+    # Settings that differ from the stored ones, and what run.json is then to list as requested.
+    changes: dict[str, Any] = field(default_factory=dict)
+    requested: dict[str, Any] | None = None
+    # Whether a finished run is trained further.
+    extends: bool = False
+
+    @property
+    def has_steps(self) -> bool:
+        return self.extends or not self.folder.finished
+
+    def settings(self) -> TrainSettings:
+        """What to train with. What was `auto` is chosen afresh, as the machine may have changed."""
+        requested = self.folder.read_record().requested if self.requested is None else self.requested
+        machine = {name: requested.get(name, "auto") for name in ("device", "precision")}
+        return run_settings(self.folder).model_copy(update=self.changes | machine)
+
+
+# `train`
+
+
+def train_job(request: Request, group: Group, workdir: Path, screen: Screen) -> Job:
+    """Make the run, or confirm that it is the one in the folder."""
     run = request.run
-    _check_means(request.settings, runtime)
-    if run.exists:
-        run.read_record()  # a run of a newer format is not ours to replace
-    if run.has_work and not request.overwrite:
-        return _repeat(request, runtime, scratch)
-    corpus = read_corpus(request.task, request.settings.data, request.settings, scratch, request.recorded)
-    print_check(corpus, screen.console, brief=True)
-    return _create(request, corpus, runtime, scratch, screen), corpus
+    run.check_free()  # a remote folder can be seen only now
+    with using_threads(request.settings.threads):
+        runtime = Runtime(request.settings, group)
+        _check_dependencies(request.settings, runtime)
+        if run.exists:
+            run.read_record()  # a run of a newer format is not ours to replace
+        if run.has_work and not request.overwrite:
+            return _repeat(request, runtime, workdir)
+        return _create(request, runtime, workdir, screen)
 
 
-def _check_means(settings: TrainSettings, runtime: Runtime) -> None:
-    check_backend(settings, runtime)
-    check_trackers(settings.track)
-    if settings.lora:
-        missing_extra("peft", "--lora", extra="lora")
-
-
-def _machine(settings: TrainSettings, runtime: Runtime) -> dict[str, Any]:
-    """What `auto` came to, for config.toml."""
-    device = runtime.device.type if settings.device == "auto" else settings.device
-    return {"device": device, "precision": runtime.precision}
-
-
-def _create(request: Request, corpus: Corpus, runtime: Runtime, scratch: Scratch, screen: Screen) -> Job:
-    run = request.run
+def _create(request: Request, runtime: Runtime, workdir: Path, screen: Screen) -> Job:
     settings = request.settings
+    corpus = request.corpus(workdir)
+    print_check(corpus, screen.console, brief=True)
     if corpus.valid is None:
         if settings.schedule == "plateau":
             raise SettingsError(
@@ -69,73 +99,152 @@ def _create(request: Request, corpus: Corpus, runtime: Runtime, scratch: Scratch
         screen.say("XLA needs static shapes, so this run uses the plain padded forward pass.")
         settings = settings.model_copy(update={"plain": True})
 
+    # The task builds the starting model, and makes every choice that the settings leave open.
     with private_random_state():
         seed_torch(settings.seed)
         spec = task_spec(request.task).for_settings(dict(settings))
         start = spec.task_class().start(settings, corpus, screen.show)
-    refuse_foreign_adapters(start.predictor.network, start.settings.model or "")
+    backend = start.predictor.torch_backend
+    refuse_foreign_adapters(backend.network, start.settings.model or "")
     print_findings(start.findings, screen.console)
-    corpus.findings.extend(start.findings)
+
+    record = _new_record(request, corpus.with_findings(start.findings), runtime, plain=bool(backend.fallback))
     base = origin(start.settings.model or "", start.folder)
     info = ModelInfo(format_version=MODEL_FORMAT, task=request.task, columns=corpus.columns, base=base)
+    stored_settings = start.settings.model_copy(update=request.stored_specs() | _machine(settings, runtime))
 
     # A run that has something to lose stays whole, while its successor trains in a folder inside it.
-    folder = run.new_successor() if run.has_work else run
+    folder = request.run.new_successor() if request.run.has_work else request.run
     with folder.replacing() as staged:
-        record = records.new_record(request, corpus, runtime).to_json() | {"packed_encoders": list(ENCODERS)}
-        disk.write_json(staged.record, record)
+        disk.write_json(staged.record, record.to_json())
+        write_config(staged, request.task, stored_settings)
+        rows.store_corpus(staged, corpus, workdir)
         save_model(start.predictor, staged.start, info)
-        settings, new_inputs = keep_inputs(run, start.settings, scratch.inputs)
-        write_config(staged, request.task, settings.model_copy(update=_machine(settings, runtime)))
     offer_tokenizer(folder.start, getattr(start.predictor, "tokenizer", None))
-    return job_in(folder, is_new=True, new_inputs=new_inputs)
+    return Job(folder, is_new=True)
 
 
-def _repeat(request: Request, runtime: Runtime, scratch: Scratch) -> tuple[Job, Corpus]:
+def _new_record(request: Request, corpus: Corpus, runtime: Runtime, plain: bool) -> RunRecord:
+    packages = {name: metadata.version(name) for name in ("torch", "transformers", "tokenizers", "numpy")}
+    splits = corpus.splits() | {"train": corpus.all_training}
+    return RunRecord(
+        format_version=RUN_FORMAT,
+        task=request.task,
+        id=uuid.uuid4().hex[:16],
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        versions={"glotfit": __version__, "python": platform.python_version(), **packages},
+        hardware={
+            "device": str(runtime.device),
+            "name": hardware.device_name(runtime.device),
+            "precision": runtime.precision,
+            "cores": usable_cores(),
+            "processes": runtime.group.size,
+            "system": platform.platform(),
+        },
+        git_commit=_git_commit(),
+        requested=_requested(request.settings),
+        data={name: SplitSummary(rows=len(own), fingerprint=own.fingerprint) for name, own in splits.items()},
+        check=corpus.to_json(keep_texts=request.settings.keep_texts),
+        plain=plain,
+    )
+
+
+def _git_commit() -> str | None:
+    """Of the user's project: the repository around the current folder."""
+    try:
+        found = subprocess.run(
+            ["git", "rev-parse", "HEAD"], capture_output=True, text=True, timeout=5, check=True
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return found.stdout.strip()
+
+
+def _repeat(request: Request, runtime: Runtime, workdir: Path) -> Job:
     """A command that is given again goes on with its run. Any other is refused."""
     run = request.run
+    settings = request.settings
     folder = run.current()
     # The command may also be that of a finished run whose successor was left unfinished.
     if folder is not run and run.finished and _setting_differences(folder, request):
         folder = run
+    record = folder.read_record()
     differences = _setting_differences(folder, request)
     if not differences:
-        record = folder.read_record()
-        corpus = read_corpus(
-            request.task, request.settings.data, request.settings, scratch, records.reading(record)
-        )
-        differences = records.data_differences(record, corpus)
+        corpus = request.corpus(workdir, split_as=folder)
+        differences = data.data_differences(record, corpus)
     if differences:
         raise RunError(
             f"{run} holds a different run: {'; '.join(differences)}.\n"
             f"Choose another --out, add --overwrite to replace it, or go on with it: {run.resume_command}"
         )
-    if folder.finished and not record.extension:
-        return job_in(folder), corpus
 
-    # The data may have moved, and the machine may be another.
-    settings, new_inputs = keep_inputs(run, request.settings, scratch.inputs)
-    changes = settings.model_dump(include={*settings.operational, *DATA_KEYS}) | _machine(settings, runtime)
-    requested = {name: value for name, value in record.requested.items() if name not in settings.operational}
-    for name, value in records.requested(settings).items():
-        if name in settings.operational:
-            requested[name] = value
-    changes = (record.extension or {}) | changes
-    job = job_in(folder, changes=changes, requested=requested, extends=folder.finished, new_inputs=new_inputs)
-    return job, corpus
+    job = Job(folder)
+    if not folder.finished or record.extension:
+        # The data may have moved, and the machine may be another.
+        operational = settings.model_dump(include=set(settings.operational))
+        changes = (
+            (record.extension or {}) | operational | request.stored_specs() | _machine(settings, runtime)
+        )
+        requested = {name: value for name, value in record.requested.items() if name not in operational}
+        requested |= {name: value for name, value in _requested(settings).items() if name in operational}
+        job = Job(folder, changes=changes, requested=requested, extends=folder.finished)
+    if (job.has_steps or settings.keep_texts) and not rows.has_rows(folder):
+        data.restore_rows(folder, corpus, workdir)
+    return job
 
 
 def _setting_differences(folder: RunFolder, request: Request) -> list[str]:
+    """A setting is the same if it equals what was asked for then, or what glotfit chose then."""
     record = folder.read_record()
-    stored = folder.read_settings().model_copy(update=record.extension)
-    return records.setting_differences(record, stored, request)
+    if record.task != request.task:
+        return [f"its task is {record.task}, not {request.task}"]
+    stored = run_settings(folder).model_copy(update=record.extension)
+    settings = request.settings
+    differences = []
+    for name, declared in type(settings).model_fields.items():
+        if name in settings.operational or name in DATA_KEYS:
+            continue
+        now = getattr(settings, name)
+        chosen = getattr(stored, name)
+        is_as_asked = now == record.requested.get(name, declared.default)
+        if name == "freeze" and name in settings.model_fields_set and settings.preset == "none":
+            is_as_asked = False  # saying "none" differs from leaving it to glotfit, which may freeze layers
+        if now != chosen and not is_as_asked:
+            differences.append(f"{settings.spelling(name)} was {_shown(chosen)}, and is now {_shown(now)}")
+    return differences
 
 
-def amend(run: RunFolder, options: ResumeOptions, group: Group) -> Job:
-    """The job that `resume` asks for. A new stop replaces the old ones, and extends a finished run."""
+def _shown(value: object) -> object:
+    return "not set" if value is None else value
+
+
+def _requested(settings: TrainSettings) -> dict[str, Any]:
+    """The settings that the user gave, apart from the data."""
+    return settings.model_dump(exclude=set(DATA_KEYS), exclude_defaults=True)
+
+
+def _machine(settings: TrainSettings, runtime: Runtime) -> dict[str, Any]:
+    """What `auto` came to, for config.toml."""
+    device = runtime.device.type if settings.device == "auto" else settings.device
+    return {"device": device, "precision": runtime.precision}
+
+
+def _check_dependencies(settings: TrainSettings, runtime: Runtime) -> None:
+    check_backend(settings, runtime)
+    check_trackers(settings.track)
+    if settings.lora:
+        missing_extra("peft", "--lora", extra="lora")
+
+
+# `resume`
+
+
+def resume_job(run: RunFolder, options: ResumeOptions, group: Group, workdir: Path) -> Job:
+    """A new stop replaces the old ones, and extends a finished run."""
     folder = run.current()
     record = folder.read_record()
-    stored = folder.read_settings()
+    stored = run_settings(folder)
     changes = options.model_dump(exclude_unset=True)
     if changes.pop("plain", stored.plain) != stored.plain:
         raise SettingsError("--plain cannot change within a run. Start a new one from it with --model RUN.")
@@ -144,58 +253,34 @@ def amend(run: RunFolder, options: ResumeOptions, group: Group) -> Job:
     has_new_stop = any(stops.values()) and stops != stored.model_dump(include=set(stops))
     if any(stops.values()):
         changes |= stops
-    extends = folder.finished and (has_new_stop or bool(record.extension))
-    job = job_in(
+    job = Job(
         folder,
         changes=(record.extension or {}) | changes,
         requested=record.requested | changes,
-        extends=extends,
+        extends=folder.finished and (has_new_stop or bool(record.extension)),
     )
 
-    wanted = job.settings(run)
-    runtime = Runtime(wanted, group)
-    _check_means(wanted, runtime)
+    settings = job.settings()
+    runtime = Runtime(settings, group)
+    _check_dependencies(settings, runtime)
     if runtime.compiles and not stored.plain:
         raise SettingsError(
             f"{run} began on the fast path, which XLA cannot run.\n"
             f"Go on with --device cpu or cuda, or start a new run from its result with --model {run}"
         )
+
+    if job.has_steps:
+        require_start(folder)
+        _restore_missing_rows(folder, workdir)
+    elif settings.keep_texts:
+        with suppress(GlotfitError):  # a finished run is whole without them
+            _restore_missing_rows(folder, workdir)
     return job
 
 
-def reread_corpus(run: RunFolder, settings: TrainSettings, scratch: Scratch) -> Corpus:
-    """The run's data, read by the rules that the run began with. It must still have the same rows."""
-    record = run.read_record()
-    try:
-        corpus = read_corpus(record.task, settings.data, settings, scratch, records.reading(record))
-    except DataError as error:
-        raise DataError(f"{error}\nIf the run's data has moved, correct its path in {run.config}.") from None
-    differences = records.data_differences(record, corpus)
-    if not differences:
-        return corpus
-    advice = f"Put the data back as it was, or start a new run. The run reads: {', '.join(settings.data)}"
-    if not record.reading:
-        advice += (
-            "\nIf the files are unchanged, then the older glotfit that began this run misread them "
-            f"in a way that this one has corrected.\nStart a new run. --model {run} begins from any model "
-            "that this one has."
-        )
-    raise RunError(f"{run} cannot go on: {'; '.join(differences)}.\n{advice}")
-
-
-def corpus_or_reason(run: RunFolder, scratch: Scratch) -> Corpus | str:
-    """For a command that can do without the run's data: that data, or why it cannot be had."""
-    if not run.exists:
-        return "this model is not in its run's folder"
-    try:
-        return reread_corpus(run, current_settings(run), scratch)
-    except GlotfitError as error:
-        return first_line(error).rstrip(".")
-
-
-def current_settings(run: RunFolder) -> TrainSettings:
-    """The run's settings, with its data named so that it is found from any folder."""
-    return Job().settings(run)
+def _restore_missing_rows(run: RunFolder, workdir: Path) -> None:
+    if not rows.has_rows(run):
+        data.restore_rows(run, data.run_corpus(run, workdir), workdir)
 
 
 def require_start(run: RunFolder) -> None:
@@ -204,3 +289,76 @@ def require_start(run: RunFolder) -> None:
     if run.model.is_dir():
         raise RunError(f"{run.start} is gone, so this run cannot go on. Start a new one with --model {run}")
     raise RunError(f"{run} stopped before its first step. Repeat the `glotfit train` command.")
+
+
+# Recording the job, or taking it back
+
+
+def commit(run: RunFolder, job: Job, scored_splits: list[str]) -> None:
+    """Record the job. Call it once all that could refuse the command has passed."""
+    folder = job.folder
+    _refuse_collisions(run, folder, scored_splits)
+    record = folder.read_record().to_json()
+    updates: dict[str, Any] = {}
+    if job.requested is not None:
+        updates["requested"] = job.requested
+    if job.extends:
+        # config.toml goes on describing the finished results until new ones replace them.
+        updates["extension"] = job.changes
+    elif job.changes:
+        write_config(folder, record["task"], run_settings(folder).model_copy(update=job.changes))
+    if record | updates != record:
+        disk.write_json(folder.record, record | updates)
+    if job.is_new:
+        for successor in run.successors():
+            if successor.path != folder.path:
+                _discard_successor(successor)
+
+
+def _refuse_collisions(run: RunFolder, folder: RunFolder, scored_splits: list[str]) -> None:
+    """Find out now, and not after hours of training, if the user's own files have the names of results."""
+    own = folder.own_files()
+    start = folder.start.relative_to(folder.path).as_posix()
+    model = [name.replace(start, "model", 1) for name in own if name.startswith(f"{start}/")]
+    predictions = [f"predictions/{split}.jsonl" for split in scored_splits]
+    publishing.refuse_collisions(run.path, [*own, *model, *predictions])
+
+
+def rollback(job: Job) -> None:
+    """After a refusal, take away a new run that has nothing to lose, so that it is in no one's way."""
+    folder = job.folder
+    if not job.is_new or folder.has_work:
+        discard_unwanted_texts(folder)
+    elif folder.is_successor:
+        _discard_successor(folder)
+    else:
+        publishing.discard_run(folder.path)
+
+
+def _discard_successor(successor: RunFolder) -> None:
+    with disk.writing(successor.path):
+        if successor.exists:
+            suffix = ownership.events_suffix(successor.read_record())
+            for path in successor.home.glob(f"tensorboard/*{suffix}"):
+                path.unlink()
+        successor.record.unlink(missing_ok=True)  # first, so that what a kill leaves is no run
+        disk.remove(successor.path)
+
+
+def discard_unwanted_texts(run: RunFolder) -> None:
+    """Under `--no-keep-texts`, a run has its rows only while it trains."""
+    if run.finished and not run.read_record().extension and not run_settings(run).keep_texts:
+        rows.discard_texts(run)
+
+
+def write_config(folder: RunFolder, task: str, settings: TrainSettings) -> None:
+    with disk.new_file(folder.config) as file:
+        file.write(config_text(task, settings))
+
+
+from glotfit.commands.training.data import corpus_or_reason  # noqa: E402, F401  # MOVED
+
+
+def current_settings(run: RunFolder) -> TrainSettings:  # MOVED: use run_settings
+    settings = run_settings(run)
+    return settings.model_copy(update=data.anchored_specs(data.data_specs(settings), run.home.absolute()))

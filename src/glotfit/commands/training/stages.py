@@ -1,5 +1,6 @@
 """Trainings that come before a run's own, and of which only some outputs are kept."""
 
+import json
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -8,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from glotfit.config.train import StopOptions
 from glotfit.engine import checkpoints
-from glotfit.engine.learner import Learner
 from glotfit.engine.loop import Loop
 from glotfit.engine.memory import holding_weights
-from glotfit.engine.task import Task
+from glotfit.engine.task import Folds, SelfTraining
 from glotfit.events import Saved
 from glotfit.metrics.score import LOSS, Score
 from glotfit.predictor import Evaluation
 from glotfit.report.terminal.screen import Screen
-from glotfit.runs import disk
 from glotfit.runs.folder import RunFolder
+from glotfit.storage import disk
 
 
 class EarlierStage(ABC):
@@ -28,15 +29,14 @@ class EarlierStage(ABC):
     one writes.
     """
 
-    def __init__(
-        self, run: RunFolder, task: Task, learner: Learner, screen: Screen, upload: Callable[[], None]
-    ) -> None:
+    def __init__(self, run: RunFolder, own_loop: Loop, screen: Screen, upload: Callable[[], None]) -> None:
         self.run = run
-        self.task = task
-        self.learner = learner
+        self.own_loop = own_loop
+        self.task = own_loop.task
+        self.learner = own_loop.learner
+        self.group = own_loop.runtime.group
         self.screen = screen
         self.upload = upload
-        self.group = learner.runtime.group
         self.loop: Loop | None = None  # of the training that is under way
 
     @property
@@ -77,6 +77,63 @@ class EarlierStage(ABC):
             return {}
 
 
+class CrossValidation(EarlierStage):
+    """`--folds`: the same training once without each fold. Only its outputs for that fold's rows are kept."""
+
+    def __init__(
+        self, run: RunFolder, own_loop: Loop, screen: Screen, upload: Callable[[], None], folds: Folds
+    ) -> None:
+        super().__init__(run, own_loop, screen, upload)
+        self.folds = folds
+        # Outputs count only for the stop that they were trained to, which `resume` may change.
+        self.stop = json.dumps(self.learner.settings.model_dump(include=set(StopOptions.model_fields)))
+        self.outputs: list[np.ndarray] = []  # of the folds that are done
+
+    @property
+    def name(self) -> str:
+        return f"fold {len(self.outputs) + 1}"
+
+    def complete(self) -> None:
+        """Find the outputs of every fold. The task and the learner are then as they were at the start."""
+        whole_plan = self.task.plan
+        start = self.learner.snapshot()
+        for fold in range(self.folds.count):
+            folder = self.run.checkpoints / f"fold-{fold + 1}"
+            outputs = self.group.first(self._stored_outputs(folder))
+            if outputs is None:
+                self.screen.say(f"Fold {fold + 1} of {self.folds.count}.")
+                self.task.plan = self.folds.plan(fold)
+                with holding_weights():
+                    self.learner.restart(start | self.folds.starting_weights(fold))
+                outputs = self._train_and_score(fold, folder)
+            if self.group.leads:
+                checkpoints.discard(folder)
+            self.outputs.append(outputs)
+
+        self.screen.say("The folds are done. Training the model on all rows.")
+        self.loop = None
+        self.task.plan = whole_plan
+        with holding_weights():
+            self.learner.restart(start)
+
+    def evaluation(self) -> Evaluation:
+        """Of all training rows, each by the model that did not learn from it."""
+        return self.folds.evaluation(self.outputs)
+
+    def _train_and_score(self, fold: int, folder: Path) -> np.ndarray:
+        # No validation: rows that chose the best step would no longer judge it fairly.
+        self._train(folder)
+        with self.learner.using_weights():
+            outputs = self.folds.outputs(fold)
+        self._store(folder, {"outputs": outputs, "stop": self.stop})
+        return outputs
+
+    def _stored_outputs(self, folder: Path) -> np.ndarray | None:
+        """None if the fold is yet to be trained."""
+        stored = self._stored(folder)
+        return stored.get("outputs") if stored.get("stop") == self.stop else None
+
+
 class Teaching(EarlierStage):
     """`--unlabelled`: the same training on the labelled rows alone, which then labels the others."""
 
@@ -85,29 +142,25 @@ class Teaching(EarlierStage):
     def __init__(
         self,
         run: RunFolder,
-        task: Task,
-        learner: Learner,
+        own_loop: Loop,
         screen: Screen,
         upload: Callable[[], None],
-        own_loop: Loop,
+        self_training: SelfTraining,
     ) -> None:
-        """The teacher is validated as the run's `own_loop` is."""
-        super().__init__(run, task, learner, screen, upload)
-        self.own_loop = own_loop
+        super().__init__(run, own_loop, screen, upload)
+        self.self_training = self_training
 
     def complete(self) -> None:
-        self_training = self.task.self_training
-        assert self_training is not None
         # The unlabelled rows are a fold of their own: a model learns without them, and then predicts them.
         folder = self.run.checkpoints / "fold-0"
         outputs = self.group.first(self._stored(folder))
         if not outputs:
             self.screen.say("Training the teacher, on the labelled rows alone.")
             start = self.learner.snapshot()
-            self.task.plan = self_training.teacher_plan()
+            self.task.plan = self.self_training.teacher_plan()
             loop = self._train(folder, self.own_loop.validate, self.own_loop.best_by)
             with self.learner.using_weights(loop.kept):
-                outputs = self_training.teacher_outputs()
+                outputs = self.self_training.teacher_outputs()
             self._store(folder, outputs)
             self.loop = None
             with holding_weights():
@@ -115,4 +168,4 @@ class Teaching(EarlierStage):
         if self.group.leads:
             checkpoints.discard(folder)
         self.screen.say("The teacher has labelled the unlabelled texts. Training the model on all rows.")
-        self.task.plan = self_training.student_plan(outputs)
+        self.task.plan = self.self_training.student_plan(outputs)

@@ -18,7 +18,7 @@ from glotfit._version import __version__
 from glotfit.data.rows.split import Split
 from glotfit.errors import RunError
 from glotfit.progress import phase
-from glotfit.runs import disk
+from glotfit.storage import disk
 
 UNUSED_DAYS = 30
 CACHE_FIX = "Set GLOTFIT_CACHE to a folder with free space"

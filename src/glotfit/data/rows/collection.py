@@ -72,7 +72,12 @@ class Collection:
     """
 
     def __init__(
-        self, opener: Opener, parts: Iterable[Part], workdir: Path, labels: LabelSpace | None = None, rows: Iterable[Row] = ()
+        self,
+        opener: Opener,
+        parts: Iterable[Part],
+        workdir: Path,
+        labels: LabelSpace | None = None,
+        rows: Iterable[Row] = (),
     ) -> None:
         self._opener = opener
         self._trained_labels = labels

@@ -24,9 +24,14 @@ def seeded_generator(seed: int) -> np.random.Generator:
 
 
 def held_rows(
-    tally: Tally, labels: Integers, languages: Integers, seed: int, *, grouped: bool, break_ties: TieBreaker | None = None,
- seeded_ties: bool = True,  # MOVED: delete
-
+    tally: Tally,
+    labels: Integers,
+    languages: Integers,
+    seed: int,
+    *,
+    grouped: bool,
+    break_ties: TieBreaker | None = None,
+    seeded_ties: bool = True,  # MOVED: delete
 ) -> list[int]:
     """Indexes of the validation rows. `grouped` says that the user named the groups.
 

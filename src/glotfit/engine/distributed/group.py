@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from glotfit.errors import PeerLost
+from glotfit.errors import GlotfitError, PeerLost
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -65,6 +65,17 @@ class Group:
     def first(self, value: Value) -> Value:
         """The first process's value."""
         return self.gather(value)[0]
+
+    @contextmanager
+    def sharing_errors(self) -> Iterator[None]:
+        """Every process waits at the end of the block, and raises the error that any of them met in it."""
+        own = None
+        try:
+            yield
+        except GlotfitError as error:
+            own = error
+        if first := next(filter(None, self.gather(own)), None):
+            raise first
 
 
 def launched() -> bool:

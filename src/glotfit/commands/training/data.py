@@ -1,0 +1,233 @@
+"""The corpus of a run: read from the user's files at its start, and from the run's own rows ever after."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from glotfit.config.data import DATA_KEYS, FILE_LIMITS, DataOptions
+from glotfit.config.students import StudentSettings
+from glotfit.config.train import TrainSettings
+from glotfit.data import Corpus, LabelSpace, Split, absolute_spec, load_corpus, load_split, spec_exists
+from glotfit.data.corpus import HoldOut, with_hold_out, without_hold_out
+from glotfit.data.reading import Reading
+from glotfit.data.rows.split import Spool
+from glotfit.data.unlabelled import unlabelled_rows, with_unlabelled, without_unlabelled
+from glotfit.errors import DataError, GlotfitError, RunError, SettingsError, first_line
+from glotfit.runs import migrate, rows
+from glotfit.runs.folder import RunFolder
+from glotfit.runs.records import RunRecord, find_model_info
+from glotfit.storage import disk
+from glotfit.tasks import run_settings, run_spec, task_spec
+
+# In a run's config.toml, this stands for the folder of data that came from Python or from a pipe.
+MEMORY = "<memory>"
+_SPLIT_NAMES = {"train": "training", "valid": "validation", "test": "test"}
+
+
+def data_specs(settings: TrainSettings) -> dict[str, list[str]]:
+    return settings.model_dump(include=set(DATA_KEYS))
+
+
+def anchored_specs(values: Mapping[str, Any], base: Path) -> dict[str, list[str]]:
+    """The settings among `values` that name data, with each path that exists under `base` made absolute."""
+    anchored = {}
+    for key in values.keys() & set(DATA_KEYS):
+        specs = map(str, values[key] if isinstance(values[key], list) else [values[key]])
+        anchored[key] = [absolute_spec(spec, base) if spec_exists(spec, base) else spec for spec in specs]
+    return anchored
+
+
+def came_from_memory(settings: TrainSettings) -> bool:
+    return any(MEMORY in spec for specs in data_specs(settings).values() for spec in specs)
+
+
+# From the user's files
+
+
+def read_corpus(
+    task: str,
+    settings: TrainSettings,
+    workdir: Path,
+    hold_out: HoldOut | None = None,
+    teacher_columns: Mapping[str, Any] | None = None,
+    teacher_labels: LabelSpace | None = None,
+) -> Corpus:
+    """A student whose teacher has no data reads its scored splits by that teacher's columns and labels."""
+    if came_from_memory(settings):
+        raise DataError(
+            "The data was a table in memory or came through a pipe, so there is no file to read.\n"
+            "Give the data again, to a new run."
+        )
+    reading = task_spec(task).reading()
+    if settings.data:
+        corpus = load_corpus(
+            reading,
+            settings.data,
+            settings,
+            valid=settings.valid,
+            test=settings.test,
+            seed=settings.split_seed if isinstance(settings, StudentSettings) else settings.seed,
+            folds=getattr(settings, "folds", None),
+            hold_out=hold_out,
+            workdir=workdir,
+        )
+    else:
+        empty = Corpus(task, Split.of(Spool(workdir)), None, None, None, [], dict(teacher_columns or {}))
+        corpus = _with_scored_splits(empty, ("valid", "test"), reading, settings, teacher_labels, workdir)
+
+    unlabelled = data_specs(settings).get("unlabelled")
+    if not unlabelled:
+        return corpus
+    return with_unlabelled(corpus, reading, unlabelled, _unlabelled_options(settings), workdir)
+
+
+def _unlabelled_options(settings: TrainSettings) -> DataOptions:
+    if isinstance(settings, StudentSettings):
+        return DataOptions.parse(settings.unlabelled_reading)
+    # They are another kind of file, to which the training data's format and languages do not apply.
+    return DataOptions.parse(settings.model_dump(include=FILE_LIMITS))
+
+
+def _with_scored_splits(
+    corpus: Corpus,
+    names: Collection[str],
+    reading: Reading,
+    settings: TrainSettings,
+    labels: LabelSpace | None,
+    workdir: Path,
+) -> Corpus:
+    """The corpus with these splits as the settings name them, read as `evaluate` would read them."""
+    splits: dict[str, Any] = dict.fromkeys(names)
+    findings = list(corpus.findings)
+    for name in names:
+        specs = getattr(settings, name)
+        if specs and specs != ["none"]:
+            splits[name], found = load_split(
+                reading, specs, settings, labels=labels, trained_columns=corpus.columns, workdir=workdir
+            )
+            findings += found
+    return replace(corpus, findings=findings, **splits)
+
+
+def reread_corpus(run: RunFolder, settings: TrainSettings, workdir: Path) -> Corpus:
+    """The files that `settings` name, split as the run's data was. `data_differences` says if they differ."""
+    record = run.read_record()
+    reading = task_spec(record.task).reading()
+    is_held, folds = rows.stored_split(run) or (None, None)
+    by_rule = migrate.hold_out_rule(record.migration, reading)
+
+    def hold_out(train: Any, *arguments: Any) -> list[int]:
+        if is_held is not None and len(is_held) == train.tally.size:
+            return [int(index) for index in np.flatnonzero(is_held)]
+        return by_rule(train, *arguments)
+
+    def read(settings: TrainSettings) -> Corpus:
+        return read_corpus(record.task, settings, workdir, hold_out, record.check["columns"], _labels(run))
+
+    for changes in migrate.earlier_choices(record.migration, settings):
+        with suppress(DataError, SettingsError):
+            corpus = read(type(settings).parse(settings.model_dump(exclude_unset=True) | changes))
+            if not data_differences(record, corpus):
+                break
+    else:
+        corpus = read(settings)
+    if folds is not None and len(folds) == len(corpus.train):
+        corpus.folds = folds
+    return corpus
+
+
+def _labels(run: RunFolder) -> LabelSpace | None:
+    """Those of the run's starting model, if it is a student of a classifier."""
+    info = find_model_info(run.start) if isinstance(run_settings(run), StudentSettings) else None
+    labels = getattr(info, "labels", None)
+    return LabelSpace.from_dict(labels) if labels else None
+
+
+def data_differences(record: RunRecord, corpus: Corpus) -> list[str]:
+    """Data is compared by its rows, so it may move or change its format."""
+    splits = corpus.splits() | {"train": corpus.all_training}
+    differences = []
+    for name, word in _SPLIT_NAMES.items():
+        then = record.data.get(name)
+        now = splits.get(name)
+        if (then.fingerprint if then else None) != (now.fingerprint if now else None):
+            sizes = f"{then.rows if then else 0:,} rows then, {len(now or ()):,} now"
+            differences.append(f"the {word} data differs ({sizes})")
+    return differences
+
+
+# From a run
+
+
+def run_corpus(run: RunFolder, workdir: Path) -> Corpus:
+    """The run's stored rows. If it has none, they come from the user's files, which must not have changed."""
+    run = run.with_rows()
+    if rows.has_rows(run):
+        return rows.open_corpus(run, run_spec(run).reading().label_class)
+
+    record = run.read_record()
+    settings = run_settings(run)
+    settings = settings.model_copy(update=anchored_specs(data_specs(settings), run.home.absolute()))
+    start_anew = f"Or start a new run. --model {run} begins from any model that this one has."
+    try:
+        corpus = reread_corpus(run, settings, workdir)
+    except DataError as error:
+        advice = f"If it has moved, correct its path in {run.config}."
+        if came_from_memory(settings):
+            advice = f"--model {run} begins from any model that this one has."
+        raise DataError(f"{error}\n{run} holds no rows, so it needs its data. {advice}") from None
+    if differences := data_differences(record, corpus):
+        raise RunError(
+            f"{run} holds no rows, and its files no longer give them: {'; '.join(differences)}.\n"
+            "They have changed, or this glotfit reads them otherwise than the one that began the run.\n"
+            f"Put the data back as it was: {', '.join(settings.data)}\n{start_anew}"
+        )
+    return corpus
+
+
+def corpus_or_reason(run: RunFolder, workdir: Path) -> Corpus | str:
+    """For a command that can do without the run's data: that data, or why it cannot be had."""
+    if not run.exists:
+        return "this model is not in its run's folder"
+    try:
+        return run_corpus(run, getattr(workdir, "work", workdir))  # MOVED: only workdir
+    except GlotfitError as error:
+        return first_line(error).rstrip(".")
+
+
+def restore_rows(run: RunFolder, corpus: Corpus, workdir: Path) -> None:
+    """Give its rows to a run that lacks them. Needs the lock."""
+    migrate.upgrade_checkpoints(run.checkpoints)
+    disk.write_json(
+        run.record, run.read_record().to_json()
+    )  # in today's format, which says that it may have rows
+    rows.store_corpus(run, corpus, workdir)
+
+
+def student_corpus(
+    teacher: RunFolder, replaced: Collection[str], texts: int, settings: TrainSettings, workdir: Path
+) -> Corpus:
+    """The rows of the teacher's run, apart from the `replaced` splits, which the student names itself.
+
+    The student adds the last `texts` of the settings' unlabelled data. The others are the teacher's.
+    """
+    assert isinstance(settings, StudentSettings)
+    reading = run_spec(teacher).reading()
+    taught = run_corpus(teacher, workdir)
+    corpus = replace(without_unlabelled(taught), folds=None)
+    if "valid" in replaced:
+        corpus = without_hold_out(corpus, workdir)
+    elif taught.folds is not None:
+        corpus = with_hold_out(corpus, reading, settings, settings.split_seed, workdir)
+    labels = corpus.labels or _labels(teacher)
+    corpus = _with_scored_splits(corpus, replaced, reading, settings, labels, workdir)
+
+    if not settings.unlabelled:
+        return corpus
+    own = settings.unlabelled[len(settings.unlabelled) - texts :]
+    options = _unlabelled_options(settings)
+    return with_unlabelled(corpus, reading, own, options, workdir, earlier=unlabelled_rows(taught))
