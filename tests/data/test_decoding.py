@@ -34,18 +34,36 @@ def test_unicode_encodings_need_no_guess(write, as_csv, load, labelled, reviews,
 
 
 def test_the_first_accent_may_come_late(write, as_csv, load, finding):
-    rows = [(f"plain text number {n} and a little more", n % 2) for n in range(9000)] + [
-        ("Un café déjà bu", 1)
-    ]
-    corpus = load(write("a.csv", as_csv(rows), "cp1252"))
-    assert list(corpus.train)[-1].text == "Un café déjà bu"
+    texts = [f"plain text number {n} and a little more" for n in range(9000)] + SENTENCES["cp1252"]
+    corpus = load(write("a.csv", as_csv((text, n % 2) for n, text in enumerate(texts)), "cp1252"))
+    assert [row.text for row in corpus.train] == texts
     assert finding(corpus, "cp1252").lines == [9002]
 
 
-def test_one_bad_byte_in_utf8_costs_one_row(write, as_csv, load, finding, reviews):
-    corpus = load(write("a.csv", as_csv(reviews).encode() + b"cut in the middle \xc3,neg\n"))
-    assert [row.text for row in corpus.train] == [text for text, _ in reviews]
-    assert finding(corpus, "bytes are not valid").lines == [10]
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(("encoding", "copies"), [("utf-8-sig", 1), ("utf-8", 2000)])
+def test_a_bad_byte_is_an_error_with_its_line(write, as_csv, load, reviews, encoding, copies, newline):
+    content = as_csv(reviews * copies, lineterminator=newline).encode(encoding) + b"cut short \xc3,neg"
+    with pytest.raises(DataError, match=rf"(?s)a.csv, line {8 * copies + 2}: .* not utf-8.*--encoding"):
+        load(write("a.csv", content))
+
+
+def test_a_bad_byte_that_misleads_the_guess_is_found_by_the_advice(write, as_csv, load, finding, reviews):
+    name = write("a.csv", as_csv(reviews).encode() + b"cut in the middle \xc3,neg\n")
+    assert finding(load(name), "--encoding utf-8 names the damaged line").level == "warning"
+    with pytest.raises(DataError, match="line 10: some bytes are not utf-8"):
+        load(name, encoding="utf-8")
+
+
+def test_damaged_utf16_is_an_error(write, as_csv, load, reviews):
+    with pytest.raises(DataError, match="some bytes are not utf-16"):
+        load(write("a.csv", as_csv(reviews).encode("utf-16") + b"\x00\xd8a\x00"))
+
+
+@pytest.mark.parametrize("start", ["BMW", "MZ", "ID3"])
+def test_a_text_may_begin_as_a_binary_format_does(write, as_csv, labelled, reviews, start):
+    rows = [(f"{start} fährt gut", "pos"), *reviews]
+    assert labelled(write("a.csv", as_csv(rows))) == rows
 
 
 def test_the_encoding_flag_wins_and_a_wrong_one_is_an_error(write, as_csv, load, labelled):
@@ -99,9 +117,18 @@ def test_legacy_text_among_many_english_rows(write, as_csv, labelled, encoding, 
     assert labelled(write("a.csv", as_csv(rows), encoding)) == rows
 
 
-@pytest.mark.parametrize(
-    "word", ["It’s fine", "costs £5", "a café", "très bien", "El niño", "non è vero", "wait…"]
-)
+@pytest.mark.parametrize("word", ["It’s fine", "costs £5", "a café", "wait…"])
 def test_one_western_character_in_english(write, as_csv, labelled, word):
     rows = [(f"The parcel came after {n} days", "a") for n in range(20)] + [(word, "b")]
     assert labelled(write("a.csv", as_csv(rows), "cp1252")) == rows
+
+
+@pytest.mark.parametrize("word", ["très bien", "El niño", "non è vero", "Un café déjà bu"])
+def test_where_a_few_words_cannot_tell_the_encoding_the_guess_is_shown(write, as_csv, load, finding, word):
+    rows = [(f"The parcel came after {n} days", "a") for n in range(20)] + [(word, "b")]
+    name = write("a.csv", as_csv(rows), "cp1252")
+    guessed = load(name)
+    warning = finding(guessed, "give --encoding")
+    assert (warning.level, warning.lines) == ("warning", [22])
+    assert list(guessed.train)[-1].text in warning.message
+    assert list(load(name, encoding="cp1252").train)[-1].text == word

@@ -168,6 +168,11 @@ def test_a_lone_carriage_return_does_not_end_a_row(write, labelled):
     assert rows == [("one\rtwo", "a"), ("three\rfour", "b"), ("five six", "a")]
 
 
+def test_a_backslash_is_text_in_a_row_without_quotes(write, labelled):
+    name = write("a.csv", 'label,text\na,"say \\"hi\\" now"\nb,open C:\\temp\\\na,"a \\"b\\", c"\n')
+    assert labelled(name) == [('say "hi" now', "a"), ("open C:\\temp\\", "b"), ('a "b", c', "a")]
+
+
 def test_flags_override_detection(write, labelled):
     name = write("a.txt", 'text@label\n"quoted, once"@a\nsecond one@b\n')
     assert labelled(name, delimiter="@") == [("quoted, once", "a"), ("second one", "b")]

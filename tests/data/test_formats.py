@@ -62,6 +62,10 @@ FORMATS = {
     "arrays": lambda rows: lines(rows),
     "array": lambda rows: json.dumps(records(rows)),
     "indented": lambda rows: json.dumps(records(rows), indent=2).replace('"\n  }', '",\n  }'),
+    "commented": lambda rows: (
+        "/* Reviews */\n"
+        + json.dumps(records(rows), indent=2, ensure_ascii=False).replace('"label"', '// checked\n"label"')
+    ),
     "run of objects": lambda rows: "\n".join(json.dumps(record, indent=1) for record in records(rows)),
     "wrapped": lambda rows: json.dumps({"version": 1, "data": records(rows)}, indent=1),
     "columns": lambda rows: json.dumps({"text": [t for t, _ in rows], "label": [y for _, y in rows]}),
@@ -94,6 +98,15 @@ def test_a_long_json_array_is_streamed_with_its_lines(write, load):
     read = list(load(write("a.json", json.dumps(records(rows), indent=1))).train)
     assert [row.text for row in read] == [text for text, _ in rows]
     assert read[-1].line == 2 + 4 * 2999
+
+
+def test_comments_and_trailing_commas_keep_each_records_line(write, load):
+    rows = [(f"text // {n}, ] " + "é" * 100, n % 2) for n in range(3000)]
+    content = json.dumps(records(rows), indent=1, ensure_ascii=False).replace("\n }", ", /* seen */\n }")
+    read = list(load(write("a.json", content)).train)
+    assert [(row.text, row.line) for row in read] == [(text, 2 + 4 * n) for n, (text, _) in enumerate(rows)]
+    with pytest.raises(DataError, match="line 4: this is not valid JSON"):
+        load(write("b.json", '[{ // é\n"text": "a b",\n"label": 1\n"id": 2}, {"text": "c d", "label": 0}]'))
 
 
 def test_a_broken_json_line_is_skipped_and_a_broken_document_is_an_error(write, load, finding, reviews):

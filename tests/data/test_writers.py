@@ -20,7 +20,7 @@ import polars
 import pytest
 from python_calamine import CalamineWorkbook
 
-from glotfit.data.output import Destination, excel
+from glotfit.data.output import Destination, excel, spool
 from glotfit.data.output.destination import REFUSED_ENDINGS
 from glotfit.errors import GlotfitError
 
@@ -186,6 +186,15 @@ READERS = {
 def test_a_column_that_the_first_row_lacks_is_kept(ending):
     frame = READERS[ending](saved(f"a.{ending}", [{"prediction": "a"}, {"id": "x", "prediction": "b"}]))
     assert frame.iloc[1].to_dict() == {"id": "x", "prediction": "b"}
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet", "xlsx"])
+def test_rows_that_were_set_aside_on_disk_come_back_whole(monkeypatch, ending):
+    rows = [{"prediction": f"text {n}", "score": n / 2 if n % 2 else n} for n in range(7)]
+    rows[4] = {"id": "x", **rows[4]}
+    expected = READERS[ending](saved(f"a.{ending}", rows))
+    monkeypatch.setattr(spool, "BATCH_ROWS", 2)
+    assert READERS[ending](saved(f"b.{ending}", rows)).equals(expected)
 
 
 @pytest.mark.parametrize("ending", ["csv", "parquet", "xlsx"])

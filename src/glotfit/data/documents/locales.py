@@ -10,7 +10,7 @@ from glotfit.data.documents.message import Markup
 from glotfit.data.documents.rules import Rules
 from glotfit.data.edits import Edit, edited
 from glotfit.data.formats import jsons, locales
-from glotfit.data.formats.json_values import after_gap, without_trailing_commas
+from glotfit.data.formats.json_values import after_gap, decode
 from glotfit.data.languages import canonical, is_language, same_language
 from glotfit.data.placeholders import Kind
 from glotfit.data.sources.decoding import Text
@@ -101,7 +101,7 @@ class JsonLocale(Document):
         text = edited(self.source, edits)
         if self.earlier is None:
             return text
-        new, _ = json.JSONDecoder(strict=False).raw_decode(without_trailing_commas(text[after_gap(text) :]))
+        new, _ = decode(text, after_gap(text))
         merged = _merged(self.earlier.value, new)
         indent = re.search(r"\n([ \t]+)", self.earlier.source) or re.search(r"\n([ \t]+)", self.source)
         return json.dumps(merged, ensure_ascii=False, indent=indent and indent[1]) + "\n"

@@ -1,12 +1,16 @@
 """The values in a JSON text, each with its line.
 
-The json module does the parsing. ijson would refuse the NaN that Python writes, and gives no lines.
+The json module does the parsing, and RapidJSON that of a value with comments or trailing commas.
+ijson would refuse the NaN that Python writes, and gives no lines.
 """
 
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
+
+import rapidjson
 
 from glotfit.data.formats.table import Problem
 from glotfit.data.limits import check_nesting, field_limit, too_deep, too_long, whole_file_limit
@@ -15,8 +19,10 @@ from glotfit.errors import DataError
 
 Values = Iterator[tuple[int, Any]]
 # What stands between values: space, commas, comments and the code fence around pasted text.
-_GAP = re.compile(r"(?:[\s,\ufeff]+|//[^\r\n]*|```\w*)*+")
-_STRING_OR_TRAILING_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|,(?=\s*[\]}])', re.DOTALL)
+_GAP = re.compile(r"(?:[\s,\ufeff]+|//[^\r\n]*|/\*(?s:.*?)\*/|```\w*)*+")
+_WHOLE_VALUE = re.compile(r'\{.*\},*|\[.*\],*|"(?:[^"\\]|\\.)*+"', re.DOTALL)
+_RAPIDJSON_ERROR = re.compile(r"Parse error at offset (\d+): ([^.]*)")
+_LONGEST_TOKEN = 16  # An error this near the end of the buffer may only mean that a token is cut in two.
 _DECODER = json.JSONDecoder(strict=False)
 _NOT_JSON = Problem("the line is not valid JSON", "Write one complete object on each line.", malformed=True)
 
@@ -26,6 +32,31 @@ def after_gap(source: str, start: int = 0) -> int:
     return _GAP.match(source, start).end()  # type: ignore[union-attr]
 
 
+def start_of(text: Text) -> str:
+    """The head of the text, from its first value on."""
+    return text.head[after_gap(text.head) :]
+
+
+def is_json_lines(text: Text) -> bool:
+    lines = [line.strip() for line in text.head_lines(50) if after_gap(line) < len(line)]
+    if len(lines) < 2:
+        return text.content.source.ending in ("jsonl", "ndjson") and start_of(text).startswith("{")
+    if lines[0] == "{" or (lines[0].startswith("[") and not lines[0].endswith("]")):
+        return False
+    return 2 * sum(_WHOLE_VALUE.fullmatch(line) is not None for line in lines) >= len(lines)
+
+
+def may_be_one_object(text: Text) -> bool:
+    """Judged by the start of the file."""
+    return start_of(text).startswith("{") and not is_json_lines(text)
+
+
+def only_value(text: Text) -> Any:
+    """None if the file has no value, or several."""
+    values = [value for _, value in islice(document_values(text, in_array=False), 2)]
+    return values[0] if len(values) == 1 else None
+
+
 def line_values(text: Text) -> Values:
     """JSON Lines. A line that is not valid costs only itself."""
     for number, line in enumerate(text.lines(), 1):
@@ -33,11 +64,7 @@ def line_values(text: Text) -> Values:
         if start == len(line):
             continue
         try:
-            try:
-                value, end = _decode(line, start, text, number)
-            except json.JSONDecodeError:
-                line = without_trailing_commas(line)
-                value, end = _decode(line, start, text, number)
+            value, end = _decode_within_limits(line, start, text, number)
         except ValueError:
             yield number, _NOT_JSON
         else:
@@ -66,16 +93,13 @@ def document_values(text: Text, *, in_array: bool) -> Values:
                 at += 1
                 continue
             try:
-                value, end = _decode(buffer, at, text, line)
+                value, end = _decode_within_limits(buffer, at, text, line)
             except json.JSONDecodeError as error:
-                cut_short = error.msg.startswith("Unterminated") or error.pos > len(buffer) - 16
-                if cut_short and block:
+                if _is_cut_short(error) and block:
                     break
-                if (mended := buffer[:at] + without_trailing_commas(buffer[at:])) != buffer:
-                    buffer = mended
-                    continue
                 line += buffer.count(text.newline, at, error.pos)
-                raise _invalid(text, line, "it ends too early" if cut_short else error.msg.lower()) from None
+                cause = "it ends too early" if _is_cut_short(error) else error.msg.lower()
+                raise _invalid(text, line, cause) from None
             except ValueError:
                 raise _invalid(text, line, "a number has thousands of digits") from None
             if end - at > limit or (block and end == len(buffer)):
@@ -95,10 +119,39 @@ def document_values(text: Text, *, in_array: bool) -> Values:
         raise _invalid(text, line, "it ends too early")
 
 
-def _decode(source: str, start: int, text: Text, line: int) -> tuple[Any, int]:
+def decode(source: str, start: int) -> tuple[Any, int]:
     """The value at `start`, and its end."""
     try:
-        value, end = _DECODER.raw_decode(source, start)
+        return _DECODER.raw_decode(source, start)
+    except json.JSONDecodeError as error:
+        # json stops where a comment begins, and at or just after a trailing comma.
+        if not source.startswith(("/", "]", "}", ","), error.pos):
+            raise
+        return _decode_with_comments(source, start, error)
+
+
+def _decode_with_comments(source: str, start: int, first_error: json.JSONDecodeError) -> tuple[Any, int]:
+    """RapidJSON cannot stop after a value, but its error says where the next one begins."""
+    mode = rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS
+    rest = source[start:]
+    try:
+        return rapidjson.loads(rest, parse_mode=mode), len(source)
+    except rapidjson.JSONDecodeError as error:
+        ((offset, cause),) = _RAPIDJSON_ERROR.findall(str(error))
+    parsed = rest[: int(offset)].encode()[: int(offset)].decode(errors="ignore")  # The offset is in bytes.
+    end = start + len(parsed)
+    if "root must not be followed" in cause:
+        return rapidjson.loads(parsed, parse_mode=mode), end
+    raise json.JSONDecodeError(cause, source, end) if end > first_error.pos else first_error
+
+
+def _is_cut_short(error: json.JSONDecodeError) -> bool:
+    return error.msg.startswith("Unterminated") or error.pos > len(error.doc) - _LONGEST_TOKEN
+
+
+def _decode_within_limits(source: str, start: int, text: Text, line: int) -> tuple[Any, int]:
+    try:
+        value, end = decode(source, start)
     except RecursionError:
         raise too_deep(text.name, line, text.options) from None
     if source.count("[", start, end) + source.count("{", start, end) > text.options.max_nesting:
@@ -110,10 +163,6 @@ def _longest_text(value: Any) -> int:
     if isinstance(value, dict | list):
         return max(map(_longest_text, value.values() if isinstance(value, dict) else value), default=0)
     return len(value) if isinstance(value, str) else 0
-
-
-def without_trailing_commas(source: str) -> str:
-    return _STRING_OR_TRAILING_COMMA.sub(lambda match: match[1] or " ", source)
 
 
 def _invalid(text: Text, line: int, cause: str) -> DataError:

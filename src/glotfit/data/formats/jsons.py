@@ -9,7 +9,15 @@ from glotfit.data.columns import names
 from glotfit.data.findings import finding_at, listed
 from glotfit.data.formats import locales, rasa
 from glotfit.data.formats.header import grid_table, name_count
-from glotfit.data.formats.json_values import Values, after_gap, document_values, line_values
+from glotfit.data.formats.json_values import (
+    Values,
+    document_values,
+    is_json_lines,
+    line_values,
+    may_be_one_object,
+    only_value,
+    start_of,
+)
 from glotfit.data.formats.table import Problem, Record, Table, as_list, as_text, positions, take_sample
 from glotfit.data.languages import is_language
 from glotfit.data.limits import check_width
@@ -21,22 +29,21 @@ from glotfit.terminal import excerpt, printable
 _STARTS_LIKE_JSON = re.compile(
     r'(\[\s*){0,2}\{\s*"(?:[^"\\\n]|\\.)*+"\s*:|\[\s*\[\s*["\d]|\[\s*"[^"\n]*"\s*,\s*["\d]'
 )
-_WHOLE_VALUE = re.compile(r'\{.*\},*|\[.*\],*|"(?:[^"\\]|\\.)*+"', re.DOTALL)
 _QUOTED_CSV_FIELD = re.compile(r'"[^"\n]*"[,;\t]')
 _NOT_OBJECT = Problem("the record is not an object", "Give every record the same form.", malformed=True)
 
 
 def is_json(text: Text) -> bool:
-    start = _start(text)
+    start = start_of(text)
     if text.content.source.ending not in ("json", "jsonl", "ndjson"):
         return _STARTS_LIKE_JSON.match(start) is not None
-    return (start.startswith(("{", "[", '"')) and not _QUOTED_CSV_FIELD.match(start)) or _is_lines(text)
+    return (start.startswith(("{", "[", '"')) and not _QUOTED_CSV_FIELD.match(start)) or is_json_lines(text)
 
 
 def read_json(text: Text) -> Table:
-    if text.options.input_format == "jsonl" or _is_lines(text):
+    if text.options.input_format == "jsonl" or is_json_lines(text):
         return _table(text, line_values(text), "jsonl")
-    if _start(text).startswith("["):
+    if start_of(text).startswith("["):
         return _table(text, document_values(text, in_array=True), "json")
     values = document_values(text, in_array=False)
     head = list(islice(values, 2))
@@ -66,33 +73,9 @@ def sections(text: Text) -> list[str]:
     return [key for key, value in document.items() if as_list(value) or _is_columns(value)]
 
 
-def may_be_one_object(text: Text) -> bool:
-    """Judged by the start of the file."""
-    return _start(text).startswith("{") and not _is_lines(text)
-
-
 def _only_object(text: Text) -> dict[str, Any]:
     """The file's one object. Any other file gives an empty one."""
     return (only_value(text) or {}) if may_be_one_object(text) else {}
-
-
-def only_value(text: Text) -> Any:
-    """None if the file has no value, or several."""
-    values = [value for _, value in islice(document_values(text, in_array=False), 2)]
-    return values[0] if len(values) == 1 else None
-
-
-def _start(text: Text) -> str:
-    return text.head[after_gap(text.head) :]
-
-
-def _is_lines(text: Text) -> bool:
-    lines = [line.strip() for line in text.head_lines(50) if after_gap(line) < len(line)]
-    if len(lines) < 2:
-        return text.content.source.ending in ("jsonl", "ndjson") and _start(text).startswith("{")
-    if lines[0] == "{" or (lines[0].startswith("[") and not lines[0].endswith("]")):
-        return False
-    return 2 * sum(_WHOLE_VALUE.fullmatch(line) is not None for line in lines) >= len(lines)
 
 
 def _table(text: Text, values: Values, input_format: str) -> Table:

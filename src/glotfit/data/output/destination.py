@@ -4,18 +4,20 @@ import bz2
 import gzip
 import lzma
 import os
+import shutil
 import sys
+import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
 from pathlib import PurePath
-from typing import Any
+from typing import IO, Any
+
+import numpy as np
 
 from glotfit.data.output import text
-from glotfit.data.output.conll import write_conll
-from glotfit.data.output.npy import write_npy
-from glotfit.data.output.values import OutputRow, as_json
+from glotfit.data.output.values import MAIN_COLUMN, OutputRow, as_json
 from glotfit.errors import DataError, SettingsError
 from glotfit.runs.outputs import output_file
 from glotfit.terminal import printable
@@ -136,9 +138,9 @@ class Destination:
                 case Format.PLAIN_LINES:
                     text.write_plain_lines(rows, file)
                 case Format.CONLL | Format.CONLL_U:
-                    write_conll(rows, file, ten_columns=self.format is Format.CONLL_U)
+                    text.write_conll(rows, file, ten_columns=self.format is Format.CONLL_U)
                 case Format.NPY:
-                    write_npy(rows, file, vector_width)
+                    _write_npy(rows, file, vector_width)
                 case Format.PARQUET:
                     from glotfit.data.output.parquet import write_parquet
 
@@ -180,6 +182,22 @@ class Destination:
 
 def _ending(name: str) -> str:
     return PurePath(name).suffix.lower()
+
+
+def _write_npy(rows: Iterable[OutputRow], file: IO[bytes], width: int) -> None:
+    """The main column as one float32 array of [rows, width]. A row with no vector is all NaN."""
+    missing = np.full(width, np.nan)
+    count = 0
+    # The header holds the number of rows, and a compressed stream cannot go back to it.
+    with tempfile.TemporaryFile() as vectors:
+        for row in rows:
+            vector = row[MAIN_COLUMN]
+            vectors.write(np.asarray(missing if vector is None else vector, "<f4").tobytes())
+            count += 1
+        header = {"descr": "<f4", "fortran_order": False, "shape": (count, width)}
+        np.lib.format.write_array_header_1_0(file, header)
+        vectors.seek(0)
+        shutil.copyfileobj(vectors, file)
 
 
 def _print_rows(rows: Iterable[OutputRow]) -> None:

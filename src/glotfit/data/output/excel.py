@@ -1,8 +1,10 @@
 """Excel's .xlsx. Text stays text: it never becomes a formula, a number or a link."""
 
+import json
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -10,7 +12,7 @@ import xlsxwriter
 from rich.cells import cell_len
 from xlsxwriter.exceptions import FileCreateError
 
-from glotfit.data.output.spool import SpooledRows, spooled
+from glotfit.data.output.spool import BATCH_ROWS, Spool, spooled
 from glotfit.data.output.values import OutputRow, as_builtin, as_text
 from glotfit.errors import DataError
 from glotfit.terminal import excerpt
@@ -28,7 +30,7 @@ _ADVICE = "Nothing was written. Give --out an ending with no such limit: .csv, .
 def write_excel(rows: Iterable[OutputRow], file: IO[bytes], empty_header: Sequence[str] = ()) -> None:
     """One sheet with a header. What does not fit in a sheet is refused, and never cut."""
     with (
-        spooled(_within_limits(rows), empty_header) as table,
+        spooled(_within_limits(rows), empty_header) as spool,
         tempfile.TemporaryDirectory(prefix="glotfit-") as folder,
     ):
         # A workbook is a zip archive, which cannot be written straight into a compressed stream.
@@ -36,7 +38,7 @@ def write_excel(rows: Iterable[OutputRow], file: IO[bytes], empty_header: Sequen
         options = {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
         try:
             with xlsxwriter.Workbook(path, options) as workbook:
-                _fill(workbook, table)
+                _fill(workbook, spool)
         except FileCreateError as error:
             raise error.args[0] from None  # the OSError that XlsxWriter wrapped
         with path.open("rb") as saved:
@@ -44,7 +46,7 @@ def write_excel(rows: Iterable[OutputRow], file: IO[bytes], empty_header: Sequen
 
 
 def _within_limits(rows: Iterable[OutputRow]) -> Iterator[OutputRow]:
-    """Stops at the first row that does not fit, so that the rest need not be computed."""
+    """Each cell as JSON. It stops at the first row that does not fit, so the rest need not be computed."""
     for number, row in enumerate(rows, 1):
         if number > MAX_ROWS:
             raise DataError(f"An Excel sheet holds {MAX_ROWS:,} rows, and there are more.\n{_ADVICE}")
@@ -59,7 +61,8 @@ def _within_limits(rows: Iterable[OutputRow]) -> Iterator[OutputRow]:
                     f"An Excel cell holds {MAX_CELL_LENGTH:,} characters, and {excerpt(column)} in row "
                     f"{number:,} has more.\n{_ADVICE}"
                 )
-        yield cells
+        # An Arrow column has one type, and each cell here has its own.
+        yield {column: json.dumps(cell) for column, cell in cells.items()}
 
 
 def _is_too_long(cell: object) -> bool:
@@ -80,20 +83,24 @@ def _width(cell: object) -> int:
     return cell_len(cell[:_WIDEST_COLUMN]) if isinstance(cell, str) else _NUMBER_WIDTH
 
 
-def _fill(workbook: xlsxwriter.Workbook, table: SpooledRows) -> None:
+def _cells(spool: Spool) -> Iterator[list[Any]]:
+    for row in spool:
+        yield json.loads(f"[{','.join(cell or 'null' for cell in row)}]")
+
+
+def _fill(workbook: xlsxwriter.Workbook, spool: Spool) -> None:
     sheet = workbook.add_worksheet()
     sheet.freeze_panes(1, 0)
     bold = workbook.add_format({"bold": True})
     plain = workbook.add_format()
     wrapped = workbook.add_format({"text_wrap": True})
-    first_rows = next(table.batches(), [])
-    for place, column in enumerate(table.columns):
-        width = max(_width(cell) for cell in [column, *(row.get(column) for row in first_rows)])
+    first_rows = list(islice(_cells(spool), BATCH_ROWS))
+    for place, column in enumerate(spool.columns):
+        width = max(_width(cell) for cell in [column, *(row[place] for row in first_rows)])
         sheet.set_column(place, place, min(width + 2, _WIDEST_COLUMN))
         sheet.write_string(0, place, as_text(column), bold)
-    for number, row in enumerate(table, 1):
-        for place, column in enumerate(table.columns):
-            cell = row.get(column)
+    for number, row in enumerate(_cells(spool), 1):
+        for place, cell in enumerate(row):
             if isinstance(cell, str):
                 # `write` would look for formulas and links in it.
                 sheet.write_string(number, place, cell, wrapped)

@@ -1,32 +1,50 @@
-"""Rows set aside on disk, for formats whose header depends on every row."""
+"""Rows set aside on disk as Arrow IPC, for formats whose header depends on every row."""
 
-import pickle
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from typing import IO
+from typing import IO, Any
 
-from glotfit.data.output.values import OutputRow
+from glotfit.data.output.values import OutputRow, as_text
 
 BATCH_ROWS = 2048
 
 
-class SpooledRows:
-    """All the rows, which can be read again, and every column that any of them has."""
+class Spool:
+    """All the rows, which can be read again, and every column that any of them has.
+
+    Each batch is a stream of its own, as the next may have other columns and types. The last stays in
+    memory, so a short result needs neither the disk nor the import of pyarrow.
+    """
 
     def __init__(self, rows: Iterable[OutputRow], file: IO[bytes]) -> None:
         self.columns: list[str] = []
         self._known: set[str] = set()
         self._file = file
-        self._batch_sizes: list[int] = []
+        self._stored: list[tuple[list[str], int]] = []  # The columns of each batch, and its size in bytes.
+        self._last: list[OutputRow] = []
         rows = iter(rows)
         while batch := list(islice(rows, BATCH_ROWS)):
+            if self._last:
+                self._store(self._last)
             for row in batch:
                 if not row.keys() <= self._known:
                     self._add_columns(row)
-            pickle.dump(batch, file)
-            self._batch_sizes.append(len(batch))
+            self._last = batch
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        """Each row's cells in the order of `columns`, with None for those that it lacks."""
+        for arrays in self._stored_batches():
+            yield from map(list, zip(*(array.to_pylist() for array in arrays), strict=True))
+        for row in self._last:
+            yield [row.get(name) for name in self.columns]
+
+    def batches(self) -> Iterator[list[Any]]:
+        """Each batch as an Arrow array for each of `columns`."""
+        yield from self._stored_batches()
+        if self._last:
+            yield self._as_arrays(self._last)
 
     def _add_columns(self, row: OutputRow) -> None:
         # A column that shows late, as `id` does when the first id is empty, takes the place that it has here.
@@ -35,26 +53,52 @@ class SpooledRows:
                 self.columns.insert(position, name)
                 self._known.add(name)
 
-    def __len__(self) -> int:
-        return sum(self._batch_sizes)
+    def _as_arrays(self, rows: list[OutputRow]) -> list[Any]:
+        return [_as_array([row.get(name) for row in rows]) for name in self.columns]
 
-    def __iter__(self) -> Iterator[OutputRow]:
-        for batch in self.batches():
-            yield from batch
+    def _store(self, rows: list[OutputRow]) -> None:
+        import pyarrow as pa
 
-    def batches(self) -> Iterator[list[OutputRow]]:
+        # The names are kept apart, as Arrow refuses one that is not valid Unicode.
+        table = pa.table(self._as_arrays(rows), names=[""] * len(self.columns))
+        start = self._file.tell()
+        with pa.ipc.new_stream(self._file, table.schema) as stream:
+            stream.write_table(table)
+        self._stored.append((list(self.columns), self._file.tell() - start))
+
+    def _stored_batches(self) -> Iterator[list[Any]]:
         self._file.seek(0)
-        for _ in self._batch_sizes:
-            yield pickle.load(self._file)
+        for names, size in self._stored:
+            import pyarrow as pa
+
+            table = pa.ipc.open_stream(self._file.read(size)).read_all()
+            arrays = dict(zip(names, table.columns, strict=True))
+            yield [arrays.get(name, pa.nulls(table.num_rows)) for name in self.columns]
 
 
 @contextmanager
-def spooled(rows: Iterable[OutputRow], empty_header: Sequence[str] = ()) -> Iterator[SpooledRows]:
+def spooled(rows: Iterable[OutputRow], empty_header: Sequence[str] = ()) -> Iterator[Spool]:
     """`rows` in a nameless temporary file, so that memory does not grow with their number.
 
     `empty_header` gives the columns if there is no row to give them.
     """
     with tempfile.TemporaryFile() as file:
-        table = SpooledRows(rows, file)
-        table.columns = table.columns or list(empty_header)
-        yield table
+        spool = Spool(rows, file)
+        spool.columns = spool.columns or list(empty_header)
+        yield spool
+
+
+def _as_array(values: list[Any]) -> Any:
+    """The values in their own type, or else as text."""
+    import pyarrow as pa
+
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, ValueError, OverflowError):  # Mixed types, or an integer beyond 64 bits.
+        return as_text_array(values)
+
+
+def as_text_array(values: list[Any]) -> Any:
+    import pyarrow as pa
+
+    return pa.array([None if value is None else as_text(value) for value in values], pa.string())

@@ -1,4 +1,4 @@
-"""The formats that are text: CSV, TSV, JSON, JSON Lines and plain lines. All are UTF-8."""
+"""The formats that are text: CSV, TSV, JSON, JSON Lines, plain lines and CoNLL. All are UTF-8."""
 
 import csv
 import re
@@ -8,9 +8,15 @@ from typing import IO
 from glotfit.data.output.spool import spooled
 from glotfit.data.output.values import MAIN_COLUMN, OutputRow, as_json, as_text
 
+# The keys of a tagger's row that hold a list each. In CoNLL its other keys become comments.
+TOKENS = "tokens"
+TAGS = "tags"
+
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
 _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
+_TAB_OR_BREAK = re.compile("[\t\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
+_SPAN_TAG = re.compile(r"O|[BI]-.+")
 
 
 def write_json_lines(rows: Iterable[OutputRow], file: IO[bytes]) -> None:
@@ -49,11 +55,11 @@ def write_delimited(
             return text
         return escape_formula(text)
 
-    with spooled(rows, empty_header) as table:
-        if table.columns:
-            writer.writerow([cell(column, column) for column in table.columns])
-        for row in table:
-            writer.writerow([cell(column, row.get(column)) for column in table.columns])
+    texts = ({column: cell(column, value) for column, value in row.items()} for row in rows)
+    with spooled(texts, empty_header) as spool:
+        if spool.columns:
+            writer.writerow([cell(column, column) for column in spool.columns])
+        writer.writerows(spool)
 
 
 def escape_formula(text: str) -> str:
@@ -71,3 +77,31 @@ class _LfEndings:
 
     def write(self, line: str) -> None:
         self._file.write(line.removesuffix("\r\n").encode() + b"\n")
+
+
+def write_conll(rows: Iterable[OutputRow], file: IO[bytes], ten_columns: bool) -> None:
+    """A line for each token, and a blank line after each sentence.
+
+    With `ten_columns` it is CoNLL-U: a span's tag goes into MISC, and any other into UPOS.
+    """
+    for row in rows:
+        lines = [
+            f"# {'sent_id' if key == 'id' else _on_one_line(key)} = {_on_one_line(value)}"
+            for key, value in row.items()
+            if key not in (TOKENS, TAGS)
+        ]
+        if not row[TOKENS]:
+            lines.append("# no tokens")
+        for number, (token, tag) in enumerate(zip(row[TOKENS], row[TAGS], strict=True), 1):
+            cells = [_on_one_line(token), _on_one_line(tag)]
+            lines.append("\t".join(_ten_cells(number, *cells) if ten_columns else cells))
+        file.write("\n".join([*lines, "", ""]).encode())
+
+
+def _ten_cells(number: int, token: str, tag: str) -> list[str]:
+    upos, misc = ("_", f"NER={tag}") if _SPAN_TAG.fullmatch(tag) else (tag, "_")
+    return [str(number), token, "_", upos, *"_____", misc]
+
+
+def _on_one_line(value: object) -> str:
+    return _TAB_OR_BREAK.sub(" ", as_text(value))

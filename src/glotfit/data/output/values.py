@@ -40,7 +40,7 @@ def as_json(value: Any) -> str:
 
 
 def as_text(value: Any) -> str:
-    """`value` as the text of a cell. Bytes that the input could not decode become U+FFFD."""
+    """`value` as the text of a cell. Half a character, which JSON can hold, becomes U+FFFD."""
     value = as_builtin(value)
     if value is None:
         return ""

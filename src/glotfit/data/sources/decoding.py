@@ -9,15 +9,19 @@ from glotfit.data.findings import Finding, finding_at
 from glotfit.data.limits import MEGABYTE, LimitError, field_limit, too_long, whole_file_limit
 from glotfit.data.sources.streams import BLOCK, Content
 from glotfit.errors import DataError
-from glotfit.terminal import SURROGATE, excerpt
+from glotfit.terminal import SURROGATE as UNDECODABLE  # noqa: F401  # MOVED
+from glotfit.terminal import excerpt
 
-# A byte that cannot be decoded becomes a lone surrogate, so that only its row is lost.
-UNDECODABLE = SURROGATE
-codecs.register_error("glotfit.surrogate", lambda error: ("\udcff", getattr(error, "end", 0)))
-_EVIDENCE_BYTES = 1 << 16
+_SAMPLE_BYTES = 1 << 16
 _ASCII = re.compile(rb"[\0-\x7f]*")
-_LATIN = ("cp1250", "cp1252", "cp1254", "cp1257")
-_BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+# UTF-32's little-endian mark begins with that of UTF-16, so it comes first.
+_ENCODING_OF_BOM = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 
 
 class Text:
@@ -28,11 +32,14 @@ class Text:
         self.name = content.name
         self.options = content.options
         self.findings: list[Finding] = []
-        self.has_bom = content.head.startswith(_BOMS)
+        marked = next((name for bom, name in _ENCODING_OF_BOM.items() if content.head.startswith(bom)), None)
+        self.has_bom = marked is not None
         # One flag serves every file of a command, so a file with a BOM keeps its own encoding.
-        given = None if self.has_bom else self.options.encoding or declared_encoding
-        self.encoding = given or self._guess_encoding()
-        self._stream = io.TextIOWrapper(content.stream, self.encoding, "glotfit.surrogate", newline="")
+        self.encoding = marked or self.options.encoding or declared_encoding or self._guess_encoding()
+        # A strict decoder would not say on which line it failed. `_read` finds the escaped bytes.
+        self._stream = io.TextIOWrapper(content.stream, self.encoding, "surrogateescape", newline="")
+        self._line = 1  # Where the next block begins.
+
         block = self.head = self._read()
         while (
             len(block) == BLOCK
@@ -43,6 +50,7 @@ class Text:
             self.head += block
         self.head = self.head.removeprefix("\ufeff")
         self.is_whole = len(block) < BLOCK
+
         feeds = self.head.count("\n")
         lone_returns = self.head.count("\r") - self.head.count("\r\n")
         ends_in_feed = self.is_whole and self.head.endswith("\n")
@@ -60,7 +68,7 @@ class Text:
         yield from iter(self._read, "")
 
     def read_whole(self) -> str:
-        """All of it, which can then be read again and again. Every byte must have been decoded."""
+        """All of it, which can then be read again and again."""
         blocks = []
         size = 0
         for block in self.blocks():
@@ -73,12 +81,6 @@ class Text:
                 )
         self.head = "".join(blocks)
         self.is_whole = True
-        if damaged := UNDECODABLE.search(self.head):
-            line = self.head.count(self.newline, 0, damaged.start()) + 1
-            raise DataError(
-                f"{self.name}, line {line}: some bytes are not {self.encoding}.\n"
-                "Mend them, or give its --encoding."
-            )
         return self.head
 
     def lines(self) -> Iterator[str]:
@@ -103,67 +105,66 @@ class Text:
 
     def _read(self) -> str:
         try:
-            return self._stream.read(BLOCK)
-        except UnicodeError as error:
-            message = f"{self.name} is not {self.encoding}: {error}. Give another --encoding."
-            raise DataError(message) from None
+            block = self._stream.read(BLOCK)
+        except UnicodeError:  # UTF-16 has faults that cannot be escaped.
+            raise self._undecodable(f"line {self._line} or later") from None
+        try:
+            block.encode()  # Far faster than a search for the surrogates that escaped bytes become.
+        except UnicodeEncodeError as error:
+            raise self._undecodable(f"line {self._line + _count_lines(block[: error.start])}") from None
+        self._line += _count_lines(block)
+        return block
+
+    def _undecodable(self, place: str) -> DataError:
+        return DataError(
+            f"{self.name}, {place}: some bytes are not {self.encoding}.\nMend them, or give its --encoding."
+        )
 
     def _guess_encoding(self) -> str:
-        line, sample = _evidence(self.content)
-        # UTF-8 with a damaged byte is still UTF-8. Other encodings never form it for most of their letters.
-        as_utf8 = sample.decode("utf-8", "glotfit.surrogate")
-        beyond_ascii = len(as_utf8) - len(sample.decode("ascii", "ignore"))
-        if 2 * as_utf8.count("\udcff") <= beyond_ascii and b"\0" not in sample:
+        first_line, sample = _lines_beyond_ascii(self.content)
+        if not sample:
             return "utf-8"
-        encoding = _detect(sample)
+
+        import chardet
+
+        encoding = chardet.detect(
+            sample, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True, compat_names=False
+        )["encoding"]
         if encoding is None:
             raise DataError(
                 f"{self.name} is not text, nor a binary format that glotfit reads.\n"
                 "Save it as CSV, JSON Lines, Parquet or Excel. If it is text, give its --encoding."
             )
-        accent = re.search(r".{0,20}[^\0-\x7f].*", sample.decode(encoding, "replace"))
+        accent = re.search(r".{0,20}[^\0-\x7f][^\r\n]*", sample.decode(encoding, "replace"))
         if accent and not encoding.startswith("utf"):
             shown = excerpt(accent[0], 60)
             message = (
                 f"the text is not UTF-8; its encoding was guessed to be {encoding}, which gives {shown}. "
-                "If that looks wrong, give --encoding."
+                "If that looks wrong, give --encoding. If the file should be UTF-8, "
+                "--encoding utf-8 names the damaged line."
             )
-            self.findings.append(finding_at("warning", self.name, [line], message, quotes=[shown]))
+            self.findings.append(finding_at("warning", self.name, [first_line], message, quotes=[shown]))
         return encoding
 
 
-def _evidence(content: Content) -> tuple[int, bytes]:
-    """The lines that are not ASCII, which may come late in a file, and the number of the first."""
+def _count_lines(block: str) -> int:
+    return block.count("\n") or block.count("\r")
+
+
+def _lines_beyond_ascii(content: Content) -> tuple[int, bytes]:
+    """The number of the first line that is not ASCII, which may come late, and a sample of such lines."""
     if b"\0" in content.head:  # UTF-16 has no lines of bytes.
         return 1, content.head
     looks_ahead = content.repeatable and len(content.head) == BLOCK
     stream = content.stream if looks_ahead else io.BytesIO(content.head)
     first_line = 1
     sample = b""
-    while len(sample) < _EVIDENCE_BYTES and (block := stream.read(BLOCK) + stream.readline(BLOCK)):
+    while len(sample) < _SAMPLE_BYTES and (block := stream.read(BLOCK) + stream.readline(BLOCK)):
         if not sample:
             first_line += block.count(b"\n", 0, _ASCII.match(block).end())  # type: ignore[union-attr]
         if not block.isascii():
-            sample += b"".join(line + b"\n" for line in block.splitlines() if not line.isascii())
+            # The line break comes first, or chardet would take a line that begins with "BMW" for a bitmap.
+            sample += b"".join(b"\n" + line for line in block.splitlines() if not line.isascii())
     if looks_ahead:
         content.rewind()
     return first_line, sample
-
-
-def _detect(sample: bytes) -> str | None:
-    import chardet
-
-    # A few lone accents are Latin letters. They fit several code pages, so the commonest gets a head start.
-    accents = re.findall(rb"[\x80-\xff]+", sample)
-    is_scarce = len(accents) <= 12 and set(map(len, accents)) == {1} and b"\0" not in sample
-    head_start = {"cp1252": 0.06 if is_scarce else 0.001}
-    guesses = chardet.detect_all(
-        sample,
-        ignore_threshold=True,
-        prefer_superset=True,
-        compat_names=False,
-        include_encodings=_LATIN if is_scarce else None,
-        exclude_encodings=["mac-cyrillic"],  # All but extinct, it would win over cp1251 by chance.
-    )
-    best = max(guesses, key=lambda guess: guess["confidence"] + head_start.get(str(guess["encoding"]), 0))
-    return best["encoding"]
