@@ -5,8 +5,8 @@ import pytest
 from scipy.sparse.csgraph import connected_components
 
 from glotfit.metrics.geometry import unit
-from glotfit.vectors import duplicates, exact, index, margin
-from glotfit.vectors.cache import Stored, cached_vectors
+from glotfit.vectors import duplicates, margin, neighbors
+from glotfit.vectors.cache import cached_vectors
 
 
 def clustered(count, seed=0, width=16):
@@ -18,8 +18,8 @@ def clustered(count, seed=0, width=16):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_blocks_give_what_one_stable_sort_gives(seed, monkeypatch):
-    monkeypatch.setattr(exact, "BLOCK_ROWS", 3)
-    monkeypatch.setattr(exact, "BLOCK_COLUMNS", 7)
+    monkeypatch.setattr(neighbors, "BLOCK_ROWS", 3)
+    monkeypatch.setattr(neighbors, "BLOCK_COLUMNS", 7)
     rng = np.random.default_rng(seed)
     queries, vectors = (rng.integers(-2, 3, (rng.integers(1, 30), 3)).astype(np.float32) for _ in range(2))
     count = rng.integers(1, 12)
@@ -29,21 +29,21 @@ def test_blocks_give_what_one_stable_sort_gives(seed, monkeypatch):
         products[products >= ceilings[:, None]] = -np.inf
     expected = np.argsort(-products, axis=1, kind="stable")[:, :count]
 
-    found = exact.nearest(queries, vectors, count, ceilings)
+    found = neighbors.exact_search(queries, vectors, count, ceilings)
     np.testing.assert_array_equal(found.cosines, np.take_along_axis(products, expected, 1))
     filled = np.isfinite(found.cosines)
     np.testing.assert_array_equal(found.positions[filled], expected[filled])
 
 
 def test_the_index_reaches_its_recall_and_is_built_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(index, "LEAST_INDEXED_VECTORS", 1000)
-    stored = Stored(clustered(6000), tmp_path)
+    monkeypatch.setattr(neighbors, "LEAST_INDEXED_VECTORS", 1000)
+    vectors = clustered(6000)
     queries = clustered(500, seed=1)
-    true = np.argsort(-queries @ stored.vectors.T, axis=1)[:, :10]
+    true = np.argsort(-queries @ vectors.T, axis=1)[:, :10]
 
     def search():
         said = []
-        found = index.neighbors(queries, stored, 10, 1, said.append)
+        found = neighbors.search(queries, vectors, 10, tmp_path, 1, said.append)
         assert "an index of 6,000 vectors. Its recall@10 is" in said[0]
         assert np.mean([len(set(a) & set(b)) for a, b in zip(found.positions, true, strict=True)]) >= 9.5
         return found
@@ -51,19 +51,21 @@ def test_the_index_reaches_its_recall_and_is_built_once(tmp_path, monkeypatch):
     first = search()
     (tmp_path / "index.faiss").write_bytes((tmp_path / "index.faiss").read_bytes()[:999])
     search()
-    monkeypatch.setattr(index, "_built", pytest.fail)
+    monkeypatch.setattr(neighbors, "_build_index", pytest.fail)
     np.testing.assert_array_equal(search().positions, first.positions)
     # More neighbours than the probed lists hold.
-    assert len(set(index.Index(stored, 1).nearest(queries[:1], 3000).positions[0])) == 3000
+    assert len(set(neighbors.Index(vectors, tmp_path, 1).search(queries[:1], 3000).positions[0])) == 3000
 
 
 def test_vectors_that_no_index_suits_are_searched_exactly(tmp_path, monkeypatch):
-    monkeypatch.setattr(index, "LEAST_INDEXED_VECTORS", 1000)
+    monkeypatch.setattr(neighbors, "LEAST_INDEXED_VECTORS", 1000)
     vectors = unit(np.random.default_rng(0).standard_normal((3000, 64), np.float32))
     said = []
-    found = index.neighbors(vectors[:400], Stored(vectors, tmp_path), 10, 1, said.append)
+    found = neighbors.search(vectors[:400], vectors, 10, tmp_path, 1, said.append)
     assert said[0].startswith("Searching exactly")
-    np.testing.assert_array_equal(found.positions, exact.nearest(vectors[:400], vectors, 10).positions)
+    np.testing.assert_array_equal(
+        found.positions, neighbors.exact_search(vectors[:400], vectors, 10).positions
+    )
 
 
 def test_the_cache_embeds_only_new_texts_and_drops_an_earlier_state(tmp_path):
@@ -93,7 +95,9 @@ def test_margins_follow_their_definition_and_no_text_is_paired_twice():
     sources, targets = clustered(60, seed=1), clustered(50, seed=2)
     cosines = sources @ targets.T
     means = np.sort(cosines, 1)[:, -4:].mean(1)[:, None] + np.sort(cosines, 0)[-4:].mean(0)
-    found = margin.matches(exact.nearest(sources, targets, 4), exact.nearest(targets, sources, 4), 1.02)
+    found = margin.matches(
+        neighbors.exact_search(sources, targets, 4), neighbors.exact_search(targets, sources, 4), 1.02
+    )
     paired_sources, paired_targets, margins = map(list, zip(*found, strict=True))
     np.testing.assert_allclose(margins, (2 * cosines / means)[paired_sources, paired_targets], rtol=1e-5)
     assert margins == sorted(margins, reverse=True) and margins[-1] >= 1.02
@@ -104,7 +108,7 @@ def test_margins_follow_their_definition_and_no_text_is_paired_twice():
 def test_groups_are_the_connected_vectors(most_exact, monkeypatch):
     monkeypatch.setattr(duplicates, "MOST_EXACT_VECTORS", most_exact)
     monkeypatch.setattr(duplicates, "_MOST_WAITING_LINKS", 50)
-    monkeypatch.setattr(exact, "BLOCK_COLUMNS", 700)
+    monkeypatch.setattr(neighbors, "BLOCK_COLUMNS", 700)
     vectors = clustered(2000)
     said = []
     groups = duplicates.groups(vectors, 0.96, said.append)

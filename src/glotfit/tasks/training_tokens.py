@@ -20,8 +20,7 @@ from glotfit.models.sequences import BatchLayout, Ids, Sequences
 from glotfit.plan import ExamplePlan
 from glotfit.predictor import row_blocks
 from glotfit.tasks.long_texts import Windows, cut_messages
-from glotfit.tokens import Cuts
-from glotfit.tokens.pairs import segments_of, with_segments
+from glotfit.tokens import Cuts, segments_of, with_segments
 
 # A training step holds the activations of all a text's windows at once, so their tokens are limited.
 MOST_TRAINING_TOKENS = 8192

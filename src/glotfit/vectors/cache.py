@@ -20,7 +20,7 @@ from glotfit.data.rows.cache import CACHE_FIX, Chunks, open_arrays, prune, store
 from glotfit.progress import phase
 from glotfit.runs import ownership
 from glotfit.storage import disk
-from glotfit.vectors.exact import slices
+from glotfit.vectors.neighbors import slices
 
 # Gives the vector of each of these positions in the collection.
 Embed = Callable[[list[int]], Iterator[np.ndarray]]
@@ -33,7 +33,7 @@ _OTHER_MODEL_FILE = re.compile(r"(\d+_\w+/)?[^/]+\.(safetensors|bin|onnx|onnx[._
 
 
 @dataclass(frozen=True)
-class Stored:
+class CachedVectors:
     vectors: np.ndarray  # [texts, width], mapped from the disk
     folder: Path  # of the entry, where an index may be kept too
     computed: int = 0  # how many of the vectors the cache did not have
@@ -51,14 +51,14 @@ def model_digest(folder: Path) -> str:
     return digest.hexdigest()
 
 
-def cached_vectors(key: object, texts: Sequence[str], width: int, embed: Embed) -> Stored:
+def cached_vectors(key: object, texts: Sequence[str], width: int, embed: Embed) -> CachedVectors:
     """The vectors of the texts. `key` is JSON, and holds all but the text that a vector depends on."""
     root = disk.cache_folder() / "vectors"
     hashes = np.frombuffer(b"".join(map(_hash, texts)), np.uint64)
     prefix = hashlib.sha256(json.dumps([__version__, key]).encode()).hexdigest()[:24]
     folder = root / f"{prefix}-{hashlib.sha256(hashes.tobytes()).hexdigest()[:24]}"
     if arrays := open_arrays(folder):
-        return Stored(arrays["vectors"], folder)
+        return CachedVectors(arrays["vectors"], folder)
 
     donors, missing = _donors([entry for entry in root.glob(f"{prefix}-*") if entry != folder], hashes)
     arrays = stored_arrays(folder, lambda: _chunks(hashes, width, donors, missing, embed), CACHE_FIX)
@@ -66,7 +66,7 @@ def cached_vectors(key: object, texts: Sequence[str], width: int, embed: Embed) 
         if donor.is_superseded:
             shutil.rmtree(donor.folder, ignore_errors=True)
     prune(root)
-    return Stored(arrays["vectors"], folder, int(missing.sum()))
+    return CachedVectors(arrays["vectors"], folder, int(missing.sum()))
 
 
 def _hash(text: str) -> bytes:

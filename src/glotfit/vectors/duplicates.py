@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 
 from glotfit.metrics.geometry import unit
 from glotfit.progress import track
-from glotfit.vectors import exact
+from glotfit.vectors import neighbors
 
 MOST_EXACT_VECTORS = 20_000
 # These are compared with all vectors, to see how many clusters a vector has to visit.
@@ -29,22 +29,22 @@ _MOST_WAITING_LINKS = 1 << 22
 _ROUNDING = 1e-6  # equal vectors must pass a threshold of 1
 
 # The positions of some vectors, and of those that they are to be compared with.
-Comparison = tuple[np.ndarray, np.ndarray]
+CandidateBlock = tuple[np.ndarray, np.ndarray]
 
 
 def groups(vectors: np.ndarray, threshold: float, say: Callable[[str], None]) -> np.ndarray:
     """For each vector, a number that is equal for near-duplicates."""
     threshold -= _ROUNDING
     if len(vectors) <= MOST_EXACT_VECTORS:
-        comparisons = _all_with_all(len(vectors))
+        blocks = _all_with_all(len(vectors))
     else:
-        comparisons = _within_clusters(vectors, threshold, say)
+        blocks = _within_clusters(vectors, threshold, say)
 
     numbers = np.arange(len(vectors))
     waiting: list[np.ndarray] = []
     waiting_count = 0
-    for comparison in track(comparisons, "Comparing", len(comparisons), "blocks"):
-        for links in _links(vectors, comparison, threshold):
+    for block in track(blocks, "Comparing", len(blocks), "blocks"):
+        for links in _links(vectors, block, threshold):
             waiting.append(links[:, numbers[links[0]] != numbers[links[1]]])
             waiting_count += waiting[-1].shape[1]
             if waiting_count > _MOST_WAITING_LINKS:  # a large group has very many
@@ -53,12 +53,12 @@ def groups(vectors: np.ndarray, threshold: float, say: Callable[[str], None]) ->
     return _joined(numbers, waiting) if waiting else numbers
 
 
-def _links(vectors: np.ndarray, comparison: Comparison, threshold: float) -> Iterator[np.ndarray]:
+def _links(vectors: np.ndarray, block: CandidateBlock, threshold: float) -> Iterator[np.ndarray]:
     """[2, links] arrays with the positions of vectors that are near enough."""
-    visitors, members = comparison
-    for columns in exact.slices(len(members), exact.BLOCK_COLUMNS):
+    visitors, members = block
+    for columns in neighbors.slices(len(members), neighbors.BLOCK_COLUMNS):
         member_vectors = vectors[members[columns]]
-        for rows in exact.slices(len(visitors), exact.BLOCK_ROWS):
+        for rows in neighbors.slices(len(visitors), neighbors.BLOCK_ROWS):
             cosines = vectors[visitors[rows]] @ member_vectors.T
             near_rows, near_columns = np.divmod(np.flatnonzero(cosines >= threshold), len(member_vectors))
             yield np.stack([visitors[rows][near_rows], members[columns][near_columns]])
@@ -72,12 +72,16 @@ def _joined(numbers: np.ndarray, links: list[np.ndarray]) -> np.ndarray:
     return np.asarray(components[numbers])
 
 
-def _all_with_all(count: int) -> list[Comparison]:
+def _all_with_all(count: int) -> list[CandidateBlock]:
     positions = np.arange(count)
-    return [(positions[: part.stop], positions[part]) for part in exact.slices(count, exact.BLOCK_COLUMNS)]
+    return [
+        (positions[: part.stop], positions[part]) for part in neighbors.slices(count, neighbors.BLOCK_COLUMNS)
+    ]
 
 
-def _within_clusters(vectors: np.ndarray, threshold: float, say: Callable[[str], None]) -> list[Comparison]:
+def _within_clusters(
+    vectors: np.ndarray, threshold: float, say: Callable[[str], None]
+) -> list[CandidateBlock]:
     centres = _centres(vectors)
     needed = _visits_needed(vectors, centres, threshold)
     visits = _FEWEST_VISITS
@@ -92,7 +96,7 @@ def _within_clusters(vectors: np.ndarray, threshold: float, say: Callable[[str],
         recall = f"Its recall is {(needed <= visits).mean():.3f}, against {sample}."
     say(f"The search compares each text with the nearest {visits} of {len(centres):,} clusters. {recall}")
 
-    visited = exact.nearest(vectors, centres, visits).positions  # a vector is a member of the first
+    visited = neighbors.exact_search(vectors, centres, visits).positions  # a vector is a member of the first
     visitors = _by_cluster(visited, len(centres))
     members = _by_cluster(visited[:, :1], len(centres))
     return list(zip(visitors, members, strict=True))
@@ -103,7 +107,7 @@ def _centres(vectors: np.ndarray) -> np.ndarray:
     from sklearn.exceptions import ConvergenceWarning
 
     count = 2 * math.isqrt(len(vectors))
-    sample = vectors[exact.fixed_positions(len(vectors), _TRAINING_VECTORS_FOR_A_CLUSTER * count)]
+    sample = vectors[neighbors.fixed_positions(len(vectors), _TRAINING_VECTORS_FOR_A_CLUSTER * count)]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # of empty clusters
         clusters = KMeans(count, init="random", n_init=1, max_iter=5, random_state=0).fit(sample)
     return unit(clusters.cluster_centers_)
@@ -111,8 +115,8 @@ def _centres(vectors: np.ndarray) -> np.ndarray:
 
 def _visits_needed(vectors: np.ndarray, centres: np.ndarray, threshold: float) -> np.ndarray:
     """For a sample of true pairs: how many clusters each vector must visit for the two to meet."""
-    sample = exact.fixed_positions(len(vectors), SAMPLE_VECTORS)
-    found = exact.nearest(vectors[sample], vectors, _SAMPLE_NEIGHBORS)
+    sample = neighbors.fixed_positions(len(vectors), SAMPLE_VECTORS)
+    found = neighbors.exact_search(vectors[sample], vectors, _SAMPLE_NEIGHBORS)
     rows, columns = np.nonzero((found.cosines >= threshold) & (found.positions != sample[:, None]))
     first = vectors[sample[rows]] @ centres.T  # [pairs, clusters]
     second = vectors[found.positions[rows, columns]] @ centres.T

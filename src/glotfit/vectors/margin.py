@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glotfit.vectors.exact import Neighbors
+from glotfit.vectors.neighbors import Neighbors
 
 NEIGHBORS = 4
 # Below this mean cosine, a text has no neighbours to speak of, and the ratio would explode.

@@ -176,7 +176,7 @@ def _prompt_tokens(tokenizer: Any, recipe: Recipe, max_length: int) -> dict[str,
 class PretrainedEmbedder(Pretrained):
     """A sentence encoder that glotfit did not train. It gives the vectors of sentence-transformers."""
 
-    def misfit(self, config: Any) -> str | None:
+    def why_unsupported(self, config: Any) -> str | None:
         return "it is an encoder-decoder" if config.is_encoder_decoder else None
 
     def recognizes(self, folder: Path, config: Any) -> bool:

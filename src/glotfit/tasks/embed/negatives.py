@@ -12,7 +12,7 @@ from glotfit.events import Notice
 from glotfit.models.backends import Executor
 from glotfit.tasks.embed.predictor import Embedder
 from glotfit.tasks.embed.retrieval import RetrievalSet
-from glotfit.vectors import exact
+from glotfit.vectors import neighbors
 
 # A passage that comes this near to an answer's cosine is likely to be an answer that nobody marked.
 # The share is that of NV-Retriever (Moreira et al., 2024).
@@ -76,7 +76,9 @@ def hard_negatives(retrieval: RetrievalSet, queries: np.ndarray, texts: np.ndarr
     negatives = np.full((len(queries), count), _NONE)
     for pool in retrieval.pools:
         candidates = np.unique(pool.texts)
-        found = exact.nearest(queries[pool.queries], texts[candidates], count, ceilings[pool.queries])
+        found = neighbors.exact_search(
+            queries[pool.queries], texts[candidates], count, ceilings[pool.queries]
+        )
         positions = np.where(np.isfinite(found.cosines), candidates[found.positions], _NONE)
         negatives[pool.queries, : positions.shape[1]] = positions
     return negatives

@@ -11,7 +11,7 @@ from glotfit.data.rows.passages import Passages, with_title
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.tasks.embed.metrics import RANKING_DEPTH, ranking_scores
 from glotfit.tasks.embed.qrels import Judgment
-from glotfit.vectors import exact
+from glotfit.vectors import neighbors
 
 
 @dataclass
@@ -64,7 +64,7 @@ class RetrievalSet:
         """Each query's scores and its first hit, from the unit vectors of the queries and of `texts`."""
         results = {}
         for pool in self.pools:
-            found = exact.nearest(queries[pool.queries], texts[pool.texts], RANKING_DEPTH)
+            found = neighbors.exact_search(queries[pool.queries], texts[pool.texts], RANKING_DEPTH)
             for position, hits, cosines in zip(pool.queries, *found, strict=True):
                 query = self.queries[position]
                 grades = [query.grades.get(hit, 0.0) for hit in hits[np.isfinite(cosines)].tolist()]

@@ -22,7 +22,7 @@ from glotfit.report.parts import (
 )
 from glotfit.report.reporter import Reporter
 from glotfit.report.results import Results
-from glotfit.report.score_tables import score_cells
+from glotfit.report.score_tables import group_table
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.embed.info import EmbedderInfo
@@ -30,7 +30,7 @@ from glotfit.tasks.embed.metrics import RANKING_DEPTH, RANKING_SCORES
 from glotfit.tasks.embed.spec import EMBED
 
 
-class EmbedReporting(Reporter):
+class EmbedReporter(Reporter):
     fields_without_text = frozenset({"output", "score", "found", "rival_cosine", "false_cosine"})
     other_scores = (Score("forward_retrieval", "retrieval accuracy from the source"),)
     loss_caption = "Validation searches the whole set and training one batch, so their levels differ."
@@ -55,11 +55,7 @@ class EmbedReporting(Reporter):
             return
         shown = defined_scores(EMBED.scores, scores["overall"])
         baselines = scores.get("baseline_by_dimensions", {})
-        rows = [
-            [width, *score_cells(shown, values, baselines.get(width))]
-            for width, values in scores["by_dimensions"].items()
-        ]
-        yield Table(["dimensions", "rows", *(score.name for score in shown)], rows)
+        yield group_table("dimensions", shown, scores["by_dimensions"], baselines)
 
     def sections(self, results: Results, split: str, records: list[Record]) -> Iterator[Section]:
         for table in self.score_tables(results.metrics[split]):
@@ -87,7 +83,7 @@ class EmbedReporting(Reporter):
         return "safetensors" if EmbedderInfo.of(info).static else "sentence-transformers"
 
 
-REPORTING = EmbedReporting()
+REPORTER = EmbedReporter()
 
 
 def _are_rated(records: list[Record]) -> bool:
