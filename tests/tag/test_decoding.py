@@ -16,7 +16,7 @@ from seqeval.scheme import IOB2, IOBES
 from glotfit.config.commands import EvaluateOptions
 from glotfit.data import load_split
 from glotfit.tasks.tag.data import READING
-from glotfit.tasks.tag.decoding import Decoder, Emissions, TagSet
+from glotfit.tasks.tag.decoding import CrfDecoder, Emissions, TagSet
 from glotfit.tasks.tag.lstm import crf_losses
 from glotfit.tasks.tag.pieces import windows
 from glotfit.tasks.tag.predictor import Tagger
@@ -99,7 +99,7 @@ def test_decoding_gives_the_best_valid_sequence_and_its_probabilities(seed):
     paths = list(filter(is_valid, itertools.product(range(5), repeat=4)))
     scores = np.array([path_score(logits, transitions, list(path)) for path in paths])
     best, probabilities = np.array(paths[scores.argmax()]), np.exp(scores - logsumexp(scores))
-    decoded = Decoder(tag_set, transitions).decode(words, Emissions(logits, words.joined), truth=[])
+    decoded = CrfDecoder(tag_set, transitions).decode(words, Emissions(logits, words.joined), truth=[])
 
     assert tag_set.encode(words, decoded.spans).tolist() == best.tolist()
     assert decoded.loss == pytest.approx(-np.log(probabilities[0]))
@@ -123,12 +123,12 @@ def test_the_crfs_loss_is_that_of_all_paths_whatever_the_padding():
 def test_each_piece_is_the_own_of_one_window_and_has_context(size):
     for pieces in range(1, 130):
         planned = windows(pieces, size)
-        assert [piece for own in planned for piece in range(own.own_start, own.own_end)] == list(
+        assert [piece for own in planned for piece in range(own.core_start, own.core_end)] == list(
             range(pieces)
         )
-        for start, end, own_start, own_end in planned:
-            assert 0 <= start <= own_start < own_end <= end <= min(pieces, start + size)
-            assert not start or own_start - start >= size // 8
+        for start, end, core_start, core_end in planned:
+            assert 0 <= start <= core_start < core_end <= end <= min(pieces, start + size)
+            assert not start or core_start - start >= size // 8
 
 
 def test_kinds_of_mistake():

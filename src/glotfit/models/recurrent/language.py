@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from glotfit.models.kernels import native_lstm
 from glotfit.models.packed.dropout import dropout
 from glotfit.models.packed.token_loss import summed_loss, token_losses
-from glotfit.models.recurrent.precision import without_unscaled_fp16
+from glotfit.models.recurrent.lstm import without_unscaled_fp16
 
 
 @dataclass(frozen=True)

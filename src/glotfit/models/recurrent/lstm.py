@@ -1,7 +1,9 @@
 """An LSTM over padded rows, in a fused form for CPUs and GPUs and a static one for compilers."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +12,6 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from glotfit.models.packed.dropout import dropout
-from glotfit.models.recurrent.precision import without_unscaled_fp16
 from glotfit.models.sequences import Sequences
 
 # Runs one layer in one direction. It takes [rows, length, width] inputs, the [rows, length] mask, that
@@ -128,6 +129,17 @@ class LstmNetwork(nn.Module):
         if reverse:
             states.reverse()
         return torch.stack(states, 1)
+
+
+def without_unscaled_fp16() -> AbstractContextManager[Any]:
+    """Encloses an LSTM or a GRU, which under bf16 then runs in fp32 on CUDA.
+
+    Autocast gives cuDNN's kernel fp16 whatever type was asked for. A bf16 run has no loss scaling, so
+    small gradients would vanish.
+    """
+    if torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda") == torch.bfloat16:
+        return torch.autocast("cuda", enabled=False)
+    return nullcontext()
 
 
 def _reverse_rows(values: Tensor, mask: Tensor) -> Tensor:

@@ -93,14 +93,14 @@ class LmPredictor(LanguageModel):
         """Reversed for a backward model. The same call turns its results back into the text's order."""
         return items[::-1] if self.backward else items
 
-    def document(self, text: str) -> np.ndarray:
+    def document_ids(self, text: str) -> np.ndarray:
         """Its ids in reading order, with the delimiter that ends it."""
         return np.concatenate([self._in_reading_order(self.dictionary.encode(text)), self.delimiter_ids])
 
     def totals(self, texts_by_passage: list[list[str]], executor: Executor) -> list[np.ndarray]:
         """For each passage, [documents, 4]: nats, tokens, characters and unknown tokens."""
         texts_by_passage = [self._in_reading_order(texts) for texts in texts_by_passage]
-        encoded = [[self.document(text) for text in texts] for texts in texts_by_passage]
+        encoded = [[self.document_ids(text) for text in texts] for texts in texts_by_passage]
         # A passage goes through the network in slices, so it costs far less than its length.
         costs = [max(16, sum(map(len, documents)) // 64) for documents in encoded]
         nats_by_passage = executor.map(lambda batch: self._nats(batch, executor), encoded, costs)
@@ -118,9 +118,9 @@ class LmPredictor(LanguageModel):
         # A passage begins after a delimiter, so its first token is predicted like any other.
         joined = [np.concatenate([self.delimiter_ids[-1:], *documents]) for documents in batch]
         token_losses = self.backend.token_losses(joined, executor)
-        for own_losses, documents in zip(token_losses, batch, strict=True):
+        for passage_losses, documents in zip(token_losses, batch, strict=True):
             bounds = np.cumsum([0, *map(len, documents)])
-            yield np.add.reduceat(own_losses[: bounds[-1]], bounds[:-1])
+            yield np.add.reduceat(passage_losses[: bounds[-1]], bounds[:-1])
 
     def predict(
         self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify

@@ -50,7 +50,7 @@ class LanguageModelling(Task):
 
     def _tokenize(self, train: Split) -> Iterator[dict[str, np.ndarray]]:
         for block in passages(track(train, "Tokenizing", len(train)), BLOCK_CHARACTERS):
-            documents = [self.predictor.document(row.text) for row in block]
+            documents = [self.predictor.document_ids(row.text) for row in block]
             lengths = np.array([len(ids) for ids in documents], np.int32)
             yield {
                 "ids": np.concatenate(documents),

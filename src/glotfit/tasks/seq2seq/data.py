@@ -73,7 +73,7 @@ SUMMARIZE_READING = SummarizeReading("summarize")
 
 
 @dataclass(frozen=True)
-class Selection:
+class SelectedRows:
     """Rows under `--both-directions` and `--max-train-rows`. Can be read many times, as a split can."""
 
     rows: Iterable[Row]

@@ -8,9 +8,10 @@ from glotfit.data import Row
 from glotfit.exporters import ctranslate2
 from glotfit.exporters.exporter import Exported, Exporter, ExportJob, Format, Writer
 from glotfit.exporters.trim import Trimmable
-from glotfit.metrics.groups import Scores, averaged, members
+from glotfit.metrics.groups import Scores
 from glotfit.models.backends import Executor
 from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor
+from glotfit.tasks.seq2seq.scores import overall_scores
 from glotfit.tasks.seq2seq.translation.markers import SAMPLE_OF_MARKERS
 
 _CTRANSLATE2_SNIPPET = '''\
@@ -105,12 +106,7 @@ class Seq2SeqExporter(Exporter[Seq2SeqPredictor]):
         options: PredictOptions,
     ) -> Scores:
         """Of the texts at hand, as generating them again would double the time of an export."""
-        by_lang = {}
-        for key, positions in members([row.key for row in rows]).items():
-            texts = [outputs[position] for position in positions]
-            found = predictor.score_texts(texts, [rows[position] for position in positions])
-            by_lang[key] = {"rows": len(texts), **found.scores}
-        return averaged(by_lang)
+        return overall_scores(outputs, rows, predictor.score_texts)
 
     def made_up_row(self, text: str, predictor: Seq2SeqPredictor) -> Row:
         source, target = predictor.directions[0]

@@ -111,10 +111,10 @@ class Framer:
         self.prefix = prefix
         self.added = added
         self.family = tokenizer_family(tokenizer)
-        self.tokens = self._own_tokens() | added  # by language code
+        self.tokens = self._native_tokens() | added  # by language code
         self.frame = lru_cache(CACHED_DIRECTIONS)(self._find_frame)
 
-    def _own_tokens(self) -> dict[str, str]:
+    def _native_tokens(self) -> dict[str, str]:
         if self.family not in _FAMILIES:
             return {}
         pattern = re.compile(_FAMILIES[self.family].pattern)
@@ -184,7 +184,7 @@ class Framer:
             raise unknown_code(lang)
         return name
 
-    def own_directions(self) -> list[Direction]:
+    def native_directions(self) -> list[Direction]:
         """The one language pair that the model was made for, if its tokenizer names one."""
         if self.family != "Marian":
             return []
@@ -198,21 +198,23 @@ class Framer:
         return code if len(code) == 2 else None
 
     def _check_marian_source(self, source: str) -> None:
-        own = self._marian_language("source")
-        if own is None or source == UNDETERMINED or same_language(source, own):
+        model_source = self._marian_language("source")
+        if model_source is None or source == UNDETERMINED or same_language(source, model_source):
             return
         if self._token(source) is None:
-            raise missing_language(source, f"This model's source language is {own}, not {source}.")
+            raise missing_language(source, f"This model's source language is {model_source}, not {source}.")
 
     def _marian_target(self, target: str) -> tuple[int, ...]:
         """A model with several targets is told which by a token before the source."""
-        own = self._marian_language("target")
+        model_target = self._marian_language("target")
         had_tokens = bool(self.tokens.keys() - self.added.keys())
-        if own and not had_tokens and target not in self.added:
-            if target == UNDETERMINED or same_language(target, own):
+        if model_target and not had_tokens and target not in self.added:
+            if target == UNDETERMINED or same_language(target, model_target):
                 return ()
             if self._token(target) is None:
-                raise missing_language(target, f"This model's target language is {own}, not {target}.")
+                raise missing_language(
+                    target, f"This model's target language is {model_target}, not {target}."
+                )
         if not self.tokens:
             return ()
         return (self._token_id(target, "target"),)

@@ -18,14 +18,14 @@ def complete_direction(given: Direction, trained: tuple[Direction, ...]) -> Dire
     if given in trained or not trained:
         return given
     source, target = given
-    fitting = [own for own in trained if fits_direction(given, own)]
+    fitting = [direction for direction in trained if fits_direction(given, direction)]
     if len(fitting) == 1:
         return fitting[0]
     candidates = fitting or trained
     if source == UNDETERMINED:
-        source = _only_language({own[0] for own in candidates}, "source")
+        source = _only_language({direction[0] for direction in candidates}, "source")
     if target == UNDETERMINED:
-        target = _only_language({own[1] for own in candidates}, "target")
+        target = _only_language({direction[1] for direction in candidates}, "target")
     return source, target
 
 

@@ -82,13 +82,13 @@ def _loops(text: str) -> bool:
 
 def _is_in_wrong_script(source: str, output: str, target_lang: str) -> bool:
     """Names keep their script, so words from the source count only where there are no others."""
-    own_letter = _letter_of(target_lang)
-    if own_letter is None:
+    script_letter = _letter_of(target_lang)
+    if script_letter is None:
         return False
     words = _WORD.findall(output)
     from_source = set(_WORD.findall(source))
     letters = "".join([word for word in words if word not in from_source] or words)
-    return 2 * len(own_letter.findall(letters)) < len(_LETTER.findall(letters))
+    return 2 * len(script_letter.findall(letters)) < len(_LETTER.findall(letters))
 
 
 @lru_cache(maxsize=1024)

@@ -1,4 +1,4 @@
-"""Translating and summarizing: texts to ids, a backend's ids to texts, and their scores.
+"""Translating and summarizing: texts to ids, a backend's search, and its ids back to texts.
 
 This module does not import torch, as an export answers without it.
 """
@@ -6,7 +6,7 @@ This module does not import torch, as an export answers without it.
 import time
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import permutations
 from pathlib import Path
@@ -20,8 +20,6 @@ from glotfit.data.documents.message import not_translated
 from glotfit.data.languages import same_language
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.events import Notice, Notify
-from glotfit.metrics import generation
-from glotfit.metrics.groups import Scores, averaged, defined, members
 from glotfit.models.backends import Backend, Executor
 from glotfit.predictor import (
     Direction,
@@ -33,13 +31,19 @@ from glotfit.predictor import (
 from glotfit.progress import phase
 from glotfit.tasks.seq2seq.frames import Frame, Framer, StoredFrames, tokenizer_family
 from glotfit.tasks.seq2seq.info import DEFAULT_TEXT_RULES, Seq2SeqInfo, TextRules
-from glotfit.tasks.seq2seq.languages import base_language, complete_direction
+from glotfit.tasks.seq2seq.languages import complete_direction
 from glotfit.tasks.seq2seq.outputs import FAULTS, Output, OutputWarnings, faults_of
+from glotfit.tasks.seq2seq.scores import (
+    RowResult,
+    TextScores,
+    evaluation,
+    score_summaries,
+    score_translations,
+)
 from glotfit.tasks.seq2seq.translation.markers import marked_pair
 from glotfit.tasks.seq2seq.translation.pipeline import Pipeline
 from glotfit.tokens import encode, save_tokenizer
 
-SHOWN_SAMPLES = 3
 # Each row's ids, and whether it was cut.
 Encoded = tuple[list[list[int]], list[bool]]
 
@@ -59,25 +63,6 @@ class Seq2SeqBackend(Backend):
     def losses(self, sources: list[list[int]], targets: list[list[int]], executor: Executor) -> list[float]:
         """Each row's loss, summed over its target's tokens. NaN on an engine that only generates."""
         return [np.nan] * len(sources)
-
-
-@dataclass(frozen=True)
-class _Result:
-    """What the model made of a row that has a reference."""
-
-    row: Row
-    output: Output
-    loss: float  # summed over the target's tokens
-    labels: int  # how many those are
-
-
-@dataclass(frozen=True)
-class TextScores:
-    """How good the outputs of one language pair are."""
-
-    scores: Scores
-    statistics: list[Scores]  # of each row, from which intervals are computed
-    signatures: dict[str, str]  # sacreBLEU's, by score
 
 
 class Seq2SeqPredictor(TextPredictor):
@@ -122,6 +107,147 @@ class Seq2SeqPredictor(TextPredictor):
             backend, tokenizer, frames, info.pairs, info.max_length, info.max_target_length, info.text_rules
         )
 
+    def predict(
+        self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
+    ) -> Iterator[tuple[Row, dict[str, Any]]]:
+        warnings = OutputWarnings()
+        for block in row_blocks(rows):
+            outputs = iter(self.answers([row for row in block if not row.problem], executor, options))
+            for row in block:
+                if row.problem:
+                    yield row, {"prediction": None}
+                    continue
+                output = next(outputs)
+                warnings.add(row.lang, row, output)
+                columns: dict[str, Any] = {"prediction": output.text}
+                if "untranslated" in output.faults:
+                    notify(Notice(not_translated(row.file, row.line, row.text)))
+                    columns["untranslated"] = True
+                yield row, columns
+        for message in warnings.limit_messages(self.max_length):
+            notify(Notice(message))
+        for message in warnings.fault_messages():
+            notify(Notice(message, warning=True))
+
+    def answers(self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions) -> list[Output]:
+        """What `predict` gives for each row."""
+        if not rows:
+            return []
+        sources, cut = self.source_ids(rows)
+        outputs = self.outputs(rows, sources, executor, options)
+        return [replace(output, cut=was_cut) for output, was_cut in zip(outputs, cut, strict=True)]
+
+    def source_ids(self, rows: Sequence[Row]) -> Encoded:
+        """Each source within its frame. Only the text is ever cut, never a language token."""
+        ids: list[list[int]] = [[] for _ in rows]
+        cut = [False] * len(rows)
+        for frame, positions in self.positions_by_frame(rows).items():
+            texts = [frame.prefix + rows[position].text for position in positions]
+            limit = self.max_length - len(frame.before) - len(frame.after)
+            encoded = encode(self.tokenizer, texts, limit, special=False)
+            for position, text_ids, was_cut in zip(positions, *encoded, strict=True):
+                ids[position] = [*frame.before, *text_ids, *frame.after]
+                cut[position] = was_cut
+        return ids, cut
+
+    def positions_by_frame(self, rows: Sequence[Row]) -> dict[Frame, list[int]]:
+        """The positions of the rows, grouped by the frame that their languages call for."""
+        trained = tuple(self.directions)
+        positions: dict[Frame, list[int]] = {}
+        for position, row in enumerate(rows):
+            frame = self.frames.frame(*complete_direction(self.direction_of(row), trained))
+            positions.setdefault(frame, []).append(position)
+        return positions
+
+    @classmethod
+    def direction_of(cls, row: Row) -> Direction:
+        """A summary is in its source's language, unless the row says otherwise."""
+        target = row.target_lang or UNDETERMINED
+        if target == UNDETERMINED and not cls.translates:
+            target = row.lang
+        return row.lang, target
+
+    def outputs(
+        self, rows: Sequence[Row], sources: list[list[int]], executor: Executor, options: EvaluateOptions
+    ) -> list[Output]:
+        """What the model writes for each row. `sources` are the rows' `source_ids`."""
+        generated: dict[int, list[int]] = {}
+        for frame, positions in self.positions_by_frame(rows).items():
+            batch = [sources[position] for position in positions]
+            ids = self.backend.generate(batch, frame, options.beams, options.max_output_length, executor)
+            generated.update(zip(positions, ids, strict=True))
+        return [self._decode(generated[position]) for position in range(len(rows))]
+
+    def _decode(self, ids: list[int]) -> Output:
+        finished = self.tokenizer.eos_token_id in ids
+        if finished:
+            ids = ids[: ids.index(self.tokenizer.eos_token_id)]
+        text = self.tokenizer.decode(ids, skip_special_tokens=True).strip()
+        return Output(text, len(ids), unfinished=not finished)
+
+    def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
+        sources, cut = self.source_ids(rows)
+        return [len(ids) for ids in sources], cut
+
+    @property
+    def longest(self) -> int:
+        return max(self.max_length, self.max_target_length)
+
+    def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
+        rows = list(rows)
+        results: list[RowResult] = []
+        seconds = 0.0
+        with phase("Scoring", len(rows)) as scoring:
+            for block in row_blocks(rows):
+                pairs = self.training_pairs(block)
+                sources, _ = self.source_ids(pairs)
+                targets, _ = self.target_ids(pairs)
+                losses = self.backend.losses(sources, targets, executor)
+                started = time.perf_counter()
+                outputs = self.scored_answers(block, executor, options)
+                seconds += time.perf_counter() - started
+                target_tokens = [len(target) - 1 for target in targets]  # the start token is no label
+                results += map(RowResult, block, outputs, losses, target_tokens)
+                scoring.advance(len(block))
+
+        warnings = OutputWarnings()
+        for result in results:
+            warnings.add(result.row.key, result.row, result.output)
+        messages = warnings.limit_messages(self.max_length) + warnings.fault_messages()
+        with phase("Comparing with the references"):
+            found = evaluation(results, self.score_texts, messages)
+        faults = {fault: warnings.faults[fault].count for fault in self.counted_faults}
+        found.scores["generation"] = {"seconds": seconds, "unfinished": warnings.unfinished, **faults}
+        return found
+
+    def training_pairs(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """Pairs in the form in which the model is trained on them."""
+        return rows
+
+    def target_ids(self, rows: Sequence[Row]) -> Encoded:
+        """Each begins with the decoder's start token, which does not count towards the limit."""
+        ids: list[list[int]] = [[] for _ in rows]
+        cut = [False] * len(rows)
+        for frame, positions in self.positions_by_frame(rows).items():
+            texts = [rows[position].targets[0] for position in positions]
+            limit = self.max_target_length - len(frame.target_start)
+            encoded = encode(self.tokenizer, texts, limit, self.target_side, special=False)
+            for position, text_ids, was_cut in zip(positions, *encoded, strict=True):
+                ids[position] = [*frame.target_start, *text_ids, self.tokenizer.eos_token_id]
+                cut[position] = was_cut
+        return ids, cut
+
+    def scored_answers(
+        self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions
+    ) -> list[Output]:
+        """What `evaluate` holds against the references."""
+        return self.answers(rows, executor, options)
+
+    @staticmethod
+    @abstractmethod
+    def score_texts(texts: list[str], rows: list[Row]) -> TextScores:
+        """The task's `Scorer`."""
+
     @property
     def framer(self) -> Framer:
         """That of a model on torch, which can frame any language pair that it knows."""
@@ -145,188 +271,11 @@ class Seq2SeqPredictor(TextPredictor):
             keys["text_rules"] = self.text_rules.model_dump(exclude_defaults=True)
         return keys
 
-    @property
-    def longest(self) -> int:
-        return max(self.max_length, self.max_target_length)
-
-    @abstractmethod
-    def score_texts(self, texts: list[str], rows: list[Row]) -> TextScores:
-        """Hold the outputs for rows of one language pair against those rows' references."""
-
-    @classmethod
-    def direction_of(cls, row: Row) -> Direction:
-        """A summary is in its source's language, unless the row says otherwise."""
-        target = row.target_lang or UNDETERMINED
-        if target == UNDETERMINED and not cls.translates:
-            target = row.lang
-        return row.lang, target
-
-    def positions_by_frame(self, rows: Sequence[Row]) -> dict[Frame, list[int]]:
-        """The positions of the rows, grouped by the frame that their languages call for."""
-        trained = tuple(self.directions)
-        positions: dict[Frame, list[int]] = {}
-        for position, row in enumerate(rows):
-            frame = self.frames.frame(*complete_direction(self.direction_of(row), trained))
-            positions.setdefault(frame, []).append(position)
-        return positions
-
-    def source_ids(self, rows: Sequence[Row]) -> Encoded:
-        """Each source within its frame. Only the text is ever cut, never a language token."""
-        ids: list[list[int]] = [[] for _ in rows]
-        cut = [False] * len(rows)
-        for frame, positions in self.positions_by_frame(rows).items():
-            texts = [frame.prefix + rows[position].text for position in positions]
-            limit = self.max_length - len(frame.before) - len(frame.after)
-            encoded = encode(self.tokenizer, texts, limit, special=False)
-            for position, text_ids, was_cut in zip(positions, *encoded, strict=True):
-                ids[position] = [*frame.before, *text_ids, *frame.after]
-                cut[position] = was_cut
-        return ids, cut
-
-    def target_ids(self, rows: Sequence[Row]) -> Encoded:
-        """Each begins with the decoder's start token, which does not count towards the limit."""
-        ids: list[list[int]] = [[] for _ in rows]
-        cut = [False] * len(rows)
-        for frame, positions in self.positions_by_frame(rows).items():
-            texts = [rows[position].targets[0] for position in positions]
-            limit = self.max_target_length - len(frame.target_start)
-            encoded = encode(self.tokenizer, texts, limit, self.target_side, special=False)
-            for position, text_ids, was_cut in zip(positions, *encoded, strict=True):
-                ids[position] = [*frame.target_start, *text_ids, self.tokenizer.eos_token_id]
-                cut[position] = was_cut
-        return ids, cut
-
-    def outputs(
-        self, rows: Sequence[Row], sources: list[list[int]], executor: Executor, options: EvaluateOptions
-    ) -> list[Output]:
-        """What the model writes for each row. `sources` are the rows' `source_ids`."""
-        generated: dict[int, list[int]] = {}
-        for frame, positions in self.positions_by_frame(rows).items():
-            batch = [sources[position] for position in positions]
-            ids = self.backend.generate(batch, frame, options.beams, options.max_output_length, executor)
-            generated.update(zip(positions, ids, strict=True))
-        return [self._decode(generated[position]) for position in range(len(rows))]
-
-    def _decode(self, ids: list[int]) -> Output:
-        finished = self.tokenizer.eos_token_id in ids
-        if finished:
-            ids = ids[: ids.index(self.tokenizer.eos_token_id)]
-        text = self.tokenizer.decode(ids, skip_special_tokens=True).strip()
-        return Output(text, len(ids), unfinished=not finished)
-
-    def as_learned(self, rows: Sequence[Row]) -> Sequence[Row]:
-        """Pairs in the form in which the model is trained on them."""
-        return rows
-
-    def answers(self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions) -> list[Output]:
-        """What `predict` gives for each row."""
-        if not rows:
-            return []
-        sources, cut = self.source_ids(rows)
-        outputs = self.outputs(rows, sources, executor, options)
-        return [replace(output, cut=was_cut) for output, was_cut in zip(outputs, cut, strict=True)]
-
-    def scored_answers(
-        self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions
-    ) -> list[Output]:
-        """What `evaluate` holds against the references."""
-        return self.answers(rows, executor, options)
-
-    def predict(
-        self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
-    ) -> Iterator[tuple[Row, dict[str, Any]]]:
-        warnings = OutputWarnings()
-        for block in row_blocks(rows):
-            outputs = iter(self.answers([row for row in block if not row.problem], executor, options))
-            for row in block:
-                if row.problem:
-                    yield row, {"prediction": None}
-                    continue
-                output = next(outputs)
-                warnings.add(row.lang, row, output)
-                columns: dict[str, Any] = {"prediction": output.text}
-                if "untranslated" in output.faults:
-                    notify(Notice(not_translated(row.file, row.line, row.text)))
-                    columns["untranslated"] = True
-                yield row, columns
-        for message in warnings.limit_messages(self.max_length):
-            notify(Notice(message))
-        for message in warnings.fault_messages():
-            notify(Notice(message, warning=True))
-
-    def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
-        sources, cut = self.source_ids(rows)
-        return [len(ids) for ids in sources], cut
-
-    def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
-        scored = list(rows)
-        outputs: list[Output] = []
-        losses: list[float] = []
-        label_counts: list[int] = []
-        seconds = 0.0
-        with phase("Scoring", len(scored)) as scoring:
-            for block in row_blocks(scored):
-                learned = self.as_learned(block)
-                sources, _ = self.source_ids(learned)
-                targets, _ = self.target_ids(learned)
-                losses += self.backend.losses(sources, targets, executor)
-                label_counts += [len(target) - 1 for target in targets]
-                started = time.perf_counter()
-                outputs += self.scored_answers(block, executor, options)
-                seconds += time.perf_counter() - started
-                scoring.advance(len(block))
-
-        results = list(map(_Result, scored, outputs, losses, label_counts))
-        with phase("Comparing with the references"):
-            scores, statistics = self._scores(results)
-
-        def scores_of(positions: np.ndarray) -> Scores:
-            return self._scores([results[position] for position in positions])[0]
-
-        def details(position: int, row: Row) -> dict[str, Any]:
-            output = outputs[position]
-            record = {
-                "reference": list(row.targets),
-                "output": output.text,
-                "statistics": statistics[position],
-            }
-            return record | {"faults": sorted(output.faults)} if output.faults else record
-
-        warnings = OutputWarnings()
-        for row, output in zip(scored, outputs, strict=True):
-            warnings.add(row.key, row, output)
-        messages = warnings.limit_messages(self.max_length) + warnings.fault_messages()
-        faults = {fault: warnings.faults[fault].count for fault in self.counted_faults}
-        scores["generation"] = {"seconds": seconds, "unfinished": warnings.unfinished, **faults}
-        return Evaluation(scores, scored, details, messages, _shown_samples(scored, outputs), scores_of)
-
-    def _scores(self, results: list[_Result]) -> tuple[Scores, dict[int, Scores]]:
-        """The scores, and the statistics of the row at each position."""
-        by_lang: dict[str, Scores] = {}
-        signatures: dict[str, str] = {}
-        statistics: dict[int, Scores] = {}
-        for key, positions in members([result.row.key for result in results]).items():
-            part = [results[position] for position in positions]
-            found = self.score_texts([own.output.text for own in part], [own.row for own in part])
-            signatures |= {f"{key} {name}": signature for name, signature in found.signatures.items()}
-            statistics.update(zip(positions.tolist(), found.statistics, strict=True))
-            loss = np.sum([own.loss for own in part]) / sum(own.labels for own in part)
-            by_lang[key] = {
-                "rows": len(part),
-                "loss": defined(loss),
-                **found.scores,
-                "output_tokens": float(np.mean([own.output.tokens for own in part])),
-            }
-        return {"overall": averaged(by_lang), "by_lang": by_lang, "signatures": signatures}, statistics
-
 
 class Summarizer(Seq2SeqPredictor):
     translates = False
     no_repeat_ngram_size = 3
-
-    def score_texts(self, texts: list[str], rows: list[Row]) -> TextScores:
-        statistics = generation.summary_rows(texts, [row.targets for row in rows])
-        return TextScores(generation.summarization(statistics), statistics, signatures={})
+    score_texts = staticmethod(score_summaries)
 
 
 class Translator(Seq2SeqPredictor, TranslationPredictor):
@@ -335,12 +284,13 @@ class Translator(Seq2SeqPredictor, TranslationPredictor):
     translates = True
     own_options = Seq2SeqPredictor.own_options | {"split_sentences", "protect_placeholders", "paragraphs"}
     counted_faults = tuple(FAULTS)
+    score_texts = staticmethod(score_translations)
 
     @property
     def known_directions(self) -> list[Direction]:
         return self.directions or list(permutations(self.framer.tokens, 2))
 
-    def as_learned(self, rows: Sequence[Row]) -> Sequence[Row]:
+    def training_pairs(self, rows: Sequence[Row]) -> Sequence[Row]:
         if not self.text_rules.marks:
             return rows
         pairs = (marked_pair(row.text, row.targets[0]) for row in rows)
@@ -363,14 +313,15 @@ class Translator(Seq2SeqPredictor, TranslationPredictor):
 
     def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
         parts = self._pipeline(options).parts([self._with_languages(row) for row in rows])
-        encoded = [self.source_ids(own) for own in parts]
+        encoded = [self.source_ids(sentences) for sentences in parts]
         return [max(1, sum(map(len, ids))) for ids, _ in encoded], [any(cut) for _, cut in encoded]
 
     def _pipeline(self, options: EvaluateOptions) -> Pipeline:
         splits = self.text_rules.split_sentences
         if options.split_sentences is not None:
             splits = options.split_sentences
-        marks, verifies = self.text_rules.marks, self.text_rules.placeholders != "as-written"
+        marks = self.text_rules.marks
+        verifies = self.text_rules.placeholders != "as-written"
         if options.protect_placeholders is not None:
             marks = verifies = options.protect_placeholders
         divides_unfinished = options.max_output_length is None and options.split_sentences is not False
@@ -395,12 +346,6 @@ class Translator(Seq2SeqPredictor, TranslationPredictor):
             return replace(output, faults=frozenset({"unknown_token"}))
         return output
 
-    def score_texts(self, texts: list[str], rows: list[Row]) -> TextScores:
-        references = [row.targets for row in rows]
-        lang = base_language(rows[0].target_lang or UNDETERMINED)  # chooses BLEU's tokenizer
-        scores, signatures = generation.translation(texts, references, lang)
-        return TextScores(scores, generation.translation_rows(texts, references, lang), signatures)
-
     def reading(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
         """Where the run knows only one source language, or one target, it need not be given again."""
         trained = {
@@ -413,11 +358,3 @@ class Translator(Seq2SeqPredictor, TranslationPredictor):
             if getattr(options, option) is None and len(named) == 1:
                 known[option] = named.pop()
         return options.model_copy(update=known)
-
-
-def _shown_samples(rows: list[Row], outputs: list[Output]) -> list[dict[str, str]]:
-    positions = np.unique(np.linspace(0, len(rows) - 1, SHOWN_SAMPLES, dtype=int))
-    return [
-        {"source": rows[p].text, "output": outputs[p].text, "reference": rows[p].targets[0]}
-        for p in positions
-    ]

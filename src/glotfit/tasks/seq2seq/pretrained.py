@@ -29,7 +29,7 @@ class PretrainedSeq2Seq(Pretrained):
     library_task: ClassVar[str]
     text_rules: ClassVar[TextRules] = DEFAULT_TEXT_RULES
 
-    def misfit(self, config: Any) -> str | None:
+    def why_unsupported(self, config: Any) -> str | None:
         if not config.is_encoder_decoder:
             return "that needs an encoder-decoder such as T5, BART or Marian"
         if any(name.endswith("Classification") for name in config.architectures or []):
@@ -37,8 +37,8 @@ class PretrainedSeq2Seq(Pretrained):
         return None
 
     def recognizes(self, folder: Path, config: Any) -> bool:
-        if own_tasks := getattr(config, "task_specific_params", None):
-            return any(name.startswith(self.library_task) for name in own_tasks)
+        if stated_tasks := getattr(config, "task_specific_params", None):
+            return any(name.startswith(self.library_task) for name in stated_tasks)
         on_card = stated(folder, "pipeline_tag")
         if on_card in (PretrainedTranslator.library_task, PretrainedSummarizer.library_task):
             return on_card == self.library_task
@@ -58,19 +58,19 @@ class PretrainedSeq2Seq(Pretrained):
         framer = Framer(model.config, tokenizer, translates, prefix, {}, model.generation_config)
         limit = own_limit(folder)
         backend = TorchSeq2Seq(model, tokenizer, plain)
-        directions = framer.own_directions()
+        directions = framer.native_directions()
         return self.predictor_class(backend, tokenizer, framer, directions, limit, limit, self.text_rules)
 
     def prepare_export(self, predictor: Predictor, options: ExportOptions) -> None:
         """An export's code needs the frame of a language pair."""
         assert isinstance(predictor, Seq2SeqPredictor)
-        own = tuple(predictor.directions)
+        native = tuple(predictor.directions)
         rows = [
             Row("", source, target_lang=target)
             for source in _codes(options.source_lang)
             for target in _codes(options.target_lang)
         ]
-        predictor.directions = [complete_direction(predictor.direction_of(row), own) for row in rows]
+        predictor.directions = [complete_direction(predictor.direction_of(row), native) for row in rows]
 
 
 class PretrainedTranslator(PretrainedSeq2Seq):

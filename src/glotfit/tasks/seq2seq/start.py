@@ -20,7 +20,7 @@ from glotfit.predictor import Direction
 from glotfit.progress import track
 from glotfit.runs.records import find_model_info
 from glotfit.tasks.seq2seq import defaults, new_languages
-from glotfit.tasks.seq2seq.data import Selection
+from glotfit.tasks.seq2seq.data import SelectedRows
 from glotfit.tasks.seq2seq.frames import Framer
 from glotfit.tasks.seq2seq.info import Seq2SeqInfo
 from glotfit.tasks.seq2seq.model import TorchSeq2Seq, decoder_positions, load_model
@@ -53,7 +53,7 @@ def start(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Corpus, notify: 
             "Leave one of the two out."
         )
     translates = kind.predictor_class.translates
-    rows = Selection(corpus.train, settings.reverses_rows, settings.max_train_rows)
+    rows = SelectedRows(corpus.train, settings.reverses_rows, settings.max_train_rows)
     row_counts = Counter(map(kind.predictor_class.direction_of, track(rows, "Finding the languages")))
     directions = list(row_counts)
     scored_directions = _scored_directions(kind, settings, corpus)
@@ -144,7 +144,7 @@ def _scored_directions(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Cor
     for split in (corpus.valid, corpus.test):
         if split:
             directions.update(
-                map(kind.predictor_class.direction_of, Selection(split, settings.reverses_rows))
+                map(kind.predictor_class.direction_of, SelectedRows(split, settings.reverses_rows))
             )
     return sorted(direction for direction in directions if UNDETERMINED not in direction)
 
@@ -202,7 +202,7 @@ def _default_output_length(predictor: Seq2SeqPredictor, rows: Iterable[Row]) -> 
     longest = heapq.nlargest(
         LONGEST_TARGETS, rows, key=lambda row: len(row.targets[0].encode(errors="replace"))
     )
-    targets, _ = predictor.target_ids(predictor.as_learned(longest))
+    targets, _ = predictor.target_ids(predictor.training_pairs(longest))
     length = max(LEAST_OUTPUT_LENGTH, math.ceil(1.25 * max(map(len, targets))))
     positions = decoder_positions(predictor.torch_backend.model)
     if positions is None:

@@ -15,7 +15,7 @@ from glotfit.models.trainable import prepare_training
 from glotfit.plan import Batch, ExamplePlan
 from glotfit.predictor import fixed_sample
 from glotfit.progress import track
-from glotfit.tasks.seq2seq.data import Selection
+from glotfit.tasks.seq2seq.data import SelectedRows
 from glotfit.tasks.seq2seq.model import TorchSeq2Seq, open_predictor, teacher_forcing
 from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor, Summarizer, Translator
 from glotfit.tasks.seq2seq.settings import ResolvedSeq2SeqSettings
@@ -36,7 +36,7 @@ class Seq2Seq(Task):
         self.notify = task_inputs.notify
 
         train = task_inputs.corpus.train
-        rows = Selection(train, settings.reverses_rows, settings.max_train_rows)
+        rows = SelectedRows(train, settings.reverses_rows, settings.max_train_rows)
         cache_key = [train.fingerprint, rows.both_directions, rows.most_rows]
         tokens = TrainingTokens(task_inputs, cache_key, track(rows, "Tokenizing"), self._tokenize)
         self.sources = Ragged(tokens.arrays, "source")
@@ -60,9 +60,9 @@ class Seq2Seq(Task):
         prepare_training(backend.model, backend.network, settings)
 
     def _tokenize(self, rows: list[Row]) -> dict[str, np.ndarray]:
-        learned = self.predictor.as_learned(rows)
-        sources, source_cut = self.predictor.source_ids(learned)
-        targets, target_cut = self.predictor.target_ids(learned)
+        pairs = self.predictor.training_pairs(rows)
+        sources, source_cut = self.predictor.source_ids(pairs)
+        targets, target_cut = self.predictor.target_ids(pairs)
         return {
             **ragged("source", sources),
             **ragged("target", targets),
@@ -79,7 +79,7 @@ class Seq2Seq(Task):
         return int(self.targets.lengths[batch.rows].sum()) - len(batch.rows)
 
     def rows_to_score(self, split: str, rows: Iterable[Row]) -> Iterable[Row]:
-        rows = Selection(rows, self.settings.reverses_rows)
+        rows = SelectedRows(rows, self.settings.reverses_rows)
         most = self.settings.max_valid_rows if split == "valid" else self.settings.max_test_rows
         if most is None or sum(1 for _ in rows) <= most:
             return rows

@@ -154,16 +154,18 @@ class TagBuilder(RowBuilder):
         word_bounds = {bound for word in split_words(text) for bound in word} if written else set()
 
         converted = _from_utf_16(text, written)
-        if converted and _misfits(text, converted, word_bounds) < _misfits(text, written, word_bounds):
+        if converted and _offset_errors(text, converted, word_bounds) < _offset_errors(
+            text, written, word_bounds
+        ):
             written = converted
             self._of_this_row[_UTF_16] = text[written[-1][0] : written[-1][1]]
 
         spans = set()
-        for start, end, label, own_text in written:
+        for start, end, label, written_text in written:
             span = _trimmed(text, Span(start, end, label))
             if span is None or not 0 <= start < end <= len(text):
                 return _OUTSIDE_TEXT
-            if not _is_same_text(own_text, text[start:end]):
+            if not _is_same_text(written_text, text[start:end]):
                 return _OTHER_TEXT
             if span[:2] != (start, end):
                 self._of_this_row.setdefault(_PADDED, text[start:end])
@@ -187,9 +189,9 @@ class TagBuilder(RowBuilder):
 
 def _trimmed(text: str, span: Span) -> Span | None:
     """Without white space at its ends. None if nothing else is in it."""
-    own = text[span.start : span.end]
-    start = span.start + len(own) - len(own.lstrip())
-    return Span(start, start + len(own.strip()), span.label) if own.strip() else None
+    inside = text[span.start : span.end]
+    start = span.start + len(inside) - len(inside.lstrip())
+    return Span(start, start + len(inside.strip()), span.label) if inside.strip() else None
 
 
 def _from_utf_16(text: str, spans: list[WrittenSpan]) -> list[WrittenSpan] | None:
@@ -200,17 +202,20 @@ def _from_utf_16(text: str, spans: list[WrittenSpan]) -> list[WrittenSpan] | Non
     position_of = {unit: position for position, unit in enumerate(units.tolist())}
     if not all(start in position_of and end in position_of for start, end, _, _ in spans):
         return None
-    return [(position_of[start], position_of[end], label, own) for start, end, label, own in spans]
+    return [
+        (position_of[start], position_of[end], label, written_text)
+        for start, end, label, written_text in spans
+    ]
 
 
-def _misfits(text: str, spans: list[WrittenSpan], word_bounds: set[int]) -> int:
+def _offset_errors(text: str, spans: list[WrittenSpan], word_bounds: set[int]) -> int:
     """How many signs there are that the offsets are off."""
     return sum(
         (start not in word_bounds)
         + (end not in word_bounds)
         + (text[start:end] != text[start:end].strip())
-        + 4 * (not _is_same_text(own_text, text[start:end]))
-        for start, end, _, own_text in spans
+        + 4 * (not _is_same_text(written_text, text[start:end]))
+        for start, end, _, written_text in spans
     )
 
 

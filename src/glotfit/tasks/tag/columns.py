@@ -120,7 +120,9 @@ def _infer_tokens(roles: Roles) -> None:
         # The words are the most varied, but for a lemma or a stem, which come after them.
         words = [column for column in lists if not _span_tag_count(column)] or lists
         variety = [len(set(_all_items(column))) for column in words]
-        found = [column for column, own in zip(words, variety, strict=True) if 2 * own >= max(variety)]
+        found = [
+            column for column, distinct in zip(words, variety, strict=True) if 2 * distinct >= max(variety)
+        ]
     if "text" not in roles.chosen and roles.settle("text", found[:1]):
         roles.table.roles["text"] = roles.indexes("text")  # no other list is a rival text
 
@@ -167,7 +169,9 @@ def _require_names(roles: Roles, column: Column) -> None:
 
 def _best_named(roles: Roles, columns: Sequence[Column]) -> list[Column]:
     for name in (*as_names(roles.earlier.get("label")), *_TAG_NAMES):
-        if not name.isdigit() and (found := [each for each in columns if name in (each.name, each.key)]):
+        if not name.isdigit() and (
+            found := [column for column in columns if name in (column.name, column.key)]
+        ):
             return found
     return []
 

@@ -21,8 +21,8 @@ from glotfit.data.sources.layout import Shape
 from glotfit.errors import DataError
 from glotfit.tasks.tag import columns
 from glotfit.tasks.tag.builder import TagBuilder
-from glotfit.tasks.tag.names import Names
-from glotfit.tasks.tag.spans import Types, has_plain_tags, spans_of
+from glotfit.tasks.tag.gazetteer import Gazetteer
+from glotfit.tasks.tag.spans import SpanTypes, has_plain_tags, spans_of
 from glotfit.terminal import excerpt
 
 # Names are compared within so many rows, which bounds the time and the memory of a check.
@@ -46,7 +46,7 @@ class TagReading(Reading):
     def row_builder(self, opened: Opened, labels: LabelSpace | None) -> RowBuilder:
         return TagBuilder(opened)
 
-    def label_space(self, train: Collection, kind: LabelKind | None) -> Types:
+    def label_space(self, train: Collection, kind: LabelKind | None) -> SpanTypes:
         name = train.files[0].name
         if not train.tally.label_names:
             raise DataError(
@@ -59,10 +59,10 @@ class TagReading(Reading):
                 f"{files[True]} has a plain tag for each word, and {files[False]} has spans.\n"
                 "Train on one kind, or name the column with --label."
             )
-        return Types("multilabel", tuple(sorted(train.tally.label_names)), plain=True in files)
+        return SpanTypes("multilabel", tuple(sorted(train.tally.label_names)), plain=True in files)
 
     def findings(self, data: Collection, labels: LabelSpace | None, spelling: Spelling) -> Iterator[Finding]:
-        if not isinstance(labels, Types):
+        if not isinstance(labels, SpanTypes):
             return
         if data.split != "train":
             yield from _unknown_types(data, labels)
@@ -76,7 +76,7 @@ class TagReading(Reading):
         """A document repeats its names, so its sentences stay together."""
         is_grouped = "group" in train.files[0].columns
         strata = train.row_labels(labels)
-        if isinstance(labels, Types) and labels.plain:
+        if isinstance(labels, SpanTypes) and labels.plain:
             strata = np.zeros_like(strata)  # nearly every row has its own set of them
         return holdout.held_rows(
             train.tally, strata, train.row_languages(spelling), seed, grouped=is_grouped, seeded_ties=True
@@ -86,11 +86,11 @@ class TagReading(Reading):
 READING = TagReading("tag")
 
 
-def _unknown_types(data: Collection, types: Types) -> Iterator[Finding]:
+def _unknown_types(data: Collection, types: SpanTypes) -> Iterator[Finding]:
     unknown = data.tally.label_names - set(types.names)
     if not unknown:
         return
-    has_unknown = np.array([not unknown.isdisjoint(own) for own in data.tally.label_sets])
+    has_unknown = np.array([not unknown.isdisjoint(label_set) for label_set in data.tally.label_sets])
     rows = np.flatnonzero(has_unknown[data.tally.numbers("labels")])
     message = (
         f"{counted(len(rows), 'row')} with the type {listed(sorted(unknown))}, which the model does not "
@@ -100,24 +100,24 @@ def _unknown_types(data: Collection, types: Types) -> Iterator[Finding]:
 
 
 def _inconsistent_names(data: Collection) -> Iterator[Finding]:
-    names = Names(islice(data.spool, _MOST_COMPARED_ROWS))
+    gazetteer = Gazetteer(islice(data.spool, _MOST_COMPARED_ROWS))
     retyped = Marks()
     untagged = Marks()
     for row in islice(data.spool, _MOST_COMPARED_ROWS):
         for span in spans_of(row):
             name = row.text[span.start : span.end]
-            if span.label != names.usual_type(name):
+            if span.label != gazetteer.usual_type(name):
                 retyped.add(row.file, row.line, name)
-        for name in names.untagged_in(row):
-            if names.types[name].total() > 1:
+        for name in gazetteer.untagged_in(row):
+            if gazetteer.types[name].total() > 1:
                 untagged.add(row.file, row.line, name)
 
     if retyped.count:
-        ambiguous = sum(len(counts) > 1 for counts in names.types.values())
-        recurring = sum(counts.total() > 1 for counts in names.types.values())
+        ambiguous = sum(len(counts) > 1 for counts in gazetteer.types.values())
+        recurring = sum(counts.total() > 1 for counts in gazetteer.types.values())
         level: Level = "warning" if ambiguous > _USUAL_AMBIGUITY * recurring else "note"
         quote = excerpt(retyped.example)
-        counts = names.types[retyped.example].most_common()
+        counts = gazetteer.types[retyped.example].most_common()
         ways = " and ".join(f"{excerpt(label)} ({count:,})" for label, count in counts)
         message = (
             f"{counted(ambiguous, 'name')} tagged in different ways, such as {quote}, which is {ways}. "

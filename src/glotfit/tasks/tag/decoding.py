@@ -11,7 +11,7 @@ from glotfit.tasks.tag.spans import (
     OUTSIDE,
     Scheme,
     Span,
-    Types,
+    SpanTypes,
     find_scheme,
     spans_to_tags,
     split_tag,
@@ -42,24 +42,24 @@ class Decoded(NamedTuple):
 class TagSet:
     """A network's outputs.
 
-    glotfit's `own` are BIO or plain, and were learned for every word and piece. Those of a model from
-    elsewhere may follow any scheme, and were learned for the first piece of each token alone.
+    `native` tags are those that glotfit trained: BIO or plain, and learned for every word and piece. A model
+    from elsewhere may follow any scheme, and learned its tags for the first piece of each token alone.
     """
 
     names: Sequence[str]
     plain: bool
-    own: bool = True
+    native: bool = True
 
     @cached_property
     def scheme(self) -> Scheme:
         if self.plain:
             return "plain"
-        return "bio" if self.own or find_scheme([self.names]) != "io" else "io"
+        return "bio" if self.native or find_scheme([self.names]) != "io" else "io"
 
     @cached_property
-    def types(self) -> Types:
+    def types(self) -> SpanTypes:
         labels = [span.label for name in self.names for span in tags_to_spans([name], self.scheme)]
-        return Types("multilabel", tuple(dict.fromkeys(labels)), plain=self.plain)
+        return SpanTypes("multilabel", tuple(dict.fromkeys(labels)), plain=self.plain)
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
@@ -68,7 +68,7 @@ class TagSet:
     @cached_property
     def continuations(self) -> np.ndarray:
         """[tags]: the tag of what belongs to the same token as a word with this tag."""
-        if self.plain or not self.own:
+        if self.plain or not self.native:
             return np.arange(len(self.names))
         inside = [name if name == OUTSIDE else f"I-{name[2:]}" for name in self.names]
         return np.array([self._numbers[name] for name in inside])
@@ -82,12 +82,12 @@ class TagSet:
         """[tags] for a first word, and [2, tags, tags] from a word to the next: a free one, and a joined."""
         within_token = self.continuations[:, None] == np.arange(len(self.names))
         may_begin = np.ones(len(self.names), bool)
-        if self.own and not self.plain:
+        if self.native and not self.plain:
             may_begin = np.array([split_tag(name)[0] != "I" for name in self.names])
         return may_begin, np.stack([may_begin | within_token, within_token])
 
 
-class Decoder:
+class CrfDecoder:
     """A linear-chain CRF in which an invalid step is impossible. A transformer has no other transitions."""
 
     def __init__(self, tag_set: TagSet, transitions: np.ndarray | None = None) -> None:
@@ -110,8 +110,8 @@ class Decoder:
         logits[-1] += self.last
         kinds = emissions.joined.astype(int).tolist()  # which of the two kinds of step leads to each word
 
-        path = self.best_path(logits, kinds)
-        marginals, log_total = self.marginals(logits, kinds)
+        path = self.viterbi(logits, kinds)
+        marginals, log_partition = self.marginals(logits, kinds)
         probabilities = marginals[np.arange(len(path)), path]
         ranges = self._word_ranges(words, path, emissions.joined)
         spans = [
@@ -120,40 +120,40 @@ class Decoder:
         scores = [min(1.0, float(probabilities[first:end].mean())) for first, end, _ in ranges]
 
         loss = np.nan
-        if truth is not None and self.tag_set.own:
-            loss = log_total - self._score(logits, kinds, self.tag_set.encode(words, truth))
+        if truth is not None and self.tag_set.native:
+            loss = log_partition - self._path_score(logits, kinds, self.tag_set.encode(words, truth))
         return Decoded(spans, scores, float(loss) if np.isfinite(loss) else np.nan)
 
-    def best_path(self, logits: np.ndarray, kinds: list[int]) -> list[int]:
-        """Viterbi's algorithm."""
+    def viterbi(self, logits: np.ndarray, kinds: list[int]) -> list[int]:
+        """The likeliest valid sequence of tags."""
         best = logits[0]
-        origins = []
+        backpointers = []
         for word in range(1, len(logits)):
             candidates = best[:, None] + self.steps[kinds[word]]  # [from, to]
-            origins.append(candidates.argmax(0))
+            backpointers.append(candidates.argmax(0))
             best = candidates.max(0) + logits[word]
         path = [int(best.argmax())]
-        for origin in reversed(origins):
-            path.append(int(origin[path[-1]]))
+        for pointers in reversed(backpointers):
+            path.append(int(pointers[path[-1]]))
         return path[::-1]
 
     def marginals(self, logits: np.ndarray, kinds: list[int]) -> tuple[np.ndarray, float]:
-        """[words, tags] probabilities by the forward-backward algorithm, and the log of all paths' weight."""
+        """[words, tags] probabilities by the forward-backward algorithm, and the log partition function."""
         weights = np.exp(logits)
         forward = np.empty_like(weights)
-        totals = np.empty(len(weights))  # each word's row is scaled to a sum of 1
-        for word, own in enumerate(weights):
-            reached = own * (forward[word - 1] @ self._step_weights[kinds[word]]) if word else own
-            totals[word] = reached.sum()
-            forward[word] = reached / totals[word]
+        scales = np.empty(len(weights))  # each word's row is scaled to a sum of 1
+        for word, emission in enumerate(weights):
+            alpha = emission * (forward[word - 1] @ self._step_weights[kinds[word]]) if word else emission
+            scales[word] = alpha.sum()
+            forward[word] = alpha / scales[word]
         backward = np.ones_like(weights)
         for word in range(len(weights) - 1, 0, -1):
             backward[word - 1] = (
-                self._step_weights[kinds[word]] @ (weights[word] * backward[word]) / totals[word]
+                self._step_weights[kinds[word]] @ (weights[word] * backward[word]) / scales[word]
             )
-        return forward * backward, float(np.log(totals).sum())
+        return forward * backward, float(np.log(scales).sum())
 
-    def _score(self, logits: np.ndarray, kinds: list[int], path: np.ndarray) -> float:
+    def _path_score(self, logits: np.ndarray, kinds: list[int], path: np.ndarray) -> float:
         if (path == UNKNOWN_TAG).any():
             return np.nan
         return float(

@@ -73,7 +73,7 @@ class LstmBackend(Backend):
 
     @abstractmethod
     def transitions(self) -> np.ndarray:
-        """Those of the CRF, as `Decoder` takes them."""
+        """Those of the CRF, as `CrfDecoder` takes them."""
 
 
 class FeatureReader:

@@ -22,7 +22,7 @@ class TaggerInfo(ModelInfo):
     head: Literal["stock", "lstm"]
     tags: list[str]  # the network's outputs
     plain_tags: bool
-    own_tags: bool = True  # see `TagSet`
+    own_tags: bool = True  # see `TagSet.native`
     max_length: int
     shape: dict[str, Any] = Field(default_factory=dict)  # of an LSTM: the fields of `LstmShape`
     char_models: list[CharModelInfo] = Field(default_factory=list)

@@ -75,7 +75,7 @@ class LstmTaggerNetwork(LstmNetwork):
             return embedded
         vectors = (vectors - self.vector_mean) * self.vector_scale
         if self.training:
-            # A vector is easily learned by heart, so it gets dropout twice, and then as a whole.
+            # The vectors overfit easily, so their units get dropout twice, and whole vectors once.
             vectors = self.dropout(self.dropout(vectors)) * self.dropout(vectors.new_ones(len(vectors), 1))
         return embedded + self.projection(vectors)
 
@@ -95,24 +95,24 @@ def crf_losses(logits: Tensor, tags: Tensor, mask: Tensor, transitions: Tensor) 
     # Products with one-hot tags, as the gradient of indexing is summed in no fixed order.
     chosen = F.one_hot(tags, len(steps)) * mask[:, :, None].to(logits.dtype)  # [rows, length, tags]
     is_last = mask & ~F.pad(mask[:, 1:], (0, 1))
-    score = (logits * chosen).sum((1, 2)) + ((chosen[:, :-1] @ steps) * chosen[:, 1:]).sum((1, 2))
-    score = score + chosen[:, 0] @ first + (chosen * is_last[:, :, None]).sum(1) @ last
+    gold_score = (logits * chosen).sum((1, 2)) + ((chosen[:, :-1] @ steps) * chosen[:, 1:]).sum((1, 2))
+    gold_score = gold_score + chosen[:, 0] @ first + (chosen * is_last[:, :, None]).sum(1) @ last
 
     # The forward algorithm, on weights that are scaled to a sum of 1 at each word.
     peaks = logits.detach().amax(2)
     weights = (logits - peaks[:, :, None]).exp().unbind(1)
     step_weights = steps.exp()
-    reached = weights[0] * first.exp()
-    totals = []
+    alpha = weights[0] * first.exp()
+    scales = []
     scaled: list[Tensor] = []
-    for word, own in enumerate(weights):
+    for word, emission in enumerate(weights):
         if word:
-            reached = (scaled[-1] @ step_weights) * own
-        totals.append(reached.sum(1, keepdim=True))
-        scaled.append(reached / totals[-1])
-    log_total = ((torch.cat(totals, 1).log() + peaks) * mask).sum(1)
+            alpha = (scaled[-1] @ step_weights) * emission
+        scales.append(alpha.sum(1, keepdim=True))
+        scaled.append(alpha / scales[-1])
+    log_partition = ((torch.cat(scales, 1).log() + peaks) * mask).sum(1)
     at_end = (torch.stack(scaled, 1) * is_last[:, :, None]).sum(1)  # [rows, tags]
-    return log_total + (at_end @ last.exp()).log() - score
+    return log_partition + (at_end @ last.exp()).log() - gold_score
 
 
 class TorchLstm(TorchBackend, LstmBackend):

@@ -26,25 +26,25 @@ class Pieces:
 
     def targets(self, word_tags: np.ndarray, continuations: np.ndarray) -> np.ndarray:
         """[pieces]: a word's first piece has its tag, and the others continue it."""
-        own_tags = word_tags[self.words]
-        is_tagged = (self.words >= 0) & (own_tags != UNKNOWN_TAG)
-        targets = np.where(is_tagged, continuations[own_tags.clip(0)], UNKNOWN_TAG)
-        leaders = ~self.shares_piece
-        targets[self.firsts[leaders]] = word_tags[leaders]
+        piece_tags = word_tags[self.words]
+        is_tagged = (self.words >= 0) & (piece_tags != UNKNOWN_TAG)
+        targets = np.where(is_tagged, continuations[piece_tags.clip(0)], UNKNOWN_TAG)
+        has_piece = ~self.shares_piece
+        targets[self.firsts[has_piece]] = word_tags[has_piece]
         return targets
 
 
 class Window(NamedTuple):
-    """It reads the pieces from `start` to `end`, and answers for those from `own_start` to `own_end`."""
+    """It reads the pieces from `start` to `end`, and answers for those from `core_start` to `core_end`."""
 
     start: int
     end: int
-    own_start: int
-    own_end: int
+    core_start: int
+    core_end: int
 
 
 def windows(pieces: int, size: int) -> list[Window]:
-    """Each piece is the own of one window, which has an eighth of its size or more on each side of it."""
+    """Each piece is in the core of one window, with context of an eighth of `size` or more on each side."""
     if pieces <= size:
         return [Window(0, pieces, 0, pieces)]
     count = 1 + int(np.ceil((pieces - size) / max(1, size * 3 // 4)))
@@ -61,7 +61,7 @@ class PieceReader:
         self.tag_set = tag_set
         self.tokenizer = tokenizer
         # SentencePiece gives it the offsets of the next character. Models from elsewhere learned tags there.
-        self._lone_space = tokenizer.token_to_id("▁") if tag_set.own else None
+        self._lone_space = tokenizer.token_to_id("▁") if tag_set.native else None
         framed = self._encode(["a"], special=True)[0]
         inner = [position for position, sequence in enumerate(framed.sequence_ids) if sequence is not None]
         self.opening: list[int] = framed.ids[: inner[0]]
@@ -76,8 +76,8 @@ class PieceReader:
         planned = [windows(len(pieces.ids), self.window_size) for pieces in by_text]
         sequences = [
             self.framed(pieces, window)
-            for pieces, own in zip(by_text, planned, strict=True)
-            for window in own
+            for pieces, text_windows in zip(by_text, planned, strict=True)
+            for window in text_windows
         ]
 
         def run(batch: list[list[int]]) -> Any:
@@ -86,12 +86,12 @@ class PieceReader:
         outputs = iter(executor.map(run, sequences, list(map(len, sequences))))
 
         emissions = []
-        for words, pieces, own_windows in zip(texts, by_text, planned, strict=True):
-            parts = [next(outputs)[self.own_part(window)] for window in own_windows]
+        for words, pieces, text_windows in zip(texts, by_text, planned, strict=True):
+            parts = [next(outputs)[self.core(window)] for window in text_windows]
             logits = np.concatenate(parts)[pieces.firsts]  # [words, tags]
             joined = words.joined | pieces.shares_piece
             # Logits say nothing of a word that they were not learned for.
-            logits[pieces.shares_piece if self.tag_set.own else joined] = 0
+            logits[pieces.shares_piece if self.tag_set.native else joined] = 0
             emissions.append(Emissions(logits, joined))
         return emissions
 
@@ -99,10 +99,10 @@ class PieceReader:
         """The window's ids between the special tokens."""
         return self.opening + pieces.ids[window.start : window.end] + self.closing
 
-    def own_part(self, window: Window) -> slice:
+    def core(self, window: Window) -> slice:
         """Where the pieces that a window answers for are among its framed ids."""
         shift = len(self.opening) - window.start
-        return slice(window.own_start + shift, window.own_end + shift)
+        return slice(window.core_start + shift, window.core_end + shift)
 
     def pieces(self, texts: list[Words]) -> list[Pieces]:
         """The tokenizer reads each text as it was written, and its offsets lead back to the words."""
@@ -116,6 +116,7 @@ class PieceReader:
         return list(self.tokenizer.encode_batch(texts, add_special_tokens=special))
 
     def _pieces(self, words: Words, encoding: Any) -> Pieces:
+        """Split each piece that reaches across a word's start, and then match the pieces to the words."""
         cuts = self._cuts(words)
         ids: list[int] = []
         ends = []
@@ -124,14 +125,15 @@ class PieceReader:
             start = end - len(words.text[start:end].lstrip())
             inner = [position for position in range(start + 1, end) if position in cuts]
             for first, last in zip([start, *inner], [*inner, end], strict=True):
-                own_ids = [piece]
+                part_ids = [piece]
                 if inner:
                     has_space = words.text[first - 1 : first].isspace() and not any(is_blank[-1:])
-                    own_ids = self._ids_of_part(words.text[first:last], has_space)
-                ids += own_ids
-                ends += [last] * len(own_ids)
-                is_blank += [first == last or own == self._lone_space for own in own_ids]
+                    part_ids = self._ids_of_part(words.text[first:last], has_space)
+                ids += part_ids
+                ends += [last] * len(part_ids)
+                is_blank += [first == last or part_id == self._lone_space for part_id in part_ids]
 
+        # A word gets its logits from the first piece that ends after its start, and is not white space.
         filled = np.flatnonzero(np.logical_not(is_blank))
         if not len(filled):  # the normalizer has left nothing of the text
             return Pieces(self._encode(["?"])[0].ids[:1], np.array([0]), np.zeros(len(words), np.int64))
@@ -144,7 +146,7 @@ class PieceReader:
     def _cuts(self, words: Words) -> set[int]:
         """Where a span may begin, so that no piece may reach across."""
         cuts = {start for start, _ in words.tokens or ()}
-        if self.tag_set.own:
+        if self.tag_set.native:
             # Cut into letters, a script such as Thai would lose all that the model knows of its words.
             starts = words.starts.tolist()
             cuts.update(start for word, start in enumerate(starts) if not words.is_inner_syllable(word))

@@ -13,11 +13,11 @@ from glotfit.data.output.conll import TAGS, TOKENS
 from glotfit.events import Notify
 from glotfit.models.backends import Backend, Executor
 from glotfit.predictor import Evaluation, TagPredictor, row_blocks
-from glotfit.tasks.tag.decoding import Decoded, Decoder, Emissions, TagSet
+from glotfit.tasks.tag.decoding import CrfDecoder, Decoded, Emissions, TagSet
 from glotfit.tasks.tag.features import FeatureReader, LstmBackend
 from glotfit.tasks.tag.pieces import PieceReader
 from glotfit.tasks.tag.scores import SpanCounts
-from glotfit.tasks.tag.spans import Span, Types, spans_of, spans_to_tags, tokens_or_words, words_of
+from glotfit.tasks.tag.spans import Span, SpanTypes, spans_of, spans_to_tags, tokens_or_words, words_of
 from glotfit.tasks.tag.words import Words, split_words
 
 # A row may be a whole document, and has logits for each of its words.
@@ -27,7 +27,7 @@ _BLOCK_ROWS = 1024
 class Tagger(TagPredictor):
     """Its reader turns words into the backend's inputs, and a CRF turns the logits into spans."""
 
-    labels: Types
+    labels: SpanTypes
 
     def __init__(
         self, backend: Backend, reader: PieceReader | FeatureReader, tag_set: TagSet, max_length: int
@@ -47,7 +47,7 @@ class Tagger(TagPredictor):
         return self.torch_backend.save(folder) | {
             "tags": list(self.tag_set.names),
             "plain_tags": self.tag_set.plain,
-            "own_tags": self.tag_set.own,
+            "own_tags": self.tag_set.native,
             "max_length": self.max_length,
             "long_texts": "windows",
         }
@@ -56,7 +56,7 @@ class Tagger(TagPredictor):
         self, rows: Iterable[Row], executor: Executor, with_loss: bool = False
     ) -> Iterator[tuple[Row, Words, Decoded]]:
         transitions = self.backend.transitions() if isinstance(self.backend, LstmBackend) else None
-        decoder = Decoder(self.tag_set, transitions)
+        decoder = CrfDecoder(self.tag_set, transitions)
         for block in row_blocks(rows, _BLOCK_ROWS):
             texts = [words_of(row) for row in block]
             emissions = iter(self.emissions([words for words in texts if len(words)], executor))
@@ -122,8 +122,8 @@ class Tagger(TagPredictor):
     def _warnings(self, scores: dict[str, Any]) -> list[str]:
         if not scores["overall"]["spans"]:
             return ["These rows have no spans, so every score is 0."]
-        absent = [label for label, own in scores["by_type"].items() if not own["spans"]]
-        if absent and not self.tag_set.own:
+        absent = [label for label, type_scores in scores["by_type"].items() if not type_scores["spans"]]
+        if absent and not self.tag_set.native:
             return [
                 f"The model finds {listed(absent)}, which the data lacks. Those spans lower the precision."
             ]

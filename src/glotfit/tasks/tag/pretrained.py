@@ -15,11 +15,11 @@ from glotfit.tasks.pretrained import Pretrained
 from glotfit.tasks.tag.info import TaggerInfo
 from glotfit.tasks.tag.spans import find_scheme
 from glotfit.tasks.tag.spec import DEFAULT_LENGTHS, TAG
-from glotfit.tasks.tag.transformer import TorchTransformer, has_tagging_head, own_tag_names
+from glotfit.tasks.tag.transformer import TorchTransformer, config_tag_names, has_tagging_head
 
 
 class PretrainedTagger(Pretrained):
-    def misfit(self, config: Any) -> str | None:
+    def why_unsupported(self, config: Any) -> str | None:
         if not has_tagging_head(config):
             return "it has no trained head for tagging words, so its answers would be random"
         return None
@@ -28,7 +28,7 @@ class PretrainedTagger(Pretrained):
         return has_tagging_head(config)
 
     def open(self, folder: Path, options: ModelOptions, plain: bool) -> Predictor:
-        tags = _tag_names(own_tag_names(load_config(folder)), options.label_names)
+        tags = _tag_names(config_tag_names(load_config(folder)), options.label_names)
         values = {
             "format_version": MODEL_FORMAT,
             "task": TAG.name,
@@ -46,11 +46,11 @@ class PretrainedTagger(Pretrained):
 PRETRAINED = PretrainedTagger()
 
 
-def _tag_names(own: list[str], given: list[str]) -> list[str]:
-    names = [name.strip() for name in ",".join(given).split(",")] if given else own
-    if len(names) != len(own) or not all(names):
+def _tag_names(stated: list[str], given: list[str]) -> list[str]:
+    names = [name.strip() for name in ",".join(given).split(",")] if given else stated
+    if len(names) != len(stated) or not all(names):
         raise SettingsError(
-            f"--label-names needs a name for each of the model's {len(own)} outputs: {listed(own)}."
+            f"--label-names needs a name for each of the model's {len(stated)} outputs: {listed(stated)}."
         )
     if all(re.fullmatch(r"LABEL_\d+", name) for name in names):
         raise ModelError(

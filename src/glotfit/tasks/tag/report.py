@@ -57,10 +57,9 @@ class TagReporter(Reporter):
         baselines = scores.get("baseline_by_type", {})
         rows = []
         for label in _commonest_types(scores):
-            own = scores["by_type"][label]
-            rows.append(
-                [label, *score_cells(list(SPAN_SCORES), own | {"rows": own["spans"]}, baselines.get(label))]
-            )
+            values = scores["by_type"][label]
+            cells = score_cells(SPAN_SCORES, values | {"rows": values["spans"]}, baselines.get(label))
+            rows.append([label, *cells])
         left_out = len(scores["by_type"]) - len(rows)
         caption = f"metrics.json has {counted(left_out, 'rarer type')} too." if left_out else ""
         yield Table(["type", "spans", *(score.name for score in SPAN_SCORES)], rows, caption=caption)
@@ -69,18 +68,18 @@ class TagReporter(Reporter):
         by_kind = _mistakes_by_kind(records)
         total = sum(map(len, by_kind.values()))
         if total:
-            kinds = ", ".join(f"{len(own):,} {kind}" for kind, own in by_kind.items() if own)
+            kinds = ", ".join(f"{len(found):,} {kind}" for kind, found in by_kind.items() if found)
             yield Remark("plain", f"It made {counted(total, 'mistake')}: {kinds}.")
 
     def sections(self, results: Results, split: str, records: list[Record]) -> Iterator[Section]:
         yield self._by_type(results.metrics[split], records)
         by_kind = _mistakes_by_kind(records)
         has_texts = "text" in records[0]
-        table = Table(["Kind", "Spans"], [[kind, f"{len(own):,}"] for kind, own in by_kind.items()])
+        table = Table(["Kind", "Spans"], [[kind, f"{len(found):,}"] for kind, found in by_kind.items()])
         yield Section("Mistakes", "" if has_texts else NO_TEXTS, tables=[table])
-        for kind, own in by_kind.items():
-            if own and has_texts:
-                surest = sorted(own, key=lambda pair: -(_score(*pair) or 0))[: EXAMPLES // 2]
+        for kind, found in by_kind.items():
+            if found and has_texts:
+                surest = sorted(found, key=lambda pair: -(_score(*pair) or 0))[: EXAMPLES // 2]
                 yield Section(
                     kind.capitalize(), _MEANINGS[kind], examples=[_example(*pair) for pair in surest]
                 )

@@ -24,7 +24,10 @@ def _scores(counts: np.ndarray) -> Scores:
 
 
 class SpanCounts:
-    """For each row, how many spans were right, found and true. A right one has the true bounds and type."""
+    """For each row, how many spans were right (true positives), found (predicted) and true (gold).
+
+    A right one has the true bounds and type.
+    """
 
     def __init__(self, truth: Sequence[Sequence[Span]], found: Sequence[Sequence[Span]]) -> None:
         self.by_row = np.zeros((len(truth), 3), np.int64)

@@ -109,7 +109,7 @@ def tag_names(types: Iterable[str], plain: bool) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Types(LabelSpace):
+class SpanTypes(LabelSpace):
     """The types of span, such as PER and LOC. With `plain` tags, every token is a span."""
 
     plain: bool = False

@@ -30,7 +30,7 @@ from glotfit.tasks.tag.info import TaggerInfo
 from glotfit.tasks.tag.lstm import LstmTaggerNetwork, TorchLstm
 from glotfit.tasks.tag.pieces import PieceReader
 from glotfit.tasks.tag.settings import TagSettings
-from glotfit.tasks.tag.spans import Types, spans_of, tag_names, words_of
+from glotfit.tasks.tag.spans import SpanTypes, spans_of, tag_names, words_of
 from glotfit.tasks.tag.spec import DEFAULT_LENGTHS, TAG
 from glotfit.tasks.tag.transformer import TorchTransformer
 from glotfit.tasks.tag.words import Words
@@ -57,7 +57,7 @@ class _EarlierLstm(NamedTuple):
 def start(settings: TagSettings, corpus: Corpus, notify: Notify) -> Start:
     """A new LSTM, or a pretrained model or an earlier run under a new output layer."""
     types = corpus.labels
-    assert isinstance(types, Types)  # the task's `Reading` gives them
+    assert isinstance(types, SpanTypes)  # the task's `Reading` gives them
     tag_set = TagSet(tag_names(types.names, types.plain), types.plain)
     name = settings.model or DEFAULT_ENCODER
     batch_size = 16 if len(corpus.train) < _FEW_ROWS else 32
@@ -175,7 +175,7 @@ def _keep_body(network: LstmTaggerNetwork, earlier: _EarlierLstm, tag_set: TagSe
 def _start_output(
     layer: nn.Linear, tag_set: TagSet, sample: list[Row], old_rows: dict[str, Tensor], notify: Notify
 ) -> None:
-    """Start at the tags' shares, so that no steps are spent on those. Old tags stay as they were trained."""
+    """Start the bias at the tags' log priors, to spare the first steps. Old tags keep their trained rows."""
     if layer.bias is None:
         return
     tags = np.concatenate([tag_set.encode(words_of(row), spans_of(row)) for row in sample])

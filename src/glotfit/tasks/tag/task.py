@@ -24,9 +24,9 @@ from glotfit.progress import phase, track
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.tag.decoding import UNKNOWN_TAG, TagSet
 from glotfit.tasks.tag.features import FeatureReader
+from glotfit.tasks.tag.gazetteer import GazetteerBaseline
 from glotfit.tasks.tag.info import TaggerInfo
 from glotfit.tasks.tag.lstm import TorchLstm, WordBatch
-from glotfit.tasks.tag.names import Memory
 from glotfit.tasks.tag.pieces import PieceReader, windows
 from glotfit.tasks.tag.predictor import Tagger
 from glotfit.tasks.tag.scores import SpanCounts
@@ -73,12 +73,14 @@ class Tag(Task):
 
     def with_baselines(self, evaluations: dict[str, Evaluation], refitted: bool) -> dict[str, Evaluation]:
         with phase("Scoring the baseline"):
-            memory = Memory(self.train, self.predictor.tag_set.plain)
-            return {split: self._with_baseline(own, memory) for split, own in evaluations.items()}
+            gazetteer = GazetteerBaseline(self.train, self.predictor.tag_set.plain)
+            return {
+                split: self._with_baseline(evaluation, gazetteer) for split, evaluation in evaluations.items()
+            }
 
-    def _with_baseline(self, evaluation: Evaluation, memory: Memory) -> Evaluation:
+    def _with_baseline(self, evaluation: Evaluation, gazetteer: GazetteerBaseline) -> Evaluation:
         rows = evaluation.rows
-        counts = SpanCounts([spans_of(row) for row in rows], [memory.spans(row) for row in rows])
+        counts = SpanCounts([spans_of(row) for row in rows], [gazetteer.spans(row) for row in rows])
         baseline = counts.scores([row.key for row in rows])
         if self.by:
             values = [row.by for row in rows]
@@ -144,10 +146,10 @@ class WindowExamples(Examples):
                 for window in windows(len(pieces.ids), self.reader.window_size):
                     sequences.append(self.reader.framed(pieces, window))
                     targets.append(np.full(len(sequences[-1]), UNKNOWN_TAG))
-                    targets[-1][self.reader.own_part(window)] = piece_tags[window.own_start : window.own_end]
+                    targets[-1][self.reader.core(window)] = piece_tags[window.core_start : window.core_end]
             ids, _ = window_arrays("ids", [iter([sequence]) for sequence in sequences])
-            counts = np.array([(own != UNKNOWN_TAG).sum() for own in targets], np.int32)
-            yield {**ids, **ragged("targets", [own.tolist() for own in targets]), "target_counts": counts}
+            counts = np.array([(tags != UNKNOWN_TAG).sum() for tags in targets], np.int32)
+            yield {**ids, **ragged("targets", [tags.tolist() for tags in targets]), "target_counts": counts}
 
     def losses(self, network: nn.Module, examples: np.ndarray, layout: BatchLayout) -> Tensor:
         logits = network(self.texts.batch(examples, layout)).float()  # [examples, length, tags]
@@ -197,7 +199,9 @@ class WordExamples(Examples):
             }
 
     def losses(self, network: nn.Module, examples: np.ndarray, layout: BatchLayout) -> Tensor:
-        tags, features, vectors = (own.take(examples) for own in (self.tags, self.features, self.vectors))
+        tags, features, vectors = (
+            column.take(examples) for column in (self.tags, self.features, self.vectors)
+        )
         return network(WordBatch.of(tags, features, vectors, layout))
 
     def head(self) -> list[nn.Parameter]:

@@ -36,7 +36,7 @@ def has_tagging_head(config: Any) -> bool:
     return any(name.endswith("ForTokenClassification") for name in config.architectures or ())
 
 
-def own_tag_names(config: Any) -> list[str]:
+def config_tag_names(config: Any) -> list[str]:
     """In the order of the outputs."""
     return [str(name) for _, name in sorted(config.id2label.items())]
 
@@ -90,7 +90,7 @@ class TorchTransformer(TorchBackend):
         old_rows = {}
         if has_tagging_head(config) and old.bias is not None:
             rows = torch.cat([old.weight, old.bias[:, None]], 1).detach()  # [tags, width + 1]
-            old_rows = dict(zip(own_tag_names(config), rows, strict=True))
+            old_rows = dict(zip(config_tag_names(config), rows, strict=True))
 
         output = nn.Linear(old.in_features, len(tag_set.names), bias=old.bias is not None)
         nn.init.normal_(output.weight, std=0.02)

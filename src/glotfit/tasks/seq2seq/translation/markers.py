@@ -69,11 +69,11 @@ def marked_pair(source: str, target: str) -> tuple[str, str]:
         branches = [branch_text(span.whole, *span.placeholders[0].branches[-1]) for span in trimmed]
         if all(map(str.strip, branches)):
             return marked_pair(*branches)
-    for own, other in (trimmed, spans):
-        order = counterparts(own.placeholders, other.placeholders)
-        if order is not None and own.text and other.text:
-            numbers = {placeholder: number for number, placeholder in enumerate(own.placeholders, 1)}
-            return marked(own), marked(other, [numbers[placeholder] for placeholder in order])
+    for source_span, target_span in (trimmed, spans):
+        order = counterparts(source_span.placeholders, target_span.placeholders)
+        if order is not None and source_span.text and target_span.text:
+            numbers = {placeholder: number for number, placeholder in enumerate(source_span.placeholders, 1)}
+            return marked(source_span), marked(target_span, [numbers[placeholder] for placeholder in order])
     return source, target
 
 
@@ -120,7 +120,8 @@ def restored(span: Span, output: str, reserved: str) -> str | None:
         texts[position : position + 2] = _spaced(span, placeholder, *texts[position : position + 2])
     # A word that touches a URL or a $name would become part of it.
     for attempt in (texts, _set_apart(order, texts)):
-        result = attempt[0] + "".join(each.text + text for each, text in zip(order, attempt[1:], strict=True))
+        rest = (placeholder.text + text for placeholder, text in zip(order, attempt[1:], strict=True))
+        result = attempt[0] + "".join(rest)
         if not order or _counted_placeholders(span.text) <= _counted_placeholders(result):
             return result
     return None
@@ -152,10 +153,10 @@ def keeps_placeholders(source: Span, output: str) -> bool:
 
 def _is_sound(span: Span, order: Sequence[Placeholder], texts: Sequence[str], reserved: str) -> bool:
     """`order` has each of the span's placeholders once, and `texts` lie before, between and after them."""
-    words, own_words = "".join(texts), span.words
-    if any(words.count(character) > own_words.count(character) for character in reserved):
+    words, source_words = "".join(texts), span.words
+    if any(words.count(character) > source_words.count(character) for character in reserved):
         return False
-    if own_words.strip() and not words.strip():
+    if source_words.strip() and not words.strip():
         return False
     pairs = set(tag_pairs(span.placeholders))
     if set(tag_pairs(order)) != pairs:
@@ -164,8 +165,8 @@ def _is_sound(span: Span, order: Sequence[Placeholder], texts: Sequence[str], re
         if (before, after) in pairs and not text.strip() and span.whole[before.end : after.start].strip():
             return False  # a link or an emphasis has lost its words
     paired = {tag for pair in pairs for tag in pair}
-    lone_tags = [each.start for each in order if each.kind is not Kind.VALUE and each not in paired]
-    positional = [each.start for each in order if each.is_positional]
+    lone_tags = [tag.start for tag in order if tag.kind is not Kind.VALUE and tag not in paired]
+    positional = [placeholder.start for placeholder in order if placeholder.is_positional]
     return lone_tags == sorted(lone_tags) and positional == sorted(positional)
 
 

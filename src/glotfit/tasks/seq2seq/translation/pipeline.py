@@ -10,6 +10,7 @@ Each step takes what the one before could not translate soundly:
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from glotfit.data import Row
 from glotfit.data.documents.rules import Rules
@@ -73,6 +74,8 @@ class _Sentence:
 
 @dataclass(frozen=True)
 class Pipeline:
+    """The steps above, under one model's rules and one command's options."""
+
     would_be_cut: Callable[[list[Row]], list[bool]]
     splits: bool  # every text into sentences, and not only one that would be cut
     marks: bool  # whether the model learned with markers
@@ -82,23 +85,23 @@ class Pipeline:
     def translate(self, rows: Sequence[Row], generate: Generate, depth: int = 0) -> list[Output]:
         """One output for each row. A row whose `extra` is `Rules` is a message of a file."""
         texts = [_Text(row, row.extra if isinstance(row.extra, Rules) else None) for row in rows]
-        self._as_written([text for text in texts if self._is_read_as_written(text)], generate)
+        self._translate_as_written([text for text in texts if self._is_read_as_written(text)], generate)
         open_texts = [text for text in texts if text.translation is None]
         if depth < _DEEPEST_CHOICE:
-            self._branches(open_texts, generate, depth)
+            self._translate_branches(open_texts, generate, depth)
 
         wholes = [self._whole(text) for text in open_texts]
-        sentences = self._fitting([self._sentences(whole) for whole in wholes])
-        self._with_markers([sentence for own in sentences for sentence in own], generate)
-        for whole, own in zip(wholes, sentences, strict=True):
-            whole.owner.translation = _joined(whole, own)
+        by_text = self._divide_to_fit([self._sentences(whole) for whole in wholes])
+        self._translate_with_markers([sentence for sentences in by_text for sentence in sentences], generate)
+        for whole, sentences in zip(wholes, by_text, strict=True):
+            whole.owner.translation = _joined(whole, sentences)
         return [text.result() for text in texts]
 
     def parts(self, rows: Sequence[Row]) -> list[list[Row]]:
         """For each row, about what the model will read of it."""
         wholes = [self._whole(_Text(row, None)) for row in rows]
-        sentences = self._fitting([self._sentences(whole) for whole in wholes])
-        return [[sentence.row for sentence in own] for own in sentences]
+        by_text = self._divide_to_fit([self._sentences(whole) for whole in wholes])
+        return [[sentence.row for sentence in sentences] for sentences in by_text]
 
     def _placeholders(self, text: _Text) -> list[Placeholder]:
         return find_placeholders(text.row.text) if self.verifies or text.rules else []
@@ -110,23 +113,25 @@ class Pipeline:
 
     def _is_read_as_written(self, text: _Text) -> bool:
         placeholders = self._placeholders(text)
-        if text.rules or (placeholders and self.marks) or any(each.branches for each in placeholders):
+        has_choice = any(placeholder.branches for placeholder in placeholders)
+        if text.rules or has_choice or (placeholders and self.marks):
             return False
         if not self.splits:
             return True
         return "\n" not in text.row.text.strip() and len(self._sentences(self._whole(text))) < 2
 
-    def _as_written(self, texts: list[_Text], generate: Generate) -> None:
+    def _translate_as_written(self, texts: list[_Text], generate: Generate) -> None:
+        """Step 1. A text that does not fit, or whose output is not sound, stays open."""
         is_cut = self.would_be_cut([text.row for text in texts])
         fitting = [text for text, cut in zip(texts, is_cut, strict=True) if not cut]
         for text, output in zip(fitting, generate([text.row for text in fitting]), strict=True):
-            if self.splits and self._ran_out(text.row.text, output):
+            if self.splits and self._hit_length_limit(text.row.text, output):
                 continue
             if markers.keeps_placeholders(self._whole(text).span, output.text):
                 text.outputs.append(output)
                 text.translation = output.text
 
-    def _branches(self, texts: list[_Text], generate: Generate, depth: int) -> None:
+    def _translate_branches(self, texts: list[_Text], generate: Generate, depth: int) -> None:
         """Translate the messages inside ICU choices. Each choice is then a placeholder like any other."""
         places = [
             (text, start, end)
@@ -153,10 +158,10 @@ class Pipeline:
         blocks = [whole.part(block) for block in spans.to_translate(spans.blocks(whole.span, rules.wrapped))]
         return [sentence for block in blocks for sentence in _split(block)] if self.splits else blocks
 
-    def _fitting(self, texts: list[list[_Sentence]]) -> list[list[_Sentence]]:
+    def _divide_to_fit(self, texts: list[list[_Sentence]]) -> list[list[_Sentence]]:
         """The sentences of each text, with those that would be cut divided until they fit."""
         divided: dict[_Sentence, list[_Sentence]] = {}
-        unchecked = [sentence for own in texts for sentence in own]
+        unchecked = [sentence for sentences in texts for sentence in sentences]
         while unchecked:
             is_cut = self.would_be_cut([sentence.row for sentence in unchecked])
             too_long = [sentence for sentence, cut in zip(unchecked, is_cut, strict=True) if cut]
@@ -170,43 +175,48 @@ class Pipeline:
             for sentence in sentences:
                 yield from leaves(divided[sentence]) if sentence in divided else [sentence]
 
-        return [list(leaves(own)) for own in texts]
+        return [list(leaves(sentences)) for sentences in texts]
 
-    def _with_markers(self, sentences: list[_Sentence], generate: Generate) -> None:
+    def _translate_with_markers(self, sentences: list[_Sentence], generate: Generate) -> None:
+        """Step 2. A sentence whose output reaches the length limit is tried again in parts."""
         divided: dict[_Sentence, list[_Sentence]] = {}
-        for sentence, output in zip(sentences, generate([each.row for each in sentences]), strict=True):
-            if self._ran_out(sentence.span.text, output) and (parts := _divided(sentence)):
+        outputs = generate([sentence.row for sentence in sentences])
+        for sentence, output in zip(sentences, outputs, strict=True):
+            if self._hit_length_limit(sentence.span.text, output) and (parts := _divided(sentence)):
                 divided[sentence] = parts
             else:
                 sentence.take(output)
-        _in_pieces([each for each in sentences if each.translation is None and each not in divided], generate)
+        failed = [sentence for sentence in sentences if sentence.translation is None]
+        _translate_in_pieces([sentence for sentence in failed if sentence not in divided], generate)
 
         if divided:
-            self._with_markers([part for parts in divided.values() for part in parts], generate)
+            self._translate_with_markers([part for parts in divided.values() for part in parts], generate)
         for sentence, parts in divided.items():
             sentence.translation = _joined(sentence, parts)
 
-    def _ran_out(self, source: str, output: Output) -> bool:
+    def _hit_length_limit(self, source: str, output: Output) -> bool:
         """A model that has learned from short texts may write fewer tokens than it reads."""
         is_long = len(source) >= _SHORTEST_DIVIDED_AGAIN
         return self.divides_unfinished and is_long and output.unfinished and "loops" not in output.faults
 
 
-def _in_pieces(sentences: list[_Sentence], generate: Generate) -> None:
-    """The placeholders keep their order, so only the model's own words can still break the text."""
+def _translate_in_pieces(sentences: list[_Sentence], generate: Generate) -> None:
+    """Steps 3 and 4. The placeholders keep their order, so only the model's words can break the text."""
     pieces = {
         sentence: [sentence.part(piece) for piece in spans.pieces(sentence.span)]
         for sentence in sentences
         if sentence.span.placeholders
     }
-    every_piece = [piece for own in pieces.values() for piece in own]
+    every_piece = list(chain.from_iterable(pieces.values()))
     for piece, output in zip(every_piece, generate([piece.row for piece in every_piece]), strict=True):
         piece.take(output)
     for sentence in sentences:
         # A model ends even a few words as it would a sentence.
-        own = [(piece.span, (piece.translation or "").rstrip(".。 ")) for piece in pieces.get(sentence, [])]
-        if own and all(text for _, text in own):
-            sentence.translation = spans.joined(sentence.span, own)
+        translated = [
+            (piece.span, (piece.translation or "").rstrip(".。 ")) for piece in pieces.get(sentence, [])
+        ]
+        if translated and all(text for _, text in translated):
+            sentence.translation = spans.joined(sentence.span, translated)
             sentence.owner.faults.add("repaired")
         else:
             sentence.owner.faults.add("untranslated")

@@ -12,9 +12,9 @@ import sentencex
 from glotfit.data.edits import Edit, edited
 from glotfit.data.placeholders import Kind, Placeholder, find_placeholders, tag_pairs
 
-# A shadow is a text with each character of a placeholder replaced by one of these.
+# In a masked text, each character of a placeholder is replaced by one of these, so positions still hold.
 _VALUE, _TAG, _BREAK = "\ufffc", "\ufff9", "\u2029"
-_SHADOWS = {Kind.VALUE: _VALUE, Kind.OPENING: _TAG, Kind.CLOSING: _TAG, Kind.BREAK: _BREAK}
+_MASKS = {Kind.VALUE: _VALUE, Kind.OPENING: _TAG, Kind.CLOSING: _TAG, Kind.BREAK: _BREAK}
 _FOR_SPLITTER = str.maketrans({_VALUE: "X", _TAG: " ", "\n": " ", "\r": " "})
 
 _LETTER = regex.compile(r"\p{L}")
@@ -66,17 +66,18 @@ class Span:
         return "".join(self.whole[start:end] for start, end in self.gaps)
 
     @property
-    def shadow(self) -> str:
-        edits = (
-            Edit(each.start - self.start, each.end - self.start, _SHADOWS[each.kind] * len(each.text))
-            for each in self.placeholders
-        )
+    def masked(self) -> str:
+        edits = []
+        for placeholder in self.placeholders:
+            mask = _MASKS[placeholder.kind] * len(placeholder.text)
+            edits.append(Edit(placeholder.start - self.start, placeholder.end - self.start, mask))
         return edited(self.text, edits)
 
     @property
     def inside_placeholders(self) -> set[int]:
         """The positions at which it cannot be divided."""
-        return {at for each in self.placeholders for at in range(each.start + 1, each.end)}
+        insides = (range(placeholder.start + 1, placeholder.end) for placeholder in self.placeholders)
+        return set().union(*insides)
 
     def part(self, start: int, end: int) -> "Span":
         """Neither position may be inside a placeholder."""
@@ -121,20 +122,24 @@ def to_translate(spans: Iterable[Span]) -> list[Span]:
 def blocks(span: Span, wrapped: bool) -> Iterator[Span]:
     """Its paragraphs, lines and list items. In a `wrapped` text, a single line break ends nothing."""
     ends = _BLOCK_END if wrapped else _BLOCK_OR_LINE_END
-    shadow = span.shadow
-    gaps = [gap.span() for gap in ends.finditer(shadow)]
-    for (_, start), (end, _) in pairwise([(0, 0), *gaps, (len(shadow), 0)]):
-        if bullet := _BULLET.match(shadow, start, end):
+    masked = span.masked
+    gaps = [gap.span() for gap in ends.finditer(masked)]
+    for (_, start), (end, _) in pairwise([(0, 0), *gaps, (len(masked), 0)]):
+        if bullet := _BULLET.match(masked, start, end):
             start = bullet.end()
         yield span.part(span.start + start, span.start + end)
 
 
 def sentences(span: Span, lang: str) -> Iterator[Span]:
     """`lang` is a bare code, which chooses the abbreviations. Every script's full stops count in any case."""
-    openings = {each.end: each.start for each in span.placeholders if each.kind is Kind.OPENING}
+    openings = {
+        placeholder.end: placeholder.start
+        for placeholder in span.placeholders
+        if placeholder.kind is Kind.OPENING
+    }
     inside = span.inside_placeholders
     start = span.start
-    for position in _sentence_starts(span.shadow.translate(_FOR_SPLITTER), lang):
+    for position in _sentence_starts(span.masked.translate(_FOR_SPLITTER), lang):
         end = span.start + position
         while end in openings:  # a tag that opens before a sentence belongs to it
             end = openings[end]
@@ -159,15 +164,15 @@ def _sentence_starts(text: str, lang: str) -> Iterator[int]:
 
 def halves(span: Span) -> list[Span] | None:
     """For a sentence that a model cannot read whole. None if it is a single word."""
-    shadow = span.shadow
-    middle = len(shadow) // 2
+    masked = span.masked
+    middle = len(masked) // 2
     inside = span.inside_placeholders
     clause, word, character = (
-        [match.start() for match in place.finditer(shadow) if 0 < match.start() < len(shadow)]
+        [match.start() for match in place.finditer(masked) if 0 < match.start() < len(masked)]
         for place in _MIDDLES
     )
     clause = [at for at in clause if abs(at - middle) <= middle // 2]
-    if len(shadow) < _SHORTEST_DIVIDED_WORD:
+    if len(masked) < _SHORTEST_DIVIDED_WORD:
         character = []
     places = clause or word or [at for at in character if span.start + at not in inside]
     if not places:
@@ -187,7 +192,7 @@ def pieces(span: Span) -> list[Span]:
 
 def joined(span: Span, translations: Sequence[tuple[Span, str]]) -> str:
     """The span with each of these parts translated. What lies between them stays as it is."""
-    values = [each for each in span.placeholders if each.kind is Kind.VALUE]
+    values = [placeholder for placeholder in span.placeholders if placeholder.kind is Kind.VALUE]
     word_starts = {value.start for value in values} | {part.start for part, _ in translations}
     value_ends = {value.end for value in values}
 
@@ -214,11 +219,11 @@ def rewrapped(span: Span, translation: str) -> str:
     """With the span's own line breaks, each at the space that is as far into the translation."""
     if "\n" not in span.text or translation == span.text:
         return translation
-    shadow = Span.of(translation, find_placeholders(translation)).shadow
+    masked = Span.of(translation, find_placeholders(translation)).masked
     # A line that began with a digit or a dash could pass for a list's item.
-    spaces = [space.start() for space in _SPACE_BEFORE_WORD.finditer(shadow)]
+    spaces = [space.start() for space in _SPACE_BEFORE_WORD.finditer(masked)]
     edits = []
-    for line_break in _LINE_BREAK.finditer(span.shadow):
+    for line_break in _LINE_BREAK.finditer(span.masked):
         wanted = line_break.start() * len(translation) / len(span.text)
         if spaces:
             _, at = min((abs(space - wanted), space) for space in spaces)

@@ -1,4 +1,4 @@
-"""The names in tagged rows. The checks look for those with several tags, and the baseline remembers them."""
+"""A gazetteer of the names in tagged rows, for the checks of consistency and for the baseline."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ from glotfit.tasks.tag.spans import Span, spans_of, tokens_or_words
 _LONGEST_NAME = 24  # tokens
 
 
-class Names:
+class Gazetteer:
     """How often each text was a span of each type."""
 
     def __init__(self, rows: Iterable[Row]) -> None:
@@ -44,27 +44,27 @@ class Names:
                 yield row.text[span.start : span.end]
 
 
-class Memory:
-    """The baseline. It tags each name of the training rows as they did, unless they mostly left it out."""
+class GazetteerBaseline:
+    """It tags each name of the training rows as they did, unless they mostly left it out."""
 
     def __init__(self, rows: Iterable[Row], plain: bool) -> None:
         """The rows can be read more than once."""
-        self.names = Names(rows)
+        self.gazetteer = Gazetteer(rows)
         self.plain = plain
-        types = self.names.types
+        types = self.gazetteer.types
         if plain:
             # A word that was never seen is most like those that were seen once.
             rare = Counter(next(iter(counts)) for counts in types.values() if counts.total() == 1)
             self.unseen_type = (rare or next(iter(types.values()))).most_common(1)[0][0]
             return
-        untagged = Counter(name for row in rows for name in self.names.untagged_in(row))
+        untagged = Counter(name for row in rows for name in self.gazetteer.untagged_in(row))
         for name, count in untagged.items():
             if count > types[name].total():
                 del types[name]
 
     def spans(self, row: Row) -> list[Span]:
         if not self.plain:
-            return list(self.names.found_in(row))
-        known = {span.start: span.label for span in self.names.found_in(row, longest=1)}
+            return list(self.gazetteer.found_in(row))
+        known = {span.start: span.label for span in self.gazetteer.found_in(row, longest=1)}
         tokens = tokens_or_words(row)
         return [Span(start, end, known.get(start, self.unseen_type)) for start, end in tokens]
