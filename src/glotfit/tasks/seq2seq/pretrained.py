@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from glotfit.config.commands import ExportOptions, ModelOptions
 from glotfit.data.rows.row import UNDETERMINED, Row
 from glotfit.models.loading import pretrained
+from glotfit.models.loading.hub import stated
 from glotfit.models.loading.lengths import own_limit
-from glotfit.models.loading.origin import stated
 from glotfit.predictor import Predictor
 from glotfit.tasks.pretrained import Pretrained
 from glotfit.tasks.seq2seq.frames import Framer

@@ -36,6 +36,7 @@ class TagReading(Reading):
     answer_roles: tuple[str, ...] = ("label",)
     own_settings: tuple[str, ...] = ("max_labels",)
     labels_are_structures = True
+    label_class = SpanTypes
 
     def expects(self, labelled: bool) -> Expect:
         return "tagged" if labelled else "tokens"
@@ -78,9 +79,7 @@ class TagReading(Reading):
         strata = train.row_labels(labels)
         if isinstance(labels, SpanTypes) and labels.plain:
             strata = np.zeros_like(strata)  # nearly every row has its own set of them
-        return holdout.held_rows(
-            train.tally, strata, train.row_languages(spelling), seed, grouped=is_grouped, seeded_ties=True
-        )
+        return holdout.held_rows(train.tally, strata, train.row_languages(spelling), seed, grouped=is_grouped)
 
 
 READING = TagReading("tag")

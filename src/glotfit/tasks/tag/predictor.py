@@ -9,7 +9,7 @@ import numpy as np
 from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.data import Row
 from glotfit.data.findings import listed
-from glotfit.data.output.conll import TAGS, TOKENS
+from glotfit.data.output.text import TAGS, TOKENS
 from glotfit.events import Notify
 from glotfit.models.backends import Backend, Executor
 from glotfit.predictor import Evaluation, TagPredictor, row_blocks
