@@ -51,7 +51,7 @@ REPORTER = LanguageModelReporter()
 
 
 def _sizes(record: Record, info: LanguageModelInfo) -> tuple[int, int]:
-    """A document's tokens and characters. The oldest runs did not store them, but have the text."""
+    """A document's tokens and characters. They are counted in its text if the record lacks them."""
     if "tokens" in record:
         return record["tokens"], record["characters"]
     characters = len(record["text"]) + len(info.delimiter)

@@ -85,7 +85,8 @@ class StoredFrames:
                 "Give one of them with --source-lang and --target-lang."
             )
         stored = self._frames[f"{source}-{target}"]
-        return Frame(**stored | {"before": tuple(stored["before"]), "after": tuple(stored["after"])})
+        before, after = tuple(stored["before"]), tuple(stored["after"])
+        return Frame(stored["prefix"], before, after, stored["start"], stored["forced"])
 
 
 class Framer:

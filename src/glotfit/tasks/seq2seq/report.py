@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from glotfit.data.languages import canonical
 from glotfit.metrics import bootstrap, generation
 from glotfit.metrics.bootstrap import Measure
 from glotfit.metrics.groups import Scores, has_languages, members
@@ -29,6 +28,7 @@ from glotfit.report.results import Results
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.seq2seq.info import Seq2SeqInfo
+from glotfit.tasks.seq2seq.languages import base_language
 from glotfit.tasks.seq2seq.outputs import FAULTS
 
 # With a larger share of faulty outputs, the verdict is not good, whatever the score.
@@ -50,7 +50,7 @@ class Seq2SeqReporter(Reporter, ABC):
         """Each row's `row_score`, from its statistics for that score."""
 
     def statistics(self, results: Results, records: list[Record]) -> dict[str, np.ndarray]:
-        """For each score, what the rows add to it. The oldest runs did not store that, but have the texts."""
+        """For each score, what the rows add to it. Records that lack it are scored from their texts."""
         by_row = [record.get("statistics", {}) for record in records]
         if "statistics" not in records[0]:
             for key, rows in members([record["lang"] for record in records]).items():
@@ -103,7 +103,7 @@ class TranslateReporter(Seq2SeqReporter):
     def sections(self, results: Results, split: str, records: list[Record]) -> Iterator[Section]:
         yield from super().sections(results, split, records)
         if not FAULTS.keys() <= results.metrics[split].get("generation", {}).keys():
-            return  # a run from before they were counted
+            return  # with no counts, a table of zeros would claim that there are no faults
         shown = [record for record in records if "faults" in record and "text" in record][:EXAMPLES]
         examples = [
             _example(record, {"fault": ", ".join(FAULTS[name].title.lower() for name in record["faults"])})
@@ -136,7 +136,7 @@ class TranslateReporter(Seq2SeqReporter):
     def compute_statistics(self, results: Results, key: str, records: list[Record]) -> list[Scores]:
         targets = {f"{source}-{target}": target for source, target in Seq2SeqInfo.of(results.info).pairs}
         target = targets.get(key) or key.partition("-")[2] or "und"
-        return generation.translation_rows(*_texts(records), canonical(target).partition("-")[0])
+        return generation.translation_rows(*_texts(records), base_language(target))
 
     def row_values(self, statistics: np.ndarray) -> np.ndarray:
         return generation.from_sums(self.row_score, statistics)

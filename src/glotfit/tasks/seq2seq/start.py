@@ -64,20 +64,13 @@ def start(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Corpus, notify: 
             Notice("--preset fast changes nothing here. --freeze encoder is faster, at some cost in score.")
         )
 
-    if settings.model is not None:
-        name = settings.model
-    elif translates:
-        name = defaults.default_translator(
-            _langs(directions), _langs(scored_directions), settings.add_languages, notify
-        )
-    else:
-        name = defaults.default_model(_langs(directions), notify)
+    name = _model_name(settings, translates, directions, scored_directions, notify)
     settings = settings.with_defaults(model=name)
     folder = hub.locate(name, lambda text: notify(Notice(text)))
     model = _load_for_training(kind, folder, settings, notify)
     tokenizer = pretrained.load_tokenizer(folder)
 
-    # An earlier run passes on the tokens that it added, and to its own task, its prefix.
+    # An earlier run passes on the tokens that it added. If it had the same task, its prefix stays too.
     added_languages = {}
     earlier = find_model_info(folder)
     if earlier and "added_languages" in earlier.model_fields_set:
@@ -94,24 +87,17 @@ def start(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Corpus, notify: 
     if isinstance(settings, TranslateSettings):
         predictor.text_rules = defaults.text_rules(settings, rows, row_counts.total(), notify)
 
-    batch_size = settings.batch_size or kind.batch_size
     beams = settings.beams or DEFAULT_BEAMS
     max_output_length = settings.max_output_length or _default_output_length(predictor, rows)
     backend.check_search(beams, max_output_length)
     model.generation_config = _generation_config(predictor, beams, max_output_length)
-    lr = 3e-4 if "t5" in model.config.model_type else 5e-5
     settings = settings.with_defaults(
         max_length=max_length,
         max_target_length=max_target_length,
         max_output_length=max_output_length,
         beams=beams,
-        batch_size=batch_size,
-        lr=lora.adapter_lr(lr) if settings.lora else lr,
-        warmup=0.05,
-        best_by=kind.best_by,
     )
-    steps_in_epoch = math.ceil(row_counts.total() / batch_size)
-    settings = settings.with_epochs(enough_epochs(steps_in_epoch, least=1, most=3, wanted_steps=3000))
+    settings = _with_training_defaults(kind, settings, model.config, row_counts.total())
 
     as_read = markers.marked_text if predictor.text_rules.marks else str
     findings += tokenizer_findings(
@@ -151,6 +137,20 @@ def _scored_directions(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Cor
 
 def _langs(directions: list[Direction]) -> set[str]:
     return {lang for direction in directions for lang in direction}
+
+
+def _model_name(
+    settings: Seq2SeqSettings,
+    translates: bool,
+    trained: list[Direction],
+    scored: list[Direction],
+    notify: Notify,
+) -> str:
+    if settings.model is not None:
+        return settings.model
+    if translates:
+        return defaults.default_translator(_langs(trained), _langs(scored), settings.add_languages, notify)
+    return defaults.default_model(_langs(trained), notify)
 
 
 def _load_for_training(kind: Seq2SeqKind, folder: Path, settings: Seq2SeqSettings, notify: Notify) -> Any:
@@ -195,6 +195,18 @@ def _length_limits(spec: TaskSpec, folder: Path, settings: Seq2SeqSettings) -> t
     max_length, max_target_length = planned_limits(spec.default_lengths, folder, settings)
     assert max_target_length is not None
     return max_length, max_target_length
+
+
+def _with_training_defaults(
+    kind: Seq2SeqKind, settings: Seq2SeqSettings, config: Any, rows: int
+) -> Seq2SeqSettings:
+    batch_size = settings.batch_size or kind.batch_size
+    lr = 3e-4 if "t5" in config.model_type else 5e-5
+    if settings.lora:
+        lr = lora.adapter_lr(lr)
+    settings = settings.with_defaults(batch_size=batch_size, lr=lr, warmup=0.05, best_by=kind.best_by)
+    steps_in_epoch = math.ceil(rows / batch_size)
+    return settings.with_epochs(enough_epochs(steps_in_epoch, least=1, most=3, wanted_steps=3000))
 
 
 def _default_output_length(predictor: Seq2SeqPredictor, rows: Iterable[Row]) -> int:

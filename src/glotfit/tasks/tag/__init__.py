@@ -1,1 +1,5 @@
-"""Tagging: entities, slots and parts of speech, as spans in the characters of a text."""
+"""Tagging: entities, slots and parts of speech, as spans in the characters of a text.
+
+`predictor.py` answers. A transformer reads `pieces.py` and an LSTM `features.py`, on torch (`transformer.py`,
+`lstm.py`) or on ONNX Runtime (`onnx_backend.py`). `decoding.py` turns the logits of either into spans.
+"""

@@ -116,9 +116,8 @@ def _start_lstm(
         notify(Notice("--preset fast changes nothing here: an LSTM has no pretrained layers to freeze."))
     if earlier:
         settings.refuse(["char_model"], f"cannot change those that {settings.model} was trained with")
-        settings = settings.with_fixed(
-            {size: getattr(earlier.backend.network.shape, size) for size in _LSTM_SHAPE}
-        )
+        earlier_shape = earlier.backend.network.shape
+        settings = settings.with_fixed({size: getattr(earlier_shape, size) for size in _LSTM_SHAPE})
         char_models = earlier.backend.char_models
         vocabulary = earlier.backend.vocabulary
     else:
@@ -140,10 +139,8 @@ def _start_lstm(
     sample = _spread(train, _SAMPLE_ROWS)
     if char_models.width and not earlier:
         reader = FeatureReader(vocabulary, char_models.infos)
-        texts = [
-            reader.read(Words.of(row.text[:_VECTOR_CHARACTERS])) for row in _spread(sample, _VECTOR_ROWS)
-        ]
-        vectors = char_models.vectors(texts, torch.device("cpu"))
+        texts = [Words.of(row.text[:_VECTOR_CHARACTERS]) for row in _spread(sample, _VECTOR_ROWS)]
+        vectors = char_models.vectors([reader.read(words) for words in texts], torch.device("cpu"))
         network.standardize(torch.from_numpy(np.concatenate(vectors)))
     _start_output(network.output, tag_set, sample, old_rows, notify)
     chunks_in_row = float(np.mean([math.ceil(len(words_of(row)) / max_length) for row in sample]))
