@@ -1,6 +1,7 @@
 """Runs at remote paths, on fsspec's memory file system. A new cache folder stands for a new machine."""
 
 import itertools
+import json
 import uuid
 
 import fsspec
@@ -10,7 +11,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 import glotfit
 from glotfit.report.log import Log
 from glotfit.runs.folder import RunFolder
-from tests.support import TINY_LSTM, losses, stop_at, weight_bytes
+from glotfit.runs.remote import Remote, TakenOver
+from tests.support import TINY_LSTM, contents, losses, stop_at, weight_bytes
 
 STORE = fsspec.filesystem("memory")
 
@@ -193,3 +195,140 @@ def test_a_second_pull_sees_what_has_changed_since_the_first(job, url, new_machi
         STORE.pipe(f"{url}/log.jsonl", b"newer")
         run.pull()
     assert run.log.read_bytes() == b"newer"
+
+
+def stored(url):
+    root = STORE._strip_protocol(url)
+    return {path.removeprefix(f"{root}/"): STORE.cat_file(path) for path in STORE.find(url)}
+
+
+def store_at(url, files):
+    STORE.pipe({f"{url}/{name}": content for name, content in files.items()})
+
+
+def pulled(url):
+    remote = Remote(url)
+    remote.pull()
+    return remote
+
+
+def write_in_mirror(remote, files):
+    for name, content in files.items():
+        (remote.mirror / name).parent.mkdir(parents=True, exist_ok=True)
+        (remote.mirror / name).write_bytes(content)
+
+
+def checkpoint(step):
+    return {
+        f"checkpoints/step-{step:08d}/{name}": b"%d" % step for name in ("state.json", "weights.safetensors")
+    }
+
+
+def test_a_kill_during_a_checkpoints_upload_leaves_the_old_one_or_the_new(url, monkeypatch):
+    old = {"run.json": b"{}", "log.jsonl": b"1", **checkpoint(1)}
+    new = {"run.json": b"{}", "log.jsonl": b"1 2", **checkpoint(2)}
+    store_at(url, old)
+    remote = pulled(url)
+    write_in_mirror(remote, new)
+    for name in checkpoint(1):
+        (remote.mirror / name).unlink()
+
+    states, copied = [], []
+
+    def copy_first(method):
+        def call(files, *arguments, **options):
+            states.append(stored(url))
+            if method.__name__ == "cp_file":
+                copied.append(arguments[1])
+            return method(files, *arguments, **options)
+
+        return call
+
+    with monkeypatch.context() as patch:
+        for name in ("put_file", "pipe_file", "cp_file", "rm_file"):
+            patch.setattr(MemoryFileSystem, name, copy_first(getattr(MemoryFileSystem, name)))
+        remote.push()
+    assert copied
+    assert not [path for path in copied if "step-" in path]  # a copy of so large a file would be slow
+
+    found = []
+    for number, state in enumerate(states):
+        store_at(f"{url}-{number}", state)
+        successor = pulled(f"{url}-{number}")
+        found.append(contents(successor.mirror))
+        # The next writer clears away all that the kill left.
+        write_in_mirror(successor, {"config.toml": b""})
+        successor.push()
+        assert stored(successor.url).keys() == {*found[-1], "config.toml", ".writer"}
+    assert all(state in (old, new) for state in found)
+    assert old in found
+    assert new in found
+
+
+def test_a_writer_that_is_taken_over_during_an_upload_deletes_nothing(url, monkeypatch, new_machine):
+    old = {"run.json": b"{}", **checkpoint(1)}
+    store_at(url, old)
+    remote = pulled(url)
+    write_in_mirror(remote, checkpoint(2))
+    for name in checkpoint(1):
+        (remote.mirror / name).unlink()
+    put = MemoryFileSystem.put_file
+
+    def put_and_take_over(files, source, target, **options):
+        put(files, source, target, **options)
+        STORE.pipe(f"{url}/.writer", b"another machine")
+
+    monkeypatch.setattr(MemoryFileSystem, "put_file", put_and_take_over)
+    with pytest.raises(TakenOver):
+        remote.push()
+    new_machine()
+    assert contents(pulled(url).mirror) == old
+
+
+def test_rows_are_uploaded_and_fetched_when_asked_for_and_tokens_stay_local(url, monkeypatch):
+    remote = pulled(url)
+    write_in_mirror(remote, {"run.json": b"{}", "rows/train.arrow": b"a", "checkpoints/tokens/0a/ids": b"b"})
+    remote.push()
+    assert stored(url).keys() == {"run.json", "rows/train.arrow", ".writer"}
+
+    downloads = []
+    get = MemoryFileSystem.get_file
+
+    def counting(files, source, target, **options):
+        downloads.append(source)
+        return get(files, source, target, **options)
+
+    monkeypatch.setattr(MemoryFileSystem, "get_file", counting)
+    assert not (remote.results() / "rows").exists()
+    for with_rows in (True, False, True):
+        assert (remote.results(with_rows) / "rows/train.arrow").read_bytes() == b"a"
+    assert len(downloads) == 2
+
+    (remote.mirror / "rows/train.arrow").unlink()
+    remote.push()
+    assert "rows/train.arrow" not in stored(url)
+    assert not (remote.results(with_rows=True) / "rows").exists()
+
+
+def test_a_journal_that_names_no_source_is_finished_and_a_damaged_one_is_refused(url):
+    journal = json.dumps({"moved": ["metrics.json"], "removed": ["report.html"]}).encode()
+    files = {"run.json": b"{}", "report.html": b"old", ".glotfit-staged/metrics.json": b"new"}
+    store_at(url, files | {".glotfit-journal.json": journal})
+    remote = pulled(url)
+    assert contents(remote.mirror) == {"run.json": b"{}", "metrics.json": b"new"}
+    write_in_mirror(remote, {"log.jsonl": b""})
+    remote.push()
+    assert stored(url).keys() == {"run.json", "metrics.json", "log.jsonl", ".writer"}
+
+    for damaged in (b"{", journal.replace(b"report.html", b"../other/run.json")):
+        store_at(url, {".glotfit-journal.json": damaged})
+        with pytest.raises(glotfit.RunError, match="is damaged"):
+            remote.results()
+
+
+def test_part_of_a_checkpoint_that_no_journal_hides_is_passed_over(job, whole, url, new_machine):
+    stop_at(6, **job, out=url)
+    STORE.pipe(f"{url}/checkpoints/step-00000007/weights.safetensors", b"half")
+    new_machine()
+    assert weight_bytes(glotfit.resume(url)) == weight_bytes(whole)
+    assert not STORE.exists(f"{url}/checkpoints/step-00000007/weights.safetensors")

@@ -10,7 +10,7 @@ import torch
 
 import glotfit
 from glotfit.cli import main
-from glotfit.runs import disk
+from glotfit.storage import disk
 from tests.support import write_jsonl
 from tests.tiny import labelled_rows
 

@@ -7,9 +7,9 @@ from glotfit.progress import phase
 from glotfit.report.card import model_card, unedited_snippet
 from glotfit.report.html.page import page
 from glotfit.report.results import Results
-from glotfit.runs import disk
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.predictions import Record, predictions_path, write_records
+from glotfit.storage import disk
 from glotfit.tasks import run_settings, run_spec
 
 

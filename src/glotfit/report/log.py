@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from glotfit.errors import first_line, missing_extra
 from glotfit.events import Began, Evaluated, Event, Notice, Notify, Saving, Stepped
-from glotfit.runs import disk
+from glotfit.storage import disk
 
 
 class Log:

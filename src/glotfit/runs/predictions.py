@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from glotfit.errors import RunError
-from glotfit.runs import disk
+from glotfit.storage import disk
 
 if TYPE_CHECKING:
     from glotfit.runs.folder import RunFolder

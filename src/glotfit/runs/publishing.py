@@ -1,38 +1,50 @@
 """Putting new results, or a whole new run, in the place of the old. The old stands until the new is whole."""
 
 import os
-import shutil
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from glotfit.errors import RunError
-from glotfit.runs import disk, journal, ownership
-from glotfit.runs.journal import Journal
+from glotfit.runs import ownership
 from glotfit.runs.records import RunRecord
+from glotfit.storage import disk
+from glotfit.storage.journal import JOURNAL, STAGING, Change, Journal
 
-STAGING = ".glotfit-staged"
-_RECORD = "run.json"
+# The file that makes a folder a run, and the one that marks the run as finished.
+RECORD = "run.json"
+FINISHED_MARK = "metrics.json"
+# With a number, the folder inside a run where the run that is to replace it trains.
+SUCCESSOR = ".glotfit-next-"
+_IN_SUCCESSOR = re.compile(rf"^{re.escape(SUCCESSOR)}\d+/")
+
+
+def within_run(name: str) -> str:
+    """The file's name without the folder of a successor."""
+    return _IN_SUCCESSOR.sub("", name)
 
 
 def recover(folder: Path) -> None:
     """Finish or drop what a killed process left. Needs the run's lock."""
-    journal.finish(folder)
+    checkpoints = folder / "checkpoints"
+    places = [folder, folder / "rows", checkpoints, checkpoints / "tokens", *checkpoints.glob("fold-*/")]
     with disk.writing(folder):
+        _journal(folder).finish()
         disk.remove(folder / STAGING)
-        for place in (folder, folder / "checkpoints", *folder.glob("checkpoints/fold-*/")):
+        for place in places:
             disk.remove_leftovers(place)
 
 
 @contextmanager
 def changing_results(folder: Path) -> Iterator[Path]:
     """Yield a copy of the run's results. What differs in it at the end is then put in place."""
-    record = RunRecord.read(folder / _RECORD)
+    record = RunRecord.read(folder / RECORD)
     own = ownership.own_files(folder, record)
     results = [name for name in own if ownership.is_result(name)]
     with _staging(folder) as staging:
         for name in results:
-            _link(folder / name, staging / name)
+            disk.link_or_copy(folder / name, staging / name)
         before = {name: _identity(staging / name) for name in results}
         yield staging
         _list_files(staging, [name for name in own if name not in results])
@@ -60,12 +72,12 @@ def replace_run(folder: Path, successor: Path) -> None:
 def discard_run(folder: Path) -> None:
     """Remove the run's own files. `run.json` goes last, so that what a kill leaves is still known."""
     with disk.writing(folder):
-        journal.remove_files(folder, sorted(_own_files(folder), key=lambda name: name == _RECORD))
+        disk.remove_files(folder, sorted(_own_files(folder), key=lambda name: name == RECORD))
 
 
 def adopt(folder: Path, part: Path) -> None:
     """Add the files under `part`, which glotfit has just written, to the run's list."""
-    record = RunRecord.read(folder / _RECORD)
+    record = RunRecord.read(folder / RECORD)
     prefix = part.relative_to(folder).as_posix()
     written = [f"{prefix}/{name}" for name in disk.files_in(part)]
     _store_list(folder, record, [*ownership.own_files(folder, record), *written])
@@ -90,9 +102,9 @@ def _refuse_collisions(folder: Path, names: Iterable[str], own: list[str]) -> No
 
 
 def _own_files(folder: Path) -> list[str]:
-    if not (folder / _RECORD).exists():
+    if not (folder / RECORD).exists():
         return []
-    return ownership.own_files(folder, RunRecord.read(folder / _RECORD))
+    return ownership.own_files(folder, RunRecord.read(folder / RECORD))
 
 
 @contextmanager
@@ -103,34 +115,41 @@ def _staging(folder: Path) -> Iterator[Path]:
             staging.mkdir(parents=True)
             yield staging
         finally:
-            if not (folder / journal.JOURNAL).exists():
+            if not (folder / JOURNAL).exists():
                 disk.remove(staging)
 
 
 def _commit(folder: Path, source: Path, moved: list[str], removed: list[str], own: list[str]) -> None:
     _refuse_collisions(folder, moved, own)
-    if moved or removed:
-        journal.commit(folder, Journal(source=source.name, moved=moved, removed=removed))
+    if not moved and not removed:
+        return
+    with disk.writing(folder):
+        try:
+            _journal(folder).commit(Change(source=source.name, moved=moved, removed=removed))
+        except KeyboardInterrupt:
+            _journal(folder).finish()  # a few renames are quicker than the message that they were left undone
+            raise
+
+
+def _journal(folder: Path) -> Journal:
+    return Journal(
+        disk.LocalFolder(folder),
+        first=RECORD,
+        mark=FINISHED_MARK,
+        allows=lambda name: ownership.is_inside_run(within_run(name)),
+    )
 
 
 def _list_files(staging: Path, elsewhere: Iterable[str] = ()) -> None:
     """Everything in `staging` is ours, and so are the run's files that stay `elsewhere`."""
-    record = RunRecord.read(staging / _RECORD)
+    record = RunRecord.read(staging / RECORD)
     _store_list(staging, record, [*ownership.files_under_own_names(staging), *elsewhere])
 
 
 def _store_list(folder: Path, record: RunRecord, names: list[str]) -> None:
     files = sorted({name for name in names if not ownership.has_fixed_name(name)})
     if files != record.files:
-        disk.write_json(folder / _RECORD, record.to_json() | {"files": files})
-
-
-def _link(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        target.hardlink_to(source.resolve())
-    except OSError:  # a file system without hard links
-        shutil.copy2(source, target)
+        disk.write_json(folder / RECORD, record.to_json() | {"files": files})
 
 
 def _identity(path: Path) -> tuple[int, int, int]:

@@ -1,6 +1,7 @@
 """Writes that a crash cannot leave half done: write aside, sync, rename."""
 
 import ctypes
+import errno
 import json
 import os
 import re
@@ -10,7 +11,8 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from safetensors import SafetensorError
@@ -69,6 +71,23 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink()
+
+
+def remove_files(folder: Path, names: list[str]) -> None:
+    """Remove these files, and the folders that this leaves empty."""
+    for name in names:
+        (folder / name).unlink(missing_ok=True)
+        for parent in PurePosixPath(name).parents[:-1]:
+            with suppress(OSError):
+                (folder / parent).rmdir()
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        target.hardlink_to(source.resolve())
+    except OSError:  # a file system without hard links
+        shutil.copy2(source, target)
 
 
 def check_name(path: Path) -> None:
@@ -184,3 +203,52 @@ def read_json(path: Path) -> Any:
     except (OSError, ValueError, RecursionError) as error:
         reason = getattr(error, "strerror", None) or f"it is damaged ({error})"
         raise RunError(f"Cannot read {path}: {reason}. Restore it from a copy.") from None
+
+
+@dataclass(frozen=True)
+class LocalFolder:
+    """What a journal needs of a `RemoteFolder`, for a folder on a disk.
+
+    fsspec's local file system would not do: it syncs nothing, and its move to another disk is not atomic.
+    """
+
+    path: Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def exists(self, name: str) -> bool:
+        return (self.path / name).exists()
+
+    def read(self, name: str) -> bytes | None:
+        """None if there is no such file."""
+        return (self.path / name).read_bytes() if self.exists(name) else None
+
+    def write(self, name: str, content: bytes) -> None:
+        (self.path / name).write_bytes(content)
+        sync(self.path / name)
+
+    def move(self, name: str, target: str) -> None:
+        old = self.path / name
+        new = self.path / target
+        new.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            old.replace(new)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            # A subfolder, such as a run's checkpoints/, is a link to another disk.
+            with old.open("rb") as source, new_file(new, binary=True) as copy:
+                shutil.copyfileobj(source, copy)
+            old.unlink()
+
+    def sync_names(self, names: list[str]) -> None:
+        """Make the moves of these files outlast a power cut."""
+        for parent in {self.path, *((self.path / name).parent for name in names)}:
+            sync(parent)
+
+    def delete(self, name: str) -> None:
+        remove_files(self.path, [name])
+
+    def delete_folder(self, name: str) -> None:
+        remove(self.path / name)

@@ -3,17 +3,18 @@
 import os
 import re
 import secrets
+import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from glotfit.errors import RunError
-from glotfit.runs import remote_journal
 from glotfit.storage import disk
 from glotfit.storage.disk import expand_home
+from glotfit.storage.journal import RemoteJournal
 from glotfit.storage.urls import RemoteFolder, is_url
 
 Out = str | os.PathLike[str]
@@ -112,7 +113,7 @@ def existing_files(out: Out) -> list[str]:
         return disk.files_in(path)
     store = RemoteFolder(os.fsdecode(out))
     with store.reaching("read"):
-        return sorted(remote_journal.visible_files(store, store.listing()))
+        return sorted(RemoteJournal(store).files())
 
 
 def read_existing(out: Out, name: str) -> bytes | None:
@@ -124,13 +125,16 @@ def read_existing(out: Out, name: str) -> bytes | None:
         return None
     store = RemoteFolder(os.fsdecode(out))
     with store.reaching("read"):
-        source = remote_journal.visible_files(store, store.listing()).get(name)
-        return store.read(source) if source else None
+        file = RemoteJournal(store).files().get(name)
+        return store.read(file.name) if file else None
 
 
 @contextmanager
 def output_folder(out: Out) -> Iterator[Path]:
-    """Yield an empty folder that replaces `out` whole. The caller checks that `existing_files` are ours."""
+    """Yield an empty folder that replaces `out` whole. The caller checks that `existing_files` are ours.
+
+    On a disk that is one rename and needs no journal, so other programs too find the old folder or the new.
+    """
     path = local_path(out)
     if path is None:
         with _uploaded_folder(out) as folder:
@@ -155,4 +159,20 @@ def _uploaded_folder(out: Out) -> Iterator[Path]:
         files = {name: folder / name for name in disk.files_in(folder)}
         store = RemoteFolder(os.fsdecode(out))
         with store.reaching("write to"):
-            remote_journal.commit(store, files, [name for name in old if name not in files])
+            RemoteJournal(store).upload(files, removed=[name for name in old if name not in files])
+
+
+def replace_files(out: Out, files: Mapping[str, Path]) -> None:
+    """Put `files` into the folder `out`, beside its others. All are written before the first moves in."""
+    path = local_path(out)
+    if path is None:
+        store = RemoteFolder(os.fsdecode(out))
+        with store.reaching("write to"):
+            RemoteJournal(store, suffix=f"-{next(iter(files))}").upload(files)
+        return
+    with ExitStack() as stack:
+        for name in reversed(list(files)):  # the stack closes the last one first
+            target = stack.enter_context(_local_file(path / name))
+            with files[name].open("rb") as file:
+                shutil.copyfileobj(file, target)
+            target.flush()

@@ -12,12 +12,15 @@ from glotfit.errors import GlotfitError, RunError, first_line
 from glotfit.progress import track
 from glotfit.storage import disk
 
-_LISTING = ".glotfit-listing"
-
 
 def is_url(path: str) -> bool:
     """Whether fsspec would take this for a remote path, or a chain of them."""
     return re.match(r"[A-Za-z][\w+.-]+(://|::)", path) is not None
+
+
+def stays_inside(name: str) -> bool:
+    """Whether a name that is relative to a folder leads to a file in that folder."""
+    return not name.startswith("/") and ".." not in PurePosixPath(name).parts
 
 
 class RemoteFolder:
@@ -26,6 +29,9 @@ class RemoteFolder:
     def __init__(self, url: str) -> None:
         self.url = url.rstrip("/")
         self.cache = disk.cache_folder() / "remote" / hashlib.sha256(self.url.encode()).hexdigest()[:16]
+
+    def __str__(self) -> str:
+        return self.url
 
     @cached_property
     def _opened(self) -> tuple[Any, str]:
@@ -61,7 +67,7 @@ class RemoteFolder:
         for path, details in self._files.find(self._path(""), detail=True).items():
             name = path.removeprefix(prefix)
             is_file = path.startswith(prefix) and name and not name.endswith("/")
-            if is_file and not name.startswith("/") and ".." not in PurePosixPath(name).parts:
+            if is_file and stays_inside(name):
                 found[name] = details
         return found
 
@@ -96,6 +102,9 @@ class RemoteFolder:
         self._make_parent(target)
         self._files.mv(self._path(name), self._path(target))
 
+    def sync_names(self, names: list[str]) -> None:
+        """A store has kept a change by the time that it answers."""
+
     def delete(self, name: str) -> None:
         """A file that is not there is no error."""
         if self.exists(name):
@@ -113,14 +122,3 @@ class RemoteFolder:
         # Object stores (the asynchronous ones) have no folders, and this would create a mistyped bucket.
         if not self._files.async_impl:
             self._files.makedirs(self._path(name).rpartition("/")[0], exist_ok=True)
-
-    def copy(self, sources: dict[str, str], listing: dict[str, Any]) -> Path:
-        """A local folder with these files, which is downloaded again only if their details have changed."""
-        folder = self.cache / "results"
-        stamp = folder / _LISTING
-        details = repr(sorted((name, listing[source]) for name, source in sources.items()))
-        if not stamp.exists() or stamp.read_text(encoding="utf-8") != details:
-            with disk.new_folder(folder) as partial:
-                self.download(sources, partial)
-                (partial / _LISTING).write_text(details, encoding="utf-8")
-        return folder
