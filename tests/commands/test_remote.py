@@ -287,7 +287,8 @@ def test_a_writer_that_is_taken_over_during_an_upload_deletes_nothing(url, monke
 
 def test_rows_are_uploaded_and_fetched_when_asked_for_and_tokens_stay_local(url, monkeypatch):
     remote = pulled(url)
-    write_in_mirror(remote, {"run.json": b"{}", "rows/train.arrow": b"a", "checkpoints/tokens/0a/ids": b"b"})
+    tokens = f"checkpoints/tokens/{'0' * 32}/ids"
+    write_in_mirror(remote, {"run.json": b"{}", "rows/train.arrow": b"a", tokens: b"b"})
     remote.push()
     assert stored(url).keys() == {"run.json", "rows/train.arrow", ".writer"}
 

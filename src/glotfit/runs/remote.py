@@ -163,7 +163,7 @@ def _top(name: str) -> str:
 
 def _is_mirrored(name: str) -> bool:
     name = within_run(name)
-    if name.startswith("checkpoints/tokens/"):
+    if ownership.is_token_file(name):
         return False  # any machine can make them again from the rows
     return _top(name) in _MIRRORED and not any(map(disk.is_leftover, name.split("/")))
 
