@@ -157,4 +157,4 @@ def test_checkpoints_that_are_a_link_to_another_disk(run, reviews, tmp_path, mon
     monkeypatch.setattr(Path, "replace", within_one_disk)
     CHANGES["overwrite"](run, reviews)
     assert (run / "checkpoints").is_symlink()
-    assert max(path.name for path in elsewhere.iterdir()) == "step-00000003"
+    assert max(path.name for path in elsewhere.glob("step-*")) == "step-00000003"

@@ -55,7 +55,7 @@ def model_card(
 
         reporter = task_spec(info.task).reporting()
     base = info.base or {}
-    if results and not base:  # the oldest runs did not record it
+    if results and not base:  # a record need not name the starting model
         base = origin(results.settings.model or "", None)
 
     sections = [
