@@ -107,7 +107,7 @@ def page() -> str:
         if note:
             text += f"{note}\n\n"
         text += "| Setting | Default | Meaning |\n|---|---|---|\n"
-        text += "".join(row(options, name) for name in options.model_fields if name not in listed)
+        text += "".join(row(options, name) for name in options.offered() if name not in listed)
     return text
 
 

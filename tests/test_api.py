@@ -1,7 +1,11 @@
 """The Python API as a guest in someone else's process."""
 
+import inspect
+import os
+import pickle
 import random
 import signal
+import subprocess
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -13,13 +17,63 @@ import torch
 
 import glotfit
 from glotfit.api.commands import COMMANDS
+from glotfit.cli import main
 from glotfit.commands.session import memory_errors
+from glotfit.tasks import TASKS, task_spec
 from tests.support import weight_bytes
 from tests.tiny import labelled_rows
 
 
 def test_every_command_is_a_public_function():
-    assert set(COMMANDS) <= set(glotfit.__all__)
+    assert set(COMMANDS) <= set(glotfit.__all__) <= set(dir(glotfit))
+    assert pickle.loads(pickle.dumps(glotfit.train)) is glotfit.train
+    with pytest.raises(TypeError, match="'data'"):
+        glotfit.evaluate("run")
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "keyword"),
+    [
+        ("dedupe", ["run", "a.csv"], "label_kind"),
+        ("predict", ["run", "a.csv"], "max_labels"),
+        ("search", ["run", "a.csv"], "processes"),
+        ("calibrate", ["run"], "negative"),
+    ],
+)
+def test_a_setting_that_would_have_no_effect_is_no_keyword_and_no_flag(function, arguments, keyword, capsys):
+    assert keyword not in inspect.signature(getattr(glotfit, function)).parameters
+    with pytest.raises(glotfit.SettingsError, match=f"'{keyword}' is not a setting here"):
+        getattr(glotfit, function)(*arguments, **{keyword: 2})
+    assert main([function, *arguments, f"--{keyword.replace('_', '-')}", "2"]) == 2
+    assert "is not an option here" in capsys.readouterr().err
+
+
+def test_only_settings_that_exist_are_called_unused():
+    of_tasks = [task_spec(task).settings for task in TASKS]
+    for options in [*(command.options for command in COMMANDS.values()), *of_tasks]:
+        assert options.unused <= options.model_fields.keys(), options
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere torch has another OpenMP library")
+@pytest.mark.parametrize(
+    ("given", "rounds"), [({}, "3000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "passive"}, "0")]
+)
+def test_threads_spin_briefly_and_the_environment_stays_as_it_was(given, rounds, classify):
+    code = (
+        "import gc, os, sys\n"
+        "before = dict(os.environ)\n"
+        "import glotfit\n"
+        "assert os.environ == before\n"
+        "glotfit.predict(sys.argv[1], [{'text': 'red cat'}])\n"
+        "assert os.getenv('GOMP_SPINCOUNT') == before.get('GOMP_SPINCOUNT')\n"
+        "assert gc.get_freeze_count() == 0\n"
+    )
+    env = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    env |= given | {"OMP_DISPLAY_ENV": "verbose"}  # OpenMP then prints what it has read
+    command = [sys.executable, "-c", code, classify().path]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
+    assert f"GOMP_SPINCOUNT = '{rounds}'" in done.stderr
 
 
 def test_training_twice_leaves_the_process_as_it_was(classify):

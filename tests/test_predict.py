@@ -204,14 +204,14 @@ def test_ignored_options_are_named(model, embedder, capsys):
     assert "--top-k is ignored" in said(capsys)
     model.evaluate(labelled_rows(8), beams=2)
     assert "--beams is ignored" in said(capsys)
-    model(TEXTS, keep="text", processes=2)
+    model.predict(TEXTS, keep="text", encoding="cp1252")
     assert said(capsys).count("is ignored") == 2
     model.predict(Path("test.csv"), out="a.txt", keep="text")
     assert "--keep is ignored" in said(capsys)
     model(TEXTS, top_k=2, source_lang="en")
     assert not said(capsys)
     with pytest.raises(glotfit.SettingsError, match="for classifiers"):
-        embedder([], submission=True)
+        embedder.predict([], submission=True)
 
 
 # What is taken as texts
@@ -242,7 +242,8 @@ def test_any_iterable_of_texts_works(container, model):
 
 
 def test_a_lone_string_a_set_and_an_array_of_strings(model):
-    for texts in ("red cat", {"red cat"}, np.array(["red cat"]), np.array("red cat")):
+    assert model("red cat") == model(["red cat"])
+    for texts in ({"red cat"}, np.array(["red cat"]), np.array("red cat")):
         assert model(texts) == model.predict(texts) == model(["red cat"])
     assert model([]) == []
 
@@ -291,33 +292,21 @@ def test_a_call_reads_no_file_and_asks_no_server(model, web):
     assert not asked
 
 
-def test_a_string_that_is_read_as_data_but_could_be_a_text_gets_a_warning(model, web, capsys):
+def test_for_predict_a_lone_string_is_a_path_and_the_strings_of_a_collection_are_texts(model, web, capsys):
     Path("good").mkdir()
     Path("good/a.csv").write_text(CSV)
     Path("export").write_text(CSV)
     rows = model.predict(Path("good"))
-    for clear in ("test.csv", "./good", f"{web[0]}/test.csv", Path().glob("*.csv"), iter(["test.csv"])):
-        assert model.predict(clear) == rows
+    for data in ("good", "test.csv", "./good", f"{web[0]}/export", Path().glob("*.csv")):
+        assert model.predict(data) == rows
     assert "model(texts)" not in said(capsys)
-    for doubtful in ("good", "test", f"{web[0]}/export"):
-        assert model.predict(doubtful) == rows
-        message = said(capsys)
-        assert "model(texts)" in message and "Path" in message
+    assert model.predict(iter(["test.csv"])) == model("test.csv")
 
 
-def test_a_string_that_cannot_be_read_as_data_is_a_text(model, web):
-    url, asked = web
-    Path("empty").mkdir()
-    texts = ["std::vector is slow", "std::vector", "none", "", "/", "C++", "empty", "a\0b", "1+" * 5000]
-    for text in [*texts, f"{url}/test.csv is broken", f"{url} has test.csv", "a::b breaks test.csv"]:
-        assert model.predict(text) == model(text)
-    assert not asked
-    assert model.predict(f"{url}/gone") == model(f"{url}/gone")
-
-
-def test_a_mistyped_file_name_is_no_text(model):
-    with pytest.raises(glotfit.DataError, match="tset"):
-        model.predict("tset.csv")
+@pytest.mark.parametrize("text", ["red cat", "tset.csv", "C++", "", "a\0b", "a" * 5000])
+def test_a_string_that_names_no_data_is_refused_with_the_call_for_texts(text, model):
+    with pytest.raises(glotfit.DataError, match=r"For a text, call model\(texts\)"):
+        model.predict(text)
 
 
 # The model as a guest in a server

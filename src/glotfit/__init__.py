@@ -4,10 +4,7 @@ Every command is a function of the same name, and takes its flags as keywords.
 """
 
 from glotfit._version import __version__
-from glotfit.engine import spinning as _spinning
 from glotfit.errors import DataError, GlotfitError, Interrupted, ModelError, RunError, SettingsError
-
-_spinning.spin_briefly()  # before anything imports torch
 
 __all__ = [
     "DataError",

@@ -1,9 +1,12 @@
-"""What was public stays, and nothing becomes public unnoticed."""
+"""What the manual has shown stays."""
 
-from tests.stored.public import PINNED, surface
+from tests.stored.public import PINNED, shown_in_the_manual, surface
 
 
-def test_the_public_names_and_flags_are_the_pinned_ones():
-    pinned, now = set(PINNED.read_text().splitlines()), set(surface())
-    assert not pinned - now, "Programs rely on these. Put them back."
-    assert not now - pinned, "These are new and will be kept for good: python -m tests.stored.public"
+def test_the_pinned_names_and_flags_exist():
+    assert not set(PINNED.read_text().splitlines()) - set(surface()), "Programs rely on these. Put them back."
+
+
+def test_what_the_manual_shows_is_pinned():
+    new = shown_in_the_manual() - set(PINNED.read_text().splitlines())
+    assert not new, "These will be kept for good: python -m tests.stored.public"

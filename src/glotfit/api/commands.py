@@ -6,7 +6,7 @@ Each imports its work from `commands/` only when it runs, so that `--help` is qu
 import os
 import sys
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
@@ -83,7 +83,7 @@ def check(
 
     It takes the arguments of `train`, and ignores those that do not bear on the data.
     """
-    _check_task(task, config)
+    _check_task(task, config, options)
     from glotfit.commands.check import checked
     from glotfit.report.terminal.check import print_check
 
@@ -104,7 +104,7 @@ def train(
     caller: Caller,
 ) -> Run:
     """Check the data, train, keep the best weights, score them and write a report."""
-    _check_task(task, config)
+    _check_task(task, config, options)
     from glotfit.commands.train import train
 
     request = {"task": task, "data": data, "out": out, "config": config, "overwrite": overwrite, **options}
@@ -130,12 +130,11 @@ def evaluate(
 ) -> SplitScores:
     """Scores on labelled data, overall and for each language."""
     from glotfit.commands.evaluate import evaluate_run
-    from glotfit.report.terminal.scores import print_scores
+    from glotfit.report.terminal.tables import print_scores
 
-    with caller.model_session():
-        task, scores = evaluate_run(run, data, options)
+    task, scores = evaluate_run(run, data, options, owns_process=caller.owns_process)
     if caller.wants_tables:
-        print_scores("Scores", scores, caller.console, task)
+        print_scores("Scores", scores, caller.console, task_spec(task))
     return cast(SplitScores, scores)
 
 
@@ -154,7 +153,7 @@ def predict(
     """
     from glotfit.commands.predict import predict_run
 
-    return predict_run(run, data, out, options, owns_process=caller.is_shell)
+    return predict_run(run, data, out, options, owns_process=caller.owns_process)
 
 
 def generate(
@@ -170,8 +169,7 @@ def generate(
     """
     from glotfit.commands.generate import generate_run
 
-    with caller.model_session():
-        text = generate_run(run, options.updated(prompt=prompt))
+    text = generate_run(run, options.updated(prompt=prompt), owns_process=caller.owns_process)
     if caller.is_shell:
         print(printable(text, keep_newlines=True) if sys.stdout.isatty() else text)
     return text
@@ -190,8 +188,12 @@ def calibrate(
     from glotfit.commands.calibrate import calibrate
     from glotfit.report.terminal.calibration import print_calibration
 
-    runs_model = data is not None or options.max_error is not None  # thresholds on stored rows need no torch
-    with showing_progress(), caller.model_session() if runs_model else nullcontext():
+    with ExitStack() as stack, showing_progress():
+        runs_model = data is not None or options.max_error is not None  # else it needs no torch
+        if runs_model and caller.owns_process:
+            from glotfit.commands.session import model_session
+
+            stack.enter_context(model_session())
         result = calibrate(_original(run), data, options)
     print_calibration(result, caller.console)
     return cast(Calibration, result)
@@ -229,7 +231,7 @@ def suggest(
     """
     from glotfit.commands.suggest import suggest
 
-    return suggest(run, data, out, options, owns_process=caller.is_shell)
+    return suggest(run, data, out, options, owns_process=caller.owns_process)
 
 
 _QUERIES = Argument(
@@ -254,7 +256,7 @@ def search(
     """
     from glotfit.commands.search import search
 
-    return search(run, corpus, queries, out, options, owns_process=caller.is_shell)
+    return search(run, corpus, queries, out, options, owns_process=caller.owns_process)
 
 
 _SOURCE = Argument("SOURCE", "a file, a folder or a URL, such as news.txt@de", _FILES_OR_TABLES)
@@ -275,7 +277,7 @@ def mine(
     """
     from glotfit.commands.mine import mine
 
-    return mine(run, source, target, out, options, owns_process=caller.is_shell)
+    return mine(run, source, target, out, options, owns_process=caller.owns_process)
 
 
 def dedupe(
@@ -292,7 +294,7 @@ def dedupe(
     """
     from glotfit.commands.dedupe import dedupe
 
-    return dedupe(run, data, out, options, owns_process=caller.is_shell)
+    return dedupe(run, data, out, options, owns_process=caller.owns_process)
 
 
 def compare(
@@ -315,12 +317,12 @@ def compare(
     for path in paths:
         check_path(path, "run")
     from glotfit.commands.compare import compare
-    from glotfit.report.terminal.comparison import print_comparison
+    from glotfit.report.terminal.tables import print_comparison
 
     with showing_progress():
         result = compare(paths, options)
     if caller.wants_tables:
-        print_comparison(result, caller.console)
+        print_comparison(result, caller.console, task_spec(result["task"]))
     return cast(Comparison, result)
 
 
@@ -350,13 +352,15 @@ def export(run: Annotated[Where, _MODEL], *, options: ExportOptions, caller: Cal
     It returns the folder, or Flair's file. For a remote `out`, it returns the URL as a string.
     """
     from glotfit.commands.export import export
-    from glotfit.report.terminal.export import print_export
 
     with showing_progress():
         result = export(run, options)
     # For Flair, standard output is the file's path alone: scripts read it.
     console = caller.messages if options.format == "flair" else caller.console
-    print_export(result.remarks, result.warning, console)
+    for remark in result.remarks:
+        console.print(printable(remark))
+    if result.warning:
+        console.print(f"Warning: {result.warning}", style="yellow")
     if caller.is_shell:
         print(printable(str(result.location)))
     return result.location
@@ -369,7 +373,7 @@ def serve(run: Annotated[Where, _MODEL], *, options: ServeOptions, caller: Calle
     """
     from glotfit.commands.serve import serve
 
-    serve(run, options, announce=caller.console.print, owns_process=caller.is_shell)
+    serve(run, options, announce=caller.console.print, owns_process=caller.owns_process)
 
 
 def demo(
@@ -379,12 +383,9 @@ def demo(
 ) -> Run:
     """Train on the bundled sample and show the result."""
     from glotfit.commands.demo import demo
-    from glotfit.report.terminal.demo import print_demo
-    from glotfit.report.terminal.screen import plain_console
 
     with showing_progress():
-        folder, predictions = demo(out)
-    print_demo(folder.read_metrics(), str(folder), predictions, plain_console())
+        folder = demo(out)
     return _as_run(folder)
 
 
@@ -413,10 +414,10 @@ COMMANDS = {
 }
 
 
-def _check_task(task: str | None, config: Where | None) -> None:
+def _check_task(task: str | None, config: Where | None, settings: TaskSettings) -> None:
     """Refuse a wrong name before torch is imported. A config file may name the task instead."""
     if task is not None or config is None:
-        task_spec(task)
+        task_spec(task).settings.refuse_unused(settings)
 
 
 def _original(run: Where) -> Where:
@@ -429,7 +430,8 @@ def _as_run(folder: "RunFolder") -> Run:
 
 
 def _summarized(folder: "RunFolder", caller: Caller) -> Run:
-    from glotfit.report.terminal.scores import print_summary
+    from glotfit.report.terminal.tables import print_summary
 
-    print_summary(folder.read_metrics(), str(folder), caller.console)
+    metrics = folder.read_metrics()
+    print_summary(metrics, str(folder), caller.console, task_spec(metrics["task"]))
     return _as_run(folder)

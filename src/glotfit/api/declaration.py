@@ -12,11 +12,12 @@ A command is a function whose parameters are, in this order:
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 
 from glotfit.config.base import Options
+from glotfit.engine.tuning import may_import_torch
 from glotfit.errors import SettingsError
 from glotfit.terminal import excerpt
 
@@ -47,6 +48,7 @@ class Caller:
 
     is_shell: bool = False
     wants_json: bool = False
+    owns_process: bool = False  # whether the process is the command's alone, and so may be tuned for it
 
     @property
     def wants_tables(self) -> bool:
@@ -67,14 +69,6 @@ class Caller:
         from glotfit.report.terminal.screen import plain_console
 
         return plain_console(stderr=True)
-
-    def model_session(self) -> AbstractContextManager[None]:
-        """Set the process up for a model's work, unless it belongs to the user's program."""
-        if not self.is_shell:
-            return nullcontext()
-        from glotfit.commands.session import model_session
-
-        return model_session()
 
 
 @dataclass(frozen=True)
@@ -131,7 +125,8 @@ class Command:
             keywords["options"] = parsed
         if "caller" in self._parameters:
             keywords["caller"] = caller
-        return self.function(*positional, **keywords)
+        with may_import_torch():
+            return self.function(*positional, **keywords)
 
 
 def check_path(value: object, name: str) -> None:

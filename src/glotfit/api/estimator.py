@@ -21,6 +21,7 @@ from glotfit.commands.inputs import as_texts
 from glotfit.config.data import DATA_KEYS, DataOptions
 from glotfit.config.train import DeviceOptions
 from glotfit.data.rows import labels
+from glotfit.engine.tuning import may_import_torch
 from glotfit.tasks import task_spec
 
 # A classifier's settings, but for those that name or read data, which comes to `fit` as arrays.
@@ -87,8 +88,6 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             y: a label for each text, or a [texts, labels] matrix of zeros and ones
             sample_weight: each text's weight in the loss
         """
-        from glotfit.commands.train import train  # it imports torch
-
         if self.valid not in (None, "none"):
             raise ValueError('valid can only be "none" here. To name validation data, use glotfit.train.')
         texts = _texts(X)
@@ -97,7 +96,9 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         rows, columns = _table(texts, target.cells, sample_weight)
         settings = self.get_params() | columns | {"label_kind": target.kind, "label_separator": "none"}
 
-        with ExitStack() as stack, showing_progress():
+        with may_import_torch(), showing_progress(), ExitStack() as stack:
+            from glotfit.commands.train import train  # it imports torch
+
             if self.out is None:
                 scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="glotfit-"))
                 settings["out"] = Path(scratch, "run")

@@ -1,22 +1,31 @@
 """`glotfit.load` and `glotfit.Model`: a trained model as a Python object."""
 
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from glotfit.api.declaration import check_path, showing_progress
 from glotfit.api.functions import takes
 from glotfit.api.results import Predictions, SplitScores
 from glotfit.api.types import Data, Where
 from glotfit.commands import model
+from glotfit.commands.evaluate import evaluate
 from glotfit.commands.generate import generate, word_vectors
 from glotfit.commands.predict import predict, predict_probabilities, predict_texts
+from glotfit.config.base import given
 from glotfit.config.commands import (
     EvaluateOptions,
     GenerateOptions,
     LoadOptions,
     PredictOptions,
+    ProbabilityOptions,
     ScoreOptions,
+    TextOptions,
 )
+from glotfit.engine.tuning import may_import_torch
+from glotfit.errors import SettingsError
+from glotfit.predictor import label_names
+
+CallOptions = TypeVar("CallOptions", bound=EvaluateOptions)
 
 
 class Model:
@@ -25,7 +34,7 @@ class Model:
     @takes(LoadOptions.offered())
     def __init__(self, run: Where, **options: Any) -> None:
         check_path(run, "run")
-        with showing_progress():
+        with may_import_torch(), showing_progress():
             self._loaded = model.load(run, LoadOptions.from_user(options))
 
     def __repr__(self) -> str:
@@ -39,9 +48,9 @@ class Model:
     @property
     def labels(self) -> list[str] | Any:
         """A classifier's labels, in the order of the columns of `predict_proba`. None for other models."""
-        return self._loaded.predictor.label_names
+        return label_names(self._loaded.predictor)
 
-    @takes(PredictOptions.offered())
+    @takes(TextOptions.offered())
     def __call__(self, texts: Iterable[Any], **options: Any) -> Predictions:
         """One result for each text, in order. A string is always a text: never a file, a folder or a URL.
 
@@ -52,36 +61,34 @@ class Model:
             texts: one string, or any iterable of them. None, NaN and pandas' NA get an empty result.
                 For a classifier, an item may be a pair of texts, as a 2-tuple
         """
-        return predict_texts(self._loaded, texts, options)
+        return predict_texts(self._loaded, texts, self._options(TextOptions, options))
 
-    @takes(EvaluateOptions.offered())
+    @takes(ProbabilityOptions.offered())
     def predict_proba(self, texts: Iterable[Any], **options: Any) -> Any:
         """A classifier's probabilities: a [texts, labels] numpy array, in the order of `labels`.
 
         Args:
             texts: as for `model(texts)`. An empty one gets a row of NaN
         """
-        return predict_probabilities(self._loaded, texts, options)
+        return predict_probabilities(self._loaded, texts, self._options(ProbabilityOptions, options))
 
     @takes(PredictOptions.offered())
     def predict(self, data: Data, out: Where | None = None, **options: Any) -> Predictions:
         """One result for each row, in order, in the form that `model(texts)` gives.
 
         Args:
-            data: a pathlib.Path, a table, or a list of texts. A lone string is read as data if it names some
+            data: a path or a URL, a table, or a list of texts. A lone string is always a path
             out: write the results to this file, in the format that its ending names, and return None.
                 "-" is standard output
         """
         if out is not None:
             check_path(out, "out")
-        return predict(self._loaded, data, out, options)
+        return predict(self._loaded, data, out, self._options(PredictOptions, options))
 
     @takes(ScoreOptions.offered())
     def evaluate(self, data: Data, **options: Any) -> SplitScores:
         """Scores on labelled data: `overall` and `by_lang`, as in metrics.json."""
-        from glotfit.commands.evaluate import evaluate  # it imports torch
-
-        return cast(SplitScores, evaluate(self._loaded, data, options))
+        return cast(SplitScores, evaluate(self._loaded, data, self._options(ScoreOptions, options)))
 
     @takes(GenerateOptions.offered())
     def generate(self, prompt: str = "", **options: Any) -> str:
@@ -91,6 +98,19 @@ class Model:
     def word_vectors(self, sentences: list[list[str]]) -> list[Any]:
         """From a language model: for each sentence, given as its words, a [words, width] numpy array."""
         return word_vectors(self._loaded, sentences)
+
+    def _options(self, kind: type[CallOptions], values: dict[str, Any]) -> CallOptions:
+        """The options of one call, over those that the model was loaded with."""
+        loaded = self._loaded.options
+        kind.refuse_unused(values)
+        options = kind.parse(loaded.model_dump(exclude_unset=True) | given(values))
+        if options.plain != loaded.plain:
+            raise SettingsError("Give `plain` to glotfit.load, which builds the forward pass.")
+        if options.task not in (None, self.task):
+            raise SettingsError(f"This is a {self.task} model. Give another `task` to glotfit.load.")
+        if options.label_names != loaded.label_names:
+            raise SettingsError("Give `label_names` to glotfit.load, which names the model's outputs.")
+        return options
 
 
 @takes(LoadOptions.offered())

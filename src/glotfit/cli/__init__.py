@@ -1,13 +1,12 @@
 """The `glotfit` command: choosing a subcommand, and turning errors into exit statuses."""
 
-import atexit
 import difflib
-import gc
 import json
 import os
 import signal
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from itertools import takewhile
 
 from glotfit._version import __version__
@@ -15,6 +14,7 @@ from glotfit.api.commands import COMMANDS
 from glotfit.api.declaration import Caller, Command, is_main_process
 from glotfit.cli.flags import Parser
 from glotfit.cli.streams import ForgivingStream, forgiving_streams
+from glotfit.engine.tuning import collect_garbage_rarely
 from glotfit.errors import DataError, GlotfitError, Interrupted, OutOfMemory, SettingsError, terminate
 from glotfit.terminal import printable
 
@@ -27,23 +27,23 @@ def _overview() -> str:
     )
 
 
-def _dispatch(arguments: list[str]) -> None:
+def _dispatch(arguments: list[str], caller: Caller) -> None:
     name = arguments[0] if arguments else "--help"
     if name in ("-h", "--help"):
         print(_overview())
     elif name == "--version":
         print(f"glotfit {__version__}")
     elif name in COMMANDS:
-        _run_command(COMMANDS[name], arguments[1:])
+        _run_command(COMMANDS[name], arguments[1:], caller)
     elif near := difflib.get_close_matches(name, COMMANDS, n=1):
         raise SettingsError(f"{name!r} is not a command. Did you mean {near[0]}?")
     else:
         raise SettingsError(f"{name!r} is not a command. See --help.")
 
 
-def _run_command(command: Command, arguments: list[str]) -> None:
+def _run_command(command: Command, arguments: list[str], caller: Caller) -> None:
     values = Parser(command, task=next(iter(arguments), None)).read(arguments)
-    caller = Caller(is_shell=True, wants_json=values.pop("json", False))
+    caller = replace(caller, wants_json=values.pop("json", False))
     if command.takes_task_settings and is_main_process():
         _warn_of_spilled_files(arguments, values.get("data", []), caller)
     result = command.run(values, caller)
@@ -70,10 +70,10 @@ def _warn_of_spilled_files(arguments: list[str], data: list[str], caller: Caller
         )
 
 
-def _run(arguments: list[str], stdout: ForgivingStream) -> None:
+def _run(arguments: list[str], caller: Caller, stdout: ForgivingStream) -> None:
     # A closed pipe is no error: as after `| head`, the reader has all that it wants.
     with suppress(BrokenPipeError):
-        _dispatch(arguments)
+        _dispatch(arguments, caller)
     stdout.flush()
     if stdout.failure and not isinstance(stdout.failure, BrokenPipeError):
         raise DataError(
@@ -88,24 +88,16 @@ def _report(error: GlotfitError) -> None:
         print(printable(str(error), keep_newlines=True), file=sys.stderr)
 
 
-def _collect_garbage_rarely() -> None:
-    """torch and transformers bring a million objects, and each full collection walks through all of them.
-
-    At Python's default of 700, that slows down importing them, every pass over the rows, and exiting.
-    """
-    gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
-
-
 def main(arguments: list[str] | None = None) -> int:
     """0: done. 2: the user can fix it. 130 or 143: stopped by a signal. An exception is our bug."""
+    caller = Caller(is_shell=True, owns_process=arguments is None)
     if arguments is None:
         arguments = sys.argv[1:]
-        _collect_garbage_rarely()  # the process is ours
+        collect_garbage_rarely()
     handler = signal.signal(signal.SIGTERM, terminate)
     with forgiving_streams() as stdout:
         try:
-            _run(arguments, stdout)
+            _run(arguments, caller, stdout)
         except Interrupted as error:
             _report(error)
             return 128 + error.signal_number

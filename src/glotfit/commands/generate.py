@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,11 @@ from glotfit.runs.folder import RunFolder
 from glotfit.terminal import excerpt
 
 
-def generate_run(run: str | os.PathLike[str], options: GenerateOptions) -> str:
+def generate_run(run: str | os.PathLike[str], options: GenerateOptions, owns_process: bool = False) -> str:
     """Only glotfit's own models can generate, so a name is never looked up on the hub."""
-    return generate(load(RunFolder(run).model_folder(), LoadOptions()), options)
+    model = load(RunFolder(run).model_folder(), LoadOptions())
+    with model.session() if owns_process else nullcontext():
+        return generate(model, options)
 
 
 def generate(model: LoadedModel, options: GenerateOptions) -> str:

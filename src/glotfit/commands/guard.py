@@ -9,11 +9,12 @@ from pathlib import Path
 
 from glotfit.data.sources.specs import local_paths
 from glotfit.errors import SettingsError
-from glotfit.runs import disk, ownership
+from glotfit.runs import ownership
 from glotfit.runs.folder import RunFolder
-from glotfit.runs.outputs import Out, descriptor_of, local_path
 from glotfit.runs.records import MODEL_INFO
-from glotfit.runs.urls import RemoteFolder
+from glotfit.storage import disk
+from glotfit.storage.outputs import Out, descriptor_of, local_path
+from glotfit.storage.urls import RemoteFolder
 
 _STANDARD_INPUT = ("-", "/dev/stdin")
 

@@ -3,22 +3,12 @@
 import math
 import numbers
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from glotfit.data import spec_exists
-from glotfit.data.sources.source import is_pipe
 from glotfit.errors import DataError
-from glotfit.runs.urls import is_url
 from glotfit.terminal import excerpt
-
-_DATA_ENDING = re.compile(r"\.(csv|tsv|txt|jsonl?|parquet|arrow|xlsx?|gz|bz2|xz|zip)(@\w+)?$")
-# A string like this is a file even if there is none: a mistyped name must be an error, and not a text.
-_FILE_NAME = re.compile(rf"-|\S+{_DATA_ENDING.pattern}")
-_LONGEST_PATH = 4096
 
 
 @dataclass(frozen=True)
@@ -53,18 +43,7 @@ class Data:
         return self.value if isinstance(self.value, list) else [self.value]
 
 
-@dataclass(frozen=True)
-class DataOrText:
-    """A string that names a folder, a file or a URL, and could as well be a text."""
-
-    string: str
-
-    @property
-    def specs(self) -> list[str]:
-        return [self.string]
-
-
-Inputs = Texts | Data | DataOrText
+Inputs = Texts | Data
 
 
 def as_texts(value: object) -> Texts:
@@ -80,16 +59,11 @@ def as_texts(value: object) -> Texts:
 
 
 def inputs_of_method(value: object) -> Inputs:
-    """For `model.predict`, where the strings in a list are texts."""
-    if isinstance(value, str):
-        return _lone_string(value)
-    if _is_data(value):
+    """For `model.predict`, where a lone string is a path and the strings in a list are texts."""
+    if isinstance(value, str) or _is_data(value):
         return Data(value)
     items = _items(value)
     if any(map(_is_data, items)):
-        return Data(items)
-    # As from `glob.iglob`.
-    if items and not isinstance(value, list | tuple) and not _is_column(value) and all(map(_is_file, items)):
         return Data(items)
     return _texts_or_series(value, items)
 
@@ -110,28 +84,6 @@ def _texts_or_series(value: object, items: list[Any]) -> Inputs:
     if hasattr(value, "to_frame") and not all(_is_text(item) or _is_pair(item) for item in items):
         return Data(value)
     return _checked_texts(items)
-
-
-def _lone_string(string: str) -> Inputs:
-    if len(string) > _LONGEST_PATH or "\0" in string or not string.strip("/+ "):
-        return Texts([string])
-    if is_url(string) and re.search(r"\s", string):
-        # An object in a store may have spaces in its name. A web address ends at the first one.
-        if _DATA_ENDING.search(string) and not string.lower().startswith("http"):
-            return DataOrText(string)
-        return Texts([string])
-    if _FILE_NAME.fullmatch(string):
-        return Data(string)
-    if not spec_exists(string, Path.cwd()):
-        return Texts([string])
-    if not is_url(string) and (os.sep in string or "{lang}" in string or _is_file(string) or is_pipe(string)):
-        return Data(string)
-    return DataOrText(string)
-
-
-def _is_file(item: object) -> bool:
-    """Whether `item` names a file with an ending, as a text does not by chance."""
-    return isinstance(item, str) and os.path.isfile(item) and bool(Path(item).suffix)  # noqa: PTH113
 
 
 def _is_data(value: object) -> bool:

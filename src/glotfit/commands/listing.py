@@ -8,7 +8,7 @@ from glotfit.data import Row
 from glotfit.data.output import Destination, OutputRow
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import SettingsError
-from glotfit.runs.outputs import Out
+from glotfit.storage.outputs import Out
 from glotfit.terminal import printable
 
 

@@ -1,114 +1,93 @@
 """`predict`: one result for each input, in order."""
 
-import gc
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
-from itertools import chain, islice
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from glotfit.commands.guard import refuse_overwriting
 from glotfit.commands.inputs import Data, Inputs, Texts, as_texts, inputs_of_command, inputs_of_method
 from glotfit.commands.model import LoadedModel, model_for_workers, shared_model, warn_ignored
-from glotfit.commands.request import given, scratch_folders
-from glotfit.config.commands import EvaluateOptions, PredictOptions
-from glotfit.config.data import DataOptions
-from glotfit.data import Row, read_inputs, stage
+from glotfit.commands.request import scratch_folders
+from glotfit.config.commands import FILE_OPTIONS, EvaluateOptions, PredictOptions
+from glotfit.data import Row, read_inputs, spec_exists, stage
 from glotfit.data.findings import counted
 from glotfit.data.output import Destination, Format, OutputRow
 from glotfit.data.rows.row import UNDETERMINED, text_row
 from glotfit.data.sources.source import is_pipe
-from glotfit.errors import DataError, SettingsError, first_line
+from glotfit.engine.tuning import keep_until_exit, lasting_objects
+from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice
+from glotfit.predictor import (
+    LabelPredictor,
+    Predictor,
+    TagPredictor,
+    TextPredictor,
+    TranslationPredictor,
+    VectorPredictor,
+    label_names,
+)
 from glotfit.progress import track
 from glotfit.report.terminal.check import print_findings
 from glotfit.report.terminal.screen import Screen
 from glotfit.tasks import task_spec
-from glotfit.terminal import SURROGATE, excerpt, printable
+from glotfit.terminal import SURROGATE, printable
 
 Where = str | os.PathLike[str]
 
-# Texts from Python have languages, but no columns and no dialect.
-_FILE_OPTIONS = [
-    "keep",
-    "paragraphs",
-    *(name for name in DataOptions.model_fields if not name.endswith("_lang")),
-]
-_SAY_WHICH = "For a text, call model(texts). For data, give model.predict a pathlib.Path."
 
-
-def predict_run(
-    run: Where, data: Any, out: Where | None, options: dict[str, Any], owns_process: bool = False
-) -> Any:
-    """Load the run's model and predict. Here a string is always a path."""
-    parsed = PredictOptions.parse(given(options))
-    inputs = inputs_of_command(data)
-    destination = _destination(out, inputs, run)
-    if found := model_for_workers(run, parsed):
-        return _in_workers(found.folder, inputs, destination, parsed)
-    with ExitStack() as stack:
-        with _without_collecting() if owns_process else nullcontext():
-            model = stack.enter_context(shared_model(run, parsed))
-        if owns_process:
-            stack.enter_context(model.session())
-            _leave_to_the_collector(model)
-        return _predict(model, inputs, destination, parsed)
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Nearly all that importing and loading make lasts to the end, so the collector need never look at it."""
-    gc.disable()
-    try:
-        yield
-        gc.freeze()
-    finally:
-        gc.enable()
-
-
-def _leave_to_the_collector(model: LoadedModel) -> None:
-    """Freeing a large tokenizer takes a quarter of a second. In a cycle, it is left to the process's end."""
-    cycle: list[object] = [model]
-    cycle.append(cycle)
-
-
-def predict(model: LoadedModel, data: Any, out: Where | None, options: dict[str, Any]) -> Any:
-    """The results for texts or data, or None after writing them to `out`."""
-    parsed = model.parse(PredictOptions, options)
-    inputs = inputs_of_method(data)
-    return _predict(model, inputs, _destination(out, inputs, model.run, model.folder), parsed)
-
-
-def predict_texts(model: LoadedModel, texts: Any, options: dict[str, Any]) -> Any:
-    """The results for texts. This reads no file and starts no process."""
-    parsed = model.parse(PredictOptions, options)
-    inputs = as_texts(texts)
-    _refuse_misfits(model, None, parsed)
+def predict_texts(model: LoadedModel, texts: Any, options: PredictOptions) -> Any:
+    """`model(texts)`. This reads no file and starts no process."""
     screen = model.screen()
-    if options.get("processes"):
-        warn_ignored(parsed, ["processes"], "model(texts) starts no workers, but model.predict does", screen)
     with screen.watching():
-        return _answer(model, _text_rows(model, inputs, parsed, screen), None, parsed, screen)
+        rows = _text_rows(model, as_texts(texts), options, screen)
+        return _answer(model, rows, None, options, screen)
 
 
-def predict_probabilities(model: LoadedModel, texts: Any, options: dict[str, Any]) -> np.ndarray:
-    """[texts, labels], with NaN for an empty text."""
-    if model.predictor.label_names is None:
+def predict_probabilities(model: LoadedModel, texts: Any, options: EvaluateOptions) -> np.ndarray:
+    """`model.predict_proba`: [texts, labels], with NaN for an empty text."""
+    if label_names(model.predictor) is None:
         raise SettingsError(
             "predict_proba is for a classifier that gives labels, and this model gives none. "
             "Call model(texts)."
         )
-    parsed = model.parse(EvaluateOptions, options)
     screen = model.screen()
-    rows = _text_rows(model, as_texts(texts), parsed, screen)
-    model.warn_of_other_tasks_options(parsed, screen)
-    with screen.watching(), model.running(parsed, screen) as runtime:
-        return model.predictor.probabilities(
-            track(rows, "Predicting", len(rows)), runtime, parsed, screen.show
-        )
+    rows = _text_rows(model, as_texts(texts), options, screen)
+    model.warn_of_other_tasks_options(options, screen)
+    with screen.watching(), model.running(options, screen) as executor:
+        classifier = cast(LabelPredictor, model.predictor)  # only now, as placing the model may open it anew
+        return classifier.probabilities(track(rows, "Predicting", len(rows)), executor, options, screen.show)
+
+
+def predict(model: LoadedModel, data: Any, out: Where | None, options: PredictOptions) -> Any:
+    """`model.predict`: the results for texts or data, or None after writing them to `out`."""
+    inputs = inputs_of_method(data)
+    try:
+        return _predict(model, inputs, _destination(out, inputs, model.run, model.folder), options)
+    except DataError as error:
+        if isinstance(data, str) and not (data and spec_exists(data, Path.cwd())):
+            raise DataError(f"{error}\nHere a string is a path. For a text, call model(texts).") from None
+        raise
+
+
+def predict_run(
+    run: Where, data: Any, out: Where | None, options: PredictOptions, owns_process: bool = False
+) -> Any:
+    """`glotfit predict`: load the run's model, and predict."""
+    inputs = inputs_of_command(data)
+    destination = _destination(out, inputs, run)
+    if found := model_for_workers(run, options):
+        return _in_workers(found.folder, inputs, destination, options)
+    with ExitStack() as stack:
+        with lasting_objects() if owns_process else nullcontext():
+            model = stack.enter_context(shared_model(run, options))
+        if owns_process:
+            stack.enter_context(model.session())
+            keep_until_exit(model)
+        return _predict(model, inputs, destination, options)
 
 
 def _destination(out: Where | None, inputs: Inputs, *model_paths: Where) -> Destination | None:
@@ -120,15 +99,15 @@ def _destination(out: Where | None, inputs: Inputs, *model_paths: Where) -> Dest
     return destination
 
 
-def _refuse_misfits(model: LoadedModel, destination: Destination | None, options: PredictOptions) -> None:
+def _validate_output(model: LoadedModel, destination: Destination | None, options: PredictOptions) -> None:
     """Stop before the work if its results could not be given in the form that was asked for."""
     if options.submission and "submission" not in model.predictor.own_options:
         raise SettingsError("--submission is for classifiers.")
     if destination is None:
         return
-    if not model.predictor.translates:
+    if not isinstance(model.predictor, TranslationPredictor):
         destination.refuse_document()
-    if destination.format is Format.NPY and model.predictor.vector_width is None:
+    if destination.format is Format.NPY and not isinstance(model.predictor, VectorPredictor):
         raise SettingsError(
             f"A .npy file holds vectors, which a {model.info.task} model does not give. Use .csv."
         )
@@ -142,16 +121,18 @@ def _refuse_misfits(model: LoadedModel, destination: Destination | None, options
 def _predict(
     model: LoadedModel, inputs: Inputs, destination: Destination | None, options: PredictOptions
 ) -> Any:
-    _refuse_misfits(model, destination, options)
+    _validate_output(model, destination, options)
     if model.workers_to_start(options):
         return _in_workers(model.folder, inputs, destination, options)
     screen = model.screen()
-    with ExitStack() as stack:
-        if isinstance(inputs, Data) and inputs.has_tables:
+    with ExitStack() as stack, screen.watching():
+        if isinstance(inputs, Texts):
+            warn_ignored(options, FILE_OPTIONS, "it is for files and tables, and these are texts", screen)
+        elif inputs.has_tables:
             scratch = stack.enter_context(scratch_folders())
             inputs = Data(stage(inputs.value, scratch.inputs))
-        stack.enter_context(screen.watching())
-        if model.predictor.translates:
+
+        if isinstance(model.predictor, TranslationPredictor):
             from glotfit.commands import predict_file  # its parsers would slow every other model's start
 
             if document := predict_file.find_document(model, inputs, destination, options):
@@ -160,7 +141,10 @@ def _predict(
                     return predict_file.translate_document(model, document, destination, options, screen)
                 rows = predict_file.document_rows(model, document, options, screen)
                 return _answer(model, rows, destination, options, screen)
-        return _answer(model, _rows(model, inputs, options, screen), destination, options, screen)
+
+        if isinstance(inputs, Texts):
+            return _answer(model, _text_rows(model, inputs, options, screen), destination, options, screen)
+        return _answer(model, file_rows(model, inputs.specs, options, screen), destination, options, screen)
 
 
 def _in_workers(
@@ -180,25 +164,6 @@ def _predict_in_worker(
 ) -> Any:
     with shared_model(folder, options) as model, model.session():
         return _predict(model, inputs, destination, options)
-
-
-def _rows(model: LoadedModel, inputs: Inputs, options: PredictOptions, screen: Screen) -> Iterable[Row]:
-    if isinstance(inputs, Texts):
-        return _text_rows(model, inputs, options, screen)
-    rows = file_rows(model, inputs.specs, options, screen)
-    if isinstance(inputs, Data):
-        return rows
-    try:
-        first = list(islice(rows, 1))
-    except DataError as error:
-        # "std::vector" and "none" only look like the names of data, so there is nothing to tell.
-        if "://" in inputs.string or os.path.lexists(inputs.string):
-            message = f"{excerpt(inputs.string)} is taken as a text, as it cannot be read as data:"
-            screen.show(Notice(f"{message} {first_line(error)}\n{_SAY_WHICH}", warning=True))
-        return _text_rows(model, Texts([inputs.string]), options, screen)
-    message = f"{excerpt(inputs.string)} is read as data, and not as a text."
-    screen.show(Notice(f"{message}\n{_SAY_WHICH}", warning=True))
-    return chain(first, rows)
 
 
 def file_rows(
@@ -226,8 +191,6 @@ def file_rows(
 
 
 def _text_rows(model: LoadedModel, texts: Texts, options: EvaluateOptions, screen: Screen) -> list[Row]:
-    for_files = [name for name in _FILE_OPTIONS if name in type(options).model_fields]
-    warn_ignored(options, for_files, "it is for files and tables, and these are texts", screen)
     lang = options.source_lang or UNDETERMINED
     target_lang = options.target_lang or ""
     rows = []
@@ -262,21 +225,22 @@ def _answer(
 ) -> Any:
     """The results as Python values if there is no destination."""
     model.warn_of_other_tasks_options(options, screen)
-    as_conll = destination is not None and model.predictor.tags_tokens and destination.allow_conll()
+    as_conll = isinstance(model.predictor, TagPredictor) and destination and destination.allow_conll()
     if destination and not destination.has_columns:
         reason = f"{destination.name} holds the predictions alone. For columns, use .csv"
         warn_ignored(options, ["keep", "top_k"], reason, screen)
     total = len(rows) if isinstance(rows, list) else None
-    with model.running(options, screen) as runtime:
+    with model.running(options, screen) as executor:
         predictor = model.predictor  # only now, as placing the model may open it anew
-        results = track(predictor.predict(rows, runtime, options, screen.show), "Predicting", total)
+        results = track(predictor.predict(rows, executor, options, screen.show), "Predicting", total)
         if as_conll:
-            results = ((row, predictor.tagged_tokens(row, columns)) for row, columns in results)
+            tagger = cast(TagPredictor, predictor)
+            results = ((row, tagger.tagged_tokens(row, columns)) for row, columns in results)
         output_rows = (_output_row(row, columns, options) for row, columns in results)
-        width = predictor.output_width(options)
         if destination is None:
-            return _as_array(output_rows, width) if width else predictor.gather(list(output_rows))
+            return _python_values(predictor, output_rows, options)
         if model.group.leads:
+            width = predictor.output_width(options) if isinstance(predictor, VectorPredictor) else 0
             destination.write(output_rows, exact=options.submission, vector_width=width)
         else:
             for _ in output_rows:  # this process takes its share of the batches, and writes nothing
@@ -284,11 +248,16 @@ def _answer(
     return None
 
 
-def _as_array(rows: Iterable[OutputRow], width: int) -> np.ndarray:
-    """[rows, width], with NaN for a row that has no vector."""
-    absent = np.full(width, np.nan, np.float32)
-    vectors = [absent if row["prediction"] is None else row["prediction"] for row in rows]
-    return np.array(vectors, np.float32).reshape(-1, width)
+def _python_values(predictor: Predictor, rows: Iterable[OutputRow], options: PredictOptions) -> Any:
+    """An array of vectors, with NaN for a row that has none; a list of texts; or else the rows."""
+    if isinstance(predictor, VectorPredictor):
+        width = predictor.output_width(options)
+        absent = np.full(width, np.nan, np.float32)
+        vectors = [absent if row["prediction"] is None else row["prediction"] for row in rows]
+        return np.array(vectors, np.float32).reshape(-1, width)
+    if isinstance(predictor, TextPredictor):
+        return [row["prediction"] for row in rows]
+    return list(rows)
 
 
 def _output_row(row: Row, columns: dict[str, Any], options: PredictOptions) -> OutputRow:

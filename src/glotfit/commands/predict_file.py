@@ -28,7 +28,7 @@ from glotfit.events import Notice
 from glotfit.progress import track
 from glotfit.report.terminal.check import print_findings
 from glotfit.report.terminal.screen import Screen
-from glotfit.runs.disk import expand_home
+from glotfit.storage.disk import expand_home
 from glotfit.terminal import excerpt, printable
 
 _COLUMN_OPTIONS = ["text", "source", "id", "lang", "keep"]

@@ -52,10 +52,13 @@ class Options(BaseModel):
     @classmethod
     def from_user(cls, values: Mapping[str, Any]) -> Self:
         """Validate flags or keywords. None leaves a setting open."""
-        values = given(values)
-        if unused := values.keys() & cls.unused:
+        cls.refuse_unused(values)
+        return cls.parse(given(values))
+
+    @classmethod
+    def refuse_unused(cls, values: Mapping[str, Any]) -> None:
+        if unused := given(values).keys() & cls.unused:
             raise SettingsError(f"{min(unused)!r} is not a setting here. {_SEE_HELP}")
-        return cls.parse(values)
 
     def updated(self, **values: Any) -> Self:
         """A validated copy with these values."""

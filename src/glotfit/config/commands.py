@@ -5,9 +5,15 @@ from typing import Literal
 from pydantic import Field
 
 from glotfit.config.base import Data, Options, Strings
-from glotfit.config.data import DataOptions, RetrievalOptions
+from glotfit.config.data import DOCUMENT_OPTIONS, LABEL_OPTIONS, PAIR_OPTIONS, DataOptions, RetrievalOptions
 from glotfit.config.models import LongTexts, Widths
 from glotfit.config.train import BackendOptions, ByOptions, DeviceOptions, StopOptions
+
+# What is of no use in reading a classifier's labelled data, and in reading single texts without answers.
+_NOT_FOR_LABELS = PAIR_OPTIONS | DOCUMENT_OPTIONS
+_NOT_FOR_TEXTS = _NOT_FOR_LABELS | LABEL_OPTIONS | {"group"}
+# Texts from Python have languages, but no columns and no dialect.
+FILE_OPTIONS = ["keep", "paragraphs", *(name for name in DataOptions.model_fields if "_lang" not in name)]
 
 
 class ResumeOptions(StopOptions, BackendOptions):
@@ -71,6 +77,8 @@ class ResultOptions(Options):
 
 
 class PredictOptions(ResultOptions, EvaluateOptions):
+    unused = _NOT_FOR_TEXTS - {"source", "target_lang"}  # a translator reads these
+
     keep: Strings = Field([], description="copy this input column to the output")
     paragraphs: bool = Field(
         False, description="translate: plain text is paragraphs between blank lines, not a row on each line"
@@ -78,6 +86,18 @@ class PredictOptions(ResultOptions, EvaluateOptions):
     submission: bool = Field(False, description="classify: write only the id and the raw probability")
     normalize: bool = Field(False, description="embed: give each vector length 1")
     dimensions: int | None = Field(None, ge=1, description="embed: keep a vector's first N numbers")
+
+
+class TextOptions(PredictOptions):
+    """The options of `model(texts)`, which reads no file and starts no process."""
+
+    unused = frozenset({*FILE_OPTIONS, "submission", "processes"})
+
+
+class ProbabilityOptions(EvaluateOptions):
+    """The options of `model.predict_proba`, which is for classifiers."""
+
+    unused = TextOptions.unused | {"target_lang"} | (InferenceOptions.model_fields.keys() - {"long_texts"})
 
 
 class ServeOptions(ResultOptions, InferenceOptions, LoadOptions):
@@ -107,6 +127,8 @@ class GenerateOptions(Options):
 
 
 class CalibrateOptions(DeviceOptions, DataOptions):
+    unused = _NOT_FOR_LABELS
+
     target_precision: float | None = Field(
         None, gt=0, le=1, description="choose thresholds for this precision, and not for the best F1"
     )
@@ -120,6 +142,8 @@ class CalibrateOptions(DeviceOptions, DataOptions):
 
 
 class AuditOptions(DeviceOptions, DataOptions):
+    unused = _NOT_FOR_LABELS | {"processes"}
+
     count: int | None = Field(
         None, ge=1, description="rows to list; by default as many as are estimated to be wrong"
     )
@@ -134,12 +158,16 @@ class AuditOptions(DeviceOptions, DataOptions):
 
 
 class SuggestOptions(LoadOptions, DataOptions):
+    unused = _NOT_FOR_TEXTS
+
     count: int = Field(ge=1, description="how many rows to choose")
     keep: Strings = Field([], description="copy this input column to the output")
 
 
 class VectorOptions(LoadOptions, DataOptions):
     """What `search`, `mine` and `dedupe` share."""
+
+    unused = _NOT_FOR_TEXTS | {"label_names", "processes"}
 
     long_texts: LongTexts | None = Field(
         None, description="cut them, or read overlapping windows; by default as in training"
@@ -148,13 +176,15 @@ class VectorOptions(LoadOptions, DataOptions):
 
 
 class SearchOptions(VectorOptions):
+    unused = VectorOptions.unused - {"source"}  # it names the column of the queries
+
     query: Strings = Field([], description="a text to search for; repeat for several")
     top_k: int = Field(10, ge=1, description="hits for each query")
     keep: Strings = Field([], description="copy this column of the corpus to the output")
 
 
 class MineOptions(VectorOptions):
-    unused = frozenset({"source", "target"})
+    unused = (VectorOptions.unused | {"id"}) - {"target_lang"}
 
     threshold: float = Field(1.12, ge=0, description="the least margin of a pair")
 

@@ -13,6 +13,10 @@ LabelKind = Literal["binary", "multiclass", "multilabel", "regression"]
 DATA_KEYS = ("data", "valid", "test", "unlabelled", "corpus", "qrels")
 # The options that hold for a file of any kind, unlike its format and its columns.
 FILE_LIMITS = {"max_field_mb", "max_nesting", "max_expansion"}
+# Those that only some kinds of data have. A command or a task names them as `unused`.
+LABEL_OPTIONS = frozenset({"label", "label_kind", "label_separator", "empty_labels", "max_labels"})
+PAIR_OPTIONS = frozenset({"source", "target", "score", "negative", "target_lang"})
+DOCUMENT_OPTIONS = frozenset({"document_delimiter"})
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
 

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 
 from glotfit.config.base import Data, Strings
 from glotfit.config.commands import ModelOptions
-from glotfit.config.data import DataOptions, RetrievalOptions
+from glotfit.config.data import DOCUMENT_OPTIONS, DataOptions, RetrievalOptions
 from glotfit.config.train import BackendOptions, ByOptions, ResolvedSettings, StopOptions, TrainSettings
 
 STATIC = "static"
@@ -49,6 +49,8 @@ def _as_in_training(name: str) -> Any:
 
 class DistillOptions(ModelOptions, StopOptions, BackendOptions, ByOptions, DataOptions):
     """The settings for reading data are for DATA. A run's own data is read as that run read it."""
+
+    unused = DOCUMENT_OPTIONS
 
     student: Student = Field(description=_STUDENT_HELP)
     out: str | None = Field(None, description="the student's run folder; repeating the command resumes it")
