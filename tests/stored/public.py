@@ -18,21 +18,15 @@ ROOT = Path(__file__).parent.parent.parent
 
 
 def surface():
-    """A line for each thing that a user can type, with the word by which the manual would show it."""
+    """A line for each thing that a user can type, with a pattern for how the manual would show it."""
     return dict([*_python(), *_flags(), *_config_keys()])
 
 
 def shown_in_the_manual(root=ROOT):
-    """The lines of `surface` whose word stands in the manual's code or in an example.
-
-    The generated page does not count, as it lists whatever there is.
-    """
-    pages = [root / "README.md", *(page for page in root.glob("docs/*.md") if page.name != "settings.md")]
-    code = [span for page in pages for span in re.findall(r"(?s)```.*?```|`.*?`", page.read_text())]
-    code += [example.read_text() for example in root.glob("examples/*.toml")]
-    names = re.findall(r"\w[\w-]*", " ".join(code).replace("--no-", " "))
-    words = {name.replace("-", "_") for name in names}
-    return {line for line, word in surface().items() if word in words}
+    """The lines of `surface` that a page or an example shows. The generated page lists whatever there is."""
+    files = [root / "README.md", *root.glob("docs/*.md"), *root.glob("examples/*.toml")]
+    manual = "\n".join(file.read_text() for file in files if file.name != "settings.md")
+    return {line for line, pattern in surface().items() if re.search(pattern, manual)}
 
 
 def _python():
@@ -40,10 +34,12 @@ def _python():
     for owner, kind in (("model", glotfit.Model), ("sklearn.TextClassifier", glotfit.sklearn.TextClassifier)):
         # scikit-learn adds `set_*_request` methods of its own.
         own = {name: member for name, member in vars(kind).items() if not name.endswith("_request")}
-        owners[owner] = {name: own[name] for name in own if name == "__call__" or not name.startswith("_")}
+        owners[owner] = {
+            name: own[name] for name in own if name in ("__call__", "__init__") or name[0] != "_"
+        }
     for owner, members in owners.items():
         for name, member in members.items():
-            word = "model" if name == "__call__" else name
+            word = {"__call__": "model", "__init__": owner.rpartition(".")[2]}.get(name, name)
             yield f"{owner}.{name}", word
             if not inspect.isfunction(member) and member is not glotfit.Run:
                 continue
@@ -51,24 +47,26 @@ def _python():
                 if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
                     yield f"{owner}.{name}({parameter.name} at {place})", word
                 elif parameter.kind is parameter.KEYWORD_ONLY:
-                    yield f"{owner}.{name}({parameter.name})", parameter.name
+                    yield f"{owner}.{name}({parameter.name})", rf"{word}\(.*\b{parameter.name}="
 
 
 def _flags():
+    """A flag that the manual names outside a command line has a line without a command."""
     for name, command in COMMANDS.items():
         for task in TASKS if name == "train" else [None]:
             words = f"{name} {task}" if task else name
             # argparse has no public list of the flags.
             for flag, action in Parser(command, task)._option_string_actions.items():
-                yield f"{words} {flag}", action.dest
+                yield f"{words} {flag}", rf"glotfit {words} .*{flag}(?![\w-])"
+                yield flag, rf"{flag}(?![\w-])"
                 for choice in filter(str.islower, (action.metavar or "").split("|")):
-                    yield f"{words} {flag} {choice}", action.dest
+                    yield f"{flag} {choice}", rf"{flag} {choice}\b"
 
 
 def _config_keys():
     for task in TASKS:
         for key in task_spec(task).settings.offered():
-            yield f"config {task} {key}", key
+            yield f"config {key}", rf"(?m)^{key} = |`{key}( = .*)?`"
 
 
 if __name__ == "__main__":

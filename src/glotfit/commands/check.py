@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from glotfit.commands.request import merge, read_corpus, scratch_folders
+from glotfit.commands.request import merge, scratch_folders
+from glotfit.commands.training.data import read_corpus
 from glotfit.config.models import RECURRENT, LongTextOptions
 from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus, Finding, tokenizer_findings
@@ -24,7 +25,7 @@ def checked(options: dict[str, Any]) -> Iterator[Corpus]:
         settings = spec.settings.parse(values)
         if not settings.data:
             raise SettingsError(f"Name the data, as in: glotfit check {spec.name} data.csv")
-        corpus = read_corpus(spec.name, settings.data, settings, scratch)
+        corpus = read_corpus(spec.name, settings, scratch.work)
         corpus.findings += _model_findings(spec, settings, corpus)
         yield corpus
 
