@@ -120,7 +120,7 @@ class FileDestination:
                     replace_files(self.out, files)
 
     def _replaceable_folder(self) -> Path | None:
-        """The folder, if it is local, holds exports alone, and can itself be renamed."""
+        """The folder, if it is local, holds nothing but exports, and can itself be renamed."""
         path = local_path(self.out)
         if path is None or not path.exists():
             return path

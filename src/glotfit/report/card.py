@@ -47,13 +47,9 @@ def model_card(
     export: str = "",
     library: str = "",
     *,
-    reporter: Reporter = None,
+    reporter: Reporter,
 ) -> str:
     """`results` are those of the model's run. `export` is a section on an export, which `library` loads."""
-    if reporter is None:  # MOVED: pass reporter=spec.reporting()
-        from glotfit.tasks import task_spec
-
-        reporter = task_spec(info.task).reporting()
     base = info.base or {}
     if results and not base:  # a record need not name the starting model
         base = origin(results.settings.model or "", None)
@@ -75,30 +71,19 @@ def model_card(
             sections.append(f"## {table.caption}\n\n{_markdown_table(table)}")
     sections.append("## Limits\n\n" + "\n".join(f"- {limit}" for limit in _limits(reporter, info, results)))
 
-    metadata = ModelCardData(
-        library_name=library or reporter.library(info),
-        pipeline_tag=reporter.hub_task(info),
-        tags=["glotfit"],
-        base_model=base.get("base_model"),
-        license=base.get("license"),
-    )
-    if results:
-        metadata.language = _language_codes(results) or None
-    if results and results.splits:
-        metadata.model_name = f"glotfit-{info.task}"
-        metadata.eval_results = _hub_results(results, results.splits[0])
-    return _sealed(f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(sections) + "\n")
+    metadata = _metadata(reporter, info, base, library, results)
+    return _with_checksum(f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(sections) + "\n")
 
 
 def unedited_snippet(card: str) -> str | None:
     """The card's code, if the card is still as glotfit wrote it."""
     body = card.rpartition("\n<!-- ")[0]
     code = re.search(r"(?ms)^```python\n(.*?)^```", card)
-    return code[1].removeprefix(_FROM_THE_HUB) if code and card == _sealed(body) else None
+    return code[1].removeprefix(_FROM_THE_HUB) if code and card == _with_checksum(body) else None
 
 
-def _sealed(body: str) -> str:
-    """The card with a checksum, by which an edit shows."""
+def _with_checksum(body: str) -> str:
+    """The checksum tells whether the user has edited the card."""
     checksum = zlib.crc32(body.encode())
     return f"{body}\n<!-- glotfit rewrites this card until it is edited: {checksum:08x} -->\n"
 
@@ -115,6 +100,25 @@ def _lineage(base: dict[str, Any]) -> str:
         f"Trained with glotfit from {escaped(base['name'])}, whose licence is {licence}. "
         "The training data's terms may apply too."
     )
+
+
+def _metadata(
+    reporter: Reporter, info: ModelInfo, base: dict[str, Any], library: str, results: Results | None
+) -> ModelCardData:
+    """The card's header, which the Hub reads."""
+    metadata = ModelCardData(
+        library_name=library or reporter.library(info),
+        pipeline_tag=reporter.hub_task(info),
+        tags=["glotfit"],
+        base_model=base.get("base_model"),
+        license=base.get("license"),
+    )
+    if results:
+        metadata.language = _language_codes(results) or None
+    if results and results.splits:
+        metadata.model_name = f"glotfit-{info.task}"
+        metadata.eval_results = _hub_results(results, results.splits[0])
+    return metadata
 
 
 def _language_codes(results: Results) -> list[str]:

@@ -1,4 +1,4 @@
-"""Putting new results, or a whole new run, in the place of the old. The old stands until the new is whole."""
+"""Putting new results, or a whole new run, in the place of the old. The old stays until the new is whole."""
 
 import os
 import re

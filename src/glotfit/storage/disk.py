@@ -83,6 +83,7 @@ def remove_files(folder: Path, names: list[str]) -> None:
 
 
 def link_or_copy(source: Path, target: Path) -> None:
+    """The two may share their content, so replace `target` rather than write to it."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         target.hardlink_to(source.resolve())

@@ -102,17 +102,13 @@ class RemoteFile(NamedTuple):
 
 @dataclass(frozen=True)
 class RemoteJournal(Journal):
-    """A remote change begins with an upload. A reader may have no right to finish it, and need not."""
+    """A store has no lock, so its readers do not finish a change. They find the files through the journal."""
 
     folder: RemoteFolder
 
     def files(self) -> dict[str, RemoteFile]:
         """The files that the folder holds once its journal is carried out, by their names then."""
-        change = self._read()
-        listing = self.folder.listing()
-        if self._read() != change:  # a writer went on meanwhile, so the two may not belong together
-            return self.files()
-
+        listing, change = self._listing_and_change()
         sources = {name: name for name in listing if not name.startswith((JOURNAL, STAGING))}
         if change:
             staged = {name: f"{change.source}/{name}" for name in change.moved}
@@ -120,6 +116,16 @@ class RemoteJournal(Journal):
             for name in change.removed:
                 sources.pop(name, None)
         return {name: RemoteFile(source, listing[source]) for name, source in sources.items()}
+
+    def _listing_and_change(self) -> tuple[dict[str, Any], Change | None]:
+        """Both as they were at one time, though a writer may be at work."""
+        listing = self.folder.listing()
+        while self._name in listing:
+            change = self._read()
+            listing = self.folder.listing()
+            if self._read() == change:
+                return listing, change
+        return listing, None
 
     def upload(
         self,
