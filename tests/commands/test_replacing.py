@@ -4,6 +4,7 @@ import errno
 import json
 import shutil
 import signal
+import zipfile
 from pathlib import Path
 from unittest import mock
 
@@ -158,3 +159,17 @@ def test_checkpoints_that_are_a_link_to_another_disk(run, reviews, tmp_path, mon
     CHANGES["overwrite"](run, reviews)
     assert (run / "checkpoints").is_symlink()
     assert max(path.name for path in elsewhere.glob("step-*")) == "step-00000003"
+
+
+def test_publishing_keeps_what_the_migration_found_in_the_checkpoints(tmp_path):
+    with zipfile.ZipFile(Path(__file__).parents[1] / "stored/format-1.zip") as archive:
+        archive.extractall(
+            tmp_path, [name for name in archive.namelist() if name.startswith("lstm/finished/")]
+        )
+    run = RunFolder(tmp_path / "lstm/finished")
+    before = run.read_record()
+    with run.lock(), run.publishing() as staged:
+        disk.write_json(staged.model / "added.json", {})
+    after = run.read_record()
+    assert "model/added.json" in after.files
+    assert after.migration == before.migration

@@ -45,6 +45,8 @@ def changing_results(folder: Path) -> Iterator[Path]:
     with _staging(folder) as staging:
         for name in results:
             disk.link_or_copy(folder / name, staging / name)
+        # Reading the record may fill in keys from the checkpoints, which the copy lacks.
+        disk.write_json(staging / RECORD, record.to_json())
         before = {name: _identity(staging / name) for name in results}
         yield staging
         _list_files(staging, [name for name in own if name not in results])
