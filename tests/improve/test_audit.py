@@ -13,9 +13,8 @@ from scipy.special import softmax
 
 import glotfit
 from glotfit.cli import main
-from glotfit.models.label_noise import judge_labels
-from glotfit.models.out_of_fold import out_of_fold_logits
-from glotfit.tasks.classify.curation import ClassifyCurator
+from glotfit.tasks.classify.curation.label_noise import judge_labels
+from glotfit.tasks.classify.curation.out_of_fold import out_of_fold_logits
 from tests.support import TINY_LSTM, write_jsonl
 from tests.tiny import labelled_rows, sentence
 
@@ -138,12 +137,15 @@ def test_a_run_without_folds_lends_its_data_and_settings(classify, tmp_path, cap
     rows, truth = with_mistakes()
     data = write_jsonl(tmp_path / "two.jsonl", [row | {"label": "x", "mood": row["label"]} for row in rows])
     run = classify(data=data, label="mood", max_steps=1)
-    assert {row["id"] for row in glotfit.audit(run, count=8)} == set(truth)
-    assert "The run has no --folds" in capsys.readouterr().err
+    from_file = glotfit.audit([run, data], count=8)
+    assert {row["id"] for row in from_file} == set(truth)
 
     moved = data.rename(tmp_path / "moved.jsonl")
+    capsys.readouterr()
+    assert glotfit.audit(run, count=8) == from_file
+    assert "The run has no --folds" in capsys.readouterr().err
     with pytest.raises(glotfit.DataError, match="name it after the run"):
-        glotfit.audit(run)
+        glotfit.audit(run, label="label")  # the run stores only the columns that it used
     assert glotfit.audit([run, moved], count=1, folds=2)[0]["file"] == str(moved)
 
     glotfit.audit(moved, label="mood", model=run, folds=2)
@@ -162,11 +164,13 @@ def test_a_run_with_folds_gives_its_own_predictions_with_no_model_and_no_stored_
     assert glotfit.audit(data, model=run, count=8) == found
 
     write_jsonl(data, rows[::-1])
+    with pytest.raises(glotfit.DataError, match=r"(?s)holds no rows.*name it after the run"):
+        glotfit.audit(run)
     with (
-        mock.patch.object(ClassifyCurator, "encoder", side_effect=InterruptedError),
+        mock.patch("glotfit.commands.audit.open_encoder", side_effect=InterruptedError),
         pytest.raises(InterruptedError),
     ):
-        glotfit.audit(run)
+        glotfit.audit([run, data])
     assert "not the rows that the run trained on" in capsys.readouterr().err
 
 

@@ -11,8 +11,8 @@ from sklearn.metrics import f1_score
 
 import glotfit
 from glotfit.metrics.score import Score
-from glotfit.report.self_training import self_training_remark
 from glotfit.report.terminal.screen import Screen
+from glotfit.tasks.classify.reporter import self_training_remark
 from glotfit.tasks.classify.task import Classify
 from tests.report.pages import remarks
 from tests.support import TINY_LSTM, contents, losses, read_jsonl, run_calls, weight_bytes, write_jsonl
@@ -25,14 +25,14 @@ def french(count):
     return [{"text": row["fr"], "lang": "fr"} for row in parallel_rows(count, langs=("fr",))]
 
 
-def soft_labels_of(train):
+def pseudo_labels_of(train):
     """The run that `train` gives, and the targets that its unlabelled rows got."""
-    plan_with = Classify._plan_with_soft_labels
-    with mock.patch.object(Classify, "_plan_with_soft_labels", autospec=True, side_effect=plan_with) as spy:
+    plan_with = Classify._plan_with_pseudo_labels
+    with mock.patch.object(Classify, "_plan_with_pseudo_labels", autospec=True, side_effect=plan_with) as spy:
         run = train()
-    task, *_, soft_labels = spy.call_args.args
-    assert np.array_equal(task.targets[-len(soft_labels) :], soft_labels)
-    return run, soft_labels
+    task, *_, pseudo_labels = spy.call_args.args
+    assert np.array_equal(task.targets[-len(pseudo_labels) :], pseudo_labels)
+    return run, pseudo_labels
 
 
 def test_the_teacher_is_the_run_without_the_texts_and_scored_texts_stay_out(classify, tmp_path, capsys):
@@ -41,11 +41,11 @@ def test_the_teacher_is_the_run_without_the_texts_and_scored_texts_stay_out(clas
     plain = classify("plain", **options)
     pool = french(20) + [{"text": row["text"], "lang": row["lang"]} for row in (valid[0], test[0])]
     capsys.readouterr()
-    run, soft_labels = soft_labels_of(lambda: classify(unlabelled=pool, match_shares=False, **options))
+    run, pseudo_labels = pseudo_labels_of(lambda: classify(unlabelled=pool, match_shares=False, **options))
 
     expected = glotfit.predict(plain, french(20), precision="fp32")
     calibration = glotfit.calibrate(plain, reset=True)
-    calibrated = softmax(np.log(soft_labels) * calibration["scale"] + np.array(calibration["bias"]), 1)
+    calibrated = softmax(np.log(pseudo_labels) * calibration["scale"] + np.array(calibration["bias"]), 1)
     assert np.allclose(calibrated, [[row[f"p_{name}"] for name in LABELS] for row in expected], atol=2e-3)
     assert run.metrics["train"]["examples"] == 2 * (60 + 20)
 
@@ -67,18 +67,18 @@ def test_a_new_language_gets_the_labelled_rows_shares_and_a_known_one_keeps_its_
     rows = labelled_rows(60, 0, LABELS) + labelled_rows(90, 1, LABELS)[::3]
     known = [{"text": row["text"], "lang": "en"} for row in labelled_rows(90, 2, LABELS)[1::3]]
     options = {"data": rows, "valid": "none", "epochs": 3, "balance": "label"}
-    _, soft_labels = soft_labels_of(lambda: classify(unlabelled=french(30) + known, **options))
-    assert soft_labels[:30].mean(0) == pytest.approx([5 / 9, 2 / 9, 2 / 9], abs=1e-3)
-    assert soft_labels[30:].mean(0).argmax() == 1
+    _, pseudo_labels = pseudo_labels_of(lambda: classify(unlabelled=french(30) + known, **options))
+    assert pseudo_labels[:30].mean(0) == pytest.approx([5 / 9, 2 / 9, 2 / 9], abs=1e-3)
+    assert pseudo_labels[30:].mean(0).argmax() == 1
 
 
 def test_several_labels_and_a_plain_file_of_texts(classify, tmp_path):
     rows = [row | {"label": [row["label"], "any"][: n % 3 + 1]} for n, row in enumerate(labelled_rows(30))]
     (tmp_path / "pool.txt").write_text("".join(row["text"] + "\n" for row in french(9)))
-    run, soft_labels = soft_labels_of(
+    run, pseudo_labels = pseudo_labels_of(
         lambda: classify(data=rows, text="text", unlabelled=f"{tmp_path}/pool.txt@fr", keep_texts=False)
     )
-    assert soft_labels.shape == (9, 3)
+    assert pseudo_labels.shape == (9, 3)
     assert len(glotfit.suggest(run, tmp_path / "pool.txt", count=9)) == 9
     assert run.metrics["valid"]["self_training"]["unscored_langs"] == ["fr"]
     assert not any(french(1)[0]["text"].encode() in data for data in contents(run).values())

@@ -11,8 +11,7 @@ import pytest
 import glotfit
 from glotfit.cli import main
 from glotfit.data import Row
-from glotfit.metrics import variety
-from glotfit.tasks.classify.curation import ClassifyCurator
+from glotfit.tasks.classify.curation import suggest, variety
 from tests.support import TINY_LSTM, read_jsonl, write_jsonl
 from tests.tiny import labelled_rows, parallel_rows, sentence
 
@@ -76,8 +75,11 @@ def test_trained_repeated_and_empty_texts_are_left_out(run, reviews, capsys):
 
 def test_it_says_where_the_trained_texts_cannot_be_known(reviews, tmp_path, capsys):
     data = shutil.copy(reviews, tmp_path / "data.jsonl")
-    lstm = glotfit.train("classify", data, out=tmp_path / "run", **TINY_LSTM)
+    lstm = glotfit.train("classify", data, out=tmp_path / "run", **TINY_LSTM, keep_texts=False)
+    with_rows = glotfit.train("classify", data, out=tmp_path / "with-rows", **TINY_LSTM)
     data.unlink()
+    with pytest.raises(glotfit.DataError, match="nothing to suggest"):
+        glotfit.suggest(with_rows, reviews, count=4)
     for model in (lstm, shutil.copytree(lstm.path / "model", tmp_path / "copy")):
         capsys.readouterr()
         assert len(glotfit.suggest(model, reviews, count=4)) == 4
@@ -93,13 +95,13 @@ def test_several_labels(classify):
 def test_a_long_pool_is_not_held_in_memory_and_its_last_row_counts(run, tmp_path, monkeypatch):
     alive = []
 
-    def uncertainty(self, predictor, rows, executor):
+    def uncertainty(predictor, rows, executor):
         alive.append(sum(type(each) is Row for each in gc.get_objects()))
         return np.array([float(row.text == "row 11999") for row in rows]), [None] * len(rows)
 
-    monkeypatch.setattr(ClassifyCurator, "uncertainty", uncertainty)
+    monkeypatch.setattr(suggest, "uncertainty", uncertainty)
     pool = write_jsonl(tmp_path / "pool.jsonl", [{"text": f"row {number}"} for number in range(12_000)])
-    monkeypatch.setattr(ClassifyCurator, "vectors", lambda _, __, rows, ___: np.eye(len(rows)))
+    monkeypatch.setattr(suggest, "text_vectors", lambda _, rows, __: np.eye(len(rows)))
     assert glotfit.suggest(run, pool, count=1)[0]["line"] == 12_000
     assert max(alive) - alive[0] < 2500
 

@@ -3,7 +3,18 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn.metrics import f1_score
 
-from glotfit.metrics import blocks, calibration, thresholds
+from glotfit.data import LabelSpace
+from glotfit.metrics import blocks
+from glotfit.tasks.classify.calibration import scaling, thresholds
+from glotfit.tasks.classify.decisions import Calibration
+from glotfit.tasks.classify.scores import ScoredRows
+
+
+def reliability(calibration, logits, targets, multilabel):
+    rows, labels = logits.shape
+    space = LabelSpace("multilabel" if multilabel else "multiclass", tuple(map(str, range(labels))))
+    scored = ScoredRows(space, ["en"] * rows, logits, targets, np.ones(rows, bool), calibration=calibration)
+    return scored.reliability(calibration)
 
 
 @pytest.mark.parametrize(("labels", "multilabel"), [(2, False), (5, False), (3, True)])
@@ -15,19 +26,16 @@ def test_it_finds_the_scale_and_the_bias_that_made_the_labels(labels, multilabel
         random.random(true.shape) < probabilities if multilabel else random.multinomial(1, probabilities)
     )
     logits = true * 3 + np.linspace(-4, 2, labels)
-    fitted = calibration.fit(logits, targets, multilabel, np.zeros(labels))
+    fitted = scaling.fit_scaling(logits, targets, multilabel, np.zeros(labels))
     assert np.abs(fitted.probabilities(logits, multilabel) - probabilities).mean() < 0.01
-    before, after = (
-        calibration.reliability(each, logits, targets, np.ones(8000, bool), multilabel).error
-        for each in (calibration.Calibration(), fitted)
-    )
+    before, after = (reliability(each, logits, targets, multilabel).error for each in (Calibration(), fitted))
     assert after < 0.02 < 0.1 < before
 
 
 @pytest.mark.parametrize("sign", [1, -1], ids=["all right", "all wrong"])
 def test_a_few_rows_neither_make_it_certain_nor_turn_it_round(sign):
     targets = np.eye(2)[[0, 1, 0, 1]]
-    assert 0.1 < calibration.fit(sign * targets, targets, False, np.zeros(2)).scale[0] < 3
+    assert 0.1 < scaling.fit_scaling(sign * targets, targets, False, np.zeros(2)).scale[0] < 3
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -35,7 +43,7 @@ def test_thresholds_against_trying_them_all(seed):
     random = np.random.default_rng(seed)
     probabilities = random.random(120).round(2)
     truth = random.random(120) < probabilities
-    best, _ = thresholds.choose(probabilities, truth, None)
+    best, _ = thresholds.best_threshold(probabilities, truth, None)
     assert f1_score(truth, probabilities >= best) == pytest.approx(
         max(f1_score(truth, probabilities >= t) for t in set(probabilities))
     )
@@ -44,21 +52,21 @@ def test_thresholds_against_trying_them_all(seed):
         for t in probabilities
         if truth[probabilities >= t].mean() >= 0.7 and (probabilities >= t).sum() >= 10
     ]
-    chosen, reached = thresholds.choose(probabilities, truth, 0.7)
+    chosen, reached = thresholds.best_threshold(probabilities, truth, 0.7)
     assert reached
     assert truth[probabilities >= chosen].mean() >= 0.7
     assert truth[probabilities >= chosen].sum() == truth[probabilities >= min(precise)].sum()
 
 
 def test_one_lucky_row_does_not_reach_a_precision():
-    assert not thresholds.choose(np.linspace(1, 0, 100), np.arange(100) % 4 == 0, 0.9)[1]
+    assert not thresholds.best_threshold(np.linspace(1, 0, 100), np.arange(100) % 4 == 0, 0.9)[1]
 
 
 def test_a_precision_counts_only_over_ten_rows_however_few_have_the_label():
     probabilities = np.linspace(1, 0, 50)
     for wanted, expected in [(1, False), (8, False), (9, True)]:
         truth = np.arange(50) < wanted
-        threshold, reached = thresholds.choose(probabilities, truth, 0.9)
+        threshold, reached = thresholds.best_threshold(probabilities, truth, 0.9)
         assert reached == expected
         # Short of ten, the most precise threshold still takes no false row.
         assert (probabilities >= threshold).sum() == (10 if reached else wanted)
@@ -69,7 +77,7 @@ def test_a_missed_target_takes_the_most_precise_threshold(seed):
     random = np.random.default_rng(seed)
     probabilities = random.random(80).round(1)
     truth = random.random(80) < 0.3
-    threshold, reached = thresholds.choose(probabilities, truth, 1.0)
+    threshold, reached = thresholds.best_threshold(probabilities, truth, 1.0)
     precisions = [truth[probabilities >= t].mean() for t in probabilities if (probabilities >= t).sum() >= 10]
     assert not reached
     assert truth[probabilities >= threshold].mean() == max(precisions)
@@ -80,15 +88,15 @@ def test_blocks_and_histograms_give_the_fit_to_the_whole_matrix(monkeypatch, mul
     random = np.random.default_rng(0)
     targets = np.eye(6, dtype=bool)[random.integers(6, size=900)]
     logits = (random.normal(size=targets.shape) * 2 + targets * 3).astype(np.float32)
-    whole = calibration.fit(logits, targets, multilabel, np.zeros(6))
-    error = calibration.reliability(whole, logits, targets, np.ones(900, bool), multilabel).error
+    whole = scaling.fit_scaling(logits, targets, multilabel, np.zeros(6))
+    error = reliability(whole, logits, targets, multilabel).error
     monkeypatch.setattr(blocks, "BLOCK_CELLS", 500)
-    monkeypatch.setattr(calibration, "MOST_EXACT_LOGITS", 100)
-    in_parts = calibration.fit(logits, targets, multilabel, np.zeros(6))
+    monkeypatch.setattr(scaling, "MOST_EXACT_LOGITS", 100)
+    in_parts = scaling.fit_scaling(logits, targets, multilabel, np.zeros(6))
     np.testing.assert_allclose(
         in_parts.probabilities(logits, multilabel),
         whole.probabilities(logits, multilabel),
         atol=0.005 if multilabel else 1e-9,
     )
-    bins = calibration.reliability(whole, logits, targets, np.ones(900, bool), multilabel)
+    bins = reliability(whole, logits, targets, multilabel)
     assert bins.error == pytest.approx(error)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from glotfit.metrics.error_bound import Answers, least_rows
-from glotfit.metrics.familiarity import Prototypes
+from glotfit.tasks.classify.calibration.error_bound import Answers, least_rows
+from glotfit.tasks.classify.prototypes import Prototypes
 
 
 def test_45_right_answers_show_5_percent_and_44_do_not():

@@ -139,7 +139,8 @@ def test_small_languages_share_the_joint_bound_and_a_hopeless_one_gets_no_answer
 
 def test_the_bound_rests_only_on_rows_that_the_model_never_learned_from(tmp_path, capsys):
     learned = rows(400, 0)
-    run = glotfit.train("classify", learned, out=tmp_path / "run", refit=True, keep_texts=False, **LSTM)
+    data = write_jsonl(tmp_path / "learned.jsonl", learned)  # without its texts, the run reads this again
+    run = glotfit.train("classify", data, out=tmp_path / "run", refit=True, keep_texts=False, **LSTM)
     with pytest.raises(glotfit.SettingsError, match=r"(?s)fresh labelled rows.*--folds"):
         glotfit.calibrate(run, max_error=0.2)
     with pytest.raises(glotfit.DataError, match="learned from all of these rows"):

@@ -297,6 +297,6 @@ def test_a_stop_before_the_last_file_leaves_the_old_state(run):
         assert {path: path.read_bytes() for path in before} == before
         raise KeyboardInterrupt
 
-    with mock.patch.object(command, "describe", stop), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(command, "write_report_and_card", stop), pytest.raises(KeyboardInterrupt):
         glotfit.calibrate(run, target_precision=0.7)
     assert files(run) == before

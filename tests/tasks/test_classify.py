@@ -11,7 +11,7 @@ import glotfit
 from glotfit.cli import main
 from glotfit.models.recurrent.classifier import LstmClassifierNetwork, LstmShape
 from glotfit.models.sequences import Sequences
-from glotfit.tasks.classify import lstm
+from glotfit.tasks.classify import bpe
 from tests.support import assert_resumes_exactly, prepared, read_jsonl, run_snippet, weights, write_jsonl
 from tests.tiny import labelled_rows
 
@@ -226,8 +226,8 @@ def test_the_lstm_learns_a_script_without_spaces(classify):
 
 
 def test_the_tokenizer_learns_text_without_spaces_in_words_of_bounded_length():
-    tokenizer = lstm.learn_tokenizer(["的了" * 5000], 100)
-    assert max(map(len, tokenizer.get_vocab())) == lstm.LONGEST_WORD
+    tokenizer = bpe.learn_tokenizer(["的了" * 5000], 100)
+    assert max(map(len, tokenizer.get_vocab())) == bpe.LONGEST_WORD
     assert "FixedLength" not in tokenizer.backend_tokenizer.to_str()  # texts are read whole
 
 
@@ -235,9 +235,9 @@ def test_that_bound_leaves_the_tokenizer_of_ordinary_text_as_it_is(monkeypatch):
     rng = random.Random(0)
     chinese = ["，".join("".join(rng.choices("的了在是我有", k=60)) for _ in range(9)) for _ in range(9)]
     texts = [row["text"] for row in labelled_rows(50)] + chinese
-    bounded = lstm.learn_tokenizer(texts, 200).backend_tokenizer.to_str()
-    monkeypatch.setattr(lstm, "LONGEST_WORD", 10**6)
-    assert lstm.learn_tokenizer(texts, 200).backend_tokenizer.to_str() == bounded
+    bounded = bpe.learn_tokenizer(texts, 200).backend_tokenizer.to_str()
+    monkeypatch.setattr(bpe, "LONGEST_WORD", 10**6)
+    assert bpe.learn_tokenizer(texts, 200).backend_tokenizer.to_str() == bounded
 
 
 def test_the_lstm_freezes_its_lowest_layers_and_no_more_than_it_has(classify):

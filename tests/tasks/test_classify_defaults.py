@@ -13,10 +13,10 @@ from sklearn.linear_model import LogisticRegression
 
 import glotfit
 from glotfit.data import LabelSpace
-from glotfit.models.linear import Targets, fit_linear
 from glotfit.plan import RefitPlan
 from glotfit.tasks.classify import baseline, defaults
-from glotfit.tasks.classify.fitted_head import names_as_texts
+from glotfit.tasks.classify.data import names_as_texts
+from glotfit.tasks.classify.linear import Targets, fit_linear
 from glotfit.tasks.classify.settings import ClassifySettings
 from tests.support import assert_resumes_exactly, logged, prepared, read_jsonl, weight_bytes, weights
 from tests.tiny import labelled_rows, parallel_rows
@@ -73,7 +73,7 @@ def test_unfolding_gives_back_the_same_bits_and_skips_the_added_layer(classify, 
     first = classify("first")
     assert layers(first.path / "model") == layers(encoder()) + 1
     with prepared("classify", reviews, model=first.path, out=tmp_path / "further") as fit:
-        assert len(fit.predictor.network.encoder.layers) == layers(encoder())
+        assert len(fit.predictor.torch_backend.network.encoder.layers) == layers(encoder())
     start = load_file(tmp_path / "further/checkpoints/start/model.safetensors")
     assert start.keys() == weights(first).keys()
     assert all(torch.equal(start[name], value) for name, value in weights(first).items())

@@ -243,7 +243,7 @@ def test_check_names_the_flag_until_it_is_given(encoder):
 
 def test_training_says_where_windows_end(classify, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("GLOTFIT_CACHE", str(tmp_path / "cache"))  # its key lacks the patched limit
-    monkeypatch.setattr("glotfit.tasks.long_texts.MOST_TRAINING_TOKENS", 24)
+    monkeypatch.setattr("glotfit.tasks.training_tokens.MOST_TRAINING_TOKENS", 24)
     classify(data=buried_rows(9), max_length=12, long_texts="windows")
     assert "9 of 9 training texts are learnt from their first windows alone" in capsys.readouterr().err
 

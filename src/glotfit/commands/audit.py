@@ -11,9 +11,10 @@ import numpy as np
 from glotfit.commands.inputs import Data
 from glotfit.commands.listing import list_destination, listed_row
 from glotfit.commands.model import warn_ignored
-from glotfit.commands.request import Scratch, anchored, given, scratch_folders
+from glotfit.commands.request import Scratch, anchored, scratch_folders
+from glotfit.commands.results import read_results
 from glotfit.commands.session import model_session
-from glotfit.commands.training.setup import current_settings
+from glotfit.commands.training.data import corpus_or_reason
 from glotfit.config.commands import AuditOptions
 from glotfit.config.data import DataOptions
 from glotfit.config.models import RECURRENT
@@ -23,42 +24,41 @@ from glotfit.engine import xla_device
 from glotfit.engine.process import private_random_state
 from glotfit.engine.runtime import Runtime
 from glotfit.errors import DataError, SettingsError
-from glotfit.metrics.groups import members
-from glotfit.report.terminal.audit import Estimate, print_estimates
+from glotfit.report.results import Results
 from glotfit.report.terminal.check import print_check
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.folder import RunFolder
-from glotfit.runs.outputs import Out
 from glotfit.runs.predictions import Record
-from glotfit.runs.results import Results
-from glotfit.runs.urls import RemoteFolder, is_url
-from glotfit.tasks import TASKS, task_spec
-from glotfit.tasks.curator import Curator, Doubts
-from glotfit.tasks.spec import TaskSpec
-
-_SCORE_DECIMALS = 4
+from glotfit.storage.outputs import Out
+from glotfit.storage.urls import RemoteFolder, is_url
+from glotfit.tasks.classify.curation.audit import (
+    Audit,
+    cross_validate,
+    in_folds,
+    open_encoder,
+    print_estimates,
+    stored_logits,
+)
+from glotfit.tasks.classify.data import READING, labels_of
+from glotfit.tasks.classify.spec import CLASSIFY
 
 
 @dataclass(frozen=True)
 class _Subject:
     """What is audited: data that the user named, or a run's."""
 
-    spec: TaskSpec
     data: Data
     options: AuditOptions
     reading: DataOptions  # a run's settings know of its weights too
     results: Results | None = None
     cross_validation_flags: Sequence[str] = ()  # that the user gave beside a run
-
-    @property
-    def curator(self) -> Curator:
-        assert self.spec.curator is not None
-        return self.spec.curator()
+    # Whether the run's own rows serve. They cannot if the user names data, or other columns of it.
+    is_stored: bool = False
 
 
-def audit(data: Any, out: Out | None, options: dict[str, Any]) -> list[OutputRow] | None:
+def audit(data: Any, out: Out | None, options: AuditOptions) -> list[OutputRow] | None:
     """The doubtful rows, or None after writing them to `out`. `data` may have a run among it."""
-    subject = _subject(Data.of(data), anchored(given(options), Path.cwd()))
+    subject = _subject(Data.of(data), anchored(options.model_dump(exclude_unset=True), Path.cwd()))
     paths = [path for path in (subject.options.model, subject.results and subject.results.run.name) if path]
     destination = list_destination(out, subject.data, *paths)
     screen = Screen()
@@ -66,12 +66,11 @@ def audit(data: Any, out: Out | None, options: dict[str, Any]) -> list[OutputRow
     with scratch_folders() as scratch, screen.watching():
         corpus = _read(subject, scratch, screen)
         with model_session(), private_random_state():
-            doubts = _doubts(subject, corpus, screen)
-        rows = _listed(corpus, doubts, subject.options.count)
-        estimates = _estimates(corpus, doubts)
+            verdicts = Audit(corpus, _out_of_fold_logits(subject, corpus, screen))
+        rows = [listed_row(row, columns) for row, columns in verdicts.most_doubtful(options.count)]
     if destination:
         destination.write(rows, empty_header=["file", "line", "text", "label", "suggested", "score"])
-    print_estimates(estimates, len(rows), subject.options.count, screen.console)
+    print_estimates(verdicts.estimates(), len(rows), options.count, screen.console)
     return None if destination else rows
 
 
@@ -81,7 +80,7 @@ def _subject(data: Data, values: dict[str, Any]) -> _Subject:
     named_data = []
     for part in data.parts:
         if run := _as_run(part):
-            runs.append(Results(run.readable()))
+            runs.append(read_results(run.readable()))
         else:
             named_data.append(part)
     if len(runs) > 1:
@@ -89,17 +88,16 @@ def _subject(data: Data, values: dict[str, Any]) -> _Subject:
     if runs:
         return _subject_of_run(runs[0], Data(named_data), values)
     # Such a model's vectors have learned the wrong labels, and its folds have not.
-    if (run := _as_run(options.model)) and (results := Results(run.readable())).folds:
+    if (run := _as_run(options.model)) and (results := read_results(run.readable())).folds:
         return _subject_of_run(results, data, {name: values[name] for name in values if name != "model"})
-    spec = next(spec for spec in map(task_spec, TASKS) if spec.curator)
-    return _Subject(spec, data, options, options)
+    return _Subject(data, options, options)
 
 
 def _subject_of_run(results: Results, data: Data, values: dict[str, Any]) -> _Subject:
     """The run's data and settings hold wherever the user is silent."""
-    if results.spec.curator is None:
+    if results.spec.name != CLASSIFY.name:
         raise SettingsError(f"`audit` is for classifiers, and {results.run} is a {results.spec.name} run.")
-    settings = current_settings(results.run)
+    settings = results.settings
     inherited = settings.model_dump(include={"seed", "max_length"})
     if settings.model != RECURRENT:
         inherited["model"] = settings.model
@@ -107,9 +105,8 @@ def _subject_of_run(results: Results, data: Data, values: dict[str, Any]) -> _Su
     changes = {name: getattr(options, name) for name in values if name in DataOptions.model_fields}
     reading = settings.model_copy(update=changes | {"by": None})
     flags = [options.spelling(name) for name in ("model", "max_length", "folds", "seed") if name in values]
-    return _Subject(
-        results.spec, data if data.parts else Data(settings.data), options, reading, results, flags
-    )
+    is_stored = not data.parts and not changes
+    return _Subject(data if data.parts else Data(settings.data), options, reading, results, flags, is_stored)
 
 
 def _as_run(source: object) -> RunFolder | None:
@@ -127,9 +124,31 @@ def _as_run(source: object) -> RunFolder | None:
 
 
 def _read(subject: _Subject, scratch: Scratch, screen: Screen) -> Corpus:
+    """All rows to audit as the training split, in folds."""
+    if subject.results and subject.is_stored:
+        corpus = _stored_rows(subject.results.run, subject, scratch.work)
+    else:
+        corpus = _named_rows(subject, scratch)
+    print_check(corpus, screen.console, brief=True, use=f"{corpus.rows:,} to audit")
+    if labels_of(corpus).kind == "regression":
+        raise SettingsError(
+            "`audit` cannot judge this data: the labels are numbers to predict, and not classes. "
+            "If they are, give --label-kind."
+        )
+    return corpus
+
+
+def _stored_rows(run: RunFolder, subject: _Subject, workdir: Path) -> Corpus:
+    corpus = corpus_or_reason(run, workdir)
+    if not isinstance(corpus, Corpus):
+        raise DataError(f"{corpus}.\nIf the run's data has moved or changed, name it after the run.")
+    return in_folds(corpus, subject.reading, subject.options.seed, subject.options.folds, workdir)
+
+
+def _named_rows(subject: _Subject, scratch: Scratch) -> Corpus:
     try:
-        corpus = load_corpus(
-            subject.spec.reading(),
+        return load_corpus(
+            READING,
             stage(subject.data.value, scratch.inputs),
             subject.reading,
             test=["none"],
@@ -141,23 +160,19 @@ def _read(subject: _Subject, scratch: Scratch, screen: Screen) -> Corpus:
         if subject.results is None:
             raise
         raise DataError(f"{error}\nIf the run's data has moved, name it after the run.") from None
-    print_check(corpus, screen.console, brief=True, use=f"{corpus.rows:,} to audit")
-    if obstacle := subject.curator.obstacle(corpus.labels):
-        raise SettingsError(f"`audit` cannot judge this data: {obstacle}. If they are, give --label-kind.")
-    return corpus
 
 
-def _doubts(subject: _Subject, corpus: Corpus, screen: Screen) -> Doubts:
+def _out_of_fold_logits(subject: _Subject, corpus: Corpus, screen: Screen) -> np.ndarray:
     if records := _out_of_fold_records(subject, corpus, screen):
-        return subject.curator.judge_records(corpus, records)
+        return stored_logits(records)
     options = subject.options
     if xla_device.is_meant(options.device):
         options = options.model_copy(update={"plain": True})
     runtime = Runtime(options)
-    encoder = subject.curator.encoder(corpus, options, screen.show)
+    encoder = open_encoder(labels_of(corpus), options, screen.show)
     runtime.adapt(encoder, screen.show)
-    encoder.network.to(runtime.layout.device).eval()
-    return subject.curator.cross_validate(corpus, encoder, runtime, screen.show)
+    encoder.torch_backend.network.to(runtime.layout.device).eval()
+    return cross_validate(corpus, encoder, runtime, screen.show)
 
 
 def _out_of_fold_records(subject: _Subject, corpus: Corpus, screen: Screen) -> list[Record] | None:
@@ -178,28 +193,3 @@ def _out_of_fold_records(subject: _Subject, corpus: Corpus, screen: Screen) -> l
         return results.rows("valid")
     screen.say(f"{reason}, so the rows are cross-validated on frozen vectors.")
     return None
-
-
-def _listed(corpus: Corpus, doubts: Doubts, count: int | None) -> list[OutputRow]:
-    """The most doubtful rows first. By default, as many as are estimated to be wrong."""
-    if count is None:
-        count = max(round(doubts.scores.sum()), int((doubts.scores >= 0.5).sum()))
-    positions = np.argsort(-doubts.scores, kind="stable")[:count].tolist()
-    by_position: dict[int, OutputRow] = {position: {} for position in positions}
-    for position, row in enumerate(corpus.train):
-        if position in by_position:
-            score = round(float(doubts.scores[position]), _SCORE_DECIMALS)
-            by_position[position] = listed_row(row, doubts.columns(position) | {"score": score})
-    return list(by_position.values())
-
-
-def _estimates(corpus: Corpus, doubts: Doubts) -> dict[str, Estimate]:
-    """By language."""
-    return {
-        lang: Estimate(
-            rows=len(positions),
-            wrong=float(doubts.scores[positions].sum()),
-            explained=float(1 - doubts.loss[positions].sum() / doubts.guessing_loss[positions].sum()),
-        )
-        for lang, positions in members([row.key for row in corpus.train]).items()
-    }

@@ -1,101 +1,83 @@
-"""`calibrate`, and the calibration that ends a run."""
+"""`calibrate`: it finds the model and the scored rows, and `tasks/classify/calibration/` does the fitting.
+
+`commands.evaluate` is imported late, as thresholds on a run's stored records need neither it nor torch.
+"""
 
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from glotfit.commands.describe import describe
-from glotfit.commands.request import given, scratch_folders
-from glotfit.config.commands import CalibrateOptions
-from glotfit.config.train import DeviceOptions, TrainSettings
+from glotfit.commands.model import LoadedModel, load
+from glotfit.commands.request import scratch_folders
+from glotfit.commands.results import read_results, write_report_and_card
+from glotfit.commands.training.data import corpus_or_reason
+from glotfit.config.commands import CalibrateOptions, LoadOptions, ScoreOptions
+from glotfit.config.train import DeviceOptions
+from glotfit.data import Corpus, Row
 from glotfit.errors import SettingsError
 from glotfit.events import Notice, Notify
-from glotfit.metrics.abstention import Source
-from glotfit.metrics.groups import by_column, rescored
-from glotfit.progress import phase
+from glotfit.report.results import Results
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs import disk
 from glotfit.runs.folder import RunFolder
-from glotfit.runs.predictions import Record, read_predictions, write_records
-from glotfit.runs.records import MODEL_INFO, ModelInfo, find_model_info, read_model_info
-from glotfit.runs.results import SPLITS, Results, predictions_path
-from glotfit.tasks import task_spec
-from glotfit.tasks.calibrator import Calibrator
+from glotfit.runs.predictions import Record
+from glotfit.runs.records import MODEL_INFO, read_model_info
+from glotfit.tasks.classify.calibration import run as at_run_end  # MOVED
+from glotfit.tasks.classify.calibration.run import (
+    Records,
+    add_prototypes,
+    recalibrate,
+    store_calibration,
+    unlearned_records,
+)
+from glotfit.tasks.classify.decisions import Source
+from glotfit.tasks.classify.info import ClassifierInfo
+from glotfit.tasks.classify.predictor import Classifier
+from glotfit.tasks.classify.spec import CLASSIFY
 
-# A run's records, by split.
-Stored = dict[str, list[Record]]
-
-
-def calibrate_new(run: RunFolder, metrics: dict[str, Any], settings: TrainSettings) -> None:
-    """Calibrate a newly trained model on its validation rows, if its task can be and it has any.
-
-    The scores that follow replace those in `metrics`.
-    """
-    info = read_model_info(run.model)
-    calibrator = _calibrator(info)
-    if calibrator and metrics["valid"] and not calibrator.obstacle(info):
-        outdated = metrics["train"]["refit_step"] is not None
-        stored = {split: read_predictions(predictions_path(run, split)) for split in SPLITS if metrics[split]}
-        info = calibrator.fit(info, stored["valid"], settings, outdated)
-        _store(run, calibrator, info, stored, metrics)
+# The options that say what to fit. The others say how to read DATA, and where to run the model.
+_TARGETS = {"target_precision", "max_error", "reset"}
 
 
-def note_lost_calibration(model_folder: Path, notify: Notify) -> None:
-    """Say so if the model in this folder, which new weights are to replace, has thresholds."""
-    info = find_model_info(model_folder)
-    calibrator = _calibrator(info) if info else None
-    if info and calibrator and calibrator.has_thresholds(info):
-        notify(Notice("The thresholds were for the old weights. Choose new ones with `calibrate`."))
-    if info and calibrator and calibrator.abstains(info):
-        message = "The error bound was for the old weights. To abstain again, run `calibrate --max-error`."
-        notify(Notice(message, warning=True))
-
-
-def calibrate(path: str | os.PathLike[str], data: Any, options: dict[str, Any]) -> dict[str, Any]:
+def calibrate(path: str | os.PathLike[str], data: Any, options: CalibrateOptions) -> dict[str, Any]:
     """Refit a model's probabilities, and choose its thresholds or when it abstains. Its run follows suit."""
-    parsed = CalibrateOptions.parse(given(options))
-    targets = [parsed.spelling(name) for name in parsed.changed(["target_precision", "max_error"])]
-    if parsed.reset and (data is not None or targets):
-        other = "DATA" if data is not None else targets[0]
-        raise SettingsError(f"{parsed.spelling('reset')} undoes `calibrate`, so it takes no {other}.")
-    if len(targets) > 1:
-        raise SettingsError(f"{' and '.join(targets)} each choose what the model answers. Give one of them.")
-
+    _validate(options, data)
     run = _whole_run(RunFolder(path))
     screen = Screen()
     with run.lock():
         run.pull()
         is_bare_model = (run.path / MODEL_INFO).is_file()
-        results = None if is_bare_model else Results(run)
+        results = None if is_bare_model else read_results(run)
         folder = run.path if is_bare_model else run.model
-        info = read_model_info(folder)
-        calibrator = _calibrator(info)
-        if calibrator is None:
-            raise SettingsError(f"`calibrate` is for classifiers, and this is a {info.task} model.")
-        if obstacle := calibrator.obstacle(info):
-            raise SettingsError(obstacle)
+        old_info = _classifier_info(folder)
 
         # Every split is read, so that a damaged file stops the command before it changes anything.
         stored = {split: results.rows(split) for split in results.splits} if results else {}
-        abstained = calibrator.abstains(info)
-        info, result = _recalibrated(calibrator, info, folder, results, stored, data, parsed, screen.show)
+        info, result = _recalibrated(old_info, folder, results, stored, data, options, screen.show)
         if results:
             with run.publishing() as staged:
-                _store(staged, calibrator, info, stored, results.metrics)
+                store_calibration(staged, info, stored, results.metrics)
                 disk.write_json(staged.metrics, results.metrics)
-                describe(staged, screen.show)
+                write_report_and_card(staged, screen.show)
         else:
             disk.write_json(folder / MODEL_INFO, info.to_json())
         run.push()
-    if abstained and parsed.max_error is None:
+    if old_info.calibration.abstention and options.max_error is None:
         screen.say("The model no longer abstains. --max-error makes it do so again.")
     return result
 
 
-def _calibrator(info: ModelInfo) -> Calibrator | None:
-    spec = task_spec(info.task)
-    return spec.calibrator() if spec.calibrator else None
+def _validate(options: CalibrateOptions, data: Any) -> None:
+    targets = [options.spelling(name) for name in options.changed(["target_precision", "max_error"])]
+    if options.reset and (data is not None or targets):
+        other = "DATA" if data is not None else targets[0]
+        raise SettingsError(f"{options.spelling('reset')} undoes `calibrate`, so it takes no {other}.")
+    if len(targets) > 1:
+        raise SettingsError(f"{' and '.join(targets)} each choose what the model answers. Give one of them.")
 
 
 def _whole_run(named: RunFolder) -> RunFolder:
@@ -109,31 +91,42 @@ def _whole_run(named: RunFolder) -> RunFolder:
     return named
 
 
+def _classifier_info(folder: Path) -> ClassifierInfo:
+    info = read_model_info(folder)
+    if info.task != CLASSIFY.name:
+        raise SettingsError(f"`calibrate` is for classifiers, and this is a {info.task} model.")
+    info = ClassifierInfo.of(info)
+    if info.is_regression:
+        raise SettingsError(
+            "This model is a regression: it gives no probabilities, so there is nothing to calibrate."
+        )
+    return info
+
+
 def _recalibrated(
-    calibrator: Calibrator,
-    info: ModelInfo,
+    info: ClassifierInfo,
     folder: Path,
     results: Results | None,
-    stored: Stored,
+    stored: Records,
     data: Any,
     options: CalibrateOptions,
     notify: Notify,
-) -> tuple[ModelInfo, dict[str, Any]]:
+) -> tuple[ClassifierInfo, dict[str, Any]]:
     """The model's new info, and the command's result. Nothing is written."""
-    reading = options.model_dump(exclude_unset=True, exclude={"target_precision", "max_error", "reset"})
+    reading = options.model_dump(exclude_unset=True, exclude=_TARGETS)
     records = stored.get("valid", [])
     if data is None:
-        _check_stored_rows(results, records, reading, options, notify)
+        _check_stored_records(results, records, reading, options, notify)
     if options.max_error is not None:
-        from glotfit.commands.calibrate_bound import BoundRows  # it imports torch
-
         with scratch_folders() as scratch:
-            bound_rows = BoundRows(folder, results, options, scratch, notify)
-            info = bound_rows.with_prototypes(calibrator, info, stored)
+            inputs = _ErrorBoundInputs(folder, results, options, scratch.work, notify)
+            info = inputs.with_prototypes(info, stored)
             if data is not None:
-                records = bound_rows.fresh_records(data, reading)
+                records = inputs.fresh_records(data, reading)
     elif data is not None:
-        records = _scored_records(folder, data, reading)
+        from glotfit.commands.evaluate import scored_records
+
+        records = scored_records(folder, data, ScoreOptions.parse(reading))
 
     test_records = stored.get("test", [])
     source: Source = "folds" if results and results.folds else "validation"
@@ -145,10 +138,10 @@ def _recalibrated(
             notify(Notice(message, warning=True))
     settings = results.settings if results else None
     outdated = data is None and results is not None and results.refit_step is not None
-    return calibrator.recalibrate(info, records, test_records, settings, options, outdated, source)
+    return recalibrate(info, records, test_records, settings, options, outdated, source)
 
 
-def _check_stored_rows(
+def _check_stored_records(
     results: Results | None,
     records: list[Record],
     reading: dict[str, Any],
@@ -180,33 +173,82 @@ def _check_stored_rows(
     notify(Notice(message, warning=True))
 
 
-def _scored_records(folder: Path, data: Any, options: dict[str, Any]) -> list[Record]:
-    from glotfit.commands.evaluate import scored_records  # only this path needs torch
+@dataclass
+class _ErrorBoundInputs:
+    """What `--max-error` needs of the model and of its training rows. Each is opened only if needed."""
 
-    return scored_records(folder, data, options)
+    folder: Path  # the model's
+    results: Results | None  # None for a model outside its run
+    options: CalibrateOptions
+    workdir: Path
+    notify: Notify
+
+    def with_prototypes(self, info: ClassifierInfo, stored: Records) -> ClassifierInfo:
+        """The info of a model that knows what its training texts were like. `stored` gains what follows."""
+        if info.prototypes:
+            return info
+        corpus = self._corpus
+        if isinstance(corpus, Corpus) and not corpus.train:
+            corpus = "this student learned from unlabelled texts alone"
+        if not isinstance(corpus, Corpus):
+            message = (
+                f"The training data cannot be read: {corpus}. So the model will abstain by its "
+                "probabilities alone, and may answer a text that is unlike anything in training."
+            )
+            self.notify(Notice(message, warning=True))
+            return info
+
+        scored = [(corpus.test, stored["test"])] if corpus.test else []
+        if corpus.valid and not self._was_refitted:
+            scored.append((corpus.valid, stored["valid"]))
+        model = self._model
+        screen = model.screen()
+        with screen.watching(), model.running(model.options, screen) as executor:
+            assert isinstance(model.predictor, Classifier)
+            return add_prototypes(info, model.predictor, executor, self._learned(corpus), scored)
+
+    def fresh_records(self, data: Any, reading: dict[str, Any]) -> list[Record]:
+        """The scored rows of `data`, without any that the model learned from."""
+        from glotfit.commands.evaluate import model_records
+
+        in_one_process = {name: value for name, value in reading.items() if name != "processes"}
+        records = model_records(self._model, data, ScoreOptions.parse(in_one_process))
+        corpus = self._corpus
+        if not isinstance(corpus, Corpus):
+            message = (
+                "The bound holds only if the model never learned from these rows, which cannot be checked"
+            )
+            self.notify(Notice(f"{message}: {corpus}.", warning=True))
+            return records
+        return unlearned_records(records, self._learned(corpus), self.notify)
+
+    @property
+    def _was_refitted(self) -> bool:
+        return self.results is not None and self.results.refit_step is not None
+
+    def _learned(self, corpus: Corpus) -> Iterable[Row]:
+        if self._was_refitted and corpus.valid:
+            return chain(corpus.train, corpus.valid)
+        return corpus.train
+
+    @cached_property
+    def _model(self) -> LoadedModel:
+        placement = set(DeviceOptions.model_fields) - {"processes"}
+        return load(
+            self.folder, LoadOptions.parse(self.options.model_dump(include=placement, exclude_unset=True))
+        )
+
+    @cached_property
+    def _corpus(self) -> Corpus | str:
+        run = self.results.run if self.results else RunFolder(self.folder)
+        return corpus_or_reason(run, self.workdir)
 
 
-def _store(
-    run: RunFolder, calibrator: Calibrator, info: ModelInfo, stored: Stored, metrics: dict[str, Any]
-) -> None:
-    """Write the info, and score the run's stored rows into `metrics` as `predict` will now answer them."""
-    disk.write_json(run.model / MODEL_INFO, info.to_json())
-    for split, records in stored.items():
-        with phase(f"Scoring the {SPLITS[split]} rows as calibrated"):
-            path = predictions_path(run, split)
-            scores = _rescore(path, records, calibrator, info, metrics[split].get("by"))
-            metrics[split] = rescored(metrics[split], scores)
+def calibrate_new(run: RunFolder, metrics: dict[str, Any], settings: Any) -> None:  # MOVED: Task.postprocess
+    if metrics["task"] == CLASSIFY.name:
+        at_run_end.calibrate_new_run(run, metrics, settings)
 
 
-def _rescore(
-    path: Path, records: list[Record], calibrator: Calibrator, info: ModelInfo, by: str | None
-) -> dict[str, Any]:
-    scores, records = calibrator.rescore(info, records)
-    write_records(path, records)
-
-    def scores_of(positions: Iterable[int]) -> dict[str, Any]:
-        return calibrator.rescore(info, [records[position] for position in positions])[0]
-
-    if by is None:
-        return scores
-    return scores | by_column(by, [record.get("by") for record in records], scores_of)
+def note_lost_calibration(folder: Path, notify: Notify) -> None:  # MOVED: use Task.note_replaced
+    if (folder / MODEL_INFO).is_file() and read_model_info(folder).task == CLASSIFY.name:
+        at_run_end.note_lost_calibration(folder, notify)

@@ -6,8 +6,11 @@ from collections.abc import Iterator
 BLOCK_CELLS = 1 << 18
 
 
-def row_blocks(rows: int, columns: int, cells: int | None = None) -> Iterator[slice]:
+def row_slices(rows: int, columns: int, cells: int | None = None) -> Iterator[slice]:
     """Slices that cover the rows of a [rows, columns] matrix, each with about `cells` cells."""
     size = max(1, (cells or BLOCK_CELLS) // max(1, columns))
     for start in range(0, rows, size):
         yield slice(start, min(start + size, rows))
+
+
+row_blocks = row_slices  # MOVED: use row_slices

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from glotfit.metrics.blocks import row_blocks
+from glotfit.metrics import bootstrap
+from glotfit.metrics.blocks import row_slices
+from glotfit.metrics.bootstrap import Measure
 from glotfit.metrics.groups import Scores, defined, overall_and_by_lang
-from glotfit.metrics.ranks import RocAuc
 
 
 def probabilities(logits: np.ndarray, multilabel: bool) -> np.ndarray:
@@ -20,7 +21,7 @@ def probabilities(logits: np.ndarray, multilabel: bool) -> np.ndarray:
 
 
 def decisions(values: np.ndarray, multilabel: bool) -> np.ndarray:
-    """From probabilities or raters' shares, true where the label is chosen."""
+    """From probabilities or soft labels, true where the label is chosen."""
     if multilabel:
         return values >= 0.5
     if values.shape[1] == 2:
@@ -35,7 +36,7 @@ def losses(logits: np.ndarray, targets: np.ndarray, multilabel: bool) -> np.ndar
     from scipy.special import log_expit, log_softmax
 
     by_row = np.empty(len(logits))
-    for block in row_blocks(*logits.shape):
+    for block in row_slices(*logits.shape):
         values = logits[block].astype(np.float64)
         wanted = targets[block]
         if multilabel:
@@ -63,34 +64,37 @@ def scores(
     multilabel: bool,
 ) -> Scores:
     """`overall` and `by_lang`. A row whose label is not `known` counts as wrong, and has no loss."""
-    hits = truth & chosen
     is_right = (truth == chosen).all(1) & known
     ranked = independent_labels(truth.shape[1], multilabel)
+    macro_f1 = bootstrap.macro_f1(chosen, truth)
+    roc_auc = bootstrap.roc_auc(probabilities[:, ranked], truth[:, ranked])
 
     def score(rows: np.ndarray) -> Scores:
         known_losses = row_losses[rows][known[rows]]
-        involved = truth[rows].sum(0) + chosen[rows].sum(0)  # [labels]
-        occurs = involved > 0
-        f1 = 2 * hits[rows].sum(0)[occurs] / involved[occurs]
-        roc_auc = RocAuc(probabilities[:, ranked], truth[:, ranked], rows)
         return {
             "rows": len(rows),
             "loss": _mean(known_losses),
             "accuracy": _mean(is_right[rows]),
-            "macro_f1": _mean(f1),
-            "roc_auc": defined(roc_auc(np.ones((1, len(rows))))[0]),
+            "macro_f1": _value(macro_f1, rows),
+            "roc_auc": _value(roc_auc, rows),
         }
 
     return overall_and_by_lang(langs, score)
+
+
+def _value(measure: Measure, rows: np.ndarray) -> float | None:
+    """The score of these rows, each counted once."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return defined(measure.over(rows)(np.ones((1, len(rows))))[0])
 
 
 def _mean(values: np.ndarray) -> float | None:
     return defined(values.mean()) if len(values) else None
 
 
-def prior_logits(shares: np.ndarray, multilabel: bool) -> np.ndarray:
+def prior_logits(priors: np.ndarray, multilabel: bool) -> np.ndarray:
     """The logits of a model that knows only how common each label is: the majority baseline."""
-    shares = np.clip(shares, 1e-6, 1 - 1e-6)
+    priors = np.clip(priors, 1e-6, 1 - 1e-6)
     if multilabel:
-        return np.asarray(np.log(shares / (1 - shares)))
-    return np.asarray(np.log(shares))
+        return np.asarray(np.log(priors / (1 - priors)))
+    return np.asarray(np.log(priors))

@@ -6,7 +6,7 @@ bootstrap. One resample of all ones gives the plain score.
 
 import numpy as np
 
-from glotfit.metrics.blocks import row_blocks
+from glotfit.metrics.blocks import row_slices
 
 # Up to this many positive rows, comparing each with every negative row is quicker than sorting the label.
 FEW_POSITIVES = 32
@@ -57,7 +57,7 @@ class RocAuc:
         truth = truth[rows]
         positives = truth.sum(0)
         usable = (positives > 0) & (positives < len(rows))
-        for block in row_blocks(len(rows), truth.shape[1]):
+        for block in row_slices(len(rows), truth.shape[1]):
             usable &= np.isfinite(probabilities[rows[block]]).all(0)
 
         self.labels = np.flatnonzero(usable)
@@ -74,7 +74,7 @@ class RocAuc:
         positives = np.zeros_like(wins)
 
         # All the rare labels at once, so that thousands of them cost one matrix product.
-        for block in row_blocks(len(self.rare_rows), len(self.rows), _PAIRS_AT_ONCE):
+        for block in row_slices(len(self.rare_rows), len(self.rows), _PAIRS_AT_ONCE):
             places = self.rare_places[block]
             rows = self.rare_rows[block]
             drawn = counts.T[rows]  # [positive cells, resamples]

@@ -16,18 +16,24 @@ from torch import Tensor
 
 from glotfit.data import Corpus, Row
 from glotfit.metrics import regression
-from glotfit.metrics.calibration import Calibration
 from glotfit.metrics.groups import Scores
 from glotfit.models.backends import Executor
-from glotfit.models.linear import fit_linear, fit_on_vectors
-from glotfit.models.tfidf import MOST_WEIGHTS, sparse_tensor, token_vectorizer
 from glotfit.predictor import Evaluation, fixed_sample, row_blocks
-from glotfit.tasks.classify.fitted_head import RIDGE_PENALTY, targets_of
+from glotfit.tasks.classify.decisions import Calibration
+from glotfit.tasks.classify.linear import (
+    LOGISTIC_PENALTY,
+    MOST_WEIGHTS,
+    RIDGE_PENALTY,
+    Targets,
+    fit_linear,
+    fit_on_vectors,
+    sparse_tensor,
+    token_vectorizer,
+)
+from glotfit.tasks.classify.model import TransformerBackend
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.scores import LINEAR_OUTPUT, ScoredRows
-from glotfit.tasks.classify.transformer import TransformerClassifier
 
-PENALTY = 0.1  # scikit-learn's C = 10
 # Limits on the numbers in a [rows, labels] matrix, which bind only with very many labels.
 MOST_FITTED_NUMBERS = 5_000_000
 MOST_STORED_NUMBERS = 1_000_000
@@ -41,7 +47,7 @@ class LinearBaseline(ABC):
 
     def __init__(self, classifier: Classifier) -> None:
         self.classifier = classifier
-        self.penalty = RIDGE_PENALTY if classifier.is_regression else PENALTY
+        self.penalty = RIDGE_PENALTY if classifier.is_regression else LOGISTIC_PENALTY
         self.name = f"{'ridge' if classifier.is_regression else 'logistic'} regression on {self.features}"
 
     @abstractmethod
@@ -118,38 +124,34 @@ class LinearBaseline(ABC):
 
     def _scores(self, rows: list[Row], logits: np.ndarray) -> Scores:
         labels = self.classifier.labels
-        langs = [row.key for row in rows]
         if self.classifier.is_regression:
-            return regression.scores(
-                langs, logits[:, 0], np.array([row.score for row in rows]), labels.spread
-            )
-        known = np.array([labels.encode(row) is not None for row in rows])
-        targets = targets_of(rows, labels).shares.numpy()
-        scored = ScoredRows(labels, langs, logits, targets, known, calibration=Calibration())
-        return scored.scores(self.classifier.shares)
+            langs = [row.key for row in rows]
+            references = np.array([row.score for row in rows])
+            return regression.scores(langs, logits[:, 0], references, labels.spread)
+        return ScoredRows.from_rows(rows, labels, logits, Calibration()).scores(self.classifier.priors)
 
 
 class VectorBaseline(LinearBaseline):
     """It must be used while the classifier has its starting weights."""
 
     features = "frozen vectors"
-    classifier: TransformerClassifier
     most_fitted_rows = 2500
     most_scored_rows = 1000  # each costs as much as scoring it with the classifier
 
-    def __init__(self, classifier: TransformerClassifier, executor: Executor) -> None:
+    def __init__(self, classifier: Classifier, backend: TransformerBackend, executor: Executor) -> None:
         super().__init__(classifier)
+        self.backend = backend
         self.executor = executor
         self._known_vectors: dict[tuple[str, ...], np.ndarray] = {}  # by a row's texts
 
     def fit(self, rows: list[Row]) -> Callable[[list[Row]], Tensor]:
-        linear = fit_on_vectors(self._vectors(rows), targets_of(rows, self.classifier.labels), self.penalty)
+        linear = fit_on_vectors(self._vectors(rows), Targets.of(rows, self.classifier.labels), self.penalty)
         return lambda new: linear.logits(self._vectors(new))
 
     def _vectors(self, rows: list[Row]) -> Tensor:
         if new := [row for row in rows if row.texts not in self._known_vectors]:
             by_row = list(self._windows(new))
-            vectors = iter(self.classifier.vectors(list(chain.from_iterable(by_row)), self.executor))
+            vectors = iter(self.backend.mean_vectors(list(chain.from_iterable(by_row)), self.executor))
             for row, windows in zip(new, by_row, strict=True):
                 self._known_vectors[row.texts] = np.mean(list(islice(vectors, len(windows))), axis=0)
         return torch.from_numpy(np.stack([self._known_vectors[row.texts] for row in rows]))
@@ -165,5 +167,5 @@ class TfidfBaseline(LinearBaseline):
     def fit(self, rows: list[Row]) -> Callable[[list[Row]], Tensor]:
         vectorizer = token_vectorizer(MOST_WEIGHTS // len(self.classifier.labels.names))
         features = sparse_tensor(vectorizer.fit_transform(self._windows(rows)))
-        linear = fit_linear(features, targets_of(rows, self.classifier.labels), self.penalty)
+        linear = fit_linear(features, Targets.of(rows, self.classifier.labels), self.penalty)
         return lambda new: linear.logits(sparse_tensor(vectorizer.transform(self._windows(new))))

@@ -1,9 +1,10 @@
-"""What a transformer classifier trains with, where the user has not said. It depends on the data's size."""
+"""The settings that the user left open. They depend on the model, and on the size of the data."""
 
 import math
 from typing import Any
 
 from glotfit.data import Corpus, LabelSpace
+from glotfit.data.findings import counted
 from glotfit.engine.task import enough_epochs
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice, Notify
@@ -13,10 +14,13 @@ from glotfit.tasks.classify.settings import ClassifySettings
 
 FEW_ROWS = 2000
 MANY_ROWS = 50_000
-# So many labels differ in fine points, which takes larger changes to the encoder than a few broad ones.
+# With this many labels the distinctions are fine, so the encoder has more to learn.
 MANY_LABELS = 20
 # A shallower encoder has no layers to spare.
 LEAST_LAYERS_TO_FREEZE = 6
+
+LSTM_SHAPE = {"embedding_size": 128, "hidden_size": 256, "layers": 1, "bidirectional": True}
+_LSTM_DEFAULTS = {"vocabulary_size": 8000, "dropout": 0.4, "max_length": 256, "lr": 5e-3, "warmup": 0.03}
 
 
 def default_batch_size(rows: int) -> int:
@@ -27,7 +31,7 @@ def transformer_defaults(
     settings: ClassifySettings, config: Any, rows: int, labels: LabelSpace, has_pairs: bool
 ) -> ClassifySettings:
     """Fill in the learning rates, the frozen layers and the epochs. `config` is the encoder's."""
-    steps_in_epoch = math.ceil(rows / (settings.batch_size or default_batch_size(rows)))
+    steps_in_epoch = _steps_in_epoch(settings, rows)
     lr = default_lr(config.hidden_size)
     head_lr = 1e-3
     warmup = 0.1
@@ -43,7 +47,7 @@ def transformer_defaults(
             if len(labels.names) >= MANY_LABELS:
                 lr = 2 * lr
     elif settings.head == "folded" and _has_many_rows_of_few_classes(rows, labels) and not has_pairs:
-        # Such data is soon learned by heart, which a slow encoder under a slow, unsure head resists best.
+        # Lower learning rates limit overfitting when there are many rows of few classes.
         # Pairs are the exception: the encoder has yet to learn to compare two texts.
         lr = lr / 2
         head_lr = 1e-4
@@ -54,12 +58,29 @@ def transformer_defaults(
 
 
 def first_head_penalty(rows: int, labels: LabelSpace) -> float:
-    """On the strong side: a head that is sure of every row would leave the encoder nothing to learn."""
+    """A strong L2 penalty: a head that fitted every row would leave the encoder no gradient."""
     return 4.0 if _has_many_rows_of_few_classes(rows, labels) else 0.5
 
 
 def _has_many_rows_of_few_classes(rows: int, labels: LabelSpace) -> bool:
     return rows >= FEW_ROWS and labels.kind in ("binary", "multiclass") and len(labels.names) < MANY_LABELS
+
+
+def lstm_defaults(settings: ClassifySettings, rows: int, notify: Notify) -> ClassifySettings:
+    settings.refuse(["head", "head_dropout", "lora"], "is for transformers, not for an LSTM")
+    if settings.preset == "fast":
+        notify(Notice("--preset fast changes nothing here: an LSTM has no pretrained layers to freeze."))
+    layers = settings.layers or LSTM_SHAPE["layers"]
+    if settings.freeze.isdigit() and int(settings.freeze) > layers:
+        raise SettingsError(f"--freeze {settings.freeze}: this model has only {counted(layers, 'layer')}.")
+    settings = settings.with_defaults(**LSTM_SHAPE, **_LSTM_DEFAULTS)
+    return settings.with_epochs(
+        enough_epochs(_steps_in_epoch(settings, rows), least=3, most=30, wanted_steps=2500)
+    )
+
+
+def _steps_in_epoch(settings: ClassifySettings, rows: int) -> int:
+    return math.ceil(rows / (settings.batch_size or default_batch_size(rows)))
 
 
 def self_training_defaults(

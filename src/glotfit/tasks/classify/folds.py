@@ -13,25 +13,25 @@ from glotfit.engine.task import Folds
 from glotfit.models.backends import Executor
 from glotfit.plan import ExamplePlan, PartPlan
 from glotfit.predictor import Evaluation
+from glotfit.tasks.classify.model import ClassifierBackend, backend_of
 from glotfit.tasks.classify.predictor import Classifier
-from glotfit.tasks.classify.prototypes import fit_prototypes
 from glotfit.tokens import Cuts
 
 
-def fit_fold_heads(classifier: Classifier, corpus: Corpus, start_head: Callable[[Split], None]) -> None:
-    """Give the classifier a first head for each fold. Its own was fitted to the rows that a fold must judge.
+def fit_fold_heads(backend: ClassifierBackend, corpus: Corpus, start_head: Callable[[Split], object]) -> None:
+    """Give the backend a first head for each fold. Its own was fitted to the rows that a fold must judge.
 
     `start_head` sets the output layer from some training rows.
     """
     assert corpus.folds is not None
-    layer = classifier.output_layer
+    layer = backend.output_layer
     own = _copy_of(layer)
     heads = []
     for fold in range(corpus.folds.max() + 1):
         start_head(corpus.train.part(corpus.folds != fold))
         heads.append(_copy_of(layer))
     layer.load_state_dict(own)
-    classifier.fold_heads = {name: torch.stack([head[name] for head in heads]) for name in own}
+    backend.fold_heads = {name: torch.stack([head[name] for head in heads]) for name in own}
 
 
 def _copy_of(layer: nn.Module) -> dict[str, Tensor]:
@@ -43,13 +43,15 @@ class ClassifierFolds(Folds):
         """`plan` is of all examples. The training rows are its last, after any that all folds learn from."""
         assert corpus.folds is not None
         self.classifier = classifier
+        self.backend = backend_of(classifier)
         self.rows = corpus.train
         self.fold_of_rows = corpus.folds
         self.count = int(corpus.folds.max()) + 1
         self.whole_plan = plan
         self.executor = executor
         # Taken away, as they are no part of the model that will be saved.
-        self.heads, classifier.fold_heads = classifier.fold_heads, None
+        self.heads = self.backend.fold_heads
+        self.backend.fold_heads = None
 
     def plan(self, fold: int) -> PartPlan:
         is_learned = np.ones(len(self.whole_plan.tokens), bool)
@@ -59,20 +61,18 @@ class ClassifierFolds(Folds):
     def starting_weights(self, fold: int) -> dict[str, Tensor]:
         if not self.heads:
             return {}
-        output_layer = self.classifier.output_layer
+        output_layer = self.backend.output_layer
         layer = torch.nn.utils.skip_init(nn.Linear, output_layer.in_features, output_layer.out_features)
         layer.load_state_dict({name: stacked[fold] for name, stacked in self.heads.items()})
-        self.classifier.units.adopt(layer)
-        prefix = next(
-            name for name, module in self.classifier.network.named_modules() if module is output_layer
-        )
+        self.backend.units.adopt(layer)
+        prefix = next(name for name, module in self.backend.network.named_modules() if module is output_layer)
         return layer.state_dict(prefix=f"{prefix}.")
 
     def outputs(self, fold: int) -> np.ndarray:
         """With each row's distance from the fold's training texts, in case the model is to abstain."""
         classifier = self.classifier
         is_held_out = self.fold_of_rows == fold
-        classifier.prototypes = fit_prototypes(classifier, self.rows.part(~is_held_out), self.executor)
+        classifier.prototypes = classifier.fit_prototypes(self.rows.part(~is_held_out), self.executor)
         try:
             return classifier.all_outputs(self.rows.part(is_held_out), self.executor, Cuts())
         finally:

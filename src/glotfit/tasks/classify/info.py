@@ -6,9 +6,9 @@ from pydantic import BaseModel, Field
 
 from glotfit.config.models import LongTexts
 from glotfit.data import LabelSpace
-from glotfit.metrics.calibration import Calibration
-from glotfit.metrics.familiarity import Prototypes
 from glotfit.runs.records import MODEL_FORMAT, ModelInfo
+from glotfit.tasks.classify.decisions import Calibration
+from glotfit.tasks.classify.prototypes import Prototypes
 
 
 class PrecisionTarget(BaseModel):
@@ -21,7 +21,7 @@ class PrecisionTarget(BaseModel):
 
 class ClassifierInfo(ModelInfo):
     labels: dict[str, Any]  # as `LabelSpace.to_dict` gives them
-    shares: list[float]  # how common each label was in training, or a regression's mean
+    shares: list[float]  # the labels' priors in training, or a regression's mean
     max_length: int
     long_texts: LongTexts = "cut"
     head: Literal["folded", "stock", "mean", "lstm", "static"]
@@ -36,6 +36,14 @@ class ClassifierInfo(ModelInfo):
         return LabelSpace.from_dict(self.labels)
 
     @property
+    def priors(self) -> list[float]:
+        return self.shares
+
+    @property
+    def is_regression(self) -> bool:
+        return self.label_space.kind == "regression"
+
+    @property
     def is_calibrated(self) -> bool:
         return "calibration" in self.model_fields_set
 
@@ -48,7 +56,7 @@ class ClassifierInfo(ModelInfo):
         if precision_target:
             values["precision_target"] = precision_target
         if calibration.abstention:
-            values["format_version"] = MODEL_FORMAT  # a glotfit that knows only format 1 would always answer
+            values["format_version"] = MODEL_FORMAT  # a release that cannot abstain must refuse the model
         return self.parse(values)
 
     def with_prototypes(self, prototypes: Prototypes | None) -> "ClassifierInfo":

@@ -5,16 +5,27 @@ So no rule here is a mean, which would let harmless text around it drown it.
 
 import numpy as np
 
+from glotfit.data import LabelSpace
+from glotfit.tasks.classify.data import uniform_priors
 from glotfit.tasks.long_texts import Array, Join, library_of
 
 # A weight grows with this power of the evidence.
 SHARPNESS = 2
 # For each class. With more, the result would depend on how much harmless text there is.
 BEST_WINDOWS = 8
-# A class counts as having at least this much of an even share, or mere noise for a rare one would decide.
-_LEAST_SHARE = 0.1
+# A class's prior counts as at least this much of a uniform one, or mere noise for a rare one would decide.
+_LEAST_PRIOR = 0.1
 _MOST_SURE = 1 - 1e-6
 _TINY = 1e-30
+
+
+def window_join(labels: LabelSpace, priors: list[float], usual: float) -> Join:
+    """The rule for this kind of labels. `usual` is a regression's mean, in the units of the outputs."""
+    if labels.kind == "regression":
+        return ExtremeWindows(usual)
+    if labels.kind == "multilabel":
+        return AnyWindow()
+    return BestWindows(priors or uniform_priors(labels))
 
 
 class AnyWindow(Join):
@@ -35,8 +46,8 @@ class BestWindows(Join):
     their odds, so a decisive one gets nearly all, and a stray one is tempered by the others.
     """
 
-    def __init__(self, shares: list[float]) -> None:
-        self._log_shares = np.log(np.maximum(shares, _LEAST_SHARE / len(shares))).astype(np.float32)
+    def __init__(self, priors: list[float]) -> None:
+        self._log_priors = np.log(np.maximum(priors, _LEAST_PRIOR / len(priors))).astype(np.float32)
 
     def summary(self, outputs: Array) -> Array:
         if not _is_on_host(outputs):
@@ -47,8 +58,8 @@ class BestWindows(Join):
         library = library_of(summary)
         log_probabilities = _log_softmax(summary, 1)  # [windows, classes]
         probabilities = library.exp(log_probabilities)
-        log_shares = _beside(summary, self._log_shares)
-        by_class = _softmax(SHARPNESS * (library.amax(log_probabilities, 0) - log_shares))
+        log_priors = _beside(summary, self._log_priors)
+        by_class = _softmax(SHARPNESS * (library.amax(log_probabilities, 0) - log_priors))
         log_odds = log_probabilities - library.log1p(-probabilities.clip(max=_MOST_SURE))
         log_odds = library.where(_are_best(log_probabilities), log_odds, -np.inf)
         by_window = (_softmax(log_odds) * by_class).sum(1)

@@ -14,13 +14,14 @@ from glotfit.models.loading.pretrained import load_config
 from glotfit.predictor import Predictor
 from glotfit.runs.records import MODEL_FORMAT
 from glotfit.tasks.classify.info import ClassifierInfo
+from glotfit.tasks.classify.model import TransformerBackend
+from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.spec import CLASSIFY
-from glotfit.tasks.classify.transformer import TransformerClassifier
 from glotfit.tasks.pretrained import Pretrained
 
 
 class PretrainedClassifier(Pretrained):
-    def misfit(self, config: Any) -> str | None:
+    def why_unsupported(self, config: Any) -> str | None:
         # Where the configuration names no class, loading finds out whether the weights have a head.
         if config.architectures and not has_stock_head(config):
             return "it has no trained head for classifying texts, so its answers would be random"
@@ -39,11 +40,12 @@ class PretrainedClassifier(Pretrained):
             "shares": [],
             "max_length": own_limit(folder),
         }
-        classifier = TransformerClassifier.open(folder, ClassifierInfo.parse(values), plain)
+        info = ClassifierInfo.parse(values)
+        backend, tokenizer = TransformerBackend.open(folder, info, plain)
         # So that an export has the user's names in transformers too.
-        classifier.model.config.id2label = dict(enumerate(labels.names))
-        classifier.model.config.label2id = {name: position for position, name in enumerate(labels.names)}
-        return classifier
+        backend.model.config.id2label = dict(enumerate(labels.names))
+        backend.model.config.label2id = {name: position for position, name in enumerate(labels.names)}
+        return Classifier.from_info(backend, tokenizer, info)
 
     def columns(self, predictor: Predictor) -> dict[str, Any]:
         """Data for several labels often has a column for each, among other columns of zeros and ones."""

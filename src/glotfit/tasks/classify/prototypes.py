@@ -1,36 +1,96 @@
-"""Summing up a classifier's training texts as prototypes, by which it knows an unfamiliar text."""
+"""How far a text lies from all that a model was trained on, judged by its vector. No text is kept."""
 
-from collections.abc import Iterable
+import base64
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from glotfit.data import Row
-from glotfit.metrics.familiarity import Prototypes
-from glotfit.models.backends import Executor
-from glotfit.progress import phase
-from glotfit.tasks.classify.fitted_head import sample_by_label
-from glotfit.tasks.classify.predictor import BaseClassifier, target_matrix
+from glotfit.metrics.blocks import row_slices
+from glotfit.metrics.geometry import unit
 
-# About this many rows are read in all, but never too few or needlessly many of one label.
-SAMPLE_ROWS = 3000
-LEAST_ROWS_OF_A_LABEL = 10
-MOST_ROWS_OF_A_LABEL = 500
+ROWS_OF_A_CENTRE = 10
+MOST_DIRECTIONS = 64
+_TINY = 1e-12
 
 
-def fit_prototypes(classifier: BaseClassifier, rows: Iterable[Row], executor: Executor) -> Prototypes | None:
-    """From the rows that it learned from, under its present weights. None if it gives no vectors."""
-    if not classifier.has_vectors or classifier.is_regression:
-        return None
-    labels = classifier.labels
-    size = np.clip(SAMPLE_ROWS // len(labels.names), LEAST_ROWS_OF_A_LABEL, MOST_ROWS_OF_A_LABEL)
-    with phase("Summing up the training texts"):
-        sample = sample_by_label(rows, labels, int(size), seed=0)
-        ids, _ = classifier.encode(sample)
-        lengths = [len(sequence) for sequence in ids]
-        vectors = executor.map(
-            lambda batch: classifier.outputs_with_vectors(batch, executor)[1], ids, lengths
-        )
-        targets = target_matrix([labels.encode(row) for row in sample], len(labels.names))
-        # A row with several labels goes by its strongest or first, and those with none are a group too.
-        groups = np.where(targets.max(1) > 0, targets.argmax(1), -1)
-        return Prototypes.fit(np.nan_to_num(np.stack(vectors)), groups)
+@dataclass(frozen=True)
+class Prototypes:
+    """Centres of the training texts' vectors, and the directions in which texts of one centre vary most.
+
+    A difference along those says little, so it is shrunk: this is a Mahalanobis distance of low rank.
+    Both matrices are float16 in base64, so that they travel in the model's JSON, into every export.
+    """
+
+    width: int
+    centres: str  # [centres, width], shrunk already
+    directions: str  # [directions, width], each the longer the more it shrinks
+
+    def __post_init__(self) -> None:
+        """Raises a ValueError if the matrices are damaged, so that reading the model's file can say so."""
+        centres, _ = self._matrices
+        if not len(centres):
+            raise ValueError("there are no centres")
+
+    @classmethod
+    def fit(cls, vectors: np.ndarray, groups: np.ndarray) -> "Prototypes":
+        """From [rows, width] vectors. Rows of different `groups`, such as classes, never share a centre."""
+        vectors = _normalised(vectors)
+        clusters = [rows for group in np.unique(groups) for rows in _clusters(vectors[groups == group])]
+        centres = np.stack([rows.mean(0) for rows in clusters])
+        residuals = np.concatenate([rows - rows.mean(0) for rows in clusters])
+
+        width = vectors.shape[1]
+        count = max(1, min(MOST_DIRECTIONS, width // 2))
+        variances, axes = np.linalg.eigh(residuals.T @ residuals)  # the largest last
+        # Few rows give rough variances, so each is drawn halfway to their mean.
+        variances = variances.clip(0) + variances.mean() + _TINY
+        kept_share = np.sqrt(variances[: max(1, width - count)].mean() / variances[-count:]).clip(max=1)
+        directions = (axes[:, -count:] * np.sqrt(1 - kept_share)).T
+        return cls(width, _encoded(_shrunk(centres, directions)), _encoded(directions))
+
+    def distances(self, vectors: np.ndarray) -> np.ndarray:
+        """[rows]: from each of the [rows, width] vectors to its nearest centre."""
+        centres, directions = self._matrices
+        points = _shrunk(_normalised(vectors), directions)
+        nearest = np.empty(len(points), int)
+        half_squares = (centres**2).sum(1) / 2
+        for block in row_slices(len(points), len(centres)):
+            nearest[block] = (points[block] @ centres.T - half_squares).argmax(1)
+        return np.asarray(np.linalg.norm(points - centres[nearest], axis=1))
+
+    @cached_property
+    def _matrices(self) -> tuple[np.ndarray, np.ndarray]:
+        return _decoded(self.centres, self.width), _decoded(self.directions, self.width)
+
+
+def _normalised(vectors: np.ndarray) -> np.ndarray:
+    """With mean 0 and length 1, so that it is the same whether or not a LayerNorm came first."""
+    centred = vectors.astype(np.float64) - vectors.mean(1, keepdims=True)
+    return unit(centred)
+
+
+def _shrunk(vectors: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    return np.asarray(vectors - vectors @ directions.T @ directions)
+
+
+def _clusters(vectors: np.ndarray) -> list[np.ndarray]:
+    """The vectors in clusters of about `ROWS_OF_A_CENTRE`, by k-means."""
+    from scipy.cluster.vq import kmeans2
+
+    count = len(vectors) // ROWS_OF_A_CENTRE
+    if count < 2:
+        return [vectors]
+    first_centres = vectors[np.random.default_rng(0).choice(len(vectors), count, replace=False)]
+    with warnings.catch_warnings(action="ignore"):  # of an empty cluster, which is left out
+        _, cluster_of = kmeans2(vectors, first_centres, minit="matrix")
+    return [vectors[cluster_of == cluster] for cluster in np.unique(cluster_of)]
+
+
+def _encoded(matrix: np.ndarray) -> str:
+    return base64.b64encode(matrix.astype("<f2").tobytes()).decode()
+
+
+def _decoded(text: str, width: int) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(text), "<f2").reshape(-1, width).astype(np.float64)

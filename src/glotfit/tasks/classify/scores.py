@@ -1,127 +1,80 @@
-"""A classifier's scored rows as arrays, and all that follows from them."""
+"""A classifier's predictions beside the right labels, and the scores that follow."""
 
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from glotfit.data import LabelSpace
-from glotfit.data.languages import same_language
-from glotfit.metrics import classification
-from glotfit.metrics.abstention import EVERY_LANGUAGE, answer_probability, answer_scores
-from glotfit.metrics.calibration import Calibration, Reliability, reliability
+from glotfit.data import LabelSpace, Row
+from glotfit.metrics import bootstrap, classification, regression
+from glotfit.metrics.blocks import row_slices
+from glotfit.metrics.bootstrap import Measure
 from glotfit.metrics.groups import Scores, defined, members, with_baseline
+from glotfit.predictor import row_blocks
 from glotfit.runs.predictions import Record
+from glotfit.tasks.classify.data import target_matrix
+from glotfit.tasks.classify.decisions import Calibration, Predictions
 from glotfit.tasks.classify.info import ClassifierInfo
 
 # The field of a record that holds the linear baseline's logits, if that was scored on the row.
 LINEAR_OUTPUT = "linear_output"
 # The field that holds the text's distance from the training texts, if the model has had prototypes.
 DISTANCE = "distance"
-
-
-def respelt(langs: list[str], codes: Iterable[str]) -> list[str]:
-    """The languages, each as it is spelt among `codes` if it is one of them."""
-    known = sorted(set(codes) - {EVERY_LANGUAGE})
-    spelling = {}
-    for lang in set(langs).difference(known):
-        spelling[lang] = next((code for code in known if same_language(code, lang)), lang)
-    return [spelling.get(lang, lang) for lang in langs]
-
-
-def decide(
-    calibration: Calibration, probabilities: np.ndarray, langs: list[str], multilabel: bool
-) -> np.ndarray:
-    """[rows, labels], true where a label is chosen. A language has its thresholds under any spelling."""
-    return calibration.decisions(probabilities, respelt(langs, calibration.thresholds), multilabel)
-
-
-def named(labels: LabelSpace, chosen: np.ndarray) -> str | list[str] | None:
-    """One row's chosen labels, as `prediction` gives them."""
-    names = [labels.names[label] for label in np.flatnonzero(chosen)]
-    if labels.kind == "multilabel":
-        return names
-    return names[0] if names else None
+RELIABILITY_BINS = 10
 
 
 @dataclass(frozen=True)
-class PredictedRows:
-    """What follows from a classifier's outputs alone: probabilities, answers, and their confidence."""
+class Reliability:
+    """How often probabilities came true. Each array has a value for each bin that has cases."""
 
-    labels: LabelSpace
-    langs: list[str]
-    logits: np.ndarray  # [rows, labels]
-    _: KW_ONLY
-    calibration: Calibration
-    distances: np.ndarray | None = None  # [rows], from the training texts
-    min_probability: float | None = None
+    probability: np.ndarray  # the mean of those given
+    frequency: np.ndarray  # how often they came true
+    cases: np.ndarray
 
     @property
-    def multilabel(self) -> bool:
-        return self.labels.kind == "multilabel"
-
-    @cached_property
-    def probabilities(self) -> np.ndarray:
-        """[rows, labels], calibrated."""
-        return self.calibration.probabilities(self.logits, self.multilabel)
-
-    @cached_property
-    def chosen(self) -> np.ndarray:
-        """[rows, labels], true where `predict` gives the label, unless it abstains."""
-        return decide(self.calibration, self.probabilities, self.langs, self.multilabel)
-
-    @cached_property
-    def answer_probability(self) -> np.ndarray:
-        """[rows]: how probable it is that the chosen labels are right."""
-        return answer_probability(self.probabilities, self.chosen, self.multilabel)
-
-    @cached_property
-    def confidence(self) -> np.ndarray:
-        """[rows]: the score that decides whether to abstain."""
-        abstention = self.calibration.abstention
-        if abstention is None:
-            return self.answer_probability
-        return abstention.confidence(self.answer_probability, self.distances)
-
-    @cached_property
-    def abstained(self) -> np.ndarray | None:
-        """[rows], true where no answer is given. None where abstaining is off."""
-        abstention = self.calibration.abstention
-        if abstention is None and self.min_probability is None:
-            return None
-        if abstention and abstention.familiarity and self.distances is None:
-            return None  # validation rows from before a refit, which the rule does not apply to
-        abstained = self.answer_probability < (self.min_probability or 0)
-        if not self.multilabel:
-            abstained |= ~self.chosen.any(1)
-        if abstention:
-            abstained |= abstention.abstains(self.confidence, respelt(self.langs, abstention.thresholds))
-        return abstained
-
-    def answers(self) -> list[dict[str, Any]]:
-        """Each row's `prediction`, and where abstaining is on, its `confidence` and `abstained`."""
-        predictions = [named(self.labels, chosen) for chosen in self.chosen]
-        if self.abstained is None:
-            return [{"prediction": prediction} for prediction in predictions]
-        rows = zip(predictions, self.confidence.tolist(), self.abstained.tolist(), strict=True)
-        return [
-            {
-                "prediction": None if abstained else prediction,
-                "confidence": confidence,
-                "abstained": abstained,
-            }
-            for prediction, confidence, abstained in rows
-        ]
+    def error(self) -> float:
+        """The expected calibration error: the mean gap between probability and frequency."""
+        return float(np.average(np.abs(self.probability - self.frequency), weights=self.cases))
 
 
 @dataclass(frozen=True)
-class ScoredRows(PredictedRows):
-    """With the right labels."""
+class ScoredRows(Predictions):
+    """Predictions with the right labels."""
 
-    targets: np.ndarray  # [rows, labels]: booleans, or raters' shares
+    targets: np.ndarray  # [rows, labels]: booleans, or soft labels
     known: np.ndarray  # [rows]: false for a row whose label the model does not have
+
+    @classmethod
+    def from_rows(
+        cls,
+        rows: Iterable[Row],
+        labels: LabelSpace,
+        logits: np.ndarray,
+        calibration: Calibration,
+        distances: np.ndarray | None = None,
+    ) -> "ScoredRows":
+        """Labelled rows, with a model's raw logits for them."""
+        targets = []
+        known = []
+        langs = []
+        for block in row_blocks(rows):
+            encoded = [labels.encode(row) for row in block]
+            matrix = target_matrix(encoded, len(labels.names))
+            # Booleans take a quarter of the memory, which counts with thousands of labels.
+            is_true = matrix == 1
+            targets.append(is_true if np.array_equal(matrix, is_true) else matrix)
+            known += [value is not None for value in encoded]
+            langs += [row.key for row in block]
+        return cls(
+            labels,
+            langs,
+            logits,
+            np.concatenate(targets),
+            np.array(known),
+            calibration=calibration,
+            distances=distances,
+        )
 
     @classmethod
     def from_records(cls, records: list[Record], info: ClassifierInfo) -> "ScoredRows":
@@ -178,27 +131,14 @@ class ScoredRows(PredictedRows):
         """[rows], true where every label is right."""
         return np.asarray((self.chosen == self.truth).all(1) & self.known)
 
-    def reliability(self, calibration: Calibration) -> Reliability:
-        """How often the probabilities under `calibration` come true. It needs a known row."""
-        return reliability(calibration, self.logits, self.targets, self.known, self.multilabel)
-
-    def calibration_errors(self) -> Scores:
-        """The error of the raw probabilities, and of the calibrated ones."""
-        if not self.known.any():
-            return {}
-        return {
-            "raw_error": defined(self.reliability(Calibration()).error),
-            "error": defined(self.reliability(self.calibration).error),
-        }
-
-    def scores(self, shares: list[float]) -> Scores:
-        """In the shape of metrics.json. `shares` are the labels' in training, for the majority baseline.
+    def scores(self, priors: list[float]) -> Scores:
+        """In the shape of metrics.json. `priors` are those of training, for the majority baseline.
 
         A model that glotfit did not train has none, and is held against the majority of these rows.
         """
-        shares = shares or self.targets.mean(0).tolist()
+        priors = priors or self.targets.mean(0).tolist()
         # The baseline gives every row the same answer, so one row stands for all.
-        prior = classification.prior_logits(np.array([shares]), self.multilabel)
+        prior = classification.prior_logits(np.array([priors]), self.multilabel)
         prior_probabilities = classification.probabilities(prior, self.multilabel)
         prior_chosen = classification.decisions(prior_probabilities, self.multilabel)
         baseline = self._scores(
@@ -208,9 +148,9 @@ class ScoredRows(PredictedRows):
         )
         scores = self._scores(self.logits, self.probabilities, self.chosen)
         if self.abstained is not None:
-            scores["overall"] |= answer_scores(self.abstained, self.is_right)
+            scores["overall"] |= self.answer_scores()
             for lang, rows in members(self.langs).items():
-                scores["by_lang"][lang] |= answer_scores(self.abstained[rows], self.is_right[rows])
+                scores["by_lang"][lang] |= self.answer_scores(rows)
         return with_baseline(scores, baseline) | {"calibration": self.calibration_errors()}
 
     def _scores(self, logits: np.ndarray, probabilities: np.ndarray, chosen: np.ndarray) -> Scores:
@@ -223,3 +163,108 @@ class ScoredRows(PredictedRows):
             known=self.known,
             multilabel=self.multilabel,
         )
+
+    def answer_scores(self, rows: np.ndarray | slice = slice(None)) -> Scores:
+        """Where abstaining is on: the share of these rows that is answered, and of those, that is wrong."""
+        assert self.abstained is not None
+        answered = ~self.abstained[rows]
+        is_wrong = ~self.is_right[rows][answered]
+        return {
+            "coverage": float(answered.mean()),
+            "answered_error": float(is_wrong.mean()) if answered.any() else None,
+        }
+
+    def measures(self) -> dict[str, Measure]:
+        """The scores that have intervals, the one that suits the rows best first."""
+        truth = self.truth[:, self.independent_labels]
+        roc_auc = {"roc_auc": bootstrap.roc_auc(self.probabilities[:, self.independent_labels], truth)}
+        of_decisions = {
+            "macro_f1": bootstrap.macro_f1(self.chosen, self.truth),
+            "accuracy": bootstrap.of_mean(self.is_right),
+        }
+        has_auc = (truth.any(0) & ~truth.all(0)).any()
+        if has_auc and self.labels.kind != "multiclass":
+            return roc_auc | of_decisions
+        return of_decisions | roc_auc
+
+    def calibration_errors(self) -> Scores:
+        """The error of the raw probabilities, and of the calibrated ones."""
+        if not self.known.any():
+            return {}
+        return {
+            "raw_error": defined(self.reliability(Calibration()).error),
+            "error": defined(self.reliability(self.calibration).error),
+        }
+
+    def reliability(self, calibration: Calibration) -> Reliability:
+        """How often the probabilities under `calibration` come true. It needs a known row."""
+        sums = np.zeros((3, RELIABILITY_BINS))
+        for block in row_slices(*self.logits.shape):
+            known = self.known[block]
+            probabilities = calibration.probabilities(self.logits[block][known], self.multilabel)
+            given, came_true = _judged_cases(probabilities, self.targets[block][known], self.multilabel)
+            bins = np.minimum(np.nan_to_num(given) * RELIABILITY_BINS, RELIABILITY_BINS - 1).astype(int)
+            sums += [np.bincount(bins, values, RELIABILITY_BINS) for values in (given, came_true, None)]
+        given_sums, true_sums, cases = sums[:, sums[2] > 0]
+        return Reliability(given_sums / cases, true_sums / cases, cases)
+
+
+def _judged_cases(
+    probabilities: np.ndarray, targets: np.ndarray, multilabel: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The probabilities that are judged, and their targets: of every label, the positive or the likeliest."""
+    if multilabel:
+        return probabilities.ravel(), targets.ravel()
+    if probabilities.shape[1] == 2:
+        return probabilities[:, 1], targets[:, 1]
+    likeliest = np.arange(len(probabilities)), probabilities.argmax(1)
+    return probabilities[likeliest], targets[likeliest]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a model's decisions achieve, for one label or summed over several."""
+
+    right: int
+    chosen: int
+    wanted: int
+
+    @property
+    def precision(self) -> float | None:
+        return self.right / self.chosen if self.chosen else None
+
+    @property
+    def recall(self) -> float | None:
+        return self.right / self.wanted if self.wanted else None
+
+    @property
+    def f1(self) -> float | None:
+        involved = self.chosen + self.wanted
+        return 2 * self.right / involved if involved else None
+
+    def to_json(self) -> dict[str, float | None]:
+        return {"chosen": self.chosen, "precision": self.precision, "recall": self.recall, "f1": self.f1}
+
+
+def outcomes(chosen: np.ndarray, truth: np.ndarray) -> list[Outcome]:
+    """Each label's outcome. Both arrays are [rows, labels]."""
+    counts = np.column_stack([(chosen & truth).sum(0), chosen.sum(0), truth.sum(0)])
+    return [Outcome(*row) for row in counts.tolist()]
+
+
+def pooled(parts: list[Outcome]) -> Outcome:
+    """The outcome of several labels together."""
+    return Outcome(
+        right=sum(part.right for part in parts),
+        chosen=sum(part.chosen for part in parts),
+        wanted=sum(part.wanted for part in parts),
+    )
+
+
+def regression_scores(
+    langs: list[str], predictions: np.ndarray, references: np.ndarray, labels: LabelSpace, priors: list[float]
+) -> Scores:
+    """With the baseline, which always answers the training mean. That is the one number in `priors`."""
+    mean = priors[0] if priors else references.mean()
+    baseline = regression.scores(langs, np.full(len(langs), mean), references, labels.spread)
+    return with_baseline(regression.scores(langs, predictions, references, labels.spread), baseline)

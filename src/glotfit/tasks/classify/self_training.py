@@ -1,4 +1,4 @@
-"""Self-training: a teacher's probabilities become the labels of the unlabelled texts."""
+"""Self-training: a teacher's probabilities become the pseudo-labels of the unlabelled texts."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -11,32 +11,31 @@ from glotfit.data.rows.row import UNDETERMINED
 from glotfit.engine.task import SelfTraining
 from glotfit.metrics import classification
 from glotfit.metrics.bootstrap import OVERALL, interval, resampled
-from glotfit.metrics.calibration import Calibration
 from glotfit.metrics.groups import Scores, defined, members
 from glotfit.metrics.score import Score
 from glotfit.models.backends import Executor
 from glotfit.plan import ExamplePlan, PartPlan, Plan
 from glotfit.predictor import Evaluation
-from glotfit.tasks.classify.predictor import Classifier, target_matrix
-from glotfit.tasks.classify.reporting import class_measures
+from glotfit.tasks.classify.decisions import Calibration
+from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.scores import ScoredRows
 from glotfit.tokens import Cuts
 
-# With fewer texts than this for each class, a language's shares of the classes are mostly chance.
+# With fewer texts than this for each class, a language's class frequencies are mostly chance.
 LEAST_TEXTS_OF_A_CLASS = 5
-_MATCHING_ROUNDS = 100
+_ALIGNING_ROUNDS = 100
 
 
-def matching_shares(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """[rows, classes] probabilities whose mean is `shares`: those of the logits plus one bias for each class.
+def aligned_to_priors(logits: np.ndarray, priors: np.ndarray) -> np.ndarray:
+    """Distribution alignment: [rows, classes] probabilities whose mean is `priors`, by a bias for each class.
 
     In a language that it never trained on, a model favours some classes, and would teach that mistake.
     """
     tiny = np.finfo(float).tiny
-    bias = np.zeros(len(shares))
-    for _ in range(_MATCHING_ROUNDS):
+    bias = np.zeros(len(priors))
+    for _ in range(_ALIGNING_ROUNDS):
         probabilities = classification.probabilities(logits + bias, multilabel=False)
-        bias += np.log(shares.clip(tiny)) - np.log(probabilities.mean(0).clip(tiny))
+        bias += np.log(priors.clip(tiny)) - np.log(probabilities.mean(0).clip(tiny))
     return probabilities
 
 
@@ -47,15 +46,18 @@ class ClassifierSelfTraining(SelfTraining):
         corpus: Corpus,
         executor: Executor,
         plan: ExamplePlan,
-        match_shares: bool,
+        aligns: bool,
         plan_with: Callable[[np.ndarray], Plan],
     ) -> None:
-        """`plan` is of all examples, the unlabelled ones last. `plan_with` gives those their labels."""
+        """`plan` is of all examples, the unlabelled ones last. `plan_with` gives those their pseudo-labels.
+
+        `aligns` is `--match-shares`.
+        """
         self.classifier = classifier
         self.corpus = corpus
         self.executor = executor
         self.whole_plan = plan
-        self.match_shares = match_shares
+        self.aligns = aligns
         self.plan_with = plan_with
         self.rows = len(corpus.all_training) - len(corpus.train)
         self._outputs: dict[str, np.ndarray] = {}
@@ -77,23 +79,22 @@ class ClassifierSelfTraining(SelfTraining):
     def student_plan(self, outputs: dict[str, np.ndarray]) -> Plan:
         self._outputs = outputs
         logits = outputs["unlabelled"]
-        soft_labels = classification.probabilities(logits, self.classifier.multilabel)
-        if self.match_shares:
-            shares = np.array(self.classifier.shares)
+        pseudo_labels = classification.probabilities(logits, self.classifier.multilabel)
+        if self.aligns:
+            priors = np.array(self.classifier.priors)
             labelled_langs = {row.key for row in self.corpus.train} | {UNDETERMINED}
             for lang, rows in members([row.key for row in self._unlabelled()]).items():
-                if lang not in labelled_langs and len(rows) >= LEAST_TEXTS_OF_A_CLASS * len(shares):
-                    soft_labels[rows] = matching_shares(logits[rows], shares)
-        return self.plan_with(soft_labels.astype(np.float32))
+                if lang not in labelled_langs and len(rows) >= LEAST_TEXTS_OF_A_CLASS * len(priors):
+                    pseudo_labels[rows] = aligned_to_priors(logits[rows], priors)
+        return self.plan_with(pseudo_labels.astype(np.float32))
 
     def compared(self, split: str, evaluation: Evaluation, score: Score) -> Evaluation:
         """The student's evaluation, with `self_training` in its scores: its gain over the teacher."""
-        student = self._uncalibrated(evaluation)
+        logits = np.stack([record["output"] for record in evaluation.records()])
+        student = ScoredRows.from_rows(evaluation.rows, self.classifier.labels, logits, Calibration())
         teacher = replace(student, logits=self._outputs[split])
         # Both get the same resamples, so the interval is of their difference.
-        before, after = (
-            resampled(class_measures(rows)[score.name], rows.langs) for rows in (teacher, student)
-        )
+        before, after = (resampled(rows.measures()[score.name], rows.langs) for rows in (teacher, student))
 
         def change(lang: str) -> Scores:
             return {
@@ -110,15 +111,3 @@ class ClassifierSelfTraining(SelfTraining):
             "unscored_langs": sorted(pool_langs - set(student.langs) - {UNDETERMINED}),
         }
         return replace(evaluation, scores=evaluation.scores | {"self_training": comparison})
-
-    def _uncalibrated(self, evaluation: Evaluation) -> ScoredRows:
-        labels = self.classifier.labels
-        encoded = [labels.encode(row) for row in evaluation.rows]
-        return ScoredRows(
-            labels,
-            langs=[row.key for row in evaluation.rows],
-            logits=np.stack([record["output"] for record in evaluation.records()]),
-            targets=target_matrix(encoded, len(labels.names)),
-            known=np.array([value is not None for value in encoded]),
-            calibration=Calibration(),
-        )

@@ -71,6 +71,16 @@ class ClassifySettings(LongTextOptions, RecurrentOptions, TrainSettings):
             raise ValueError("--unlabelled cannot go with --folds. Judge it on --valid or --test rows.")
         return self
 
+    @property
+    def evens_labels(self) -> bool:
+        """Whether training makes the labels equally common, which shifts the logits by their log priors."""
+        return "label" in self.balance or self.class_weights == "balanced"
+
+    @property
+    def reweights_labels(self) -> bool:
+        """Whether training departs from the labels' priors in any way."""
+        return self.evens_labels or isinstance(self.class_weights, dict)
+
 
 class ResolvedClassifySettings(ResolvedSettings, ClassifySettings):
     """With every open choice made."""

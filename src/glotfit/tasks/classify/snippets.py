@@ -1,7 +1,7 @@
 """The code on a classifier's cards. Each reads `folder` and `texts`, in which a pair is a tuple."""
 
 from glotfit.data import LabelSpace
-from glotfit.metrics.abstention import LEAST_CONFIDENCE
+from glotfit.tasks.classify.decisions import LEAST_CONFIDENCE
 from glotfit.tasks.classify.info import ClassifierInfo
 
 _READ_NOTES = """\
@@ -124,7 +124,7 @@ ONNX_REGRESSION = """\
 predictions = run(texts, "logits")[:, 0]  # in the label's own scale
 """
 
-# The rule of `metrics/abstention.py`. Its pieces below read `notes`, and numpy `probabilities` and `vectors`.
+# The rule of `decisions.py`. Its pieces below read `notes`, and numpy `probabilities` and `vectors`.
 _ABSTAINING = """
 # The model abstains where its confidence is too low.
 """
@@ -210,7 +210,7 @@ def with_abstaining(snippet: str, info: ClassifierInfo) -> str:
 
 def onnx(info: ClassifierInfo) -> str:
     """What follows `exporters.onnx.LOADING`."""
-    if info.label_space.kind == "regression":
+    if info.is_regression:
         return ONNX_REGRESSION
     if info.calibration.abstention is None:
         return ONNX

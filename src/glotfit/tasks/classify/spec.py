@@ -19,20 +19,20 @@ REGRESSION_SCORES = (
     Score("mae", "MAE", lower_is_better=True, noticeable=None),
     Score("rmse", "RMSE", lower_is_better=True, noticeable=None),
 )
+# The default of `--best-by`, by the kind of labels.
+BEST_BY = {"binary": "roc_auc", "multilabel": "roc_auc", "multiclass": "macro_f1", "regression": "rmse"}
 
 CLASSIFY = TaskSpec(
     name="classify",
     settings=ClassifySettings,
     resolved_settings=ResolvedClassifySettings,
     scores=(*CLASS_SCORES, *ANSWER_SCORES, *REGRESSION_SCORES, LOSS),
-    reading=lazily("glotfit.tasks.classify.reading:READING"),
+    reading=lazily("glotfit.tasks.classify.data:READING"),
     task_class=lazily("glotfit.tasks.classify.task:Classify"),
-    reporting=lazily("glotfit.tasks.classify.reporting:REPORTING"),
-    exporting=lazily("glotfit.tasks.classify.exporting:EXPORTING"),
-    calibrator=lazily("glotfit.tasks.classify.calibration:CALIBRATOR"),
-    curator=lazily("glotfit.tasks.classify.curation:CURATOR"),
+    reporting=lazily("glotfit.tasks.classify.reporter:REPORTER"),
+    exporting=lazily("glotfit.tasks.classify.export:EXPORTER"),
     pretrained=lazily("glotfit.tasks.classify.pretrained:PRETRAINED"),
-    standalone=lazily("glotfit.tasks.classify.standalone:open_standalone"),
+    standalone=lazily("glotfit.tasks.classify.predictor:open_standalone"),
     student_class=lazily("glotfit.tasks.classify.student:DistillClassifier"),
     default_lengths=DEFAULT_LENGTHS,
 )

@@ -1,7 +1,6 @@
 """Distilling a classifier."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import torch.nn.functional as F
@@ -19,15 +18,20 @@ from glotfit.plan import Batch
 from glotfit.predictor import Evaluation
 from glotfit.progress import phase
 from glotfit.tasks.classify.baseline import TfidfBaseline
+from glotfit.tasks.classify.calibration.run import calibrate_new_run, note_lost_calibration
+from glotfit.tasks.classify.data import uniform_priors
+from glotfit.tasks.classify.model import (
+    ClassifierBackend,
+    StaticStudentBackend,
+    TransformerBackend,
+    backend_of,
+    open_classifier,
+)
 from glotfit.tasks.classify.predictor import Classifier
-from glotfit.tasks.classify.spec import CLASSIFY
-from glotfit.tasks.classify.start import BEST_BY, open_classifier
-from glotfit.tasks.classify.static import StaticClassifier
-from glotfit.tasks.classify.transformer import TransformerClassifier
-from glotfit.tasks.long_texts import first_windows
-from glotfit.tasks.students.layers import keep_lowest_layers
-from glotfit.tasks.students.static import TokenVectors
+from glotfit.tasks.classify.spec import BEST_BY, CLASSIFY
+from glotfit.tasks.students.model import TokenVectors, keep_lowest_layers
 from glotfit.tasks.students.task import Distill, Example
+from glotfit.tasks.training_tokens import first_windows
 
 # Softens both models' probabilities, so that the student also learns how the teacher ranks unlikely labels.
 TEMPERATURE = 2.0
@@ -38,33 +42,34 @@ class DistillClassifier(Distill):
     predictor: Classifier
     spec = CLASSIFY
     open = staticmethod(open_classifier)
+    postprocess = staticmethod(calibrate_new_run)
+    note_replaced = staticmethod(note_lost_calibration)
 
     @staticmethod
-    def student_with_layers(teacher: TransformerClassifier, settings: StudentSettings) -> Classifier:
-        keep_lowest_layers(teacher.model, int(settings.student))
-        model = teacher.model
-        head = teacher.mean_head
+    def student_with_layers(teacher: Classifier, settings: StudentSettings) -> Classifier:
+        original = teacher.backend
+        assert isinstance(original, TransformerBackend)
+        keep_lowest_layers(original.model, int(settings.student))
+        model = original.model
+        head = original.mean_head
         # In a low layer the first token knows little of its text, so the mean takes its place where it can.
         if folding.can_fold(model.config):
             model = model.base_model
             output = nn.Linear(model.config.hidden_size, len(teacher.labels.names))
             head = FoldedHead(output, 0.0, model.config)
-        student = TransformerClassifier(model, head, settings.plain, *_kept_of(teacher))
+        backend = TransformerBackend(model, head, teacher.labels, teacher.tokenizer, settings.plain)
         if not isinstance(head, FoldedHead):
-            student.units = teacher.units  # of the output layer that they share
-        student.long_texts = teacher.long_texts
-        return student
+            backend.units = original.units  # of the output layer that they share
+        return _student_of(teacher, backend)
 
     @staticmethod
-    def features(teacher: TransformerClassifier, batch: Sequences) -> Tensor:
-        return pool(teacher.network.encoder(batch), batch.mask)
+    def features(teacher: Classifier, batch: Sequences) -> Tensor:
+        return pool(backend_of(teacher).network.encoder(batch), batch.mask)
 
     @staticmethod
     def static_student(teacher: Classifier, vectors: TokenVectors, texts: list[str]) -> Classifier:
         network = vectors.network(texts, STATIC_WIDTH, outputs=len(teacher.labels.names))
-        student = StaticClassifier(network, *_kept_of(teacher))
-        student.long_texts = teacher.long_texts
-        return student
+        return _student_of(teacher, StaticStudentBackend(network, teacher.labels))
 
     @staticmethod
     def main_score(student: Classifier, corpus: Corpus) -> str:
@@ -76,12 +81,11 @@ class DistillClassifier(Distill):
             yield from (Example(row, ids, is_cut) for ids in first_windows(windows)[0])
 
     def outputs(self, predictor: Classifier, batch: list[Ids], prompts: list[int]) -> np.ndarray:
-        layout = self.executor.layout
-        outputs = layout.fetch(predictor.network(Sequences(batch, layout)))
+        (outputs,) = backend_of(predictor).run(batch, ["logits"], self.executor)
         if predictor.is_regression:
-            return self.predictor.units.to_outputs(predictor.units.to_labels(outputs))
+            return backend_of(self.predictor).units.to_outputs(outputs)
         # Calibration also undoes the bias that balanced training gave the teacher.
-        logits = outputs * np.array(predictor.calibration.scale) + np.array(predictor.calibration.bias)
+        logits = predictor.calibration.logits(outputs)
         if predictor.multilabel:
             return logits
         return logits - logits.mean(1, keepdims=True)  # a softmax ignores what all its logits share
@@ -100,23 +104,20 @@ class DistillClassifier(Distill):
         return divergences * TEMPERATURE**2  # which keeps the gradients' size
 
     def last_layer(self) -> tuple[nn.Linear, Callable[[Sequences], Tensor]] | None:
-        student = self.predictor
-        if isinstance(student, StaticClassifier):
-            return student.output_layer, lambda batch: student.network.with_vectors(batch)[1]
-        network: Any = student.network
-        if not isinstance(getattr(network, "head", None), FoldedHead):
+        backend = backend_of(self.predictor)
+        if isinstance(backend, TransformerBackend) and backend.head_kind != "folded":
             return None
-        return student.output_layer, lambda batch: network.head.vectors(network.encoder(batch), batch.mask)
+        return backend.output_layer, lambda batch: backend.network.with_vectors(batch)[1]
 
     def prepare_student(self, settings: ResolvedStudentSettings) -> None:
-        self.predictor.prepare_training(settings, self.texts.distinct)
+        backend_of(self.predictor).prepare_training(settings, self.texts.distinct)
 
     def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: BatchLayout) -> Tensor:
         """[sequences, labels] logits."""
         return network(self.sequences(rows, layout))
 
     def head(self) -> list[nn.Parameter]:
-        return self.predictor.head()
+        return backend_of(self.predictor).head_parameters()
 
     def agreement(self, outputs: np.ndarray, targets: np.ndarray) -> Scores:
         if self.predictor.is_regression:
@@ -135,9 +136,9 @@ class DistillClassifier(Distill):
             return TfidfBaseline(self.predictor).added_to(evaluations, self.corpus, refitted)
 
 
-def _kept_of(teacher: Classifier) -> tuple[Any, Any, list[float], int]:
-    """The tokenizer, the labels, their shares and the length limit. A model from elsewhere has no shares."""
-    labels = teacher.labels
-    count = len(labels.names)
-    even_shares = [labels.mean] if teacher.is_regression else [1 / count] * count
-    return teacher.tokenizer, labels, teacher.shares or even_shares, teacher.max_length
+def _student_of(teacher: Classifier, backend: ClassifierBackend) -> Classifier:
+    """A classifier on this backend that reads texts and names labels as the teacher does."""
+    priors = teacher.priors or uniform_priors(teacher.labels)
+    return Classifier(
+        backend, teacher.tokenizer, teacher.labels, priors, teacher.max_length, teacher.long_texts
+    )

@@ -1,8 +1,6 @@
 """Training a classifier."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -10,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from glotfit.data import Row, Split
+from glotfit.data import Row
 from glotfit.data.findings import listed
 from glotfit.data.unlabelled import is_unlabelled
 from glotfit.engine.task import Task, TaskInputs
@@ -18,23 +16,30 @@ from glotfit.errors import SettingsError
 from glotfit.metrics.classification import decisions
 from glotfit.models.sequences import BatchLayout, to_device
 from glotfit.plan import Batch, ExamplePlan, RefitPlan
-from glotfit.predictor import Evaluation, row_blocks
+from glotfit.predictor import Evaluation
 from glotfit.progress import phase, track
-from glotfit.tasks import long_texts
 from glotfit.tasks.classify.baseline import LinearBaseline, TfidfBaseline, VectorBaseline
+from glotfit.tasks.classify.calibration.run import calibrate_new_run, note_lost_calibration
+from glotfit.tasks.classify.data import name_rows, target_matrix
 from glotfit.tasks.classify.defaults import FEW_ROWS
-from glotfit.tasks.classify.fitted_head import name_rows
 from glotfit.tasks.classify.folds import ClassifierFolds
-from glotfit.tasks.classify.predictor import Classifier, target_matrix
+from glotfit.tasks.classify.joins import window_join
+from glotfit.tasks.classify.model import TransformerBackend, backend_of, open_classifier
+from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.self_training import ClassifierSelfTraining
 from glotfit.tasks.classify.settings import ResolvedClassifySettings
-from glotfit.tasks.classify.spec import CLASSIFY
-from glotfit.tasks.classify.start import BEST_BY, open_classifier, start
-from glotfit.tasks.classify.transformer import TransformerClassifier
-from glotfit.tasks.texts import Texts
-from glotfit.tokens import Cuts
+from glotfit.tasks.classify.spec import BEST_BY, CLASSIFY
+from glotfit.tasks.classify.start import start
+from glotfit.tasks.training_tokens import (
+    EncoderInputs,
+    StoredWindows,
+    TrainingTokens,
+    refuse_static_shapes,
+    report_cuts,
+    window_arrays,
+)
 
-_LEAST_SHARE = 1e-6  # keeps a weight finite for a label that no row has, or every row
+_LEAST_PRIOR = 1e-6  # keeps a weight finite for a label that no row has, or every row
 _MOST_LISTED_LABELS = 30
 
 
@@ -43,76 +48,74 @@ class Classify(Task):
     self_training: ClassifierSelfTraining | None = None
     start = staticmethod(start)
     open = staticmethod(open_classifier)
+    postprocess = staticmethod(calibrate_new_run)
+    note_replaced = staticmethod(note_lost_calibration)
 
     def __init__(
         self, predictor: Classifier, settings: ResolvedClassifySettings, task_inputs: TaskInputs
     ) -> None:
         super().__init__(predictor, settings, task_inputs)
-        long_texts.refuse_static_shapes(predictor.long_texts, task_inputs.executor.layout)
-        self.label_smoothing = settings.label_smoothing
-        self.class_weights = self._class_weights(settings.class_weights)
-
+        refuse_static_shapes(predictor.long_texts, task_inputs.executor.layout)
+        self.backend = backend_of(predictor)
+        self.settings = settings
         self.corpus = task_inputs.corpus
         self.executor = task_inputs.executor
+        self.class_weights = self._class_weights(settings.class_weights)
+        usual = float(self.backend.units.to_outputs(np.array(predictor.labels.mean)))
+        self.join = window_join(predictor.labels, predictor.priors, usual)
+
+        # The examples, in order: the labels' names, the training rows, and the rows that join later,
+        # which are either unlabelled or held out until a refit.
         train = self.corpus.train
+        names = name_rows(predictor.labels, train) if settings.learn_names else []
         splits = [self.corpus.all_training]
         if settings.refit and self.corpus.held_out and self.corpus.valid:
             splits.append(self.corpus.valid)
-        names = name_rows(predictor.labels, train) if settings.learn_names else []
         cache_key = [predictor.long_texts, len(names), *(split.fingerprint for split in splits)]
-        arrays = task_inputs.cache.arrays(cache_key, lambda: self._tokenize([names, *splits]))
-        ids = long_texts.StoredWindows(arrays, "ids")
-        self.texts = Texts([ids])
-        self.window_counts = ids.counts
-        self.join = predictor.join
-        self.row_weights = arrays["weight"]
-        unlabelled_rows = len(self.corpus.all_training) - len(train)  # they come last
+        rows = track(chain(names, *splits), "Tokenizing", len(names) + sum(map(len, splits)))
+        tokens = TrainingTokens(task_inputs, cache_key, rows, self._tokenize)
+        self.ids = StoredWindows(tokens.arrays, "ids")
+        self.inputs = EncoderInputs([self.ids])
+        self.langs = tokens.langs
+        self.targets = tokens["target"]  # [rows] of class indices, or [rows, labels] of numbers
+        self.row_weights = tokens["weight"]
+        unlabelled_rows = len(self.corpus.all_training) - len(train)
         labelled_weights = self.row_weights[: len(self.row_weights) - unlabelled_rows]
         self.mean_weight = float(labelled_weights.mean(dtype=np.float64))
-        self.targets = arrays["target"]  # [rows] of class indices, or [rows, labels] of numbers
-        groups = self._groups(settings.balance, arrays["lang"])
+
+        lengths = self.ids.lengths
+        groups = self._groups()
         if len(splits) > 1 and settings.judged_epochs:
             training_rows = len(names) + len(train)
             self.plan = RefitPlan(
-                ids.lengths, settings.batch_size, settings.seed, groups, training_rows, settings.judged_epochs
+                lengths, settings.batch_size, settings.seed, groups, training_rows, settings.judged_epochs
             )
         else:
-            self.plan = ExamplePlan(ids.lengths, settings.batch_size, settings.seed, groups)
+            self.plan = ExamplePlan(lengths, settings.batch_size, settings.seed, groups)
         if self.corpus.folds is not None:
             self.folds = ClassifierFolds(predictor, self.corpus, self.plan, self.executor)
         if unlabelled_rows:
-            plan_with = partial(self._plan_with_soft_labels, settings, ids.lengths, arrays["lang"])
+            aligns = bool(settings.match_shares)
             self.self_training = ClassifierSelfTraining(
-                predictor, self.corpus, self.executor, self.plan, bool(settings.match_shares), plan_with
+                predictor, self.corpus, self.executor, self.plan, aligns, self._plan_with_pseudo_labels
             )
-        self.baselines_need_start = isinstance(predictor, TransformerClassifier) and len(train) < FEW_ROWS
+        self.baselines_need_start = isinstance(self.backend, TransformerBackend) and len(train) < FEW_ROWS
 
-        cuts = Cuts.from_arrays(
-            arrays["lang_names"], arrays["lang"][len(names) :], arrays["cut"][len(names) :]
-        )
+        cuts = tokens.cuts(rows=slice(len(names), None))
         self.facts = {"cut": cuts.shares()}
-        for notice in long_texts.training_notices(
-            cuts, "training texts", predictor.max_length, predictor.long_texts
-        ):
-            task_inputs.notify(notice)
-        predictor.prepare_training(settings, self.texts.distinct)
-        self.texts.cache_frozen_outputs(predictor.network, self.plan, settings, task_inputs.executor)
+        report_cuts(cuts, "training texts", predictor.max_length, predictor.long_texts, task_inputs.notify)
+        self.backend.prepare_training(settings, self.inputs.distinct)
+        self.inputs.cache_frozen_outputs(self.backend.network, self.plan, settings, self.executor)
 
-    def _tokenize(self, splits: list[Split | list[Row]]) -> Iterator[dict[str, np.ndarray]]:
-        predictor = self.predictor
-        lang_numbers: dict[str, int] = {}
-        for rows in row_blocks(track(chain(*splits), "Tokenizing", sum(map(len, splits)))):
-            by_row, cut = predictor.windows(rows, predictor.long_texts)
-            ids, has_more = long_texts.training_arrays("ids", by_row)
-            langs = [lang_numbers.setdefault(row.key, len(lang_numbers)) for row in rows]
-            yield {
-                **ids,
-                "cut": has_more | cut,
-                "lang": np.array(langs, np.int32),
-                "target": self._targets(rows),
-                "weight": np.array([row.weight for row in rows], np.float32),
-            }
-        yield {"lang_names": np.array(list(lang_numbers))}
+    def _tokenize(self, rows: list[Row]) -> dict[str, np.ndarray]:
+        by_row, cut = self.predictor.windows(rows, self.predictor.long_texts)
+        ids, has_more = window_arrays("ids", by_row)
+        return {
+            **ids,
+            "cut": has_more | cut,
+            "target": self._targets(rows),
+            "weight": np.array([row.weight for row in rows], np.float32),
+        }
 
     def _targets(self, rows: list[Row]) -> np.ndarray:
         predictor = self.predictor
@@ -122,40 +125,35 @@ class Classify(Task):
         ]
         encoded = [predictor.labels.encode(row) for row in rows]
         if predictor.is_regression:
-            return predictor.units.to_outputs(np.array(encoded)).astype(np.float32)
+            return self.backend.units.to_outputs(np.array(encoded)).astype(np.float32)
         return np.array(encoded, np.float32 if predictor.labels.soft or predictor.multilabel else np.int32)
 
-    def _plan_with_soft_labels(
-        self,
-        settings: ResolvedClassifySettings,
-        lengths: np.ndarray,
-        langs: np.ndarray,
-        soft_labels: np.ndarray,
-    ) -> ExamplePlan:
+    def _plan_with_pseudo_labels(self, pseudo_labels: np.ndarray) -> ExamplePlan:
         """Give the last rows these [rows, labels] targets. Each weighs as much as an average labelled row."""
-        labelled = slice(len(self.targets) - len(soft_labels))
-        targets = target_matrix(self.targets[labelled], soft_labels.shape[1])
-        self.targets = np.concatenate([targets, soft_labels])
-        weights = np.full(len(soft_labels), self.mean_weight, np.float32)
+        labelled = slice(len(self.targets) - len(pseudo_labels))
+        targets = target_matrix(self.targets[labelled], pseudo_labels.shape[1])
+        self.targets = np.concatenate([targets, pseudo_labels])
+        weights = np.full(len(pseudo_labels), self.mean_weight, np.float32)
         self.row_weights = np.concatenate([self.row_weights[labelled], weights])
-        return ExamplePlan(lengths, settings.batch_size, settings.seed, self._groups(settings.balance, langs))
+        return ExamplePlan(self.ids.lengths, self.settings.batch_size, self.settings.seed, self._groups())
 
-    def _groups(self, balance: str, langs: np.ndarray) -> np.ndarray | None:
+    def _groups(self) -> np.ndarray | None:
         """For each row, the number of the group that `--balance` makes equally common."""
+        balance = self.settings.balance
         if balance == "none":
             return None
         if balance == "lang":
-            return langs
+            return self.langs
         classes = self._classes()
         if balance == "label":
             return classes
-        return langs.astype(np.int64) * (classes.max() + 1) + classes
+        return self.langs.astype(np.int64) * (classes.max() + 1) + classes
 
     def _classes(self) -> np.ndarray:
         """A row with several labels counts as its rarest. Rows with none are a class of their own."""
         if self.targets.ndim == 1:
             return self.targets
-        rarest_first = np.argsort(self.predictor.shares, kind="stable")
+        rarest_first = np.argsort(self.predictor.priors, kind="stable")
         has_label = decisions(self.targets, self.predictor.multilabel)[:, rarest_first]  # [rows, labels]
         return np.where(has_label.any(1), has_label.argmax(1), len(rarest_first))
 
@@ -164,17 +162,17 @@ class Classify(Task):
         if wanted == "none":
             return None
         multilabel = self.predictor.multilabel
-        shares = torch.tensor(self.predictor.shares).clamp(min=_LEAST_SHARE)
+        priors = torch.tensor(self.predictor.priors).clamp(min=_LEAST_PRIOR)
         if isinstance(wanted, dict):
             weights = self._named_weights(wanted)
         elif multilabel:
-            weights = (1 - shares).clamp(min=_LEAST_SHARE) / shares
+            weights = (1 - priors).clamp(min=_LEAST_PRIOR) / priors
         else:
-            weights = 1 / shares
+            weights = 1 / priors
         if multilabel:
             return weights
         # With a mean weight of 1 over the data, the loss keeps its scale and splits exactly by row.
-        return weights / (weights * shares).sum()
+        return weights / (weights * priors).sum()
 
     def _named_weights(self, wanted: dict[str, float]) -> Tensor:
         labels = self.predictor.labels
@@ -191,7 +189,7 @@ class Classify(Task):
 
     def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: BatchLayout) -> Tensor:
         """[rows, labels] logits."""
-        return self.join.by_text(network(self.texts.batch(rows, layout)), self.window_counts[rows])
+        return self.join.by_text(network(self.inputs.batch(rows, layout)), self.ids.counts[rows])
 
     def loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:
         # With a mean weight of 1 over the data, the loss keeps its scale.
@@ -202,19 +200,18 @@ class Classify(Task):
         targets = to_device(target_matrix(self.targets[rows], outputs.shape[1]), outputs.device)
         if self.predictor.is_regression:
             return (outputs.float() - targets).square()[:, 0]
-        weights = (
-            None if self.class_weights is None else to_device(self.class_weights.numpy(), outputs.device)
-        )
+        smoothing = self.settings.label_smoothing
+        weights = None
+        if self.class_weights is not None:
+            weights = to_device(self.class_weights.numpy(), outputs.device)
         if not self.predictor.multilabel:
-            return F.cross_entropy(
-                outputs, targets, weights, reduction="none", label_smoothing=self.label_smoothing
-            )
-        targets = targets * (1 - self.label_smoothing) + self.label_smoothing / 2
+            return F.cross_entropy(outputs, targets, weights, reduction="none", label_smoothing=smoothing)
+        targets = targets * (1 - smoothing) + smoothing / 2
         losses = F.binary_cross_entropy_with_logits(outputs, targets, pos_weight=weights, reduction="none")
         return losses.mean(1)
 
     def head(self) -> list[nn.Parameter]:
-        return self.predictor.head()
+        return self.backend.head_parameters()
 
     def with_baselines(self, evaluations: dict[str, Evaluation], refitted: bool) -> dict[str, Evaluation]:
         if self.self_training:
@@ -224,7 +221,7 @@ class Classify(Task):
                 for split, evaluation in evaluations.items()
             }
         baseline: LinearBaseline = TfidfBaseline(self.predictor)
-        if isinstance(self.predictor, TransformerClassifier) and self.baselines_need_start:
-            baseline = VectorBaseline(self.predictor, self.executor)
+        if isinstance(self.backend, TransformerBackend) and self.baselines_need_start:
+            baseline = VectorBaseline(self.predictor, self.backend, self.executor)
         with phase("Fitting the linear baseline"):
             return baseline.added_to(evaluations, self.corpus, refitted)

@@ -1,5 +1,6 @@
 """How likely each label is to be wrong, given the logits of models that did not learn from its row.
 
+As in confident learning, the evidence is out-of-fold predictions. Here it is weighed by a model of the noise.
 The labels are taken to come about in two steps. A row's true label follows a weighted sum of the models'
 logits. Then, at a rate that depends on the language, that label is replaced by one that ignores the text.
 Fitting both steps at once tells a model that is unsure from a label that is wrong: only the second step
@@ -13,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from glotfit.metrics.blocks import row_blocks
+from glotfit.metrics.blocks import row_slices
 from glotfit.metrics.classification import prior_logits
 
 # Where the data does not tell, about one label in fifty is taken to be replaced.
@@ -41,16 +42,16 @@ class Verdicts:
 class _NoiseModel(nn.Module):
     """All its parameters start at 0, the centre of their priors."""
 
-    def __init__(self, models: int, languages: int, shares: np.ndarray, multilabel: bool) -> None:
+    def __init__(self, models: int, languages: int, priors: np.ndarray, multilabel: bool) -> None:
         super().__init__()
         self.multilabel = multilabel
-        self.prior = torch.from_numpy(prior_logits(shares, multilabel)).double()  # [labels]
+        self.prior = torch.from_numpy(prior_logits(priors, multilabel)).double()  # [labels]
         self.log_weights = _zeros(models)
         self.language_log_weights = _zeros(models, languages)
-        self.bias = _zeros(len(shares))
+        self.bias = _zeros(len(priors))
         self.rate = _zeros()
         self.language_rates = _zeros(languages)
-        self.replacement_bias = _zeros(len(shares))  # which labels are given by mistake
+        self.replacement_bias = _zeros(len(priors))  # which labels are given by mistake
 
     def true_logits(self, logits: Tensor, langs: Tensor) -> Tensor:
         """[models, rows, labels] to [rows, labels]."""
@@ -103,8 +104,8 @@ def judge_labels(logits: np.ndarray, given: np.ndarray, langs: np.ndarray, multi
     """`logits` is [models, rows, labels], and `given` [rows, labels] of booleans. `langs` count from 0."""
     rows, labels = given.shape
     # Half a row keeps the logit of a label finite that no row has, or every row.
-    shares = (given.sum(0) + 0.5) / (rows + 1)
-    model = _NoiseModel(len(logits), int(langs.max()) + 1, shares, multilabel)
+    priors = (given.sum(0) + 0.5) / (rows + 1)
+    model = _NoiseModel(len(logits), int(langs.max()) + 1, priors, multilabel)
 
     def tensors(positions: np.ndarray | slice) -> tuple[Tensor, Tensor, Tensor]:
         parts = logits[:, positions].astype(np.float64), given[positions], langs[positions].astype(np.int64)
@@ -112,7 +113,7 @@ def judge_labels(logits: np.ndarray, given: np.ndarray, langs: np.ndarray, multi
 
     most_rows = max(_LEAST_FITTED_ROWS, _MOST_FITTED_NUMBERS // labels)
     _fit(model, *tensors(np.random.default_rng(0).permutation(rows)[:most_rows]))
-    blocks = [_verdicts(model, *tensors(block)) for block in row_blocks(rows, labels)]
+    blocks = [_verdicts(model, *tensors(block)) for block in row_slices(rows, labels)]
     return Verdicts(*(np.concatenate(arrays) for arrays in zip(*blocks, strict=True)))
 
 

@@ -1,27 +1,28 @@
-"""What the report, the card and `compare` say of a classifier."""
+"""What the verdict, the card and `compare` say of a classifier."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from glotfit.metrics import bootstrap, regression
+from glotfit.metrics import regression
 from glotfit.metrics.bootstrap import Measure
-from glotfit.metrics.calibration import Calibration
 from glotfit.metrics.groups import Scores, has_teacher
 from glotfit.metrics.score import Score, format_share
-from glotfit.metrics.thresholds import outcomes, pooled
 from glotfit.report.card import escaped, windows_note
-from glotfit.report.html.parts import Remark, Section
-from glotfit.report.reporting import Reporting, Rival
+from glotfit.report.parts import Remark, Section, Table
+from glotfit.report.reporter import Reporter, Rival
+from glotfit.report.results import SPLITS, Results
 from glotfit.report.score_tables import first_few
-from glotfit.report.self_training import self_training_remark, self_training_table
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
-from glotfit.runs.results import SPLITS, Results
-from glotfit.tasks.classify import abstaining_report, regression_report, report, snippets
+from glotfit.tasks.classify import snippets
+from glotfit.tasks.classify.calibration.abstention import bound_note
+from glotfit.tasks.classify.decisions import Calibration
 from glotfit.tasks.classify.info import ClassifierInfo, PrecisionTarget
-from glotfit.tasks.classify.scores import DISTANCE, LINEAR_OUTPUT, ScoredRows
+from glotfit.tasks.classify.scores import DISTANCE, LINEAR_OUTPUT, ScoredRows, outcomes, pooled
+from glotfit.tasks.classify.sections import class_sections, predictions_and_labels, regression_sections
+from glotfit.tasks.classify.spec import CLASSIFY
 
 _MOST_LABELS_IN_CARD = 100
 _HEAD_NOTES = {
@@ -36,7 +37,7 @@ _HEAD_NOTES = {
 }
 
 
-class ClassifyReporting(Reporting):
+class ClassifyReporter(Reporter):
     # Labels and numbers.
     fields_without_text = frozenset({"reference", "prediction", "output", "fold", LINEAR_OUTPUT, DISTANCE})
     baseline_name = "the majority baseline"
@@ -50,35 +51,44 @@ class ClassifyReporting(Reporting):
         return super().name_baseline(scores)
 
     def measures(self, results: Results, records: list[Record]) -> dict[str, Measure]:
-        if _is_regression(results.info):
-            return regression.measures(*regression_report.predictions_and_labels(records))
-        return class_measures(ScoredRows.from_records(records, ClassifierInfo.of(results.info)))
+        info = ClassifierInfo.of(results.info)
+        if info.is_regression:
+            return regression.measures(*predictions_and_labels(records))
+        return ScoredRows.from_records(records, info).measures()
 
     def rival(self, results: Results, split: str, records: list[Record], score: Score) -> Rival | None:
         shared = [record for record in records if LINEAR_OUTPUT in record]
         if not shared:
-            return None  # a run from before there was a linear baseline
+            return None  # as for a student that learned from unlabelled texts alone
         name = f"the linear baseline, {results.metrics[split]['linear_baseline']['name']}"
         linear_outputs = np.array([record[LINEAR_OUTPUT] for record in shared])
-        if _is_regression(results.info):
-            predictions, labels = regression_report.predictions_and_labels(shared)
+        info = ClassifierInfo.of(results.info)
+        if info.is_regression:
+            predictions, labels = predictions_and_labels(shared)
             own_measure = regression.measures(predictions, labels)[score.name]
             its_measure = regression.measures(linear_outputs[:, 0], labels)[score.name]
             return Rival(name, [record["lang"] for record in shared], own_measure, its_measure)
-        own = ScoredRows.from_records(shared, ClassifierInfo.of(results.info))
+        own = ScoredRows.from_records(shared, info)
         its = replace(own, logits=linear_outputs, calibration=Calibration())
-        return Rival(name, own.langs, class_measures(own)[score.name], class_measures(its)[score.name])
+        return Rival(name, own.langs, own.measures()[score.name], its.measures()[score.name])
+
+    def closing_notes(self, split: str, scores: Scores) -> Iterator[Table | Remark]:
+        if comparison := scores.get("self_training"):
+            score = CLASSIFY.score(comparison["score"])
+            if len(comparison["by_lang"]) > 1:
+                yield self_training_table(comparison, score)
+            yield self_training_remark(comparison, score, SPLITS[split])
 
     def remarks(self, results: Results, split: str, records: list[Record]) -> Iterator[Remark]:
-        if _is_regression(results.info):
-            return
         info = ClassifierInfo.of(results.info)
+        if info.is_regression:
+            return
         rows = ScoredRows.from_records(records, info)
         if comparison := results.metrics[split].get("self_training"):
-            yield self_training_remark(comparison, results.spec.score(comparison["score"]), SPLITS[split])
+            yield self_training_remark(comparison, CLASSIFY.score(comparison["score"]), SPLITS[split])
         if info.precision_target:
             yield from _missed_target(info.precision_target, rows, split)
-        yield from abstaining_report.remarks(rows, SPLITS[split])
+        yield from _abstention_remarks(rows, SPLITS[split])
 
         # The headline may be of the AUC, which says nothing of the answers that `predict` gives.
         scores = results.metrics[split]
@@ -100,22 +110,23 @@ class ClassifyReporting(Reporting):
             )
 
     def sections(self, results: Results, split: str, records: list[Record]) -> Iterator[Section]:
-        if _is_regression(results.info):
-            yield from regression_report.sections(records)
+        info = ClassifierInfo.of(results.info)
+        if info.is_regression:
+            yield from regression_sections(records)
             return
         if comparison := results.metrics[split].get("self_training"):
-            table = self_training_table(comparison, results.spec.score(comparison["score"]))
+            table = self_training_table(comparison, CLASSIFY.score(comparison["score"]))
             yield Section("Self-training", tables=[table])
-        info = ClassifierInfo.of(results.info)
-        yield from report.sections(ScoredRows.from_records(records, info), records, info.is_calibrated)
+        yield from class_sections(ScoredRows.from_records(records, info), records, info.is_calibrated)
 
     def model_title(self, info: ModelInfo) -> str:
-        return "A text regression model" if _is_regression(info) else self.card_title
+        return "A text regression model" if ClassifierInfo.of(info).is_regression else self.card_title
 
     def library(self, info: ModelInfo) -> str:
-        if ClassifierInfo.of(info).head == "static":
+        head = ClassifierInfo.of(info).head
+        if head == "static":
             return "safetensors"
-        return "transformers" if _is_stock_model(info) else "pytorch"
+        return "transformers" if head in ("folded", "stock") else "pytorch"
 
     def hub_task(self, info: ModelInfo) -> str | None:
         # A pipeline would load the mean head's encoder without complaint, and give it a random head.
@@ -128,28 +139,100 @@ class ClassifyReporting(Reporting):
         info = ClassifierInfo.of(info)
         yield f"## Labels\n\n{_describe_labels(info)}"
         if abstention := info.calibration.abstention:
-            yield f"## Abstaining\n\n{abstaining_report.describe(abstention)}"
+            yield f"## Abstaining\n\n{bound_note(abstention.max_error, abstention.rows, abstention.source)}"
         if inputs := _describe_inputs(info):
             yield f"## Inputs\n\n{inputs}"
         if info.head in _HEAD_NOTES:
             yield f"## Head\n\n{_HEAD_NOTES[info.head]}"
 
 
-REPORTING = ClassifyReporting()
+REPORTER = ClassifyReporter()
 
 
-def class_measures(rows: ScoredRows) -> dict[str, Measure]:
-    """The scores that have intervals, the one that suits the rows best first."""
-    truth = rows.truth[:, rows.independent_labels]
-    roc_auc = {"roc_auc": bootstrap.roc_auc(rows.probabilities[:, rows.independent_labels], truth)}
-    of_decisions = {
-        "macro_f1": bootstrap.macro_f1(rows.chosen, rows.truth),
-        "accuracy": bootstrap.of_mean(rows.is_right),
-    }
-    has_auc = (truth.any(0) & ~truth.all(0)).any()
-    if has_auc and rows.labels.kind != "multiclass":
-        return roc_auc | of_decisions
-    return of_decisions | roc_auc
+# The verdict
+
+
+def _missed_text(target: PrecisionTarget) -> str:
+    text = f"The target precision of {target.precision:g} was not reached"
+    if target.thresholds == 1:
+        return f"{text}."
+    return f"{text} by {target.missed:,} of the {target.thresholds:,} thresholds."
+
+
+def _missed_target(target: PrecisionTarget, rows: ScoredRows, split: str) -> Iterator[Remark]:
+    labels = rows.independent_labels
+    precision = pooled(outcomes(rows.chosen[:, labels], rows.truth[:, labels])).precision
+    if precision is None:
+        achieved = f"No {SPLITS[split]} row passes its threshold."
+    else:
+        achieved = f"The precision on the {SPLITS[split]} rows is {format_share(precision)}."
+    if target.missed:
+        yield Remark("bad", f"{_missed_text(target)} {achieved}")
+    elif precision is None or precision < target.precision:
+        yield Remark(
+            "bad",
+            f"The target precision of {target.precision:g} was reached only on the rows that chose the "
+            f"thresholds. {achieved}",
+        )
+
+
+def _abstention_remarks(rows: ScoredRows, split_word: str) -> Iterator[Remark]:
+    """For the verdict on a model that abstains."""
+    abstention = rows.calibration.abstention
+    if abstention is None or rows.abstained is None:
+        return
+    scores = rows.answer_scores()
+    error = scores["answered_error"]
+    if error is None:
+        yield Remark("bad", f"The model abstains on all the {split_word} rows.")
+        return
+    coverage = scores["coverage"]
+    fact = f"The model answers {coverage:.1%} of the {split_word} rows, and {error:.1%} of those wrongly."
+    bound = f"the bound of {abstention.max_error * 100:g}%"
+    if error > abstention.max_error:
+        yield Remark("bad", f"{fact} That is over {bound}: by chance, or as these rows are of another kind.")
+    else:
+        yield Remark("plain", f"{fact} That is within {bound}.")
+
+
+def self_training_remark(comparison: Scores, score: Score, split_word: str) -> Remark:
+    """`comparison` is `self_training` in a split's scores."""
+    change = comparison["overall"]
+    unscored = ""
+    if langs := comparison["unscored_langs"]:
+        unscored = (
+            f" No {split_word} row is in {first_few(langs)}. To judge it there, give such rows as --test."
+        )
+    if change["interval"] is None:
+        return Remark("plain", f"The {split_word} rows cannot tell whether self-training helped.{unscored}")
+
+    facts = (
+        f"{score.name} on the {split_word} rows went from {score.format(change['before'])} to "
+        f"{score.format(change['after'])} (likely change: {_range(change, score)})"
+    )
+    gains = [score.gain(bound) for bound in change["interval"]]
+    if min(gains) > 0:
+        return Remark("good", f"Self-training helped: {facts}.{unscored}")
+    if max(gains) < 0:
+        return Remark("bad", f"Self-training did harm: {facts}. Train without --unlabelled.{unscored}")
+    return Remark("plain", f"Self-training made no clear difference: {facts}.{unscored}")
+
+
+def self_training_table(comparison: Scores, score: Score) -> Table:
+    """Each language's score without the unlabelled texts, and with them."""
+    rows = [
+        [lang, score.format(change["before"]), score.format(change["after"]), _range(change, score)]
+        for lang, change in comparison["by_lang"].items()
+    ]
+    caption = f"{score.heading} without and with the unlabelled texts, both before calibration"
+    return Table(["Language", "Without", "With", "Likely change"], rows, caption=caption)
+
+
+def _range(change: Scores, score: Score) -> str:
+    return " to ".join(score.format(bound, "+") for bound in change["interval"] or ())
+
+
+# The card
 
 
 def _describe_labels(info: ClassifierInfo) -> str:
@@ -188,35 +271,3 @@ def _describe_inputs(info: ClassifierInfo) -> str:
     if info.long_texts == "windows":
         sentences.append(windows_note(info.max_length))
     return " ".join(sentences)
-
-
-def _is_regression(info: ModelInfo) -> bool:
-    return ClassifierInfo.of(info).label_space.kind == "regression"
-
-
-def _is_stock_model(info: ModelInfo) -> bool:
-    return ClassifierInfo.of(info).head in ("folded", "stock")
-
-
-def _missed_text(target: PrecisionTarget) -> str:
-    text = f"The target precision of {target.precision:g} was not reached"
-    if target.thresholds == 1:
-        return f"{text}."
-    return f"{text} by {target.missed:,} of the {target.thresholds:,} thresholds."
-
-
-def _missed_target(target: PrecisionTarget, rows: ScoredRows, split: str) -> Iterator[Remark]:
-    labels = rows.independent_labels
-    precision = pooled(outcomes(rows.chosen[:, labels], rows.truth[:, labels])).precision
-    if precision is None:
-        achieved = f"No {SPLITS[split]} row passes its threshold."
-    else:
-        achieved = f"The precision on the {SPLITS[split]} rows is {format_share(precision)}."
-    if target.missed:
-        yield Remark("bad", f"{_missed_text(target)} {achieved}")
-    elif precision is None or precision < target.precision:
-        yield Remark(
-            "bad",
-            f"The target precision of {target.precision:g} was reached only on the rows that chose the "
-            f"thresholds. {achieved}",
-        )

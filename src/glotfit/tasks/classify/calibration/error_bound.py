@@ -69,13 +69,13 @@ class Answers:
                 return int(float(f"{needed:.2g}"))
         return None
 
-    def curve(self) -> "Curve":
+    def curve(self) -> "RiskCoverage":
         """What each possible threshold would do, from the highest down."""
         order = np.argsort(-self.confidence, kind="stable")
         confidence = self.confidence[order]
         # Rows of equal confidence are answered together.
         ends = np.flatnonzero(confidence > np.append(confidence[1:], 0))
-        return Curve(
+        return RiskCoverage(
             thresholds=confidence[ends],
             answered=ends + 1,
             wrong=np.cumsum(self.is_wrong[order])[ends],
@@ -84,18 +84,20 @@ class Answers:
 
 
 @dataclass(frozen=True)
-class Curve:
-    """For each threshold: how many rows reach it, and how many of those are wrong."""
+class RiskCoverage:
+    """The risk-coverage curve: how many rows reach each threshold, and how many of those are wrong."""
 
     thresholds: np.ndarray
     answered: np.ndarray
     wrong: np.ndarray
     expected_wrong: np.ndarray  # by the model's own probabilities
 
-    def from_size(self, answered: float) -> "Curve":
+    def from_size(self, answered: float) -> "RiskCoverage":
         """The thresholds that answer at least so many rows."""
         kept = self.answered >= answered
-        return Curve(self.thresholds[kept], self.answered[kept], self.wrong[kept], self.expected_wrong[kept])
+        return RiskCoverage(
+            self.thresholds[kept], self.answered[kept], self.wrong[kept], self.expected_wrong[kept]
+        )
 
 
 def _shows_bound(wrong: np.ndarray, answered: np.ndarray, max_error: float) -> np.ndarray:
@@ -105,7 +107,7 @@ def _shows_bound(wrong: np.ndarray, answered: np.ndarray, max_error: float) -> n
     return np.asarray(binom.cdf(wrong, answered, max_error) <= 1 - LEVEL)
 
 
-def _likeliest_to_pass(curve: Curve, max_error: float) -> int:
+def _likeliest_to_pass(curve: RiskCoverage, max_error: float) -> int:
     """Where to begin. It goes by the probabilities alone: a look at the errors would void the test."""
     from scipy.stats import binom
 

@@ -1,29 +1,30 @@
-"""The report's sections for a classifier."""
+"""The sections of report.html on a classifier's scored rows."""
 
 from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
-from glotfit.metrics.abstention import EVERY_LANGUAGE
-from glotfit.metrics.calibration import Calibration
 from glotfit.metrics.groups import has_languages, members
 from glotfit.metrics.score import format_share
-from glotfit.metrics.thresholds import outcomes
 from glotfit.report.html import charts
-from glotfit.report.html.parts import EXAMPLES, NO_TEXTS, Example, HtmlTable, Quote, Section, language_fact
+from glotfit.report.parts import EXAMPLES, NO_TEXTS, Example, Quote, Section, Table, language_fact
 from glotfit.runs.predictions import Record
-from glotfit.tasks.classify import abstaining_report
-from glotfit.tasks.classify.scores import ScoredRows
+from glotfit.tasks.classify.calibration.abstention import bound_note
+from glotfit.tasks.classify.calibration.error_bound import Answers
+from glotfit.tasks.classify.decisions import EVERY_LANGUAGE, Calibration
+from glotfit.tasks.classify.scores import ScoredRows, outcomes
 
 MATRIX_LABELS = 16
 LISTED_LABELS = 100
 _LISTED_CONFUSIONS = 15
+# The error of fewer answers than this jumps about too much to draw.
+_LEAST_DRAWN_ANSWERS = 10
 _NONE = "(none)"
 _UNKNOWN = "(not a label of the model)"
 
 
-def sections(rows: ScoredRows, records: list[Record], is_calibrated: bool) -> Iterator[Section]:
+def class_sections(rows: ScoredRows, records: list[Record], is_calibrated: bool) -> Iterator[Section]:
     """Confusions, scores per label, probabilities, coverage and mistakes."""
     if not rows.multilabel:
         yield _confusions(rows)
@@ -33,11 +34,11 @@ def sections(rows: ScoredRows, records: list[Record], is_calibrated: bool) -> It
         charts=[_roc(rows), _reliability(rows, is_calibrated)],
         tables=_threshold_tables(rows),
     )
-    yield abstaining_report.section(rows)
+    yield _coverage(rows)
     yield _mistakes(rows, records)
 
 
-def quotes(record: Record) -> list[Quote]:
+def _quotes(record: Record) -> list[Quote]:
     """The record's text, or both texts of its pair."""
     if "text_pair" not in record:
         return [Quote("", record["text"], record["lang"])]
@@ -63,7 +64,7 @@ def _confusions(rows: ScoredRows) -> Section:
             for (true, predicted), count in counts.most_common()
             if true != predicted
         ]
-        table = HtmlTable(["Label", "Predicted as", "Rows"], lines[:_LISTED_CONFUSIONS], word_columns=2)
+        table = Table(["Label", "Predicted as", "Rows"], lines[:_LISTED_CONFUSIONS], word_columns=2)
         return Section("Confusion", f"The commonest confusions among {labels:,} labels.", tables=[table])
 
     matrix = np.zeros((labels + 1, labels + 1), int)
@@ -80,7 +81,7 @@ def _confusions(rows: ScoredRows) -> Section:
         # Numbers keep the matrix narrow enough for a phone.
         true_names = [f"{number}. {name}" for number, name in enumerate(true_names, 1)]
         predicted_names[:labels] = [str(number) for number in range(1, labels + 1)]
-    table = HtmlTable(
+    table = Table(
         ["Label", *predicted_names],
         [[name, *(f"{count:,}" for count in line)] for name, line in zip(true_names, matrix, strict=True)],
         shades=(matrix / matrix.sum(1, keepdims=True).clip(1)).tolist(),
@@ -107,7 +108,7 @@ def _by_label(rows: ScoredRows) -> Section:
     note = "The weakest first."
     if len(by_name) > LISTED_LABELS:
         note = f"The weakest {LISTED_LABELS} of {len(by_name):,}."
-    return Section("Scores per label", note, tables=[HtmlTable(titles, lines)])
+    return Section("Scores per label", note, tables=[Table(titles, lines)])
 
 
 def _roc(rows: ScoredRows) -> charts.Chart | None:
@@ -152,7 +153,7 @@ def _reliability(rows: ScoredRows, is_calibrated: bool) -> charts.Chart | None:
     return charts.chart("Reliability", "probability given", series, caption, unit=True)
 
 
-def _threshold_tables(rows: ScoredRows) -> list[HtmlTable]:
+def _threshold_tables(rows: ScoredRows) -> list[Table]:
     thresholds = rows.calibration.thresholds
     if not thresholds:
         return []
@@ -176,8 +177,48 @@ def _threshold_tables(rows: ScoredRows) -> list[HtmlTable]:
         caption = f"The thresholds in use: the first {LISTED_LABELS}."
         lines = lines[:LISTED_LABELS]
     if len(thresholds) == 1:
-        return [HtmlTable(["Label", "Threshold"], [line[1:] for line in lines], caption=caption)]
-    return [HtmlTable(["Language", "Label", "Threshold"], lines, word_columns=2, caption=caption)]
+        return [Table(["Label", "Threshold"], [line[1:] for line in lines], caption=caption)]
+    return [Table(["Language", "Label", "Threshold"], lines, word_columns=2, caption=caption)]
+
+
+def _coverage(rows: ScoredRows) -> Section:
+    """Coverage against error, and the thresholds if the model abstains."""
+    title = "Coverage against error"
+    abstention = rows.calibration.abstention
+    if abstention is None:
+        note = "The model answers every text. `glotfit calibrate --max-error` makes it abstain when unsure."
+        return Section(title, note, charts=[_risk_coverage(rows)])
+    lines = [
+        ["any" if lang == EVERY_LANGUAGE else lang, "no answers" if value is None else format_share(value)]
+        for lang, value in abstention.thresholds.items()
+    ]
+    table = Table(["Language", "Least confidence"], lines, caption="When the model answers.")
+    return Section(
+        title,
+        bound_note(abstention.max_error, abstention.rows, abstention.source),
+        charts=[_risk_coverage(rows)],
+        tables=[table],
+    )
+
+
+def _risk_coverage(rows: ScoredRows) -> charts.Chart | None:
+    answers = Answers(rows.confidence, rows.answer_probability, ~rows.is_right)
+    by_name = {"all rows": answers}
+    languages = members(rows.langs)
+    if len(languages) > 1:
+        largest = [lang for lang, _ in Counter(rows.langs).most_common(charts.MOST_LINES - 2)]
+        by_name = {lang: answers.take(languages[lang]) for lang in sorted(largest)} | by_name
+
+    series = []
+    for name, own in by_name.items():
+        curve = own.curve().from_size(_LEAST_DRAWN_ANSWERS)
+        if len(curve.answered):
+            coverage = curve.answered / len(own.confidence)
+            series.append(charts.thinned(name, coverage, curve.wrong / curve.answered))
+    if abstention := rows.calibration.abstention:
+        series.append(charts.Series("the bound", [0, 1], np.full(2, abstention.max_error)))
+    caption = "The share of answers that is wrong, if only the most confident rows are answered."
+    return charts.chart("Error of the answers", "coverage: share of rows answered", series, caption)
 
 
 def _mistakes(rows: ScoredRows, records: list[Record]) -> Section:
@@ -207,6 +248,47 @@ def _mistakes(rows: ScoredRows, records: list[Record]) -> Section:
             "probability": f"{confidence(row):.2f}",
             **language_fact(rows.langs[row]),
         }
-        examples.append(Example(facts, quotes(records[row])))
+        examples.append(Example(facts, _quotes(records[row])))
     note = f"{len(wrong):,} of {len(records):,} rows are wrong. Read these first: often the label is wrong."
     return Section(title, note, examples=examples)
+
+
+# A regression
+
+
+def predictions_and_labels(records: list[Record]) -> tuple[np.ndarray, np.ndarray]:
+    """Both [rows]."""
+    predictions = np.array([record["prediction"] for record in records], np.float64)
+    return predictions, np.array([record["reference"] for record in records], np.float64)
+
+
+def regression_sections(records: list[Record]) -> Iterator[Section]:
+    predictions, labels = predictions_and_labels(records)
+    errors = predictions - labels
+    caption = "Each dot is a row, at the height of its prediction. On the diagonal that is right."
+    yield Section(
+        "Predictions and labels",
+        charts=[
+            charts.scatter(
+                "Predicted against labelled", "label", charts.Series("rows", labels, predictions), caption
+            ),
+            charts.histogram("Errors", "prediction minus label", {"rows": errors}, "Percent of rows."),
+        ],
+    )
+    yield _largest_errors(records, errors)
+
+
+def _largest_errors(records: list[Record], errors: np.ndarray) -> Section:
+    title = "The largest errors"
+    if "text" not in records[0]:
+        return Section(title, NO_TEXTS)
+    examples = []
+    for row in np.argsort(-np.abs(errors), kind="stable")[:EXAMPLES]:
+        record = records[row]
+        facts = {
+            "labelled": f"{record['reference']:g}",
+            "predicted": f"{record['prediction']:g}",
+            **language_fact(record["lang"]),
+        }
+        examples.append(Example(facts, _quotes(record)))
+    return Section(title, "Read these first: often the label is wrong.", examples=examples)

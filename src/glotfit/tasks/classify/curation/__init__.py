@@ -1,0 +1,1 @@
+"""Improving the data: `audit` finds labels that are probably wrong, and `suggest` rows worth labelling."""

@@ -1,0 +1,152 @@
+"""`suggest`: active learning. Of the rows that a classifier is least sure of, it takes varied ones."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+
+from glotfit.data import Corpus, Row
+from glotfit.data.findings import counted
+from glotfit.data.languages import unify
+from glotfit.metrics.groups import has_languages
+from glotfit.models.backends import Executor
+from glotfit.predictor import row_blocks
+from glotfit.progress import track
+from glotfit.tasks.classify.curation.variety import in_turns, representatives
+from glotfit.tasks.classify.decisions import named
+from glotfit.tasks.classify.linear import token_vectorizer
+from glotfit.tasks.classify.model import TransformerBackend
+from glotfit.tasks.classify.predictor import Classifier
+from glotfit.tokens import Cuts
+
+# Variety is sought among this many times the rows that are wanted.
+CANDIDATES_FOR_A_ROW = 10
+_TERMS_IN_A_VECTOR = 1024
+
+
+@dataclass(frozen=True)
+class Candidate:
+    row: Row
+    text_hash: int
+    uncertainty: float
+    prediction: Any
+
+
+class TextSet:
+    """A set of texts, in 8 bytes each."""
+
+    def __init__(self, *splits: Iterable[Row]) -> None:
+        self._sorted = np.sort(np.fromiter((_text_hash(row) for rows in splits for row in rows), np.int64))
+
+    def __contains__(self, text_hash: int) -> bool:
+        place = self._sorted.searchsorted(text_hash)
+        return bool(place < len(self._sorted) and self._sorted[place] == text_hash)
+
+
+def _text_hash(row: Row) -> int:
+    """Equal for texts that differ only in case and spacing."""
+    plain = "\0".join(" ".join(text.casefold().split()) for text in row.texts)
+    return int.from_bytes(blake2b(plain.encode(errors="replace"), digest_size=8).digest(), signed=True)
+
+
+def known_texts(corpus: Corpus | None) -> tuple[TextSet, TextSet]:
+    """The texts of a run's labelled training data, and those of its other splits."""
+    if corpus is None:
+        return TextSet(), TextSet()
+    valid = corpus.valid or ()
+    test = corpus.test or ()
+    if corpus.held_out:
+        return TextSet(corpus.train, valid), TextSet(test)
+    return TextSet(corpus.train), TextSet(valid, test)
+
+
+class Pool:
+    """The rows that could be labelled, each with its text's hash. It can be read once."""
+
+    def __init__(self, rows: Iterable[Row], trained: TextSet) -> None:
+        self._rows = rows
+        self._trained = trained
+        self.rows = 0
+        self.trained_rows = 0
+
+    def __iter__(self) -> Iterator[tuple[int, Row]]:
+        for row in track(self._rows, "Scoring the pool"):
+            self.rows += 1
+            text_hash = _text_hash(row)
+            if text_hash in self._trained:
+                self.trained_rows += 1
+            else:
+                yield text_hash, row
+
+
+def choose_rows(classifier: Classifier, pool: Pool, executor: Executor, count: int) -> list[Candidate]:
+    """Keep each language's most uncertain rows while the pool goes by, and then pick varied ones of those."""
+    kept: list[Candidate] = []
+    for block in row_blocks(pool):
+        kept_hashes = {each.text_hash for each in kept}
+        new: dict[int, Row] = {}
+        for text_hash, row in block:
+            if text_hash not in kept_hashes:
+                new.setdefault(text_hash, row)
+        if not new:
+            continue
+        uncertainties, predictions = uncertainty(classifier, list(new.values()), executor)
+        kept += map(Candidate, new.values(), new, uncertainties.tolist(), predictions)
+        best = in_turns(*_languages_and_uncertainties(kept))[: CANDIDATES_FOR_A_ROW * count]
+        kept = [kept[position] for position in best]
+    if not kept:
+        return []
+
+    langs, uncertainties = _languages_and_uncertainties(kept)
+    places = Counter(langs[:count].tolist())  # the languages take turns in `kept`
+    vectors = text_vectors(classifier, [each.row for each in kept], executor)
+    return [kept[position] for position in representatives(vectors, uncertainties, langs, places)]
+
+
+def _languages_and_uncertainties(candidates: list[Candidate]) -> tuple[np.ndarray, np.ndarray]:
+    """A number for each candidate's language, however it is spelled, and its uncertainty."""
+    counts = Counter(each.row.lang for each in candidates)
+    spelling = unify(counts)
+    _, langs = np.unique([spelling[each.row.lang] for each in candidates], return_inverse=True)
+    return langs, np.array([each.uncertainty for each in candidates])
+
+
+def uncertainty(classifier: Classifier, rows: list[Row], executor: Executor) -> tuple[np.ndarray, list[Any]]:
+    """For each row, how unsure the model is, from 0 to 1, and its prediction.
+
+    It is the runner-up's probability over the winner's. Their difference would favour junk, where no label
+    is likely.
+    """
+    predictions = classifier.classify(rows, executor, Cuts())
+    probabilities = predictions.probabilities
+    if classifier.multilabel:
+        second = np.minimum(probabilities, 1 - probabilities).max(1)  # of the closest yes or no
+        first = 1 - second
+    else:
+        second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
+    return second / first, [named(classifier.labels, chosen) for chosen in predictions.chosen]
+
+
+def text_vectors(classifier: Classifier, rows: list[Row], executor: Executor) -> np.ndarray:
+    """[rows, width]: near each other for rows that the model reads alike."""
+    ids, _ = classifier.encode(rows)
+    if isinstance(classifier.backend, TransformerBackend):
+        return np.stack(classifier.backend.mean_vectors(ids, executor))
+    # Other models give only their outputs, which tell too little of what a text is about.
+    terms = token_vectorizer(_TERMS_IN_A_VECTOR).fit_transform([sequence] for sequence in ids)
+    return np.asarray(terms.astype(np.float32).toarray())
+
+
+def summary(chosen: list[Candidate], pool: Pool) -> str:
+    """How many rows were chosen in each language, and how many were left out."""
+    message = f"Chose {len(chosen):,} of {counted(pool.rows, 'row')}"
+    by_lang = Counter(each.row.lang for each in chosen)
+    if has_languages(by_lang):
+        message += ": " + ", ".join(f"{lang} {count:,}" for lang, count in sorted(by_lang.items()))
+    message += "."
+    if pool.trained_rows:
+        message += f" Left out, as the run has trained on their texts: {counted(pool.trained_rows, 'row')}."
+    return message
