@@ -10,7 +10,6 @@ import numpy as np
 
 from glotfit.commands.inputs import Data
 from glotfit.commands.listing import list_destination, listed_row
-from glotfit.commands.model import warn_ignored
 from glotfit.commands.request import Scratch, anchored, scratch_folders
 from glotfit.commands.results import read_results
 from glotfit.commands.session import model_session
@@ -62,7 +61,6 @@ def audit(data: Any, out: Out | None, options: AuditOptions) -> list[OutputRow] 
     paths = [path for path in (subject.options.model, subject.results and subject.results.run.name) if path]
     destination = list_destination(out, subject.data, *paths)
     screen = Screen()
-    warn_ignored(subject.options, ["processes"], "`audit` runs in one process", screen)
     with scratch_folders() as scratch, screen.watching():
         corpus = _read(subject, scratch, screen)
         with model_session(), private_random_state():

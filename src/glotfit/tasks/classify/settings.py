@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
 from glotfit.config.base import ConfigOnly, Strings
+from glotfit.config.data import DOCUMENT_OPTIONS, PAIR_OPTIONS
 from glotfit.config.models import LabelSmoothing, LongTextOptions, RecurrentOptions
 from glotfit.config.train import ResolvedSettings, TrainSettings
 
@@ -21,6 +22,8 @@ def _weights_by_name(value: Any) -> Any:
 
 
 class ClassifySettings(LongTextOptions, RecurrentOptions, TrainSettings):
+    unused = PAIR_OPTIONS | DOCUMENT_OPTIONS
+
     head: Literal["folded", "stock", "mean"] | None = Field(
         None,
         description="folded: mean pooling inside a stock model, the default where the model allows; "
