@@ -20,12 +20,26 @@ def answers(run, lang):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["t5", "mt5", "bart", "mbart", "mbart50", "m2m100", "nllb", "marian"])
-def test_each_family_writes_the_runs_texts_in_each_language(encoder_decoder, tmp_path, family):
+def test_each_family_writes_the_runs_texts_in_each_language(encoder_decoder, tmp_path, without_torch, family):
     run = translator(encoder_decoder(family), tmp_path / "run")
     folder = glotfit.export(run, format="ctranslate2", out=tmp_path / "out", data=ROWS, trim=True)
     check = json.loads((folder / "export.json").read_text())["check"]
     assert int(check["agreement"].partition("%")[0]) >= 95
     assert check["scores"]["chrf"]["run"] > 0
+
+    model = glotfit.load(folder)
+    on_the_card = without_torch(folder, TEXTS, "outputs, generate(texts, notes['frames']['en-fr'])")
+    assert on_the_card == [model(TEXTS, target_lang=lang) for lang in ("de", "fr")]
+
+
+@pytest.mark.slow
+def test_a_summarizers_card_writes_the_exports_texts(encoder_decoder, tmp_path, without_torch):
+    options = {"source": "en", "target": "de", "precision": "fp32", "max_steps": 30, "lr": 5e-3, "dropout": 0}
+    run = glotfit.train("summarize", ROWS, model=encoder_decoder("t5"), out=tmp_path / "run", **options)
+    folder = glotfit.export(run, format="ctranslate2", out=tmp_path / "out")
+    (summaries,) = without_torch(folder, TEXTS, "outputs")
+    assert any(summaries)
+    assert summaries == glotfit.load(folder)(TEXTS)
 
 
 def test_the_snippet_needs_no_torch_and_int8_is_smaller(encoder_decoder, tmp_path, without_torch):

@@ -8,7 +8,8 @@ import pytest
 
 import glotfit
 from glotfit.cli import main
-from glotfit.exporters.exporting import Exporting
+from glotfit.exporters import onnx
+from glotfit.exporters.exporter import Exporter
 from glotfit.tasks.classify import onnx_lstm, spec
 from tests.tiny import WORDS, labelled_rows, parallel_rows
 
@@ -46,6 +47,20 @@ def test_a_wrong_conversion_is_caught_and_the_earlier_export_stays(classify, tmp
     assert (folder / "model.onnx").read_bytes() == before
 
 
+def test_the_check_opens_the_export_as_a_user_would(classify, tmp_path, monkeypatch):
+    """So a fault is caught in any of its files, and not in the graph alone."""
+    write = onnx.write_tokenizer
+
+    def spoilt(tokenizer, max_length, folder):
+        write(tokenizer, max_length, folder)
+        (folder / "tokenizer.json").write_text("{")
+
+    monkeypatch.setattr(onnx, "write_tokenizer", spoilt)
+    with pytest.raises(glotfit.ModelError, match="missing or damaged"):
+        glotfit.export(classify(**LSTM), format="onnx", out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
 def test_it_replaces_an_export_but_never_the_users_files(classify, tmp_path):
     run = classify(**LSTM)
     folder = glotfit.export(run, format="hf", out=tmp_path / "out")
@@ -57,7 +72,7 @@ def test_it_replaces_an_export_but_never_the_users_files(classify, tmp_path):
 
 
 def test_the_rows_of_the_check_are_the_best_at_hand(classify, tmp_path):
-    private, out = classify(keep_texts=False, **LSTM), tmp_path / "out"
+    private, out = classify(keep_texts=False, **LSTM), tmp_path / "out"  # its rows come from the user's file
     assert checked(glotfit.export(private, format="hf", out=out))["on"] == "validation rows"
     bare = shutil.copytree(private.path / "model", tmp_path / "bare")
     assert checked(glotfit.export(bare, format="hf", out=out))["on"] == "made-up texts"
@@ -100,10 +115,12 @@ def test_a_missing_extra_gives_its_install_line(classify, tmp_path, monkeypatch)
         glotfit.export(classify(**LSTM), format="onnx", out=tmp_path / "out")
 
 
-def test_two_lines_give_a_task_the_hf_format(classify, tmp_path, monkeypatch):
-    class Least(Exporting):
+def test_a_name_and_one_method_give_a_task_the_hf_format(classify, tmp_path, monkeypatch):
+    class Least(Exporter):
         models = "toys"
-        answering_method = "row_outputs"
+
+        def outputs(self, predictor, rows, executor, options):
+            return predictor.raw_outputs(rows, executor, options)
 
     run = classify(**LSTM)
     monkeypatch.setattr(spec, "CLASSIFY", replace(spec.CLASSIFY, exporting=Least))
@@ -123,12 +140,13 @@ def test_a_task_without_exports_is_refused(classify, tmp_path, monkeypatch):
     ("task", "options"),
     [
         ("translate", {"source_lang": "en", "target_lang": "pt-BR,fr"}),
+        ("translate", {"source_lang": "en", "target_lang": "fr", "both_directions": True}),
         ("summarize", {"source": "en", "target": "fr"}),
         ("embed", {"source_lang": "en", "target_lang": "fr"}),
         ("lm", {"text": "en", "hidden_size": 8}),
     ],
 )
-def test_stored_predictions_score_as_in_the_run(encoder, encoder_decoder, tmp_path, task, options):
+def test_the_stored_rows_score_as_in_the_run(encoder, encoder_decoder, tmp_path, task, options):
     rows = [{"en": row["en"], "pt-BR": row["de"], "fr": row["fr"]} for row in parallel_rows(6, langs=WORDS)]
     if task == "embed":
         options = options | {"model": encoder()}
@@ -136,7 +154,6 @@ def test_stored_predictions_score_as_in_the_run(encoder, encoder_decoder, tmp_pa
         options = options | {"model": encoder_decoder("bart"), "beams": 1, "max_output_length": 4}
     settings = {"valid": "none", "max_steps": 4, "lr": 1e-2, "precision": "fp32"}
     run = glotfit.train(task, rows, test=rows, out=tmp_path / "run", **settings | options)
-    shutil.rmtree(run.path / "inputs")  # so that only predictions/ can give the rows
     check = checked(glotfit.export(run, format="hf", out=tmp_path / "out"))
     assert check["on"] == "test rows"
     assert check["scores"]

@@ -90,3 +90,20 @@ def test_an_embedders_empty_prompt_is_exported(encoder, tmp_path, without_torch)
     model = glotfit.load(run, precision="fp32")
     np.testing.assert_allclose(queries, model(TEXTS), atol=1e-5)
     np.testing.assert_allclose(documents, model(TEXTS, prompt_name="document"), atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["classify", "embed"])
+def test_a_static_students_card(encoder, tmp_path, without_torch, task):
+    rows, options = labelled_rows(40), {}
+    if task == "embed":
+        rows, options = parallel_rows(30), {"source_lang": "en", "target_lang": "de"}
+    teacher = glotfit.train(task, rows, model=encoder(), out=tmp_path / "teacher", max_steps=2, **options)
+    student = glotfit.distill(teacher, student="static", out=tmp_path / "student", max_steps=2)
+    folder = glotfit.export(student, format="onnx", out=tmp_path / "onnx")
+    model = glotfit.load(student)
+    if task == "embed":
+        wanted, expected = "vectors", model(TEXTS)
+    else:
+        wanted, expected = "probabilities", model.predict_proba(TEXTS)
+    np.testing.assert_allclose(without_torch(folder, TEXTS, wanted)[0], expected, atol=1e-5)

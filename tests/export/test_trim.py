@@ -54,11 +54,12 @@ def test_the_default_model_keeps_the_characters_of_its_scripts(classify, tmp_pat
     assert tokenizer.unk_token_id in tokenizer.encode("สวัสดี")
 
 
-def test_without_the_training_data_it_asks_for_some(classify, tmp_path, reviews):
+def test_it_trims_for_the_stored_rows_and_without_them_asks_for_data(classify, tmp_path, reviews):
     data = tmp_path / "gone.jsonl"
     data.write_bytes(reviews.read_bytes())
-    run = classify(data=data)
+    run, private = classify("run", data=data), classify("private", data=data, keep_texts=False)
     data.unlink()
+    assert glotfit.export(run, format="hf", out=tmp_path / "out", trim=True).is_dir()
     with pytest.raises(glotfit.DataError, match="--trim needs the run's training data"):
-        glotfit.export(run, format="hf", out=tmp_path / "out", trim=True)
-    assert glotfit.export(run, format="hf", out=tmp_path / "out", trim=True, data=reviews).is_dir()
+        glotfit.export(private, format="hf", out=tmp_path / "out", trim=True)
+    assert glotfit.export(private, format="hf", out=tmp_path / "out", trim=True, data=reviews).is_dir()

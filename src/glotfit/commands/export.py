@@ -1,37 +1,48 @@
 """`export`: write the files aside, check them against the run, and only then put them in place."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from glotfit.commands.export_out import OwnFolder, SharedFolder
-from glotfit.commands.export_rows import CheckRows, ExportRows
+from glotfit.commands.export_destination import FileDestination, FolderDestination
 from glotfit.commands.guard import refuse_overwriting
 from glotfit.commands.model_files import find_model, open_model, save_model
 from glotfit.commands.request import Scratch, scratch_folders
 from glotfit.commands.results import read_results
 from glotfit.commands.session import model_session
-from glotfit.config.commands import ExportOptions, ModelOptions
+from glotfit.commands.training.data import corpus_or_reason
+from glotfit.config.commands import EvaluateOptions, ExportOptions, ModelOptions
+from glotfit.config.data import DataOptions
 from glotfit.config.train import DeviceOptions
-from glotfit.data import stage
+from glotfit.data import Corpus, Row, load_split, stage
 from glotfit.engine.runtime import Runtime
 from glotfit.engine.serial import SerialExecutor
-from glotfit.errors import SettingsError, missing_extra
+from glotfit.errors import DataError, SettingsError, missing_extra
 from glotfit.exporters import check, old_check
 from glotfit.exporters.exporter import Exported, Exporter, ExportJob, Format
 from glotfit.exporters.trim import trim
-from glotfit.predictor import Predictor
+from glotfit.predictor import Predictor, fixed_sample
 from glotfit.progress import phase
 from glotfit.report.card import model_card
+from glotfit.report.terminal.check import print_findings
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.records import EXPORT_INFO, ModelInfo, read_model_info
 from glotfit.storage import disk
 from glotfit.storage.outputs import local_path
 from glotfit.tasks import TASKS, task_spec
+
+_MADE_UP_TEXTS = [
+    "Hello.",
+    "Zwei Kinder spielen heute im Garten hinter dem Haus.",
+    "Где вокзал?",
+    "今日は晴れです。 " * 9,
+]
 
 
 @dataclass(frozen=True)
@@ -45,6 +56,85 @@ def export(run: str | os.PathLike[str], options: ExportOptions) -> ExportResult:
     with scratch_folders() as scratch, model_session():
         options = options.model_copy(update={"data": stage(options.data, scratch.inputs)})
         return _Export(run, options, scratch).write()
+
+
+@dataclass(frozen=True)
+class _CheckRows:
+    rows: list[Row]
+    description: str  # such as "test rows"
+    have_answers: bool = True
+
+
+@dataclass
+class _ExportRows:
+    """The rows that an export is trimmed for and checked on. They are read only when they are needed."""
+
+    run: RunFolder
+    info: ModelInfo
+    predictor: Predictor
+    exporter: Exporter[Any]
+    options: ExportOptions
+    workdir: Path
+    screen: Screen
+
+    def to_trim_for(self) -> Iterable[Row]:
+        """The training rows alone, so that the check is of words that the trimming has not seen."""
+        if isinstance(self._corpus, Corpus):
+            return self._corpus.all_training
+        if self._given is None and not self.run.exists:
+            raise DataError(
+                f"--trim needs the training data to know which words to keep, and {self._corpus}.\n"
+                "Name data in the languages that it is to read with --data."
+            )
+        if self._given is None:
+            raise DataError(
+                f"--trim needs the run's training data, and {self._corpus}.\n"
+                "Correct its path in the run's config.toml, or name data in the same languages with --data."
+            )
+        self.screen.say(
+            f"Trimming for --data, as {self._corpus}. The check on those same rows is then too kind."
+        )
+        return self._given
+
+    def to_check_on(self) -> _CheckRows:
+        """The first at hand of: `--data`, a split of the run, and made-up texts."""
+        size = self.options.check_rows or self.exporter.check_rows
+        if self._given is not None:
+            return _CheckRows(fixed_sample(self._given, size), "rows of --data")
+        if isinstance(self._corpus, Corpus):
+            splits = {
+                "test": self._corpus.test,
+                "validation": self._corpus.valid,
+                "training": self._corpus.train,
+            }
+            for word, split in splits.items():
+                if split:
+                    sample = fixed_sample(self.exporter.rows_to_check(self.predictor, split), size)
+                    return _CheckRows(sample, f"{word} rows")
+        rows = [self.exporter.made_up_row(text, self.predictor) for text in _MADE_UP_TEXTS]
+        return _CheckRows(rows, "made-up texts", have_answers=False)
+
+    @cached_property
+    def _given(self) -> Iterable[Row] | None:
+        """The rows of `--data`."""
+        if not self.options.data:
+            return None
+        reading_options = self.options.model_dump(include=set(DataOptions.model_fields), exclude_unset=True)
+        split, findings = load_split(
+            task_spec(self.info.task).reading(),
+            self.options.data,
+            self.predictor.reading(EvaluateOptions.parse(reading_options), labelled=True),
+            labels=self.predictor.labels,
+            trained_columns=self.info.columns,
+            workdir=self.workdir,
+        )
+        print_findings(findings, self.screen.console)
+        return split
+
+    @cached_property
+    def _corpus(self) -> Corpus | str:
+        """The run's rows, or why they cannot be had."""
+        return corpus_or_reason(self.run, self.workdir)
 
 
 class _Export:
@@ -70,10 +160,10 @@ class _Export:
         for module in self.format.modules:
             missing_extra(module, f"--format {self.format.name}", self.format.name)
 
-        self.destination: OwnFolder | SharedFolder = OwnFolder(options.out)
+        self.destination: FolderDestination | FileDestination = FolderDestination(options.out)
         if self.format.single_file:
             stem = self.exporter.file_stem(read_model_info(self.found.folder))
-            self.destination = SharedFolder(options.out, stem, self.format.single_file)
+            self.destination = FileDestination(options.out, stem, self.format.single_file)
         self.destination.refuse_if_taken()
         for output in self.destination.outputs:
             refuse_overwriting(output, data=options.data, paths=[path, self.found.folder])
@@ -83,9 +173,7 @@ class _Export:
         options = self.options
         results = read_results(self.run) if self.run.finished else None
         predictor, info, model_folder = self._open()
-        rows = ExportRows(
-            self.run, results, info, predictor, self.exporter, options, self.scratch, self.screen
-        )
+        rows = _ExportRows(self.run, info, predictor, self.exporter, options, self.scratch.work, self.screen)
         check_rows = rows.to_check_on()
         source, remarks = self._trimmed(model_folder, rows) if options.trim else (model_folder, [])
         trimmed = source != model_folder
@@ -133,7 +221,7 @@ class _Export:
         self.exporter.validate(self.options, info)
         return predictor, info, folder
 
-    def _trimmed(self, model_folder: Path, rows: ExportRows) -> tuple[Path, list[str]]:
+    def _trimmed(self, model_folder: Path, rows: _ExportRows) -> tuple[Path, list[str]]:
         """The model folder to export from, and a remark on what was kept."""
         trimmable = self.exporter.trimmable(rows.predictor)
         if trimmable is None:
@@ -146,7 +234,7 @@ class _Export:
         return folder, [remark]
 
     def _check(
-        self, predictor: Predictor, exported: Exported, folder: Path, rows: CheckRows, is_exact: bool
+        self, predictor: Predictor, exported: Exported, folder: Path, rows: _CheckRows, is_exact: bool
     ) -> dict[str, Any]:
         """Hold the export in `folder` against the run's predictor, and return the figures."""
         runtime = Runtime(DeviceOptions.parse({"device": "cpu", "precision": "fp32"}))

@@ -5,34 +5,26 @@ This module does not import torch, as an export answers without it. `torch_model
 
 import os
 import threading
-from abc import ABC, ABCMeta, abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 from glotfit.commands.model_files import FoundModel, find_model
-from glotfit.config.base import Options, given
+from glotfit.config.base import Options
 from glotfit.config.commands import EvaluateOptions, LoadOptions, task_only_options
 from glotfit.config.train import DeviceOptions
 from glotfit.engine.distributed.group import Group, join_group, launched
 from glotfit.engine.serial import SerialExecutor
 from glotfit.engine.threads import default_threads, limited_libraries
-from glotfit.errors import SettingsError
 from glotfit.events import Notice
 from glotfit.models.backends import Executor
 from glotfit.predictor import Predictor
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.records import ModelInfo
 
-CallOptions = TypeVar("CallOptions", bound=EvaluateOptions)
 
-
-class _Opening(ABCMeta):  # MOVED: use LoadedModel.open(run, options)
-    def __call__(cls, *arguments: Any) -> Any:
-        return LoadedModel.open(*arguments) if cls is LoadedModel else super().__call__(*arguments)
-
-
-class LoadedModel(ABC, metaclass=_Opening):
+class LoadedModel(ABC):
     """A predictor, the options that it was loaded with, and the processes that share its work."""
 
     def __init__(
@@ -49,8 +41,6 @@ class LoadedModel(ABC, metaclass=_Opening):
     @staticmethod
     def open(run: str | os.PathLike[str], options: LoadOptions, group: Group | None = None) -> "LoadedModel":
         """Find the model's files, and open them on their engine."""
-        if isinstance(options, dict):  # MOVED: pass LoadOptions
-            options = LoadOptions.parse(given(options))
         group = group or Group()
         screen = Screen(quiet=not group.leads)
         with screen.watching():
@@ -72,17 +62,6 @@ class LoadedModel(ABC, metaclass=_Opening):
     def screen(self) -> Screen:
         """For the messages of one call. Only the first process shows them."""
         return Screen(quiet=not self.group.leads)
-
-    def parse(self, kind: type[CallOptions], options: dict[str, Any]) -> CallOptions:
-        """The options of one call, over those that the model was loaded with."""
-        parsed = kind.parse(self.options.model_dump(exclude_unset=True) | given(options))
-        if parsed.plain != self.options.plain:
-            raise SettingsError("Give `plain` to glotfit.load, which builds the forward pass.")
-        if parsed.task not in (None, self.info.task):
-            raise SettingsError(f"This is a {self.info.task} model. Give another `task` to glotfit.load.")
-        if parsed.label_names != self.options.label_names:
-            raise SettingsError("Give `label_names` to glotfit.load, which names the model's outputs.")
-        return parsed
 
     def warn_of_other_tasks_options(self, options: EvaluateOptions, screen: Screen) -> None:
         """Name each option that was given and that only other tasks use."""

@@ -2,7 +2,7 @@
 
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -102,6 +102,10 @@ class Exporter(ABC, Generic[TaskPredictor]):
     def trimmable(self, predictor: TaskPredictor) -> Trimmable | None:
         """What `--trim` must know. None for a vocabulary that was learned from the data."""
         return None
+
+    def rows_to_check(self, predictor: TaskPredictor, rows: Iterable[Row]) -> Iterable[Row]:
+        """A split of the run, in the form in which the run scored it. The result can be read twice."""
+        return rows
 
     @abstractmethod
     def outputs(

@@ -43,6 +43,9 @@ class Exporting(Generic[TaskPredictor]):
     def validate(self, options: ExportOptions, info: ModelInfo) -> None:
         self.refuse_misfits(options, info)
 
+    def rows_to_check(self, predictor: Any, rows: Any) -> Any:
+        return rows
+
     def file_stem(self, info: ModelInfo) -> str:
         """The name of the file, without its ending, in a format of a single file."""
         return "model"
