@@ -239,6 +239,15 @@ def test_po(write, load, pairs, encoding):
 
 
 @pytest.mark.parametrize(
+    ("sound", "broken", "line"),
+    [('"Unsicher"', '"Unsicher', 16), ('msgid "Not', 'msgd "Not', 18), ('done"\nmsgstr ""', 'done"', 18)],
+)
+def test_a_broken_po_entry_is_an_error_with_its_line(write, pairs, sound, broken, line):
+    with pytest.raises(DataError, match=f"a.po, line {line}: this is not valid PO syntax"):
+        pairs(write("a.po", PO.format("UTF-8").replace(sound, broken)))
+
+
+@pytest.mark.parametrize(
     ("content", "cause"),
     [
         (b"", "is empty"),

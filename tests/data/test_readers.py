@@ -11,13 +11,12 @@ import pytest
 
 from glotfit.config.data import DataOptions
 from glotfit.data.formats import FORMAT_NAMES, open_table
-from glotfit.data.sources.source import Source
+from glotfit.data.sources.files import Source
 from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError, GlotfitError, SettingsError
 from glotfit.progress import watched
 from tests.data import samples
 from tests.data.samples import LABELLED, ONE_SIDED, PAIRED, PAIRS, ROWS, as_file
-from tests.data.test_formats import FORMATS
 from tests.data.test_limits import ROUNDS, mutated
 
 SAVED = {
@@ -103,21 +102,6 @@ def test_damaged_files_give_rows_or_a_clear_error(write, load, inputs, kind):
                 each(spec, task=task, **options)
             except GlotfitError as error:
                 assert str(error)
-
-
-@pytest.mark.parametrize("kind", [*FORMATS, *(kind for kind in every_sample() if kind != "splits")])
-def test_the_recorded_choices_read_a_file_the_same_way(write, reviews, kind):
-    write("a", FORMATS[kind](reviews) if kind in FORMATS else as_file(every_sample()[kind]))
-    expect = "documents" if kind in ONE_SIDED else "table"
-    table, rows = read("a", expect)
-    again, same_rows = read("a", expect, **table.choices)
-    assert table.choices["input_format"] in FORMAT_NAMES
-    assert (again.format, again.columns, again.roles, same_rows) == (
-        table.format,
-        table.columns,
-        table.roles,
-        rows,
-    )
 
 
 def test_a_comma_between_fasttext_labels_is_no_part_of_them(write):

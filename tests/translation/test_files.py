@@ -195,6 +195,20 @@ def test_android(translator):
     assert escaped == r"\@l\'eau & \"<\" " + "\\\\"
 
 
+def test_xml_is_edited_in_place_whatever_stands_before_a_text(translator):
+    content = (
+        '\n <?xml version="1.0"?><!-- 日本 --><resources><?tool é?><string name="é"/>'
+        '<string name="b">one<!-- ü -->two <i a="/>">three</i ><br/></string>'
+        '<string name="c"><![CDATA[four]]></string></resources >'
+    )
+    assert translator.file("a.xml", content) == capitals(content, "one", "two", "three", "four")
+
+
+def test_comments_in_a_locale_file_stay(translator):
+    content = '{ // "a": "note"\n "a": /* "or" */ "one", "b": ["two", 3,],\n}'
+    assert translator.file("en.json", content) == capitals(content, "one", "two")
+
+
 def test_json(translator):
     words = (
         "Welcome",

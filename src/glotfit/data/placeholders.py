@@ -7,6 +7,7 @@ name in `TextRules.placeholders`, so that stored models keep theirs.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cache
 
 import regex
 
@@ -54,8 +55,7 @@ def _balanced_braces(depth: int) -> str:
 
 
 _BRACES = _balanced_braces(10)
-_PLACEHOLDER = regex.compile(
-    rf"""
+_PLACEHOLDER = rf"""
     (?P<stand_in>[{_STAND_IN}])
     | (?<!`)(?P<ticks>``++)[^`](?:(?!(?P=ticks)).)*+(?P=ticks) | `[^`\n]++(?<!\s)`  # but not `this' or `that'
     | <!--(?:(?!<!--|-->).)*+-->
@@ -69,9 +69,7 @@ _PLACEHOLDER = regex.compile(
     | \x1b\[[0-9;]*+[A-Za-z]                                # a terminal's colour
     | {MARKER.pattern.replace(" ", "[ ]")}
     | {_EMOJI}
-    """,
-    regex.VERBOSE | regex.DOTALL,
-)
+"""
 # Every placeholder has one of these. Most texts have none, which this shows much sooner.
 _SIGN = regex.compile(rf"[`<&{{}}%$@\[［【\x1b\uFE0F{_STAND_IN}\p{{Emoji_Presentation}}]|:/|www\.|mailto:|--")
 _BLOCK_TAG = regex.compile(
@@ -119,9 +117,15 @@ def find_placeholders(text: str) -> list[Placeholder]:
     """In their order. None overlaps another."""
     if not _SIGN.search(text):
         return []
-    matches = list(_PLACEHOLDER.finditer(text))
+    matches = list(_placeholder_pattern().finditer(text))
     closed = {match["name"].lower() for match in matches if match["slash"]}
     return [Placeholder(match.start(), match.end(), match[0], _kind(match, closed)) for match in matches]
+
+
+@cache
+def _placeholder_pattern() -> regex.Pattern[str]:
+    """Every command imports this module, and compiling takes 10 ms."""
+    return regex.compile(_PLACEHOLDER, regex.VERBOSE | regex.DOTALL)
 
 
 def _kind(match: regex.Match[str], closed_tags: set[str]) -> Kind:

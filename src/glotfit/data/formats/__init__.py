@@ -25,7 +25,6 @@ from glotfit.data.formats import (
     wmt,
     xliff,
 )
-from glotfit.data.formats.lines_or_fields import read_lines_or_fields
 from glotfit.data.formats.table import WITH_ANSWERS, Expect, Table
 from glotfit.data.formats.tools import argilla, doccano, label_studio, prodigy, spacy
 from glotfit.data.sources.decoding import Text
@@ -119,8 +118,7 @@ def open_table(content: Content, expect: Expect) -> Table:
         )
     # New texts to predict from need not come from the tool that the training data came from.
     if given in _SCHEMAS and _SCHEMAS[given].recognises(table):
-        table = _SCHEMAS[given].read(table, expect)
-        table.choices["input_format"] = given
+        return _SCHEMAS[given].read(table, expect)
     return table
 
 
@@ -184,10 +182,7 @@ def _open_container(content: Content, expect: Expect, given: str | None) -> Tabl
             name = _recognised(text, expect, tabular)
         table = _read_text(text, name, expect, tabular)
     if name == "json" and _may_be_one_side(content, expect) and locales.is_message_list(table):
-        table = locales.read_message_list(table, text)
-    table.choices["encoding"] = text.encoding
-    if name:
-        table.choices.setdefault("input_format", name)
+        return locales.read_message_list(table, text)
     return table
 
 
@@ -240,7 +235,7 @@ def _read_text(text: Text, name: str | None, expect: Expect, tabular: bool) -> T
         return jsons.read_json(text)
     if name in _TEXT_FORMATS:
         return _TEXT_FORMATS[name].read(text)
-    return read_lines_or_fields(text, expect, tabular)
+    return lines.read_lines_or_fields(text, expect, tabular)
 
 
 def _refuse_one_side(table: Table, content: Content) -> None:

@@ -44,9 +44,7 @@ def read_arrow(content: Content) -> Table:
         flat_schema = _flat(schema.empty_table()).schema
         columns = ["" if name.startswith("__index_level_") else name for name in flat_schema.names]
     check_width(content.name, len(columns))
-    table = Table(
-        content.name, kind, columns, _records(batches, content), choices={"input_format": kind.lower()}
-    )
+    table = Table(content.name, kind, columns, _records(batches, content))
     declared = _declared_classes(schema.metadata or {})
     for index, column in enumerate(flat_schema):
         # Metadata outlives a change of the column, as from codes to names.

@@ -73,7 +73,6 @@ def read_chat(table: Table, expect: Expect) -> Table:
         roles=roles,
         class_names={3 + others.index(table.columns[at]): each for at, each in table.class_names.items()},
         bookkeeping={0, 1, 2},
-        choices=table.choices,
     )
 
 

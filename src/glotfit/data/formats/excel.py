@@ -13,7 +13,7 @@ from glotfit.data.formats.header import grid_table, name_count
 from glotfit.data.formats.table import Problem, Record, Table, as_number, positions
 from glotfit.data.languages import is_language
 from glotfit.data.limits import LimitError, field_limit, too_long
-from glotfit.data.sources.layout import split_of
+from glotfit.data.sources.files import split_of
 from glotfit.data.sources.streams import BLOCK, Content
 from glotfit.errors import DataError, GlotfitError
 from glotfit.terminal import excerpt, printable
@@ -40,9 +40,7 @@ def read_spreadsheet(content: Content) -> Table:
     if len(sheets) > 1:
         return _sheet_for_each_class(sheets, content, findings)
     kind = f"spreadsheet, sheet {excerpt(names[0])}"
-    table = grid_table(content, kind, _records(sheets[names[0]], content), findings)
-    table.choices.update(input_format="excel", sheet=names[0])
-    return table
+    return grid_table(content, kind, _records(sheets[names[0]], content), findings)
 
 
 def sections(content: Content) -> list[str]:
@@ -148,7 +146,6 @@ def _sheet_for_each_class(sheets: dict[str, Any], content: Content, findings: li
         named=first.named,
         findings=findings,
         roles={"label": [len(first.columns)]},
-        choices={"input_format": "excel"},
     )
 
 

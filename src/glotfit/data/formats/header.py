@@ -1,4 +1,7 @@
-"""Finds the header of a grid of cells, below any title, and gives every record its width."""
+"""Finds the header of a grid of cells, below any title, and gives every record its width.
+
+A header may have several rows: names of groups over their columns, or the captions of a survey tool.
+"""
 
 import re
 from collections import Counter
@@ -8,7 +11,6 @@ from itertools import chain
 from glotfit.data.columns import names
 from glotfit.data.findings import Finding, finding_at
 from glotfit.data.formats.table import BLANK, Problem, Record, Table, as_number, positions, take_sample
-from glotfit.data.formats.tall_headers import is_grouped_header, joined_header, padded, survey_captions
 from glotfit.data.limits import check_width
 from glotfit.data.sources.streams import Content
 from glotfit.terminal import excerpt
@@ -18,6 +20,8 @@ _MAX_HEADER_ROWS = 4
 _REPEATED_HEADER = Problem("the row repeats the header", "Files were probably joined end to end.")
 _TOO_FEW_FIELDS = "A field is missing, or a text holds a line break without quotes."
 Cells = Sequence[str]
+
+_MAX_NAME_WORDS = 6
 
 
 def filled_width(cells: Cells) -> int:
@@ -56,7 +60,7 @@ def grid_table(
     if span := _find_tall_header(rows, header_at, content):
         title_rows = span.start
         header_at = span.stop - 1
-        rows[header_at] = joined_header(rows[span])
+        rows[header_at] = _joined_header(rows[span])
     elif header_at is not None and (count := _count_captions(rows, header_at)):
         span = slice(header_at, header_at + count + 1)
         rows[header_at + count] = rows[header_at]
@@ -79,9 +83,7 @@ def grid_table(
     named = header_at is not None
     fitted = _fit(chain(head, records), columns, _needed_width(body, len(columns)), named, fix)
     kind += ", with a header" if named else ", no header"
-    return Table(
-        content.name, kind, columns, fitted, named=named, findings=findings, choices={"header": named}
-    )
+    return Table(content.name, kind, columns, fitted, named=named, findings=findings)
 
 
 def _usual_width(rows: list[Cells]) -> int:
@@ -100,7 +102,7 @@ def _find_tall_header(rows: list[Cells], header_at: int | None, content: Content
         tops = list(range(max(0, header_at + 1 - _MAX_HEADER_ROWS), header_at + 1))
     for top in tops:
         for end in range(top + _MAX_HEADER_ROWS, top + 1, -1):
-            if (header_at or 0) < end < len(rows) and is_grouped_header(rows[top:end], rows[end:]):
+            if (header_at or 0) < end < len(rows) and _is_grouped_header(rows[top:end], rows[end:]):
                 return slice(top, end)
     return None
 
@@ -110,13 +112,13 @@ def _count_captions(rows: list[Cells], header_at: int) -> int:
     below = rows[header_at + 1 :]
     if len(below) < 3 or below[0] == rows[header_at]:
         return 0
-    if count := survey_captions(below):
+    if count := _survey_captions(below):
         return count
     cells = [cell.strip() for cell in below[0]]
     if len(cells) < 2 or not all(map(names.is_known, cells)):
         return 0
     # A dictionary may well begin with the words `text` and `texte`.
-    columns = zip(*(padded(row, len(cells)) for row in below[1:]), strict=True)
+    columns = zip(*(_padded(row, len(cells)) for row in below[1:]), strict=True)
     return 1 if 2 in map(_vote, cells, map(list, columns)) else 0
 
 
@@ -232,8 +234,61 @@ def _fit(
         elif len(cells) == width:
             yield line, _REPEATED_HEADER if cells == header else cells
         elif needed <= len(cells) and filled_width(cells) <= width:
-            yield line, padded(cells, width)
+            yield line, _padded(cells, width)
         else:
             advice = fix if len(cells) > width else _TOO_FEW_FIELDS
             reason = f"expected {width} fields, found {len(cells)}"
             yield line, Problem(reason, advice, malformed=True, cells=cells)
+
+
+def _padded(cells: Cells, width: int) -> list[str]:
+    """Exactly `width` cells."""
+    return [*cells, *[""] * width][:width]
+
+
+def _is_grouped_header(header: Sequence[Cells], body: Sequence[Cells]) -> bool:
+    """Whether the rows are one header, in which some names span several columns and others several rows."""
+    if len(set(map(len, header))) > 1:
+        return False
+    rows = [[cell.strip() for cell in row] for row in header]
+    top = rows[0]
+    columns = list(zip(*rows[1:], strict=True))
+    # A group's name stands over its first column, and the cells over its other columns are empty.
+    continued = [i for i in range(1, len(top)) if any(columns[i]) and not top[i] and any(top[:i])]
+    grouped = {*continued, *(i - 1 for i in continued)}
+    alone = [i for i in range(len(top)) if i not in grouped and top[i]]
+    if not continued or not alone or not all(_is_name(cell) for row in rows for cell in row):
+        return False
+    for i in grouped:
+        lower_names = set(columns[i]) - {""}
+        if not lower_names or any(lower_names.intersection(row[i : i + 1]) for row in body):
+            return False
+    return all(set(columns[i]) <= {"", top[i]} for i in alone)
+
+
+def _is_name(cell: str) -> bool:
+    return len(cell.split()) <= _MAX_NAME_WORDS and as_number(cell) is None
+
+
+def _joined_header(header: Sequence[Cells]) -> list[str]:
+    """The lowest name in each column. One that comes in several groups gets its group's name too."""
+    columns = [cell.strip() for cell in header[-1]]
+    for upper in reversed(header[:-1]):
+        counts = Counter(columns)
+        group = ""
+        for index, above in enumerate(cell.strip() for cell in upper):
+            group = above or group
+            name = columns[index]
+            if name and counts[name] > 1:
+                columns[index] = f"{group} {name}".strip()
+            else:
+                columns[index] = name or above
+    return columns
+
+
+def _survey_captions(rows: Sequence[Cells]) -> int:
+    """How many of the rows below a header were put there by Qualtrics or SurveyMonkey."""
+    for count, cells in enumerate(rows[:2], 1):
+        if cells[0].startswith('{"ImportId"'):
+            return count
+    return 1 if "Open-Ended Response" in rows[0] else 0

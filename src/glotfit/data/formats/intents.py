@@ -36,5 +36,4 @@ def read_intents(table: Table, expect: Expect) -> Table:
         records(),
         findings=table.findings,
         roles={"text": [0], "label": [1]},
-        choices=table.choices,
     )

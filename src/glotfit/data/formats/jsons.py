@@ -22,7 +22,7 @@ from glotfit.data.formats.table import Problem, Record, Table, as_list, as_text,
 from glotfit.data.languages import is_language
 from glotfit.data.limits import check_width
 from glotfit.data.sources.decoding import Text
-from glotfit.data.sources.layout import split_of
+from glotfit.data.sources.files import split_of
 from glotfit.errors import DataError
 from glotfit.terminal import excerpt, printable
 
@@ -42,19 +42,19 @@ def is_json(text: Text) -> bool:
 
 def read_json(text: Text) -> Table:
     if text.options.input_format == "jsonl" or is_json_lines(text):
-        return _table(text, line_values(text), "jsonl")
+        return _table(text, line_values(text), "JSON Lines")
     if start_of(text).startswith("["):
-        return _table(text, document_values(text, in_array=True), "json")
+        return _table(text, document_values(text, in_array=True))
     values = document_values(text, in_array=False)
     head = list(islice(values, 2))
     if len(head) != 1:
-        return _table(text, chain(head, values), "json")
+        return _table(text, chain(head, values))
     document = head[0][1]
     if examples := rasa.json_examples(document):
-        return _table(text, enumerate(examples, 1), "json")
+        return _table(text, enumerate(examples, 1))
     if not _is_one_record(document) and locales.is_locale(document, text):
         return locales.read_locale(document, text)
-    return _table(text, enumerate(_unwrap(document, text), 1), "json")
+    return _table(text, enumerate(_unwrap(document, text), 1))
 
 
 def read_section(text: Text, key: str) -> Table:
@@ -64,7 +64,7 @@ def read_section(text: Text, key: str) -> Table:
         raise DataError(f"{text.name}: only a JSON object or a workbook has parts to name after a #.")
     if key not in document:
         raise DataError(f"{text.name}: there is no key {excerpt(key)}. The file has {listed(document, 20)}.")
-    return _table(text, enumerate(_unwrap(document[key], text), 1), "json")
+    return _table(text, enumerate(_unwrap(document[key], text), 1))
 
 
 def sections(text: Text) -> list[str]:
@@ -78,32 +78,28 @@ def _only_object(text: Text) -> dict[str, Any]:
     return (only_value(text) or {}) if may_be_one_object(text) else {}
 
 
-def _table(text: Text, values: Values, input_format: str) -> Table:
-    kind = f"{'JSON Lines' if input_format == 'jsonl' else 'JSON'}, {text.encoding}"
+def _table(text: Text, values: Values, title: str = "JSON") -> Table:
+    """The first record shows the form of all: a conversation, a list of cells, a text or an object."""
+    kind = f"{title}, {text.encoding}"
     head, _ = take_sample(values)
     values = chain(head, values)
     first: Any = next((value for _, value in head if not isinstance(value, Problem)), {})
     if isinstance(first, list) and first and all(isinstance(item, dict) for item in first):
-        table = Table(text.name, kind, ["messages"], _whole_values(values), findings=text.findings)
-    elif isinstance(first, list) and _holds_structures(head):
+        return Table(text.name, kind, ["messages"], _whole_values(values), findings=text.findings)
+    if isinstance(first, list) and _holds_structures(head):
         rows = _array_rows(values, len(first))
-        table = Table(text.name, kind, positions(len(first)), rows, named=False, findings=text.findings)
-    elif isinstance(first, list):
+        return Table(text.name, kind, positions(len(first)), rows, named=False, findings=text.findings)
+    if isinstance(first, list):
         if text.content.source.section and name_count(list(map(as_text, first)), text.content) < len(first):
             # A split may be too small to show that its first row is data.
             text.content.options = text.options.model_copy(update={"header": bool(text.options.header)})
-        table = grid_table(text.content, kind, _grid_rows(values), text.findings)
-    elif isinstance(first, str):
-        records = _whole_values(values)
-        table = Table(
-            text.name, kind, ["text"], records, plain=True, findings=text.findings, roles={"text": [0]}
-        )
-    else:
-        columns = list({key: None for _, value in head if isinstance(value, dict) for key in _flatten(value)})
-        check_width(text.name, len(columns))
-        table = Table(text.name, kind, columns, _records(values, columns, text), findings=text.findings)
-    table.choices["input_format"] = input_format
-    return table
+        return grid_table(text.content, kind, _grid_rows(values), text.findings)
+    if isinstance(first, str):
+        rows = _whole_values(values)
+        return Table(text.name, kind, ["text"], rows, plain=True, findings=text.findings, roles={"text": [0]})
+    columns = list({key: None for _, value in head if isinstance(value, dict) for key in _flatten(value)})
+    check_width(text.name, len(columns))
+    return Table(text.name, kind, columns, _records(values, columns, text), findings=text.findings)
 
 
 def _whole_values(values: Values) -> Iterator[Record]:

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from glotfit.data.formats.dialect import NO_DELIMITER, Dialect, Rows
-from glotfit.data.formats.table import Occurrences, Problem, Record, Table
+from glotfit.data.formats.delimited import NO_DELIMITER, Dialect, DialectFit, Rows, best_fit, read_delimited
+from glotfit.data.formats.header import name_count
+from glotfit.data.formats.table import Expect, Occurrences, Problem, Record, Table
 from glotfit.data.sources.decoding import Text
 
 _FASTTEXT_START = re.compile(r"\s*((?:__label__\S+\s*(?:,\s+)?)+)")
@@ -14,6 +15,49 @@ _FASTTEXT_LABEL = re.compile(r"__label__(\S+?)[,;]?(?=__label__|\s|$)")
 # doccano writes its lines as a CSV of one column, so those with a comma, quote or line break are quoted.
 _FASTTEXT_QUOTED = re.compile(r'"__label__(?:[^"]|"")*+"?\r?')
 _LABEL_FIRST = re.compile(r"([-+]?\d{1,3}|[A-Z][A-Z_]+(?::\w+)?) (.*)", re.DOTALL)
+
+
+def read_lines_or_fields(text: Text, expect: Expect, tabular: bool) -> Table:
+    """Text with no other structure, as a table or as one text a line.
+
+    `tabular` says that the file's ending, or the user, calls it a table.
+    """
+    fit = best_fit(text)
+    label_first = (
+        text.options.input_format not in ("csv", "tsv") and expect == "table" and _is_label_first(text)
+    )
+    if fit and _is_table(fit, text, expect, tabular) and not (label_first and fit.regular < 0.98):
+        return read_delimited(text, fit)
+    if label_first:
+        return read_label_first(text)
+    if tabular or text.options.header or _has_column_name(text):
+        return read_delimited(text, None)
+    return read_plain(text)
+
+
+def _has_column_name(text: Text) -> bool:
+    """Whether a file of one text a line begins with the name of that column."""
+    first = text.head_lines(1)[0].strip()
+    is_name = first == "text" or first in text.content.familiar
+    return is_name and text.content.source.ending != "txt" and text.options.header is None
+
+
+def _is_table(fit: DialectFit, text: Text, expect: Expect, tabular: bool) -> bool:
+    """Whether the delimiters separate fields, as opposed to being the commas of sentences."""
+    if text.options.delimiter:
+        return True
+    has_tabs = fit.dialect.delimiter == "\t"
+    if expect == "table":
+        return fit.has_header or fit.regular >= (0.5 if tabular or has_tabs else 0.8)
+    if fit.has_header:
+        return tabular or (fit.regular >= 0.9 and not fit.dialect.padded) or fit.regular == 1
+    if len(fit.rows[0]) == 1 and name_count(fit.rows[0], text.content):
+        return False
+    if tabular:
+        return fit.regular >= 0.8 and not fit.dialect.padded
+    by_position = any((column or "").isdigit() for column in (*text.options.text, text.options.source))
+    has_evidence = (has_tabs and len(fit.rows) > 2) or by_position or bool(text.options.header)
+    return has_evidence and fit.regular >= 0.98
 
 
 def read_plain(text: Text) -> Table:
@@ -105,7 +149,7 @@ def _split_fasttext(line: str) -> tuple[str | None, str]:
     return match[1], rest
 
 
-def is_label_first(text: Text) -> bool:
+def _is_label_first(text: Text) -> bool:
     """Lines such as `1 a fine film` or `LOC:city Where is it?`, whose first words are few and repeat."""
     lines = _first_lines(text)
     labels = [match[1] for line in lines if (match := _LABEL_FIRST.fullmatch(line))]

@@ -5,7 +5,7 @@ import re
 from glotfit.data.findings import finding_at
 from glotfit.data.formats.conll import is_conll
 from glotfit.data.formats.table import Expect
-from glotfit.data.formats.xml_elements import root_tag
+from glotfit.data.formats.xml_tree import root_tag
 from glotfit.data.sources.decoding import Text
 from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError

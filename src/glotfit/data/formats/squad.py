@@ -39,7 +39,6 @@ def read_squad(table: Table, expect: Expect) -> Table:
         findings=table.findings,
         roles=roles,
         bookkeeping=set(range(3, len(columns))),
-        choices=table.choices,
     )
 
 

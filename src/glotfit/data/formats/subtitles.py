@@ -1,25 +1,33 @@
-"""SubRip (SRT) and WebVTT subtitles: the words of each cue, and when they are shown."""
+"""SubRip (SRT) and WebVTT subtitles: the words of each cue, and when they are shown.
+
+Each cue is translated by itself, and keeps its number, times and settings.
+"""
 
 import html
 import re
 from collections.abc import Iterator
 from itertools import chain, groupby
 
+from glotfit.data.formats.document import Document, Markup, MessageRules
 from glotfit.data.formats.table import Occurrences, Problem, Record, Table
 from glotfit.data.limits import field_limit, too_long
+from glotfit.data.placeholders import Kind
 from glotfit.data.sources.decoding import Text
+from glotfit.errors import DataError
 
 _TIME = r"(?:(\d{1,4}):)?(\d\d?):(\d\d?)(?:[,.](\d{1,3}))?"
-TIMING = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}")
+_TIMING = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}")
 _VTT_BLOCK = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)(\s|$)")
 # Ruby annotations, tags such as <i> and <v Name>, times within a cue, and positions such as {\an8}.
-MARKUP = re.compile(r"<rt>[^<]*|</?(?i:[biuscv]|font|lang|ruby|rt)(?:[\s.][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}")
+_MARKUP = re.compile(r"<rt>[^<]*|</?(?i:[biuscv]|font|lang|ruby|rt)(?:[\s.][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}")
 _TIMED_WORD = re.compile(r"<[\d:.]+><c>")
-NO_TIMING = Problem(
+_NO_TIMING = Problem(
     "a cue's time line cannot be read", "Write it as in 00:01:02,500 --> 00:01:04,000.", malformed=True
 )
 
 Line = tuple[int, str]
+
+_ENCLOSING_TAG = re.compile(r"(?i)<(?:[biusc]|font|lang|ruby)\b")
 
 
 def is_vtt(text: Text) -> bool:
@@ -28,7 +36,7 @@ def is_vtt(text: Text) -> bool:
 
 def is_srt(text: Text) -> bool:
     first_lines = [line for line in text.head_lines(20) if line.strip()][:2]
-    return any(TIMING.match(line) for line in first_lines)
+    return any(_TIMING.match(line) for line in first_lines)
 
 
 def read_subtitles(text: Text) -> Table:
@@ -55,21 +63,21 @@ def _records(text: Text) -> Iterator[Record]:
     # YouTube's automatic captions time each word, and scroll: a line stays on screen for three cues.
     is_rolling = escapes_html and _TIMED_WORD.search(text.head) is not None
     last_line = None
-    for (number, first), *rest in cues(text):
-        timing = TIMING.match(first)
+    for (number, first), *rest in _cues(text):
+        timing = _TIMING.match(first)
         if timing is None:
-            yield number, NO_TIMING
+            yield number, _NO_TIMING
             continue
         lines = [line for _, line in rest]
         if is_rolling and lines:
             is_repeated = lines[0] == last_line
-            last_line = MARKUP.sub("", lines[-1]).strip()
+            last_line = _MARKUP.sub("", lines[-1]).strip()
             if is_repeated:
                 repeated.add(number)
                 lines = lines[1:]
         if is_rolling and not lines:
             continue
-        words, tags = MARKUP.subn("", " ".join(lines))
+        words, tags = _MARKUP.subn("", " ".join(lines))
         if tags:
             styled.add(number)
         if escapes_html:
@@ -78,7 +86,7 @@ def _records(text: Text) -> Iterator[Record]:
     text.findings += styled.findings(text.name) + repeated.findings(text.name)
 
 
-def cues(text: Text) -> Iterator[list[Line]]:
+def _cues(text: Text) -> Iterator[list[Line]]:
     """The lines of each cue from its time line on, without the number or name above that."""
     has_names = is_vtt(text)
     cue: list[Line] = []
@@ -129,3 +137,65 @@ def _is_time_line(line: str) -> bool:
 def _milliseconds(time: tuple[str | None, ...]) -> int:
     hours, minutes, seconds, fraction = (part or "0" for part in time)
     return 1000 * (3600 * int(hours) + 60 * int(minutes) + int(seconds)) + int(fraction.ljust(3, "0"))
+
+
+class Srt(Document):
+    title = "SRT subtitles"
+    endings = (".srt",)
+    # A translation must not hold the arrow of a time line, or begin a tag.
+    reserved = "<>{}"
+
+    @classmethod
+    def recognises(cls, text: Text) -> bool:
+        return is_srt(text) and not is_vtt(text)
+
+    def read(self) -> None:
+        for (number, first), *lines in _cues(self.text):
+            if not _TIMING.match(first):
+                raise DataError(f"{self.name}, line {number}: {_NO_TIMING}.\n{_NO_TIMING.fix}")
+            if lines:
+                (first_number, _), (last_number, last) = lines[0], lines[-1]
+                end = self.source.index(last, self.line_starts[last_number - 1]) + len(last)
+                self._add_cue(self.line_starts[first_number - 1], end)
+
+    def _add_cue(self, start: int, end: int) -> None:
+        raw = self.source[start:end]
+        markup = Markup(raw)
+        text = self.unescaped(_MARKUP.sub(lambda tag: markup.stand_in(tag[0], _kind(tag[0])), raw))
+
+        def encode(translation: str) -> str:
+            return markup.unmask(self.escaped(translation))
+
+        self.add(text, start, end, encode, MessageRules(wrapped=True, reserved=self.reserved))
+
+    def unescaped(self, raw: str) -> str:
+        return raw
+
+    def escaped(self, text: str) -> str:
+        return text
+
+
+class WebVtt(Srt):
+    title = "WebVTT subtitles"
+    endings = (".vtt",)
+    reserved = ""
+
+    @classmethod
+    def recognises(cls, text: Text) -> bool:
+        return is_vtt(text)
+
+    def unescaped(self, raw: str) -> str:
+        return html.unescape(raw)
+
+    def escaped(self, text: str) -> str:
+        return html.escape(text, quote=False)
+
+
+def _kind(tag: str) -> Kind:
+    if _ENCLOSING_TAG.match(tag):
+        return Kind.OPENING
+    if tag.lower().startswith(("<v", "</v", "{")):  # a speaker, or a position
+        return Kind.BREAK
+    if tag.startswith("</") and tag.lower() != "</rt>":
+        return Kind.CLOSING
+    return Kind.VALUE

@@ -9,7 +9,6 @@ from itertools import chain
 from typing import Any, Literal, Self
 
 from glotfit.data.findings import MAX_LINES, Finding, Level, counted, finding_at
-from glotfit.data.sources.decoding import Text
 
 # What the caller needs decides doubtful cases: is `Yes, please` two fields or a sentence?
 #   table: several columns.  pairs: a table with a source and a target.
@@ -62,7 +61,6 @@ class Table:
     files: list[str] = field(default_factory=list)  # Where each record is a file of its own.
     class_names: dict[int, tuple[str, ...]] = field(default_factory=dict)  # Of columns that hold class codes.
     bookkeeping: set[int] = field(default_factory=set)  # A tool's own columns, such as its counters.
-    choices: dict[str, Any] = field(default_factory=dict)  # The settings that would read the file this way.
     match_on: Literal["order", "key", "time"] = "order"  # How its rows find those of a translation.
     sample: list[Sequence[Any]] = field(init=False)
     sampled_whole: bool = field(init=False)
@@ -158,12 +156,3 @@ def as_list(value: Any) -> list[Any]:
 def objects_in(value: Any) -> list[dict[str, Any]]:
     """The dicts in a list."""
     return [item for item in as_list(value) if isinstance(item, dict)]
-
-
-def keyed_table(text: Text, kind: str, records: Iterator[Record]) -> Table:
-    """A table of (text, key) in one language, whose translations are found by the key."""
-    roles = {"text": [0], "id": [1]}
-    kind = f"{kind}, {text.encoding}"
-    return Table(
-        text.name, kind, ["text", "key"], records, findings=text.findings, roles=roles, match_on="key"
-    )

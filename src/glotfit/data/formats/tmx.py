@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from glotfit.data.formats.table import Table
 from glotfit.data.formats.translations import Unit, language_table
-from glotfit.data.formats.xml_elements import elements, inline_codes, words
+from glotfit.data.formats.xml_tree import elements, inline_codes, words
 from glotfit.data.sources.decoding import Text
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 from xml.sax.saxutils import unescape
 
-from glotfit.data.formats.table import Occurrences, Problem, Record, Table, keyed_table
-from glotfit.data.formats.translations import Unit, language_table
-from glotfit.data.formats.xml_elements import elements, root_tag
+from glotfit.data.formats.table import Occurrences, Problem, Record, Table
+from glotfit.data.formats.translations import Unit, keyed_table, language_table
+from glotfit.data.formats.xml_tree import elements, root_tag
 from glotfit.data.languages import same_language
 from glotfit.data.limits import field_limit, too_long
 from glotfit.data.sources.decoding import Text

@@ -1,22 +1,47 @@
-"""XLIFF 1.2 and 2: each segment's source and target."""
+"""XLIFF 1.2 and 2: each segment's source and target.
+
+In a translated file, a segment without a target gets one, in a state that asks for review.
+"""
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
+from glotfit.data.edits import Edit, edited
+from glotfit.data.findings import counted
+from glotfit.data.formats.document import Document, Message, MessageRules
 from glotfit.data.formats.table import Occurrences, Problem, Table
-from glotfit.data.formats.xml_elements import Found, elements, inline_codes, root_tag, words
-from glotfit.data.languages import canonical, is_language
+from glotfit.data.formats.xml_tree import (
+    Found,
+    InlineText,
+    Node,
+    declaring_utf8,
+    elements,
+    inline_codes,
+    parse_document,
+    root_tag,
+    words,
+)
+from glotfit.data.languages import canonical, is_language, same_language
+from glotfit.data.placeholders import Kind
 from glotfit.data.sources.decoding import Text
+from glotfit.errors import DataError
+from glotfit.terminal import excerpt
 
 _NOT_FOR_TRANSLATION = Problem('the unit is marked translate="no"', "Remove that attribute to use it.")
 # Tools put a copy of the source into a target in these states.
-UNTRANSLATED_STATES = ("new", "needs-translation")
+_UNTRANSLATED_STATES = ("new", "needs-translation")
 _INDENTATION = re.compile(r"\n[ \t]+")
 
+_TARGET_STATE = {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"}  # in version 1
+_SEGMENT_STATE = {"state": "translated", "subState": "glotfit:needs-review"}  # next comes "reviewed"
+_OPENING = ("bx", "bpt", "sc", "sm")
+_CLOSING = ("ex", "ept", "ec", "em")
 
-class _Segment(NamedTuple):
+
+class _Row(NamedTuple):
     source: str
     target: str | None
     id: str | None
@@ -35,9 +60,7 @@ def read_xliff(text: Text) -> Table:
     kind = f"XLIFF, {text.encoding}"
     if len(pairs) != 1:
         roles = {"source": [0], "target": [1], "text": [0], "id": [2]}
-        return Table(
-            text.name, kind, list(_Segment._fields), iter(records), findings=text.findings, roles=roles
-        )
+        return Table(text.name, kind, list(_Row._fields), iter(records), findings=text.findings, roles=roles)
 
     source_lang, target_lang = pairs.pop()
     target_lang = target_lang or _language_in_name(text, source_lang)
@@ -62,7 +85,7 @@ def _language_in_name(text: Text, source_lang: str) -> str:
     return code
 
 
-def _records(text: Text) -> Iterator[tuple[int, _Segment | Problem]]:
+def _records(text: Text) -> Iterator[tuple[int, _Row | Problem]]:
     codes = inline_codes()
     untranslated = Occurrences("target", "in the state new or needs-translation, and so taken as missing.")
 
@@ -78,14 +101,14 @@ def _records(text: Text) -> Iterator[tuple[int, _Segment | Problem]]:
             yield unit.line, _NOT_FOR_TRANSLATION
             continue
         for source, target in _sides(unit, untranslated):
-            segment = _Segment(
+            row = _Row(
                 source=text_of(source, unit),
                 target=None if target is None else text_of(target, unit),
                 id=unit.element.get("id"),
                 source_lang=attributes.get("source-language") or attributes.get("srcLang", ""),
                 target_lang=attributes.get("target-language") or attributes.get("trgLang", ""),
             )
-            yield unit.line, segment
+            yield unit.line, row
     text.findings += codes.findings(text.name) + untranslated.findings(text.name)
 
 
@@ -94,7 +117,7 @@ def _sides(unit: Found, untranslated: Occurrences) -> Iterator[tuple[Element, El
     for segment in unit.element.findall("segment") or [unit.element]:
         source = segment.find("source")
         target = segment.find("target")
-        if target is not None and target.get("state") in UNTRANSLATED_STATES:
+        if target is not None and target.get("state") in _UNTRANSLATED_STATES:
             untranslated.add(unit.line)
             target = None
         # Version 1.2 marks sentences inside a copy of the source, and inside the target.
@@ -106,3 +129,144 @@ def _sides(unit: Found, untranslated: Occurrences) -> Iterator[tuple[Element, El
                 yield sentence, by_id.get(sentence.get("mid"))
         elif source is not None:
             yield source, target
+
+
+@dataclass
+class _Segment:
+    key: tuple[str, ...]  # its file, its unit and its source
+    node: Node  # a trans-unit, or in version 2 a segment
+    source: Node
+    target: Node | None
+
+    @property
+    def marked_source(self) -> Node:
+        """A target must have the sentence marks of this copy of the source, if there is one."""
+        marked = self.node.child("seg-source")
+        return self.source if marked is None else marked
+
+    @property
+    def is_translated(self) -> bool:
+        """Tools fill a new target with a copy of its source."""
+        if self.target is None or not self.target.inner.strip():
+            return False
+        state = self.target.get("state") or self.node.get("state")
+        is_new = state in (*_UNTRANSLATED_STATES, "initial")
+        return not (is_new and self.target.inner == self.source.inner)
+
+
+class Xliff(Document):
+    title = "XLIFF"
+    endings = (".xlf", ".xliff")
+    has_keys = True
+
+    @classmethod
+    def recognises(cls, text: Text) -> bool:
+        return is_xliff(text)
+
+    def read(self) -> None:
+        root = parse_document(self.text, self.source)
+        self._is_version_2 = root.get("version", "").startswith("2")
+        # The elements that state the languages, and the attribute for the target's.
+        self._stating = [root] if self._is_version_2 else root.children("file")
+        self._target_attribute = "trgLang" if self._is_version_2 else "target-language"
+        self.source_lang = self._language("srcLang" if self._is_version_2 else "source-language")
+        self.target_lang = self._language(self._target_attribute)
+
+        self.segments = [segment for file in root.children("file") for segment in _segments(file, file)]
+        earlier = self._earlier_translations()
+        self._edits: list[Edit] = []
+        self._open: list[tuple[_Segment, Message]] = []
+        for segment in self.segments:
+            if segment.key in earlier:
+                self._edits.append(Edit(segment.node.start, segment.node.end, earlier[segment.key].node.raw))
+            if segment.key in earlier or segment.is_translated:
+                self.kept += 1
+            else:
+                self._open.append((segment, self._message(segment)))
+
+    def _language(self, attribute: str) -> str | None:
+        codes = list(filter(None, (node.get(attribute) for node in self._stating)))
+        if other := next((code for code in codes if not same_language(code, codes[0])), None):
+            raise DataError(
+                f"{self.name} has files with the {attribute} {excerpt(codes[0])} and {excerpt(other)}.\n"
+                "Export one XLIFF file for each pair of languages."
+            )
+        return codes[0] if codes else None
+
+    def _earlier_translations(self) -> dict[tuple[str, ...], _Segment]:
+        if self.earlier is None:
+            return {}
+        self.target_lang = self.earlier.target_lang or self.target_lang
+        earlier = {segment.key: segment for segment in self.earlier.segments if segment.is_translated}
+        if lost := earlier.keys() - {segment.key for segment in self.segments}:
+            line = self.earlier.line_at(min(earlier[key].node.start for key in lost))
+            raise DataError(
+                f"{self.earlier.name}, line {line}: {counted(len(lost), 'translation')} would be lost, as "
+                f"{self.name} has no such source.\n"
+                "Merge the two in your translation tool, or choose another --out."
+            )
+        return earlier
+
+    def _message(self, segment: _Segment) -> Message:
+        source = segment.marked_source
+        inline = InlineText(source, _kind_of)
+        keeps_space = "preserve" in (node.get("xml:space") for node in (segment.node, source))
+        rules = MessageRules(wrapped=not keeps_space)
+        return self.add(inline.text, source.inner_start, source.inner_end, inline.encoded, rules)
+
+    def translation(self, source_lang: str | None, target_lang: str | None) -> str:
+        edits = self._edits + declaring_utf8(self.source)
+        for node in self._stating:
+            stated = node.get(self._target_attribute)
+            if target_lang and not (stated and same_language(stated, target_lang)):
+                edits.append(node.with_attributes({self._target_attribute: canonical(target_lang)}))
+        for segment, message in self._open:
+            if message.translated is not None:
+                edits += self._with_target(segment, message.translated)
+        return edited(self.source, edits)
+
+    def _with_target(self, segment: _Segment, inner: str) -> Iterator[Edit]:
+        attributes = _TARGET_STATE
+        if self._is_version_2:
+            attributes = {}
+            yield segment.node.with_attributes(_SEGMENT_STATE)
+        if (target := segment.target) is not None:
+            yield Edit(target.start, target.end, f"{target.start_tag(attributes)}{inner}</{target.name}>")
+            return
+        name = segment.source.name.removesuffix("source") + "target"  # with the same prefix
+        if space := segment.source.get("xml:space"):
+            attributes = attributes | {"xml:space": space}
+        opening = " ".join([name, *(f'{key}="{value}"' for key, value in attributes.items())])
+        indent = self.indent_at(segment.source.start)
+        new_line = "" if indent is None else f"\n{indent}"
+        end = segment.marked_source.end
+        yield Edit(end, end, f"{new_line}<{opening}>{inner}</{name}>")
+
+
+def _segments(node: Node, file: Node, translates: bool = True, unit: str = "") -> Iterator[_Segment]:
+    """Those that are meant for translation. A unit without `translate` takes its group's."""
+    translates = node.get("translate", "yes" if translates else "no") != "no"
+    if node.tag in ("trans-unit", "unit"):
+        unit = node.get("id", "")
+    source = node.child("source")
+    if source is None:
+        for child in node.children("body", "group", "trans-unit", "unit", "segment"):
+            yield from _segments(child, file, translates, unit)
+    elif translates:
+        name = file.get("original") or file.get("id", "")
+        yield _Segment((name, unit, source.inner), node, source, node.child("target"))
+
+
+def _kind_of(node: Node) -> Kind | None:
+    if node.tag in ("g", "pc", "mrk"):
+        is_protected = node.get("mtype") == "protected" or node.get("translate") == "no"
+        return Kind.VALUE if is_protected else None
+    # Angular names its placeholders for the tags that they stand for.
+    name = node.get("equiv") or node.get("id", "")
+    if node.tag in _OPENING or name.startswith("START_"):
+        return Kind.OPENING
+    if node.tag in _CLOSING or name.startswith("CLOSE_"):
+        return Kind.CLOSING
+    if node.get("ctype") == "lb" or node.get("subType") == "xlf:lb":
+        return Kind.BREAK
+    return Kind.VALUE

@@ -9,8 +9,19 @@ from glotfit.data.findings import Finding, finding_at, listed
 from glotfit.data.formats import BINARY_ENDINGS, TABLE_ENDINGS
 from glotfit.data.formats.conll import CONLL_ENDINGS
 from glotfit.data.languages import is_language, same_language
-from glotfit.data.sources.layout import SPLIT_WORDS, WHOLE, File, Layout, Part, Shape, single, split_of
-from glotfit.data.sources.source import Source, ending_of, unpacked_name
+from glotfit.data.sources.files import (
+    SPLIT_WORDS,
+    WHOLE,
+    File,
+    Layout,
+    Part,
+    Shape,
+    Source,
+    ending_of,
+    single,
+    split_of,
+    unpacked_name,
+)
 from glotfit.errors import DataError
 from glotfit.terminal import printable
 

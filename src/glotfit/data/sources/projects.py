@@ -14,9 +14,19 @@ from glotfit.data.formats.table import Table
 from glotfit.data.formats.tools import doccano
 from glotfit.data.languages import canonical, is_language, matching
 from glotfit.data.sources.decoding import Text
+from glotfit.data.sources.files import (
+    WHOLE,
+    File,
+    Layout,
+    Part,
+    Shape,
+    Source,
+    ending_of,
+    is_pipe,
+    single,
+    split_of,
+)
 from glotfit.data.sources.folders import Entries
-from glotfit.data.sources.layout import WHOLE, File, Layout, Part, Shape, single, split_of
-from glotfit.data.sources.source import Source, ending_of, is_pipe
 from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError
 
@@ -196,7 +206,7 @@ def _annotators(name: str, entries: Entries, options: DataOptions) -> Layout | N
     is_shared = False
     for source in entries.values():
         table = _peek(source, "texts", options) if source.ending in ("json", "jsonl", "csv") else None
-        if table is None or table.choices.get("input_format") != "doccano":
+        if table is None or not doccano.is_export(table):
             return None
         keys = doccano.sample_keys(table)
         is_shared = is_shared or not seen.isdisjoint(keys)

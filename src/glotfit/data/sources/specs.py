@@ -3,14 +3,27 @@
 import difflib
 import os
 import re
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from glotfit.config.data import DataOptions
-from glotfit.data.findings import listed
+from glotfit.data import formats
+from glotfit.data.findings import finding_at, listed
+from glotfit.data.sources.files import (
+    SPLIT_WORDS,
+    WHOLE,
+    File,
+    Layout,
+    Part,
+    Shape,
+    Source,
+    ending_of,
+    is_pipe,
+    single,
+    split_of,
+)
 from glotfit.data.sources.folders import by_language, file_parts, folder_layout
-from glotfit.data.sources.layout import WHOLE, File, Layout, Part, Shape, single
 from glotfit.data.sources.listing import (
     LANG,
     archive_listing,
@@ -23,8 +36,7 @@ from glotfit.data.sources.listing import (
     with_prefix,
 )
 from glotfit.data.sources.projects import project_layout, with_file_languages, without_unlabelled_folders
-from glotfit.data.sources.sections import WITH_SECTIONS, with_inner_splits
-from glotfit.data.sources.source import Source, ending_of
+from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError
 from glotfit.runs.disk import expand_home
 from glotfit.runs.urls import is_url
@@ -34,8 +46,10 @@ Side = tuple[str, str | None]  # A path, and the language after its `@`.
 _FILE_URL = re.compile(r"(?:^|(?<=\+))(?:file|local)://")
 _LANG_SUFFIX = re.compile(r"(.+)@([A-Za-z][\w-]*)", re.DOTALL)
 
+_WITH_SECTIONS = frozenset({"json", "xlsx", "xlsm", "xlsb", "xls", "ods"})
 
-def resolve(spec: str, shape: Shape, options: DataOptions, *, format_1: bool = False) -> Layout:
+
+def resolve(spec: str, shape: Shape, options: DataOptions) -> Layout:
     """The files that `spec` names."""
     layout = _named(spec, shape, options)
     return with_file_languages(layout, options) if shape == "pairs" else without_unlabelled_folders(layout)
@@ -159,7 +173,7 @@ def _section_of(path: str) -> Source | None:
         return None
     if "+" in section or _LANG_SUFFIX.fullmatch(section):
         return None  # Those forms are taken apart first.
-    is_file = ending_of(file) in WITH_SECTIONS if is_url(file) else os.path.isfile(file)  # noqa: PTH113
+    is_file = ending_of(file) in _WITH_SECTIONS if is_url(file) else os.path.isfile(file)  # noqa: PTH113
     return Source(file, section=section) if is_file else None
 
 
@@ -168,10 +182,10 @@ def _existing(path: str, shape: Shape, options: DataOptions) -> Layout:
     if path != "-" and is_folder(path):
         entries = folder_listing(path)
     elif len(entries := archive_listing(path)) < 2:
-        return with_inner_splits(Layout({WHOLE: [single(Source(path))]}), options)
+        return _with_inner_splits(Layout({WHOLE: [single(Source(path))]}), options)
     layout = project_layout(name, entries, shape, options)
     layout = layout or folder_layout(name, entries, shape, _named_languages(options))
-    return with_inner_splits(layout, options)
+    return _with_inner_splits(layout, options)
 
 
 def _one(path: str, shape: Shape, options: DataOptions) -> Layout:
@@ -266,3 +280,44 @@ def _not_found(path: str) -> DataError:
             near = [str(Path(path).with_name(n)) for n in difflib.get_close_matches(Path(path).name, beside)]
     hint = f"Did you mean {listed(near, width=200)}?" if near else "Check the path and the current folder."
     return DataError(f"{name or 'A file with an empty name'} does not exist.\n{hint}")
+
+
+def _with_inner_splits(layout: Layout, options: DataOptions) -> Layout:
+    """The splits under the keys of a JSON object or on the sheets of a workbook, if that is the only file."""
+    parts = layout.splits.get(WHOLE, [])
+    if len(parts) != 1 or parts[0].kind != "single" or options.sheet:
+        return layout
+    source = parts[0].files[0].source
+    names = _sections(source, options)
+    by_split: dict[str, list[str]] = {}
+    for name in names:
+        if split := split_of(name):
+            by_split.setdefault(split, []).append(name)
+    if len(by_split) < 2:
+        return layout
+
+    inner = Layout({}, layout.findings)
+    for split, candidates in by_split.items():
+        # `train` rather than `oos_train`, if there are both.
+        chosen = [name for name in candidates if name.strip().lower() in SPLIT_WORDS] or candidates
+        inner.splits[split] = [single(replace(source, section=name)) for name in chosen]
+        names = [name for name in names if name not in chosen]
+    if names:
+        example = replace(source, section=min(names, key=lambda name: split_of(name) != "train")).name
+        message = (
+            f"{listed(names)} is not read. To add one to a split, name it beside the file, as in "
+            f"{source.name} {example}"
+        )
+        inner.findings.append(finding_at("warning", source.name, [], message, quotes=()))
+    return inner
+
+
+def _sections(source: Source, options: DataOptions) -> list[str]:
+    # Looking would use up a pipe, and means fetching a remote file once more.
+    if is_pipe(source.path) or (is_url(source.path) and source.ending not in _WITH_SECTIONS):
+        return []
+    try:
+        with ExitStack() as stack:
+            return formats.sections(Content(source, options, stack))
+    except DataError:
+        return []  # Whatever is wrong with it is reported when it is read.

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
-from glotfit.data.sources.source import is_pipe
+from glotfit.data.sources.files import is_pipe
 from glotfit.data.sources.specs import join_sides, split_sides
 from glotfit.data.sources.streams import open_raw
 from glotfit.errors import DataError

@@ -16,7 +16,7 @@ from xopen import xopen
 
 from glotfit.config.data import DataOptions
 from glotfit.data.limits import check_expansion
-from glotfit.data.sources.source import Source, is_data, is_pipe
+from glotfit.data.sources.files import Source, is_data, is_pipe
 from glotfit.errors import DataError, GlotfitError
 from glotfit.progress import phase
 from glotfit.runs.urls import is_url
@@ -100,8 +100,6 @@ class Content:
         options: DataOptions,
         stack: ExitStack,
         familiar: Set[str] = frozenset(),
-        *,
-        format_1: bool = False,
     ) -> None:
         self.source = source
         self.name = source.name

@@ -60,7 +60,6 @@ def answered_table(
         roles={role: [columns.index(question)] for role, question in roles.items()},
         class_names={columns.index(table.columns[at]): names for at, names in table.class_names.items()},
         bookkeeping={index for index, name in enumerate(data_columns) if is_bookkeeping(name)},
-        choices=table.choices,
     )
 
 

@@ -46,6 +46,11 @@ def read_doccano(table: Table, expect: Expect) -> Table:
     return answered
 
 
+def is_export(table: Table) -> bool:
+    """Whether the table is one that `read_doccano` gave."""
+    return table.format.startswith(f"{_TOOL}, ")
+
+
 def sample_keys(table: Table) -> set[Any]:
     """What identifies each of a file's first texts."""
     return {_key(Task(0, dict(zip(table.columns, cells, strict=True)))) for cells in table.sample}

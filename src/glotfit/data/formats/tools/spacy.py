@@ -17,7 +17,7 @@ def read_spacy(table: Table, expect: Expect) -> Table:
     """A record for each sentence, with a list of tokens and one of each kind of tag."""
     columns = ["tokens", *_TAG_KEYS]
     kind = f"spaCy, {table.format}"
-    return Table(table.name, kind, columns, _records(table), findings=table.findings, choices=table.choices)
+    return Table(table.name, kind, columns, _records(table), findings=table.findings)
 
 
 def _records(table: Table) -> Iterator[Record]:
