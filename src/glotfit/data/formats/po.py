@@ -8,7 +8,6 @@ import gettext
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from glotfit.data.edits import Edit, edited
 from glotfit.data.formats.document import Document, Markup, Message, MessageRules
@@ -20,13 +19,15 @@ from glotfit.errors import DataError
 
 _HEADER_KEY = (None, "")
 
-_STRING = re.compile(r'"((?:[^"\\\n]|\\.)*+)"')
-_STRINGS = r'"(?:[^"\\\n]|\\.)*+"(?:\s*+"(?:[^"\\\n]|\\.)*+")*+'
+_STRING = re.compile(r'"((?:[^"\\\n]++|\\.)*+)"')
+_STRINGS = r'"(?:[^"\\\n]++|\\.)*+"(?:\s*+"(?:[^"\\\n]++|\\.)*+")*+'
 _ENTRY = re.compile(
     rf"""(?mx) ^[ \t]*+ (?:msgctxt\s*(?P<context>{_STRINGS})\s*)?
     msgid\s*(?P<id>{_STRINGS}) (?:\s*msgid_plural\s*(?P<plural>{_STRINGS}))?
     \s*(?P<forms>msgstr(?:\[\d+\])?\s*{_STRINGS}(?:\s*msgstr\[\d+\]\s*{_STRINGS})*)"""
 )
+_FORM = re.compile(_STRINGS)
+_FLAG_LINE = re.compile(r"(?m)^[ \t]*#,(.*)")
 _OBSOLETE = re.compile(r"(?m)(?:^#~.*\n?)+")
 _BETWEEN_ENTRIES = re.compile(r"(?:\s+|#.*)*+")
 _VALID_LINES = re.compile(rf"(?:\s+|#.*|(?:msg\w+(?:\[\d+\])?\s*)?{_STRINGS}(?=[ \t\r]*(?:\n|\Z)))*+")
@@ -58,7 +59,7 @@ class _Entry:
     start: int  # of its comments
     match: re.Match[str]
 
-    @cached_property
+    @property
     def key(self) -> tuple[str | None, str]:
         context = self.match["context"]
         return context and _joined(context), _joined(self.match["id"])
@@ -70,11 +71,11 @@ class _Entry:
     @property
     def forms(self) -> list[str]:
         """Each translation, as it is written."""
-        return re.findall(_STRINGS, self.match["forms"])
+        return _FORM.findall(self.match["forms"])
 
     @property
     def flags(self) -> list[str]:
-        return re.findall(r"[\w-]+", " ".join(re.findall(r"(?m)^[ \t]*#,(.*)", self.comments)))
+        return [flag for line in _FLAG_LINE.findall(self.comments) for flag in re.findall(r"[\w-]+", line)]
 
     @property
     def rank(self) -> int:
@@ -175,7 +176,10 @@ def _records(source: str, entries: list[_Entry]) -> Iterator[Record]:
 
 
 def _unescaped(strings: str) -> str:
-    return _ESCAPE.sub(lambda escape: _ALL_CHARACTERS.get(escape[0], escape[0]), _joined(strings))
+    text = _joined(strings)
+    if "\\" not in text:
+        return text
+    return _ESCAPE.sub(lambda escape: _ALL_CHARACTERS.get(escape[0], escape[0]), text)
 
 
 class Catalogue(Document):
@@ -311,8 +315,8 @@ def _merged(earlier: str, source: str) -> str:
 def _marked_fuzzy(entry: _Entry) -> list[Edit]:
     if "fuzzy" in entry.flags:
         return []
-    if flags := re.search(r"(?m)^[ \t]*#,", entry.comments):
-        at = entry.start + flags.end()
+    if flags := _FLAG_LINE.search(entry.comments):
+        at = entry.start + flags.start(1)
         return [Edit(at, at, " fuzzy,")]
     previous = re.search(r"(?m)^#\|", entry.comments)  # flags go before an earlier msgid
     at = entry.start + previous.start() if previous else entry.match.start()
