@@ -4,11 +4,11 @@ from pathlib import Path
 
 from pydantic.fields import FieldInfo
 
-from glotfit.config import commands
+from glotfit.api.commands import COMMANDS
 from glotfit.config.base import Options, field_choices, field_help
+from glotfit.config.commands import ModelOptions
 from glotfit.config.data import DataOptions
-from glotfit.config.students import DistillOptions
-from glotfit.config.train import BackendOptions, ByOptions, DeviceOptions, StopOptions, TrainSettings
+from glotfit.config.train import BackendOptions, DeviceOptions, TrainSettings
 from glotfit.tasks import TASKS, task_spec
 
 PAGE = Path(__file__).with_suffix(".md")
@@ -20,65 +20,20 @@ INTRO = """\
 A setting is a flag, a Python keyword (`--max-length` is `max_length`) and, for `train`, a key of a `--config`
 file. One shown without dashes has no flag. A switch has a `--no-` form. Where the default is blank, glotfit
 detects or chooses it, and a run's `config.toml` records the choice; the task pages give the rules.
+`glotfit.load` takes the settings for devices and for models from elsewhere.
 """
-# Each section's class, and the classes whose settings stand in other sections.
-SECTIONS = [
-    ("Reading data", "For every command that reads data.", DataOptions, []),
-    (
-        "Devices",
-        "For `train`, `resume`, `evaluate`, `predict`, `calibrate`, `audit` and `suggest`.",
-        DeviceOptions,
-        [],
+# By title, a class of settings and the names of those that the section lists.
+Sections = dict[str, tuple[type[Options], list[str]]]
+# The sections that several commands take.
+SHARED: Sections = {
+    "Reading data": (DataOptions, list(DataOptions.model_fields)),
+    "Devices": (DeviceOptions, list(DeviceOptions.model_fields)),
+    "Back ends": (
+        BackendOptions,
+        [name for name in BackendOptions.model_fields if name not in DeviceOptions.model_fields],
     ),
-    ("Back ends", "For `train` and `resume`.", BackendOptions, [DeviceOptions]),
-    (
-        "train",
-        "For every task. `resume` takes the three limits too.",
-        TrainSettings,
-        [DataOptions, BackendOptions],
-    ),
-    *((f"train {task}", "", task_spec(task).settings, [TrainSettings]) for task in TASKS),
-    (
-        "Models from elsewhere",
-        "For `evaluate`, `predict`, `suggest`, `export` and `load`.",
-        commands.ModelOptions,
-        [],
-    ),
-    (
-        "evaluate",
-        "`--long-texts`, `--beams` and `--max-output-length` are for `predict` too.",
-        commands.ScoreOptions,
-        [DataOptions, commands.LoadOptions],
-    ),
-    ("predict", "", commands.PredictOptions, [commands.EvaluateOptions]),
-    (
-        "serve",
-        "It also takes the settings for devices and for models from elsewhere.",
-        commands.ServeOptions,
-        [commands.LoadOptions],
-    ),
-    ("generate", "", commands.GenerateOptions, []),
-    ("calibrate", "", commands.CalibrateOptions, [DataOptions, DeviceOptions]),
-    ("audit", "", commands.AuditOptions, [DataOptions, DeviceOptions]),
-    ("suggest", "", commands.SuggestOptions, [DataOptions, commands.LoadOptions]),
-    (
-        "search, mine and dedupe",
-        "They take the settings for devices and for models from elsewhere too.",
-        commands.VectorOptions,
-        [DataOptions, commands.LoadOptions],
-    ),
-    ("search", "", commands.SearchOptions, [commands.VectorOptions]),
-    ("mine", "", commands.MineOptions, [commands.VectorOptions]),
-    ("dedupe", "", commands.DedupeOptions, [commands.VectorOptions]),
-    ("compare", "", commands.CompareOptions, []),
-    (
-        "distill",
-        "It takes the three limits, `--by`, and the settings of back ends too.",
-        DistillOptions,
-        [DataOptions, commands.ModelOptions, BackendOptions, StopOptions, ByOptions],
-    ),
-    ("export", "", commands.ExportOptions, [DataOptions, commands.ModelOptions]),
-]
+    "Models from elsewhere": (ModelOptions, list(ModelOptions.model_fields)),
+}
 
 
 def default(field: FieldInfo) -> str:
@@ -99,15 +54,43 @@ def row(options: type[Options], name: str) -> str:
     return f"| `{spelling}` | {default(field)} | {meaning} |\n"
 
 
+def section(title: str, options: type[Options], names: list[str], note: str = "") -> str:
+    text = f"\n## {title}\n"
+    if note:
+        text += f"\n{note}\n"
+    if names:
+        text += "\n| Setting | Default | Meaning |\n|---|---|---|\n"
+        text += "".join(row(options, name) for name in names)
+    return text
+
+
+def command_section(title: str, options: type[Options], shared: Sections) -> str:
+    """A command's own settings, and what it takes of the shared sections."""
+    own = list(options.offered())
+    lines = []
+    for other, (owner, names) in shared.items():
+        if not issubclass(options, owner):
+            continue
+        own = [name for name in own if name not in names]
+        line = f"- [{other}](#{other.lower().replace(' ', '-')})"
+        if unused := [f"`{options.spelling(name)}`" for name in names if name in options.unused]:
+            line += f", except {', '.join(unused)}"
+        lines.append(line)
+    note = "\n".join(["Beside its own settings, it takes those under:", "", *lines]) if lines else ""
+    return section(title, options, own, note)
+
+
 def page() -> str:
-    text = INTRO
-    for title, note, options, elsewhere in SECTIONS:
-        listed = {name for other in elsewhere for name in other.model_fields}
-        text += f"\n## {title}\n\n"
-        if note:
-            text += f"{note}\n\n"
-        text += "| Setting | Default | Meaning |\n|---|---|---|\n"
-        text += "".join(row(options, name) for name in options.offered() if name not in listed)
+    text = INTRO + "".join(section(title, *listed) for title, listed in SHARED.items())
+    listed = {name for _, names in SHARED.values() for name in names}
+    of_every_task = [name for name in TrainSettings.model_fields if name not in listed]
+    text += section("train", TrainSettings, of_every_task, "`check` reads data with these too.")
+    with_train = SHARED | {"train": (TrainSettings, of_every_task)}
+    for task in TASKS:
+        text += command_section(f"train {task}", task_spec(task).settings, with_train)
+    for name, command in COMMANDS.items():
+        if command.options.model_fields:
+            text += command_section(name, command.options, SHARED)
     return text
 
 

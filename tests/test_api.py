@@ -130,11 +130,17 @@ def test_an_unknown_keyword_is_an_error_with_a_suggestion(classify):
         lambda: glotfit.train("classify", "a.csv", out=3),
         lambda: glotfit.train(config={"task": "classify"}),
         lambda: glotfit.demo(None),
+        lambda: glotfit.distill(None, student="static", out="a"),
     ],
 )
 def test_what_is_no_path_is_refused(call):
     with pytest.raises(glotfit.SettingsError, match="must be a path"):
         call()
+
+
+def test_a_number_is_no_folder_for_a_student():
+    with pytest.raises(glotfit.SettingsError, match="--out cannot be 3"):
+        glotfit.distill("run", student="static", out=3)
 
 
 def test_a_path_that_no_file_can_have_is_refused():

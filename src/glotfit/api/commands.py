@@ -5,14 +5,15 @@ Each imports its work from `commands/` only when it runs, so that `--help` is qu
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 
 from glotfit.api.declaration import Argument, Caller, Command, TaskSettings, check_path, showing_progress
 from glotfit.api.results import Calibration, Check, Comparison, Metrics, Predictions, Rows, Run, SplitScores
 from glotfit.api.types import Data, Where
+from glotfit.config.base import Options
 from glotfit.config.commands import (
     AuditOptions,
     CalibrateOptions,
@@ -36,6 +37,8 @@ from glotfit.terminal import printable
 
 if TYPE_CHECKING:
     from glotfit.runs.folder import RunFolder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _FILES = "files, folders, a.txt+b.txt, data/{lang}.csv, file.csv@en, URLs, or - for standard input"
 _FILES_OR_TABLES = "files, folders or URLs; or a frame, an Arrow table, a dataset or a list of dicts"
@@ -71,6 +74,26 @@ _ROWS_OUT = Argument(
 )
 
 
+# In the order of this file, which is that of `glotfit --help`.
+COMMANDS: dict[str, Command] = {}
+
+
+def command(has_json: bool = False, flags: Sequence[type[Options]] = ()) -> Callable[[Function], Function]:
+    """Declare a command.
+
+    Args:
+        has_json: whether --json prints the result
+        flags: for a command with `TaskSettings`, the options that have flags, if not all of the task's do
+    """
+
+    def add(function: Function) -> Function:
+        COMMANDS[function.__name__] = Command(function, has_json, flags)
+        return function
+
+    return add
+
+
+@command(has_json=True, flags=[CorpusOptions, RetrievalOptions])
 def check(
     task: Annotated[str | None, _TASK] = None,
     data: Annotated[Data, _DATA] = None,
@@ -93,6 +116,7 @@ def check(
         return cast(Check, corpus.to_json())
 
 
+@command()
 def train(
     task: Annotated[str | None, _TASK] = None,
     data: Annotated[Data, _DATA] = None,
@@ -113,6 +137,7 @@ def train(
     return _summarized(folder, caller)
 
 
+@command()
 def resume(run: Annotated[Where, _RUN], *, options: ResumeOptions, caller: Caller) -> Run:
     """Go on after Ctrl-C, a crash or a move, or extend a run.
 
@@ -125,6 +150,7 @@ def resume(run: Annotated[Where, _RUN], *, options: ResumeOptions, caller: Calle
     return _summarized(folder, caller)
 
 
+@command(has_json=True)
 def evaluate(
     run: Annotated[Where, _MODEL], data: Annotated[Data, _DATA], *, options: ScoreOptions, caller: Caller
 ) -> SplitScores:
@@ -138,6 +164,7 @@ def evaluate(
     return cast(SplitScores, scores)
 
 
+@command()
 def predict(
     run: Annotated[Where, _MODEL],
     data: Annotated[Data, _DATA],
@@ -156,6 +183,7 @@ def predict(
     return predict_run(run, data, out, options, owns_process=caller.owns_process)
 
 
+@command()
 def generate(
     run: Annotated[Where, _RUN],
     prompt: Annotated[str, Argument("TEXT", "text to go on from", is_flag=True)] = "",
@@ -175,6 +203,7 @@ def generate(
     return text
 
 
+@command(has_json=True)
 def calibrate(
     run: Annotated[Where, _RUN],
     data: Annotated[
@@ -199,6 +228,7 @@ def calibrate(
     return cast(Calibration, result)
 
 
+@command()
 def audit(
     data: Annotated[
         Data, Argument("DATA", f"a run, or {_FILES}", f"a run, or {_FILES_OR_TABLES}", many=True)
@@ -217,6 +247,7 @@ def audit(
     return audit(data, out, options)
 
 
+@command()
 def suggest(
     run: Annotated[Where, _MODEL],
     data: Annotated[Data, _DATA],
@@ -241,6 +272,7 @@ _QUERIES = Argument(
 )
 
 
+@command()
 def search(
     run: Annotated[Where, _MODEL],
     corpus: Annotated[Data, Argument("CORPUS", _FILES, _FILES_OR_TABLES, many=True)],
@@ -262,6 +294,7 @@ def search(
 _SOURCE = Argument("SOURCE", "a file, a folder or a URL, such as news.txt@de", _FILES_OR_TABLES)
 
 
+@command()
 def mine(
     run: Annotated[Where, _MODEL],
     source: Annotated[Data, _SOURCE],
@@ -280,6 +313,7 @@ def mine(
     return mine(run, source, target, out, options, owns_process=caller.owns_process)
 
 
+@command()
 def dedupe(
     run: Annotated[Where, _MODEL],
     data: Annotated[Data, _DATA],
@@ -297,6 +331,7 @@ def dedupe(
     return dedupe(run, data, out, options, owns_process=caller.owns_process)
 
 
+@command(has_json=True)
 def compare(
     *runs: Annotated[
         Where | Iterable[Where], Argument("RUN", "each later run is held against the first", many=True)
@@ -326,6 +361,7 @@ def compare(
     return cast(Comparison, result)
 
 
+@command()
 def distill(
     run: Annotated[Where, _MODEL],
     data: Annotated[
@@ -346,6 +382,7 @@ def distill(
     return _summarized(folder, caller)
 
 
+@command()
 def export(run: Annotated[Where, _MODEL], *, options: ExportOptions, caller: Caller) -> Path | Any:
     """Write the model in another tool's format, and check it.
 
@@ -366,6 +403,7 @@ def export(run: Annotated[Where, _MODEL], *, options: ExportOptions, caller: Cal
     return result.location
 
 
+@command()
 def serve(run: Annotated[Where, _MODEL], *, options: ServeOptions, caller: Caller) -> None:
     """Answer over HTTP, with a page to try the model.
 
@@ -376,6 +414,7 @@ def serve(run: Annotated[Where, _MODEL], *, options: ServeOptions, caller: Calle
     serve(run, options, announce=caller.console.print, owns_process=caller.owns_process)
 
 
+@command()
 def demo(
     out: Annotated[
         Where, Argument("RUN", "the run's folder (default: runs/demo)", is_path=True, is_flag=True)
@@ -387,31 +426,6 @@ def demo(
     with showing_progress():
         folder = demo(out)
     return _as_run(folder)
-
-
-# In the order of `glotfit --help`.
-COMMANDS = {
-    command.name: command
-    for command in (
-        Command(check, has_json=True, flags=[CorpusOptions, RetrievalOptions]),
-        Command(train),
-        Command(resume),
-        Command(evaluate, has_json=True),
-        Command(predict),
-        Command(generate),
-        Command(calibrate, has_json=True),
-        Command(audit),
-        Command(suggest),
-        Command(search),
-        Command(mine),
-        Command(dedupe),
-        Command(compare, has_json=True),
-        Command(distill),
-        Command(export),
-        Command(serve),
-        Command(demo),
-    )
-}
 
 
 def _check_task(task: str | None, config: Where | None, settings: TaskSettings) -> None:

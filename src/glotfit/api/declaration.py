@@ -1,6 +1,7 @@
 """How a command is declared.
 
-A command is a function whose parameters are, in this order:
+A command is a function with the decorator `command`. The first line of its docstring is its summary in
+`glotfit --help`. Its parameters are, in this order:
 
 - its arguments, each annotated with an `Argument`. On the command line a keyword-only one is a flag;
 - `options`, whose class in `config/` gives the other flags and keywords;
@@ -11,9 +12,10 @@ A command is a function whose parameters are, in this order:
 
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 
 from glotfit.config.base import Options
@@ -66,6 +68,7 @@ class Caller:
 
     @property
     def messages(self) -> "Console":
+        """Standard error."""
         from glotfit.report.terminal.screen import plain_console
 
         return plain_console(stderr=True)
@@ -74,9 +77,8 @@ class Caller:
 @dataclass(frozen=True)
 class Command:
     function: Callable[..., Any]
-    has_json: bool = False  # whether --json prints the result
-    # For a command with `TaskSettings`: the options that have flags, if not all of the task's do.
-    flags: list[type[Options]] = field(default_factory=list)
+    has_json: bool
+    flags: Sequence[type[Options]]
 
     @property
     def name(self) -> str:
@@ -102,17 +104,17 @@ class Command:
             return Options
         return self._parameters["options"].annotation
 
-    @property
+    @cached_property
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
         return inspect.signature(self.function).parameters
 
     def run(self, values: Mapping[str, Any], caller: Caller) -> Any:
         """Validate the arguments and options that the user gave, which `values` has by name, and call it."""
-        options = dict(values)
+        values = dict(values)
         positional = []
         keywords = {}
         for parameter, argument in self.arguments:
-            value = options.pop(parameter.name, parameter.default)
+            value = values.pop(parameter.name, parameter.default)
             is_left_out = value is None and parameter.default is None
             if argument.is_path and not is_left_out:
                 check_path(value, parameter.name)
@@ -120,9 +122,11 @@ class Command:
                 positional += value
             else:
                 keywords[parameter.name] = value
-        parsed = options if self.takes_task_settings else self.options.from_user(options)
+
+        # What is left are options. A command that has none refuses any.
+        options = values if self.takes_task_settings else self.options.from_user(values)
         if "options" in self._parameters:
-            keywords["options"] = parsed
+            keywords["options"] = options
         if "caller" in self._parameters:
             keywords["caller"] = caller
         with may_import_torch():

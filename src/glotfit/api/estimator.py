@@ -13,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
 from glotfit.api.declaration import showing_progress
-from glotfit.api.functions import takes
+from glotfit.api.functions import with_keywords
 from glotfit.api.model import Model
 from glotfit.api.results import Metrics
 from glotfit.api.types import Where
@@ -46,7 +46,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     model_: Model
     metrics_: Metrics
 
-    @takes(_SETTINGS)
+    @with_keywords(_SETTINGS)
     def __init__(
         self,
         *,
@@ -69,7 +69,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.out = out
         self.overwrite = overwrite
         self.valid = valid
-        # scikit-learn takes the names from the signature, which `takes` has completed.
+        # scikit-learn takes the names from the signature, which `with_keywords` has completed.
         for name in _SETTINGS:
             setattr(self, name, settings.get(name))
 

@@ -36,12 +36,12 @@ def python_function(command: Command) -> Callable[..., Any]:
     function.__doc__ = _docstring(command)
     function.__signature__ = signature  # type: ignore[attr-defined]
     keywords = _task_keywords() if command.takes_task_settings else _as_keywords(command.options.offered())
-    return _with_keywords(function, keywords)
+    return _add_keywords(function, keywords)
 
 
-def takes(fields: Mapping[str, FieldInfo]) -> Callable[[Function], Function]:
+def with_keywords(fields: Mapping[str, FieldInfo]) -> Callable[[Function], Function]:
     """A decorator for a function that is no command, and whose `**options` are these settings."""
-    return lambda function: _with_keywords(function, _as_keywords(fields))
+    return lambda function: _add_keywords(function, _as_keywords(fields))
 
 
 def _docstring(command: Command) -> str:
@@ -64,7 +64,7 @@ def _task_keywords() -> Keywords:
     return keywords
 
 
-def _with_keywords(function: Function, keywords: Keywords) -> Function:
+def _add_keywords(function: Function, keywords: Keywords) -> Function:
     """Add the keywords to the docstring and the signature of a function that ends in `**options`.
 
     A parameter of the same name stands for its keyword.

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, TypeVar, cast
 
 from glotfit.api.declaration import check_path, showing_progress
-from glotfit.api.functions import takes
+from glotfit.api.functions import with_keywords
 from glotfit.api.results import Predictions, SplitScores
 from glotfit.api.types import Data, Where
 from glotfit.commands import model
@@ -31,7 +31,7 @@ CallOptions = TypeVar("CallOptions", bound=EvaluateOptions)
 class Model:
     """A trained model, as `glotfit.load` gives it. Call it with texts. Threads may share it."""
 
-    @takes(LoadOptions.offered())
+    @with_keywords(LoadOptions.offered())
     def __init__(self, run: Where, **options: Any) -> None:
         check_path(run, "run")
         with may_import_torch(), showing_progress():
@@ -50,7 +50,7 @@ class Model:
         """A classifier's labels, in the order of the columns of `predict_proba`. None for other models."""
         return label_names(self._loaded.predictor)
 
-    @takes(TextOptions.offered())
+    @with_keywords(TextOptions.offered())
     def __call__(self, texts: Iterable[Any], **options: Any) -> Predictions:
         """One result for each text, in order. A string is always a text: never a file, a folder or a URL.
 
@@ -63,7 +63,7 @@ class Model:
         """
         return predict_texts(self._loaded, texts, self._options(TextOptions, options))
 
-    @takes(ProbabilityOptions.offered())
+    @with_keywords(ProbabilityOptions.offered())
     def predict_proba(self, texts: Iterable[Any], **options: Any) -> Any:
         """A classifier's probabilities: a [texts, labels] numpy array, in the order of `labels`.
 
@@ -72,7 +72,7 @@ class Model:
         """
         return predict_probabilities(self._loaded, texts, self._options(ProbabilityOptions, options))
 
-    @takes(PredictOptions.offered())
+    @with_keywords(PredictOptions.offered())
     def predict(self, data: Data, out: Where | None = None, **options: Any) -> Predictions:
         """One result for each row, in order, in the form that `model(texts)` gives.
 
@@ -85,12 +85,12 @@ class Model:
             check_path(out, "out")
         return predict(self._loaded, data, out, self._options(PredictOptions, options))
 
-    @takes(ScoreOptions.offered())
+    @with_keywords(ScoreOptions.offered())
     def evaluate(self, data: Data, **options: Any) -> SplitScores:
         """Scores on labelled data: `overall` and `by_lang`, as in metrics.json."""
         return cast(SplitScores, evaluate(self._loaded, data, self._options(ScoreOptions, options)))
 
-    @takes(GenerateOptions.offered())
+    @with_keywords(GenerateOptions.offered())
     def generate(self, prompt: str = "", **options: Any) -> str:
         """The prompt with a language model's continuation."""
         return generate(self._loaded, GenerateOptions.from_user({**options, "prompt": prompt}))
@@ -113,7 +113,7 @@ class Model:
         return options
 
 
-@takes(LoadOptions.offered())
+@with_keywords(LoadOptions.offered())
 def load(run: Where, **options: Any) -> Model:
     """The model of a run or of a model folder, local or remote, or the hub's model of this name."""
     return Model(run, **options)

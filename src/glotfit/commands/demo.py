@@ -29,7 +29,8 @@ def demo(out: str | os.PathLike[str]) -> RunFolder:
     )
     files = {"data": SAMPLE / "train.csv", "valid": "none", "test": SAMPLE / "test.csv"}
     run = train({"task": "classify", **files, "epochs": 6, "out": out})
-    results = predict_texts(load(run.path, LoadOptions()), UNSEEN, TextOptions())
+    model = load(run.path, LoadOptions.parse({}))
+    results = predict_texts(model, UNSEEN, TextOptions.parse({}))
 
     console = plain_console()
     print_summary(run.read_metrics(), str(run), console, task_spec("classify"))

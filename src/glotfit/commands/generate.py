@@ -17,7 +17,7 @@ from glotfit.terminal import excerpt
 
 def generate_run(run: str | os.PathLike[str], options: GenerateOptions, owns_process: bool = False) -> str:
     """Only glotfit's own models can generate, so a name is never looked up on the hub."""
-    model = load(RunFolder(run).model_folder(), LoadOptions())
+    model = load(RunFolder(run).model_folder(), LoadOptions.parse({}))
     with model.session() if owns_process else nullcontext():
         return generate(model, options)
 

@@ -158,8 +158,7 @@ def _refuse_files_of_runs(target: Path) -> None:
 
 
 def _is_reserved(name: str, run: RunFolder) -> bool:
-    is_staged_data = name.startswith(f"{run.inputs.name}/") and (run.path / name).exists()
-    return is_staged_data or name in ownership.TOP_NAMES or ownership.is_own(name, run.read_record())
+    return name in ownership.TOP_NAMES or ownership.is_own(name, run.read_record())
 
 
 def _refuse_remote(url: str, specs: list[str], others: list[str]) -> None:

@@ -25,6 +25,7 @@ from glotfit.data.sources.specs import resolve, split_sides
 from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice
+from glotfit.predictor import TranslationPredictor
 from glotfit.progress import track
 from glotfit.report.terminal.check import print_findings
 from glotfit.report.terminal.screen import Screen
@@ -37,7 +38,7 @@ _COLUMN_OPTIONS = ["text", "source", "id", "lang", "keep"]
 def find_document(
     model: LoadedModel, inputs: Inputs, destination: Destination | None, options: PredictOptions
 ) -> Document | None:
-    """The input as one file to translate. None if it is rows, as it is for any other model."""
+    """The input as one file to translate. None if it is to be read as rows."""
     is_required = destination is not None and destination.is_document
     kind = opening.KIND_OF_ENDING.get(destination.ending) if destination else None
     if kind is None and not options.paragraphs:
@@ -161,6 +162,7 @@ def _languages(
             f"{where} has translations into {excerpt(stated)}, and the target is {excerpt(target_lang)}.\n"
             "Translate a file that has none, such as a template, and give each language its own --out."
         )
+    assert isinstance(model.predictor, TranslationPredictor)
     directions = model.predictor.directions
     # A flag may ask for any pair, but a file's word is not enough to use a model for what it never learned.
     unasked = None if options.source_lang else source_lang, None if options.target_lang else target_lang

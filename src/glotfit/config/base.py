@@ -31,7 +31,7 @@ class IsData:
     """Marks a setting that names data. From Python it may be a table, which the command has to `stage`."""
 
 
-Data = Annotated[Any, IsData]
+GivenData = Annotated[Any, IsData]
 
 
 class Options(BaseModel):

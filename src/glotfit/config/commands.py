@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from glotfit.config.base import Data, Options, Strings
+from glotfit.config.base import GivenData, Options, Strings
 from glotfit.config.data import DOCUMENT_OPTIONS, LABEL_OPTIONS, PAIR_OPTIONS, DataOptions, RetrievalOptions
 from glotfit.config.models import LongTexts, Widths
 from glotfit.config.train import BackendOptions, ByOptions, DeviceOptions, StopOptions
@@ -59,8 +59,8 @@ class EvaluateOptions(InferenceOptions, LoadOptions, DataOptions):
 class ScoreOptions(RetrievalOptions, ByOptions, EvaluateOptions):
     """The options of the command `evaluate`. `predict` shares all but these."""
 
-    corpus: Data = Field([], description=RetrievalOptions.model_fields["corpus"].description)
-    qrels: Data = Field([], description=RetrievalOptions.model_fields["qrels"].description)
+    corpus: GivenData = Field([], description=RetrievalOptions.model_fields["corpus"].description)
+    qrels: GivenData = Field([], description=RetrievalOptions.model_fields["qrels"].description)
     dimensions: Widths = Field(
         [], description="embed: also score these shorter widths; by default those of training"
     )
@@ -207,7 +207,7 @@ class ExportOptions(ModelOptions, DataOptions):
     out: str = Field(description="the folder to write to")
     int8: bool = Field(False, description="onnx, ctranslate2: store the weights as 8-bit integers")
     trim: bool = Field(False, description="keep only the vocabulary that the run's languages need")
-    data: Data = Field([], description="labelled data to check the export on; by default the run's")
+    data: GivenData = Field([], description="labelled data to check the export on; by default the run's")
     check_rows: int | None = Field(
         None, ge=1, description="most rows to check the export on; 1,000, or 200 to summarize"
     )

@@ -3,9 +3,9 @@
 import copy
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, StrictStr
 
-from glotfit.config.base import Data, Strings
+from glotfit.config.base import GivenData, Strings
 from glotfit.config.commands import ModelOptions
 from glotfit.config.data import DOCUMENT_OPTIONS, DataOptions, RetrievalOptions
 from glotfit.config.train import BackendOptions, ByOptions, ResolvedSettings, StopOptions, TrainSettings
@@ -53,10 +53,12 @@ class DistillOptions(ModelOptions, StopOptions, BackendOptions, ByOptions, DataO
     unused = DOCUMENT_OPTIONS
 
     student: Student = Field(description=_STUDENT_HELP)
-    out: str | None = Field(None, description="the student's run folder; repeating the command resumes it")
+    out: StrictStr | None = Field(
+        None, description="the student's run folder; repeating the command resumes it"
+    )
     overwrite: bool = Field(False, description="replace the run that is in the folder")
-    valid: Data = Field([], description="labelled validation data, or none; by default the teacher's")
-    test: Data = Field([], description="labelled test data, or none; by default the teacher's")
+    valid: GivenData = Field([], description="labelled validation data, or none; by default the teacher's")
+    test: GivenData = Field([], description="labelled test data, or none; by default the teacher's")
     seed: int = Field(0, ge=0, lt=2**32, description="random seed of shuffling, new weights and dropout")
     batch_size: int | None = _as_in_training("batch_size")
     lr: float | None = _as_in_training("lr")
