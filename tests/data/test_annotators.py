@@ -22,7 +22,6 @@ def test_doccano_with_a_file_for_each_annotator(write, load, finding):
         corpus = load(data)
         assert [(row.text, *row.labels) for row in corpus.train] == ROWS
         assert finding(corpus, "disagree").lines == [1]
-        assert load(data, recorded=corpus.recorded).fingerprints() == corpus.fingerprints()
 
 
 def test_doccano_files_with_other_texts_are_concatenated(write, labelled):

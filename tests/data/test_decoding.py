@@ -41,18 +41,30 @@ def test_the_first_accent_may_come_late(write, as_csv, load, finding):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize(("encoding", "copies"), [("utf-8-sig", 1), ("utf-8", 2000)])
+@pytest.mark.parametrize(("encoding", "copies"), [("utf-8-sig", 1), ("utf-8", 1), ("utf-8", 2000)])
 def test_a_bad_byte_is_an_error_with_its_line(write, as_csv, load, reviews, encoding, copies, newline):
     content = as_csv(reviews * copies, lineterminator=newline).encode(encoding) + b"cut short \xc3,neg"
     with pytest.raises(DataError, match=rf"(?s)a.csv, line {8 * copies + 2}: .* not utf-8.*--encoding"):
         load(write("a.csv", content))
 
 
-def test_a_bad_byte_that_misleads_the_guess_is_found_by_the_advice(write, as_csv, load, finding, reviews):
-    name = write("a.csv", as_csv(reviews).encode() + b"cut in the middle \xc3,neg\n")
-    assert finding(load(name), "--encoding utf-8 names the damaged line").level == "warning"
-    with pytest.raises(DataError, match="line 10: some bytes are not utf-8"):
-        load(name, encoding="utf-8")
+def test_a_file_of_two_encodings_is_refused(write, as_csv, load, reviews):
+    name = write("a.csv", as_csv(reviews).encode() + "Le café était froid,neg\n".encode("cp1252"))
+    with pytest.raises(DataError, match=r"(?s)line 10: .* not utf-8, though those of line 4.*--encoding cp"):
+        load(name)
+    assert list(load(name, encoding="cp1252").train)[-1].text == "Le café était froid"
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r"])
+@pytest.mark.parametrize("start", range(3))
+def test_a_character_may_lie_across_two_blocks(write, inputs, newline, start):
+    texts = ["x" * start + "朝食" * 100_000, "é", *["plain"] * 50_000, "部屋"]
+    assert [row.text for row in inputs(write("a.txt", newline.join(texts)), task="lm")] == texts
+
+
+def test_the_first_accent_may_come_late_in_a_long_line(write, inputs):
+    text = "plain " * 50_000 + "café"
+    assert [row.text for row in inputs(write("a.txt", text), task="lm")] == [text]
 
 
 def test_damaged_utf16_is_an_error(write, as_csv, load, reviews):

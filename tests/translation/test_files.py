@@ -432,12 +432,7 @@ def test_an_out_file_that_cannot_be_merged_is_left_alone(translator, name, earli
         ("a.xlf", XLIFF_1.replace("</g>", ""), {}, "a.xlf, line 6: this is not valid XML"),
         ("a.xml", '<!DOCTYPE resources [<!ENTITY a "b">]><resources/>', {}, "XML entities"),
         ("a.srt", SRT.replace("04,000 -->", "04,000 ->"), {}, "a.srt, line 7: a cue's time line"),
-        (
-            "a.md",
-            "Grüße, schön\n".encode() + b"a \xff\n",
-            {"encoding": "utf-8"},
-            "a.md, line 2: some bytes are not utf-8",
-        ),
+        ("a.md", "Grüße, schön\n".encode() + b"a \xff\n", {}, "a.md, line 2: some bytes are not utf-8"),
         (
             "all.json",
             '{"en": {"a": "Hi"}, "fr": {"a": "Salut"}}',

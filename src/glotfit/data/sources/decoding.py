@@ -12,8 +12,9 @@ from glotfit.errors import DataError
 from glotfit.terminal import SURROGATE as UNDECODABLE  # noqa: F401  # MOVED
 from glotfit.terminal import excerpt
 
+_Line = tuple[int, bytes]  # With its number.
+
 _SAMPLE_BYTES = 1 << 16
-_ASCII = re.compile(rb"[\0-\x7f]*")
 # UTF-32's little-endian mark begins with that of UTF-16, so it comes first.
 _ENCODING_OF_BOM = {
     codecs.BOM_UTF8: "utf-8",
@@ -121,50 +122,76 @@ class Text:
         )
 
     def _guess_encoding(self) -> str:
-        first_line, sample = _lines_beyond_ascii(self.content)
-        if not sample:
+        lines = _lines_beyond_ascii(self.content)
+        if not lines:
             return "utf-8"
 
         import chardet
 
+        sample = b"".join(line for _, line in lines)
+        if b"\0" not in sample:
+            sample = b"\n" + sample  # chardet would take a text that begins with "BMW" for a bitmap.
         encoding = chardet.detect(
-            sample, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True, compat_names=False
+            sample,
+            encoding_era=chardet.EncodingEra.MODERN_WEB,
+            prefer_superset=True,
+            compat_names=False,
+            max_bytes=len(sample),  # The first accent of a long line may lie beyond chardet's own limit.
         )["encoding"]
         if encoding is None:
             raise DataError(
                 f"{self.name} is not text, nor a binary format that glotfit reads.\n"
                 "Save it as CSV, JSON Lines, Parquet or Excel. If it is text, give its --encoding."
             )
-        accent = re.search(r".{0,20}[^\0-\x7f][^\r\n]*", sample.decode(encoding, "replace"))
-        if accent and not encoding.startswith("utf"):
+        if not encoding.startswith("utf"):
+            self._refuse_mixed_encodings(lines, encoding)
+            self._show_guess(lines[0][0], sample.decode(encoding, "replace"), encoding)
+        return encoding
+
+    def _refuse_mixed_encodings(self, lines: list[_Line], guess: str) -> None:
+        """One damaged byte makes UTF-8 look like a legacy encoding, in which every row would be garbled."""
+        first, _ = lines[0]
+        damaged = next((number for number, line in lines if not _is_utf8(line)), first)
+        if damaged != first:
+            raise DataError(
+                f"{self.name}, line {damaged}: some bytes are not utf-8, though those of line {first} are.\n"
+                f"If the file is UTF-8, mend that line. If it is {guess}, give --encoding {guess}."
+            )
+
+    def _show_guess(self, line: int, sample: str, guess: str) -> None:
+        if accent := re.search(r".{0,20}[^\0-\x7f][^\r\n]*", sample):
             shown = excerpt(accent[0], 60)
             message = (
-                f"the text is not UTF-8; its encoding was guessed to be {encoding}, which gives {shown}. "
-                "If that looks wrong, give --encoding. If the file should be UTF-8, "
-                "--encoding utf-8 names the damaged line."
+                f"the text is not UTF-8; its encoding was guessed to be {guess}, which gives {shown}. "
+                "If that looks wrong, give --encoding."
             )
-            self.findings.append(finding_at("warning", self.name, [first_line], message, quotes=[shown]))
-        return encoding
+            self.findings.append(finding_at("warning", self.name, [line], message, quotes=[shown]))
 
 
 def _count_lines(block: str) -> int:
     return block.count("\n") or block.count("\r")
 
 
-def _lines_beyond_ascii(content: Content) -> tuple[int, bytes]:
-    """The number of the first line that is not ASCII, which may come late, and a sample of such lines."""
+def _is_utf8(line: bytes) -> bool:
+    return line.decode(errors="ignore").encode() == line
+
+
+def _lines_beyond_ascii(content: Content) -> list[_Line]:
+    """The first lines that are not ASCII. They may come late in a file."""
     if b"\0" in content.head:  # UTF-16 has no lines of bytes.
-        return 1, content.head
+        return [(1, content.head)]
     looks_ahead = content.repeatable and len(content.head) == BLOCK
     stream = content.stream if looks_ahead else io.BytesIO(content.head)
-    first_line = 1
-    sample = b""
-    while len(sample) < _SAMPLE_BYTES and (block := stream.read(BLOCK) + stream.readline(BLOCK)):
-        if not sample:
-            first_line += block.count(b"\n", 0, _ASCII.match(block).end())  # type: ignore[union-attr]
+    lines: list[_Line] = []
+    size = 0
+    first_in_block = 1
+    while size < _SAMPLE_BYTES and (block := stream.read(BLOCK) + stream.readline(BLOCK)):
         if not block.isascii():
-            # The line break comes first, or chardet would take a line that begins with "BMW" for a bitmap.
-            sample += b"".join(b"\n" + line for line in block.splitlines() if not line.isascii())
+            numbered = enumerate(block.splitlines(keepends=True), first_in_block)
+            found = [(number, line) for number, line in numbered if not line.isascii()]
+            lines += found
+            size += sum(len(line) for _, line in found)
+        first_in_block += block.count(b"\n")
     if looks_ahead:
         content.rewind()
-    return first_line, sample
+    return lines
