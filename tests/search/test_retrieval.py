@@ -190,16 +190,16 @@ def test_a_run_on_a_beir_folder_is_chosen_reported_and_compared_by_ndcg(beir, se
     assert not any(row["en"].encode() in stored for row in ROWS)
 
 
-def test_mined_negatives_resume_exactly_and_another_corpus_does_not(tmp_path, settings):
+def test_mined_negatives_resume_exactly_and_a_run_keeps_its_corpus(tmp_path, settings):
     corpus = write_jsonl(tmp_path / "corpus.jsonl", CORPUS)
     options = settings | {"corpus": corpus, "valid": PAIRS[30:]}
     mined = assert_resumes_exactly(tmp_path, 2, "embed", PAIRS[:30], mine_negatives=2, **options)
     plain = glotfit.train("embed", PAIRS[:30], out="plain", **options)
     assert 30 < mined.metrics["train"]["mined_negatives"] <= 60
     assert losses(mined)[0] > losses(plain)[0]
-    write_jsonl(corpus, CORPUS[:-1])
-    with pytest.raises(glotfit.RunError, match="data differs"):
-        glotfit.resume(plain, epochs=3)
+    with_file = glotfit.resume(shutil.copytree(plain, "copy"), epochs=3)
+    corpus.unlink()
+    assert glotfit.resume(plain, epochs=3).metrics["valid"] == with_file.metrics["valid"]
 
 
 def test_likely_answers_are_no_negatives():

@@ -126,9 +126,10 @@ def test_it_resumes_exactly_without_its_teacher_and_extends(encoder, tmp_path, m
 def test_a_run_whose_examples_have_changed_does_not_learn_the_wrong_targets(student, tmp_path, monkeypatch):
     run = shutil.copytree(student, tmp_path / "run")
     monkeypatch.setattr(examples, "FRAGMENT_CHARACTERS", (3, 9))
-    monkeypatch.setenv("GLOTFIT_CACHE", str(tmp_path / "empty"))
+    assert glotfit.resume(run, epochs=6).metrics["train"]["steps"] > student.metrics["train"]["steps"]
+    shutil.rmtree(run / "checkpoints/tokens")  # which held the examples that the teacher read
     with pytest.raises(glotfit.RunError, match="no longer give the tokens"):
-        glotfit.resume(run, epochs=6)
+        glotfit.resume(run, epochs=7)
 
 
 @pytest.mark.slow
@@ -334,14 +335,22 @@ def test_refusals_leave_nothing_behind(teacher, tmp_path, capsys, arguments, mes
     assert contents(teacher) == before
 
 
-def test_only_a_transformer_teaches_and_its_lost_data_is_named(classify, tmp_path):
-    data = write_jsonl(tmp_path / "data.jsonl", labelled_rows(40))
-    lstm = classify("lstm", data, model="lstm", hidden_size=8)
+def test_only_a_transformer_teaches(classify, tmp_path):
+    lstm = classify("lstm", labelled_rows(40), model="lstm", hidden_size=8)
     with pytest.raises(glotfit.ModelError, match="is no transformer"):
         glotfit.distill(lstm, student="static", out=tmp_path / "student")
+
+
+def test_a_teacher_needs_its_data_only_if_it_kept_no_texts(classify, tmp_path):
+    data = write_jsonl(tmp_path / "data.jsonl", labelled_rows(40))
+    kept = classify("kept", data)
+    private = classify("private", data, keep_texts=False)
+    before = glotfit.distill(private, student="static", out=tmp_path / "before", **BRIEF)
     data.unlink()
-    with pytest.raises(glotfit.DataError, match=r"data\.jsonl is gone"):
-        glotfit.distill(lstm, student="static", out=tmp_path / "student")
+    after = glotfit.distill(kept, student="static", out=tmp_path / "after", **BRIEF)
+    assert weight_bytes(after) == weight_bytes(before)
+    with pytest.raises(glotfit.DataError, match=r"(?s)rows cannot be had.*data\.jsonl"):
+        glotfit.distill(private, student="static", out=tmp_path / "student")
 
 
 @pytest.mark.parametrize(

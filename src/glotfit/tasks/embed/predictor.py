@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -65,16 +65,17 @@ class Embedder(VectorPredictor):
 
     def __init__(
         self,
-        encoder: SentenceEncoder,
+        backend: Backend,
         tokenizer: Any,
         prompting: Prompting,
         info: EmbedderInfo,
         prompt_tokens: dict[str, int] | None = None,
     ) -> None:
-        """`prompt_tokens` has the length of each prompt, by its text, if the pooling leaves prompts out."""
-        assert isinstance(encoder, Backend)
-        self.backend = encoder
-        self.encoder: SentenceEncoder = encoder
+        """`backend` is a `SentenceEncoder`.
+
+        `prompt_tokens` has the length of each prompt, by its text, if the pooling leaves prompts out.
+        """
+        self.backend = backend
         self.tokenizer = tokenizer
         self.prompting = prompting
         self.info = info
@@ -82,7 +83,11 @@ class Embedder(VectorPredictor):
         self.max_length = info.max_length
         self.long_texts = info.long_texts  # as in training, which holds wherever a call does not say
         self.dimensions = self.shorter_widths(info.dimensions)
-        self.join = MeanOfWindows(encoder.normalizes)
+        self.join = MeanOfWindows(self.encoder.normalizes)
+
+    @property
+    def encoder(self) -> SentenceEncoder:
+        return cast(SentenceEncoder, self.backend)
 
     def save(self, folder: Path) -> dict[str, Any]:
         keys = self.info.model_dump(include={"max_length", "temperature", "long_texts"})

@@ -37,8 +37,10 @@ class Query:
 
 
 class RetrievalSet:
-    """A query of qrels is searched in its whole corpus. That of a pair is searched among the first corpus's
-    passages in its target's language, and the targets that those lack. Pairs of one source are one query.
+    """The queries that some pairs make, each with its answers. Pairs of one source are one query.
+
+    A query of qrels is searched for in its whole corpus. That of a plain pair is searched for among the first
+    corpus's passages in its target's language, and the targets that those lack.
     """
 
     def __init__(self, rows: Iterable[Row], corpora: Sequence[Passages]) -> None:

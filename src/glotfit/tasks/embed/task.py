@@ -33,20 +33,6 @@ from glotfit.tasks.training_tokens import (
 )
 
 
-def _hash(text: str | None) -> int:
-    """A 64-bit number. It is odd, as 0 stands for no text."""
-    if text is None:
-        return 0
-    digest = hashlib.blake2b(text.strip().encode(errors="replace"), digest_size=8).digest()
-    return int.from_bytes(digest, signed=True) | 1
-
-
-def _slot_texts(row: Row, slots: int) -> list[str | None]:
-    """None stands for a negative that this row lacks."""
-    texts = [row.text, row.targets[0], *row.negatives][:slots]
-    return [*texts, *[None] * (slots - len(texts))]
-
-
 class Embed(Task):
     predictor: Embedder
     scores_start = True
@@ -82,11 +68,12 @@ class Embed(Task):
         self.tokens = TrainingTokens(task_inputs, cache_key, rows, self._tokenize)
         self.slots = [StoredWindows(self.tokens.arrays, f"ids{slot}") for slot in range(len(self.prompts))]
         self.inputs = EncoderInputs(self.slots)
-        self.teacher_vectors = (
-            self._teacher_vectors(settings.teacher, task_inputs) if settings.teacher else None
-        )
+        self.teacher_vectors = None
+        if settings.teacher:
+            self.teacher_vectors = self._teacher_vectors(settings.teacher, task_inputs)
 
-        row_lengths = np.sum([slot.lengths for slot in self.slots], 0, dtype=np.int32)
+        lengths = np.stack([slot.lengths for slot in self.slots])  # [slots, rows]
+        row_lengths = np.asarray(lengths.sum(0, dtype=np.int32))
         power = 1 / settings.sampling_temperature
         self.plan = ExamplePlan(row_lengths, settings.batch_size, settings.seed, self.tokens.langs, power)
 
@@ -127,9 +114,8 @@ class Embed(Task):
     def _teacher_vectors(self, name: str, task_inputs: TaskInputs) -> np.ndarray:
         """[rows, width]: the teacher's vector for each source."""
         train = task_inputs.corpus.train
-        teacher = Teacher(
-            name, partial(open_teacher, settings=self.settings), self.settings, task_inputs.notify
-        )
+        open_folder = partial(open_teacher, settings=self.settings)
+        teacher = Teacher(name, open_folder, self.settings, task_inputs.notify)
 
         def ask(embedder: Embedder) -> Chunks:
             task_inputs.notify(Notice(f"Computing the vectors of the teacher, {name}."))
@@ -172,3 +158,17 @@ class Embed(Task):
 
     def head(self) -> list[nn.Parameter]:
         return self.encoder.head()
+
+
+def _hash(text: str | None) -> int:
+    """A 64-bit number. It is odd, as 0 stands for no text."""
+    if text is None:
+        return 0
+    digest = hashlib.blake2b(text.strip().encode(errors="replace"), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True) | 1
+
+
+def _slot_texts(row: Row, slots: int) -> list[str | None]:
+    """None stands for a negative that this row lacks."""
+    texts = [row.text, row.targets[0], *row.negatives][:slots]
+    return [*texts, *[None] * (slots - len(texts))]

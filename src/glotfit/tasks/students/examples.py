@@ -1,7 +1,7 @@
 """The rows that a student learns from, and those that it is compared with its teacher on.
 
-A run keeps its teacher's outputs for these rows, and makes the rows again to resume. So a stored run needs
-these rules and numbers as they are.
+A run keeps its teacher's outputs for these rows. One that has lost its tokens makes the rows again to
+resume, and so needs these rules and numbers as they are.
 """
 
 from collections import Counter, defaultdict
