@@ -12,7 +12,7 @@ import numpy as np
 
 from glotfit.commands.inputs import Data, Inputs, Texts, inputs_of_command, inputs_of_method
 from glotfit.commands.listing import list_destination, with_kept
-from glotfit.commands.model import LoadedModel, warn_ignored
+from glotfit.commands.model import LoadedModel
 from glotfit.commands.request import scratch_folders
 from glotfit.config.commands import DedupeOptions, MineOptions, PredictOptions, SearchOptions, VectorOptions
 from glotfit.config.data import DataOptions
@@ -342,8 +342,6 @@ def _open_embedder(
     command: str, run: Out, options: VectorOptions, screen: Screen, owns_process: bool
 ) -> Iterator[CachingEmbedder]:
     """The run's model on its device."""
-    warn_ignored(options, ["processes"], f"`{command}` works in one process", screen)
-    options = options.model_copy(update={"processes": None})
     with limited_libraries(options.threads):
         model = LoadedModel.open(run, options)
         if not isinstance(model.predictor, VectorPredictor):

@@ -11,6 +11,3 @@ def row_slices(rows: int, columns: int, cells: int | None = None) -> Iterator[sl
     size = max(1, (cells or BLOCK_CELLS) // max(1, columns))
     for start in range(0, rows, size):
         yield slice(start, min(start + size, rows))
-
-
-row_blocks = row_slices  # MOVED: use row_slices

@@ -29,8 +29,9 @@ from glotfit.tasks.classify.model import (
 )
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.spec import BEST_BY, CLASSIFY
+from glotfit.tasks.students.examples import Example
 from glotfit.tasks.students.model import TokenVectors, keep_lowest_layers
-from glotfit.tasks.students.task import Distill, Example
+from glotfit.tasks.students.task import Distill
 from glotfit.tasks.training_tokens import first_windows
 
 # Softens both models' probabilities, so that the student also learns how the teacher ranks unlikely labels.
@@ -110,7 +111,7 @@ class DistillClassifier(Distill):
         return backend.output_layer, lambda batch: backend.network.with_vectors(batch)[1]
 
     def prepare_student(self, settings: ResolvedStudentSettings) -> None:
-        backend_of(self.predictor).prepare_training(settings, self.texts.distinct)
+        backend_of(self.predictor).prepare_training(settings, self.inputs.distinct)
 
     def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: BatchLayout) -> Tensor:
         """[sequences, labels] logits."""

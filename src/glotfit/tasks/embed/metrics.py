@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glotfit.metrics.blocks import row_blocks
+from glotfit.metrics.blocks import row_slices
 from glotfit.metrics.groups import Scores, defined
 from glotfit.tasks.long_texts import Array, library_of
 
@@ -99,7 +99,7 @@ def pair_scores(
     true_sum = 0.0
     true_count = 0
 
-    blocks = list(row_blocks(count, count, min(_BLOCK_ROWS * count, BLOCK_CELLS)))
+    blocks = list(row_slices(count, count, min(_BLOCK_ROWS * count, BLOCK_CELLS)))
     buffer = np.empty((blocks[0].stop, count), sources.dtype)  # reused, as fresh memory is slow to touch
     for block in blocks:
         lines = np.arange(block.stop - block.start)

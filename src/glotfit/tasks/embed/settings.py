@@ -5,12 +5,14 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from glotfit.config.base import ConfigOnly
-from glotfit.config.data import RetrievalOptions
+from glotfit.config.data import DOCUMENT_OPTIONS, LABEL_OPTIONS, RetrievalOptions
 from glotfit.config.models import LongTextOptions, Widths
 from glotfit.config.train import ResolvedSettings, TrainSettings
 
 
 class EmbedSettings(RetrievalOptions, LongTextOptions, TrainSettings):
+    unused = LABEL_OPTIONS | DOCUMENT_OPTIONS | {"weight"}
+
     pooling: Literal["mean", "first"] | None = Field(
         None, description="by default the model's own, else mean"
     )

@@ -124,7 +124,7 @@ class DistillEmbedder(Distill):
         return super().fit_layer(inputs, targets)
 
     def prepare_student(self, settings: ResolvedStudentSettings) -> None:
-        torch_encoder(self.predictor).prepare_training(settings, self.texts.distinct)
+        torch_encoder(self.predictor).prepare_training(settings, self.inputs.distinct)
 
     def forward(self, network: nn.Module, batch: Batch, rows: np.ndarray, layout: BatchLayout) -> Tensor:
         """[sequences, width]. A student's pooling takes in the prompt."""

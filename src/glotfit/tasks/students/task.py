@@ -88,7 +88,7 @@ class Distill(Task):
 
     @abstractmethod
     def prepare_student(self, settings: ResolvedStudentSettings) -> None:
-        """As `prepare_training` does, for the tokens of `self.texts`."""
+        """As `prepare_training` does, for the tokens of `self.inputs`."""
 
     @abstractmethod
     def agreement(self, outputs: np.ndarray, targets: np.ndarray) -> Scores:
@@ -152,7 +152,7 @@ class Distill(Task):
         examples = all_examples(train, predictor.tokenizer, self.examples)
         self.tokens = TrainingTokens(task_inputs, ["student", train.fingerprint], examples, _example_arrays)
         self.ids = StoredWindows(self.tokens.arrays, "ids")
-        self.texts = EncoderInputs([self.ids])
+        self.inputs = EncoderInputs([self.ids])
         self.targets = self._teacher_outputs(task_inputs)
         # The plan's rows count among these.
         self.training = np.flatnonzero(self.tokens["use"] == Use.TRAINING)
@@ -215,7 +215,7 @@ class Distill(Task):
 
     def sequences(self, rows: np.ndarray, layout: BatchLayout) -> Sequences:
         """The batch of these rows of the plan."""
-        return self.texts.batch(self.training[rows], layout)
+        return self.inputs.batch(self.training[rows], layout)
 
     def loss(self, outputs: Tensor, rows: np.ndarray) -> Tensor:
         return self.distance(outputs, to_device(self.targets[self.training[rows]], outputs.device))

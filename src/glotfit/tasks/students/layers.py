@@ -1,1 +1,0 @@
-from glotfit.tasks.students.model import keep_lowest_layers  # noqa: F401  # MOVED

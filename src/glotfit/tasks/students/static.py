@@ -1,1 +1,0 @@
-from glotfit.tasks.students.model import TokenVectors  # noqa: F401  # MOVED
