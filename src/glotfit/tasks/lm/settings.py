@@ -4,11 +4,14 @@ from typing import Literal
 
 from pydantic import Field
 
+from glotfit.config.data import LABEL_OPTIONS, PAIR_OPTIONS
 from glotfit.config.models import RecurrentOptions
 from glotfit.config.train import ResolvedSettings, TrainSettings
 
 
 class LmSettings(RecurrentOptions, TrainSettings):
+    unused = LABEL_OPTIONS | PAIR_OPTIONS | {"weight"}
+
     level: Literal["char", "word"] | None = Field(None, description="what a token is; char by default")
     cell: Literal["lstm", "gru"] | None = Field(None, description="the recurrent cell; lstm by default")
     backward: bool | None = Field(None, description="read the text from its end to its start")

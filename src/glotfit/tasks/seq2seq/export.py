@@ -1,6 +1,6 @@
 """How a model for translation or summarization is exported."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 from glotfit.config.commands import PredictOptions
@@ -10,6 +10,7 @@ from glotfit.exporters.exporter import Exported, Exporter, ExportJob, Format, Wr
 from glotfit.exporters.trim import Trimmable
 from glotfit.metrics.groups import Scores
 from glotfit.models.backends import Executor
+from glotfit.tasks.seq2seq.data import SelectedRows
 from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor
 from glotfit.tasks.seq2seq.scores import overall_scores
 from glotfit.tasks.seq2seq.translation.markers import SAMPLE_OF_MARKERS
@@ -117,6 +118,13 @@ class TranslatorExporter(Seq2SeqExporter):
     models = "translation"
     # The outputs are compared one for one, so none may be made again because it broke a placeholder.
     check_options: ClassVar = {"protect_placeholders": False, "split_sentences": False}
+
+    def rows_to_check(self, predictor: Seq2SeqPredictor, rows: Iterable[Row]) -> Iterable[Row]:
+        """Also in reverse, where only that checks a trained direction, as after `--both-directions`."""
+        at_hand = set(map(predictor.direction_of, rows))
+        in_reverse = {(target, source) for source, target in at_hand}
+        both_directions = in_reverse != at_hand and in_reverse <= set(predictor.directions)
+        return SelectedRows(rows, both_directions)
 
 
 class SummarizerExporter(Seq2SeqExporter):

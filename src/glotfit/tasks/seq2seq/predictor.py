@@ -16,7 +16,7 @@ import numpy as np
 
 from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.data import Row
-from glotfit.data.documents.message import not_translated
+from glotfit.data.formats.document import not_translated
 from glotfit.data.languages import same_language
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.events import Notice, Notify

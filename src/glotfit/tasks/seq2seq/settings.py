@@ -5,11 +5,14 @@ from typing import Annotated
 from pydantic import Field
 
 from glotfit.config.base import ConfigOnly
+from glotfit.config.data import DOCUMENT_OPTIONS, LABEL_OPTIONS
 from glotfit.config.models import LabelSmoothing
 from glotfit.config.train import ResolvedSettings, TrainSettings
 
 
 class Seq2SeqSettings(TrainSettings):
+    unused = LABEL_OPTIONS | DOCUMENT_OPTIONS | {"weight", "score", "negative", "head_lr"}
+
     max_target_length: int | None = Field(
         None, ge=4, lt=2**62, description="tokens kept of each training target"
     )

@@ -17,7 +17,7 @@ from glotfit.data.rows import holdout
 from glotfit.data.rows.builders import RowBuilder
 from glotfit.data.rows.collection import Collection
 from glotfit.data.rows.tally import Marks
-from glotfit.data.sources.layout import Shape
+from glotfit.data.sources.files import Shape
 from glotfit.errors import DataError
 from glotfit.tasks.tag import columns
 from glotfit.tasks.tag.builder import TagBuilder

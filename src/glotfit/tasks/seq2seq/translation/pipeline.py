@@ -13,8 +13,8 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from glotfit.data import Row
-from glotfit.data.documents.rules import Rules
 from glotfit.data.edits import Edit, edited
+from glotfit.data.formats.document import MessageRules
 from glotfit.data.placeholders import Placeholder, find_placeholders, fused
 from glotfit.tasks.seq2seq.languages import base_language
 from glotfit.tasks.seq2seq.outputs import Output
@@ -34,7 +34,7 @@ class _Text:
     """A row on its way, with what has been noted of the outputs that went into it."""
 
     row: Row
-    rules: Rules | None  # for a text from a file that is written back
+    rules: MessageRules | None  # for a text from a file that is written back
     outputs: list[Output] = field(default_factory=list)
     faults: set[str] = field(default_factory=set)
     translation: str | None = None
@@ -84,7 +84,7 @@ class Pipeline:
 
     def translate(self, rows: Sequence[Row], generate: Generate, depth: int = 0) -> list[Output]:
         """One output for each row. A row whose `extra` is `Rules` is a message of a file."""
-        texts = [_Text(row, row.extra if isinstance(row.extra, Rules) else None) for row in rows]
+        texts = [_Text(row, row.extra if isinstance(row.extra, MessageRules) else None) for row in rows]
         self._translate_as_written([text for text in texts if self._is_read_as_written(text)], generate)
         open_texts = [text for text in texts if text.translation is None]
         if depth < _DEEPEST_CHOICE:
@@ -143,7 +143,7 @@ class Pipeline:
             return
         rows = []
         for text, start, end in places:
-            outer = text.rules or Rules()
+            outer = text.rules or MessageRules()
             rules = replace(outer, reserved=outer.reserved + "{}#'")
             rows.append(replace(text.row, text=markers.branch_text(text.row.text, start, end), extra=rules))
         outputs = self.translate(rows, generate, depth + 1)
@@ -154,7 +154,7 @@ class Pipeline:
             text.row = replace(text.row, text=edited(text.row.text, [branch]))
 
     def _sentences(self, whole: _Sentence) -> list[_Sentence]:
-        rules = whole.owner.rules or Rules()
+        rules = whole.owner.rules or MessageRules()
         blocks = [whole.part(block) for block in spans.to_translate(spans.blocks(whole.span, rules.wrapped))]
         return [sentence for block in blocks for sentence in _split(block)] if self.splits else blocks
 
