@@ -30,14 +30,8 @@ from glotfit.runs.folder import RunFolder
 from glotfit.runs.predictions import Record
 from glotfit.storage.outputs import Out
 from glotfit.storage.urls import RemoteFolder, is_url
-from glotfit.tasks.classify.curation.audit import (
-    Audit,
-    cross_validate,
-    in_folds,
-    open_encoder,
-    print_estimates,
-    stored_logits,
-)
+from glotfit.tasks.classify.curation.audit import Audit, print_estimates
+from glotfit.tasks.classify.curation.out_of_fold import cross_validate, in_folds, open_encoder, stored_logits
 from glotfit.tasks.classify.data import READING, labels_of
 from glotfit.tasks.classify.spec import CLASSIFY
 

@@ -22,10 +22,10 @@ from glotfit.errors import SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.report.results import Results
 from glotfit.report.terminal.screen import Screen
-from glotfit.runs import disk
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import MODEL_INFO, read_model_info
+from glotfit.storage import disk
 from glotfit.tasks.classify.calibration import run as at_run_end  # MOVED
 from glotfit.tasks.classify.calibration.run import (
     Records,

@@ -44,6 +44,11 @@ def row_targets(rows: Iterable[Row], labels: LabelSpace) -> np.ndarray:
     return target_matrix([labels.encode(row) for row in rows], len(labels.names))
 
 
+def training_targets(corpus: Corpus) -> np.ndarray:
+    """`row_targets` of all the training rows, of which few are in memory at once."""
+    return np.concatenate([row_targets(rows, labels_of(corpus)) for rows in row_blocks(corpus.train)])
+
+
 def label_priors(train: Split, labels: LabelSpace) -> list[float]:
     """How common each label is, or a regression's mean."""
 

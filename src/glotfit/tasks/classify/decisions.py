@@ -1,7 +1,8 @@
 """From a classifier's logits to its answers: calibration, thresholds and abstention.
 
 The rules are stored in glotfit.json, `calibration/` fits them, and every command applies them through
-`Predictions`. The code on the cards repeats them for use without glotfit: see `snippets.py`.
+`Predictions`. For use without glotfit, `export.py` writes the scale and the bias into an ONNX graph, and
+`snippets.py` has the rules as code for the cards.
 """
 
 from collections.abc import Callable, Iterable, Sequence

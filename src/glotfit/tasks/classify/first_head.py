@@ -6,6 +6,7 @@ A label that the starting model knew keeps its row.
 
 import math
 from collections.abc import Container
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -26,7 +27,7 @@ from glotfit.tasks.classify.data import name_rows, sample_by_label
 from glotfit.tasks.classify.defaults import first_head_penalty
 from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.linear import RIDGE_PENALTY, Linear, Targets, fit_on_vectors
-from glotfit.tasks.classify.model import OldOutput, TransformerBackend, backend_of
+from glotfit.tasks.classify.model import TransformerBackend, backend_of
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.settings import ClassifySettings
 from glotfit.tokens import encode, encode_inputs
@@ -171,6 +172,14 @@ def _names_help(name_vectors: Tensor, vectors: Tensor, targets: Tensor) -> bool:
 
 
 # The rows that the starting model had
+
+
+@dataclass(frozen=True)
+class OldOutput:
+    """The output layer that a starting model came with, and the labels of its rows."""
+
+    names: list[str]
+    layer: nn.Linear
 
 
 @torch.no_grad()

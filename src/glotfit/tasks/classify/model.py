@@ -13,15 +13,14 @@ from torch import Tensor, nn
 
 from glotfit.config.train import ResolvedSettings
 from glotfit.data import LabelSpace
-from glotfit.errors import ModelError, SettingsError
+from glotfit.errors import SettingsError
 from glotfit.models import folding, heads
 from glotfit.models.backends import Executor, TorchBackend, load_weights, save_weights
 from glotfit.models.heads import FoldedHead, MeanHead, MeanPooled
 from glotfit.models.loading import pretrained
-from glotfit.models.loading.lengths import planned_limits
 from glotfit.models.networks import encoder_network, why_not_packed
 from glotfit.models.recurrent.classifier import LstmClassifierNetwork, LstmShape
-from glotfit.models.sequences import Sequences
+from glotfit.models.sequences import Ids, Sequences
 from glotfit.models.static import arrays
 from glotfit.models.static.network import StaticNetwork
 from glotfit.models.trainable import prepare_training
@@ -30,13 +29,10 @@ from glotfit.tasks.classify import snippets
 from glotfit.tasks.classify.bpe import load_learned_tokenizer
 from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.predictor import Classifier
-from glotfit.tasks.classify.settings import ClassifySettings
-from glotfit.tasks.classify.spec import DEFAULT_LENGTHS
 
 HEAD_FILE = "head.safetensors"
 FOLD_HEADS_FILE = "fold_heads.safetensors"
-MEAN_HEAD_DROPOUT = 0.1
-_STOCK_CLASS = "AutoModelForSequenceClassification"
+STOCK_CLASS = "AutoModelForSequenceClassification"
 
 
 def open_classifier(folder: Path, info: ModelInfo, plain: bool) -> Classifier:
@@ -135,7 +131,7 @@ class ClassifierBackend(TorchBackend):
         """Write the weights, and return the keys of glotfit.json that describe them."""
 
     def run(
-        self, batch: list[list[int]], outputs: Sequence[str], executor: Executor, **inputs: Any
+        self, batch: Sequence[Ids], outputs: Sequence[str], executor: Executor, **inputs: Any
     ) -> list[np.ndarray]:
         """The "logits", which for a regression are in the label's own scale, and the "vectors"."""
         layout = executor.layout
@@ -164,14 +160,6 @@ class ClassifierBackend(TorchBackend):
     def in_label_scale(self) -> AbstractContextManager[None]:
         """Within this, the network is as its files hold it."""
         return self.units.giving_labels(self.output_layer) if self.is_regression else nullcontext()
-
-
-@dataclass(frozen=True)
-class OldOutput:
-    """The output layer that a starting model came with, and the labels of its rows."""
-
-    names: list[str]
-    layer: nn.Linear
 
 
 class TransformerBackend(ClassifierBackend):
@@ -206,10 +194,10 @@ class TransformerBackend(ClassifierBackend):
         mean_head: MeanHead | FoldedHead | None = None
         if info.head == "mean":
             mean_head = MeanHead(config.hidden_size, config.num_labels, info.head_dropout)
-            _load_mean_head(mean_head, folder)
+            load_mean_head(mean_head, folder)
             model = pretrained.load_model("AutoModel", folder, config)
         else:
-            model = pretrained.load_model(_STOCK_CLASS, folder, config, needs_head=True)
+            model = pretrained.load_model(STOCK_CLASS, folder, config, needs_head=True)
             if folding.is_folded(model):
                 model, output = folding.unfold(model)
                 mean_head = FoldedHead(output, info.head_dropout, config)
@@ -268,6 +256,11 @@ class TransformerBackend(ClassifierBackend):
             return executor.layout.fetch(heads.normalised_mean(self.network.encoder(batch), batch.mask))
 
         return executor.map(run, ids, [len(text) for text in ids])
+
+
+def load_mean_head(mean_head: MeanHead, folder: Path) -> None:
+    with pretrained.loading(folder, "the head"):
+        mean_head.load_state_dict(load_file(folder / HEAD_FILE))
 
 
 class LstmBackend(ClassifierBackend):
@@ -351,119 +344,3 @@ class StaticStudentBackend(ClassifierBackend):
 
     def snippet(self) -> str:
         return arrays.LOADING + (snippets.STATIC_REGRESSION if self.is_regression else snippets.STATIC)
-
-
-# A new head on a pretrained encoder
-
-
-def default_head(folder: Path) -> str:
-    """For a starting model that glotfit did not train. One that has a trained head keeps it."""
-    config = pretrained.load_config(folder)
-    if folding.can_fold(config) and not heads.has_stock_head(config):
-        return "folded"
-    return "stock"
-
-
-def new_transformer(
-    folder: Path, settings: ClassifySettings, labels: LabelSpace, priors: list[float]
-) -> tuple[Classifier, OldOutput | None]:
-    """A classifier with a new output layer, and the trained one that `folder` had."""
-    config = pretrained.load_config(folder, settings.dropout)
-    if config.is_encoder_decoder:
-        raise ModelError(
-            f"{settings.model} is an encoder-decoder. To classify, choose an encoder such as XLM-R."
-        )
-    max_length, _ = planned_limits(DEFAULT_LENGTHS, folder, settings)
-    old_names = [config.id2label[label] for label in range(config.num_labels)]
-
-    mean_head: MeanHead | FoldedHead | None = None
-    if settings.head == "folded":
-        model, mean_head, old_layer = _with_folded_head(folder, config, settings, labels)
-    elif settings.head == "mean":
-        model, mean_head, old_layer = _with_mean_head(folder, config, settings, labels)
-    else:
-        model, old_layer = _with_stock_head(folder, config, settings, labels)
-
-    _record_labels(model.config, labels)
-    tokenizer = pretrained.load_tokenizer(folder)
-    backend = TransformerBackend(model, mean_head, labels, tokenizer, settings.plain)
-    classifier = Classifier(backend, tokenizer, labels, priors, max_length)
-    return classifier, OldOutput(old_names, old_layer) if old_layer else None
-
-
-# Each of these gives the model with a new output layer, and the trained one that it replaces, if any.
-
-
-def _with_folded_head(
-    folder: Path, config: Any, settings: ClassifySettings, labels: LabelSpace
-) -> tuple[Any, FoldedHead, nn.Linear | None]:
-    if not folding.can_fold(config):
-        raise SettingsError(
-            f"The {config.model_type} architecture has no folded head. Use --head stock or --head mean."
-        )
-    model = pretrained.load_model(_STOCK_CLASS, folder, config)
-    body = model.base_model
-    old_layer = None
-    if folding.is_folded(model):
-        body, old_layer = folding.unfold(model)
-    output = nn.Linear(config.hidden_size, len(labels.names))
-    return body, FoldedHead(output, _head_dropout(settings, default=0.0), config), old_layer
-
-
-def _with_mean_head(
-    folder: Path, config: Any, settings: ClassifySettings, labels: LabelSpace
-) -> tuple[Any, MeanHead, nn.Linear | None]:
-    body = pretrained.load_model("AutoModel", folder, config)
-    head = MeanHead(config.hidden_size, config.num_labels, _head_dropout(settings, MEAN_HEAD_DROPOUT))
-    old_layer = None
-    if (folder / HEAD_FILE).exists():
-        _load_mean_head(head, folder)
-        old_layer = head.output
-    head.output = _new_output(head.output, labels)
-    return body, head, old_layer
-
-
-def _with_stock_head(
-    folder: Path, config: Any, settings: ClassifySettings, labels: LabelSpace
-) -> tuple[Any, nn.Linear | None]:
-    if settings.head_dropout is not None:
-        heads.set_head_dropout(config, settings.head_dropout)
-    was_trained = heads.has_stock_head(config)
-    model = pretrained.load_model(_STOCK_CLASS, folder, config)
-    if folding.is_folded(model):
-        folding.reset_stock_head(model)
-        was_trained = False
-    layer_name, old_layer = heads.stock_output(model)
-    model.set_submodule(layer_name, _new_output(old_layer, labels))
-    return model, old_layer if was_trained else None
-
-
-def _load_mean_head(mean_head: MeanHead, folder: Path) -> None:
-    with pretrained.loading(folder, "the head"):
-        mean_head.load_state_dict(load_file(folder / HEAD_FILE))
-
-
-def _head_dropout(settings: ClassifySettings, default: float) -> float:
-    if settings.head_dropout is not None:
-        return settings.head_dropout
-    if settings.dropout is not None:
-        return settings.dropout
-    return default
-
-
-def _new_output(old: nn.Linear, labels: LabelSpace) -> nn.Linear:
-    output = nn.Linear(old.in_features, len(labels.names), bias=old.bias is not None)
-    nn.init.normal_(output.weight, std=0.02)
-    return output
-
-
-def _record_labels(config: Any, labels: LabelSpace) -> None:
-    """So that the saved model names its labels in transformers too."""
-    config.id2label = dict(enumerate(labels.names))
-    config.label2id = {name: label for label, name in enumerate(labels.names)}
-    if labels.kind == "multilabel":
-        config.problem_type = "multi_label_classification"
-    elif labels.kind == "regression":
-        config.problem_type = "regression"
-    else:
-        config.problem_type = "single_label_classification"

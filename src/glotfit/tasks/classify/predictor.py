@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sized
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from glotfit.data import LabelSpace, Row
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.metrics import classification
-from glotfit.models.backends import Backend, Executor
+from glotfit.models.backends import Backend, Encodes, Executor
 from glotfit.models.onnx_backend import OnnxBackend
 from glotfit.models.static.arrays import NumpyBackend
 from glotfit.predictor import Evaluation, LabelPredictor, row_blocks
@@ -56,7 +56,7 @@ class Classifier(LabelPredictor):
         max_length: int,
         long_texts: LongTexts = "cut",
     ) -> None:
-        """`priors` says how common each label was in training. `long_texts` holds unless a call says."""
+        """`priors` says how common each label was in training. `long_texts` is the default of calls."""
         self.backend = backend
         self.tokenizer = tokenizer
         self.labels = labels
@@ -154,7 +154,7 @@ class Classifier(LabelPredictor):
                 "This export reads one text at a time, as its run was trained to, and was given a pair.\n"
                 "Give one --text, or use the run."
             )
-        return self.backend.run(batch, outputs, executor)
+        return cast(Encodes, self.backend).run(batch, outputs, executor)
 
     def all_outputs(
         self, rows: Iterable[Row], executor: Executor, cuts: Cuts, long_texts: LongTexts | None = None
@@ -218,16 +218,7 @@ class Classifier(LabelPredictor):
         self._validate(options, notify)
         cuts = Cuts()
         for block in row_blocks(rows):
-            if self.is_regression:
-                numbers = self.row_outputs(block, executor, cuts, options.long_texts)[:, 0].tolist()
-                name = self.labels.names[0] if options.submission else "prediction"
-                by_row: Iterable[dict[str, Any]] = [{name: number} for number in numbers]
-            else:
-                predictions = self.classify(
-                    block, executor, cuts, options.long_texts, options.min_probability
-                )
-                by_row = self._label_columns(predictions, options)
-            for row, columns in zip(block, by_row, strict=True):
+            for row, columns in zip(block, self._columns(block, executor, cuts, options), strict=True):
                 # A competition rejects a file with holes, so there an empty text gets an answer too.
                 is_blank = row.problem and not options.submission
                 yield row, dict.fromkeys(columns) if is_blank else columns
@@ -262,14 +253,20 @@ class Classifier(LabelPredictor):
         if options.submission and self.labels.kind == "multiclass":
             notify(Notice("With more than two classes, the submission holds the label, not a probability."))
 
-    def _label_columns(self, predictions: Predictions, options: PredictOptions) -> Iterator[dict[str, Any]]:
+    def _columns(
+        self, rows: list[Row], executor: Executor, cuts: Cuts, options: PredictOptions
+    ) -> Iterator[dict[str, Any]]:
         """Each row's output columns."""
+        if self.is_regression:
+            name = self.labels.names[0] if options.submission else "prediction"
+            numbers = self.row_outputs(rows, executor, cuts, options.long_texts)[:, 0]
+            return ({name: number} for number in numbers.tolist())
+        predictions = self.classify(rows, executor, cuts, options.long_texts, options.min_probability)
         if options.submission:
             raw = replace(predictions, calibration=Calibration())
-            yield from map(self._submission_columns, raw.probabilities, raw.chosen)
-            return
-        for answer, probabilities in zip(predictions.answers(), predictions.probabilities, strict=True):
-            yield answer | self._probability_columns(probabilities, options.top_k)
+            return map(self._submission_columns, raw.probabilities, raw.chosen)
+        results = zip(predictions.answers(), predictions.probabilities, strict=True)
+        return (answer | self._probability_columns(own, options.top_k) for answer, own in results)
 
     def _probability_columns(self, probabilities: np.ndarray, top_k: int | None) -> dict[str, Any]:
         names = self.labels.names

@@ -2,8 +2,9 @@
 
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
 from glotfit.data import Corpus, LabelSpace, Split, tokenizer_findings
@@ -11,22 +12,34 @@ from glotfit.engine.task import Start
 from glotfit.errors import ModelError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.metrics.score import Score
-from glotfit.models.loading import hub
+from glotfit.models import folding, heads
+from glotfit.models.heads import FoldedHead, MeanHead
+from glotfit.models.loading import hub, pretrained
+from glotfit.models.loading.lengths import planned_limits
 from glotfit.models.recurrent.classifier import LstmClassifierNetwork, LstmShape
 from glotfit.runs.records import find_model_info
 from glotfit.tasks import sizes, task_spec
 from glotfit.tasks.classify import defaults, first_head
 from glotfit.tasks.classify.bpe import learn_tokenizer
 from glotfit.tasks.classify.data import READING, label_priors, labels_of
+from glotfit.tasks.classify.first_head import OldOutput
 from glotfit.tasks.classify.folds import fit_fold_heads
 from glotfit.tasks.classify.info import ClassifierInfo
-from glotfit.tasks.classify.model import LstmBackend, OldOutput, backend_of, default_head, new_transformer
+from glotfit.tasks.classify.model import (
+    HEAD_FILE,
+    STOCK_CLASS,
+    LstmBackend,
+    TransformerBackend,
+    backend_of,
+    load_mean_head,
+)
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.settings import ClassifySettings, ResolvedLstmSettings
-from glotfit.tasks.classify.spec import BEST_BY, CLASS_SCORES, CLASSIFY, REGRESSION_SCORES
+from glotfit.tasks.classify.spec import BEST_BY, CLASS_SCORES, CLASSIFY, DEFAULT_LENGTHS, REGRESSION_SCORES
 from glotfit.tasks.long_texts import as_trained
 
 TOKENIZER_ROWS = 200_000  # more add memory and no better pieces
+MEAN_HEAD_DROPOUT = 0.1
 
 
 def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
@@ -136,6 +149,120 @@ def _start_output_layer(
         notify(Notice("The labels' names describe their rows, so each counts as one more row."))
     # Among many rows, one more of each label is not worth training on.
     return settings.with_defaults(learn_names=uses_names and len(corpus.train) < defaults.FEW_ROWS)
+
+
+# A pretrained encoder
+
+
+def default_head(folder: Path) -> str:
+    """For a starting model that glotfit did not train. One that has a trained head keeps it."""
+    config = pretrained.load_config(folder)
+    if folding.can_fold(config) and not heads.has_stock_head(config):
+        return "folded"
+    return "stock"
+
+
+def new_transformer(
+    folder: Path, settings: ClassifySettings, labels: LabelSpace, priors: list[float]
+) -> tuple[Classifier, OldOutput | None]:
+    """A classifier with a new output layer, and the trained one that `folder` had."""
+    config = pretrained.load_config(folder, settings.dropout)
+    if config.is_encoder_decoder:
+        raise ModelError(
+            f"{settings.model} is an encoder-decoder. To classify, choose an encoder such as XLM-R."
+        )
+    max_length, _ = planned_limits(DEFAULT_LENGTHS, folder, settings)
+    old_names = [config.id2label[label] for label in range(config.num_labels)]
+
+    mean_head: MeanHead | FoldedHead | None = None
+    if settings.head == "folded":
+        model, mean_head, old_layer = _with_folded_head(folder, config, settings, labels)
+    elif settings.head == "mean":
+        model, mean_head, old_layer = _with_mean_head(folder, config, settings, labels)
+    else:
+        model, old_layer = _with_stock_head(folder, config, settings, labels)
+
+    _record_labels(model.config, labels)
+    tokenizer = pretrained.load_tokenizer(folder)
+    backend = TransformerBackend(model, mean_head, labels, tokenizer, settings.plain)
+    classifier = Classifier(backend, tokenizer, labels, priors, max_length)
+    return classifier, OldOutput(old_names, old_layer) if old_layer else None
+
+
+# Each of these gives the model with a new output layer, and the trained one that it replaces, if any.
+
+
+def _with_folded_head(
+    folder: Path, config: Any, settings: ClassifySettings, labels: LabelSpace
+) -> tuple[Any, FoldedHead, nn.Linear | None]:
+    if not folding.can_fold(config):
+        raise SettingsError(
+            f"The {config.model_type} architecture has no folded head. Use --head stock or --head mean."
+        )
+    model = pretrained.load_model(STOCK_CLASS, folder, config)
+    body = model.base_model
+    old_layer = None
+    if folding.is_folded(model):
+        body, old_layer = folding.unfold(model)
+    output = nn.Linear(config.hidden_size, len(labels.names))
+    return body, FoldedHead(output, _head_dropout(settings, default=0.0), config), old_layer
+
+
+def _with_mean_head(
+    folder: Path, config: Any, settings: ClassifySettings, labels: LabelSpace
+) -> tuple[Any, MeanHead, nn.Linear | None]:
+    body = pretrained.load_model("AutoModel", folder, config)
+    head = MeanHead(config.hidden_size, config.num_labels, _head_dropout(settings, MEAN_HEAD_DROPOUT))
+    old_layer = None
+    if (folder / HEAD_FILE).exists():
+        load_mean_head(head, folder)
+        old_layer = head.output
+    head.output = _new_output(head.output, labels)
+    return body, head, old_layer
+
+
+def _with_stock_head(
+    folder: Path, config: Any, settings: ClassifySettings, labels: LabelSpace
+) -> tuple[Any, nn.Linear | None]:
+    if settings.head_dropout is not None:
+        heads.set_head_dropout(config, settings.head_dropout)
+    was_trained = heads.has_stock_head(config)
+    model = pretrained.load_model(STOCK_CLASS, folder, config)
+    if folding.is_folded(model):
+        folding.reset_stock_head(model)
+        was_trained = False
+    layer_name, old_layer = heads.stock_output(model)
+    model.set_submodule(layer_name, _new_output(old_layer, labels))
+    return model, old_layer if was_trained else None
+
+
+def _head_dropout(settings: ClassifySettings, default: float) -> float:
+    if settings.head_dropout is not None:
+        return settings.head_dropout
+    if settings.dropout is not None:
+        return settings.dropout
+    return default
+
+
+def _new_output(old: nn.Linear, labels: LabelSpace) -> nn.Linear:
+    output = nn.Linear(old.in_features, len(labels.names), bias=old.bias is not None)
+    nn.init.normal_(output.weight, std=0.02)
+    return output
+
+
+def _record_labels(config: Any, labels: LabelSpace) -> None:
+    """So that the saved model names its labels in transformers too."""
+    config.id2label = dict(enumerate(labels.names))
+    config.label2id = {name: label for label, name in enumerate(labels.names)}
+    if labels.kind == "multilabel":
+        config.problem_type = "multi_label_classification"
+    elif labels.kind == "regression":
+        config.problem_type = "regression"
+    else:
+        config.problem_type = "single_label_classification"
+
+
+# An LSTM
 
 
 def _resolved_lstm(settings: ClassifySettings) -> ResolvedLstmSettings:

@@ -1,126 +1,44 @@
-"""`audit`: how likely each training row's label is to be wrong, and what to say of it."""
+"""`audit`: how likely each label is to be wrong, given the logits of models that did not learn from its row.
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+Confident learning has the same evidence, and counts it by thresholds. Here a model of the noise weighs it.
+A row's true label follows a weighted sum of the models' logits. Then, at a rate that depends on the
+language, that label is replaced by one that ignores the text. Fitting both steps at once tells a model that
+is unsure from a label that is wrong: only the second step explains a label that the models are sure is
+another.
+"""
+
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 from rich.console import Console
+from torch import Tensor, nn
 
-from glotfit.config.commands import AuditOptions
-from glotfit.config.data import DataOptions
-from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
-from glotfit.data import Corpus, LabelSpace, Row
-from glotfit.data.checks.validation import uneven_folds
-from glotfit.data.columns.opening import Opener
-from glotfit.data.corpus import without_hold_out
+from glotfit.data import Corpus, Row
 from glotfit.data.findings import counted, listed
-from glotfit.data.rows import holdout
-from glotfit.data.rows.collection import Collection
-from glotfit.data.unlabelled import without_unlabelled
-from glotfit.errors import DataError, ModelError
-from glotfit.events import Notice, Notify
-from glotfit.metrics.classification import decisions
+from glotfit.metrics.blocks import row_slices
+from glotfit.metrics.classification import decisions, prior_logits
 from glotfit.metrics.groups import has_languages, members
-from glotfit.models.backends import Executor
-from glotfit.models.loading import hub
-from glotfit.predictor import row_blocks
-from glotfit.progress import track
 from glotfit.report.terminal.tables import plain_table
-from glotfit.runs.predictions import Record
-from glotfit.runs.records import find_model_info
-from glotfit.tasks.classify.curation.label_noise import judge_labels
-from glotfit.tasks.classify.curation.out_of_fold import out_of_fold_logits
-from glotfit.tasks.classify.data import READING, labels_of, row_targets
+from glotfit.tasks.classify.data import labels_of, training_targets
 from glotfit.tasks.classify.decisions import named
-from glotfit.tasks.classify.linear import MOST_WEIGHTS, token_vectorizer
-from glotfit.tasks.classify.model import TransformerBackend, default_head, new_transformer
-from glotfit.tasks.classify.predictor import Classifier
-from glotfit.tasks.classify.settings import ClassifySettings
 from glotfit.terminal import printable
-from glotfit.tokens import Cuts
 
 # Below this, the texts tell too little of their labels to contradict them.
 LEAST_EXPLAINED = 0.1
 _SCORE_DECIMALS = 4
-
-
-def in_folds(corpus: Corpus, options: DataOptions, seed: int, folds: int, workdir: Path) -> Corpus:
-    """A run's labelled training data, with any held-out rows, divided as `train --folds` would divide it."""
-    if not corpus.train:
-        raise DataError("This student learned from unlabelled texts alone. Name labelled data to audit.")
-    corpus = without_hold_out(without_unlabelled(corpus), workdir)
-    rows = Collection(Opener(READING, options, "train"), [], workdir, rows=corpus.train)
-    fold_of_rows = holdout.fold_of_rows(
-        rows.tally,
-        rows.row_labels(corpus.labels),
-        rows.row_languages({lang: lang for lang in corpus.lang_counts}),  # stored in one spelling each
-        seed,
-        folds,
-        grouped=options.group is not None,
-    )
-    return replace(
-        corpus,
-        valid=None,
-        test=None,
-        folds=fold_of_rows,
-        files=[file for file in corpus.files if file.split == "train"],
-        findings=list(uneven_folds(fold_of_rows, folds)),
-    )
-
-
-def open_encoder(labels: LabelSpace, options: AuditOptions, notify: Notify) -> Classifier:
-    """The pretrained model whose vectors are cross-validated."""
-    name = options.model or DEFAULT_ENCODER
-    folder = None if name == RECURRENT else hub.locate(name, lambda text: notify(Notice(text)))
-    if folder is None or not (folder / "config.json").is_file():
-        raise ModelError(
-            f"`audit` needs the vectors of a pretrained transformer, and {name} is none. Leave --model out."
-        )
-    info = find_model_info(folder)
-    if info and "labels" in info.to_json():
-        message = (
-            f"{name} is a trained classifier. If it learned from these rows, it has learned their "
-            "mistakes too, and most will be missed. Leave --model out, or audit a run that has --folds."
-        )
-        notify(Notice(message, warning=True))
-    # The head is never used. These two kinds go with any encoder, and load no more than that.
-    head = "folded" if default_head(folder) == "folded" else "mean"
-    values = {"model": name, "head": head, "plain": options.plain, "max_length": options.max_length}
-    classifier, _ = new_transformer(folder, ClassifySettings.parse(values), labels, priors=[])
-    return classifier
-
-
-def cross_validate(corpus: Corpus, encoder: Classifier, executor: Executor, notify: Notify) -> np.ndarray:
-    """[models, rows, labels]: each row's logits from cheap models that learned from the other folds."""
-    labels = labels_of(corpus)
-    backend = encoder.backend
-    assert corpus.folds is not None and isinstance(backend, TransformerBackend)
-    cuts = Cuts()
-    vectors = []
-
-    def token_ids() -> Iterator[list[list[int]]]:
-        """Each row's, as one window. The vectors are computed on the way."""
-        for rows in row_blocks(track(corpus.train, "Reading the texts", len(corpus.train))):
-            ids, cut = encoder.encode(rows)
-            cuts.add((row.key for row in rows), cut)
-            vectors.append(np.stack(backend.mean_vectors(ids, executor)))
-            yield from ([sequence] for sequence in ids)
-
-    terms = token_vectorizer(MOST_WEIGHTS // len(labels.names)).fit_transform(token_ids())
-    for message in cuts.messages("texts", encoder.max_length):
-        notify(Notice(message))
-    return out_of_fold_logits(np.concatenate(vectors), terms, _targets(corpus), labels.kind, corpus.folds)
-
-
-def stored_logits(records: list[Record]) -> np.ndarray:
-    """The same, of one model, from the records of a run with folds."""
-    return np.array([record["output"] for record in records], np.float32)[None]
-
-
-def _targets(corpus: Corpus) -> np.ndarray:
-    return np.concatenate([row_targets(rows, labels_of(corpus)) for rows in row_blocks(corpus.train)])
+# Where the data does not tell, about one label in fifty is taken to be replaced.
+_USUAL_LOGIT_OF_RATE = -4.0
+# Standard deviations of the priors. A language with few rows stays near the others.
+_RATE_SPREAD = 1.5
+_LANGUAGE_RATE_SPREAD = 1.0
+_LANGUAGE_WEIGHT_SPREAD = 0.3
+_BIAS_SPREAD = 0.5
+_MOST_ITERATIONS = 60
+_MOST_FITTED_NUMBERS = 2_000_000
+_LEAST_FITTED_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -140,7 +58,7 @@ class Audit:
         self.rows = corpus.train
         self.labels = labels_of(corpus)
         multilabel = self.labels.kind == "multilabel"
-        self.given = decisions(_targets(corpus), multilabel)
+        self.given = decisions(training_targets(corpus), multilabel)
         self.langs = [row.key for row in self.rows]
         numbers = {lang: number for number, lang in enumerate(corpus.lang_counts)}
         lang_numbers = np.array([numbers[lang] for lang in self.langs])
@@ -203,3 +121,128 @@ def print_estimates(by_lang: dict[str, Estimate], shown: int, wanted: int | None
             "unseen and the estimate means little. Add rows, or audit a run that was trained with --folds.",
             style="yellow",
         )
+
+
+# The model of the noise
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """Each array has an entry for each row."""
+
+    wrong: np.ndarray  # the probability that its label, or any of its labels, is wrong
+    suggested: np.ndarray  # [rows, labels], true for the likeliest labels other than its own
+    loss: np.ndarray  # the cross-entropy of its labels as they are given
+    guessing_loss: np.ndarray  # the same, for one who knows only how common each label is
+
+
+class _NoiseModel(nn.Module):
+    """All its parameters start at 0, the centre of their priors."""
+
+    def __init__(self, models: int, languages: int, priors: np.ndarray, multilabel: bool) -> None:
+        super().__init__()
+        self.multilabel = multilabel
+        self.prior = torch.from_numpy(prior_logits(priors, multilabel)).double()  # [labels]
+        self.log_weights = _zeros(models)
+        self.language_log_weights = _zeros(models, languages)
+        self.bias = _zeros(len(priors))
+        self.rate = _zeros()
+        self.language_rates = _zeros(languages)
+        self.replacement_bias = _zeros(len(priors))  # which labels are given by mistake
+
+    def true_logits(self, logits: Tensor, langs: Tensor) -> Tensor:
+        """[models, rows, labels] to [rows, labels]."""
+        weights = (self.log_weights[:, None] + self.language_log_weights[:, langs]).exp() / len(logits)
+        # Each model knows how common the labels are, which must count only once.
+        evidence = logits - self.prior
+        return (weights[:, :, None] * evidence).sum(0) + self.prior + self.bias
+
+    def forward(self, true_logits: Tensor, given: Tensor, langs: Tensor) -> tuple[Tensor, Tensor]:
+        """The log probabilities of getting the given answer rightly, and wrongly. Each is [rows, answers].
+
+        A row has one answer, or a yes or no for each label if it may have several.
+        """
+        is_true = self.log_probability(true_logits, given)
+        is_false = self._log_probability_of_others(true_logits, given)
+        rate = (_USUAL_LOGIT_OF_RATE + self.rate + self.language_rates[langs])[:, None]
+        is_drawn = F.logsigmoid(rate) + self.log_probability(self.prior + self.replacement_bias, given)
+        # A replacement may happen to be the true label.
+        return is_true + torch.logaddexp(F.logsigmoid(-rate), is_drawn), is_false + is_drawn
+
+    def log_probability(self, logits: Tensor, given: Tensor) -> Tensor:
+        """[rows, answers]. The logits may be the same [labels] for all rows."""
+        if self.multilabel:
+            return F.logsigmoid(torch.where(given, logits, -logits))
+        return (logits.log_softmax(-1) * given).sum(1, keepdim=True)
+
+    def _log_probability_of_others(self, logits: Tensor, given: Tensor) -> Tensor:
+        if self.multilabel:
+            return self.log_probability(logits, ~given)
+        return logits.log_softmax(1).masked_fill(given, -torch.inf).logsumexp(1, keepdim=True)
+
+    def penalty(self) -> Tensor:
+        """The negative log of the priors."""
+        standardized = [
+            self.log_weights,
+            self.language_log_weights / _LANGUAGE_WEIGHT_SPREAD,
+            self.bias / _BIAS_SPREAD,
+            self.rate / _RATE_SPREAD,
+            self.language_rates / _LANGUAGE_RATE_SPREAD,
+            self.replacement_bias,
+        ]
+        return torch.stack([values.square().sum() for values in standardized]).sum() / 2
+
+
+def _zeros(*shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.zeros(shape, dtype=torch.float64))
+
+
+def judge_labels(logits: np.ndarray, given: np.ndarray, langs: np.ndarray, multilabel: bool) -> Verdicts:
+    """`logits` is [models, rows, labels], and `given` [rows, labels] of booleans. `langs` count from 0."""
+    rows, labels = given.shape
+    # Half a row keeps the logit of a label finite that no row has, or every row.
+    priors = (given.sum(0) + 0.5) / (rows + 1)
+    model = _NoiseModel(len(logits), int(langs.max()) + 1, priors, multilabel)
+
+    def tensors(positions: np.ndarray | slice) -> tuple[Tensor, Tensor, Tensor]:
+        parts = logits[:, positions].astype(np.float64), given[positions], langs[positions].astype(np.int64)
+        return torch.from_numpy(parts[0]), torch.from_numpy(parts[1]), torch.from_numpy(parts[2])
+
+    most_rows = max(_LEAST_FITTED_ROWS, _MOST_FITTED_NUMBERS // labels)
+    _fit(model, *tensors(np.random.default_rng(0).permutation(rows)[:most_rows]))
+    blocks = [_verdicts(model, *tensors(block)) for block in row_slices(rows, labels)]
+    return Verdicts(*(np.concatenate(arrays) for arrays in zip(*blocks, strict=True)))
+
+
+def _fit(model: _NoiseModel, logits: Tensor, given: Tensor, langs: Tensor) -> None:
+    optimizer = torch.optim.LBFGS(
+        model.parameters(), max_iter=_MOST_ITERATIONS, line_search_fn="strong_wolfe"
+    )
+
+    def objective() -> Tensor:
+        optimizer.zero_grad()
+        rightly, wrongly = model(model.true_logits(logits, langs), given, langs)
+        loss = (model.penalty() - torch.logaddexp(rightly, wrongly).sum()) / len(given)
+        loss.backward()
+        return loss.detach()
+
+    optimizer.step(objective)
+
+
+@torch.no_grad()
+def _verdicts(model: _NoiseModel, logits: Tensor, given: Tensor, langs: Tensor) -> list[np.ndarray]:
+    """The fields of `Verdicts` for these rows."""
+    true_logits = model.true_logits(logits, langs)
+    rightly, wrongly = model(true_logits, given, langs)
+    log_odds = wrongly - rightly  # [rows, answers]
+    any_is_wrong = -F.logsigmoid(-log_odds).sum(1).expm1()
+
+    if model.multilabel:
+        most_doubtful = F.one_hot(log_odds.argmax(1), given.shape[1]).bool()
+        suggested = given ^ (most_doubtful | (log_odds > 0))
+    else:
+        suggested = F.one_hot(true_logits.masked_fill(given, -torch.inf).argmax(1), given.shape[1]).bool()
+
+    loss = -torch.logaddexp(rightly, wrongly).sum(1)
+    guessing_loss = -model.log_probability(model.prior, given).sum(1)
+    return [values.numpy() for values in (any_is_wrong, suggested, loss, guessing_loss)]

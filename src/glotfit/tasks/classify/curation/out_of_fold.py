@@ -1,5 +1,11 @@
-"""Cross-validation of three cheap models, which make different mistakes."""
+"""The evidence for `audit`: each row's logits from models that did not learn from it.
 
+A run with folds has stored them. Otherwise three cheap models, whose mistakes differ, are cross-validated.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,17 +13,122 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from glotfit.config.data import LabelKind
+from glotfit.config.commands import AuditOptions
+from glotfit.config.data import DataOptions, LabelKind
+from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
+from glotfit.data import Corpus, LabelSpace
+from glotfit.data.checks.validation import uneven_folds
+from glotfit.data.columns.opening import Opener
+from glotfit.data.corpus import without_hold_out
+from glotfit.data.rows import holdout
+from glotfit.data.rows.collection import Collection
+from glotfit.data.unlabelled import without_unlabelled
+from glotfit.errors import DataError, ModelError
+from glotfit.events import Notice, Notify
 from glotfit.metrics.blocks import row_slices
 from glotfit.metrics.classification import prior_logits
+from glotfit.models.backends import Executor
+from glotfit.models.loading import hub
+from glotfit.predictor import row_blocks
 from glotfit.progress import track
-from glotfit.tasks.classify.linear import LOGISTIC_PENALTY, Targets, fit_linear, fit_on_vectors, sparse_tensor
+from glotfit.runs.predictions import Record
+from glotfit.runs.records import find_model_info
+from glotfit.tasks.classify.data import READING, labels_of, training_targets
+from glotfit.tasks.classify.linear import (
+    LOGISTIC_PENALTY,
+    MOST_WEIGHTS,
+    Targets,
+    fit_linear,
+    fit_on_vectors,
+    sparse_tensor,
+    token_vectorizer,
+)
+from glotfit.tasks.classify.model import TransformerBackend
+from glotfit.tasks.classify.predictor import Classifier
+from glotfit.tasks.classify.settings import ClassifySettings
+from glotfit.tasks.classify.start import default_head, new_transformer
+from glotfit.tokens import Cuts
 
 MOST_FITTED_ROWS = 50_000
 # A neighbour's vote shrinks e-fold when its cosine is this much lower.
 _NEIGHBOUR_TEMPERATURE = 0.07
 # This much of the vote goes to the labels by their priors, so that none is ruled out.
 _NEIGHBOUR_SMOOTHING = 0.05
+
+
+def in_folds(corpus: Corpus, options: DataOptions, seed: int, folds: int, workdir: Path) -> Corpus:
+    """A run's labelled training data, with any held-out rows, divided as `train --folds` would divide it."""
+    if not corpus.train:
+        raise DataError("This student learned from unlabelled texts alone. Name labelled data to audit.")
+    corpus = without_hold_out(without_unlabelled(corpus), workdir)
+    rows = Collection(Opener(READING, options, "train"), [], workdir, rows=corpus.train)
+    fold_of_rows = holdout.fold_of_rows(
+        rows.tally,
+        rows.row_labels(corpus.labels),
+        rows.row_languages({lang: lang for lang in corpus.lang_counts}),  # stored in one spelling each
+        seed,
+        folds,
+        grouped=options.group is not None,
+    )
+    return replace(
+        corpus,
+        valid=None,
+        test=None,
+        folds=fold_of_rows,
+        files=[file for file in corpus.files if file.split == "train"],
+        findings=list(uneven_folds(fold_of_rows, folds)),
+    )
+
+
+def open_encoder(labels: LabelSpace, options: AuditOptions, notify: Notify) -> Classifier:
+    """The pretrained model whose vectors are cross-validated."""
+    name = options.model or DEFAULT_ENCODER
+    folder = None if name == RECURRENT else hub.locate(name, lambda text: notify(Notice(text)))
+    if folder is None or not (folder / "config.json").is_file():
+        raise ModelError(
+            f"`audit` needs the vectors of a pretrained transformer, and {name} is none. Leave --model out."
+        )
+    info = find_model_info(folder)
+    if info and "labels" in info.to_json():
+        message = (
+            f"{name} is a trained classifier. If it learned from these rows, it has learned their "
+            "mistakes too, and most will be missed. Leave --model out, or audit a run that has --folds."
+        )
+        notify(Notice(message, warning=True))
+    # The head is never used. These two kinds go with any encoder, and load no more than that.
+    head = "folded" if default_head(folder) == "folded" else "mean"
+    values = {"model": name, "head": head, "plain": options.plain, "max_length": options.max_length}
+    classifier, _ = new_transformer(folder, ClassifySettings.parse(values), labels, priors=[])
+    return classifier
+
+
+def cross_validate(corpus: Corpus, encoder: Classifier, executor: Executor, notify: Notify) -> np.ndarray:
+    """[models, rows, labels]: each row's logits from cheap models that learned from the other folds."""
+    labels = labels_of(corpus)
+    backend = encoder.backend
+    assert corpus.folds is not None and isinstance(backend, TransformerBackend)
+    cuts = Cuts()
+    vectors = []
+
+    def token_ids() -> Iterator[list[list[int]]]:
+        """Each row's, as one window. The vectors are computed on the way."""
+        for rows in row_blocks(track(corpus.train, "Reading the texts", len(corpus.train))):
+            ids, cut = encoder.encode(rows)
+            cuts.add((row.key for row in rows), cut)
+            vectors.append(np.stack(backend.mean_vectors(ids, executor)))
+            yield from ([sequence] for sequence in ids)
+
+    terms = token_vectorizer(MOST_WEIGHTS // len(labels.names)).fit_transform(token_ids())
+    for message in cuts.messages("texts", encoder.max_length):
+        notify(Notice(message))
+    return out_of_fold_logits(
+        np.concatenate(vectors), terms, training_targets(corpus), labels.kind, corpus.folds
+    )
+
+
+def stored_logits(records: list[Record]) -> np.ndarray:
+    """The same, of one model, from the records of a run with folds."""
+    return np.array([record["output"] for record in records], np.float32)[None]
 
 
 class _Models:

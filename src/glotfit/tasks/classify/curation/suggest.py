@@ -1,5 +1,7 @@
 """`suggest`: active learning. Of the rows that a classifier is least sure of, it takes varied ones."""
 
+import heapq
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,11 +13,11 @@ import numpy as np
 from glotfit.data import Corpus, Row
 from glotfit.data.findings import counted
 from glotfit.data.languages import unify
+from glotfit.metrics.geometry import unit
 from glotfit.metrics.groups import has_languages
 from glotfit.models.backends import Executor
 from glotfit.predictor import row_blocks
 from glotfit.progress import track
-from glotfit.tasks.classify.curation.variety import in_turns, representatives
 from glotfit.tasks.classify.decisions import named
 from glotfit.tasks.classify.linear import token_vectorizer
 from glotfit.tasks.classify.model import TransformerBackend
@@ -25,6 +27,8 @@ from glotfit.tokens import Cuts
 # Variety is sought among this many times the rows that are wanted.
 CANDIDATES_FOR_A_ROW = 10
 _TERMS_IN_A_VECTOR = 1024
+# The similarities of all pairs among this many take 64 MB.
+MOST_COMPARED = 4096
 
 
 @dataclass(frozen=True)
@@ -150,3 +154,66 @@ def summary(chosen: list[Candidate], pool: Pool) -> str:
     if pool.trained_rows:
         message += f" Left out, as the run has trained on their texts: {counted(pool.trained_rows, 'row')}."
     return message
+
+
+# Choosing a few vectors that stand for many, and sharing places among groups
+
+
+def _ranks_in_groups(groups: np.ndarray, priorities: np.ndarray) -> np.ndarray:
+    """Each item's place in its own group, from 0 for the highest priority."""
+    order = np.lexsort((-priorities, groups))
+    ranks = np.empty(len(groups), np.int64)
+    ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return ranks
+
+
+def in_turns(groups: np.ndarray, priorities: np.ndarray) -> np.ndarray:
+    """The items' positions in the order in which they are taken if each group in turn takes its best."""
+    return np.lexsort((-priorities, _ranks_in_groups(groups, priorities)))
+
+
+def representatives(
+    vectors: np.ndarray, weights: np.ndarray, groups: np.ndarray, counts: dict[int, int]
+) -> np.ndarray:
+    """The positions of `counts[group]` items of each group, such that the weighty items have one near them.
+
+    `vectors` is [items, width]. A group avoids what earlier groups have covered, such as translations.
+    The groups take turns in the result, and each begins with the item that stands for most.
+    """
+    centred = vectors - vectors.mean(0)
+    units = unit(centred)
+    chosen: list[int] = []
+    turns: list[float] = []
+    for group, count in counts.items():
+        members = np.flatnonzero(groups == group)
+        parts = math.ceil(len(members) / MOST_COMPARED)
+        for part in range(parts):
+            items = members[part::parts]
+            wanted = len(range(part, count, parts))
+            covered = (units[items] @ units[chosen].T).max(1, initial=0)
+            chosen += items[_cover(units[items], weights[items], covered, wanted)].tolist()
+            turns += [(turn + 0.5) / wanted for turn in range(wanted)]
+    return np.array(chosen, np.int64)[np.argsort(turns, kind="stable")]
+
+
+def _cover(units: np.ndarray, weights: np.ndarray, covered: np.ndarray, count: int) -> list[int]:
+    """Greedy facility location: raise the weighted sum of each item's cosine to its nearest chosen one."""
+    cosines = units @ units.T
+    weights = weights.astype(cosines.dtype)
+
+    def gain(item: int) -> float:
+        return float((cosines[item] - covered).clip(0) @ weights)
+
+    # A gain only shrinks as more is covered, so only the best one has to be kept up to date.
+    queue = [(-gain(item), item) for item in range(len(units))]
+    heapq.heapify(queue)
+    chosen: list[int] = []
+    while len(chosen) < count:
+        _, item = heapq.heappop(queue)
+        best = heapq.heappushpop(queue, (-gain(item), item))
+        if best[1] == item:
+            chosen.append(item)
+            covered = np.maximum(covered, cosines[item])
+        else:
+            heapq.heappush(queue, best)
+    return chosen

@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 import glotfit
 from glotfit.cli import main
-from glotfit.tasks.classify.curation.label_noise import judge_labels
+from glotfit.tasks.classify.curation.audit import judge_labels
 from glotfit.tasks.classify.curation.out_of_fold import out_of_fold_logits
 from tests.support import TINY_LSTM, write_jsonl
 from tests.tiny import labelled_rows, sentence

@@ -11,7 +11,7 @@ import pytest
 import glotfit
 from glotfit.cli import main
 from glotfit.data import Row
-from glotfit.tasks.classify.curation import suggest, variety
+from glotfit.tasks.classify.curation import suggest
 from tests.support import TINY_LSTM, read_jsonl, write_jsonl
 from tests.tiny import labelled_rows, parallel_rows, sentence
 
@@ -122,16 +122,16 @@ def test_refusals(run, classify, encoder, tmp_path):
 
 @pytest.mark.parametrize("most_compared", [4096, 50])
 def test_each_cluster_gets_one_row_even_if_one_is_far_larger(most_compared, monkeypatch):
-    monkeypatch.setattr(variety, "MOST_COMPARED", most_compared)
+    monkeypatch.setattr(suggest, "MOST_COMPARED", most_compared)
     rng = np.random.default_rng(0)
     clusters = np.repeat(np.arange(6), [100, 20, 20, 20, 20, 20])
     vectors = np.eye(16)[clusters] + rng.normal(size=(200, 16)) / 100
-    chosen = variety.representatives(vectors, np.ones(200), np.zeros(200, int), {0: 6})
+    chosen = suggest.representatives(vectors, np.ones(200), np.zeros(200, int), {0: 6})
     assert sorted(clusters[chosen]) == list(range(6))
 
 
 def test_a_second_language_avoids_translations_of_what_is_chosen():
     vectors = np.tile(np.eye(8), (2, 1))
-    chosen = variety.representatives(vectors, np.ones(16), np.repeat([0, 1], 8), {0: 4, 1: 4})
+    chosen = suggest.representatives(vectors, np.ones(16), np.repeat([0, 1], 8), {0: 4, 1: 4})
     assert sorted(chosen % 8) == list(range(8))
     assert (chosen // 8).tolist() == [0, 1] * 4
