@@ -17,7 +17,7 @@ TAG = TaskSpec(
     task_class=lazily("glotfit.tasks.tag.task:Tag"),
     reporting=lazily("glotfit.tasks.tag.report:REPORTER"),
     exporting=lazily("glotfit.tasks.tag.export:EXPORTER"),
-    pretrained=lazily("glotfit.tasks.tag.pretrained:PRETRAINED"),
+    pretrained=lazily("glotfit.tasks.tag.transformer:PRETRAINED"),
     standalone=lazily("glotfit.tasks.tag.onnx_backend:open_export"),
     default_lengths=DEFAULT_LENGTHS,
 )

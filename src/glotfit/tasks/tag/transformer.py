@@ -1,5 +1,6 @@
 """A tagger on a pretrained encoder, on torch. It is saved as the library's token classifier."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -8,17 +9,25 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from glotfit.errors import ModelError
+from glotfit.config.commands import ModelOptions
+from glotfit.data.findings import listed
+from glotfit.errors import ModelError, SettingsError
 from glotfit.models import folding, heads
 from glotfit.models.backends import Executor, TorchBackend
 from glotfit.models.loading import pretrained
+from glotfit.models.loading.lengths import own_limit
 from glotfit.models.networks import encoder_network, why_not_packed
 from glotfit.models.padded import PaddedClassifier
 from glotfit.models.sequences import Sequences
+from glotfit.predictor import Predictor
+from glotfit.runs.records import MODEL_FORMAT
+from glotfit.tasks.pretrained import Pretrained
 from glotfit.tasks.tag.decoding import TagSet
 from glotfit.tasks.tag.info import TaggerInfo
 from glotfit.tasks.tag.pieces import PieceReader
 from glotfit.tasks.tag.predictor import Tagger
+from glotfit.tasks.tag.spans import find_scheme
+from glotfit.tasks.tag.spec import DEFAULT_LENGTHS, TAG
 
 _STOCK_CLASS = "AutoModelForTokenClassification"
 
@@ -121,3 +130,47 @@ class TorchTransformer(TorchBackend):
 
     def snippet(self) -> str:
         return _SNIPPET
+
+
+class PretrainedTagger(Pretrained):
+    """A tagger that glotfit did not train: its tags come from the library's configuration."""
+
+    def why_unsupported(self, config: Any) -> str | None:
+        if not has_tagging_head(config):
+            return "it has no trained head for tagging words, so its answers would be random"
+        return None
+
+    def recognizes(self, folder: Path, config: Any) -> bool:
+        return has_tagging_head(config)
+
+    def open(self, folder: Path, options: ModelOptions, plain: bool) -> Predictor:
+        tags = _tag_names(config_tag_names(pretrained.load_config(folder)), options.label_names)
+        values = {
+            "format_version": MODEL_FORMAT,
+            "task": TAG.name,
+            "head": "stock",
+            "tags": tags,
+            "plain_tags": find_scheme([tags]) == "plain",
+            "own_tags": False,
+            # Most were trained on sentences, and have never seen their last positions in use.
+            "max_length": min(own_limit(folder), DEFAULT_LENGTHS.text),
+        }
+        info = TaggerInfo.parse(values)
+        return TorchTransformer.open(folder, info, plain).tagger(info.tag_set, info.max_length)
+
+
+PRETRAINED = PretrainedTagger()
+
+
+def _tag_names(stated: list[str], given: list[str]) -> list[str]:
+    names = [name.strip() for name in ",".join(given).split(",")] if given else stated
+    if len(names) != len(stated) or not all(names):
+        raise SettingsError(
+            f"--label-names needs a name for each of the model's {len(stated)} outputs: {listed(stated)}."
+        )
+    if all(re.fullmatch(r"LABEL_\d+", name) for name in names):
+        raise ModelError(
+            f"The model's {len(names)} tags have no names, so nothing says where a span begins.\n"
+            "Name them in their order, as in --label-names O,B-PER,I-PER"
+        )
+    return names
