@@ -16,10 +16,10 @@ import numpy as np
 from benchmarks import jobs, neighbors
 from benchmarks.cost import first_step, glotfit
 from glotfit.data import LabelSpace
-from glotfit.metrics import retrieval as retrieval_metrics
-from glotfit.metrics.calibration import Calibration
-from glotfit.tasks.classify.lstm import learn_tokenizer
+from glotfit.tasks.classify.bpe import learn_tokenizer
+from glotfit.tasks.classify.decisions import Calibration
 from glotfit.tasks.classify.scores import ScoredRows
+from glotfit.tasks.embed import metrics
 
 ALPHABETS = {"en": "etaoinshrdlu", "de": "enisratdhüßä", "ru": "оеаинтсрвлкм", "hi": "कखगचजतदनपमरल"}
 LABELS = ("billing", "delivery", "refund", "account", "other")
@@ -52,22 +52,9 @@ def check(scratch: Path, data: Path | None) -> bool:
 
 
 def start(scratch: Path, data: Path | None) -> bool:
-    """Ten times the rows start within 300 MB, and a second start reuses the token cache."""
-    few, many, again = (
-        first_step(scratch, "classify", short_rows(scratch, n * 200_000)) for n in (1, 10, 10)
-    )
-    return many.private_mb < few.private_mb + 300 and "Reusing the token cache" in again.output
-
-
-def cached_start(scratch: Path, data: Path | None) -> bool:
-    """With the token cache, 2 million rows reach their first step in 1.5 times the time of `check`."""
-    path = short_rows(scratch, 2_000_000)
-    first_step(scratch, "classify", path)
-    ratio = (
-        first_step(scratch, "classify", path).seconds / glotfit(scratch, "check", "classify", path).seconds
-    )
-    print(f"{ratio:.2f} times")
-    return ratio <= 1.5
+    """Ten times the rows start within 300 MB."""
+    few, many = (first_step(scratch, "classify", short_rows(scratch, n * 200_000)) for n in (1, 10))
+    return many.private_mb < few.private_mb + 300
 
 
 def rows(scratch: Path, data: Path | None) -> bool:
@@ -208,7 +195,7 @@ def retrieval(scratch: Path, data: Path | None) -> bool:
         for start in range(0, len(sources), 1024):
             (sources[start : start + 1024] @ targets.T).argmax(1)
 
-    score = partial(retrieval_metrics.retrieval, sources, targets, texts, 0.05)
+    score = partial(metrics.pair_scores, sources, targets, texts, 0.05)
     times = [[timeit.timeit(work, number=1) for work in (multiply, score)] for _ in range(3)]
     bare, scored = np.median(times, axis=0)
     print(f"{scored:6.2f} s, and {bare:.2f} s for the bare product: {scored / bare:.2f} times")
@@ -220,7 +207,6 @@ MEASUREMENTS: dict[str, Callable[[Path, Path | None], bool]] = {
     for measure in (
         check,
         start,
-        cached_start,
         rows,
         evaluate,
         corpus,

@@ -63,6 +63,25 @@ def states_after_a_kill(folder, copies):
         yield states
 
 
+@contextmanager
+def read_only(folder):
+    """Take away the permission to write. Root has it anyway, so this also sees that nothing was written."""
+
+    def state():
+        return {path: path.stat().st_mtime_ns for path in (folder, *folder.rglob("*"))}
+
+    modes = {path: path.stat().st_mode for path in state()}
+    before = state()
+    try:
+        for path, mode in modes.items():
+            path.chmod(mode & ~0o222)
+        yield
+    finally:
+        for path, mode in modes.items():
+            path.chmod(mode)
+    assert state() == before
+
+
 def write_jsonl(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path

@@ -22,6 +22,7 @@ from tests.support import (
     run_calls,
     states_after_a_kill,
     weight_bytes,
+    write_jsonl,
 )
 from tests.tiny import labelled_rows
 
@@ -178,8 +179,9 @@ def test_several_processes_give_the_outputs_of_one(reviews, encoder, tmp_path):
         )
 
 
-def test_an_error_bound_rests_on_the_folds_and_needs_no_stored_text(classify, capsys):
-    run = classify(data=labelled_rows(120), folds=3, epochs=3, keep_texts=False)
+def test_an_error_bound_rests_on_the_folds_and_needs_no_stored_text(classify, tmp_path, capsys):
+    data = write_jsonl(tmp_path / "rows.jsonl", labelled_rows(120))
+    run = classify(data=data, folds=3, epochs=3, keep_texts=False)
     result = glotfit.calibrate(run, max_error=0.3)
     assert (result["rows"], result["abstention"]["source"]) == (120, "folds")
     assert result["abstention"]["detects_unfamiliar"]

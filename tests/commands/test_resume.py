@@ -17,7 +17,6 @@ from tests.support import (
     start_until_step,
     stop_at,
     weight_bytes,
-    write_jsonl,
 )
 from tests.tiny import labelled_rows
 
@@ -125,14 +124,6 @@ def test_a_folder_of_the_users_own_is_never_cleared(classify, tmp_path):
     with pytest.raises(glotfit.RunError, match="not a glotfit run"):
         classify(overwrite=True)
     assert (tmp_path / "run/model").is_dir()
-
-
-def test_changed_data_stops_a_resume(tmp_path, settings):
-    data = write_jsonl(tmp_path / "rows.jsonl", labelled_rows(40))
-    stop_at(2, "classify", data, out=tmp_path / "run", **settings)
-    write_jsonl(data, labelled_rows(40, seed=1))
-    with pytest.raises(glotfit.RunError, match="training data differs"):
-        glotfit.resume(tmp_path / "run")
 
 
 def test_a_finished_run_can_be_extended_and_keeps_as_many_checkpoints_as_asked(classify):

@@ -1,42 +1,16 @@
 """The token cache."""
 
-import os
 import random
 
 import numpy as np
 import pytest
 
 import glotfit
-from glotfit.data.rows import cache
+from glotfit.data.checks import tokens
 from glotfit.data.rows.cache import Ragged, ragged, stored_arrays
 from glotfit.data.rows.row import Row
 from glotfit.data.rows.split import Split, Spool
-from tests.support import losses, prepared, weight_bytes, write_jsonl
 from tests.tiny import labelled_rows
-
-
-def test_a_second_start_reuses_it_but_not_for_other_content_or_settings(
-    encoder, tmp_path, capsys, monkeypatch
-):
-    monkeypatch.setenv("GLOTFIT_CACHE", str(tmp_path / "cache"))
-    path = write_jsonl(tmp_path / "rows.jsonl", labelled_rows(20))
-
-    def start(name, **options):
-        run = glotfit.train("classify", path, model=encoder(), max_steps=1, out=tmp_path / name, **options)
-        return losses(run), "Reusing the token cache" in capsys.readouterr().err
-
-    first, reused = start("first")
-    assert not reused
-    assert start("second") == (first, True)
-    assert not start("shorter", max_length=5)[1]
-
-    before = path.stat()
-    path.write_text(path.read_text().replace("red", "cat"))
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert path.stat().st_size == before.st_size
-    changed, reused = start("changed")
-    assert changed != first
-    assert not reused
 
 
 def build():
@@ -64,39 +38,11 @@ def test_a_damaged_entry_is_built_again(tmp_path, file, damage):
     assert ids.values.dtype == np.int32
 
 
-def test_arrays_that_a_run_of_format_1_kept_are_not_built_again(tmp_path):
-    stored_arrays(tmp_path / "entry", build)
-    (tmp_path / "entry/checksum.txt").unlink()
-    assert stored_arrays(tmp_path / "entry", build=None)["ids"].tolist() == [1, 2, 7, 2, 9]
-
-
-def test_a_second_start_on_many_rows_does_not_go_through_them_again(classify, encoder, tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOTFIT_CACHE", str(tmp_path / "cache"))
-    path = write_jsonl(tmp_path / "rows.jsonl", labelled_rows(80))
-    small = classify("small", path, max_steps=2)
-    monkeypatch.setattr(cache, "LARGE_SPLIT_ROWS", 50)
-    first = classify("first", path, max_steps=2)
-    assert weight_bytes(first) == weight_bytes(small)
-
-    passes = []
-    iterate = Split.__iter__
-
-    def counting(split):
-        passes.append(len(split))  # only once a row is asked for
-        yield from iterate(split)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Split, "__iter__", counting)
-        with prepared("classify", path, model=encoder(), epochs=1, out=tmp_path / "ready") as fit:
-            assert len(fit.task.corpus.train) not in passes
-    assert weight_bytes(classify("second", path, max_steps=2)) == weight_bytes(first)
-
-
 def test_rows_are_found_by_position_across_chunks_and_held_out_rows(tmp_path):
     spool = Spool(tmp_path)
     for number in range(5000):
         spool.add(Row(f"text {number}", "EN" if number % 2 else "en", line=number))
-    split = Split(spool, {"EN": "en"}, without=range(0, 5000, 7))
+    split = Split.of(spool, {"EN": "en"}, without=range(0, 5000, 7))
     positions = np.array([len(split) - 1, 0, 1754, 1755, 1756, 0])
     rows = list(split)
     assert split.at(positions) == [rows[position] for position in positions]
@@ -104,7 +50,7 @@ def test_rows_are_found_by_position_across_chunks_and_held_out_rows(tmp_path):
 
 
 def test_the_tokenizer_is_tried_on_the_rare_languages_of_many_rows(encoder, tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "LARGE_SPLIT_ROWS", 50)
+    monkeypatch.setattr(tokens, "LARGE_SPLIT_ROWS", 50)
     rows = [*labelled_rows(3000), {"text": "猫", "label": "calm", "lang": "zh", "id": "last"}]
     findings = glotfit.check("classify", rows, model=encoder(), valid="none")["findings"]
     assert any(

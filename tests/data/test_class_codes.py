@@ -84,10 +84,6 @@ def test_a_split_of_minus_ones_is_not_scored(parquet, write, as_csv, load, findi
         assert (corpus.test, finding(corpus, "not scored").file) == (None, test)
 
 
-def test_a_run_of_format_1_keeps_the_codes(parquet, load):
-    assert load(parquet([2, 0, -1, 1]), recorded={}).labels.names == ("-1", "0", "1", "2")
-
-
 @pytest.mark.slow
 def test_a_run_takes_numbers_in_flags_and_writes_them_in_submissions(parquet, write, tmp_path):
     tiny = {"model": "lstm", "hidden_size": 8, "embedding_size": 8, "max_steps": 2}

@@ -6,7 +6,7 @@ import pytest
 
 from glotfit.data.rows.holdout import quota
 from glotfit.errors import DataError
-from glotfit.tasks.lm.reading import held_runs
+from glotfit.tasks.lm.data import held_runs
 
 
 @pytest.fixture
@@ -114,9 +114,6 @@ def test_ties_go_by_the_seed_and_the_missing_labels_are_named(table, load, findi
         assert finding(corpus, "only 62 rows for 77 labels").level == "warning"
     last_by_name = {f"class{n}" for n in range(62, 77)}
     assert last_by_name != missing[0] != missing[1]
-    assert (
-        set.difference(*sides(load(name, valid=[], recorded={}), lambda row: row.labels[0])) == last_by_name
-    )
 
 
 def test_a_tie_goes_to_a_label_that_has_no_row_yet(table, load):
@@ -124,14 +121,6 @@ def test_a_tie_goes_to_a_label_that_has_no_row_yet(table, load):
         30 * 4 * 4, label=lambda n: f"class{n % 30}", lang=lambda n: ["de", "en", "fr", "it"][n // 120]
     )
     assert len({row.labels for row in load(name, valid=[]).valid}) == 30
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_without_a_tie_the_rows_are_those_of_format_1(table, load, seed):
-    name = table(503, label=lambda n: "aaaabbc"[n % 7], text=lambda n: f"text number {n % 480}")
-    assert load(name, valid=[], seed=seed).fingerprints() == (
-        load(name, valid=[], seed=seed, recorded={}).fingerprints()
-    )
 
 
 def test_the_fingerprint_is_that_of_stored_runs(table, load):

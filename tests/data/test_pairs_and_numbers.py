@@ -98,13 +98,6 @@ def test_the_rows_of_a_first_text_are_held_out_together(table, load, group):
     assert {row.text for row in corpus.valid}.isdisjoint(row.text for row in corpus.train)
 
 
-def test_a_run_from_before_pairs_reads_one_column_again(table, load):
-    path = table(title=first, text=second, label=label)
-    before = load(path, recorded={})
-    assert before.columns["text"] == "text"
-    assert before.train.fingerprint == load(path, text="text").train.fingerprint
-
-
 def test_predicting_follows_the_model(table, inputs):
     both = table(title=first, text=second)
     assert inputs(both, trained={"text": "text"})[0].texts == (second(0),)

@@ -33,7 +33,7 @@ def test_each_row_passes_the_frozen_layers_once_with_the_same_result(job, tmp_pa
     kept = glotfit.train(**job, out=tmp_path / "kept", precision="fp32")
     once = sum(passed)
     assert once == {"classify": 90, "embed": 180}[job["task"]]
-    monkeypatch.setattr("glotfit.tasks.texts.MOST_BYTES", 0)
+    monkeypatch.setattr("glotfit.tasks.training_tokens.MOST_BYTES", 0)
     anew = glotfit.train(**job, out=tmp_path / "anew", precision="fp32")
     assert sum(passed) >= 4 * once
     assert losses(kept) == pytest.approx(losses(anew), abs=1e-5)

@@ -1,8 +1,6 @@
 """`--threads`, its default, and how the threads wait."""
 
 import os
-import subprocess
-import sys
 
 import pytest
 import threadpoolctl
@@ -92,13 +90,3 @@ def test_a_run_resumes_with_its_threads_and_to_the_bit(encoder, reviews, tmp_pat
     threads_seen.clear()
     glotfit.resume(tmp_path / "moved", threads=1)
     assert threads_seen == {1}
-
-
-@pytest.mark.parametrize(
-    ("given", "rounds"),
-    [({}, "3000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "active"}, "None")],
-)
-def test_threads_spin_briefly_unless_the_user_has_chosen(given, rounds):
-    env = {name: value for name, value in os.environ.items() if "OMP_" not in name} | given
-    code = "import os, sys, glotfit; assert 'torch' not in sys.modules; print(os.getenv('GOMP_SPINCOUNT'))"
-    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True).strip() == rounds

@@ -5,23 +5,19 @@
 Add an archive whenever a release changes what a run folder holds. Never replace one.
 """
 
-import json
 import os
 import sys
 import tempfile
-import zipfile
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
 import pytest
 
 import glotfit
 from glotfit.report.log import Log
 from tests import tiny
+from tests.stored.from_files import COMMON, LSTM, TEXTS, store_answers, write_archive
 from tests.support import signal_after, stop_at
-
-TEXTS = ["red cat runs today", "grün hund schläft oft", "bird"]
 
 
 def jobs():
@@ -38,13 +34,12 @@ def jobs():
     with_placeholders = [{side: f"{text} %(name)s" for side, text in row.items()} for row in pairs]
     passages = [{"text": row["de"]} for row in tiny.parallel_rows(50)]
     retrieval = {"corpus": passages, "mine_negatives": 1, "dimensions": 4}
-    lstm = {"model": "lstm", "hidden_size": 8, "embedding_size": 8}
     return {
         "classify": ("classify", labelled, {"model": encoder, "ema": 0.5}),
         "mean-head": ("classify", labelled, {"model": encoder, "head": "mean", "balance": "label"}),
-        "lstm": ("classify", labelled, lstm),
+        "lstm": ("classify", labelled, LSTM),
         # Twelve classes of four rows, of which only some can have a validation row.
-        "tied-hold-out": ("classify", tiny.labelled_rows(48, labels=list("abcdefghijkl")), lstm),
+        "tied-hold-out": ("classify", tiny.labelled_rows(48, labels=list("abcdefghijkl")), LSTM),
         "stock-head": ("classify", labelled, {"model": encoder, "head": "stock"}),
         "refit": ("classify", labelled, {"model": encoder, "epochs": 2, "max_steps": None, "refit": True}),
         "folds": ("classify", labelled, {"model": encoder, "folds": 2}),
@@ -64,12 +59,12 @@ def jobs():
         "lstm-tagger": (
             "tag",
             tiny.tagged_rows(40),
-            lstm | {"char_model": "char-model", "lr": 0.05, "max_steps": 24},
+            LSTM | {"char_model": "char-model", "lr": 0.05, "max_steps": 24},
         ),
         "translate": ("translate", pairs, frozen | langs),
         "markers": ("translate", with_placeholders, frozen | langs),
         "summarize": ("summarize", pairs, frozen),
-        "lm": ("lm", [{"text": row["text"]} for row in labelled], lstm | {"sequence_length": 8}),
+        "lm": ("lm", [{"text": row["text"]} for row in labelled], LSTM | {"sequence_length": 8}),
     }
 
 
@@ -96,7 +91,6 @@ def store_run(name, task, data, options):
 
 
 def main(target, names):
-    common = {"max_steps": 8, "eval_every": 3, "batch_size": 8, "lr": 0.01, "dropout": 0, "precision": "fp32"}
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         tempfile.tempdir = scratch
@@ -104,14 +98,9 @@ def main(target, names):
             if names and name not in names:
                 continue
             store = store_student if "student" in options else store_run
-            run = store(name, task, data, common | options | {"keep_checkpoints": 1})
-            answers = glotfit.load(run, precision="fp32").predict(TEXTS)
-            Path(f"runs/{name}/answers.json").write_text(json.dumps(answers, default=np.ndarray.tolist))
-        with zipfile.ZipFile(target, "x", zipfile.ZIP_DEFLATED) as archive:
-            for path in sorted(Path("runs").rglob("*")):
-                if path.is_file() and path.name != ".lock":
-                    content = path.read_bytes().replace(scratch.encode(), b"/stored")
-                    archive.writestr(path.relative_to("runs").as_posix(), content)
+            run = store(name, task, data, COMMON | options | {"keep_checkpoints": 1})
+            store_answers(name, run)
+        write_archive(target, scratch)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,9 @@
 A record is upgraded in memory whenever it is read, so its folder may be read-only. The folder itself is
 upgraded by the first command that trains in it.
 
-Run format 1  lists no files, and records of its data only what `check` found. Labels keep a comma that ends
-              them in a fastText file, and a tie in the hold-out goes by the labels' names.
+Run format 1  lists no files, and records of its data only what `check` found. A label keeps a comma that
+              ends it in a fastText file, a class with a code is known by that code, and a tie in the
+              hold-out goes by the labels' names.
 Run format 2  lists its files, and records each choice that its readers made under `reading`.
 Run format 3  stores its rows.
 
@@ -13,19 +14,23 @@ run's digest says, its recorded choices are tried as settings. If those fail too
 """
 
 import codecs
+import copy
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from glotfit.config.train import TrainSettings
-from glotfit.data import LabelSpace
-from glotfit.data.corpus import HoldOut
+from glotfit.data import LabelSpace, Row
+from glotfit.data.columns.opening import Opened
 from glotfit.data.reading import Reading, Spelling
 from glotfit.data.rows import cache, holdout
+from glotfit.data.rows.builders import RowBuilder
 from glotfit.data.rows.collection import Collection
 from glotfit.runs import ownership
+from glotfit.runs.records import RunRecord
 from glotfit.storage import disk
 
 Json = dict[str, Any]
@@ -47,7 +52,7 @@ def upgraded_run(record: Json, folder: Path) -> Json:
         record["files"] = _files_of_format_1(record, folder)
     record["plain"] = _had_no_fast_path(folder, packed_encoders)
     choices = reading if reading.get("splits") else _choices_of_format_1(record.get("check", {}), folder)
-    record["migration"] = {"ties_by_name": reading.get("rules", 1) == 1, "settings": _as_settings(choices)}
+    record["migration"] = {"rules": reading.get("rules", 1), "settings": _as_settings(choices)}
     return record
 
 
@@ -56,9 +61,13 @@ def upgraded_model(info: Json) -> Json:
     labels = info.get("labels")
     if not isinstance(labels, dict):
         return info
-    names = labels.get("names", [])
-    aliases = {name[:-1]: name for name in names if name[-1:] in (",", ";") and name[:-1] not in names}
+    aliases = _aliases(labels.get("names", []))
     return info | {"labels": labels | {"aliases": aliases}} if aliases else info
+
+
+def _aliases(names: list[str]) -> dict[str, str]:
+    """What today's reader of fastText files gives, for each label that kept its comma."""
+    return {name[:-1]: name for name in names if name[-1:] in (",", ";") and name[:-1] not in names}
 
 
 def _files_of_format_1(record: Json, folder: Path) -> list[str]:
@@ -144,30 +153,49 @@ def _agreed(choices: Iterable[Mapping[str, Any]]) -> Json:
 # Reading its data once more
 
 
-def earlier_choices(migration: Json | None, settings: TrainSettings) -> Iterator[Json]:
+def earlier_choices(record: RunRecord, settings: TrainSettings) -> Iterator[Json]:
     """Each set of further settings under which an older run's files may give its rows. The first is empty."""
-    if not migration:
+    if not record.migration:
         return
     yield {}
-    for choices in migration["settings"]:
+    for choices in record.migration["settings"]:
         known = choices.keys() & type(settings).model_fields
         yield {name: choices[name] for name in known if not getattr(settings, name)}
 
 
-def hold_out_rule(migration: Json | None, reading: Reading) -> HoldOut:
-    """The rule by which the run's validation rows were held out."""
-    if not migration or not migration["ties_by_name"] or reading.shape == "running":
-        return reading.held_out
+def reading_of(record: RunRecord, reading: Reading) -> Reading:
+    """The task's reading, with the rules that the run began with."""
+    if not record.migration or record.migration["rules"] > 1 or reading.shape == "running":
+        return reading
+    aliases = _aliases(list(record.check["labels"]))
 
-    def by_name(turns: np.ndarray, labels: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-        return np.argsort(turns, kind="stable")  # the turns come in the order of the labels' names
+    class Format1(type(reading)):  # type: ignore[misc]
+        def row_builder(self, opened: Opened, labels: LabelSpace | None) -> RowBuilder:
+            opened.table.class_names = {}  # a class was known by its code
+            builder = super().row_builder(opened, labels)
+            builder.all_examples = partial(_relabelled, builder.all_examples(), aliases)
+            return builder
 
-    def hold_out(train: Collection, labels: LabelSpace | None, spelling: Spelling, seed: int) -> list[int]:
-        strata = train.row_labels(labels), train.row_languages(spelling)
-        grouped = train.options.group is not None
-        return holdout.held_rows(train.tally, *strata, seed, grouped=grouped, break_ties=by_name)
+        def held_out(
+            self, train: Collection, labels: LabelSpace | None, spelling: Spelling, seed: int
+        ) -> list[int]:
+            strata = train.row_labels(labels), train.row_languages(spelling)
+            grouped = train.options.group is not None
+            return holdout.held_rows(train.tally, *strata, seed, grouped=grouped, break_ties=_by_name)
 
-    return hold_out
+    earlier = copy.copy(reading)
+    earlier.__class__ = Format1
+    return earlier
+
+
+def _relabelled(rows: Iterable[Row], aliases: Mapping[str, str]) -> Iterator[Row]:
+    for row in rows:
+        row.labels = tuple(aliases.get(label, label) for label in row.labels)
+        yield row
+
+
+def _by_name(turns: np.ndarray, labels: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    return np.argsort(turns, kind="stable")  # the turns come in the order of the labels' names
 
 
 def upgrade_checkpoints(checkpoints: Path) -> None:

@@ -52,6 +52,7 @@ def read_corpus(
     task: str,
     settings: TrainSettings,
     workdir: Path,
+    reading: Reading | None = None,
     hold_out: HoldOut | None = None,
     teacher_columns: Mapping[str, Any] | None = None,
     teacher_labels: LabelSpace | None = None,
@@ -62,7 +63,7 @@ def read_corpus(
             "The data was a table in memory or came through a pipe, so there is no file to read.\n"
             "Give the data again, to a new run."
         )
-    reading = task_spec(task).reading()
+    reading = reading or task_spec(task).reading()
     if settings.data:
         corpus = load_corpus(
             reading,
@@ -116,19 +117,19 @@ def _with_scored_splits(
 def reread_corpus(run: RunFolder, settings: TrainSettings, workdir: Path) -> Corpus:
     """The files that `settings` name, split as the run's data was. `data_differences` says if they differ."""
     record = run.read_record()
-    reading = task_spec(record.task).reading()
+    reading = migrate.reading_of(record, task_spec(record.task).reading())
     is_held, folds = rows.stored_split(run) or (None, None)
-    by_rule = migrate.hold_out_rule(record.migration, reading)
 
     def hold_out(train: Any, *arguments: Any) -> list[int]:
         if is_held is not None and len(is_held) == train.tally.size:
             return [int(index) for index in np.flatnonzero(is_held)]
-        return by_rule(train, *arguments)
+        return reading.held_out(train, *arguments)
 
     def read(settings: TrainSettings) -> Corpus:
-        return read_corpus(record.task, settings, workdir, hold_out, record.check["columns"], _labels(run))
+        columns = record.check["columns"]
+        return read_corpus(record.task, settings, workdir, reading, hold_out, columns, _labels(run))
 
-    for changes in migrate.earlier_choices(record.migration, settings):
+    for changes in migrate.earlier_choices(record, settings):
         with suppress(DataError, SettingsError):
             corpus = read(type(settings).parse(settings.model_dump(exclude_unset=True) | changes))
             if not data_differences(record, corpus):

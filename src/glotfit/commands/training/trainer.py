@@ -12,12 +12,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from glotfit.commands.by_column import evaluate_by, with_by_column
-from glotfit.commands.calibrate import calibrate_new, note_lost_calibration
+from glotfit.commands.evaluate import evaluate_by, with_by_column
+from glotfit.commands.model_files import open_model, save_model
 from glotfit.commands.request import Request, scratch_folders
 from glotfit.commands.results import write_predictions, write_report_and_card
 from glotfit.commands.session import model_session
-from glotfit.commands.store import open_model, save_model
 from glotfit.commands.training import setup
 from glotfit.commands.training.setup import Job
 from glotfit.commands.training.stages import CrossValidation, EarlierStage, Teaching
@@ -389,7 +388,7 @@ class Trainer:
         release_freed_memory()  # the activations', as saving reads weights that training never touched
         with self.learner.using_weights(self.loop.kept, to_save=True):
             if staged:
-                note_lost_calibration(self.run.model, self.screen.show)
+                self.task.note_replaced(self.run.model, self.screen.show)
                 save_model(self.predictor, staged.model, self.info)
 
     def _write_results(
@@ -418,7 +417,7 @@ class Trainer:
             write_predictions(staged, split, evaluation.records(), self.settings.keep_texts)
         if samples:
             write_records(staged.samples, samples)
-        calibrate_new(staged, metrics, self.settings)
+        self.task.postprocess(staged, metrics, self.settings)
         disk.write_json(staged.metrics, metrics | {"warnings": warnings})
         write_report_and_card(staged, self.screen.show)
 

@@ -5,14 +5,12 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from glotfit.data.findings import Finding, Level, finding_at
 from glotfit.data.reading import Reading
-from glotfit.data.rows import cache
 from glotfit.data.rows.row import UNDETERMINED, Row
 from glotfit.data.rows.split import Split
 from glotfit.progress import track
@@ -25,6 +23,9 @@ _MAX_CHARACTERS = 20_000  # Far more than any length limit keeps, and it bounds 
 _MAX_TOKENS = 5 * _MAX_CHARACTERS  # No sample is cut, even at one token for each byte.
 _SHOWN_LANGUAGES = 20
 _NEGLIGIBLE = 0.001
+# From here on, rows are sampled by their position first, as offering each to the sample takes long.
+LARGE_SPLIT_ROWS = 100_000
+
 Place = tuple[str, int]  # a file and a line
 
 
@@ -47,9 +48,8 @@ def tokenizer_findings(
     generator = random.Random(0)
     sources = _Sample(generator, as_read)
     targets = _Sample(generator, as_read)
-    if isinstance(split, Split) and len(split) >= cache.LARGE_SPLIT_ROWS:
-        key = ["tokenizer sample", _SAMPLE_SIZE, _MAX_LANGUAGES]
-        split = split.at(cache.cached_pass(split, key, partial(_some_of_each_language, split)))
+    if isinstance(split, Split) and len(split) >= LARGE_SPLIT_ROWS:
+        split = split.at(_some_of_each_language(split))
     for row in split:
         sources.offer(" ".join(row.texts), row.lang, row)
         if row.targets:

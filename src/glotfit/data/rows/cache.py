@@ -15,15 +15,12 @@ from typing import IO, Any
 import numpy as np
 
 from glotfit._version import __version__
-from glotfit.data.rows.split import Split
 from glotfit.errors import RunError
 from glotfit.progress import phase
 from glotfit.storage import disk
 
 UNUSED_DAYS = 30
 CACHE_FIX = "Set GLOTFIT_CACHE to a folder with free space"
-# From here on, a pass over a split takes long enough for its result to be cached.
-LARGE_SPLIT_ROWS = 100_000
 INDEX = "index.json"
 CHECKSUM = "checksum.txt"
 _BLOCK = 1 << 21
@@ -92,18 +89,8 @@ def prune(root: Path) -> None:
                 shutil.rmtree(entry)
 
 
-def cached_pass(split: Split, key: object, compute: Callable[[], np.ndarray]) -> np.ndarray:
-    """What a pass over the rows gives. Of a large split it is kept in the user's cache. `key` is JSON."""
-    if len(split) < LARGE_SPLIT_ROWS:
-        return compute()
-    name = hashlib.sha256(json.dumps([__version__, split.fingerprint, key]).encode()).hexdigest()[:32]
-    folder = disk.cache_folder() / "tokens" / name
-    if arrays := open_arrays(folder):
-        return np.array(arrays["result"])
-    result = compute()
-    with suppress(RunError):  # `check` needs no cache, and training will say what is wrong with it
-        stored_arrays(folder, lambda: [{"result": result}])
-    return result
+def cached_pass(split: Any, key: object, compute: Any) -> Any:  # MOVED: call compute
+    return compute()
 
 
 def stored_arrays(

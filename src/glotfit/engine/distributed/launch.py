@@ -16,6 +16,7 @@ from typing import Any
 from glotfit.engine.distributed.group import RENDEZVOUS, launched
 from glotfit.engine.process import Signals
 from glotfit.engine.threads import usable_cores
+from glotfit.engine.tuning import brief_spinning
 from glotfit.errors import Interrupted, PeerLost, RunError, SettingsError
 
 # After one worker has failed, the others get this long to say why.
@@ -69,9 +70,11 @@ def _start(folder: Path, rank: int, count: int) -> "subprocess.Popen[bytes]":
         "LOCAL_WORLD_SIZE": str(count),
         RENDEZVOUS: f"file://{folder / 'rendezvous'}",
     }
+    with brief_spinning():
+        environment = defaults | dict(os.environ) | place_in_group
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "glotfit.engine.distributed.worker", str(folder)],
-        env=defaults | dict(os.environ) | place_in_group,
+        env=environment,
         stdin=subprocess.PIPE,  # it carries signals, and its closing tells the worker that this process died
         bufsize=0,
         # So that a Ctrl-C reaches it once, through this process. Windows has process groups, and no sessions.
