@@ -63,6 +63,8 @@ class Predictor(ABC):
     labels: LabelSpace | None = None
     # Whether an input may be a pair of texts, as `Row.second` makes it.
     takes_pairs: bool = False
+    # The most tokens that it reads of a text at once, if there is a limit.
+    max_length: int | None = None
 
     @abstractmethod
     def predict(
@@ -88,55 +90,27 @@ class Predictor(ABC):
     @property
     def longest(self) -> int | None:
         """The most tokens in any sequence that the network is given, if there is a limit."""
-        return getattr(self, "max_length", None)
+        return self.max_length
 
     @property
     def torch_backend(self) -> TorchBackend:
         """The backend of a predictor that is trained, saved or exported."""
-        assert isinstance(self.backend, TorchBackend | Predictor)  # MOVED: only TorchBackend
+        assert isinstance(self.backend, TorchBackend)
         return self.backend
 
     def save(self, folder: Path) -> dict[str, Any]:
         """Write the model's files, and return the keys of glotfit.json that `Task.open` needs."""
-        if self.backend is self:  # MOVED: until every predictor has a backend
-            return TorchBackend(self.network).save(folder)
         return self.torch_backend.save(folder)
 
     def snippet(self) -> str:
         """Python for the card, which uses the saved model without glotfit. It reads `folder` and `texts`."""
-        if self.backend is self:  # MOVED: until every predictor has a backend
-            return TorchBackend(self.network).snippet()
         return self.torch_backend.snippet()
 
-    @classmethod
-    def __subclasshook__(cls, other: type) -> Any:  # MOVED: until every predictor names its kind
-        markers = {"LabelPredictor": "raw_outputs", "VectorPredictor": "vector_width"}
-        markers |= {"TextPredictor": "gather", "TagPredictor": "tagged_tokens"}
-        marker = (markers | {"TranslationPredictor": "translates"}).get(cls.__name__)
-        if marker and Predictor in other.__mro__ and any(vars(base).get(marker) for base in other.__mro__):
-            return True
-        return NotImplemented
-
-    def __getattr__(self, name: str) -> Any:  # MOVED: until every predictor has a backend
-        defaults = {"uses_torch": True, "batch_tokens": 2048, "packages": None, "fallback": None}
-        defaults |= {"fast_path": False, "overflows_in_fp16": False, "static": False}
-        if name == "backend":
-            return self
-        if "backend" in vars(self) and name == "uses_torch":
-            return isinstance(self.backend, TorchBackend)
-        if "backend" in vars(self) and name in ("network", "model", *defaults):
+    def __getattr__(self, name: str) -> Any:  # MOVED: use predictor.torch_backend.NAME
+        if name == "backend" and "network" in vars(self):
+            return TorchBackend(self.network)
+        if name in ("network", "model", "fast_path", "fallback", "overflows_in_fp16", "static"):
             return getattr(self.backend, name)
-        if name == "known_directions":
-            return self.directions
-        if name == "gather" and isinstance(self, TextPredictor):
-            return lambda records: [record["prediction"] for record in records]
-        defaults |= {"label_names": None, "output_names": None, "vector_width": None, "directions": ()}
-        defaults |= {"prompt_names": [], "retrieval_prompt_names": (None, None)}
-        defaults |= {"gather": lambda records: records, "samples": lambda _: [], "output_width": lambda _: 0}
-        defaults["tags_tokens"] = isinstance(self, TagPredictor)
-        defaults["translates"] = isinstance(self, TranslationPredictor)
-        if name in defaults:
-            return defaults[name]
         raise AttributeError(name)
 
 

@@ -10,7 +10,8 @@ import glotfit
 from glotfit.cli import main
 from glotfit.exporters import onnx
 from glotfit.exporters.exporter import Exporter
-from glotfit.tasks.classify import onnx_lstm, spec
+from glotfit.tasks.classify import export, spec
+from tests.support import read_jsonl
 from tests.tiny import WORDS, labelled_rows, parallel_rows
 
 LSTM = {"model": "lstm", "hidden_size": 8}
@@ -33,15 +34,15 @@ def test_it_prints_size_speed_and_score_and_carries_the_notes(classify, tmp_path
 
 
 def test_a_wrong_conversion_is_caught_and_the_earlier_export_stays(classify, tmp_path, monkeypatch):
-    run, write = classify(**LSTM), onnx_lstm.write
+    run, write = classify(**LSTM), export.write_lstm
     folder = glotfit.export(run, format="onnx", out=tmp_path / "out")
     before = (folder / "model.onnx").read_bytes()
 
     def spoilt(classifier, *rest):
-        classifier.network.output.weight.data *= -1
+        classifier.torch_backend.network.output.weight.data *= -1
         write(classifier, *rest)
 
-    monkeypatch.setattr(onnx_lstm, "write", spoilt)
+    monkeypatch.setattr(export, "write_lstm", spoilt)
     with pytest.raises(glotfit.ModelError, match="does not answer as the run does"):
         glotfit.export(run, format="onnx", out=folder)
     assert (folder / "model.onnx").read_bytes() == before
@@ -155,7 +156,7 @@ def test_the_stored_rows_score_as_in_the_run(encoder, encoder_decoder, tmp_path,
     settings = {"valid": "none", "max_steps": 4, "lr": 1e-2, "precision": "fp32"}
     run = glotfit.train(task, rows, test=rows, out=tmp_path / "run", **settings | options)
     check = checked(glotfit.export(run, format="hf", out=tmp_path / "out"))
-    assert check["on"] == "test rows"
+    assert (check["on"], check["rows"]) == ("test rows", len(read_jsonl(run.path / "predictions/test.jsonl")))
     assert check["scores"]
     for name, score in check["scores"].items():
         assert score["run"] == pytest.approx(run.metrics["test"]["overall"][name])

@@ -1,5 +1,6 @@
 """A transformer's 8-bit graphs, and how the check chooses among them."""
 
+import copy
 import time
 
 import numpy as np
@@ -11,8 +12,7 @@ from glotfit.commands.model_files import open_model
 from glotfit.config.train import DeviceOptions
 from glotfit.data import Row
 from glotfit.engine.runtime import Runtime
-from glotfit.exporters import old_check as check
-from glotfit.exporters.format import Exported
+from glotfit.exporters import check
 from glotfit.exporters.int8 import QUANTIZATIONS
 from glotfit.tasks import task_spec
 from tests.tiny import labelled_rows
@@ -55,18 +55,25 @@ def test_a_token_with_outliers_does_not_blur_the_others(name):
 )
 def test_the_fastest_quantization_that_keeps_the_scores_is_chosen(classify, broken, scores, chosen, rejected):
     predictor, _ = open_model(classify(epochs=3).path / "model", plain=False)
+    predictor.backend.network.eval()
     delays = {"middle": 0.04, "fast": 0.0, "exact": 0.08}
     written = []
 
-    def logits(rows, *arguments):
-        time.sleep(delays[written[-1]] * (len(rows) > 1))
-        return predictor.logits(rows, *arguments) * (-1 if written[-1] in broken else 1)
+    class Quantized:
+        """The run's backend, as slow and as wrong as the quantization that was written last."""
 
+        def run(self, batch, outputs, executor):
+            time.sleep(delays[written[-1]] * (len(batch) > 1))
+            sign = -1 if written[-1] in broken else 1
+            return [sign * output for output in predictor.backend.run(batch, outputs, executor)]
+
+    exported = copy.copy(predictor)
+    exported.backend = Quantized()
     writers = {name: lambda name=name: written.append(name) for name in delays}
-    exported = Exported("", "", "", lambda: logits, quantizations=writers)
     rows = [Row(row["text"], labels=(row["label"],)) for row in labelled_rows(20)]
     runtime = Runtime(DeviceOptions.parse({"precision": "fp32"}))
-    figures = check.ExportCheck(SPEC.exporting(), predictor, runtime, rows, scores).figures(exported, False)
+    export_check = check.ExportCheck(SPEC.exporting(), check.Candidate(predictor, runtime), rows, scores)
+    figures = export_check.choose_quantization(writers, lambda: check.Candidate(exported, runtime))
     assert figures["quantization"] == {"name": chosen, "faster_but_worse": rejected}
     assert written[-1] == chosen
 

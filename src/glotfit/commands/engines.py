@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 
 # The most tokens taken from the queue at once. More would be no faster, and a newcomer waits for them.
 CPU_BATCH_TOKENS = 2048
-_EXPORT_ENGINES = ("onnx", "ctranslate2")
 _CHECK_ROWS = 40
 _TRIAL_TEXT = "The parcel came two days late, but the shop answered at once and sent another one."
 _TRIAL_REPEATS = 3
@@ -88,16 +87,14 @@ def _open(run: str | os.PathLike[str], name: str, options: ServeOptions, screen:
     loaded.warn_of_other_tasks_options(predict_options, screen)
     running = partial(loaded.running, predict_options, screen)
 
+    engine = loaded.predictor.backend.engine
     runtime: Any
     with running() as runtime:
-        if loaded.predictor.uses_torch:
-            engine = "torch"
+        if engine == "torch":
             precision = runtime.precision
             batch_tokens = runtime.token_budget(CPU_BATCH_TOKENS)
         else:
-            engine = loaded.info.export_format if loaded.info.export_format in _EXPORT_ENGINES else "numpy"
-            is_int8 = engine in _EXPORT_ENGINES and loaded.info.to_json()["export"].get("int8")
-            precision = "int8" if is_int8 else "fp32"
+            precision = "int8" if loaded.info.to_json().get("export", {}).get("int8") else "fp32"
             batch_tokens = options.micro_batch_tokens or CPU_BATCH_TOKENS
     served = ServedModel(
         name, loaded.predictor, loaded.info, predict_options, running, engine, precision, batch_tokens
@@ -127,7 +124,7 @@ def _warm_up(model: ServedModel) -> None:
 def _formats(task: str) -> "list[Format]":
     """The task's export formats that glotfit can run."""
     exporter = task_spec(task).exporting
-    return [own for own in exporter().writers() if own.name in _EXPORT_ENGINES] if exporter else []
+    return [own for own in exporter().writers() if own.is_engine] if exporter else []
 
 
 def _faster_engine(opened: ModelOnEngine, options: ServeOptions, screen: Screen) -> ModelOnEngine | None:

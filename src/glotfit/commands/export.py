@@ -23,9 +23,10 @@ from glotfit.data import Corpus, Row, load_split, stage
 from glotfit.engine.runtime import Runtime
 from glotfit.engine.serial import SerialExecutor
 from glotfit.errors import DataError, SettingsError, missing_extra
-from glotfit.exporters import check, old_check
+from glotfit.exporters import check
 from glotfit.exporters.exporter import Exported, Exporter, ExportJob, Format
 from glotfit.exporters.trim import trim
+from glotfit.models.backends import TorchBackend
 from glotfit.predictor import Predictor, fixed_sample
 from glotfit.progress import phase
 from glotfit.report.card import model_card
@@ -239,10 +240,6 @@ class _Export:
         """Hold the export in `folder` against the run's predictor, and return the figures."""
         runtime = Runtime(DeviceOptions.parse({"device": "cpu", "precision": "fp32"}))
         scores = self.spec.scores if rows.have_answers else ()
-        if not isinstance(self.exporter, Exporter):  # MOVED
-            return old_check.ExportCheck(self.exporter, predictor, runtime, rows.rows, scores).figures(
-                exported, is_exact
-            )
         export_check = check.ExportCheck(self.exporter, _candidate(predictor, runtime), rows.rows, scores)
 
         def open_export() -> check.Candidate:
@@ -273,9 +270,11 @@ class _Export:
 
 
 def _candidate(predictor: Predictor, runtime: Runtime) -> check.Candidate:
-    if not predictor.uses_torch:
-        return check.Candidate(predictor, SerialExecutor(predictor.backend.batch_tokens))
-    predictor.torch_backend.network.eval()
+    """The predictor, with the executor that its engine needs."""
+    backend = predictor.backend
+    if not isinstance(backend, TorchBackend):
+        return check.Candidate(predictor, SerialExecutor(backend.batch_tokens))
+    backend.network.eval()
     return check.Candidate(predictor, runtime)
 
 

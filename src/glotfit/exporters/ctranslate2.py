@@ -8,7 +8,7 @@ import torch
 from glotfit.errors import ModelError
 from glotfit.exporters.exporter import Format
 
-CTRANSLATE2 = Format("ctranslate2", modules=("ctranslate2",), has_int8=True)
+CTRANSLATE2 = Format("ctranslate2", modules=("ctranslate2",), has_int8=True, is_engine=True)
 
 # Marian goes by BART's loader. Its own assumes a start embedding of zeros, which training has moved.
 _LOADERS = {

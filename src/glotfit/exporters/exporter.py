@@ -32,6 +32,7 @@ class Format:
     name: str  # as `--format` takes it, and the name of the extra that installs `modules`
     modules: tuple[str, ...] = ()
     has_int8: bool = False
+    is_engine: bool = False  # whether glotfit runs it without torch, so that `serve --engine` may name it
     single_file: SingleFile | None = None
 
 

@@ -12,12 +12,11 @@ from torch import Tensor, nn
 
 from glotfit.errors import ModelError, first_line
 from glotfit.exporters.exporter import Format, Quantizations
-from glotfit.exporters.format import run_snippet
+from glotfit.models.onnx_backend import MODEL_FILE
 from glotfit.models.quantized import int8_rows
 
-ONNX = Format("onnx", modules=("onnx", "onnxruntime", "onnxscript"), has_int8=True)
+ONNX = Format("onnx", modules=("onnx", "onnxruntime", "onnxscript"), has_int8=True, is_engine=True)
 PACKAGES = "onnxruntime tokenizers"
-MODEL_FILE = "model.onnx"
 INPUTS = ("input_ids", "attention_mask")
 OPSET = 18
 # It has GELU as one fast operator. An 8-bit graph needs a recent ONNX Runtime anyway.
@@ -75,20 +74,6 @@ def write_tokenizer(tokenizer: Any, max_length: int, folder: Path) -> None:
     backend.enable_truncation(max_length, direction=tokenizer.truncation_side)
     backend.enable_padding(pad_id=tokenizer.pad_token_id, pad_token=tokenizer.pad_token)
     backend.save(str(folder / "tokenizer.json"), pretty=False)
-
-
-def run_card(snippet: str, folder: Path) -> dict[str, Any]:
-    """The variables of a card's code, with as many threads as the run that it is to be timed beside."""
-    import onnxruntime
-
-    variables = run_snippet(snippet, folder)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    # Threads that spin while they wait would slow the run down, when its turn comes.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    providers = variables.pop("session").get_providers()
-    variables["session"] = onnxruntime.InferenceSession(folder / MODEL_FILE, options, providers=providers)
-    return variables
 
 
 def write_transformer(

@@ -4,34 +4,28 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, groupby, islice
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from glotfit.config.models import LongTexts
-from glotfit.data.rows.cache import Ragged, ragged
-from glotfit.errors import SettingsError
-from glotfit.events import Notice
 from glotfit.models.backends import Executor
 from glotfit.predictor import BLOCK_ROWS
 from glotfit.runs.records import find_model_info
-from glotfit.tokens import Cuts, segments_of, with_segments
+from glotfit.tokens import Cuts
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from glotfit.models.sequences import BatchLayout, Ids
 
 # A torch tensor in training, and a numpy array in prediction.
 Array: TypeAlias = Any
 # One text's windows, each as its ids. A text that fits, or is cut, has one.
 Windows = Iterable[list[int]]
 
-# A training step holds the activations of all a text's windows at once, so their tokens are limited.
-MOST_TRAINING_TOKENS = 8192
 _TRY_WINDOWS = "--long-texts windows reads the whole of each."
 
 
@@ -101,74 +95,3 @@ def as_trained(folder: Path) -> LongTexts:
 def cut_messages(cuts: Cuts, what: str, limit: int) -> list[str]:
     """The notice about texts that were cut, if any were."""
     return cuts.messages(what, limit, advice=_TRY_WINDOWS)
-
-
-def training_notices(cuts: Cuts, what: str, limit: int, long_texts: LongTexts) -> list[Notice]:
-    """The same for training, where even windows end somewhere."""
-    if long_texts == "cut":
-        return [Notice(message) for message in cut_messages(cuts, what, limit)]
-    if not cuts.cut.total():
-        return []
-    message = (
-        f"{cuts.cut.total():,} of {cuts.seen.total():,} {what} are learnt from their first windows alone, "
-        f"which hold {MOST_TRAINING_TOKENS:,} tokens. Scoring and predicting read every window."
-    )
-    return [Notice(message)]
-
-
-def refuse_static_shapes(long_texts: LongTexts, layout: BatchLayout) -> None:
-    if long_texts == "windows" and layout.static_lengths:
-        raise SettingsError(
-            "XLA needs batches of a fixed size, so it cannot train with --long-texts windows.\n"
-            "Leave the flag out here, and give it to evaluate and predict."
-        )
-
-
-def training_arrays(name: str, texts: Sequence[Windows]) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """A chunk of the token cache, which `StoredWindows` reads back, and whether each text lost windows."""
-    by_text, has_more = zip(*map(first_windows, texts), strict=True)
-    sequences = list(chain.from_iterable(by_text))
-    arrays = {
-        **ragged(name, sequences),
-        **ragged(f"{name}_segments", [segments_of(ids) for ids in sequences]),
-        f"{name}_windows": np.array([len(windows) for windows in by_text], np.int32),
-    }
-    return arrays, np.array(has_more)
-
-
-def first_windows(windows: Windows) -> tuple[list[list[int]], bool]:
-    """As many as training can hold, and whether there are more."""
-    kept: list[list[int]] = []
-    tokens = 0
-    for window in windows:
-        if tokens >= MOST_TRAINING_TOKENS:
-            return kept, True
-        kept.append(window)
-        tokens += len(window)
-    return kept, False
-
-
-class StoredWindows:
-    """The training texts' ids. It serves as a slot of `Texts`, in which a row may have several sequences."""
-
-    def __init__(self, arrays: dict[str, np.ndarray], name: str) -> None:
-        self._ids = Ragged(arrays, name)
-        self._segments = Ragged(arrays, f"{name}_segments")
-        self.counts = arrays[f"{name}_windows"]  # [rows]
-        self._firsts = np.cumsum(self.counts, dtype=np.int64) - self.counts
-        self.lengths = np.add.reduceat(self._ids.lengths, self._firsts, dtype=np.int32)  # tokens in each row
-
-    def take(self, rows: Iterable[int]) -> list[Ids]:
-        """The rows' windows, one row after another."""
-        windows = list(self._windows_of(rows))
-        taken: list[Ids] = []
-        for ids, segments in zip(self._ids.take(windows), self._segments.take(windows), strict=True):
-            taken.append(with_segments(ids.tolist(), segments.tolist()) if len(segments) else ids)
-        return taken
-
-    def distinct(self) -> np.ndarray:
-        return self._ids.distinct()
-
-    def _windows_of(self, rows: Iterable[int]) -> Iterator[int]:
-        for row in rows:
-            yield from range(self._firsts[row], self._firsts[row] + self.counts[row])

@@ -19,9 +19,9 @@ class Pretrained(ABC):
     never written to.
     """
 
+    @abstractmethod
     def why_unsupported(self, config: Any) -> str | None:
         """Why the model cannot do this task, even if the user asks for it. None if it can."""
-        return self.misfit(config)  # MOVED: rename `misfit` in each subclass, and make this abstract
 
     @abstractmethod
     def recognizes(self, folder: Path, config: Any) -> bool:

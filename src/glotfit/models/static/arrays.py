@@ -98,7 +98,3 @@ class NumpyBackend(Backend):
 
     def _linear(self, name: str, inputs: np.ndarray) -> np.ndarray:
         return np.asarray(inputs @ self._arrays[f"{name}.weight"].T + self._arrays[f"{name}.bias"])
-
-
-StaticModel = NumpyBackend  # MOVED: use NumpyBackend
-BATCH_TOKENS = NumpyBackend.batch_tokens  # MOVED: use NumpyBackend.batch_tokens
