@@ -48,6 +48,17 @@ def test_a_setting_that_would_have_no_effect_is_no_keyword_and_no_flag(function,
     assert "is not an option here" in capsys.readouterr().err
 
 
+def test_a_task_refuses_the_keywords_of_other_tasks_data_and_only_warns_of_them_in_a_config(
+    reviews, tmp_path
+):
+    with pytest.raises(glotfit.SettingsError, match="'negative' is not a setting here"):
+        glotfit.train("classify", reviews, out=tmp_path / "run", negative="a")
+    assert main(["train", "classify", str(reviews), "--out", str(tmp_path / "run"), "--negative", "a"]) == 2
+    (tmp_path / "a.toml").write_text('task = "classify"\nnegative = ["a"]')
+    findings = glotfit.check(data=reviews, config=tmp_path / "a.toml")["findings"]
+    assert any("--negative has no effect" in finding["message"] for finding in findings)
+
+
 def test_only_settings_that_exist_are_called_unused():
     of_tasks = [task_spec(task).settings for task in TASKS]
     for options in [*(command.options for command in COMMANDS.values()), *of_tasks]:

@@ -57,11 +57,16 @@ model.evaluate("a.csv")["overal"]  # typeddict-item
 """
 
 
-def test_mypy_rejects_wrong_calls_and_accepts_right_ones_without_reading_torch(tmp_path):
-    (tmp_path / "script.py").write_text(SCRIPT)
+def mypy(folder):
+    """Check the folder's script.py as a user would. Standard error lists the files that were read."""
     env = {**os.environ, "PYTHONPATH": str(Path(glotfit.__file__).parent.parent)}
     command = [sys.executable, "-m", "mypy", "--verbose", "script.py"]
-    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+
+
+def test_mypy_rejects_wrong_calls_and_accepts_right_ones_without_reading_torch(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    done = mypy(tmp_path)
     found = re.findall(r"(?m)^(.+?):(\d+): error: .*\[([\w-]+)\]$", done.stdout)
     lines = enumerate(SCRIPT.splitlines(), 1)
     expected = [("script.py", str(number), line.split("# ")[1]) for number, line in lines if "# " in line]
@@ -69,6 +74,15 @@ def test_mypy_rejects_wrong_calls_and_accepts_right_ones_without_reading_torch(t
     assert 'Unexpected keyword argument "epoch"' in done.stdout
     assert "glotfit/__init__.pyi" in done.stderr
     assert not re.search(r"site-packages/(torch|transformers|numpy|pydantic)/", done.stderr)
+
+
+@pytest.mark.slow
+def test_mypy_knows_the_settings_of_the_estimator_without_reading_torch(tmp_path):
+    calls = "TextClassifier(epochs=3).fit(['a'], ['b']).model_.task.upper()\nTextClassifier(epoch=3)\n"
+    (tmp_path / "script.py").write_text(f"from glotfit.sklearn import TextClassifier\n{calls}")
+    done = mypy(tmp_path)
+    assert re.findall(r"(?m)^(.+?:\d+): error", done.stdout) == ["script.py:3"], done.stdout
+    assert not re.search(r"site-packages/(torch|transformers|pydantic)/", done.stderr)
 
 
 def test_the_typed_keywords_are_current():
@@ -88,6 +102,12 @@ def test_the_typed_keywords_are_current():
         (glotfit.generate, commands.GenerateOptions),
         (glotfit.calibrate, commands.CalibrateOptions),
         (glotfit.compare, commands.CompareOptions),
+        (glotfit.audit, commands.AuditOptions),
+        (glotfit.suggest, commands.SuggestOptions),
+        (glotfit.search, commands.SearchOptions),
+        (glotfit.mine, commands.MineOptions),
+        (glotfit.dedupe, commands.DedupeOptions),
+        (glotfit.serve, commands.ServeOptions),
         (glotfit.export, commands.ExportOptions),
         (glotfit.Model.__call__, commands.TextOptions),
         (glotfit.Model.predict_proba, commands.ProbabilityOptions),

@@ -215,7 +215,7 @@ def calibrate(
 ) -> Calibration:
     """Refit a classifier's probabilities, and choose its thresholds or when it abstains."""
     from glotfit.commands.calibrate import calibrate
-    from glotfit.report.terminal.calibration import print_calibration
+    from glotfit.tasks.classify.calibration.terminal import print_calibration
 
     with ExitStack() as stack, showing_progress():
         runs_model = data is not None or options.max_error is not None  # else it needs no torch
@@ -308,7 +308,7 @@ def mine(
 
     The surest pair comes first. `train` can read the rows.
     """
-    from glotfit.commands.mine import mine
+    from glotfit.commands.search import mine
 
     return mine(run, source, target, out, options, owns_process=caller.owns_process)
 
@@ -326,7 +326,7 @@ def dedupe(
 
     Each row comes back with its `group`.
     """
-    from glotfit.commands.dedupe import dedupe
+    from glotfit.commands.search import dedupe
 
     return dedupe(run, data, out, options, owns_process=caller.owns_process)
 

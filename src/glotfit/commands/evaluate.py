@@ -43,14 +43,12 @@ def evaluate(model: LoadedModel, data: Any, options: ScoreOptions) -> dict[str, 
 
 def scored_records(run: str | os.PathLike[str], data: Any, options: ScoreOptions) -> list[Record]:
     """Each row's reference and raw output, as a run stores them in predictions/."""
-    options = ScoreOptions.from_user(options)  # MOVED: once calibrate passes ScoreOptions
     _, records = _load_and_evaluate(run, data, options, _records)
     return records
 
 
 def model_records(model: LoadedModel, data: Any, options: ScoreOptions) -> list[Record]:
     """The same from a model that is open already."""
-    options = ScoreOptions.from_user(options)  # MOVED: once calibrate passes ScoreOptions
     return _evaluate(model, data, options, _records)
 
 

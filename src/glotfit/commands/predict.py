@@ -17,7 +17,7 @@ from glotfit.data import Row, read_inputs, spec_exists, stage
 from glotfit.data.findings import counted
 from glotfit.data.output import Destination, Format, OutputRow
 from glotfit.data.rows.row import UNDETERMINED, text_row
-from glotfit.data.sources.source import is_pipe
+from glotfit.data.sources.files import is_pipe
 from glotfit.engine.tuning import keep_until_exit, lasting_objects
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice

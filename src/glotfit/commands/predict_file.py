@@ -8,19 +8,16 @@ from glotfit.commands.model import LoadedModel, warn_ignored
 from glotfit.config.commands import PredictOptions
 from glotfit.data import Row
 from glotfit.data.columns import names
-from glotfit.data.documents import opening
-from glotfit.data.documents.document import Document
-from glotfit.data.documents.locales import JsonLocale
-from glotfit.data.documents.message import not_translated
-from glotfit.data.documents.paragraphs import Paragraphs
 from glotfit.data.findings import counted
-from glotfit.data.formats import open_text
+from glotfit.data.formats import document_types, open_text
+from glotfit.data.formats.document import Document, Paragraphs, not_translated
+from glotfit.data.formats.locales import JsonLocale
 from glotfit.data.languages import fits_direction, same_language
 from glotfit.data.output import Destination
 from glotfit.data.rows.row import UNDETERMINED, text_row
 from glotfit.data.sources.decoding import Text
+from glotfit.data.sources.files import Source
 from glotfit.data.sources.listing import exists, is_folder
-from glotfit.data.sources.source import Source
 from glotfit.data.sources.specs import resolve, split_sides
 from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError, SettingsError
@@ -40,7 +37,7 @@ def find_document(
 ) -> Document | None:
     """The input as one file to translate. None if it is to be read as rows."""
     is_required = destination is not None and destination.is_document
-    kind = opening.KIND_OF_ENDING.get(destination.ending) if destination else None
+    kind = document_types.TYPE_OF_ENDING.get(destination.ending) if destination else None
     if kind is None and not options.paragraphs:
         return None
     source, lang = _only_file(inputs, options)
@@ -58,14 +55,14 @@ def find_document(
         trained = (name for name in model.info.columns.values() if isinstance(name, str))
         text = open_text(Content(source, options, stack, frozenset(map(names.folded, trained))))
         if destination and kind and kind.recognises(text):
-            document = kind(text, opening.earlier_translation(kind, destination.name, options))
+            document = kind(text, document_types.earlier_translation(kind, destination.name, options))
         elif is_required and not text.head.strip():
             raise DataError(f"{text.name} is empty. The export or download may have failed.")
         elif kind and is_required:
             raise DataError(f"--out asks for {kind.title}, which {text.name} is not.\n{_fitting_out(text)}")
         elif not options.paragraphs:
             return None
-        elif opening.own_kind(text):
+        elif document_types.type_of(text):
             raise DataError(
                 f"--paragraphs is for plain text. Leave it out for {text.name}.\n{_fitting_out(text)}"
             )
@@ -96,7 +93,7 @@ def _may_be(kind: type[Document], source: Source, options: PredictOptions) -> bo
 
 
 def _fitting_out(text: Text) -> str:
-    if kind := opening.own_kind(text):
+    if kind := document_types.type_of(text):
         return f"It is {kind.title}, and comes back as such if --out ends in {kind.endings[0]}."
     return "To get its translations as rows, end --out in .txt or .csv."
 

@@ -64,12 +64,6 @@ class Options(BaseModel):
         """A validated copy with these values."""
         return self.parse(self.model_dump(exclude_unset=True) | given(values))
 
-    def items(self) -> Any:  # MOVED: the options are typed, so drop `given` and `parse`
-        return [(name, value) for name, value in self if name in self.model_fields_set]
-
-    def get(self, name: str) -> Any:  # MOVED: use the attribute
-        return getattr(self, name)
-
     @classmethod
     def parse(cls, values: Mapping[str, Any], where: str = "") -> Self:
         """Validate `values`, raising a SettingsError that starts with `where`."""
