@@ -11,7 +11,7 @@ import numpy as np
 from glotfit.config.data import DataOptions
 from glotfit.data.checks import columns as column_checks
 from glotfit.data.checks import rows as row_checks
-from glotfit.data.checks import validation
+from glotfit.data.checks.rows import labels_not_held_out, short_hold_out, tiny_validation_set, uneven_folds
 from glotfit.data.columns.opening import Opener
 from glotfit.data.columns.roles import MissingRoleError
 from glotfit.data.findings import Finding, counted, finding_at
@@ -23,7 +23,7 @@ from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.row import Row
 from glotfit.data.rows.split import Split, Spool, mask
 from glotfit.data.rows.tally import Marks
-from glotfit.data.sources.layout import WHOLE, Layout, Part
+from glotfit.data.sources.files import WHOLE, Layout, Part
 from glotfit.data.sources.specs import resolve
 from glotfit.errors import DataError
 from glotfit.progress import phase
@@ -136,6 +136,15 @@ def with_hold_out(corpus: Corpus, reading: Reading, options: DataOptions, seed: 
     return replace(corpus, train=Split.of(train.spool, {}, held, corpora), valid=valid, held=held)
 
 
+def with_folds(
+    corpus: Corpus, reading: Reading, options: DataOptions, seed: int, folds: int, workdir: Path
+) -> Corpus:
+    """A corpus that has no held-out rows, with its training rows divided as `load_corpus` would have."""
+    train = Collection(Opener(reading, options, "train"), [], workdir, rows=corpus.train)
+    fold_of_rows = _fold_of_rows(train, corpus.labels, _spelling([train]), seed, folds)
+    return replace(corpus, folds=fold_of_rows).with_findings(list(uneven_folds(fold_of_rows, folds)))
+
+
 def without_hold_out(corpus: Corpus, workdir: Path) -> Corpus:
     """The corpus with any held-out rows back in their places among the training rows."""
     if not corpus.held or corpus.valid is None:
@@ -246,7 +255,8 @@ class _Loader:
         fold_of_rows = None
         if folds:
             with phase("Dividing the rows into folds"):
-                fold_of_rows = self._folds(train, labels, spelling, seed, folds)
+                fold_of_rows = _fold_of_rows(train, labels, spelling, seed, folds)
+            self.findings += uneven_folds(fold_of_rows, folds)
             if any("valid" in layout.splits for layout in layouts.values()):
                 message = "The validation files are not used: the training rows' own folds take their place."
                 self.findings.append(Finding("note", message, quotes=()))
@@ -334,33 +344,26 @@ class _Loader:
         self, train: Collection, labels: LabelSpace | None, spelling: Spelling, seed: int
     ) -> list[int]:
         held = self.hold_out(train, labels, spelling, seed)
-        if shortfall := validation.short_hold_out(train.tally.size, len(held)):
+        if shortfall := short_hold_out(train.tally.size, len(held)):
             self.findings.append(shortfall)
         else:
             self._check_validation_size(len(held), labels)
         if held and labels:
             held_counts = train.label_counts(labels, np.array(held))
-            self.findings += validation.labels_not_held_out(held_counts, train.label_counts(labels))
+            self.findings += labels_not_held_out(held_counts, train.label_counts(labels))
         return held
-
-    def _folds(
-        self, train: Collection, labels: LabelSpace | None, spelling: Spelling, seed: int, folds: int
-    ) -> np.ndarray:
-        fold_of_rows = holdout.fold_of_rows(
-            train.tally,
-            train.row_labels(labels),
-            train.row_languages(spelling),
-            seed,
-            folds,
-            grouped=self.options.group is not None,
-        )
-        self.findings += validation.uneven_folds(fold_of_rows, folds)
-        return fold_of_rows
 
     def _check_validation_size(self, rows: int, labels: LabelSpace | None) -> None:
         # A few documents may hold any amount of text.
         if self.reading.shape != "running":
-            self.findings += validation.tiny_validation_set(rows, len(labels.names) if labels else 0)
+            self.findings += tiny_validation_set(rows, len(labels.names) if labels else 0)
+
+
+def _fold_of_rows(
+    train: Collection, labels: LabelSpace | None, spelling: Spelling, seed: int, folds: int
+) -> np.ndarray:
+    strata = train.row_labels(labels), train.row_languages(spelling)
+    return holdout.fold_of_rows(train.tally, *strata, seed, folds, grouped=train.options.group is not None)
 
 
 def _held_rows(spool: Spool, held: list[int]) -> Spool:

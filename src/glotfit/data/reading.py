@@ -23,7 +23,7 @@ from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.numbers import is_regression
 from glotfit.data.rows.pair_builders import PairBuilder
 from glotfit.data.rows.passages import Passages
-from glotfit.data.sources.layout import Shape
+from glotfit.data.sources.files import Shape
 
 Spelling = Mapping[str, str]  # each language code's usual spelling
 

@@ -3,20 +3,32 @@
 import json
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import torch
 from safetensors.torch import load_file
+from torch import Tensor
 
+from glotfit.config.train import TrainSettings
 from glotfit.engine.learner import Tensors
 from glotfit.engine.state import Progress
-from glotfit.engine.tensor_file import write_tensors
-from glotfit.runs import disk
-from glotfit.runs.journal import remove_files
+from glotfit.events import Notice
 from glotfit.runs.ownership import STEP_FILE, STEP_FOLDER
+from glotfit.storage import disk
+from glotfit.storage.disk import remove_files
 
 _INDEX = "state.json"
+_DTYPES = {
+    torch.float64: "F64",
+    torch.float32: "F32",
+    torch.float16: "F16",
+    torch.bfloat16: "BF16",
+    torch.int64: "I64",
+    torch.int32: "I32",
+}
+_ALIGNMENT = 8
 
 
 @dataclass(frozen=True)
@@ -93,3 +105,67 @@ def _load(path: Path) -> Checkpoint | None:
         )
     except (OSError, ValueError, KeyError, TypeError):
         return None
+
+
+# Writing a safetensors file one tensor at a time. The library's writer needs all of them on the host.
+
+
+def write_tensors(tensors: Mapping[str, Tensor], path: Path) -> int:
+    """Write tensors that may lie on any device, and return the file's CRC-32."""
+    checksum = 0
+    with path.open("wb") as file:
+        for block in _blocks(tensors):
+            file.write(block)
+            checksum = zlib.crc32(block, checksum)
+            del block  # or it would live on beside the next one
+    return checksum
+
+
+def _blocks(tensors: Mapping[str, Tensor]) -> Iterator[bytes | memoryview]:
+    # With the widest types first, every tensor is aligned.
+    names = sorted(tensors, key=lambda name: (-tensors[name].element_size(), name))
+    entries = {}
+    offset = 0
+    for name in names:
+        tensor = tensors[name]
+        end = offset + tensor.numel() * tensor.element_size()
+        entries[name] = {"dtype": _DTYPES[tensor.dtype], "shape": tensor.shape, "data_offsets": [offset, end]}
+        offset = end
+    header = json.dumps(entries).encode()
+    header += b" " * (-len(header) % _ALIGNMENT)
+    yield len(header).to_bytes(8, "little") + header
+    for name in names:
+        yield tensors[name].detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
+
+
+# Whether a run's checkpoints will fit on its disk.
+
+
+def _size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def disk_space_warning(
+    folder: Path, start: Path, weights: int, settings: TrainSettings, validates: bool
+) -> Notice | None:
+    """`weights` is how many are trained. The final model is about as large as the one in `start`."""
+    copies = 1  # of the trained weights, in a checkpoint
+    if settings.optimizer == "adamw":
+        copies += 2
+    elif settings.optimizer == "sgd" and settings.momentum:
+        copies += 1
+    if settings.ema:
+        copies += 1
+    if validates:
+        copies += 1  # the best weights so far
+    checkpoint = 4 * weights * copies
+    # A new checkpoint is whole before an old one goes.
+    needed = checkpoint * (settings.keep_checkpoints + 1) + _size(start)
+    free = shutil.disk_usage(folder).free + sum(map(_size, folder.glob("step-*")))
+    if free >= needed:
+        return None
+    return Notice(
+        f"The checkpoints and the model need about {needed / 1e6:,.0f} MB, and {folder} has "
+        f"{free / 1e6:,.0f} MB free. Free some space, lower --keep-checkpoints, or choose another --out.",
+        warning=True,
+    )

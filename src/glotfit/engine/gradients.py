@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from glotfit.engine.batching import MicroBatch, divide
-from glotfit.engine.buckets import Buckets
+from glotfit.engine.batching import Buckets, MicroBatch, divide
 from glotfit.engine.learner import Learner
 from glotfit.engine.memory import is_out_of_memory
 from glotfit.engine.task import Task

@@ -11,8 +11,7 @@ import torch
 from glotfit.config.train import DeviceOptions
 from glotfit.data.findings import counted
 from glotfit.engine import hardware, xla_device
-from glotfit.engine.batching import by_length
-from glotfit.engine.buckets import Buckets, bucket_lengths
+from glotfit.engine.batching import Buckets, bucket_lengths, by_length
 from glotfit.engine.distributed.group import Group
 from glotfit.engine.memory import is_out_of_memory
 from glotfit.engine.process import Signals, Stop

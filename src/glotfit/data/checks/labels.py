@@ -8,10 +8,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from glotfit.data.checks.pretrained_labels import matching_findings
 from glotfit.data.checks.rows import SPLIT_NAMES, combined_hashes
 from glotfit.data.columns.profile import MOST_NUMBER_CLASSES
-from glotfit.data.findings import Finding, Level, counted, listed
+from glotfit.data.findings import Finding, Level, counted, finding_at, listed
 from glotfit.data.formats.table import as_number
 from glotfit.data.rows import separators
 from glotfit.data.rows.collection import Collection
@@ -26,6 +25,7 @@ _MIN_ROWS = 20
 _SHOWN_LOOKALIKES = 10
 _PLACEHOLDERS = ("-1", "-", "?")  # What data sets write where the raters did not agree, or were not asked.
 _SEPARATOR_NAMES = {",": "comma", " ": "space", "\t": "tab", "\n": "newline"}
+_MOST_NAMES_IN_EXAMPLE = 8
 
 
 def _rows_with(data: Collection, space: LabelSpace, names: Iterable[str]) -> Integers:
@@ -194,3 +194,47 @@ def missing_labels(other: Collection, space: LabelSpace) -> Iterator[Finding]:
     if absent := listed(label for label in space.names if not counts[label]):
         message = f"The label {absent} is missing from the {split} data; add rows to score it."
         yield Finding("note", message, quotes=[absent])
+
+
+# How the data's labels match those of a classifier that glotfit did not train.
+
+
+def matching_findings(data: Collection, space: LabelSpace) -> Iterator[Finding]:
+    """Refuse labels that cannot be the model's, and say what was assumed of the others."""
+    file = data.files[0].name
+    labels = sorted(data.tally.label_names)
+    unknown = [label for label in labels if space.position(label) is None]
+    by_number = [label for label in labels if label not in unknown and not space.has_name(label)]
+    # Ratings from 1 to 5 are not the outputs 0 to 4, though four of them could pass for that.
+    if unknown and (by_number or unknown == labels):
+        raise DataError(
+            f"{file}: the labels {listed(labels)} do not match the model's, "
+            f"which are {listed(space.names)}.\n{_advice(labels, space)}"
+        )
+    if by_number:
+        pairs = [f"{label} is {space.name_of(label)}" for label in by_number[:_MOST_NAMES_IN_EXAMPLE]]
+        message = f"the labels are taken as the numbers of the model's outputs: {', '.join(pairs)}."
+        if space.is_unnamed:
+            yield finding_at("note", file, [], message, quotes=())
+        else:
+            message += " If the data numbers them otherwise, give --label-names its numbers in this order."
+            yield finding_at("warning", file, [], message, quotes=())
+    if unknown:
+        counts = data.label_counts(space)
+        rows = counted(sum(counts[label] for label in unknown), "row")
+        message = (
+            f"the model has no label {listed(unknown)}, which counts as an error in {rows}. "
+            f"Its labels are {listed(space.names)}. If one of them means the same, rename it: "
+            "--label-names takes a name for each, in that order."
+        )
+        yield finding_at("warning", file, [], message, quotes=[listed(unknown)])
+
+
+def _advice(labels: list[str], space: LabelSpace) -> str:
+    advice = "Labels match by name. Give --label-names the data's name for each of the model's, in order"
+    if len(labels) == len(space.names) <= _MOST_NAMES_IN_EXAMPLE:
+        advice += f": if {excerpt(space.names[0])} means {excerpt(labels[0])} and so on, that is "
+        advice += f"--label-names={shlex.quote(','.join(labels))}"
+    if space.is_unnamed:
+        return f"{advice}\nThe model's files do not say what its outputs mean, but its card may."
+    return f"{advice}\nIf the model answers another question, train one on this data."

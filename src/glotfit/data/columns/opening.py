@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from glotfit.config.data import DataOptions
 from glotfit.data.columns import combine, names
 from glotfit.data.columns.by_column import ByColumn, find_by_column
-from glotfit.data.columns.class_folders import class_folders
+from glotfit.data.columns.combine import class_folders
 from glotfit.data.columns.joins import with_columns
 from glotfit.data.columns.pairing import Sides, holds_pairs, language_pairs, select, with_earlier_languages
 from glotfit.data.columns.refusals import refuse_structures
@@ -16,12 +16,11 @@ from glotfit.data.columns.roles import COMMON_ROLES, Roles, as_names
 from glotfit.data.columns.single_texts import infer_id, infer_text
 from glotfit.data.columns.unused import Unused, unused_columns
 from glotfit.data.formats import Expect, open_table
-from glotfit.data.formats.joining import align
 from glotfit.data.formats.table import Table
 from glotfit.data.formats.tools.doccano import merge_annotators
+from glotfit.data.formats.translations import align
 from glotfit.data.languages import matching
-from glotfit.data.sources.layout import File, Part
-from glotfit.data.sources.source import Source
+from glotfit.data.sources.files import File, Part, Source
 from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError, SettingsError
 

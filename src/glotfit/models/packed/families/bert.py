@@ -67,3 +67,20 @@ def feed_forward_block(layer: Any) -> Residual:
         down=layer.output.dense,
     )
     return Residual(feed_forward, layer.output.LayerNorm, layer.output.dropout.p)
+
+
+# What DistilBERT and MPNet share: BERT's embeddings, without the segments.
+
+
+class EncoderWithoutSegments(PackedEncoder):
+    pad_id: int | None = None  # that positions count on from, if they do
+
+    def __init__(self, embeddings: Any) -> None:
+        super().__init__()
+        self.embedding_dropout = embeddings.dropout.p
+        self.words = embeddings.word_embeddings
+        self.places = embeddings.position_embeddings
+        self.norm = embeddings.LayerNorm
+
+    def embed(self, batch: Sequences) -> Tensor:
+        return self.norm(self.words(batch.ids) + self.places(batch.positions(self.pad_id)))

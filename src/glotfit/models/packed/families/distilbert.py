@@ -5,7 +5,7 @@ from typing import Any
 from torch import nn
 
 from glotfit.models.packed.encoder import Folding
-from glotfit.models.packed.families.without_segments import EncoderWithoutSegments
+from glotfit.models.packed.families.bert import EncoderWithoutSegments
 from glotfit.models.packed.layers import Attention, FeedForward, Layer, Residual
 
 

@@ -7,8 +7,7 @@ from torch import nn
 
 from glotfit.models.packed.attention import Pattern, pattern
 from glotfit.models.packed.encoder import Folding
-from glotfit.models.packed.families.bert import feed_forward_block
-from glotfit.models.packed.families.without_segments import EncoderWithoutSegments
+from glotfit.models.packed.families.bert import EncoderWithoutSegments, feed_forward_block
 from glotfit.models.packed.layers import Attention, Layer, Residual
 from glotfit.models.sequences import Sequences
 
