@@ -1,5 +1,6 @@
 """What every format is read into: named columns and a stream of numbered records."""
 
+import ast
 import math
 import re
 import unicodedata
@@ -156,3 +157,15 @@ def as_list(value: Any) -> list[Any]:
 def objects_in(value: Any) -> list[dict[str, Any]]:
     """The dicts in a list."""
     return [item for item in as_list(value) if isinstance(item, dict)]
+
+
+def written_list(text: str) -> list[Any] | None:
+    """The items of `['a', 'b']` or `[1, 2]`, which is how pandas writes a list into a CSV."""
+    if not (text.startswith("[") and text.endswith("]")) or len(text) > 10_000 or text.count("[") > 1:
+        return None
+    if re.fullmatch(r"\[[\d\s.]*\]", text):  # numpy writes no commas
+        return list(text[1:-1].split())
+    try:
+        return list(ast.literal_eval(re.sub(r"'\s+'", "', '", text)))
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return None

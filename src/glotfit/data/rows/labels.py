@@ -1,6 +1,5 @@
 """Labels as people write them, and the space of labels that a classifier learns."""
 
-import ast
 import re
 import unicodedata
 from collections import Counter
@@ -12,6 +11,7 @@ from typing import Any, Self
 from glotfit.config.data import LabelKind
 from glotfit.data.columns.names import folded
 from glotfit.data.formats.table import as_number, as_text
+from glotfit.data.formats.table import written_list  # noqa: F401  # MOVED
 from glotfit.data.rows.row import Row
 
 _ZERO_AND_ONE = ("0", "1")
@@ -45,18 +45,6 @@ def share(cell: Any) -> float | None:
     label = clean_label(cell)
     number = as_number(_TRUTH.get(label.lower(), label))
     return number if number is not None and 0 <= number <= 1 else None
-
-
-def written_list(text: str) -> list[Any] | None:
-    """The items of `['a', 'b']` or `[1, 2]`, which is how pandas writes a list into a CSV."""
-    if not (text.startswith("[") and text.endswith("]")) or len(text) > 10_000 or text.count("[") > 1:
-        return None
-    if re.fullmatch(r"\[[\d\s.]*\]", text):  # numpy writes no commas
-        return list(text[1:-1].split())
-    try:
-        return list(ast.literal_eval(re.sub(r"'\s+'", "', '", text)))
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        return None
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
-from glotfit.data.formats.table import WITH_ANSWERS, Expect, Problem, Table, as_list, objects_in
+from glotfit.data.formats.table import WITH_ANSWERS, Expect, Problem, Table, as_list, objects_in, written_list
 from glotfit.data.formats.tools.annotations import OPEN, Fields, Task, answered_table, as_inputs, tasks_of
-from glotfit.data.rows.labels import written_list
 
 _TOOL = "Argilla"
 _DISCARDED = Problem("the record was discarded by its annotators", "Submit a response to use it.")
