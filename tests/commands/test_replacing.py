@@ -14,9 +14,9 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import glotfit
 from glotfit.engine.learner import Diverged, Learner
-from glotfit.runs import disk
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.ownership import is_result
+from glotfit.storage import disk
 from tests.support import TINY_LSTM, contents, states_after_a_kill, stop_at, weight_bytes
 from tests.tiny import labelled_rows
 

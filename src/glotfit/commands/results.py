@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from glotfit.events import Notice, Notify
 from glotfit.progress import phase
 from glotfit.report.card import model_card, unedited_snippet
-from glotfit.report.html.page import page
 from glotfit.report.results import Results
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.predictions import Record, predictions_path, write_records
@@ -30,6 +29,8 @@ def read_results(run: RunFolder) -> Results:
 
 def write_report_and_card(run: RunFolder, notify: Notify) -> None:
     """Write both from the run's files alone. A card that the user edited stays."""
+    from glotfit.report.html.page import page  # it imports jinja2, which reading results does without
+
     results = read_results(run)
     card = run.model / "README.md"
     snippet = None

@@ -11,7 +11,7 @@ from glotfit.data.findings import counted
 from glotfit.data.languages import canonical, english_name
 from glotfit.metrics.groups import has_languages
 from glotfit.metrics.score import defined_scores
-from glotfit.models.loading.origin import UNCHANGED, origin
+from glotfit.models.loading.hub import UNCHANGED, origin
 from glotfit.report.parts import Table
 from glotfit.report.reporter import Reporter
 from glotfit.report.results import SPLITS, Results

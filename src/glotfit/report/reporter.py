@@ -90,15 +90,7 @@ class Reporter:
 
     def closing_notes(self, split: str, scores: Scores) -> Iterable[Table | Remark]:
         """What `train` prints after its tables. `scores` are of the test split, or else the validation."""
-        if comparison := scores.get("self_training"):  # MOVED: to the classifier's reporter
-            from glotfit.report.results import SPLITS
-            from glotfit.report.self_training import self_training_remark, self_training_table
-            from glotfit.tasks import task_spec
-
-            score = task_spec("classify").score(comparison["score"])
-            if len(comparison["by_lang"]) > 1:
-                yield self_training_table(comparison, score)
-            yield self_training_remark(comparison, score, SPLITS[split])
+        return ()
 
     def remarks(self, results: "Results", split: str, records: list[Record]) -> Iterable[Remark]:
         """What the verdict says after its headline. If one is bad, nothing in the verdict is green."""

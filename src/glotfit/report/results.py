@@ -16,17 +16,13 @@ SPLITS = {"test": "test", "valid": "validation"}  # each key and its word, the m
 class Results:
     """What a finished run has stored, with its task's `spec` and the `settings` that it was trained with."""
 
-    def __init__(self, run: RunFolder, spec: ReportedTask = None, settings: TrainSettings = None) -> None:
+    def __init__(self, run: RunFolder, spec: ReportedTask, settings: TrainSettings) -> None:
         self.run = run
         self.record = run.read_record()
         if not run.finished:
             raise RunError(
                 f"{run} is not finished, so it has no scores. Finish it with: {run.resume_command}"
             )
-        if spec is None:  # MOVED: use commands.results.read_results(run)
-            from glotfit.tasks import run_settings, run_spec
-
-            spec, settings = run_spec(run), run_settings(run)
         self.spec = spec
         self.reporter = spec.reporting()
         self.settings = settings

@@ -23,7 +23,7 @@ from glotfit.report.students import student_section
 from glotfit.runs.predictions import Record
 from glotfit.terminal import printable
 
-SHOWN_CHARACTERS = 700
+_SHOWN_CHARACTERS = 700
 _MOST_GROUPS = 100
 
 
@@ -225,10 +225,10 @@ def _visible(value: Any) -> Any:
 
 
 def _shortened(text: str) -> str:
-    more = len(text) - SHOWN_CHARACTERS
+    more = len(text) - _SHOWN_CHARACTERS
     if more <= 50:
         return text
-    return f"{text[:SHOWN_CHARACTERS]}… (+{more:,} characters)"
+    return f"{text[:_SHOWN_CHARACTERS]}… (+{more:,} characters)"
 
 
 def _language_tag(lang: str) -> str:
