@@ -19,6 +19,7 @@ import glotfit
 from glotfit.api.commands import COMMANDS
 from glotfit.cli import main
 from glotfit.commands.session import memory_errors
+from glotfit.config.data import DOCUMENT_OPTIONS, LABEL_OPTIONS, PAIR_OPTIONS
 from glotfit.tasks import TASKS, task_spec
 from tests.support import weight_bytes
 from tests.tiny import labelled_rows
@@ -57,6 +58,14 @@ def test_a_task_refuses_the_keywords_of_other_tasks_data_and_only_warns_of_them_
     (tmp_path / "a.toml").write_text('task = "classify"\nnegative = ["a"]')
     findings = glotfit.check(data=reviews, config=tmp_path / "a.toml")["findings"]
     assert any("--negative has no effect" in finding["message"] for finding in findings)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_task_offers_the_settings_of_labels_pairs_and_documents_that_its_data_has(task):
+    reading = task_spec(task).reading()
+    optional = {*LABEL_OPTIONS, *PAIR_OPTIONS, *DOCUMENT_OPTIONS, "weight"}
+    read = {*reading.input_roles, *reading.answer_roles, *reading.own_settings}
+    assert optional & task_spec(task).settings.offered().keys() == optional & read
 
 
 def test_only_settings_that_exist_are_called_unused():
