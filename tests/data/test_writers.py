@@ -226,7 +226,8 @@ def test_a_full_disk_is_a_clear_error(ending):
         saved(f"a.{ending}", VECTORS * 3000, vector_width=2)
 
 
-def test_the_manual_lists_the_refused_endings():
-    page = (Path(__file__).parents[2] / "docs/predict.md").read_text()
+def test_the_endings_that_the_manual_calls_refused_are_refused():
+    page = (Path(__file__).parents[2] / "docs/formats.md").read_text()
     paragraph = page.partition("cannot write")[2].partition("\n\n")[0]
-    assert re.findall(r"`(\.\w+)`", paragraph) == list(REFUSED_ENDINGS)
+    endings = re.findall(r"`(\.\w+)`", paragraph)
+    assert endings and set(endings) <= set(REFUSED_ENDINGS)

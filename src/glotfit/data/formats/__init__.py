@@ -104,7 +104,7 @@ _DECLARED_ENCODING = re.compile(
 def open_table(content: Content, expect: Expect) -> Table:
     """The rows of a file, in the format that `--input-format` names or that its content shows."""
     given = _given_format(content)
-    table = _open_container(content, "table" if expect == "pairs" else expect, given)
+    table = _open_file(content, "table" if expect == "pairs" else expect, given)
     if table.match_on != "order" and expect in WITH_ANSWERS:
         _refuse_one_side(table, content)
     if given is None:
@@ -157,9 +157,8 @@ def _given_format(content: Content) -> str | None:
     return name
 
 
-def _open_container(content: Content, expect: Expect, given: str | None) -> Table:
-    wanted = expect
-    expect = _BESIDE_CONLL.get(wanted, wanted)
+def _open_file(content: Content, expect: Expect, given: str | None) -> Table:
+    """The file's own columns, before a schema gives them a meaning."""
     # One flag serves every file of a command, so a file that cannot be mistaken keeps its format.
     if arrow.is_arrow(content.head):
         return arrow.read_arrow(content)
@@ -168,20 +167,26 @@ def _open_container(content: Content, expect: Expect, given: str | None) -> Tabl
     refusals.refuse_binary(content)
     if given in _BINARY_FORMATS:
         raise DataError(f"{content.name} does not begin as {given} files do.\nLeave out --input-format.")
-    text = Text(content, _declared_encoding(content.head))
-    tabular = content.source.ending in TABLE_ENDINGS | BINARY_ENDINGS or given in ("csv", "tsv", *_SCHEMAS)
+    return _text_table(Text(content, _declared_encoding(content.head)), expect, given)
+
+
+def _text_table(text: Text, expect: Expect, given: str | None) -> Table:
+    source = text.content.source
+    may_be_conll = given is None and expect in _BESIDE_CONLL and not jsons.is_json(text)
+    name = "conll" if may_be_conll and conll.is_conll(text, expect) else given
+    expect = _BESIDE_CONLL.get(expect, expect)
+
+    tabular = source.ending in TABLE_ENDINGS | BINARY_ENDINGS or given in ("csv", "tsv", *_SCHEMAS)
     if not text.head.strip() and text.is_whole and (tabular or expect == "table"):
-        raise DataError(f"{content.name} is empty. The export or download may have failed.")
-    name = given
-    if content.source.section:
-        table = jsons.read_section(text, content.source.section)
+        raise DataError(f"{text.name} is empty. The export or download may have failed.")
+
+    if source.section:
+        table = jsons.read_section(text, source.section)
     else:
-        if name is None and wanted in _BESIDE_CONLL and not jsons.is_json(text):
-            name = "conll" if conll.is_conll(text, wanted) else None
         if name is None or name in _SCHEMAS:
-            name = _recognised(text, expect, tabular)
+            name = _detect_format(text, expect, tabular)
         table = _read_text(text, name, expect, tabular)
-    if name == "json" and _may_be_one_side(content, expect) and locales.is_message_list(table):
+    if name == "json" and _may_be_one_side(text.content, expect) and locales.is_message_list(table):
         return locales.read_message_list(table, text)
     return table
 
@@ -201,7 +206,7 @@ def _declared_encoding(head: bytes) -> str | None:
         return None
 
 
-def _recognised(text: Text, expect: Expect, tabular: bool) -> str | None:
+def _detect_format(text: Text, expect: Expect, tabular: bool) -> str | None:
     """The name of a text's format. None leaves it to how regularly its lines split into fields."""
     wants_lines = expect in ("lines", "documents") and not tabular
     if text.options.delimiter and text.content.source.ending in ("csv", "tsv", "txt") and not wants_lines:

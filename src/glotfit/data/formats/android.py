@@ -152,7 +152,6 @@ def _kind_of(node: Node) -> Kind | None:
 
 
 def _escaped(text: str) -> str:
-    text = _NEEDS_CODE.sub(
-        lambda character: f"\\u{ord(character[0]):04x}", text.translate(_ESCAPE_OF_CHARACTER)
-    )
+    text = text.translate(_ESCAPE_OF_CHARACTER)
+    text = _NEEDS_CODE.sub(lambda character: f"\\u{ord(character[0]):04x}", text)
     return f"\\{text}" if text.startswith(("@", "?")) else text

@@ -1,7 +1,7 @@
-"""CSV, TSV and their relatives. The csv module splits the rows, and this file chooses its dialect.
+"""CSV, TSV and their relatives, split by the csv module.
 
-That is the one in which the first lines read most regularly. csv.Sniffer and CleverCSV both misread
-ordinary files, such as tabs with bare quotes or a long first text.
+The dialect is the one in which the first lines read most regularly. csv.Sniffer and CleverCSV both
+misread ordinary files, such as tabs with bare quotes or a long first text.
 """
 
 import csv

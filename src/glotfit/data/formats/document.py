@@ -21,7 +21,6 @@ from glotfit.terminal import excerpt
 Encode = Callable[[str], str | None]
 
 _INDENT = re.compile(r"[ \t]*")
-
 _PARAGRAPH = re.compile(r"\S[^\n]*+(?:\n[^\S\n]*+\S[^\n]*+)*+")
 
 

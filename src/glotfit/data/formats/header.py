@@ -17,11 +17,11 @@ from glotfit.terminal import excerpt
 
 _TITLE_ROWS = 20
 _MAX_HEADER_ROWS = 4
+_MAX_NAME_WORDS = 6
 _REPEATED_HEADER = Problem("the row repeats the header", "Files were probably joined end to end.")
 _TOO_FEW_FIELDS = "A field is missing, or a text holds a line break without quotes."
-Cells = Sequence[str]
 
-_MAX_NAME_WORDS = 6
+Cells = Sequence[str]
 
 
 def filled_width(cells: Cells) -> int:
@@ -81,9 +81,9 @@ def grid_table(
         columns = _column_names(rows[header_at], body)
         head = [record for record in head if record[0] > lines[header_at]]
     named = header_at is not None
-    fitted = _fit(chain(head, records), columns, _needed_width(body, len(columns)), named, fix)
+    evened = _with_equal_widths(chain(head, records), columns, _needed_width(body, len(columns)), named, fix)
     kind += ", with a header" if named else ", no header"
-    return Table(content.name, kind, columns, fitted, named=named, findings=findings)
+    return Table(content.name, kind, columns, evened, named=named, findings=findings)
 
 
 def _usual_width(rows: list[Cells]) -> int:
@@ -220,7 +220,7 @@ def _needed_width(body: list[Cells], width: int) -> int:
     return width
 
 
-def _fit(
+def _with_equal_widths(
     records: Iterator[Record], columns: list[str], needed: int, named: bool, fix: str
 ) -> Iterator[Record]:
     width = len(columns)

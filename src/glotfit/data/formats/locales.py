@@ -42,7 +42,7 @@ def is_locale(document: Any, text: Text) -> bool:
 
 
 def _holds_messages(document: Any, text: Text) -> bool:
-    """The same where a locale file is expected, so that only a table's own column marks a record."""
+    """As `is_locale`, where a locale file is expected. Only a table's own column then marks a record."""
     if text.options.input_format == "locale":
         return True
     keys = set(map(names.folded, document)) if isinstance(document, dict) else set()

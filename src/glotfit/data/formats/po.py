@@ -199,7 +199,7 @@ class Catalogue(Document):
         if not any(entry.key == _HEADER_KEY for entry in _entries(self.source)):
             self.source = f'msgid ""\nmsgstr ""\n\n{self.source}'
 
-        self._open: list[tuple[_Entry, list[Message]]] = []  # with their singular, and any plural
+        self._untranslated: list[tuple[_Entry, list[Message]]] = []  # with singular and any plural
         for entry in _entries(self.source):
             if entry.key == _HEADER_KEY:
                 self._header = entry
@@ -208,7 +208,7 @@ class Catalogue(Document):
             else:
                 sources = filter(None, (entry.match["id"], entry.match["plural"]))
                 messages = [_message(raw, lines.get(entry.key, 1), entry.flags) for raw in sources]
-                self._open.append((entry, messages))
+                self._untranslated.append((entry, messages))
                 self.messages += messages
         self.source_lang = self._header.header_field("X-Source-Language")
         self.target_lang = self._header.header_field("Language")
@@ -227,7 +227,7 @@ class Catalogue(Document):
 
         edits = [self._header_edit(fields)] if fields else []
         numbers = _numbers_of_forms(plural_forms, self.name)
-        for entry, messages in self._open:
+        for entry, messages in self._untranslated:
             edits += _filled(entry, messages, numbers)
         return edited(self.source, edits)
 

@@ -20,14 +20,13 @@ _TIMING = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}")
 _VTT_BLOCK = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)(\s|$)")
 # Ruby annotations, tags such as <i> and <v Name>, times within a cue, and positions such as {\an8}.
 _MARKUP = re.compile(r"<rt>[^<]*|</?(?i:[biuscv]|font|lang|ruby|rt)(?:[\s.][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}")
+_ENCLOSING_TAG = re.compile(r"(?i)<(?:[biusc]|font|lang|ruby)\b")
 _TIMED_WORD = re.compile(r"<[\d:.]+><c>")
 _NO_TIMING = Problem(
     "a cue's time line cannot be read", "Write it as in 00:01:02,500 --> 00:01:04,000.", malformed=True
 )
 
 Line = tuple[int, str]
-
-_ENCLOSING_TAG = re.compile(r"(?i)<(?:[biusc]|font|lang|ruby)\b")
 
 
 def is_vtt(text: Text) -> bool:

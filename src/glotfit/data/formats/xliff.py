@@ -133,6 +133,8 @@ def _sides(unit: Found, untranslated: Occurrences) -> Iterator[tuple[Element, El
 
 @dataclass
 class _Segment:
+    """Where a text to translate and its translation are in the file."""
+
     key: tuple[str, ...]  # its file, its unit and its source
     node: Node  # a trans-unit, or in version 2 a segment
     source: Node
@@ -167,7 +169,7 @@ class Xliff(Document):
         root = parse_document(self.text, self.source)
         self._is_version_2 = root.get("version", "").startswith("2")
         # The elements that state the languages, and the attribute for the target's.
-        self._stating = [root] if self._is_version_2 else root.children("file")
+        self._language_nodes = [root] if self._is_version_2 else root.children("file")
         self._target_attribute = "trgLang" if self._is_version_2 else "target-language"
         self.source_lang = self._language("srcLang" if self._is_version_2 else "source-language")
         self.target_lang = self._language(self._target_attribute)
@@ -175,17 +177,17 @@ class Xliff(Document):
         self.segments = [segment for file in root.children("file") for segment in _segments(file, file)]
         earlier = self._earlier_translations()
         self._edits: list[Edit] = []
-        self._open: list[tuple[_Segment, Message]] = []
+        self._untranslated: list[tuple[_Segment, Message]] = []
         for segment in self.segments:
             if segment.key in earlier:
                 self._edits.append(Edit(segment.node.start, segment.node.end, earlier[segment.key].node.raw))
             if segment.key in earlier or segment.is_translated:
                 self.kept += 1
             else:
-                self._open.append((segment, self._message(segment)))
+                self._untranslated.append((segment, self._message(segment)))
 
     def _language(self, attribute: str) -> str | None:
-        codes = list(filter(None, (node.get(attribute) for node in self._stating)))
+        codes = list(filter(None, (node.get(attribute) for node in self._language_nodes)))
         if other := next((code for code in codes if not same_language(code, codes[0])), None):
             raise DataError(
                 f"{self.name} has files with the {attribute} {excerpt(codes[0])} and {excerpt(other)}.\n"
@@ -216,11 +218,11 @@ class Xliff(Document):
 
     def translation(self, source_lang: str | None, target_lang: str | None) -> str:
         edits = self._edits + declaring_utf8(self.source)
-        for node in self._stating:
+        for node in self._language_nodes:
             stated = node.get(self._target_attribute)
             if target_lang and not (stated and same_language(stated, target_lang)):
                 edits.append(node.with_attributes({self._target_attribute: canonical(target_lang)}))
-        for segment, message in self._open:
+        for segment, message in self._untranslated:
             if message.translated is not None:
                 edits += self._with_target(segment, message.translated)
         return edited(self.source, edits)
