@@ -106,8 +106,7 @@ def test_it_resumes_to_the_same_bytes(reviews, tmp_path, steps, place):
     assert parts.metrics["valid"] == whole.metrics["valid"]
 
     write_jsonl(pool, french(21))
-    with pytest.raises(glotfit.RunError, match="data differs"):
-        glotfit.resume(changed)
+    assert weight_bytes(glotfit.resume(changed)) == weight_bytes(whole)  # from the texts that it stored
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -18,7 +18,9 @@ from glotfit.config.commands import AuditOptions
 from glotfit.config.data import DataOptions
 from glotfit.config.models import RECURRENT
 from glotfit.data import Corpus, load_corpus, stage
+from glotfit.data.corpus import with_folds, without_hold_out
 from glotfit.data.output import OutputRow
+from glotfit.data.unlabelled import without_unlabelled
 from glotfit.engine import xla_device
 from glotfit.engine.process import private_random_state
 from glotfit.engine.runtime import Runtime
@@ -31,7 +33,7 @@ from glotfit.runs.predictions import Record
 from glotfit.storage.outputs import Out
 from glotfit.storage.urls import RemoteFolder, is_url
 from glotfit.tasks.classify.curation.audit import Audit, print_estimates
-from glotfit.tasks.classify.curation.out_of_fold import cross_validate, in_folds, open_encoder, stored_logits
+from glotfit.tasks.classify.curation.out_of_fold import cross_validate, open_encoder, stored_logits
 from glotfit.tasks.classify.data import READING, labels_of
 from glotfit.tasks.classify.spec import CLASSIFY
 
@@ -131,10 +133,16 @@ def _read(subject: _Subject, scratch: Scratch, screen: Screen) -> Corpus:
 
 
 def _stored_rows(run: RunFolder, subject: _Subject, workdir: Path) -> Corpus:
+    """The run's labelled training rows, with any that it held out."""
     corpus = corpus_or_reason(run, workdir)
     if not isinstance(corpus, Corpus):
         raise DataError(f"{corpus}.\nIf the run's data has moved or changed, name it after the run.")
-    return in_folds(corpus, subject.reading, subject.options.seed, subject.options.folds, workdir)
+    if not corpus.train:
+        raise DataError("This student learned from unlabelled texts alone. Name labelled data to audit.")
+    corpus = without_hold_out(without_unlabelled(corpus), workdir)
+    files = [file for file in corpus.files if file.split == "train"]
+    corpus = replace(corpus, valid=None, test=None, files=files, findings=[])  # training has shown those
+    return with_folds(corpus, READING, subject.reading, subject.options.seed, subject.options.folds, workdir)
 
 
 def _named_rows(subject: _Subject, scratch: Scratch) -> Corpus:

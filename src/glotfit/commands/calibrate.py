@@ -26,7 +26,6 @@ from glotfit.runs.folder import RunFolder
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import MODEL_INFO, read_model_info
 from glotfit.storage import disk
-from glotfit.tasks.classify.calibration import run as at_run_end  # MOVED
 from glotfit.tasks.classify.calibration.run import (
     Records,
     add_prototypes,
@@ -242,13 +241,3 @@ class _ErrorBoundInputs:
     def _corpus(self) -> Corpus | str:
         run = self.results.run if self.results else RunFolder(self.folder)
         return corpus_or_reason(run, self.workdir)
-
-
-def calibrate_new(run: RunFolder, metrics: dict[str, Any], settings: Any) -> None:  # MOVED: Task.postprocess
-    if metrics["task"] == CLASSIFY.name:
-        at_run_end.calibrate_new_run(run, metrics, settings)
-
-
-def note_lost_calibration(folder: Path, notify: Notify) -> None:  # MOVED: use Task.note_replaced
-    if (folder / MODEL_INFO).is_file() and read_model_info(folder).task == CLASSIFY.name:
-        at_run_end.note_lost_calibration(folder, notify)

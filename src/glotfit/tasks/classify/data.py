@@ -10,7 +10,6 @@ import numpy as np
 
 from glotfit.data import Corpus, LabelSpace, Row, Split
 from glotfit.data.reading import LabelledReading
-from glotfit.data.rows.cache import cached_pass
 from glotfit.metrics.classification import decisions
 from glotfit.predictor import row_blocks
 from glotfit.progress import track
@@ -51,16 +50,12 @@ def training_targets(corpus: Corpus) -> np.ndarray:
 
 def label_priors(train: Split, labels: LabelSpace) -> list[float]:
     """How common each label is, or a regression's mean."""
-
-    def count() -> np.ndarray:
-        if labels.kind == "regression":
-            return np.array([math.fsum(row.score or 0 for row in train) / len(train)])
-        totals = np.zeros(len(labels.names))
-        for rows in row_blocks(track(train, "Counting the labels", len(train))):
-            totals += row_targets(rows, labels).sum(0, np.float64)
-        return totals / len(train)
-
-    return list(cached_pass(train, ["priors", labels.to_dict()], count).tolist())
+    if labels.kind == "regression":
+        return [math.fsum(row.score or 0 for row in train) / len(train)]
+    totals = np.zeros(len(labels.names))
+    for rows in row_blocks(track(train, "Counting the labels", len(train))):
+        totals += row_targets(rows, labels).sum(0, np.float64)
+    return list((totals / len(train)).tolist())
 
 
 def uniform_priors(labels: LabelSpace) -> list[float]:
@@ -70,8 +65,8 @@ def uniform_priors(labels: LabelSpace) -> list[float]:
     return [1 / len(labels.names)] * len(labels.names)
 
 
-def sample_by_label(rows: Iterable[Row], labels: LabelSpace, size: int, seed: int) -> dict[int, Row]:
-    """Up to `size` random rows of each label, and of those that have no label, by their positions."""
+def sample_by_label(rows: Iterable[Row], labels: LabelSpace, size: int, seed: int) -> list[Row]:
+    """Up to `size` random rows of each label, and of those that have no label."""
     count = len(labels.names)
     random = np.random.default_rng(seed)
     seen = [0] * (count + 1)
@@ -90,7 +85,8 @@ def sample_by_label(rows: Iterable[Row], labels: LabelSpace, size: int, seed: in
             elif (slot := int(draw * seen[group])) < size:
                 reservoirs[group][slot] = block[member]
 
-    return {position: row for reservoir in reservoirs for position, row in reservoir}
+    by_position = {position: row for reservoir in reservoirs for position, row in reservoir}
+    return list(by_position.values())
 
 
 def name_rows(labels: LabelSpace, rows: Iterable[Row]) -> list[Row]:

@@ -15,7 +15,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from glotfit.data import LabelSpace, Row, Split
-from glotfit.data.rows.cache import cached_pass
 from glotfit.metrics.classification import prior_logits
 from glotfit.models import heads
 from glotfit.models.networks import encoder_network
@@ -141,12 +140,8 @@ def _ridge_probe(classifier: Classifier, train: Split) -> Linear:
 
 def _sample(train: Split, labels: LabelSpace, seed: int) -> list[Row]:
     size = int(np.clip(SAMPLE_ROWS // len(labels.names), LEAST_ROWS_OF_A_LABEL, MOST_ROWS_OF_A_LABEL))
-
-    def positions() -> np.ndarray:
-        rows = track(train, "Choosing rows for the first head", len(train))
-        return np.array(list(sample_by_label(rows, labels, size, seed)))
-
-    return train.at(cached_pass(train, ["first head", labels.to_dict(), size, seed], positions))
+    rows = track(train, "Choosing rows for the first head", len(train))
+    return sample_by_label(rows, labels, size, seed)
 
 
 def _probe_vectors(classifier: Classifier, rows: list[Row]) -> Tensor:

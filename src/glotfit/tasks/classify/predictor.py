@@ -182,7 +182,7 @@ class Classifier(LabelPredictor):
             return None
         size = np.clip(PROTOTYPE_ROWS // len(self.labels.names), LEAST_ROWS_OF_A_LABEL, MOST_ROWS_OF_A_LABEL)
         with phase("Summing up the training texts"):
-            sample = list(sample_by_label(learned, self.labels, int(size), seed=0).values())
+            sample = sample_by_label(learned, self.labels, int(size), seed=0)
             ids, _ = self.encode(sample)
             lengths = [len(sequence) for sequence in ids]
             vectors = executor.map(lambda batch: self._run(batch, ["vectors"], executor)[0], ids, lengths)

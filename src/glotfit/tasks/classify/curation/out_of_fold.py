@@ -4,8 +4,6 @@ A run with folds has stored them. Otherwise three cheap models, whose mistakes d
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,16 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from glotfit.config.commands import AuditOptions
-from glotfit.config.data import DataOptions, LabelKind
+from glotfit.config.data import LabelKind
 from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
 from glotfit.data import Corpus, LabelSpace
-from glotfit.data.checks.validation import uneven_folds
-from glotfit.data.columns.opening import Opener
-from glotfit.data.corpus import without_hold_out
-from glotfit.data.rows import holdout
-from glotfit.data.rows.collection import Collection
-from glotfit.data.unlabelled import without_unlabelled
-from glotfit.errors import DataError, ModelError
+from glotfit.errors import ModelError
 from glotfit.events import Notice, Notify
 from glotfit.metrics.blocks import row_slices
 from glotfit.metrics.classification import prior_logits
@@ -33,7 +25,7 @@ from glotfit.predictor import row_blocks
 from glotfit.progress import track
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import find_model_info
-from glotfit.tasks.classify.data import READING, labels_of, training_targets
+from glotfit.tasks.classify.data import labels_of, training_targets
 from glotfit.tasks.classify.linear import (
     LOGISTIC_PENALTY,
     MOST_WEIGHTS,
@@ -54,30 +46,6 @@ MOST_FITTED_ROWS = 50_000
 _NEIGHBOUR_TEMPERATURE = 0.07
 # This much of the vote goes to the labels by their priors, so that none is ruled out.
 _NEIGHBOUR_SMOOTHING = 0.05
-
-
-def in_folds(corpus: Corpus, options: DataOptions, seed: int, folds: int, workdir: Path) -> Corpus:
-    """A run's labelled training data, with any held-out rows, divided as `train --folds` would divide it."""
-    if not corpus.train:
-        raise DataError("This student learned from unlabelled texts alone. Name labelled data to audit.")
-    corpus = without_hold_out(without_unlabelled(corpus), workdir)
-    rows = Collection(Opener(READING, options, "train"), [], workdir, rows=corpus.train)
-    fold_of_rows = holdout.fold_of_rows(
-        rows.tally,
-        rows.row_labels(corpus.labels),
-        rows.row_languages({lang: lang for lang in corpus.lang_counts}),  # stored in one spelling each
-        seed,
-        folds,
-        grouped=options.group is not None,
-    )
-    return replace(
-        corpus,
-        valid=None,
-        test=None,
-        folds=fold_of_rows,
-        files=[file for file in corpus.files if file.split == "train"],
-        findings=list(uneven_folds(fold_of_rows, folds)),
-    )
 
 
 def open_encoder(labels: LabelSpace, options: AuditOptions, notify: Notify) -> Classifier:

@@ -1,1 +1,0 @@
-from glotfit.tasks.classify.decisions import Calibration  # noqa: F401  # MOVED

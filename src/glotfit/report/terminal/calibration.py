@@ -1,1 +1,0 @@
-from glotfit.tasks.classify.calibration.terminal import print_calibration  # noqa: F401  # MOVED

@@ -1,1 +1,0 @@
-from glotfit.tasks.classify.bpe import learn_tokenizer  # noqa: F401  # MOVED
