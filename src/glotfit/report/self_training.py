@@ -1,1 +1,0 @@
-from glotfit.tasks.classify.reporter import self_training_remark, self_training_table  # noqa: F401  # MOVED
