@@ -44,6 +44,7 @@ _COLLAPSED = 1e-3
 class Classifier(LabelPredictor):
     """A tokenizer, and a backend that gives a logit for each label or the number of a regression."""
 
+    max_length: int
     own_options = frozenset({"top_k", "min_probability", "submission", "long_texts"})
     takes_pairs = True
 
