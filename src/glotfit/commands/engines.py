@@ -1,10 +1,12 @@
-"""Which engine serves a model: torch, or one that runs an export of it."""
+"""Which engine `serve` runs a model on: torch, or one that runs a cached export of it."""
 
 import hashlib
 import json
 import os
 import shutil
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -63,12 +65,12 @@ def open_engine(run: str | os.PathLike[str], options: ServeOptions, screen: Scre
             f"{found.name} is an export for {own_engine}, so --engine cannot be {options.engine}.\n"
             "Leave it out, or serve the run."
         )
-    engines = ["torch", *(own.name for own in _formats(found.task))]
+    engines = ["torch", *(format_.name for format_ in _engine_formats(found.task))]
     if options.engine not in engines:
         raise SettingsError(
             f"--engine {options.engine} cannot run a {found.task} model. Use {' or '.join(engines)}."
         )
-    return _open_converted(found.folder, options.engine, name, options, screen)
+    return _open_export(found.folder, options.engine, name, options, screen)
 
 
 def _public_name(run: str | os.PathLike[str]) -> str:
@@ -116,15 +118,15 @@ def _warm_up(model: ServedModel) -> None:
     if isinstance(predictor, TranslationPredictor) and not directions and not (source and target):
         return  # only a request can say what to translate into
     # Where the options leave a choice of languages, requests will make it.
-    fitting = (own for own in directions if fits_direction((source, target), own))
+    fitting = (direction for direction in directions if fits_direction((source, target), direction))
     source, target = next(fitting, (source, target))
     model.answer(Question(), [Row(_TRIAL_TEXT, source or UNDETERMINED, target_lang=target or "")])
 
 
-def _formats(task: str) -> "list[Format]":
+def _engine_formats(task: str) -> "list[Format]":
     """The task's export formats that glotfit can run."""
     exporter = task_spec(task).exporting
-    return [own for own in exporter().writers() if own.is_engine] if exporter else []
+    return [format_ for format_ in exporter().writers() if format_.is_engine] if exporter else []
 
 
 def _faster_engine(opened: ModelOnEngine, options: ServeOptions, screen: Screen) -> ModelOnEngine | None:
@@ -135,12 +137,12 @@ def _faster_engine(opened: ModelOnEngine, options: ServeOptions, screen: Screen)
     exporter = task_spec(model.info.task).exporting
     if exporter is None or exporter().exact_options:  # its exports answer alike only under other options
         return None
-    for own in _formats(model.info.task):
-        if not all(map(find_spec, own.modules)):
+    for format_ in _engine_formats(model.info.task):
+        if not all(map(find_spec, format_.modules)):
             continue
-        screen.say(f"Trying whether {own.name} is faster for this model. --engine torch skips this.")
+        screen.say(f"Trying whether {format_.name} is faster for this model. --engine torch skips this.")
         try:
-            rival = _open_converted(loaded.folder, own.name, model.name, options, screen)
+            rival = _open_export(loaded.folder, format_.name, model.name, options, screen)
         except GlotfitError as error:  # among them: the export does not answer as the run does
             screen.show(Notice(f"Staying with torch: {first_line(error)}"))
             continue
@@ -166,21 +168,35 @@ def _is_faster(rival: ServedModel, model: ServedModel) -> bool:
     words = _TRIAL_TEXT.split() * 2
     rows = [Row(" ".join(words[:count])) for count in range(4, len(words), 2)]
 
-    def seconds(own: ServedModel) -> float:
+    def seconds(contender: ServedModel) -> float:
         began = time.perf_counter()
-        own.answer(Question(), rows)
+        contender.answer(Question(), rows)
         return time.perf_counter() - began
 
-    rival_times, own_times = zip(
-        *((seconds(rival), seconds(model)) for _ in range(_TRIAL_REPEATS)), strict=True
-    )
+    rival_times = []
+    own_times = []
+    for _ in range(_TRIAL_REPEATS):  # in turns, so that a busy moment slows both
+        rival_times.append(seconds(rival))
+        own_times.append(seconds(model))
     return min(rival_times) < min(own_times)
 
 
-def _open_converted(
+def _open_export(
     folder: Path, engine: str, name: str, options: ServeOptions, screen: Screen
 ) -> ModelOnEngine:
-    """An exact export of the model in `folder`. It is checked, and kept until the model changes."""
+    """The model in `folder`, as an exact export for this engine."""
+    # The export has its task and its labels, and it runs in fp32 without being told.
+    settled = {"task", "label_names"}
+    if options.precision == "fp32":
+        settled.add("precision")
+    remaining = ServeOptions.parse(options.model_dump(exclude=settled, exclude_unset=True))
+    with _cached_export(folder, engine, options) as export_folder:
+        return _open(export_folder, name, remaining, screen)
+
+
+@contextmanager
+def _cached_export(folder: Path, engine: str, options: ServeOptions) -> Iterator[Path]:
+    """It is written and checked once, and kept until the model changes. Within the block it is locked."""
     about = {"task", "label_names", "source_lang", "target_lang"}  # a model from elsewhere may need them
     export_options = options.model_dump(include=about, exclude_unset=True)
     files = [(file, (folder / file).stat()) for file in disk.files_in(folder)]
@@ -199,12 +215,7 @@ def _open_converted(
             shutil.rmtree(home, ignore_errors=True)  # of an earlier state of the model
             what_to_write = {"format": engine, "out": out, "check_rows": _CHECK_ROWS}
             export(folder, ExportOptions.from_user(export_options | what_to_write))
-        # The export has its task and its labels, and torch's options do not bear on it.
-        unset = {"task", "label_names"}
-        if options.precision == "fp32":
-            unset.add("precision")
-        remaining = ServeOptions.parse(options.model_dump(exclude=unset, exclude_unset=True))
-        return _open(out, name, remaining, screen)
+        yield out
     finally:
         lock.release()
 

@@ -1,7 +1,7 @@
 """`export`: write the files aside, check them against the run, and only then put them in place."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -139,6 +139,8 @@ class _ExportRows:
 
 
 class _Export:
+    """One call of `export`."""
+
     def __init__(self, path: str | os.PathLike[str], options: ExportOptions, scratch: Scratch) -> None:
         """Refuse all that can be refused before the model is loaded."""
         self.options = options
@@ -202,9 +204,8 @@ class _Export:
             )
             with disk.new_file(folder / self.destination.card_name) as file:
                 file.write(card)
-            disk.write_json(
-                folder / EXPORT_INFO, manifest | {"check": figures, "files": disk.files_in(folder)}
-            )
+            manifest |= {"check": figures, "files": disk.files_in(folder)}
+            disk.write_json(folder / EXPORT_INFO, manifest)
 
         location = self.destination.outputs[0]
         return ExportResult(local_path(location) or location, remarks, self._warning(figures))
@@ -279,33 +280,29 @@ def _candidate(predictor: Predictor, runtime: Runtime) -> check.Candidate:
 
 
 def _choose_format(options: ExportOptions, exporter: Exporter[Any], task: str) -> Format:
-    formats = {own.name: own for own in exporter.writers()}
+    formats = {format_.name: format_ for format_ in exporter.writers()}
     if options.format not in formats:
-        users = [
-            other.models
-            for other in _every_exporter()
-            for own in other.writers()
-            if own.name == options.format
-        ]
+        users = [models for models, format_ in _every_format() if format_.name == options.format]
         raise SettingsError(
             f"--format {options.format} is for {' and '.join(users)}, and this is a {task} model. "
             f"Use {' or '.join(formats)}."
         )
     chosen = formats[options.format]
     if options.int8 and not chosen.has_int8:
-        with_int8 = dict.fromkeys(
-            own.name for other in _every_exporter() for own in other.writers() if own.has_int8
-        )
+        with_int8 = dict.fromkeys(format_.name for _, format_ in _every_format() if format_.has_int8)
         raise SettingsError(
             f"--int8 is for {' and '.join(with_int8)}: {chosen.name} has no 8-bit form that loads on any CPU."
         )
     return chosen
 
 
-def _every_exporter() -> list[Exporter[Any]]:
-    """For a refusal that says where an option does apply."""
-    specs = [task_spec(name) for name in TASKS]
-    return [spec.exporting() for spec in specs if spec.exporting]
+def _every_format() -> Iterator[tuple[str, Format]]:
+    """Each task's formats, with what its models are called. A refusal says by them where an option applies."""
+    for spec in map(task_spec, TASKS):
+        if spec.exporting:
+            exporter = spec.exporting()
+            for format_ in exporter.writers():
+                yield exporter.models, format_
 
 
 def _card_section(packages: str, remarks: list[str]) -> str:

@@ -99,7 +99,7 @@ class StandaloneModel(LoadedModel):
 def load(run: str | os.PathLike[str], options: LoadOptions) -> LoadedModel:
     """A model that is ready to answer, so that a call with texts has no file left to read."""
     model = LoadedModel.open(run, options)
-    with model.running(model.options, model.screen()):
+    with model.running(model.options, model.screen()):  # this puts the weights on their device
         return model
 
 

@@ -65,7 +65,7 @@ class FoundModel:
         return None
 
     def open(self, plain: bool) -> tuple[Predictor, ModelInfo]:
-        """`plain` asks for the library's own forward pass."""
+        """The model on torch. `plain` asks for the library's own forward pass."""
         if self.export:
             raise ModelError(
                 f"{self.name} is an export for {self.export.export_format}, which cannot be used here.\n"
@@ -90,7 +90,7 @@ class FoundModel:
 def find_model(run: str | os.PathLike[str], options: ModelOptions, say: Say) -> FoundModel:
     """Download the model if it is elsewhere, and find its task. Nothing is written into its folder."""
     if options.task is not None:
-        task_spec(options.task)
+        task_spec(options.task)  # an unknown name stops the command before any download
     name = os.fsdecode(run)
     on_hub = isinstance(run, str) and _is_hub_name(run)
     folder = _small_files_from_hub(name, say) if on_hub else _folder(RunFolder(run))
@@ -108,7 +108,7 @@ def find_model(run: str | os.PathLike[str], options: ModelOptions, say: Say) -> 
 
 
 def open_model(folder: Path, plain: bool) -> tuple[Predictor, ModelInfo]:
-    """`plain` asks for the library's own forward pass."""
+    """What `save_model` wrote, on torch. `plain` asks for the library's own forward pass."""
     info = read_model_info(folder)
     return task_spec(info.task).task_class().open(folder, info, plain), info
 
@@ -154,7 +154,10 @@ def _small_files_from_hub(name: str, say: Say) -> Path:
 
 
 def _folder(run: RunFolder) -> Path:
-    """The model of a run, an export, or a model folder of any origin."""
+    """The model of a run, an export, or a model folder of any origin.
+
+    A model is ordinary if glotfit did not save it: it has a config.json and no glotfit.json.
+    """
     if run.remote:
         store = RemoteFolder(run.name)
         with store.reaching("read"):

@@ -37,6 +37,7 @@ class OnnxSession(Backend):
             )
             self.read_other_files(folder)
             self._session = loading.result()
+        self.input_names = {node.name for node in self._session.get_inputs()}
 
     def read_other_files(self, folder: Path) -> None:
         """Read what lies beside the graph, while the graph loads."""
@@ -55,9 +56,10 @@ class OnnxBackend(OnnxSession):
     # The graph computes its padding too, so batches are small, and their texts of like length.
     batch_tokens = 512
 
-    def __init__(self, folder: Path, threads: int) -> None:
-        super().__init__(folder, threads)
-        self.takes_segments = any(node.name == "token_type_ids" for node in self._session.get_inputs())
+    @property
+    def takes_segments(self) -> bool:
+        """Whether the graph can tell the two texts of a pair apart."""
+        return "token_type_ids" in self.input_names
 
     def read_other_files(self, folder: Path) -> None:
         self.tokenizer = StandaloneTokenizer(folder / "tokenizer.json")
