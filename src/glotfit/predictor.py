@@ -63,8 +63,6 @@ class Predictor(ABC):
     labels: LabelSpace | None = None
     # Whether an input may be a pair of texts, as `Row.second` makes it.
     takes_pairs: bool = False
-    # The most tokens that it reads of a text at once, if there is a limit.
-    max_length: int | None = None
 
     @abstractmethod
     def predict(
@@ -90,7 +88,7 @@ class Predictor(ABC):
     @property
     def longest(self) -> int | None:
         """The most tokens in any sequence that the network is given, if there is a limit."""
-        return self.max_length
+        return getattr(self, "max_length", None)
 
     @property
     def torch_backend(self) -> TorchBackend:

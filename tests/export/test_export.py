@@ -160,3 +160,10 @@ def test_the_stored_rows_score_as_in_the_run(encoder, encoder_decoder, tmp_path,
     assert check["scores"]
     for name, score in check["scores"].items():
         assert score["run"] == pytest.approx(run.metrics["test"]["overall"][name])
+
+
+def test_a_remote_run_is_checked_on_its_stored_rows(reviews, s3, tmp_path):
+    data = shutil.copy(reviews, tmp_path / "gone.jsonl")
+    glotfit.train("classify", data, out=f"{s3}/run", max_steps=2, **LSTM)
+    data.unlink()
+    assert checked(glotfit.export(f"{s3}/run", format="hf", out=tmp_path / "out"))["on"] == "validation rows"

@@ -297,7 +297,7 @@ def _choose_format(options: ExportOptions, exporter: Exporter[Any], task: str) -
 
 
 def _every_format() -> Iterator[tuple[str, Format]]:
-    """Each task's formats, with what its models are called. A refusal says by them where an option applies."""
+    """Each task's formats, with what its models are called, to say where an option applies."""
     for spec in map(task_spec, TASKS):
         if spec.exporting:
             exporter = spec.exporting()

@@ -37,6 +37,11 @@ class Service:
         )
         self.batcher = Batcher(model, options.max_queue, self.metrics)
 
+    @property
+    def max_length(self) -> int | None:
+        """The most tokens that the model reads of a text at once."""
+        return getattr(self.predictor, "max_length", None)
+
     def admits(self, key: str | None) -> bool:
         """Whether a client that gave this API key may be answered."""
         if self.api_key is None:

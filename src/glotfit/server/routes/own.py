@@ -50,7 +50,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
         content: dict[str, Any] = {"results": answer.results}
         if any(answer.cut):
-            content["warnings"] = [_cut_warning(answer.cut, service.predictor.max_length)]
+            content["warnings"] = [_cut_warning(answer.cut, service.max_length)]
         return answered(content, answer)
 
 

@@ -89,7 +89,7 @@ def _standard_info(service: Service) -> dict[str, Any]:
         "model_dtype": _DTYPES.get(model.precision, model.precision),
         "model_type": _model_type(service),
         "max_concurrent_requests": service.options.max_queue,
-        "max_input_length": service.predictor.max_length,
+        "max_input_length": service.max_length,
         "max_batch_tokens": model.batch_tokens,
         "max_batch_requests": None,
         "max_client_batch_size": service.options.max_texts,
