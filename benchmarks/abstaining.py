@@ -13,11 +13,11 @@ from sklearn.metrics import roc_auc_score
 
 import glotfit
 from benchmarks.jobs import Record, jigsaw_rows, read_lines
+from glotfit.commands.results import read_results
 from glotfit.errors import DataError
 from glotfit.runs.folder import RunFolder
-from glotfit.runs.results import Results
-from glotfit.tasks.classify.abstaining import choose_abstention
-from glotfit.tasks.classify.calibration import fit_calibration
+from glotfit.tasks.classify.calibration.abstention import choose_abstention
+from glotfit.tasks.classify.calibration.scaling import fit_calibration
 from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.scores import ScoredRows
 
@@ -67,12 +67,12 @@ def bound(data: Path, job: str, run: Path, is_trained: bool, splits: int) -> Non
         train, test = jigsaw_rows(data), jigsaw_rows(data, test=True)
     if not is_trained:
         glotfit.train("classify", train, test=test, out=run)
-    if ClassifierInfo.of(Results(RunFolder(run)).info).prototypes is None:
+    if ClassifierInfo.of(read_results(RunFolder(run)).info).prototypes is None:
         glotfit.calibrate(run, test, max_error=0.5)  # only so that the stored rows get their distances
-    results = Results(RunFolder(run))
+    results = read_results(RunFolder(run))
     info = ClassifierInfo.of(results.info)
     rows = ScoredRows.from_records(results.rows("test"), info)
-    fit = partial(fit_calibration, shares=info.shares)
+    fit = partial(fit_calibration, priors=info.priors)
 
     outcomes = defaultdict(list)  # by language: the coverage and the error of each split
     for seed in range(splits):
@@ -82,7 +82,7 @@ def bound(data: Path, job: str, run: Path, is_trained: bool, splits: int) -> Non
         except DataError:
             continue  # no rule, so no answers and no errors
         calibration = replace(fit(rows.take(chooses)), abstention=abstention)
-        scores = replace(rows.take(judges), calibration=calibration).scores(info.shares)
+        scores = replace(rows.take(judges), calibration=calibration).scores(info.priors)
         by_lang = scores["by_lang"] if len(scores["by_lang"]) > 1 else {}
         for lang, own in (by_lang | {"all": scores["overall"]}).items():
             outcomes[lang].append((own["coverage"], own["answered_error"] or 0))

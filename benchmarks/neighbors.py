@@ -12,7 +12,7 @@ from statistics import fmean
 from benchmarks.cost import glotfit
 from glotfit import load
 from glotfit.config.models import DEFAULT_ENCODER
-from glotfit.vectors.index import SAMPLE_QUERIES
+from glotfit.vectors.neighbors import SAMPLE_QUERIES
 
 SEARCHED_ROWS = 1_000_000
 QUERIES = 2000

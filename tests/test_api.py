@@ -62,7 +62,7 @@ def test_a_task_refuses_the_keywords_of_other_tasks_data_and_only_warns_of_them_
 
 @pytest.mark.parametrize("task", TASKS)
 def test_a_task_offers_the_settings_of_labels_pairs_and_documents_that_its_data_has(task):
-    reading = task_spec(task).reading()
+    reading = task_spec(task).data_spec()
     optional = {*LABEL_OPTIONS, *PAIR_OPTIONS, *DOCUMENT_OPTIONS, "weight"}
     read = {*reading.input_roles, *reading.answer_roles, *reading.own_settings}
     assert optional & task_spec(task).settings.offered().keys() == optional & read

@@ -8,14 +8,14 @@ from torch.nn.functional import cross_entropy
 
 from glotfit.config.train import ResolvedSettings, TrainSettings
 from glotfit.data import LabelSpace
-from glotfit.data.reading import LabelledReading
+from glotfit.data.spec import LabelledDataSpec
 from glotfit.engine.task import Start, Task
 from glotfit.metrics.groups import overall_and_by_lang
 from glotfit.metrics.score import LOSS, Score
-from glotfit.models.backends import load_weights
+from glotfit.models.backends import TorchBackend, load_weights
 from glotfit.plan import ExamplePlan
 from glotfit.predictor import Evaluation, Predictor
-from glotfit.report.reporting import Reporting
+from glotfit.report.reporter import Reporter
 from glotfit.tasks.spec import TaskSpec
 
 BYTES = 256
@@ -33,7 +33,7 @@ class ToyPredictor(Predictor):
     def __init__(self, labels, lower_case):
         self.labels = labels
         self.lower_case = lower_case
-        self.network = nn.Linear(BYTES, len(labels.names))
+        self.backend = TorchBackend(nn.Linear(BYTES, len(labels.names)))
 
     def save(self, folder):
         return super().save(folder) | {"labels": self.labels.to_dict(), "lower_case": self.lower_case}
@@ -49,7 +49,7 @@ class ToyPredictor(Predictor):
 
     def logits(self, rows, executor):
         def forward(batch):
-            return self.network(self.counts(batch).to(executor.layout.device)).float().cpu()
+            return self.backend.network(self.counts(batch).to(executor.layout.device)).float().cpu()
 
         return torch.stack(executor.map(forward, rows, [1] * len(rows)))
 
@@ -88,7 +88,7 @@ class Toy(Task):
     @staticmethod
     def open(folder, info, plain):
         predictor = ToyPredictor(LabelSpace.from_dict(info.labels), info.lower_case)
-        load_weights(predictor.network, folder)
+        load_weights(predictor.torch_backend.network, folder)
         return predictor
 
     def __init__(self, predictor, settings, task_inputs):
@@ -107,7 +107,7 @@ TOY = TaskSpec(
     settings=ToySettings,
     resolved_settings=ResolvedToySettings,
     scores=(Score("error", "error rate", lower_is_better=True), LOSS),
-    reading=lambda: LabelledReading("toy"),
+    data_spec=lambda: LabelledDataSpec("toy"),
     task_class=lambda: Toy,
-    reporting=Reporting,
+    reporter=Reporter,
 )

@@ -28,7 +28,7 @@ from glotfit.engine.memory import release_cached
 from glotfit.engine.runtime import Runtime
 from glotfit.engine.self_check import layouts_to_try
 from glotfit.events import Stepped
-from glotfit.models.comparison import Comparison
+from glotfit.models.comparison import FastPathCheck
 from glotfit.models.packed.families import ENCODER_DECODERS, ENCODERS
 from glotfit.report.log import Log
 
@@ -76,7 +76,7 @@ class Checks:
                 continue  # it never runs in fp16
             for layout in layouts_to_try(runtime):
                 try:
-                    Comparison(model, None, runtime.device, runtime.autocast, learns=True).check(layout)
+                    FastPathCheck(model, None, runtime.device, runtime.autocast, learns=True).check(layout)
                 except Exception as error:
                     faults[f"{family}, {'flash' if layout.variable_length else 'padded'}"] = repr(error)
         if faults:

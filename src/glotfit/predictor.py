@@ -81,7 +81,7 @@ class Predictor(ABC):
         """
         return [len(row.text) + 1 for row in rows], [False] * len(rows)
 
-    def reading(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
+    def data_options(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
         """The options to read data with: the user's, and where those are silent, what the model knows."""
         return options
 
@@ -103,13 +103,6 @@ class Predictor(ABC):
     def snippet(self) -> str:
         """Python for the card, which uses the saved model without glotfit. It reads `folder` and `texts`."""
         return self.torch_backend.snippet()
-
-    def __getattr__(self, name: str) -> Any:  # MOVED: use predictor.torch_backend.NAME
-        if name == "backend" and "network" in vars(self):
-            return TorchBackend(self.network)
-        if name in ("network", "model", "fast_path", "fallback", "overflows_in_fp16", "static"):
-            return getattr(self.backend, name)
-        raise AttributeError(name)
 
 
 class LabelPredictor(Predictor):

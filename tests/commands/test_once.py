@@ -11,7 +11,7 @@ import transformers
 import glotfit
 from glotfit import tokens
 from glotfit.commands import evaluate
-from glotfit.commands.find_model import FoundModel
+from glotfit.commands.model_files import FoundModel
 from glotfit.engine.distributed import launch
 from glotfit.tokens import memo
 from tests.support import logged, stop_at

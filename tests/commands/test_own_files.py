@@ -13,7 +13,8 @@ import glotfit
 from glotfit.cli import main
 from glotfit.commands.guard import refuse_overwriting
 from glotfit.runs import disk
-from glotfit.runs.outputs import existing_files, output_file, output_folder
+from glotfit.storage.disk import aside
+from glotfit.storage.outputs import existing_files, output_file, output_folder
 from tests.support import TINY_LSTM, contents, flags, write_jsonl
 from tests.tiny import labelled_rows, parallel_rows
 
@@ -228,7 +229,7 @@ def test_a_failed_output_leaves_the_old_one_and_a_good_one_keeps_its_mode(tmp_pa
 
 @pytest.mark.parametrize("platform", ["linux", "one that cannot exchange folders"])
 def test_a_folder_is_replaced_whole_and_leftovers_of_kills_go(platform, tmp_path, monkeypatch):
-    put(tmp_path, {"out/old": b"", f"{disk.aside(tmp_path / 'out').name}/half": b"", ".out.partial": b"mine"})
+    put(tmp_path, {"out/old": b"", f"{aside(tmp_path / 'out').name}/half": b"", ".out.partial": b"mine"})
     monkeypatch.setattr(disk.sys, "platform", platform)
     with output_folder(tmp_path / "out") as folder:
         put(folder, {"new": b""})

@@ -64,7 +64,7 @@ def load(tmp_path):
     def load(*data, task="classify", valid=("none",), test=(), seed=0, folds=None, **options):
         options = DataOptions.parse(options)
         return load_corpus(
-            task_spec(task).reading(),
+            task_spec(task).data_spec(),
             data,
             options,
             valid=valid,
@@ -104,7 +104,7 @@ def inputs():
         options = DataOptions.parse(options)
         return list(
             read_inputs(
-                task_spec(task).reading(), data, options, keep=keep, trained_columns=trained, notify=notify
+                task_spec(task).data_spec(), data, options, keep=keep, trained_columns=trained, notify=notify
             )
         )
 

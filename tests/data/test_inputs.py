@@ -87,7 +87,7 @@ def test_standard_input_is_streamed(monkeypatch):
             return len(buffer)
 
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BufferedReader(Endless())))
-    rows = read_inputs(task_spec("classify").reading(), ["-@de"], DataOptions(), notify=print)
+    rows = read_inputs(task_spec("classify").data_spec(), ["-@de"], DataOptions(), notify=print)
     assert {(row.text, row.lang) for row in itertools.islice(rows, 30_000)} == {("some text", "de")}
 
 

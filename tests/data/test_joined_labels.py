@@ -28,7 +28,7 @@ def scored(tmp_path):
     def scored(corpus, name, **options):
         stored = LabelSpace.from_dict(json.loads(json.dumps(corpus.labels.to_dict())))
         split, _ = load_split(
-            task_spec("classify").reading(),
+            task_spec("classify").data_spec(),
             [name],
             DataOptions.parse(options),
             labels=stored,

@@ -7,8 +7,8 @@ import sys
 from glotfit.config.data import DataOptions
 from glotfit.data import load_corpus, read_inputs
 from glotfit.data.columns import names
-from glotfit.data.reading import Reading
 from glotfit.data.rows.builders import RowBuilder
+from glotfit.data.spec import DataSpec
 
 
 class SpanOptions(DataOptions):
@@ -22,7 +22,7 @@ class SpanBuilder(RowBuilder):
         return [row]
 
 
-class SpanReading(Reading):
+class SpanReading(DataSpec):
     shape = "labelled"
     answer_roles = ("spans",)
 
@@ -53,7 +53,7 @@ def test_a_task_with_a_role_and_a_builder_of_its_own(write, tmp_path):
 def test_no_reading_imports_torch():
     code = (
         "import sys; from glotfit.tasks import TASKS, task_spec\n"
-        "for name in TASKS: task_spec(name).reading()\n"
+        "for name in TASKS: task_spec(name).data_spec()\n"
         "sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -85,7 +85,7 @@ def test_a_folder_of_splits(parallel, load, tmp_path):
     ]
     assert load("set", task="translate", source_lang="en").valid is None
     split, _ = load_split(
-        task_spec("translate").reading(),
+        task_spec("translate").data_spec(),
         ["set"],
         DataOptions(),
         labels=None,

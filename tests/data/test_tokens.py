@@ -27,15 +27,15 @@ def uncased():
 def test_shares_cut_and_unknown_for_each_language(uncased):
     texts = [("Hello", "en"), ("Hello world", "en"), ("мир", "ru")]
     rows = [Row(text, lang, file="a.csv", line=n) for n, (text, lang) in enumerate(texts, 2)]
-    cut, unknown = tokenizer_findings(task_spec("classify").reading(), rows, uncased, 8)
+    cut, unknown = tokenizer_findings(task_spec("classify").data_spec(), rows, uncased, 8)
     assert ("cut at 8 tokens: en 50.0%, ru 0.0%" in cut.message, cut.lines) == (True, [3])
     assert ("ru 100.0%, en 0.0%" in unknown.message, unknown.lines) == (True, [4])
-    assert tokenizer_findings(task_spec("classify").reading(), rows, uncased, 8, cut=False) == [unknown]
+    assert tokenizer_findings(task_spec("classify").data_spec(), rows, uncased, 8, cut=False) == [unknown]
 
 
 def test_vowel_signs_that_an_uncased_tokenizer_drops(uncased):
     (finding,) = tokenizer_findings(
-        task_spec("classify").reading(), [Row(HINDI, "hi"), Row("Hello", "en")] * 600, uncased, 99
+        task_spec("classify").data_spec(), [Row(HINDI, "hi"), Row("Hello", "en")] * 600, uncased, 99
     )
     assert finding.level == "warning"
     assert "rewrites" in finding.message
@@ -48,12 +48,12 @@ def test_full_width_commas_matter_only_in_targets():
     tokenizer = character_tokenizer(NFKC(), CHINESE + ",Helo")
     assert (
         tokenizer_findings(
-            task_spec("translate").reading(), [Row(CHINESE, "zh", ("Hello",), "en")], tokenizer, 99
+            task_spec("translate").data_spec(), [Row(CHINESE, "zh", ("Hello",), "en")], tokenizer, 99
         )
         == []
     )
     (finding,) = tokenizer_findings(
-        task_spec("translate").reading(), [Row("Hello", "en", (CHINESE,), "zh")], tokenizer, 99
+        task_spec("translate").data_spec(), [Row("Hello", "en", (CHINESE,), "zh")], tokenizer, 99
     )
     assert "target texts" in finding.message
     assert "zh 100.0%" in finding.message
@@ -61,6 +61,6 @@ def test_full_width_commas_matter_only_in_targets():
 
 def test_a_trace_of_unknown_tokens_advises_nothing_and_no_language_is_named(uncased):
     rows = [Row("hello world")] * 200 + [Row("hello ☃")]
-    (finding,) = tokenizer_findings(task_spec("classify").reading(), rows, uncased, 99)
+    (finding,) = tokenizer_findings(task_spec("classify").data_spec(), rows, uncased, 99)
     assert (finding.level, "texts: <0.1%." in finding.message) == ("note", True)
     assert "--model" not in finding.message

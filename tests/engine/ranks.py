@@ -12,7 +12,7 @@ from glotfit.engine.distributed.group import join_group
 def rewind(run, to):
     """Copy a finished run as it was when its older checkpoint was the newest."""
     with join_group() as group:
-        if group.leads:
+        if group.is_main_process:
             shutil.copytree(run, to)
             Path(to, "metrics.json").unlink()
             shutil.rmtree(max(Path(to).glob("checkpoints/step-*")))

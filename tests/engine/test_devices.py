@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 import glotfit
 from benchmarks.launches import launches
 from glotfit.engine import hardware
+from glotfit.engine.checkpoints import write_tensors
 from glotfit.engine.gradients import accumulate
-from glotfit.engine.tensor_file import write_tensors
 from glotfit.models.recurrent.classifier import LstmClassifierNetwork, LstmShape
 from glotfit.models.recurrent.language import LanguageNetwork, LanguageShape
 from glotfit.models.sequences import Sequences
@@ -64,7 +64,7 @@ def test_mps_sees_few_shapes_and_a_fused_optimizer(tasks, tmp_path):
         assert fit.loop.learner.optimizer.defaults["fused"]
     token_counts = {int(fit.task.plan.batch(step).tokens.sum()) for step in range(20)}
     sizes = {shape[0] for _, *shapes in device.shapes for shape in shapes if shape}
-    weights = {len(weight) for weight in fit.predictor.network.state_dict().values()}
+    weights = {len(weight) for weight in fit.predictor.torch_backend.network.state_dict().values()}
     assert len(token_counts) > 12
     assert all(size % 16 == 0 for size in sizes & token_counts - weights)
 
@@ -74,7 +74,7 @@ def test_mps_sees_few_shapes_and_a_fused_optimizer(tasks, tmp_path):
 def test_mps_has_attention_dropout_where_nothing_needs_a_gradient(tasks, tmp_path, case, options, plain):
     job = tasks[case] | options | {"device": "mps", "dropout": 0.1, "plain": plain}
     with emulated("mps"), prepared(**job, out=tmp_path) as fit:
-        assert fit.predictor.fast_path != plain
+        assert fit.predictor.torch_backend.fast_path != plain
         assert np.isfinite(gradient(fit, budget=60).item())
 
 

@@ -8,7 +8,7 @@ import torch
 
 import glotfit
 from glotfit.engine.distributed.launch import in_workers
-from glotfit.models.comparison import Comparison, Differs
+from glotfit.models.comparison import Differs, FastPathCheck
 from glotfit.models.loading.pretrained import load_config, load_model
 from glotfit.models.packed import attention, incremental, layers
 from glotfit.models.sequences import BatchLayout
@@ -68,7 +68,7 @@ def test_a_run_falls_back_and_ends_with_the_plain_paths_weights(tasks, tmp_path,
 )
 def test_each_kind_of_fault_is_found_and_named(tasks, tmp_path, capsys, case, breakage, reason):
     with emulated("cuda"), breakage(), prepared(**tasks[case] | ON_GPU, out=tmp_path, quiet=False) as fit:
-        assert not fit.predictor.fast_path
+        assert not fit.predictor.torch_backend.fast_path
     assert reason in messages(capsys)
 
 
@@ -89,7 +89,7 @@ def other_mask_backward(attend, *inputs):
 def test_a_wrong_flash_kernel_gives_way_to_padded_attention(tasks, tmp_path, capsys, change, reason):
     job = tasks["embed"] | ON_GPU | {"precision": "bf16"}
     with emulated("cuda"), flash_that(change), prepared(**job, out=tmp_path, quiet=False) as fit:
-        assert fit.predictor.fast_path
+        assert fit.predictor.torch_backend.fast_path
         assert not fit.runtime.layout.variable_length
     said = messages(capsys)
     assert "Padding the rows for attention" in said
@@ -122,7 +122,7 @@ def test_rounding_to_bf16_is_no_fault_and_the_model_is_untouched(encoder, encode
     model = load_model(kind, folder(family), load_config(folder(family))).train()
     learning = [weight.requires_grad for weight in model.parameters()]
     with emulated("cuda") as gpu:
-        comparison = Comparison(model, 70, gpu.device, lambda: torch.autocast("cuda"), learns=True)
+        comparison = FastPathCheck(model, 70, gpu.device, lambda: torch.autocast("cuda"), learns=True)
         comparison.check(BatchLayout(gpu.device, variable_length=True))
         with no_feed_forward(), pytest.raises(Differs):
             comparison.check(BatchLayout(gpu.device, variable_length=True))

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import glotfit
-from glotfit.engine.buckets import Buckets, bucket_lengths
+from glotfit.engine.batching import Buckets, bucket_lengths
 from glotfit.plan import ExamplePlan
 from tests.support import RANKS, logged, losses, weight_bytes, weights, write_calls, write_jsonl
 from tests.tiny import labelled_rows

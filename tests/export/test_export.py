@@ -124,7 +124,7 @@ def test_a_name_and_one_method_give_a_task_the_hf_format(classify, tmp_path, mon
             return predictor.raw_outputs(rows, executor, options)
 
     run = classify(**LSTM)
-    monkeypatch.setattr(spec, "CLASSIFY", replace(spec.CLASSIFY, exporting=Least))
+    monkeypatch.setattr(spec, "CLASSIFY", replace(spec.CLASSIFY, exporter=Least))
     check = checked(glotfit.export(run, format="hf", out=tmp_path / "out"))
     assert check["on"] == "validation rows"
     assert check["scores"]["roc_auc"]["export"] == pytest.approx(run.metrics["valid"]["overall"]["roc_auc"])
@@ -132,7 +132,7 @@ def test_a_name_and_one_method_give_a_task_the_hf_format(classify, tmp_path, mon
 
 def test_a_task_without_exports_is_refused(classify, tmp_path, monkeypatch):
     run = classify(**LSTM)
-    monkeypatch.setattr(spec, "CLASSIFY", replace(spec.CLASSIFY, exporting=None))
+    monkeypatch.setattr(spec, "CLASSIFY", replace(spec.CLASSIFY, exporter=None))
     with pytest.raises(glotfit.SettingsError, match="classify model cannot be exported"):
         glotfit.export(run, format="hf", out=tmp_path / "out")
 

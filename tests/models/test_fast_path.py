@@ -37,11 +37,11 @@ REAL_ENCODERS = [
 def loss_and_gradients(task, data, out, **options):
     """Gradients by the library's names, with the rows in use spread over the whole table."""
     with prepared(task, data, out=out, **EXACT, **options) as fit:
-        assert fit.predictor.fast_path != options["plain"]
+        assert fit.predictor.torch_backend.fast_path != options["plain"]
         loss = accumulate(fit.task, fit.loop.learner, fit.task.plan.batch(0), 0, 4096).item()
-        model = fit.predictor.model
+        model = fit.predictor.torch_backend.model
         gradients = {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
-        for rows in fit.predictor.network.modules():
+        for rows in fit.predictor.torch_backend.network.modules():
             if isinstance(rows, RowsInUse):
                 name, table = next((n, p) for n, p in model.named_parameters() if TOKEN_TABLE.search(n))
                 assert len(rows.weight) < len(table)

@@ -54,9 +54,13 @@ def move_adapters(network):
 
 def assert_gradients_are_pefts(fit, auto_class, loss_of):
     """The reference is the starting model inside `get_peft_model`, with the run's adapters copied in."""
-    move_adapters(fit.predictor.network)
+    move_adapters(fit.predictor.torch_backend.network)
     loss = accumulate(fit.task, fit.loop.learner, fit.task.plan.batch(0), 0, 4096)
-    ours = {name: weight for name, weight in fit.predictor.model.named_parameters() if "lora_" in name}
+    ours = {
+        name: weight
+        for name, weight in fit.predictor.torch_backend.model.named_parameters()
+        if "lora_" in name
+    }
 
     reference = auto_class.from_pretrained(fit.run.start)
     targets = {name.partition(".lora_")[0] for name in ours}
@@ -88,7 +92,7 @@ def test_a_classifiers_gradients_are_pefts(encoder, tmp_path, family, plain):
 
     options = {"model": encoder(family), "head": "stock", "plain": plain, **EXACT}
     with prepared("classify", rows, out=tmp_path / "run", **options) as fit:
-        assert fit.predictor.fast_path != plain
+        assert fit.predictor.torch_backend.fast_path != plain
         targets = assert_gradients_are_pefts(fit, transformers.AutoModelForSequenceClassification, loss_of)
     assert len(targets) == 2 * (4 if family == "modernbert" else 6)  # every linear layer of both layers
 
@@ -108,8 +112,8 @@ def test_a_summarizers_gradients_are_pefts(encoder_decoder, tmp_path, family):
             logits = model(**padded(fit.task.sources), decoder_input_ids=targets[:, :-1]).logits
             return F.cross_entropy(logits.mT, targets[:, 1:], ignore_index=tokenizer.pad_token_id)
 
-        assert fit.predictor.fast_path
-        assert all("lora_" in name for name in trainable(fit.predictor.network))
+        assert fit.predictor.torch_backend.fast_path
+        assert all("lora_" in name for name in trainable(fit.predictor.torch_backend.network))
         assert_gradients_are_pefts(fit, transformers.AutoModelForSeq2SeqLM, loss_of)
 
 

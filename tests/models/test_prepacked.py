@@ -27,7 +27,8 @@ def load_prepacked(monkeypatch):
             patch.setattr(prepacked, "LEAST_WEIGHTS", 1)
             model = glotfit.load(run, device="cpu", **options)
         assert any(
-            isinstance(module, PrepackedLinear) for module in model._loaded.predictor.network.modules()
+            isinstance(module, PrepackedLinear)
+            for module in model._loaded.predictor.torch_backend.network.modules()
         )
         return model
 

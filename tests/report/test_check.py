@@ -20,7 +20,7 @@ def shown(show):
 def checked(tmp_path, content):
     path = tmp_path / "a.csv"
     path.write_text(content, encoding="utf-8")
-    return load_corpus(task_spec("classify").reading(), [str(path)], DataOptions(), workdir=tmp_path)
+    return load_corpus(task_spec("classify").data_spec(), [str(path)], DataOptions(), workdir=tmp_path)
 
 
 def test_the_display_has_the_format_roles_counts_rows_and_findings(tmp_path):

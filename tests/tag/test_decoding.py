@@ -15,7 +15,7 @@ from seqeval.scheme import IOB2, IOBES
 
 from glotfit.config.commands import EvaluateOptions
 from glotfit.data import load_split
-from glotfit.tasks.tag.data import READING
+from glotfit.tasks.tag.data import DATA_SPEC
 from glotfit.tasks.tag.decoding import CrfDecoder, Emissions, TagSet
 from glotfit.tasks.tag.lstm import crf_losses
 from glotfit.tasks.tag.pieces import windows
@@ -64,7 +64,7 @@ def test_scores_equal_those_of_seqeval_in_strict_mode(data, scheme, seed):
         path.write_text(as_conll({"tokens": ["w"] * len(own), "tags": own} for own in truth))
         options = EvaluateOptions.parse({})
         rows, _ = load_split(
-            READING, [str(path)], options, labels=None, trained_columns=None, workdir=path.parent
+            DATA_SPEC, [str(path)], options, labels=None, trained_columns=None, workdir=path.parent
         )
         scores = tagger.evaluate(rows, None, options).scores
         found = [columns["tags"] for _, columns in tagger.predict(rows, None, None, None)]

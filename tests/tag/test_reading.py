@@ -8,7 +8,7 @@ import pytest
 
 from glotfit.data import load_corpus
 from glotfit.errors import DataError
-from glotfit.tasks.tag.data import READING
+from glotfit.tasks.tag.data import DATA_SPEC
 from glotfit.tasks.tag.settings import TagSettings
 from glotfit.tasks.tag.spans import spans_of
 from glotfit.tasks.tag.words import locate, split_words
@@ -131,7 +131,7 @@ def load(tmp_path):
         if content is not None:
             (tmp_path / name).write_bytes(content.encode())
         return load_corpus(
-            READING, [str(tmp_path / name)], TagSettings.parse(settings), workdir=tmp_path / "work"
+            DATA_SPEC, [str(tmp_path / name)], TagSettings.parse(settings), workdir=tmp_path / "work"
         )
 
     return load

@@ -34,7 +34,7 @@ from glotfit.storage.outputs import Out
 from glotfit.storage.urls import RemoteFolder, is_url
 from glotfit.tasks.classify.curation.audit import Audit, print_estimates
 from glotfit.tasks.classify.curation.out_of_fold import cross_validate, open_encoder, stored_logits
-from glotfit.tasks.classify.data import READING, labels_of
+from glotfit.tasks.classify.data import DATA_SPEC, labels_of
 from glotfit.tasks.classify.spec import CLASSIFY
 
 
@@ -142,13 +142,15 @@ def _stored_rows(run: RunFolder, subject: _Subject, workdir: Path) -> Corpus:
     corpus = without_hold_out(without_unlabelled(corpus), workdir)
     files = [file for file in corpus.files if file.split == "train"]
     corpus = replace(corpus, valid=None, test=None, files=files, findings=[])  # training has shown those
-    return with_folds(corpus, READING, subject.reading, subject.options.seed, subject.options.folds, workdir)
+    return with_folds(
+        corpus, DATA_SPEC, subject.reading, subject.options.seed, subject.options.folds, workdir
+    )
 
 
 def _named_rows(subject: _Subject, scratch: Scratch) -> Corpus:
     try:
         return load_corpus(
-            READING,
+            DATA_SPEC,
             stage(subject.data.value, scratch.inputs),
             subject.reading,
             test=["none"],

@@ -42,7 +42,7 @@ def _model_findings(spec: TaskSpec, settings: TrainSettings, corpus: Corpus) -> 
         folder = hub.locate(settings.model, Screen().say, weights=False)
         limits = planned_limits(spec.default_lengths, folder, settings)
         return tokenizer_findings(
-            spec.reading(),
+            spec.data_spec(),
             corpus.train,
             pretrained.load_tokenizer(folder),
             *limits,

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from glotfit.commands.find_model import FoundModel, find_model
+from glotfit.commands.model_files import FoundModel, find_model
 from glotfit.commands.request import Scratch, scratch_folders, training_request
 from glotfit.commands.session import model_session
 from glotfit.commands.train import start_run
@@ -34,7 +34,7 @@ def distill(teacher: str | os.PathLike[str], data: Any, options: DistillOptions)
     if not options.out:
         raise SettingsError("Name the folder for the student's run with --out, as in: --out runs/small")
     with scratch_folders() as scratch:
-        own_splits = [split for split in ("valid", "test") if split in options.model_fields_set]
+        own_splits: list[str] = [split for split in ("valid", "test") if split in options.model_fields_set]
         own = options.model_dump(exclude_unset=True, exclude=set(own_splits))
         own |= {split: stage(getattr(options, split), scratch.inputs) for split in own_splits}
         unlabelled = stage(data, scratch.inputs)
@@ -114,7 +114,7 @@ def _without_run(
     """The settings and the function by which --valid and --test are read, as `evaluate` would read them."""
     with model_session():
         predictor, info = found.open(plain=True)
-    options = predictor.reading(EvaluateOptions.parse(reading_options), labelled=True)
+    options = predictor.data_options(EvaluateOptions.parse(reading_options), labelled=True)
     values = options.model_dump(include=set(DataOptions.model_fields), exclude_defaults=True)
     return values, partial(
         read_corpus, found.task, teacher_columns=info.columns, teacher_labels=predictor.labels

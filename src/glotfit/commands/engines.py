@@ -125,7 +125,7 @@ def _warm_up(model: ServedModel) -> None:
 
 def _engine_formats(task: str) -> "list[Format]":
     """The task's export formats that glotfit can run."""
-    exporter = task_spec(task).exporting
+    exporter = task_spec(task).exporter
     return [format_ for format_ in exporter().writers() if format_.is_engine] if exporter else []
 
 
@@ -134,7 +134,7 @@ def _faster_engine(opened: ModelOnEngine, options: ServeOptions, screen: Screen)
     loaded, model = opened
     if model.engine != "torch" or options.plain or not _may_be_beaten(model):
         return None
-    exporter = task_spec(model.info.task).exporting
+    exporter = task_spec(model.info.task).exporter
     if exporter is None or exporter().exact_options:  # its exports answer alike only under other options
         return None
     for format_ in _engine_formats(model.info.task):

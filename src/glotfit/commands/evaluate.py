@@ -119,9 +119,9 @@ def _evaluate(model: LoadedModel, data: Any, options: ScoreOptions, extract: Ext
         specs = stage(data, scratch.inputs)
         model.warn_of_other_tasks_options(options, screen)
         split, findings = load_split(
-            task_spec(model.info.task).reading(),
+            task_spec(model.info.task).data_spec(),
             specs,
-            model.predictor.reading(options, labelled=True),
+            model.predictor.data_options(options, labelled=True),
             labels=model.predictor.labels,
             trained_columns=model.info.columns,
             workdir=scratch.work,

@@ -122,9 +122,9 @@ class _ExportRows:
             return None
         reading_options = self.options.model_dump(include=set(DataOptions.model_fields), exclude_unset=True)
         split, findings = load_split(
-            task_spec(self.info.task).reading(),
+            task_spec(self.info.task).data_spec(),
             self.options.data,
-            self.predictor.reading(EvaluateOptions.parse(reading_options), labelled=True),
+            self.predictor.data_options(EvaluateOptions.parse(reading_options), labelled=True),
             labels=self.predictor.labels,
             trained_columns=self.info.columns,
             workdir=self.workdir,
@@ -151,12 +151,12 @@ class _Export:
             raise SettingsError(f"{self.found.name} is an export itself. Give the run that it was made from.")
         self.run = RunFolder(self.found.folder) if self.found.pretrained else RunFolder(path).readable()
         self.spec = task_spec(self.found.task)
-        if self.spec.exporting is None:
+        if self.spec.exporter is None:
             raise SettingsError(
                 f"A {self.spec.name} model cannot be exported: its task has no export formats.\n"
                 "Copy its model/ folder instead, which glotfit.load opens."
             )
-        self.exporter = self.spec.exporting()
+        self.exporter = self.spec.exporter()
         self.format = _choose_format(options, self.exporter, self.spec.name)
         if self.found.pretrained is None:
             self.exporter.validate(options, read_model_info(self.found.folder))
@@ -200,7 +200,7 @@ class _Export:
 
             section = _card_section(exported.packages, remarks)
             card = model_card(
-                info, exported.snippet, results, section, exported.library, reporter=self.spec.reporting()
+                info, exported.snippet, results, section, exported.library, reporter=self.spec.reporter()
             )
             with disk.new_file(folder / self.destination.card_name) as file:
                 file.write(card)
@@ -299,8 +299,8 @@ def _choose_format(options: ExportOptions, exporter: Exporter[Any], task: str) -
 def _every_format() -> Iterator[tuple[str, Format]]:
     """Each task's formats, with what its models are called, to say where an option applies."""
     for spec in map(task_spec, TASKS):
-        if spec.exporting:
-            exporter = spec.exporting()
+        if spec.exporter:
+            exporter = spec.exporter()
             for format_ in exporter.writers():
                 yield exporter.models, format_
 

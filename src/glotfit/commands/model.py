@@ -42,7 +42,7 @@ class LoadedModel(ABC):
     def open(run: str | os.PathLike[str], options: LoadOptions, group: Group | None = None) -> "LoadedModel":
         """Find the model's files, and open them on their engine."""
         group = group or Group()
-        screen = Screen(quiet=not group.leads)
+        screen = Screen(quiet=not group.is_main_process)
         with screen.watching():
             found = find_model(run, options, screen.say)
         if standalone := found.open_standalone(options.threads or default_threads()):
@@ -61,7 +61,7 @@ class LoadedModel(ABC):
 
     def screen(self) -> Screen:
         """For the messages of one call. Only the first process shows them."""
-        return Screen(quiet=not self.group.leads)
+        return Screen(quiet=not self.group.is_main_process)
 
     def warn_of_other_tasks_options(self, options: EvaluateOptions, screen: Screen) -> None:
         """Name each option that was given and that only other tasks use."""

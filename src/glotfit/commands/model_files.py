@@ -121,7 +121,7 @@ def save_model(predictor: Predictor, folder: Path, about: ModelInfo) -> None:
         kept = about.model_dump(include={"task", "columns", "base"}, exclude_unset=True)
         values = {"format_version": MODEL_FORMAT, **kept, **predictor.save(partial)}
         (partial / MODEL_INFO).write_text(json.dumps(values, indent=2) + "\n", encoding="utf-8")
-        reporter = task_spec(about.task).reporting()
+        reporter = task_spec(about.task).reporter()
         card = model_card(ModelInfo.parse(values), predictor.snippet(), reporter=reporter)
         (partial / "README.md").write_text(card, encoding="utf-8", errors="backslashreplace", newline="\n")
 

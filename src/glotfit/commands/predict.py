@@ -180,9 +180,9 @@ def file_rows(
             "Under torchrun every process reads the input, so it cannot be a pipe. Give a file."
         )
     return read_inputs(
-        task_spec(model.info.task).reading(),
+        task_spec(model.info.task).data_spec(),
         specs,
-        model.predictor.reading(options, labelled=False),
+        model.predictor.data_options(options, labelled=False),
         keep=options.keep,
         skips_unusable=skips_unusable,
         trained_columns=model.info.columns,
@@ -239,7 +239,7 @@ def _answer(
         output_rows = (_output_row(row, columns, options) for row, columns in results)
         if destination is None:
             return _python_values(predictor, output_rows, options)
-        if model.group.leads:
+        if model.group.is_main_process:
             width = predictor.output_width(options) if isinstance(predictor, VectorPredictor) else 0
             destination.write(output_rows, exact=options.submission, vector_width=width)
         else:

@@ -133,7 +133,7 @@ def translate_document(
             else:
                 untranslated += 1
                 screen.show(Notice(not_translated(row.file, row.line, row.text)))
-    if model.group.leads:
+    if model.group.is_main_process:
         destination.write_bytes(document.encoded(*_languages(model, document, options)))
 
     summary = f"Translated {counted(translated, 'text')} into {printable(destination.name)}."
@@ -172,5 +172,5 @@ def _languages(
             f"If the file is wrong, give --{side}-lang."
         )
     stated_options = options.model_copy(update={"source_lang": source_lang, "target_lang": target_lang})
-    known = model.predictor.reading(stated_options, labelled=False)
+    known = model.predictor.data_options(stated_options, labelled=False)
     return known.source_lang, known.target_lang

@@ -160,7 +160,3 @@ def _models(settings: TrainSettings) -> dict[str, str]:
                     name
                 )
     return named
-
-
-def read_corpus(task: str, _: Any, settings: Any, scratch: Scratch, __: Any = None) -> Corpus:  # MOVED
-    return data.read_corpus(task, settings, scratch.work)

@@ -16,7 +16,7 @@ def write_predictions(run: RunFolder, split: str, records: Iterable[Record], kee
     """Store a split's records. Without `keep_texts`, only the fields that are known to hold no text."""
     if not keep_texts:
         spec = run_spec(run)
-        allowed = {"hash", "lang", "by", *spec.reporting().fields_without_text}
+        allowed = {"hash", "lang", "by", *spec.reporter().fields_without_text}
         allowed.update(score.name for score in spec.scores)
         records = ({key: value for key, value in record.items() if key in allowed} for record in records)
     write_records(predictions_path(run, split), records)

@@ -21,9 +21,9 @@ from glotfit.data.findings import counted
 from glotfit.data.output import Destination, Format, OutputRow
 from glotfit.data.output.text import escape_formula
 from glotfit.data.passages import PassageReading, QueryReading, for_other_file
-from glotfit.data.reading import Reading
 from glotfit.data.rows.passages import with_title
 from glotfit.data.rows.row import UNDETERMINED, text_row
+from glotfit.data.spec import DataSpec
 from glotfit.engine.threads import default_threads, limited_libraries
 from glotfit.errors import DataError, ModelError, SettingsError
 from glotfit.events import Notice
@@ -106,7 +106,7 @@ def mine(
 
     screen = Screen()
     with screen.watching():
-        reading = Reading("mine")
+        reading = DataSpec("mine")
         source_options = options.model_copy(update={"target_lang": None})
         target_options = source_options.model_copy(update={"source_lang": options.target_lang})
         # A repeated text would be its own rival, and lower its margin.
@@ -207,7 +207,7 @@ def _destination_for(out: Out | None, run: Out, *inputs: Inputs) -> Destination 
 
 
 def _read_texts(
-    inputs: Inputs, reading: Reading, options: DataOptions, screen: Screen, keep: Sequence[str] = ()
+    inputs: Inputs, reading: DataSpec, options: DataOptions, screen: Screen, keep: Sequence[str] = ()
 ) -> list[Row]:
     """The rows that have a text. The others are reported."""
     if isinstance(inputs, Texts):

@@ -85,7 +85,7 @@ def _suggest(
         )
 
     rows = [listed_row(each.row, {"prediction": each.prediction}) for each in chosen]
-    if destination and model.group.leads:
+    if destination and model.group.is_main_process:
         destination.write(rows)
     screen.say(summary(chosen, pool))
     if len(chosen) < options.count:

@@ -12,11 +12,10 @@ from glotfit.config.data import DataOptions
 from glotfit.data.checks import columns as column_checks
 from glotfit.data.checks import rows as row_checks
 from glotfit.data.checks.rows import labels_not_held_out, short_hold_out, tiny_validation_set, uneven_folds
-from glotfit.data.columns.opening import Opener
+from glotfit.data.columns.opening import TableOpener
 from glotfit.data.columns.roles import MissingRoleError
 from glotfit.data.findings import Finding, counted, finding_at
 from glotfit.data.languages import unify
-from glotfit.data.reading import Reading, Spelling
 from glotfit.data.rows import holdout
 from glotfit.data.rows.collection import Collection, EmptySplitError, FileReport, HiddenLabelsError
 from glotfit.data.rows.labels import LabelSpace
@@ -25,12 +24,13 @@ from glotfit.data.rows.split import Split, Spool, mask
 from glotfit.data.rows.tally import Marks
 from glotfit.data.sources.files import WHOLE, Layout, Part
 from glotfit.data.sources.specs import resolve
+from glotfit.data.spec import DataSpec, Spelling
 from glotfit.errors import DataError
 from glotfit.progress import phase
 
 _LEVELS = ("error", "warning", "note")
 
-# Chooses the indexes of the validation rows, as `Reading.held_out` does.
+# Chooses the indexes of the validation rows, as `DataSpec.held_out` does.
 HoldOut = Callable[[Collection, LabelSpace | None, Spelling, int], list[int]]
 
 
@@ -104,7 +104,7 @@ class Corpus:
 
 
 def load_corpus(
-    reading: Reading,
+    data_spec: DataSpec,
     data: Sequence[str],
     options: DataOptions,
     *,
@@ -120,15 +120,17 @@ def load_corpus(
     With `folds`, no row is held out: the training rows are divided into so many folds instead.
     `hold_out` takes the place of the task's own rule.
     """
-    reading = reading.with_answers(options)
-    loader = _Loader(reading, options, hold_out or reading.held_out, workdir)
+    data_spec = data_spec.with_answers(options)
+    loader = _Loader(data_spec, options, hold_out or data_spec.held_out, workdir)
     return loader.load(data, {"valid": ["none"] if folds else valid, "test": test}, seed, folds)
 
 
-def with_hold_out(corpus: Corpus, reading: Reading, options: DataOptions, seed: int, workdir: Path) -> Corpus:
+def with_hold_out(
+    corpus: Corpus, data_spec: DataSpec, options: DataOptions, seed: int, workdir: Path
+) -> Corpus:
     """A corpus that has no validation rows, with some held out as `load_corpus` would have."""
-    train = Collection(Opener(reading, options, "train"), [], workdir, rows=corpus.train)
-    held = reading.held_out(train, corpus.labels, _spelling([train]), seed)
+    train = Collection(TableOpener(data_spec, options, "train"), [], workdir, rows=corpus.train)
+    held = data_spec.held_out(train, corpus.labels, _spelling([train]), seed)
     if not held:
         return corpus
     corpora = corpus.train.corpora
@@ -137,10 +139,10 @@ def with_hold_out(corpus: Corpus, reading: Reading, options: DataOptions, seed: 
 
 
 def with_folds(
-    corpus: Corpus, reading: Reading, options: DataOptions, seed: int, folds: int, workdir: Path
+    corpus: Corpus, data_spec: DataSpec, options: DataOptions, seed: int, folds: int, workdir: Path
 ) -> Corpus:
     """A corpus that has no held-out rows, with its training rows divided as `load_corpus` would have."""
-    train = Collection(Opener(reading, options, "train"), [], workdir, rows=corpus.train)
+    train = Collection(TableOpener(data_spec, options, "train"), [], workdir, rows=corpus.train)
     fold_of_rows = _fold_of_rows(train, corpus.labels, _spelling([train]), seed, folds)
     return replace(corpus, folds=fold_of_rows).with_findings(list(uneven_folds(fold_of_rows, folds)))
 
@@ -157,7 +159,7 @@ def without_hold_out(corpus: Corpus, workdir: Path) -> Corpus:
 
 
 def load_split(
-    reading: Reading,
+    data_spec: DataSpec,
     data: Sequence[str],
     options: DataOptions,
     *,
@@ -166,20 +168,20 @@ def load_split(
     workdir: Path,
 ) -> tuple[Split, list[Finding]]:
     """Rows to score, all of them. A folder gives its test split."""
-    reading = reading.with_answers(options)
+    data_spec = data_spec.with_answers(options)
     findings: list[Finding] = []
-    parts = _parts_for("test", data, reading, options, findings)
-    scored = Collection(Opener(reading, options, "test", trained_columns), parts, workdir, labels)
+    parts = _parts_for("test", data, data_spec, options, findings)
+    scored = Collection(TableOpener(data_spec, options, "test", trained_columns), parts, workdir, labels)
     spelling = _spelling([scored])
     with phase("Checking the rows"):
-        findings += _split_findings(reading, scored, labels, spelling)
+        findings += _split_findings(data_spec, scored, labels, spelling)
     for file in scored.files:
         findings += column_checks.changed_columns(file.name, file.columns, trained_columns, options)
-    return Split.of(scored.spool, spelling, corpora=reading.corpora), _ranked(findings)
+    return Split.of(scored.spool, spelling, corpora=data_spec.corpora), _ranked(findings)
 
 
 def read_inputs(
-    reading: Reading,
+    data_spec: DataSpec,
     data: Sequence[str] | Part,
     options: DataOptions,
     *,
@@ -198,12 +200,12 @@ def read_inputs(
             notify(findings.pop(0))
 
     findings: list[Finding] = []
-    opener = Opener(reading, options, "test", trained_columns, labelled=False)
-    parts = [data] if isinstance(data, Part) else _parts_for("test", data, reading, options, findings)
+    opener = TableOpener(data_spec, options, "test", trained_columns, labelled=False)
+    parts = [data] if isinstance(data, Part) else _parts_for("test", data, data_spec, options, findings)
     for part in parts:
         for opened in opener.open(part):
             table = opened.table
-            builder = reading.row_builder(opened, None)
+            builder = data_spec.row_builder(opened, None)
             findings += column_checks.changed_columns(table.name, opened.columns, trained_columns, options)
             hand_over(findings)
             hand_over(table.findings)
@@ -224,8 +226,8 @@ def read_inputs(
 class _Loader:
     """One reading of a run's data."""
 
-    def __init__(self, reading: Reading, options: DataOptions, hold_out: HoldOut, workdir: Path) -> None:
-        self.reading = reading
+    def __init__(self, data_spec: DataSpec, options: DataOptions, hold_out: HoldOut, workdir: Path) -> None:
+        self.data_spec = data_spec
         self.options = options
         self.hold_out = hold_out
         self.workdir = workdir
@@ -234,10 +236,10 @@ class _Loader:
     def load(
         self, data: Sequence[str], scored_specs: Mapping[str, Sequence[str]], seed: int, folds: int | None
     ) -> Corpus:
-        layouts = _layouts(data, self.reading, self.options, self.findings)
+        layouts = _layouts(data, self.data_spec, self.options, self.findings)
         parts = [part for spec in data for part in _training_parts(spec, layouts[spec])]
         train = Collection(self._opener("train"), parts, self.workdir)
-        labels = self.reading.label_space(train, self.options.label_kind)
+        labels = self.data_spec.label_space(train, self.options.label_kind)
         others = {}
         for split, specs in scored_specs.items():
             if other := self._scored_split(split, specs, layouts, train, labels):
@@ -249,7 +251,7 @@ class _Loader:
         self.findings += column_checks.unused_columns(files)
         with phase("Checking the rows"):
             self._check(train, list(others.values()), labels, spelling)
-        corpora = self.reading.corpora
+        corpora = self.data_spec.corpora
         splits = {name: Split.of(other.spool, spelling, corpora=corpora) for name, other in others.items()}
         held: list[int] = []
         fold_of_rows = None
@@ -273,7 +275,7 @@ class _Loader:
             self.findings.append(Finding("warning", message, quotes=()))
 
         return Corpus(
-            self.reading.task,
+            self.data_spec.task,
             Split.of(train.spool, spelling, held, corpora),
             splits.get("valid"),
             splits.get("test"),
@@ -287,12 +289,12 @@ class _Loader:
             files=files,
             held=held,
             folds=fold_of_rows,
-            row_name=self.reading.row_name,
+            row_name=self.data_spec.row_name,
         )
 
-    def _opener(self, split: str, train: Collection | None = None) -> Opener:
-        return Opener(
-            self.reading,
+    def _opener(self, split: str, train: Collection | None = None) -> TableOpener:
+        return TableOpener(
+            self.data_spec,
             self.options,
             split,
             train.files[0].columns if train else None,
@@ -313,7 +315,7 @@ class _Loader:
         # A file that was named for its answers has to have them, unless it hides them on purpose.
         tolerated: tuple[type[DataError], ...] = (HiddenLabelsError,)
         if specs:
-            parts = _parts_for(split, specs, self.reading, self.options, self.findings)
+            parts = _parts_for(split, specs, self.data_spec, self.options, self.findings)
         else:
             parts = [part for layout in layouts.values() for part in layout.splits.get(split, [])]
             tolerated = (MissingRoleError, EmptySplitError)
@@ -333,11 +335,11 @@ class _Loader:
     def _check(
         self, train: Collection, others: Sequence[Collection], labels: LabelSpace | None, spelling: Spelling
     ) -> None:
-        self.findings += _split_findings(self.reading, train, labels, spelling)
+        self.findings += _split_findings(self.data_spec, train, labels, spelling)
         for other in others:
-            self.findings += _split_findings(self.reading, other, labels, spelling)
+            self.findings += _split_findings(self.data_spec, other, labels, spelling)
             self.findings += row_checks.missing_languages(train, other, spelling)
-            if self.reading.compares_rows:
+            if self.data_spec.compares_rows:
                 self.findings += row_checks.leaks(train, other)
 
     def _hold_out(
@@ -355,7 +357,7 @@ class _Loader:
 
     def _check_validation_size(self, rows: int, labels: LabelSpace | None) -> None:
         # A few documents may hold any amount of text.
-        if self.reading.shape != "running":
+        if self.data_spec.shape != "running":
             self.findings += tiny_validation_set(rows, len(labels.names) if labels else 0)
 
 
@@ -371,12 +373,12 @@ def _held_rows(spool: Spool, held: list[int]) -> Spool:
 
 
 def _layouts(
-    specs: Sequence[str], reading: Reading, options: DataOptions, findings: list[Finding]
+    specs: Sequence[str], data_spec: DataSpec, options: DataOptions, findings: list[Finding]
 ) -> dict[str, Layout]:
     if not specs:
         raise DataError("No data was given. Name a file or a folder.")
-    layouts = {spec: resolve(spec, reading.shape, options) for spec in specs}
-    findings += column_checks.idle_settings(reading, options)
+    layouts = {spec: resolve(spec, data_spec.shape, options) for spec in specs}
+    findings += column_checks.idle_settings(data_spec, options)
     findings += [finding for layout in layouts.values() for finding in layout.findings]
     return layouts
 
@@ -393,12 +395,12 @@ def _training_parts(spec: str, layout: Layout) -> list[Part]:
 def _parts_for(
     split: str,
     specs: Sequence[str],
-    reading: Reading,
+    data_spec: DataSpec,
     options: DataOptions,
     findings: list[Finding],
 ) -> list[Part]:
     """The parts that were named for one split. Of a folder that is the split itself, or the nearest one."""
-    layouts = _layouts(specs, reading, options, findings)
+    layouts = _layouts(specs, data_spec, options, findings)
     parts = []
     for spec in specs:
         splits = layouts[spec].splits
@@ -421,13 +423,13 @@ def _spelling(collections: Sequence[Collection]) -> Spelling:
 
 
 def _split_findings(
-    reading: Reading, data: Collection, labels: LabelSpace | None, spelling: Spelling
+    data_spec: DataSpec, data: Collection, labels: LabelSpace | None, spelling: Spelling
 ) -> Iterator[Finding]:
     yield from data.findings
     yield from row_checks.garbled(data)
     yield from row_checks.spellings(spelling)
-    yield from reading.findings(data, labels, spelling)
-    if reading.compares_rows:
+    yield from data_spec.findings(data, labels, spelling)
+    if data_spec.compares_rows:
         yield from row_checks.duplicates(data, data.row_labels(labels))
 
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from glotfit.config.data import FILE_LIMITS, DataOptions
 from glotfit.data.columns import names, single_texts
-from glotfit.data.columns.opening import Opened
+from glotfit.data.columns.opening import RoleTable
 from glotfit.data.columns.roles import Roles
 from glotfit.data.formats import Expect
 from glotfit.data.formats.table import as_text
-from glotfit.data.reading import Reading
 from glotfit.data.rows.builders import NO_TEXT, Cells, RowBuilder, text_problem
 from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.row import Row
+from glotfit.data.spec import DataSpec
 
 _PASSAGE_NAMES = (names.TEXT[0], names.words("passage passage_text context contents positive"), *names.TEXT)
 _QUERY_NAMES = (names.QUERY, names.TEXT[0], names.words("question"), *names.TEXT)
@@ -45,7 +45,7 @@ def take_text_of_beir(roles: Roles, role: str) -> None:
         roles.settle(role, roles.free(lambda column: column.name == "text"))
 
 
-class QueryReading(Reading):
+class QueryReading(DataSpec):
     def infer_roles(self, roles: Roles) -> None:
         infer_id(roles)
         take_text_of_beir(roles, "text")
@@ -53,7 +53,7 @@ class QueryReading(Reading):
         single_texts.infer_lang(roles)
 
 
-class PassageReading(Reading):
+class PassageReading(DataSpec):
     """A row's `extra` is its title, if it has one."""
 
     def expects(self, labelled: bool) -> Expect:
@@ -67,12 +67,12 @@ class PassageReading(Reading):
         if "text" not in roles.given and roles.settle("title", titles[:1]):
             roles.say("note", "each text is read with its title before it.", quotes=())
 
-    def row_builder(self, opened: Opened, labels: LabelSpace | None) -> RowBuilder:
+    def row_builder(self, opened: RoleTable, labels: LabelSpace | None) -> RowBuilder:
         return _PassageBuilder(opened)
 
 
 class _PassageBuilder(RowBuilder):
-    def __init__(self, opened: Opened) -> None:
+    def __init__(self, opened: RoleTable) -> None:
         super().__init__(opened)
         self._title = opened.roles.index("title")
 

@@ -11,9 +11,9 @@ from glotfit.config.data import DataOptions
 from glotfit.data.corpus import Corpus, read_inputs
 from glotfit.data.findings import Finding, counted
 from glotfit.data.languages import same_language
-from glotfit.data.reading import Reading
 from glotfit.data.rows.row import Row
 from glotfit.data.rows.split import Split, Spool
+from glotfit.data.spec import DataSpec
 from glotfit.errors import DataError
 
 _MARK = "unlabelled"
@@ -41,7 +41,7 @@ def without_unlabelled(corpus: Corpus) -> Corpus:
 
 def with_unlabelled(
     corpus: Corpus,
-    reading: Reading,
+    data_spec: DataSpec,
     data: Sequence[str],
     options: DataOptions,
     workdir: Path,
@@ -61,7 +61,7 @@ def with_unlabelled(
     rows = earlier
     if data:
         new_rows = read_inputs(
-            reading,
+            data_spec,
             data,
             options,
             trained_columns=corpus.columns,

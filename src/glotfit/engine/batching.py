@@ -31,7 +31,7 @@ def by_length(tokens: Sequence[int], budget: int, padded: bool) -> list[np.ndarr
     return _cut(np.argsort(-lengths, kind="stable"), lengths, budget, padded)
 
 
-def share(tokens: np.ndarray, rank: int, processes: int) -> np.ndarray:
+def shard(tokens: np.ndarray, rank: int, processes: int) -> np.ndarray:
     """The positions that one process takes. Dealing from the longest evens out the work."""
     return np.argsort(-tokens, kind="stable")[rank::processes]
 
@@ -40,10 +40,10 @@ def divide(
     tokens: np.ndarray, budget: int, padded: bool, rank: int = 0, processes: int = 1
 ) -> list[MicroBatch]:
     """This process's micro-batches. Every process gets the same number of them."""
-    shares = [share(tokens, other_rank, processes) for other_rank in range(processes)]
-    cuts = [_cut_evenly(positions, tokens, budget, padded) for positions in shares]
+    shards = [shard(tokens, other_rank, processes) for other_rank in range(processes)]
+    cuts = [_cut_evenly(positions, tokens, budget, padded) for positions in shards]
     micro_batches = [MicroBatch(positions) for positions in cuts[rank]]
-    # A filler borrows another process's shortest row, so it cannot disturb this one's carried state.
+    # A filler borrows another process's shortest row, so it cannot disturb this one's hidden state.
     busiest = max(cuts, key=len)
     filler = MicroBatch(busiest[-1][-1:], filler=True)
     return micro_batches + [filler] * (len(busiest) - len(micro_batches))

@@ -37,14 +37,6 @@ class Checkpoint:
     tensors: dict[str, Tensors]  # by file name
 
 
-def _checksum(path: Path) -> int:
-    value = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            value = zlib.crc32(block, value)
-    return value
-
-
 def _newest_first(folder: Path) -> list[Path]:
     found = [path for path in folder.glob("step-*") if STEP_FOLDER.fullmatch(path.name) and _own_files(path)]
     return sorted(found, key=lambda path: int(path.name.removeprefix("step-")), reverse=True)
@@ -98,7 +90,7 @@ def _load(path: Path) -> Checkpoint | None:
     try:
         index = json.loads((path / _INDEX).read_text())
         files = {name: path / f"{name}.safetensors" for name in index["crc32"]}
-        if any(_checksum(file) != index["crc32"][name] for name, file in files.items()):
+        if any(disk.checksum(file) != index["crc32"][name] for name, file in files.items()):
             return None
         return Checkpoint(
             Progress(**index["progress"]), {name: load_file(file) for name, file in files.items()}

@@ -49,7 +49,7 @@ class _Accumulation:
 
     def run(self) -> Tensor:
         is_split = len(self.micro_batches) > 1 or self.group.size > 1
-        if self.task.coupled and is_split:
+        if self.task.needs_grad_cache and is_split:
             self._cache_output_gradient()
             self._backward_passes()
             return self.mean_loss  # every process has computed all of it
@@ -57,15 +57,15 @@ class _Accumulation:
         return self.group.sum(self.mean_loss)
 
     def _divide(self, budget: int) -> list[MicroBatch]:
-        padded = not self.task.predictor.fast_path
+        padded = not self.task.predictor.torch_backend.fast_path
         micro_batches = divide(self.batch.tokens, budget, padded, self.group.rank, self.group.size)
-        if self.task.coupled and len(micro_batches) > 1:
+        if self.task.needs_grad_cache and len(micro_batches) > 1:
             # The gradients will exist beside each micro-batch's activations, so leave memory for them.
             return divide(self.batch.tokens, budget * 2 // 3, padded, self.group.rank, self.group.size)
         return micro_batches
 
     def _cache_output_gradient(self) -> None:
-        """A coupled loss needs all outputs at once, so find them first without keeping activations.
+        """GradCache. A contrastive loss needs all outputs at once, so find them first without activations.
 
         Each micro-batch is then replayed, with the same dropout, to pass on its part of the gradient.
         """

@@ -61,7 +61,7 @@ class Learner:
             torch.cuda.set_device(runtime.device)
 
         # The head is known by its names from here on, as a back end may train a copy of the network.
-        originals = trainable(self.predictor.network)
+        originals = trainable(self.predictor.torch_backend.network)
         if not originals:
             raise SettingsError(f"--freeze {settings.freeze} leaves nothing to train in this model.")
         head_ids = {id(parameter) for parameter in task.head()}
@@ -191,7 +191,7 @@ class Learner:
         gathered = {}
         for name, tensor in tensors:
             whole = self._gather(tensor)  # every process must take part
-            if self.runtime.group.leads:
+            if self.runtime.group.is_main_process:
                 gathered[name] = self._until_saved(whole)
         return gathered
 
@@ -204,8 +204,8 @@ class Learner:
 
     def _place_network(self) -> nn.Module:
         """The network to train, on its device."""
-        lora.store_frozen_weights_as(self.predictor.network, self.runtime.autocast_dtype)
-        return self.predictor.network.to(self.runtime.device)
+        lora.store_frozen_weights_as(self.predictor.torch_backend.network, self.runtime.autocast_dtype)
+        return self.predictor.torch_backend.network.to(self.runtime.device)
 
     def _wrap_network(self) -> nn.Module:
         """The network inside whatever exchanges its gradients."""
@@ -213,7 +213,9 @@ class Learner:
             return self.network
         # An architecture that we do not know may skip some of its weights.
         return DistributedDataParallel(
-            self.network, broadcast_buffers=False, find_unused_parameters=not self.predictor.fast_path
+            self.network,
+            broadcast_buffers=False,
+            find_unused_parameters=not self.predictor.torch_backend.fast_path,
         )
 
     def _weights(self) -> Tensors:

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from glotfit.engine import checkpoints
-from glotfit.engine.batching import share
+from glotfit.engine.batching import shard
 from glotfit.engine.gradients import TooLarge, accumulate
 from glotfit.engine.learner import Learner, Tensors, assign
 from glotfit.engine.memory import holding_weights, release_cached
@@ -49,7 +49,7 @@ class Loop:
         self.buckets = self.runtime.buckets(self.budget, self.settings.batch_size)
         if self.buckets:
             self.buckets = self.buckets.settled(task.plan)
-        task.carried = {name: state.to(self.runtime.device) for name, state in task.carried.items()}
+        task.hidden_state = {name: state.to(self.runtime.device) for name, state in task.hidden_state.items()}
 
         self.progress = Progress()
         self.best: Tensors | None = None  # the weights of the best evaluation, or of the last before a refit
@@ -145,7 +145,7 @@ class Loop:
     def _read_clock(self) -> None:
         """All processes go by the first one's clock, so they make the same decisions."""
         now = self.clock()
-        self.progress.elapsed += self.runtime.group.first(now - self._clock_read_at)
+        self.progress.elapsed += self.runtime.group.broadcast(now - self._clock_read_at)
         self._clock_read_at = now
 
     def _step(self, horizon: int) -> Iterator[Event]:
@@ -170,9 +170,9 @@ class Loop:
 
     def _gradient(self, batch: Batch) -> Generator[Event, None, torch.Tensor]:
         """Returns the mean loss. Running out of memory halves the micro-batch and repeats the step."""
-        carried_before: Tensors = {}
+        state_before: Tensors = {}
         if self.learner.can_repeat:
-            carried_before = {name: state.clone() for name, state in self.task.carried.items()}
+            state_before = {name: state.clone() for name, state in self.task.hidden_state.items()}
         while True:
             budget = max(1, self.budget // 2**self.progress.halvings)
             try:
@@ -182,7 +182,7 @@ class Loop:
                     raise torch.OutOfMemoryError from None
             self.progress.halvings += 1
             self.learner.optimizer.zero_grad()
-            assign(self.task.carried, carried_before)
+            assign(self.task.hidden_state, state_before)
             release_cached(self.runtime.device)
             yield Notice(f"Out of memory. Repeating the step with micro-batches of {budget // 2:,} tokens.")
 
@@ -204,10 +204,10 @@ class Loop:
         if self._saved_steps == (progress.step, progress.evaluated_step):
             return
         yield Saving(progress.step)
-        tensors = {**self.learner.state(), "carried": self._gather_carried()}
+        tensors = {**self.learner.state(), "carried": self._gather_hidden_state()}
         if self.best and progress.best_step != progress.step:  # else they follow from the others
             tensors["best"] = self.best
-        if self.runtime.group.leads:
+        if self.runtime.group.is_main_process:
             checkpoint = checkpoints.Checkpoint(progress, tensors)
             checkpoints.save(self.folder, checkpoint, self.settings.keep_checkpoints)
         self._read_clock()
@@ -218,12 +218,12 @@ class Loop:
         self._saved_steps = (self.progress.step, self.progress.evaluated_step)
         self._saved_at = self.progress.elapsed
 
-    def _gather_carried(self) -> Tensors:
-        """The carried state, each stream from the process that ran it."""
+    def _gather_hidden_state(self) -> Tensors:
+        """The hidden state, each stream from the process that ran it."""
         group = self.runtime.group
         gathered = {}
-        for name, state in self.task.carried.items():
-            own_streams = share(self.task.plan.batch(0).tokens, group.rank, group.size)
+        for name, state in self.task.hidden_state.items():
+            own_streams = shard(self.task.plan.batch(0).tokens, group.rank, group.size)
             whole = torch.zeros(state.shape)
             whole[own_streams] = state.cpu()[own_streams]
             gathered[name] = group.sum(whole)
@@ -241,7 +241,7 @@ class Loop:
         self.progress = checkpoint.progress
         with holding_weights():
             self.learner.load(checkpoint.tensors)
-        assign(self.task.carried, checkpoint.tensors.get("carried", {}))
+        assign(self.task.hidden_state, checkpoint.tensors.get("carried", {}))
         if self.progress.best_step == self.progress.step:
             self.best = self.learner.snapshot()
         elif "best" in checkpoint.tensors:

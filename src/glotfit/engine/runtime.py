@@ -71,23 +71,23 @@ class Runtime:
 
     def adapt(self, predictor: Predictor, notify: Notify) -> None:
         """Settle the precision, the kernels and the shapes that this model can have on this device."""
-        if self.precision == "fp16" and predictor.overflows_in_fp16:
+        if self.precision == "fp16" and predictor.torch_backend.overflows_in_fp16:
             self.precision = hardware.choose_precision("auto", self.device)
             notify(Notice(f"This model overflows in fp16, so it runs in {self.precision}.", warning=True))
-        if self.device.type == "cpu" and (problem := build_attention_kernel(predictor.network)):
+        if self.device.type == "cpu" and (problem := build_attention_kernel(predictor.torch_backend.network)):
             notify(Notice(problem))
         if self.compiles:
             self._use_static_shapes(predictor, notify)
 
     def _use_static_shapes(self, predictor: Predictor, notify: Notify) -> None:
-        if predictor.fast_path:
+        if predictor.torch_backend.fast_path:
             raise SettingsError(
                 "XLA needs the plain forward pass, and this model was opened on the fast path. Give the\n"
                 "device to glotfit.load, or start a new run from this one with --model RUN --device xla."
             )
         lengths = bucket_lengths(predictor.longest) if predictor.longest else ()
         self._training_layout = BatchLayout(self.device, lengths, xla_device.sharder())
-        if predictor.static:
+        if predictor.torch_backend.static:
             self.layout = self._training_layout
         else:
             self.layout = ON_CPU

@@ -9,7 +9,7 @@ from glotfit.engine.memory import is_out_of_memory
 from glotfit.engine.runtime import Runtime
 from glotfit.errors import first_line
 from glotfit.events import Notice, Notify
-from glotfit.models.comparison import Comparison, Differs
+from glotfit.models.comparison import Differs, FastPathCheck
 from glotfit.models.loading.pretrained import quiet_libraries
 from glotfit.models.packed.layers import Layer
 from glotfit.models.sequences import BatchLayout
@@ -24,10 +24,12 @@ def prove_fast_path(predictor: Predictor, runtime: Runtime, notify: Notify, lear
 
     If there is none, returns what is wrong. The caller must then open the model on the plain path.
     """
-    if runtime.device.type in TESTED_DEVICES or not _is_packed(predictor.network):
+    if runtime.device.type in TESTED_DEVICES or not _is_packed(predictor.torch_backend.network):
         return None
     with phase("Checking the fast path"), quiet_libraries():
-        comparison = Comparison(predictor.model, predictor.longest, runtime.device, runtime.autocast, learns)
+        comparison = FastPathCheck(
+            predictor.torch_backend.model, predictor.longest, runtime.device, runtime.autocast, learns
+        )
         faults: list[str] = []
         for layout in layouts_to_try(runtime):
             if fault := _fault(comparison, layout, runtime):
@@ -63,7 +65,7 @@ def _is_packed(network: nn.Module) -> bool:
     return any(isinstance(module, Layer) for module in network.modules())
 
 
-def _fault(comparison: Comparison, layout: BatchLayout, runtime: Runtime) -> str | None:
+def _fault(comparison: FastPathCheck, layout: BatchLayout, runtime: Runtime) -> str | None:
     """What is wrong with the fast path in any of the processes."""
     fault = None
     try:

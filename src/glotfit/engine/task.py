@@ -114,8 +114,8 @@ class Task(ABC):
     scores_start: ClassVar[bool] = False
     # Whether `with_baselines` needs the predictor to have its starting weights.
     baselines_need_start: bool = False
-    # A coupled loss does not split by example: `loss` gets the outputs of the whole global batch.
-    coupled: bool = False
+    # For GradCache: a contrastive loss does not split by example, so `loss` gets the whole batch's outputs.
+    needs_grad_cache: bool = False
     # The largest micro-batch that is still worth its memory on a CPU.
     micro_batch_tokens: int = 4096
 
@@ -136,7 +136,7 @@ class Task(ABC):
         """A subclass goes on to turn the corpus into arrays, and sets `plan`."""
         self.predictor = predictor
         # State that passes from step to step. The first axis of each tensor is the stream.
-        self.carried: dict[str, Tensor] = {}
+        self.hidden_state: dict[str, Tensor] = {}
         # What else belongs under "train" in metrics.json.
         self.facts: dict[str, Any] = {}
 

@@ -37,7 +37,7 @@ class Differs(Exception):
     """The fast path ran, and its result is wrong."""
 
 
-class Comparison:
+class FastPathCheck:
     """For the library's `model` on a device. With `learns`, the backward pass and dropout count too."""
 
     def __init__(

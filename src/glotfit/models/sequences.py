@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from glotfit.tokens.pairs import segments_of
+from glotfit.tokens import segments_of
 
 Ids = Sequence[int] | np.ndarray
 

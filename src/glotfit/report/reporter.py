@@ -135,12 +135,12 @@ class ReportedTask(Protocol):
     def scores(self) -> tuple[Score, ...]: ...
 
     @property
-    def reporting(self) -> Callable[[], Reporter]: ...
+    def reporter(self) -> Callable[[], Reporter]: ...
 
     def score(self, name: str) -> Score: ...
 
 
 def find_score(spec: ReportedTask, name: str) -> Score:
     """The score that one of the task's measures is named for."""
-    scores = {score.name: score for score in (LOSS, *spec.scores, *spec.reporting().other_scores)}
+    scores = {score.name: score for score in (LOSS, *spec.scores, *spec.reporter().other_scores)}
     return scores[name]

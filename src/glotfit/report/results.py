@@ -24,7 +24,7 @@ class Results:
                 f"{run} is not finished, so it has no scores. Finish it with: {run.resume_command}"
             )
         self.spec = spec
-        self.reporter = spec.reporting()
+        self.reporter = spec.reporter()
         self.settings = settings
         self.metrics = run.read_metrics()
         self.splits = [split for split in SPLITS if self.metrics.get(split)]

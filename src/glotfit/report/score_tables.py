@@ -51,7 +51,7 @@ def table_with_baseline_rows(spec: ReportedTask, scores: Scores) -> Table:
     if len(groups) != 1:
         groups.append(("overall", scores["overall"]))
     if "baseline" in scores:
-        groups.append((spec.reporting().name_baseline(scores), scores["baseline"]))
+        groups.append((spec.reporter().name_baseline(scores), scores["baseline"]))
     if linear := scores.get("linear_baseline"):
         groups.append((linear["name"], linear))
 

@@ -11,17 +11,14 @@ from typing import Any
 
 import filelock
 
-from glotfit.config.files import read_config
-from glotfit.config.train import TrainSettings
 from glotfit.errors import RunError, SettingsError
-from glotfit.runs import journal, ownership, publishing
+from glotfit.runs import ownership, publishing
+from glotfit.runs.publishing import SUCCESSOR
 from glotfit.runs.records import MODEL_INFO, RunRecord
-from glotfit.runs.remote import SUCCESSOR, Remote
-from glotfit.storage import disk
+from glotfit.runs.remote import Remote
+from glotfit.storage import disk, journal
 from glotfit.storage.disk import expand_home
 from glotfit.storage.urls import is_url
-from glotfit.tasks import task_spec
-from glotfit.tasks.spec import TaskSpec
 from glotfit.terminal import SURROGATE
 
 
@@ -165,18 +162,6 @@ class RunFolder:
             problem = "has no run.json" if os.path.lexists(self.path) else "does not exist"
             raise RunError(f"{self} {problem}. Give the folder that `glotfit train --out` made.")
         return RunRecord.read(self.record)
-
-    def read_task(self) -> TaskSpec:
-        return task_spec(self.read_record().task)
-
-    def read_settings(self) -> TrainSettings:
-        """config.toml, with every choice that was made at the start."""
-        values = read_config(self.config)
-        return (
-            task_spec(values.pop("task", None))
-            .for_settings(values)
-            .settings.parse(values, f"{self.config}: ")
-        )
 
     def read_metrics(self) -> dict[str, Any]:
         return dict(disk.read_json(self.metrics))

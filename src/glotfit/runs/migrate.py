@@ -24,11 +24,11 @@ import numpy as np
 
 from glotfit.config.train import TrainSettings
 from glotfit.data import LabelSpace, Row
-from glotfit.data.columns.opening import Opened
-from glotfit.data.reading import Reading, Spelling
+from glotfit.data.columns.opening import RoleTable
 from glotfit.data.rows import cache, holdout
 from glotfit.data.rows.builders import RowBuilder
 from glotfit.data.rows.collection import Collection
+from glotfit.data.spec import DataSpec, Spelling
 from glotfit.runs import ownership
 from glotfit.runs.records import RunRecord
 from glotfit.storage import disk
@@ -163,14 +163,14 @@ def earlier_choices(record: RunRecord, settings: TrainSettings) -> Iterator[Json
         yield {name: choices[name] for name in known if not getattr(settings, name)}
 
 
-def reading_of(record: RunRecord, reading: Reading) -> Reading:
-    """The task's reading, with the rules that the run began with."""
-    if not record.migration or record.migration["rules"] > 1 or reading.shape == "running":
-        return reading
+def data_spec_of(record: RunRecord, spec: DataSpec) -> DataSpec:
+    """The task's spec, with the rules that the run began with."""
+    if not record.migration or record.migration["rules"] > 1 or spec.shape == "running":
+        return spec
     aliases = _aliases(list(record.check["labels"]))
 
-    class Format1(type(reading)):  # type: ignore[misc]
-        def row_builder(self, opened: Opened, labels: LabelSpace | None) -> RowBuilder:
+    class Format1(type(spec)):  # type: ignore[misc]
+        def row_builder(self, opened: RoleTable, labels: LabelSpace | None) -> RowBuilder:
             opened.table.class_names = {}  # a class was known by its code
             builder = super().row_builder(opened, labels)
             builder.all_examples = partial(_relabelled, builder.all_examples(), aliases)
@@ -183,7 +183,7 @@ def reading_of(record: RunRecord, reading: Reading) -> Reading:
             grouped = train.options.group is not None
             return holdout.held_rows(train.tally, *strata, seed, grouped=grouped, break_ties=_by_name)
 
-    earlier = copy.copy(reading)
+    earlier = copy.copy(spec)
     earlier.__class__ = Format1
     return earlier
 

@@ -10,7 +10,6 @@ from pydantic import BaseModel, ConfigDict
 from glotfit.errors import RunError
 from glotfit.runs import ownership
 from glotfit.runs.publishing import FINISHED_MARK, RECORD, within_run
-from glotfit.runs.publishing import SUCCESSOR  # noqa: F401  # MOVED
 from glotfit.runs.records import MODEL_INFO
 from glotfit.storage import disk
 from glotfit.storage.journal import RemoteFile, RemoteJournal

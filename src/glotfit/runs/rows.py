@@ -11,7 +11,6 @@ Every later command reads these, so a run depends neither on the user's files no
 split.arrow holds no text, so it is the one file that outlasts `--no-keep-texts`.
 """
 
-import zlib
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -32,7 +31,6 @@ from glotfit.storage import disk
 _INDEX = "corpus.json"
 _SPLIT = "split.arrow"
 _SUMMARY = ("task", "columns", "rows", "skipped", "label_counts", "lang_counts", "row_name")
-_BLOCK_BYTES = 1 << 21
 
 
 def store_corpus(run: RunFolder, corpus: Corpus, workdir: Path) -> None:
@@ -64,7 +62,9 @@ def store_corpus(run: RunFolder, corpus: Corpus, workdir: Path) -> None:
             }
             for name, split in corpus.splits().items()
         },
-        "checksums": {name: _checksum(run.rows / name) for name in (_SPLIT, *(f"{n}.arrow" for n in tables))},
+        "checksums": {
+            name: disk.checksum(run.rows / name) for name in (_SPLIT, *(f"{n}.arrow" for n in tables))
+        },
     }
     disk.write_json(run.rows / _INDEX, index)
 
@@ -73,7 +73,7 @@ def has_rows(run: RunFolder) -> bool:
     """Whether the run's rows are all there, and undamaged."""
     try:
         checksums = disk.read_json(run.rows / _INDEX)["checksums"]
-        return all(_checksum(run.rows / name) == checksum for name, checksum in checksums.items())
+        return all(disk.checksum(run.rows / name) == checksum for name, checksum in checksums.items())
     except (RunError, OSError, KeyError, TypeError):
         return False
 
@@ -143,11 +143,3 @@ def _read_split(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
     table = pa.ipc.open_stream(path.read_bytes()).read_all()
     folds = table["fold"].to_numpy() if "fold" in table.column_names else None
     return table["held_out"].to_numpy(), folds
-
-
-def _checksum(path: Path) -> str:
-    checksum = 0
-    with path.open("rb") as file:
-        while block := file.read(_BLOCK_BYTES):
-            checksum = zlib.crc32(block, checksum)
-    return f"{checksum:08x}"

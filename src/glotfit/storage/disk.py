@@ -9,6 +9,7 @@ import secrets
 import shutil
 import stat
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -95,6 +96,16 @@ def check_name(path: Path) -> None:
     """Raise OSError where nothing could ever be written: in a loop of links, or under too long a name."""
     with suppress(FileNotFoundError):
         path.stat()
+
+
+def checksum(*paths: Path) -> int:
+    """The CRC-32 of these files, one after another. They are read in blocks, so that memory stays flat."""
+    value = 0
+    for path in paths:
+        with path.open("rb") as file:
+            while block := file.read(1 << 21):
+                value = zlib.crc32(block, value)
+    return value
 
 
 def files_in(folder: Path) -> list[str]:

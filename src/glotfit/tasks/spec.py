@@ -13,14 +13,12 @@ from glotfit.config.train import ResolvedSettings, TrainSettings
 from glotfit.metrics.score import Score
 
 if TYPE_CHECKING:
-    from glotfit.data.reading import Reading
+    from glotfit.data.spec import DataSpec
     from glotfit.engine.task import Task
-    from glotfit.exporters.exporting import Exporting
+    from glotfit.exporters.exporter import Exporter
     from glotfit.predictor import Predictor
-    from glotfit.report.reporting import Reporting
+    from glotfit.report.reporter import Reporter
     from glotfit.runs.records import ModelInfo
-    from glotfit.tasks.calibrator import Calibrator
-    from glotfit.tasks.curator import Curator
     from glotfit.tasks.pretrained import Pretrained
 
 # Is given a model's folder, its record and a number of threads. It gives None if that model needs torch.
@@ -35,19 +33,15 @@ class TaskSpec:
     # What tables show and `--best-by` may name, in the order of a table's columns.
     scores: tuple[Score, ...]
     # Column roles, the row builder and the checks of the data.
-    reading: Callable[[], "Reading"]
+    data_spec: Callable[[], "DataSpec"]
     # How the model starts, learns and predicts. This is the only part that needs torch.
     task_class: Callable[[], type["Task"]]
     # What the report, the card and `compare` say.
-    reporting: Callable[[], "Reporting"]
+    reporter: Callable[[], "Reporter"]
     # The export formats, if there are any.
-    exporting: Callable[[], "Exporting"] | None = None
+    exporter: Callable[[], "Exporter[Any]"] | None = None
     # Tokens that a pretrained model is given of a text and of a target. None if the task takes no such model.
     default_lengths: DefaultLengths | None = None
-    # For a task whose probabilities can be calibrated.
-    calibrator: Callable[[], "Calibrator"] | None = None
-    # For a task whose labels `audit` can judge, and for which `suggest` can choose rows.
-    curator: Callable[[], "Curator"] | None = None
     # How the task recognises and opens a model that glotfit did not train.
     pretrained: Callable[[], "Pretrained"] | None = None
     # How the task opens a model that runs without torch, such as an ONNX export.

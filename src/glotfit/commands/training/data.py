@@ -13,8 +13,8 @@ from glotfit.config.students import StudentSettings
 from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus, LabelSpace, Split, absolute_spec, load_corpus, load_split, spec_exists
 from glotfit.data.corpus import HoldOut, with_hold_out, without_hold_out
-from glotfit.data.reading import Reading
 from glotfit.data.rows.split import Spool
+from glotfit.data.spec import DataSpec
 from glotfit.data.unlabelled import unlabelled_rows, with_unlabelled, without_unlabelled
 from glotfit.errors import DataError, GlotfitError, RunError, SettingsError, first_line
 from glotfit.runs import migrate, rows
@@ -52,7 +52,7 @@ def read_corpus(
     task: str,
     settings: TrainSettings,
     workdir: Path,
-    reading: Reading | None = None,
+    data_spec: DataSpec | None = None,
     hold_out: HoldOut | None = None,
     teacher_columns: Mapping[str, Any] | None = None,
     teacher_labels: LabelSpace | None = None,
@@ -63,10 +63,10 @@ def read_corpus(
             "The data was a table in memory or came through a pipe, so there is no file to read.\n"
             "Give the data again, to a new run."
         )
-    reading = reading or task_spec(task).reading()
+    data_spec = data_spec or task_spec(task).data_spec()
     if settings.data:
         corpus = load_corpus(
-            reading,
+            data_spec,
             settings.data,
             settings,
             valid=settings.valid,
@@ -78,12 +78,12 @@ def read_corpus(
         )
     else:
         empty = Corpus(task, Split.of(Spool(workdir)), None, None, None, [], dict(teacher_columns or {}))
-        corpus = _with_scored_splits(empty, ("valid", "test"), reading, settings, teacher_labels, workdir)
+        corpus = _with_scored_splits(empty, ("valid", "test"), data_spec, settings, teacher_labels, workdir)
 
     unlabelled = data_specs(settings).get("unlabelled")
     if not unlabelled:
         return corpus
-    return with_unlabelled(corpus, reading, unlabelled, _unlabelled_options(settings), workdir)
+    return with_unlabelled(corpus, data_spec, unlabelled, _unlabelled_options(settings), workdir)
 
 
 def _unlabelled_options(settings: TrainSettings) -> DataOptions:
@@ -96,7 +96,7 @@ def _unlabelled_options(settings: TrainSettings) -> DataOptions:
 def _with_scored_splits(
     corpus: Corpus,
     names: Collection[str],
-    reading: Reading,
+    data_spec: DataSpec,
     settings: TrainSettings,
     labels: LabelSpace | None,
     workdir: Path,
@@ -108,7 +108,7 @@ def _with_scored_splits(
         specs = getattr(settings, name)
         if specs and specs != ["none"]:
             splits[name], found = load_split(
-                reading, specs, settings, labels=labels, trained_columns=corpus.columns, workdir=workdir
+                data_spec, specs, settings, labels=labels, trained_columns=corpus.columns, workdir=workdir
             )
             findings += found
     return replace(corpus, findings=findings, **splits)
@@ -117,17 +117,17 @@ def _with_scored_splits(
 def reread_corpus(run: RunFolder, settings: TrainSettings, workdir: Path) -> Corpus:
     """The files that `settings` name, split as the run's data was. `data_differences` says if they differ."""
     record = run.read_record()
-    reading = migrate.reading_of(record, task_spec(record.task).reading())
+    data_spec = migrate.data_spec_of(record, task_spec(record.task).data_spec())
     is_held, folds = rows.stored_split(run) or (None, None)
 
     def hold_out(train: Any, *arguments: Any) -> list[int]:
         if is_held is not None and len(is_held) == train.tally.size:
             return [int(index) for index in np.flatnonzero(is_held)]
-        return reading.held_out(train, *arguments)
+        return data_spec.held_out(train, *arguments)
 
     def read(settings: TrainSettings) -> Corpus:
         columns = record.check["columns"]
-        return read_corpus(record.task, settings, workdir, reading, hold_out, columns, _labels(run))
+        return read_corpus(record.task, settings, workdir, data_spec, hold_out, columns, _labels(run))
 
     for changes in migrate.earlier_choices(record, settings):
         with suppress(DataError, SettingsError):
@@ -168,7 +168,7 @@ def run_corpus(run: RunFolder, workdir: Path) -> Corpus:
     """The run's stored rows. If it has none, they come from the user's files, which must not have changed."""
     run = run.with_rows()
     if rows.has_rows(run):
-        return rows.open_corpus(run, run_spec(run).reading().label_class)
+        return rows.open_corpus(run, run_spec(run).data_spec().label_class)
 
     record = run.read_record()
     settings = run_settings(run)
@@ -195,7 +195,7 @@ def corpus_or_reason(run: RunFolder, workdir: Path) -> Corpus | str:
     if not run.exists:
         return "this model is not in its run's folder"
     try:
-        return run_corpus(run, getattr(workdir, "work", workdir))  # MOVED: only workdir
+        return run_corpus(run, workdir)
     except GlotfitError as error:
         return first_line(error).rstrip(".")
 
@@ -217,18 +217,18 @@ def student_corpus(
     The student adds the last `texts` of the settings' unlabelled data. The others are the teacher's.
     """
     assert isinstance(settings, StudentSettings)
-    reading = run_spec(teacher).reading()
+    data_spec = run_spec(teacher).data_spec()
     taught = run_corpus(teacher, workdir)
     corpus = replace(without_unlabelled(taught), folds=None)
     if "valid" in replaced:
         corpus = without_hold_out(corpus, workdir)
     elif taught.folds is not None:
-        corpus = with_hold_out(corpus, reading, settings, settings.split_seed, workdir)
+        corpus = with_hold_out(corpus, data_spec, settings, settings.split_seed, workdir)
     labels = corpus.labels or _labels(teacher)
-    corpus = _with_scored_splits(corpus, replaced, reading, settings, labels, workdir)
+    corpus = _with_scored_splits(corpus, replaced, data_spec, settings, labels, workdir)
 
     if not settings.unlabelled:
         return corpus
     own = settings.unlabelled[len(settings.unlabelled) - texts :]
     options = _unlabelled_options(settings)
-    return with_unlabelled(corpus, reading, own, options, workdir, earlier=unlabelled_rows(taught))
+    return with_unlabelled(corpus, data_spec, own, options, workdir, earlier=unlabelled_rows(taught))

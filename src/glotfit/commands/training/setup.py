@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from glotfit._version import __version__
+from glotfit.commands.model_files import save_model
 from glotfit.commands.request import Request
-from glotfit.commands.store import save_model
 from glotfit.commands.training import data
 from glotfit.config.commands import ResumeOptions
 from glotfit.config.data import DATA_KEYS
@@ -30,7 +30,7 @@ from glotfit.engine.process import private_random_state
 from glotfit.engine.runtime import Runtime, seed_torch
 from glotfit.engine.threads import usable_cores, using_threads
 from glotfit.errors import GlotfitError, RunError, SettingsError, missing_extra
-from glotfit.models.loading.origin import origin
+from glotfit.models.loading.hub import origin
 from glotfit.models.loading.pretrained import offer_tokenizer
 from glotfit.models.lora import refuse_foreign_adapters
 from glotfit.report.log import check_trackers
@@ -354,11 +354,3 @@ def discard_unwanted_texts(run: RunFolder) -> None:
 def write_config(folder: RunFolder, task: str, settings: TrainSettings) -> None:
     with disk.new_file(folder.config) as file:
         file.write(config_text(task, settings))
-
-
-from glotfit.commands.training.data import corpus_or_reason  # noqa: E402, F401  # MOVED
-
-
-def current_settings(run: RunFolder) -> TrainSettings:  # MOVED: use run_settings
-    settings = run_settings(run)
-    return settings.model_copy(update=data.anchored_specs(data.data_specs(settings), run.home.absolute()))

@@ -55,7 +55,7 @@ class EarlierStage(ABC):
         self.loop = Loop(self.task, self.learner, folder, validate, best_by)
         with self.screen.training():
             for event in self.loop.run():
-                if self.group.leads:
+                if self.group.is_main_process:
                     self.screen.show(event)
                     if isinstance(event, Saved):
                         self.upload()
@@ -63,7 +63,7 @@ class EarlierStage(ABC):
 
     def _store(self, folder: Path, arrays: dict[str, Any]) -> None:
         """Keep what the training in this folder has given."""
-        if self.group.leads:
+        if self.group.is_main_process:
             with disk.new_file(folder.with_suffix(".npz"), binary=True) as file:
                 np.savez(file, **arrays)
             self.upload()
@@ -99,14 +99,14 @@ class CrossValidation(EarlierStage):
         start = self.learner.snapshot()
         for fold in range(self.folds.count):
             folder = self.run.checkpoints / f"fold-{fold + 1}"
-            outputs = self.group.first(self._stored_outputs(folder))
+            outputs = self.group.broadcast(self._stored_outputs(folder))
             if outputs is None:
                 self.screen.say(f"Fold {fold + 1} of {self.folds.count}.")
                 self.task.plan = self.folds.plan(fold)
                 with holding_weights():
                     self.learner.restart(start | self.folds.starting_weights(fold))
                 outputs = self._train_and_score(fold, folder)
-            if self.group.leads:
+            if self.group.is_main_process:
                 checkpoints.discard(folder)
             self.outputs.append(outputs)
 
@@ -153,7 +153,7 @@ class Teaching(EarlierStage):
     def complete(self) -> None:
         # The unlabelled rows are a fold of their own: a model learns without them, and then predicts them.
         folder = self.run.checkpoints / "fold-0"
-        outputs = self.group.first(self._stored(folder))
+        outputs = self.group.broadcast(self._stored(folder))
         if not outputs:
             self.screen.say("Training the teacher, on the labelled rows alone.")
             start = self.learner.snapshot()
@@ -165,7 +165,7 @@ class Teaching(EarlierStage):
             self.loop = None
             with holding_weights():
                 self.learner.restart(start)
-        if self.group.leads:
+        if self.group.is_main_process:
             checkpoints.discard(folder)
         self.screen.say("The teacher has labelled the unlabelled texts. Training the model on all rows.")
         self.task.plan = self.self_training.student_plan(outputs)

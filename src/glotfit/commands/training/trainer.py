@@ -24,7 +24,7 @@ from glotfit.config.commands import EvaluateOptions, ResumeOptions
 from glotfit.config.train import TrainSettings
 from glotfit.data.findings import counted
 from glotfit.data.rows.cache import Chunks, TokenCache, stored_arrays
-from glotfit.engine.disk_space import disk_space_warning
+from glotfit.engine.checkpoints import disk_space_warning
 from glotfit.engine.distributed.backends import make_learner
 from glotfit.engine.distributed.group import Group, join_group
 from glotfit.engine.learner import Diverged, Tensors, trainable
@@ -60,35 +60,35 @@ Baselines = dict[str, dict[str, Any]]
 def run_job(run: RunFolder, request: Request | ResumeOptions) -> None:
     """Take the run to its end."""
     with _advice_on_interrupt(run), join_group() as group, reusing_tokenizers(), ExitStack() as stack:
-        screen = Screen(quiet=not group.leads)
+        screen = Screen(quiet=not group.is_main_process)
         stack.enter_context(screen.watching())
 
         # The main process locks the folder, and puts in it all that training needs.
         own_job = None
         with group.sharing_errors(), model_session():
-            if group.leads:
+            if group.is_main_process:
                 stack.enter_context(run.lock())
                 run.pull()
                 own_job = _set_up(run, request, group, screen)
                 stack.enter_context(_rollback_on_refusal(run, own_job))
                 run.push()
-        job = group.first(own_job)
+        job = group.broadcast(own_job)
         assert job is not None
         job.folder = run.inner(job.folder.path.name) if job.folder.is_successor else run
         _sync(run, job.folder, group)
 
         # All processes train from that folder alone, so a new run and a resumed one take the same path.
-        if group.first(job.has_steps):
+        if group.broadcast(job.has_steps):
             with model_session():
                 _train(run, job, group, screen)
         elif not job.folder.is_successor:
             with group.sharing_errors():
-                if group.leads and not run.report.exists():
+                if group.is_main_process and not run.report.exists():
                     _rewrite_report(run, screen)
             screen.say(f"{run} is finished. To train it further: {run.resume_command} --epochs N")
 
         with group.sharing_errors():  # also, the others return only once the files are there
-            if group.leads:
+            if group.is_main_process:
                 setup.discard_unwanted_texts(job.folder)
                 if job.folder.is_successor:
                     publishing.replace_run(run.path, job.folder.path)
@@ -105,7 +105,7 @@ def _set_up(run: RunFolder, request: Request | ResumeOptions, group: Group, scre
 def _sync(run: RunFolder, folder: RunFolder, group: Group) -> None:
     """Make sure that every process sees the folder."""
     with group.sharing_errors():
-        if not group.leads and not group.local_rank:
+        if not group.is_main_process and not group.local_rank:
             run.pull()  # on another node
     with group.sharing_errors():
         if not folder.exists:
@@ -124,7 +124,7 @@ def _train(run: RunFolder, job: Job, group: Group, screen: Screen) -> None:
         if trainer.settings.plain != settings.plain:
             job.changes["plain"] = True  # the run is to resume on the path that it fell back to
         with group.sharing_errors():
-            if group.leads:
+            if group.is_main_process:
                 setup.commit(run, job, list(trainer.evaluators))
         if job.folder.is_successor:
             name = job.folder.path.name
@@ -145,7 +145,7 @@ class Trainer:
         self.settings = spec.resolved_settings.parse(settings.model_dump(), f"{run.config}: ")
         self.runtime = runtime
         self.screen = screen
-        self.is_main_process = runtime.group.leads
+        self.is_main_process = runtime.group.is_main_process
         # A finished run that is trained further keeps its model until the new one has its scores.
         self.extends = run.finished
 
@@ -154,7 +154,7 @@ class Trainer:
         self._announce()
 
         # The task, which tokenizes the rows and plans the batches
-        corpus = rows.open_corpus(run, spec.reading().label_class)
+        corpus = rows.open_corpus(run, spec.data_spec().label_class)
         cache = TokenCache(run.start, run.tokens)
         task_inputs = TaskInputs(corpus, cache, self._keep, runtime, screen.show)
         self.task = spec.task_class()(self.predictor, self.settings, task_inputs)
@@ -219,7 +219,7 @@ class Trainer:
             fault = prove_fast_path(self.predictor, self.runtime, self.screen.show, learns=True)
         if fault is None:
             return
-        if self.runtime.group.first(self.run.has_work):  # a checkpoint fits only the path that wrote it
+        if self.runtime.group.broadcast(self.run.has_work):  # a checkpoint fits only the path that wrote it
             raise RunError(
                 f"{self.run} began on the fast path, which fails its check on {self.runtime.device}: "
                 f"{fault}.\nGo on with another device, such as: {self.run.resume_command} --device cpu\n"
@@ -263,7 +263,7 @@ class Trainer:
         """The starting model's scores, found once, before any checkpoint is loaded."""
         if not self.task.scores_start or not self.evaluators:
             return {}
-        if self.runtime.group.first(self.run.baseline.exists()):
+        if self.runtime.group.broadcast(self.run.baseline.exists()):
             return dict(disk.read_json(self.run.baseline))
 
         def scores(split: str, predictor: Predictor) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from typing import Any
 from glotfit.config.data import DataOptions
 from glotfit.data.columns.roles import as_names
 from glotfit.data.findings import Finding, finding_at, listed
-from glotfit.data.reading import Reading
 from glotfit.data.rows.collection import FileReport
+from glotfit.data.spec import DataSpec
 
 _SHOWN_COLUMNS = 30
 _TASK_SETTINGS = (
@@ -16,12 +16,12 @@ _TASK_SETTINGS = (
 )
 
 
-def idle_settings(reading: Reading, options: DataOptions) -> Iterator[Finding]:
+def idle_settings(data_spec: DataSpec, options: DataOptions) -> Iterator[Finding]:
     """Settings that were given, and that only other tasks read."""
-    used = {*reading.input_roles, *reading.answer_roles, *reading.own_settings}
+    used = {*data_spec.input_roles, *data_spec.answer_roles, *data_spec.own_settings}
     for name in options.changed(name for name in _TASK_SETTINGS if hasattr(options, name)):
         if name not in used:
-            message = f"{options.spelling(name)} has no effect on the task {reading.task}, and is ignored."
+            message = f"{options.spelling(name)} has no effect on the task {data_spec.task}, and is ignored."
             yield Finding("warning", message, quotes=())
 
 

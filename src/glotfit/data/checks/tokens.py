@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from glotfit.data.findings import Finding, Level, finding_at
-from glotfit.data.reading import Reading
 from glotfit.data.rows.row import UNDETERMINED, Row
 from glotfit.data.rows.split import Split
+from glotfit.data.spec import DataSpec
 from glotfit.progress import track
 from glotfit.terminal import excerpt
 from glotfit.tokens import encode
@@ -30,7 +30,7 @@ Place = tuple[str, int]  # a file and a line
 
 
 def tokenizer_findings(
-    reading: Reading,
+    data_spec: DataSpec,
     split: Iterable[Row],
     tokenizer: Any,
     max_length: int,
@@ -63,7 +63,9 @@ def tokenizer_findings(
         fix = "Raise --max-length if their ends matter."
     return [
         *_findings(sources, tokenizer, noun, max_length, fix, generated=False),
-        *_findings(targets, tokenizer, "target text", target_limit, fix, generated=reading.generates_targets),
+        *_findings(
+            targets, tokenizer, "target text", target_limit, fix, generated=data_spec.generates_targets
+        ),
     ]
 
 

@@ -25,14 +25,14 @@ from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError, SettingsError
 
 if TYPE_CHECKING:
-    from glotfit.data.reading import Reading
+    from glotfit.data.spec import DataSpec
 
 # A flag for one of these counts as a column name when a header is looked for, whatever the task.
 _FLAG_ROLES = ("text", "label", "source", "target", "negative", "score", "weight", *COMMON_ROLES)
 
 
 @dataclass
-class Opened:
+class RoleTable:
     """A table that is ready to give rows."""
 
     table: Table
@@ -43,10 +43,9 @@ class Opened:
     columns: dict[str, Any]  # The roles by column name, as `check --json` shows them.
     unused: list[Unused]
     by: ByColumn | None = None
-    format_1 = False  # MOVED: delete
 
 
-class Opener:
+class TableOpener:
     """Opens the parts of one split, one after another.
 
     `earlier` has the columns of the training data; without it, the first table's guide the later ones.
@@ -55,7 +54,7 @@ class Opener:
 
     def __init__(
         self,
-        reading: "Reading",
+        data_spec: "DataSpec",
         options: DataOptions,
         split: str,
         earlier: Mapping[str, Any] | None = None,
@@ -63,25 +62,25 @@ class Opener:
         strict: bool = True,
         labelled: bool = True,
     ) -> None:
-        self.reading = reading
+        self.data_spec = data_spec
         self.options = options
         self.split = split
         self._earlier = dict(earlier or {})
         self._strict = strict
         self._labelled = labelled
-        self._answer_roles = reading.answer_roles if labelled else ()
-        self._used_roles = (*reading.input_roles, *self._answer_roles, *COMMON_ROLES)
-        if "weight" in reading.own_settings:
+        self._answer_roles = data_spec.answer_roles if labelled else ()
+        self._used_roles = (*data_spec.input_roles, *self._answer_roles, *COMMON_ROLES)
+        if "weight" in data_spec.own_settings:
             self._used_roles += ("weight",)
-        if len(options.text) > 1 and not reading.reads_text_pairs:
+        if len(options.text) > 1 and not data_spec.reads_text_pairs:
             raise SettingsError(
-                f"--text is given {len(options.text)} times, but the task {reading.task} reads one column. "
+                f"--text is given {len(options.text)} times, but the task {data_spec.task} reads one column. "
                 "Give it once."
             )
         self._tables_opened = 0
         self._unused_in_sides: list[Unused] = []
 
-    def open(self, part: Part) -> Iterator[Opened]:
+    def open(self, part: Part) -> Iterator[RoleTable]:
         """The part's tables. Each stays open until the next is asked for."""
         if part.kind == "parallel" and not self._files_are_sides(part):
             for file in self._wanted_files(part):
@@ -91,7 +90,7 @@ class Opener:
             for file in part.files:
                 yield from self.open(Part("single", (file,), part.lang))
             return
-        if part.kind == "aligned" and self.reading.sides and not self._labelled:
+        if part.kind == "aligned" and self.data_spec.sides and not self._labelled:
             part = replace(part, lang=part.files[0].lang or part.lang)
         with ExitStack() as stack:
             self._unused_in_sides = []
@@ -102,7 +101,7 @@ class Opener:
                 raise DataError(f"{table.name} has no rows.")
 
     def _table(self, part: Part, stack: ExitStack) -> Table:
-        sides = self.reading.sides
+        sides = self.data_spec.sides
         if part.kind == "classes":
             return class_folders(part, self.options)
         if part.kind == "annotators":
@@ -110,14 +109,14 @@ class Opener:
             return merge_annotators(part.name, tables)
         if part.kind == "parallel" and sides:
             return self._joined_languages(part, sides, stack)
-        if part.kind == "aligned" and self.reading.shape == "running":
+        if part.kind == "aligned" and self.data_spec.shape == "running":
             raise DataError(
-                f"The task {self.reading.task} reads running text. "
+                f"The task {self.data_spec.task} reads running text. "
                 "List the files with spaces, not with a plus."
             )
         if part.kind == "aligned" and (self._labelled or not sides):
             return self._aligned(part, stack)
-        expect = self.reading.expects(self._labelled)
+        expect = self.data_spec.expects(self._labelled)
         if part.kind == "judged":
             queries, _, corpus = part.files
             file = corpus if expect in ("passages", "documents") else queries
@@ -131,7 +130,7 @@ class Opener:
 
     def _familiar_names(self) -> set[str]:
         """Names that mark a row as a header, beside the common ones."""
-        familiar = [*self.reading.input_roles, *self.reading.answer_roles]
+        familiar = [*self.data_spec.input_roles, *self.data_spec.answer_roles]
         for role in {*_FLAG_ROLES, *self._used_roles}:
             familiar += as_names(getattr(self.options, role, None)) + as_names(self._earlier.get(role))
         return {names.folded(name) for name in familiar if not name.isdigit()} - {""}
@@ -150,9 +149,9 @@ class Opener:
             answer_roles=self._answer_roles,
         )
 
-    def _with_roles(self, table: Table, part: Part) -> Opened:
+    def _with_roles(self, table: Table, part: Part) -> RoleTable:
         given = self._given(dict.fromkeys(("text", "source", *self._used_roles)))
-        if self.reading.sides and self._labelled and part.kind in ("parallel", "aligned"):
+        if self.data_spec.sides and self._labelled and part.kind in ("parallel", "aligned"):
             # These flags were applied to each file before the join.
             del given["text"], given["id"]
             if part.kind == "parallel":
@@ -161,8 +160,8 @@ class Opener:
         roles.is_judged = part.kind == "judged"
 
         number = self._tables_opened
-        self.reading.infer_roles(roles)
-        exempt = self.reading.answer_roles if self.reading.labels_are_structures else ()
+        self.data_spec.infer_roles(roles)
+        exempt = self.data_spec.answer_roles if self.data_spec.labels_are_structures else ()
         refuse_structures(roles, [role for role in self._used_roles if role not in exempt])
 
         columns = roles.to_json(self._used_roles)
@@ -173,11 +172,11 @@ class Opener:
         self._earlier = self._earlier or columns
         self._strict = False  # A later file may lack a column that a flag names.
         self._tables_opened += 1
-        return Opened(table, roles, part, self.split, number, columns, unused, by)
+        return RoleTable(table, roles, part, self.split, number, columns, unused, by)
 
     def _files_are_sides(self, part: Part) -> bool:
         """Whether files of one language each are the sides of pairs, rather than data sets of their own."""
-        sides = self.reading.sides
+        sides = self.data_spec.sides
         if not sides or not sides.across_languages or not self._labelled or len(part.files) < 2:
             return False
         with ExitStack() as stack:
@@ -232,7 +231,7 @@ class Opener:
         return combine.joined_languages([self._one_side(table) for table in tables], languages, name)
 
     def _aligned(self, part: Part, stack: ExitStack) -> Table:
-        sides = self.reading.sides
+        sides = self.data_spec.sides
         tables = self._open_sides(part.files, stack)
         if not sides:
             expects_pairs = len(as_names(self._earlier.get("text"))) > 1

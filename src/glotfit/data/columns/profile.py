@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from glotfit.data.columns import names, structure
-from glotfit.data.formats.table import Table, as_number, as_text
+from glotfit.data.formats.table import Table, as_number, as_text, written_list
 from glotfit.data.languages import is_language
-from glotfit.data.rows.labels import clean_label, share, written_list
+from glotfit.data.rows.labels import clean_label, share
 
 _ADDRESS_OR_DATE = re.compile(
     r"(https?://|www\.)\S+|[\d\s:/.,+TZ-]+( ?[AP]M| UTC)?|(\w{3},? ){1,2}\d\d? (\w{3} \d{4} )?\d\d:\d\d.*"

@@ -16,7 +16,7 @@ from glotfit.data.sources.files import Source, is_pipe
 from glotfit.data.sources.listing import exists
 from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError
-from glotfit.runs.outputs import local_path
+from glotfit.storage.outputs import local_path
 
 _TYPES: tuple[type[Document], ...] = (Catalogue, Xliff, AndroidStrings, Srt, WebVtt, JsonLocale, Markdown)
 TYPE_OF_ENDING = {ending: kind for kind in _TYPES for ending in kind.endings}

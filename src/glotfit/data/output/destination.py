@@ -19,7 +19,7 @@ import numpy as np
 from glotfit.data.output import text
 from glotfit.data.output.values import MAIN_COLUMN, OutputRow, as_json
 from glotfit.errors import DataError, SettingsError
-from glotfit.runs.outputs import output_file
+from glotfit.storage.outputs import output_file
 from glotfit.terminal import printable
 
 STANDARD_OUTPUT = "-"

@@ -12,7 +12,7 @@ import xlsxwriter
 from rich.cells import cell_len
 from xlsxwriter.exceptions import FileCreateError
 
-from glotfit.data.output.spool import BATCH_ROWS, Spool, spooled
+from glotfit.data.output.spool import BATCH_ROWS, OutputSpool, spooled
 from glotfit.data.output.values import OutputRow, as_builtin, as_text
 from glotfit.errors import DataError
 from glotfit.terminal import excerpt
@@ -83,12 +83,12 @@ def _width(cell: object) -> int:
     return cell_len(cell[:_WIDEST_COLUMN]) if isinstance(cell, str) else _NUMBER_WIDTH
 
 
-def _cells(spool: Spool) -> Iterator[list[Any]]:
+def _cells(spool: OutputSpool) -> Iterator[list[Any]]:
     for row in spool:
         yield json.loads(f"[{','.join(cell or 'null' for cell in row)}]")
 
 
-def _fill(workbook: xlsxwriter.Workbook, spool: Spool) -> None:
+def _fill(workbook: xlsxwriter.Workbook, spool: OutputSpool) -> None:
     sheet = workbook.add_worksheet()
     sheet.freeze_panes(1, 0)
     bold = workbook.add_format({"bold": True})

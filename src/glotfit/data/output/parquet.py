@@ -6,7 +6,7 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from glotfit.data.output.spool import Spool, as_text_array, spooled
+from glotfit.data.output.spool import OutputSpool, as_text_array, spooled
 from glotfit.data.output.values import MAIN_COLUMN, OutputRow, as_text
 
 # How Arrow refuses a value that a type cannot hold.
@@ -23,7 +23,7 @@ def write_parquet(rows: Iterable[OutputRow], file: IO[bytes], empty_header: Sequ
                 writer.write_table(pa.table(list(map(_converted, arrays, types)), schema=schema))
 
 
-def _column_types(spool: Spool) -> list[pa.DataType]:
+def _column_types(spool: OutputSpool) -> list[pa.DataType]:
     types = [pa.null()] * len(spool.columns)
     for arrays in spool.batches():
         types = [_common_type(kind, array.type) for kind, array in zip(types, arrays, strict=True)]

@@ -11,7 +11,7 @@ from glotfit.data.output.values import OutputRow, as_text
 BATCH_ROWS = 2048
 
 
-class Spool:
+class OutputSpool:
     """All the rows, which can be read again, and every column that any of them has.
 
     Each batch is a stream of its own, as the next may have other columns and types. The last stays in
@@ -77,13 +77,13 @@ class Spool:
 
 
 @contextmanager
-def spooled(rows: Iterable[OutputRow], empty_header: Sequence[str] = ()) -> Iterator[Spool]:
+def spooled(rows: Iterable[OutputRow], empty_header: Sequence[str] = ()) -> Iterator[OutputSpool]:
     """`rows` in a nameless temporary file, so that memory does not grow with their number.
 
     `empty_header` gives the columns if there is no row to give them.
     """
     with tempfile.TemporaryFile() as file:
-        spool = Spool(rows, file)
+        spool = OutputSpool(rows, file)
         spool.columns = spool.columns or list(empty_header)
         yield spool
 

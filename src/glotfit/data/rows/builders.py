@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from glotfit.data.columns import structure
-from glotfit.data.columns.opening import Opened
+from glotfit.data.columns.opening import RoleTable
 from glotfit.data.columns.pairing import one_language
 from glotfit.data.columns.unused import overflow_columns
 from glotfit.data.findings import Finding, counted, listed
@@ -14,8 +14,7 @@ from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.numbers import NO_WEIGHT, WeightReader, number_label
 from glotfit.data.rows.row import UNDETERMINED, Row
 from glotfit.data.rows.tally import Marks
-from glotfit.data.sources.decoding import UNDECODABLE
-from glotfit.terminal import excerpt
+from glotfit.terminal import SURROGATE, excerpt
 
 Cells = Sequence[Any]
 
@@ -27,7 +26,7 @@ def text_problem(text: str, if_empty: Problem = NO_TEXT) -> Problem | None:
     """Why a text cannot be used, if it cannot."""
     if not text or text.isspace():
         return if_empty
-    if not text.isascii() and UNDECODABLE.search(text):
+    if not text.isascii() and SURROGATE.search(text):
         return UNDECODABLE_BYTES
     return None
 
@@ -37,7 +36,7 @@ class RowBuilder:
 
     labels: LabelReader | None = None
 
-    def __init__(self, opened: Opened) -> None:
+    def __init__(self, opened: RoleTable) -> None:
         self.opened = opened
         roles = opened.roles
         self._text = roles.pairs[0].source if roles.pairs else roles.index("text")
@@ -176,7 +175,7 @@ class LabelledBuilder(RowBuilder):
 
     labels: LabelReader
 
-    def __init__(self, opened: Opened, known: LabelSpace | None) -> None:
+    def __init__(self, opened: RoleTable, known: LabelSpace | None) -> None:
         super().__init__(opened)
         self.labels = LabelReader(opened, known)
 
@@ -187,14 +186,14 @@ class LabelledBuilder(RowBuilder):
         if isinstance(labels, Problem):
             row.problem = row.problem or labels
         else:
-            row.labels, row.shares = labels
+            row.labels, row.soft_labels = labels
         return (row,)
 
 
 class RegressionBuilder(RowBuilder):
     """Adds each row's label as its `score`."""
 
-    def __init__(self, opened: Opened) -> None:
+    def __init__(self, opened: RoleTable) -> None:
         super().__init__(opened)
         (self._label,) = opened.roles.indexes("label")
 
@@ -213,7 +212,7 @@ def language_in(cells: Cells, index: int | None) -> str:
     if index is None:
         return ""
     code = as_text(cells[index]).strip()
-    return code if code.isascii() or not UNDECODABLE.search(code) else ""
+    return code if code.isascii() or not SURROGATE.search(code) else ""
 
 
 def _optional_text(cells: Cells, index: int | None) -> str | None:

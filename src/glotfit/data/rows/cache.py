@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import time
-import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from itertools import chain
@@ -89,10 +88,6 @@ def prune(root: Path) -> None:
                 shutil.rmtree(entry)
 
 
-def cached_pass(split: Any, key: object, compute: Any) -> Any:  # MOVED: call compute
-    return compute()
-
-
 def stored_arrays(
     folder: Path, build: Callable[[], Chunks], fix: str = "Free some space"
 ) -> dict[str, np.ndarray]:
@@ -156,11 +151,6 @@ def open_arrays(folder: Path) -> dict[str, np.ndarray] | None:
 
 
 def _checksum(folder: Path, names: Iterable[str]) -> str:
-    """Of the index and every array. The files are read rather than mapped, so that memory stays flat."""
-    checksum = 0
+    """Of the index and every array."""
     with phase("Checking the cached arrays"):
-        for name in (INDEX, *names):
-            with (folder / name).open("rb") as file:
-                while block := file.read(_BLOCK):
-                    checksum = zlib.crc32(block, checksum)
-    return f"{checksum:08x}"
+        return f"{disk.checksum(*(folder / name for name in (INDEX, *names))):08x}"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from glotfit.config.data import LabelKind
-from glotfit.data.columns.opening import Opened, Opener
+from glotfit.data.columns.opening import RoleTable, TableOpener
 from glotfit.data.columns.unused import Unused
 from glotfit.data.findings import Finding, counted
 from glotfit.data.formats.table import BLANK, Problem
@@ -21,7 +21,7 @@ from glotfit.data.rows.numbers import NO_WEIGHT
 from glotfit.data.rows.row import Row
 from glotfit.data.rows.split import Spool
 from glotfit.data.rows.tally import Integers, Marks, Tally
-from glotfit.data.sources.layout import Part
+from glotfit.data.sources.files import Part
 from glotfit.errors import DataError
 
 # More malformed rows than this are not slips: the file is being read in the wrong way.
@@ -73,7 +73,7 @@ class Collection:
 
     def __init__(
         self,
-        opener: Opener,
+        opener: TableOpener,
         parts: Iterable[Part],
         workdir: Path,
         labels: LabelSpace | None = None,
@@ -84,7 +84,7 @@ class Collection:
         self.split = opener.split
         self.options = opener.options
         self.spool = Spool(workdir)
-        self.tally = Tally(opener.options, per_row=opener.reading.compares_rows)
+        self.tally = Tally(opener.options, per_row=opener.data_spec.compares_rows)
         self.files: list[FileReport] = []
         self.file_labels: list[FileLabels] = []
         self.findings: list[Finding] = []
@@ -157,11 +157,11 @@ class Collection:
         """For each row, the position of its key among the sorted keys."""
         return _renumbered(self.tally.language_keys(spelling))[self.tally.numbers("language")]
 
-    def _read(self, opened: Opened) -> None:
+    def _read(self, opened: RoleTable) -> None:
         known = self._trained_labels
         if known is None and (self.is_regression or (self.tally.label_names and self.file_labels)):
             known = self.label_space(self.options.label_kind)
-        builder = self._opener.reading.row_builder(opened, known)
+        builder = self._opener.data_spec.row_builder(opened, known)
         rows_before = self.tally.size
         skips: dict[Any, Marks] = defaultdict(Marks)
         for row in builder.all_examples():
@@ -192,7 +192,7 @@ class Collection:
             if self.split == "train" and len(self.file_labels) > 1:
                 require_one_kind(self.file_labels[0], self.file_labels[-1])
 
-    def _note_languages(self, opened: Opened) -> None:
+    def _note_languages(self, opened: RoleTable) -> None:
         pairs = opened.roles.pairs
         codes = {code for pair in pairs for code in (pair.lang, pair.target_lang) if code}
         if not opened.part.matched or not self.paired_languages:

@@ -31,7 +31,6 @@ def held_rows(
     *,
     grouped: bool,
     break_ties: TieBreaker | None = None,
-    seeded_ties: bool = True,  # MOVED: delete
 ) -> list[int]:
     """Indexes of the validation rows. `grouped` says that the user named the groups.
 

@@ -5,17 +5,16 @@ from functools import lru_cache
 from typing import Any
 
 from glotfit.data.columns import structure
-from glotfit.data.columns.opening import Opened
+from glotfit.data.columns.opening import RoleTable
 from glotfit.data.columns.profile import MARKS, Column
 from glotfit.data.columns.roles import Roles
 from glotfit.data.findings import listed
-from glotfit.data.formats.table import Problem, as_text
+from glotfit.data.formats.table import Problem, as_text, written_list
 from glotfit.data.rows import separators
-from glotfit.data.rows.labels import LabelSpace, clean_label, share, written_list
+from glotfit.data.rows.labels import LabelSpace, clean_label, share
 from glotfit.data.rows.separators import Splitter
-from glotfit.data.sources.decoding import UNDECODABLE
 from glotfit.errors import DataError
-from glotfit.terminal import excerpt
+from glotfit.terminal import SURROGATE, excerpt
 
 Labels = tuple[tuple[str, ...], tuple[float, ...]]  # The names, and their shares unless all are 1.
 
@@ -46,7 +45,7 @@ class LabelReader:
     `known` has the labels of the earlier training files or, for data to score, those of the model.
     """
 
-    def __init__(self, opened: Opened, known: LabelSpace | None) -> None:
+    def __init__(self, opened: RoleTable, known: LabelSpace | None) -> None:
         self._opened = opened
         self._options = opened.roles.options
         self._columns = opened.roles.chosen["label"]
@@ -198,7 +197,7 @@ class LabelReader:
         labels = tuple(dict.fromkeys(filter(None, cleaned)))
         if items is None and not labels and not self.keeps_empty:
             return self._no_label
-        if any(map(UNDECODABLE.search, labels)):
+        if any(map(SURROGATE.search, labels)):
             return UNDECODABLE_BYTES
         if self._holds_shares and (len(labels) != 1 or share(labels[0]) is None):
             return _NOT_A_SHARE

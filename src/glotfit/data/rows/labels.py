@@ -11,7 +11,6 @@ from typing import Any, Self
 from glotfit.config.data import LabelKind
 from glotfit.data.columns.names import folded
 from glotfit.data.formats.table import as_number, as_text
-from glotfit.data.formats.table import written_list  # noqa: F401  # MOVED
 from glotfit.data.rows.row import Row
 
 _ZERO_AND_ONE = ("0", "1")
@@ -180,7 +179,7 @@ class LabelSpace:
 
     def _encode_several(self, row: Row) -> list[float] | None:
         vector = [0.0] * len(self.names)
-        for label, value in zip(row.labels, row.shares or [1.0] * len(row.labels), strict=True):
+        for label, value in zip(row.labels, row.soft_labels or [1.0] * len(row.labels), strict=True):
             position = self.position(label)
             if position is None:
                 return None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from glotfit.data.columns.opening import Opened
+from glotfit.data.columns.opening import RoleTable
 from glotfit.data.columns.profile import Column
 from glotfit.data.formats.table import Problem, as_number, as_text
 from glotfit.data.rows.labels import LabelSpace
@@ -23,7 +23,7 @@ TOO_LARGE = Problem(f"the label is beyond {_LARGEST:g}", "Correct it, or train o
 NO_WEIGHT = Problem("the weight is 0", "Give the rows to learn from a weight above 0.")
 
 
-def is_regression(opened: Opened, known: LabelSpace | None) -> bool:
+def is_regression(opened: RoleTable, known: LabelSpace | None) -> bool:
     """Whether this table's labels are numbers to predict. `known` is as for `LabelReader`."""
     options = opened.roles.options
     columns = opened.roles.chosen["label"]
@@ -45,7 +45,7 @@ def is_regression(opened: Opened, known: LabelSpace | None) -> bool:
     return wanted
 
 
-def _is_inferred(opened: Opened) -> bool:
+def _is_inferred(opened: RoleTable) -> bool:
     options = opened.roles.options
     columns = opened.roles.chosen["label"]
     asks_for_classes = options.label_separator or options.empty_labels == "none"
@@ -80,7 +80,7 @@ def number_label(cell: Any) -> float | Problem:
 class WeightReader:
     """Called with a training record's cells and place, it gives the row's weight."""
 
-    def __init__(self, opened: Opened) -> None:
+    def __init__(self, opened: RoleTable) -> None:
         roles = opened.roles
         self._column = None
         if opened.split != "train":

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from glotfit.data.columns import structure
-from glotfit.data.columns.opening import Opened
+from glotfit.data.columns.opening import RoleTable
 from glotfit.data.columns.pairing import Sides, one_language
 from glotfit.data.columns.roles import Pair
 from glotfit.data.findings import Finding, finding_at, listed
@@ -20,7 +20,7 @@ _MAX_LEFT_OUT_KEYS = 20
 class PairBuilder(RowBuilder):
     """Makes a row for each pair of columns in a record."""
 
-    def __init__(self, opened: Opened, sides: Sides) -> None:
+    def __init__(self, opened: RoleTable, sides: Sides) -> None:
         super().__init__(opened)
         self._pairs = [(pair, _PairLanguages.of(pair, opened, sides)) for pair in opened.roles.pairs]
         self._by_source_lang = not sides.across_languages
@@ -111,7 +111,7 @@ class _PairLanguages:
     shared: bool  # Whether a target with no language of its own has the source's.
 
     @classmethod
-    def of(cls, pair: Pair, opened: Opened, sides: Sides) -> "_PairLanguages":
+    def of(cls, pair: Pair, opened: RoleTable, sides: Sides) -> "_PairLanguages":
         roles = opened.roles
         source_flag = one_language(roles.options.source_lang)
         target_flag = one_language(roles.options.target_lang)

@@ -20,7 +20,9 @@ class Row:
     negatives: tuple[str, ...] = ()
     score: float | None = None
     labels: tuple[str, ...] = ()  # Read them through LabelSpace.encode.
-    shares: tuple[float, ...] = ()  # One for each of `labels`, when several columns hold shares of raters.
+    soft_labels: tuple[
+        float, ...
+    ] = ()  # One for each of `labels`, when several columns hold shares of raters.
     id: str | None = None
     group: str | None = None
     by_source_lang: bool = False  # Whether a pair is scored under its source's language alone.

@@ -209,7 +209,7 @@ def _schema() -> Any:
         "negatives": texts,
         "labels": texts,
         "score": pa.float64(),
-        "shares": pa.list_(pa.float64()),
+        "soft_labels": pa.list_(pa.float64()),
         "by_source_lang": pa.bool_(),
         "weight": pa.float64(),
         "line": pa.int64(),

@@ -103,15 +103,17 @@ class Tally:
             numbers["lengths"].extend((len(row.text), len(row.targets[0])))
             if len(row.targets) > 1:
                 self.several_targets.add(row.file, row.line)
-        known = None if row.shares else self.label_sets.get(row.labels)
+        known = None if row.soft_labels else self.label_sets.get(row.labels)
         numbers["labels"].append(self._add_label_set(row) if known is None else known)
 
     def _add_label_set(self, row: Row) -> int:
         labels = row.labels
         limit = self._options.max_labels
         is_crowded = len(self.label_sets) >= min(_EXACT_SHARES, limit // 2)
-        if row.shares:
-            labels = tuple(label for label, value in zip(labels, row.shares, strict=True) if value >= 0.5)
+        if row.soft_labels:
+            labels = tuple(
+                label for label, value in zip(labels, row.soft_labels, strict=True) if value >= 0.5
+            )
         elif is_crowded and len(labels) == 1 and self._options.label_kind in (None, "binary"):
             value = share(labels[0])
             if value and value < 1:

@@ -9,7 +9,6 @@ from glotfit.data.findings import Finding, finding_at
 from glotfit.data.limits import MEGABYTE, LimitError, field_limit, too_long, whole_file_limit
 from glotfit.data.sources.streams import BLOCK, Content
 from glotfit.errors import DataError
-from glotfit.terminal import SURROGATE as UNDECODABLE  # noqa: F401  # MOVED
 from glotfit.terminal import excerpt
 
 _Line = tuple[int, bytes]  # With its number.

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from glotfit.data.findings import Finding
-from glotfit.runs.urls import is_url
+from glotfit.storage.urls import is_url
 from glotfit.terminal import printable
 
 _PACKED_ENDING = re.compile(r"(?i)(\.(gz|gzip|bz2|xz|zst|zip))+$")

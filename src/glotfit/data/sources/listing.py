@@ -10,7 +10,7 @@ from pathlib import Path
 from glotfit.data.sources.files import Source, ending_of, is_data, is_hidden, is_pipe
 from glotfit.data.sources.folders import Entries, is_self_contained
 from glotfit.data.sources.streams import open_raw, remote_system, zip_members
-from glotfit.runs.urls import is_url
+from glotfit.storage.urls import is_url
 
 LANG = "{lang}"
 _RASA_INTENTS = re.compile(r"(^|/)nlu[./]")

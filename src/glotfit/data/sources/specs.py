@@ -38,8 +38,8 @@ from glotfit.data.sources.listing import (
 from glotfit.data.sources.projects import project_layout, with_file_languages, without_unlabelled_folders
 from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError
-from glotfit.runs.disk import expand_home
-from glotfit.runs.urls import is_url
+from glotfit.storage.disk import expand_home
+from glotfit.storage.urls import is_url
 
 Side = tuple[str, str | None]  # A path, and the language after its `@`.
 

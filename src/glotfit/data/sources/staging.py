@@ -14,8 +14,8 @@ from glotfit.data.sources.files import is_pipe
 from glotfit.data.sources.specs import join_sides, split_sides
 from glotfit.data.sources.streams import open_raw
 from glotfit.errors import DataError
-from glotfit.runs import disk
-from glotfit.runs.urls import is_url
+from glotfit.storage import disk
+from glotfit.storage.urls import is_url
 
 _TABLE_LIBRARIES = ("pandas", "polars", "pyarrow", "datasets")
 

@@ -19,7 +19,7 @@ from glotfit.data.limits import check_expansion
 from glotfit.data.sources.files import Source, is_data, is_pipe
 from glotfit.errors import DataError, GlotfitError
 from glotfit.progress import phase
-from glotfit.runs.urls import is_url
+from glotfit.storage.urls import is_url
 from glotfit.terminal import printable
 
 BLOCK = 1 << 18

@@ -45,9 +45,9 @@ def make_learner(task: Task, settings: ResolvedSettings, runtime: Runtime, notif
 
     if runtime.device.type == "mps":
         # Its fused attention has no dropout where no input needs a gradient, as in a frozen layer.
-        use_eager_attention(task.predictor.network)
+        use_eager_attention(task.predictor.torch_backend.network)
     in_cpu_bf16 = runtime.device.type == "cpu" and runtime.precision == "bf16"
-    if in_cpu_bf16 and (problem := build_lstm_kernel(task.predictor.network)):
+    if in_cpu_bf16 and (problem := build_lstm_kernel(task.predictor.torch_backend.network)):
         notify(Notice(problem))
     if settings.strategy == "ddp":
         return Learner(task, settings, runtime)
@@ -64,7 +64,7 @@ def make_learner(task: Task, settings: ResolvedSettings, runtime: Runtime, notif
 
 
 def _why_not_sharded(task: Task, settings: ResolvedSettings, runtime: Runtime) -> str | None:
-    if not layers_of(task.predictor.network):
+    if not layers_of(task.predictor.torch_backend.network):
         return "a recurrent network has no layers to shard"
     if settings.strategy == "fsdp" and runtime.group.size == 1:
         return "there is only one process (--processes)"

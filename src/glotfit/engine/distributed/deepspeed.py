@@ -122,7 +122,7 @@ class DeepSpeedLearner(ReplicaLearner):
             # There, those two fail for a parameter whose size is no multiple of the number of processes.
             set_weight, set_state = utils.safe_set_local_fp32_param, utils.safe_set_local_optimizer_state
 
-        check_shapes(trainable(self.predictor.network), weights)
+        check_shapes(trainable(self.predictor.torch_backend.network), weights)
         for name, parameter in self.parameters.items():
             set_weight(parameter, self._own_share(weights[name]).to(self.runtime.device))
 

@@ -32,7 +32,7 @@ class Group:
     local_rank: int = 0
 
     @property
-    def leads(self) -> bool:
+    def is_main_process(self) -> bool:
         """The first process writes the files, draws progress and reads the clock."""
         return self.rank == 0
 
@@ -62,7 +62,7 @@ class Group:
         dist.all_gather_object(values, value)
         return values
 
-    def first(self, value: Value) -> Value:
+    def broadcast(self, value: Value) -> Value:
         """The first process's value."""
         return self.gather(value)[0]
 

@@ -16,7 +16,7 @@ class ReplicaLearner(Learner):
     can_repeat = False  # the other processes would wait in the middle of a pass
 
     def _place_network(self) -> nn.Module:
-        network = self.predictor.network
+        network = self.predictor.torch_backend.network
         tables = [module.table for module in network.modules() if isinstance(module, RowsInUse)]
         # A whole embedding table is large and is not trained, so the copy shares it.
         return copy.deepcopy(network, memo={id(table): table for table in tables})
@@ -29,7 +29,7 @@ class ReplicaLearner(Learner):
 
     @contextmanager
     def using_weights(self, weights: Tensors | None = None, to_save: bool = False) -> Iterator[None]:
-        network = self.predictor.network
+        network = self.predictor.torch_backend.network
         assign(trainable(network), weights or self.snapshot())
         try:
             network.eval().to("cpu" if to_save else self.runtime.layout.device)

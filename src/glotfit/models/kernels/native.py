@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from glotfit.errors import RunError, first_line
-from glotfit.runs import disk
+from glotfit.storage import disk
 
 _FLAGS = ("-march=native", "-fno-strict-aliasing", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC")
 _COMPILE_SECONDS = 120

@@ -11,7 +11,7 @@ from torch import Tensor
 from glotfit.models.packed.encoder import PackedEncoder
 from glotfit.models.packed.precision import to_autocast_dtype
 from glotfit.models.sequences import Ids, Sequences
-from glotfit.runs import disk
+from glotfit.storage import disk
 
 GROUP_ROWS = 32
 MOST_BYTES = 8 << 30

@@ -110,8 +110,8 @@ def _examples(corpus: Corpus) -> Table:
 
 def _cells(row: Row) -> dict[str, str]:
     labels = list(row.labels)
-    if row.shares:
-        labels = [f"{name} {share:g}" for name, share in zip(row.labels, row.shares, strict=True)]
+    if row.soft_labels:
+        labels = [f"{name} {share:g}" for name, share in zip(row.labels, row.soft_labels, strict=True)]
     return {
         "line": str(row.line),
         "lang": row.key,

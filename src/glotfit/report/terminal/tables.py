@@ -60,7 +60,7 @@ def print_table(table: Table, console: Console, ends_in_total: bool = False) -> 
 
 def print_scores(title: str, scores: Scores, console: Console, spec: ReportedTask) -> None:
     """One split's scores: a row for each language, with the baseline in brackets."""
-    reporter = spec.reporting()
+    reporter = spec.reporter()
     shown = defined_scores(spec.scores, scores["overall"])
     if "baseline" in scores:
         title += f" (in brackets: {reporter.name_baseline(scores)})"
@@ -117,7 +117,7 @@ def print_summary(metrics: dict[str, Any], folder: str, console: Console, spec: 
     for table in agreement_tables(train):
         _print_under_caption(table, console)
     if splits:
-        for part in spec.reporting().closing_notes(splits[-1], metrics[splits[-1]]):
+        for part in spec.reporter().closing_notes(splits[-1], metrics[splits[-1]]):
             if isinstance(part, Table):
                 _print_under_caption(part, console)
             else:

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from glotfit.data import Corpus, LabelSpace, Row, Split
-from glotfit.data.reading import LabelledReading
+from glotfit.data.spec import LabelledDataSpec
 from glotfit.metrics.classification import decisions
 from glotfit.predictor import row_blocks
 from glotfit.progress import track
 
-READING = LabelledReading("classify")
+DATA_SPEC = LabelledDataSpec("classify")
 
 _WORD_BREAK = re.compile(r"[_\-/.:|>]+|(?<=[a-z])(?=[A-Z])")
 
 
 def labels_of(corpus: Corpus) -> LabelSpace:
-    assert corpus.labels is not None  # `READING` always finds them
+    assert corpus.labels is not None  # `DATA_SPEC` always finds them
     return corpus.labels
 
 

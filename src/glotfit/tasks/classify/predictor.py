@@ -97,7 +97,7 @@ class Classifier(LabelPredictor):
     def output_names(self) -> list[str]:
         return list(self.labels.names)
 
-    def reading(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
+    def data_options(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
         """A regression's label is looked for among the columns of numbers."""
         if self.is_regression and labelled and options.label_kind is None:
             return options.model_copy(update={"label_kind": "regression"})

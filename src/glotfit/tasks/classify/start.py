@@ -21,7 +21,7 @@ from glotfit.runs.records import find_model_info
 from glotfit.tasks import sizes, task_spec
 from glotfit.tasks.classify import defaults, first_head
 from glotfit.tasks.classify.bpe import learn_tokenizer
-from glotfit.tasks.classify.data import READING, label_priors, labels_of
+from glotfit.tasks.classify.data import DATA_SPEC, label_priors, labels_of
 from glotfit.tasks.classify.first_head import OldOutput
 from glotfit.tasks.classify.folds import fit_fold_heads
 from glotfit.tasks.classify.info import ClassifierInfo
@@ -87,7 +87,7 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
     settings = _start_output_layer(classifier, settings, corpus, inherited, notify)
     if old_output or earlier:
         notify(Notice(f"The encoder of {name} is kept. {first_head.describe_head(labels, inherited)}"))
-    findings = tokenizer_findings(READING, train, classifier.tokenizer, classifier.max_length, cut=False)
+    findings = tokenizer_findings(DATA_SPEC, train, classifier.tokenizer, classifier.max_length, cut=False)
     return Start(classifier, settings, findings, folder)
 
 
@@ -119,7 +119,7 @@ def _earlier_classifier(folder: Path, name: str) -> ClassifierInfo | None:
             )
         return earlier
     if not (folder / "config.json").is_file():
-        kind = task_spec(info.task).reporting().card_title.lower()  # such as "a recurrent language model"
+        kind = task_spec(info.task).reporter().card_title.lower()  # such as "a recurrent language model"
         raise ModelError(f"{name} is {kind}, which a classifier cannot start from.")
     return None
 

@@ -7,19 +7,19 @@ from glotfit.config.data import DataOptions
 from glotfit.data import passages
 from glotfit.data.checks import pairs as pair_checks
 from glotfit.data.columns import names
-from glotfit.data.columns.opening import Opened
+from glotfit.data.columns.opening import RoleTable
 from glotfit.data.columns.pairing import Sides, holds_pairs, infer_sources
 from glotfit.data.columns.profile import Column
 from glotfit.data.columns.roles import Roles
 from glotfit.data.findings import Finding, listed
 from glotfit.data.formats.table import Problem, as_number
-from glotfit.data.reading import PairReading, Spelling
 from glotfit.data.rows.builders import Cells, RowBuilder, text_problem
 from glotfit.data.rows.collection import Collection
 from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.pair_builders import PairBuilder
 from glotfit.data.rows.passages import Passages
 from glotfit.data.rows.row import Row
+from glotfit.data.spec import PairDataSpec, Spelling
 from glotfit.tasks.embed.qrels import QrelsBuilder, RetrievalFiles
 
 _NO_SCORE = Problem("the score is not a number", "Correct it, or name another column with --score.")
@@ -31,7 +31,7 @@ _NEGATIVES = (
 )
 
 
-class EmbedReading(PairReading):
+class EmbedDataSpec(PairDataSpec):
     answer_roles = ("target", "negative", "score")
     sides = Sides(
         source_names=(names.QUERY | names.SOURCE, names.FIRST_OF_PAIR | names.QUESTION, names.PLAIN_TEXT),
@@ -39,7 +39,7 @@ class EmbedReading(PairReading):
         directed=False,
     )
 
-    def with_answers(self, options: DataOptions) -> "EmbedReading":
+    def with_answers(self, options: DataOptions) -> "EmbedDataSpec":
         return _RetrievalReading(self.task, options)
 
     def infer_roles(self, roles: Roles) -> None:
@@ -49,7 +49,7 @@ class EmbedReading(PairReading):
             roles.settle("negative", negatives, several=True)
             _infer_score(roles)
 
-    def row_builder(self, opened: Opened, labels: LabelSpace | None) -> RowBuilder:
+    def row_builder(self, opened: RoleTable, labels: LabelSpace | None) -> RowBuilder:
         return _EmbedBuilder(opened, self.sides)
 
     def findings(self, data: Collection, labels: LabelSpace | None, spelling: Spelling) -> Iterator[Finding]:
@@ -82,7 +82,7 @@ def _is_graded(column: Column) -> bool:
 
 
 class _EmbedBuilder(PairBuilder):
-    def __init__(self, opened: Opened, sides: Sides) -> None:
+    def __init__(self, opened: RoleTable, sides: Sides) -> None:
         super().__init__(opened, sides)
         self._score = opened.roles.index("score")
         self._negatives = opened.roles.indexes("negative")
@@ -116,7 +116,7 @@ class _EmbedBuilder(PairBuilder):
             row.problem = row.problem or text_problem("".join(negatives))
 
 
-class _RetrievalReading(EmbedReading):
+class _RetrievalReading(EmbedDataSpec):
     """Also takes a table of queries alone, whose answers are in qrels and a corpus."""
 
     def __init__(self, task: str, options: DataOptions) -> None:
@@ -142,7 +142,7 @@ class _RetrievalReading(EmbedReading):
             return False
         return passages.is_from_beir(roles) or not holds_pairs(roles, self.sides)
 
-    def row_builder(self, opened: Opened, labels: LabelSpace | None) -> RowBuilder:
+    def row_builder(self, opened: RoleTable, labels: LabelSpace | None) -> RowBuilder:
         if opened.roles.pairs[0].targets:
             return super().row_builder(opened, labels)
         return QrelsBuilder(opened, self.sides, self._files)
@@ -152,4 +152,4 @@ class _RetrievalReading(EmbedReading):
         yield from super().findings(data, labels, spelling)
 
 
-READING = EmbedReading("embed")
+DATA_SPEC = EmbedDataSpec("embed")

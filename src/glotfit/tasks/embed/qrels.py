@@ -9,7 +9,7 @@ from glotfit.config.data import DataOptions, RetrievalOptions
 from glotfit.config.train import CorpusOptions
 from glotfit.data import Finding, Row, read_inputs
 from glotfit.data.columns import names
-from glotfit.data.columns.opening import Opened
+from glotfit.data.columns.opening import RoleTable
 from glotfit.data.columns.pairing import Sides
 from glotfit.data.findings import counted, finding_at, listed
 from glotfit.data.formats import open_table
@@ -19,8 +19,7 @@ from glotfit.data.rows.builders import Cells
 from glotfit.data.rows.pair_builders import PairBuilder
 from glotfit.data.rows.passages import Passages, with_title
 from glotfit.data.rows.row import UNDETERMINED
-from glotfit.data.sources.layout import Part
-from glotfit.data.sources.source import Source
+from glotfit.data.sources.files import Part, Source
 from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError, SettingsError
 from glotfit.terminal import excerpt
@@ -174,7 +173,7 @@ class RetrievalFiles:
 class QrelsBuilder(PairBuilder):
     """Makes the rows of a table of queries. One that has no judgments belongs to another split."""
 
-    def __init__(self, opened: Opened, sides: Sides, files: RetrievalFiles) -> None:
+    def __init__(self, opened: RoleTable, sides: Sides, files: RetrievalFiles) -> None:
         super().__init__(opened, sides)
         if "id" not in opened.roles.chosen and not opened.table.plain:
             advice = "The qrels name each query by its id: give --id. If the file has pairs, give --target."

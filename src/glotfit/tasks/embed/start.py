@@ -58,7 +58,7 @@ def start(settings: EmbedSettings, corpus: Corpus, notify: Notify) -> Start:
         enough_epochs(steps_in_epoch, least=1, most=most_epochs, wanted_steps=200)
     )
 
-    findings = tokenizer_findings(EMBED.reading(), corpus.train, embedder.tokenizer, max_length, cut=False)
+    findings = tokenizer_findings(EMBED.data_spec(), corpus.train, embedder.tokenizer, max_length, cut=False)
     return Start(embedder, settings, findings, folder)
 
 

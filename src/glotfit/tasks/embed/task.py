@@ -49,7 +49,7 @@ class Embed(Task):
         self.encoder = transformer_of(predictor)
         self.rated = next(iter(train)).score is not None
         # InfoNCE and CoSENT compare all rows of a batch, so the engine trains them by GradCache.
-        self.coupled = not settings.teacher
+        self.needs_grad_cache = not settings.teacher
 
         negatives = self._most_given_negatives(task_inputs)
         mined = None

@@ -6,10 +6,10 @@ import numpy as np
 
 from glotfit.data import Row
 from glotfit.data.formats import Expect
-from glotfit.data.reading import Reading, Spelling
 from glotfit.data.rows import holdout
 from glotfit.data.rows.collection import Collection
 from glotfit.data.rows.labels import LabelSpace
+from glotfit.data.spec import DataSpec, Spelling
 
 _MAX_RUNS = 4
 _MIN_RUN_DOCUMENTS = 100
@@ -18,7 +18,7 @@ BLOCK_CHARACTERS = 1 << 16
 CASE_SHARE = 0.01
 
 
-class LmReading(Reading):
+class LmDataSpec(DataSpec):
     own_settings = ("document_delimiter",)
     row_name = "document"
     compares_rows = False  # Memory stays flat, however large the corpus.
@@ -46,7 +46,7 @@ def held_runs(documents: int, seed: int) -> list[int]:
     return held
 
 
-READING = LmReading("lm")
+DATA_SPEC = LmDataSpec("lm")
 
 
 def passages(rows: Iterable[Row], characters: int) -> Iterator[list[Row]]:

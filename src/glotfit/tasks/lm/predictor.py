@@ -83,7 +83,7 @@ class LmPredictor(LanguageModel):
         network: Any = self.torch_backend.network
         return FlairModel(network.shape, self.dictionary, self.backward, network.state_dict())
 
-    def reading(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
+    def data_options(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
         """Text to score is split into documents as in training. `predict` takes a line at a time."""
         if not labelled or "document_delimiter" in options.model_fields_set:
             return options

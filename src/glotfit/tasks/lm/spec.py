@@ -13,8 +13,8 @@ LM = TaskSpec(
         Score("bits_per_char", "bits per character", lower_is_better=True),
         LOSS,
     ),
-    reading=lazily("glotfit.tasks.lm.data:READING"),
+    data_spec=lazily("glotfit.tasks.lm.data:DATA_SPEC"),
     task_class=lazily("glotfit.tasks.lm.task:LanguageModelling"),
-    reporting=lazily("glotfit.tasks.lm.report:REPORTER"),
-    exporting=lazily("glotfit.tasks.lm.export:EXPORTER"),
+    reporter=lazily("glotfit.tasks.lm.report:REPORTER"),
+    exporter=lazily("glotfit.tasks.lm.export:EXPORTER"),
 )

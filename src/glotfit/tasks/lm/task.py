@@ -46,7 +46,7 @@ class LanguageModelling(Task):
             self.plan.interval = max(LEAST_INTERVAL, math.ceil(self.plan.steps_in(0) / parts))
         assert isinstance(predictor.backend, TorchLm)
         self.network = predictor.backend.network
-        self.carried = {"state": self.network.blank_state(streams)}
+        self.hidden_state = {"state": self.network.blank_state(streams)}
 
     def _tokenize(self, train: Split) -> Iterator[dict[str, np.ndarray]]:
         for block in passages(track(train, "Tokenizing", len(train)), BLOCK_CHARACTERS):
@@ -70,11 +70,11 @@ class LanguageModelling(Task):
         ids = layout.put(self.text.read(batch.epoch, first_labels - 1, length + 1)).T  # [length + 1, streams]
 
         streams = layout.put(rows)
-        state = self.carried["state"][streams]
+        state = self.hidden_state["state"][streams]
         if batch.index == 0:
             state = torch.zeros_like(state)  # a new epoch has a new order
         loss, next_state = network(ids[:-1], ids[1:], state)
-        self.carried["state"][streams] = next_state
+        self.hidden_state["state"][streams] = next_state
         return loss
 
     def count(self, batch: Batch) -> int:

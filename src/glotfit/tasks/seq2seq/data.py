@@ -11,12 +11,12 @@ from glotfit.data.checks import pairs as pair_checks
 from glotfit.data.columns import names
 from glotfit.data.columns.pairing import Sides
 from glotfit.data.findings import Finding, counted
-from glotfit.data.reading import PairReading, Spelling
 from glotfit.data.rows.collection import Collection
 from glotfit.data.rows.labels import LabelSpace
+from glotfit.data.spec import PairDataSpec, Spelling
 
 
-class TranslateReading(PairReading):
+class TranslateDataSpec(PairDataSpec):
     generates_targets = True
     sides = Sides(
         source_names=(names.SOURCE | names.ORIGINAL, names.FIRST_OF_PAIR, names.PLAIN_TEXT),
@@ -31,7 +31,7 @@ class TranslateReading(PairReading):
         yield from _further_references(data)
 
 
-class SummarizeReading(PairReading):
+class SummarizeDataSpec(PairDataSpec):
     generates_targets = True
     sides = Sides(
         source_names=(names.SOURCE | names.DOCUMENT, names.REPORT),
@@ -68,8 +68,8 @@ def _further_references(data: Collection) -> Iterator[Finding]:
         yield marks.finding("note", message, quotes=())
 
 
-TRANSLATE_READING = TranslateReading("translate")
-SUMMARIZE_READING = SummarizeReading("summarize")
+TRANSLATE_DATA_SPEC = TranslateDataSpec("translate")
+SUMMARIZE_DATA_SPEC = SummarizeDataSpec("summarize")
 
 
 @dataclass(frozen=True)

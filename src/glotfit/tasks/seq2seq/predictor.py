@@ -346,7 +346,7 @@ class Translator(Seq2SeqPredictor, TranslationPredictor):
             return replace(output, faults=frozenset({"unknown_token"}))
         return output
 
-    def reading(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
+    def data_options(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
         """Where the run knows only one source language, or one target, it need not be given again."""
         trained = {
             "source_lang": {source for source, _ in self.directions},

@@ -101,7 +101,7 @@ def start(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Corpus, notify: 
 
     as_read = markers.marked_text if predictor.text_rules.marks else str
     findings += tokenizer_findings(
-        kind.spec.reading(),
+        kind.spec.data_spec(),
         corpus.train,
         tokenizer,
         max_length,

@@ -10,8 +10,8 @@ from glotfit.data.columns import names, single_texts
 from glotfit.data.columns.profile import Column
 from glotfit.data.columns.roles import MissingRoleError, Roles, as_names
 from glotfit.data.formats.conll import SENTENCE_TEXT
-from glotfit.data.formats.table import as_text
-from glotfit.data.rows.labels import clean_label, written_list
+from glotfit.data.formats.table import as_text, written_list
+from glotfit.data.rows.labels import clean_label
 from glotfit.errors import DataError
 from glotfit.tasks.tag.spans import OUTSIDE, split_tag
 from glotfit.terminal import excerpt

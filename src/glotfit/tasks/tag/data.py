@@ -11,19 +11,19 @@ import numpy as np
 from glotfit.config.data import LabelKind
 from glotfit.data import Finding, LabelSpace, Row
 from glotfit.data.checks.labels import lookalikes
-from glotfit.data.columns.opening import Opened
+from glotfit.data.columns.opening import RoleTable
 from glotfit.data.columns.roles import Roles
 from glotfit.data.findings import Level, counted, listed
 from glotfit.data.formats import Expect
 from glotfit.data.formats.table import Problem
 from glotfit.data.languages import is_language
-from glotfit.data.reading import Reading, Spelling
 from glotfit.data.rows import holdout
 from glotfit.data.rows.builders import Cells, RowBuilder, text_problem
 from glotfit.data.rows.collection import Collection
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.data.rows.tally import Marks
 from glotfit.data.sources.files import Shape
+from glotfit.data.spec import DataSpec, Spelling
 from glotfit.errors import DataError
 from glotfit.tasks.tag import columns
 from glotfit.tasks.tag.columns import WrittenSpan, as_items, as_spans
@@ -92,7 +92,7 @@ _USUAL_AMBIGUITY = 0.2
 class TagBuilder(RowBuilder):
     """Makes rows of tokens with tags, or of a text with spans."""
 
-    def __init__(self, opened: Opened) -> None:
+    def __init__(self, opened: RoleTable) -> None:
         super().__init__(opened)
         roles = opened.roles
         self._tokens = roles.chosen["text"][0] if columns.holds_lists(roles.chosen["text"][0]) else None
@@ -254,7 +254,7 @@ def _is_same_text(written: str | None, found: str) -> bool:
     return written is None or written.replace("\\n", " ").split() == found.replace("\\n", " ").split()
 
 
-class TagReading(Reading):
+class TagDataSpec(DataSpec):
     shape: Shape = "labelled"
     answer_roles: tuple[str, ...] = ("label",)
     own_settings: tuple[str, ...] = ("max_labels",)
@@ -267,7 +267,7 @@ class TagReading(Reading):
     def infer_roles(self, roles: Roles) -> None:
         columns.infer_roles(roles)
 
-    def row_builder(self, opened: Opened, labels: LabelSpace | None) -> RowBuilder:
+    def row_builder(self, opened: RoleTable, labels: LabelSpace | None) -> RowBuilder:
         return TagBuilder(opened)
 
     def label_space(self, train: Collection, kind: LabelKind | None) -> SpanTypes:
@@ -305,7 +305,7 @@ class TagReading(Reading):
         return holdout.held_rows(train.tally, strata, train.row_languages(spelling), seed, grouped=is_grouped)
 
 
-READING = TagReading("tag")
+DATA_SPEC = TagDataSpec("tag")
 
 
 def _unknown_types(data: Collection, types: SpanTypes) -> Iterator[Finding]:

@@ -57,7 +57,7 @@ class _EarlierLstm(NamedTuple):
 def start(settings: TagSettings, corpus: Corpus, notify: Notify) -> Start:
     """A new LSTM, or a pretrained model or an earlier run under a new output layer."""
     types = corpus.labels
-    assert isinstance(types, SpanTypes)  # the task's `Reading` gives them
+    assert isinstance(types, SpanTypes)  # the task's `DataSpec` gives them
     tag_set = TagSet(tag_names(types.names, types.plain), types.plain)
     name = settings.model or DEFAULT_ENCODER
     batch_size = 16 if len(corpus.train) < _FEW_ROWS else 32
@@ -104,7 +104,7 @@ def _start_transformer(
     settings = with_default_lr(settings, lr, config)
     steps_in_epoch = _steps_in_epoch(len(train) * windows_in_row, settings)
     settings = settings.with_epochs(enough_epochs(steps_in_epoch, least=3, most=20, wanted_steps=300))
-    findings = tokenizer_findings(TAG.reading(), train, backend.tokenizer, limit, cut=False)
+    findings = tokenizer_findings(TAG.data_spec(), train, backend.tokenizer, limit, cut=False)
     return Start(backend.tagger(tag_set, limit), settings, findings, folder)
 
 

@@ -1,6 +1,6 @@
 """What a task tells the data layer: its columns' roles, how records become rows, and what to check.
 
-`Reading` is for plain texts, `LabelledReading` for texts with labels, and `PairReading` for pairs of texts.
+`DataSpec` is for plain texts, `LabelledDataSpec` for texts with labels, and `PairDataSpec` for pairs.
 A task uses one of them as it is, or overrides what differs in a subclass in its own folder.
 """
 
@@ -11,7 +11,7 @@ from glotfit.data.checks import labels as label_checks
 from glotfit.data.checks import pairs as pair_checks
 from glotfit.data.checks import regression as regression_checks
 from glotfit.data.columns import label_columns, names, pairing, single_texts
-from glotfit.data.columns.opening import Opened
+from glotfit.data.columns.opening import RoleTable
 from glotfit.data.columns.roles import Roles
 from glotfit.data.findings import Finding
 from glotfit.data.formats import Expect
@@ -28,7 +28,7 @@ from glotfit.data.sources.files import Shape
 Spelling = Mapping[str, str]  # each language code's usual spelling
 
 
-class Reading:
+class DataSpec:
     """One text in each row."""
 
     # How the files of a folder, or of `a+b`, belong together.
@@ -57,13 +57,13 @@ class Reading:
     def __init__(self, task: str) -> None:
         self.task = task
 
-    def with_answers(self, options: DataOptions) -> "Reading":
-        """The reading for one command's labelled data. A task may take answers from further files in it."""
+    def with_answers(self, options: DataOptions) -> "DataSpec":
+        """The spec for one command's labelled data. A task may take answers from further files in it."""
         return self
 
     @property
     def corpora(self) -> Sequence[Passages]:
-        """The passages that such a reading has met, for the rows to be searched among."""
+        """The passages that such a spec has met, for the rows to be searched among."""
         return ()
 
     def expects(self, labelled: bool) -> Expect:
@@ -78,7 +78,7 @@ class Reading:
         single_texts.infer_text(roles)
         single_texts.infer_lang(roles)
 
-    def row_builder(self, opened: Opened, labels: LabelSpace | None) -> RowBuilder:
+    def row_builder(self, opened: RoleTable, labels: LabelSpace | None) -> RowBuilder:
         """What turns this table's records into rows. `labels` are those that are known so far."""
         return RowBuilder(opened)
 
@@ -103,7 +103,7 @@ class Reading:
         )
 
 
-class LabelledReading(Reading):
+class LabelledDataSpec(DataSpec):
     """A text or a pair of texts, with its label, several labels or a number."""
 
     shape: Shape = "labelled"
@@ -114,7 +114,7 @@ class LabelledReading(Reading):
     def infer_roles(self, roles: Roles) -> None:
         label_columns.infer_text_and_label(roles)
 
-    def row_builder(self, opened: Opened, labels: LabelSpace | None) -> RowBuilder:
+    def row_builder(self, opened: RoleTable, labels: LabelSpace | None) -> RowBuilder:
         if not opened.roles.labelled:
             return RowBuilder(opened)
         if is_regression(opened, labels):
@@ -150,7 +150,7 @@ class LabelledReading(Reading):
         yield from label_checks.language_shortcut(data, data.row_labels(labels), data.row_languages(spelling))
 
 
-class PairReading(Reading):
+class PairDataSpec(DataSpec):
     """A source text with its target."""
 
     shape: Shape = "pairs"
@@ -167,7 +167,7 @@ class PairReading(Reading):
         else:
             pairing.infer_sources(roles, self.sides)
 
-    def row_builder(self, opened: Opened, labels: LabelSpace | None) -> RowBuilder:
+    def row_builder(self, opened: RoleTable, labels: LabelSpace | None) -> RowBuilder:
         return PairBuilder(opened, self.sides)
 
     def findings(self, data: Collection, labels: LabelSpace | None, spelling: Spelling) -> Iterator[Finding]:

@@ -1,1 +1,0 @@
-from glotfit.commands.search import dedupe  # noqa: F401  # MOVED

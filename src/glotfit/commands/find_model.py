@@ -1,1 +1,0 @@
-from glotfit.commands.model_files import FoundModel, find_model  # noqa: F401  # MOVED

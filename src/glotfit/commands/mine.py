@@ -1,1 +1,0 @@
-from glotfit.commands.search import mine  # noqa: F401  # MOVED

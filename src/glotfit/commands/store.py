@@ -1,1 +1,0 @@
-from glotfit.commands.model_files import open_model, save_model  # noqa: F401  # MOVED

@@ -1,2 +1,0 @@
-def reading(record):  # MOVED: delete
-    return None

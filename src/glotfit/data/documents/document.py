@@ -1,1 +1,0 @@
-from glotfit.data.formats.document import Document  # noqa: F401  # MOVED

@@ -1,1 +1,0 @@
-from glotfit.data.formats.locales import JsonLocale  # noqa: F401  # MOVED

@@ -1,1 +1,0 @@
-from glotfit.data.formats.document import Paragraphs  # noqa: F401  # MOVED

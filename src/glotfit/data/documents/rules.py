@@ -1,1 +1,0 @@
-from glotfit.data.formats.document import MessageRules as Rules  # noqa: F401  # MOVED

@@ -1,1 +1,0 @@
-from glotfit.data.formats.translations import align  # noqa: F401  # MOVED

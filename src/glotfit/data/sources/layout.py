@@ -1,1 +1,0 @@
-from glotfit.data.sources.files import WHOLE, File, Layout, Part, Shape  # noqa: F401  # MOVED

@@ -1,1 +1,0 @@
-from glotfit.data.sources.files import Source, is_pipe  # noqa: F401  # MOVED

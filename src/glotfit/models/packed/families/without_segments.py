@@ -1,1 +1,0 @@
-from glotfit.models.packed.families.bert import EncoderWithoutSegments  # noqa: F401  # MOVED

@@ -1,1 +1,0 @@
-from glotfit.tasks.classify.calibration.abstention import choose_abstention  # noqa: F401  # MOVED
