@@ -117,7 +117,7 @@ class TrainSettings(StopOptions, BackendOptions, CorpusOptions):
         None, ge=0, lt=1, description="dropout probability of every layer; by default the model's own"
     )
     preset: Literal["none", "fast"] = Field(
-        "none", description="fast: classify and embed freeze the lower half of the layers"
+        "none", description="fast: classify, tag and embed freeze the lower half of the layers"
     )
     freeze: str = Field(
         "none",
