@@ -36,7 +36,7 @@ def test_spellings_of_one_and_zero(encoded):
         ("not hate", "hate"),
         ("ham", "spam"),
         ("-1", "1"),
-        ("unsafe", "safe"),
+        ("safe", "unsafe"),
         ("NOT", "HOF"),
         ("2", "10"),
         ("cat", "dog"),

@@ -14,7 +14,9 @@ DATA_KEYS = ("data", "valid", "test", "unlabelled", "corpus", "qrels")
 # The options that hold for a file of any kind, unlike its format and its columns.
 FILE_LIMITS = {"max_field_mb", "max_nesting", "max_expansion"}
 # Those that only some kinds of data have. A command or a task names them as `unused`.
-LABEL_OPTIONS = frozenset({"label", "label_kind", "label_separator", "empty_labels", "max_labels"})
+LABEL_OPTIONS = frozenset(
+    {"label", "label_kind", "label_separator", "empty_labels", "max_labels", "positive"}
+)
 PAIR_OPTIONS = frozenset({"source", "target", "score", "negative", "target_lang"})
 DOCUMENT_OPTIONS = frozenset({"document_delimiter"})
 
@@ -52,6 +54,9 @@ class DataOptions(Options):
     )
     empty_labels: Literal["skip", "none"] = Field(
         "skip", description="Skip a row that has no label, or keep it as a multi-label row that has none."
+    )
+    positive: str | None = Field(
+        None, description="The positive one of two classes, in place of the inferred one."
     )
 
     input_format: str | None = Field(None, description="File format, in place of the detected one.")

@@ -6,7 +6,7 @@ A task uses one of them as it is, or overrides what differs in a subclass in its
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from glotfit.config.data import DataOptions, LabelKind
+from glotfit.config.data import LABEL_OPTIONS, DataOptions, LabelKind
 from glotfit.data.checks import labels as label_checks
 from glotfit.data.checks import pairs as pair_checks
 from glotfit.data.checks import regression as regression_checks
@@ -108,7 +108,7 @@ class LabelledDataSpec(DataSpec):
 
     shape: Shape = "labelled"
     answer_roles: tuple[str, ...] = ("label",)
-    own_settings: tuple[str, ...] = ("label_kind", "label_separator", "empty_labels", "max_labels", "weight")
+    own_settings: tuple[str, ...] = (*LABEL_OPTIONS, "weight")
     reads_text_pairs = True
 
     def infer_roles(self, roles: Roles) -> None:
@@ -127,7 +127,7 @@ class LabelledDataSpec(DataSpec):
             regression_checks.require_variation(train, space)
         else:
             label_checks.require_something_to_learn(train, space)
-        return space
+        return space.with_positive_last(train.options.positive, train.label_counts(space))
 
     def findings(self, data: Collection, labels: LabelSpace | None, spelling: Spelling) -> Iterator[Finding]:
         if labels is None:

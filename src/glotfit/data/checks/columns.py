@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from glotfit.config.data import DataOptions
+from glotfit.config.data import LABEL_OPTIONS, DataOptions
 from glotfit.data.columns.roles import as_names
 from glotfit.data.findings import Finding, finding_at, listed
 from glotfit.data.rows.collection import FileReport
@@ -11,8 +11,8 @@ from glotfit.data.spec import DataSpec
 
 _SHOWN_COLUMNS = 30
 _TASK_SETTINGS = (
-    *("text", "label", "source", "target", "negative", "score", "target_lang", "document_delimiter"),
-    *("label_kind", "label_separator", "empty_labels", "max_labels", "weight"),
+    *("text", "source", "target", "negative", "score", "target_lang", "document_delimiter", "weight"),
+    *sorted(LABEL_OPTIONS),
 )
 
 

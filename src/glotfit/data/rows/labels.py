@@ -1,25 +1,26 @@
 """Labels as people write them, and the space of labels that a classifier learns."""
 
 import re
+import shlex
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 from glotfit.config.data import LabelKind
 from glotfit.data.columns.names import folded
+from glotfit.data.findings import listed
 from glotfit.data.formats.table import as_number, as_text
+from glotfit.data.rows.positive import Positive, by_names, in_training
 from glotfit.data.rows.row import Row
+from glotfit.errors import SettingsError
+from glotfit.terminal import excerpt
 
 _ZERO_AND_ONE = ("0", "1")
 _TRUTH = {"true": "1", "false": "0"}
 _WHOLE_NUMBER = re.compile(r"[-+]?(0|[1-9]\d*)[.,]0+|\d(\.\d+)?[eE][-+]\d+")
-_NEGATIVE = re.compile(
-    "0|-1|f(alse)?|no?|neg(ative)?|none|normal|neutral|ham|clean|benign|ok|other|not|non|nein|nee|нет|否"
-)
-_POSITIVE = re.compile("[+]?1|t(rue)?|y(es)?|pos(itive)?|spam|toxic|ja|oui|si|sí|sim|да|是")
 
 
 def clean_label(cell: Any) -> str:
@@ -48,7 +49,7 @@ def share(cell: Any) -> float | None:
 
 @dataclass(frozen=True)
 class LabelSpace:
-    """The labels of a run. A binary space has its negative name first, and a regression has one name."""
+    """The labels of a run. Training puts the positive one of two last, and a regression has one name."""
 
     kind: LabelKind
     names: tuple[str, ...]
@@ -65,6 +66,8 @@ class LabelSpace:
     spread: float = 1.0
     # Other spellings that data has for the names, each with its name.
     aliases: tuple[tuple[str, str], ...] = ()
+    # Of two classes. Read it through `positive_class`, as not every model records it.
+    positive: Positive | None = None
 
     @classmethod
     def infer(
@@ -89,7 +92,7 @@ class LabelSpace:
         if None not in shares and not any(re.match(r"0\d", label) for label in seen):
             return cls("binary", _ZERO_AND_ONE, not shares <= {0, 1}, columns)
         if len(names) == 2:
-            return cls("binary", _negative_first(*names), False, columns)
+            return cls("binary", names, False, columns)
         return cls("multiclass", names, False, columns)
 
     def with_codes(self, codes: Mapping[str, int]) -> Self:
@@ -98,6 +101,49 @@ class LabelSpace:
             return self
         names = tuple(sorted(self.names, key=codes.__getitem__))
         return replace(self, names=names, codes=tuple(codes[name] for name in names))
+
+    def with_positive_last(self, given: str | None, counts: Mapping[str, int]) -> Self:
+        """For training: this space with its positive class chosen, and in the last place."""
+        if self.kind != "binary" or given:
+            space = self.with_positive(given)
+        else:
+            space = replace(self, positive=in_training(self.names, self.columns[0], counts, bool(self.codes)))
+        if space.positive and space.positive.label != space.names[1]:
+            return replace(space, names=space.names[::-1], codes=space.codes[::-1])
+        return space
+
+    def with_positive(self, given: str | None) -> Self:
+        """This space with the class that `--positive` names, if it is given. The names keep their order."""
+        if given is None:
+            return self
+        if self.kind != "binary":
+            raise SettingsError(f"--positive is for two classes, and these labels are {self.kind}.")
+        position = self.position(clean_label(given))
+        if position is None:
+            position = self._loose_positions.get(loosely(given))
+        if position is None:
+            raise SettingsError(f"--positive is {excerpt(given)}, but the labels are {listed(self.names)}.")
+        return replace(self, positive=Positive(self.names[position], "as --positive says"))
+
+    @property
+    def positive_class(self) -> Positive:
+        """Of two classes: the recorded one, or else what the names tell."""
+        guess = Positive(self.names[1], "as the model's second output", in_doubt=True)
+        return self.positive or by_names(self.names, "".join(self.columns)) or guess
+
+    def positive_position(self, given: str | None) -> int:
+        """The positive class's index, for an answer that a wrong guess would turn upside down.
+
+        `given` is `--positive`, which is asked for where the class is in doubt.
+        """
+        positive = self.with_positive(given).positive_class
+        if positive.in_doubt:
+            flags = " or ".join(f"--positive={shlex.quote(name)}" for name in self.names)
+            raise SettingsError(
+                f"Nothing tells which of the labels {listed(self.names)} is the positive class, "
+                f"whose probability is wanted.\nGive {flags}."
+            )
+        return self.names.index(positive.label)
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -151,9 +197,9 @@ class LabelSpace:
         position = self._positions.get(label)
         if position is not None:
             return position
-        if self.names == _ZERO_AND_ONE:
+        if self.names in (_ZERO_AND_ONE, _ZERO_AND_ONE[::-1]):
             value = share(label)
-            return int(value) if value in (0, 1) else None
+            return self._positions[str(int(value))] if value in (0, 1) else None
         if self.pretrained:
             return self._loose_positions.get(loosely(label), self._output_numbers.get(label))
         return self._column_positions.get(folded(label))
@@ -174,8 +220,8 @@ class LabelSpace:
             return None
         if not self.soft:
             return self.position(row.labels[0])
-        positive = share(row.labels[0])
-        return None if positive is None else [1 - positive, positive]
+        value = share(row.labels[0])
+        return None if value is None else [value if name == "1" else 1 - value for name in self.names]
 
     def _encode_several(self, row: Row) -> list[float] | None:
         vector = [0.0] * len(self.names)
@@ -192,7 +238,7 @@ class LabelSpace:
             value = share(label)
             if value is None:
                 return None
-            return self.names[1] if value >= 0.5 else self.names[0]
+            return "1" if value >= 0.5 else "0"
         position = self.position(label)
         return None if position is None else self.names[position]
 
@@ -211,6 +257,7 @@ class LabelSpace:
             "keeps_empty": self.keeps_empty,
             "pretrained": self.pretrained,
             "aliases": dict(self.aliases),
+            "positive": self.positive and asdict(self.positive),
         }
         return values | {key: value for key, value in optional.items() if value}
 
@@ -228,6 +275,7 @@ class LabelSpace:
             mean=values.get("mean", 0.0),
             spread=values.get("spread", 1.0),
             aliases=tuple(values.get("aliases", {}).items()),
+            positive=Positive(**values["positive"]) if "positive" in values else None,
         )
 
 
@@ -235,21 +283,3 @@ def _in_order(labels: Iterable[str]) -> tuple[str, ...]:
     """Numbers by value, then words."""
     numbers = {label: as_number(label) for label in labels}
     return tuple(sorted(numbers, key=lambda label: (numbers[label] is None, numbers[label] or 0, label)))
-
-
-def _negative_first(first: str, second: str) -> tuple[str, str]:
-    both_numbers = as_number(first) is not None and as_number(second) is not None
-    if not both_numbers and _leaning(second, first) < _leaning(first, second):
-        return second, first
-    return first, second
-
-
-def _leaning(label: str, other: str) -> int:
-    """Above zero if `label` sounds like the positive one of the two, and below if like the negative one."""
-    word = label.casefold()
-    negations = [prefix + other.casefold() for prefix in ("non", "not", "un", "in", "ir")]
-    if word in negations or re.match(r"(not|non|no)[\W_]", word):
-        return -2
-    if _NEGATIVE.fullmatch(word):
-        return -1
-    return 1 if _POSITIVE.fullmatch(word) else 0

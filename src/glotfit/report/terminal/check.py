@@ -35,6 +35,9 @@ def print_check(corpus: Corpus, console: Console, *, brief: bool = False, use: s
         _print_line(console, "Labels", f"regression: {figures}")
     elif corpus.labels:
         _print_line(console, "Labels", f"{corpus.labels.description}: {_counts(corpus.label_counts, most)}")
+        if positive := corpus.labels.positive:
+            doubt = "; that is a guess, which --positive settles" if positive.in_doubt else ""
+            _print_line(console, "Positive", f"{positive.label}, {positive.reason}{doubt}")
     if _has_languages(corpus):
         _print_line(console, "Languages", _counts(corpus.lang_counts, most))
     if not brief:
