@@ -1,7 +1,7 @@
-"""Progress of the long phases outside the training loop: reading, tokenizing, scoring and the like."""
+"""Long work outside the training loop, such as reading and scoring: its progress, and where it may pause."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -67,3 +67,25 @@ def track(items: Iterable[Item], title: str, total: int | None = None, unit: str
         for item in items:
             yield item
             current.done += 1
+
+
+_on_pause: ContextVar[Callable[[], None] | None] = ContextVar("on_pause", default=None)
+
+
+@contextmanager
+def on_pause(action: Callable[[], None]) -> Iterator[None]:
+    """Call `action` at each `pause` of this thread within the block."""
+    token = _on_pause.set(action)
+    try:
+        yield
+    finally:
+        _on_pause.reset(token)
+
+
+def pause() -> None:
+    """Call it between the steps of long work, with no lock held. Only in a server does it do anything.
+
+    There the same model may answer other requests before this returns, and it raises to end unwanted work.
+    """
+    if action := _on_pause.get():
+        action()

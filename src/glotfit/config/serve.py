@@ -1,0 +1,36 @@
+"""The options of `serve`."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from glotfit.config.base import Strings
+from glotfit.config.commands import InferenceOptions, LoadOptions, ResultOptions
+
+
+class ServeOptions(ResultOptions, InferenceOptions, LoadOptions):
+    host: str = Field(
+        "127.0.0.1",
+        min_length=1,
+        description="the address to listen on; beyond loopback, set GLOTFIT_API_KEY",
+    )
+    port: int = Field(8000, ge=0, le=65535, description="the port to listen on; 0 for any free one")
+    allow_host: Strings = Field(
+        [], description="a further name by which clients may call a server with no key"
+    )
+    no_auth: bool = Field(
+        False, description="listen beyond loopback with no key, as a proxy guards the server"
+    )
+    engine: Literal["auto", "torch", "onnx", "ctranslate2"] = Field(
+        "auto", description="what runs the model; auto is the fastest that is installed and answers alike"
+    )
+    source_lang: str | None = Field(None, description="the texts' language, where a request names none")
+    target_lang: str | None = Field(None, description="the language to write in, where a request names none")
+    positive: str | None = Field(None, description="classify: the one of two classes that /rerank ranks by")
+    max_body_bytes: int = Field(2_000_000, ge=1, description="a larger request gets the status 413")
+    max_texts: int = Field(256, ge=1, description="a request with more texts gets the status 422")
+    max_queue: int = Field(
+        512,
+        ge=1,
+        description="most texts that wait in requests of like size; further ones get the status 429",
+    )
