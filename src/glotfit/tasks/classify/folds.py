@@ -45,6 +45,7 @@ class ClassifierFolds(Folds):
         self.classifier = classifier
         self.backend = backend_of(classifier)
         self.rows = corpus.train
+        # A row that the starting model has learned has the fold -1: it trains in all, and is never scored.
         self.fold_of_rows = corpus.folds
         self.count = int(corpus.folds.max()) + 1
         self.whole_plan = plan
@@ -81,10 +82,12 @@ class ClassifierFolds(Folds):
     def evaluation(self, outputs: list[np.ndarray]) -> Evaluation:
         by_fold = np.concatenate(outputs)
         in_row_order = np.empty_like(by_fold)
-        in_row_order[np.argsort(self.fold_of_rows, kind="stable")] = by_fold
-        evaluation = self.classifier.evaluation(self.rows, in_row_order, warnings=[])
+        is_scored = self.fold_of_rows >= 0
+        folds = self.fold_of_rows[is_scored]
+        in_row_order[np.argsort(folds, kind="stable")] = by_fold
+        evaluation = self.classifier.evaluation(self.rows.part(is_scored), in_row_order, warnings=[])
 
         def details(position: int, row: Row) -> dict[str, Any]:
-            return evaluation.details(position, row) | {"fold": int(self.fold_of_rows[position]) + 1}
+            return evaluation.details(position, row) | {"fold": int(folds[position]) + 1}
 
         return replace(evaluation, details=details)

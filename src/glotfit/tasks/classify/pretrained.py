@@ -1,5 +1,6 @@
 """A classifier that glotfit did not train: its labels come from the library's configuration."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,9 @@ from glotfit.tasks.classify.model import TransformerBackend
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.spec import CLASSIFY
 from glotfit.tasks.pretrained import Pretrained
+
+# How data for natural language inference names its labels: by these words, their initials, or numbers.
+_NLI_LABEL = re.compile(r".*(entail|contradict|neutral).*|[cen]|\d", re.IGNORECASE)
 
 
 class PretrainedClassifier(Pretrained):
@@ -86,6 +90,14 @@ def _given_names(given: list[str], own: tuple[str, ...]) -> tuple[str, ...]:
     if len(given) == 1 and len(own) > 1:
         given = given[0].split(",")
     names = tuple(map(clean_label, given))
+    is_nli = any(name.lower().startswith("entail") for name in own)
+    if is_nli and not all(map(_NLI_LABEL.fullmatch, names)):
+        raise SettingsError(
+            f"This model is for natural language inference: its outputs, {listed(own)}, say whether one "
+            f"text follows from another. --label-names would only rename them, and not classify texts as "
+            f"{listed(names)}.\nFor classes of your own, label a few texts of each, and run: "
+            "glotfit train classify DATA --out RUN"
+        )
     if len(names) != len(own) or not all(names):
         raise SettingsError(
             f"--label-names has {counted(sum(map(bool, names)), 'name')}, and the model has "

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from glotfit.config.train import TrainSettings
+from glotfit.data import LabelSpace
 from glotfit.metrics import classification
 from glotfit.metrics.blocks import row_slices
 from glotfit.tasks.classify.decisions import Calibration
@@ -29,10 +30,8 @@ def fit_calibration(
     `outdated` says that the rows were scored by earlier weights than the model's, from before a refit.
     """
     shift = np.zeros(len(priors))
-    if isinstance(settings, ClassifySettings) and settings.evens_labels:
-        shift = classification.prior_logits(np.array(priors), rows.multilabel)
-        if not rows.multilabel:
-            shift -= shift.mean()
+    if isinstance(settings, ClassifySettings):
+        shift = _prior_shift(rows.labels, priors, settings)
     usable = rows.known & np.isfinite(rows.logits).all(1)
     judged = _judged_labels(rows, usable, priors)
     cells = np.ix_(usable, judged)
@@ -43,6 +42,20 @@ def fit_calibration(
     bias = shift.copy()
     bias[judged] = fitted.bias
     return replace(fitted, bias=bias.tolist())
+
+
+def _prior_shift(labels: LabelSpace, priors: list[float], settings: ClassifySettings) -> np.ndarray:
+    """The bias that undoes training's sampling and class weights. A weight adds its logarithm to a logit."""
+    multilabel = labels.kind == "multilabel"
+    shift = np.zeros(len(priors))
+    if "label" in settings.balance:
+        shift += classification.prior_logits(np.array(priors), multilabel)
+    if settings.class_weights == "balanced":
+        shift += classification.prior_logits(np.array(priors), multilabel)
+    elif isinstance(settings.class_weights, dict):
+        for name, weight in settings.class_weights.items():
+            shift[labels.position(name)] -= np.log(weight)
+    return shift if multilabel else shift - shift.mean()
 
 
 def _judged_labels(rows: ScoredRows, usable: np.ndarray, priors: list[float]) -> np.ndarray:
