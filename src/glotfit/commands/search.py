@@ -18,8 +18,7 @@ from glotfit.config.commands import DedupeOptions, MineOptions, PredictOptions, 
 from glotfit.config.data import DataOptions
 from glotfit.data import Row, read_inputs, stage
 from glotfit.data.findings import counted
-from glotfit.data.output import Destination, Format, OutputRow
-from glotfit.data.output.text import escape_formula
+from glotfit.data.output import Destination, OutputRow
 from glotfit.data.passages import PassageReading, QueryReading, for_other_file
 from glotfit.data.rows.passages import with_title
 from glotfit.data.rows.row import UNDETERMINED, text_row
@@ -121,7 +120,6 @@ def mine(
     pairs = _pairs(margin.matches(forward, backward, options.threshold), sources, targets)
     if destination:
         destination.write(pairs, empty_header=_PAIR_COLUMNS)
-        _warn_of_escapes(pairs, destination, screen)
     message = (
         f"Found {counted(len(pairs), 'pair')} with a margin of at least {options.threshold:g}, among "
         f"{counted(len(sources), 'different source')} and {counted(len(targets), 'target')}."
@@ -145,18 +143,6 @@ def _pairs(matches: list[margin.Match], sources: list[Row], targets: list[Row]) 
             pair |= {"source_file": source.file, "target_file": target.file}
         pairs.append(pair)
     return pairs
-
-
-def _warn_of_escapes(pairs: list[OutputRow], destination: Destination, screen: Screen) -> None:
-    if destination.format not in (Format.CSV, Format.TSV):
-        return
-    texts = (pair[side] for pair in pairs for side in ("source", "target"))
-    if escaped := sum(escape_formula(text) != text for text in texts):
-        message = (
-            f"An apostrophe was put before {counted(escaped, 'text')} that a spreadsheet would take for a "
-            "formula, and training would read it too. To keep the texts as they are, end --out in .jsonl."
-        )
-        screen.show(Notice(message, warning=True))
 
 
 def dedupe(

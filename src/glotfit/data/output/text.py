@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import IO
 
+from glotfit.data import formulas
 from glotfit.data.output.spool import spooled
 from glotfit.data.output.values import MAIN_COLUMN, OutputRow, as_json, as_text
 
@@ -12,8 +13,6 @@ from glotfit.data.output.values import MAIN_COLUMN, OutputRow, as_json, as_text
 TOKENS = "tokens"
 TAGS = "tags"
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
 _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _TAB_OR_BREAK = re.compile("[\t\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _SPAN_TAG = re.compile(r"O|[BI]-.+")
@@ -45,28 +44,18 @@ def write_plain_lines(rows: Iterable[OutputRow], file: IO[bytes]) -> None:
 def write_delimited(
     rows: Iterable[OutputRow], file: IO[bytes], delimiter: str, exact: bool, empty_header: Sequence[str] = ()
 ) -> None:
-    """A header and a line for each row. Unless `exact`, formulas are escaped in all but the ids."""
+    """A header and a line for each row. Unless `exact`, formulas are escaped."""
     # csv quotes a cell that holds a lone CR only if CR is part of its own line ending.
     writer = csv.writer(_LfEndings(file), delimiter=delimiter, lineterminator="\r\n")
 
-    def cell(column: str, value: object) -> str:
-        text = as_text(value)
-        if exact or column == "id":
-            return text
-        return escape_formula(text)
+    def cell(value: object) -> str:
+        return as_text(value) if exact else formulas.escape(as_text(value))
 
-    texts = ({column: cell(column, value) for column, value in row.items()} for row in rows)
+    texts = ({column: cell(value) for column, value in row.items()} for row in rows)
     with spooled(texts, empty_header) as spool:
         if spool.columns:
-            writer.writerow([cell(column, column) for column in spool.columns])
+            writer.writerow(map(cell, spool.columns))
         writer.writerows(spool)
-
-
-def escape_formula(text: str) -> str:
-    """A leading apostrophe makes a spreadsheet show a formula as text."""
-    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
-        return "'" + text
-    return text
 
 
 class _LfEndings:
