@@ -17,6 +17,7 @@ import glotfit
 from glotfit.api import results
 from glotfit.config import commands
 from glotfit.config.base import field_help
+from glotfit.config.serve import ServeOptions
 from glotfit.tasks import TASKS, task_spec
 
 GENERATOR = Path(__file__).parent.parent / "docs/keywords.py"
@@ -107,7 +108,7 @@ def test_the_typed_keywords_are_current():
         (glotfit.search, commands.SearchOptions),
         (glotfit.mine, commands.MineOptions),
         (glotfit.dedupe, commands.DedupeOptions),
-        (glotfit.serve, commands.ServeOptions),
+        (glotfit.serve, ServeOptions),
         (glotfit.export, commands.ExportOptions),
         (glotfit.Model.__call__, commands.TextOptions),
         (glotfit.Model.predict_proba, commands.ProbabilityOptions),

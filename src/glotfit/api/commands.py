@@ -26,10 +26,10 @@ from glotfit.config.commands import (
     ResumeOptions,
     ScoreOptions,
     SearchOptions,
-    ServeOptions,
     SuggestOptions,
 )
 from glotfit.config.data import RetrievalOptions
+from glotfit.config.serve import ServeOptions
 from glotfit.config.students import DistillOptions
 from glotfit.config.train import CorpusOptions
 from glotfit.tasks import TASKS, task_spec
@@ -207,7 +207,10 @@ def generate(
 def calibrate(
     run: Annotated[Where, _RUN],
     data: Annotated[
-        Data, Argument("DATA", "labelled data; by default the validation rows", many=True)
+        Data,
+        Argument(
+            "DATA", "labelled data; by default the rows named last time, or the validation rows", many=True
+        ),
     ] = None,
     *,
     options: CalibrateOptions,
@@ -407,7 +410,7 @@ def export(run: Annotated[Where, _MODEL], *, options: ExportOptions, caller: Cal
 def serve(run: Annotated[Where, _MODEL], *, options: ServeOptions, caller: Caller) -> None:
     """Answer over HTTP, with a page to try the model.
 
-    It returns after SIGTERM or Ctrl-C, once the accepted requests are answered.
+    It returns after SIGTERM or Ctrl-C, once the accepted requests are answered or five seconds have passed.
     """
     from glotfit.commands.serve import serve
 

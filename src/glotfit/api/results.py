@@ -23,8 +23,12 @@ class SplitScores(TypedDict):
 
     overall: Scores
     by_lang: dict[str, Scores]
+    learned_rows: NotRequired[int]  # left out, as the model had learned them; absent if that is not known
+    all_learned: NotRequired[bool]  # if so, none was left out, and the scores say nothing of new rows
+    calibrated_rows: NotRequired[int]  # of those scored, how many `calibrate` had used
     baseline: NotRequired[Scores]
     baseline_by_lang: NotRequired[dict[str, Scores]]
+    by_label: NotRequired[dict[str, Scores]]  # of a classifier: rows, precision, recall and f1
     by: NotRequired[str]  # the column of `by_column`
     by_column: NotRequired[dict[str, Scores]]
     baseline_by_column: NotRequired[dict[str, Scores]]
@@ -150,7 +154,9 @@ class Calibration(TypedDict):
     """What `calibrate` returns."""
 
     rows: int
+    learned_rows: int  # left out, as the model had learned them
     target_precision: float | Any
+    max_error: float | Any
     reset: bool
     scale: Any  # a number, or a list with one for each label
     bias: Any

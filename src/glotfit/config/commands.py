@@ -59,6 +59,8 @@ class EvaluateOptions(InferenceOptions, LoadOptions, DataOptions):
 class ScoreOptions(RetrievalOptions, ByOptions, EvaluateOptions):
     """The options of the command `evaluate`. `predict` shares all but these."""
 
+    unused = frozenset({"positive"})  # no score depends on which of two classes it is
+
     corpus: GivenData = Field([], description=RetrievalOptions.model_fields["corpus"].description)
     qrels: GivenData = Field([], description=RetrievalOptions.model_fields["qrels"].description)
     dimensions: Widths = Field(
@@ -77,7 +79,7 @@ class ResultOptions(Options):
 
 
 class PredictOptions(ResultOptions, EvaluateOptions):
-    unused = _NOT_FOR_TEXTS - {"source", "target_lang"}  # a translator reads these
+    unused = _NOT_FOR_TEXTS - {"source", "target_lang", "positive"}  # for a translator, and a submission
 
     keep: Strings = Field([], description="copy this input column to the output")
     paragraphs: bool = Field(
@@ -138,11 +140,15 @@ class CalibrateOptions(DeviceOptions, DataOptions):
         lt=1,
         description="abstain so that at most this share of answers is wrong, such as 0.05",
     )
-    reset: bool = Field(False, description="remove thresholds and abstaining, and calibrate as training did")
+    reset: bool = Field(
+        False,
+        description="drop the thresholds, the target precision and the error bound, and calibrate as "
+        "training did",
+    )
 
 
 class AuditOptions(DeviceOptions, DataOptions):
-    unused = _NOT_FOR_LABELS | {"processes"}
+    unused = _NOT_FOR_LABELS | {"processes", "positive"}
 
     count: int | None = Field(
         None, ge=1, description="rows to list; by default as many as are estimated to be wrong"
