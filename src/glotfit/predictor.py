@@ -47,8 +47,11 @@ class Evaluation:
 
     def records(self) -> Iterator[Record]:
         """The lines of the run's file in `predictions/`."""
+        group_numbers: dict[str, int] = {}  # a group's name may be an id, or other text of the user's
         for position, row in enumerate(self.rows):
             record = new_record(row, self.details(position, row))
+            if row.group is not None:
+                record["group"] = group_numbers.setdefault(row.group, len(group_numbers))
             yield record if row.by is None else record | {"by": row.by}
 
 

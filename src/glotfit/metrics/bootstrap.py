@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -48,8 +49,11 @@ def of_mean(values: Sequence[float] | np.ndarray) -> Measure:
     return of_ratio(values, np.ones(len(values)))
 
 
-def macro_f1(chosen: np.ndarray, truth: np.ndarray) -> Measure:
-    """The mean F1 over the labels that are chosen or true in any row. Both arrays are [rows, labels]."""
+def macro_f1(chosen: np.ndarray, truth: np.ndarray, unseen: Any = None) -> Measure:
+    """The mean F1 over the labels that are chosen or true in any row. Both arrays are [rows, labels].
+
+    `unseen` is a sparse [rows, further labels] of true labels that the model lacks. Their F1 is 0.
+    """
     from scipy import sparse
 
     def over(rows: np.ndarray) -> Scorer:
@@ -57,6 +61,9 @@ def macro_f1(chosen: np.ndarray, truth: np.ndarray) -> Measure:
         # Sparse, as a row has few of what may be thousands of labels.
         is_chosen = sparse.csr_array(chosen[rows][:, occurs]).astype(np.float64)
         is_true = sparse.csr_array(truth[rows][:, occurs]).astype(np.float64)
+        if unseen is not None:
+            is_true = sparse.hstack([is_true, unseen[rows]], format="csr")
+            is_chosen.resize(is_true.shape)
         right = is_chosen * is_true
         involved = is_chosen + is_true
         return lambda counts: mean_where_defined(2 * (counts @ right) / (counts @ involved))
@@ -64,9 +71,9 @@ def macro_f1(chosen: np.ndarray, truth: np.ndarray) -> Measure:
     return Measure(over)
 
 
-def roc_auc(probabilities: np.ndarray, truth: np.ndarray) -> Measure:
-    """The mean ROC AUC over the labels that have rows of both kinds. Both arrays are [rows, labels]."""
-    return Measure(lambda rows: RocAuc(probabilities, truth, rows), passes=truth.shape[1])
+def roc_auc(probabilities: np.ndarray, truth: np.ndarray, unseen: Any = None) -> Measure:
+    """The mean ROC AUC over the labels that have rows of both kinds. The arrays are as for `macro_f1`."""
+    return Measure(lambda rows: RocAuc(probabilities, truth, rows, unseen), passes=truth.shape[1])
 
 
 def spearman(first: np.ndarray, second: np.ndarray) -> Measure:
@@ -74,35 +81,70 @@ def spearman(first: np.ndarray, second: np.ndarray) -> Measure:
     return Measure(lambda rows: Spearman(first[rows], second[rows]))
 
 
-def _counts(groups: dict[str, np.ndarray], rows: int, passes: int) -> Iterator[np.ndarray]:
-    """First the rows as they are, then blocks of resamples within each language, always in one order."""
+def _strata(by_lang: dict[str, np.ndarray], groups: np.ndarray) -> list[np.ndarray]:
+    """The sets of groups that are resampled apart: each language's, or all as one.
+
+    Translations must be drawn together, and a language's only group would be drawn every time.
+    """
+    strata = [np.unique(groups[rows]) for rows in by_lang.values()]
+    count = groups.max() + 1
+    if sum(map(len, strata)) > count or min(map(len, strata)) < 2:
+        return [np.arange(count)]
+    return strata
+
+
+def _counts(strata: list[np.ndarray], groups: np.ndarray, passes: int) -> Iterator[np.ndarray]:
+    """First the rows as they are, then blocks of resamples, always in one order."""
+    rows = len(groups)
     yield np.ones((1, rows))
     random = np.random.default_rng(0)
     resamples = int(np.clip(_AFFORDABLE_CELLS // (rows * passes), LEAST_RESAMPLES, MOST_RESAMPLES))
     at_once = int(np.clip(_COUNTS_AT_ONCE // rows, 1, 100))
+    count = groups.max() + 1
     for _ in range(0, resamples, at_once):
-        drawn = [group[random.integers(len(group), size=(at_once, len(group)))] for group in groups.values()]
-        cells = np.hstack(drawn) + np.arange(at_once)[:, None] * rows
-        counts = np.bincount(cells.ravel(), minlength=at_once * rows)
-        yield counts.reshape(at_once, rows).astype(np.float64)
+        drawn = [stratum[random.integers(len(stratum), size=(at_once, len(stratum)))] for stratum in strata]
+        cells = np.hstack(drawn) + np.arange(at_once)[:, None] * count
+        by_group = np.bincount(cells.ravel(), minlength=at_once * count).reshape(at_once, count)
+        yield by_group.astype(np.float64).take(groups, axis=1)
 
 
-def resampled(measure: Measure, langs: Sequence[str]) -> dict[str, np.ndarray]:
-    """For OVERALL and each language: the score itself, and then each resample's. Undefined is NaN."""
-    groups = members(langs)
-    sizes = np.array([len(rows) for rows in groups.values()])
-    scorers = {lang: measure.over(rows) for lang, rows in groups.items()}
+def resampled(
+    measure: Measure, langs: Sequence[str], groups: np.ndarray | None = None
+) -> dict[str, np.ndarray]:
+    """For OVERALL and each language: the score itself, and then each resample's. Undefined is NaN.
+
+    `groups` has a number for each row. Rows of one number, such as a text's translations, are right or
+    wrong together, so they are drawn together: a cluster bootstrap. By default each row is alone.
+    """
+    groups = np.arange(len(langs)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    by_lang = members(langs)
+    sizes = np.array([len(rows) for rows in by_lang.values()])
+    scorers = {lang: measure.over(rows) for lang, rows in by_lang.items()}
     pooled_scorer = None
-    if measure.pooled and len(groups) > 1:
+    if measure.pooled and len(by_lang) > 1:
         pooled_scorer = measure.over(np.arange(len(langs)))
+
+    def language_scores(lang: str, counts: np.ndarray) -> np.ndarray:
+        own = counts[:, by_lang[lang]]
+        return np.where(own.any(1), scorers[lang](own), np.nan)
 
     blocks = []  # each [resamples, 1 + languages]
     with np.errstate(divide="ignore", invalid="ignore"):
-        for counts in _counts(groups, len(langs), measure.passes):
-            by_lang = np.column_stack([scorers[lang](counts[:, rows]) for lang, rows in groups.items()])
-            overall = pooled_scorer(counts) if pooled_scorer else mean_where_defined(by_lang, sizes)
-            blocks.append(np.column_stack([overall, by_lang]))
-    return dict(zip([OVERALL, *groups], np.concatenate(blocks).T, strict=True))
+        for counts in _counts(_strata(by_lang, groups), groups, measure.passes):
+            scores = np.column_stack([language_scores(lang, counts) for lang in by_lang])
+            overall = pooled_scorer(counts) if pooled_scorer else mean_where_defined(scores, sizes)
+            blocks.append(np.column_stack([overall, scores]))
+    resamples = dict(zip([OVERALL, *by_lang], np.concatenate(blocks).T, strict=True))
+    for lang, count in group_counts(langs, groups).items():
+        if count == 1:  # its resamples are all alike, which would pass for certainty
+            resamples[lang][1:] = np.nan
+    return resamples
+
+
+def group_counts(langs: Sequence[str], groups: np.ndarray) -> dict[str, int]:
+    """For OVERALL and each language, how many independent groups its rows are."""
+    by_lang = {lang: len(np.unique(groups[rows])) for lang, rows in members(langs).items()}
+    return {OVERALL: len(np.unique(groups)), **by_lang}
 
 
 def interval(scores: np.ndarray) -> tuple[float, float] | None:

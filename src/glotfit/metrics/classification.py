@@ -1,6 +1,7 @@
 """Scores of a classifier. Every matrix here is [rows, labels]."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -53,6 +54,18 @@ def independent_labels(count: int, multilabel: bool) -> slice:
     return slice(0, count)
 
 
+def measures(
+    probabilities: np.ndarray, chosen: np.ndarray, truth: np.ndarray, unseen: Any, multilabel: bool
+) -> dict[str, Measure]:
+    """Macro F1 and ROC AUC. `unseen` is None, or a sparse [rows, further labels] that the model lacks."""
+    # Beside a third class, the two of a binary model are no longer one question.
+    ranked = independent_labels(truth.shape[1], multilabel) if unseen is None else slice(None)
+    return {
+        "macro_f1": bootstrap.macro_f1(chosen, truth, unseen),
+        "roc_auc": bootstrap.roc_auc(probabilities[:, ranked], truth[:, ranked], unseen),
+    }
+
+
 def scores(
     langs: Sequence[str],
     *,
@@ -62,12 +75,11 @@ def scores(
     truth: np.ndarray,
     known: np.ndarray,
     multilabel: bool,
+    unseen: Any = None,
 ) -> Scores:
     """`overall` and `by_lang`. A row whose label is not `known` counts as wrong, and has no loss."""
     is_right = (truth == chosen).all(1) & known
-    ranked = independent_labels(truth.shape[1], multilabel)
-    macro_f1 = bootstrap.macro_f1(chosen, truth)
-    roc_auc = bootstrap.roc_auc(probabilities[:, ranked], truth[:, ranked])
+    by_name = measures(probabilities, chosen, truth, unseen, multilabel)
 
     def score(rows: np.ndarray) -> Scores:
         known_losses = row_losses[rows][known[rows]]
@@ -75,8 +87,7 @@ def scores(
             "rows": len(rows),
             "loss": _mean(known_losses),
             "accuracy": _mean(is_right[rows]),
-            "macro_f1": _value(macro_f1, rows),
-            "roc_auc": _value(roc_auc, rows),
+            **{name: _value(measure, rows) for name, measure in by_name.items()},
         }
 
     return overall_and_by_lang(langs, score)

@@ -4,6 +4,8 @@ Each takes `counts`, [resamples, rows], which says how often each row counts in 
 bootstrap. One resample of all ones gives the plain score.
 """
 
+from typing import Any
+
 import numpy as np
 
 from glotfit.metrics.blocks import row_slices
@@ -49,9 +51,13 @@ class RocAuc:
 
     A label's AUC is the share of its (positive, negative) pairs that the positive row wins, with a tie as
     half a win. `probabilities` and `truth` are [all rows, labels], and `rows` are the positions to score.
+    `unseen` is a sparse [all rows, further labels] of true labels that the model lacks: all their pairs tie.
     """
 
-    def __init__(self, probabilities: np.ndarray, truth: np.ndarray, rows: np.ndarray) -> None:
+    def __init__(
+        self, probabilities: np.ndarray, truth: np.ndarray, rows: np.ndarray, unseen: Any = None
+    ) -> None:
+        self.unseen = None if unseen is None else unseen[rows]
         self.probabilities = probabilities
         self.rows = rows
         truth = truth[rows]
@@ -88,6 +94,11 @@ class RocAuc:
             positives[place] = counts @ is_positive
 
         pairs = positives * (counts.sum(1) - positives)
+        if self.unseen is not None:
+            unseen_positives = (counts @ self.unseen).T
+            ties = unseen_positives * (counts.sum(1) - unseen_positives)
+            wins = np.vstack([wins, ties / 2])
+            pairs = np.vstack([pairs, ties])
         with np.errstate(divide="ignore", invalid="ignore"):
             return mean_where_defined((wins / pairs).T)
 

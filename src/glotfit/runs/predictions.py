@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -39,6 +39,11 @@ def new_record(row: ScoredRow, details: Record) -> Record:
         texts["text_pair"] = row.second
     identity = json.dumps([row.key, *texts.values(), details.get("reference")]).encode()
     return {"hash": hashlib.sha256(identity).hexdigest()[:16], "lang": row.key} | texts | details
+
+
+def record_groups(records: Sequence[Record]) -> np.ndarray:
+    """[rows]: a number that is equal for rows of one group. A row that is in none has a number of its own."""
+    return np.array([record.get("group", -1 - position) for position, record in enumerate(records)])
 
 
 def predictions_path(run: "RunFolder", split: str) -> Path:

@@ -1,8 +1,10 @@
 """A classifier's predictions beside the right labels, and the scores that follow."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +13,8 @@ from glotfit.metrics import bootstrap, classification, regression
 from glotfit.metrics.blocks import row_slices
 from glotfit.metrics.bootstrap import Measure
 from glotfit.metrics.groups import Scores, defined, members, with_baseline
-from glotfit.predictor import row_blocks
 from glotfit.runs.predictions import Record
-from glotfit.tasks.classify.data import target_matrix
-from glotfit.tasks.classify.decisions import Calibration, Predictions
+from glotfit.tasks.classify.decisions import Calibration, Predictions, named
 from glotfit.tasks.classify.info import ClassifierInfo
 
 # The field of a record that holds the linear baseline's logits, if that was scored on the row.
@@ -22,6 +22,10 @@ LINEAR_OUTPUT = "linear_output"
 # The field that holds the text's distance from the training texts, if the model has had prototypes.
 DISTANCE = "distance"
 RELIABILITY_BINS = 10
+UNKNOWN_LABEL = "(not a label of the model)"
+
+# A row's label, its labels, or a share for each of the model's labels. None is a label that has no name.
+Reference = str | list[str] | list[float] | None
 
 
 @dataclass(frozen=True)
@@ -38,12 +42,30 @@ class Reliability:
         return float(np.average(np.abs(self.probability - self.frequency), weights=self.cases))
 
 
+def reference_of(labels: LabelSpace, row: Row) -> Reference:
+    """The row's label as its record holds it. One that the model lacks keeps the data's spelling."""
+    encoded = labels.encode(row)
+    multilabel = labels.kind == "multilabel"
+    if isinstance(encoded, int):
+        return labels.names[encoded]
+    if encoded is not None:
+        if labels.soft:
+            return encoded
+        return named(labels, classification.decisions(np.array([encoded]), multilabel)[0])
+    if not multilabel:
+        return ", ".join(row.labels)
+    shares = zip(row.labels, row.soft_labels or [1.0] * len(row.labels), strict=True)
+    return sorted({labels.name_of(label) or label for label, share in shares if share >= 0.5})
+
+
 @dataclass(frozen=True)
 class ScoredRows(Predictions):
     """Predictions with the right labels."""
 
     targets: np.ndarray  # [rows, labels]: booleans, or soft labels
-    known: np.ndarray  # [rows]: false for a row whose label the model does not have
+    known: np.ndarray  # [rows]: false for a row with a label that the model lacks
+    unseen_names: tuple[str, ...] = ()  # those labels
+    unseen: Any = None  # if there are any, a sparse [rows, unseen names] with 1 where the row has the label
 
     @classmethod
     def from_rows(
@@ -55,53 +77,55 @@ class ScoredRows(Predictions):
         distances: np.ndarray | None = None,
     ) -> "ScoredRows":
         """Labelled rows, with a model's raw logits for them."""
-        targets = []
-        known = []
-        langs = []
-        for block in row_blocks(rows):
-            encoded = [labels.encode(row) for row in block]
-            matrix = target_matrix(encoded, len(labels.names))
-            # Booleans take a quarter of the memory, which counts with thousands of labels.
-            is_true = matrix == 1
-            targets.append(is_true if np.array_equal(matrix, is_true) else matrix)
-            known += [value is not None for value in encoded]
-            langs += [row.key for row in block]
-        return cls(
-            labels,
-            langs,
-            logits,
-            np.concatenate(targets),
-            np.array(known),
-            calibration=calibration,
-            distances=distances,
-        )
+        cases = ((row.key, reference_of(labels, row)) for row in rows)
+        return cls._of(cases, labels, logits, calibration, distances)
 
     @classmethod
     def from_records(cls, records: list[Record], info: ClassifierInfo) -> "ScoredRows":
         """The rows that a split's records describe, under the calibration in `info`."""
-        labels = info.label_space
-        positions = {name: position for position, name in enumerate(labels.names)}
-        references = [record["reference"] for record in records]
-        targets = np.zeros((len(records), len(labels.names)), float if labels.soft else bool)
-        for target, reference in zip(targets, references, strict=True):
-            if reference is None:
-                continue
-            if labels.soft:
-                target[:] = reference
-            elif isinstance(reference, str):
-                target[positions[reference]] = True
-            else:
-                target[[positions[name] for name in reference]] = True
         distances = None
         if info.prototypes and all(DISTANCE in record for record in records):
             distances = np.array([record[DISTANCE] for record in records])
+        cases = ((record["lang"], record["reference"]) for record in records)
+        logits = np.array([record["output"] for record in records])
+        return cls._of(cases, info.label_space, logits, info.calibration, distances)
+
+    @classmethod
+    def _of(
+        cls,
+        cases: Iterable[tuple[str, Reference]],
+        labels: LabelSpace,
+        logits: np.ndarray,
+        calibration: Calibration,
+        distances: np.ndarray | None,
+    ) -> "ScoredRows":
+        """`cases` are each row's language and reference."""
+        positions = {name: position for position, name in enumerate(labels.names)}
+        targets = np.zeros((len(logits), len(labels.names)), float if labels.soft else bool)
+        known = np.ones(len(logits), bool)
+        langs = []
+        unseen_rows = defaultdict(list)
+        for row, (lang, reference) in enumerate(cases):
+            langs.append(lang)
+            values: list[Any] = reference if isinstance(reference, list) else [reference or UNKNOWN_LABEL]
+            if values and not isinstance(values[0], str):
+                targets[row] = values  # soft labels
+                continue
+            for name in values:
+                if name in positions:
+                    targets[row, positions[name]] = True
+                else:
+                    known[row] = False
+                    unseen_rows[name].append(row)
         return cls(
             labels,
-            langs=[record["lang"] for record in records],
-            logits=np.array([record["output"] for record in records]),
-            targets=targets,
-            known=np.array([reference is not None for reference in references]),
-            calibration=info.calibration,
+            langs,
+            logits,
+            targets,
+            known,
+            tuple(unseen_rows),
+            _sparse_columns(list(unseen_rows.values()), len(logits)) if unseen_rows else None,
+            calibration=calibration,
             distances=distances,
         )
 
@@ -113,6 +137,7 @@ class ScoredRows(Predictions):
             logits=self.logits[positions],
             targets=self.targets[positions],
             known=self.known[positions],
+            unseen=None if self.unseen is None else self.unseen[positions],
             distances=None if self.distances is None else self.distances[positions],
         )
 
@@ -124,7 +149,8 @@ class ScoredRows(Predictions):
     @cached_property
     def truth(self) -> np.ndarray:
         """[rows, labels], true where the row has the label."""
-        return classification.decisions(self.targets, self.multilabel) & self.known[:, None]
+        truth = classification.decisions(self.targets, self.multilabel)
+        return truth if self.multilabel else truth & self.known[:, None]
 
     @cached_property
     def is_right(self) -> np.ndarray:
@@ -151,7 +177,50 @@ class ScoredRows(Predictions):
             scores["overall"] |= self.answer_scores()
             for lang, rows in members(self.langs).items():
                 scores["by_lang"][lang] |= self.answer_scores(rows)
-        return with_baseline(scores, baseline) | {"calibration": self.calibration_errors()}
+        details = {"by_label": self.by_label, "calibration": self.calibration_errors()}
+        return with_baseline(scores, baseline) | details
+
+    @cached_property
+    def by_label(self) -> dict[str, Scores]:
+        """As in scikit-learn: the labels that are true or chosen in any row, with 0 for 0 / 0."""
+        by_name = dict(zip(self.labels.names, outcomes(self.chosen, self.truth), strict=True))
+        if self.unseen is not None:
+            for name, rows in zip(self.unseen_names, self.unseen.sum(0).tolist(), strict=True):
+                by_name[name] = Outcome(right=0, chosen=0, wanted=int(rows))
+        return {
+            name: {
+                "rows": outcome.wanted,
+                "precision": outcome.precision or 0.0,
+                "recall": outcome.recall or 0.0,
+                "f1": outcome.f1,
+            }
+            for name, outcome in by_name.items()
+            if outcome.f1 is not None
+        }
+
+    def scores_of(self, positions: np.ndarray, priors: list[float]) -> Scores:
+        """The scores of the rows that share a value of `--by`.
+
+        If the labels are what divides the rows, a part holds none of its label's false alarms, and its macro
+        F1 would average that label with others that are not there. It gets its label's scores instead.
+        """
+        scores = self.take(positions).scores(priors)
+        has_same_labels = self._label_sets == self._label_sets[positions[0]]
+        if has_same_labels.all() or not np.array_equal(np.flatnonzero(has_same_labels), positions):
+            return scores
+        scores["overall"]["macro_f1"] = scores["baseline"]["macro_f1"] = None
+        names = [name for name, own in scores["by_label"].items() if own["rows"]]
+        if len(names) == 1 and self.by_label[names[0]]["rows"] == len(positions):
+            scores["overall"] |= self.by_label[names[0]]
+        return scores
+
+    @cached_property
+    def _label_sets(self) -> np.ndarray:
+        """[rows]: a number that is equal for rows with the same true labels."""
+        truth = self.truth
+        if self.unseen is not None:
+            truth = np.hstack([truth, self.unseen.astype(bool).toarray()])
+        return np.unique(np.packbits(truth, axis=1), axis=0, return_inverse=True)[1]
 
     def _scores(self, logits: np.ndarray, probabilities: np.ndarray, chosen: np.ndarray) -> Scores:
         return classification.scores(
@@ -162,6 +231,7 @@ class ScoredRows(Predictions):
             truth=self.truth,
             known=self.known,
             multilabel=self.multilabel,
+            unseen=self.unseen,
         )
 
     def answer_scores(self, rows: np.ndarray | slice = slice(None)) -> Scores:
@@ -176,12 +246,12 @@ class ScoredRows(Predictions):
 
     def measures(self) -> dict[str, Measure]:
         """The scores that have intervals, the one that suits the rows best first."""
+        measures = classification.measures(
+            self.probabilities, self.chosen, self.truth, self.unseen, self.multilabel
+        )
+        roc_auc = {"roc_auc": measures["roc_auc"]}
+        of_decisions = {"macro_f1": measures["macro_f1"], "accuracy": bootstrap.of_mean(self.is_right)}
         truth = self.truth[:, self.independent_labels]
-        roc_auc = {"roc_auc": bootstrap.roc_auc(self.probabilities[:, self.independent_labels], truth)}
-        of_decisions = {
-            "macro_f1": bootstrap.macro_f1(self.chosen, self.truth),
-            "accuracy": bootstrap.of_mean(self.is_right),
-        }
         has_auc = (truth.any(0) & ~truth.all(0)).any()
         if has_auc and self.labels.kind != "multiclass":
             return roc_auc | of_decisions
@@ -207,6 +277,15 @@ class ScoredRows(Predictions):
             sums += [np.bincount(bins, values, RELIABILITY_BINS) for values in (given, came_true, None)]
         given_sums, true_sums, cases = sums[:, sums[2] > 0]
         return Reliability(given_sums / cases, true_sums / cases, cases)
+
+
+def _sparse_columns(columns: list[list[int]], rows: int) -> Any:
+    """A [rows, columns] matrix with 1 at each column's listed rows."""
+    from scipy import sparse
+
+    listed = np.concatenate(columns)
+    starts = np.cumsum([0, *map(len, columns)])
+    return sparse.csc_array((np.ones(len(listed)), listed, starts), shape=(rows, len(columns))).tocsr()
 
 
 def _judged_cases(
