@@ -80,7 +80,7 @@ def test_the_stored_corpus_is_the_one_that_was_read(data, tmp_path):
     assert corpus.to_json() == record["check"]
     assert corpus.fingerprints() == {name: split["fingerprint"] for name, split in record["data"].items()}
     assert [row.text for row in corpus.all_training][36:] == [row["text"] for row in texts]
-    assert [row.line - 1 for row in corpus.valid] == corpus.held
+    assert [row.line - 1 for row in corpus.valid] == corpus.division.held
 
 
 def test_the_tokens_lie_in_the_run_and_not_in_the_cache(data, tmp_path, monkeypatch, capsys):
@@ -137,7 +137,8 @@ def test_the_config_of_a_run_from_memory_trains_on_its_rows(tmp_path):
 )
 def test_a_student_has_the_rows_that_its_teachers_files_gave(classify, data, tmp_path, teacher, student):
     teaching = classify("teacher", data, test=labelled_rows(5, 1), **teacher)
-    expected = classify("expected", data, **{"test": labelled_rows(5, 1)} | student)
+    unscored = {"valid": "none"} if teacher else {}  # with folds, the teacher has learned every row
+    expected = classify("expected", data, **unscored | {"test": labelled_rows(5, 1)} | student)
     data.unlink()
     small = glotfit.distill(teaching, student=1, max_steps=1, out=tmp_path / "small", **student)
     splits = [json.loads((run.path / "run.json").read_text())["data"] for run in (small, expected)]

@@ -18,6 +18,7 @@ from glotfit.config.files import read_config
 from glotfit.config.models import RECURRENT
 from glotfit.config.train import CorpusOptions, TrainSettings
 from glotfit.data import Corpus, stage
+from glotfit.data.corpus import kept_apart
 from glotfit.errors import SettingsError
 from glotfit.runs.folder import RunFolder
 from glotfit.storage.disk import expand_home
@@ -147,7 +148,8 @@ def _rows_of_config(config: Path, settings: TrainSettings) -> Callable[[TrainSet
 
 
 def _stored_corpus(run: RunFolder, settings: TrainSettings, workdir: Path) -> Corpus:
-    return data.run_corpus(run, workdir)
+    corpus = data.run_corpus(run, workdir)
+    return kept_apart(corpus, data.inherited_rows(corpus.task, settings), workdir)
 
 
 def _models(settings: TrainSettings) -> dict[str, str]:

@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from glotfit.data.findings import Finding, counted, finding_at
 from glotfit.data.languages import unify
 from glotfit.data.rows import holdout
 from glotfit.data.rows.collection import Collection, EmptySplitError, FileReport, HiddenLabelsError
+from glotfit.data.rows.division import NO_FOLD, Division, LearnedRows, divide
 from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.row import Row
 from glotfit.data.rows.split import Split, Spool, mask
@@ -29,9 +32,6 @@ from glotfit.errors import DataError
 from glotfit.progress import phase
 
 _LEVELS = ("error", "warning", "note")
-
-# Chooses the indexes of the validation rows, as `DataSpec.held_out` does.
-HoldOut = Callable[[Collection, LabelSpace | None, Spelling, int], list[int]]
 
 
 @dataclass
@@ -50,17 +50,20 @@ class Corpus:
     label_counts: dict[str, int] = field(default_factory=dict)
     lang_counts: dict[str, int] = field(default_factory=dict)
     files: list[FileReport] = field(default_factory=list)
-    # If `valid` was held out of the training data: the indexes that its rows had there.
-    held: list[int] = field(default_factory=list)
-    # For cross-validation, each training row's fold, from 0. There is then no `valid`.
-    folds: np.ndarray | None = None
+    # Which of the rows that were read are left out, held out, or in which fold.
+    division: Division = field(default_factory=lambda: Division({}))
     # For a student that has texts without answers too: the rows of `train`, and then those.
     train_and_unlabelled: Split | None = None
     row_name: str = "row"
 
     @property
     def held_out(self) -> bool:
-        return bool(self.held)
+        return bool(self.division.held)
+
+    @property
+    def folds(self) -> np.ndarray | None:
+        """For cross-validation, each training row's fold, from 0, or NO_FOLD. There is then no `valid`."""
+        return self.division.folds
 
     @property
     def all_training(self) -> Split:
@@ -112,30 +115,22 @@ def load_corpus(
     test: Sequence[str] = (),
     seed: int = 0,
     folds: int | None = None,
-    hold_out: HoldOut | None = None,
+    learned: LearnedRows | None = None,
+    division: Division | None = None,
     workdir: Path,
 ) -> Corpus:
     """Read and check the data, and hold out validation rows unless there are some or `valid` is `none`.
 
     With `folds`, no row is held out: the training rows are divided into so many folds instead.
-    `hold_out` takes the place of the task's own rule.
+    `learned` are the rows that the starting model has learned. `division` is that of a run, which holds if
+    the files have as many rows as they had for it.
     """
-    data_spec = data_spec.with_answers(options)
-    loader = _Loader(data_spec, options, hold_out or data_spec.held_out, workdir)
-    return loader.load(data, {"valid": ["none"] if folds else valid, "test": test}, seed, folds)
-
-
-def with_hold_out(
-    corpus: Corpus, data_spec: DataSpec, options: DataOptions, seed: int, workdir: Path
-) -> Corpus:
-    """A corpus that has no validation rows, with some held out as `load_corpus` would have."""
-    train = Collection(TableOpener(data_spec, options, "train"), [], workdir, rows=corpus.train)
-    held = data_spec.held_out(train, corpus.labels, _spelling([train]), seed)
-    if not held:
-        return corpus
-    corpora = corpus.train.corpora
-    valid = Split.of(_held_rows(train.spool, held), corpora=corpora)
-    return replace(corpus, train=Split.of(train.spool, {}, held, corpora), valid=valid, held=held)
+    loader = _Loader(data_spec.with_answers(options), options, seed, workdir)
+    splits, labels = loader.read(data, {"valid": ["none"] if folds else valid, "test": test})
+    if division is None or division.sizes != {name: split.tally.size for name, split in splits.items()}:
+        holds_out = not folds and "valid" not in splits and list(valid) != ["none"]
+        division = loader.divide(splits, labels, learned or LearnedRows(), holds_out, folds)
+    return loader.corpus(splits, labels, division)
 
 
 def with_folds(
@@ -144,18 +139,46 @@ def with_folds(
     """A corpus that has no held-out rows, with its training rows divided as `load_corpus` would have."""
     train = Collection(TableOpener(data_spec, options, "train"), [], workdir, rows=corpus.train)
     fold_of_rows = _fold_of_rows(train, corpus.labels, _spelling([train]), seed, folds)
-    return replace(corpus, folds=fold_of_rows).with_findings(list(uneven_folds(fold_of_rows, folds)))
+    corpus = replace(corpus, division=replace(corpus.division, folds=fold_of_rows))
+    return corpus.with_findings(list(uneven_folds(fold_of_rows, folds)))
 
 
 def without_hold_out(corpus: Corpus, workdir: Path) -> Corpus:
-    """The corpus with any held-out rows back in their places among the training rows."""
-    if not corpus.held or corpus.valid is None:
+    """The corpus with any held-out rows back in their places among the training rows, and with no folds."""
+    division = corpus.division
+    corpus = replace(corpus, division=replace(division, held=[], folds=None))
+    if not division.held or corpus.valid is None:
         return corpus
     train = iter(corpus.train)
     valid = iter(corpus.valid)
-    is_held = mask(len(corpus.train) + len(corpus.valid), corpus.held)
+    is_held = np.delete(mask(division.sizes["train"], division.held), division.left_out.get("train", []))
     spool = Spool(workdir, (next(valid if held else train) for held in is_held))
-    return replace(corpus, train=Split.of(spool, corpora=corpus.train.corpora), valid=None, held=[])
+    return replace(corpus, train=Split.of(spool, corpora=corpus.train.corpora), valid=None)
+
+
+def kept_apart(corpus: Corpus, learned: LearnedRows, workdir: Path) -> Corpus:
+    """A run's corpus for a model that has learned these rows, which so cannot be scored."""
+    judges = corpus.train if corpus.folds is not None else corpus.valid
+    if (corpus.folds is not None or corpus.held_out) and learned.among(judges or ()).all():
+        corpus = without_hold_out(corpus, workdir).with_findings([row_checks.ALL_LEARNED])
+
+    division = replace(
+        corpus.division, sizes=dict(corpus.division.sizes), left_out=dict(corpus.division.left_out)
+    )
+    corpus = replace(corpus, division=division)
+    for name, split in corpus.splits().items():
+        is_learned = learned.among(split if name != "train" else ())
+        if is_learned.any():
+            division.sizes[name] = len(split)
+            division.left_out[name] = np.flatnonzero(is_learned).tolist()
+            note = row_checks.learned_message(name, int(is_learned.sum()), len(split))
+            corpus = corpus.with_findings([Finding("warning", note, quotes=())])
+            setattr(corpus, name, split.part(~is_learned) or None)
+
+    is_scored = LearnedRows.of(chain(corpus.valid or (), corpus.test or ())).among(corpus.train)
+    if is_scored.any() and corpus.train_and_unlabelled is None:
+        corpus.train = corpus.train.part(~is_scored)
+    return corpus
 
 
 def load_split(
@@ -226,69 +249,105 @@ def read_inputs(
 class _Loader:
     """One reading of a run's data."""
 
-    def __init__(self, data_spec: DataSpec, options: DataOptions, hold_out: HoldOut, workdir: Path) -> None:
+    def __init__(self, data_spec: DataSpec, options: DataOptions, seed: int, workdir: Path) -> None:
         self.data_spec = data_spec
         self.options = options
-        self.hold_out = hold_out
+        self.seed = seed
         self.workdir = workdir
         self.findings: list[Finding] = []
+        self.spelling: Spelling = {}
+        self.has_validation_files = False
 
-    def load(
-        self, data: Sequence[str], scored_specs: Mapping[str, Sequence[str]], seed: int, folds: int | None
-    ) -> Corpus:
+    def read(
+        self, data: Sequence[str], scored_specs: Mapping[str, Sequence[str]]
+    ) -> tuple[dict[str, Collection], LabelSpace | None]:
+        """The rows of each split that the data has, checked, and the labels of the training rows."""
         layouts = _layouts(data, self.data_spec, self.options, self.findings)
+        self.has_validation_files = any("valid" in layout.splits for layout in layouts.values())
         parts = [part for spec in data for part in _training_parts(spec, layouts[spec])]
         train = Collection(self._opener("train"), parts, self.workdir)
         labels = self.data_spec.label_space(train, self.options.label_kind)
-        others = {}
+        splits = {"train": train}
         for split, specs in scored_specs.items():
             if other := self._scored_split(split, specs, layouts, train, labels):
-                others[split] = other
-        collections = [train, *others.values()]
-        spelling = _spelling(collections)
-        files = [file for collection in collections for file in collection.files]
+                splits[split] = other
+        self.spelling = _spelling(list(splits.values()))
 
-        self.findings += column_checks.unused_columns(files)
+        self.findings += column_checks.unused_columns([file for own in splits.values() for file in own.files])
         with phase("Checking the rows"):
-            self._check(train, list(others.values()), labels, spelling)
-        corpora = self.data_spec.corpora
-        splits = {name: Split.of(other.spool, spelling, corpora=corpora) for name, other in others.items()}
-        held: list[int] = []
-        fold_of_rows = None
-        if folds:
-            with phase("Dividing the rows into folds"):
-                fold_of_rows = _fold_of_rows(train, labels, spelling, seed, folds)
-            self.findings += uneven_folds(fold_of_rows, folds)
-            if any("valid" in layout.splits for layout in layouts.values()):
+            for own in splits.values():
+                self.findings += _split_findings(self.data_spec, own, labels, self.spelling)
+                if own is not train:
+                    self.findings += row_checks.missing_languages(train, own, self.spelling)
+        return splits, labels
+
+    def divide(
+        self,
+        splits: Mapping[str, Collection],
+        labels: LabelSpace | None,
+        learned: LearnedRows,
+        holds_out: bool,
+        folds: int | None,
+    ) -> Division:
+        """Choose the rows to leave out, and those to hold out or the folds, and say what is amiss."""
+        train = splits["train"]
+        rule: dict[str, Any] = {"labels": labels, "spelling": self.spelling, "seed": self.seed}
+        with phase("Dividing the rows"):
+            division = divide(
+                splits,
+                learned if self.data_spec.keeps_scored_rows_apart else None,
+                hold_out=partial(self.data_spec.held_out, **rule) if holds_out else None,
+                folds=partial(_fold_of_rows, folds=folds, **rule) if folds else None,
+            )
+        self.findings += row_checks.left_out(splits, division)
+
+        left_out = division.left_out.get("train", [])
+        rows = train.tally.size - len(left_out)
+        learned_rows = int(np.isin(np.delete(train.tally.keys(), left_out), learned.keys).sum())
+        if learned_rows and (holds_out or folds):
+            self.findings.append(row_checks.not_held_out(learned_rows, rows, bool(folds)))
+        if folds and division.folds is not None:
+            self.findings += uneven_folds(division.folds[division.folds != NO_FOLD], folds)
+            if self.has_validation_files:
                 message = "The validation files are not used: the training rows' own folds take their place."
                 self.findings.append(Finding("note", message, quotes=()))
-        elif "valid" in others:
-            self._check_validation_size(others["valid"].tally.size, labels)
-        elif list(scored_specs["valid"]) != ["none"]:
-            with phase("Holding out validation rows"):
-                held = self._hold_out(train, labels, spelling, seed)
-                if held:
-                    splits["valid"] = Split.of(_held_rows(train.spool, held), spelling, corpora=corpora)
+        elif "valid" in splits:
+            self._check_validation_size(splits["valid"].tally.size - division.learned_rows("valid"), labels)
+        elif holds_out and learned_rows < rows:
+            self._check_hold_out(train, rows - learned_rows, division.held, labels)
+        return division
 
-        if getattr(self.options, "by", None) and not splits and not folds:
+    def corpus(
+        self, collections: Mapping[str, Collection], labels: LabelSpace | None, division: Division
+    ) -> Corpus:
+        train = collections["train"]
+        corpora = self.data_spec.corpora
+        splits = {}
+        for name, collection in collections.items():
+            without = division.left_out.get(name, []) + (division.held if collection is train else [])
+            splits[name] = Split.of(collection.spool, self.spelling, without, corpora)
+        if division.held:
+            held = Spool(self.workdir, train.spool.rows(mask(train.spool.size, division.held)))
+            splits["valid"] = Split.of(held, self.spelling, corpora=corpora)
+
+        if getattr(self.options, "by", None) and len(splits) == 1 and division.folds is None:
             message = "--by has no effect, as there are no validation or test rows to score."
             self.findings.append(Finding("warning", message, quotes=()))
 
         return Corpus(
             self.data_spec.task,
-            Split.of(train.spool, spelling, held, corpora),
-            splits.get("valid"),
-            splits.get("test"),
+            splits["train"],
+            splits.get("valid") or None,  # the starting model may have learned every row
+            splits.get("test") or None,
             labels,
             _ranked(self.findings),
             train.files[0].columns,
             rows=train.tally.size,
             skipped=train.skipped,
             label_counts=train.label_counts(labels) if labels else {},
-            lang_counts=train.tally.rows_by_language(spelling),
-            files=files,
-            held=held,
-            folds=fold_of_rows,
+            lang_counts=train.tally.rows_by_language(self.spelling),
+            files=[file for collection in collections.values() for file in collection.files],
+            division=division,
             row_name=self.data_spec.row_name,
         )
 
@@ -332,28 +391,16 @@ class _Loader:
             self.findings.append(finding_at("warning", parts[0].files[0].source.name, [], message, quotes=()))
             return None
 
-    def _check(
-        self, train: Collection, others: Sequence[Collection], labels: LabelSpace | None, spelling: Spelling
+    def _check_hold_out(
+        self, train: Collection, rows: int, held: list[int], labels: LabelSpace | None
     ) -> None:
-        self.findings += _split_findings(self.data_spec, train, labels, spelling)
-        for other in others:
-            self.findings += _split_findings(self.data_spec, other, labels, spelling)
-            self.findings += row_checks.missing_languages(train, other, spelling)
-            if self.data_spec.compares_rows:
-                self.findings += row_checks.leaks(train, other)
-
-    def _hold_out(
-        self, train: Collection, labels: LabelSpace | None, spelling: Spelling, seed: int
-    ) -> list[int]:
-        held = self.hold_out(train, labels, spelling, seed)
-        if shortfall := short_hold_out(train.tally.size, len(held)):
+        if shortfall := short_hold_out(rows, len(held)):
             self.findings.append(shortfall)
         else:
             self._check_validation_size(len(held), labels)
         if held and labels:
             held_counts = train.label_counts(labels, np.array(held))
             self.findings += labels_not_held_out(held_counts, train.label_counts(labels))
-        return held
 
     def _check_validation_size(self, rows: int, labels: LabelSpace | None) -> None:
         # A few documents may hold any amount of text.
@@ -366,10 +413,6 @@ def _fold_of_rows(
 ) -> np.ndarray:
     strata = train.row_labels(labels), train.row_languages(spelling)
     return holdout.fold_of_rows(train.tally, *strata, seed, folds, grouped=train.options.group is not None)
-
-
-def _held_rows(spool: Spool, held: list[int]) -> Spool:
-    return Spool(spool.path.parent, spool.rows(mask(spool.size, held)))
 
 
 def _layouts(

@@ -23,6 +23,7 @@ from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.numbers import is_regression
 from glotfit.data.rows.pair_builders import PairBuilder
 from glotfit.data.rows.passages import Passages
+from glotfit.data.rows.tally import normalised
 from glotfit.data.sources.files import Shape
 
 Spelling = Mapping[str, str]  # each language code's usual spelling
@@ -43,6 +44,8 @@ class DataSpec:
     row_name = "row"
     # Whether rows are compared with each other, to find duplicates and leaks. It costs memory for each row.
     compares_rows = True
+    # Gives texts that count as copies of each other in one form.
+    normalise = staticmethod(normalised)
     # What the two texts of a pair are to each other. None for single texts.
     sides: pairing.Sides | None = None
     # Whether the model writes the targets, so that the tokenizer has to keep every character of them.
@@ -56,6 +59,11 @@ class DataSpec:
 
     def __init__(self, task: str) -> None:
         self.task = task
+
+    @property
+    def keeps_scored_rows_apart(self) -> bool:
+        """Whether a row that is both learned and scored is left out. A running text repeats its lines."""
+        return self.compares_rows
 
     def with_answers(self, options: DataOptions) -> "DataSpec":
         """The spec for one command's labelled data. A task may take answers from further files in it."""

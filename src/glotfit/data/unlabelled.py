@@ -13,6 +13,7 @@ from glotfit.data.findings import Finding, counted
 from glotfit.data.languages import same_language
 from glotfit.data.rows.row import Row
 from glotfit.data.rows.split import Split, Spool
+from glotfit.data.rows.tally import normalised
 from glotfit.data.spec import DataSpec
 from glotfit.errors import DataError
 
@@ -70,7 +71,7 @@ def with_unlabelled(
         )
         rows = chain(earlier, new_rows)
     for row in rows:
-        if row.texts in scored:
+        if tuple(map(normalised, row.texts)) in scored:
             leaked += 1
             continue
         lang = spelling[row.lang]
@@ -94,8 +95,8 @@ def with_unlabelled(
 
 def _texts(row: Row) -> Iterator[tuple[str, ...]]:
     """Each input that a model is given of this row."""
-    yield row.texts
-    yield from ((target,) for target in row.targets)
+    yield tuple(map(normalised, row.texts))
+    yield from ((normalised(target),) for target in row.targets)
 
 
 class _Spelling(dict[str, str]):

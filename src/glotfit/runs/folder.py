@@ -38,6 +38,7 @@ class RunFolder:
         self.record = self.path / "run.json"
         self.model = self.path / "model"
         self.rows = self.path / "rows"
+        self.learned = self.path / "learned.npy"  # hashes of the texts that it and its ancestors learned
         self.checkpoints = self.path / "checkpoints"
         self.start = self.checkpoints / "start"  # the starting model; checkpoints hold what differs from it
         self.tokens = self.checkpoints / "tokens"

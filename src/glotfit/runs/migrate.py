@@ -6,7 +6,8 @@ upgraded by the first command that trains in it.
 Run format 1  lists no files, and records of its data only what `check` found. A label keeps a comma that
               ends it in a fastText file, a class with a code is known by that code, and a tie in the
               hold-out goes by the labels' names.
-Run format 2  lists its files, and records each choice that its readers made under `reading`.
+Run format 2  lists its files, and records each choice that its readers made under `reading`. Only equal
+              texts are copies, and a training row may be in the test data too.
 Run format 3  stores its rows.
 
 So an older run's rows come from reading its data once more. If today's readers give other rows than the
@@ -165,11 +166,15 @@ def earlier_choices(record: RunRecord, settings: TrainSettings) -> Iterator[Json
 
 def data_spec_of(record: RunRecord, spec: DataSpec) -> DataSpec:
     """The task's spec, with the rules that the run began with."""
-    if not record.migration or record.migration["rules"] > 1 or spec.shape == "running":
+    if not record.migration or spec.shape == "running":
         return spec
     aliases = _aliases(list(record.check["labels"]))
 
-    class Format1(type(spec)):  # type: ignore[misc]
+    class Format2(type(spec)):  # type: ignore[misc]
+        normalise = staticmethod(str.strip)
+        keeps_scored_rows_apart = False
+
+    class Format1(Format2):
         def row_builder(self, opened: RoleTable, labels: LabelSpace | None) -> RowBuilder:
             opened.table.class_names = {}  # a class was known by its code
             builder = super().row_builder(opened, labels)
@@ -184,7 +189,7 @@ def data_spec_of(record: RunRecord, spec: DataSpec) -> DataSpec:
             return holdout.held_rows(train.tally, *strata, seed, grouped=grouped, break_ties=_by_name)
 
     earlier = copy.copy(spec)
-    earlier.__class__ = Format1
+    earlier.__class__ = Format1 if record.migration["rules"] == 1 else Format2
     return earlier
 
 

@@ -10,12 +10,21 @@ from glotfit.runs.records import RunRecord
 from glotfit.storage import disk
 
 # What is read of a finished run.
-RESULTS = ("run.json", "config.toml", "log.jsonl", "model", "predictions", "report.html", "metrics.json")
+RESULTS = (
+    "run.json",
+    "config.toml",
+    "log.jsonl",
+    "model",
+    "predictions",
+    "report.html",
+    "metrics.json",
+    "learned.npy",
+)
 # All that a run may write at its top.
 TOP_NAMES = (*RESULTS, "rows", "checkpoints", "tensorboard")
 
 _FIXED = re.compile(
-    r"run\.json|config\.toml|log\.jsonl|report\.html|metrics\.json|checkpoints/baseline\.json"
+    r"run\.json|config\.toml|log\.jsonl|report\.html|metrics\.json|learned\.npy|checkpoints/baseline\.json"
     r"|checkpoints/fold-\d+\.npz|rows/(train|valid|test|split|passages-\d+)\.arrow|rows/corpus\.json"
 )
 _TOKENS = re.compile(r"checkpoints/tokens/[0-9a-f]{32}/[^/]+")

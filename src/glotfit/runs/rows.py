@@ -5,7 +5,7 @@ Every later command reads these, so a run depends neither on the user's files no
     train.arrow       the training rows, and after them any unlabelled ones
     valid.arrow, test.arrow
     passages-N.arrow  a corpus that an embedder's queries are searched in
-    split.arrow       for each row of the training data, whether it was held out, and its fold
+    split.arrow       for each row that was read: its split, what became of it, and its fold
     corpus.json       the labels, counts and findings, and each file's checksum. It is written last
 
 split.arrow holds no text, so it is the one file that outlasts `--no-keep-texts`.
@@ -20,6 +20,7 @@ from pydantic import TypeAdapter
 
 from glotfit.data import Corpus, Finding, LabelSpace, Split
 from glotfit.data.rows.collection import FileReport
+from glotfit.data.rows.division import NO_FOLD, Division
 from glotfit.data.rows.passages import Passages
 from glotfit.data.rows.split import RowFile, Spool, mask
 from glotfit.errors import RunError
@@ -42,7 +43,7 @@ def store_corpus(run: RunFolder, corpus: Corpus, workdir: Path) -> None:
     }
 
     with phase("Storing the rows"):
-        _write_split(run.rows / _SPLIT, corpus)
+        _write_division(run.rows / _SPLIT, corpus.division)
         for name, table in tables.items():
             with disk.new_file(run.rows / f"{name}.arrow", binary=True) as file:
                 table.write(file)
@@ -94,25 +95,23 @@ def open_corpus(run: RunFolder, label_class: type[LabelSpace]) -> Corpus:
     if files["train"].size > len(splits["train"]):
         with_unlabelled = Split(files["train"], tables["train"]["fingerprint"])
 
-    is_held, folds = _read_split(run.rows / _SPLIT)
     return Corpus(
         **{name: index[name] for name in _SUMMARY},
         train=splits["train"],
         valid=splits.get("valid"),
         test=splits.get("test"),
         train_and_unlabelled=with_unlabelled,
-        held=np.flatnonzero(is_held).tolist(),
-        folds=folds,
+        division=_read_division(run.rows / _SPLIT),
         labels=TypeAdapter(label_class).validate_python(index["labels"]) if index["labels"] else None,
         files=[FileReport.from_dict(file) for file in index["files"]],
         findings=[Finding(**finding) for finding in index["findings"]],
     )
 
 
-def stored_split(run: RunFolder) -> tuple[np.ndarray, np.ndarray | None] | None:
-    """For each row of the training data, whether it was held out, and any folds. None if that is lost."""
+def stored_division(run: RunFolder) -> Division | None:
+    """None if the run has none, or a damaged one."""
     try:
-        return _read_split(run.rows / _SPLIT)
+        return _read_division(run.rows / _SPLIT)
     except (OSError, ValueError, KeyError):
         return None
 
@@ -126,20 +125,37 @@ def discard_texts(run: RunFolder) -> None:
         disk.remove(run.tokens)
 
 
-def _write_split(path: Path, corpus: Corpus) -> None:
+def _write_division(path: Path, division: Division) -> None:
+    """A record batch for each split, whose name is in the schema's metadata."""
     import pyarrow as pa
 
-    columns: dict[str, Any] = {"held_out": mask(len(corpus.train) + len(corpus.held), corpus.held)}
-    if corpus.folds is not None:
-        columns["fold"] = corpus.folds
-    table = pa.table(columns)
-    with disk.new_file(path, binary=True) as file, pa.ipc.new_stream(file, table.schema) as writer:
-        writer.write_table(table)
+    fields = [("left_out", pa.bool_()), ("held_out", pa.bool_()), ("fold", pa.int32())]
+    schema = pa.schema(fields, metadata={"splits": " ".join(division.sizes)})
+    with disk.new_file(path, binary=True) as file, pa.ipc.new_stream(file, schema) as writer:
+        for split, size in division.sizes.items():
+            is_left_out = mask(size, division.left_out.get(split, []))
+            is_held = mask(size, division.held if split == "train" else [])
+            folds = pa.nulls(size, pa.int32())
+            if split == "train" and division.folds is not None:
+                folds = np.full(size, NO_FOLD, np.int32)
+                folds[~is_left_out] = division.folds
+            writer.write_batch(pa.record_batch([is_left_out, is_held, folds], schema=schema))
 
 
-def _read_split(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+def _read_division(path: Path) -> Division:
     import pyarrow as pa
 
-    table = pa.ipc.open_stream(path.read_bytes()).read_all()
-    folds = table["fold"].to_numpy() if "fold" in table.column_names else None
-    return table["held_out"].to_numpy(), folds
+    def indexes(is_listed: Any) -> list[int]:
+        return list(np.flatnonzero(is_listed.to_numpy(zero_copy_only=False)).tolist())
+
+    stream = pa.ipc.open_stream(path.read_bytes())
+    batches = dict(zip(stream.schema.metadata[b"splits"].decode().split(), stream, strict=True))
+    division = Division(
+        sizes={split: len(batch) for split, batch in batches.items()},
+        left_out={split: indexes(batch["left_out"]) for split, batch in batches.items()},
+    )
+    if train := batches.get("train"):
+        division.held = indexes(train["held_out"])
+        if not train["fold"].null_count:
+            division.folds = np.delete(train["fold"].to_numpy(), division.left_out["train"])
+    return division

@@ -1,18 +1,23 @@
 """The corpus of a run: read from the user's files at its start, and from the run's own rows ever after."""
 
+import os
+import tempfile
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from glotfit.config.data import DATA_KEYS, FILE_LIMITS, DataOptions
+from glotfit.config.models import RECURRENT
 from glotfit.config.students import StudentSettings
 from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus, LabelSpace, Split, absolute_spec, load_corpus, load_split, spec_exists
-from glotfit.data.corpus import HoldOut, with_hold_out, without_hold_out
+from glotfit.data.corpus import kept_apart, without_hold_out
+from glotfit.data.rows.division import Division, LearnedRows
 from glotfit.data.rows.split import Spool
 from glotfit.data.spec import DataSpec
 from glotfit.data.unlabelled import unlabelled_rows, with_unlabelled, without_unlabelled
@@ -53,7 +58,7 @@ def read_corpus(
     settings: TrainSettings,
     workdir: Path,
     data_spec: DataSpec | None = None,
-    hold_out: HoldOut | None = None,
+    division: Division | None = None,
     teacher_columns: Mapping[str, Any] | None = None,
     teacher_labels: LabelSpace | None = None,
 ) -> Corpus:
@@ -73,7 +78,8 @@ def read_corpus(
             test=settings.test,
             seed=settings.split_seed if isinstance(settings, StudentSettings) else settings.seed,
             folds=getattr(settings, "folds", None),
-            hold_out=hold_out,
+            learned=None if division else inherited_rows(task, settings),
+            division=division,
             workdir=workdir,
         )
     else:
@@ -111,34 +117,32 @@ def _with_scored_splits(
                 data_spec, specs, settings, labels=labels, trained_columns=corpus.columns, workdir=workdir
             )
             findings += found
-    return replace(corpus, findings=findings, **splits)
+    sizes = {name: size for name, size in corpus.division.sizes.items() if name not in names}
+    left_out = {name: own for name, own in corpus.division.left_out.items() if name not in names}
+    division = replace(
+        corpus.division,
+        sizes=sizes | {name: len(own) for name, own in splits.items() if own},
+        left_out=left_out,
+    )
+    return replace(corpus, findings=findings, division=division, **splits)
 
 
 def reread_corpus(run: RunFolder, settings: TrainSettings, workdir: Path) -> Corpus:
     """The files that `settings` name, split as the run's data was. `data_differences` says if they differ."""
     record = run.read_record()
     data_spec = migrate.data_spec_of(record, task_spec(record.task).data_spec())
-    is_held, folds = rows.stored_split(run) or (None, None)
-
-    def hold_out(train: Any, *arguments: Any) -> list[int]:
-        if is_held is not None and len(is_held) == train.tally.size:
-            return [int(index) for index in np.flatnonzero(is_held)]
-        return data_spec.held_out(train, *arguments)
+    division = rows.stored_division(run)
 
     def read(settings: TrainSettings) -> Corpus:
         columns = record.check["columns"]
-        return read_corpus(record.task, settings, workdir, data_spec, hold_out, columns, _labels(run))
+        return read_corpus(record.task, settings, workdir, data_spec, division, columns, _labels(run))
 
     for changes in migrate.earlier_choices(record, settings):
         with suppress(DataError, SettingsError):
             corpus = read(type(settings).parse(settings.model_dump(exclude_unset=True) | changes))
             if not data_differences(record, corpus):
-                break
-    else:
-        corpus = read(settings)
-    if folds is not None and len(folds) == len(corpus.train):
-        corpus.folds = folds
-    return corpus
+                return corpus
+    return read(settings)
 
 
 def _labels(run: RunFolder) -> LabelSpace | None:
@@ -219,16 +223,74 @@ def student_corpus(
     assert isinstance(settings, StudentSettings)
     data_spec = run_spec(teacher).data_spec()
     taught = run_corpus(teacher, workdir)
-    corpus = replace(without_unlabelled(taught), folds=None)
+    corpus = without_unlabelled(taught)
     if "valid" in replaced:
         corpus = without_hold_out(corpus, workdir)
-    elif taught.folds is not None:
-        corpus = with_hold_out(corpus, data_spec, settings, settings.split_seed, workdir)
     labels = corpus.labels or _labels(teacher)
     corpus = _with_scored_splits(corpus, replaced, data_spec, settings, labels, workdir)
+    corpus = kept_apart(corpus, learned_rows(teacher.path) or LearnedRows(), workdir)
 
     if not settings.unlabelled:
         return corpus
     own = settings.unlabelled[len(settings.unlabelled) - texts :]
     options = _unlabelled_options(settings)
     return with_unlabelled(corpus, data_spec, own, options, workdir, earlier=unlabelled_rows(taught))
+
+
+# The rows that a model has learned
+
+
+def learned_rows(folder: str | os.PathLike[str]) -> LearnedRows | None:
+    """Those of a run's model and of its ancestors. None where they cannot be known, as for a hub's model."""
+    run = _run_of(folder)
+    if run is None or not run_spec(run).data_spec().keeps_scored_rows_apart:
+        return None
+    with suppress(OSError, ValueError, EOFError):
+        return LearnedRows(np.load(run.learned))
+    # The run has lost that file, or never had one, but its data may still be there.
+    with tempfile.TemporaryDirectory(prefix="glotfit-") as workdir:
+        corpus = corpus_or_reason(run, Path(workdir))
+        if isinstance(corpus, str):
+            return None
+        was_refitted = run.finished and run.read_metrics()["train"].get("refit_step") is not None
+        return rows_learned_in(run, corpus, was_refitted)
+
+
+def rows_learned_in(run: RunFolder, corpus: Corpus, was_refitted: bool) -> LearnedRows:
+    """What the run's model knows once it has trained on its corpus."""
+    try:
+        earlier = LearnedRows(np.load(run.learned))
+    except (OSError, ValueError, EOFError):
+        earlier = inherited_rows(corpus.task, run_settings(run), since=run.read_record().created)
+    return earlier | LearnedRows.of(chain(corpus.train, (corpus.valid or ()) if was_refitted else ()))
+
+
+def inherited_rows(task: str, settings: TrainSettings, since: str | None = None) -> LearnedRows:
+    """What the starting model and any teacher have learned, if they are runs of the same task.
+
+    A run that was made after the time `since` has only taken the place of such a one.
+    """
+    learned = LearnedRows()
+    for name in (settings.model, getattr(settings, "teacher", None)):
+        run = _run_of(name) if name and name != RECURRENT else None
+        record = run.read_record() if run else None
+        if run and record and record.task == task and (since is None or record.created < since):
+            learned |= learned_rows(run.path) or LearnedRows()
+    return learned
+
+
+def store_learned(run: RunFolder, learned: LearnedRows) -> None:
+    with disk.new_file(run.learned, binary=True) as file:
+        np.save(file, learned.keys)
+
+
+def _run_of(folder: str | os.PathLike[str]) -> RunFolder | None:
+    """The run that this folder is, or whose model it is."""
+    try:
+        run = RunFolder(folder).readable()
+    except GlotfitError:
+        return None  # opening the model will say what is wrong
+    path = Path(os.path.realpath(run.path))
+    if not run.exists and path.name == run.model.name:
+        run = RunFolder(path.parent)
+    return run if run.exists else None

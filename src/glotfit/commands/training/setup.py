@@ -119,6 +119,9 @@ def _create(request: Request, runtime: Runtime, workdir: Path, screen: Screen) -
         disk.write_json(staged.record, record.to_json())
         write_config(staged, request.task, stored_settings)
         rows.store_corpus(staged, corpus, workdir)
+        data.store_learned(
+            staged, data.inherited_rows(request.task, settings)
+        )  # its own rows join with its model
         save_model(start.predictor, staged.start, info)
     offer_tokenizer(folder.start, getattr(start.predictor, "tokenizer", None))
     return Job(folder, is_new=True)

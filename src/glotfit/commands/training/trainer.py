@@ -17,7 +17,7 @@ from glotfit.commands.model_files import open_model, save_model
 from glotfit.commands.request import Request, scratch_folders
 from glotfit.commands.results import write_predictions, write_report_and_card
 from glotfit.commands.session import model_session
-from glotfit.commands.training import setup
+from glotfit.commands.training import data, setup
 from glotfit.commands.training.setup import Job
 from glotfit.commands.training.stages import CrossValidation, EarlierStage, Teaching
 from glotfit.config.commands import EvaluateOptions, ResumeOptions
@@ -154,7 +154,7 @@ class Trainer:
         self._announce()
 
         # The task, which tokenizes the rows and plans the batches
-        corpus = rows.open_corpus(run, spec.data_spec().label_class)
+        self.corpus = corpus = rows.open_corpus(run, spec.data_spec().label_class)
         cache = TokenCache(run.start, run.tokens)
         task_inputs = TaskInputs(corpus, cache, self._keep, runtime, screen.show)
         self.task = spec.task_class()(self.predictor, self.settings, task_inputs)
@@ -390,6 +390,7 @@ class Trainer:
             if staged:
                 self.task.note_replaced(self.run.model, self.screen.show)
                 save_model(self.predictor, staged.model, self.info)
+                data.store_learned(staged, data.rows_learned_in(self.run, self.corpus, self.loop.refitted))
 
     def _write_results(
         self,
@@ -413,6 +414,7 @@ class Trainer:
             if baselines:
                 metrics[split] = with_baseline(evaluation.scores, baselines[split])
                 setbacks = self._setbacks(metrics[split])
+            metrics[split] = metrics[split] | {"learned_rows": self.corpus.division.learned_rows(split)}
             warnings += [f"{split}: {text}" for text in evaluation.warnings + setbacks]
             write_predictions(staged, split, evaluation.records(), self.settings.keep_texts)
         if samples:

@@ -7,6 +7,7 @@ import numpy as np
 from glotfit.data.findings import Finding, Level, counted, finding_at, listed
 from glotfit.data.rows import holdout
 from glotfit.data.rows.collection import Collection
+from glotfit.data.rows.division import Division
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.data.rows.tally import Integers, Tally
 from glotfit.errors import DataError
@@ -17,6 +18,8 @@ _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _TINY = 10  # With fewer rows than this, one of them moves the accuracy by over 10 points.
 _SMALL = 30
 _MIN_ROWS_PER_LABEL = 2
+_ALL_LEARNED = "The starting model has learned every training row, so none of them can judge this run."
+ALL_LEARNED = Finding("warning", f"{_ALL_LEARNED} Give new rows as --valid or --test.", quotes=())
 
 
 def combined_hashes(hashes: Integers, more: Integers) -> Integers:
@@ -41,18 +44,43 @@ def duplicates(data: Collection, labels: Integers) -> Iterator[Finding]:
         yield data.tally.finding(level, rows, message, quotes=())
 
 
-def leaks(train: Collection, other: Collection) -> Iterator[Finding]:
-    if train.is_rated:  # A sentence recurs in many rated pairs by design, so only the whole pair counts.
-        is_leaked = np.isin(_content_hashes(other.tally), _content_hashes(train.tally))
-    else:
-        is_leaked = np.isin(other.tally.hashes("text"), train.tally.hashes("text"))
-    rows = np.flatnonzero(is_leaked)
-    if len(rows):
+def left_out(splits: Mapping[str, Collection], division: Division) -> Iterator[Finding]:
+    """Which rows were left out, and why. It stops if no row is left to train on."""
+    scored = " or ".join(SPLIT_NAMES[name] for name in splits if name != "train")
+    for name, indexes in division.left_out.items():
+        tally = splits[name].tally
+        if not indexes:
+            continue
+        rows = f"{len(indexes):,} of {tally.size:,} {SPLIT_NAMES[name]} rows"
+        if name != "train":
+            message = learned_message(name, len(indexes), tally.size)
+        elif len(indexes) < tally.size:
+            message = f"{rows} have a text that the {scored} data has too, so they are left out of training."
+        else:
+            raise DataError(
+                f"Every training row is in the {scored} data too, so none is left to train on.\n"
+                "Score on other rows, or leave out --valid and --test to hold out some of these."
+            )
+        level: Level = "warning" if len(indexes) > 0.1 * tally.size else "note"
+        yield tally.finding(level, np.array(indexes), message, quotes=())
+
+
+def not_held_out(learned: int, rows: int, folds: bool) -> Finding:
+    """For training rows that the starting model has learned already."""
+    if learned < rows:
         message = (
-            f"{len(rows):,} of {other.tally.size:,} {SPLIT_NAMES[other.split]} rows are also in the "
-            "training data. The overlap flatters the scores; remove them from one side."
+            f"The starting model has learned {learned:,} of {rows:,} training rows, "
+            "so only the others are used to validate."
         )
-        yield other.tally.finding("warning", rows, message, quotes=())
+        return Finding("note", message, quotes=())
+    if folds:
+        raise DataError(f"{_ALL_LEARNED}\nLeave out --folds, or start from the model that it started from.")
+    return ALL_LEARNED
+
+
+def learned_message(split: str, learned: int, rows: int) -> str:
+    counts = f"{learned:,} of {rows:,} {SPLIT_NAMES[split]} rows"
+    return f"the starting model has learned {counts}, so they are not scored."
 
 
 def garbled(data: Collection) -> Iterator[Finding]:

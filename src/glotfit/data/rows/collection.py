@@ -1,5 +1,6 @@
 """Reads the parts of one split, once: usable rows go to disk, and the rest become findings."""
 
+import copy
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -84,7 +85,9 @@ class Collection:
         self.split = opener.split
         self.options = opener.options
         self.spool = Spool(workdir)
-        self.tally = Tally(opener.options, per_row=opener.data_spec.compares_rows)
+        self.tally = Tally(
+            opener.options, per_row=opener.data_spec.compares_rows, normalise=opener.data_spec.normalise
+        )
         self.files: list[FileReport] = []
         self.file_labels: list[FileLabels] = []
         self.findings: list[Finding] = []
@@ -111,6 +114,12 @@ class Collection:
     def is_regression(self) -> bool:
         """Whether the rows' labels are numbers to predict."""
         return len(self.tally.scores()) > 0 and "label" in self.files[0].columns
+
+    def subset(self, rows: Integers) -> "Collection":
+        """To choose among these rows by their tally. Its spool is still that of all the rows."""
+        subset = copy.copy(self)
+        subset.tally = self.tally.subset(rows)
+        return subset
 
     def label_space(self, kind: LabelKind | None) -> LabelSpace:
         """The space of the labels that have been read."""

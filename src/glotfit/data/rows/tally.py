@@ -1,9 +1,11 @@
 """A few numbers for each row, from which the checks and the hold-out work without the texts."""
 
+import copy
 import re
+import unicodedata
 from array import array
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from hashlib import blake2b
 from typing import Any
 
@@ -29,6 +31,8 @@ _GARBLED = re.compile(
 _SUSPECT = re.compile(f"[\ufffdÃÂÄÅâðÐ-Ùà-íРС](?:{_TAIL}|[{_CYRILLIC}])|\ufffd")
 _EXACT_SHARES = 1000
 _NO_GROUP = bytes(8)
+# What a copy of a text may gain or lose at its ends.
+_EDGE_MARKS = " .!?,;\"'`«»„“”‘’¿¡。、।؟"
 
 
 class Marks:
@@ -56,11 +60,31 @@ def _hash(text: str) -> bytes:
     return blake2b(text.strip().encode("utf-8", "surrogatepass"), digest_size=8).digest()
 
 
+def normalised(text: str) -> str:
+    """Equal for texts that differ only in case, spacing, Unicode form, or the punctuation at their ends."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text)
+    plain = " ".join(text.casefold().split())
+    return plain.strip(_EDGE_MARKS) or plain
+
+
+def row_key(row: Row) -> bytes:
+    """Equal for rows of which a model that has learned one knows the other. Runs store these.
+
+    A sentence recurs in many rated pairs by design, so there only the whole pair counts.
+    """
+    texts = row.texts if row.score is None else (*row.texts, *row.targets[:1])
+    return _hash("\0".join(map(normalised, texts)))
+
+
 class Tally:
     """What was seen of one split. Without `per_row`, its size does not depend on the number of rows."""
 
-    def __init__(self, options: DataOptions, *, per_row: bool) -> None:
+    def __init__(
+        self, options: DataOptions, *, per_row: bool, normalise: Callable[[str], str] = normalised
+    ) -> None:
         self.per_row = per_row
+        self._normalise = normalise
         self._options = options
         self.size = 0
         self.garbled = Marks()
@@ -71,7 +95,7 @@ class Tally:
         self.label_sets: dict[tuple[str, ...], int] = {}
         self.languages: dict[tuple[str, str, bool], int] = {}
         self._rows_in_language: Counter[int] = Counter()
-        self._hashes = {name: bytearray() for name in ("text", "first", "target", "group")}
+        self._hashes = {name: bytearray() for name in ("text", "first", "target", "group", "rated")}
         self._numbers = {name: array("I") for name in ("file", "line", "labels", "language", "lengths")}
         self._scores = array("d")
 
@@ -89,17 +113,19 @@ class Tally:
             return
         hashes = self._hashes
         numbers = self._numbers
-        hashes["text"] += _hash("\0".join(map(str.strip, row.texts)))
+        hashes["text"] += _hash("\0".join(map(self._normalise, row.texts)))
         hashes["group"] += _hash(row.group) if row.group else _NO_GROUP
         numbers["file"].append(self.files.setdefault(row.file, len(self.files)))
         numbers["line"].append(row.line)
         numbers["language"].append(language)
         if row.second is not None:
-            hashes["first"] += _hash(row.texts[0])
+            hashes["first"] += _hash(self._normalise(row.texts[0]))
         if row.score is not None:
             self._scores.append(row.score)
         if row.targets:
-            hashes["target"] += _hash(row.targets[0])
+            hashes["target"] += _hash(self._normalise(row.targets[0]))
+            if row.score is not None:
+                hashes["rated"] += row_key(row)
             numbers["lengths"].extend((len(row.text), len(row.targets[0])))
             if len(row.targets) > 1:
                 self.several_targets.add(row.file, row.line)
@@ -134,6 +160,25 @@ class Tally:
         `first` is of the first text alone, in the rows that are pairs.
         """
         return np.frombuffer(self._hashes[name], np.uint64)
+
+    def keys(self) -> Integers:
+        """Each row's `row_key`."""
+        return self.hashes("rated" if len(self.hashes("rated")) == self.size else "text")
+
+    def subset(self, rows: Integers) -> "Tally":
+        """A tally in which the numbers for each row are those of these rows."""
+
+        def taken(values: Integers) -> bytes:
+            """Nothing of what only some rows have."""
+            width, rest = divmod(len(values), self.size)
+            return b"" if rest else values.reshape(self.size, width)[rows].tobytes()
+
+        subset = copy.copy(self)
+        subset.size = len(rows)
+        subset._hashes = {name: bytearray(taken(self.hashes(name))) for name in self._hashes}
+        subset._numbers = {name: array("I", taken(self.numbers(name))) for name in self._numbers}
+        subset._scores = array("d", taken(self.scores()))
+        return subset
 
     def numbers(self, name: str) -> Integers:
         """Each row's `line`, or the index of its `file`, `labels` or `language`."""
