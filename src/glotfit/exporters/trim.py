@@ -20,6 +20,7 @@ from glotfit.errors import ModelError
 from glotfit.exporters import vocabulary
 from glotfit.models.loading import pretrained
 from glotfit.models.static.network import StaticNetwork
+from glotfit.models.trimmed import SCRIPTS, script_title
 from glotfit.progress import track
 from glotfit.runs.records import MODEL_INFO
 from glotfit.storage import disk
@@ -86,11 +87,20 @@ def trim(source: Path, model: Trimmable, rows: Iterable[Row], folder: Path) -> s
     texts = [row.text for row in islice(rows, _VERIFIED_ROWS)]
     _verify(tokenizer, pretrained.load_tokenizer(folder), new_ids, texts)
 
-    scripts = sorted(name if name == "CJK" else name.title() for name in usage.scripts)
+    scripts = _record_scripts(folder, usage.scripts)
     return (
         f"The vocabulary has {len(kept_rows):,} of {old_size:,} pieces, "
-        f"with every character of: {', '.join(scripts)}."
+        f"with every character of: {', '.join(map(script_title, scripts))}. "
+        "A text with words in any other script gets no answer."
     )
+
+
+def _record_scripts(folder: Path, in_data: set[str]) -> list[str]:
+    """A model that was trimmed before cannot regain a script."""
+    record = disk.read_json(folder / MODEL_INFO)
+    scripts = sorted(in_data.intersection(record.get(SCRIPTS, in_data)))
+    _write_json(folder / MODEL_INFO, record | {SCRIPTS: scripts})
+    return scripts
 
 
 def _unsupported(what: str) -> ModelError:

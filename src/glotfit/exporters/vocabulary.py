@@ -4,10 +4,10 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 from glotfit.data import Row
+from glotfit.models.trimmed import script
 from glotfit.predictor import row_blocks
 from glotfit.tokens import encode
 
@@ -18,20 +18,6 @@ MOST_UNSEEN = 20_000
 # A text counts far beyond what a model reads of it, as its later words show what new texts will hold.
 MOST_TOKENS = 100_000
 _WORD_PREFIXES = ("▁", "##")
-# Unicode calls these letters or marks, but no script owns them.
-_NO_SCRIPTS = ("COMBINING", "MODIFIER", "VARIATION", "FEMININE", "MASCULINE", "MICRO")
-
-
-@cache
-def script(character: str) -> str | None:
-    """The first word of its Unicode name. None for digits, punctuation, symbols and combining accents."""
-    if unicodedata.category(character)[0] not in "LM":
-        return None
-    words = unicodedata.name(character, "").replace("-", " ").split()
-    name = next((word for word in words if word not in ("FULLWIDTH", "HALFWIDTH")), None)
-    if name in _NO_SCRIPTS:
-        return None
-    return "CJK" if name == "IDEOGRAPHIC" else name
 
 
 @dataclass
