@@ -144,16 +144,16 @@ def test_evaluation_holds_only_a_window_of_texts(classify, tmp_path):
 
 def test_cuts_are_reported_and_the_limit_travels_with_the_model(classify, capsys):
     rows = labelled_rows(80)
-    run = classify(max_length=8, valid="none")
+    run = classify(max_length=8, valid="none", long_texts="cut")
     german = [len(row["text"].split()) > 6 for row in rows if row["lang"] == "de"]
     assert run.metrics["train"]["cut"]["de"] == pytest.approx(np.mean(german))
     assert f"de {np.mean(german):.1%}" in capsys.readouterr().err
     texts = ["cat " * 6 + "red", "cat " * 6 + "green dog"]
     model = glotfit.load(run)
-    model.predict(texts)
+    model.predict(texts, long_texts="cut")
     assert "2 of 2 texts are cut to 8 tokens (--max-length)." in capsys.readouterr().err
     # One text a batch: some processors round equal rows differently by their place in it.
-    assert model.predict(texts[:1]) == model.predict(texts[1:])
+    assert model.predict(texts[:1], long_texts="cut") == model.predict(texts[1:], long_texts="cut")
     assert torch.equal(*(run_snippet(run, [text])["logits"] for text in texts))
 
 

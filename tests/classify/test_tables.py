@@ -38,9 +38,10 @@ def pair_run(tmp_path_factory, pair_encoder):
 
 
 def raw(model, data, **options):
-    """A binary model's probabilities before calibration."""
+    """A binary model's probabilities of its second label, before calibration."""
     rows = [{"id": str(number), **row} for number, row in enumerate(data)]
-    return [result["label"] for result in model.predict(rows, submission=True, **options)]
+    results = model.predict(rows, submission=True, positive=model.labels[1], **options)
+    return [result["label"] for result in results]
 
 
 def test_a_pair_model_learns_from_the_segments(pair_run):
@@ -54,7 +55,7 @@ def test_a_pair_model_learns_from_the_segments(pair_run):
 def test_pair_outputs_are_the_librarys_own(pair_run, plain):
     expected = run_snippet(pair_run, TUPLES)["logits"].softmax(-1)[:, 1].tolist()
     model = glotfit.load(pair_run, plain=plain, precision="fp32")
-    np.testing.assert_allclose(raw(model, PAIRS), expected, atol=2e-3)
+    np.testing.assert_allclose(raw(model, PAIRS, long_texts="cut"), expected, atol=2e-3)
 
 
 @pytest.mark.parametrize("family", ["bert", "xlm-roberta", "distilbert"])
@@ -203,41 +204,58 @@ def buried_rows(count, seed=0):
     return rows
 
 
-def test_training_with_windows_finds_buried_evidence_and_remembers_to(classify, capsys):
+def test_training_on_long_texts_reads_windows_and_finds_buried_evidence(classify, capsys):
     test = buried_rows(30, 1)
-    run = classify(data=buried_rows(90), test=test, max_length=12, long_texts="windows", epochs=8, freeze="1")
+    run = classify(data=buried_rows(90), test=test, max_length=12, epochs=8, freeze="1")
+    assert "longer than 12 tokens, so training reads them in windows" in capsys.readouterr().err
     assert run.metrics["test"]["overall"]["accuracy"] > 0.9
     model = glotfit.load(run)
     assert model.evaluate(test)["overall"]["accuracy"] > 0.9
     assert "are cut" not in capsys.readouterr().err
     assert model.evaluate(test, long_texts="cut")["overall"]["accuracy"] < 0.6
-    assert "--long-texts windows" in capsys.readouterr().err
-
-    later = classify("later", buried_rows(9), model=run.path)
-    assert json.loads((later.path / "model/glotfit.json").read_text())["long_texts"] == "windows"
+    assert "Without --long-texts cut, each is read whole" in capsys.readouterr().err
 
 
-def test_any_saved_classifier_can_read_windows(classify, monkeypatch):
+@pytest.mark.parametrize("options", [{}, TINY_LSTM], ids=["transformer", "lstm"])
+@pytest.mark.parametrize(
+    ("long_rows", "given", "expected"), [(3, None, "cut"), (15, None, "windows"), (15, "cut", "cut")]
+)
+def test_training_reads_windows_where_many_rows_are_long(classify, options, long_rows, given, expected):
+    rows = buried_rows(30)
+    rows[long_rows:] = [row | {"text": sentence([n % 3, n % 11], "en")} for n, row in enumerate(rows)][
+        long_rows:
+    ]
+    run = classify(data=rows, valid="none", **options | {"max_length": 12, "epochs": 1}, long_texts=given)
+    assert json.loads((run.path / "model/glotfit.json").read_text())["long_texts"] == expected
+    assert f'long_texts = "{expected}"' in (run.path / "config.toml").read_text()
+
+    model = glotfit.load(run)
+    texts = [rows[0]["text"]]
+    assert model(texts) == model(texts, long_texts="windows") != model(texts, long_texts="cut")
+
+
+def test_a_classifier_of_short_texts_reads_long_ones_whole(classify, monkeypatch):
     model = glotfit.load(classify(max_length=18, epochs=4), precision="fp32")
     short = [row["text"] for row in labelled_rows(5, 1)]
-    assert model(short, long_texts="windows") == model(short)
+    assert model(short, long_texts="cut") == model(short)
 
     filler = sentence(random.Random(0).choices(range(4, 12), k=60), "en")
     texts = [f"{filler} {sentence([word] * 2, 'en')}" for word in (0, 1)]
-    assert model(texts)[0] == model(texts)[1]
-    calm, loud = model(texts, long_texts="windows")
+    first, second = model(texts, long_texts="cut")
+    assert first == second
+    calm, loud = model(texts)
     assert calm["p_calm"] > loud["p_calm"] + 0.1
 
     monkeypatch.setattr("glotfit.tasks.long_texts.BLOCK_ROWS", 3)
-    assert model(texts, long_texts="windows")[1]["p_loud"] == pytest.approx(loud["p_loud"], abs=1e-4)
+    assert model(texts)[1]["p_loud"] == pytest.approx(loud["p_loud"], abs=1e-4)
 
 
-def test_check_names_the_flag_until_it_is_given(encoder):
+def test_check_counts_long_texts_and_does_not_warn_of_them(encoder):
     def advice(**options):
         found = glotfit.check("classify", buried_rows(9), model=encoder(), max_length=12, **options)
-        return [each["message"] for each in found["findings"] if "are cut" in each["message"]]
+        return [each["level"] for each in found["findings"] if "longer than 12" in each["message"]]
 
-    assert ["--long-texts windows" in message for message in advice()] == [True]
+    assert advice() == ["note"]
     assert advice(long_texts="windows") == []
 
 
@@ -263,15 +281,15 @@ def test_all_of_it_together_resumes_exactly(tmp_path, pair_encoder):
 def test_an_embedder_takes_the_mean_of_its_windows(tmp_path, encoder):
     rows = parallel_rows(16, longest=20)
     settings = {"model": encoder(), "max_length": 10, "epochs": 2, "freeze": "1", "precision": "fp32"}
-    run = glotfit.train("embed", rows, out=tmp_path / "run", long_texts="windows", **settings)
-    cut = glotfit.train("embed", rows, out=tmp_path / "cut", **settings)
+    run = glotfit.train("embed", rows, out=tmp_path / "run", **settings)
+    cut = glotfit.train("embed", rows, out=tmp_path / "cut", long_texts="cut", **settings)
     assert losses(run) != losses(cut)
 
     windows = [sentence(range(0, 8), "en"), sentence(range(4, 12), "en")]
     text = sentence(range(12), "en")
-    for model, options in ((glotfit.load(run), {}), (glotfit.load(cut), {"long_texts": "windows"})):
+    for model in (glotfit.load(run), glotfit.load(cut)):
         parts = model(windows, long_texts="cut", precision="fp32")
-        vectors = model([text, windows[0]], precision="fp32", **options)
+        vectors = model([text, windows[0]], precision="fp32")
         np.testing.assert_allclose(vectors, [parts.mean(0), parts[0]], atol=1e-5)
 
 

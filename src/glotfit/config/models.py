@@ -45,5 +45,7 @@ class RecurrentOptions(Options):
 
 class LongTextOptions(Options):
     long_texts: LongTexts | None = Field(
-        None, description="cut texts at --max-length (the default), or read them in overlapping windows"
+        None,
+        description="learn from texts cut at --max-length, or from their overlapping windows; "
+        "by default windows where many are long",
     )

@@ -1,4 +1,4 @@
-"""`--long-texts windows`: a network reads each window of a text alone, and a `Join` combines the outputs."""
+"""A text beyond the length limit: a network reads each window alone, and a `Join` combines the outputs."""
 
 from __future__ import annotations
 
@@ -6,15 +6,12 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby, islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from glotfit.config.models import LongTexts
 from glotfit.models.backends import Executor
 from glotfit.predictor import BLOCK_ROWS
-from glotfit.runs.records import find_model_info
 from glotfit.tokens import Cuts
 
 if TYPE_CHECKING:
@@ -26,7 +23,7 @@ Array: TypeAlias = Any
 # One text's windows, each as its ids. A text that fits, or is cut, has one.
 Windows = Iterable[list[int]]
 
-_TRY_WINDOWS = "--long-texts windows reads the whole of each."
+_LEAST_SQUARED_LENGTH = 1e-24
 
 
 def library_of(array: Array) -> Any:
@@ -55,6 +52,22 @@ class Join(ABC):
                 windows[0] if len(windows) == 1 else self.result(self.summary(windows), len(windows))
             )
         return library_of(outputs).stack(joined)
+
+
+class MeanOfWindows(Join):
+    """A text's vector is the mean of its windows'. It has length 1 if theirs have."""
+
+    def __init__(self, normalizes: bool) -> None:
+        self._normalizes = normalizes
+
+    def summary(self, outputs: Array) -> Array:
+        return outputs.sum(0)[None]
+
+    def result(self, summary: Array, windows: int) -> Array:
+        mean = summary[0] / windows
+        if not self._normalizes:
+            return mean
+        return mean / (mean * mean).sum().clip(min=_LEAST_SQUARED_LENGTH) ** 0.5
 
 
 def joined_outputs(
@@ -86,12 +99,6 @@ def tokens_in(texts: Sequence[Windows]) -> list[int]:
     return [sum(map(len, windows)) for windows in texts]
 
 
-def as_trained(folder: Path) -> LongTexts:
-    """How the model in this folder reads long texts. A run that starts from it goes on in that way."""
-    info = find_model_info(folder)
-    return "windows" if info and info.to_json().get("long_texts") == "windows" else "cut"
-
-
 def cut_messages(cuts: Cuts, what: str, limit: int) -> list[str]:
     """The notice about texts that were cut, if any were."""
-    return cuts.messages(what, limit, advice=_TRY_WINDOWS)
+    return cuts.messages(what, limit, advice="Without --long-texts cut, each is read whole.")

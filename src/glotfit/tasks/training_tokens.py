@@ -9,9 +9,9 @@ from torch import nn
 
 from glotfit.config.models import LongTexts
 from glotfit.config.train import ResolvedSettings
+from glotfit.data import Row, Split
 from glotfit.data.rows.cache import Chunks, Ragged, ragged
 from glotfit.engine.task import TaskInputs
-from glotfit.errors import SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.models.backends import Executor
 from glotfit.models.packed.encoder import PackedEncoder
@@ -19,7 +19,7 @@ from glotfit.models.packed.frozen_outputs import MOST_BYTES, FrozenOutputs
 from glotfit.models.sequences import BatchLayout, Ids, Sequences
 from glotfit.plan import ExamplePlan
 from glotfit.predictor import row_blocks
-from glotfit.tasks.long_texts import Windows, cut_messages
+from glotfit.tasks.long_texts import Windows
 from glotfit.tokens import Cuts, segments_of, with_segments
 
 # A training step holds the activations of all a text's windows at once, so their tokens are limited.
@@ -27,6 +27,9 @@ MOST_TRAINING_TOKENS = 8192
 # Frozen outputs are computed many rows at a time, which would take too much memory for texts of more windows.
 _MOST_CACHED_WINDOWS = 16
 _FP32_BYTES = 4
+# From this share of rows beyond the length limit on, training reads windows.
+MANY_LONG_ROWS = 0.25
+_MEASURED_ROWS = 1000
 
 
 class HasLanguage(Protocol):
@@ -71,25 +74,40 @@ class TrainingTokens:
         return Cuts.from_arrays(self.lang_names, self.langs[rows], self.arrays[name][rows])
 
 
-def report_cuts(cuts: Cuts, what: str, limit: int, long_texts: LongTexts, notify: Notify) -> None:
-    """Say how many of an encoder's training texts were cut. In training, even windows end somewhere."""
-    if long_texts == "cut":
-        for message in cut_messages(cuts, what, limit):
+def default_long_texts(train: Split, are_long: Callable[[list[Row]], list[bool]]) -> LongTexts:
+    """How training reads these rows. Windows take several times as long, which pays where many are long."""
+    sample = np.random.default_rng(0).choice(len(train), min(len(train), _MEASURED_ROWS), replace=False)
+    return "windows" if np.mean(are_long(train.at(sample))) >= MANY_LONG_ROWS else "cut"
+
+
+def trainable(long_texts: LongTexts, task_inputs: TaskInputs) -> LongTexts:
+    """`long_texts`, unless the device cannot train in that way."""
+    if long_texts == "windows" and task_inputs.executor.layout.static_lengths:
+        task_inputs.notify(Notice("XLA needs batches of a fixed size, so it cannot train on windows."))
+        return "cut"
+    return long_texts
+
+
+def report_long_texts(
+    cuts: Cuts, slots: list["StoredWindows"], what: str, limit: int, notify: Notify
+) -> None:
+    """Say how training reads the texts beyond the limit, if there are any. Even windows end somewhere."""
+    has_windows = np.any([slot.counts > 1 for slot in slots], axis=0)  # [rows]
+    if not has_windows.any():
+        for message in cuts.messages(what, limit, advice="Scoring and predicting read the whole of a text."):
             notify(Notice(message))
-    elif cuts.cut.total():
+        return
+    message = (
+        f"{has_windows.sum():,} of {cuts.seen.total():,} {what} are longer than {limit} tokens, "
+        "so training reads them in windows. --long-texts cut is faster, and learns only their beginnings."
+    )
+    notify(Notice(message))
+    if cuts.cut.total():
         message = (
             f"{cuts.cut.total():,} of {cuts.seen.total():,} {what} are learnt from their first windows "
             f"alone, which hold {MOST_TRAINING_TOKENS:,} tokens. Scoring and predicting read every window."
         )
         notify(Notice(message))
-
-
-def refuse_static_shapes(long_texts: LongTexts, layout: BatchLayout) -> None:
-    if long_texts == "windows" and layout.static_lengths:
-        raise SettingsError(
-            "XLA needs batches of a fixed size, so it cannot train with --long-texts windows.\n"
-            "Leave the flag out here, and give it to evaluate and predict."
-        )
 
 
 def window_arrays(name: str, texts: Sequence[Windows]) -> tuple[dict[str, np.ndarray], np.ndarray]:

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from glotfit.progress import pause
 from glotfit.tokens.memo import remembered
 from glotfit.tokens.shortening import MARGIN_TOKENS, SHORT_TEXT_FACTOR, shorten
 
@@ -23,6 +24,7 @@ _PAIRS_AT_ONCE = 16
 
 def call_tokenizer(tokenizer: Any, max_length: int | None, **arguments: Any) -> Any:
     """The library's call, with no padding. Any thread may make it."""
+    pause()
     with _TOKENIZING:
         return tokenizer(
             truncation=max_length is not None,

@@ -1,11 +1,12 @@
 """What a tokenizer does to the texts: how many it cuts, cannot spell or silently rewrites."""
 
+import math
 import random
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,14 @@ _NEGLIGIBLE = 0.001
 LARGE_SPLIT_ROWS = 100_000
 
 Place = tuple[str, int]  # a file and a line
+
+
+class _LongTexts(NamedTuple):
+    """How to report the texts beyond the length limit."""
+
+    fate: str
+    fix: str
+    serious: float  # the share from which it is a warning
 
 
 def tokenizer_findings(
@@ -56,15 +65,16 @@ def tokenizer_findings(
             targets.offer(row.targets[0], row.target_lang, row)
     noun = "source text" if targets.texts else "text"
     target_limit = max_target_length or max_length
-    fix = None
+    long = None
     if cut and has_windows:
-        fix = "Raise --max-length if their ends matter, or give --long-texts windows."
+        fix = "Answers read them whole, in windows. By default training does too, where many are long."
+        long = _LongTexts("longer than", fix, serious=math.inf)
     elif cut:
-        fix = "Raise --max-length if their ends matter."
+        long = _LongTexts("cut at", "Raise --max-length if their ends matter.", serious=0.05)
     return [
-        *_findings(sources, tokenizer, noun, max_length, fix, generated=False),
+        *_findings(sources, tokenizer, noun, max_length, long, generated=False),
         *_findings(
-            targets, tokenizer, "target text", target_limit, fix, generated=data_spec.generates_targets
+            targets, tokenizer, "target text", target_limit, long, generated=data_spec.generates_targets
         ),
     ]
 
@@ -145,7 +155,7 @@ def _percent(share: float) -> str:
 
 
 def _findings(
-    sample: _Sample, tokenizer: Any, noun: str, limit: int, cut_fix: str | None, *, generated: bool
+    sample: _Sample, tokenizer: Any, noun: str, limit: int, wording: _LongTexts | None, *, generated: bool
 ) -> Iterator[Finding]:
     long = _Fault()
     unknown = _Fault()
@@ -175,8 +185,9 @@ def _findings(
         if rewritten.shares[lang] >= rewritten.worst:
             rewritten.example = next(filter(None, changes), "")
 
-    if cut_fix:
-        yield from long.findings(f"share of {noun}s that are cut at {limit} tokens", cut_fix, 0.05)
+    if wording:
+        what = f"share of {noun}s that are {wording.fate} {limit} tokens"
+        yield from long.findings(what, wording.fix, wording.serious)
     fix = "The model's vocabulary lacks these characters; choose a --model that covers the language."
     if unknown.worst < _NEGLIGIBLE:
         fix = "So few do no harm."

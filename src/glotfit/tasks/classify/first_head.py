@@ -198,13 +198,17 @@ def _old_rows(old: OldOutput, old_labels: LabelSpace | None, new_labels: LabelSp
     # A binary column `toxic` and the label `toxic` among several are the same question.
     # The logit of the latter is the difference between the two logits of the former.
     if old_labels.kind == "multilabel" and new_labels.kind == "binary" and new_labels.columns[0] in rows:
-        negative, positive = new_labels.names
+        negative, positive = _negative_and_positive(new_labels)
         row = rows[new_labels.columns[0]]
         return {negative: -row / 2, positive: row / 2}
     if old_labels.kind == "binary" and new_labels.kind == "multilabel":
-        negative, positive = old.names
+        negative, positive = _negative_and_positive(old_labels)
         return {old_labels.columns[0]: rows[positive] - rows[negative]}
     return rows
+
+
+def _negative_and_positive(binary: LabelSpace) -> list[str]:
+    return sorted(binary.names, key=lambda name: name == binary.positive_class.label)
 
 
 @torch.no_grad()

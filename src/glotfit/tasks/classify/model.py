@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from glotfit.config.train import ResolvedSettings
-from glotfit.data import LabelSpace
+from glotfit.data import LabelSpace, Row
 from glotfit.errors import SettingsError
 from glotfit.models import folding, heads
 from glotfit.models.backends import Executor, TorchBackend, load_weights, save_weights
@@ -29,6 +29,7 @@ from glotfit.tasks.classify import snippets
 from glotfit.tasks.classify.bpe import load_learned_tokenizer
 from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.predictor import Classifier
+from glotfit.tasks.long_texts import MeanOfWindows, joined_outputs
 
 HEAD_FILE = "head.safetensors"
 FOLD_HEADS_FILE = "fold_heads.safetensors"
@@ -48,6 +49,19 @@ def open_classifier(folder: Path, info: ModelInfo, plain: bool) -> Classifier:
         backend, tokenizer = TransformerBackend.open(folder, info, plain)
     backend.use_standard_units()
     return Classifier.from_info(backend, tokenizer, info)
+
+
+def text_vectors(classifier: Classifier, rows: list[Row], executor: Executor) -> np.ndarray:
+    """[rows, width]: a transformer's normalised mean of each text's tokens, averaged over its windows."""
+    backend = classifier.backend
+    assert isinstance(backend, TransformerBackend)
+
+    def run(texts: list[list[int]]) -> np.ndarray:
+        batch = Sequences(texts, executor.layout)
+        return executor.layout.fetch(heads.normalised_mean(backend.network.encoder(batch), batch.mask))
+
+    by_row, _ = classifier.windows(rows)
+    return joined_outputs(by_row, run, MeanOfWindows(normalizes=False), executor)
 
 
 def backend_of(classifier: Classifier) -> "ClassifierBackend":

@@ -11,6 +11,7 @@ import numpy as np
 from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.config.models import LongTexts
 from glotfit.data import LabelSpace, Row
+from glotfit.data.findings import counted
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.metrics import classification
@@ -25,7 +26,7 @@ from glotfit.tasks.classify.decisions import Calibration, Predictions, named
 from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.joins import WithDistance, window_join
 from glotfit.tasks.classify.prototypes import Prototypes
-from glotfit.tasks.classify.scores import DISTANCE, ScoredRows, regression_scores
+from glotfit.tasks.classify.scores import DISTANCE, ScoredRows, reference_of, regression_scores
 from glotfit.tasks.long_texts import Windows, cut_messages, joined_outputs, tokens_in
 from glotfit.tokens import Cuts, encode_inputs, save_tokenizer, segments_of
 from glotfit.tokens.windows import pair_windows, passage_windows
@@ -47,6 +48,7 @@ class Classifier(LabelPredictor):
     max_length: int
     own_options = frozenset({"top_k", "min_probability", "submission", "long_texts"})
     takes_pairs = True
+    learned_pairs: bool | None = None  # None for a model from elsewhere, which does not tell
 
     def __init__(
         self,
@@ -55,15 +57,14 @@ class Classifier(LabelPredictor):
         labels: LabelSpace,
         priors: list[float],
         max_length: int,
-        long_texts: LongTexts = "cut",
     ) -> None:
-        """`priors` says how common each label was in training. `long_texts` is the default of calls."""
+        """`priors` says how common each label was in training."""
         self.backend = backend
         self.tokenizer = tokenizer
         self.labels = labels
         self.priors = priors
         self.max_length = max_length
-        self.long_texts = long_texts
+        self.long_texts: LongTexts = "cut"  # how training reads them. Answers do not depend on it
         self.calibration = Calibration()
         self.prototypes: Prototypes | None = None
         self.multilabel = labels.kind == "multilabel"
@@ -73,7 +74,10 @@ class Classifier(LabelPredictor):
     @classmethod
     def from_info(cls, backend: Backend, tokenizer: Any, info: ClassifierInfo) -> Self:
         """The classifier that a glotfit.json describes."""
-        classifier = cls(backend, tokenizer, info.label_space, info.priors, info.max_length, info.long_texts)
+        classifier = cls(backend, tokenizer, info.label_space, info.priors, info.max_length)
+        classifier.long_texts = info.long_texts
+        if "text" in info.columns:
+            classifier.learned_pairs = isinstance(info.columns["text"], list)
         classifier.calibration = info.calibration
         classifier.prototypes = info.prototypes
         return classifier
@@ -109,8 +113,13 @@ class Classifier(LabelPredictor):
         """Each row's text or pair as one sequence of ids, and whether it was cut."""
         return encode_inputs(self.tokenizer, [row.texts for row in rows], self.max_length)
 
-    def windows(self, rows: list[Row], long_texts: LongTexts) -> tuple[list[Windows], list[bool]]:
-        """Each row's windows, and whether it was cut instead."""
+    def are_long(self, rows: list[Row]) -> list[bool]:
+        return self.encode(rows)[1]
+
+    def windows(
+        self, rows: list[Row], long_texts: LongTexts | None = None
+    ) -> tuple[list[Windows], list[bool]]:
+        """Each row's windows, and whether it was cut instead, which it is only if `long_texts` says so."""
         ids, is_long = self.encode(rows)
         by_row: list[Windows] = [[sequence] for sequence in ids]
         if long_texts == "cut":
@@ -124,7 +133,7 @@ class Classifier(LabelPredictor):
         return by_row, [False] * len(rows)
 
     def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
-        by_row, cut = self.windows(rows, options.long_texts or self.long_texts)
+        by_row, cut = self.windows(rows, options.long_texts)
         return tokens_in(by_row), cut
 
     def row_outputs(
@@ -134,7 +143,7 @@ class Classifier(LabelPredictor):
 
         A model with prototypes adds a column: each row's distance from those.
         """
-        by_row, cut = self.windows(rows, long_texts or self.long_texts)
+        by_row, cut = self.windows(rows, long_texts)
         cuts.add((row.key for row in rows), cut)
         join = window_join(self.labels, self.priors, usual=self.labels.mean)
         if self.prototypes:
@@ -218,26 +227,47 @@ class Classifier(LabelPredictor):
     ) -> Iterator[tuple[Row, dict[str, Any]]]:
         self._validate(options, notify)
         cuts = Cuts()
+        merged = 0
         for block in row_blocks(rows):
             for row, columns in zip(block, self._columns(block, executor, cuts, options), strict=True):
+                if self._merges(row):
+                    merged += 1
+                    if not options.submission:
+                        columns["merged_pair"] = True
                 # A competition rejects a file with holes, so there an empty text gets an answer too.
                 is_blank = row.problem and not options.submission
                 yield row, dict.fromkeys(columns) if is_blank else columns
-        for message in cut_messages(cuts, "texts", self.max_length):
+        for message in self._messages(cuts, merged):
             notify(Notice(message))
 
     def probabilities(
         self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions, notify: Notify
     ) -> np.ndarray:
         cuts = Cuts()
+        merged = 0
         parts = [np.empty((0, len(self.labels.names)))]
         for block in row_blocks(rows):
+            merged += sum(map(self._merges, block))
             probabilities = self.classify(block, executor, cuts, options.long_texts).probabilities
             probabilities[[row.problem is not None for row in block]] = np.nan
             parts.append(probabilities)
-        for message in cut_messages(cuts, "texts", self.max_length):
+        for message in self._messages(cuts, merged):
             notify(Notice(message))
         return np.concatenate(parts)
+
+    def _merges(self, row: Row) -> bool:
+        """Whether this is a pair, and the model has learned only from single texts."""
+        return self.learned_pairs is False and row.second is not None
+
+    def _messages(self, cuts: Cuts, merged: int) -> list[str]:
+        """What is to be said of how the rows were read."""
+        messages = cut_messages(cuts, "texts", self.max_length)
+        if merged:
+            messages.append(
+                f"This model learned from single texts, so it reads {counted(merged, 'pair')} "
+                "as one text each. To compare two texts, train on pairs: --text FIRST --text SECOND."
+            )
+        return messages
 
     def _validate(self, options: PredictOptions, notify: Notify) -> None:
         has_min_probability = options.min_probability is not None
@@ -251,6 +281,8 @@ class Classifier(LabelPredictor):
             raise SettingsError("--submission has fixed columns, so it takes no --top-k.")
         if options.submission and has_min_probability:
             raise SettingsError("--submission answers every row, so it takes no --min-probability.")
+        if options.submission and self.labels.kind == "binary":
+            self.labels.positive_position(options.positive)  # it asks now, before anything is written
         if options.submission and self.labels.kind == "multiclass":
             notify(Notice("With more than two classes, the submission holds the label, not a probability."))
 
@@ -265,7 +297,7 @@ class Classifier(LabelPredictor):
         predictions = self.classify(rows, executor, cuts, options.long_texts, options.min_probability)
         if options.submission:
             raw = replace(predictions, calibration=Calibration())
-            return map(self._submission_columns, raw.probabilities, raw.chosen)
+            return map(partial(self._submission_columns, options), raw.probabilities, raw.chosen)
         results = zip(predictions.answers(), predictions.probabilities, strict=True)
         return (answer | self._probability_columns(own, options.top_k) for answer, own in results)
 
@@ -282,11 +314,14 @@ class Classifier(LabelPredictor):
             columns[f"probability_{rank}"] = float(probabilities[label])
         return columns
 
-    def _submission_columns(self, probabilities: np.ndarray, chosen: np.ndarray) -> dict[str, Any]:
+    def _submission_columns(
+        self, options: PredictOptions, probabilities: np.ndarray, chosen: np.ndarray
+    ) -> dict[str, Any]:
         if self.multilabel:
             return dict(zip(self.labels.names, probabilities.tolist(), strict=True))
         if self.labels.kind == "binary":
-            return {self.labels.columns[0]: float(probabilities[1])}
+            positive = self.labels.positive_position(options.positive)
+            return {self.labels.columns[0]: float(probabilities[positive])}
         return {self.labels.columns[0]: self.labels.as_in_data(self.labels.names[chosen.argmax()])}
 
     # Scoring
@@ -294,7 +329,7 @@ class Classifier(LabelPredictor):
     def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
         cuts = Cuts()
         outputs = self.all_outputs(rows, executor, cuts, options.long_texts)
-        return self.evaluation(rows, outputs, cut_messages(cuts, "texts", self.max_length))
+        return self.evaluation(rows, outputs, self._messages(cuts, sum(map(self._merges, rows))))
 
     def evaluation(self, rows: Iterable[Row], outputs: np.ndarray, warnings: list[str]) -> Evaluation:
         """What the rows' `row_outputs` come to."""
@@ -308,22 +343,17 @@ class Classifier(LabelPredictor):
         answers = scored.answers()
 
         def details(position: int, row: Row) -> dict[str, Any]:
-            record = {"reference": self._reference(row), **answers[position], "output": logits[position]}
+            record = {
+                "reference": reference_of(self.labels, row),
+                **answers[position],
+                "output": logits[position],
+            }
             return record if distances is None else record | {DISTANCE: float(distances[position])}
 
         def scores_of(positions: np.ndarray) -> dict[str, Any]:
-            return scored.take(positions).scores(self.priors)
+            return scored.scores_of(positions, self.priors)
 
         return Evaluation(scores, rows, details, warnings, scores_of=scores_of)
-
-    def _reference(self, row: Row) -> str | list[str] | list[float] | None:
-        """The row's label as its record holds it: names, soft labels, or None if the model lacks it."""
-        encoded = self.labels.encode(row)
-        if isinstance(encoded, int):
-            return self.labels.names[encoded]
-        if encoded is None or self.labels.soft:
-            return encoded
-        return named(self.labels, classification.decisions(np.array([encoded]), self.multilabel)[0])
 
     def _collapse_warnings(self, scored: ScoredRows) -> list[str]:
         """A warning if the network, before any calibration, gives every row the same answer."""

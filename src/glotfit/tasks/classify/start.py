@@ -36,7 +36,7 @@ from glotfit.tasks.classify.model import (
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.settings import ClassifySettings, ResolvedLstmSettings
 from glotfit.tasks.classify.spec import BEST_BY, CLASS_SCORES, CLASSIFY, DEFAULT_LENGTHS, REGRESSION_SCORES
-from glotfit.tasks.long_texts import as_trained
+from glotfit.tasks.training_tokens import default_long_texts
 
 TOKENIZER_ROWS = 200_000  # more add memory and no better pieces
 MEAN_HEAD_DROPOUT = 0.1
@@ -53,8 +53,9 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
     settings = settings.with_defaults(model=name, batch_size=batch_size, best_by=BEST_BY[labels.kind])
 
     if name == RECURRENT:
-        settings = defaults.lstm_defaults(settings, len(train), notify).with_defaults(long_texts="cut")
+        settings = defaults.lstm_defaults(settings, len(train), notify)
         classifier = _new_lstm(train, _resolved_lstm(settings), labels, priors)
+        settings = _with_long_texts(classifier, settings, train)
         first_head.start_head(classifier, settings, train)
         return Start(classifier, defaults.refit_defaults(settings, corpus, notify))
 
@@ -76,8 +77,7 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
         has_pairs = isinstance(corpus.columns["text"], list)
         settings = settings.with_defaults(max_length=classifier.max_length)
         settings = defaults.transformer_defaults(settings, config, len(train), labels, has_pairs)
-    classifier.long_texts = settings.long_texts or as_trained(folder)
-    settings = settings.with_defaults(long_texts=classifier.long_texts)
+    settings = _with_long_texts(classifier, settings, train)
     settings = defaults.refit_defaults(settings, corpus, notify)
 
     inherited = {}
@@ -89,6 +89,12 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
         notify(Notice(f"The encoder of {name} is kept. {first_head.describe_head(labels, inherited)}"))
     findings = tokenizer_findings(DATA_SPEC, train, classifier.tokenizer, classifier.max_length, cut=False)
     return Start(classifier, settings, findings, folder)
+
+
+def _with_long_texts(classifier: Classifier, settings: ClassifySettings, train: Split) -> ClassifySettings:
+    """Decide whether training reads windows, in the settings and in the classifier."""
+    classifier.long_texts = settings.long_texts or default_long_texts(train, classifier.are_long)
+    return settings.with_defaults(long_texts=classifier.long_texts)
 
 
 def _validate(settings: ClassifySettings, labels: LabelSpace) -> None:
@@ -286,7 +292,7 @@ def _new_lstm(
     )
     _check_size(shape, settings)
     backend = LstmBackend(LstmClassifierNetwork(shape), labels)
-    return Classifier(backend, tokenizer, labels, priors, settings.max_length, settings.long_texts or "cut")
+    return Classifier(backend, tokenizer, labels, priors, settings.max_length)
 
 
 def _check_size(shape: LstmShape, settings: ResolvedLstmSettings) -> None:

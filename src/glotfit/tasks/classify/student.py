@@ -18,7 +18,7 @@ from glotfit.plan import Batch
 from glotfit.predictor import Evaluation
 from glotfit.progress import phase
 from glotfit.tasks.classify.baseline import TfidfBaseline
-from glotfit.tasks.classify.calibration.run import calibrate_new_run, note_lost_calibration
+from glotfit.tasks.classify.calibration.run import calibrate_new_run
 from glotfit.tasks.classify.data import uniform_priors
 from glotfit.tasks.classify.model import (
     ClassifierBackend,
@@ -44,7 +44,6 @@ class DistillClassifier(Distill):
     spec = CLASSIFY
     open = staticmethod(open_classifier)
     postprocess = staticmethod(calibrate_new_run)
-    note_replaced = staticmethod(note_lost_calibration)
 
     @staticmethod
     def student_with_layers(teacher: Classifier, settings: StudentSettings) -> Classifier:
@@ -140,6 +139,4 @@ class DistillClassifier(Distill):
 def _student_of(teacher: Classifier, backend: ClassifierBackend) -> Classifier:
     """A classifier on this backend that reads texts and names labels as the teacher does."""
     priors = teacher.priors or uniform_priors(teacher.labels)
-    return Classifier(
-        backend, teacher.tokenizer, teacher.labels, priors, teacher.max_length, teacher.long_texts
-    )
+    return Classifier(backend, teacher.tokenizer, teacher.labels, priors, teacher.max_length)

@@ -19,7 +19,7 @@ from glotfit.plan import Batch, ExamplePlan, RefitPlan
 from glotfit.predictor import Evaluation
 from glotfit.progress import phase, track
 from glotfit.tasks.classify.baseline import LinearBaseline, TfidfBaseline, VectorBaseline
-from glotfit.tasks.classify.calibration.run import calibrate_new_run, note_lost_calibration
+from glotfit.tasks.classify.calibration.run import calibrate_new_run
 from glotfit.tasks.classify.data import name_rows, target_matrix
 from glotfit.tasks.classify.defaults import FEW_ROWS
 from glotfit.tasks.classify.folds import ClassifierFolds
@@ -34,8 +34,8 @@ from glotfit.tasks.training_tokens import (
     EncoderInputs,
     StoredWindows,
     TrainingTokens,
-    refuse_static_shapes,
-    report_cuts,
+    report_long_texts,
+    trainable,
     window_arrays,
 )
 
@@ -49,13 +49,12 @@ class Classify(Task):
     start = staticmethod(start)
     open = staticmethod(open_classifier)
     postprocess = staticmethod(calibrate_new_run)
-    note_replaced = staticmethod(note_lost_calibration)
 
     def __init__(
         self, predictor: Classifier, settings: ResolvedClassifySettings, task_inputs: TaskInputs
     ) -> None:
         super().__init__(predictor, settings, task_inputs)
-        refuse_static_shapes(predictor.long_texts, task_inputs.executor.layout)
+        predictor.long_texts = trainable(predictor.long_texts, task_inputs)
         self.backend = backend_of(predictor)
         self.settings = settings
         self.corpus = task_inputs.corpus
@@ -103,7 +102,7 @@ class Classify(Task):
 
         cuts = tokens.cuts(rows=slice(len(names), None))
         self.facts = {"cut": cuts.shares()}
-        report_cuts(cuts, "training texts", predictor.max_length, predictor.long_texts, task_inputs.notify)
+        report_long_texts(cuts, [self.ids], "training texts", predictor.max_length, task_inputs.notify)
         self.backend.prepare_training(settings, self.inputs.distinct)
         self.inputs.cache_frozen_outputs(self.backend.network, self.plan, settings, self.executor)
 

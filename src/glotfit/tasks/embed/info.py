@@ -81,7 +81,7 @@ class EmbedderInfo(ModelInfo):
 
     max_length: int
     temperature: float  # of the loss, which evaluation reports too
-    long_texts: LongTexts = "cut"
+    long_texts: LongTexts = "cut"  # how training read them
     dimensions: tuple[int, ...] = ()  # the Matryoshka widths that it was trained for
     static: StaticRecipe | None = None  # of a static student
 

@@ -58,8 +58,8 @@ def _mine(embedder: Embedder, retrieval: RetrievalSet, count: int, executor: Exe
     device = next(network.parameters()).device
     network.to(executor.layout.device).eval()
     query_texts = [query.row.text for query in retrieval.queries]
-    queries, _ = embedder.unit_vectors(query_texts, source_prompt, executor, embedder.long_texts)
-    texts, _ = embedder.unit_vectors(retrieval.texts, target_prompt, executor, embedder.long_texts)
+    queries, _ = embedder.unit_vectors(query_texts, source_prompt, executor)
+    texts, _ = embedder.unit_vectors(retrieval.texts, target_prompt, executor)
     network.to(device)  # the engine places it for training
     return hard_negatives(retrieval, queries, texts, count)
 

@@ -23,13 +23,12 @@ from glotfit.runs.records import ModelInfo
 from glotfit.tasks.embed.info import EmbedderInfo, OnnxEmbedderInfo, Prompting
 from glotfit.tasks.embed.retrieval import RetrievalSet
 from glotfit.tasks.embed.scoring import EmbeddedPairs, is_rated
-from glotfit.tasks.long_texts import Array, Join, Windows, cut_messages, joined_outputs, tokens_in
+from glotfit.tasks.long_texts import MeanOfWindows, Windows, cut_messages, joined_outputs, tokens_in
 from glotfit.tokens import Cuts, encode
 from glotfit.tokens.windows import text_windows
 
 # What a backend calls its vectors. The name is that of sentence-transformers.
 OUTPUT = "sentence_embedding"
-_LEAST_SQUARED_LENGTH = 1e-24
 _PROBE_TOKENS = 8
 
 
@@ -40,22 +39,6 @@ class SentenceEncoder(Encodes, Protocol):
 
     @property
     def width(self) -> int: ...
-
-
-class MeanOfWindows(Join):
-    """A text's vector is the mean of its windows'. It has length 1 if theirs have."""
-
-    def __init__(self, normalizes: bool) -> None:
-        self._normalizes = normalizes
-
-    def summary(self, outputs: Array) -> Array:
-        return outputs.sum(0)[None]
-
-    def result(self, summary: Array, windows: int) -> Array:
-        mean = summary[0] / windows
-        if not self._normalizes:
-            return mean
-        return mean / (mean * mean).sum().clip(min=_LEAST_SQUARED_LENGTH) ** 0.5
 
 
 class Embedder(VectorPredictor):
@@ -81,7 +64,7 @@ class Embedder(VectorPredictor):
         self.info = info
         self.prompt_tokens = prompt_tokens or {}
         self.max_length = info.max_length
-        self.long_texts = info.long_texts  # as in training, which holds wherever a call does not say
+        self.long_texts = info.long_texts  # how training reads them. Answers do not depend on it
         self.dimensions = self.shorter_widths(info.dimensions)
         self.join = MeanOfWindows(self.encoder.normalizes)
 
@@ -90,15 +73,23 @@ class Embedder(VectorPredictor):
         return cast(SentenceEncoder, self.backend)
 
     def save(self, folder: Path) -> dict[str, Any]:
-        keys = self.info.model_dump(include={"max_length", "temperature", "long_texts"})
-        return keys | {"dimensions": self.dimensions} | self.torch_backend.save(folder)
+        keys = self.info.model_dump(include={"max_length", "temperature"})
+        keys |= {"long_texts": self.long_texts, "dimensions": self.dimensions}
+        return keys | self.torch_backend.save(folder)
 
     # From texts to vectors
 
+    def are_long(self, rows: list[Row]) -> list[bool]:
+        """Whether each row has a source or a target beyond the limit."""
+        source_prompt, target_prompt = self.prompting.training_prompts
+        _, sources = self.windows([row.text for row in rows], source_prompt, "cut")
+        _, targets = self.windows(["".join(row.targets[:1]) for row in rows], target_prompt, "cut")
+        return [source or target for source, target in zip(sources, targets, strict=True)]
+
     def windows(
-        self, texts: Sequence[str], prompt: str, long_texts: LongTexts
+        self, texts: Sequence[str], prompt: str, long_texts: LongTexts | None = None
     ) -> tuple[list[Windows], list[bool]]:
-        """Each text's windows of ids, and whether it was cut instead. Training tokenizes by this too."""
+        """Each text's windows of ids, and whether it was cut instead, as only `long_texts` can ask."""
         cased = self.prompting.cased
         ids, is_long = encode(self.tokenizer, [cased(prompt + text) for text in texts], self.max_length)
         by_text: list[Windows] = [[sequence] for sequence in ids]
@@ -110,7 +101,7 @@ class Embedder(VectorPredictor):
         return by_text, [False] * len(texts)
 
     def vectors(
-        self, texts: Sequence[str], prompt: str, executor: Executor, long_texts: LongTexts
+        self, texts: Sequence[str], prompt: str, executor: Executor, long_texts: LongTexts | None = None
     ) -> tuple[np.ndarray, list[bool]]:
         """[texts, width], and whether each text was cut. A repeated text is encoded once."""
         inputs = {"prompt_tokens": [self.prompt_tokens[prompt]]} if self.prompt_tokens else {}
@@ -125,7 +116,7 @@ class Embedder(VectorPredictor):
         return vectors[positions], [cut[position] for position in positions]
 
     def unit_vectors(
-        self, texts: Sequence[str], prompt: str, executor: Executor, long_texts: LongTexts
+        self, texts: Sequence[str], prompt: str, executor: Executor, long_texts: LongTexts | None = None
     ) -> tuple[np.ndarray, list[bool]]:
         """The same at length 1, for any number of texts."""
         parts = []
@@ -144,11 +135,10 @@ class Embedder(VectorPredictor):
         self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
     ) -> Iterator[tuple[Row, dict[str, Any]]]:
         prompt = self.prompt(options.prompt_name)
-        long_texts = options.long_texts or self.long_texts
         width = self.output_width(options)
         cuts = Cuts()
         for block in row_blocks(rows):
-            vectors, cut = self.vectors([row.text for row in block], prompt, executor, long_texts)
+            vectors, cut = self.vectors([row.text for row in block], prompt, executor, options.long_texts)
             vectors = unit(vectors[:, :width]) if options.normalize else vectors[:, :width]
             cuts.add((row.lang for row in block), cut)
             for row, vector in zip(block, vectors, strict=True):
@@ -158,14 +148,14 @@ class Embedder(VectorPredictor):
 
     def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
         prompt = self.prompt(options.prompt_name)
-        by_text, cut = self.windows([row.text for row in rows], prompt, options.long_texts or self.long_texts)
+        by_text, cut = self.windows([row.text for row in rows], prompt, options.long_texts)
         return tokens_in(by_text), cut
 
     def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
         dimensions = self.dimensions
         if isinstance(options, ScoreOptions) and options.dimensions:
             dimensions = self.shorter_widths(options.dimensions)
-        long_texts = options.long_texts or self.long_texts
+        long_texts = options.long_texts
         source_prompt, target_prompt = self.prompting.training_prompts
         pairs = list(rows)
         warnings = []

@@ -19,7 +19,7 @@ from glotfit.tasks.embed.scoring import is_rated
 from glotfit.tasks.embed.sentence import Dense, Normalize, Recipe, linear_layer, read_recipe
 from glotfit.tasks.embed.settings import EmbedSettings
 from glotfit.tasks.embed.spec import DEFAULT_LENGTHS, EMBED
-from glotfit.tasks.long_texts import as_trained
+from glotfit.tasks.training_tokens import default_long_texts
 
 
 def start(settings: EmbedSettings, corpus: Corpus, notify: Notify) -> Start:
@@ -39,14 +39,12 @@ def start(settings: EmbedSettings, corpus: Corpus, notify: Notify) -> Start:
     if settings.teacher:
         _match_teacher(recipe, config.hidden_size, _locate_encoder(settings.teacher, notify), notify)
     max_length, _ = planned_limits(DEFAULT_LENGTHS, folder, settings)
-    settings = settings.with_defaults(long_texts=as_trained(folder))
     info = EmbedderInfo.new(
-        max_length=max_length,
-        temperature=settings.temperature,
-        long_texts=settings.long_texts,
-        dimensions=settings.dimensions,
+        max_length=max_length, temperature=settings.temperature, dimensions=settings.dimensions
     )
     embedder = load_transformer(folder, recipe, info, settings.plain, settings.dropout)
+    embedder.long_texts = settings.long_texts or default_long_texts(corpus.train, embedder.are_long)
+    settings = settings.with_defaults(long_texts=embedder.long_texts)
 
     # A model that already embeds has much to forget. One that does not, or a student, has much to learn.
     already_embeds = (folder / "modules.json").exists() and not settings.teacher

@@ -27,8 +27,8 @@ from glotfit.tasks.training_tokens import (
     EncoderInputs,
     StoredWindows,
     TrainingTokens,
-    refuse_static_shapes,
-    report_cuts,
+    report_long_texts,
+    trainable,
     window_arrays,
 )
 
@@ -43,7 +43,7 @@ class Embed(Task):
 
     def __init__(self, predictor: Embedder, settings: ResolvedEmbedSettings, task_inputs: TaskInputs) -> None:
         super().__init__(predictor, settings, task_inputs)
-        refuse_static_shapes(predictor.long_texts, task_inputs.executor.layout)
+        predictor.long_texts = trainable(predictor.long_texts, task_inputs)
         train = task_inputs.corpus.train
         self.settings = settings
         self.encoder = transformer_of(predictor)
@@ -79,7 +79,7 @@ class Embed(Task):
 
         cuts = self.tokens.cuts()
         self.facts["cut"] = cuts.shares()
-        report_cuts(cuts, "training pairs", predictor.max_length, predictor.long_texts, task_inputs.notify)
+        report_long_texts(cuts, self.slots, "training pairs", predictor.max_length, task_inputs.notify)
         self.encoder.prepare_training(settings, self.inputs.distinct)
         self.inputs.cache_frozen_outputs(self.encoder.network, self.plan, settings, task_inputs.executor)
 
@@ -122,7 +122,7 @@ class Embed(Task):
             prompt, _ = embedder.prompting.training_prompts
             for rows in row_blocks(track(train, "Computing the teacher's vectors", len(train))):
                 texts = [row.text for row in rows]
-                vectors, _ = embedder.vectors(texts, prompt, task_inputs.executor, self.predictor.long_texts)
+                vectors, _ = embedder.vectors(texts, prompt, task_inputs.executor)
                 yield {"vectors": vectors}
 
         return teacher.ask_once(ask, task_inputs)["vectors"]

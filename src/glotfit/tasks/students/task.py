@@ -34,7 +34,13 @@ from glotfit.tasks.spec import TaskSpec
 from glotfit.tasks.students.examples import Example, Use, all_examples, fragment_count
 from glotfit.tasks.students.model import TRIAL_TEXTS, TokenVectors, fitted_layer
 from glotfit.tasks.students.teacher import Teacher
-from glotfit.tasks.training_tokens import EncoderInputs, StoredWindows, TrainingTokens, window_arrays
+from glotfit.tasks.training_tokens import (
+    EncoderInputs,
+    StoredWindows,
+    TrainingTokens,
+    default_long_texts,
+    window_arrays,
+)
 
 HEAD_EXAMPLES = 2000  # that the output layer is fitted to, before training
 # Each pass makes a gradient of the whole table, so a static student takes its batch in one.
@@ -103,6 +109,7 @@ class Distill(Task):
         if not (teacher.folder / "config.json").is_file():
             raise ModelError(f"{teacher.name} is no transformer, so no smaller model can be made of it.")
         rows = len(corpus.all_training) * (1 + fragment_count(corpus.all_training))
+        student: Any
         if settings.is_static:
             settings.refuse(["freeze", "lora", "gradient_checkpointing"], "is for a student with layers")
             student = cls._static_start(teacher, settings, corpus)
@@ -115,6 +122,7 @@ class Distill(Task):
             lr = default_lr(student.torch_backend.model.config.hidden_size)
             settings = settings.with_defaults(batch_size=32, lr=lr, warmup=0.1)
             epochs = partial(enough_epochs, least=1, most=10, wanted_steps=700)
+        student.long_texts = default_long_texts(corpus.all_training, student.are_long)
         settings = settings.with_epochs(epochs(math.ceil(rows / (settings.batch_size or 1))))
         settings = settings.with_defaults(best_by=cls.main_score(student, corpus))
         return Start(student, settings, list(_findings(teacher, settings, corpus)), teacher.folder)
@@ -150,7 +158,8 @@ class Distill(Task):
 
         train = self.corpus.all_training
         examples = all_examples(train, predictor.tokenizer, self.examples)
-        self.tokens = TrainingTokens(task_inputs, ["student", train.fingerprint], examples, _example_arrays)
+        cache_key = ["student", train.fingerprint, predictor.long_texts]
+        self.tokens = TrainingTokens(task_inputs, cache_key, examples, _example_arrays)
         self.ids = StoredWindows(self.tokens.arrays, "ids")
         self.inputs = EncoderInputs([self.ids])
         self.targets = self._teacher_outputs(task_inputs)
