@@ -13,23 +13,26 @@ from glotfit.commands.listing import list_destination, listed_row
 from glotfit.commands.request import Scratch, anchored, scratch_folders
 from glotfit.commands.results import read_results
 from glotfit.commands.session import model_session
-from glotfit.commands.training.data import corpus_or_reason
+from glotfit.commands.training.data import corpus_or_reason, learned_rows
 from glotfit.config.commands import AuditOptions
 from glotfit.config.data import DataOptions
 from glotfit.config.models import RECURRENT
 from glotfit.data import Corpus, load_corpus, stage
 from glotfit.data.corpus import with_folds, without_hold_out
+from glotfit.data.findings import counted
 from glotfit.data.output import OutputRow
+from glotfit.data.rows.division import NO_FOLD
 from glotfit.data.unlabelled import without_unlabelled
 from glotfit.engine import xla_device
 from glotfit.engine.process import private_random_state
 from glotfit.engine.runtime import Runtime
-from glotfit.errors import DataError, SettingsError
+from glotfit.errors import DataError, RunError, SettingsError
 from glotfit.report.results import Results
 from glotfit.report.terminal.check import print_check
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.folder import RunFolder
-from glotfit.runs.predictions import Record
+from glotfit.runs.records import find_model_info
+from glotfit.runs.rows import stored_division
 from glotfit.storage.outputs import Out
 from glotfit.storage.urls import RemoteFolder, is_url
 from glotfit.tasks.classify.curation.audit import Audit, print_estimates
@@ -60,7 +63,7 @@ def audit(data: Any, out: Out | None, options: AuditOptions) -> list[OutputRow] 
     with scratch_folders() as scratch, screen.watching():
         corpus = _read(subject, scratch, screen)
         with model_session(), private_random_state():
-            verdicts = Audit(corpus, _out_of_fold_logits(subject, corpus, screen))
+            verdicts = _judge(subject, corpus, screen)
         rows = [listed_row(row, columns) for row, columns in verdicts.most_doubtful(options.count)]
     if destination:
         destination.write(rows, empty_header=["file", "line", "text", "label", "suggested", "score"])
@@ -93,7 +96,8 @@ def _subject_of_run(results: Results, data: Data, values: dict[str, Any]) -> _Su
         raise SettingsError(f"`audit` is for classifiers, and {results.run} is a {results.spec.name} run.")
     settings = results.settings
     inherited = settings.model_dump(include={"seed", "max_length"})
-    if settings.model != RECURRENT:
+    # A classifier's vectors have learned the wrong labels, so the default encoder takes its place.
+    if settings.model and settings.model != RECURRENT and not _is_trained_classifier(settings.model):
         inherited["model"] = settings.model
     options = AuditOptions.parse(inherited | values)
     changes = {name: getattr(options, name) for name in values if name in DataOptions.model_fields}
@@ -101,6 +105,14 @@ def _subject_of_run(results: Results, data: Data, values: dict[str, Any]) -> _Su
     flags = [options.spelling(name) for name in ("model", "max_length", "folds", "seed") if name in values]
     is_stored = not data.parts and not changes
     return _Subject(data if data.parts else Data(settings.data), options, reading, results, flags, is_stored)
+
+
+def _is_trained_classifier(model: str) -> bool:
+    """Whether this is a run of `train classify`, or a folder with such a model."""
+    if run := _as_run(model):
+        return run.readable().read_record().task == CLASSIFY.name
+    info = None if is_url(model) else find_model_info(RunFolder(model).path)
+    return info is not None and info.task == CLASSIFY.name
 
 
 def _as_run(source: object) -> RunFolder | None:
@@ -164,10 +176,46 @@ def _named_rows(subject: _Subject, scratch: Scratch) -> Corpus:
         raise DataError(f"{error}\nIf the run's data has moved, name it after the run.") from None
 
 
-def _out_of_fold_logits(subject: _Subject, corpus: Corpus, screen: Screen) -> np.ndarray:
-    if records := _out_of_fold_records(subject, corpus, screen):
-        return stored_logits(records)
-    options = subject.options
+def _judge(subject: _Subject, corpus: Corpus, screen: Screen) -> Audit:
+    """The verdicts on the rows that a model can judge without having learned them."""
+    results = subject.results
+    if results and _uses_own_folds(subject, results, corpus, screen):
+        records = results.rows("valid")
+        folds = _stored_folds(results.run) if len(records) < len(corpus.train) else np.zeros(len(records))
+        logits = stored_logits(records)
+        reason = "the run's starting model had learned them. --folds 5 judges them on frozen vectors"
+    else:
+        folds = _folds_of_unlearned(corpus, subject.options.model)
+        corpus = replace(corpus, division=replace(corpus.division, folds=folds))
+        logits = _cross_validated(corpus, subject.options, screen)
+        reason = "--model has learned them, with any mistakes. Leave it out to judge them too"
+    is_judged = folds != NO_FOLD
+    if not is_judged.all():
+        screen.say(f"The audit leaves out {counted(int((~is_judged).sum()), 'row')}, as {reason}.")
+    return Audit(replace(corpus, train=corpus.train.part(is_judged)), logits)
+
+
+def _folds_of_unlearned(corpus: Corpus, model: str | None) -> np.ndarray:
+    """The corpus's folds, with NO_FOLD for each row whose label the model has learned."""
+    assert corpus.folds is not None
+    if model is None or not _is_trained_classifier(model):
+        return corpus.folds
+    learned = learned_rows(model)
+    if learned is None:
+        raise SettingsError(
+            f"{model} is a trained classifier, and only its run can tell which rows it has learned, with "
+            "their mistakes.\nLeave --model out, or give the run."
+        )
+    is_learned = learned.among(corpus.train)
+    if is_learned.all():
+        raise DataError(
+            f"{model} learned from all of these rows, so it has learned their mistakes too.\n"
+            "Leave --model out, or audit a run that has --folds."
+        )
+    return np.where(is_learned, NO_FOLD, corpus.folds)
+
+
+def _cross_validated(corpus: Corpus, options: AuditOptions, screen: Screen) -> np.ndarray:
     if xla_device.is_meant(options.device):
         options = options.model_copy(update={"plain": True})
     runtime = Runtime(options)
@@ -177,11 +225,15 @@ def _out_of_fold_logits(subject: _Subject, corpus: Corpus, screen: Screen) -> np
     return cross_validate(corpus, encoder, runtime, screen.show)
 
 
-def _out_of_fold_records(subject: _Subject, corpus: Corpus, screen: Screen) -> list[Record] | None:
-    """One for each row, if there is a run that has them for these very rows."""
-    results = subject.results
-    if results is None:
-        return None
+def _stored_folds(run: RunFolder) -> np.ndarray:
+    division = stored_division(run.with_rows())
+    if division is None or division.folds is None:
+        raise RunError(f"{run} has lost its folds. Give --folds 5 to judge its rows on frozen vectors.")
+    return division.folds
+
+
+def _uses_own_folds(subject: _Subject, results: Results, corpus: Corpus, screen: Screen) -> bool:
+    """Whether the run has out-of-fold predictions of these very rows, and the user asks for no others."""
     has_same_rows = results.record.data["train"].fingerprint == corpus.train.fingerprint
     has_same_labels = list(results.record.check["labels"]) == list(corpus.label_counts)
     if not results.folds:
@@ -192,6 +244,6 @@ def _out_of_fold_records(subject: _Subject, corpus: Corpus, screen: Screen) -> l
         reason = f"{subject.cross_validation_flags[0]} is given"
     else:
         screen.say(f"Using the out-of-fold predictions of the run's {results.folds} folds.")
-        return results.rows("valid")
+        return True
     screen.say(f"{reason}, so the rows are cross-validated on frozen vectors.")
-    return None
+    return False

@@ -1,45 +1,62 @@
 """`calibrate`: it finds the model and the scored rows, and `tasks/classify/calibration/` does the fitting.
 
+A run keeps its target and its rows, so a plain `calibrate`, or further training, fits the same again.
 `commands.evaluate` is imported late, as thresholds on a run's stored records need neither it nor torch.
 """
 
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any
 
 from glotfit.commands.model import LoadedModel, load
 from glotfit.commands.request import scratch_folders
-from glotfit.commands.results import read_results, write_report_and_card
-from glotfit.commands.training.data import corpus_or_reason
+from glotfit.commands.results import read_results, write_predictions, write_report_and_card
+from glotfit.commands.training.data import corpus_or_reason, learned_rows
 from glotfit.config.commands import CalibrateOptions, LoadOptions, ScoreOptions
 from glotfit.config.train import DeviceOptions
 from glotfit.data import Corpus, Row
-from glotfit.errors import SettingsError
+from glotfit.data.findings import counted
+from glotfit.errors import DataError, SettingsError, first_line
 from glotfit.events import Notice, Notify
+from glotfit.models.backends import Executor
 from glotfit.report.results import Results
 from glotfit.report.terminal.screen import Screen
+from glotfit.runs.calibration import (
+    CALIBRATED_ROWS,
+    NAMED,
+    count_shared,
+    forget_named_records,
+    named_records,
+    row_of,
+)
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import MODEL_INFO, read_model_info
 from glotfit.storage import disk
+from glotfit.tasks.classify.calibration.abstention import ROW_NAMES
 from glotfit.tasks.classify.calibration.run import (
-    Records,
+    HeldOut,
     add_prototypes,
+    never_answering,
     recalibrate,
     store_calibration,
-    unlearned_records,
+    with_new_outputs,
 )
 from glotfit.tasks.classify.decisions import Source
-from glotfit.tasks.classify.info import ClassifierInfo
+from glotfit.tasks.classify.info import ClassifierInfo, Target
 from glotfit.tasks.classify.predictor import Classifier
+from glotfit.tasks.classify.scores import ScoredRows
 from glotfit.tasks.classify.spec import CLASSIFY
 
 # The options that say what to fit. The others say how to read DATA, and where to run the model.
-_TARGETS = {"target_precision", "max_error", "reset"}
+_TARGETS = {"target_precision", "max_error", "positive", "reset"}
+_PLACEMENT = set(DeviceOptions.model_fields) - {"processes"}
 
 
 def calibrate(path: str | os.PathLike[str], data: Any, options: CalibrateOptions) -> dict[str, Any]:
@@ -47,27 +64,39 @@ def calibrate(path: str | os.PathLike[str], data: Any, options: CalibrateOptions
     _validate(options, data)
     run = _whole_run(RunFolder(path))
     screen = Screen()
-    with run.lock():
+    with run.lock(), scratch_folders() as scratch:
         run.pull()
-        is_bare_model = (run.path / MODEL_INFO).is_file()
-        results = None if is_bare_model else read_results(run)
-        folder = run.path if is_bare_model else run.model
-        old_info = _classifier_info(folder)
+        results = None if (run.path / MODEL_INFO).is_file() else read_results(run)
+        placement = options.model_dump(include=_PLACEMENT, exclude_unset=True)
+        subject = _Subject(run, results, LoadOptions.parse(placement), scratch.work, screen.show)
+        old_info = _classifier_info(subject.folder)
+        target = _target(old_info, options, screen.show)
+        info = old_info.with_labels(old_info.label_space.with_positive(options.positive))
 
-        # Every split is read, so that a damaged file stops the command before it changes anything.
-        stored = {split: results.rows(split) for split in results.splits} if results else {}
-        info, result = _recalibrated(old_info, folder, results, stored, data, options, screen.show)
+        if data is not None:
+            info = subject.with_prototypes(info, target)
+            held_out = subject.named(data, options, info)
+        elif options.reset:
+            _refuse_reading_options(options, target)
+            held_out = subject.validation
+        else:
+            _refuse_reading_options(options, target)
+            held_out = subject.stored_rows(named_records(run))
+            _require_rows(held_out, target)
+            _describe_rows(held_out, target, screen.show)
+            info = subject.with_prototypes(info, target, held_out)
+
+        info, result = subject.recalibrated(info, target, held_out)
         if results:
             with run.publishing() as staged:
-                store_calibration(staged, info, stored, results.metrics)
-                disk.write_json(staged.metrics, results.metrics)
+                subject.store(staged, info, held_out)
                 write_report_and_card(staged, screen.show)
         else:
-            disk.write_json(folder / MODEL_INFO, info.to_json())
+            disk.write_json(subject.folder / MODEL_INFO, info.to_json())
         run.push()
-    if old_info.calibration.abstention and options.max_error is None:
+    if old_info.calibration.abstention and not info.calibration.abstention:
         screen.say("The model no longer abstains. --max-error makes it do so again.")
-    return result
+    return result | {"learned_rows": subject.left_out, "reset": options.reset}
 
 
 def _validate(options: CalibrateOptions, data: Any) -> None:
@@ -102,91 +131,211 @@ def _classifier_info(folder: Path) -> ClassifierInfo:
     return info
 
 
-def _recalibrated(
-    info: ClassifierInfo,
-    folder: Path,
-    results: Results | None,
-    stored: Records,
-    data: Any,
-    options: CalibrateOptions,
-    notify: Notify,
-) -> tuple[ClassifierInfo, dict[str, Any]]:
-    """The model's new info, and the command's result. Nothing is written."""
-    reading = options.model_dump(exclude_unset=True, exclude=_TARGETS)
-    records = stored.get("valid", [])
-    if data is None:
-        _check_stored_records(results, records, reading, options, notify)
-    if options.max_error is not None:
-        with scratch_folders() as scratch:
-            inputs = _ErrorBoundInputs(folder, results, options, scratch.work, notify)
-            info = inputs.with_prototypes(info, stored)
-            if data is not None:
-                records = inputs.fresh_records(data, reading)
-    elif data is not None:
-        from glotfit.commands.evaluate import scored_records
-
-        records = scored_records(folder, data, ScoreOptions.parse(reading))
-
-    test_records = stored.get("test", [])
-    source: Source = "folds" if results and results.folds else "validation"
-    if data is not None:
-        source = "data"
-        test_hashes = {record["hash"] for record in test_records}
-        if overlap := sum(record["hash"] in test_hashes for record in records):
-            message = f"{overlap:,} of these rows are the run's test rows, so its test scores now lean high."
-            notify(Notice(message, warning=True))
-    settings = results.settings if results else None
-    outdated = data is None and results is not None and results.refit_step is not None
-    return recalibrate(info, records, test_records, settings, options, outdated, source)
+def _target(info: ClassifierInfo, options: CalibrateOptions, notify: Notify) -> Target | None:
+    """The one that the options name, or else the model's own. None leaves it with no thresholds."""
+    if options.reset:
+        return None
+    labels = info.label_space
+    if options.max_error or options.target_precision:
+        target = Target(options.max_error, options.target_precision)
+    elif info.target not in (None, Target()):
+        target = info.target
+        notify(Notice(f"Fitting {target} again. {options.spelling('reset')} drops that target."))
+    elif labels.kind == "multiclass":
+        return None  # the likeliest class has the best F1 without any threshold
+    else:
+        target = Target()
+    if labels.kind == "binary" and not target.max_error:
+        labels.positive_position(options.positive)  # the thresholds are for that class, so it must be known
+    return target
 
 
-def _check_stored_records(
-    results: Results | None,
-    records: list[Record],
-    reading: dict[str, Any],
-    options: CalibrateOptions,
-    notify: Notify,
-) -> None:
-    """Refuse, or warn, if the run's validation records cannot stand in for DATA."""
-    if not records and not options.reset:
+def _refuse_reading_options(options: CalibrateOptions, target: Target | None) -> None:
+    """For a command that names no DATA. An error bound runs the model even so."""
+    of_device = DeviceOptions.model_fields if target and target.max_error else ()
+    given = options.model_dump(exclude_unset=True, exclude=_TARGETS)
+    if idle := [name for name in given if name not in of_device]:
+        raise SettingsError(f"{options.spelling(idle[0])} is for reading DATA, and none is named.")
+
+
+def _require_rows(held_out: HeldOut, target: Target | None) -> None:
+    """Refuse the run's stored rows if they cannot stand in for DATA."""
+    if not held_out.records:
         raise SettingsError(
             "There are no validation rows to calibrate on. Name labelled data that the model was not trained "
             "on, as in: glotfit calibrate RUN held-out.csv"
         )
-    # An error bound runs the model even without DATA.
-    of_device = DeviceOptions.model_fields if options.max_error else ()
-    if idle := [name for name in reading if name not in of_device]:
-        raise SettingsError(f"{options.spelling(idle[0])} is for reading DATA, and none is named.")
-    if not results or not results.refit_step or options.reset:
-        return
-    if options.max_error:
+    if held_out.outdated and target and target.max_error:
         raise SettingsError(
             "This run ended by learning from its validation rows too, so they cannot bound its errors.\n"
             "Name fresh labelled rows, as in: glotfit calibrate RUN fresh.csv --max-error "
-            f"{options.max_error:g}\nOr train with --folds 5, which scores every row out of fold."
+            f"{target.max_error:g}\nOr train with --folds 5, which scores every row out of fold."
         )
-    message = (
-        "The validation rows were scored before training learned from them too, so these thresholds "
-        "suit the final model only roughly. For exact ones, name other labelled data."
+
+
+def _describe_rows(held_out: HeldOut, target: Target | None, notify: Notify) -> None:
+    """Say so if the stored rows are not simply this model's validation rows."""
+    if held_out.source == "data":
+        notify(Notice(f"Using the {counted(len(held_out.records), 'row')} last named to `calibrate`."))
+    elif held_out.outdated and target:
+        message = (
+            "The validation rows were scored before training learned from them too, so thresholds from them "
+            "suit the final model only roughly. For exact ones, name other labelled data."
+        )
+        notify(Notice(message, warning=target.precision is not None))
+
+
+# Training a calibrated run further
+
+
+def require_calibration_rows(run: RunFolder) -> None:
+    """Before a finished run is trained further: refuse if no rows could then fit its target again."""
+    info = _calibrated_info(run)
+    if info is None or info.target is None or _with_texts(named_records(run)):
+        return
+    results = read_results(run)
+    if results.metrics["valid"] and not (info.target.max_error and results.refit_step):
+        return
+    raise SettingsError(
+        f"{run} has {info.target}, which new weights would not keep, and it has not stored the texts "
+        f"to fit that again.\nDrop it with: glotfit calibrate {shlex.quote(run.name)} --reset\n"
+        "Then train further, and run `calibrate` on labelled rows again."
     )
-    notify(Notice(message, warning=True))
 
 
-@dataclass
-class _ErrorBoundInputs:
-    """What `--max-error` needs of the model and of its training rows. Each is opened only if needed."""
+def calibrate_again(run: RunFolder, staged: RunFolder, notify: Notify) -> None:
+    """Fit what `calibrate` gave the model in `run` to the one in `staged`, which is to replace it."""
+    old_info = _calibrated_info(run)
+    if old_info is None:
+        return
+    target = old_info.target
+    info = _classifier_info(staged.model).with_labels(old_info.label_space)
+    named = _with_texts(named_records(run))
+    if target is None and not named:
+        disk.write_json(staged.model / MODEL_INFO, info.to_json())
+        return
 
-    folder: Path  # the model's
-    results: Results | None  # None for a model outside its run
-    options: CalibrateOptions
-    workdir: Path
-    notify: Notify
+    results = read_results(staged)
+    placement = results.settings.model_dump(include={"device", "plain", "threads"})
+    with scratch_folders() as scratch:
+        subject = _Subject(run, results, LoadOptions.parse(placement), scratch.work, notify)
+        held_out = subject.stored_rows(subject.scored_again(named))
+        try:
+            _require_rows(held_out, target)
+            info = subject.with_prototypes(info, target, held_out)
+            info, _ = subject.recalibrated(info, target, held_out)
+        except (DataError, SettingsError) as error:
+            if not target or not target.max_error:
+                raise
+            info = never_answering(info, target.max_error, held_out)
+            message = (
+                f"The new weights cannot show {target}, so the model now abstains on every text. "
+                f"{first_line(error)}\nRun `calibrate` on more labelled rows, or with a higher --max-error. "
+                "`calibrate --reset` drops the bound."
+            )
+            notify(Notice(message, warning=True))
+        else:
+            rows = counted(len(held_out.records), ROW_NAMES[held_out.source])
+            notify(Notice(f"Fitted {target or 'the probabilities'} again, on {rows}."))
+        subject.store(staged, info, held_out)
 
-    def with_prototypes(self, info: ClassifierInfo, stored: Records) -> ClassifierInfo:
-        """The info of a model that knows what its training texts were like. `stored` gains what follows."""
+
+def _calibrated_info(run: RunFolder) -> ClassifierInfo | None:
+    info = read_model_info(run.model)
+    if info.task != CLASSIFY.name:
+        return None
+    info = ClassifierInfo.of(info)
+    return info if info.is_calibrated else None
+
+
+def _with_texts(records: list[Record]) -> list[Record]:
+    """Under `--no-keep-texts`, none."""
+    return [record for record in records if "text" in record]
+
+
+class _Subject:
+    """The model to calibrate, with its scored rows. Its weights and its data are opened only if needed."""
+
+    def __init__(
+        self, run: RunFolder, results: Results | None, placement: LoadOptions, workdir: Path, notify: Notify
+    ) -> None:
+        """`run` has the training rows, and `results` the model. Without those, `run` is a model's folder."""
+        self.run = run
+        self.results = results
+        self.folder = results.run.model if results else run.path
+        self.placement = placement
+        self.workdir = workdir
+        self.notify = notify
+        # Every split is read, so that a damaged file stops the command before it changes anything.
+        self.stored = {split: results.rows(split) for split in results.splits} if results else {}
+        self.was_refitted = results is not None and results.refit_step is not None
+        source: Source = "folds" if results and results.folds else "validation"
+        self.validation = HeldOut(self.stored.get("valid", []), source, self.was_refitted)
+        self.left_out = 0  # rows that the model had learned
+
+    def stored_rows(self, named: list[Record]) -> HeldOut:
+        """The rows that were named earlier, or else the validation rows."""
+        if named:
+            return HeldOut(named, "data")
+        held_out = self.validation
+        # The final model has learned the rows of its folds and of a refit, but other weights scored them.
+        if held_out.source == "folds" or held_out.outdated or not _with_texts(held_out.records):
+            return held_out
+        return replace(held_out, records=self._unlearned(held_out.records))
+
+    def named(self, data: Any, options: CalibrateOptions, info: ClassifierInfo) -> HeldOut:
+        """The rows of `data` that the model has not learned."""
+        from glotfit.commands.evaluate import model_records, scored_records
+
+        reading = options.model_dump(exclude_unset=True, exclude=_TARGETS)
         if info.prototypes:
+            reading.pop("processes", None)  # new prototypes are in this process alone
+            records = model_records(self._model, data, ScoreOptions.parse(reading))
+        else:
+            records = scored_records(self.folder, data, ScoreOptions.parse(reading))
+        records = self._unlearned(records)
+        if not records:
+            raise DataError(
+                "The model learned from all of these rows, so they cannot show how often it is wrong.\n"
+                "Name other labelled data, or train with --folds 5 and name none."
+            )
+        if not ScoredRows.from_records(records, info).known.any():
+            raise DataError(
+                "None of these rows has a label that the model knows. Check the data and --label."
+            )
+        return HeldOut(records, "data")
+
+    def scored_again(self, records: list[Record]) -> list[Record]:
+        """Records of earlier weights, as this model scores those of their texts that it has not learned."""
+        if not records or not (unlearned := self._unlearned(records)):
+            return []
+        with self._running() as (classifier, executor):
+            return with_new_outputs(unlearned, classifier, executor)
+
+    def _unlearned(self, records: list[Record]) -> list[Record]:
+        """The records of the texts that neither the model nor an ancestor has learned."""
+        learned = learned_rows(self.folder)
+        if learned is None:
+            message = "Calibration holds only if the model never learned these rows, which cannot be checked."
+            self.notify(Notice(message, warning=True))
+            return records
+        unlearned = list(compress(records, ~learned.among(map(row_of, records))))
+        self.left_out = len(records) - len(unlearned)
+        if unlearned and self.left_out:
+            rows = counted(self.left_out, "row")
+            self.notify(Notice(f"The model learned from {rows} here, so calibration leaves them out."))
+        return unlearned
+
+    def with_prototypes(
+        self, info: ClassifierInfo, target: Target | None, held_out: HeldOut | None = None
+    ) -> ClassifierInfo:
+        """For an error bound: the info of a model that knows what its training texts were like.
+
+        The stored records, and those of `held_out`, gain their distances from these texts.
+        """
+        if info.prototypes or not target or not target.max_error:
             return info
-        corpus = self._corpus
+        corpus = corpus_or_reason(self.run, self.workdir)
         if isinstance(corpus, Corpus) and not corpus.train:
             corpus = "this student learned from unlabelled texts alone"
         if not isinstance(corpus, Corpus):
@@ -197,47 +346,53 @@ class _ErrorBoundInputs:
             self.notify(Notice(message, warning=True))
             return info
 
-        scored = [(corpus.test, stored["test"])] if corpus.test else []
-        if corpus.valid and not self._was_refitted:
-            scored.append((corpus.valid, stored["valid"]))
+        learned: Iterable[Row] = corpus.train
+        scored: list[tuple[Iterable[Row], list[Record]]] = []
+        if corpus.test:
+            scored.append((corpus.test, self.stored["test"]))
+        if corpus.valid and self.was_refitted:
+            learned = chain(corpus.train, corpus.valid)
+        elif corpus.valid:
+            scored.append((corpus.valid, self.stored["valid"]))
+        if held_out and held_out.source == "data" and (named := _with_texts(held_out.records)):
+            scored.append((list(map(row_of, named)), named))
+        with self._running() as (classifier, executor):
+            return add_prototypes(info, classifier, executor, learned, scored)
+
+    def recalibrated(
+        self, info: ClassifierInfo, target: Target | None, held_out: HeldOut
+    ) -> tuple[ClassifierInfo, dict[str, Any]]:
+        settings = self.results.settings if self.results else None
+        return recalibrate(info, target, held_out, self.stored.get("test", []), settings)
+
+    def store(self, staged: RunFolder, info: ClassifierInfo, held_out: HeldOut) -> None:
+        """Write the info, the rows that it rests on, and the run's scores under it."""
+        assert self.results is not None
+        metrics = self.results.metrics
+        store_calibration(staged, info, self.stored, metrics)
+        forget_named_records(staged)
+        if held_out.source == "data":
+            write_predictions(staged, NAMED, held_out.records, self.results.settings.keep_texts)
+
+        # Without named rows or a target, the model is as training left it.
+        used = held_out.records if held_out.source == "data" or info.target else []
+        for split, records in self.stored.items():
+            metrics[split].pop(CALIBRATED_ROWS, None)
+            if count := count_shared(used, records):
+                metrics[split][CALIBRATED_ROWS] = count
+        disk.write_json(staged.metrics, metrics)
+        if count := (metrics["test"] or {}).get(CALIBRATED_ROWS):
+            message = f"{count:,} of these rows are the run's test rows, so its test scores now lean high."
+            self.notify(Notice(f"{message} They are marked so.", warning=True))
+
+    @contextmanager
+    def _running(self) -> Iterator[tuple[Classifier, Executor]]:
         model = self._model
         screen = model.screen()
         with screen.watching(), model.running(model.options, screen) as executor:
             assert isinstance(model.predictor, Classifier)
-            return add_prototypes(info, model.predictor, executor, self._learned(corpus), scored)
-
-    def fresh_records(self, data: Any, reading: dict[str, Any]) -> list[Record]:
-        """The scored rows of `data`, without any that the model learned from."""
-        from glotfit.commands.evaluate import model_records
-
-        in_one_process = {name: value for name, value in reading.items() if name != "processes"}
-        records = model_records(self._model, data, ScoreOptions.parse(in_one_process))
-        corpus = self._corpus
-        if not isinstance(corpus, Corpus):
-            message = (
-                "The bound holds only if the model never learned from these rows, which cannot be checked"
-            )
-            self.notify(Notice(f"{message}: {corpus}.", warning=True))
-            return records
-        return unlearned_records(records, self._learned(corpus), self.notify)
-
-    @property
-    def _was_refitted(self) -> bool:
-        return self.results is not None and self.results.refit_step is not None
-
-    def _learned(self, corpus: Corpus) -> Iterable[Row]:
-        if self._was_refitted and corpus.valid:
-            return chain(corpus.train, corpus.valid)
-        return corpus.train
+            yield model.predictor, executor
 
     @cached_property
     def _model(self) -> LoadedModel:
-        placement = set(DeviceOptions.model_fields) - {"processes"}
-        return load(
-            self.folder, LoadOptions.parse(self.options.model_dump(include=placement, exclude_unset=True))
-        )
-
-    @cached_property
-    def _corpus(self) -> Corpus | str:
-        run = self.results.run if self.results else RunFolder(self.folder)
-        return corpus_or_reason(run, self.workdir)
+        return load(self.folder, self.placement)

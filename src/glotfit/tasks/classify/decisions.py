@@ -1,8 +1,7 @@
 """From a classifier's logits to its answers: calibration, thresholds and abstention.
 
 The rules are stored in glotfit.json, `calibration/` fits them, and every command applies them through
-`Predictions`. For use without glotfit, `export.py` writes the scale and the bias into an ONNX graph, and
-`snippets.py` has the rules as code for the cards.
+`Predictions`. For use without glotfit, `export.py` writes the scale and the bias into an ONNX graph.
 """
 
 from collections.abc import Callable, Iterable, Sequence

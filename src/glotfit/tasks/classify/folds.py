@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from glotfit.data import Corpus, Row, Split
+from glotfit.data.rows.division import NO_FOLD
 from glotfit.engine.task import Folds
 from glotfit.models.backends import Executor
 from glotfit.plan import ExamplePlan, PartPlan
@@ -45,8 +46,7 @@ class ClassifierFolds(Folds):
         self.classifier = classifier
         self.backend = backend_of(classifier)
         self.rows = corpus.train
-        # A row that the starting model has learned has the fold -1: it trains in all, and is never scored.
-        self.fold_of_rows = corpus.folds
+        self.fold_of_rows = corpus.folds  # NO_FOLD where the starting model has learned the row
         self.count = int(corpus.folds.max()) + 1
         self.whole_plan = plan
         self.executor = executor
@@ -82,7 +82,7 @@ class ClassifierFolds(Folds):
     def evaluation(self, outputs: list[np.ndarray]) -> Evaluation:
         by_fold = np.concatenate(outputs)
         in_row_order = np.empty_like(by_fold)
-        is_scored = self.fold_of_rows >= 0
+        is_scored = self.fold_of_rows != NO_FOLD
         folds = self.fold_of_rows[is_scored]
         in_row_order[np.argsort(folds, kind="stable")] = by_fold
         evaluation = self.classifier.evaluation(self.rows.part(is_scored), in_row_order, warnings=[])

@@ -1,5 +1,6 @@
 """A classifier's keys in glotfit.json."""
 
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -9,6 +10,19 @@ from glotfit.data import LabelSpace
 from glotfit.runs.records import MODEL_FORMAT, ModelInfo
 from glotfit.tasks.classify.decisions import Calibration
 from glotfit.tasks.classify.prototypes import Prototypes
+
+
+@dataclass(frozen=True)
+class Target:
+    """What `calibrate` is to achieve: an error bound, a precision, or with neither the best F1."""
+
+    max_error: float | None = None
+    precision: float | None = None
+
+    def __str__(self) -> str:
+        if self.max_error:
+            return f"an error bound of {self.max_error * 100:g}%"
+        return f"thresholds for {f'a precision of {self.precision:g}' if self.precision else 'the best F1'}"
 
 
 class PrecisionTarget(BaseModel):
@@ -46,6 +60,19 @@ class ClassifierInfo(ModelInfo):
     @property
     def is_calibrated(self) -> bool:
         return "calibration" in self.model_fields_set
+
+    @property
+    def target(self) -> Target | None:
+        """What `calibrate` last fitted, and is to fit again."""
+        if abstention := self.calibration.abstention:
+            return Target(max_error=abstention.max_error)
+        if self.precision_target:
+            return Target(precision=self.precision_target.precision)
+        return Target() if self.calibration.thresholds else None
+
+    def with_labels(self, labels: LabelSpace) -> "ClassifierInfo":
+        """A copy with the same labels, of which more is known."""
+        return self.parse(self.to_json() | {"labels": labels.to_dict()})
 
     def with_calibration(
         self, calibration: Calibration, precision_target: PrecisionTarget | None = None

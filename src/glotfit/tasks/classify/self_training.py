@@ -16,6 +16,7 @@ from glotfit.metrics.score import Score
 from glotfit.models.backends import Executor
 from glotfit.plan import ExamplePlan, PartPlan, Plan
 from glotfit.predictor import Evaluation
+from glotfit.runs.predictions import record_groups
 from glotfit.tasks.classify.decisions import Calibration
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.scores import ScoredRows
@@ -90,11 +91,15 @@ class ClassifierSelfTraining(SelfTraining):
 
     def compared(self, split: str, evaluation: Evaluation, score: Score) -> Evaluation:
         """The student's evaluation, with `self_training` in its scores: its gain over the teacher."""
-        logits = np.stack([record["output"] for record in evaluation.records()])
+        records = list(evaluation.records())
+        logits = np.stack([record["output"] for record in records])
         student = ScoredRows.from_rows(evaluation.rows, self.classifier.labels, logits, Calibration())
         teacher = replace(student, logits=self._outputs[split])
         # Both get the same resamples, so the interval is of their difference.
-        before, after = (resampled(rows.measures()[score.name], rows.langs) for rows in (teacher, student))
+        groups = record_groups(records)
+        before, after = (
+            resampled(rows.measures()[score.name], rows.langs, groups) for rows in (teacher, student)
+        )
 
         def change(lang: str) -> Scores:
             return {

@@ -31,18 +31,22 @@ _FAR_SHARE = 0.98
 _NEAR_SHARE_FOR_YES_OR_NO = 0.95
 _LEAST_GAP = 1e-3  # between near and far, where many rows are equally distant
 _PARTS = 5
-_ROW_NAMES = {"validation": "validation row", "folds": "out-of-fold prediction", "data": "fresh row"}
+ROW_NAMES = {"validation": "validation row", "folds": "out-of-fold prediction", "data": "fresh row"}
 
 
 def choose_abstention(
-    rows: ScoredRows, fit: Callable[[ScoredRows], Calibration], max_error: float, source: Source
+    rows: ScoredRows,
+    groups: np.ndarray,
+    fit: Callable[[ScoredRows], Calibration],
+    max_error: float,
+    source: Source,
 ) -> tuple[Abstention, dict[str, int | None]]:
     """The rule, and for each language that it can give no answers in, about how many rows that needs.
 
     The model must never have learned from the rows. `fit` calibrates its probabilities on some of them.
     """
     abstention = Abstention(max_error, len(rows.langs), source, thresholds={}, familiarity=_familiarity(rows))
-    answers = _cross_fitted_answers(rows, fit, abstention)
+    answers = replace(_cross_fitted_answers(rows, fit, abstention), groups=groups)
     by_language = {EVERY_LANGUAGE: answers}
     languages = members(rows.langs)
     for lang, positions in languages.items():
@@ -143,7 +147,7 @@ def abstention_account(
 
 def bound_note(max_error: float, rows: int, source: Source) -> str:
     """What is promised, what that rests on, and where it holds: for the terminal, the report and the card."""
-    basis = f"That rests on {counted(rows, _ROW_NAMES[source])}"
+    basis = f"That rests on {counted(rows, ROW_NAMES[source])}"
     if source == "folds":
         basis += ", by models that were trained as this one was"
     return (

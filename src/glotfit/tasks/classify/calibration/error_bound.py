@@ -7,6 +7,7 @@ at the first failure. Only the first threshold that is too low can then pass by 
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,6 +24,20 @@ def least_rows(max_error: float) -> int:
     return math.ceil(math.log(1 - LEVEL) / math.log1p(-max_error))
 
 
+def design_effect(is_wrong: np.ndarray, groups: np.ndarray) -> float:
+    """How many of these rows tell as much as one independent row. Translations tend to be wrong together.
+
+    It is the variance of the error rate with each group as a cluster, over that with each row alone.
+    """
+    _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    if len(sizes) == len(groups):
+        return 1.0
+    deviations = is_wrong - is_wrong.mean()
+    if not deviations.any():  # nothing shows how the rows differ, so a group counts as one row
+        return float((sizes**2).sum() / sizes.sum())
+    return max(1.0, float((np.bincount(group_of, deviations) ** 2).sum() / (deviations**2).sum()))
+
+
 @dataclass(frozen=True)
 class Answers:
     """A model's answers to rows that it never learned from. Each array is [rows]."""
@@ -30,14 +45,22 @@ class Answers:
     confidence: np.ndarray  # a row with 0 is never answered
     probability: np.ndarray  # that the answer is right, as the model has it
     is_wrong: np.ndarray
+    groups: np.ndarray | None = None  # a number that is equal for rows that are not independent
 
     def take(self, positions: np.ndarray) -> "Answers":
         """The rows at these positions."""
-        return Answers(self.confidence[positions], self.probability[positions], self.is_wrong[positions])
+        groups = None if self.groups is None else self.groups[positions]
+        return Answers(
+            self.confidence[positions], self.probability[positions], self.is_wrong[positions], groups
+        )
+
+    @cached_property
+    def _design_effect(self) -> float:
+        return 1.0 if self.groups is None else design_effect(self.is_wrong, self.groups)
 
     def threshold(self, max_error: float) -> float | None:
         """The lowest confidence that keeps the bound, or None if these rows show it for none."""
-        curve = self.curve().from_size(least_rows(max_error))
+        curve = self.curve().divided(self._design_effect).from_size(least_rows(max_error))
         if not len(curve.answered):
             return None
         passes = _shows_bound(curve.wrong, curve.answered, max_error)
@@ -48,7 +71,7 @@ class Answers:
             chosen = float(curve.thresholds[place])
             if place == last:
                 break
-            wanted = curve.answered[place] + _STEP * len(self.confidence)
+            wanted = curve.answered[place] + _STEP * len(self.confidence) / self._design_effect
             place = min(int(np.searchsorted(curve.answered, wanted)), last)
         return chosen
 
@@ -64,7 +87,7 @@ class Answers:
         most = _MOST_GROWTH * needed
         while needed < most:
             needed = math.ceil(needed * 1.25)
-            growth = needed / rows
+            growth = needed / rows / self._design_effect
             if _shows_bound(np.ceil(errors * growth), np.floor(curve.answered * growth), max_error).any():
                 return int(float(f"{needed:.2g}"))
         return None
@@ -91,6 +114,15 @@ class RiskCoverage:
     answered: np.ndarray
     wrong: np.ndarray
     expected_wrong: np.ndarray  # by the model's own probabilities
+
+    def divided(self, design_effect: float) -> "RiskCoverage":
+        """In independent rows, rounded to the safe side."""
+        return RiskCoverage(
+            self.thresholds,
+            np.floor(self.answered / design_effect),
+            np.ceil(self.wrong / design_effect),
+            self.expected_wrong / design_effect,
+        )
 
     def from_size(self, answered: float) -> "RiskCoverage":
         """The thresholds that answer at least so many rows."""

@@ -1,30 +1,28 @@
 """Calibrating a model by the records of its scored rows, and bringing its run's scores into line."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from glotfit.config.commands import CalibrateOptions
 from glotfit.config.train import TrainSettings
 from glotfit.data import Row
-from glotfit.data.findings import counted
-from glotfit.errors import DataError
 from glotfit.events import Notice, Notify
 from glotfit.metrics.groups import Scores, by_column, rescored
 from glotfit.models.backends import Executor
 from glotfit.progress import phase
 from glotfit.report.results import SPLITS
+from glotfit.runs.calibration import row_of
 from glotfit.runs.folder import RunFolder
-from glotfit.runs.predictions import Record, predictions_path, read_predictions, write_records
+from glotfit.runs.predictions import Record, predictions_path, read_predictions, record_groups, write_records
 from glotfit.runs.records import MODEL_INFO, find_model_info, read_model_info
 from glotfit.storage import disk
 from glotfit.tasks.classify.calibration.abstention import abstention_account, choose_abstention
 from glotfit.tasks.classify.calibration.scaling import fit_calibration
 from glotfit.tasks.classify.calibration.thresholds import ThresholdAccount, choose_thresholds
-from glotfit.tasks.classify.decisions import Source
-from glotfit.tasks.classify.info import ClassifierInfo
+from glotfit.tasks.classify.decisions import EVERY_LANGUAGE, Abstention, Source
+from glotfit.tasks.classify.info import ClassifierInfo, Target
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.scores import DISTANCE, ScoredRows
 from glotfit.tokens import Cuts
@@ -57,41 +55,47 @@ def note_lost_calibration(model_folder: Path, notify: Notify) -> None:
         notify(Notice(message, warning=True))
 
 
+@dataclass(frozen=True)
+class HeldOut:
+    """The scored rows that a model is calibrated on."""
+
+    records: list[Record]
+    source: Source
+    outdated: bool = False  # scored by the weights from before a refit
+
+
 def recalibrate(
     info: ClassifierInfo,
-    records: list[Record],
+    target: Target | None,
+    held_out: HeldOut,
     test_records: list[Record],
     settings: TrainSettings | None,
-    options: CalibrateOptions,
-    outdated: bool,
-    source: Source,
 ) -> tuple[ClassifierInfo, dict[str, Any]]:
     """The model's new info, and the result of `calibrate`. The test records only show what it achieves.
 
-    `source` says where the records are from. With `options.reset` there may be none.
-    `settings` and `outdated` are as in `fit_calibration`.
+    With no target, only the probabilities are fitted, and there may be no rows.
     """
-    if not options.reset and all(record["reference"] is None for record in records):
-        raise DataError("None of these rows has a label that the model knows. Check the data and --label.")
+    records = held_out.records
     if records:
-        info = _with_scaling(info, records, settings, outdated)
+        info = _with_scaling(info, records, settings, held_out.outdated)
     elif info.is_calibrated:
         info = info.with_calibration(replace(info.calibration, thresholds={}, abstention=None))
 
-    precision = options.target_precision
+    max_error = target.max_error if target else None
+    precision = target.precision if target else None
+    groups = record_groups(records)
     abstention = thresholds = None
-    if options.max_error is not None:
+    if max_error:
         fit = partial(fit_calibration, priors=info.priors, settings=settings)
         with phase("Choosing when to abstain"):
             rows = ScoredRows.from_records(records, info)
-            abstention, rows_needed = choose_abstention(rows, fit, options.max_error, source)
+            abstention, rows_needed = choose_abstention(rows, groups, fit, max_error, held_out.source)
         info = info.with_calibration(replace(info.calibration, abstention=abstention))
     else:
         info = info.with_prototypes(None)
-        # Among several classes, the likeliest one has the best F1 without any threshold.
-        if not options.reset and (precision is not None or info.label_space.kind != "multiclass"):
-            thresholds = choose_thresholds(ScoredRows.from_records(records, info), precision)
-            table = thresholds.by_language(len(info.priors))
+        if target:
+            thresholds = choose_thresholds(ScoredRows.from_records(records, info), groups, precision)
+            table = thresholds.by_language(info.label_space)
             info = info.with_calibration(replace(info.calibration, thresholds=table))
 
     by_split = {"fitted": records, "test": test_records}
@@ -99,19 +103,25 @@ def recalibrate(
     result: dict[str, Any] = {
         "rows": len(records),
         "target_precision": precision,
+        "max_error": max_error,
         "scale": info.calibration.scale,
         "bias": info.calibration.bias,
         "calibration": {split: rows.calibration_errors() for split, rows in splits.items()},
         "thresholds": [],
         "shared_threshold": None,
         "abstention": abstention_account(abstention, rows_needed, splits) if abstention else None,
-        "reset": options.reset,
     }
     if thresholds:
         account = ThresholdAccount(thresholds, precision, splits)
         result |= {"thresholds": account.by_label(), "shared_threshold": account.shared()}
         info = info.with_calibration(info.calibration, account.precision_target())
     return info, result
+
+
+def never_answering(info: ClassifierInfo, max_error: float, held_out: HeldOut) -> ClassifierInfo:
+    """The info of a model that keeps a bound in the only way left, where no rows show it."""
+    abstention = Abstention(max_error, len(held_out.records), held_out.source, {EVERY_LANGUAGE: None})
+    return info.with_calibration(replace(info.calibration, thresholds={}, abstention=abstention))
 
 
 def add_prototypes(
@@ -133,24 +143,10 @@ def add_prototypes(
     return info.with_prototypes(classifier.prototypes)
 
 
-def unlearned_records(records: list[Record], learned: Iterable[Row], notify: Notify) -> list[Record]:
-    """The records that can bound a model's errors: those of texts that it did not learn from."""
-
-    def texts_of(row: Row) -> tuple[str, ...]:
-        return tuple(text.strip() for text in row.texts)
-
-    texts = [texts_of(Row(record["text"], second=record.get("text_pair"))) for record in records]
-    known = set(texts).intersection(map(texts_of, learned))
-    fresh = [record for record, own in zip(records, texts, strict=True) if own not in known]
-    if not fresh:
-        raise DataError(
-            "The model learned from all of these rows, so they cannot show how often it is wrong.\n"
-            "Name other labelled data, or train with --folds 5."
-        )
-    if left_out := len(records) - len(fresh):
-        message = f"The model learned from {counted(left_out, 'row')} here, so the bound leaves them out."
-        notify(Notice(message, warning=True))
-    return fresh
+def with_new_outputs(records: list[Record], classifier: Classifier, executor: Executor) -> list[Record]:
+    """The records of texts that other weights scored, with this classifier's logits."""
+    outputs = classifier.all_outputs(list(map(row_of, records)), executor, Cuts())
+    return [record | {"output": output} for record, output in zip(records, outputs, strict=True)]
 
 
 def _with_scaling(
@@ -184,4 +180,4 @@ def _rescore(path: Path, records: list[Record], info: ClassifierInfo, by: str | 
     if by is None:
         return scores
     values = [record.get("by") for record in records]
-    return scores | by_column(by, values, lambda positions: rows.take(positions).scores(info.priors))
+    return scores | by_column(by, values, lambda positions: rows.scores_of(positions, info.priors))

@@ -42,10 +42,12 @@ def print_calibration(result: dict[str, Any], console: Console) -> None:
         _print_table(individual, console)
     if result["shared_threshold"]:
         console.print(_shared_text(result["shared_threshold"]))
-    if result["thresholds"]:
-        console.print("New rows usually score below the fitted ones. --reset removes the thresholds.")
-    else:
+    if not result["thresholds"]:
         console.print("The likeliest class is predicted. --target-precision holds back unsure ones.")
+    elif result["target_precision"] is None and {own["threshold"] for own in result["thresholds"]} == {0.5}:
+        console.print("No threshold moved from 0.5, as these rows show no gain in F1 that is clear of noise.")
+    else:
+        console.print("New rows usually score below the fitted ones. --reset removes the thresholds.")
     for warning in _warnings(result, individual):
         console.print(f"Warning: {warning}", style="yellow")
 
@@ -160,8 +162,6 @@ def _warnings(result: dict[str, Any], individual: list[Entry]) -> Iterator[str]:
     for name, threshold in named:
         if not threshold["rows_with_label"] and "label" in threshold:
             yield f"no row has {name}, so no threshold was chosen for it."
-        elif target is None and threshold["rows_with_label"] < LEAST_CHOSEN and "label" in threshold:
-            yield f"the threshold for {name} rests on {counted(threshold['rows_with_label'], 'row')} with it."
     if target is not None:
         yield from _missed_targets(named, target)
 

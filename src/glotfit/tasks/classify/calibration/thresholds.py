@@ -4,14 +4,16 @@ Each label and language that has the rows gets its own threshold, and the rare l
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from glotfit.data import LabelSpace
 from glotfit.metrics import classification
 from glotfit.metrics.groups import members
 from glotfit.progress import track
+from glotfit.tasks.classify.calibration.error_bound import design_effect
 from glotfit.tasks.classify.decisions import EVERY_LANGUAGE
 from glotfit.tasks.classify.info import PrecisionTarget
 from glotfit.tasks.classify.scores import Outcome, ScoredRows, outcomes, pooled
@@ -20,6 +22,9 @@ from glotfit.tasks.classify.scores import Outcome, ScoredRows, outcomes, pooled
 LEAST_FOR_LANGUAGE = 30
 # A precision counts only over this many chosen rows. A label with fewer gets no threshold of its own.
 LEAST_CHOSEN = 10
+# A gain in F1 is clear of noise if chance would give it less often than this. The level is strict, as the
+# threshold that is tested is the best of many.
+_CHANCE = 0.01
 
 # By language, each label's outcome.
 _Outcomes = dict[str, list[Outcome]]
@@ -39,18 +44,22 @@ class Thresholds:
     shared_labels: list[int]  # the labels with too few rows for a threshold of their own
     shared_value: float
 
-    def by_language(self, labels: int) -> dict[str, list[float]]:
+    def by_language(self, labels: LabelSpace) -> dict[str, list[float]]:
         """As `Calibration.thresholds` holds them. A language takes the common ones where it has none."""
-        table = {EVERY_LANGUAGE: [self.shared_value] * labels}
+        table = {EVERY_LANGUAGE: [self.shared_value] * len(labels.names)}
         for threshold in self.individual:
             if threshold.lang not in table:
                 table[threshold.lang] = list(table[EVERY_LANGUAGE])
             table[threshold.lang][threshold.label] = threshold.value
+            if labels.kind == "binary":  # the second class's threshold decides, whichever is the positive
+                table[threshold.lang][1 - threshold.label] = 1 - threshold.value
         return table
 
 
-def choose_thresholds(rows: ScoredRows, precision: float | None) -> Thresholds:
-    """The thresholds with the best F1, or with the most recall at `precision`."""
+def choose_thresholds(rows: ScoredRows, groups: np.ndarray, precision: float | None) -> Thresholds:
+    """The thresholds with the most recall at `precision`, or else with a clearly better F1."""
+    is_binary = rows.labels.kind == "binary"
+    gains = partial(gains_f1, is_binary=is_binary, design_effect=design_effect(~rows.is_right, groups))
     if rows.labels.kind == "multiclass":
         # Among several classes, a label can be given only where it is the likeliest.
         eligible = classification.decisions(rows.probabilities, multilabel=False)
@@ -59,35 +68,42 @@ def choose_thresholds(rows: ScoredRows, precision: float | None) -> Thresholds:
         eligible = np.ones(rows.truth.shape, bool)
         neutral = 0.5
 
-    def choose_for(cells: tuple[np.ndarray | slice, int] | np.ndarray) -> tuple[float, bool]:
+    def choose_for(cells: tuple[np.ndarray | slice, int] | np.ndarray, usual: float) -> tuple[float, bool]:
         truth = rows.truth[cells]
         if not truth.any():
-            return neutral, False
-        return best_threshold(rows.probabilities[cells], truth, precision)
+            return usual, False
+        probabilities = rows.probabilities[cells]
+        value, reached = best_threshold(probabilities, truth, precision)
+        if precision is None and not gains(probabilities >= usual, probabilities >= value, truth):
+            value = usual
+        return value, reached
 
-    def individual(lang: str, lang_rows: np.ndarray, label: int) -> LabelThreshold:
-        return LabelThreshold(lang, label, *choose_for((lang_rows[eligible[lang_rows, label]], label)))
+    def individual(lang: str, lang_rows: np.ndarray, label: int, usual: float) -> LabelThreshold:
+        cells = lang_rows[eligible[lang_rows, label]], label
+        return LabelThreshold(lang, label, *choose_for(cells, usual))
 
     all_rows = np.arange(len(rows.langs))
-    if rows.labels.kind == "binary":
-        has_own = np.array([False, True])
+    if is_binary:
+        has_own = np.array(rows.labels.names) == rows.labels.positive_class.label
         is_shared = np.array([False, False])
     else:
         has_own = _has_enough(rows.truth, eligible, LEAST_CHOSEN)
         is_shared = ~has_own
     own_labels = np.flatnonzero(has_own).tolist()
     thresholds = [
-        individual(EVERY_LANGUAGE, all_rows, label)
+        individual(EVERY_LANGUAGE, all_rows, label, neutral)
         for label in track(own_labels, "Choosing thresholds", len(own_labels), "labels")
     ]
 
+    common = {threshold.label: threshold.value for threshold in thresholds}
     languages = members(rows.langs)
     if len(languages) > 1:
         for lang, lang_rows in languages.items():
             truth = rows.truth[lang_rows]
             enough = has_own & _has_enough(truth, eligible[lang_rows], LEAST_FOR_LANGUAGE)
             enough &= (~truth).sum(0) >= LEAST_FOR_LANGUAGE
-            thresholds += [individual(lang, lang_rows, label) for label in np.flatnonzero(enough).tolist()]
+            for label in np.flatnonzero(enough).tolist():
+                thresholds.append(individual(lang, lang_rows, label, common[label]))
 
     shared_value = neutral
     if is_shared.any():
@@ -95,7 +111,7 @@ def choose_thresholds(rows: ScoredRows, precision: float | None) -> Thresholds:
         cells = eligible & is_shared
         if (rows.truth & cells).sum() < LEAST_CHOSEN:
             cells = eligible
-        shared_value, _ = choose_for(cells)
+        shared_value, _ = choose_for(cells, neutral)
     return Thresholds(thresholds, np.flatnonzero(is_shared).tolist(), shared_value)
 
 
@@ -103,6 +119,33 @@ def _has_enough(truth: np.ndarray, eligible: np.ndarray, least_true: int) -> np.
     """For each label, whether these rows can choose its threshold."""
     enough_rows = (truth.sum(0) >= least_true) & (eligible.sum(0) >= LEAST_CHOSEN)
     return np.asarray(enough_rows & (truth & eligible).any(0))
+
+
+def gains_f1(
+    before: np.ndarray, after: np.ndarray, truth: np.ndarray, is_binary: bool, design_effect: float = 1.0
+) -> bool:
+    """Whether choosing the cases `after`, and not those `before`, raises F1 by more than noise.
+
+    Adding cases raises F1 exactly if their precision is over half of F1, and dropping them if it is under.
+    So an exact binomial test of the cases that change decides. All arrays are flat booleans.
+    """
+    from scipy.stats import binomtest
+
+    changed = truth[before != after]
+    cases, true_cases = round(len(changed) / design_effect), round(changed.sum() / design_effect)
+    if truth.sum() < LEAST_CHOSEN or not cases:
+        return False
+    old, new = _f1(before, truth), _f1(after, truth)
+    # Of two classes, the other must not lose more than this one gains, or macro F1 would fall.
+    if is_binary and new + _f1(~after, ~truth) < old + _f1(~before, ~truth):
+        return False
+    side = "greater" if after.sum() > before.sum() else "less"
+    break_even = (old + new) / 4
+    return bool(binomtest(true_cases, cases, break_even, side).pvalue < _CHANCE)
+
+
+def _f1(chosen: np.ndarray, truth: np.ndarray) -> float:
+    return outcomes(chosen[:, None], truth[:, None])[0].f1 or 0.0
 
 
 def best_threshold(

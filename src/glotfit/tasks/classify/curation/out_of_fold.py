@@ -15,6 +15,7 @@ from glotfit.config.commands import AuditOptions
 from glotfit.config.data import LabelKind
 from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
 from glotfit.data import Corpus, LabelSpace
+from glotfit.data.rows.division import NO_FOLD
 from glotfit.errors import ModelError
 from glotfit.events import Notice, Notify
 from glotfit.metrics.blocks import row_slices
@@ -24,7 +25,6 @@ from glotfit.models.loading import hub
 from glotfit.predictor import row_blocks
 from glotfit.progress import track
 from glotfit.runs.predictions import Record
-from glotfit.runs.records import find_model_info
 from glotfit.tasks.classify.data import labels_of, training_targets
 from glotfit.tasks.classify.linear import (
     LOGISTIC_PENALTY,
@@ -56,13 +56,6 @@ def open_encoder(labels: LabelSpace, options: AuditOptions, notify: Notify) -> C
         raise ModelError(
             f"`audit` needs the vectors of a pretrained transformer, and {name} is none. Leave --model out."
         )
-    info = find_model_info(folder)
-    if info and "labels" in info.to_json():
-        message = (
-            f"{name} is a trained classifier. If it learned from these rows, it has learned their "
-            "mistakes too, and most will be missed. Leave --model out, or audit a run that has --folds."
-        )
-        notify(Notice(message, warning=True))
     # The head is never used. These two kinds go with any encoder, and load no more than that.
     head = "folded" if default_head(folder) == "folded" else "mean"
     values = {"model": name, "head": head, "plain": options.plain, "max_length": options.max_length}
@@ -71,7 +64,7 @@ def open_encoder(labels: LabelSpace, options: AuditOptions, notify: Notify) -> C
 
 
 def cross_validate(corpus: Corpus, encoder: Classifier, executor: Executor, notify: Notify) -> np.ndarray:
-    """[models, rows, labels]: each row's logits from cheap models that learned from the other folds."""
+    """[models, rows, labels]: `out_of_fold_logits` of the corpus, on the encoder's vectors."""
     labels = labels_of(corpus)
     backend = encoder.backend
     assert corpus.folds is not None and isinstance(backend, TransformerBackend)
@@ -132,10 +125,11 @@ def out_of_fold_logits(
     """[models, rows, labels]: each row's logits from models that learned from the other folds alone.
 
     `vectors` is [rows, width], `terms` a sparse [rows, terms] of scipy's, and `targets` [rows, labels].
+    Rows of NO_FOLD are learned in every fold, and are not in the result.
     """
     logits = np.empty((_Models.count, *targets.shape), np.float32)
     shuffled = np.random.default_rng(0).permutation(len(folds))
-    numbers = np.unique(folds)
+    numbers = np.unique(folds[folds != NO_FOLD])
     for fold in track(numbers, "Cross-validating", len(numbers), "folds"):
         fitted = shuffled[folds[shuffled] != fold][:MOST_FITTED_ROWS]
         models = _Models(
@@ -145,4 +139,4 @@ def out_of_fold_logits(
         for block in row_slices(len(held_out), len(fitted)):
             rows = held_out[block]
             logits[:, rows] = models.logits(torch.from_numpy(vectors[rows]), terms[rows])
-    return logits
+    return logits[:, folds != NO_FOLD]
