@@ -66,6 +66,8 @@ class Predictor(ABC):
     labels: LabelSpace | None = None
     # Whether an input may be a pair of texts, as `Row.second` makes it.
     takes_pairs: bool = False
+    # Whether it learned from pairs. None where that is not known.
+    learned_pairs: bool | None = None
 
     @abstractmethod
     def predict(

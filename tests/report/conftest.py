@@ -46,8 +46,10 @@ def marked_run(tmp_path_factory, encoder, encoder_decoder):
     def train(name, keep_texts=True):
         task, rows, options = jobs[name]
         out = tmp_path_factory.mktemp(name) / "run <u class=live>"
+        field = "text" if "text" in rows[0] else "source"
+        test = [row | {field: f"{row[field]} again"} for row in rows]
         return glotfit.train(
-            task, rows, test=rows, out=out, max_steps=4, eval_every=2, keep_texts=keep_texts, **options
+            task, rows, test=test, out=out, max_steps=4, eval_every=2, keep_texts=keep_texts, **options
         )
 
     return train

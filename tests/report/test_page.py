@@ -101,7 +101,7 @@ def test_the_card_has_the_hubs_metadata_the_licence_and_the_scores(classify, enc
 
     base = shutil.copytree(encoder(), tmp_path / "base")
     (base / "README.md").write_text("---\nlicense: cc-by-nc-4.0\n---\n")
-    run = classify("second", model=classify("first", model=base))
+    run = classify("second", labelled_rows(80, seed=1), model=classify("first", model=base))
     card = ModelCard.load(run.path / "model/README.md")
     assert (card.data.license, card.data.language) == ("cc-by-nc-4.0", ["de", "en"])
     scores = {each.metric_type: each.metric_value for each in card.data.eval_results}
@@ -139,7 +139,7 @@ def test_an_edited_card_is_left_alone(classify, capsys):
 
 
 def test_the_card_shows_the_call_that_takes_texts(marked_run):
-    assert "`model(texts)`" in (marked_run("classify").path / "model/README.md").read_text()
+    assert "model(texts)" in (marked_run("classify").path / "model/README.md").read_text()
 
 
 def test_a_tiny_validation_set_is_said_to_be_so_and_proves_nothing(classify):

@@ -84,7 +84,7 @@ def test_a_column_may_have_a_role_too(run, reviews):
 
 
 def test_numbers_are_in_order_and_many_values_are_cut_short_on_the_screen(run, tmp_path, capsys):
-    rows = [row | {"week": float(number % 45)} for number, row in enumerate(labelled_rows(90))]
+    rows = [row | {"week": float(number % 45)} for number, row in enumerate(labelled_rows(90, seed=1))]
     assert list(glotfit.evaluate(run, rows, by="week")["by_column"]) == [str(week) for week in range(45)]
     assert (
         main(["evaluate", str(run.path), str(write_jsonl(tmp_path / "a.jsonl", rows)), "--by", "week"]) == 0
@@ -117,7 +117,7 @@ def test_only_the_test_rows_need_the_column(reviews, tmp_path, capsys):
 def test_a_task_that_cannot_score_some_of_its_rows_is_run_on_them_again(run, monkeypatch):
     evaluate = Classifier.evaluate
     monkeypatch.setattr(Classifier, "evaluate", lambda *given: replace(evaluate(*given), scores_of=None))
-    rows = with_topics(labelled_rows(30))
+    rows = with_topics(labelled_rows(30, seed=1))
     model = glotfit.load(run, precision="fp32")
     assert_each_value_scores_as_its_rows_do(model, rows, model.evaluate(rows, by="topic"))
 

@@ -66,7 +66,8 @@ def test_the_scores_are_those_of_metrics_json_also_without_the_texts(
         ),
         "lm": ([{"text": r["en"]} for r in lines], {"hidden_size": 8, "level": "word"}),
     }[task]
-    options |= {"test": rows, "lr": 0.01, "precision": "fp32"}
+    rows, test = rows[:20], rows[20:]
+    options |= {"test": test, "lr": 0.01, "precision": "fp32"}
     runs = [
         glotfit.train(
             task.replace("rated", "embed"),

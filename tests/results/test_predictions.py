@@ -14,13 +14,14 @@ from tests.support import read_jsonl
 from tests.tiny import labelled_rows
 
 ROWS = [row | {"label": f"topic{n % 110}"} for n, row in enumerate(labelled_rows(220))]
+VALID = [row | {"text": f"{row['text']} again"} for row in ROWS]
 
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     """One run twice: with its logits as JSON, and with them in a binary file."""
     folder = tmp_path_factory.mktemp("wide")
-    options = {"valid": ROWS, "model": "lstm", "hidden_size": 8, "embedding_size": 8, "max_steps": 2}
+    options = {"valid": VALID, "model": "lstm", "hidden_size": 8, "embedding_size": 8, "max_steps": 2}
     glotfit.train("classify", ROWS, out=folder / "json", **options)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(predictions, "MOST_JSON_NUMBERS", 1000)

@@ -266,7 +266,7 @@ def test_an_onnx_export_answers_alike_without_torch(kind, request, tmp_path):
         assert ours["prediction"] == [pytest.approx(span, abs=1e-4) for span in theirs["prediction"]]
 
     variables = {"folder": str(export), "texts": [TEXT]}
-    exec((export / "README.md").read_text().split("```python\n")[1].split("```")[0], variables)
+    exec((export / "README.md").read_text().split("```python\n")[-1].split("```")[0], variables)
     if kind == "transformer":
         assert variables["piece_tags"][0][2] == "B-ANIMAL"
     small = glotfit.export(run, format="onnx", out=tmp_path / "small", int8=True)

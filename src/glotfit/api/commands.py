@@ -154,7 +154,10 @@ def resume(run: Annotated[Where, _RUN], *, options: ResumeOptions, caller: Calle
 def evaluate(
     run: Annotated[Where, _MODEL], data: Annotated[Data, _DATA], *, options: ScoreOptions, caller: Caller
 ) -> SplitScores:
-    """Scores on labelled data, overall and for each language."""
+    """Scores on labelled data, overall and for each language.
+
+    Rows that the model has learned are left out, and counted in `learned_rows`.
+    """
     from glotfit.commands.evaluate import evaluate_run
     from glotfit.report.terminal.tables import print_scores
 
@@ -345,6 +348,7 @@ def compare(
     """Which run is better, and is it more than noise?
 
     It gives the settings that differ, and each later run's paired difference from the first.
+    With `data`, the runs are scored on those of its rows that none of them has learned.
     """
     paths: list[Where] = []
     for run in runs:
@@ -358,7 +362,7 @@ def compare(
     from glotfit.report.terminal.tables import print_comparison
 
     with showing_progress():
-        result = compare(paths, options)
+        result = compare(paths, options, owns_process=caller.owns_process)
     if caller.wants_tables:
         print_comparison(result, caller.console, task_spec(result["task"]))
     return cast(Comparison, result)

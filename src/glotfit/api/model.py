@@ -87,7 +87,7 @@ class Model:
 
     @with_keywords(ScoreOptions.offered())
     def evaluate(self, data: Data, **options: Any) -> SplitScores:
-        """Scores on labelled data: `overall` and `by_lang`, as in metrics.json."""
+        """Scores on labelled data, as in metrics.json. Rows that the model has learned are left out."""
         return cast(SplitScores, evaluate(self._loaded, data, self._options(ScoreOptions, options)))
 
     @with_keywords(GenerateOptions.offered())

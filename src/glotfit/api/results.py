@@ -180,8 +180,11 @@ class Comparison(TypedDict):
     """What `compare` returns."""
 
     task: str
-    split: str
+    split: str  # "test", "valid" or "data"
     score: str  # the one that decides
     runs: list[str]
+    groups: int  # how many of the rows are independent: translations of one text count once
+    learned_rows: int  # left out, as one of the runs had learned them
+    calibrated_rows: list[int]  # for each run, how many of the rows `calibrate` had used
     settings: dict[str, list[Any]]  # each run's value of those that differ
     comparisons: list[RunDifference]

@@ -1,55 +1,81 @@
 """`evaluate`: a model's scores on labelled data, overall and for each value of the column `--by`."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from glotfit.commands.model import LoadedModel, model_for_workers, shared_model
 from glotfit.commands.request import scratch_folders
+from glotfit.commands.training.data import learned_rows
 from glotfit.config.commands import EvaluateOptions, ScoreOptions
 from glotfit.config.data import RetrievalOptions
-from glotfit.data import Row, load_split, stage
+from glotfit.data import Row, Split, load_split, stage
 from glotfit.events import Notice
 from glotfit.metrics.groups import Scores, by_column
 from glotfit.models.backends import Executor
+from glotfit.models.trimmed import readable_part
 from glotfit.predictor import Evaluation, Predictor
+from glotfit.report.score_tables import used_rows_notes
 from glotfit.report.terminal.check import print_findings
 from glotfit.runs.predictions import Record
 from glotfit.tasks import task_spec
+from glotfit.tasks.classify.label_order import check_label_order
 
 Result = TypeVar("Result")
-# Takes what the caller wants of an evaluation, while the rows are still there to be read.
-Extract = Callable[[Evaluation], Result]
+
+
+@dataclass(frozen=True)
+class _Purpose(Generic[Result]):
+    """What the caller wants of an evaluation."""
+
+    extract: Callable[[Evaluation], Result]  # called while the rows are still there to be read
+    skips_learned: bool = True
+    rivals: Sequence[Path] = ()  # further models, whose learned rows are left out too
 
 
 def evaluate_run(
     run: str | os.PathLike[str], data: Any, options: ScoreOptions, owns_process: bool = False
-) -> tuple[str, dict[str, Any]]:
+) -> tuple[str, Scores]:
     """The name of the run's task, and its model's scores."""
     with _with_staged_corpus(options) as options:
-        return _load_and_evaluate(run, data, options, _scores, owns_process)
+        return _load_and_evaluate(run, data, options, _Purpose(_scores), owns_process)
 
 
-def evaluate(model: LoadedModel, data: Any, options: ScoreOptions) -> dict[str, Any]:
+def evaluate(model: LoadedModel, data: Any, options: ScoreOptions) -> Scores:
     """`overall`, `by_lang` and the task's other scores, as in metrics.json."""
     with _with_staged_corpus(options) as options:
-        return _evaluate(model, data, options, _scores)
+        return _evaluate(model, data, options, _Purpose(_scores))
+
+
+def evaluate_together(
+    folders: Sequence[Path], data: Any, options: ScoreOptions, owns_process: bool
+) -> list[tuple[Scores, list[Record]]]:
+    """Each model's scores and records, on the rows that none of them has learned."""
+    results = []
+    with _with_staged_corpus(options) as options, scratch_folders() as scratch:
+        specs = stage(data, scratch.inputs)  # a pipe can be read only once
+        for folder in folders:
+            purpose = _Purpose(_scores_and_records, rivals=[other for other in folders if other != folder])
+            results.append(_load_and_evaluate(folder, specs, options, purpose, owns_process)[1])
+    return results
 
 
 def scored_records(run: str | os.PathLike[str], data: Any, options: ScoreOptions) -> list[Record]:
-    """Each row's reference and raw output, as a run stores them in predictions/."""
-    _, records = _load_and_evaluate(run, data, options, _records)
+    """Each row's reference and raw output, as a run stores them in predictions/. Learned rows stay."""
+    _, records = _load_and_evaluate(run, data, options, _Purpose(_records, skips_learned=False))
     return records
 
 
 def model_records(model: LoadedModel, data: Any, options: ScoreOptions) -> list[Record]:
     """The same from a model that is open already."""
-    return _evaluate(model, data, options, _records)
+    return _evaluate(model, data, options, _Purpose(_records, skips_learned=False))
 
 
 def evaluate_by(
@@ -90,7 +116,7 @@ def _with_staged_corpus(options: ScoreOptions) -> Iterator[ScoreOptions]:
         yield options.model_copy(update=staged)
 
 
-def _scores(evaluation: Evaluation) -> dict[str, Any]:
+def _scores(evaluation: Evaluation) -> Scores:
     return evaluation.scores
 
 
@@ -98,22 +124,26 @@ def _records(evaluation: Evaluation) -> list[Record]:
     return list(evaluation.records())
 
 
+def _scores_and_records(evaluation: Evaluation) -> tuple[Scores, list[Record]]:
+    return evaluation.scores, _records(evaluation)
+
+
 def _load_and_evaluate(
     run: str | os.PathLike[str],
     data: Any,
     options: ScoreOptions,
-    extract: Extract[Result],
+    purpose: _Purpose[Result],
     owns_process: bool = False,
 ) -> tuple[str, Result]:
     if found := model_for_workers(run, options):
-        return found.task, _in_workers(found.folder, data, options, extract)
+        return found.task, _in_workers(found.folder, data, options, purpose)
     with shared_model(run, options) as model, model.session() if owns_process else nullcontext():
-        return model.info.task, _evaluate(model, data, options, extract)
+        return model.info.task, _evaluate(model, data, options, purpose)
 
 
-def _evaluate(model: LoadedModel, data: Any, options: ScoreOptions, extract: Extract[Result]) -> Result:
+def _evaluate(model: LoadedModel, data: Any, options: ScoreOptions, purpose: _Purpose[Result]) -> Result:
     if model.workers_to_start(options):
-        return _in_workers(model.folder, data, options, extract)
+        return _in_workers(model.folder, data, options, purpose)
     screen = model.screen()
     with scratch_folders() as scratch, screen.watching():
         specs = stage(data, scratch.inputs)
@@ -127,24 +157,44 @@ def _evaluate(model: LoadedModel, data: Any, options: ScoreOptions, extract: Ext
             workdir=scratch.work,
         )
         print_findings(findings, screen.console)
+        split = readable_part(split, model.info, screen.show)
+        facts: Scores = {}
+        if purpose.skips_learned:
+            split, facts = _without_learned(split, [model.folder, *purpose.rivals])
         with model.running(options, screen) as executor:
             evaluation = evaluate_by(options.by, model.predictor, split, executor, options)
+        check_label_order(model.folder, model.predictor.labels, evaluation)
         for warning in evaluation.warnings:
             screen.show(Notice(warning, warning=True))
-        return extract(evaluation)
+        if not purpose.rivals:  # `compare` says it once, for all its runs
+            for note in used_rows_notes(facts):
+                screen.show(Notice(note, warning="all_learned" in facts))
+        return purpose.extract(replace(evaluation, scores=evaluation.scores | facts))
 
 
-def _in_workers(folder: Path, data: Any, options: ScoreOptions, extract: Extract[Result]) -> Result:
+def _without_learned(split: Split, folders: Sequence[Path]) -> tuple[Split, Scores]:
+    """The rows that none of the models has learned, or all if there are none; and the keys that say so."""
+    known = [learned for learned in map(learned_rows, folders) if learned is not None]
+    if not known:
+        return split, {}
+    is_learned = reduce(or_, known).among(split)
+    facts = {"learned_rows": int(is_learned.sum())}
+    if is_learned.all():
+        return split, facts | {"all_learned": True}
+    return split.part(~is_learned), facts
+
+
+def _in_workers(folder: Path, data: Any, options: ScoreOptions, purpose: _Purpose[Result]) -> Result:
     from glotfit.engine.distributed.launch import in_workers, workers_to_start  # it imports torch
 
     with scratch_folders() as scratch:
         specs = stage(data, scratch.inputs)
         count = workers_to_start(options.processes)
-        return in_workers(count, _evaluate_in_worker, folder, specs, options, extract)
+        return in_workers(count, _evaluate_in_worker, folder, specs, options, purpose)
 
 
 def _evaluate_in_worker(
-    folder: Path, specs: list[str], options: ScoreOptions, extract: Extract[Result]
+    folder: Path, specs: list[str], options: ScoreOptions, purpose: _Purpose[Result]
 ) -> Result:
     with shared_model(folder, options) as model, model.session():
-        return _evaluate(model, specs, options, extract)
+        return _evaluate(model, specs, options, purpose)

@@ -14,6 +14,7 @@ _NOT_FOR_LABELS = PAIR_OPTIONS | DOCUMENT_OPTIONS
 _NOT_FOR_TEXTS = _NOT_FOR_LABELS | LABEL_OPTIONS | {"group"}
 # Texts from Python have languages, but no columns and no dialect.
 FILE_OPTIONS = ["keep", "paragraphs", *(name for name in DataOptions.model_fields if "_lang" not in name)]
+_LONG_TEXTS = "read a long text whole, in windows or parts, or cut it at the model's limit"
 
 
 class ResumeOptions(StopOptions, BackendOptions):
@@ -36,9 +37,7 @@ class LoadOptions(ModelOptions, DeviceOptions):
 class InferenceOptions(Options):
     """How a model reads and writes, in scoring too."""
 
-    long_texts: LongTexts | None = Field(
-        None, description="classify, embed: cut them, or read overlapping windows; by default as in training"
-    )
+    long_texts: LongTexts = Field("windows", description=_LONG_TEXTS)
     beams: int | None = Field(None, ge=1, description="translate, summarize: beams; by default the run's")
     max_output_length: int | None = Field(
         None, ge=1, description="translate, summarize: most tokens generated; by default the run's"
@@ -175,9 +174,7 @@ class VectorOptions(LoadOptions, DataOptions):
 
     unused = _NOT_FOR_TEXTS | {"label_names", "processes"}
 
-    long_texts: LongTexts | None = Field(
-        None, description="cut them, or read overlapping windows; by default as in training"
-    )
+    long_texts: LongTexts = Field("windows", description=_LONG_TEXTS)
     dimensions: int | None = Field(None, ge=1, description="compare only the vectors' first N numbers")
 
 
@@ -200,7 +197,12 @@ class DedupeOptions(VectorOptions):
     keep: Strings = Field([], description="copy this input column to the output")
 
 
-class CompareOptions(Options):
+class CompareOptions(ScoreOptions):
+    """All but `split` are for `data`."""
+
+    unused = ScoreOptions.unused | {"by", "dimensions", *ModelOptions.model_fields}
+
+    data: GivenData = Field([], description="labelled data to score the runs on, in place of their own rows")
     split: Literal["test", "valid"] | None = Field(
         None, description="the rows to compare on; by default the test rows, if all the runs have some"
     )

@@ -1,27 +1,43 @@
 """Paired differences between runs that were scored on the same rows."""
 
 from collections import Counter
+from dataclasses import dataclass
+from functools import reduce
 from itertools import chain
+from operator import and_
 from typing import Any
 
 import numpy as np
 
 from glotfit.errors import RunError
 from glotfit.metrics.bootstrap import OVERALL, interval, resampled
-from glotfit.metrics.groups import defined
+from glotfit.metrics.groups import defined, members
 from glotfit.metrics.score import Score
 from glotfit.progress import track
 from glotfit.report.reporter import find_score
 from glotfit.report.results import SPLITS, Results
-from glotfit.runs.predictions import Record
+from glotfit.runs.predictions import Record, record_groups
 from glotfit.runs.records import SplitSummary
+
+# What stands for the split, where the runs were scored on `--data`.
+NEW_DATA = "data"
+_NEW_ROWS = "Name labelled rows to score them on with --data."
 
 # By score's name and then by language: the score itself, followed by each resample's.
 Resamples = dict[str, dict[str, np.ndarray]]
 
 
-def compare(runs: list[Results], split: str | None) -> dict[str, Any]:
-    """Each later run against the first, as `compare --json` prints it."""
+@dataclass(frozen=True)
+class PairedRows:
+    """The records of each run, for the same rows in the same order."""
+
+    split: str  # or NEW_DATA
+    records: list[list[Record]]
+    learned_rows: int  # left out, as one of the runs had learned them
+    calibrated_rows: list[int]  # for each run, how many of the rows `calibrate` had used
+
+
+def require_one_task(runs: list[Results]) -> None:
     first = runs[0]
     for other in runs:
         if other.spec.name != first.spec.name:
@@ -29,27 +45,26 @@ def compare(runs: list[Results], split: str | None) -> dict[str, Any]:
                 f"{first.run} is for {first.spec.name} and {other.run} for {other.spec.name}. "
                 "Compare runs of one task."
             )
-    split = _common_split(runs, split)
 
-    hashes = []
-    resamples = []
-    for results in track(runs, "Comparing", len(runs), "runs"):
-        # In the order of their hashes, equal rows meet however the files were sorted.
-        records = sorted(results.rows(split), key=lambda record: record["hash"])
-        hashes.append(Counter(record["hash"] for record in records))
-        if hashes[-1] != hashes[0]:
-            raise RunError(_unpaired_message(first, results, split, hashes[0], hashes[-1]))
-        resamples.append(_resamples(results, records))
+
+def compare(runs: list[Results], paired: PairedRows) -> dict[str, Any]:
+    """Each later run against the first, as `compare --json` prints it."""
+    first = runs[0]
+    langs = [record["lang"] for record in paired.records[0]]
+    groups = _common_groups(paired.records)
+    resamples: list[Resamples] = []
+    for results, records in track(zip(runs, paired.records, strict=True), "Comparing", len(runs), "runs"):
+        # Every run draws the same resamples, so their scores can be subtracted one by one.
+        measures = results.reporter.measures(results, records)
+        resamples.append({name: resampled(measure, langs, groups) for name, measure in measures.items()})
 
     scores = [find_score(first.spec, name) for name in resamples[0] if all(name in run for run in resamples)]
     if not scores:
         raise RunError(
-            "These runs have no score in common that their stored rows can give. "
+            "These runs have no score in common that their rows can give. "
             "Score each on one file with `glotfit evaluate`."
         )
-    stored = first.metrics[split]
-    rows = {OVERALL: stored["overall"]["rows"]}
-    rows |= {lang: values["rows"] for lang, values in sorted(stored["by_lang"].items())}
+    rows = {OVERALL: len(langs), **{lang: len(own) for lang, own in members(langs).items()}}
 
     comparisons = []
     for results, later in zip(runs[1:], resamples[1:], strict=True):
@@ -71,12 +86,35 @@ def compare(runs: list[Results], split: str | None) -> dict[str, Any]:
         )
     return {
         "task": first.spec.name,
-        "split": split,
+        "split": paired.split,
         "score": scores[0].name,
         "runs": [str(results.run) for results in runs],
+        "groups": len(np.unique(groups)),
+        "learned_rows": paired.learned_rows,
+        "calibrated_rows": paired.calibrated_rows,
         "settings": _differing_settings(runs),
         "comparisons": comparisons,
     }
+
+
+def stored_rows(runs: list[Results], wanted_split: str | None) -> PairedRows:
+    """The rows of a split that the runs share. Those that one left out as learned are left out of all."""
+    split = _common_split(runs, wanted_split)
+    # In the order of their hashes, equal rows meet however the files were sorted.
+    records = [sorted(results.rows(split), key=lambda record: record["hash"]) for results in runs]
+    hashes = [Counter(record["hash"] for record in own) for own in records]
+    learned = [results.metrics[split].get("learned_rows", 0) for results in runs]
+    for position in range(1, len(runs)):
+        first, other = hashes[0], hashes[position]
+        if (first - other).total() > learned[position] or (other - first).total() > learned[0]:
+            raise RunError(_unpaired_message(runs[0], runs[position], split, first, other))
+
+    common = reduce(and_, hashes)
+    if not common:
+        raise RunError(f"These runs share no {SPLITS[split]} row that none of them has learned. {_NEW_ROWS}")
+    records = [[record for record in own if record["hash"] in common] for own in records]
+    calibrated = [min(results.metrics[split].get("calibrated_rows", 0), common.total()) for results in runs]
+    return PairedRows(split, records, learned[0] + hashes[0].total() - common.total(), calibrated)
 
 
 def _common_split(runs: list[Results], wanted: str | None) -> str:
@@ -85,8 +123,7 @@ def _common_split(runs: list[Results], wanted: str | None) -> str:
     for results in runs:
         if split not in results.splits:
             raise RunError(
-                f"{results.run} has no {SPLITS[split]} scores, and the runs need a split in common.\n"
-                "Train them with the same --test, or score each on one file with `glotfit evaluate`."
+                f"{results.run} has no {SPLITS[split]} scores, so the runs share none.\n{_NEW_ROWS}"
             )
     return split
 
@@ -97,16 +134,23 @@ def _unpaired_message(
     return (
         f"{first.run} and {other.run} were scored on different {SPLITS[split]} rows, so they cannot be "
         f"paired: {first_hashes.total():,} and {other_hashes.total():,} rows, of which "
-        f"{(first_hashes & other_hashes).total():,} are the same.\nTrain them with the same --test, or with "
-        "the same --valid and then give --split valid. Held-out rows change with --seed."
+        f"{(first_hashes & other_hashes).total():,} are the same.\n{_NEW_ROWS}"
     )
 
 
-def _resamples(results: Results, records: list[Record]) -> Resamples:
-    """Every run draws the same resamples, so their scores can be subtracted one by one."""
-    langs = [record["lang"] for record in records]
-    measures = results.reporter.measures(results, records)
-    return {name: resampled(measure, langs) for name, measure in measures.items()}
+def _common_groups(records: list[list[Record]]) -> np.ndarray:
+    """[rows]: a number that is equal for rows that any of the runs has in one group."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    rows = len(records[0])
+    first_of_group = []
+    for own in records:
+        _, firsts, numbers = np.unique(record_groups(own), return_index=True, return_inverse=True)
+        first_of_group.append(firsts[numbers])
+    links = np.tile(np.arange(rows), len(records)), np.concatenate(first_of_group)
+    graph = coo_array((np.ones(len(links[0])), links), shape=(rows, rows))
+    return np.asarray(connected_components(graph, directed=False)[1])
 
 
 def _difference(score: Score, first: np.ndarray, later: np.ndarray) -> dict[str, Any]:

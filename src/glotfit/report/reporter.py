@@ -29,7 +29,7 @@ class Rival:
     """A simpler model that was scored on the same rows, or on a sample of them."""
 
     name: str  # in the middle of a sentence
-    langs: list[str]  # of the rows that both were scored on
+    records: list[Record]  # of the rows that both were scored on
     own: Measure  # the run's score on those rows
     its: Measure
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from glotfit.data.findings import counted
 from glotfit.metrics.groups import Scores, has_languages
 from glotfit.metrics.score import Score, defined_scores
 from glotfit.report.parts import Table
@@ -9,7 +10,7 @@ from glotfit.report.reporter import ReportedTask
 
 # Scores on fewer rows than this are said to be unsure.
 FEW_ROWS = 100
-# Resamples of fewer rows than this give too narrow an interval: 8 right answers are right in every resample.
+# Resampling fewer groups than this gives too narrow an interval: 8 right answers are right in every resample.
 TINY_SET = 30
 
 
@@ -39,6 +40,7 @@ def group_table(
     headings: bool = False,
 ) -> Table:
     """A row for each of the `groups`, such as languages, with its baseline in brackets."""
+    shown = [score for score in shown if any(own.get(score.name) is not None for own in groups.values())]
     rows = [[name, *score_cells(shown, values, baselines.get(name))] for name, values in groups.items()]
     return Table([title, *score_titles(shown, headings)], rows)
 
@@ -84,6 +86,18 @@ def folds_note(folds: int) -> str:
         f"The validation scores are of all the training rows, out of fold: {folds:,} models each left out "
         "the rows that they scored. The final model learned from all rows, so it tends to be a little better."
     )
+
+
+def used_rows_notes(scores: Scores) -> list[str]:
+    """What every account of some scores says of rows that the model has learned or was calibrated on."""
+    notes = []
+    if scores.get("all_learned"):
+        notes.append("The model has learned all of these rows, so the scores say nothing of new texts.")
+    elif learned := scores.get("learned_rows"):
+        notes.append(f"The scores leave out {counted(learned, 'row')} that the model has learned.")
+    if calibrated := scores.get("calibrated_rows"):
+        notes.append(f"The model was calibrated on {calibrated:,} of these rows, so the scores lean high.")
+    return notes
 
 
 def first_few(names: list[str], most: int = 8) -> str:

@@ -93,6 +93,8 @@ def _interval_chart(estimates: Estimates, split: str, baseline_name: str) -> Int
 
     note = f"On the {SPLITS[split]} rows"
     note += ", with 95% bootstrap intervals." if estimates.overall.interval else "."
+    if estimates.overall.interval and estimates.overall.groups < estimates.overall.rows:
+        note += " Related rows, such as translations, are resampled together."
     if estimates.overall.baseline is not None:
         note += f" The upright line is {baseline_name}."
 

@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from glotfit.data.findings import counted
-from glotfit.metrics.bootstrap import OVERALL, interval, resampled
+from glotfit.metrics.bootstrap import OVERALL, group_counts, interval, resampled
 from glotfit.metrics.groups import defined, has_teacher
 from glotfit.metrics.score import LOSS, Score, defined_scores
 from glotfit.report.parts import Remark
 from glotfit.report.reporter import Rival, find_score
 from glotfit.report.results import SPLITS, Results
-from glotfit.report.score_tables import FEW_ROWS, TINY_SET, first_few, folds_note, refit_note
+from glotfit.report.score_tables import FEW_ROWS, TINY_SET, first_few, folds_note, refit_note, used_rows_notes
 from glotfit.report.students import other_languages
-from glotfit.runs.predictions import Record
+from glotfit.runs.predictions import Record, record_groups
 
 # The validation loss must have risen by this share over its lowest to be called overfitting.
 _RISE = 0.05
@@ -25,6 +26,7 @@ _MOST_DATA_WARNINGS = 3
 class Estimate:
     lang: str  # or OVERALL
     rows: int
+    groups: int  # how many of them are independent: translations of one text count once
     value: float | None
     interval: tuple[float, float] | None
     baseline: float | None
@@ -46,9 +48,10 @@ def estimate(results: Results, split: str, records: list[Record]) -> Estimates:
     if name is None or name not in measures or name not in defined_names:
         name = next(iter([*measures, *defined_names, LOSS.name]))
 
-    resamples = {}
-    if name in measures:
-        resamples = resampled(measures[name], [record["lang"] for record in records])
+    langs = [record["lang"] for record in records]
+    groups = record_groups(records)
+    counts = group_counts(langs, groups)
+    resamples = resampled(measures[name], langs, groups) if name in measures else {}
     baselines = {OVERALL: stored.get("baseline", {}), **stored.get("baseline_by_lang", {})}
 
     estimates = []
@@ -58,13 +61,14 @@ def estimate(results: Results, split: str, records: list[Record]) -> Estimates:
         if resamples:
             value = defined(resamples[lang][0])
             bounds = interval(resamples[lang])
-        estimates.append(Estimate(lang, scores["rows"], value, bounds, baselines.get(lang, {}).get(name)))
+        baseline = baselines.get(lang, {}).get(name)
+        estimates.append(Estimate(lang, scores["rows"], counts[lang], value, bounds, baseline))
     return Estimates(find_score(results.spec, name), estimates[0], estimates[1:])
 
 
 def verdict(results: Results, split: str, records: list[Record], estimates: Estimates) -> list[Remark]:
     """The verdict on a run that was scored, the headline first."""
-    particular = list(results.reporter.remarks(results, split, records))
+    particular = [*_used_rows(results), *results.reporter.remarks(results, split, records)]
     if has_teacher(results.metrics[split]):
         particular.append(other_languages(results, estimates.score))
     headline = _headline(results, split, estimates)
@@ -105,6 +109,8 @@ def _headline(results: Results, split: str, estimates: Estimates) -> Remark:
     score = estimates.score
     overall = estimates.overall
     rows = counted(overall.rows, f"{SPLITS[split]} {reporter.row_name}")
+    if overall.groups < overall.rows:
+        rows += f" in {counted(overall.groups, 'group')}"
     fact = f"{score.heading} is {_with_interval(score, overall)} on {rows}."
     baseline = reporter.baseline(results, split, score)
     if baseline is None or overall.value is None or overall.interval is None:
@@ -116,15 +122,16 @@ def _headline(results: Results, split: str, estimates: Estimates) -> Remark:
         if max(gains) < 0:
             return Remark("plain", f"{fact} That is behind {other}.")
         return Remark(
-            "plain" if overall.rows < FEW_ROWS else "good", f"{fact} That is within noise of {other}."
+            "plain" if overall.groups < FEW_ROWS else "good", f"{fact} That is within noise of {other}."
         )
-    if min(gains) > 0 and overall.rows < TINY_SET:
-        too_few = f"so few {reporter.row_name}s cannot show it clearly"
+    if min(gains) > 0 and overall.groups < TINY_SET:
+        unit = "group" if overall.groups < overall.rows else reporter.row_name
+        too_few = f"so few {unit}s cannot show it clearly"
         return Remark("plain", f"{fact} That is better than {other}, but {too_few}.")
     if min(gains) > 0:
         return Remark("good", f"{fact} That is clearly better than {other}.")
     if max(gains) < 0:
-        worse = "worse" if overall.rows < TINY_SET else "clearly worse"
+        worse = "worse" if overall.groups < TINY_SET else "clearly worse"
         return Remark("bad", f"{fact} That is {worse} than {other}.")
     # The interval is of this score alone. It cannot show a small gain over a model scored on the same rows.
     if reporter.baseline_is_starting_model and score.gain(overall.value - baseline.value) > 0:
@@ -135,14 +142,16 @@ def _headline(results: Results, split: str, estimates: Estimates) -> Remark:
 def _against_rival(rival: Rival, estimates: Estimates) -> Remark | None:
     """Both get the same resamples, so the interval is of their difference. None if a score is undefined."""
     score = estimates.score
-    own = resampled(rival.own, rival.langs)[OVERALL]
-    its = resampled(rival.its, rival.langs)[OVERALL]
+    langs = [record["lang"] for record in rival.records]
+    groups = record_groups(rival.records)
+    own = resampled(rival.own, langs, groups)[OVERALL]
+    its = resampled(rival.its, langs, groups)[OVERALL]
     gains = score.gain(1) * (own - its)  # the gain itself, and then each resample's
     bounds = interval(gains)
     if bounds is None:
         return None
 
-    rows = len(rival.langs)
+    rows = len(langs)
     where = "the same rows" if rows == estimates.overall.rows else f"a sample of {rows:,} of the rows"
     low, high = (score.format(bound, "+") for bound in bounds)
     facts = (
@@ -151,9 +160,19 @@ def _against_rival(rival: Rival, estimates: Estimates) -> Remark | None:
     )
     if gains[0] <= 0:
         return Remark("bad" if gains[0] < 0 else "plain", f"Training did not beat {rival.name}: {facts}.")
-    if bounds[0] > 0 and rows >= TINY_SET:
+    if bounds[0] > 0 and len(set(groups)) >= TINY_SET:
         return Remark("good", f"Training clearly beat {rival.name}: {facts}.")
     return Remark("plain", f"Training did not clearly beat {rival.name}: {facts}.")
+
+
+def _used_rows(results: Results) -> Iterator[Remark]:
+    for split in results.splits:
+        scores = results.metrics[split]
+        # Validation rows are there to choose with, so only test scores are spoilt by `calibrate`.
+        is_spoilt = split == "test" and scores.get("calibrated_rows")
+        if notes := used_rows_notes(scores):
+            tone: Any = "bad" if is_spoilt else "plain"
+            yield Remark(tone, " ".join([f"{SPLITS[split].capitalize()} rows:", *notes]))
 
 
 def _refit(results: Results) -> Iterator[Remark]:
@@ -195,7 +214,7 @@ def _weakest_language(score: Score, scored: list[Estimate]) -> Remark:
     lower, higher = sorted([weakest.interval, best.interval])
     if lower[1] >= higher[0]:
         return Remark("plain", f"{fact}, but within noise of the best, {best.lang}.")
-    if min(weakest.rows, best.rows) < TINY_SET:
+    if min(weakest.groups, best.groups) < TINY_SET:
         return Remark("plain", f"{fact}, behind the best, {best.lang}, on too few rows to be sure.")
     return Remark("bad", f"{fact}, clearly behind the best, {best.lang}.")
 

@@ -10,6 +10,7 @@ from rich.table import Table as RichTable
 from glotfit.data.findings import counted
 from glotfit.metrics.groups import Scores, has_languages
 from glotfit.metrics.score import Score, defined_scores
+from glotfit.report.comparison import NEW_DATA
 from glotfit.report.parts import Table
 from glotfit.report.reporter import ReportedTask, find_score
 from glotfit.report.results import SPLITS
@@ -21,6 +22,7 @@ from glotfit.report.score_tables import (
     refit_note,
     score_cells,
     score_titles,
+    used_rows_notes,
 )
 from glotfit.report.students import agreement_tables
 from glotfit.terminal import printable
@@ -62,6 +64,10 @@ def print_scores(title: str, scores: Scores, console: Console, spec: ReportedTas
     """One split's scores: a row for each language, with the baseline in brackets."""
     reporter = spec.reporter()
     shown = defined_scores(spec.scores, scores["overall"])
+    if scores.get("all_learned"):
+        title += " on learned rows"
+    elif scores.get("calibrated_rows"):
+        title += ", with rows that calibrate used"
     if "baseline" in scores:
         title += f" (in brackets: {reporter.name_baseline(scores)})"
     console.print(title, style="bold")
@@ -114,6 +120,8 @@ def print_summary(metrics: dict[str, Any], folder: str, console: Console, spec: 
     splits = [split for split in ("valid", "test") if metrics.get(split)]
     for split in splits:
         print_scores(SPLITS[split].capitalize(), metrics[split], console, spec)
+        for note in used_rows_notes(metrics[split]):
+            console.print(note + "\n")
     for table in agreement_tables(train):
         _print_under_caption(table, console)
     if splits:
@@ -160,12 +168,22 @@ def print_comparison(result: dict[str, Any], console: Console, spec: ReportedTas
     main_score = find_score(spec, result["score"])
     for comparison in result["comparisons"]:
         verdict = _VERDICTS[comparison["verdict"]].format_map(comparison)
+        row_name = "row" if result["split"] == NEW_DATA else f"{SPLITS[result['split']]} row"
         count = comparison["overall"]["rows"]
-        scored_rows = counted(count, f"{SPLITS[result['split']]} row")
+        scored_rows = counted(count, row_name)
+        if result["groups"] < count:
+            scored_rows += f" in {counted(result['groups'], 'group')}"
         console.print(f"{printable(verdict)}, by {main_score.title} on {scored_rows}.", style="bold")
-        if count < TINY_SET:
-            console.print("So few rows cannot show a difference reliably. Compare on a larger --test.")
+        if result["groups"] < TINY_SET:
+            few = "groups" if result["groups"] < count else "rows"
+            console.print(f"So few {few} cannot show a difference reliably. Compare on more with --data.")
         print_table(_difference_table(comparison, main_score, spec), console)
+
+    if learned := result["learned_rows"]:
+        console.print(f"The scores leave out {counted(learned, 'row')} that one of the runs has learned.")
+    for run, calibrated in zip(result["runs"], result["calibrated_rows"], strict=True):
+        for note in used_rows_notes({"calibrated_rows": calibrated}):
+            console.print(f"{printable(run)}: {note}", style="yellow")
 
 
 def _difference_table(comparison: dict[str, Any], main_score: Score, spec: ReportedTask) -> Table:

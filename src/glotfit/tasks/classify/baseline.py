@@ -7,7 +7,6 @@ share of the run's work, by limits on the rows.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,7 @@ from glotfit.tasks.classify.linear import (
     sparse_tensor,
     token_vectorizer,
 )
-from glotfit.tasks.classify.model import TransformerBackend
+from glotfit.tasks.classify.model import TransformerBackend, text_vectors
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.scores import LINEAR_OUTPUT, ScoredRows
 
@@ -96,12 +95,6 @@ class LinearBaseline(ABC):
 
         return logits_of
 
-    def _windows(self, rows: list[Row]) -> Iterator[list[list[int]]]:
-        """Each row's sequences of ids. A fair baseline reads as much of a long text as the classifier."""
-        for block in row_blocks(rows):
-            by_row, _ = self.classifier.windows(block, self.classifier.long_texts)
-            yield from map(list, by_row)
-
     def _scored(self, evaluation: Evaluation, logits_of: Callable[[list[Row]], Tensor]) -> Evaluation:
         labels = self.classifier.labels
         most_rows = min(self.most_scored_rows, MOST_STORED_NUMBERS // len(labels.names))
@@ -140,7 +133,6 @@ class VectorBaseline(LinearBaseline):
 
     def __init__(self, classifier: Classifier, backend: TransformerBackend, executor: Executor) -> None:
         super().__init__(classifier)
-        self.backend = backend
         self.executor = executor
         self._known_vectors: dict[tuple[str, ...], np.ndarray] = {}  # by a row's texts
 
@@ -150,10 +142,8 @@ class VectorBaseline(LinearBaseline):
 
     def _vectors(self, rows: list[Row]) -> Tensor:
         if new := [row for row in rows if row.texts not in self._known_vectors]:
-            by_row = list(self._windows(new))
-            vectors = iter(self.backend.mean_vectors(list(chain.from_iterable(by_row)), self.executor))
-            for row, windows in zip(new, by_row, strict=True):
-                self._known_vectors[row.texts] = np.mean(list(islice(vectors, len(windows))), axis=0)
+            vectors = text_vectors(self.classifier, new, self.executor)
+            self._known_vectors.update(zip((row.texts for row in new), vectors, strict=True))
         return torch.from_numpy(np.stack([self._known_vectors[row.texts] for row in rows]))
 
 
@@ -169,3 +159,9 @@ class TfidfBaseline(LinearBaseline):
         features = sparse_tensor(vectorizer.fit_transform(self._windows(rows)))
         linear = fit_linear(features, Targets.of(rows, self.classifier.labels), self.penalty)
         return lambda new: linear.logits(sparse_tensor(vectorizer.transform(self._windows(new))))
+
+    def _windows(self, rows: list[Row]) -> Iterator[list[list[int]]]:
+        """Each row's sequences of ids. A fair baseline reads as much of a long text as the classifier."""
+        for block in row_blocks(rows):
+            by_row, _ = self.classifier.windows(block)
+            yield from map(list, by_row)

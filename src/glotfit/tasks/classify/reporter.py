@@ -9,22 +9,27 @@ from glotfit.metrics import regression
 from glotfit.metrics.bootstrap import Measure
 from glotfit.metrics.groups import Scores, has_teacher
 from glotfit.metrics.score import Score, format_share
-from glotfit.report.card import escaped, windows_note
+from glotfit.report.card import escaped
 from glotfit.report.parts import Remark, Section, Table
 from glotfit.report.reporter import Reporter, Rival
 from glotfit.report.results import SPLITS, Results
 from glotfit.report.score_tables import first_few
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
-from glotfit.tasks.classify import snippets
 from glotfit.tasks.classify.calibration.abstention import bound_note
 from glotfit.tasks.classify.decisions import Calibration
 from glotfit.tasks.classify.info import ClassifierInfo, PrecisionTarget
 from glotfit.tasks.classify.scores import DISTANCE, LINEAR_OUTPUT, ScoredRows, outcomes, pooled
-from glotfit.tasks.classify.sections import class_sections, predictions_and_labels, regression_sections
+from glotfit.tasks.classify.sections import (
+    class_sections,
+    label_table,
+    predictions_and_labels,
+    regression_sections,
+)
 from glotfit.tasks.classify.spec import CLASSIFY
 
 _MOST_LABELS_IN_CARD = 100
+_MOST_LABELS_IN_TERMINAL = 20
 _HEAD_NOTES = {
     "folded": (
         "The model's last layer takes the mean of a text's tokens, and was set by hand rather than trained. "
@@ -67,10 +72,14 @@ class ClassifyReporter(Reporter):
             predictions, labels = predictions_and_labels(shared)
             own_measure = regression.measures(predictions, labels)[score.name]
             its_measure = regression.measures(linear_outputs[:, 0], labels)[score.name]
-            return Rival(name, [record["lang"] for record in shared], own_measure, its_measure)
+            return Rival(name, shared, own_measure, its_measure)
         own = ScoredRows.from_records(shared, info)
         its = replace(own, logits=linear_outputs, calibration=Calibration())
-        return Rival(name, own.langs, own.measures()[score.name], its.measures()[score.name])
+        return Rival(name, shared, own.measures()[score.name], its.measures()[score.name])
+
+    def score_tables(self, scores: Scores) -> Iterator[Table]:
+        if scores.get("by_label"):
+            yield label_table(scores["by_label"], _MOST_LABELS_IN_TERMINAL)
 
     def closing_notes(self, split: str, scores: Scores) -> Iterator[Table | Remark]:
         if comparison := scores.get("self_training"):
@@ -131,9 +140,6 @@ class ClassifyReporter(Reporter):
     def hub_task(self, info: ModelInfo) -> str | None:
         # A pipeline would load the mean head's encoder without complaint, and give it a random head.
         return None if ClassifierInfo.of(info).head == "mean" else self.pipeline_tag
-
-    def card_code(self, info: ModelInfo, snippet: str) -> str:
-        return snippets.with_abstaining(snippet, ClassifierInfo.of(info))
 
     def card_sections(self, info: ModelInfo) -> Iterator[str]:
         info = ClassifierInfo.of(info)
@@ -259,15 +265,12 @@ def _describe_labels(info: ClassifierInfo) -> str:
 
 
 def _describe_inputs(info: ClassifierInfo) -> str:
-    sentences = []
     texts = info.columns.get("text")
-    if isinstance(texts, list):
-        first, *others = map(escaped, texts)
-        second = " and ".join(others) + (", joined by spaces" if len(others) > 1 else "")
-        sentences.append(
-            f"The model reads a pair of texts: first {first}, then {second}. "
-            "In the code above, each of the `texts` is a tuple of the two."
-        )
-    if info.long_texts == "windows":
-        sentences.append(windows_note(info.max_length))
-    return " ".join(sentences)
+    if not isinstance(texts, list):
+        return ""
+    first, *others = map(escaped, texts)
+    second = " and ".join(others) + (", joined by spaces" if len(others) > 1 else "")
+    return (
+        f"The model reads a pair of texts: first {first}, then {second}. "
+        "In the code above, each of the `texts` is a tuple of the two."
+    )

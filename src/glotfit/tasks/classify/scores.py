@@ -181,12 +181,17 @@ class ScoredRows(Predictions):
         return with_baseline(scores, baseline) | details
 
     @cached_property
-    def by_label(self) -> dict[str, Scores]:
-        """As in scikit-learn: the labels that are true or chosen in any row, with 0 for 0 / 0."""
+    def label_outcomes(self) -> dict[str, "Outcome"]:
+        """By name, for the model's labels and for those that it lacks."""
         by_name = dict(zip(self.labels.names, outcomes(self.chosen, self.truth), strict=True))
         if self.unseen is not None:
             for name, rows in zip(self.unseen_names, self.unseen.sum(0).tolist(), strict=True):
                 by_name[name] = Outcome(right=0, chosen=0, wanted=int(rows))
+        return by_name
+
+    @cached_property
+    def by_label(self) -> dict[str, Scores]:
+        """As in scikit-learn: the labels that are true or chosen in any row, with 0 for 0 / 0."""
         return {
             name: {
                 "rows": outcome.wanted,
@@ -194,7 +199,7 @@ class ScoredRows(Predictions):
                 "recall": outcome.recall or 0.0,
                 "f1": outcome.f1,
             }
-            for name, outcome in by_name.items()
+            for name, outcome in self.label_outcomes.items()
             if outcome.f1 is not None
         }
 

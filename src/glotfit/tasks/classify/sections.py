@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from glotfit.metrics.groups import has_languages, members
+from glotfit.metrics.groups import Scores, has_languages, members
 from glotfit.metrics.score import format_share
 from glotfit.report.html import charts
 from glotfit.report.parts import EXAMPLES, NO_TEXTS, Example, Quote, Section, Table, language_fact
@@ -13,7 +13,7 @@ from glotfit.runs.predictions import Record
 from glotfit.tasks.classify.calibration.abstention import bound_note
 from glotfit.tasks.classify.calibration.error_bound import Answers
 from glotfit.tasks.classify.decisions import EVERY_LANGUAGE, Calibration
-from glotfit.tasks.classify.scores import ScoredRows, outcomes
+from glotfit.tasks.classify.scores import UNKNOWN_LABEL, ScoredRows
 
 MATRIX_LABELS = 16
 LISTED_LABELS = 100
@@ -21,7 +21,6 @@ _LISTED_CONFUSIONS = 15
 # The error of fewer answers than this jumps about too much to draw.
 _LEAST_DRAWN_ANSWERS = 10
 _NONE = "(none)"
-_UNKNOWN = "(not a label of the model)"
 
 
 def class_sections(rows: ScoredRows, records: list[Record], is_calibrated: bool) -> Iterator[Section]:
@@ -55,7 +54,7 @@ def _classes(matrix: np.ndarray) -> list[int]:
 
 def _confusions(rows: ScoredRows) -> Section:
     labels = len(rows.labels.names)
-    true_names = [*rows.labels.names, _UNKNOWN]
+    true_names = [*rows.labels.names, UNKNOWN_LABEL]
     predicted_names = [*rows.labels.names, _NONE]
     counts = Counter(zip(_classes(rows.truth), _classes(rows.chosen), strict=True))
     if labels > MATRIX_LABELS:
@@ -91,24 +90,31 @@ def _confusions(rows: ScoredRows) -> Section:
     )
 
 
+def label_table(by_label: dict[str, Scores], most: int) -> Table:
+    """The scores of the `most` weakest labels."""
+    names = ["precision", "recall", "f1"]
+    lines = []
+    for label in sorted(by_label, key=lambda label: by_label[label]["f1"])[:most]:
+        scores = by_label[label]
+        lines.append([label, f"{scores['rows']:,}", *(format_share(scores[name]) for name in names)])
+    caption = ""
+    if len(by_label) > most:
+        caption = f"These are the {most} weakest of {len(by_label):,} labels. `by_label` in the JSON has all."
+    return Table(["label", "rows", *names], lines, caption=caption)
+
+
 def _by_label(rows: ScoredRows) -> Section:
-    by_name = dict(zip(rows.labels.names, outcomes(rows.chosen, rows.truth), strict=True))
-    # A label that no row has or is given has no F1, and comes last.
-    weakest_first = sorted(by_name.items(), key=lambda item: (item[1].f1 is None, item[1].f1 or 0))
-    titles = ["Label", "Rows", "Precision", "Recall", "F1"]
+    table = label_table(rows.by_label, LISTED_LABELS)
+    titles = [title.capitalize() for title in table.titles]
     if rows.multilabel:
         titles += ["False alarms", "Missed"]
-    lines = []
-    for name, outcome in weakest_first[:LISTED_LABELS]:
-        line = [name, f"{outcome.wanted:,}"]
-        line += [format_share(value) for value in (outcome.precision, outcome.recall, outcome.f1)]
-        if rows.multilabel:
+        for line in table.rows:
+            outcome = rows.label_outcomes[line[0]]
             line += [f"{outcome.chosen - outcome.right:,}", f"{outcome.wanted - outcome.right:,}"]
-        lines.append(line)
     note = "The weakest first."
-    if len(by_name) > LISTED_LABELS:
-        note = f"The weakest {LISTED_LABELS} of {len(by_name):,}."
-    return Section("Scores per label", note, tables=[Table(titles, lines)])
+    if len(rows.by_label) > LISTED_LABELS:
+        note = f"The weakest {LISTED_LABELS} of {len(rows.by_label):,}."
+    return Section("Scores per label", note, tables=[Table(titles, table.rows)])
 
 
 def _roc(rows: ScoredRows) -> charts.Chart | None:

@@ -36,11 +36,15 @@ _BY_WIDTH: dict[int, _Places] = {2: (0, 1, None), 3: (0, 1, 2), 4: (0, 2, 3)}  #
 _FIX = "Each line of qrels has a query's id, a passage's id and a grade, as in: q1 d7 1"
 
 
+# In the one pair of a scored query whose relevant passages the corpus all lacks. Its target is such an id.
+NO_PASSAGE = -1
+
+
 class Judgment(NamedTuple):
     """A pair's `extra`, as a plain tuple."""
 
     corpus: int  # a position among the split's corpora
-    passage: int  # a position in that corpus
+    passage: int  # a position in that corpus, or NO_PASSAGE
     grade: float
     lost_grades: tuple[float, ...]  # of the query's relevant passages that the corpus lacks
 
@@ -183,6 +187,7 @@ class QrelsBuilder(PairBuilder):
         self._qrels = files.qrels(opened.part)
         self._judged: set[str] = set()
         self._unjudged_count = 0
+        self._unanswerable_count = 0
         self._unanswered: list[str] = []
         self._lost_passages: list[str] = []
 
@@ -202,6 +207,10 @@ class QrelsBuilder(PairBuilder):
         self._lost_passages += lost
         lost_grades = tuple(grades.pop(passage) for passage in lost)
         if not grades:
+            if lost and self.opened.split != "train":  # it scores 0, as in trec_eval
+                self._unanswerable_count += 1
+                judgment = Judgment(self._corpus_number, NO_PASSAGE, 0.0, lost_grades)
+                return [replace(query, targets=(lost[0],), extra=tuple(judgment))]
             self._unanswered.append(query_id)
         rows = []
         for passage in sorted(grades, key=lambda passage: (-grades[passage], passage)):
@@ -218,7 +227,7 @@ class QrelsBuilder(PairBuilder):
                 f"{name}: no query has an id that the qrels have, such as {listed(self._qrels, 3)}.\n"
                 "Check that the files belong together, or name the column with --id."
             )
-        if len(self._unanswered) == len(self._judged):
+        if len(self._unanswered) + self._unanswerable_count == len(self._judged):
             lost = f" It lacks {listed(self._lost_passages, 3)}." if self._lost_passages else ""
             raise DataError(
                 f"{name}: no query has a passage in the corpus with a grade above 0.{lost}\n"

@@ -8,7 +8,6 @@ import numpy as np
 from glotfit.metrics import bootstrap
 from glotfit.metrics.bootstrap import Measure
 from glotfit.metrics.score import Score, defined_scores
-from glotfit.report.card import windows_note
 from glotfit.report.html import charts
 from glotfit.report.parts import (
     EXAMPLES,
@@ -70,8 +69,6 @@ class EmbedReporter(Reporter):
 
     def card_sections(self, info: ModelInfo) -> Iterator[str]:
         info = EmbedderInfo.of(info)
-        if info.long_texts == "windows":
-            yield f"## Inputs\n\n{windows_note(info.max_length)}"
         if info.dimensions:
             widths = ", ".join(map(str, info.dimensions))
             yield (

@@ -1,6 +1,6 @@
 """Pairs as a retrieval problem: the queries, their answers, and the passages that each is searched among."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +10,7 @@ from glotfit.data.languages import same_language
 from glotfit.data.rows.passages import Passages, with_title
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.tasks.embed.metrics import RANKING_DEPTH, ranking_scores
-from glotfit.tasks.embed.qrels import Judgment
+from glotfit.tasks.embed.qrels import NO_PASSAGE, Judgment
 from glotfit.vectors import neighbors
 
 
@@ -21,6 +21,13 @@ class Pool:
     texts: list[int] = field(default_factory=list)  # of each passage, as a position in `RetrievalSet.texts`
     queries: list[int] = field(default_factory=list)
     passage_of_text: dict[str, int] = field(default_factory=dict)  # for pairs, which name no ids
+    position_of_id: Mapping[str, int] = field(default_factory=dict)  # for qrels
+
+    def search_order(self) -> np.ndarray:
+        """Positions in `texts`. The earlier one wins a tie, which in trec_eval has the greater id."""
+        if not self.position_of_id:
+            return np.arange(len(self.texts))
+        return np.array([self.position_of_id[name] for name in sorted(self.position_of_id, reverse=True)])
 
 
 @dataclass
@@ -29,11 +36,21 @@ class Query:
     pool: Pool
     lost_grades: tuple[float, ...] = ()
     grades: dict[int, float] = field(default_factory=dict)  # by the passage's position in the pool
+    stand_in: int | None = (
+        None  # if the pool has no answer: the target, as a position in `RetrievalSet.texts`
+    )
 
     @property
     def answers(self) -> list[int]:
         """Positions in `RetrievalSet.texts`, beginning with the target of `row`."""
+        if self.stand_in is not None:
+            return [self.stand_in]
         return [self.pool.texts[passage] for passage in self.grades]
+
+    def without_itself(self, hits: list[int]) -> list[int]:
+        """As in BEIR, the passage with the query's own id is no hit. But one that answers the query stays."""
+        itself = self.pool.position_of_id.get(self.row.id or "")
+        return [hit for hit in hits if hit != itself or hit in self.grades]
 
 
 class RetrievalSet:
@@ -66,21 +83,28 @@ class RetrievalSet:
         """Each query's scores and its first hit, from the unit vectors of the queries and of `texts`."""
         results = {}
         for pool in self.pools:
-            found = neighbors.exact_search(queries[pool.queries], texts[pool.texts], RANKING_DEPTH)
-            for position, hits, cosines in zip(pool.queries, *found, strict=True):
+            order = pool.search_order()
+            passages = texts[np.array(pool.texts)[order]]
+            found = neighbors.exact_search(queries[pool.queries], passages, RANKING_DEPTH + 1)
+            for position, nearest, cosines in zip(pool.queries, *found, strict=True):
                 query = self.queries[position]
-                grades = [query.grades.get(hit, 0.0) for hit in hits[np.isfinite(cosines)].tolist()]
+                hits = query.without_itself(order[nearest[np.isfinite(cosines)]].tolist())
+                grades = [query.grades.get(hit, 0.0) for hit in hits]
                 scores = ranking_scores(grades, [*query.grades.values(), *query.lost_grades])
-                results[position] = scores, self.texts[pool.texts[hits[0]]]
+                results[position] = scores, self.texts[pool.texts[hits[0]]] if hits else ""
         return [results[position] for position in range(len(self.queries))]
 
     def _add_judged(self, row: Row, judgment: Judgment) -> None:
         if judgment.corpus not in self._pools:
-            passages = self._corpora[judgment.corpus].rows
-            self._pools[judgment.corpus] = Pool([self._position(with_title(each)) for each in passages])
+            corpus = self._corpora[judgment.corpus]
+            texts = [self._position(with_title(passage)) for passage in corpus.rows]
+            self._pools[judgment.corpus] = Pool(texts, position_of_id=corpus.position_of_id)
         query = self._query((judgment.corpus, row.id), row, self._pools[judgment.corpus])
-        query.grades[judgment.passage] = judgment.grade
         query.lost_grades = judgment.lost_grades
+        if judgment.passage == NO_PASSAGE:
+            query.stand_in = self._position(row.targets[0])
+        else:
+            query.grades[judgment.passage] = judgment.grade
 
     def _add_pair(self, row: Row) -> None:
         if row.target_lang not in self._pools:

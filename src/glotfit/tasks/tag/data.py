@@ -67,7 +67,8 @@ _INVALID_IN_SCORING = (
     "model that finds one there is counted wrong. Correct the tags."
 )
 _OVERLAPPING = (
-    "with overlapping spans, as at {}. A tagger gives a word one tag, so only the longest span is kept."
+    "with overlapping spans, as at {}. A tagger gives a word one tag, so it learns only the longest span. "
+    "Scores count them all, and those that it does not find are missed."
 )
 _INSIDE_WORD = (
     "with a span that does not meet token bounds, as in {}. The model learns the whole word, so it cannot "
@@ -202,7 +203,8 @@ class TagBuilder(RowBuilder):
             if not word_bounds.issuperset(span[:2]):
                 self._of_this_row.setdefault(_INSIDE_WORD, text[start:end])
             spans.add(span)
-        annotate(row, self._without_overlaps(text, spans), tokens_of(row))
+        outer = self._without_overlaps(text, spans)
+        annotate(row, outer, tokens_of(row), nested=sorted(spans.difference(outer)))
         return None
 
     def _without_overlaps(self, text: str, spans: set[Span]) -> list[Span]:

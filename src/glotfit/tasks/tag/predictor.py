@@ -17,7 +17,15 @@ from glotfit.tasks.tag.decoding import CrfDecoder, Decoded, Emissions, TagSet
 from glotfit.tasks.tag.features import FeatureReader, LstmBackend
 from glotfit.tasks.tag.pieces import PieceReader
 from glotfit.tasks.tag.scores import SpanCounts
-from glotfit.tasks.tag.spans import Span, SpanTypes, spans_of, spans_to_tags, tokens_or_words, words_of
+from glotfit.tasks.tag.spans import (
+    Span,
+    SpanTypes,
+    spans_of,
+    spans_to_tags,
+    tokens_or_words,
+    true_spans,
+    words_of,
+)
 from glotfit.tasks.tag.words import Words, split_words
 
 # A row may be a whole document, and has logits for each of its words.
@@ -100,7 +108,7 @@ class Tagger(TagPredictor):
         word_counts = []
         for row, words, decoded in self._decoded(rows, executor, with_loss=True):
             langs.append(row.key)
-            truth.append(spans_of(row))
+            truth.append(true_spans(row))
             answers.append(decoded)
             word_counts.append(len(words))
         counts = SpanCounts(truth, [answer.spans for answer in answers])

@@ -24,7 +24,7 @@ from glotfit.report.parts import (
 from glotfit.report.reporter import Reporter
 from glotfit.report.results import Results
 from glotfit.report.score_tables import score_cells
-from glotfit.runs.predictions import Record
+from glotfit.runs.predictions import Record, record_groups
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.tag.info import TaggerInfo
 from glotfit.tasks.tag.scores import MISTAKE_KINDS, Mistake, SpanCounts, from_counts, mistakes
@@ -87,8 +87,9 @@ class TagReporter(Reporter):
     def _by_type(self, scores: dict[str, Any], records: list[Record]) -> Section:
         (table,) = self.score_tables(scores)
         counts = _counts(records)
+        groups = record_groups(records)
         for row in table.rows:
-            row.append(" to ".join(map(format_share, _f1_interval(counts.of_type(row[0])) or ())))
+            row.append(" to ".join(map(format_share, _f1_interval(counts.of_type(row[0]), groups) or ())))
         table.titles[:] = ["Type", "Spans", *(score.heading for score in SPAN_SCORES), "F1, 95% interval"]
         note = f"A span is right only with its exact bounds and type. In brackets is {self.baseline_name}."
         return Section("Scores by type", note, tables=[table])
@@ -116,10 +117,11 @@ def _measure(name: str, counts: np.ndarray) -> Measure:
     return bootstrap.of_sums(counts, partial(from_counts, name))
 
 
-def _f1_interval(counts: np.ndarray) -> tuple[float, float] | None:
+def _f1_interval(counts: np.ndarray, groups: np.ndarray) -> tuple[float, float] | None:
     """Only the rows that have the type are resampled, which are few where there are many types."""
-    counts = counts[counts.any(1)]
-    return bootstrap.interval(bootstrap.resampled(_measure("f1", counts), ["all"] * len(counts))[OVERALL])
+    rows = np.flatnonzero(counts.any(1))
+    resamples = bootstrap.resampled(_measure("f1", counts[rows]), ["all"] * len(rows), groups[rows])
+    return bootstrap.interval(resamples[OVERALL])
 
 
 def _commonest_types(scores: dict[str, Any]) -> list[str]:

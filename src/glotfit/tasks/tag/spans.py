@@ -123,16 +123,34 @@ class SpanTypes(LabelSpace):
         return "plain tags, by rows" if self.plain else "spans, by rows"
 
 
-def annotate(row: Row, spans: Iterable[Span], tokens: Sequence[Bounds] | None, plain: bool = False) -> Row:
-    """Give the row its spans, in characters and in order, and its tokens if the data came in tokens."""
+def annotate(
+    row: Row,
+    spans: Iterable[Span],
+    tokens: Sequence[Bounds] | None,
+    plain: bool = False,
+    nested: Sequence[Span] = (),
+) -> Row:
+    """Give the row its spans, in characters and in order, and its tokens if the data came in tokens.
+
+    `nested` are the further spans that overlap those.
+    """
     # Stored runs know their data by a digest of this, so its form must never change.
     row.extra = (tuple(map(tuple, spans)), None if tokens is None else tuple(tokens), plain)
+    if nested:
+        row.extra += (tuple(map(tuple, nested)),)
     row.labels = tuple(sorted({label for _, _, label in row.extra[0]}))
     return row
 
 
 def spans_of(row: Row) -> list[Span]:
+    """Those that a tagger can learn: no two overlap."""
     return [Span(*span) for span in row.extra[0]] if row.extra else []
+
+
+def true_spans(row: Row) -> list[Span]:
+    """Those that a tagger is scored against: the nested ones too."""
+    nested = row.extra[3] if row.extra and len(row.extra) > 3 else ()
+    return sorted([*spans_of(row), *(Span(*span) for span in nested)])
 
 
 def tokens_of(row: Row) -> Sequence[Bounds] | None:

@@ -31,7 +31,7 @@ from glotfit.tasks.tag.pieces import PieceReader, windows
 from glotfit.tasks.tag.predictor import Tagger
 from glotfit.tasks.tag.scores import SpanCounts
 from glotfit.tasks.tag.settings import ResolvedTagSettings
-from glotfit.tasks.tag.spans import spans_of, words_of
+from glotfit.tasks.tag.spans import spans_of, true_spans, words_of
 from glotfit.tasks.tag.start import start
 from glotfit.tasks.tag.transformer import TorchTransformer
 from glotfit.tasks.tag.words import Words
@@ -80,7 +80,7 @@ class Tag(Task):
 
     def _with_baseline(self, evaluation: Evaluation, gazetteer: GazetteerBaseline) -> Evaluation:
         rows = evaluation.rows
-        counts = SpanCounts([spans_of(row) for row in rows], [gazetteer.spans(row) for row in rows])
+        counts = SpanCounts([true_spans(row) for row in rows], [gazetteer.spans(row) for row in rows])
         baseline = counts.scores([row.key for row in rows])
         if self.by:
             values = [row.by for row in rows]

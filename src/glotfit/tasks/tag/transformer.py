@@ -34,9 +34,10 @@ _STOCK_CLASS = "AutoModelForTokenClassification"
 _SNIPPET = """\
 from transformers import pipeline
 
+# This takes each piece's best tag alone. glotfit keeps words whole and takes the best valid sequence.
 tagger = pipeline("token-classification", folder, aggregation_strategy="simple")
-# This takes each piece's best tag alone, and cuts a long text unless you give it a `stride`.
-# glotfit keeps words whole, and takes the best valid sequence.
+if max(map(len, tagger.tokenizer(texts)["input_ids"])) > tagger.tokenizer.model_max_length:
+    raise ValueError("A text is too long for this code. glotfit.load reads all of it.")
 spans = tagger(texts)
 """
 
@@ -114,6 +115,7 @@ class TorchTransformer(TorchBackend):
 
     def tagger(self, tag_set: TagSet, max_length: int) -> Tagger:
         """The predictor over this backend."""
+        self.tokenizer.model_max_length = max_length  # so that the limit travels with the saved model
         reader = PieceReader(self.tokenizer.backend_tokenizer, tag_set, max_length)
         return Tagger(self, reader, tag_set, max_length)
 
