@@ -12,7 +12,7 @@ import pytest
 import glotfit
 from glotfit.cli import main
 from glotfit.commands.guard import refuse_overwriting
-from glotfit.runs import disk
+from glotfit.storage import disk
 from glotfit.storage.disk import aside
 from glotfit.storage.outputs import existing_files, output_file, output_folder
 from tests.support import TINY_LSTM, contents, flags, write_jsonl
@@ -74,7 +74,9 @@ def test_a_users_file_with_the_name_of_a_result_is_refused_before_training(run, 
     put(run, {"predictions/test.jsonl": b"mine"})
     before = contents(run)
     with pytest.raises(glotfit.RunError, match=r"test\.jsonl was not written by this run"):
-        glotfit.train("classify", reviews, test=reviews, out=run, overwrite=True, **TINY_LSTM)
+        glotfit.train(
+            "classify", reviews, test=labelled_rows(20, seed=5), out=run, overwrite=True, **TINY_LSTM
+        )
     assert "step 1" not in capsys.readouterr().err
     assert contents(run) == before
 
@@ -223,8 +225,9 @@ def test_a_failed_output_leaves_the_old_one_and_a_good_one_keeps_its_mode(tmp_pa
     assert contents(tmp_path) == {"out.csv": b"old", "link.csv": b"old"}
     with output_file(tmp_path / "link.csv") as file:
         file.write(b"new")
-    assert contents(tmp_path) == {"out.csv": b"new", "link.csv": b"new"}
-    assert stat.S_IMODE((tmp_path / "out.csv").stat().st_mode) == 0o600
+    assert contents(tmp_path) == {"out.csv": b"new", "link.csv": b"new", "out.csv.bak": b"old"}
+    for name in ("out.csv", "out.csv.bak"):
+        assert stat.S_IMODE((tmp_path / name).stat().st_mode) == 0o600
 
 
 @pytest.mark.parametrize("platform", ["linux", "one that cannot exchange folders"])

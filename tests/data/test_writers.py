@@ -54,10 +54,10 @@ def sheet(path):
 
 
 @pytest.mark.parametrize(("name", "delimiter"), [("a.csv", ","), ("new/a.TSV", "\t")])
-def test_formulas_are_escaped_but_ids_and_numbers_are_exact(name, delimiter):
+def test_formulas_are_escaped_in_every_column(name, delimiter):
     assert table(saved(name, ROWS), delimiter) == [
         ["id", "text", "prediction", "p_x"],
-        ["-a1", "'=HYPERLINK(1)", "", ""],
+        ["'-a1", "'=HYPERLINK(1)", "", ""],
         ["007", ROWS[1]["text"], "-1", "-0.1234567890123"],
         ["3", "'@home", "'+ plus", "1e-09"],
     ]

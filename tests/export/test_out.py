@@ -122,7 +122,7 @@ def test_flairs_files_go_beside_the_users_even_in_the_current_folder(runs, tmp_p
 
 @pytest.mark.parametrize("after_an_export", [False, True])
 @pytest.mark.parametrize("mine", ["card", "edited card", "bytes", "checkpoint"])
-def test_the_users_own_forward_files_are_refused(runs, tmp_path, mine, after_an_export):
+def test_the_users_own_forward_files_are_kept(runs, tmp_path, mine, after_an_export):
     out = tmp_path / "out"
     out.mkdir()
     if after_an_export:
@@ -136,9 +136,12 @@ def test_the_users_own_forward_files_are_refused(runs, tmp_path, mine, after_an_
         with (out / "forward.pt").open("wb") as file:
             torch.save({"state_dict": {}}, file, pickle_protocol=4)
     before = contents(out)
-    with pytest.raises(glotfit.RunError, match=r"forward\.(md|pt) was not written by glotfit"):
+    name, kept = ("forward.md", "forward.md") if "card" in mine else ("forward.pt", "forward.pt.bak")
+    for _ in range(2):
         glotfit.export(runs["forward"], format="flair", out=out)
-    assert contents(out) == before
+    after = contents(out)
+    assert after[kept] == before[name]
+    assert after.keys() == {"forward.pt", "forward.md", "forward.new.md" if "card" in mine else kept}
 
 
 def test_the_card_of_an_older_flair_export_is_recognised(runs, tmp_path):

@@ -1,13 +1,15 @@
-"""Putting an export at `--out`. It appears whole, and replaces nothing but an earlier export."""
+"""Putting an export at `--out`. It appears whole, and replaces only what an earlier export wrote."""
 
 import json
 import os
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import filelock
 
@@ -15,10 +17,19 @@ from glotfit.errors import RunError
 from glotfit.exporters.exporter import SingleFile
 from glotfit.report.card import unedited_snippet
 from glotfit.runs.records import EXPORT_INFO
-from glotfit.storage import disk
-from glotfit.storage.outputs import existing_files, local_path, output_folder, read_existing, replace_files
+from glotfit.storage import backups, disk
+from glotfit.storage.outputs import (
+    existing_files,
+    existing_folder,
+    local_path,
+    output_folder,
+    read_existing,
+    replace_files,
+)
 
 _CARD_SUFFIX = ".md"
+# In the manifest: the checksum of its other keys.
+_OWN_CHECKSUM = "own_checksum"
 
 
 @dataclass(frozen=True)
@@ -38,20 +49,22 @@ class FolderDestination:
         _refuse_if_no_folder(self.out)
         if _is_current_folder(self.out):
             raise RunError(f"{self.out} is the current folder. Give --out a new folder.")
-        own = self._listed_files()
+        manifest = self._earlier_manifest()
+        own = {*manifest["files"], backups.beside_edited_card(self.card_name)} if manifest else set()
         for name in existing_files(self.out):
-            if name not in own:
+            if name not in own and not (own and backups.is_backup(name)):
                 raise RunError(
                     f"{self.out} holds files that are no export's, such as {name}. Give --out a new folder."
                 )
 
-    def _listed_files(self) -> set[str]:
-        """The files of an earlier export, by its manifest."""
+    def _earlier_manifest(self) -> dict[str, Any]:
+        """Empty if there is none, or it is another program's."""
         try:
-            manifest = json.loads(read_existing(self.out, EXPORT_INFO) or b"")
-            return set(manifest["files"]) if "format_version" in manifest and "export" in manifest else set()
+            manifest = dict(json.loads(read_existing(self.out, EXPORT_INFO) or b""))
+            manifest["files"] = list(map(str, manifest["files"]))
         except (ValueError, KeyError, TypeError, RecursionError):
-            return set()  # there is none, or it is another program's
+            return {}
+        return manifest if "format_version" in manifest and isinstance(manifest.get("export"), dict) else {}
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
@@ -59,6 +72,50 @@ class FolderDestination:
         with output_folder(self.out) as folder:
             yield folder
             self.refuse_if_taken()  # again, as an export can take minutes
+            manifest = disk.read_json(folder / EXPORT_INFO)
+            disk.write_json(folder / EXPORT_INFO, manifest | {_OWN_CHECKSUM: _own_checksum(manifest)})
+            self._keep_edits(folder, manifest)
+
+    def _keep_edits(self, new: Path, manifest: dict[str, Any]) -> None:
+        """Add to the new export what a person has changed in the old one, and the earlier backups."""
+        earlier = self._earlier_manifest()
+        with existing_folder(self.out) as old:
+            edited = [name for name in existing_files(self.out) if _is_edited(old, name, earlier)]
+            kept = []
+            # The card of another kind of export would tell its readers to run the wrong code.
+            if self.card_name in edited and _kind(earlier) == _kind(manifest):
+                (new / self.card_name).rename(new / backups.beside_edited_card(self.card_name))
+                backups.say_card_stays(f"{old}/{self.card_name}")
+                kept.append(self.card_name)
+            for name in edited:
+                if name not in kept:
+                    backups.back_up(old, name)
+            for name in [*kept, *filter(backups.is_backup, existing_files(self.out))]:
+                with disk.new_file(new / name, binary=True) as file:
+                    file.write(old.read(name) or b"")
+
+
+def _is_edited(folder: backups.Folder, name: str, manifest: dict[str, Any]) -> bool:
+    """A file that the manifest has no checksum for counts as unedited."""
+    if name.endswith(_CARD_SUFFIX):
+        return not _is_unedited_card(folder.read(name))
+    if name == EXPORT_INFO:
+        return manifest.get(_OWN_CHECKSUM) not in (None, _own_checksum(manifest))
+    written = manifest.get("checksums")
+    return isinstance(written, dict) and name in written and written[name] != folder.checksum(name)
+
+
+def _own_checksum(manifest: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(manifest | {_OWN_CHECKSUM: None}).encode())
+
+
+def _kind(manifest: dict[str, Any]) -> tuple[Any, Any]:
+    return manifest.get("task"), manifest["export"].get("format")
+
+
+def _is_unedited_card(content: bytes | None) -> bool:
+    """Windows line ends do not count as an edit."""
+    return unedited_snippet((content or b"").decode(errors="replace").replace("\r\n", "\n")) is not None
 
 
 @dataclass(frozen=True)
@@ -83,26 +140,12 @@ class FileDestination:
         return [f"{self.out.rstrip('/')}/{name}" for name in self._names]
 
     def refuse_if_taken(self) -> None:
-        """Stop if the export would replace anything that glotfit did not write."""
+        """Any folder will do, as a person's files there get backups."""
         _refuse_if_no_folder(self.out)
-        for name, output in zip(self._names, self.outputs, strict=True):
-            if self._exists(name) and not self._is_own(name):
-                raise RunError(
-                    f"{output} was not written by glotfit, or has been changed since. "
-                    "Move it away, or give --out a new folder."
-                )
-
-    def _exists(self, name: str) -> bool:
-        path = local_path(self.out)
-        if path is None:
-            return name in existing_files(self.out)
-        return os.path.lexists(path / name)
 
     def _is_own(self, name: str) -> bool:
         if name.endswith(_CARD_SUFFIX):
-            card = read_existing(self.out, name) or b""
-            # Windows line ends do not count as an edit.
-            return unedited_snippet(card.decode(errors="replace").replace("\r\n", "\n")) is not None
+            return _is_unedited_card(read_existing(self.out, name))
         return name.endswith(self.kind.suffix) and self.kind.is_own(read_existing(self.out, name) or b"")
 
     @contextmanager
@@ -112,12 +155,22 @@ class FileDestination:
             with disk.writing(scratch):
                 yield Path(scratch)
             with _one_at_a_time():
-                self.refuse_if_taken()  # again, as an export can take minutes
                 files = {name: Path(scratch, name) for name in self._names}
+                self._keep_edits(files)
                 if folder := self._replaceable_folder():
                     _replace_folder(folder, files)
                 else:
                     replace_files(self.out, files)
+
+    def _keep_edits(self, files: dict[str, Path]) -> None:
+        """The new card may get another name among `files`."""
+        with existing_folder(self.out) as old:
+            if old.exists(self.card_name) and not self._is_own(self.card_name):
+                files[backups.beside_edited_card(self.card_name)] = files.pop(self.card_name)
+                backups.say_card_stays(f"{old}/{self.card_name}")
+            for name in files:
+                if old.exists(name) and not self._is_own(name):
+                    backups.back_up(old, name)
 
     def _replaceable_folder(self) -> Path | None:
         """The folder, if it is local, holds nothing but exports, and can itself be renamed."""
@@ -144,7 +197,6 @@ def _one_at_a_time() -> Iterator[None]:
     """Two exports into one folder must not each swap in a copy that lacks the other."""
     lock = filelock.FileLock(disk.cache_folder() / "export.lock")
     with disk.writing(lock.lock_file, "Set GLOTFIT_CACHE to a folder that you may write to"):
-        disk.cache_folder().mkdir(parents=True, exist_ok=True)
         lock.acquire()
     try:
         yield

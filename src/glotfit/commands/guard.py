@@ -1,19 +1,22 @@
-"""No command's output may be one of its inputs, or a file of a run. Links and other spellings count too."""
+"""No output may be an input of its command, or a run's file or data. Links and other spellings count too."""
 
 import os
 import stat
+import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from glotfit.data.sources.specs import local_paths
+from glotfit.config.base import as_strings
+from glotfit.config.data import DATA_KEYS
+from glotfit.data.sources.specs import absolute_spec, local_paths
 from glotfit.errors import SettingsError
 from glotfit.runs import ownership
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.records import MODEL_INFO
-from glotfit.storage import disk
-from glotfit.storage.outputs import Out, descriptor_of, local_path
+from glotfit.storage import backups, disk
+from glotfit.storage.outputs import Out, descriptor_of, local_path, read_existing
 from glotfit.storage.urls import RemoteFolder
 
 _STANDARD_INPUT = ("-", "/dev/stdin")
@@ -32,6 +35,7 @@ def refuse_overwriting(out: Out, data: Iterable[str] = (), paths: Iterable[Out] 
     others = [os.fsdecode(path) for path in paths]
     target = local_path(name)
     if target is None:
+        specs += [spec for other in others for spec in _data_of_run(other)]
         _refuse_remote(name, specs, others)
         _refuse_among_remote_data(name, specs)
         return
@@ -43,6 +47,7 @@ def refuse_overwriting(out: Out, data: Iterable[str] = (), paths: Iterable[Out] 
     _refuse_same_file(target, f"--out {name}", inputs)
     _refuse_folder_of_inputs(target, inputs)
     _refuse_files_of_runs(target)
+    _refuse_data_of_runs(target, others)
 
 
 def refuse_replacing_inputs(run: RunFolder, data: Iterable[str], models: dict[str, str]) -> None:
@@ -155,6 +160,44 @@ def _refuse_files_of_runs(target: Path) -> None:
                 raise SettingsError(
                     f"--out {target} belongs to the {kind} in {folder}. Choose another --out."
                 )
+
+
+def _refuse_data_of_runs(target: Path, runs: list[str]) -> None:
+    identity = _identity(target)
+    if identity is None:
+        return
+    for run in runs:
+        if identity in _by_identity(_data_files(_data_of_run(run))) and not _is_later_output(target, run):
+            raise SettingsError(
+                f"--out {target} is a data file of the run {run}, which would be lost. Write to another file."
+            )
+
+
+def _data_of_run(name: str) -> list[str]:
+    """The specs in the config.toml of this run, or of the run whose `model/` this is."""
+    try:
+        folder = _run_of(name)
+        config = tomllib.loads((read_existing(folder, "config.toml") or b"").decode("utf-8-sig"))
+    except (ValueError, RecursionError):
+        return []  # whoever needs the settings will say what is wrong with them
+    specs = [spec for key in DATA_KEYS for spec in as_strings(config.get(key, []))]
+    base = local_path(folder)
+    return [absolute_spec(spec, base.absolute()) for spec in specs] if base else specs
+
+
+def _run_of(name: str) -> str:
+    path = local_path(name)
+    if path is None:
+        return name.rstrip("/").removesuffix("/model")
+    real = Path(os.path.realpath(path))
+    return str(real.parent if real.name == "model" else real)
+
+
+def _is_later_output(target: Path, run: str) -> bool:
+    """Whether a command wrote this file after the run began, into a folder of its data."""
+    folder = local_path(_run_of(run))
+    is_older = folder and target.stat().st_mtime <= (folder / "config.toml").stat().st_mtime
+    return not is_older and backups.is_own_output(target.resolve())
 
 
 def _is_reserved(name: str, run: RunFolder) -> bool:

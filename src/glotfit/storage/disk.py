@@ -9,7 +9,6 @@ import secrets
 import shutil
 import stat
 import sys
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,12 +19,19 @@ from safetensors import SafetensorError
 
 from glotfit.errors import RunError
 
+try:
+    from zlib_ng.zlib_ng import crc32  # four times as fast as zlib's
+except ImportError:  # it is not built for every processor
+    from zlib import crc32  # type: ignore[assignment]
+
 # A name may have 255 bytes, and a character up to four.
-_KEPT_OF_A_NAME = 50
+KEPT_OF_A_NAME = 50
 _LEFTOVER = re.compile(r"\.(?P<name>.+)\.[0-9a-f]{12}\.partial", re.DOTALL)
 # From the C library: "relative to the current folder", and the flag that makes a rename swap two names.
 _AT_FDCWD = -100
 _SWAP = 2
+# The subfolders of the cache.
+_CACHE_PARTS = ("engines", "kernels", "remote", "tokens", "unfinished", "vectors", "written")
 
 
 def expand_home(name: str | os.PathLike[str]) -> str:
@@ -34,13 +40,30 @@ def expand_home(name: str | os.PathLike[str]) -> str:
 
 
 def cache_folder() -> Path:
+    """glotfit's cache, which only its owner can read. It is made if that is possible."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "glotfit"
-    return Path(os.environ.get("GLOTFIT_CACHE") or default)
+    folder = Path(os.environ.get("GLOTFIT_CACHE") or default)
+    with suppress(OSError):  # whoever writes there will say what is wrong
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if folder.stat().st_mode & 0o077:
+            is_shared = folder != default and _serves_others(folder)
+            for private in [folder / part for part in _CACHE_PARTS] if is_shared else [folder]:
+                private.mkdir(0o700, exist_ok=True)
+                private.chmod(0o700)
+    return folder
+
+
+def _serves_others(folder: Path) -> bool:
+    """GLOTFIT_CACHE may name a folder such as /tmp or a project's, whose permissions must stay."""
+    status = folder.stat()
+    if status.st_mode & stat.S_ISVTX or (os.name != "nt" and status.st_uid != os.getuid()):
+        return True
+    return any(entry.name not in (*_CACHE_PARTS, "export.lock") for entry in folder.iterdir())
 
 
 def aside(path: Path) -> Path:
     """A hidden name beside `path` that no other file or writer has."""
-    return path.with_name(f".{path.name[:_KEPT_OF_A_NAME]}.{secrets.token_hex(6)}.partial")
+    return path.with_name(f".{path.name[:KEPT_OF_A_NAME]}.{secrets.token_hex(6)}.partial")
 
 
 def is_leftover(name: str) -> bool:
@@ -51,7 +74,7 @@ def remove_leftovers(folder: Path, name: str | None = None) -> None:
     """Remove what killed processes wrote aside in `folder`: for the file `name`, or for any."""
     for path in folder.glob(".*.partial"):
         match = _LEFTOVER.fullmatch(path.name)
-        if match and (name is None or match["name"] == name[:_KEPT_OF_A_NAME]):
+        if match and (name is None or match["name"] == name[:KEPT_OF_A_NAME]):
             remove(path)
 
 
@@ -99,12 +122,19 @@ def check_name(path: Path) -> None:
 
 
 def checksum(*paths: Path) -> int:
-    """The CRC-32 of these files, one after another. They are read in blocks, so that memory stays flat."""
+    """The CRC-32 of these files, one after another."""
     value = 0
     for path in paths:
         with path.open("rb") as file:
-            while block := file.read(1 << 21):
-                value = zlib.crc32(block, value)
+            value = checksum_of(file, value)
+    return value
+
+
+def checksum_of(file: IO[bytes], value: int = 0) -> int:
+    """The same of an open file, from its start. It is read in blocks, so that memory stays flat."""
+    file.seek(0)
+    while block := file.read(1 << 21):
+        value = crc32(block, value)
     return value
 
 
@@ -219,7 +249,7 @@ def read_json(path: Path) -> Any:
 
 @dataclass(frozen=True)
 class LocalFolder:
-    """What a journal needs of a `RemoteFolder`, for a folder on a disk.
+    """What a journal or a backup needs of a `RemoteFolder`, for a folder on a disk.
 
     fsspec's local file system would not do: it syncs nothing, and its move to another disk is not atomic.
     """
@@ -230,7 +260,7 @@ class LocalFolder:
         return str(self.path)
 
     def exists(self, name: str) -> bool:
-        return (self.path / name).exists()
+        return os.path.lexists(self.path / name)
 
     def read(self, name: str) -> bytes | None:
         """None if there is no such file."""
@@ -239,6 +269,24 @@ class LocalFolder:
     def write(self, name: str, content: bytes) -> None:
         (self.path / name).write_bytes(content)
         sync(self.path / name)
+
+    def checksum(self, name: str) -> int | None:
+        """None if there is no such file."""
+        return checksum(self.path / name) if (self.path / name).is_file() else None
+
+    def copy(self, name: str, target: str) -> None:
+        """With its permissions and its time. Raises FileExistsError rather than replace a file."""
+        old = self.path / name
+        new = self.path / target
+        new.touch(0o600, exist_ok=False)
+        try:
+            shutil.copyfile(old, new)
+            sync(new)
+        except BaseException:
+            new.unlink()
+            raise
+        with suppress(OSError):
+            shutil.copystat(old, new)
 
     def move(self, name: str, target: str) -> None:
         old = self.path / name

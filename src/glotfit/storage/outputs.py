@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from glotfit.errors import RunError
-from glotfit.storage import disk
+from glotfit.storage import backups, disk
 from glotfit.storage.disk import expand_home
 from glotfit.storage.journal import RemoteJournal
 from glotfit.storage.urls import RemoteFolder, is_url
@@ -41,9 +41,20 @@ def descriptor_of(out: Out) -> int | None:
     return int(match["number"]) if match["number"] else {"out": 1, "err": 2}[match["stream"]]
 
 
+def regular_file(out: Out) -> Path | None:
+    """The local file that `out` is or will be. None for a stream, a device or a remote path."""
+    path = local_path(out)
+    if path is None or os.fsdecode(out) == "-" or descriptor_of(out) is not None or not path.name:
+        return None
+    return path if os.path.isfile(path) or not os.path.exists(path) else None  # noqa: PTH110, PTH113
+
+
 @contextmanager
 def output_file(out: Out) -> Iterator[IO[bytes]]:
-    """Yield a binary file for `out`. A stream or a device is written as it goes, and all else at the end."""
+    """Yield a binary file for `out`. A stream or a device is written as it goes, and all else at the end.
+
+    A file there that is not as glotfit last wrote it is first kept as a backup.
+    """
     name = os.fsdecode(out)
     if not name or name.endswith(("/", os.sep, "/.")) or "\0" in name:
         raise RunError(f"--out {name!r} does not name a file. Give a file's name, such as predictions.csv.")
@@ -65,18 +76,28 @@ def output_file(out: Out) -> Iterator[IO[bytes]]:
 @contextmanager
 def _local_file(path: Path) -> Iterator[IO[bytes]]:
     with disk.writing(path, _ANOTHER_OUT):
-        target = _through_links(path)
-        if path.is_dir():
-            raise RunError(f"{path} is a folder. Give --out a file, such as {path / 'predictions.csv'}.")
-        if path.exists() and not path.is_file():  # a named pipe or a device
+        if path.exists() and not path.is_file() and not path.is_dir():  # a named pipe or a device
             with path.open("wb") as file:
                 yield file
             return
+    target = _replaceable(path)
+    with ExitStack() as replacing, disk.new_file(target, binary=True) as file:
+        yield file
+        # Only now, as the old file may have been edited during the work.
+        folder = disk.LocalFolder(target.parent)
+        replacing.enter_context(backups.replacing(folder, target.name, disk.checksum_of(file)))
+
+
+def _replaceable(path: Path) -> Path:
+    """The file that `path` stands for, if a new one may take its place."""
+    with disk.writing(path, _ANOTHER_OUT):
+        target = _through_links(path)
+        if path.is_dir():
+            raise RunError(f"{path} is a folder. Give --out a file, such as {path / 'predictions.csv'}.")
         if path.exists() and not os.access(path, os.W_OK):
             raise RunError(f"{path} is read-only. Allow writing to it, or choose another --out.")
         disk.remove_leftovers(target.parent, target.name)
-    with disk.new_file(target, binary=True) as file:
-        yield file
+    return target
 
 
 def _through_links(path: Path) -> Path:
@@ -101,9 +122,11 @@ def _uploaded_file(url: str) -> Iterator[IO[bytes]]:
         copy = Path(scratch, "output")
         with disk.writing(copy), copy.open("w+b") as file:
             yield file
+            checksum = disk.checksum_of(file)
         with store.reaching("write to"):
             store.upload(copy, aside)
-            store.move(aside, name)
+            with backups.replacing(store, name, checksum):
+                store.move(aside, name)
 
 
 def existing_files(out: Out) -> list[str]:
@@ -127,6 +150,20 @@ def read_existing(out: Out, name: str) -> bytes | None:
     with store.reaching("read"):
         file = RemoteJournal(store).files().get(name)
         return store.read(file.name) if file else None
+
+
+@contextmanager
+def existing_folder(out: Out) -> Iterator[backups.Folder]:
+    """The folder `out`, local or remote, to make backups in."""
+    path = local_path(out)
+    if path is not None:
+        with disk.writing(path, _ANOTHER_OUT):
+            yield disk.LocalFolder(path)
+        return
+    store = RemoteFolder(os.fsdecode(out))
+    with store.reaching("write to"):
+        RemoteJournal(store).finish()
+        yield store
 
 
 @contextmanager
@@ -172,7 +209,7 @@ def replace_files(out: Out, files: Mapping[str, Path]) -> None:
         return
     with ExitStack() as stack:
         for name in reversed(list(files)):  # the stack closes the last one first
-            target = stack.enter_context(_local_file(path / name))
+            target = stack.enter_context(disk.new_file(_replaceable(path / name), binary=True))
             with files[name].open("rb") as file:
                 shutil.copyfileobj(file, target)
             target.flush()

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -83,6 +84,21 @@ class RemoteFolder:
             return bytes(self._files.cat_file(self._path(name)))
         except FileNotFoundError:
             return None
+
+    def checksum(self, name: str) -> int | None:
+        """None if there is no such file."""
+        if not self._files.isfile(self._path(name)):
+            return None
+        with self._files.open(self._path(name), "rb") as file:
+            return disk.checksum_of(file)
+
+    def copy(self, name: str, target: str) -> None:
+        """Through this machine, as not every store can copy."""
+        with (
+            self._files.open(self._path(name), "rb") as old,
+            self._files.open(self._path(target), "wb") as new,
+        ):
+            shutil.copyfileobj(old, new, 1 << 22)
 
     def write(self, name: str, content: bytes) -> None:
         self._make_parent(name)
