@@ -39,15 +39,23 @@ class CachedVectors:
     computed: int = 0  # how many of the vectors the cache did not have
 
 
+def model_files(folder: Path) -> list[str]:
+    """The names of the files in this folder that the model's answers depend on."""
+    return [
+        name
+        for name in disk.files_in(folder)
+        if ownership.MODEL_FILE.fullmatch(name) or _OTHER_MODEL_FILE.fullmatch(name)
+        if name != "README.md" and (folder / name).is_file()
+    ]
+
+
 def model_digest(folder: Path) -> str:
     """Of the content of the files that make the model, so that it may move, and cannot change unnoticed."""
     digest = hashlib.sha256()
     with phase("Checking the model's files"):
-        for name in disk.files_in(folder):
-            is_model_file = ownership.MODEL_FILE.fullmatch(name) or _OTHER_MODEL_FILE.fullmatch(name)
-            if is_model_file and name != "README.md" and (folder / name).is_file():
-                with (folder / name).open("rb") as file:
-                    digest.update(json.dumps(name).encode() + hashlib.file_digest(file, "sha256").digest())
+        for name in model_files(folder):
+            with (folder / name).open("rb") as file:
+                digest.update(json.dumps(name).encode() + hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
 
 
@@ -65,6 +73,8 @@ def cached_vectors(key: object, texts: Sequence[str], width: int, embed: Embed) 
     for donor in donors:
         if donor.is_superseded:
             shutil.rmtree(donor.folder, ignore_errors=True)
+    with suppress(OSError):
+        disk.remove_leftovers(root, folder.name)  # of a command that was killed
     prune(root)
     return CachedVectors(arrays["vectors"], folder, int(missing.sum()))
 

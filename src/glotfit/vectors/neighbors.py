@@ -1,6 +1,7 @@
 """Nearest neighbours by cosine: exactly, or among very many vectors through a FAISS index of known recall."""
 
 import math
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib.util import find_spec
@@ -25,6 +26,7 @@ LEAST_INDEXED_QUERIES = 2 * SAMPLE_QUERIES
 WANTED_RECALL = 0.98
 
 _INDEX_FILE = "index.faiss"
+_INDEX_CHECKSUM = "index.faiss.checksum"
 _TRAINING_VECTORS_FOR_A_LIST = 50
 _FEWEST_PROBES = 4
 _ADDED_AT_ONCE = 1 << 15
@@ -138,14 +140,7 @@ class Index:
 
         faiss.omp_set_num_threads(threads)
         self._vectors = vectors
-        self._index: Any = None
-        path = folder / _INDEX_FILE
-        with suppress(RuntimeError):  # it is missing or damaged
-            self._index = faiss.read_index(str(path))
-        if self._index is None or self._index.ntotal != len(self._vectors):
-            self._index = _build_index(self._vectors)
-            with disk.writing(path, CACHE_FIX), disk.new_file(path, binary=True) as file:
-                file.write(faiss.serialize_index(self._index).data)
+        self._index = _stored_index(folder) or _store_index(_build_index(vectors), folder)
 
     def tune(self, queries: np.ndarray, count: int) -> float:
         """Probe as few lists as give these queries the wanted recall. Returns the recall that was reached."""
@@ -176,6 +171,27 @@ class Index:
         short = np.flatnonzero(found.cosines[:, -1] == -np.inf)
         found.positions[short], found.cosines[short] = exact_search(queries[short], self._vectors, count)
         return found
+
+
+def _stored_index(folder: Path) -> Any:
+    """None if it is missing or damaged. FAISS itself would read most damage as other vectors."""
+    import faiss
+
+    path = folder / _INDEX_FILE
+    with suppress(OSError, ValueError, RuntimeError):  # the last if another version of FAISS wrote it
+        if int((folder / _INDEX_CHECKSUM).read_text()) == disk.checksum(path):
+            return faiss.read_index(str(path))
+    return None
+
+
+def _store_index(index: Any, folder: Path) -> Any:
+    import faiss
+
+    content = faiss.serialize_index(index).data
+    for name, stored in {_INDEX_FILE: content, _INDEX_CHECKSUM: b"%d" % zlib.crc32(content)}.items():
+        with disk.writing(folder, CACHE_FIX), disk.new_file(folder / name, binary=True) as file:
+            file.write(stored)
+    return index
 
 
 def _build_index(vectors: np.ndarray) -> Any:
