@@ -12,6 +12,7 @@ from glotfit.commands.guard import refuse_overwriting
 from glotfit.commands.inputs import Data, Inputs, Texts, as_texts, inputs_of_command, inputs_of_method
 from glotfit.commands.model import LoadedModel, model_for_workers, shared_model, warn_ignored
 from glotfit.commands.request import scratch_folders
+from glotfit.commands.unfinished import saving
 from glotfit.config.commands import FILE_OPTIONS, EvaluateOptions, PredictOptions
 from glotfit.data import Row, read_inputs, spec_exists, stage
 from glotfit.data.findings import counted
@@ -21,6 +22,7 @@ from glotfit.data.sources.files import is_pipe
 from glotfit.engine.tuning import keep_until_exit, lasting_objects
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice
+from glotfit.models.trimmed import declining, refusing
 from glotfit.predictor import (
     LabelPredictor,
     Predictor,
@@ -55,7 +57,7 @@ def predict_probabilities(model: LoadedModel, texts: Any, options: EvaluateOptio
             "Call model(texts)."
         )
     screen = model.screen()
-    rows = _text_rows(model, as_texts(texts), options, screen)
+    rows = list(declining(_text_rows(model, as_texts(texts), options, screen), model.info, screen.show))
     model.warn_of_other_tasks_options(options, screen)
     with screen.watching(), model.running(options, screen) as executor:
         classifier = cast(LabelPredictor, model.predictor)  # only now, as placing the model may open it anew
@@ -230,8 +232,14 @@ def _answer(
         reason = f"{destination.name} holds the predictions alone. For columns, use .csv"
         warn_ignored(options, ["keep", "top_k"], reason, screen)
     total = len(rows) if isinstance(rows, list) else None
-    with model.running(options, screen) as executor:
+    # A submission can have no holes.
+    rows = refusing(rows, model.info) if options.submission else declining(rows, model.info, screen.show)
+    with ExitStack() as stack:
+        executor = stack.enter_context(model.running(options, screen))
         predictor = model.predictor  # only now, as placing the model may open it anew
+        if destination and isinstance(predictor, VectorPredictor | TextPredictor):
+            executor = saver = stack.enter_context(saving(model, executor, options, destination.name, screen))
+            rows = saver.reading(rows)
         results = track(predictor.predict(rows, executor, options, screen.show), "Predicting", total)
         if as_conll:
             tagger = cast(TagPredictor, predictor)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from glotfit.commands.inputs import Inputs, Texts
 from glotfit.commands.model import LoadedModel, warn_ignored
+from glotfit.commands.unfinished import saving
 from glotfit.config.commands import PredictOptions
 from glotfit.data import Row
 from glotfit.data.columns import names
@@ -22,6 +23,7 @@ from glotfit.data.sources.specs import resolve, split_sides
 from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice
+from glotfit.models.trimmed import declining
 from glotfit.predictor import TranslationPredictor
 from glotfit.progress import track
 from glotfit.report.terminal.check import print_findings
@@ -117,14 +119,17 @@ def translate_document(
     model: LoadedModel, document: Document, destination: Destination, options: PredictOptions, screen: Screen
 ) -> None:
     """Write the file with a translation for each message that gets a sound one."""
-    rows = document_rows(model, document, options, screen)
+    rows = list(declining(document_rows(model, document, options, screen), model.info, screen.show))
     translated = untranslated = 0
-    with model.running(options, screen) as runtime:
-        results = track(
-            model.predictor.predict(rows, runtime, options, screen.show), "Translating", len(rows)
-        )
+    with (
+        model.running(options, screen) as runtime,
+        saving(model, runtime, options, destination.name, screen) as executor,
+    ):
+        answers = model.predictor.predict(executor.reading(rows), executor, options, screen.show)
+        results = track(answers, "Translating", len(rows))
         for message, (row, columns) in zip(document.messages, list(results), strict=True):
-            if row.problem:  # nothing but space
+            if row.problem:  # nothing but space, or a script that the model cannot read
+                untranslated += bool(row.text.strip())
                 continue
             if columns.get("untranslated") and columns["prediction"] == row.text:
                 untranslated += 1  # the predictor has listed it
@@ -133,8 +138,8 @@ def translate_document(
             else:
                 untranslated += 1
                 screen.show(Notice(not_translated(row.file, row.line, row.text)))
-    if model.group.is_main_process:
-        destination.write_bytes(document.encoded(*_languages(model, document, options)))
+        if model.group.is_main_process:
+            destination.write_bytes(document.encoded(*_languages(model, document, options)))
 
     summary = f"Translated {counted(translated, 'text')} into {printable(destination.name)}."
     if untranslated:

@@ -3,9 +3,8 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from glotfit.commands.inputs import Data, Inputs, Texts, inputs_of_command, inpu
 from glotfit.commands.listing import list_destination, with_kept
 from glotfit.commands.model import LoadedModel
 from glotfit.commands.request import scratch_folders
+from glotfit.commands.unfinished import SavingExecutor, saving
 from glotfit.config.commands import DedupeOptions, MineOptions, PredictOptions, SearchOptions, VectorOptions
 from glotfit.config.data import DataOptions
 from glotfit.data import Row, read_inputs, stage
@@ -27,6 +27,7 @@ from glotfit.engine.threads import default_threads, limited_libraries
 from glotfit.errors import DataError, ModelError, SettingsError
 from glotfit.events import Notice
 from glotfit.models.backends import Executor
+from glotfit.models.trimmed import refusing
 from glotfit.predictor import VectorPredictor
 from glotfit.progress import track
 from glotfit.report.terminal.check import print_findings
@@ -261,16 +262,11 @@ class CachingEmbedder:
     """An embedder at work for one command. Its vectors have length 1."""
 
     def __init__(
-        self,
-        predictor: VectorPredictor,
-        folder: Path,
-        executor: Executor,
-        options: VectorOptions,
-        screen: Screen,
+        self, model: LoadedModel, executor: Executor, options: VectorOptions, screen: Screen
     ) -> None:
-        """`folder` has the model's files, which name its part of the cache."""
-        self._predictor = predictor
-        self._folder = folder
+        predictor = model.predictor
+        assert isinstance(predictor, VectorPredictor)
+        self._model = model
         self._executor = executor
         self._options = options
         self._screen = screen
@@ -279,7 +275,8 @@ class CachingEmbedder:
 
     def vectors(self, rows: list[Row], prompt_name: str | None = None) -> np.ndarray:
         """[rows, width], without the cache."""
-        return np.stack(list(self._embed(rows, prompt_name)))
+        with self._saving(prompt_name) as executor:
+            return np.stack(list(self._embed(rows, prompt_name, executor)))
 
     def cached(self, rows: list[Row], prompt_name: str | None = None) -> CachedVectors:
         """The same from the cache, which gains those that it lacks."""
@@ -289,10 +286,12 @@ class CachingEmbedder:
             self._predict_options(prompt_name).model_dump(exclude_unset=True),
         ]
 
-        def embed(positions: list[int]) -> Iterator[np.ndarray]:
-            return self._embed([rows[position] for position in positions], prompt_name)
+        with self._saving(prompt_name) as executor:
 
-        cached = cached_vectors(key, [with_title(row) for row in rows], self._width, embed)
+            def embed(positions: list[int]) -> Iterator[np.ndarray]:
+                return self._embed([rows[position] for position in positions], prompt_name, executor)
+
+            cached = cached_vectors(key, [with_title(row) for row in rows], self._width, embed)
         if reused := len(rows) - cached.computed:
             self._screen.say(f"Reusing the cached vectors of {reused:,} of {counted(len(rows), 'text')}.")
         return cached
@@ -304,16 +303,24 @@ class CachingEmbedder:
 
     @cached_property
     def _digest(self) -> str:
-        return model_digest(self._folder)
+        return model_digest(self._model.folder)
 
     def _predict_options(self, prompt_name: str | None) -> PredictOptions:
         values = self._options.model_dump(include={"long_texts", "dimensions"})
         return PredictOptions.parse(values | {"prompt_name": prompt_name, "normalize": True})
 
-    def _embed(self, rows: list[Row], prompt_name: str | None) -> Iterator[np.ndarray]:
+    def _saving(self, prompt_name: str | None) -> AbstractContextManager[SavingExecutor]:
+        return saving(self._model, self._executor, self._predict_options(prompt_name), None, self._screen)
+
+    def _embed(
+        self, rows: list[Row], prompt_name: str | None, executor: SavingExecutor
+    ) -> Iterator[np.ndarray]:
         inputs = (Row(with_title(row), row.lang, file=row.file, line=row.line) for row in rows)
+        readable = refusing(inputs, self._model.info)
         options = self._predict_options(prompt_name)
-        results = self._predictor.predict(inputs, self._executor, options, self._screen.show)
+        results = self._model.predictor.predict(
+            executor.reading(readable), executor, options, self._screen.show
+        )
         for row, columns in track(results, "Embedding", len(rows), "texts"):
             if not np.isfinite(columns["prediction"][0]):  # after normalising, all are or none is
                 raise ModelError(
@@ -336,6 +343,4 @@ def _open_embedder(
                 "Give a run of `glotfit train embed`, or a sentence-transformers model."
             )
         with model.session() if owns_process else nullcontext(), model.running(options, screen) as executor:
-            # `running` may have opened the model again, on the plain path.
-            assert isinstance(model.predictor, VectorPredictor)
-            yield CachingEmbedder(model.predictor, model.folder, executor, options, screen)
+            yield CachingEmbedder(model, executor, options, screen)

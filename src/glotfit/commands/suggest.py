@@ -17,6 +17,7 @@ from glotfit.data.output import Destination, OutputRow
 from glotfit.engine.distributed.launch import in_workers
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice
+from glotfit.models.trimmed import refusing
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.folder import RunFolder
 from glotfit.storage.outputs import Out
@@ -75,7 +76,8 @@ def _suggest(
     reading = PredictOptions.parse(options.model_dump(exclude={"count"}, exclude_unset=True))
     with screen.watching():
         trained, scored = known_texts(_run_corpus(model, scratch.work, screen))
-        pool = Pool(file_rows(model, specs, reading, screen, skips_unusable=True), trained)
+        texts = file_rows(model, specs, reading, screen, skips_unusable=True)
+        pool = Pool(refusing(texts, model.info), trained)
         with model.running(options, screen) as executor:
             chosen = choose_rows(_classifier(model), pool, executor, options.count)
     if not chosen:
