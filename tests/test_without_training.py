@@ -17,6 +17,7 @@ import glotfit
 from glotfit import load
 from glotfit.cli import main
 from glotfit.models.loading import hub
+from glotfit.tasks.classify.label_order import better_order
 from tests.models.test_hub import NAME, server  # noqa: F401
 from tests.support import contents, write_jsonl
 from tests.tiny import labelled_rows, parallel_rows
@@ -157,6 +158,36 @@ def test_numbers_are_outputs_only_if_all_of_them_can_be(classifier, capsys):
     with pytest.raises(glotfit.DataError, match="do not match"):
         accuracy(folder, relabelled(1, 2))
     assert accuracy(folder, relabelled(1, 2), label_names="2,1") == library_accuracy(folder, 1 - ALTERNATING)
+
+
+@pytest.mark.parametrize("order", [(1, 0), (2, 0, 1)])
+@pytest.mark.parametrize("names", [("CALM", "LOUD", "ODD"), ("contradiction", "neutral", "entailment")])
+def test_numbers_that_fit_far_better_in_another_order_are_asked_about(classifier, names, order):
+    folder = classifier(names[-len(order) :])
+    texts = [row["text"] for row in labelled_rows(60)]
+    outputs = library_scores(folder, texts).argmax(1)
+    rows = [{"text": text, "label": order[output]} for text, output in zip(texts, outputs, strict=True)]
+    with pytest.raises(glotfit.DataError, match=r"It is 1\.000 if") as refusal:
+        accuracy(folder, rows)
+    better, same = re.findall(r"--label-names (\S+)", str(refusal.value))
+    assert accuracy(folder, rows, label_names=better) == 1
+    assert accuracy(folder, rows, label_names=same) == 0
+
+
+@pytest.mark.parametrize(("rows", "labels"), [(8, 2), (24, 2), (30, 5), (100, 77)])
+def test_chance_seldom_makes_another_order_look_better(rows, labels):
+    draws = np.random.default_rng(0).integers(labels, size=(200, 2, rows))
+    assert np.mean([better_order(*draw, labels) is not None for draw in draws]) <= 0.05
+
+
+def test_an_nli_model_cannot_be_given_classes_by_renaming(classifier):
+    folder = classifier(["contradiction", "neutral", "entailment"])
+    with pytest.raises(
+        glotfit.SettingsError, match=r"(?s)natural language inference.*glotfit train classify"
+    ):
+        load(folder, label_names="sport,politics,food")
+    respelt = ["Contradictory", "neutral", "entails"]
+    assert load(folder, label_names=respelt).labels == respelt
 
 
 def test_the_advice_on_a_mismatch_works(classifier, tmp_path, capsys):
@@ -376,7 +407,7 @@ def test_a_classifier_exports_to_onnx(classifier, tmp_path):
 def test_a_generator_exports_with_its_own_settings(generator, tmp_path, kind):
     folder = generator("bart", min_length=5, no_repeat_ngram_size=1)
     exported = glotfit.export(folder, task="summarize", format=kind, out=tmp_path / "out")
-    code = re.search(r"(?s)```python\n(.*?)```", (exported / "README.md").read_text())[1]
+    code = re.findall(r"(?s)```python\n(.*?)```", (exported / "README.md").read_text())[-1]
     variables = {"folder": str(exported), "texts": SOURCES}
     exec(code, variables)
     assert variables["outputs"] == library_outputs(folder, SOURCES)

@@ -11,7 +11,7 @@ import pytest
 import glotfit
 from glotfit.cli import main
 from tests.report.pages import remarks
-from tests.support import contents, read_jsonl, run_snippet, write_jsonl
+from tests.support import contents, read_jsonl, write_jsonl
 from tests.tiny import sentence
 
 LABELS = ("red", "green", "blue")
@@ -89,7 +89,7 @@ def test_unfamiliar_text_gets_no_answer_however_loose_the_bound(run):
     assert all(answer["abstained"] for answer in model(STRANGE))
     # A long text is as familiar as its most familiar part.
     long_text = " ".join([*STRANGE * 40, *(row["text"] for row in rows(80, 5, ["en"]))])
-    assert model([long_text], long_texts="windows")[0]["confidence"] > model([long_text])[0]["confidence"]
+    assert model([long_text])[0]["confidence"] > model([long_text], long_texts="cut")[0]["confidence"]
 
 
 def test_reset_and_other_thresholds_undo_it(run, capsys):
@@ -105,6 +105,43 @@ def test_reset_and_other_thresholds_undo_it(run, capsys):
     glotfit.calibrate(run, target_precision=0.9)
     assert "no longer abstains" in capsys.readouterr().err
     assert "confidence" not in glotfit.load(run)(["red cat"])[0]
+
+
+def test_a_plain_calibrate_and_more_training_keep_the_bound(run, capsys):
+    first = glotfit.calibrate(run, max_error=0.05)
+    assert glotfit.calibrate(run)["abstention"] == first["abstention"]
+
+    glotfit.resume(run, epochs=5)
+    assert "Fitted an error bound of 5% again, on 600 validation rows" in capsys.readouterr().err
+    extended = stored_scores(run)["overall"]
+    assert extended["answered_error"] < 0.06 < 0.5 < extended["coverage"] < 0.9
+    assert all(answer["abstained"] for answer in glotfit.load(run)(STRANGE))
+    assert "at most 5%" in (run / "model/README.md").read_text()
+    assert glotfit.evaluate(run, rows(600, 2))["overall"] == pytest.approx(extended, abs=0.005)
+
+
+def test_named_rows_serve_again_for_a_run_that_learned_its_validation_rows(tmp_path):
+    run = glotfit.train("classify", rows(400, 0), out=tmp_path / "run", refit=True, **LSTM)
+    fresh = write_jsonl(tmp_path / "fresh.jsonl", rows(300, 1))
+    glotfit.calibrate(run, fresh, target_precision=0.9)
+    fresh.unlink()
+    bound = glotfit.calibrate(run, max_error=0.15)["abstention"]
+    assert (bound["source"], bound["detects_unfamiliar"]) == ("data", True)
+    glotfit.resume(run, epochs=5)
+    stored = json.loads((run.path / "model/glotfit.json").read_text())["calibration"]["abstention"]
+    assert (stored["max_error"], stored["rows"], stored["source"]) == (0.15, 300, "data")
+    assert {answer["abstained"] for answer in glotfit.predict(run, rows(100, 2))} == {True, False}
+
+
+def test_new_weights_that_cannot_show_the_bound_give_no_answers(run, capsys):
+    glotfit.calibrate(run, rows(300, 3), max_error=0.1)
+    named = run / "predictions/calibration.jsonl"
+    write_jsonl(named, [row | {"reference": LABELS[n % 3]} for n, row in enumerate(read_jsonl(named))])
+    glotfit.resume(run, epochs=5)
+    assert "now abstains on every text" in capsys.readouterr().err
+    assert all(answer["abstained"] for answer in glotfit.predict(run, rows(50, 2)))
+    assert glotfit.calibrate(run, rows(300, 3))["max_error"] == 0.1
+    assert stored_scores(run)["overall"]["coverage"] > 0.5
 
 
 def test_too_few_rows_change_nothing_and_say_how_many_it_takes(run):
@@ -149,6 +186,16 @@ def test_the_bound_rests_only_on_rows_that_the_model_never_learned_from(tmp_path
     assert "learned from 400 rows" in capsys.readouterr().err
     assert "200 fresh rows" in (run.path / "model/README.md").read_text()
     assert "text" not in read_jsonl(run.path / "predictions/valid.jsonl")[0]
+    assert "text" not in read_jsonl(run.path / "predictions/calibration.jsonl")[0]
+
+    # Without their texts the rows serve these weights again, but no others.
+    assert glotfit.calibrate(run)["rows"] == 200
+    before = contents(run.path)
+    with pytest.raises(glotfit.SettingsError, match=r"(?s)error bound of 20%.*--reset"):
+        glotfit.resume(run, epochs=5)
+    assert contents(run.path) == before
+    glotfit.calibrate(run, reset=True)
+    glotfit.resume(run, epochs=5)
 
 
 def test_a_model_without_its_run_abstains_by_probability_and_says_so(run, tmp_path, capsys):
@@ -197,10 +244,9 @@ def test_refusals(run, options, words):
 def assert_answers_as(run, texts, answers):
     expected = glotfit.load(run, precision="fp32")(texts)
     assert {answer["abstained"] for answer in expected} == {True, False}
-    assert answers["predictions"] == [answer["prediction"] for answer in expected]
-    np.testing.assert_allclose(
-        answers["confidence"], [answer["confidence"] for answer in expected], atol=0.02
-    )
+    for answer, own in zip(answers, expected, strict=True):
+        assert answer["prediction"] == own["prediction"]
+        assert answer["confidence"] == pytest.approx(own["confidence"], abs=0.02)
 
 
 def abstaining_run(classify, head, several_labels=False, **more):
@@ -222,9 +268,8 @@ def abstaining_run(classify, head, several_labels=False, **more):
         pytest.param("mean", False, marks=pytest.mark.slow),
     ],
 )
-def test_the_cards_code_applies_the_rule(classify, head, several_labels):
+def test_the_fast_and_the_plain_path_are_as_confident(classify, head, several_labels):
     run, texts = abstaining_run(classify, head, several_labels)
-    assert_answers_as(run, texts, run_snippet(run, texts))
     fast, plain = (glotfit.load(run, precision="fp32", plain=plain)(texts) for plain in (False, True))
     assert [row["confidence"] for row in plain] == pytest.approx(
         [row["confidence"] for row in fast], abs=1e-3
@@ -243,16 +288,6 @@ def test_the_cards_code_applies_the_rule(classify, head, several_labels):
 def test_exports_apply_the_rule(classify, tmp_path, head, format):
     run, texts = abstaining_run(classify, head)
     folder = glotfit.export(run, format=format, out=tmp_path / "export/model")
-    assert_answers_as(run, texts, run_snippet(tmp_path / "export", texts))
-    loaded = glotfit.load(folder)(texts)
-    columns = {"predictions": "prediction", "confidence": "confidence"}
-    assert_answers_as(run, texts, {name: [row[key] for row in loaded] for name, key in columns.items()})
+    assert_answers_as(run, texts, glotfit.load(folder)(texts))
     coverage = json.loads((folder / "export.json").read_text())["check"]["scores"]["coverage"]
     assert coverage["export"] == pytest.approx(coverage["run"], abs=0.011)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("family", ["mpnet", "modernbert"])
-def test_the_cards_code_finds_the_vectors_however_the_head_is_folded(classify, encoder, family):
-    run, texts = abstaining_run(classify, "folded", model=encoder(family))
-    assert_answers_as(run, texts, run_snippet(run, texts))

@@ -15,7 +15,7 @@ import glotfit
 from glotfit.cli import main
 from glotfit.tasks.classify.curation.audit import judge_labels
 from glotfit.tasks.classify.curation.out_of_fold import out_of_fold_logits
-from tests.support import TINY_LSTM, write_jsonl
+from tests.support import TINY_LSTM, read_jsonl, write_jsonl
 from tests.tiny import labelled_rows, sentence
 
 LABELS = ("calm", "loud", "odd")
@@ -148,8 +148,40 @@ def test_a_run_without_folds_lends_its_data_and_settings(classify, tmp_path, cap
         glotfit.audit(run, label="label")  # the run stores only the columns that it used
     assert glotfit.audit([run, moved], count=1, folds=2)[0]["file"] == str(moved)
 
-    glotfit.audit(moved, label="mood", model=run, folds=2)
-    assert "has learned their mistakes too" in capsys.readouterr().err
+
+def test_a_model_does_not_judge_the_rows_that_it_has_learned(classify, tmp_path, capsys):
+    rows, _ = with_mistakes()
+    learned, new = rows[:120], rows[120:]
+    run = classify(data=learned, valid="none", max_steps=1)
+    found = glotfit.audit(rows, model=run, folds=2, count=240)
+    texts = {row["text"] for row in learned}
+    assert {row["id"] for row in found} == {row["id"] for row in new if row["text"] not in texts}
+    assert f"leaves out {240 - len(found)} rows" in capsys.readouterr().err
+    with pytest.raises(glotfit.DataError, match="has learned their mistakes too"):
+        glotfit.audit(learned, model=run)
+    with pytest.raises(glotfit.SettingsError, match="only its run can tell"):
+        glotfit.audit(rows, model=shutil.copytree(run.path / "model", tmp_path / "copy"))
+
+
+def test_folds_never_score_the_rows_that_the_starting_model_learned(tmp_path, capsys):
+    rows, truth = with_mistakes(mistakes=16)
+    settings = TINY_LSTM | {"max_steps": 60, "lr": 0.03, "hidden_size": 16}
+    parent = glotfit.train("classify", rows[::2], valid="none", out=tmp_path / "parent", **settings)
+    run = glotfit.train("classify", rows, model=parent, folds=2, max_steps=20, out=tmp_path / "run")
+    texts = {row["text"] for row in rows[::2]}
+    new = [row for row in rows if row["text"] not in texts]
+    records = read_jsonl(run.path / "predictions/valid.jsonl")
+    assert [(own["text"], own["reference"]) for own in records] == [
+        (row["text"], row["label"]) for row in new
+    ]
+    assert {own["fold"] for own in records} == {1, 2}
+    assert np.mean([own["prediction"] == own["reference"] for own in records]) > 0.8
+    assert glotfit.calibrate(run, max_error=0.3)["rows"] == len(new)
+
+    found = glotfit.audit(run, count=240)
+    assert f"leaves out {240 - len(new)} rows" in capsys.readouterr().err
+    assert {row["id"] for row in found} == {row["id"] for row in new}
+    assert sum(truth.get(row["id"]) == row["suggested"] for row in found[:5]) >= 3
 
 
 def test_a_run_with_folds_gives_its_own_predictions_with_no_model_and_no_stored_text(tmp_path, capsys):

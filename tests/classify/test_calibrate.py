@@ -50,6 +50,17 @@ def files(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
 
 
+def stored_info(run):
+    return json.loads((run / "model/glotfit.json").read_text())
+
+
+def scored_texts(run):
+    """Training left these out, wherever else they are."""
+    return {
+        row["text"] for split in ("valid", "test") for row in read_jsonl(run / f"predictions/{split}.jsonl")
+    }
+
+
 def topic_rows(counts, seed=0):
     """So many rows of each topic. A word tells the topic in three rows of four."""
     rng = random.Random(seed)
@@ -88,7 +99,7 @@ def test_training_undoes_the_shift_from_balancing(run, trained):
 
 
 def test_predict_evaluate_and_the_stored_scores_follow_the_thresholds(run, trained):
-    result = glotfit.calibrate(run, target_precision=0.7)
+    result = glotfit.calibrate(run, target_precision=0.75)
     by_lang = {own["lang"]: own for own in result["thresholds"]}
     assert {lang: own["reached"] for lang, own in by_lang.items() if lang != "*"} == {"en": True, "de": False}
     rows, answers = read_jsonl(trained / "2.jsonl"), glotfit.predict(run, trained / "2.jsonl")
@@ -122,9 +133,23 @@ def test_named_data_gives_what_the_stored_rows_give_also_to_a_bare_model(run, tr
     assert not (bare / ".lock").exists()
 
 
-def test_fitting_to_the_test_rows_is_called_out(run, trained, capsys):
+def test_the_run_remembers_which_rows_calibrated_it(run, trained, capsys):
+    def marks():
+        metrics = json.loads((run / "metrics.json").read_text())
+        return [metrics[split].get("calibrated_rows", 0) for split in ("valid", "test")]
+
     glotfit.calibrate(run, trained / "2.jsonl")
     assert "800 of these rows are the run's test rows" in capsys.readouterr().err
+    assert marks()[1] == 800
+    respelt = [row | {"text": row["text"].upper()} for row in read_jsonl(trained / "2.jsonl")[:50]]
+    assert glotfit.evaluate(run, respelt)["calibrated_rows"] == 50
+    glotfit.calibrate(run)
+    assert marks()[1] == 800
+    glotfit.calibrate(run, reset=True)
+    assert marks() == [0, 0]
+    assert "calibrated_rows" not in glotfit.evaluate(run, respelt)
+    glotfit.calibrate(run)
+    assert marks()[0] == glotfit.evaluate(run, trained / "1.jsonl")["calibrated_rows"] == 800
 
 
 def test_a_language_with_few_rows_takes_the_common_threshold(run):
@@ -132,20 +157,70 @@ def test_a_language_with_few_rows_takes_the_common_threshold(run):
     assert {own["lang"] for own in glotfit.calibrate(run, rows)["thresholds"]} == {"*", "de", "en"}
 
 
-def test_longer_training_drops_the_thresholds_and_says_so(run, capsys):
-    glotfit.calibrate(run)
+def test_a_target_precision_is_fitted_again_on_the_same_rows(run, trained, capsys):
+    first = glotfit.calibrate(run, noisy_rows(500, 8), target_precision=0.6)
+    again = glotfit.calibrate(run)
+    assert "Fitting thresholds for a precision of 0.6 again" in capsys.readouterr().err
+    assert (again["rows"], again["thresholds"]) == (first["rows"], first["thresholds"])
+    assert glotfit.calibrate(run, noisy_rows(300, 9))["target_precision"] == 0.6
+
     glotfit.resume(run, epochs=4)
-    assert "The thresholds were for the old weights" in capsys.readouterr().err
-    assert not json.loads((run / "model/glotfit.json").read_text())["calibration"]["thresholds"]
+    assert "Fitted thresholds for a precision of 0.6 again" in capsys.readouterr().err
+    extended = stored_info(run)
+    assert extended["precision_target"]["precision"] == 0.6
+    glotfit.calibrate(run, noisy_rows(300, 9), target_precision=0.6)
+    for lang, values in stored_info(run)["calibration"]["thresholds"].items():
+        assert extended["calibration"]["thresholds"][lang] == pytest.approx(values, abs=1e-3)
+
+    glotfit.calibrate(run, reset=True)
+    assert glotfit.calibrate(run)["target_precision"] is None
+
+
+def test_rows_that_the_model_or_an_ancestor_learned_do_not_calibrate(run, trained, tmp_path, capsys):
+    learned = read_jsonl(trained / "0.jsonl")[:200]
+    learned = [row for row in learned if row["text"] not in scored_texts(run)]
+    shouted = [row | {"text": row["text"].upper() + "."} for row in learned]
+    fresh = [row | {"text": f"{row['text']} {n}"} for n, row in enumerate(noisy_rows(300, 8))]
+    child = glotfit.train("classify", noisy_rows(100, 5), model=run, max_steps=1, out=tmp_path / "child")
+    for own in (run, child.path):
+        before = files(own)
+        with pytest.raises(glotfit.DataError, match="learned from all of these rows"):
+            glotfit.calibrate(own, shouted, target_precision=0.9)
+        assert files(own) == before
+        mixed = glotfit.calibrate(own, shouted + fresh, target_precision=0.6)
+        assert f"learned from {len(learned)} rows" in capsys.readouterr().err
+        assert (mixed["rows"], mixed["learned_rows"]) == (300, len(learned))
+        assert mixed["bias"] == pytest.approx(glotfit.calibrate(own, fresh)["bias"], abs=1e-3)
+
+
+def test_the_thresholds_are_for_the_class_that_positive_names(run, trained):
+    result = glotfit.calibrate(run, target_precision=0.97, positive="calm")
+    limits = {own["lang"]: own["threshold"] for own in result["thresholds"]}
+    assert {own["label"] for own in result["thresholds"]} == {"calm"}
+    assert all(own["fitted"]["precision"] >= 0.97 for own in result["thresholds"])
+    rows = read_jsonl(trained / "2.jsonl")
+    for row, answer in zip(rows, glotfit.predict(run, rows), strict=True):
+        assert (answer["prediction"] == "calm") == (answer["p_calm"] >= limits[row["lang"]])
+    glotfit.resume(run, epochs=4)
+    assert {own["label"] for own in glotfit.calibrate(run)["thresholds"]} == {"calm"}
+
+
+def test_thresholds_ask_for_a_positive_class_that_is_in_doubt(classify):
+    run = classify(data=labelled_rows(100), valid=labelled_rows(100, 1), model="lstm", hidden_size=8)
+    with pytest.raises(glotfit.SettingsError, match=r"--positive=(calm|loud) or --positive="):
+        glotfit.calibrate(run)
+    assert glotfit.calibrate(run, max_error=0.9)["abstention"]  # a bound treats both classes alike
+    assert glotfit.calibrate(run, target_precision=0.5, positive="loud")["thresholds"][0]["label"] == "loud"
+    assert glotfit.calibrate(run)["thresholds"][0]["label"] == "loud"
 
 
 def test_among_several_classes_an_unsure_row_gets_no_label(classify):
     rng = random.Random(0)
     rows = [
         r | {"label": rng.choice("abc")} if n % 4 == 0 else r
-        for n, r in enumerate(labelled_rows(300, 0, "abc"))
+        for n, r in enumerate(labelled_rows(600, 0, "abc"))
     ]
-    run = classify(data=rows, valid=rows, model="lstm", hidden_size=8, epochs=4)
+    run = classify(data=rows[:300], valid=rows[300:], model="lstm", hidden_size=8, epochs=4)
     assert glotfit.calibrate(run)["thresholds"] == []
     reached = [own for own in glotfit.calibrate(run, target_precision=0.9)["thresholds"] if own["reached"]]
     assert reached and all(own["fitted"]["precision"] >= 0.9 for own in reached)
@@ -155,10 +230,12 @@ def test_among_several_classes_an_unsure_row_gets_no_label(classify):
 def test_each_of_several_labels_gets_its_threshold(classify):
     rows = [
         {"text": r["text"], "a": int(r["label"] == "loud"), "b": int("dog" in r["text"])}
-        for r in labelled_rows(99)
+        for r in labelled_rows(198)
     ]
-    run = classify(data=rows, valid=rows)
-    limits = {own["label"]: own["threshold"] for own in glotfit.calibrate(run)["thresholds"]}
+    run = classify(data=rows[:99], valid=rows[99:])
+    result = glotfit.calibrate(run, target_precision=0.6)
+    limits = {own["label"]: own["threshold"] for own in result["thresholds"]}
+    assert limits["a"] != limits["b"]
     for answer in glotfit.predict(run, rows):
         assert answer["prediction"] == [name for name in "ab" if answer[f"p_{name}"] >= limits[name]]
 
@@ -172,7 +249,7 @@ def test_the_cards_snippet_gives_the_calibrated_probabilities(classify, options)
 
 def test_refusals_change_nothing(classify, run):
     with pytest.raises(glotfit.SettingsError, match="no validation rows"):
-        glotfit.calibrate(classify("unscored", valid="none"))
+        glotfit.calibrate(classify("unscored", valid="none"), positive="loud")
     before = (run / "model/glotfit.json").read_bytes()
     with pytest.raises(glotfit.DataError, match="a label that the model knows"):
         glotfit.calibrate(run, labelled_rows(10, 0, "xy"))

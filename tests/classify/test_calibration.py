@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 from sklearn.metrics import f1_score
 
 from glotfit.data import LabelSpace
@@ -8,6 +8,7 @@ from glotfit.metrics import blocks
 from glotfit.tasks.classify.calibration import scaling, thresholds
 from glotfit.tasks.classify.decisions import Calibration
 from glotfit.tasks.classify.scores import ScoredRows
+from glotfit.tasks.classify.settings import ClassifySettings
 
 
 def reliability(calibration, logits, targets, multilabel):
@@ -100,3 +101,54 @@ def test_blocks_and_histograms_give_the_fit_to_the_whole_matrix(monkeypatch, mul
     )
     bins = reliability(whole, logits, targets, multilabel)
     assert bins.error == pytest.approx(error)
+
+
+def calibrated_rows(count, prior, separation, seed):
+    """Of two classes, whose probabilities are the true ones."""
+    random = np.random.default_rng(seed)
+    truth = random.random(count) < prior
+    evidence = separation * (random.normal(size=count) + separation * (truth - 0.5))
+    logits = np.column_stack([np.zeros(count), evidence + logit(prior)])
+    targets = np.column_stack([~truth, truth])
+    space = LabelSpace("binary", ("0", "1"))
+    return ScoredRows(space, ["en"] * count, logits, targets, np.ones(count, bool), calibration=Calibration())
+
+
+def f1_threshold(rows, groups=None):
+    groups = np.arange(len(rows.langs)) if groups is None else groups
+    return thresholds.choose_thresholds(rows, groups, None).individual[0].value
+
+
+@pytest.mark.parametrize(("count", "prior"), [(50, 0.15), (100, 0.5), (300, 0.15)])
+def test_a_threshold_seldom_moves_where_there_is_nothing_to_gain(count, prior):
+    moved = [f1_threshold(calibrated_rows(count, prior, 3, seed)) != 0.5 for seed in range(100)]
+    assert np.mean(moved) <= 0.03
+
+
+def test_a_threshold_moves_where_many_rows_show_a_gain():
+    new = calibrated_rows(20_000, 0.1, 1.5, 99)
+    truth, probabilities = new.truth[:, 1], new.probabilities[:, 1]
+    for seed in range(5):
+        threshold = f1_threshold(calibrated_rows(2000, 0.1, 1.5, seed))
+        assert f1_score(truth, probabilities >= threshold) > f1_score(truth, probabilities >= 0.5) + 0.05
+
+
+def test_copies_of_a_few_rows_show_no_more_gain_than_those_rows():
+    rows = calibrated_rows(60, 0.3, 2, 1)
+    groups = np.repeat(np.arange(60), 30)
+    assert f1_threshold(rows) == f1_threshold(rows.take(groups), groups) == 0.5
+    assert f1_threshold(rows.take(groups)) != 0.5
+
+
+@pytest.mark.parametrize("kind", ["multiclass", "multilabel"])
+def test_named_class_weights_are_undone_even_where_no_row_shows_them(kind):
+    space = LabelSpace(kind, ("a", "b", "c"))
+    unknown = ScoredRows(
+        space, ["en"], np.zeros((1, 3)), np.zeros((1, 3)), np.zeros(1, bool), calibration=Calibration()
+    )
+    settings = ClassifySettings.parse({"class_weights": "b=5"})
+    fitted = scaling.fit_calibration(unknown, [0.5, 0.3, 0.2], settings)
+    # A weight multiplies the odds that training leads to.
+    true = np.array([[0.2, 0.5, 0.3]])
+    learned = (logit(true) if kind == "multilabel" else np.log(true)) + np.log([1, 5, 1])
+    np.testing.assert_allclose(fitted.probabilities(learned, kind == "multilabel"), true, atol=1e-6)

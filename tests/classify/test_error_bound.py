@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from glotfit.tasks.classify.calibration.error_bound import Answers, least_rows
+from glotfit.tasks.classify.calibration.error_bound import Answers, design_effect, least_rows
 from glotfit.tasks.classify.prototypes import Prototypes
 
 
@@ -38,6 +38,25 @@ def test_the_bound_breaks_in_at_most_a_tenth_of_the_draws(ceiling, least_coverag
         coverage.append(answered.mean())
     assert np.mean(broken) <= 0.1 + 2 * np.sqrt(0.09 / 300)
     assert np.mean(coverage) >= least_coverage
+
+
+def test_the_bound_holds_for_translations_that_are_wrong_together():
+    """No threshold keeps the bound here, so every one that is found breaks it."""
+    generator = np.random.default_rng(0)
+    groups = np.repeat(np.arange(80), 8)
+    found = {"alone": 0, "in groups": 0}
+    for _ in range(200):
+        confidence = generator.uniform(0.9, 1, 80)[groups]
+        is_wrong = (generator.random(80) < 0.055)[groups]
+        found["alone"] += Answers(confidence, confidence, is_wrong).threshold(0.05) is not None
+        found["in groups"] += Answers(confidence, confidence, is_wrong, groups).threshold(0.05) is not None
+    assert found["in groups"] <= 20 < found["alone"]
+
+
+def test_groups_whose_errors_are_independent_cost_almost_no_rows():
+    is_wrong = np.random.default_rng(0).random(4000) < 0.1
+    assert design_effect(is_wrong, np.arange(4000) // 8) < 1.2
+    assert design_effect(np.repeat(is_wrong, 8), np.arange(32_000) // 8) == pytest.approx(8)
 
 
 def test_a_step_in_a_usual_direction_is_shorter_than_one_in_a_new_direction():

@@ -222,7 +222,7 @@ def _cross_validated(corpus: Corpus, options: AuditOptions, screen: Screen) -> n
     encoder = open_encoder(labels_of(corpus), options, screen.show)
     runtime.adapt(encoder, screen.show)
     encoder.torch_backend.network.to(runtime.layout.device).eval()
-    return cross_validate(corpus, encoder, runtime, screen.show)
+    return cross_validate(corpus, encoder, runtime)
 
 
 def _stored_folds(run: RunFolder) -> np.ndarray:

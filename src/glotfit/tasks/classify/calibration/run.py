@@ -8,7 +8,6 @@ from typing import Any
 
 from glotfit.config.train import TrainSettings
 from glotfit.data import Row
-from glotfit.events import Notice, Notify
 from glotfit.metrics.groups import Scores, by_column, rescored
 from glotfit.models.backends import Executor
 from glotfit.progress import phase
@@ -16,7 +15,7 @@ from glotfit.report.results import SPLITS
 from glotfit.runs.calibration import row_of
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.predictions import Record, predictions_path, read_predictions, record_groups, write_records
-from glotfit.runs.records import MODEL_INFO, find_model_info, read_model_info
+from glotfit.runs.records import MODEL_INFO, read_model_info
 from glotfit.storage import disk
 from glotfit.tasks.classify.calibration.abstention import abstention_account, choose_abstention
 from glotfit.tasks.classify.calibration.scaling import fit_calibration
@@ -40,19 +39,6 @@ def calibrate_new_run(run: RunFolder, metrics: dict[str, Any], settings: TrainSe
     outdated = metrics["train"]["refit_step"] is not None
     info = _with_scaling(info, stored["valid"], settings, outdated)
     store_calibration(run, info, stored, metrics)
-
-
-def note_lost_calibration(model_folder: Path, notify: Notify) -> None:
-    """Say so if the model in this folder, which new weights are to replace, has thresholds or a bound."""
-    info = find_model_info(model_folder)
-    if info is None:
-        return
-    calibration = ClassifierInfo.of(info).calibration
-    if calibration.thresholds:
-        notify(Notice("The thresholds were for the old weights. Choose new ones with `calibrate`."))
-    if calibration.abstention:
-        message = "The error bound was for the old weights. To abstain again, run `calibrate --max-error`."
-        notify(Notice(message, warning=True))
 
 
 @dataclass(frozen=True)

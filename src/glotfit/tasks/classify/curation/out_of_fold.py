@@ -35,11 +35,10 @@ from glotfit.tasks.classify.linear import (
     sparse_tensor,
     token_vectorizer,
 )
-from glotfit.tasks.classify.model import TransformerBackend
+from glotfit.tasks.classify.model import text_vectors
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.settings import ClassifySettings
 from glotfit.tasks.classify.start import default_head, new_transformer
-from glotfit.tokens import Cuts
 
 MOST_FITTED_ROWS = 50_000
 # A neighbour's vote shrinks e-fold when its cosine is this much lower.
@@ -63,25 +62,20 @@ def open_encoder(labels: LabelSpace, options: AuditOptions, notify: Notify) -> C
     return classifier
 
 
-def cross_validate(corpus: Corpus, encoder: Classifier, executor: Executor, notify: Notify) -> np.ndarray:
+def cross_validate(corpus: Corpus, encoder: Classifier, executor: Executor) -> np.ndarray:
     """[models, rows, labels]: `out_of_fold_logits` of the corpus, on the encoder's vectors."""
     labels = labels_of(corpus)
-    backend = encoder.backend
-    assert corpus.folds is not None and isinstance(backend, TransformerBackend)
-    cuts = Cuts()
+    assert corpus.folds is not None
     vectors = []
 
     def token_ids() -> Iterator[list[list[int]]]:
-        """Each row's, as one window. The vectors are computed on the way."""
+        """Each row's windows. The vectors are computed on the way."""
         for rows in row_blocks(track(corpus.train, "Reading the texts", len(corpus.train))):
-            ids, cut = encoder.encode(rows)
-            cuts.add((row.key for row in rows), cut)
-            vectors.append(np.stack(backend.mean_vectors(ids, executor)))
-            yield from ([sequence] for sequence in ids)
+            vectors.append(text_vectors(encoder, rows, executor))
+            by_row, _ = encoder.windows(rows)
+            yield from by_row
 
     terms = token_vectorizer(MOST_WEIGHTS // len(labels.names)).fit_transform(token_ids())
-    for message in cuts.messages("texts", encoder.max_length):
-        notify(Notice(message))
     return out_of_fold_logits(
         np.concatenate(vectors), terms, training_targets(corpus), labels.kind, corpus.folds
     )

@@ -18,9 +18,9 @@ from glotfit.metrics.groups import has_languages
 from glotfit.models.backends import Executor
 from glotfit.predictor import row_blocks
 from glotfit.progress import track
+from glotfit.tasks.classify import model
 from glotfit.tasks.classify.decisions import named
 from glotfit.tasks.classify.linear import token_vectorizer
-from glotfit.tasks.classify.model import TransformerBackend
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tokens import Cuts
 
@@ -136,11 +136,11 @@ def uncertainty(classifier: Classifier, rows: list[Row], executor: Executor) -> 
 
 def text_vectors(classifier: Classifier, rows: list[Row], executor: Executor) -> np.ndarray:
     """[rows, width]: near each other for rows that the model reads alike."""
-    ids, _ = classifier.encode(rows)
-    if isinstance(classifier.backend, TransformerBackend):
-        return np.stack(classifier.backend.mean_vectors(ids, executor))
+    if isinstance(classifier.backend, model.TransformerBackend):
+        return model.text_vectors(classifier, rows, executor)
     # Other models give only their outputs, which tell too little of what a text is about.
-    terms = token_vectorizer(_TERMS_IN_A_VECTOR).fit_transform([sequence] for sequence in ids)
+    by_row, _ = classifier.windows(rows)
+    terms = token_vectorizer(_TERMS_IN_A_VECTOR).fit_transform(by_row)
     return np.asarray(terms.astype(np.float32).toarray())
 
 
