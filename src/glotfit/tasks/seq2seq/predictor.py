@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from itertools import permutations
+from itertools import compress, permutations
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -33,6 +33,7 @@ from glotfit.tasks.seq2seq.frames import Frame, Framer, StoredFrames, tokenizer_
 from glotfit.tasks.seq2seq.info import DEFAULT_TEXT_RULES, Seq2SeqInfo, TextRules
 from glotfit.tasks.seq2seq.languages import complete_direction
 from glotfit.tasks.seq2seq.outputs import FAULTS, Output, OutputWarnings, faults_of
+from glotfit.tasks.seq2seq.parts import fitting_parts, summarize_whole
 from glotfit.tasks.seq2seq.scores import (
     RowResult,
     TextScores,
@@ -129,13 +130,28 @@ class Seq2SeqPredictor(TextPredictor):
         for message in warnings.fault_messages():
             notify(Notice(message, warning=True))
 
+    @abstractmethod
     def answers(self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions) -> list[Output]:
         """What `predict` gives for each row."""
+
+    @abstractmethod
+    def parts(self, rows: Sequence[Row], options: EvaluateOptions) -> list[list[Row]]:
+        """For each row, about what `answers` gives the model to read."""
+
+    def outputs(self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions) -> list[Output]:
+        """What the model writes for each row as it stands, of which it reads no more than its limit."""
         if not rows:
             return []
         sources, cut = self.source_ids(rows)
-        outputs = self.outputs(rows, sources, executor, options)
-        return [replace(output, cut=was_cut) for output, was_cut in zip(outputs, cut, strict=True)]
+        generated: dict[int, list[int]] = {}
+        for frame, positions in self.positions_by_frame(rows).items():
+            batch = [sources[position] for position in positions]
+            ids = self.backend.generate(batch, frame, options.beams, options.max_output_length, executor)
+            generated.update(zip(positions, ids, strict=True))
+        return [replace(self._decode(generated[at]), cut=cut[at]) for at in range(len(rows))]
+
+    def would_be_cut(self, rows: Sequence[Row]) -> list[bool]:
+        return self.source_ids(rows)[1]
 
     def source_ids(self, rows: Sequence[Row]) -> Encoded:
         """Each source within its frame. Only the text is ever cut, never a language token."""
@@ -167,17 +183,6 @@ class Seq2SeqPredictor(TextPredictor):
             target = row.lang
         return row.lang, target
 
-    def outputs(
-        self, rows: Sequence[Row], sources: list[list[int]], executor: Executor, options: EvaluateOptions
-    ) -> list[Output]:
-        """What the model writes for each row. `sources` are the rows' `source_ids`."""
-        generated: dict[int, list[int]] = {}
-        for frame, positions in self.positions_by_frame(rows).items():
-            batch = [sources[position] for position in positions]
-            ids = self.backend.generate(batch, frame, options.beams, options.max_output_length, executor)
-            generated.update(zip(positions, ids, strict=True))
-        return [self._decode(generated[position]) for position in range(len(rows))]
-
     def _decode(self, ids: list[int]) -> Output:
         finished = self.tokenizer.eos_token_id in ids
         if finished:
@@ -186,8 +191,8 @@ class Seq2SeqPredictor(TextPredictor):
         return Output(text, len(ids), unfinished=not finished)
 
     def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
-        sources, cut = self.source_ids(rows)
-        return [len(ids) for ids in sources], cut
+        encoded = [self.source_ids(parts) for parts in self.parts(rows, options)]
+        return [max(1, sum(map(len, ids))) for ids, _ in encoded], [any(cut) for _, cut in encoded]
 
     @property
     def longest(self) -> int:
@@ -273,9 +278,24 @@ class Seq2SeqPredictor(TextPredictor):
 
 
 class Summarizer(Seq2SeqPredictor):
+    """It reads a text beyond its limit in parts."""
+
     translates = False
+    own_options = Seq2SeqPredictor.own_options | {"long_texts"}
     no_repeat_ngram_size = 3
     score_texts = staticmethod(score_summaries)
+
+    def answers(self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions) -> list[Output]:
+        generate = partial(self.outputs, executor=executor, options=options)
+        if options.long_texts == "cut":
+            return generate(rows)
+        limit = options.max_output_length or self.max_target_length
+        return summarize_whole(rows, self.would_be_cut, generate, limit)
+
+    def parts(self, rows: Sequence[Row], options: EvaluateOptions) -> list[list[Row]]:
+        if options.long_texts == "cut":
+            return [[row] for row in rows]
+        return fitting_parts(rows, self.would_be_cut)
 
 
 class Translator(Seq2SeqPredictor, TranslationPredictor):
@@ -307,14 +327,17 @@ class Translator(Seq2SeqPredictor, TranslationPredictor):
         self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions
     ) -> list[Output]:
         overridden = options.changed(["split_sentences", "protect_placeholders"])
-        if self.text_rules.score_first_output and not overridden:
-            return self._checked_outputs([self._with_languages(row) for row in rows], executor, options)
-        return self.answers(rows, executor, options)
+        if overridden or not self.text_rules.score_first_output:
+            return self.answers(rows, executor, options)
+        # A text beyond the limit has no first output that covers it.
+        is_long = self.would_be_cut(rows)
+        fitting = [self._with_languages(row) for row, long in zip(rows, is_long, strict=True) if not long]
+        first_outputs = iter(self._checked_outputs(fitting, executor, options))
+        divided = iter(self.answers(list(compress(rows, is_long)), executor, options))
+        return [next(divided if long else first_outputs) for long in is_long]
 
-    def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
-        parts = self._pipeline(options).parts([self._with_languages(row) for row in rows])
-        encoded = [self.source_ids(sentences) for sentences in parts]
-        return [max(1, sum(map(len, ids))) for ids, _ in encoded], [any(cut) for _, cut in encoded]
+    def parts(self, rows: Sequence[Row], options: EvaluateOptions) -> list[list[Row]]:
+        return self._pipeline(options).parts([self._with_languages(row) for row in rows])
 
     def _pipeline(self, options: EvaluateOptions) -> Pipeline:
         splits = self.text_rules.split_sentences
@@ -325,7 +348,7 @@ class Translator(Seq2SeqPredictor, TranslationPredictor):
         if options.protect_placeholders is not None:
             marks = verifies = options.protect_placeholders
         divides_unfinished = options.max_output_length is None and options.split_sentences is not False
-        return Pipeline(lambda rows: self.source_ids(rows)[1], splits, marks, verifies, divides_unfinished)
+        return Pipeline(self.would_be_cut, splits, marks, verifies, divides_unfinished)
 
     def _with_languages(self, row: Row) -> Row:
         source, target = complete_direction(self.direction_of(row), tuple(self.directions))
@@ -334,7 +357,7 @@ class Translator(Seq2SeqPredictor, TranslationPredictor):
     def _checked_outputs(self, rows: list[Row], executor: Executor, options: EvaluateOptions) -> list[Output]:
         """What the model makes of each row as it stands, with the faults that show in that."""
         checked = []
-        for row, output in zip(rows, super().answers(rows, executor, options), strict=True):
+        for row, output in zip(rows, self.outputs(rows, executor, options), strict=True):
             may_copy = row.lang != UNDETERMINED and same_language(row.lang, row.target_lang)
             faults = faults_of(row.text, output.text, row.target_lang, may_copy)
             checked.append(replace(output, faults=output.faults | faults))

@@ -125,7 +125,7 @@ class Distill(Task):
         student.long_texts = default_long_texts(corpus.all_training, student.are_long)
         settings = settings.with_epochs(epochs(math.ceil(rows / (settings.batch_size or 1))))
         settings = settings.with_defaults(best_by=cls.main_score(student, corpus))
-        return Start(student, settings, list(_findings(teacher, settings, corpus)), teacher.folder)
+        return Start(student, settings, list(_findings(settings, corpus)), teacher.folder)
 
     @classmethod
     def _teacher(cls, settings: StudentSettings, notify: Notify) -> Teacher:
@@ -276,23 +276,11 @@ def _correlation(outputs: np.ndarray, targets: np.ndarray) -> float | None:
     return defined((first * second).sum() / size) if size else None
 
 
-def _findings(teacher: Teacher, settings: StudentSettings, corpus: Corpus) -> Iterator[Finding]:
-    """Why the student may not suit the data, or the validation rows may not judge it fairly."""
+def _findings(settings: StudentSettings, corpus: Corpus) -> Iterator[Finding]:
+    """Why the student may not suit the data."""
     if settings.is_static and isinstance(corpus.columns.get("text"), list):
         message = (
             "A static student reads a pair as one bag of tokens, so it cannot compare the two texts. "
             "If that matters here, give --student a number of layers."
         )
         yield Finding("warning", message, quotes=())
-    run = teacher.run()
-    if run is None or corpus.valid is None or not corpus.held_out:
-        return
-    if not teacher.was_scored_on("valid", corpus.valid):
-        message = (
-            "The teacher did not hold out the same validation rows, so it may have learned from them, "
-            "and the scores on them lean high. Give --valid or --test."
-        )
-        yield Finding("warning", message, quotes=())
-    elif run.read_metrics()["train"].get("refit_step"):
-        message = "The teacher learned from the validation rows too, so the student's scores there lean high."
-        yield Finding("note", message, quotes=())

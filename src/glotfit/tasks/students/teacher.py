@@ -87,19 +87,16 @@ class Teacher:
         run = RunFolder(self.name).readable()
         return run if run.exists and run.finished else None
 
-    def was_scored_on(self, split: str, rows: Split) -> bool:
-        """Whether these are the rows of its own "valid" or "test" split."""
-        run = self.run()
-        summary = run.read_record().data.get(split) if run else None
-        return summary is not None and summary.fingerprint == rows.fingerprint
-
     def stored_scores(self, split: str, rows: Split) -> Scores | None:
         """Its run's scores on these rows, if it has any.
 
         They save time, and are the only fair ones for validation rows that a refit went on to learn from.
         """
         run = self.run()
-        if run is None or not self.was_scored_on(split, rows):
+        if run is None:
+            return None
+        summary = run.read_record().data.get(split)
+        if summary is None or summary.fingerprint != rows.fingerprint:
             return None
         scores: Scores | None = run.read_metrics().get(split)
         return scores if scores and scores.get("by") == self._settings.by else None
