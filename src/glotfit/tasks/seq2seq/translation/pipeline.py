@@ -6,6 +6,8 @@ Each step takes what the one before could not translate soundly:
 2. each sentence, with markers in the place of its placeholders;
 3. the words between a sentence's placeholders, piece by piece;
 4. the sentence stays as it is.
+
+A very long text takes these steps one passage at a time, from the second on.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -16,12 +18,15 @@ from glotfit.data import Row
 from glotfit.data.edits import Edit, edited
 from glotfit.data.formats.document import MessageRules
 from glotfit.data.placeholders import Placeholder, find_placeholders, fused
+from glotfit.tasks.passages import Bounds, is_long, passage_bounds
 from glotfit.tasks.seq2seq.languages import base_language
 from glotfit.tasks.seq2seq.outputs import Output
 from glotfit.tasks.seq2seq.translation import markers, spans
 from glotfit.tasks.seq2seq.translation.spans import Span
 
 Generate = Callable[[list[Row]], list[Output]]
+# Each row's ids, and whether it was cut.
+Encode = Callable[[list[Row]], tuple[list[list[int]], list[bool]]]
 
 # How deep ICU choices may lie in each other. Those below are kept as they are.
 _DEEPEST_CHOICE = 4
@@ -85,23 +90,49 @@ class Pipeline:
     def translate(self, rows: Sequence[Row], generate: Generate, depth: int = 0) -> list[Output]:
         """One output for each row. A row whose `extra` is `Rules` is a message of a file."""
         texts = [_Text(row, row.extra if isinstance(row.extra, MessageRules) else None) for row in rows]
-        self._translate_as_written([text for text in texts if self._is_read_as_written(text)], generate)
-        open_texts = [text for text in texts if text.translation is None]
-        if depth < _DEEPEST_CHOICE:
-            self._translate_branches(open_texts, generate, depth)
-
-        wholes = [self._whole(text) for text in open_texts]
-        by_text = self._divide_to_fit([self._sentences(whole) for whole in wholes])
-        self._translate_with_markers([sentence for sentences in by_text for sentence in sentences], generate)
-        for whole, sentences in zip(wholes, by_text, strict=True):
-            whole.owner.translation = _joined(whole, sentences)
+        short = [text for text in texts if not is_long(text.row.text)]
+        self._translate_as_written([text for text in short if self._is_read_as_written(text)], generate)
+        self._translate_sentences([text for text in short if text.translation is None], generate, depth)
+        for text in texts:
+            if text.translation is None:
+                self._translate_passages(text, generate, depth)
         return [text.result() for text in texts]
+
+    def token_count(self, row: Row, encode: Encode) -> tuple[int, bool]:
+        """About how many tokens the model will read of the row, and whether any part of it is cut."""
+        tokens = 0
+        is_cut = False
+        for _, passage in _passages(_Text(row, None)):
+            (sentences,) = self._divide_to_fit([self._sentences(self._whole(passage))])
+            ids, cut = encode([sentence.row for sentence in sentences])
+            tokens += sum(map(len, ids))
+            is_cut |= any(cut)
+        return max(1, tokens), is_cut
 
     def parts(self, rows: Sequence[Row]) -> list[list[Row]]:
         """For each row, about what the model will read of it."""
         wholes = [self._whole(_Text(row, None)) for row in rows]
         by_text = self._divide_to_fit([self._sentences(whole) for whole in wholes])
         return [[sentence.row for sentence in sentences] for sentences in by_text]
+
+    def _translate_passages(self, text: _Text, generate: Generate, depth: int) -> None:
+        translated = []
+        for span, passage in _passages(text):
+            self._translate_sentences([passage], generate, depth)
+            output = passage.result()
+            text.outputs.append(output)
+            translated.append((span, output.text))
+        text.translation = spans.joined(Span.of(text.row.text, []), translated)
+
+    def _translate_sentences(self, texts: list[_Text], generate: Generate, depth: int) -> None:
+        """Steps 2 to 4."""
+        if depth < _DEEPEST_CHOICE:
+            self._translate_branches(texts, generate, depth)
+        wholes = [self._whole(text) for text in texts]
+        by_text = self._divide_to_fit([self._sentences(whole) for whole in wholes])
+        self._translate_with_markers([sentence for sentences in by_text for sentence in sentences], generate)
+        for whole, sentences in zip(wholes, by_text, strict=True):
+            whole.owner.translation = _joined(whole, sentences)
 
     def _placeholders(self, text: _Text) -> list[Placeholder]:
         return find_placeholders(text.row.text) if self.verifies or text.rules else []
@@ -198,6 +229,19 @@ class Pipeline:
         """A model that has learned from short texts may write fewer tokens than it reads."""
         is_long = len(source) >= _SHORTEST_DIVIDED_AGAIN
         return self.divides_unfinished and is_long and output.unfinished and "loops" not in output.faults
+
+
+def _passages(text: _Text) -> Iterator[tuple[Span, _Text]]:
+    """Each one's place without the space around it, and the passage as a text of its own."""
+    whole = Span.of(text.row.text, [])
+    for start, end in passage_bounds(text.row.text, unbroken=_placeholder_bounds):
+        span = whole.part(start, end).stripped()
+        if span.text:
+            yield span, _Text(replace(text.row, text=span.text), text.rules)
+
+
+def _placeholder_bounds(text: str) -> list[Bounds]:
+    return [(placeholder.start, placeholder.end) for placeholder in find_placeholders(text)]
 
 
 def _translate_in_pieces(sentences: list[_Sentence], generate: Generate) -> None:
