@@ -3,6 +3,7 @@
 #   docker build -f examples/Dockerfile -t glotfit-serve .
 #   docker run -p 127.0.0.1:8000:8000 -v "$PWD/runs/toxic/model:/model:ro" -e GLOTFIT_API_KEY glotfit-serve
 #
+# It does not start without GLOTFIT_API_KEY. Behind a proxy that guards it, add --no-auth after the image's name.
 # /model may be an ONNX export too. This file has not been built: no Docker engine was at hand.
 FROM python:3.12-slim
 
@@ -22,5 +23,5 @@ EXPOSE 8000
 HEALTHCHECK --start-period=2m \
     CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/health')"]
 
-# In this form glotfit itself gets the SIGTERM of `docker stop`, and finishes what it has accepted.
+# In this form glotfit itself gets the SIGTERM of `docker stop`, and ends before it would be killed.
 ENTRYPOINT ["glotfit", "serve", "/model", "--host", "0.0.0.0"]

@@ -8,13 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import httpx
-import uvicorn
 
 from glotfit.commands.engines import open_engine
-from glotfit.config.commands import ServeOptions
+from glotfit.config.serve import ServeOptions
 from glotfit.report.terminal.screen import Screen
-from glotfit.server.app import create_app
-from glotfit.server.listening import bound
+from glotfit.server.listening import Address, Server, bound
 from glotfit.server.service import Service
 from tests.support import GLOTFIT
 
@@ -62,9 +60,9 @@ def server_thread(run, key=None, **options):
     """The same application under uvicorn, without the seconds that a new process takes."""
     parsed = ServeOptions.parse({"precision": "fp32", "engine": "torch"} | options)
     _, model = open_engine(run, parsed, Screen())
-    service = Service(model, parsed, key)
-    server = uvicorn.Server(uvicorn.Config(create_app(service), lifespan="off", ws="none", log_config=None))
-    with bound("127.0.0.1", 0) as listener, service.batcher.running():
+    service = Service(model, parsed, key, on_loopback=True)
+    server = Server(service, on_start=lambda: None)
+    with bound(Address.of("127.0.0.1", 0)) as listener, service.batcher.running():
         listener.listen()
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],))

@@ -28,7 +28,7 @@ def trained(encoder, encoder_decoder, tmp_path_factory):
         run = glotfit.train(
             "classify", labelled_rows(80), out=out, model=encoder(), max_steps=4, max_length=20
         )
-        glotfit.calibrate(run, target_precision=0.9)
+        glotfit.calibrate(run, target_precision=0.9, positive="loud")
         return run
 
     def lstm(out):
@@ -38,6 +38,10 @@ def trained(encoder, encoder_decoder, tmp_path_factory):
     def regression(out):
         rows = [{"text": row["text"], "label": 100 + len(row["text"]) / 7} for row in labelled_rows(40)]
         return glotfit.train("classify", rows, out=out, label_kind="regression", **TINY_LSTM)
+
+    def pairs(out):
+        rows = [row | {"reply": row["text"][::-1]} for row in labelled_rows(40)]
+        return glotfit.train("classify", rows, out=out, text=["text", "reply"], **TINY_LSTM)
 
     def embedder(out):
         base = shutil.copytree(encoder(), folder / "base")
@@ -60,6 +64,6 @@ def trained(encoder, encoder_decoder, tmp_path_factory):
 
     makers = {
         make.__name__: make
-        for make in (classifier, lstm, regression, embedder, translator, language_model, tagger)
+        for make in (classifier, lstm, regression, pairs, embedder, translator, language_model, tagger)
     }
     return functools.cache(lambda name: makers[name](folder / name))

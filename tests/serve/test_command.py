@@ -16,6 +16,7 @@ import glotfit
 from glotfit.cli import main
 from glotfit.commands import engines
 from tests.serving import KEY, server_process, server_thread
+from tests.tiny import labelled_rows
 
 pytestmark = pytest.mark.xdist_group("serve")
 TEXTS = ["red cat sleeps", "blau hund rennt nie"]
@@ -63,7 +64,7 @@ def test_an_export_is_served_without_torch_to_the_hubs_client(trained, export):
 def test_a_signal_finishes_what_was_accepted_and_no_text_is_logged(export, number):
     # Windows make these texts slow enough to be under way when the signal comes.
     texts = ["secret red cat. " * 500] * 8
-    with server_process(export, "--long-texts", "windows") as server, ThreadPoolExecutor() as pool:
+    with server_process(export) as server, ThreadPoolExecutor() as pool:
         server.post("/v1/predict?secret", 422, texts="secret")
         future = pool.submit(server.post, "/v1/predict", texts=texts)
         while "te_queue_size 8" not in server.client.get("/metrics").text:
@@ -139,6 +140,49 @@ def test_a_run_is_converted_once_and_again_when_it_changes(trained, tmp_path, ca
     assert served()
 
 
+@pytest.fixture
+def engine_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOTFIT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache/engines"
+
+
+def onnx_answer(run):
+    with server_thread(run, engine="onnx") as server:
+        return server.post("/v1/predict", texts=TEXTS)
+
+
+def test_a_damaged_engine_is_written_again(trained, engine_cache, capsys):
+    expected = onnx_answer(trained("lstm"))
+    (graph,) = engine_cache.rglob("*.onnx")
+    content = bytearray(graph.read_bytes())
+    content[len(content) // 2] ^= 0x40
+    damages = [
+        lambda: graph.write_bytes(content),
+        graph.with_name("export.json").unlink,
+        lambda: (graph.parents[1] / "engine.json").write_text("[]"),
+    ]
+    for damage in damages:
+        damage()
+        capsys.readouterr()
+        assert onnx_answer(trained("lstm")) == expected
+        assert "is damaged, so it is written again" in capsys.readouterr().err
+
+
+def test_the_cache_of_engines_holds_no_text_and_no_deleted_model(trained, engine_cache, tmp_path):
+    run = shutil.copytree(trained("lstm"), tmp_path / "run")
+    onnx_answer(run)
+    (home,) = (path for path in engine_cache.iterdir() if path.is_dir())
+    cached = b"".join(path.read_bytes() for path in home.rglob("*") if path.is_file())
+    texts = [row["text"] for row in labelled_rows(60) if len(row["text"].split()) > 2]
+    assert texts
+    assert [text for text in texts if text.encode() in cached] == []
+    assert home.stat().st_mode & 0o077 == 0
+
+    shutil.rmtree(run)
+    onnx_answer(trained("lstm"))
+    assert not home.exists()
+
+
 @pytest.mark.slow
 def test_a_translator_runs_on_ctranslate2_when_asked(trained):
     run = trained("translator")
@@ -175,6 +219,7 @@ def test_auto_takes_another_engine_only_if_it_is_faster_and_answers_alike(
         ("lstm", ["--processes", "2"], "behind a load balancer"),
         ("lstm", ["--port", "70000"], "--port cannot be"),
         ("embedder", ["--prompt-name", "none"], "no prompt named"),
+        ("classifier", ["--positive", "quiet"], "quiet"),
         ("regression", ["--top-k", "2"], "predicts a number"),
     ],
 )

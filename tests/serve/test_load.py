@@ -79,7 +79,7 @@ def held(trained):
 def begin_request(server, body, length=None):
     """A connection on which a request has been written."""
     connection = socket.create_connection(("127.0.0.1", urlsplit(server.url).port))
-    head = "POST /v1/predict HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\n"
+    head = "POST /v1/predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
     connection.sendall(f"{head}Content-Length: {length or len(body)}\r\n\r\n{body}".encode())
     return connection
 

@@ -69,7 +69,7 @@ def test_a_translator_and_its_errors(opened, trained):
 
 
 def test_an_embedder_and_a_cut_text(opened, trained):
-    with server_thread(trained("embedder")) as server, opened(server) as page:
+    with server_thread(trained("embedder"), long_texts="cut") as server, opened(server) as page:
         page.select_option("#prompt", "document")
         assert answer(page, "red cat " * 40).startswith("32 numbers: ")
         assert "was cut to 24 tokens" in page.inner_text(".warning")

@@ -51,7 +51,7 @@ def translator(trained):
     ("name", "options"),
     [
         ("classifier", {}),
-        ("classifier", {"long_texts": "windows"}),
+        ("classifier", {"long_texts": "cut"}),
         ("regression", {}),
         ("embedder", {"prompt_name": "document"}),
         ("translator", {"target_lang": "fr"}),
@@ -96,14 +96,21 @@ def test_the_server_abstains_as_predict_does(trained):
     assert results == [pytest.approx(row) for row in model(TEXTS, min_probability=least)]
 
 
-def test_cut_texts_are_reported_or_refused(classifier):
+def test_a_long_text_is_read_whole(classifier):
     response = classifier.client.post("/v1/predict", json={"texts": ["red", LONG]})
-    assert response.headers["x-truncated-texts"] == "1"
-    assert response.json()["warnings"][0].endswith("indices: 1.")
-    assert "warnings" not in classifier.post("/v1/predict", texts=["red"])
-    assert classifier.post("/predict", inputs=LONG)
-    assert classifier.post("/predict", 413, inputs=LONG, truncate=False)["error_type"] == "Validation"
-    assert classifier.post("/predict", 413, inputs=LONG, truncation_direction="Left")
+    assert (response.headers["x-truncated-texts"], list(response.json())) == ("0", ["results"])
+    assert classifier.post("/predict", inputs=LONG, truncate=False)
+
+
+def test_cut_texts_are_reported_or_refused(trained):
+    with server_thread(trained("classifier"), long_texts="cut") as server:
+        response = server.client.post("/v1/predict", json={"texts": ["red", LONG]})
+        assert response.headers["x-truncated-texts"] == "1"
+        assert response.json()["warnings"][0].endswith("indices: 1.")
+        assert "warnings" not in server.post("/v1/predict", texts=["red"])
+        assert server.post("/predict", inputs=LONG)
+        assert server.post("/predict", 413, inputs=LONG, truncate=False)["error_type"] == "Validation"
+        assert server.post("/predict", 413, inputs=LONG, truncation_direction="Left")
 
 
 def test_two_strings_are_a_pair_and_two_lists_a_batch(classifier, trained):
@@ -231,7 +238,7 @@ def test_info_has_the_labels_and_no_path(classifier):
     [
         (b'{"texts": [', "application/json", 400, "not valid JSON"),
         (b'{"texts": ["\xff"]}', "application/json", 400, "body"),
-        (b"[" * 100_000, "application/json", 400, "body"),
+        (b"[" * 1500, "application/json", 400, "body"),
         (b'{"texts": ["a"]}', "application/x-www-form-urlencoded", 422, "Content-Type: application/json"),
         (b'{"text": "a"}', "application/json", 422, "texts: Field required"),
         (b'{"texts": [1]}', "application/json", 422, "texts.0"),
@@ -253,3 +260,58 @@ def test_half_a_character_and_a_bom_are_read(classifier):
     broken, repaired, missing = response.json()["results"]
     assert broken == pytest.approx(repaired)
     assert set(missing.values()) == {None}
+
+
+@pytest.mark.parametrize("raw_scores", [False, True])
+def test_the_decided_label_comes_first_even_if_it_is_the_less_probable(trained, raw_scores):
+    with server_thread(trained("classifier")) as server:
+        decided = []
+        for threshold in (0, 2):
+            server.service.predictor.calibration.thresholds.clear()
+            server.service.predictor.calibration.thresholds["*"] = [threshold] * 2
+            (row,) = server.post("/v1/predict", texts=["red"])["results"]
+            scores = server.post("/predict", inputs="red", raw_scores=raw_scores)
+            (best,) = server.post("/", inputs="red", raw_scores=raw_scores, parameters={"top_k": 1})
+            assert [scores[0]["label"], len(scores), best] == [row["prediction"], 2, scores[:1]]
+            decided.append(row["prediction"])
+    assert sorted(decided) == ["calm", "loud"]
+
+
+def test_where_the_model_abstains_no_route_gives_a_label(trained):
+    least = float(np.median(loaded(trained("lstm")).predict_proba(TEXTS).max(1)))
+    texts = [*TEXTS, " "]
+    with server_thread(trained("lstm"), min_probability=least, top_k=1) as server:
+        decided = [row["prediction"] for row in server.post("/v1/predict", texts=texts)["results"]]
+        batch = server.post("/predict", inputs=[[text] for text in texts])
+    assert decided.count(None) == 3
+    assert [scores[0]["label"] if scores else None for scores in batch] == decided
+    assert {len(scores) for scores in batch} == {0, 3}
+
+
+@pytest.mark.parametrize("raw_scores", [False, True])
+def test_rerank_asks_for_the_positive_class_and_follows_it(trained, raw_scores):
+    request = {"query": "red", "texts": TEXTS, "raw_scores": raw_scores}
+    with server_thread(trained("pairs")) as server:
+        assert "--positive=calm or --positive=loud" in server.post("/rerank", 422, **request)["error"]
+    rows = loaded(trained("pairs"))([("red", text) for text in TEXTS])
+    for label in ("calm", "loud"):
+        with server_thread(trained("pairs"), positive=label) as server:
+            order = [rank["index"] for rank in server.post("/rerank", **request)]
+        assert order == np.argsort([-row[f"p_{label}"] for row in rows]).tolist()
+
+
+def test_a_pair_for_a_model_of_single_texts_is_said_on_every_route(trained):
+    with server_thread(trained("regression")) as server:
+        assert server.client.get("/info").json()["takes_pairs"] is False
+        (warning,) = server.post("/v1/predict", texts=["red", ["red", "cat"]])["warnings"]
+        assert "learned single texts" in warning
+        batch = server.post("/predict", inputs=[["red"], ["red", "cat"]])
+        assert [scores[0].get("warning") for scores in batch] == [None, warning]
+        assert server.post("/rerank", query="red", texts=["cat"])[0]["warning"] == warning
+
+
+def test_a_model_of_pairs_offers_them_and_has_no_warning(trained):
+    with server_thread(trained("pairs"), positive="loud") as server:
+        assert server.client.get("/info").json()["takes_pairs"] is True
+        assert "warnings" not in server.post("/v1/predict", texts=[["red", "cat"]])
+        assert list(server.post("/rerank", query="red", texts=["cat"])[0]) == ["index", "score"]

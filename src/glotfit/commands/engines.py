@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,15 +18,16 @@ from glotfit._version import __version__
 from glotfit.commands.model import LoadedModel
 from glotfit.commands.model_files import find_model
 from glotfit.config.base import Options
-from glotfit.config.commands import ExportOptions, LoadOptions, PredictOptions, ServeOptions
+from glotfit.config.commands import ExportOptions, LoadOptions, PredictOptions
+from glotfit.config.serve import ServeOptions
 from glotfit.data import Row
 from glotfit.data.languages import fits_direction
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import GlotfitError, SettingsError, first_line
 from glotfit.events import Notice
-from glotfit.predictor import TextPredictor, TranslationPredictor
+from glotfit.predictor import LabelPredictor, TextPredictor, TranslationPredictor
 from glotfit.report.terminal.screen import Screen
-from glotfit.server.model import Question, ServedModel
+from glotfit.server.model import Question, ServedModel, pause_between_layers
 from glotfit.storage import disk
 from glotfit.storage.disk import expand_home
 from glotfit.tasks import task_spec
@@ -39,6 +40,8 @@ CPU_BATCH_TOKENS = 2048
 _CHECK_ROWS = 40
 _TRIAL_TEXT = "The parcel came two days late, but the shop answered at once and sent another one."
 _TRIAL_REPEATS = 3
+_RECORD = "engine.json"  # beside a cached export: its model's folder, and each file's checksum
+_UNREADABLE = (OSError, ValueError, LookupError, TypeError)
 _CACHE_FIX = "Set GLOTFIT_CACHE to a folder that you may write to, or give --engine torch"
 
 SomeOptions = TypeVar("SomeOptions", bound=Options)
@@ -87,6 +90,8 @@ def _open(run: str | os.PathLike[str], name: str, options: ServeOptions, screen:
     loaded = LoadedModel.open(run, _narrowed(options, LoadOptions))
     predict_options = _narrowed(options, PredictOptions)
     loaded.warn_of_other_tasks_options(predict_options, screen)
+    if options.positive is not None and isinstance(loaded.predictor, LabelPredictor):
+        loaded.predictor.labels.with_positive(options.positive)  # it refuses a label that is not the model's
     running = partial(loaded.running, predict_options, screen)
 
     engine = loaded.predictor.backend.engine
@@ -95,6 +100,7 @@ def _open(run: str | os.PathLike[str], name: str, options: ServeOptions, screen:
         if engine == "torch":
             precision = runtime.precision
             batch_tokens = runtime.token_budget(CPU_BATCH_TOKENS)
+            pause_between_layers(loaded.predictor.torch_backend.network)
         else:
             precision = "int8" if loaded.info.to_json().get("export", {}).get("int8") else "fp32"
             batch_tokens = options.micro_batch_tokens or CPU_BATCH_TOKENS
@@ -190,34 +196,59 @@ def _open_export(
     if options.precision == "fp32":
         settled.add("precision")
     remaining = ServeOptions.parse(options.model_dump(exclude=settled, exclude_unset=True))
-    with _cached_export(folder, engine, options) as export_folder:
+    with _cached_export(folder, engine, options, screen) as export_folder:
         return _open(export_folder, name, remaining, screen)
 
 
 @contextmanager
-def _cached_export(folder: Path, engine: str, options: ServeOptions) -> Iterator[Path]:
+def _cached_export(folder: Path, engine: str, options: ServeOptions, screen: Screen) -> Iterator[Path]:
     """It is written and checked once, and kept until the model changes. Within the block it is locked."""
     about = {"task", "label_names", "source_lang", "target_lang"}  # a model from elsewhere may need them
     export_options = options.model_dump(include=about, exclude_unset=True)
     files = [(file, (folder / file).stat()) for file in disk.files_in(folder)]
     version = [__version__, export_options, [(file, stat.st_size, stat.st_mtime_ns) for file, stat in files]]
-    home = disk.cache_folder() / "engines" / _digest([engine, str(folder)])
+    home = disk.cache_folder() / "engines" / _digest([engine, str(folder.absolute())])
     out = home / _digest(version)
 
     lock = filelock.FileLock(home.with_suffix(".lock"))  # replicas start at the same time
     with disk.writing(home, _CACHE_FIX):
         home.parent.mkdir(parents=True, exist_ok=True)
+        _remove_orphans(home.parent)
         lock.acquire()
     try:
-        if not out.is_dir():
+        if not _is_whole(out):
             from glotfit.commands.export import export  # it imports torch, which a later start does without
 
-            shutil.rmtree(home, ignore_errors=True)  # of an earlier state of the model
+            if out.exists():
+                screen.say(f"The cached {engine} export is damaged, so it is written again.")
+            shutil.rmtree(home, ignore_errors=True)  # with any export of an earlier state of the model
+            with disk.writing(home, _CACHE_FIX):
+                home.mkdir(mode=0o700, exist_ok=True)  # the model itself may be private
             what_to_write = {"format": engine, "out": out, "check_rows": _CHECK_ROWS}
             export(folder, ExportOptions.from_user(export_options | what_to_write))
+            disk.write_json(home / _RECORD, {"model": str(folder.absolute()), "crc32": _checksums(out)})
         yield out
     finally:
         lock.release()
+
+
+def _checksums(folder: Path) -> dict[str, int]:
+    return {name: disk.checksum(folder / name) for name in disk.files_in(folder)}
+
+
+def _is_whole(out: Path) -> bool:
+    """Whether a cached export is as it was written."""
+    with suppress(*_UNREADABLE):
+        return bool(json.loads((out.parent / _RECORD).read_bytes())["crc32"] == _checksums(out))
+    return False
+
+
+def _remove_orphans(cache: Path) -> None:
+    """An export does not outlive its model, whose vocabulary may have been learned from the user's texts."""
+    for record in cache.glob(f"*/{_RECORD}"):
+        with suppress(*_UNREADABLE):
+            if not Path(json.loads(record.read_bytes())["model"]).exists():
+                shutil.rmtree(record.parent)
 
 
 def _digest(value: Any) -> str:

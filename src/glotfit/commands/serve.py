@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import nullcontext
 
 from glotfit.commands.engines import open_engine
-from glotfit.config.commands import ServeOptions
+from glotfit.config.serve import ServeOptions
 from glotfit.engine.threads import limited_libraries
 from glotfit.errors import SettingsError, missing_extra
-from glotfit.events import Notice
 from glotfit.report.terminal.screen import Screen
+from glotfit.terminal import printable
 
 API_KEY_VARIABLE = "GLOTFIT_API_KEY"
 
@@ -29,17 +29,18 @@ def serve(
     api_key = _api_key()
     for module in ("fastapi", "uvicorn", "prometheus_client", "python_multipart"):
         missing_extra(module, "`serve`", "serve")
-    from glotfit.server.listening import bound, is_loopback, run_server
+    from glotfit.server.listening import Address, bound, run_server
     from glotfit.server.service import Service
 
+    address = Address.of(options.host, options.port)
+    if not address.is_loopback and api_key is None and not options.no_auth:
+        raise SettingsError(
+            f"With --host {printable(options.host)}, whoever can reach this machine could use the model.\n"
+            f"Set {API_KEY_VARIABLE} to a key, or give --no-auth if a proxy guards the server."
+        )
     screen = Screen()
     # The address comes first, so that one that is taken shows before the model has been loaded.
-    with bound(options.host, options.port) as listener, limited_libraries(options.threads):
-        if api_key is None and not is_loopback(listener):
-            message = (
-                f"Whoever can reach this machine can use the model. To ask for a key, set {API_KEY_VARIABLE}."
-            )
-            screen.show(Notice(message, warning=True))
+    with bound(address) as listener, limited_libraries(options.threads):
         loaded, model = open_engine(run, options, screen)
 
         def on_start(url: str) -> None:
@@ -47,7 +48,7 @@ def serve(
             announce(url)
 
         with loaded.session() if owns_process else nullcontext():
-            run_server(Service(model, options, api_key), listener, on_start)
+            run_server(Service(model, options, api_key, address.is_loopback), listener, on_start)
 
 
 def _api_key() -> str | None:

@@ -1,11 +1,16 @@
-"""One thread runs the model. Whatever arrives while it is busy forms the next batch. Nothing waits idly."""
+"""One thread runs the model. Whatever arrives while it is busy forms the next batch. Nothing waits idly.
+
+Requests wait in lanes by their size, and a batch is of one lane. Where long work can `pause`, it gives way to
+a batch of a lane of smaller requests, and then goes on. So a request never waits long for a much larger one.
+"""
 
 import asyncio
 import threading
-from collections import deque
+import time
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Any
@@ -13,9 +18,14 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Gauge, Histogram
 
 from glotfit.data import Row
+from glotfit.progress import on_pause, pause
 from glotfit.server.errors import Refusal
 from glotfit.server.model import Question, ServedModel
 
+# Work goes on for this long before it gives way, so that it ends even on a server that is never idle.
+SLICE_SECONDS = 0.05
+_CHARACTERS_FOR_A_ROW = 16  # what even an empty one costs
+_CHARACTERS_COUNTED_AT_ONCE = 20_000
 _POWERS_OF_TWO = [2**exponent for exponent in range(16)]
 
 
@@ -28,11 +38,12 @@ class Answer:
     cut: list[bool] = field(default_factory=list)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Job:
     question: Question
     rows: list[Row]
     may_cut: bool
+    lane: int
     answer: Answer = field(default_factory=Answer)  # so far
     future: Future[Answer] = field(default_factory=Future)  # it is cancelled if the client leaves
 
@@ -51,17 +62,24 @@ class _Job:
 _Part = tuple[_Job, list[Row]]
 
 
+class _Unwanted(BaseException):
+    """Nobody waits for this work any more. It is no `Exception`, so that no task takes it for a fault."""
+
+
 class Batcher:
-    """`answer` and `refuse_if_full` are for the event loop. The rest runs in the model's thread."""
+    """`answer` and the refusals are for the event loop. The rest runs in the model's thread."""
 
     def __init__(self, model: ServedModel, max_queue: int, metrics: CollectorRegistry) -> None:
         self._model = model
         self._max_queue = max_queue
-        self._accepted = 0  # texts that have no answer yet
-        self._arrivals: SimpleQueue[_Job | None] = SimpleQueue()  # None ends the thread
+        self._open_jobs: set[_Job] = set()
+        self._accepted: Counter[int] = Counter()  # by lane, the texts that have no answer yet
+        self._arrivals: SimpleQueue[_Job | None] = SimpleQueue()  # None only wakes the thread
+        self._lanes: dict[int, deque[_Job]] = defaultdict(deque)
+        self._is_closed = False
 
         queue = Gauge("te_queue_size", "Texts that are accepted and not yet answered", registry=metrics)
-        queue.set_function(lambda: self._accepted)
+        queue.set_function(self._accepted.total)
         self._batch_texts = Histogram(
             "te_batch_next_size", "Texts in a batch", buckets=_POWERS_OF_TWO, registry=metrics
         )
@@ -77,41 +95,80 @@ class Batcher:
         try:
             yield
         finally:
+            self._is_closed = True
             self._arrivals.put(None)
             thread.join()
 
-    def refuse_if_full(self, texts: int = 1) -> None:
-        """An idle server takes any request, so that none is refused for ever."""
-        if self._accepted and self._accepted + texts > self._max_queue:
+    def refuse_if_full(self, texts: int = 1, lane: int = 0) -> None:
+        """An empty lane takes any request, so that none is refused for ever."""
+        if self._accepted[lane] and self._accepted[lane] + texts > self._max_queue:
             raise Refusal(
                 429, f"The server is overloaded: its queue holds {self._max_queue:,} texts. Try again."
             )
+
+    def refuse_all(self) -> None:
+        """Give up the requests that have no answer yet."""
+        for job in self._open_jobs:
+            job.fail(Refusal(503, "The server is stopping. Send the request again."))
 
     async def answer(self, question: Question, rows: list[Row], may_cut: bool = True) -> Answer:
         """Raises a `Refusal` if the queue is full, and else whatever the model raises for these very rows."""
         if not rows:
             return Answer()
-        self.refuse_if_full(len(rows))
-        job = _Job(question, rows, may_cut)
-        self._accepted += len(rows)
+        # The first lane is for short requests. Each further one is for twice the size of the one before.
+        lane = (sum(map(_size, rows)) // self._model.short_characters).bit_length()
+        self.refuse_if_full(len(rows), lane)
+        job = _Job(question, rows, may_cut, lane)
+        self._accepted[lane] += len(rows)
+        self._open_jobs.add(job)
         try:
             self._arrivals.put(job)
             return await asyncio.wrap_future(job.future)
         finally:
-            self._accepted -= len(rows)
+            self._open_jobs.remove(job)
+            self._accepted[lane] -= len(rows)
 
     def _work(self) -> None:
-        waiting: deque[_Job] = deque()
-        while True:
-            while not waiting or not self._arrivals.empty():
-                job = self._arrivals.get()
-                if job is None:
-                    return
-                waiting.append(job)
-            if batch := self._next_batch(waiting):
-                self._run(batch)
-            # A request of many texts takes turns with the others, and so holds none of them up for long.
-            waiting.extend(job for job, _ in batch if not job.future.done())
+        while not self._is_closed:
+            lanes = self._busy_lanes()
+            if not lanes and not self._is_closed:
+                self._enter(self._arrivals.get())
+            for lane in lanes:
+                self._take_turn(lane)
+
+    def _busy_lanes(self) -> list[int]:
+        """Those in which a job waits, the smallest first."""
+        while not self._arrivals.empty():
+            self._enter(self._arrivals.get())
+        return sorted(lane for lane, waiting in self._lanes.items() if waiting)
+
+    def _enter(self, job: _Job | None) -> None:
+        if job is not None:
+            self._lanes[job.lane].append(job)
+
+    def _take_turn(self, lane: int) -> None:
+        waiting = self._lanes[lane]
+        if batch := self._next_batch(waiting):
+            self._run(batch)
+        # A request of many texts takes turns with the others of its lane.
+        waiting.extend(job for job, _ in batch if not job.future.done())
+
+    def _working_for(self, jobs: list[_Job]) -> AbstractContextManager[None]:
+        """Within the block, work pauses for smaller requests, and ends if all these jobs have ended."""
+        slice_end = time.monotonic() + SLICE_SECONDS
+
+        def give_way() -> None:
+            nonlocal slice_end
+            if self._is_closed or all(job.future.done() for job in jobs):
+                raise _Unwanted
+            if time.monotonic() < slice_end:
+                return
+            for lane in self._busy_lanes():
+                if lane < jobs[0].lane:
+                    self._take_turn(lane)
+                    slice_end = time.monotonic() + SLICE_SECONDS
+
+        return on_pause(give_way)
 
     def _next_batch(self, waiting: deque[_Job]) -> list[_Part]:
         """The oldest job, and as many rows of those with its question as the tokens allow."""
@@ -141,7 +198,13 @@ class Batcher:
     def _count_tokens(self, job: _Job) -> None:
         """Most of what can be wrong with a request shows here, before it joins a batch."""
         try:
-            job.answer.tokens, job.answer.cut = self._model.token_counts(job.question, job.rows)
+            with self._working_for([job]):
+                for rows in _in_groups(job.rows):
+                    self._model.mark_unreadable(rows)
+                    tokens, cut = self._model.token_counts(job.question, rows)
+                    job.answer.tokens += tokens
+                    job.answer.cut += cut
+                    pause()
         except BaseException as error:
             job.fail(error)
         if any(job.answer.cut) and not job.may_cut:
@@ -152,12 +215,16 @@ class Batcher:
             job.fail(Refusal(413, message))
 
     def _run(self, batch: list[_Part]) -> None:
-        question = batch[0][0].question
+        jobs = [job for job, _ in batch]
+        rows = [row for _, own in batch for row in own]
         try:
-            results = self._model.answer(question, [row for _, rows in batch for row in rows])
+            with self._working_for(jobs):
+                results = self._model.answer(jobs[0].question, rows, is_short=jobs[0].lane == 0)
+        except _Unwanted:
+            return
         except BaseException as error:
             if len(batch) == 1:
-                batch[0][0].fail(error)
+                jobs[0].fail(error)
                 return
         else:
             _distribute(batch, list(results))
@@ -165,6 +232,20 @@ class Batcher:
         # Each request alone, so that only the one at fault fails.
         for part in batch:
             self._run([part])
+
+
+def _size(row: Row) -> int:
+    return len(row.text) + len(row.second or "") + _CHARACTERS_FOR_A_ROW
+
+
+def _in_groups(rows: list[Row]) -> Iterator[list[Row]]:
+    """Neighbouring rows, as many as are soon tokenized."""
+    start = size = 0
+    for end, row in enumerate(rows, 1):
+        size += _size(row)
+        if size >= _CHARACTERS_COUNTED_AT_ONCE or end == len(rows):
+            yield rows[start:end]
+            start, size = end, 0
 
 
 def _distribute(batch: list[_Part], results: list[Any]) -> None:

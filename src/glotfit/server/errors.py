@@ -13,16 +13,24 @@ OPENAI_PATHS = ("/v1/embeddings", "/v1/models")
 TRANSLATE_PATH = "/translate"
 
 # As text-embeddings-inference names them. All others are "Validation".
-_ERROR_TYPES = {401: "Unauthorized", 403: "Unauthorized", 424: "Backend", 429: "Overloaded", 500: "Backend"}
-_OPENAI_TYPES = {429: "rate_limit_error", 500: "server_error"}
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_ERROR_TYPES = {
+    401: "Unauthorized",
+    403: "Unauthorized",
+    424: "Backend",
+    429: "Overloaded",
+    500: "Backend",
+    503: "Unhealthy",
+}
+_OPENAI_TYPES = {429: "rate_limit_error", 500: "server_error", 503: "server_error"}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 429: {"Retry-After": "1"}}
+_LONGEST_MESSAGE = 1000  # one may quote a field, which may be as long as the body
 
 
 class Refusal(Exception):
     """The request gets this status and message, and no answer."""
 
     def __init__(self, status: int, message: str, error_type: str = "") -> None:
-        super().__init__(message)
+        super().__init__(message if len(message) <= _LONGEST_MESSAGE else f"{message[:_LONGEST_MESSAGE]}…")
         self.status = status
         self.error_type = error_type or _ERROR_TYPES.get(status, "Validation")
 
@@ -59,6 +67,7 @@ def documented_errors(form: type[BaseModel] = Error) -> dict[int | str, dict[str
         413: "The body is too large, or a text that may not be cut is too long",
         422: "A field is wrong, or there are too many texts",
         429: "The queue is full",
+        503: "The server stopped before it had the answer",
     }
     return {status: {"model": form, "description": reason} for status, reason in reasons.items()}
 

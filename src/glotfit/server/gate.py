@@ -1,4 +1,4 @@
-"""What every request passes before its route: the API key and the limits that need no parsing."""
+"""What every request passes before its route: the Host, the API key, and limits that need no parsing."""
 
 import asyncio
 import time
@@ -8,13 +8,20 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from glotfit.server.errors import TRANSLATE_PATH, Refusal, log_failure
+from glotfit.server.bodies import has_more_values
+from glotfit.server.errors import TRANSLATE_PATH, Refusal, invalid_status, log_failure
 from glotfit.server.service import Service
+from glotfit.terminal import excerpt
 
 # They hold no label and no answer. Load balancers and scrapers have no key.
 PUBLIC_PATHS = ("/", "/health", "/metrics", "/openapi.json", "/languages")
-# So that a client that stalls cannot keep the server from stopping.
 BODY_SECONDS = 30
+# Larger bodies are held only until they add up to so many of the largest. Smaller ones are always taken.
+SMALL_BODY_BYTES = 64 << 10
+MOST_LARGE_BODIES = 8
+# A pair is a list and two strings. The rest is for other fields, and for an error that can count the texts.
+_VALUES_FOR_A_TEXT = 3
+_FURTHER_VALUES = 1000
 _CLIENT_LEFT = 499  # as nginx logs it
 
 
@@ -31,6 +38,7 @@ class Gate:
         self._app = app
         self._service = service
         self._paths = paths
+        self._large_bodies: dict[int, int] = {}  # the bytes so far, by the id of each open request
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began = time.perf_counter()
@@ -60,6 +68,9 @@ class Gate:
     async def _pass_on(self, request: Request, send: Send) -> None:
         path = request.scope["path"]
         is_post = request.method == "POST"
+        host = request.headers.get("host")
+        if host is not None and not self._service.is_called(host):
+            raise Refusal(403, f"This server is not called {excerpt(host)}. Its --allow-host can add a name.")
         # LibreTranslate's clients put the key in the body, so its route checks it.
         is_open = path == TRANSLATE_PATH or (path in PUBLIC_PATHS and not is_post)
         if not is_open and not self._service.admits(bearer_key(request.headers)):
@@ -69,8 +80,24 @@ class Gate:
             return
 
         self._service.batcher.refuse_if_full()  # before the body has cost anything
-        body = await self._body(request)
+        try:
+            body = await self._body(request)
+            self._check_shape(request, body)
+            await self._answer_unless_left(request, body, send)
+        finally:
+            self._large_bodies.pop(id(request), None)
 
+    def _check_shape(self, request: Request, body: bytes) -> None:
+        """Parsing and validating cost time and memory for each value, and far more for each wrong one."""
+        texts = self._service.options.max_texts
+        most = _VALUES_FOR_A_TEXT * texts + _FURTHER_VALUES
+        if has_more_values(body, request.headers.get("content-type", "application/json"), most):
+            raise Refusal(
+                invalid_status(request.scope["path"]),
+                f"The request has too many values. Send at most {texts:,} texts at a time, each as a string.",
+            )
+
+    async def _answer_unless_left(self, request: Request, body: bytes, send: Send) -> None:
         async def replay() -> Message:
             return {"type": "http.request", "body": body}
 
@@ -95,6 +122,13 @@ class Gate:
                     body += chunk
                     if len(body) > limit:
                         raise Refusal(413, too_large)
+                    if len(body) > SMALL_BODY_BYTES:
+                        self._hold(request, len(body))
         except TimeoutError:
             raise Refusal(408, f"The request's body did not arrive within {BODY_SECONDS} seconds.") from None
         return bytes(body)
+
+    def _hold(self, request: Request, size: int) -> None:
+        self._large_bodies[id(request)] = size
+        if sum(self._large_bodies.values()) > MOST_LARGE_BODIES * self._service.options.max_body_bytes:
+            raise Refusal(429, "The server is overloaded with large requests. Try again.")

@@ -1,70 +1,100 @@
 """The socket, and uvicorn on it."""
 
+import asyncio
 import ipaddress
 import signal
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Any, NamedTuple, Self
 
 import uvicorn
 
 from glotfit.errors import SettingsError
 from glotfit.server.app import create_app
+from glotfit.server.connection import Connection
 from glotfit.server.service import Service
 from glotfit.terminal import printable
 
 # Longer than a load balancer's usual minute, so that it never sends on a connection that has just closed.
 KEEP_ALIVE_SECONDS = 75
+# After a signal, for the requests that were accepted. `docker stop` waits for 10.
+GRACE_SECONDS = 5
+
+
+class Address(NamedTuple):
+    host: str  # as the user gave it
+    port: int
+    family: socket.AddressFamily
+    resolved: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, host: str, port: int) -> Self:
+        with _address_errors(host, port):
+            addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        # "localhost" is often both, and more clients try IPv4.
+        family, *_, resolved = min(addresses, key=lambda own: own[0] != socket.AF_INET)
+        return cls(host, port, family, resolved)
+
+    @property
+    def is_loopback(self) -> bool:
+        return ipaddress.ip_address(self.resolved[0]).is_loopback
 
 
 @contextmanager
-def bound(host: str, port: int) -> Iterator[socket.socket]:
+def bound(address: Address) -> Iterator[socket.socket]:
     """A socket that has the address, and refuses connections until `run_server` listens on it."""
-    with _address_errors(host, port):
-        addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        # "localhost" is often both, and more clients try IPv4.
-        family, kind, protocol, _, address = min(addresses, key=lambda own: own[0] != socket.AF_INET)
-        listener = socket.socket(family, kind, protocol)
+    with _address_errors(address.host, address.port):
+        listener = socket.socket(address.family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
     with listener:
-        with _address_errors(host, port):
+        with _address_errors(address.host, address.port):
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            listener.bind(address)
+            listener.bind(address.resolved)
         yield listener
 
 
-def is_loopback(listener: socket.socket) -> bool:
-    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
-
-
 def run_server(service: Service, listener: socket.socket, announce: Callable[[str], None]) -> None:
-    """Serve until SIGTERM or Ctrl-C, and then finish what was accepted. `announce` is given the URL."""
-    config = uvicorn.Config(
-        create_app(service),
-        lifespan="off",
-        ws="none",
-        access_log=False,  # a URL can hold a text
-        log_config=None,
-        log_level="error",
-        server_header=False,
-        timeout_keep_alive=KEEP_ALIVE_SECONDS,
-    )
+    """Serve until SIGTERM or Ctrl-C, and at most `GRACE_SECONDS` longer. `announce` is given the URL."""
     host, port = listener.getsockname()[:2]
-    with _address_errors(host, port):
-        listener.listen(config.backlog)
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    server = Server(service, lambda: announce(url))
+    with _address_errors(host, port):
+        listener.listen(server.config.backlog)
     with service.batcher.running():
-        _Server(config, lambda: announce(url)).run([listener])
+        server.run([listener])
 
 
-class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, on_start: Callable[[], None]) -> None:
+class Server(uvicorn.Server):
+    def __init__(self, service: Service, on_start: Callable[[], None]) -> None:
+        config = uvicorn.Config(
+            create_app(service),
+            http=Connection,
+            lifespan="off",
+            ws="none",
+            access_log=False,  # a URL can hold a text
+            log_config=None,
+            log_level="error",
+            server_header=False,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        )
         super().__init__(config)
+        self._batcher = service.batcher
         self._on_start = on_start
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         self._on_start()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        loop = asyncio.get_running_loop()
+        loop.call_later(GRACE_SECONDS, self._batcher.refuse_all)
+        loop.call_later(GRACE_SECONDS + 1, self._hang_up)  # on clients that neither send nor read
+        await super().shutdown(sockets)
+
+    def _hang_up(self) -> None:
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """A server is meant to end by a signal, so it is not raised again. A second Ctrl-C does not wait."""

@@ -1,22 +1,30 @@
 """A model as the server sees it, and the questions that it can be asked."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from glotfit.config.commands import PredictOptions
 from glotfit.data import Row
-from glotfit.models.backends import Executor
-from glotfit.predictor import LabelPredictor, Predictor
+from glotfit.models.backends import Executor, Item, Result
+from glotfit.models.trimmed import why_unreadable
+from glotfit.predictor import LabelPredictor, LanguageModel, Predictor, TextPredictor
+from glotfit.progress import pause
 from glotfit.runs.records import ModelInfo
+
+# A request is short up to so many characters: for an encoder, and for a model that goes token by token.
+_SHORT_FOR_ONE_PASS = 1024
+_SHORT_FOR_GENERATING = 256
+# An engine other than torch cannot pause within a batch, so long work gets this many times smaller ones.
+_SMALLER_BATCHES = 4
 
 
 @dataclass(frozen=True)
 class Question:
     """What is wanted of each row. Only requests with equal questions share a batch."""
 
-    output: Literal["columns", "probabilities", "raw_outputs"] = "columns"
+    output: Literal["columns", "raw_outputs"] = "columns"
     # These replace the server's own options of the same name.
     prompt_name: str | None = None
     top_k: int | None = None
@@ -33,24 +41,63 @@ class ServedModel:
     precision: str
     batch_tokens: int  # the most that are taken from the queue at once
 
+    @property
+    def short_characters(self) -> int:
+        """The size of a request that is answered so soon that it need not give way to others."""
+        if isinstance(self.predictor, TextPredictor | LanguageModel):
+            return _SHORT_FOR_GENERATING
+        return max(_SHORT_FOR_ONE_PASS, self.batch_tokens // 2)
+
+    def mark_unreadable(self, rows: list[Row]) -> None:
+        """Give a `problem` to each row in a script that a trimmed model has lost. It then gets no answer."""
+        for row in rows:
+            row.problem = row.problem or why_unreadable(row, self.info)
+
     def token_counts(self, question: Question, rows: list[Row]) -> tuple[list[int], list[bool]]:
         """What each row costs, and whether it is cut. This raises for a row that cannot be read."""
         return self.predictor.token_counts(rows, self._options(question))
 
-    def answer(self, question: Question, rows: list[Row]) -> Sequence[Any]:
+    def answer(self, question: Question, rows: list[Row], is_short: bool = True) -> Sequence[Any]:
         """One result for each row: a dict of `predict`'s columns, or an array of a number for each label."""
         options = self._options(question)
-        with self.running() as executor:
+        with self.running() as whole:
+            executor = _PausingExecutor(whole, 1 if is_short or self.engine == "torch" else _SMALLER_BATCHES)
             if question.output == "columns":
                 return [columns for _, columns in self.predictor.predict(rows, executor, options, _ignore)]
-            assert isinstance(self.predictor, LabelPredictor)  # only its routes ask the other questions
-            if question.output == "probabilities":
-                return list(self.predictor.probabilities(rows, executor, options, _ignore))
+            assert isinstance(self.predictor, LabelPredictor)  # only its routes ask the other question
             return list(self.predictor.raw_outputs(rows, executor, options))
 
     def _options(self, question: Question) -> PredictOptions:
         asked = {"prompt_name": question.prompt_name, "top_k": question.top_k}
         return self.options.model_copy(update={name: value for name, value in asked.items() if value})
+
+
+class _PausingExecutor:
+    """It pauses before each batch, and counts each token `weight` times."""
+
+    def __init__(self, executor: Executor, weight: int) -> None:
+        self.layout = executor.layout
+        self.processes = executor.processes
+        self._executor = executor
+        self._weight = weight
+
+    def map(
+        self, function: Callable[[list[Item]], Iterable[Result]], items: Sequence[Item], tokens: Sequence[int]
+    ) -> list[Result]:
+        def run(batch: list[Item]) -> Iterable[Result]:
+            pause()
+            return function(batch)
+
+        return self._executor.map(run, items, [count * self._weight for count in tokens])
+
+
+def pause_between_layers(network: Any) -> None:
+    """Have a torch network pause before each pass and each layer, as one batch can take seconds."""
+    from torch import nn
+
+    stacks = [module for module in network.modules() if isinstance(module, nn.ModuleList)]
+    for module in {network}.union(*stacks):
+        module.register_forward_pre_hook(lambda *_: pause())
 
 
 def _ignore(notice: object) -> None:

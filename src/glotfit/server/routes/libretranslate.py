@@ -12,7 +12,7 @@ from glotfit.server.errors import TRANSLATE_PATH, Error, Refusal, documented_err
 from glotfit.server.gate import bearer_key
 from glotfit.server.model import Question
 from glotfit.server.routes.fields import Language, Texts, as_list
-from glotfit.server.service import Service, answered
+from glotfit.server.service import Service, answered, refuse_unreadable
 from glotfit.terminal import excerpt
 
 _TAG = "LibreTranslate"
@@ -66,7 +66,9 @@ def add_routes(app: FastAPI, service: Service) -> None:
             pair = f"{excerpt(request.source)} to {excerpt(request.target)}"
             raise Refusal(400, f"This model does not translate {pair}. /languages lists its languages.")
         texts = as_list(request.q)
-        answer = await service.batcher.answer(Question(), service.rows(texts, source, request.target))
+        rows = service.rows(texts, source, request.target)
+        answer = await service.batcher.answer(Question(), rows)
+        refuse_unreadable(rows)
         # A blank text has no prediction, and is its own translation.
         translated = [
             text if columns["prediction"] is None else columns["prediction"]
@@ -76,7 +78,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         content: dict[str, Any] = {"translatedText": translated if is_batch else translated[0]}
         if request.alternatives:
             content["alternatives"] = [[] for _ in texts] if is_batch else []
-        return answered(content, answer)
+        return await answered(content, answer)
 
     @app.get("/languages", response_model=list[SourceLanguage], tags=[_TAG])
     async def list_languages() -> Response:

@@ -69,7 +69,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
             "model": service.model.name,
             "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
         }
-        return answered(content, answer)
+        return await answered(content, answer)
 
     @app.get("/v1/models", response_model=dict[str, Any], responses={401: errors[401]}, tags=[_TAG])
     async def models() -> Response:

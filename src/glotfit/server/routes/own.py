@@ -1,17 +1,20 @@
 """glotfit's own route, with the rows of `glotfit predict` for every task, and the page that calls it."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Response
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, ConfigDict, Field
 
+from glotfit.data import Row
 from glotfit.errors import SettingsError
+from glotfit.server.batcher import Answer
 from glotfit.server.errors import documented_errors
 from glotfit.server.model import Question
 from glotfit.server.page import render_page
 from glotfit.server.routes.fields import Language, OneOrTwo, described_as
-from glotfit.server.service import Service, answered
+from glotfit.server.service import Service, answered, unreadable
 
 Item = Annotated[str | OneOrTwo | None, described_as("a text, a list of two texts for a pair, or null")]
 
@@ -49,9 +52,19 @@ def add_routes(app: FastAPI, service: Service) -> None:
         answer = await service.batcher.answer(question, rows)
 
         content: dict[str, Any] = {"results": answer.results}
-        if any(answer.cut):
-            content["warnings"] = [_cut_warning(answer.cut, service.max_length)]
-        return answered(content, answer)
+        if warnings := list(_warnings(service, rows, answer)):
+            content["warnings"] = warnings
+        return await answered(content, answer)
+
+
+def _warnings(service: Service, rows: list[Row], answer: Answer) -> Iterator[str]:
+    if any(answer.cut):
+        yield _cut_warning(answer.cut, service.max_length)
+    for reason, positions in unreadable(rows).items():
+        where = f" at these indices: {', '.join(map(str, positions))}" if len(rows) > 1 else ""
+        yield f"No prediction{where}: {reason}."
+    if warning := service.pair_warning(rows):
+        yield warning
 
 
 def _cut_warning(is_cut: list[bool], limit: int | None) -> str:

@@ -1,8 +1,8 @@
 """The routes of text-embeddings-inference: status, a classifier's scores, vectors, and reranking."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from fastapi import FastAPI, Response
@@ -10,6 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, Field
 
 from glotfit._version import __version__
+from glotfit.data import Row
 from glotfit.errors import SettingsError
 from glotfit.metrics.classification import probabilities
 from glotfit.metrics.geometry import unit
@@ -25,7 +26,7 @@ from glotfit.server.batcher import Answer
 from glotfit.server.errors import Error, documented_errors, json_response
 from glotfit.server.model import Question
 from glotfit.server.routes.fields import OneOrTwo, Texts, as_list, described_as
-from glotfit.server.service import Input, Service, answered
+from glotfit.server.service import Service, answered, refuse_unreadable
 
 _TAG = "text-embeddings-inference"
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
@@ -36,10 +37,10 @@ def add_routes(app: FastAPI, service: Service) -> None:
     predictor = service.predictor
     _add_status_routes(app, service)
     if isinstance(predictor, LabelPredictor):
-        _add_scoring_routes(app, service, predictor.output_names)
+        _add_scoring_routes(app, service, predictor)
         has_one_score = predictor.labels.kind in ("binary", "regression")
         if predictor.takes_pairs and has_one_score:
-            _add_rerank_route(app, partial(_scores_of_pairs, service))
+            _add_rerank_route(app, partial(_scores_of_pairs, service, predictor))
     elif isinstance(predictor, VectorPredictor):
         _add_embedding_routes(app, service, predictor)
         _add_rerank_route(app, partial(_cosines, service, predictor))
@@ -123,7 +124,7 @@ def _own_info(service: Service) -> dict[str, Any]:
         "engine": service.model.engine,
         "max_body_bytes": service.options.max_body_bytes,
         "labels": label_names(predictor),
-        "takes_pairs": predictor.takes_pairs,
+        "takes_pairs": predictor.takes_pairs and predictor.learned_pairs is not False,
         "prompt_names": predictor.prompt_names if isinstance(predictor, VectorPredictor) else [],
         "language_pairs": predictor.directions if isinstance(predictor, TextPredictor) else [],
         "translates": isinstance(predictor, TranslationPredictor),
@@ -156,9 +157,10 @@ class HubScoreRequest(ScoreRequest):
 class Score(BaseModel):
     label: str
     score: float | None
+    warning: str | None = Field(None, description="Given only if there is one, with the first label.")
 
 
-def _add_scoring_routes(app: FastAPI, service: Service, names: list[str]) -> None:
+def _add_scoring_routes(app: FastAPI, service: Service, predictor: LabelPredictor) -> None:
     described: dict[str, Any] = {
         "response_model": list[Score] | list[list[Score]],
         "responses": documented_errors(),
@@ -167,19 +169,19 @@ def _add_scoring_routes(app: FastAPI, service: Service, names: list[str]) -> Non
 
     async def ranked(request: ScoreRequest, raw: bool) -> tuple[list[list[dict]], Answer]:
         inputs: Any = request.inputs if request.is_batch else [request.inputs]
-        scores, answer = await _label_scores(service, inputs, "inputs", raw, request.may_cut)
-        orders = np.argsort(-scores, axis=1, kind="stable")
-        labelled = [
-            [{"score": row[label], "label": names[label]} for label in order]
-            for row, order in zip(scores.tolist(), orders.tolist(), strict=True)
-        ]
+        rows = service.rows_without_gaps(inputs, "inputs")
+        scored, answer = await _label_scores(service, predictor, rows, raw, request.may_cut)
+        labelled = [_ranked(own) for own in scored]
+        for row, scores in zip(rows, labelled, strict=True):
+            if scores and (warning := service.pair_warning([row])):
+                scores[0]["warning"] = warning
         return labelled, answer
 
     @app.post("/predict", **described)
     async def predict(request: ScoreRequest) -> Response:
-        """Calibrated probabilities, the highest first. /v1/predict also has the decision."""
+        """Calibrated probabilities: first those of /v1/predict's answer, and none if it gives none."""
         labelled, answer = await ranked(request, request.raw_scores)
-        return answered(labelled if request.is_batch else labelled[0], answer)
+        return await answered(labelled if request.is_batch else labelled[0], answer)
 
     @app.post("/", **described)
     async def classify(request: HubScoreRequest) -> Response:
@@ -188,21 +190,60 @@ def _add_scoring_routes(app: FastAPI, service: Service, names: list[str]) -> Non
             return await predict(request)
         raw = request.raw_scores or request.parameters.function_to_apply == "none"
         labelled, answer = await ranked(request, raw)
-        return answered([row[: request.parameters.top_k] for row in labelled], answer)
+        return await answered([row[: request.parameters.top_k] for row in labelled], answer)
+
+
+class _Scored(NamedTuple):
+    prediction: Any  # as /v1/predict gives it
+    scores: dict[str, float]  # by output; empty for a text that the model cannot read
 
 
 async def _label_scores(
-    service: Service, inputs: Sequence[Input], field: str, raw: bool, may_cut: bool
-) -> tuple[np.ndarray, Answer]:
-    """[inputs, outputs]: probabilities, a regression's number, or with `raw` the model's outputs."""
-    has_probabilities = label_names(service.predictor) is not None
-    question = Question("probabilities" if has_probabilities and not raw else "raw_outputs")
-    answer = await service.batcher.answer(question, service.rows_without_gaps(inputs, field), may_cut)
-    scores = np.array(answer.results, np.float64)
+    service: Service, predictor: LabelPredictor, rows: list[Row], raw: bool, may_cut: bool
+) -> tuple[list[_Scored], Answer]:
+    """Probabilities, a regression's number, or with `raw` the model's outputs.
+
+    They are taken from the rows of /v1/predict, so that the routes cannot disagree.
+    """
+    names = predictor.output_names
+    is_regression = predictor.label_names is None
+    question = Question(top_k=None if is_regression else len(names))
+    answer = await service.batcher.answer(question, rows, may_cut)
+    scores = [_scores_in(columns, names, is_regression) for columns in answer.results]
+
+    if raw and not is_regression:
+        logits = (await service.batcher.answer(Question("raw_outputs"), rows)).results
+        scores = [
+            own and dict(zip(names, own_logits.tolist(), strict=True))
+            for own, own_logits in zip(scores, logits, strict=True)
+        ]
     # The one output of a reranker from the hub is a logit. That of a run is in its labels' own scale.
-    if not has_probabilities and not raw and is_unchanged(service.model.info):
-        scores = probabilities(scores, multilabel=True)
-    return scores, answer
+    if is_regression and not raw and is_unchanged(service.model.info):
+        scores = [{name: _sigmoid(logit) for name, logit in own.items()} for own in scores]
+    predictions = [columns["prediction"] for columns in answer.results]
+    return list(map(_Scored, predictions, scores)), answer
+
+
+def _scores_in(columns: dict[str, Any], names: list[str], is_regression: bool) -> dict[str, float]:
+    if is_regression:
+        scores = {names[0]: columns["prediction"]}
+    else:
+        ranks = range(1, len(names) + 1)
+        scores = {columns[f"label_{rank}"]: columns[f"probability_{rank}"] for rank in ranks}
+    return {} if None in scores.values() else scores
+
+
+def _sigmoid(logit: float) -> float:
+    return float(probabilities(np.array([[logit]]), multilabel=True)[0, 0])
+
+
+def _ranked(scored: _Scored) -> list[dict[str, Any]]:
+    """Clients take the first label for the answer, and a threshold may have chosen a less probable one."""
+    if scored.prediction is None:
+        return []
+    chosen = scored.prediction if isinstance(scored.prediction, list) else [scored.prediction]
+    order = sorted(scored.scores.items(), key=lambda own: (own[0] not in chosen, -own[1]))
+    return [{"score": score, "label": label} for label, score in order]
 
 
 # /embed and /similarity
@@ -245,7 +286,7 @@ def _add_embedding_routes(app: FastAPI, service: Service, predictor: VectorPredi
         check_dimensions(predictor, request.dimensions)
         vectors, answer = await embedded(service, as_list(request.inputs), "inputs", request)
         vectors = vectors[:, : request.dimensions]
-        return answered(unit(vectors) if request.normalize else vectors, answer)
+        return await answered(unit(vectors) if request.normalize else vectors, answer)
 
     @app.post("/similarity", response_model=list[float], responses=errors, tags=[_TAG])
     async def similarity(request: SimilarityRequest) -> Response:
@@ -255,7 +296,7 @@ def _add_embedding_routes(app: FastAPI, service: Service, predictor: VectorPredi
             service, texts, "inputs", request.parameters or EmbedOptions.model_construct()
         )
         vectors = unit(vectors)
-        return answered(vectors[1:] @ vectors[0], answer)
+        return await answered(vectors[1:] @ vectors[0], answer)
 
     @app.post("/", response_model=list[list[float]] | list[float], responses=errors, tags=[_TAG])
     async def embed_or_compare(request: HubEmbedRequest) -> Response:
@@ -270,7 +311,10 @@ async def embedded(
 ) -> tuple[np.ndarray, Answer]:
     """[texts, width]. `field` is the request's name for the texts."""
     rows = service.rows_without_gaps(texts, field)
+    for row in rows:
+        row.problem = None  # clients send blank chunks of documents, and need a vector for each
     answer = await service.batcher.answer(Question(prompt_name=options.prompt_name), rows, options.may_cut)
+    refuse_unreadable(rows)
     return np.array([columns["prediction"] for columns in answer.results], np.float32), answer
 
 
@@ -295,31 +339,40 @@ class Rank(BaseModel):
     index: int
     score: float | None
     text: str | None = None
+    warning: str | None = Field(None, description="Given only if there is one, with the first text.")
 
 
-# Each text's score, and the model's answers that those came from.
-Relevance = tuple[np.ndarray, list[Answer]]
+class Relevance(NamedTuple):
+    scores: np.ndarray  # [texts], with NaN for one that the model cannot read
+    answers: list[Answer]  # that those came from
+    warning: str | None = None
 
 
 def _add_rerank_route(app: FastAPI, scores_of: Callable[[RerankRequest], Awaitable[Relevance]]) -> None:
     @app.post("/rerank", response_model=list[Rank], responses=documented_errors(), tags=[_TAG])
     async def rerank(request: RerankRequest) -> Response:
         """The texts in the order of their relevance to the query."""
-        scores, answers = await scores_of(request)
-        ranks = []
+        scores, answers, warning = await scores_of(request)
+        ranks: list[dict[str, Any]] = []
         for index in np.argsort(-scores, kind="stable").tolist():
             rank = {"index": index, "score": scores[index]}
             ranks.append(rank | {"text": request.texts[index]} if request.return_text else rank)
-        return answered(ranks, *answers)
+        if warning:
+            ranks[0]["warning"] = warning
+        return await answered(ranks, *answers)
 
 
-async def _scores_of_pairs(service: Service, request: RerankRequest) -> Relevance:
+async def _scores_of_pairs(service: Service, predictor: LabelPredictor, request: RerankRequest) -> Relevance:
     """A regression's number, or the probability of the positive class."""
-    pairs = [(request.query, text) for text in request.texts]
-    scores, answer = await _label_scores(service, pairs, "texts", request.raw_scores, request.may_cut)
-    if request.raw_scores and scores.shape[1] == 2:
-        return scores[:, 1] - scores[:, 0], [answer]
-    return scores[:, -1], [answer]
+    names = predictor.output_names
+    positive = predictor.labels.positive_position(service.options.positive) if len(names) == 2 else 0
+    rows = service.rows_without_gaps([(request.query, text) for text in request.texts], "texts")
+    scored, answer = await _label_scores(service, predictor, rows, request.raw_scores, request.may_cut)
+    outputs = np.array([[own.scores.get(name, np.nan) for name in names] for own in scored])
+    scores = outputs[:, positive]
+    if request.raw_scores and len(names) == 2:
+        scores = scores - outputs[:, 1 - positive]
+    return Relevance(scores, [answer], service.pair_warning(rows))
 
 
 async def _cosines(service: Service, predictor: VectorPredictor, request: RerankRequest) -> Relevance:
@@ -330,4 +383,4 @@ async def _cosines(service: Service, predictor: VectorPredictor, request: Rerank
     )
     documents, documents_answer = await embedded(service, request.texts, "texts", for_texts)
     query, query_answer = await embedded(service, [request.query], "query", for_query)
-    return unit(documents) @ unit(query)[0], [documents_answer, query_answer]
+    return Relevance(unit(documents) @ unit(query)[0], [documents_answer, query_answer])

@@ -13,6 +13,7 @@ from glotfit.data.output.text import TAGS, TOKENS
 from glotfit.events import Notify
 from glotfit.models.backends import Backend, Executor
 from glotfit.predictor import Evaluation, TagPredictor, row_blocks
+from glotfit.tasks.passages import is_long, passage_bounds
 from glotfit.tasks.tag.decoding import CrfDecoder, Decoded, Emissions, TagSet
 from glotfit.tasks.tag.features import FeatureReader, LstmBackend
 from glotfit.tasks.tag.pieces import PieceReader
@@ -22,6 +23,7 @@ from glotfit.tasks.tag.spans import (
     SpanTypes,
     spans_of,
     spans_to_tags,
+    tokens_of,
     tokens_or_words,
     true_spans,
     words_of,
@@ -66,14 +68,37 @@ class Tagger(TagPredictor):
         transitions = self.backend.transitions() if isinstance(self.backend, LstmBackend) else None
         decoder = CrfDecoder(self.tag_set, transitions)
         for block in row_blocks(rows, _BLOCK_ROWS):
-            texts = [words_of(row) for row in block]
-            emissions = iter(self.emissions([words for words in texts if len(words)], executor))
+            texts = [None if _is_read_in_passages(row) else words_of(row) for row in block]
+            emissions = iter(self.emissions([words for words in texts if words], executor))
             for row, words in zip(block, texts, strict=True):
-                if len(words):
-                    truth = spans_of(row) if with_loss else None
+                truth = spans_of(row) if with_loss else None
+                if words is None:
+                    yield row, *self._decoded_passages(row.text, truth, decoder, executor)
+                elif len(words):
                     yield row, words, decoder.decode(words, next(emissions), truth)
                 else:
                     yield row, words, Decoded([], [], 0.0)
+
+    def _decoded_passages(
+        self, text: str, truth: list[Span] | None, decoder: CrfDecoder, executor: Executor
+    ) -> tuple[Words, Decoded]:
+        """A very long text, of which only one passage's pieces and logits are held at a time."""
+        bounds = [np.empty((2, 0), np.int64)]
+        spans: list[Span] = []
+        scores: list[float] = []
+        loss = 0.0
+        for start, end in passage_bounds(text):
+            words = Words.of(text[start:end])
+            if not len(words):
+                continue
+            own_truth = truth and _shifted([span for span in truth if start <= span.start < end], -start)
+            decoded = decoder.decode(words, self.emissions([words], executor)[0], own_truth)
+            bounds.append(np.stack([words.starts, words.ends]) + start)
+            spans += _shifted(decoded.spans, start)
+            scores += decoded.scores
+            loss += decoded.loss
+        starts, ends = np.hstack(bounds)
+        return Words(text, starts, ends, np.zeros(len(starts), bool), None), Decoded(spans, scores, loss)
 
     def predict(
         self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
@@ -99,7 +124,7 @@ class Tagger(TagPredictor):
 
     def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
         """A word counts as a token. Nothing is cut."""
-        return [len(split_words(row.text)) + 2 for row in rows], [False] * len(rows)
+        return [_word_count(row.text) + 2 for row in rows], [False] * len(rows)
 
     def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
         langs = []
@@ -136,3 +161,15 @@ class Tagger(TagPredictor):
                 f"The model finds {listed(absent)}, which the data lacks. Those spans lower the precision."
             ]
         return []
+
+
+def _is_read_in_passages(row: Row) -> bool:
+    return is_long(row.text) and tokens_of(row) is None
+
+
+def _shifted(spans: list[Span], offset: int) -> list[Span]:
+    return [Span(start + offset, end + offset, label) for start, end, label in spans]
+
+
+def _word_count(text: str) -> int:
+    return sum(len(split_words(text[start:end])) for start, end in passage_bounds(text))
