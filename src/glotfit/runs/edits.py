@@ -3,24 +3,28 @@
 run.json holds the checksum of each result as glotfit wrote it.
 """
 
-from collections.abc import Mapping
 from pathlib import Path
 
 from glotfit.runs import ownership
-from glotfit.storage import backups
+from glotfit.runs.records import RunRecord
+from glotfit.storage import backups, disk
 from glotfit.storage.disk import LocalFolder
 
-# For a run that is replaced whole. If it has no checksum of its card, that card may hold a person's words.
-UNKNOWN_CARD = {"model/README.md": -1}
+_RECORD = "run.json"
+_CARD = "model/README.md"
+_UNKNOWN = -1  # which no file has as its checksum
 
 
-def keep_edits(
-    folder: Path, source: Path, moved: list[str], removed: list[str], written: Mapping[str, int]
-) -> dict[str, int]:
-    """Call it before `moved` come from `source` and `removed` go. It returns what `written` is afterwards."""
+def keep_edits(folder: Path, source: Path, moved: list[str], removed: list[str]) -> None:
+    """Call it before `moved` come from `source` and `removed` go. The new run.json gains the checksums."""
+    record = RunRecord.read(source / _RECORD)
+    earlier = RunRecord.read(folder / _RECORD) if (folder / _RECORD).exists() else None
+    checksums = dict(earlier.result_checksums) if earlier else {}
+    if earlier and earlier.id != record.id and (folder / _CARD).exists():
+        checksums.setdefault(_CARD, _UNKNOWN)  # a whole run goes, and its card may hold a person's words
+
     old_files = LocalFolder(folder)
     new_files = LocalFolder(source)
-    checksums = dict(written)
     for name in filter(_is_editable, [*moved, *removed]):
         old = old_files.checksum(name)
         new = new_files.checksum(name) if name in moved else None
@@ -31,9 +35,10 @@ def keep_edits(
         checksums.pop(name, None)
         if new is not None:
             checksums[name] = new
-    return checksums
+    if checksums != record.result_checksums:
+        disk.write_json(source / _RECORD, record.to_json() | {"result_checksums": checksums})
 
 
 def _is_editable(name: str) -> bool:
-    is_bookkeeping = name in ("run.json", "log.jsonl")
+    is_bookkeeping = name in (_RECORD, "log.jsonl")
     return ownership.is_result(name) and not is_bookkeeping and not name.endswith((".safetensors", ".npy"))
