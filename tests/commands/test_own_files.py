@@ -62,7 +62,7 @@ def test_the_users_files_stay_through_overwriting_extending_and_calibrating(run,
     data = run / "predictions/train.jsonl"
     glotfit.train("classify", data, out=run, overwrite=True, save_every=1, **TINY_LSTM | {"max_steps": 2})
     glotfit.resume(run, max_steps=8)
-    glotfit.calibrate(run)
+    glotfit.calibrate(run, positive="loud")
     now = contents(run)
     assert {name: now.get(name) for name in users} == users
     assert sorted(name for name in now if name.endswith("state.json")) == [

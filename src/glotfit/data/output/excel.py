@@ -4,6 +4,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -24,6 +25,7 @@ MAX_EXACT_INTEGER = 10**15 - 1  # Excel keeps 15 digits of a number
 # In characters. A wider text is wrapped.
 _WIDEST_COLUMN = 80
 _NUMBER_WIDTH = 10
+_NO_TIME = datetime(1980, 1, 1, tzinfo=UTC)  # so that the same rows give the same bytes
 _ADVICE = "Nothing was written. Give --out an ending with no such limit: .csv, .jsonl or .parquet."
 
 
@@ -38,6 +40,7 @@ def write_excel(rows: Iterable[OutputRow], file: IO[bytes], empty_header: Sequen
         options = {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
         try:
             with xlsxwriter.Workbook(path, options) as workbook:
+                workbook.set_properties({"created": _NO_TIME})
                 _fill(workbook, spool)
         except FileCreateError as error:
             raise error.args[0] from None  # the OSError that XlsxWriter wrapped
