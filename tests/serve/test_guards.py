@@ -134,10 +134,10 @@ def test_on_loopback_only_the_servers_own_names_are_answered(lstm, host, status)
     [
         ({"allow_host": "Models.example"}, None, True, [True, False]),
         ({"allow_host": "models.example:8443"}, None, True, [True, False]),
-        ({"no_auth": True}, None, True, [False, False]),
+        ({"auth": False}, None, True, [False, False]),
         ({}, KEY, True, [True, True]),
-        ({"no_auth": True}, None, False, [True, True]),
-        ({"no_auth": True, "allow_host": "models.example"}, None, False, [True, False]),
+        ({"auth": False}, None, False, [True, True]),
+        ({"auth": False, "allow_host": "models.example"}, None, False, [True, False]),
     ],
 )
 def test_which_further_names_are_answered(lstm, options, key, on_loopback, answered):

@@ -33,7 +33,7 @@ def serve(
     from glotfit.server.service import Service
 
     address = Address.of(options.host, options.port)
-    if not address.is_loopback and api_key is None and not options.no_auth:
+    if not address.is_loopback and api_key is None and options.auth:
         raise SettingsError(
             f"With --host {printable(options.host)}, whoever can reach this machine could use the model.\n"
             f"Set {API_KEY_VARIABLE} to a key, or give --no-auth if a proxy guards the server."

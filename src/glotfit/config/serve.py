@@ -18,8 +18,9 @@ class ServeOptions(ResultOptions, InferenceOptions, LoadOptions):
     allow_host: Strings = Field(
         [], description="a further name by which clients may call a server with no key"
     )
-    no_auth: bool = Field(
-        False, description="listen beyond loopback with no key, as a proxy guards the server"
+    auth: bool = Field(
+        True,
+        description="need a key to listen beyond loopback; --no-auth says that a proxy guards the server",
     )
     engine: Literal["auto", "torch", "onnx", "ctranslate2"] = Field(
         "auto", description="what runs the model; auto is the fastest that is installed and answers alike"

@@ -101,7 +101,7 @@ class Service:
 
     def pair_warning(self, rows: Sequence[Row]) -> str | None:
         """What a client must know if it gives a pair to a model of single texts."""
-        has_pair = any(len(row.texts) == 2 for row in rows)
+        has_pair = any(row.second is not None for row in rows)
         return _PAIR_WARNING if has_pair and self.predictor.learned_pairs is False else None
 
 

@@ -156,7 +156,7 @@ class Pipeline:
         is_cut = self.would_be_cut([text.row for text in texts])
         fitting = [text for text, cut in zip(texts, is_cut, strict=True) if not cut]
         for text, output in zip(fitting, generate([text.row for text in fitting]), strict=True):
-            if self.splits and self._hit_length_limit(text.row.text, output):
+            if self._hit_length_limit(text.row.text, output):
                 continue
             if markers.keeps_placeholders(self._whole(text).span, output.text):
                 text.outputs.append(output)
