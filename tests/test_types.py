@@ -150,7 +150,7 @@ def test_results_are_what_their_types_say(classify, reviews):
         (run.metrics, results.Metrics),
         (glotfit.check("classify", reviews, test=reviews), results.Check),
         (glotfit.evaluate(run, reviews), results.SplitScores),
-        (glotfit.calibrate(run, target_precision=0.5), results.Calibration),
+        (glotfit.calibrate(run, target_precision=0.5, positive="loud"), results.Calibration),
         (glotfit.compare(run, run), results.Comparison),
     ]:
         assert misfits(result, kind) == []

@@ -128,7 +128,7 @@ def test_labels_are_text_in_the_card(marked_run):
 
 def test_an_edited_card_is_left_alone(classify, capsys):
     run = classify()
-    glotfit.calibrate(run)
+    glotfit.calibrate(run, positive="loud", target_precision=0.9)
     path = run.path / "model/README.md"
     assert "thresholds were chosen" in path.read_text()
     path.write_text(edited := path.read_text().replace("# A text", "# My text"))
@@ -164,7 +164,7 @@ def test_data_without_languages_is_shown_without_any(marked_run, name, capsys, t
     capsys.readouterr()
     assert main(["resume", str(run)]) == main(["compare", str(run), str(run)]) == 0
     if name == "unnamed":
-        assert main(["calibrate", str(run), "--target-precision", "0.99"]) == 0
+        assert main(["calibrate", str(run), "--target-precision", "0.99", "--positive", "loud"]) == 0
     printed = capsys.readouterr().out
     assert "rows" in printed
     assert not re.search(r"\bund\b|language", printed)

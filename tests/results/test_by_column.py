@@ -54,7 +54,7 @@ def test_training_is_unchanged_and_calibration_keeps_the_scores_true(classify, t
     assert not any(row["text"].encode() in stored for row in rows)
 
     assert_each_value_scores_as_its_rows_do(glotfit.load(run, precision="fp32"), rows, run.metrics["test"])
-    glotfit.calibrate(run, test, target_precision=0.99)
+    glotfit.calibrate(run, test, target_precision=0.99, positive="loud")
     after = json.loads((run.path / "metrics.json").read_text())["test"]
     assert after["by_column"] != run.metrics["test"]["by_column"]
     assert_each_value_scores_as_its_rows_do(glotfit.load(run, precision="fp32"), rows, after)

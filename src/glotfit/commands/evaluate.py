@@ -24,6 +24,7 @@ from glotfit.models.trimmed import readable_part
 from glotfit.predictor import Evaluation, Predictor
 from glotfit.report.score_tables import used_rows_notes
 from glotfit.report.terminal.check import print_findings
+from glotfit.runs.calibration import CALIBRATED_ROWS, calibrated_among
 from glotfit.runs.predictions import Record
 from glotfit.tasks import task_spec
 from glotfit.tasks.classify.label_order import check_label_order
@@ -36,7 +37,7 @@ class _Purpose(Generic[Result]):
     """What the caller wants of an evaluation."""
 
     extract: Callable[[Evaluation], Result]  # called while the rows are still there to be read
-    skips_learned: bool = True
+    judges: bool = True  # if so, learned rows are left out, and those that `calibrate` used are counted
     rivals: Sequence[Path] = ()  # further models, whose learned rows are left out too
 
 
@@ -69,13 +70,13 @@ def evaluate_together(
 
 def scored_records(run: str | os.PathLike[str], data: Any, options: ScoreOptions) -> list[Record]:
     """Each row's reference and raw output, as a run stores them in predictions/. Learned rows stay."""
-    _, records = _load_and_evaluate(run, data, options, _Purpose(_records, skips_learned=False))
+    _, records = _load_and_evaluate(run, data, options, _Purpose(_records, judges=False))
     return records
 
 
 def model_records(model: LoadedModel, data: Any, options: ScoreOptions) -> list[Record]:
     """The same from a model that is open already."""
-    return _evaluate(model, data, options, _Purpose(_records, skips_learned=False))
+    return _evaluate(model, data, options, _Purpose(_records, judges=False))
 
 
 def evaluate_by(
@@ -159,13 +160,15 @@ def _evaluate(model: LoadedModel, data: Any, options: ScoreOptions, purpose: _Pu
         print_findings(findings, screen.console)
         split = readable_part(split, model.info, screen.show)
         facts: Scores = {}
-        if purpose.skips_learned:
+        if purpose.judges:
             split, facts = _without_learned(split, [model.folder, *purpose.rivals])
         with model.running(options, screen) as executor:
             evaluation = evaluate_by(options.by, model.predictor, split, executor, options)
         check_label_order(model.folder, model.predictor.labels, evaluation)
         for warning in evaluation.warnings:
             screen.show(Notice(warning, warning=True))
+        if purpose.judges and (calibrated := calibrated_among(model.folder, evaluation.records())):
+            facts[CALIBRATED_ROWS] = calibrated
         if not purpose.rivals:  # `compare` says it once, for all its runs
             for note in used_rows_notes(facts):
                 screen.show(Notice(note, warning="all_learned" in facts))

@@ -156,7 +156,7 @@ class AuditOptions(DeviceOptions, DataOptions):
         None, description="the pretrained model that gives the vectors; by default the one that train uses"
     )
     max_length: int | None = Field(
-        None, ge=4, lt=2**62, description="most tokens of a text; longer texts are truncated"
+        None, ge=4, lt=2**62, description="most tokens of a window; a longer text is read in several"
     )
     folds: int = Field(5, ge=2, le=100, description="each row is judged by models fitted on the other folds")
     seed: int = Field(0, ge=0, lt=2**32, description="random seed of the folds")

@@ -33,9 +33,9 @@ class Log:
                     del record["compilations"]
                 self._append(record)
             case Evaluated():
-                self._append(
-                    {"event": "evaluation", "step": event.step, "best": event.best, "valid": event.scores}
-                )
+                # There may be thousands of labels, and no curve is drawn of them.
+                scores = {key: value for key, value in event.scores.items() if key != "by_label"}
+                self._append({"event": "evaluation", "step": event.step, "best": event.best, "valid": scores})
             case Saving():
                 with disk.writing(self.path):
                     disk.sync(self.path)

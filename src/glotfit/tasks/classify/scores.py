@@ -144,7 +144,10 @@ class ScoredRows(Predictions):
     @property
     def independent_labels(self) -> slice:
         """Of two classes only the positive one has an AUC and a threshold. Otherwise every label has."""
-        return classification.independent_labels(len(self.labels.names), self.multilabel)
+        if self.multilabel or len(self.labels.names) != 2:
+            return slice(None)
+        positive = self.labels.names.index(self.labels.positive_class.label)
+        return slice(positive, positive + 1)
 
     @cached_property
     def truth(self) -> np.ndarray:

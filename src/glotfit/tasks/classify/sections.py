@@ -122,12 +122,13 @@ def _roc(rows: ScoredRows) -> charts.Chart | None:
 
     # Each curve's rows and label, those with the most rows first.
     names = rows.labels.names
+    positive = rows.independent_labels.start
     cells: dict[str, tuple[np.ndarray | slice, int]]
     if rows.labels.kind == "binary" and has_languages(rows.langs):
         positions = members(rows.langs)
-        cells = {lang: (positions[lang], 1) for lang, _ in Counter(rows.langs).most_common()}
+        cells = {lang: (positions[lang], positive) for lang, _ in Counter(rows.langs).most_common()}
     elif rows.labels.kind == "binary":
-        cells = {names[1]: (slice(None), 1)}
+        cells = {names[positive]: (slice(None), positive)}
     else:
         commonest_first = np.argsort(-rows.truth.sum(0), kind="stable").tolist()
         cells = {names[label]: (slice(None), label) for label in commonest_first}
