@@ -67,13 +67,12 @@ def test_the_verdict_names_the_weak_language_the_overfitting_and_the_finding(cla
         ]
 
     train = rows(100, 0)
-    said = verdict(
-        classify(data=train, valid=rows(300, 1), test=rows(300, 2) + train[:9], epochs=25, dropout=0, **LSTM)
-    )
+    test = rows(300, 2) + train[:12]
+    said = verdict(classify(data=train, valid=rows(300, 1), test=test, epochs=25, dropout=0, **LSTM))
     assert "clearly better than the majority baseline, at 0.500" in said
     assert re.search("weakest language is de, .* clearly behind the best, en", said)
     assert "The model overfits" in said
-    assert "training" in said.split("The model overfits")[1].split("\n", 1)[1]  # the rows that leaked
+    assert "they are left out of training" in said.split("The model overfits")[1]
 
 
 def test_the_verdict_does_not_flatter(classify):

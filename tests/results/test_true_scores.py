@@ -12,10 +12,10 @@ from sklearn import metrics
 import glotfit
 from glotfit.cli import main
 from tests.report.pages import remarks
-from tests.support import TINY_LSTM, read_jsonl, write_jsonl
+from tests.support import read_jsonl, write_jsonl
 from tests.tiny import labelled_rows, parallel_rows
 
-LSTM = TINY_LSTM | {"max_steps": 30, "lr": 0.03}
+LSTM = {"model": "lstm", "hidden_size": 16, "epochs": 8, "batch_size": 8, "lr": 0.02, "precision": "fp32"}
 TEST = labelled_rows(80, seed=1, labels="abcd")
 
 
@@ -29,13 +29,15 @@ def run(tmp_path_factory):
 def test_a_class_that_the_model_lacks_counts_as_zero(run):
     true = [row["label"] for row in TEST]
     given = [answer["prediction"] for answer in glotfit.load(run)([row["text"] for row in TEST])]
+    assert set(given) == set("abc")
     expected = metrics.f1_score(true, given, average="macro")
     for scores in (glotfit.evaluate(run, TEST), run.metrics["test"]):
         assert scores["overall"]["macro_f1"] == pytest.approx(expected)
         assert scores["by_label"]["d"] == {"rows": 20, "precision": 0, "recall": 0, "f1": 0}
     assert f"Macro F1 is {expected:.3f}" in remarks(run)[0][1]
     assert [record["reference"] for record in read_jsonl(run.path / "predictions/test.jsonl")] == true
-    assert re.search(r">d</t[hd]>\s*<td[^>]*>20<", (run.path / "report.html").read_text())
+    words = re.sub("<.*?>", " ", (run.path / "report.html").read_text()).split()
+    assert "d 20 0.000 0.000 0.000" in " ".join(words)
 
 
 def test_runs_with_different_classes_are_compared(run, tmp_path):
@@ -72,7 +74,7 @@ def test_the_report_and_compare_resample_linked_rows_together(tmp_path):
         glotfit.train(
             "classify", rows, test=copies, out=tmp_path / str(steps), **options | {"max_steps": steps}
         )
-        for steps in (1, 10)
+        for steps in (1, 90)
     )
     records = read_jsonl(first.path / "predictions/test.jsonl")
     assert [record["group"] for record in records] == np.arange(12).repeat(6).tolist()

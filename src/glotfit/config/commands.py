@@ -101,19 +101,6 @@ class ProbabilityOptions(EvaluateOptions):
     unused = TextOptions.unused | {"target_lang"} | (InferenceOptions.model_fields.keys() - {"long_texts"})
 
 
-class ServeOptions(ResultOptions, InferenceOptions, LoadOptions):
-    host: str = Field("127.0.0.1", min_length=1, description="the address to listen on; 0.0.0.0 for all")
-    port: int = Field(8000, ge=0, le=65535, description="the port to listen on; 0 for any free one")
-    engine: Literal["auto", "torch", "onnx", "ctranslate2"] = Field(
-        "auto", description="what runs the model; auto is the fastest that is installed and answers alike"
-    )
-    source_lang: str | None = Field(None, description="the texts' language, where a request names none")
-    target_lang: str | None = Field(None, description="the language to write in, where a request names none")
-    max_body_bytes: int = Field(2_000_000, ge=1, description="a larger request gets the status 413")
-    max_texts: int = Field(256, ge=1, description="a request with more texts gets the status 422")
-    max_queue: int = Field(512, ge=1, description="most texts that wait; further requests get the status 429")
-
-
 def task_only_options(options: EvaluateOptions) -> list[str]:
     """The names of those options that a task may have no use for."""
     shared = {"keep", "by", *LoadOptions.model_fields, *DataOptions.model_fields}
