@@ -261,17 +261,17 @@ def test_a_refit_is_judged_before_it_and_says_so_everywhere(classify, reviews, c
     again = glotfit.evaluate(run, labelled_rows(20, seed=1), precision="fp32")
     assert again["overall"] == run.metrics["test"]["overall"]
 
-    glotfit.calibrate(run)
+    glotfit.calibrate(run, positive="loud")
     assert "suit the final model only roughly" in capsys.readouterr().err
 
 
 def test_earlier_weights_never_make_a_refitted_model_more_confident(classify):
     options = {"data": labelled_rows(300), "epochs": 2, "lr": 1e-6, "head_lr": 1e-6}
-    assert glotfit.calibrate(classify("judged", refit=False, **options))["scale"][0] > 1
+    assert glotfit.calibrate(classify("judged", refit=False, **options), positive="loud")["scale"][0] > 1
     run = classify(**options)
     assert json.loads((run.path / "model/glotfit.json").read_text())["calibration"]["scale"] == [1]
-    assert glotfit.calibrate(run)["scale"] == [1]
-    assert glotfit.calibrate(run, labelled_rows(100, seed=1))["scale"][0] > 1
+    assert glotfit.calibrate(run, positive="loud")["scale"] == [1]
+    assert glotfit.calibrate(run, labelled_rows(100, seed=1), positive="loud")["scale"][0] > 1
 
 
 def test_a_named_validation_set_is_never_learned_from(classify, capsys):
@@ -341,7 +341,7 @@ def test_the_verdict_says_when_training_did_not_beat_the_baseline(classify):
     assert "Training did not beat the linear baseline, logistic regression on TF-IDF" in verdict(run)
 
     before = run.metrics["test"]["linear_baseline"]
-    glotfit.calibrate(run)
+    glotfit.calibrate(run, positive="loud")
     assert json.loads((run.path / "metrics.json").read_text())["test"]["linear_baseline"] == before
     assert "Training did not beat" in verdict(run)
 
@@ -363,10 +363,8 @@ def test_the_baseline_reads_the_windows_of_long_texts(classify, options):
 
     options = options | {"data": buried(labelled_rows(120)), "test": buried(labelled_rows(60, seed=1))}
     options |= {"valid": "none", "max_length": 16, "max_steps": 1}
-    cut = classify("cut", **options)
-    whole = classify("whole", long_texts="windows", **options)
-    assert cut.metrics["test"]["linear_baseline"]["roc_auc"] < 0.6
-    assert whole.metrics["test"]["linear_baseline"]["roc_auc"] > 0.9
+    run = classify(long_texts="cut", **options)  # it reads as the classifier does in answering
+    assert run.metrics["test"]["linear_baseline"]["roc_auc"] > 0.9
 
 
 def test_freezing_nothing_is_another_run_than_the_default_that_froze_layers(classify, monkeypatch):

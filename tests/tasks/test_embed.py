@@ -91,7 +91,7 @@ def test_prompts_are_the_same_in_training_scoring_and_after_loading(
         trained = fit.task.forward(fit.predictor.torch_backend.network, batch, np.arange(8), ON_CPU)
     np.testing.assert_allclose(trained.detach(), np.stack([sources, targets], 1), atol=1e-5)
 
-    run = glotfit.train("embed", rows, test=rows, out=tmp_path / "run", **options)
+    run = glotfit.train("embed", parallel_rows(8, seed=1), test=rows, out=tmp_path / "run", **options)
     scored = [row["output"] for row in read_jsonl(run.path / "predictions/test.jsonl")]
     assert scored == pytest.approx(peer.similarity_pairwise(sources, targets).tolist(), abs=1e-5)
     loaded = glotfit.load(run, precision="fp32").predict([row["de"] for row in rows], prompt_name="passage")
@@ -219,7 +219,8 @@ def test_scored_pairs_are_ranked(embed):
 def test_a_collapse_and_a_language_that_got_worse_are_named(embed):
     rows = parallel_rows(120)
     good = embed(rows, "good", epochs=10, **PAIR)
-    warnings = " ".join(embed(rows, model=good, test=rows, lr=1.0, epochs=2, **PAIR).metrics["warnings"])
+    test = parallel_rows(60, seed=1)
+    warnings = " ".join(embed(rows, model=good, test=test, lr=1.0, epochs=2, **PAIR).metrics["warnings"])
     assert "collapsed" in warnings
     assert "worse for en-de" in warnings
 

@@ -13,7 +13,7 @@ from glotfit.config.train import DeviceOptions
 from glotfit.engine.runtime import Runtime
 from glotfit.models.sequences import ON_CPU
 from glotfit.tasks.seq2seq.model import teacher_forcing
-from tests.support import assert_resumes_exactly, logged, prepared, read_jsonl, run_snippet, weights
+from tests.support import assert_resumes_exactly, logged, prepared, run_snippet, weights
 from tests.tiny import WORDS, parallel_rows
 
 PAIR = {"source_lang": "en", "target_lang": "de"}
@@ -60,12 +60,13 @@ def by_heart(steps):
     "family", ["t5", *slow("mt5", "bart", "mbart", "mbart50", "m2m100", "nllb", "marian", "pegasus")]
 )
 def test_mixed_pairs_answer_in_the_language_asked_for(train, family):
-    run = train(THREE_WAY[:4], family, test=THREE_WAY[:4], **BOTH, **by_heart(150))
+    run = train(THREE_WAY[:4], family, **BOTH, **by_heart(150))
     model, texts = glotfit.load(run, precision="fp32"), [row["en"] for row in THREE_WAY[:4]]
+    scores = model.evaluate(THREE_WAY[:4], **BOTH)
     assert run.metrics["train"]["fast_path"] == (family != "pegasus")
     for lang in ("de", "fr"):
         assert model.predict(texts, target_lang=lang) == [row[lang] for row in THREE_WAY[:4]]
-        assert run.metrics["test"]["by_lang"][f"en-{lang}"]["chrf"] == pytest.approx(100)
+        assert scores["by_lang"][f"en-{lang}"]["chrf"] == pytest.approx(100)
     assert run_snippet(run, texts)["outputs"] == [row["de"] for row in THREE_WAY[:4]]
     with pytest.raises(glotfit.SettingsError, match="--target-lang"):
         model.predict(texts)
@@ -94,14 +95,14 @@ def test_marian_splits_targets_with_its_target_pieces(opened, encoder_decoder):
 @pytest.mark.parametrize("family", ["t5-untied", *slow("t5", "mbart", "mbart50", "m2m100", "nllb", "marian")])
 def test_a_missing_language_is_refused_or_added(train, family):
     rows = [{"source": row["en"], "target": row["de"]} for row in THREE_WAY[:3]]
-    options = {"source_lang": "en", "target_lang": "dex1", "test": rows, **by_heart(100)}
+    options = {"source_lang": "en", "target_lang": "dex1", **by_heart(100)}
     with pytest.raises(glotfit.ModelError, match=r"(?s)dex1.*(codes|code\.).*--add-languages"):
         train(rows, family, **options)
     run, texts = train(rows, family, add_languages=True, **options), [row["source"] for row in rows]
-    scored = [row["output"] for row in read_jsonl(run.path / "predictions/test.jsonl")]
-    assert scored == glotfit.load(run, precision="fp32").predict(texts) == [row["target"] for row in rows]
+    targets = [row["target"] for row in rows]
+    assert glotfit.load(run, precision="fp32").predict(texts) == targets
     snippet = run_snippet(run, texts)
-    assert snippet["outputs"] == scored
+    assert snippet["outputs"] == targets
     model = snippet["model"]
     assert torch.equal(model.lm_head.weight, model.get_input_embeddings().weight) == (family != "t5-untied")
 
@@ -142,7 +143,8 @@ def test_the_loss_is_the_same_at_any_padding(opened, plain):
 def test_scores_use_the_files_own_references_and_sacrebleu_agrees(train, tmp_path):
     rows = parallel_rows(8, longest=9)
     test = [row | {"de": row["de"] + " Ünknown, Wörter!"} for row in rows]
-    run = train(rows, test=test, max_target_length=6, **PAIR, **by_heart(60))
+    run = train(rows, max_target_length=6, **PAIR, **by_heart(60))
+    scores = glotfit.load(run, precision="fp32").evaluate(test)
     for lang in ("en", "de"):
         (tmp_path / f"test.{lang}").write_text("".join(row[lang] + "\n" for row in test))
     glotfit.predict(run, tmp_path / "test.en", out=tmp_path / "output.de", precision="fp32")
@@ -157,8 +159,8 @@ def test_scores_use_the_files_own_references_and_sacrebleu_agrees(train, tmp_pat
         "4",
     ]
     theirs = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    assert 0 < run.metrics["test"]["overall"]["bleu"] == pytest.approx(theirs["score"], abs=1e-3)
-    assert run.metrics["test"]["signatures"]["en-de bleu"] == theirs["signature"]
+    assert 0 < scores["overall"]["bleu"] == pytest.approx(theirs["score"], abs=1e-3)
+    assert scores["signatures"]["en-de bleu"] == theirs["signature"]
     assert run.metrics["train"]["targets_cut"]["en-de"] > 0
 
 
@@ -182,7 +184,7 @@ def test_summaries_with_several_references(train):
         {"text": row["en"], "summary": " ".join(row["en"].split()[:2])} for row in parallel_rows(6, longest=9)
     ]
     test = [{"text": row["text"], "summary1": "nie oft", "summary2": row["summary"]} for row in rows]
-    scores = train(rows, task="summarize", test=test, **by_heart(80)).metrics["test"]
+    scores = glotfit.load(train(rows, task="summarize", **by_heart(80)), precision="fp32").evaluate(test)
     assert scores["overall"]["rouge2"] == 100 > scores["baseline"]["rouge2"]
 
 
@@ -212,7 +214,7 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_weights(train, tmp_path):
 
 @pytest.mark.parametrize("family", ["t5", "bart"])
 def test_bf16_stays_near_fp32(train, family):
-    options = {"test": THREE_WAY, "max_steps": 2, "max_output_length": 3, **PAIR}
+    options = {"test": parallel_rows(8, seed=1), "max_steps": 2, "max_output_length": 3, **PAIR}
     runs = [train(THREE_WAY, family, name=name, precision=name, **options) for name in ("bf16", "fp32")]
     half, full = (run.metrics["test"]["overall"]["loss"] for run in runs)
     assert half == pytest.approx(full, rel=0.02)

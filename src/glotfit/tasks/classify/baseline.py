@@ -29,7 +29,7 @@ from glotfit.tasks.classify.linear import (
     sparse_tensor,
     token_vectorizer,
 )
-from glotfit.tasks.classify.model import TransformerBackend, text_vectors
+from glotfit.tasks.classify.model import text_vectors
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.scores import LINEAR_OUTPUT, ScoredRows
 
@@ -131,7 +131,7 @@ class VectorBaseline(LinearBaseline):
     most_fitted_rows = 2500
     most_scored_rows = 1000  # each costs as much as scoring it with the classifier
 
-    def __init__(self, classifier: Classifier, backend: TransformerBackend, executor: Executor) -> None:
+    def __init__(self, classifier: Classifier, executor: Executor) -> None:
         super().__init__(classifier)
         self.executor = executor
         self._known_vectors: dict[tuple[str, ...], np.ndarray] = {}  # by a row's texts

@@ -262,15 +262,6 @@ class TransformerBackend(ClassifierBackend):
         logits = snippets.MEAN_HEAD if self.head_kind == "mean" else snippets.STOCK_HEAD
         return logits + snippets.ending(self.labels)
 
-    def mean_vectors(self, ids: list[list[int]], executor: Executor) -> list[np.ndarray]:
-        """For each text, the [width] normalised mean of its tokens, whichever head the classifier has."""
-
-        def run(texts: list[list[int]]) -> np.ndarray:
-            batch = Sequences(texts, executor.layout)
-            return executor.layout.fetch(heads.normalised_mean(self.network.encoder(batch), batch.mask))
-
-        return executor.map(run, ids, [len(text) for text in ids])
-
 
 def load_mean_head(mean_head: MeanHead, folder: Path) -> None:
     with pretrained.loading(folder, "the head"):

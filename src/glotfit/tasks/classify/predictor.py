@@ -48,7 +48,6 @@ class Classifier(LabelPredictor):
     max_length: int
     own_options = frozenset({"top_k", "min_probability", "submission", "long_texts"})
     takes_pairs = True
-    learned_pairs: bool | None = None  # None for a model from elsewhere, which does not tell
 
     def __init__(
         self,

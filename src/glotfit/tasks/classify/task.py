@@ -220,7 +220,7 @@ class Classify(Task):
                 for split, evaluation in evaluations.items()
             }
         baseline: LinearBaseline = TfidfBaseline(self.predictor)
-        if isinstance(self.backend, TransformerBackend) and self.baselines_need_start:
-            baseline = VectorBaseline(self.predictor, self.backend, self.executor)
+        if self.baselines_need_start:
+            baseline = VectorBaseline(self.predictor, self.executor)
         with phase("Fitting the linear baseline"):
             return baseline.added_to(evaluations, self.corpus, refitted)

@@ -134,10 +134,6 @@ class Seq2SeqPredictor(TextPredictor):
     def answers(self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions) -> list[Output]:
         """What `predict` gives for each row."""
 
-    @abstractmethod
-    def parts(self, rows: Sequence[Row], options: EvaluateOptions) -> list[list[Row]]:
-        """For each row, about what `answers` gives the model to read."""
-
     def outputs(self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions) -> list[Output]:
         """What the model writes for each row as it stands, of which it reads no more than its limit."""
         if not rows:
@@ -189,10 +185,6 @@ class Seq2SeqPredictor(TextPredictor):
             ids = ids[: ids.index(self.tokenizer.eos_token_id)]
         text = self.tokenizer.decode(ids, skip_special_tokens=True).strip()
         return Output(text, len(ids), unfinished=not finished)
-
-    def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
-        encoded = [self.source_ids(parts) for parts in self.parts(rows, options)]
-        return [max(1, sum(map(len, ids))) for ids, _ in encoded], [any(cut) for _, cut in encoded]
 
     @property
     def longest(self) -> int:
@@ -292,10 +284,12 @@ class Summarizer(Seq2SeqPredictor):
         limit = options.max_output_length or self.max_target_length
         return summarize_whole(rows, self.would_be_cut, generate, limit)
 
-    def parts(self, rows: Sequence[Row], options: EvaluateOptions) -> list[list[Row]]:
+    def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
         if options.long_texts == "cut":
-            return [[row] for row in rows]
-        return fitting_parts(rows, self.would_be_cut)
+            sources, cut = self.source_ids(rows)
+            return [len(ids) for ids in sources], cut
+        encoded = [self.source_ids(parts) for parts in fitting_parts(rows, self.would_be_cut)]
+        return [sum(map(len, ids)) for ids, _ in encoded], [any(cut) for _, cut in encoded]
 
 
 class Translator(Seq2SeqPredictor, TranslationPredictor):
@@ -336,8 +330,10 @@ class Translator(Seq2SeqPredictor, TranslationPredictor):
         divided = iter(self.answers(list(compress(rows, is_long)), executor, options))
         return [next(divided if long else first_outputs) for long in is_long]
 
-    def parts(self, rows: Sequence[Row], options: EvaluateOptions) -> list[list[Row]]:
-        return self._pipeline(options).parts([self._with_languages(row) for row in rows])
+    def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
+        pipeline = self._pipeline(options)
+        counts = [pipeline.token_count(self._with_languages(row), self.source_ids) for row in rows]
+        return [tokens for tokens, _ in counts], [is_cut for _, is_cut in counts]
 
     def _pipeline(self, options: EvaluateOptions) -> Pipeline:
         splits = self.text_rules.split_sentences

@@ -109,12 +109,6 @@ class Pipeline:
             is_cut |= any(cut)
         return max(1, tokens), is_cut
 
-    def parts(self, rows: Sequence[Row]) -> list[list[Row]]:
-        """For each row, about what the model will read of it."""
-        wholes = [self._whole(_Text(row, None)) for row in rows]
-        by_text = self._divide_to_fit([self._sentences(whole) for whole in wholes])
-        return [[sentence.row for sentence in sentences] for sentences in by_text]
-
     def _translate_passages(self, text: _Text, generate: Generate, depth: int) -> None:
         translated = []
         for span, passage in _passages(text):
