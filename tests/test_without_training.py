@@ -223,7 +223,9 @@ def test_an_embedder_gives_the_vectors_of_sentence_transformers(encoder, tmp_pat
 
     library = SentenceTransformer(str(encoder()), device="cpu", prompts={"query": "query: "})
     texts = [*TEXTS, "red " * 200]
-    np.testing.assert_allclose(load(encoder(), task="embed")(texts), library.encode(texts), atol=1e-4)
+    np.testing.assert_allclose(
+        load(encoder(), task="embed")(texts, long_texts="cut"), library.encode(texts), atol=1e-4
+    )
 
     library.max_seq_length = 10
     library.save(str(tmp_path / "saved"))

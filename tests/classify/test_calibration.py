@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import expit, logit, softmax
@@ -152,3 +154,15 @@ def test_named_class_weights_are_undone_even_where_no_row_shows_them(kind):
     true = np.array([[0.2, 0.5, 0.3]])
     learned = (logit(true) if kind == "multilabel" else np.log(true)) + np.log([1, 5, 1])
     np.testing.assert_allclose(fitted.probabilities(learned, kind == "multilabel"), true, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_languages_thresholds_never_spoil_a_precision_that_all_rows_reach(seed):
+    good, poor = calibrated_rows(200, 0.4, 2, seed), calibrated_rows(200, 0.4, 0.3, seed + 10)
+    logits, targets = np.vstack([good.logits, poor.logits]), np.vstack([good.targets, poor.targets])
+    rows = replace(
+        good, langs=["en"] * 200 + ["sw"] * 200, logits=logits, targets=targets, known=np.ones(400, bool)
+    )
+    table = thresholds.choose_thresholds(rows, np.arange(400), 0.85).by_language(rows.labels)
+    chosen = replace(rows, calibration=Calibration(thresholds=table)).chosen[:, 1]
+    assert rows.truth[chosen, 1].mean() >= 0.85

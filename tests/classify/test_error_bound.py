@@ -68,7 +68,9 @@ def test_a_step_in_a_usual_direction_is_shorter_than_one_in_a_new_direction():
     assert at_centre < along < across / 2
 
 
-def test_prototypes_of_single_and_equal_rows():
-    vectors = np.random.default_rng(0).normal(size=(3, 8))
-    prototypes = Prototypes.fit(vectors[[0, 1] + [2] * 40], np.array([0, 1] + [2] * 40))
-    assert prototypes.distances(vectors).max() < 1e-3 < prototypes.distances(-vectors).min()
+@pytest.mark.parametrize("others", [0, 30])
+def test_no_centre_is_the_vector_of_one_text(others):
+    vectors = np.random.default_rng(0).normal(size=(3 + others, 8))
+    rare = [0, 1] + [2] * 40
+    prototypes = Prototypes.fit(vectors[[*rare, *range(3, 3 + others)]], np.array(rare + [3] * others))
+    assert prototypes.distances(vectors).min() > 0.005

@@ -4,6 +4,7 @@ import base64
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from glotfit.metrics.blocks import row_slices
 from glotfit.metrics.geometry import unit
 
 ROWS_OF_A_CENTRE = 10
+# Centres are published with the model, and one of fewer texts would give a text's own vector away.
+LEAST_TEXTS_OF_A_CENTRE = 3
 MOST_DIRECTIONS = 64
 _TINY = 1e-12
 
@@ -35,9 +38,10 @@ class Prototypes:
 
     @classmethod
     def fit(cls, vectors: np.ndarray, groups: np.ndarray) -> "Prototypes":
-        """From [rows, width] vectors. Rows of different `groups`, such as classes, never share a centre."""
+        """From [rows, width] vectors. Each of the `groups`, such as classes, is clustered apart."""
         vectors = _normalised(vectors)
         clusters = [rows for group in np.unique(groups) for rows in _clusters(vectors[groups == group])]
+        clusters = _with_small_ones_merged(clusters)
         centres = np.stack([rows.mean(0) for rows in clusters])
         residuals = np.concatenate([rows - rows.mean(0) for rows in clusters])
 
@@ -86,6 +90,19 @@ def _clusters(vectors: np.ndarray) -> list[np.ndarray]:
     with warnings.catch_warnings(action="ignore"):  # of an empty cluster, which is left out
         _, cluster_of = kmeans2(vectors, first_centres, minit="matrix")
     return [vectors[cluster_of == cluster] for cluster in np.unique(cluster_of)]
+
+
+def _with_small_ones_merged(clusters: list[np.ndarray]) -> list[np.ndarray]:
+    """A cluster of too few distinct vectors joins the nearest one that has enough."""
+    is_large = [len(np.unique(rows, axis=0)) >= LEAST_TEXTS_OF_A_CENTRE for rows in clusters]
+    merged = list(compress(clusters, is_large))
+    if not merged:
+        return [np.concatenate(clusters)]
+    centres = np.stack([rows.mean(0) for rows in merged])
+    for rows in compress(clusters, np.logical_not(is_large)):
+        nearest = np.linalg.norm(centres - rows.mean(0), axis=1).argmin()
+        merged[nearest] = np.concatenate([merged[nearest], rows])
+    return merged
 
 
 def _encoded(matrix: np.ndarray) -> str:

@@ -3,7 +3,7 @@
 Each label and language that has the rows gets its own threshold, and the rare labels share one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -105,6 +105,9 @@ def choose_thresholds(rows: ScoredRows, groups: np.ndarray, precision: float | N
             for label in np.flatnonzero(enough).tolist():
                 thresholds.append(individual(lang, lang_rows, label, common[label]))
 
+    if precision is not None:
+        thresholds = _keeping_precision(thresholds, rows, precision)
+
     shared_value = neutral
     if is_shared.any():
         # The rare labels' own rows choose, unless even together they are too few.
@@ -113,6 +116,21 @@ def choose_thresholds(rows: ScoredRows, groups: np.ndarray, precision: float | N
             cells = eligible
         shared_value, _ = choose_for(cells, neutral)
     return Thresholds(thresholds, np.flatnonzero(is_shared).tolist(), shared_value)
+
+
+def _keeping_precision(
+    thresholds: list[LabelThreshold], rows: ScoredRows, precision: float
+) -> list[LabelThreshold]:
+    """Without the languages' thresholds of a label that reaches `precision` only under the common one."""
+    table = Thresholds(thresholds, [], 0.0).by_language(rows.labels)
+    answered = replace(rows, calibration=replace(rows.calibration, thresholds=table))
+    by_label = outcomes(answered.chosen, answered.truth)
+    spoilt = {
+        own.label
+        for own in thresholds
+        if own.lang == EVERY_LANGUAGE and own.reached and (by_label[own.label].precision or 0) < precision
+    }
+    return [own for own in thresholds if own.lang == EVERY_LANGUAGE or own.label not in spoilt]
 
 
 def _has_enough(truth: np.ndarray, eligible: np.ndarray, least_true: int) -> np.ndarray:
