@@ -49,8 +49,12 @@ def test_the_index_reaches_its_recall_and_is_built_once(tmp_path, monkeypatch):
         return found
 
     first = search()
-    (tmp_path / "index.faiss").write_bytes((tmp_path / "index.faiss").read_bytes()[:999])
-    search()
+    stored = (tmp_path / "index.faiss").read_bytes()
+    # FAISS refuses the first, and would read the second as other vectors.
+    for damaged in (stored[:999], stored[:-9000] + bytes(40) + stored[-8960:]):
+        (tmp_path / "index.faiss").write_bytes(damaged)
+        np.testing.assert_array_equal(search().positions, first.positions)
+        assert (tmp_path / "index.faiss").read_bytes() == stored
     monkeypatch.setattr(neighbors, "_build_index", pytest.fail)
     np.testing.assert_array_equal(search().positions, first.positions)
     # More neighbours than the probed lists hold.

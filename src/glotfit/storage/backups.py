@@ -21,6 +21,7 @@ from glotfit.terminal import printable
 Folder = LocalFolder | RemoteFolder
 
 _ENDING = re.compile(r"\.bak(\.\d+)?$")
+_NO_CACHE = (OSError, RuntimeError)  # the second where there is no home folder
 _EMPTY = 0  # the checksum of a file such as `mktemp` makes, which holds no work
 
 
@@ -73,9 +74,10 @@ def replacing(folder: Folder, name: str, new_checksum: int) -> Iterator[None]:
     yield
     # A person's file stays theirs if glotfit only writes it again, as with a file that is fully translated.
     if old_checksum != new_checksum:
-        with suppress(OSError):  # without a cache, the only harm is a needless backup
+        with suppress(*_NO_CACHE):  # without a cache, the only harm is a needless backup
             record = _record(folder, name)
-            record.parent.mkdir(exist_ok=True)
+            record.parent.mkdir(0o700, exist_ok=True)
+            record.touch(0o600)
             record.write_text(str(new_checksum))
 
 
@@ -89,7 +91,7 @@ def is_own_output(path: Path) -> bool:
 def _remembered(folder: Folder, name: str) -> int | None:
     try:
         return int(_record(folder, name).read_text())
-    except (OSError, ValueError):
+    except (*_NO_CACHE, ValueError):
         return None
 
 

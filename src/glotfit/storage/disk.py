@@ -39,14 +39,21 @@ def expand_home(name: str | os.PathLike[str]) -> str:
     return os.path.expanduser(name)  # noqa: PTH111 - Path.expanduser raises for an unknown user
 
 
+def _default_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "glotfit"
+
+
+def _cache_path() -> Path:
+    return Path(os.environ.get("GLOTFIT_CACHE") or _default_cache())
+
+
 def cache_folder() -> Path:
     """glotfit's cache, which only its owner can read. It is made if that is possible."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "glotfit"
-    folder = Path(os.environ.get("GLOTFIT_CACHE") or default)
+    folder = _cache_path()
     with suppress(OSError):  # whoever writes there will say what is wrong
         folder.mkdir(0o700, parents=True, exist_ok=True)
         if folder.stat().st_mode & 0o077:
-            is_shared = folder != default and _serves_others(folder)
+            is_shared = folder != _default_cache() and _serves_others(folder)
             for private in [folder / part for part in _CACHE_PARTS] if is_shared else [folder]:
                 private.mkdir(0o700, exist_ok=True)
                 private.chmod(0o700)
@@ -176,7 +183,7 @@ def new_file(path: Path, binary: bool = False) -> Iterator[IO[Any]]:
             else:
                 file = partial.open("x", encoding="utf-8", errors="backslashreplace", newline="\n")
             with file:
-                _copy_mode(path, partial)  # before the content, which may be private
+                _set_mode(path, partial)  # before the content, which may be private
                 yield file
             sync(partial)
             partial.replace(path)
@@ -192,7 +199,7 @@ def new_folder(path: Path) -> Iterator[Path]:
     with writing(path):
         try:
             partial.mkdir(parents=True)
-            _copy_mode(path, partial)
+            _set_mode(path, partial)
             yield partial
             file_mode = stat.S_IMODE(partial.stat().st_mode) & 0o666
             for item in [*partial.rglob("*"), partial]:
@@ -209,10 +216,14 @@ def new_folder(path: Path) -> Iterator[Path]:
             remove(partial)
 
 
-def _copy_mode(old: Path, new: Path) -> None:
-    # There may be no old one, and some file systems have no permissions.
+def _set_mode(old: Path, new: Path) -> None:
+    """That of the old one. In the cache, the owner's alone."""
+    # There may be no old one and no home folder, and some file systems have no permissions.
     with suppress(OSError):
         shutil.copymode(old, new)
+    with suppress(OSError, RuntimeError):
+        if any(new.is_relative_to(_cache_path() / part) for part in _CACHE_PARTS):
+            new.chmod(0o700 if new.is_dir() else 0o600)
 
 
 def _exchange(one: Path, other: Path) -> None:
