@@ -24,7 +24,7 @@ def without_torch():
     """
 
     def run(folder, texts, wanted):
-        snippet = re.search(r"(?s)```python\n(.*?)```", (folder / "README.md").read_text())[1]
+        snippet = re.findall(r"(?s)```python\n(.*?)```", (folder / "README.md").read_text())[-1]
         python = (folder / "model.onnx").exists() and os.environ.get("GLOTFIT_ONNX_PYTHON")
         command = [python or sys.executable, "-c", _PROGRAM.format(snippet=snippet, wanted=wanted), folder]
         done = subprocess.run(command, input=json.dumps(texts), capture_output=True, text=True)

@@ -6,6 +6,7 @@ import glotfit
 from tests.tiny import parallel_rows
 
 ROWS = parallel_rows(48, langs=("en", "de", "fr"), longest=4)
+NEW_ROWS = parallel_rows(48, seed=1, langs=("en", "de", "fr"), longest=4)
 TEXTS = [row["en"] for row in ROWS[:10]]
 
 
@@ -22,7 +23,7 @@ def answers(run, lang):
 @pytest.mark.parametrize("family", ["t5", "mt5", "bart", "mbart", "mbart50", "m2m100", "nllb", "marian"])
 def test_each_family_writes_the_runs_texts_in_each_language(encoder_decoder, tmp_path, without_torch, family):
     run = translator(encoder_decoder(family), tmp_path / "run")
-    folder = glotfit.export(run, format="ctranslate2", out=tmp_path / "out", data=ROWS, trim=True)
+    folder = glotfit.export(run, format="ctranslate2", out=tmp_path / "out", data=NEW_ROWS, trim=True)
     check = json.loads((folder / "export.json").read_text())["check"]
     assert int(check["agreement"].partition("%")[0]) >= 95
     assert check["scores"]["chrf"]["run"] > 0

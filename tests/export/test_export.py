@@ -88,8 +88,8 @@ def test_the_rows_of_the_check_are_the_best_at_hand(classify, tmp_path):
 )
 def test_every_kind_of_label_scores_as_in_the_run(classify, tmp_path, labels):
     other = {name: [] if isinstance(value, list) else 1 - value for name, value in labels.items()}
-    rows = [{"text": row["text"]} | (labels if n % 3 else other) for n, row in enumerate(labelled_rows(40))]
-    run = classify(data=rows, test=rows, label=list(labels), **LSTM)
+    rows = [{"text": row["text"]} | (labels if n % 3 else other) for n, row in enumerate(labelled_rows(80))]
+    run = classify(data=rows[:40], test=rows[40:], label=list(labels), **LSTM)
     for name, score in checked(glotfit.export(run, format="hf", out=tmp_path / "out"))["scores"].items():
         assert score["run"] == pytest.approx(run.metrics["test"]["overall"][name])
 
@@ -148,13 +148,13 @@ def test_a_task_without_exports_is_refused(classify, tmp_path, monkeypatch):
     ],
 )
 def test_the_stored_rows_score_as_in_the_run(encoder, encoder_decoder, tmp_path, task, options):
-    rows = [{"en": row["en"], "pt-BR": row["de"], "fr": row["fr"]} for row in parallel_rows(6, langs=WORDS)]
+    rows = [{"en": row["en"], "pt-BR": row["de"], "fr": row["fr"]} for row in parallel_rows(12, langs=WORDS)]
     if task == "embed":
         options = options | {"model": encoder()}
     elif task != "lm":
         options = options | {"model": encoder_decoder("bart"), "beams": 1, "max_output_length": 4}
     settings = {"valid": "none", "max_steps": 4, "lr": 1e-2, "precision": "fp32"}
-    run = glotfit.train(task, rows, test=rows, out=tmp_path / "run", **settings | options)
+    run = glotfit.train(task, rows[:6], test=rows[6:], out=tmp_path / "run", **settings | options)
     check = checked(glotfit.export(run, format="hf", out=tmp_path / "out"))
     assert (check["on"], check["rows"]) == ("test rows", len(read_jsonl(run.path / "predictions/test.jsonl")))
     assert check["scores"]

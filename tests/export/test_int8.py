@@ -73,8 +73,8 @@ def test_the_fastest_quantization_that_keeps_the_scores_is_chosen(classify, brok
     rows = [Row(row["text"], labels=(row["label"],)) for row in labelled_rows(20)]
     runtime = Runtime(DeviceOptions.parse({"precision": "fp32"}))
     export_check = check.ExportCheck(SPEC.exporter(), check.Candidate(predictor, runtime), rows, scores)
-    figures = export_check.choose_quantization(writers, lambda: check.Candidate(exported, runtime))
-    assert figures["quantization"] == {"name": chosen, "faster_but_worse": rejected}
+    choice = export_check.choose_quantization(writers, lambda: check.Candidate(exported, runtime))
+    assert choice == {"name": chosen, "faster_but_worse": rejected}
     assert written[-1] == chosen
 
 

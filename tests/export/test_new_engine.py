@@ -46,13 +46,14 @@ def export(classify, tmp_path, monkeypatch):
     shutil.copy(model / "tokenizer.json", folder)
     record = json.loads((model / "glotfit.json").read_text())
     record |= {"export": {"format": "counting"}, "calibration": {"scale": [0.5], "bias": [0.0]}}
+    del record["checksums"]
     (folder / "export.json").write_text(json.dumps(record))
     monkeypatch.setattr(spec, "CLASSIFY", replace(spec.CLASSIFY, standalone=lambda: open_with_counting))
     return folder
 
 
 def test_it_predicts_with_the_tasks_calibration_and_length_limit(export):
-    short, empty, long = glotfit.load(export)(["red", "", "red cat " * 50])
+    short, empty, long = glotfit.load(export)(["red", "", "red cat " * 50], long_texts="cut")
     assert [short["prediction"], empty["prediction"], long["prediction"]] == ["calm", None, "loud"]
     assert long["p_loud"] == pytest.approx(1 / (1 + np.exp(-0.5 * (20 - 8))))
 

@@ -43,7 +43,7 @@ def with_export(run):
 def lstm(reviews, tmp_path_factory):
     out = tmp_path_factory.mktemp("lstm") / "run"
     run = glotfit.train("classify", reviews, out=out, max_length=20, **TINY_LSTM)
-    glotfit.calibrate(run)
+    glotfit.calibrate(run, positive="loud")
     return with_export(run)
 
 
@@ -55,7 +55,7 @@ def test_the_command_gives_the_runs_rows_without_any_heavy_import(lstm, tmp_path
     assert_same_rows(rows, glotfit.predict(run, data, precision="fp32", long_texts="windows"))
 
 
-@pytest.mark.parametrize("options", [{}, {"long_texts": "windows"}, {"top_k": 1}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"long_texts": "cut"}, {"top_k": 1}], ids=str)
 def test_texts_and_pairs(lstm, options):
     run, export = lstm
     expected = glotfit.load(run, precision="fp32")(TEXTS + PAIRS, **options)
@@ -63,10 +63,11 @@ def test_texts_and_pairs(lstm, options):
     assert_same_rows(model(TEXTS + PAIRS, **options), expected)
 
 
-def test_an_export_is_scored_like_its_run(lstm, reviews):
+def test_an_export_is_scored_like_its_run(lstm):
     run, export = lstm
-    expected = glotfit.evaluate(run, reviews, precision="fp32")["overall"]
-    scores = glotfit.evaluate(export, reviews)["overall"]
+    rows = labelled_rows(40, seed=3)
+    expected = glotfit.evaluate(run, rows, precision="fp32")["overall"]
+    scores = glotfit.evaluate(export, rows)["overall"]
     assert [scores["accuracy"], scores["loss"]] == pytest.approx([expected["accuracy"], expected["loss"]])
 
 
@@ -128,7 +129,7 @@ def test_an_embedder_keeps_its_prompts_and_the_length_of_joined_windows(encoder,
     write_recipe(Recipe(["mean"], False, after=[Normalize()], prompts=prompts), base, 32, 24)
     options = {"model": base, "max_steps": 2, "source_lang": "en", "target_lang": "de"}
     run, export = with_export(glotfit.train("embed", parallel_rows(30), out=tmp_path / "run", **options))
-    for options in ({}, {"prompt_name": "document"}, {"long_texts": "windows"}):
+    for options in ({}, {"prompt_name": "document"}, {"long_texts": "cut"}):
         expected = glotfit.load(run, precision="fp32")(TEXTS, **options)
         np.testing.assert_allclose(glotfit.load(export)(TEXTS, **options), expected, atol=1e-5)
 

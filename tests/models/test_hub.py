@@ -18,6 +18,7 @@ import glotfit
 from glotfit.models.loading import hub, pretrained
 from glotfit.models.loading.hub import origin
 from tests.support import TINY_LSTM, contents
+from tests.tiny import labelled_rows
 
 NAME = "someone/model"
 COMMIT = "a" * 40
@@ -196,8 +197,17 @@ def test_a_published_model_answers_by_its_name(server, classify, tmp_path, kind)
     np.testing.assert_allclose(glotfit.load(NAME, precision="fp32").predict_proba(texts), expected, atol=1e-5)
 
     variables = {"folder": NAME, "texts": texts}
-    exec(re.search(r"(?s)```python\n(.*?)```", server.files["README.md"].decode())[1], variables)
+    exec(re.findall(r"(?s)```python\n(.*?)```", server.files["README.md"].decode())[-1], variables)
     np.testing.assert_allclose(variables["probabilities"].tolist(), expected, atol=1e-5)
+
+
+def test_the_revision_is_recorded_and_on_the_card(server, classify, tmp_path):
+    run = classify(model=NAME, max_steps=2)
+    child = classify("child", data=labelled_rows(40, seed=3), model=run.path, max_steps=2)
+    export = glotfit.export(NAME, task="embed", format="hf", out=tmp_path / "export")
+    for folder in (run.path / "model", child.path / "model", export):
+        assert json.loads((folder / "glotfit.json").read_text())["base"]["revision"] == COMMIT
+        assert f"{NAME} at revision {COMMIT}" in (folder / "README.md").read_text()
 
 
 def test_another_programs_export_json_does_not_make_an_export(server):

@@ -1,49 +1,41 @@
 """`export`: write the files aside, check them against the run, and only then put them in place."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from glotfit.commands.export_destination import FileDestination, FolderDestination
+from glotfit.commands.export_rows import CheckRows, ExportRows
 from glotfit.commands.guard import refuse_overwriting
 from glotfit.commands.model_files import find_model, open_model, save_model
 from glotfit.commands.request import Scratch, scratch_folders
 from glotfit.commands.results import read_results
 from glotfit.commands.session import model_session
-from glotfit.commands.training.data import corpus_or_reason
-from glotfit.config.commands import EvaluateOptions, ExportOptions, ModelOptions
-from glotfit.config.data import DataOptions
+from glotfit.config.commands import ExportOptions, ModelOptions
 from glotfit.config.train import DeviceOptions
-from glotfit.data import Corpus, Row, load_split, stage
+from glotfit.data import stage
 from glotfit.engine.runtime import Runtime
 from glotfit.engine.serial import SerialExecutor
-from glotfit.errors import DataError, SettingsError, missing_extra
+from glotfit.errors import SettingsError, missing_extra
 from glotfit.exporters import check
 from glotfit.exporters.exporter import Exported, Exporter, ExportJob, Format
 from glotfit.exporters.trim import trim
 from glotfit.models.backends import TorchBackend
-from glotfit.predictor import Predictor, fixed_sample
+from glotfit.models.loading.checksums import CHECKSUMS, checksums_of
+from glotfit.predictor import Predictor
 from glotfit.progress import phase
-from glotfit.report.card import model_card
-from glotfit.report.terminal.check import print_findings
+from glotfit.report.card import ExportNotes, model_card
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.records import EXPORT_INFO, ModelInfo, read_model_info
 from glotfit.storage import disk
 from glotfit.storage.outputs import local_path
 from glotfit.tasks import TASKS, task_spec
-
-_MADE_UP_TEXTS = [
-    "Hello.",
-    "Zwei Kinder spielen heute im Garten hinter dem Haus.",
-    "Где вокзал?",
-    "今日は晴れです。 " * 9,
-]
 
 
 @dataclass(frozen=True)
@@ -57,85 +49,6 @@ def export(run: str | os.PathLike[str], options: ExportOptions) -> ExportResult:
     with scratch_folders() as scratch, model_session():
         options = options.model_copy(update={"data": stage(options.data, scratch.inputs)})
         return _Export(run, options, scratch).write()
-
-
-@dataclass(frozen=True)
-class _CheckRows:
-    rows: list[Row]
-    description: str  # such as "test rows"
-    have_answers: bool = True
-
-
-@dataclass
-class _ExportRows:
-    """The rows that an export is trimmed for and checked on. They are read only when they are needed."""
-
-    run: RunFolder
-    info: ModelInfo
-    predictor: Predictor
-    exporter: Exporter[Any]
-    options: ExportOptions
-    workdir: Path
-    screen: Screen
-
-    def to_trim_for(self) -> Iterable[Row]:
-        """The training rows alone, so that the check is of words that the trimming has not seen."""
-        if isinstance(self._corpus, Corpus):
-            return self._corpus.all_training
-        if self._given is None and not self.run.exists:
-            raise DataError(
-                f"--trim needs the training data to know which words to keep, and {self._corpus}.\n"
-                "Name data in the languages that it is to read with --data."
-            )
-        if self._given is None:
-            raise DataError(
-                f"--trim needs the run's training data, and {self._corpus}.\n"
-                "Correct its path in the run's config.toml, or name data in the same languages with --data."
-            )
-        self.screen.say(
-            f"Trimming for --data, as {self._corpus}. The check on those same rows is then too kind."
-        )
-        return self._given
-
-    def to_check_on(self) -> _CheckRows:
-        """The first at hand of: `--data`, a split of the run, and made-up texts."""
-        size = self.options.check_rows or self.exporter.check_rows
-        if self._given is not None:
-            return _CheckRows(fixed_sample(self._given, size), "rows of --data")
-        if isinstance(self._corpus, Corpus):
-            splits = {
-                "test": self._corpus.test,
-                "validation": self._corpus.valid,
-                "training": self._corpus.train,
-            }
-            for word, split in splits.items():
-                if split:
-                    sample = fixed_sample(self.exporter.rows_to_check(self.predictor, split), size)
-                    return _CheckRows(sample, f"{word} rows")
-        rows = [self.exporter.made_up_row(text, self.predictor) for text in _MADE_UP_TEXTS]
-        return _CheckRows(rows, "made-up texts", have_answers=False)
-
-    @cached_property
-    def _given(self) -> Iterable[Row] | None:
-        """The rows of `--data`."""
-        if not self.options.data:
-            return None
-        reading_options = self.options.model_dump(include=set(DataOptions.model_fields), exclude_unset=True)
-        split, findings = load_split(
-            task_spec(self.info.task).data_spec(),
-            self.options.data,
-            self.predictor.data_options(EvaluateOptions.parse(reading_options), labelled=True),
-            labels=self.predictor.labels,
-            trained_columns=self.info.columns,
-            workdir=self.workdir,
-        )
-        print_findings(findings, self.screen.console)
-        return split
-
-    @cached_property
-    def _corpus(self) -> Corpus | str:
-        """The run's rows, or why they cannot be had."""
-        return corpus_or_reason(self.run, self.workdir)
 
 
 class _Export:
@@ -176,8 +89,7 @@ class _Export:
         options = self.options
         results = read_results(self.run) if self.run.finished else None
         predictor, info, model_folder = self._open()
-        rows = _ExportRows(self.run, info, predictor, self.exporter, options, self.scratch.work, self.screen)
-        check_rows = rows.to_check_on()
+        rows = ExportRows(self.run, info, predictor, self.exporter, options, self.scratch.work, self.screen)
         source, remarks = self._trimmed(model_folder, rows) if options.trim else (model_folder, [])
         trimmed = source != model_folder
 
@@ -189,19 +101,31 @@ class _Export:
                 exported = write(ExportJob(source, info, plain_predictor, folder, options.int8))
             manifest = info.to_json() | exported.manifest_keys
             manifest["export"] = {"format": self.format.name, "int8": options.int8, "trim": trimmed}
+            manifest.pop(CHECKSUMS, None)  # they are of the run's files
             disk.write_json(folder / EXPORT_INFO, manifest)  # the check opens the export by it
 
             with phase("Checking the export"):
+                reported = rows.to_report_on(info)
+                figures: dict[str, Any] = {"on": reported.description}
+                if exported.quantizations:
+                    choosing = rows.to_choose_on(info, reported)
+                    figures["quantization"] = self._quantize(predictor, exported, folder, choosing)
                 is_exact = not options.int8 and not trimmed
-                figures = self._check(predictor, exported, folder, check_rows, is_exact)
-            figures["on"] = check_rows.description
+                figures |= self._check(predictor, exported, folder, reported, is_exact)
             figures["megabytes"] = {"run": _megabytes(model_folder), "export": _megabytes(folder)}
-            remarks += check.summary(figures, self.spec.scores)
+            remarks += [*reported.remarks(), *check.summary(figures, self.spec.scores)]
 
-            section = _card_section(exported.packages, remarks)
-            card = model_card(
-                info, exported.snippet, results, section, exported.library, reporter=self.spec.reporter()
+            scores = {name: both["export"] for name, both in figures["scores"].items()}
+            notes = ExportNotes(
+                exported.library,
+                exported.packages,
+                remarks,
+                scores,
+                reported.description,
+                opens_in_glotfit=exported.open is None,
             )
+            card = model_card(info, exported.snippet, results, notes, reporter=self.spec.reporter())
+            manifest[CHECKSUMS] = checksums_of(folder, editable=not self.format.is_engine)
             with disk.new_file(folder / self.destination.card_name) as file:
                 file.write(card)
             manifest |= {"check": figures, "files": disk.files_in(folder)}
@@ -223,7 +147,7 @@ class _Export:
         self.exporter.validate(self.options, info)
         return predictor, info, folder
 
-    def _trimmed(self, model_folder: Path, rows: _ExportRows) -> tuple[Path, list[str]]:
+    def _trimmed(self, model_folder: Path, rows: ExportRows) -> tuple[Path, list[str]]:
         """The model folder to export from, and a remark on what was kept."""
         trimmable = self.exporter.trimmable(rows.predictor)
         if trimmable is None:
@@ -235,29 +159,35 @@ class _Export:
             remark = trim(model_folder, trimmable, rows.to_trim_for(), folder)
         return folder, [remark]
 
+    def _quantize(
+        self, predictor: Predictor, exported: Exported, folder: Path, rows: CheckRows
+    ) -> dict[str, Any]:
+        """Write the quantization that does best on these rows, and say which it is."""
+        open_export = partial(self._open_export, exported, folder)
+        choice = self._checker(predictor, rows).choose_quantization(exported.quantizations, open_export)
+        return choice | {"on": rows.description}
+
     def _check(
-        self, predictor: Predictor, exported: Exported, folder: Path, rows: _CheckRows, is_exact: bool
+        self, predictor: Predictor, exported: Exported, folder: Path, rows: CheckRows, is_exact: bool
     ) -> dict[str, Any]:
         """Hold the export in `folder` against the run's predictor, and return the figures."""
-        runtime = Runtime(DeviceOptions.parse({"device": "cpu", "precision": "fp32"}))
-        scores = self.spec.scores if rows.have_answers else ()
-        export_check = check.ExportCheck(self.exporter, _candidate(predictor, runtime), rows.rows, scores)
-
-        def open_export() -> check.Candidate:
-            return _candidate(exported.open() if exported.open else self._load(folder), runtime)
-
-        if exported.quantizations:
-            return export_check.choose_quantization(exported.quantizations, open_export)
-        export = open_export()
+        checker = self._checker(predictor, rows)
+        export = self._open_export(exported, folder)
         if is_exact:
-            export_check.require_agreement(export)
-        return export_check.figures(export)
+            checker.require_agreement(export)
+        return checker.figures(export)
 
-    def _load(self, folder: Path) -> Predictor:
+    def _checker(self, predictor: Predictor, rows: CheckRows) -> check.ExportCheck:
+        scores = self.spec.scores if rows.are_scored else ()
+        return check.ExportCheck(self.exporter, _candidate(predictor), rows.rows, scores)
+
+    def _open_export(self, exported: Exported, folder: Path) -> check.Candidate:
         """As `glotfit.load(folder, plain=True)` opens it, with as many threads as the run has."""
+        if exported.open:
+            return _candidate(exported.open())
         found = find_model(folder, ModelOptions.parse({}), self.screen.say)
         predictor, _ = found.open_standalone(torch.get_num_threads()) or found.open(plain=True)
-        return predictor
+        return _candidate(predictor)
 
     def _warning(self, figures: dict[str, Any]) -> str | None:
         sentences = []
@@ -270,13 +200,13 @@ class _Export:
         return " ".join(sentences) or None
 
 
-def _candidate(predictor: Predictor, runtime: Runtime) -> check.Candidate:
+def _candidate(predictor: Predictor) -> check.Candidate:
     """The predictor, with the executor that its engine needs."""
     backend = predictor.backend
     if not isinstance(backend, TorchBackend):
         return check.Candidate(predictor, SerialExecutor(backend.batch_tokens))
     backend.network.eval()
-    return check.Candidate(predictor, runtime)
+    return check.Candidate(predictor, Runtime(DeviceOptions.parse({"device": "cpu", "precision": "fp32"})))
 
 
 def _choose_format(options: ExportOptions, exporter: Exporter[Any], task: str) -> Format:
@@ -303,11 +233,6 @@ def _every_format() -> Iterator[tuple[str, Format]]:
             exporter = spec.exporter()
             for format_ in exporter.writers():
                 yield exporter.models, format_
-
-
-def _card_section(packages: str, remarks: list[str]) -> str:
-    bullets = "\n".join(f"- {remark}" for remark in remarks)
-    return f"## This export\n\nThe code above needs: `pip install {packages}`\n\n{bullets}"
 
 
 def _megabytes(folder: Path) -> float:

@@ -15,6 +15,7 @@ from pathlib import Path
 from glotfit.config.commands import ModelOptions
 from glotfit.errors import ModelError, RunError, SettingsError
 from glotfit.models.loading import hub
+from glotfit.models.loading.checksums import CHECKSUMS, checksums_of, refuse_damaged
 from glotfit.predictor import Predictor
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.records import (
@@ -59,6 +60,7 @@ class FoundModel:
         if self.pretrained:
             return None
         info = self.export or read_model_info(self.folder)
+        refuse_damaged(self.folder, info)
         standalone = task_spec(self.task).standalone
         if standalone and (predictor := standalone()(self.folder, info, threads)):
             return predictor, info
@@ -110,16 +112,21 @@ def find_model(run: str | os.PathLike[str], options: ModelOptions, say: Say) -> 
 def open_model(folder: Path, plain: bool) -> tuple[Predictor, ModelInfo]:
     """What `save_model` wrote, on torch. `plain` asks for the library's own forward pass."""
     info = read_model_info(folder)
+    refuse_damaged(folder, info)
     return task_spec(info.task).task_class().open(folder, info, plain), info
 
 
-def save_model(predictor: Predictor, folder: Path, about: ModelInfo) -> None:
-    """Of `about`, the task, the data's columns and the base model are kept. The predictor gives the rest."""
+def save_model(predictor: Predictor, folder: Path, about: ModelInfo, editable: bool = True) -> None:
+    """Of `about`, the task, the data's columns and the base model are kept. The predictor gives the rest.
+
+    Unless it is `editable`, its configuration files get checksums too.
+    """
     from glotfit.report.card import model_card  # it imports the hub's client, which predicting does without
 
     with disk.new_folder(folder) as partial:
         kept = about.model_dump(include={"task", "columns", "base"}, exclude_unset=True)
         values = {"format_version": MODEL_FORMAT, **kept, **predictor.save(partial)}
+        values[CHECKSUMS] = checksums_of(partial, editable)
         (partial / MODEL_INFO).write_text(json.dumps(values, indent=2) + "\n", encoding="utf-8")
         reporter = task_spec(about.task).reporter()
         card = model_card(ModelInfo.parse(values), predictor.snippet(), reporter=reporter)

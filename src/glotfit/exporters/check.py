@@ -55,11 +55,11 @@ class ExportCheck:
     def __init__(
         self, exporter: Exporter[Any], run: Candidate, rows: list[Row], scores: Sequence[Score]
     ) -> None:
-        """Give no `scores` for rows that have no answers."""
+        """Give no `scores` for rows that cannot be scored."""
         self._exporter = exporter
         self._rows = rows
         self._scores = scores
-        self._options = PredictOptions.parse(exporter.check_options)
+        self._options = PredictOptions.parse({})
         self._run = run
         # Before any export is open, as ONNX Runtime's idle threads spin and would slow the run down.
         self._of_run = self._measure(run)
@@ -70,7 +70,7 @@ class ExportCheck:
 
     def require_agreement(self, export: Candidate) -> None:
         """For an export that was neither quantized nor trimmed."""
-        options = PredictOptions.parse({**self._exporter.check_options, **self._exporter.exact_options})
+        options = PredictOptions.parse(self._exporter.exact_options)
         run_outputs, _ = self._timed_outputs(self._run, self._rows[:EXACT_ROWS], options)
         export_outputs, _ = self._timed_outputs(export, self._rows[:EXACT_ROWS], options)
         words, agrees = _agreement(_as_array(run_outputs), _as_array(export_outputs), EXACT_WITHIN)
@@ -82,10 +82,7 @@ class ExportCheck:
     def choose_quantization(
         self, quantizations: Quantizations, open_export: Callable[[], Candidate]
     ) -> dict[str, Any]:
-        """Write the fastest on this processor that keeps the scores, or else the most exact.
-
-        Returns its `figures`.
-        """
+        """Write the fastest on this processor that keeps the scores, or else the most exact."""
         seconds = {}
         for name, write in quantizations.items():
             write()
@@ -103,7 +100,7 @@ class ExportCheck:
             if keeps_scores or name == most_exact:
                 break
             rejected.append(name)
-        return figures | {"quantization": {"name": name, "faster_but_worse": rejected}}
+        return {"name": name, "faster_but_worse": rejected}
 
     def _compare(self, export: Measurement) -> dict[str, Any]:
         run = self._of_run
@@ -178,12 +175,12 @@ def summary(figures: dict[str, Any], scores: Sequence[Score]) -> list[str]:
         values = f"{score.format(after)}, from {score.format(before)} ({score.format(change, '+')})"
         lines.append(f"{score.heading}: {values}.")
     if not figures["scores"]:
-        lines.append("These rows have no answers to score. --data names some that do.")
+        lines.append("It has no scores. For those, give --data labelled rows that are new to it.")
     return lines
 
 
 def _quantization_line(quantization: dict[str, Any]) -> str:
-    line = f"Quantization: {quantization['name']}"
+    line = f"Quantization, chosen on {quantization['on']}: {quantization['name']}"
     if rejected := quantization["faster_but_worse"]:
         return f"{line}. Faster on this processor, but too far from the run: {', '.join(rejected)}."
     return f"{line}, the fastest on this processor."

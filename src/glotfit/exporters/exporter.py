@@ -74,9 +74,7 @@ class Exporter(ABC, Generic[TaskPredictor]):
     packages: ClassVar[str] = "torch safetensors"
     # How many rows the check scores, unless the user says.
     check_rows: ClassVar[int] = 1000
-    # The options under which the check runs both the run and its export.
-    check_options: ClassVar[Mapping[str, Any]] = {}
-    # The further options of `predict` under which an exact export must answer as its run does.
+    # The options of `predict` under which an exact export must answer as its run does.
     exact_options: ClassVar[Mapping[str, Any]] = {}
 
     def writers(self) -> dict[Format, Writer]:
@@ -105,7 +103,7 @@ class Exporter(ABC, Generic[TaskPredictor]):
         return None
 
     def rows_to_check(self, predictor: TaskPredictor, rows: Iterable[Row]) -> Iterable[Row]:
-        """A split of the run, in the form in which the run scored it. The result can be read twice."""
+        """A split, in the form in which the run scored its own. The result can be read twice."""
         return rows
 
     @abstractmethod

@@ -32,33 +32,26 @@ from tokenizers import Tokenizer
 
 with open(f"{folder}/export.json", encoding="utf-8") as file:
     notes = json.load(file)
-tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")  # it cuts at the length limit, and pads
+tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")  # it pads
+tokenizer.no_truncation()
 if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later
     tokenizer = tokenizer.compile()
 session = onnxruntime.InferenceSession(f"{folder}/model.onnx", providers=["CPUExecutionProvider"])
 
 
 def run(texts, output, **more_inputs):
-    """The graph's output of this name for each text. Given a list of names, a list of outputs."""
-    names = [output] if isinstance(output, str) else output
+    """The graph's output of this name, for one batch of texts."""
     encodings = tokenizer.encode_batch(texts)
-    lengths = [max(1, sum(encoding.attention_mask)) for encoding in encodings]
-    waiting = sorted(range(len(texts)), key=lambda row: lengths[row])
-    results = {}
-    while waiting:  # texts of like length share a small batch, so little of it is padding
-        length = lengths[waiting[-1]]
-        rows = [waiting.pop() for _ in range(min(len(waiting), max(1, 512 // length)))]
-        inputs = {
-            "input_ids": [encodings[row].ids[:length] for row in rows],
-            "attention_mask": [encodings[row].attention_mask[:length] for row in rows],
-            **more_inputs,
-        }
-        if any(node.name == "token_type_ids" for node in session.get_inputs()):  # for pairs of texts
-            inputs["token_type_ids"] = [encodings[row].type_ids[:length] for row in rows]
-        arrays = {name: np.array(values, np.int64) for name, values in inputs.items()}
-        results.update(zip(rows, zip(*session.run(names, arrays))))
-    outputs = [np.array([results[row][place] for row in range(len(texts))]) for place in range(len(names))]
-    return outputs[0] if isinstance(output, str) else outputs
+    if any(len(encoding.ids) > notes["max_length"] for encoding in encodings):
+        raise ValueError("A text is too long for this code. glotfit.load reads all of it.")
+    inputs = {
+        "input_ids": [encoding.ids for encoding in encodings],
+        "attention_mask": [encoding.attention_mask for encoding in encodings],
+        "token_type_ids": [encoding.type_ids for encoding in encodings],
+        **more_inputs,
+    }
+    arrays = {node.name: np.array(inputs[node.name], np.int64) for node in session.get_inputs()}
+    return session.run([output], arrays)[0]
 
 
 '''

@@ -19,6 +19,7 @@ from glotfit.data import Row
 from glotfit.errors import ModelError
 from glotfit.exporters import vocabulary
 from glotfit.models.loading import pretrained
+from glotfit.models.loading.checksums import CHECKSUMS, checksums_of
 from glotfit.models.static.network import StaticNetwork
 from glotfit.models.trimmed import SCRIPTS, script_title
 from glotfit.progress import track
@@ -87,7 +88,7 @@ def trim(source: Path, model: Trimmable, rows: Iterable[Row], folder: Path) -> s
     texts = [row.text for row in islice(rows, _VERIFIED_ROWS)]
     _verify(tokenizer, pretrained.load_tokenizer(folder), new_ids, texts)
 
-    scripts = _record_scripts(folder, usage.scripts)
+    scripts = _update_record(folder, usage.scripts)
     return (
         f"The vocabulary has {len(kept_rows):,} of {old_size:,} pieces, "
         f"with every character of: {', '.join(map(script_title, scripts))}. "
@@ -95,11 +96,11 @@ def trim(source: Path, model: Trimmable, rows: Iterable[Row], folder: Path) -> s
     )
 
 
-def _record_scripts(folder: Path, in_data: set[str]) -> list[str]:
-    """A model that was trimmed before cannot regain a script."""
+def _update_record(folder: Path, scripts_in_data: set[str]) -> list[str]:
+    """Returns the scripts that the copy reads. A model that was trimmed before cannot regain one."""
     record = disk.read_json(folder / MODEL_INFO)
-    scripts = sorted(in_data.intersection(record.get(SCRIPTS, in_data)))
-    _write_json(folder / MODEL_INFO, record | {SCRIPTS: scripts})
+    scripts = sorted(scripts_in_data.intersection(record.get(SCRIPTS, scripts_in_data)))
+    _write_json(folder / MODEL_INFO, record | {SCRIPTS: scripts, CHECKSUMS: checksums_of(folder)})
     return scripts
 
 

@@ -60,11 +60,12 @@ def _lost_script(text: str, kept: list[str]) -> str | None:
     """One word may decide an answer, so one is enough. A lone letter among other words is a symbol."""
     if text.isascii() and "LATIN" in kept:
         return None
-    text = unicodedata.normalize("NFKC", text)  # tokenizers read ornate letters as plain ones
-    lost = {name for name in map(script, set(text)) if name and name not in kept}
+    # Tokenizers read ornate letters as plain ones. Normalising the whole text could take quadratic time.
+    script_of = {character: script(unicodedata.normalize("NFKC", character)[0]) for character in set(text)}
+    lost = {name for name in script_of.values() if name and name not in kept}
     if not lost:
         return None
-    scripts = list(map(script, text))
+    scripts = [script_of[character] for character in text]
     if lost.issuperset(filter(None, scripts)):
         return min(lost)
     return next((first for first, second in pairwise(scripts) if first in lost and second in lost), None)

@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from dataclasses import dataclass
 from typing import Any
 
 from huggingface_hub import EvalResult, ModelCardData
@@ -12,6 +13,7 @@ from glotfit.data.languages import canonical, english_name
 from glotfit.metrics.groups import has_languages
 from glotfit.metrics.score import defined_scores
 from glotfit.models.loading.hub import UNCHANGED, origin
+from glotfit.models.trimmed import kept_scripts, script_title
 from glotfit.report.parts import Table
 from glotfit.report.reporter import Reporter
 from glotfit.report.results import SPLITS, Results
@@ -22,17 +24,50 @@ from glotfit.terminal import printable
 
 # Markdown's and HTML's marks, the colon that would make a link, and an underscore at the edge of a word.
 _MARKUP = re.compile(r"[\\`*\[\]<>|#&!~$@]|:(?=//)|(?<!\w)_|_(?!\w)")
-# How the code on every card begins.
-_FROM_THE_HUB = """\
+# The file and the lines that a warning is about, after its split.
+_PLACE = re.compile(r"(?<=: ).*, lines? [\d, …]+: ")
+
+_WITH_GLOTFIT = """\
+import glotfit
+
+model = glotfit.load(folder)
+answers = model(texts)
+"""
+_PLAIN_HEADING = "## Without glotfit"
+# How the plain code on every card begins.
+_PLAIN_START = """\
 import os
 
 if not os.path.isdir(folder):  # it is the model's name on the Hub
     from huggingface_hub import snapshot_download
 
     folder = snapshot_download(folder)
+if not all("".join(text).strip() for text in texts):
+    raise ValueError("An empty text has no answer.")
 
 """
-_WITH_GLOTFIT = "With glotfit, `model = glotfit.load(folder)` opens it, and `model(texts)` gives its answers."
+# What follows for a trimmed model. It refuses even a lone letter, and so needs none of glotfit's rules.
+_ONLY_SCRIPTS = """\
+import unicodedata
+
+for letter in set(unicodedata.normalize("NFKC", "".join(map("".join, texts)))):
+    is_letter = unicodedata.category(letter) in ("Ll", "Lu", "Lo")
+    if is_letter and not unicodedata.name(letter, "").startswith({scripts!r}):
+        raise ValueError("This trimmed model cannot read a text's script.")
+
+"""
+
+
+@dataclass(frozen=True)
+class ExportNotes:
+    """What an export's card has in the place of its run's scores."""
+
+    library: str  # the Hub's name for what loads the files; empty for the model's usual one
+    packages: str  # that the plain code needs
+    remarks: list[str]  # of the check, with the scores in words
+    scores: dict[str, float | None]  # the export's own
+    scored_on: str  # such as "test rows"
+    opens_in_glotfit: bool  # as Flair's file does not
 
 
 def escaped(text: str) -> str:
@@ -44,42 +79,65 @@ def model_card(
     info: ModelInfo,
     snippet: str,
     results: Results | None = None,
-    export: str = "",
-    library: str = "",
+    export: ExportNotes | None = None,
     *,
     reporter: Reporter,
 ) -> str:
-    """`results` are those of the model's run. `export` is a section on an export, which `library` loads."""
+    """`snippet` is the plain code, and `results` are those of the model's run."""
     base = info.base or {}
     if results and not base:  # a record need not name the starting model
         base = origin(results.settings.model or "", None)
 
     sections = [
         f"# {reporter.model_title(info)}\n\n{_lineage(base)}",
-        "## Use\n\nWith `folder` as this folder's path or its name on the Hub, `texts` a list of strings, "
-        "and no glotfit:\n\n"
-        f"```python\n{_FROM_THE_HUB}{snippet}```",
-        export or _WITH_GLOTFIT,
+        *_code_sections(info, snippet, export),
         *reporter.card_sections(info),
     ]
     if results:
         sections.append(_data_section(results))
-        sections += [_scores_section(results, split) for split in results.splits]
     if results and isinstance(results.settings, StudentSettings):
         sections[0] += f" {describe_student(results.settings.student)}"
-        for table in agreement_tables(results.metrics["train"]):
-            sections.append(f"## {table.caption}\n\n{_markdown_table(table)}")
-    sections.append("## Limits\n\n" + "\n".join(f"- {limit}" for limit in _limits(reporter, info, results)))
+    if export:
+        sections.append(f"## This export\n\n{_bullets(export.remarks)}")
+    elif results:
+        sections += _score_sections(results)
+    limits = _limits(reporter, info, base)
+    if results and not export:
+        limits = _limits_of_scores(results) + limits
+    sections.append(f"## Limits\n\n{_bullets(limits)}")
 
-    metadata = _metadata(reporter, info, base, library, results)
+    metadata = _metadata(reporter, info, base, export, results)
     return _with_checksum(f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(sections) + "\n")
 
 
 def unedited_snippet(card: str) -> str | None:
-    """The card's code, if the card is still as glotfit wrote it."""
-    body = card.rpartition("\n<!-- ")[0]
-    code = re.search(r"(?ms)^```python\n(.*?)^```", card)
-    return code[1].removeprefix(_FROM_THE_HUB) if code and card == _with_checksum(body) else None
+    """What `model_card` needs as its `snippet` to write this card anew. None if the user has edited it."""
+    if card != _with_checksum(card.rpartition("\n<!-- ")[0]):
+        return None
+    code = re.search(rf"(?ms)^{_PLAIN_HEADING}$.*?^```python\n(.*?)^```", card)
+    return code[1].removeprefix(_PLAIN_START) if code else _WITH_GLOTFIT
+
+
+def _code_sections(info: ModelInfo, snippet: str, export: ExportNotes | None) -> list[str]:
+    given = "With `folder` as this folder's path or its name on the Hub, and `texts` a list of strings:"
+    needs = f" It needs `pip install {export.packages}`." if export else ""
+    if export and not export.opens_in_glotfit:
+        return [f"## Use\n\n{given}\n\n```python\n{_PLAIN_START}{snippet}```\n\n{needs.strip()}"]
+    use = f"## Use\n\n{given}\n\n```python\n{_WITH_GLOTFIT}```"
+    if snippet == _WITH_GLOTFIT:  # the card that this one replaces had no plain code to keep
+        return [use]
+    if scripts := kept_scripts(info):
+        snippet = _ONLY_SCRIPTS.format(scripts=tuple(scripts)) + snippet
+    plain = (
+        f"{_PLAIN_HEADING}\n\nThis code only runs the network. Its comments say what glotfit adds, and it "
+        f"raises an error for a text that needs more, such as a long one.{needs}\n\n"
+        f"```python\n{_PLAIN_START}{snippet}```"
+    )
+    return [use, plain]
+
+
+def _bullets(lines: list[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
 
 
 def _with_checksum(body: str) -> str:
@@ -94,20 +152,27 @@ def _lineage(base: dict[str, Any]) -> str:
     if not base.get("name"):
         return "Trained from scratch with glotfit."
     licence = escaped(base.get("license") or "not known here")
+    name = escaped(base["name"])
+    if base.get("revision"):
+        name += f" at revision {escaped(base['revision'])}"
     if base.get(UNCHANGED):
-        return f"An export of {escaped(base['name'])}, whose licence is {licence}. glotfit did not train it."
+        return f"An export of {name}, whose licence is {licence}. glotfit did not train it."
     return (
-        f"Trained with glotfit from {escaped(base['name'])}, whose licence is {licence}. "
+        f"Trained with glotfit from {name}, whose licence is {licence}. "
         "The training data's terms may apply too."
     )
 
 
 def _metadata(
-    reporter: Reporter, info: ModelInfo, base: dict[str, Any], library: str, results: Results | None
+    reporter: Reporter,
+    info: ModelInfo,
+    base: dict[str, Any],
+    export: ExportNotes | None,
+    results: Results | None,
 ) -> ModelCardData:
     """The card's header, which the Hub reads."""
     metadata = ModelCardData(
-        library_name=library or reporter.library(info),
+        library_name=(export and export.library) or reporter.library(info),
         pipeline_tag=reporter.hub_task(info),
         tags=["glotfit"],
         base_model=base.get("base_model"),
@@ -115,9 +180,18 @@ def _metadata(
     )
     if results:
         metadata.language = _language_codes(results) or None
-    if results and results.splits:
+    scores: dict[str, float | None] = {}
+    split = ""
+    if export:
+        scores = export.scores
+        split = export.scored_on.removesuffix(" rows")
+    elif results and results.splits:
+        overall = results.metrics[results.splits[0]]["overall"]
+        scores = {score.name: overall[score.name] for score in defined_scores(results.spec.scores, overall)}
+        split = SPLITS[results.splits[0]]
+    if hub_results := _hub_results(reporter.pipeline_tag or info.task, split, scores):
         metadata.model_name = f"glotfit-{info.task}"
-        metadata.eval_results = _hub_results(results, results.splits[0])
+        metadata.eval_results = hub_results
     return metadata
 
 
@@ -134,18 +208,18 @@ def _language_codes(results: Results) -> list[str]:
     return sorted(codes - {"und"})
 
 
-def _hub_results(results: Results, split: str) -> list[EvalResult]:
-    overall = results.metrics[split]["overall"]
+def _hub_results(task: str, split: str, scores: dict[str, float | None]) -> list[EvalResult]:
     return [
         EvalResult(
-            task_type=results.reporter.pipeline_tag or results.spec.name,
+            task_type=task,
             dataset_type="unknown",
             dataset_name="the trainer's own data",
-            dataset_split=SPLITS[split],
-            metric_type=score.name,
-            metric_value=round(overall[score.name], 4),
+            dataset_split=split,
+            metric_type=name,
+            metric_value=round(float(value), 4),
         )
-        for score in defined_scores(results.spec.scores, overall)
+        for name, value in scores.items()
+        if value is not None
     ]
 
 
@@ -168,20 +242,29 @@ def _data_section(results: Results) -> str:
     return section
 
 
-def _scores_section(results: Results, split: str) -> str:
-    table = _markdown_table(table_with_baseline_rows(results.spec, results.metrics[split]))
-    return f"## Scores on the {SPLITS[split]} rows\n\n{table}"
+def _score_sections(results: Results) -> list[str]:
+    sections = []
+    for split in results.splits:
+        table = table_with_baseline_rows(results.spec, results.metrics[split])
+        sections.append(f"## Scores on the {SPLITS[split]} rows\n\n{_markdown_table(table)}")
+    if isinstance(results.settings, StudentSettings):
+        for table in agreement_tables(results.metrics["train"]):
+            sections.append(f"## {table.caption}\n\n{_markdown_table(table)}")
+    return sections
 
 
-def _limits(reporter: Reporter, info: ModelInfo, results: Results | None) -> list[str]:
-    limits = []
-    if info.max_length and info.to_json().get("long_texts") != "windows":
-        limits.append(f"It reads the first {info.max_length} tokens of a text.")
-    if results:
-        limits += _limits_of_scores(results)
-    limits.append(
-        "Other languages and other kinds of text were not tested. It shares the biases of its data."
-    )
+def _limits(reporter: Reporter, info: ModelInfo, base: dict[str, Any]) -> list[str]:
+    limits = ["Other languages and other kinds of text were not tested. It shares the biases of its data."]
+    if scripts := kept_scripts(info):
+        limits.append(
+            f"It reads only these scripts: {', '.join(map(script_title, scripts))}. Its vocabulary is the "
+            "part of its base model's that its data needs, so it shows which of those subwords occur there."
+        )
+    if base and not base.get("name"):
+        limits.append(
+            "Its vocabulary was learned from the training texts, so it shows which characters, parts of "
+            "words or words recur in them."
+        )
     if reporter.writes_text:
         limits.append("It can leave things out, make things up, and repeat its training text.")
     return limits
@@ -202,12 +285,4 @@ def _limits_of_scores(results: Results) -> list[str]:
         limits.append(folds_note(results.folds))
     elif "test" not in results.splits:
         limits.append("The validation rows chose the weights, so their scores lean high.")
-    return limits + [escaped(warning) for warning in results.metrics["warnings"]]
-
-
-def windows_note(max_length: int) -> str:
-    """For a model that was trained with `--long-texts windows`."""
-    return (
-        "glotfit gives this model a long text in overlapping windows. "
-        f"The code above reads only the first {max_length} tokens."
-    )
+    return limits + [escaped(_PLACE.sub("", warning)) for warning in results.metrics["warnings"]]

@@ -10,6 +10,7 @@ from typing import Any
 
 from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
 from glotfit.errors import ModelError
+from glotfit.models.loading.checksums import refuse_damaged
 from glotfit.progress import phase
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.records import ModelInfo, find_export_info, find_model_info
@@ -59,6 +60,8 @@ def locate(name: str, say: Callable[[str], None], weights: bool = True) -> Path:
             raise ModelError(
                 f"{name} is a file. Give the folder that holds the model's config.json and weights."
             )
+        if weights and (info := find_model_info(local)):
+            refuse_damaged(local, info)
         return local
     if Path(name).is_absolute() or name.startswith((".", "~")) or name.count("/") > 1:
         raise ModelError(f"The model folder {name} does not exist. Check the path.")
@@ -118,21 +121,25 @@ def _snapshot(name: str, patterns: list[str], ignored: str | None = _OTHER_FOLDE
 
 
 def origin(model: str, folder: Path | None) -> dict[str, Any]:
-    """For the card: `name`, `license`, and `base_model` if the name is the hub's.
+    """For the card: `name`, `license`, and for a model on the hub its `base_model` and `revision`.
 
-    An earlier run passes on its own.
+    An earlier run passes on its own, unless it is on the hub itself.
     """
     if model == RECURRENT:
         return {"name": None}
     licence = _LICENCES.get(model)
+    # The hub's cache names each folder for the commit that it holds.
+    revision = folder.name if folder and folder.parent.name == "snapshots" else None
     if folder:
         info = find_model_info(folder)
-        if info and info.base:
+        if info and info.base and not revision:
             return {key: value for key, value in info.base.items() if key != UNCHANGED}
         licence = stated(folder, "license") or licence
     if is_url(model) or Path(model).is_absolute():
-        return {"name": Path(model).name, "base_model": None, "license": licence}
-    return {"name": model, "base_model": model, "license": licence}
+        found = {"name": Path(model).name, "base_model": None, "license": licence}
+    else:
+        found = {"name": model, "base_model": model, "license": licence}
+    return found | {"revision": revision} if revision else found
 
 
 def is_unchanged(info: ModelInfo) -> bool:

@@ -24,7 +24,7 @@ from tokenizers import Tokenizer
 with open(f"{folder}/glotfit.json", encoding="utf-8") as file:
     notes = json.load(file)
 tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
-tokenizer.enable_truncation(notes["max_length"])
+tokenizer.no_truncation()
 tokenizer.no_padding()
 if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later
     tokenizer = tokenizer.compile()
@@ -35,6 +35,8 @@ def means(texts):
     """The weighted mean of each text's token vectors."""
     rows = []
     for encoding in tokenizer.encode_batch(texts):
+        if len(encoding.ids) > notes["max_length"]:
+            raise ValueError("A text is too long for this code. glotfit.load reads all of it.")
         weights = model["tokens.weights"][encoding.ids]
         shares = weights / weights.sum()
         rows.append((shares * model["tokens.scales"][encoding.ids]) @ model["tokens.vectors"][encoding.ids])

@@ -1,4 +1,7 @@
-"""An LSTM's tokenizer, learned from the training texts by byte-pair encoding."""
+"""An LSTM's tokenizer, learned from the training texts by byte-pair encoding.
+
+Its pieces are published with the model, so they are too short to hold a name, and no number is among them.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,6 +15,10 @@ from glotfit.progress import phase
 # Text without spaces or punctuation is learned in words of this many characters. No real word is as long.
 LONGEST_WORD = 256
 CHEAP_PIECES = 100_000
+# In characters, with the mark of a word's start.
+LONGEST_PIECE = 4
+# These never merge. Two or three Chinese or Korean characters are a whole name.
+_LONE_CHARACTERS = r"[\p{N}\p{Han}\p{Hangul}]"
 _PAD = "<pad>"
 _UNKNOWN = "<unk>"
 _BOS = "<s>"
@@ -24,7 +31,11 @@ def learn_tokenizer(texts: Iterable[str], pieces: int) -> Any:
     tokenizer.normalizer = normalizers.Sequence(
         [normalizers.NFKC(), normalizers.Lowercase(), normalizers.Replace(Regex(r"\s+"), " ")]
     )
-    into_words = [pre_tokenizers.Metaspace(), pre_tokenizers.Punctuation()]
+    into_words = [
+        pre_tokenizers.Metaspace(),
+        pre_tokenizers.Punctuation(),
+        pre_tokenizers.Split(Regex(_LONE_CHARACTERS), "isolated"),
+    ]
 
     # The trainer reserves memory for as many pieces as it is allowed, however few the texts can give.
     pieces = min(pieces, max(sum(map(len, sample)), CHEAP_PIECES))
@@ -33,6 +44,7 @@ def learn_tokenizer(texts: Iterable[str], pieces: int) -> Any:
     trainer = trainers.BpeTrainer(
         vocab_size=pieces + characters,
         min_frequency=3,
+        max_token_length=LONGEST_PIECE + 1,  # the library's bound is exclusive
         special_tokens=[_PAD, _UNKNOWN, _BOS],
         show_progress=False,
     )

@@ -1,9 +1,8 @@
 """How a classifier is exported."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -141,16 +140,9 @@ def _needs_segments(classifier: Classifier, info: ModelInfo) -> bool:
 class ClassifierExporter(Exporter[Classifier]):
     models = "classifiers"
     packages = "torch transformers"
-    check_options: ClassVar[Mapping[str, Any]] = {"long_texts": "cut"}  # an export has no windows
 
     def writers(self) -> dict[Format, Writer]:
         return {onnx.ONNX: _write_onnx, **super().writers()}
-
-    def write_hf(self, job: ExportJob[Classifier]) -> Exported:
-        exported = super().write_hf(job)
-        return replace(
-            exported, snippet=snippets.with_abstaining(exported.snippet, ClassifierInfo.of(job.info))
-        )
 
     def trimmable(self, predictor: Classifier) -> Trimmable | None:
         backend = predictor.backend

@@ -1,7 +1,7 @@
 """How an embedder is exported."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -91,7 +91,6 @@ def _write_onnx(job: ExportJob[Embedder]) -> Exported:
 class EmbedderExporter(Exporter[Embedder]):
     models = "embedders"
     packages = "sentence-transformers"
-    check_options: ClassVar[Mapping[str, Any]] = {"long_texts": "cut"}  # the card's code has no windows
 
     def writers(self) -> dict[Format, Writer]:
         return {onnx.ONNX: _write_onnx, **super().writers()}
@@ -109,7 +108,7 @@ class EmbedderExporter(Exporter[Embedder]):
         """The vectors of the texts, and then those of their targets if the rows are pairs."""
 
         def vectors(texts: list[str], prompt: str) -> list[np.ndarray]:
-            found, _ = predictor.vectors(texts, prompt, executor, options.long_texts or predictor.long_texts)
+            found, _ = predictor.vectors(texts, prompt, executor, options.long_texts)
             return list(found)
 
         texts = [row.text for row in rows]

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from glotfit.config.commands import ModelOptions
 from glotfit.config.train import ResolvedSettings
+from glotfit.errors import ModelError
 from glotfit.models.backends import Executor, TorchBackend
 from glotfit.models.heads import has_stock_head
 from glotfit.models.loading import pretrained
@@ -29,7 +30,11 @@ from glotfit.tokens import encode, save_tokenizer
 _TRANSFORMER_SNIPPET = """\
 from sentence_transformers import SentenceTransformer
 
-vectors = SentenceTransformer(folder).encode(texts{options})
+model = SentenceTransformer(folder)
+prompt = model.prompts.get({name!r}, "")
+if any(len(model.tokenizer.encode(prompt + text)) > model.max_seq_length for text in texts):
+    raise ValueError("A text is too long for this code. glotfit.load reads all of it.")
+vectors = model.encode(texts, prompt=prompt)
 """
 
 # Follows `arrays.LOADING`, which defines `notes`, `means` and `head`.
@@ -90,9 +95,7 @@ class TransformerEncoder(TorchBackend):
         return {}
 
     def snippet(self) -> str:
-        name = self.recipe.predict_prompt_name
-        options = "" if name == self.recipe.default_prompt else f', prompt_name="{name}"'
-        return _TRANSFORMER_SNIPPET.format(options=options)
+        return _TRANSFORMER_SNIPPET.format(name=self.recipe.predict_prompt_name)
 
 
 class StaticEncoder(StaticBackend):
@@ -185,6 +188,12 @@ class PretrainedEmbedder(Pretrained):
 
     def open(self, folder: Path, options: ModelOptions, plain: bool) -> Embedder:
         recipe = read_recipe(folder)
+        if recipe.similarity != "cosine" and not recipe.normalizes:
+            raise ModelError(
+                f"The model in {folder} compares its vectors by {recipe.similarity}. glotfit compares by "
+                "cosine, which would rank them in another order.\n"
+                "Train it for that first: give it to `glotfit train embed` as --model."
+            )
         if recipe.predict_prompt_name != recipe.default_prompt:
             # A plain `encode` adds no prompt here. An empty default says so to glotfit, in an export too.
             recipe.prompts["none"] = ""

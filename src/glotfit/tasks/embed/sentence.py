@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from glotfit.errors import ModelError
-from glotfit.models.loading.pretrained import loading
+from glotfit.models.loading.pretrained import load_config, loading
 from glotfit.models.pooling import MODES, pool
 from glotfit.models.sequences import Sequences
 from glotfit.storage import disk
@@ -27,6 +27,18 @@ _SWITCHES = {
     "weightedmean": "pooling_mode_weightedmean_tokens",
     "lasttoken": "pooling_mode_lasttoken",
 }
+# Settings of the Transformer module that change what the network is given.
+_INPUT_SETTINGS = (
+    "processing_kwargs",
+    "processor_kwargs",
+    "tokenizer_args",
+    "config_kwargs",
+    "config_args",
+    "query_length",
+    "document_length",
+    "query_expansion",
+)
+_POOLED = "sentence_embedding"  # the library's name for what the pooling gives
 
 
 class Dense(nn.Module):
@@ -53,6 +65,13 @@ def linear_layer(inputs: int, outputs: int) -> Dense:
     )
 
 
+def _first_dimensions(width: int, kept: int) -> Dense:
+    """`truncate_dim` as a layer, so that it is trained, saved and exported like any other."""
+    layer = linear_layer(width, kept)
+    layer.linear.load_state_dict({"weight": torch.eye(kept, width), "bias": torch.zeros(kept)})
+    return layer
+
+
 class Normalize(nn.Module):
     """Scales each vector to length 1."""
 
@@ -67,6 +86,7 @@ class Recipe(Prompting):
     modes: list[str] = field(default_factory=lambda: ["mean"])  # of pooling; their vectors are joined
     include_prompt: bool = True  # in the pooling
     after: list[nn.Module] = field(default_factory=list)  # the modules that follow the pooling
+    similarity: str = "cosine"  # by which the starting model compares vectors
 
     def width(self, hidden_size: int) -> int:
         """The size of the final vectors, given the transformer's width."""
@@ -111,25 +131,74 @@ def read_recipe(folder: Path) -> Recipe:
     """The modules and prompts of a sentence-transformers model. A plain transformer gets mean pooling."""
     with loading(folder, "the sentence-transformers modules"):
         general = _read_optional(folder / "config_sentence_transformers.json")
+        if general.get("model_type") == "CrossEncoder":
+            return Recipe()  # the library too takes nothing but its transformer
+        transformer = _read_optional(folder / "sentence_bert_config.json")
+        modules = _read_optional(folder / "modules.json")
+        if reason := _why_unsupported(folder, general, transformer, modules):
+            raise ModelError(
+                f"glotfit cannot give the vectors of the model in {folder}: {reason}.\n"
+                "Use it in its own library, or choose another model."
+            )
+
         prompts = {name: text or "" for name, text in (general.get("prompts") or {}).items()}
-        lower_case = bool(_read_optional(folder / "sentence_bert_config.json").get("do_lower_case"))
-        recipe = Recipe(lower_case=lower_case, prompts=prompts)
+        recipe = Recipe(lower_case=bool(transformer.get("do_lower_case")), prompts=prompts)
+        recipe.similarity = general.get("similarity_fn_name") or recipe.similarity
         if general.get("default_prompt_name") in prompts:
             recipe.default_prompt = general["default_prompt_name"]
-
-        for entry in _read_optional(folder / "modules.json"):
-            kind = entry["type"].rpartition(".")[2]
-            path = entry["path"]
-            if kind == "Pooling":
-                _read_pooling(recipe, folder / path)
-            elif kind == "Dense":
-                recipe.after.append(_read_dense(folder / path))
-            elif kind == "Normalize":
-                recipe.after.append(Normalize())
-            elif kind != "Transformer" or path:
-                place = path or "its top folder"
-                raise ModelError(f"{folder} has a {kind} module in {place}, which glotfit cannot train.")
+        for entry in modules:
+            _add_module(recipe, folder, entry)
+        if kept := general.get("truncate_dim"):
+            width = recipe.width(load_config(folder).hidden_size)
+            if kept < width:
+                recipe.after.append(_first_dimensions(width, kept))
     return recipe
+
+
+def _why_unsupported(
+    folder: Path, general: dict[str, Any], transformer: dict[str, Any], modules: list[dict[str, str]]
+) -> str | None:
+    """What the model does that a `Recipe` cannot say."""
+    kind = general.get("model_type", "SentenceTransformer")
+    if kind != "SentenceTransformer":
+        return f"it is a {kind}, which does not give one dense vector for a text"
+    if "ColBERT" in str(_read_optional(folder / "config.json").get("architectures")):
+        return "it is a ColBERT, which gives a vector for each token"
+    modalities = transformer.get("modality_config") or {}
+    if "message" in modalities:
+        return "it reads each text through a chat template"
+    if modalities.get("text", {}).get("method_output_name", "last_hidden_state") != "last_hidden_state":
+        return "it does not pool its transformer's last layer"
+    if setting := next(filter(transformer.get, _INPUT_SETTINGS), None):
+        return f"its sentence_bert_config.json sets {setting}"
+
+    kinds = [entry["type"].rpartition(".")[2] for entry in modules]
+    if "Dense" in kinds[:2] or "Normalize" in kinds[:2]:
+        return "it changes the vector of each token, as ColBERT does"
+    for entry in modules:
+        if not entry["type"].startswith("sentence_transformers."):
+            return f"its module {entry['type']} needs code of its own"
+    return None
+
+
+def _add_module(recipe: Recipe, folder: Path, entry: dict[str, str]) -> None:
+    kind = entry["type"].rpartition(".")[2]
+    path = entry["path"]
+    if kind == "Transformer" and not path:
+        return
+    config = _read_optional(folder / path / "config.json")
+    follows_pooling = all(
+        (config.get(f"module_{end}_name") or _POOLED) == _POOLED for end in ("input", "output")
+    )
+    if kind == "Pooling":
+        _read_pooling(recipe, config)
+    elif kind == "Dense" and follows_pooling:
+        recipe.after.append(_read_dense(folder / path, config))
+    elif kind == "Normalize" and follows_pooling:
+        recipe.after.append(Normalize())
+    else:
+        place = path or "its top folder"
+        raise ModelError(f"{folder} has a {kind} module in {place}, which glotfit cannot train.")
 
 
 def write_recipe(recipe: Recipe, folder: Path, hidden_size: int, max_length: int) -> None:
@@ -160,8 +229,7 @@ def _read_optional(path: Path) -> Any:
     return json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {}
 
 
-def _read_pooling(recipe: Recipe, folder: Path) -> None:
-    config = _read_optional(folder / "config.json")
+def _read_pooling(recipe: Recipe, config: dict[str, Any]) -> None:
     modes = config.get("pooling_mode") or [mode for mode, switch in _SWITCHES.items() if config.get(switch)]
     recipe.modes = [modes] if isinstance(modes, str) else list(modes)
     recipe.include_prompt = config.get("include_prompt", True)
@@ -169,8 +237,8 @@ def _read_pooling(recipe: Recipe, folder: Path) -> None:
         raise ValueError(f"its pooling is {recipe.modes or 'missing'}")
 
 
-def _read_dense(folder: Path) -> Dense:
-    dense = Dense(_read_optional(folder / "config.json"))
+def _read_dense(folder: Path, config: dict[str, Any]) -> Dense:
+    dense = Dense(config)
     if (folder / "model.safetensors").exists():
         dense.load_state_dict(load_file(folder / "model.safetensors"))
     else:

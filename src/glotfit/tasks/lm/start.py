@@ -1,6 +1,7 @@
 """The language model that training starts from: new, from an earlier run, or from Flair."""
 
 import math
+import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -38,6 +39,8 @@ MOST_STREAMS = 64
 LEAST_STEPS_IN_EPOCH = 20  # a small text gets fewer streams, to keep this many
 NOTABLE_UNKNOWN_RATE = 0.05
 _PICKLE_START = b"\x80"
+# A dictionary is published with its model, so it takes no address, and no number that is longer than a year.
+_MAY_IDENTIFY = re.compile(r"\w@\w|://|\d(?:\D*+\d){4}")
 
 
 def start(settings: LmSettings, corpus: Corpus, notify: Notify) -> Start:
@@ -191,7 +194,7 @@ def _new_dictionary(counts: Counter[str], settings: ResolvedLmSettings) -> Dicti
 def _common_tokens(counts: Counter[str], settings: ResolvedLmSettings) -> list[str]:
     """The commonest first."""
     least = settings.min_count or _DEFAULT_MIN_COUNTS[settings.level]
-    tokens = [token for token, count in counts.items() if count >= least]
+    tokens = [token for token, count in counts.items() if count >= least and not _MAY_IDENTIFY.search(token)]
     tokens.sort(key=lambda token: (-counts[token], token))
     if not settings.random_case:
         return tokens

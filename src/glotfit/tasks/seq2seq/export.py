@@ -11,17 +11,22 @@ from glotfit.exporters.trim import Trimmable
 from glotfit.metrics.groups import Scores
 from glotfit.models.backends import Executor
 from glotfit.tasks.seq2seq.data import SelectedRows
+from glotfit.tasks.seq2seq.model import ONLY_PLAIN_SENTENCES
 from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor
 from glotfit.tasks.seq2seq.scores import overall_scores
 from glotfit.tasks.seq2seq.translation.markers import SAMPLE_OF_MARKERS
 
-_CTRANSLATE2_SNIPPET = '''\
+_LOADING = """\
 import json
+import re
 import ctranslate2
 from transformers import AutoTokenizer  # this part of transformers needs no torch
 
 with open(f"{folder}/export.json", encoding="utf-8") as file:
     notes = json.load(file)
+"""
+
+_GENERATING = '''\
 with open(f"{folder}/shared_vocabulary.json", encoding="utf-8") as file:
     pieces = json.load(file)
 piece_ids = {piece: position for position, piece in enumerate(pieces)}
@@ -32,11 +37,12 @@ first_frame = next(iter(notes["frames"].values()))
 
 def generate(texts, frame=first_frame, **options):
     """`notes["frames"]` has the prefix and the language tokens of each language pair."""
-    most_tokens = notes["max_length"] - len(frame["before"]) - len(frame["after"])
     sources = []
     for text in texts:
         ids = tokenizer.encode(frame["prefix"] + text, add_special_tokens=False)
-        sources.append([pieces[i] for i in frame["before"] + ids[:most_tokens] + frame["after"]])
+        sources.append([pieces[i] for i in frame["before"] + ids + frame["after"]])
+    if any(len(source) > notes["max_length"] for source in sources):
+        raise ValueError("A text is too long for this code. glotfit.load reads all of it.")
     start = [pieces[i] for i in (frame["start"], frame["forced"]) if i is not None]
     results = translator.translate_batch(sources, [start] * len(texts), **(notes["generation"] | options))
 
@@ -58,7 +64,8 @@ def _write_ctranslate2(job: ExportJob[Seq2SeqPredictor]) -> Exported:
     generation |= _length_rules(model.generation_config)
 
     packages = "ctranslate2 transformers sentencepiece"
-    return Exported(_CTRANSLATE2_SNIPPET, packages, "ctranslate2", {"generation": generation})
+    snippet = _LOADING + ONLY_PLAIN_SENTENCES + _GENERATING
+    return Exported(snippet, packages, "ctranslate2", {"generation": generation})
 
 
 def _length_rules(stored: Any) -> dict[str, Any]:
@@ -116,8 +123,6 @@ class Seq2SeqExporter(Exporter[Seq2SeqPredictor]):
 
 class TranslatorExporter(Seq2SeqExporter):
     models = "translation"
-    # The outputs are compared one for one, so none may be made again because it broke a placeholder.
-    check_options: ClassVar = {"protect_placeholders": False, "split_sentences": False}
 
     def rows_to_check(self, predictor: Seq2SeqPredictor, rows: Iterable[Row]) -> Iterable[Row]:
         """Also in reverse, where only that checks a trained direction, as after `--both-directions`."""

@@ -19,8 +19,19 @@ from glotfit.tasks.seq2seq.info import Seq2SeqInfo
 from glotfit.tasks.seq2seq.predictor import Seq2SeqBackend, Seq2SeqPredictor
 from glotfit.tasks.sizes import FLOAT_BYTES, require_memory
 
-_SNIPPET = """\
+# It follows the reading of `notes`. It refuses more than it must, so it needs none of the translator's rules.
+ONLY_PLAIN_SENTENCES = r"""
+# A translator in glotfit splits a text into sentences, keeps its placeholders whole, and checks the output.
+SYMBOLS = r"[`<&{}%$@\[［【\x00-\x1f\u2028-\u202e\u2300-\u2bff\ufe0f\U0001f000-\U0010ffff]|:[/\w]|www\.|--"
+SEVERAL_PARTS = r"[.!?…。！？؟।۔։።။]\W*\w|   |^\s*([-–—*•]|\d+\))"
+if notes["task"] == "translate" and any(re.search(f"{SYMBOLS}|{SEVERAL_PARTS}", text) for text in texts):
+    raise ValueError("This code takes one plain sentence at a time. glotfit.load takes any text.")
+
+"""
+
+_LOADING = """\
 import json
+import re
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
@@ -28,14 +39,18 @@ tokenizer = AutoTokenizer.from_pretrained(folder)
 model = AutoModelForSeq2SeqLM.from_pretrained(folder)
 with open(f"{folder}/glotfit.json", encoding="utf-8") as file:
     notes = json.load(file)
+"""
+
+_GENERATING = """\
 # notes["frames"] has the prefix and the language tokens of each language pair. This takes the first.
 frame = next(iter(notes["frames"].values()))
-most_tokens = notes["max_length"] - len(frame["before"]) - len(frame["after"])
 
 outputs = []
 for text in texts:
     ids = tokenizer.encode(frame["prefix"] + text, add_special_tokens=False)
-    source = frame["before"] + ids[:most_tokens] + frame["after"]
+    source = frame["before"] + ids + frame["after"]
+    if len(source) > notes["max_length"]:
+        raise ValueError("A text is too long for this code. glotfit.load reads all of it.")
     generated = model.generate(
         torch.tensor([source]), decoder_start_token_id=frame["start"], forced_bos_token_id=frame["forced"]
     )
@@ -95,7 +110,7 @@ class TorchSeq2Seq(TorchBackend, Seq2SeqBackend):
         return {}
 
     def snippet(self) -> str:
-        return _SNIPPET
+        return _LOADING + ONLY_PLAIN_SENTENCES + _GENERATING
 
     def check_search(self, beams: int, limit: int) -> None:
         """Refuse a search that this model or this machine cannot carry out."""

@@ -19,27 +19,10 @@ from glotfit.tasks.tag.predictor import Tagger
 from glotfit.tasks.tag.spans import words_of
 from glotfit.tasks.tag.transformer import TorchTransformer
 
+# Follows `exporters.onnx.LOADING`, which defines `notes` and `run`.
 _ONNX_SNIPPET = """\
-import json
-
-import numpy as np
-import onnxruntime
-from tokenizers import Tokenizer
-
-with open(f"{folder}/export.json", encoding="utf-8") as file:
-    tags = json.load(file)["tags"]
-tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")  # it cuts at the length limit
-if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later
-    tokenizer = tokenizer.compile()
-session = onnxruntime.InferenceSession(f"{folder}/model.onnx", providers=["CPUExecutionProvider"])
-
-# Each piece's best tag alone. glotfit.load(folder) gives valid spans for a text of any length, without torch.
-piece_tags = []
-for encoding in tokenizer.encode_batch(texts):
-    length = sum(encoding.attention_mask)
-    ids = np.array([encoding.ids[:length]], np.int64)
-    (logits,) = session.run(["logits"], {"input_ids": ids, "attention_mask": np.ones_like(ids)})
-    piece_tags.append([tags[best] for best in logits[0].argmax(1)])
+# Each piece's best tag alone. glotfit keeps words whole, and gives the spans of the best valid sequence.
+piece_tags = [[notes["tags"][best] for best in run([text], "logits")[0].argmax(1)] for text in texts]
 """
 
 _ONNX_LSTM_SNIPPET = """\
@@ -74,7 +57,7 @@ def _write_onnx(job: ExportJob[Tagger]) -> Exported:
     onnx.write_tokenizer(backend.tokenizer, job.predictor.max_length, job.folder)
     network = _TracedTransformer(backend.model)
     quantizations = onnx.write_transformer(network, backend.model, ["logits"], job.folder, job.int8)
-    return Exported(_ONNX_SNIPPET, onnx.PACKAGES, "onnx", quantizations=quantizations)
+    return Exported(onnx.LOADING + _ONNX_SNIPPET, onnx.PACKAGES, "onnx", quantizations=quantizations)
 
 
 def _write_lstm_graph(lstm: TorchLstm, path: Path, int8: bool) -> None:
