@@ -184,7 +184,7 @@ def _metadata(
     split = ""
     if export:
         scores = export.scores
-        split = export.scored_on.removesuffix(" rows")
+        split = export.scored_on.removesuffix(" rows") if export.scored_on.endswith(" rows") else "other"
     elif results and results.splits:
         overall = results.metrics[results.splits[0]]["overall"]
         scores = {score.name: overall[score.name] for score in defined_scores(results.spec.scores, overall)}
@@ -257,9 +257,10 @@ def _limits(reporter: Reporter, info: ModelInfo, base: dict[str, Any]) -> list[s
     limits = ["Other languages and other kinds of text were not tested. It shares the biases of its data."]
     if scripts := kept_scripts(info):
         limits.append(
-            f"It reads only these scripts: {', '.join(map(script_title, scripts))}. Its vocabulary is the "
-            "part of its base model's that its data needs, so it shows which of those subwords occur there."
+            f"It reads only these scripts: {', '.join(map(script_title, scripts))}. It splits words that its "
+            "data lacks into smaller pieces than its run does, which changes answers, most in other languages."
         )
+        limits.append("Its vocabulary shows which of its base model's subwords its data needs.")
     if base and not base.get("name"):
         limits.append(
             "Its vocabulary was learned from the training texts, so it shows which characters, parts of "

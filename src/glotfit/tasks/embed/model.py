@@ -31,7 +31,7 @@ _TRANSFORMER_SNIPPET = """\
 from sentence_transformers import SentenceTransformer
 
 model = SentenceTransformer(folder)
-prompt = model.prompts.get({name!r}, "")
+prompt = {prompt}
 if any(len(model.tokenizer.encode(prompt + text)) > model.max_seq_length for text in texts):
     raise ValueError("A text is too long for this code. glotfit.load reads all of it.")
 vectors = model.encode(texts, prompt=prompt)
@@ -95,7 +95,8 @@ class TransformerEncoder(TorchBackend):
         return {}
 
     def snippet(self) -> str:
-        return _TRANSFORMER_SNIPPET.format(name=self.recipe.predict_prompt_name)
+        name = self.recipe.predict_prompt_name
+        return _TRANSFORMER_SNIPPET.format(prompt=f"model.prompts[{name!r}]" if name else '""')
 
 
 class StaticEncoder(StaticBackend):
