@@ -82,15 +82,17 @@ def assert_one_answer(run, exports, texts=TEXTS, other_routes=None, on_card=None
 
 
 def ask(server, route, answer, **body):
-    """The route's JSON. Where there is no answer, it must refuse, and this gives None."""
+    """The route's JSON. Where there is no answer, it must refuse or give an empty list, and this gives None."""
     response = server.client.post(route, json=body)
-    assert response.status_code in ((200,) if answer is not None else (400, 422)), response.text
-    return None if answer is None else response.json()
+    if answer is None:
+        assert response.status_code in (400, 422) or response.json() == [], response.text
+        return None
+    assert response.status_code == 200, response.text
+    assert response.json()
+    return response.json()
 
 
 def tei_predict(server, text, answer):
-    if text.isspace():
-        return  # the protocol has no empty result
     for route in ("/predict", "/"):
         if scores := ask(server, route, answer, inputs=text):
             assert scores[0]["label"] == answer["prediction"]
@@ -132,8 +134,6 @@ def test_tag(encoder, tmp_path):
 @pytest.mark.slow
 def test_embed(encoder, tmp_path):
     def embedding_routes(server, text, vector):
-        if text.isspace():
-            return
         if found := ask(server, "/embed", vector, inputs=text, normalize=False):
             assert found == roughly([vector])
         if found := ask(server, "/v1/embeddings", vector, input=text):
