@@ -128,30 +128,33 @@ def test_the_demo(tmp_path, capsys):
     assert main(["demo", "--out", str(tmp_path)]) == 0
     scores = json.loads((tmp_path / "metrics.json").read_text())["test"]
     assert len(scores["by_lang"]) == 6
-    # The test rows are 12 sentences in six languages, so a seed moves this by up to 0.15. Chance is 0.25.
-    assert scores["overall"]["accuracy"] > 0.7
+    # 0.892 was measured on these 120 different messages, and its 95% interval begins at 0.82. Chance is 0.25.
+    assert scores["overall"]["accuracy"] > 0.82
     assert "glotfit train classify your-file.csv" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
-    ("words", "warning"),
+    ("words", "refusal"),
     [
-        ("a --test b c d", "--test takes one value, so the training data includes c and 1 more."),
-        ("a --valid b c --test d", "--valid takes one value, so the training data includes c."),
+        ("a --test b c d", "--test takes one value, so 'c', 'd' would be read as DATA."),
+        ("a --valid b c --test d", "--valid takes one value, so 'c' would"),
+        ("--test test_a test_b a", "--test takes one value, so 'test_b' would"),
+        ("--test test_a a c", None),
         ("a --test b --test c", None),
         ("--test b a c", None),
         ("a --valid none c", None),
     ],
 )
-def test_files_that_spill_from_a_held_out_split_into_training_are_named(
-    words, warning, reviews, tmp_path, monkeypatch, capsys
+def test_files_that_spill_from_a_flag_into_training_are_refused(
+    words, refusal, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
-    for name in "abcd":
-        (tmp_path / name).write_bytes(reviews.read_bytes())
-    assert main(["check", "classify", *words.split(), "--json"]) == 0
-    said = " ".join(capsys.readouterr().err.split())
-    assert warning in said if warning else not said
+    for name in [*"abcd", "test_a", "test_b"]:
+        rows = [f"Text {number} of {name},{number % 2}\n" for number in range(8)]
+        (tmp_path / name).write_text("text,label\n" + "".join(rows))
+    assert main(["check", "classify", *words.split(), "--json"]) == (2 if refusal else 0)
+    said = capsys.readouterr().err
+    assert refusal in said if refusal else not said
 
 
 LSTM = ["--model", "lstm", "--hidden-size", "8", "--embedding-size", "8", "--max-steps", "4"]

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from glotfit.errors import DataError
 from tests.data.samples import PAIRS, ROWS, TEXTS, json_lines
 
 
@@ -31,11 +32,11 @@ def test_doccano_files_with_other_texts_are_concatenated(write, labelled):
 
 
 @pytest.mark.parametrize("mark", ["x", "X", "1", "✓"])
-def test_columns_with_a_mark_for_each_label(write, as_csv, load, finding, mark):
+def test_columns_with_a_mark_for_each_label(write, as_csv, load, mark):
     rows = [[text, mark * (n < 4), mark * (n in (3, 4))] for n, text in enumerate(TEXTS)]
-    corpus = load(write("a.csv", as_csv(rows, ["text", "late", "torn"])))
-    assert corpus.label_counts == {"late": 4, "torn": 2}
-    assert finding(corpus, "--empty-labels none").lines == [7]
+    with pytest.raises(DataError, match=r"(?s)line 7: .*--empty-labels none"):
+        load(write("a.csv", as_csv(rows, ["text", "late", "torn"])))
+    assert load("a.csv", empty_labels="skip").label_counts == {"late": 4, "torn": 2}
     assert load("a.csv", empty_labels="none").rows == 6
 
 

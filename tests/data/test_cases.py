@@ -49,13 +49,21 @@ def case(spec, expected, says=(), task="classify", first=None, **options):
         case(
             "commas_in_classes.csv",
             {"labels": dict.fromkeys(["No", "No, somewhat", "Yes", "Yes, somewhat"], 6)},
-            ["warning", "--label-separator comma"],
+            label_separator="none",
         ),
-        case("spill.csv", {"rows": 24}, ["warning", "lines 2, 10, 18", "3 rows", "unnamed column"]),
+        case(
+            "spill.csv",
+            {"rows": 24},
+            ["lines 2, 10, 18", "3 rows", "whole"],
+            first=[
+                "Well, the kettle arrived early and works very well, honestly",
+                "The kettle broke after two days and nobody answered",
+            ],
+        ),
         case(
             "two_label_names.csv",
             {"columns": {"text": "tweet", "label": ["target"]}, "unused_columns": ["sentiment"]},
-            ["warning", "--label sentiment"],
+            label="target",
         ),
         case("two_row_header.xlsx", {"labels": {"delivery": 12, "price": 12, "quality": 12}}),
         case("merged_labels.xlsx", {"labels": TWO_OF_12, "skipped": 0}),
@@ -93,6 +101,8 @@ def test_what_is_read(load, task, spec, options, expected, says, first):
         (["spill.csv", "own_predictions.csv"], r"(?s)disagree on the label.*spill.*'bad'.*own_pred.*'p_bad'"),
         (["own_predictions.csv", "spill.csv"], "disagree on the label"),
         (["source_then_label.tsv"], r"as in --label 2\."),
+        (["commas_in_classes.csv"], "--label-separator comma"),
+        (["two_label_names.csv"], "--label target or --label sentiment"),
         (["spans.jsonl"], "holds spans"),
     ],
 )

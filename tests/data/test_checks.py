@@ -35,20 +35,21 @@ def test_duplicates_conflicts_and_leaks(write, as_csv, load, finding):
     corpus = load("a.csv", test=[write("b.csv", as_csv(numbered("baba", 3)))])
     assert corpus.rows == 6
     assert (finding(corpus, "duplicate").lines, finding(corpus, "conflicting").lines) == ([6], [3, 7])
-    leak = finding(corpus, "also in the training")
-    assert (leak.level, leak.file, leak.lines) == ("warning", "b.csv", [2])
+    leak = finding(corpus, "left out of training")
+    assert (leak.level, leak.file, leak.lines) == ("warning", "a.csv", [5])
 
 
-def test_imbalance_rare_labels_and_case(write, as_csv, load, finding):
-    corpus = load(write("a.csv", as_csv(numbered(["good"] * 60 + ["bad"] * 6 + ["Good"]))))
+def test_imbalance_and_rare_labels(write, as_csv, load, finding):
+    corpus = load(write("a.csv", as_csv(numbered(["good"] * 60 + ["bad"] * 6 + ["goood"]))))
     assert finding(corpus, "imbalanced").level == "warning"
-    assert finding(corpus, "'Good' is rare").lines == finding(corpus, "differ only in case").lines == [68]
+    assert finding(corpus, "'goood' is rare").lines == [68]
 
 
-def test_a_word_among_numbers(write, as_csv, load, finding):
-    assert finding(load(write("a.csv", as_csv(numbered([0, 1] * 10 + ["n/a"])))), "not a number").lines == [
-        22
-    ]
+def test_a_word_among_numbers(write, as_csv, load):
+    with pytest.raises(DataError, match=r"(?s)line 22: .*--missing-labels=unsure"):
+        load(write("a.csv", as_csv(numbered([0, 1] * 10 + ["unsure"]))))
+    assert load("a.csv", missing_labels="unsure").label_counts == {"0": 10, "1": 10}
+    assert load("a.csv", missing_labels="none").label_counts == {"0": 10, "1": 10, "unsure": 1}
 
 
 def test_a_label_seen_only_in_validation_is_named_and_kept(write, as_csv, load, finding):
@@ -106,8 +107,10 @@ def sentences(count, seed=0):
 
 @pytest.fixture
 def aligned(write, load):
-    def aligned(sources, targets, task="translate"):
-        return load(write("a.en", "\n".join(sources)) + "+" + write("a.de", "\n".join(targets)), task=task)
+    def aligned(sources, targets, task="translate", **options):
+        return load(
+            write("a.en", "\n".join(sources)) + "+" + write("a.de", "\n".join(targets)), task=task, **options
+        )
 
     return aligned
 
@@ -124,7 +127,16 @@ def test_copies_and_length_ratios(aligned, finding):
 def test_the_line_where_alignment_slips(aligned, finding, until):
     sources, targets = sentences(500)
     targets.insert(until, targets.pop(300))
-    assert finding(aligned(sources, targets), "slip").lines[0] == pytest.approx(301, abs=5)
+    corpus = aligned(sources, targets, check_alignment=False)
+    (line,) = finding(corpus, "slip").lines
+    assert (line, corpus.rows) == (pytest.approx(301, abs=5), 500)
+    with pytest.raises(DataError, match=f"(?s)line {line}: .*--no-check-alignment"):
+        aligned(sources, targets)
+
+
+def test_a_dialogue_is_no_slip(aligned):
+    turns, _ = sentences(200)
+    assert aligned(turns[:-1], turns[1:], "embed").rows == 199
 
 
 def test_unequal_files_say_where_they_part(aligned):
@@ -140,6 +152,7 @@ def test_unrelated_lengths_are_no_slip():
 
 def test_swapped_summaries(aligned, finding):
     sources, _ = sentences(20)
-    assert (
-        "swapped" in finding(aligned(sources, [text * 3 for text in sources], "summarize"), "exceeds").message
-    )
+    longer = [text * 3 for text in sources]
+    with pytest.raises(DataError, match=r"swapped.* --source source --target target"):
+        aligned(sources, longer, "summarize")
+    assert finding(aligned(sources, longer, "summarize", source="source", target="target"), "exceeds")

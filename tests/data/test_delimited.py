@@ -126,7 +126,10 @@ def test_a_stray_quote_in_a_csv_costs_no_other_row(write, load, finding):
 
 
 def test_words_for_missing_values_stay_text(write, load):
-    corpus = load(write("a.csv", "text,label,lang\nNA,007,nan\nnull,None,nan\nNone,NA,en\n007,7,en\n"))
+    corpus = load(
+        write("a.csv", "text,label,lang\nNA,007,nan\nnull,None,nan\nNone,NA,en\n007,7,en\n"),
+        missing_labels="none",
+    )
     assert [(row.text, row.labels[0], row.lang) for row in corpus.train] == [
         ("NA", "007", "nan"),
         ("null", "None", "nan"),

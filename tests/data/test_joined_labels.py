@@ -105,11 +105,12 @@ def test_a_long_tail_of_tags(column, load, mark):
 @pytest.mark.parametrize(
     "cells", [["good", "bad", "good/bad"], ["good"] * 1000 + ["bad"] * 1000 + ["ok", "good/ok", "ok/bad"]]
 )
-def test_a_doubtful_case_is_kept_whole_and_the_flag_settles_it(column, load, finding, cells):
+def test_a_doubtful_case_is_asked_about_and_the_flag_settles_it(column, load, cells):
     name = column(cells)
-    assert "--label-separator / " in finding(load(name), "kept whole").message
+    with pytest.raises(DataError, match="--label-separator / "):
+        load(name)
     assert load(name, label_separator="/").labels.kind == "multilabel"
-    assert not any("kept whole" in each.message for each in load(name, label_separator="none").findings)
+    assert load(name, label_separator="none").labels.kind == "multiclass"
 
 
 @pytest.mark.parametrize(
@@ -188,6 +189,8 @@ def test_files_with_one_kind_of_label_do(column, load, first, second):
     assert (corpus.rows, corpus.findings) == (len(first + second), [])
 
 
-def test_files_with_no_label_in_common_are_named(column, load, finding):
-    corpus = load(column(["good", "bad"]), column(["pos", "neg"], "b.csv"))
+def test_files_with_no_label_in_common_are_asked_about(column, load, finding):
+    with pytest.raises(DataError, match=r"(?s)no label in common.*--label-kind multiclass"):
+        load(column(["good", "bad"]), column(["pos", "neg"], "b.csv"))
+    corpus = load("a.csv", "b.csv", label_kind="multiclass")
     assert finding(corpus, "none of those in a.csv").level == "warning"

@@ -46,11 +46,9 @@ def test_columns_with_nothing_to_learn_are_not_mentioned(records, load):
 @pytest.mark.parametrize(
     ("column", "make", "level"),
     [
-        ("remark", lambda n: f"About order {n}", "warning"),
+        ("user_name", lambda n: f"Customer no. {n}", "warning"),
         ("sentiment", cycle("x", "y", "z"), "warning"),
         ("airline_sentiment", cycle("x", "y", "z"), "warning"),
-        ("label2", cycle(1, 2, 3), "warning"),
-        ("split", cycle("train", "train", "test"), "warning"),
         ("label_text", cycle("first", "second"), "note"),  # It says the same as the label.
         ("shop", cycle("x", "y", "z"), "note"),
         ("entities", lambda n: [[0, 4, "WORD"]], "note"),
@@ -97,11 +95,14 @@ def test_unused_columns_of_pairs_and_of_joined_files(records, load):
 
 
 def test_an_overflowing_row_is_named_wherever_it_is(write, load, inputs, finding):
-    lines = [f"{'ab'[n % 2]},text number {n},," for n in range(2100)] + ["a,Well, it was fine,"]
+    lines = [f"{'ab'[n % 2]},text number {n},," for n in range(2100)] + ["a,Well,it was fine,"]
     name = write("a.csv", "\n".join(["label,text,,", *lines]))
     notes = []
     inputs(name, notify=notes.append)
-    assert finding(load(name), "unnamed column").lines == notes[0].lines == [2102]
+    with pytest.raises(DataError, match=r"(?s)line 2102: .*--extra-fields join"):
+        load(name)
+    assert finding(load(name, extra_fields="drop"), "unnamed column").lines == notes[0].lines == [2102]
+    assert list(load(name, extra_fields="join").train)[-1].text == "Well,it was fine"
 
 
 def test_further_references_in_training_are_named(records, load, finding):
@@ -131,9 +132,11 @@ def test_a_structure_is_no_label(records, load, finding, label, kind):
     assert (corpus.labels.names, finding(corpus, "skipped").lines) == (("a", "b"), [8])
 
 
-def test_lists_of_votes_draw_a_warning(records, load, finding):
-    corpus = load(records(text=text, labels=cycle(["a", "a", "b"], ["c", "c", "c"])))
-    assert finding(corpus, "votes").level == "warning"
+def test_lists_of_votes_are_asked_about(records, load):
+    name = records(text=text, labels=cycle(["a", "a", "b"], ["c", "c", "c"]))
+    with pytest.raises(DataError, match=r"votes.*--label-kind multilabel"):
+        load(name)
+    assert load(name, label_kind="multilabel").labels.names == ("a", "b", "c")
 
 
 def test_a_setting_of_another_task_draws_a_warning(records, load, inputs, finding):

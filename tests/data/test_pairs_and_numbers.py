@@ -55,7 +55,6 @@ def test_a_pair_is_inferred_in_its_own_order(table, load, finding, names):
         ({"question": first, "answer": label}, "question"),
         ({"question": first, "answer": lambda n: ["yes", "no"][n % 2], "label": label}, "question"),
         ({"subject": lambda n: ["law", "art"][n // 20], "text": first, "label": label}, "text"),
-        ({"text": first, "premise": first, "hypothesis": second, "label": label}, "text"),
     ],
 )
 def test_what_only_sounds_like_a_pair(table, load, columns, text):
@@ -83,7 +82,7 @@ def test_checks_and_fingerprints_see_both_texts(table, load, finding):
     train = table(premise=lambda n: first(0), hypothesis=second, label=label)
     test = table("b.csv", premise=lambda n: first(0), hypothesis=lambda n: second(n + 38), label=label)
     corpus = load(train, test=[test], valid=[])
-    assert "2 of 40 test rows" in finding(corpus, "also in the training").message
+    assert "2 of 40 training rows" in finding(corpus, "left out of training").message
     assert not [each for each in corpus.findings if "duplicate" in each.message or "conflict" in each.message]
     assert len(corpus.valid) == 4
     assert load(train).train.fingerprint != load(test).train.fingerprint
@@ -116,7 +115,7 @@ def test_predicting_follows_the_model(table, inputs):
         (lambda n: n / 41, "binary"),  # raters' shares
         (lambda n: n % 5 + 1, "multiclass"),
         (lambda n: n % 8 / 2 + 0.5, "multiclass"),
-        (lambda n: n, "multiclass"),
+        (lambda n: n % 8 * 10, "multiclass"),
     ],
 )
 def test_only_real_numbers_are_a_regression_unasked(table, load, make, kind):
@@ -144,11 +143,12 @@ def test_a_regression_has_no_limit_on_its_labels_and_passes_its_kind_on(table, l
 
 
 def test_labels_that_are_no_numbers_are_skipped_and_far_ones_named(table, load, finding):
-    odd = {3: "n/a", 4: "", 5: "inf", 6: "1e30", 7: "-9999"}
+    odd = {3: "n/a", 4: "", 5: "inf", 6: "1e30", 7: "-9999", 8: "4000"}
     corpus = load(table(rows=60, text=first, label=lambda n: odd.get(n, n * 0.37)))
-    assert (corpus.labels.kind, corpus.skipped) == ("regression", 4)
-    assert finding(corpus, "not a number").lines == [5, 7]
-    assert finding(corpus, "far from the others").lines == [9]
+    assert (corpus.labels.kind, corpus.skipped) == ("regression", 5)
+    assert finding(corpus, "not a number").lines == [7]
+    assert finding(corpus, "N/A or the like").lines == [5, 9]
+    assert finding(corpus, "far from the others").lines == [10]
 
 
 @pytest.mark.parametrize(

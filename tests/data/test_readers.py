@@ -157,11 +157,13 @@ def test_targets_that_are_json_stay_text(write, pairs):
     assert pairs("a.source+a.target")[0][1:] == ("Two apples", '{"apple": 2}')
 
 
-def test_unknown_markup_is_named(write, load, finding):
+def test_unknown_markup_is_named(write, load):
     write("a.xml", '<?xml version="1.0"?>\n<corpus>\n<s>Some words</s>\n</corpus>\n')
     with pytest.raises(DataError, match="<corpus>"):
         load("a.xml")
-    assert finding(load("a.xml", task="lm"), "tags are read as text").level == "warning"
+    with pytest.raises(DataError, match="--input-format text"):
+        load("a.xml", task="lm")
+    assert load("a.xml", task="lm", input_format="text").rows == 4
     with pytest.raises(DataError, match="is YAML"):
         load(write("a.yml", "stories:\n- story: one\n"))
 

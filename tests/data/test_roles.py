@@ -55,7 +55,7 @@ def table(write, as_csv):
 @pytest.mark.parametrize(
     ("columns", "expected"),
     [
-        ([among(1, 2, 3), SHORT, LONG], {"text": "3", "label": ["1"]}),
+        ([among(1, 2, 3), LONG], {"text": "2", "label": ["1"]}),
         ([among("ham", "spam"), SHORT], {"text": "2", "label": ["1"]}),
         ([SHORT, among("3", "8,20", "27", "1,3,4"), code], {"text": "1", "label": ["2"], "id": "3"}),
         ([serial, among("en", "de"), SHORT, FLAG], {"text": "3", "label": ["4"], "lang": "2", "id": "1"}),
@@ -66,7 +66,10 @@ def table(write, as_csv):
             {"text": ["Title", "Description"], "label": ["Class Index"]},
         ),
         ({"Text": SHORT, "Language": among("Hindi", "Dutch")}, {"text": "Text", "label": ["Language"]}),
-        ({"text": SHORT, "label": FLAG, "label_text": among("a", "b")}, {"text": "text", "label": ["label"]}),
+        (
+            {"text": SHORT, "label": lambda n, rng: n % 2, "label_text": lambda n, rng: "ab"[n % 2]},
+            {"text": "text", "label": ["label"]},
+        ),
         (
             {"content": LONG, "a": FLAG, "b": among(0), "toxic": FLAG},
             {"text": "content", "label": ["a", "b", "toxic"]},
@@ -85,8 +88,8 @@ def table(write, as_csv):
                 "locale": among("de-DE"),
                 "scenario": among("a", "b"),
                 "intent": among("x", "y"),
-                "utt": SHORT,
-                "annot_utt": SHORT,
+                "utt": lambda n, rng: f"wake me at {n} please",
+                "annot_utt": lambda n, rng: f"wake me at [time : {n}] please",
             },
             {"text": "utt", "label": ["intent"], "lang": "locale", "id": "id"},
         ),

@@ -150,7 +150,9 @@ def test_the_memory_file_system(as_csv, load, reviews):
     system = fsspec.filesystem("memory")
     system.pipe(
         {
-            f"/glotfit/{lang}/{split}.csv": as_csv(reviews).encode()
+            f"/glotfit/{lang}/{split}.csv": as_csv(
+                [(f"{text} {split}", label) for text, label in reviews]
+            ).encode()
             for lang in ("de", "en")
             for split in ("train", "dev")
         }
@@ -293,8 +295,8 @@ def test_a_code_that_the_user_names_is_a_language(write, pairs):
 
 
 def test_the_folders_of_intent_data_sets(write, load, finding, reviews):
-    for split in ("train", "test"):
-        write(f"set/{split}/seq.in", "".join(f"{text}\n" for text, _ in reviews))
+    for split, ending in (("train", ""), ("test", " Again.")):
+        write(f"set/{split}/seq.in", "".join(f"{text}{ending}\n" for text, _ in reviews))
         write(f"set/{split}/label", "".join(f"{label}\n" for _, label in reviews))
     write("set/train/seq.out", "O O\n" * 8)
     corpus = load("set")

@@ -14,6 +14,9 @@ from glotfit.api.commands import COMMANDS
 from glotfit.api.declaration import Caller, Command, is_main_process
 from glotfit.cli.flags import Parser
 from glotfit.cli.streams import ForgivingStream, forgiving_streams
+from glotfit.config.data import DATA_KEYS
+from glotfit.data.findings import listed
+from glotfit.data.sources.files import split_of
 from glotfit.engine.tuning import collect_garbage_rarely
 from glotfit.errors import DataError, GlotfitError, Interrupted, OutOfMemory, SettingsError, terminate
 from glotfit.terminal import printable
@@ -44,30 +47,29 @@ def _dispatch(arguments: list[str], caller: Caller) -> None:
 def _run_command(command: Command, arguments: list[str], caller: Caller) -> None:
     values = Parser(command, task=next(iter(arguments), None)).read(arguments)
     caller = replace(caller, wants_json=values.pop("json", False))
-    if command.takes_task_settings and is_main_process():
-        _warn_of_spilled_files(arguments, values.get("data", []), caller)
+    if isinstance(values.get("data"), list):
+        _refuse_spilled_files(arguments, values["data"])
     result = command.run(values, caller)
     if caller.wants_json and is_main_process():
         print(json.dumps(result))
 
 
-def _warn_of_spilled_files(arguments: list[str], data: list[str], caller: Caller) -> None:
-    """A shell expands `--test */test.csv` to several words, and all but the first become training data."""
-    for place, flag in enumerate(arguments):
-        follows_data = any(word in data for word in arguments[:place])
-        if flag not in ("--valid", "--test") or not follows_data:
+def _refuse_spilled_files(arguments: list[str], data: list[str]) -> None:
+    """A shell expands `--test */test.csv` to several words, and all but the first would pass for DATA."""
+    for place, flag in enumerate(arguments[:-1]):
+        value = arguments[place + 1]
+        if flag.removeprefix("--") not in DATA_KEYS or not flag.startswith("--") or value == "none":
             continue
         spilled = list(takewhile(lambda word: word in data, arguments[place + 2 :]))
-        if not spilled or arguments[place + 1] == "none":
-            continue
-        files = printable(spilled[0])
-        if len(spilled) > 1:
-            files += f" and {len(spilled) - 1:,} more"
-        caller.messages.print(
-            f"Warning: {flag} takes one value, so the training data includes {files}. "
-            f"To score on several files, repeat {flag}, or write data/{{lang}}/file.csv.",
-            style="yellow",
-        )
+        if not any(word in data for word in arguments[:place]):
+            # DATA may come last. Then only names tell which files belong to the flag.
+            spilled = [word for word in spilled[:-1] if split_of(word) in ("valid", "test")]
+        if spilled:
+            raise SettingsError(
+                f"{flag} takes one value, so {listed(spilled, 3, 200)} would be read as DATA.\n"
+                f"Repeat {flag} for each file, or name a folder or data/{{lang}}/file.csv. "
+                f"If it is DATA, put it before {flag}."
+            )
 
 
 def _run(arguments: list[str], caller: Caller, stdout: ForgivingStream) -> None:

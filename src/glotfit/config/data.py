@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PlainSerializer, field_validator, model_validator
 
-from glotfit.config.base import Options, Strings
+from glotfit.config.base import ConfigOnly, Options, Strings
 
 LabelKind = Literal["binary", "multiclass", "multilabel", "regression"]
 
@@ -15,9 +15,10 @@ DATA_KEYS = ("data", "valid", "test", "unlabelled", "corpus", "qrels")
 FILE_LIMITS = {"max_field_mb", "max_nesting", "max_expansion"}
 # Those that only some kinds of data have. A command or a task names them as `unused`.
 LABEL_OPTIONS = frozenset(
-    {"label", "label_kind", "label_separator", "empty_labels", "max_labels", "positive"}
+    {"label", "label_kind", "label_separator", "empty_labels", "max_labels"}
+    | {"positive", "missing_labels", "merge_labels"}
 )
-PAIR_OPTIONS = frozenset({"source", "target", "score", "negative", "target_lang"})
+PAIR_OPTIONS = frozenset({"source", "target", "score", "negative", "target_lang", "check_alignment"})
 DOCUMENT_OPTIONS = frozenset({"document_delimiter"})
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
@@ -39,6 +40,9 @@ class DataOptions(Options):
     lang: str | None = Field(None, description="Column with each row's language.")
     id: str | None = Field(None, description="Column with each row's id.")
     group: str | None = Field(None, description="Column whose equal values stay on one side of the split.")
+    split_column: str | None = Field(
+        None, description="Column that marks each row as train, valid or test; or none."
+    )
     source: str | None = Field(None, description="Column with the first text of a pair.")
     target: Strings = Field([], description="Column with the second text; repeat for several references.")
     score: str | None = Field(None, description="Column with a pair's similarity score.")
@@ -53,10 +57,20 @@ class DataOptions(Options):
         description="What joins several labels in one cell, such as '#' or space; or none.",
     )
     empty_labels: Literal["skip", "none"] = Field(
-        "skip", description="Skip a row that has no label, or keep it as a multi-label row that has none."
+        "skip",
+        description="Skip a row that has no label, or keep it as a multi-label row that has none. "
+        "Where both are plausible, it has to be given.",
     )
+    missing_labels: str | None = Field(
+        None, description="Values that stand for no label, with commas, in place of N/A and its kin; or none."
+    )
+    merge_labels: bool = Field(True, description="Take spellings such as Spam and spam for one label.")
     positive: str | None = Field(
         None, description="The positive one of two classes, in place of the inferred one."
+    )
+    check_alignment: bool = Field(True, description="Stop where the two sides of pairs are out of step.")
+    pending_records: Annotated[bool, ConfigOnly] = Field(
+        False, description="Argilla: use responses with no status, though their record is pending."
     )
 
     input_format: str | None = Field(None, description="File format, in place of the detected one.")
@@ -64,6 +78,9 @@ class DataOptions(Options):
     delimiter: str | None = Field(None, description="Field separator, such as ';' or tab.")
     quote: str | None = Field(None, description="Quote character, or none.")
     header: bool | None = Field(None, description="Whether the table has a row of column names.")
+    extra_fields: Literal["join", "drop"] | None = Field(
+        None, description="Join the fields beyond a row's last named column to that column, or drop them."
+    )
     sheet: str | None = Field(None, description="Spreadsheet tab: a name, or a position counted from 1.")
     document_delimiter: str = Field(
         "\n", min_length=1, description="What separates a language model's documents; \\n is a line break."

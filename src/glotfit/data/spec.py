@@ -126,7 +126,7 @@ class LabelledDataSpec(DataSpec):
         if not opened.roles.labelled:
             return RowBuilder(opened)
         if is_regression(opened, labels):
-            return RegressionBuilder(opened)
+            return RegressionBuilder(opened, labels)
         return LabelledBuilder(opened, labels)
 
     def label_space(self, train: Collection, kind: LabelKind | None) -> LabelSpace:
@@ -135,6 +135,7 @@ class LabelledDataSpec(DataSpec):
             regression_checks.require_variation(train, space)
         else:
             label_checks.require_something_to_learn(train, space)
+            label_checks.require_one_reading(train, space)
         return space.with_positive_last(train.options.positive, train.label_counts(space))
 
     def findings(self, data: Collection, labels: LabelSpace | None, spelling: Spelling) -> Iterator[Finding]:
@@ -144,6 +145,7 @@ class LabelledDataSpec(DataSpec):
             if data.split == "train":
                 yield from regression_checks.findings(data, labels)
             return
+        yield from label_checks.merged_spellings(data, labels)
         if not labels.soft:
             yield from label_checks.conflicts(data, data.row_labels(labels))
         if data.split != "train":
@@ -153,8 +155,6 @@ class LabelledDataSpec(DataSpec):
         yield from label_checks.maybe_joined(data, labels)
         yield from regression_checks.classes_that_look_like_numbers(data, labels)
         yield from label_checks.balance(data, labels)
-        yield from label_checks.strays(data, labels)
-        yield from label_checks.lookalikes(data, labels)
         yield from label_checks.language_shortcut(data, data.row_labels(labels), data.row_languages(spelling))
 
 
@@ -164,7 +164,7 @@ class PairDataSpec(DataSpec):
     shape: Shape = "pairs"
     input_roles: tuple[str, ...] = ("source",)
     answer_roles: tuple[str, ...] = ("target",)
-    own_settings: tuple[str, ...] = ("text", "target_lang")
+    own_settings: tuple[str, ...] = ("text", "target_lang", "check_alignment")
     sides: pairing.Sides = pairing.Sides(
         source_names=(names.SOURCE, names.FIRST_OF_PAIR), target_names=(names.TARGET, names.SECOND_OF_PAIR)
     )

@@ -1,8 +1,6 @@
 """Checks of a classifier's labels."""
 
-import re
 import shlex
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -14,7 +12,10 @@ from glotfit.data.findings import Finding, Level, counted, finding_at, listed
 from glotfit.data.formats.table import as_number
 from glotfit.data.rows import separators
 from glotfit.data.rows.collection import Collection
-from glotfit.data.rows.labels import LabelSpace
+from glotfit.data.rows.label_cells import NO_LABEL
+from glotfit.data.rows.labels import LabelSpace, share
+from glotfit.data.rows.missing import MissingLabels
+from glotfit.data.rows.spellings import loosely
 from glotfit.data.rows.tally import Integers
 from glotfit.errors import DataError
 from glotfit.terminal import excerpt
@@ -22,7 +23,6 @@ from glotfit.terminal import excerpt
 _RARE = 5
 _IMBALANCE = 5
 _MIN_ROWS = 20
-_SHOWN_LOOKALIKES = 10
 _PLACEHOLDERS = ("-1", "-", "?")  # What data sets write where the raters did not agree, or were not asked.
 _SEPARATOR_NAMES = {",": "comma", " ": "space", "\t": "tab", "\n": "newline"}
 _MOST_NAMES_IN_EXAMPLE = 8
@@ -85,10 +85,14 @@ def maybe_joined(data: Collection, space: LabelSpace) -> Iterator[Finding]:
     flag = _SEPARATOR_NAMES.get(guess.separator) or shlex.quote(guess.separator)
     names = listed(joined, 3)
     message = (
-        f"the label {names} is kept whole, as a class of its own. If it is a list of labels, give "
-        f"--label-separator {flag} to split it; if not, --label-separator none confirms the choice."
+        f"the label {names} may be one class, or several. If it is a list of labels, give "
+        f"--label-separator {flag} to split it; if not, --label-separator none keeps it whole."
     )
-    yield data.tally.finding("warning", rows, message, quotes=[names])
+    finding = data.tally.finding("warning", rows, message, quotes=[names])
+    # Names such as `alarm_set` and `calendar_set` share their words too, and are far commoner.
+    if guess.sure or guess.separator not in separators.WORD_JOINERS:
+        raise DataError(finding.message)
+    yield finding
 
 
 def balance(data: Collection, space: LabelSpace) -> Iterator[Finding]:
@@ -119,33 +123,72 @@ def balance(data: Collection, space: LabelSpace) -> Iterator[Finding]:
         yield data.tally.finding(level, _rows_with(data, space, [rarest]), message, quotes=[excerpt(rarest)])
 
 
-def strays(data: Collection, space: LabelSpace) -> Iterator[Finding]:
-    """A few rows whose label probably stands for none: `n/a` among numbers, or `-1` among class indexes."""
-    if space.kind != "multiclass" or space.codes:
+def require_one_reading(data: Collection, space: LabelSpace) -> None:
+    """Stop where the training rows' labels may be meant in two ways."""
+    _question_blanks(data, space)
+    _question_strays(data, space)
+
+
+def _question_blanks(data: Collection, space: LabelSpace) -> None:
+    blanks = sum(file.reader.doubtful_blanks for file in data.file_labels)
+    is_settled = "empty_labels" in data.options.model_fields_set
+    if space.kind == "multilabel" and blanks and not is_settled and NO_LABEL in data.skips:
+        fact = f"the label is empty in {counted(blanks, 'row')}, while others have several."
+        raise DataError(
+            f"{data.skips[NO_LABEL].finding('error', fact).message}\n"
+            "If none of the labels applies to them, give --empty-labels none. "
+            "If they have not been labelled, give --empty-labels skip."
+        )
+
+
+def _question_strays(data: Collection, space: LabelSpace) -> None:
+    """A few rows whose label may stand for none: a word among numbers, or `-1` among class indexes."""
+    if space.kind != "multiclass" or space.codes or data.options.missing_labels:
         return
     counts = data.label_counts(space)
+    missing = MissingLabels(None, counts)
     words = [name for name in counts if as_number(name) is None]
-    placeholders = [name for name in _PLACEHOLDERS if name in counts and "-2" not in counts]
-    if 0 < sum(counts[name] for name in words) <= 0.1 * data.tally.size:
+    if late := [name for name in counts if name in missing]:  # The first rows did not show that.
+        names = late
+    elif 0 < sum(counts[name] for name in words) <= 0.1 * data.tally.size:
         names = words
-        fact = "is not a number like the others, so it is a class of its own"
-    elif 0 < sum(counts[name] for name in placeholders) <= 0.05 * data.tally.size:
-        names = placeholders
-        fact = "often marks a row that has none, but here it is a class of its own"
+    elif 0 < counts.get("-1", 0) <= 0.05 * data.tally.size and "-2" not in counts:
+        names = ["-1"]
     else:
         return
-    message = f"the label {listed(names)} {fact}. If it stands for a missing label, empty those cells."
-    yield data.tally.finding("warning", _rows_with(data, space, names), message, quotes=[listed(names)])
+    fact = f"the label {listed(names)} is unlike the others."
+    raise DataError(
+        f"{data.tally.finding('error', _rows_with(data, space, names), fact).message}\n"
+        f"If it marks a row that has none, give --missing-labels={shlex.quote(','.join(names))}. "
+        "If it is a class, give --missing-labels none."
+    )
+
+
+def merged_spellings(data: Collection, space: LabelSpace) -> Iterator[Finding]:
+    if space.soft or space.codes or len(space.columns) > 1:
+        return
+    names = {label: space.name_of(label) for label in sorted(data.tally.label_names)}
+    merged = [
+        f"{excerpt(label)} as {excerpt(name)}" for label, name in names.items() if name not in (None, label)
+    ]
+    if merged and not (set(space.names) == {"0", "1"} and all(share(label) is not None for label in names)):
+        shown = ", ".join(merged[:_MOST_NAMES_IN_EXAMPLE]) + (
+            ", …" if len(merged) > _MOST_NAMES_IN_EXAMPLE else ""
+        )
+        message = f"other spellings of a label are read as that label: {shown}."
+        if data.split == "train":
+            message += " --no-merge-labels keeps them apart."
+        yield finding_at("note", data.files[0].name, [], message, quotes=[shown])
 
 
 def lookalikes(data: Collection, space: LabelSpace) -> Iterator[Finding]:
+    """For a task whose labels are not merged."""
     counts = data.label_counts(space)
     by_spelling = defaultdict(list)
     for name in counts:
-        folded = unicodedata.normalize("NFKC", name).casefold().rstrip(".,;")
-        by_spelling[re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", folded)].append(name)
+        by_spelling[loosely(name)].append(name)
     families = [family for family in by_spelling.values() if len(family) > 1]
-    for family in families[:_SHOWN_LOOKALIKES]:
+    for family in families[:_MOST_NAMES_IN_EXAMPLE]:
         family.sort(key=lambda name: -counts[name])
         message = (
             f"the labels {listed(family)} differ only in case or punctuation, and are separate "
@@ -183,6 +226,11 @@ def missing_labels(other: Collection, space: LabelSpace) -> Iterator[Finding]:
         yield from matching_findings(other, space)
     elif unseen := [label for label in counts if space.position(label) is None]:
         rows = _rows_with(other, space, unseen)
+        if len(unseen) > 1 and not any(counts[name] for name in space.names):
+            raise DataError(
+                f"{other.files[0].name}: none of the labels {listed(unseen)} is among those of training, "
+                f"{listed(space.names)}.\nSpell them alike, or name another column with --label."
+            )
         fix = "Correct the spelling, or add training rows."
         if set(unseen) <= set(_PLACEHOLDERS):
             fix = "If it stands for a missing label, empty those cells."

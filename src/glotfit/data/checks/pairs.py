@@ -9,10 +9,12 @@ from glotfit.data.checks.alignment import find_slip
 from glotfit.data.findings import Finding, counted
 from glotfit.data.rows.collection import Collection
 from glotfit.data.rows.tally import Integers, Tally
+from glotfit.errors import DataError
 
 _EXTREME_RATIO = 3
 _PADDING = np.float32(10)  # Characters added to both lengths, since a few words vary too much to judge.
 _SHOWN_SLIPS = 5
+_CHAIN_ROWS = 50
 
 
 def copies(data: Collection) -> Iterator[Finding]:
@@ -28,20 +30,29 @@ def copies(data: Collection) -> Iterator[Finding]:
 
 
 def alignment_slips(data: Collection, languages: Integers) -> Iterator[Finding]:
-    lengths = data.tally.pair_lengths()
+    """Stops at the first slip. With `--no-check-alignment`, it names a few."""
+    for row, offset in islice(_slips(data.tally, languages), _SHOWN_SLIPS):
+        message = (
+            "the alignment seems to slip near here: the targets then fit the sources "
+            f"{counted(abs(offset), 'line')} {'above' if offset > 0 else 'below'} them. "
+            "Look for a missing line, or a line break inside a text."
+        )
+        finding = data.tally.finding("warning", np.array([row]), message, quotes=())
+        if data.options.check_alignment:
+            raise DataError(f"{finding.message}\nIf the pairs are right, --no-check-alignment goes on.")
+        yield finding
 
-    def findings() -> Iterator[Finding]:
-        for rows in _series(data.tally, languages):
-            if slip := find_slip(lengths[rows, 0], lengths[rows, 1]):
-                direction = "above" if slip.offset > 0 else "below"
-                message = (
-                    "the alignment seems to slip near here: the targets then fit the sources "
-                    f"{counted(abs(slip.offset), 'line')} {direction} them. "
-                    "Look for a missing line, or a line break inside a text."
-                )
-                yield data.tally.finding("warning", rows[[slip.start]], message, quotes=())
 
-    return islice(findings(), _SHOWN_SLIPS)
+def _slips(tally: Tally, languages: Integers) -> Iterator[tuple[int, int]]:
+    """The row at which each series slips, and by how many rows."""
+    lengths = tally.pair_lengths()
+    for rows in _series(tally, languages):
+        if slip := find_slip(lengths[rows, 0], lengths[rows, 1]):
+            # In a dialogue each answer is the next source, so that their lengths match as after a slip.
+            shifted = np.roll(lengths[rows, 1], -slip.offset)
+            is_chain = np.mean((shifted == lengths[rows, 0])[slip.start :][:_CHAIN_ROWS]) > 0.5
+            if not is_chain:
+                yield int(rows[slip.start]), slip.offset
 
 
 def extreme_lengths(data: Collection, languages: Integers, *, any_lengths: bool = False) -> Iterator[Finding]:

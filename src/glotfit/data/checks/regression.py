@@ -6,7 +6,7 @@ import numpy as np
 
 from glotfit.data.columns import names
 from glotfit.data.columns.profile import MOST_NUMBER_CLASSES
-from glotfit.data.findings import Finding, Level, counted, finding_at, listed
+from glotfit.data.findings import Finding, counted, finding_at, listed
 from glotfit.data.formats.table import as_number
 from glotfit.data.rows.collection import Collection
 from glotfit.data.rows.labels import LabelSpace
@@ -40,13 +40,19 @@ def findings(data: Collection, space: LabelSpace) -> Iterator[Finding]:
     margin = _FAR_OUT * (high - low)
     far_out = np.flatnonzero((labels < low - margin) | (labels > high + margin))
     if len(labels) >= _MIN_ROWS and margin and len(far_out):
-        example = f"{labels[far_out[0]]:g}"
+        example = f"{labels[far_out[0]]:.15g}"
         message = (
             f"the label lies far from the others in {counted(len(far_out), 'row')}, as {example} does, and "
-            "the loss will heed little else. If such a value marks a missing label, empty those cells; "
-            "if it is real, train on the labels' logarithms."
+            "the loss will heed little else. If such a value marks a missing label, give "
+            f"--missing-labels={example}; if it is real, give --missing-labels none, or train on the "
+            "labels' logarithms."
         )
-        yield data.tally.finding("warning", far_out, message, quotes=[example])
+        finding = data.tally.finding("warning", far_out, message, quotes=[example])
+        # Real outliers differ from each other, while a mark is always the same.
+        is_mark = set(example) <= set("-9.") or (len(far_out) > 2 and np.ptp(labels[far_out]) == 0)
+        if is_mark and not data.options.missing_labels:
+            raise DataError(finding.message)
+        yield finding
 
 
 def classes_that_look_like_numbers(data: Collection, space: LabelSpace) -> Iterator[Finding]:
@@ -61,10 +67,15 @@ def classes_that_look_like_numbers(data: Collection, space: LabelSpace) -> Itera
     )
     counts = data.label_counts(space).values()
     are_mostly_rare = len(numbers) > MOST_NUMBER_CLASSES and np.median(list(counts)) < 3
-    if is_rating or are_mostly_rare:
-        level: Level = "warning" if are_mostly_rare else "note"
+    if are_mostly_rare:
+        raise DataError(
+            f"{data.files[0].name}: column {listed(space.columns)} has {len(numbers):,} different numbers, "
+            "and most occur once or twice.\nTo predict a number on their scale, give --label-kind "
+            "regression. If they are the codes of classes, give --label-kind multiclass."
+        )
+    if is_rating:
         message = (
             f"the {len(numbers):,} numbers in column {listed(space.columns)} are learnt as classes. "
             "To predict a number on their scale, give --label-kind regression."
         )
-        yield finding_at(level, data.files[0].name, [], message, quotes=())
+        yield finding_at("note", data.files[0].name, [], message, quotes=())

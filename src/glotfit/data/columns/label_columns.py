@@ -7,11 +7,12 @@ from glotfit.data.columns.profile import Column
 from glotfit.data.columns.roles import Roles, as_names
 from glotfit.data.columns.single_texts import infer_id, infer_lang, infer_text
 from glotfit.data.findings import listed
+from glotfit.data.rows.labels import clean_label
 from glotfit.errors import DataError
 from glotfit.terminal import excerpt
 
 # Columns with these words in their names say where a row came from.
-_ORIGIN_WORDS = names.words(
+ORIGIN_WORDS = names.words(
     "source origin dataset corpus file author user username annotator worker rater id "
     "date year month day fold"
 )
@@ -40,9 +41,10 @@ def infer_text_and_label(roles: Roles) -> None:
         roles.settle("label", roles.as_before("label", lambda column: column.is_category), several=True)
     infer_text_pair(roles)
     infer_text(roles, may_be_pair=True)
-    warn_of_lone_text(roles)
+    _question_lone_text(roles)
     if roles.labelled and "label" not in roles.chosen:
-        _settle_label(roles, _label_candidates(roles))
+        eligible = roles.among(lambda column: _may_hold_known_labels(roles, column))
+        _settle_label(roles, _label_candidates(eligible))
     infer_lang(roles)
     if roles.labelled:
         _refuse_clashes(roles)
@@ -55,16 +57,37 @@ def could_be_label(column: Column) -> bool:
     return column.is_category
 
 
-def say_the_same(first: Column, second: Column) -> bool:
+def _say_the_same(first: Column, second: Column) -> bool:
     """Whether two columns are one labelling in two spellings, such as a number and a name."""
     combinations = {(str(a), str(b)) for a, b in zip(first.cells, second.cells, strict=True)}
     return 1 < len(combinations) == len(first.counts) == len(second.counts) <= len(first.cells) / 5
 
 
+def _may_hold_known_labels(roles: Roles, column: Column) -> bool:
+    """In a file to score that has no labels, some other column must not pass for them."""
+    known = roles.known_labels
+    if column.name in roles.passed_over:
+        return False
+    if known is None or names.is_among(column.key, names.LABEL) or column.index in roles.table.class_names:
+        return True
+    if known.kind == "regression":
+        return column.is_numeric
+    if known.kind == "multilabel" and not known.pretrained:
+        is_one_label = known.position(column.name) is not None
+        cells = " ".join(column.counts).casefold()
+        return is_one_label or any(name.casefold() in cells for name in known.names)
+    fitting = sum(count for value, count in column.counts.items() if known.name_of(clean_label(value)))
+    if 2 * fitting > len(column.values) or (fitting and not column.is_numeric):
+        return True
+    # Labels in other words are refused later, with advice that fits them.
+    is_language = column.key in names.LANG[0] or column.is_language_codes
+    return not is_language and (known.pretrained or not roles.table.named)
+
+
 def _settle_label(roles: Roles, candidates: list[Column]) -> None:
     if "label" in roles.chosen:
         return
-    if len(candidates) == 2 and say_the_same(*candidates):
+    if len(candidates) == 2 and _say_the_same(*candidates):
         worded = [column for column in candidates if not column.is_numeric]
         if len(worded) == 1:
             candidates = worded  # A name reads better than its number.
@@ -148,7 +171,7 @@ def _is_filled(column: Column) -> bool:
 
 def _unlikeliness(column: Column) -> tuple[bool, ...]:
     """Sorts the candidates so that the flag in a question's example is a right one."""
-    says_origin = not _ORIGIN_WORDS.isdisjoint(column.key.split("_"))
+    says_origin = not ORIGIN_WORDS.isdisjoint(column.key.split("_"))
     holds_codes = all(re.fullmatch(r"[^\W\d]+[-_]?\d{2,}\w*|(19|20)\d\d", value) for value in column.counts)
     return (
         len(column.counts) < 2,
@@ -195,16 +218,21 @@ def infer_text_pair(roles: Roles) -> None:
         roles.say("note", message, quotes=())
 
 
-def warn_of_lone_text(roles: Roles) -> None:
-    """Where training had pairs, and this table has only one text."""
+def _question_lone_text(roles: Roles) -> None:
+    """Where training had pairs, and only one text was found in this table."""
     earlier = as_names(roles.earlier.get("text"))
     found = roles.chosen["text"]
-    if len(earlier) > 1 and len(found) == 1 and "text" not in roles.given:
-        message = (
-            f"training has the texts {listed(earlier)}, but here only {excerpt(found[0].name)} is read. "
-            "If there is a second text, name both, each with --text."
+    if len(earlier) < 2 or len(found) > 1 or "text" in roles.given:
+        return
+    fact = f"training has the texts {listed(earlier)}, but here only {excerpt(found[0].name)} is read."
+    if others := roles.free(lambda column: column.is_prose):
+        pair = sorted([*found, others[0]], key=lambda column: column.index)
+        both = " ".join(roles.flag("text", column) for column in pair)
+        raise DataError(
+            f"{roles.table.name}: {fact}\n"
+            f"Read a pair with {both}, or one text with {roles.flag('text', found[0])}."
         )
-        roles.say("warning", message, quotes=())
+    roles.say("warning", f"{fact} If there is a second text, name both, each with --text.", quotes=())
 
 
 def _by_names(roles: Roles) -> list[Column]:

@@ -39,6 +39,8 @@ SCORE = _tiers(
     "score similarity_score similarity sim relatedness_score relatedness", "label is_duplicate quality"
 )
 RATING = words("rating ratings stars star_rating score grade overall")
+CLASS_WORDS = words("class category code section topic intent type version id index")
+AMOUNT_WORDS = words("price cost amount salary revenue age duration minutes hours preis prix precio")
 NEGATIVE = _tiers("negative negatives neg hard_negative hard_negatives hard_neg")
 
 # The sides of pairs. A task ranks these in its `Sides`.

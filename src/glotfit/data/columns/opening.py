@@ -1,5 +1,6 @@
 """Opens the parts of a layout as tables whose columns have their roles."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -14,12 +15,14 @@ from glotfit.data.columns.pairing import Sides, holds_pairs, language_pairs, sel
 from glotfit.data.columns.refusals import refuse_structures
 from glotfit.data.columns.roles import COMMON_ROLES, Roles, as_names
 from glotfit.data.columns.single_texts import infer_id, infer_text
-from glotfit.data.columns.unused import Unused, unused_columns
+from glotfit.data.columns.split_column import find_split_column, rows_of_split
+from glotfit.data.columns.unused import Unused, refuse_rivals, unused_columns
 from glotfit.data.formats import Expect, open_table
 from glotfit.data.formats.table import Table
 from glotfit.data.formats.tools.doccano import merge_annotators
 from glotfit.data.formats.translations import align
 from glotfit.data.languages import matching
+from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.sources.files import File, Part, Source
 from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError, SettingsError
@@ -45,11 +48,16 @@ class RoleTable:
     by: ByColumn | None = None
 
 
+class _OtherSplitsOnly(Exception):
+    """A table's split column marks no row as being of the split that is read."""
+
+
 class TableOpener:
     """Opens the parts of one split, one after another.
 
     `earlier` has the columns of the training data; without it, the first table's guide the later ones.
-    With `strict`, the first table must have every column that a flag names.
+    `passed_over` are its columns that were not used. With `strict`, the first table must have every column
+    that a flag names.
     """
 
     def __init__(
@@ -61,11 +69,13 @@ class TableOpener:
         *,
         strict: bool = True,
         labelled: bool = True,
+        passed_over: Collection[str] = (),
     ) -> None:
         self.data_spec = data_spec
         self.options = options
         self.split = split
         self._earlier = dict(earlier or {})
+        self._passed_over = passed_over
         self._strict = strict
         self._labelled = labelled
         self._answer_roles = data_spec.answer_roles if labelled else ()
@@ -79,12 +89,15 @@ class TableOpener:
             )
         self._tables_opened = 0
         self._unused_in_sides: list[Unused] = []
+        self.labels: LabelSpace | None = None  # Those of the model that the rows are scored for.
+        self.marked: Counter[str] = Counter()  # The rows that a split column has given to each split.
 
     def open(self, part: Part) -> Iterator[RoleTable]:
         """The part's tables. Each stays open until the next is asked for."""
         if part.kind == "parallel" and not self._files_are_sides(part):
             for file in self._wanted_files(part):
-                yield from self.open(Part("single", (file,), part.lang or file.lang, matched=True))
+                lang = part.lang or file.lang
+                yield from self.open(Part("single", (file,), lang, matched=True, split=part.split))
             return
         if part.kind == "annotators" and not self._labelled:
             for file in part.files:
@@ -94,7 +107,10 @@ class TableOpener:
             part = replace(part, lang=part.files[0].lang or part.lang)
         with ExitStack() as stack:
             self._unused_in_sides = []
-            table = self._table(part, stack)
+            try:
+                table = self._table(part, stack)
+            except _OtherSplitsOnly:
+                return
             if table.columns or table.first_problem:
                 yield self._with_roles(table, part)
             elif self._labelled:
@@ -115,7 +131,7 @@ class TableOpener:
                 "List the files with spaces, not with a plus."
             )
         if part.kind == "aligned" and (self._labelled or not sides):
-            return self._aligned(part, stack)
+            return self._own_rows(self._aligned(part, stack), part)
         expect = self.data_spec.expects(self._labelled)
         if part.kind == "judged":
             queries, _, corpus = part.files
@@ -123,7 +139,19 @@ class TableOpener:
             return self._open_file(file.source, expect, stack)
         if sides and not self._labelled and (part.kind == "aligned" or part.matched):
             expect = "lines"
-        return self._open_file(part.files[0].source, expect, stack)
+        return self._own_rows(self._open_file(part.files[0].source, expect, stack), part)
+
+    def _own_rows(self, table: Table, part: Part) -> Table:
+        """Without the rows that a column gives to another split. Rows to predict from are all read."""
+        if not self._labelled and part.split is None:
+            return table
+        column = find_split_column(table, self.options, strict=self._strict and self.split == "train")
+        if column is None or not table.sample:
+            return table
+        own = rows_of_split(table, column, part.split or self.split, self.marked)
+        if not own.sample and own.sampled_whole and self.marked:
+            raise _OtherSplitsOnly
+        return own
 
     def _open_file(self, source: Source, expect: Expect, stack: ExitStack) -> Table:
         return open_table(Content(source, self.options, stack, self._familiar_names()), expect)
@@ -158,6 +186,8 @@ class TableOpener:
                 del given["source"]
         roles = self._roles(table, given)
         roles.is_judged = part.kind == "judged"
+        roles.known_labels = self.labels
+        roles.passed_over = self._passed_over
 
         number = self._tables_opened
         self.data_spec.infer_roles(roles)
@@ -167,6 +197,8 @@ class TableOpener:
         columns = roles.to_json(self._used_roles)
         unused = self._unused_in_sides + unused_columns(roles, self._used_roles) if self._labelled else []
         by = find_by_column(roles, self.split)
+        if self._labelled and self.data_spec.reads_text_pairs and not self._earlier:
+            refuse_rivals(roles, self._used_roles, by.column if by else None)
         if by:
             unused = [column for column in unused if column.name != by.column.name or column.warning]
         self._earlier = self._earlier or columns
@@ -225,6 +257,7 @@ class TableOpener:
         if not options.source_lang and not options.target_lang:
             used.sort()
         tables = self._open_sides([part.files[index] for index in used], stack)
+        tables = [self._own_rows(table, part) for table in tables]
         if len(tables) == 2:
             name = "+".join(table.name for table in tables)
         languages = [codes[index] for index in used]

@@ -10,6 +10,7 @@ from glotfit.data.columns import names, structure
 from glotfit.data.formats.table import Table, as_number, as_text, written_list
 from glotfit.data.languages import is_language
 from glotfit.data.rows.labels import clean_label, share
+from glotfit.data.rows.missing import is_never_a_label
 
 _ADDRESS_OR_DATE = re.compile(
     r"(https?://|www\.)\S+|[\d\s:/.,+TZ-]+( ?[AP]M| UTC)?|(\w{3},? ){1,2}\d\d? (\w{3} \d{4} )?\d\d:\d\d.*"
@@ -40,6 +41,11 @@ class Column:
     @cached_property
     def counts(self) -> Counter[str]:
         return Counter(self.values)
+
+    @cached_property
+    def _gaps(self) -> set[str]:
+        """The values such as N/A, which say nothing of the column's kind."""
+        return {value for value in self.counts if value in ("NA", "nan") or is_never_a_label(value)}
 
     @cached_property
     def mean_length(self) -> float:
@@ -75,7 +81,7 @@ class Column:
 
     @cached_property
     def is_numeric(self) -> bool:
-        values = self.values[:_FIRST_VALUES]
+        values = [value for value in self.values[:_FIRST_VALUES] if value not in self._gaps]
         numbers = sum(as_number(value) is not None for value in values)
         return bool(values) and numbers >= 0.9 * len(values)
 
@@ -187,7 +193,8 @@ class Column:
 
     def _mostly(self, test: Callable[[str], bool]) -> bool:
         fitting = sum(count for value, count in self.counts.items() if test(value))
-        return not self.is_sparse and fitting >= 0.9 * len(self.values)
+        filled = len(self.values) - sum(self.counts[value] for value in self._gaps)
+        return not self.is_sparse and fitting >= 0.9 * filled > 0
 
     def _usual(self, recognise: Callable[[Any], str | None]) -> str | None:
         filled = [cell for cell in self.cells if cell not in (None, "", [], "[]")][:_FIRST_VALUES]

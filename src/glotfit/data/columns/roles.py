@@ -1,9 +1,10 @@
 """Which column is the text, which the label, and so on: as given, else by name, else by content."""
 
+import copy
 import difflib
 import re
 import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,8 @@ from glotfit.config.data import DataOptions
 from glotfit.data.columns import names
 from glotfit.data.columns.profile import Column
 from glotfit.data.findings import Level, finding_at, listed
-from glotfit.data.formats.table import Table
+from glotfit.data.formats.table import Table, is_unnamed
+from glotfit.data.rows.labels import LabelSpace
 from glotfit.errors import DataError
 from glotfit.terminal import excerpt, printable
 
@@ -69,6 +71,9 @@ class Roles:
         self.pairs: list[Pair] = []
         self.among_languages = False  # Whether the pairs were chosen among columns of one language each.
         self.is_judged = False  # Whether the rows are the queries of a folder that has their qrels.
+        self.known_labels: LabelSpace | None = None  # Those of the model that the rows are scored for.
+        self.passed_over: Collection[str] = ()  # The columns that the training data has and does not use.
+        self._is_eligible: Test = lambda column: True
         self._lacking: dict[str, list[str]] = {}
         for role, wanted in given.items():
             self._take_given(role, wanted, strict)
@@ -122,8 +127,16 @@ class Roles:
     def free(self, test: Test = lambda column: True) -> list[Column]:
         """The columns that have no role yet and pass `test`."""
         taken = {column.index for columns in self.chosen.values() for column in columns}
-        vacant = [column for column in self.columns if column.index not in taken]
+        vacant = [
+            column for column in self.columns if column.index not in taken and self._is_eligible(column)
+        ]
         return [column for column in vacant if not self.is_bookkeeping(column) and test(column)]
+
+    def among(self, test: Test) -> "Roles":
+        """A view of these roles in which only the columns that pass `test` are free."""
+        view = copy.copy(self)
+        view._is_eligible = test
+        return view
 
     def named(
         self, tiers: names.Tiers, test: Test = lambda column: True, numbered: bool = False
@@ -175,7 +188,7 @@ class Roles:
 
     def is_unnamed(self, column: Column) -> bool:
         """Whether the header has a gap here."""
-        return re.fullmatch(r"|Unnamed: \d+", self.table.columns[column.index]) is not None
+        return is_unnamed(self.table.columns[column.index])
 
     def say(self, level: Level, message: str, *, quotes: Sequence[str] | None = None) -> None:
         self.table.findings.append(finding_at(level, self.table.name, [], message, quotes=quotes))

@@ -54,7 +54,7 @@ def infer_text(
     found = _text_by_content(roles, role)
     found = _first_of_pair(roles, found) or found
     if not found and len(roles.free()) == 1:
-        found = roles.free()
+        found = roles.free(lambda column: not (roles.labelled and _has_other_role(column)))
     if len(found) > 1:
         longest = max(found, key=lambda column: column.mean_length)
         example = roles.flag(role, longest)

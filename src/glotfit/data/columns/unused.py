@@ -1,17 +1,21 @@
 """The columns that hold text or could be a label, and are not used."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from glotfit.data.columns import names, structure
-from glotfit.data.columns.label_columns import could_be_label, say_the_same
+from glotfit.data.columns.label_columns import ORIGIN_WORDS, could_be_label
 from glotfit.data.columns.profile import Column
 from glotfit.data.columns.roles import Roles
 from glotfit.data.findings import listed
+from glotfit.data.formats.table import as_text
+from glotfit.errors import DataError
 from glotfit.terminal import excerpt
 
-_SPLIT_NAMES = names.words("train test dev valid validation val")
+_DETAIL_WORDS = ORIGIN_WORDS | names.words("name location address city place url email timezone created")
 _MAX_WARNINGS = 3
+_COMPARED_ROWS = 100
 _ANNOTATIONS = (structure.SPANS, structure.OBJECTS, structure.TOKEN_TAGS)
 
 
@@ -24,21 +28,70 @@ class Unused:
 
 def unused_columns(roles: Roles, used_roles: Collection[str]) -> list[Unused]:
     """What the table holds beyond the columns that have one of `used_roles`."""
-    used = {index for role in (*used_roles, "target_lang") for index in roles.indexes(role)}
-    columns = [
-        column
-        for column in roles.columns
-        if column.index not in used and not roles.is_bookkeeping(column) and _has_content(column)
-    ]
+    columns = _without_role(roles, used_roles)
     # A few warnings of each kind make the point, and the second text of a pair comes first.
     by_urgency = sorted(columns, key=lambda column: column.key not in names.SECOND_OF_PAIR)
     warnings: dict[Column, str] = {}
-    for check in (_marks_splits, _second_text, _rival_label):
+    for check in (_second_text, _rival_label):
         limit = len(warnings) + _MAX_WARNINGS
         for column in by_urgency:
             if len(warnings) < limit and (warning := check(roles, column, used_roles)):
                 warnings.setdefault(column, warning)
     return [Unused(column.name, warnings.get(column, "")) for column in columns]
+
+
+def refuse_rivals(roles: Roles, used_roles: Collection[str], by: Column | None) -> None:
+    """Stop where a classifier's text or label was inferred, and another column may as well be it."""
+    for column in _without_role(roles, used_roles):
+        if column is by:
+            continue
+        if _second_text(roles, column, used_roles) and _may_be_the_text(roles, column):
+            raise _text_question(roles, column)
+        if _rival_label(roles, column, used_roles) and _may_be_the_label(roles, column):
+            label = roles.chosen["label"][0]
+            flags = f"{roles.flag('label', label)} or {roles.flag('label', column)}"
+            raise roles.ambiguous("label", [label, column], flags)
+
+
+def _text_question(roles: Roles, rival: Column) -> DataError:
+    texts = sorted([*roles.chosen["text"], rival], key=lambda column: column.index)
+    flags = [roles.flag("text", column) for column in texts]
+    together = "a pair" if len(texts) == 2 else "them all"
+    return roles.ambiguous("text", texts, f"{' or '.join(flags)}, or read {together} with {' '.join(flags)}")
+
+
+def _may_be_the_text(roles: Roles, rival: Column) -> bool:
+    """Not a remark on a few rows, a detail such as the author's name, or the text once more with markup."""
+    if "text" in roles.given or rival.is_sparse or not _DETAIL_WORDS.isdisjoint(rival.key.split("_")):
+        return False
+    repeats = 0
+    cells = list(zip(roles.chosen["text"][0].cells, rival.cells, strict=True))[:_COMPARED_ROWS]
+    for pair in cells:
+        fewer, more = sorted((set(re.findall(r"\w+", as_text(cell).casefold())) for cell in pair), key=len)
+        repeats += fewer <= more
+    return repeats < 0.9 * len(cells)
+
+
+def _may_be_the_label(roles: Roles, rival: Column) -> bool:
+    """A column that is called `label` is one, unless its rival is called so too or has the same classes."""
+    label, *further = roles.chosen["label"]
+    if further or "label" in roles.table.roles or label.key == "gold_label":
+        return False
+    if (label.is_measurements or roles.options.label_kind == "regression") and not rival.is_numeric:
+        return False
+    if label.key not in names.LABEL[0]:
+        return True
+    is_called_so = not {"label", "labels", "gold"}.isdisjoint(names.unnumbered(rival.key).split("_"))
+    return is_called_so or (rival.counts.keys() <= label.counts.keys())
+
+
+def _without_role(roles: Roles, used_roles: Collection[str]) -> list[Column]:
+    used = {index for role in (*used_roles, "target_lang") for index in roles.indexes(role)}
+    return [
+        column
+        for column in roles.columns
+        if column.index not in used and not roles.is_bookkeeping(column) and _has_content(column)
+    ]
 
 
 def overflow_columns(roles: Roles) -> list[Column]:
@@ -65,16 +118,6 @@ def _has_content(column: Column) -> bool:
     if column.is_sparse:
         return column.is_numeric and column.repeats
     return could_be_label(column) and (column.repeats or column.is_shares or not column.is_numeric)
-
-
-def _marks_splits(roles: Roles, column: Column, used_roles: Collection[str]) -> str:
-    if not names.is_among(column.key, names.SPLIT) or not len(column.counts.keys() & _SPLIT_NAMES) > 1:
-        return ""
-    marks = " or ".join(sorted(column.counts.keys() & _SPLIT_NAMES))
-    return (
-        f"column {excerpt(column.name)} marks rows as {marks}, but all are read alike. "
-        "To keep that split, save each part as a file and give --valid and --test."
-    )
 
 
 def _second_text(roles: Roles, column: Column, used_roles: Collection[str]) -> str:
@@ -112,7 +155,11 @@ def _rival_label(roles: Roles, column: Column, used_roles: Collection[str]) -> s
     if len(labels) > 1 and column.is_binary:
         return f"column {excerpt(column.name)} is not taken as a label. Repeat --label to name them all."
     has_few_values = column.repeats or column.is_label_list or len(column.counts) <= 3
-    if not names.is_like_a_label(column.key) or not has_few_values or say_the_same(column, labels[0]):
+    combinations = {(str(own), str(label)) for own, label in zip(column.cells, labels[0].cells, strict=True)}
+    says_the_same = (
+        len(combinations) == len(set(map(str, column.cells))) == len(set(map(str, labels[0].cells)))
+    )
+    if not names.is_like_a_label(column.key) or not has_few_values or says_the_same:
         return ""
     return (
         f"the label is {excerpt(labels[0].name)}, but column {excerpt(column.name)} could be the label too. "

@@ -117,9 +117,11 @@ def open_table(content: Content, expect: Expect) -> Table:
             "Leave the flag out to read it as an ordinary table."
         )
     # New texts to predict from need not come from the tool that the training data came from.
-    if given in _SCHEMAS and _SCHEMAS[given].recognises(table):
-        return _SCHEMAS[given].read(table, expect)
-    return table
+    if given not in _SCHEMAS or not _SCHEMAS[given].recognises(table):
+        return table
+    if given == "argilla":
+        return argilla.read_argilla(table, expect, content.options.pending_records)
+    return _SCHEMAS[given].read(table, expect)
 
 
 def open_text(content: Content) -> Text:

@@ -11,8 +11,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from glotfit.data.formats.header import filled_width, grid_table, name_count, names_languages
-from glotfit.data.formats.table import Problem, Table
+from glotfit.data import formulas
+from glotfit.data.formats.header import grid_table, name_count, names_languages
+from glotfit.data.formats.table import Problem, Record, Table, filled_width
 from glotfit.data.limits import field_limit, too_long
 from glotfit.data.sources.decoding import Text
 from glotfit.errors import DataError
@@ -211,7 +212,18 @@ def read_delimited(text: Text, fit: DialectFit | None) -> Table:
     fix = f"The text seems to hold {dialect.delimiter_name}s without quotes. Quote it"
     fix += "." if dialect.delimiter == "\t" else ", or save the file with tabs."
     rows = Rows(_without_wrapping(text.lines()), dialect, text, fit.width)
-    return grid_table(text.content, kind, iter(rows), text.findings, fix)
+    records: Iterator[Record] = iter(rows)
+    if formulas.are_escaped(cell for cells in fit.rows for cell in cells):
+        records = map(_unescaped, records)
+    return grid_table(text.content, kind, records, text.findings, fix, dialect.delimiter)
+
+
+def _unescaped(record: Record) -> Record:
+    """Without the apostrophes that keep a spreadsheet from running a cell as a formula."""
+    line, cells = record
+    if isinstance(cells, Problem):
+        return record
+    return line, [formulas.unescape(cell) if cell[:1] == "'" else cell for cell in cells]
 
 
 def _without_wrapping(lines: Iterable[str]) -> Iterator[str]:

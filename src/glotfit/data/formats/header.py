@@ -10,7 +10,17 @@ from itertools import chain
 
 from glotfit.data.columns import names
 from glotfit.data.findings import Finding, finding_at
-from glotfit.data.formats.table import BLANK, Problem, Record, Table, as_number, positions, take_sample
+from glotfit.data.formats.run_on import rejoined
+from glotfit.data.formats.table import (
+    BLANK,
+    Problem,
+    Record,
+    Table,
+    as_number,
+    filled_width,
+    positions,
+    take_sample,
+)
 from glotfit.data.limits import check_width
 from glotfit.data.sources.streams import Content
 from glotfit.terminal import excerpt
@@ -22,14 +32,6 @@ _REPEATED_HEADER = Problem("the row repeats the header", "Files were probably jo
 _TOO_FEW_FIELDS = "A field is missing, or a text holds a line break without quotes."
 
 Cells = Sequence[str]
-
-
-def filled_width(cells: Cells) -> int:
-    """The number of cells, without the empty ones at the end."""
-    width = len(cells)
-    while width and not cells[width - 1].strip():
-        width -= 1
-    return width
 
 
 def name_count(cells: Cells, content: Content) -> int:
@@ -47,7 +49,12 @@ def names_languages(cells: Cells) -> bool:
 
 
 def grid_table(
-    content: Content, kind: str, records: Iterator[Record], findings: list[Finding], fix: str = ""
+    content: Content,
+    kind: str,
+    records: Iterator[Record],
+    findings: list[Finding],
+    fix: str = "",
+    delimiter: str = ",",
 ) -> Table:
     """A table from rows of text cells. `fix` is the advice for a row with too many of them."""
     head, _ = take_sample(records)
@@ -81,7 +88,10 @@ def grid_table(
         columns = _column_names(rows[header_at], body)
         head = [record for record in head if record[0] > lines[header_at]]
     named = header_at is not None
-    evened = _with_equal_widths(chain(head, records), columns, _needed_width(body, len(columns)), named, fix)
+    records = chain(head, records)
+    if named:
+        records = rejoined(records, columns, delimiter, content, findings)
+    evened = _with_equal_widths(records, columns, _needed_width(body, len(columns)), named, fix)
     kind += ", with a header" if named else ", no header"
     return Table(content.name, kind, columns, evened, named=named, findings=findings)
 
@@ -163,7 +173,9 @@ def _could_be_names(cells: Cells, below: list[Cells]) -> bool:
     repeated = sum(any(i < len(row) and row[i].strip() == cell for row in others) for i, cell in filled)
     if repeated * 2 < len(filled):
         return True
-    return repeated < len(filled) and all(names.is_known(cell) for _, cell in filled)
+    # A column may well be named for one of its classes, as in `text,fraud`.
+    has_text = any(names.folded(cell) in names.TEXT[0] for _, cell in filled)
+    return repeated < len(filled) and (has_text or all(names.is_known(cell) for _, cell in filled))
 
 
 def _stands_out(cells: Cells, below: list[Cells]) -> bool:

@@ -71,11 +71,11 @@ def line_values(text: Text) -> Values:
             yield number, value if after_gap(line, end) == len(line) else _NOT_JSON
 
 
-def document_values(text: Text, *, in_array: bool) -> Values:
+def document_values(text: Text, *, in_array: bool, blocks: Iterator[str] | None = None) -> Values:
     """The items of the outer array, or else the values that follow each other, a few blocks at a time."""
     # A first object may wrap all the records.
     limit = field_limit(text.options) if in_array else whole_file_limit(text.options)
-    blocks = text.blocks()
+    blocks = blocks or text.blocks()
     buffer = ""
     line = 1
     is_open = False  # Whether the outer array has begun and not yet ended.

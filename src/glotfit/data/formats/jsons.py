@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, tee
 from typing import Any
 
 from glotfit.data.columns import names
@@ -45,15 +45,17 @@ def read_json(text: Text) -> Table:
         return _table(text, line_values(text), "JSON Lines")
     if start_of(text).startswith("["):
         return _table(text, document_values(text, in_array=True))
-    values = document_values(text, in_array=False)
+    blocks, blocks_again = tee(text.blocks())
+    values = document_values(text, in_array=False, blocks=blocks)
     head = list(islice(values, 2))
     if len(head) != 1:
+        del blocks_again  # It would hold the whole file in memory.
         return _table(text, chain(head, values))
     document = head[0][1]
     if examples := rasa.json_examples(document):
         return _table(text, enumerate(examples, 1))
     if not _is_one_record(document) and locales.is_locale(document, text):
-        return locales.read_locale(document, text)
+        return locales.read_locale(document, text, "".join(blocks_again))
     return _table(text, enumerate(_unwrap(document, text), 1))
 
 

@@ -5,6 +5,7 @@ A translation changes only the messages, never their keys.
 
 import json
 import re
+from bisect import bisect
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -82,23 +83,36 @@ def _wraps_records(document: dict[str, Any], is_named_for_language: bool) -> boo
     return outside <= max(_USUAL_WRAPPER_FIELDS, sum(map(len, lists.values())))
 
 
-def read_locale(document: Any, text: Text) -> Table:
-    """A record's line is the position of its message."""
+def read_locale(document: Any, text: Text, source: str) -> Table:
+    """`source` is all of the text, from which `document` was parsed."""
     document = _checked_object(document, text)
+    lines = _key_lines(source, text.newline)
     root, *others = document or [""]
     if not others and isinstance(document.get(root), dict) and is_language(root):
         document = document[root]  # Rails puts the language above all keys.
+        lines = {key.removeprefix(f"{root}."): line for key, line in lines.items()}
 
     def records() -> Iterator[Record]:
         left_out = Occurrences("value", "left out, as only texts are messages.")
-        for position, (key, value) in enumerate(_messages(document), 1):
+        line = 1
+        for key, value in _messages(document):
+            line = lines.get(key, line)  # A number in a list has none of its own.
             if isinstance(value, str):
-                yield position, (value, key)
+                yield line, (value, key)
             else:
-                left_out.add(position)
+                left_out.add(line)
         text.findings += left_out.findings(text.name)
 
     return keyed_table(text, "JSON locale file", records())
+
+
+def _key_lines(source: str, newline: str) -> dict[str, int]:
+    """The line of each key, and of each text in a list, by its path."""
+    breaks = [match.start() for match in re.finditer(newline, source)]
+    lines: dict[str, int] = {}
+    for path, literal, _ in _strings(source):
+        lines.setdefault(".".join(map(str, path)), bisect(breaks, literal.start()) + 1)
+    return lines
 
 
 def _checked_object(document: Any, text: Text) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import re
 
-from glotfit.data.findings import finding_at
 from glotfit.data.formats.conll import is_conll
 from glotfit.data.formats.table import Expect
 from glotfit.data.formats.xml_tree import root_tag
@@ -61,7 +60,7 @@ def refuse_text(text: Text, expect: Expect) -> None:
 
 
 def refuse_markup(text: Text, *, needs_table: bool) -> None:
-    """Stop at a web page or unknown XML. As running text it is read with a warning."""
+    """Stop at a web page or unknown XML."""
     if not re.match(r"(?i)\s*<(\?xml|!doctype|html)", text.head):
         return
     root = root_tag(text) or "?"
@@ -73,5 +72,4 @@ def refuse_markup(text: Text, *, needs_table: bool) -> None:
             f"{text.name} is {what}.\n"
             "If it was downloaded, use the link to the raw file; otherwise save it as CSV or JSON Lines."
         )
-    message = f"it is {what}, so its tags are read as text. --input-format text says that this is meant."
-    text.findings.append(finding_at("warning", text.name, [], message, quotes=()))
+    raise DataError(f"{text.name} is {what}.\nTo read its tags as text too, give --input-format text.")

@@ -63,6 +63,8 @@ class Table:
     class_names: dict[int, tuple[str, ...]] = field(default_factory=dict)  # Of columns that hold class codes.
     bookkeeping: set[int] = field(default_factory=set)  # A tool's own columns, such as its counters.
     match_on: Literal["order", "key", "time"] = "order"  # How its rows find those of a translation.
+    # What a tool's export means by an empty answer: that no label applies, or that or an open task.
+    blank_answer: Literal["none", "doubtful"] | None = None
     sample: list[Sequence[Any]] = field(init=False)
     sampled_whole: bool = field(init=False)
 
@@ -118,6 +120,19 @@ def take_sample(records: Iterator[tuple[int, Any]]) -> tuple[list[tuple[int, Any
         if len(head) >= SAMPLE_ROWS or size > _SAMPLE_CHARACTERS:
             return head, False
     return head, True
+
+
+def filled_width(cells: Sequence[str]) -> int:
+    """The number of cells, without the empty ones at the end."""
+    width = len(cells)
+    while width and not cells[width - 1].strip():
+        width -= 1
+    return width
+
+
+def is_unnamed(column: str) -> bool:
+    """Whether a header has a gap here. pandas fills one with a name of its own."""
+    return re.fullmatch(r"|Unnamed: \d+", column) is not None
 
 
 def positions(width: int) -> list[str]:

@@ -9,11 +9,12 @@ from glotfit.data.columns.pairing import one_language
 from glotfit.data.columns.unused import overflow_columns
 from glotfit.data.findings import Finding, counted, listed
 from glotfit.data.formats.table import BLANK, Problem, as_text
-from glotfit.data.rows.label_cells import UNDECODABLE_BYTES, LabelReader
+from glotfit.data.rows.label_cells import UNDECODABLE_BYTES, LabelReader, missing_labels
 from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.numbers import NO_WEIGHT, WeightReader, number_label
 from glotfit.data.rows.row import UNDETERMINED, Row
 from glotfit.data.rows.tally import Marks
+from glotfit.errors import DataError
 from glotfit.terminal import SURROGATE, excerpt
 
 Cells = Sequence[Any]
@@ -158,7 +159,20 @@ class RowBuilder:
                 rest = "".join([as_text(cells[index]) for index in overflow]).strip()
                 if rest:
                     self._overflowing.add(file, line, rest)
+                    self._question_overflow(cells)
             yield file, line, cells
+
+    def _question_overflow(self, cells: Cells) -> None:
+        """What follows a text directly may be its end, or a remark on it."""
+        roles = self.opened.roles
+        first = self._overflow[0].index
+        texts = [index for role in ("text", "source", "target") for index in roles.indexes(role)]
+        if roles.labelled and not roles.options.extra_fields and first - 1 in texts and cells[first]:
+            fact = f"{excerpt(cells[first])} follows the text, in a column with no name."
+            raise DataError(
+                f"{self._overflowing.finding('error', fact).message}\nIf the text was cut at a delimiter, "
+                "give --extra-fields join. If that is a remark, give --extra-fields drop."
+            )
 
     def _kept_columns(self, keep: Sequence[str]) -> dict[str, int]:
         kept = {}
@@ -193,13 +207,14 @@ class LabelledBuilder(RowBuilder):
 class RegressionBuilder(RowBuilder):
     """Adds each row's label as its `score`."""
 
-    def __init__(self, opened: RoleTable) -> None:
+    def __init__(self, opened: RoleTable, known: LabelSpace | None) -> None:
         super().__init__(opened)
+        self._missing = missing_labels(opened, known)
         (self._label,) = opened.roles.indexes("label")
 
     def examples(self, cells: Cells, number: int) -> Sequence[Row]:
         (row,) = super().examples(cells, number)
-        label = number_label(cells[self._label])
+        label = number_label(cells[self._label], self._missing)
         if isinstance(label, Problem):
             row.problem = row.problem or label
         else:

@@ -3,7 +3,7 @@
 import copy
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,15 @@ import numpy as np
 from glotfit.config.data import LabelKind
 from glotfit.data.columns.opening import RoleTable, TableOpener
 from glotfit.data.columns.unused import Unused
-from glotfit.data.findings import Finding, counted
+from glotfit.data.findings import Finding, counted, finding_at
 from glotfit.data.formats.table import BLANK, Problem
 from glotfit.data.rows.builders import NO_TEXT
-from glotfit.data.rows.label_cells import SEVERAL_LABELS, UNLABELLED
+from glotfit.data.rows.label_cells import MISSING_LABEL, NO_LABEL, SEVERAL_LABELS, UNLABELLED
 from glotfit.data.rows.label_files import FileLabels, joint_space, require_one_kind
 from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.numbers import NO_WEIGHT
 from glotfit.data.rows.row import Row
+from glotfit.data.rows.spellings import has_variants, usual_spellings
 from glotfit.data.rows.split import Spool
 from glotfit.data.rows.tally import Integers, Marks, Tally
 from glotfit.data.sources.files import Part
@@ -34,7 +35,7 @@ class EmptySplitError(DataError):
 
 
 class HiddenLabelsError(EmptySplitError):
-    """Every row's label is -1, which is how a benchmark hides the answers of its test split."""
+    """Every row's label is empty, or a mark such as -1, as in a competition's test split."""
 
 
 @dataclass(frozen=True)
@@ -92,13 +93,16 @@ class Collection:
         self.file_labels: list[FileLabels] = []
         self.findings: list[Finding] = []
         self.paired_languages: list[set[str]] = []  # The languages that stand side by side in the data.
-        self._skips: dict[Problem, Marks] = {}  # The first rows that were skipped for each reason.
+        self.skips: dict[Problem, Marks] = {}  # The first rows that were skipped for each reason.
         for row in rows:
             self.spool.add(row)
             self.tally.add(row)
-        for part in parts:
-            for opened in opener.open(part):
-                self._read(opened)
+        # The parts in which a column marks rows for another split, by that split.
+        self.marked_parts: dict[str, list[Part]] = defaultdict(list)
+        opener.labels = labels
+        # A file to score is always scored, while a test file among training files is left for the test.
+        for group in [list(parts)] if self.split == "train" else [[part] for part in parts]:
+            self._read_parts(group)
         self._require_rows()
 
     @property
@@ -127,14 +131,31 @@ class Collection:
             name = tuple(self.files[0].columns["label"])
             scores = self.tally.scores()
             return LabelSpace(
-                "regression", name, columns=name, mean=float(scores.mean()), spread=float(scores.std())
+                "regression",
+                name,
+                columns=name,
+                mean=float(scores.mean()),
+                spread=float(scores.std()),
+                missing=self.options.missing_labels,
             )
-        return joint_space(self.file_labels, self.tally.label_names, self.options, kind)
+        names: Iterable[str] = self.tally.label_names
+        is_declared = any(len(file.columns) > 1 or file.reader.class_names for file in self.file_labels)
+        if self.options.merge_labels and not is_declared and has_variants(self.tally.label_names):
+            names = usual_spellings(self.spelling_counts())
+        return joint_space(self.file_labels, set(names), self.options, kind)
+
+    def spelling_counts(self) -> dict[str, int]:
+        """How many rows have each label as it is written, in the order in which they first occur."""
+        set_sizes = np.bincount(self.tally.numbers("labels"), minlength=len(self.tally.label_sets))
+        counts: Counter[str] = Counter()
+        for labels, size in zip(self.tally.label_sets, set_sizes.tolist(), strict=True):
+            counts.update(dict.fromkeys(labels, size))
+        return counts
 
     def label_names(self, space: LabelSpace) -> list[tuple[str, ...]]:
         """Each of the tally's label sets, spelled as in `space` where it has them."""
         return [
-            tuple(sorted(space.name_of(label) or label for label in labels))
+            tuple(sorted({space.name_of(label) or label for label in labels}))
             for labels in self.tally.label_sets
         ]
 
@@ -166,6 +187,23 @@ class Collection:
         """For each row, the position of its key among the sorted keys."""
         return _renumbered(self.tally.language_keys(spelling))[self.tally.numbers("language")]
 
+    def _read_parts(self, parts: list[Part]) -> None:
+        """The parts' rows of this split. If a column marks none as that, those of the nearest split."""
+        files_before = len(self.files)
+        marked: dict[str, list[Part]] = defaultdict(list)
+        for part in parts:
+            self._opener.marked.clear()
+            for opened in self._opener.open(part):
+                self._read(opened)
+            for split in self._opener.marked.keys() - {part.split or self.split}:
+                marked[split].append(replace(part, split=split))
+        if marked and len(self.files) == files_before:
+            nearest = next(split for split in ("valid", "test", "train") if split in marked)
+            self._read_parts(marked.pop(nearest))
+            message = f"no row is marked as {self.split}, so those marked as {nearest} are used."
+            self.findings.append(finding_at("note", self.files[-1].name, [], message, quotes=()))
+        self.marked_parts |= marked
+
     def _read(self, opened: RoleTable) -> None:
         known = self._trained_labels
         if known is None and (self.is_regression or (self.tally.label_names and self.file_labels)):
@@ -191,7 +229,7 @@ class Collection:
         _refuse_if_misread(skips, rows + skipped)
         self.findings += [_skip_finding(problem, marks, table.plain) for problem, marks in skips.items()]
         for problem, marks in skips.items():
-            self._skips.setdefault(problem, marks)
+            self.skips.setdefault(problem, marks)
         self.files.append(
             FileReport(self.split, table.name, table.format, opened.columns, rows, skipped, opened.unused)
         )
@@ -214,11 +252,13 @@ class Collection:
         name = self.files[0].name if self.files else "The data"
         space = self._trained_labels
         only_minus_one = self.tally.label_names == {"-1"} and space and space.position("-1") is None
-        if only_minus_one or (not self.tally.size and UNLABELLED in self._skips):
+        if only_minus_one or (not self.tally.size and UNLABELLED in self.skips):
             raise HiddenLabelsError(f"{name} has no labels: every row has -1 for one.\nUse predict on it.")
+        if not self.tally.size and self.split != "train" and self.skips.keys() & {NO_LABEL, MISSING_LABEL}:
+            raise HiddenLabelsError(f"{name} has no labels: its label column is empty.\nUse predict on it.")
         if self.tally.size:
             return
-        for problem, marks in self._skips.items():
+        for problem, marks in self.skips.items():
             raise EmptySplitError(
                 f"No row is usable. {marks.file}, line {marks.lines[0]}: {problem}.\n{problem.fix}"
             )

@@ -7,11 +7,11 @@ from typing import Any
 from glotfit.data.columns import structure
 from glotfit.data.columns.opening import RoleTable
 from glotfit.data.columns.profile import MARKS, Column
-from glotfit.data.columns.roles import Roles
 from glotfit.data.findings import listed
 from glotfit.data.formats.table import Problem, as_text, written_list
 from glotfit.data.rows import separators
 from glotfit.data.rows.labels import LabelSpace, clean_label, share
+from glotfit.data.rows.missing import MissingLabels
 from glotfit.data.rows.separators import Splitter
 from glotfit.errors import DataError
 from glotfit.terminal import SURROGATE, excerpt
@@ -22,9 +22,13 @@ UNDECODABLE_BYTES = Problem(
     "some bytes are not valid in the file's encoding", "Repair them, or give --encoding."
 )
 UNLABELLED = Problem("the label is -1, which marks a row that has none", "Leave the row for predict.")
-_NO_LABEL = Problem("the label is empty", "Fill it in, or leave the row for predict.")
+NO_LABEL = Problem("the label is empty", "Fill it in, or leave the row for predict.")
+MISSING_LABEL = Problem(
+    "the label is N/A or the like, which marks a row that has none",
+    "If it is a class, give --missing-labels none.",
+)
 _NO_LABEL_OF_SEVERAL = Problem(
-    _NO_LABEL, "If that means that none of the labels applies, give --empty-labels none."
+    NO_LABEL, "If that means that none of the labels applies, give --empty-labels none."
 )
 _NOT_A_SHARE = Problem(
     "a label is not a number from 0 to 1", "Correct it, or name other columns with --label."
@@ -56,6 +60,7 @@ class LabelReader:
         self.soft = False
         self.vector_names: tuple[str, ...] = ()
         self.seen: set[str] = set()
+        self.doubtful_blanks = 0  # Rows that may have none of the labels, or may not have been labelled.
 
         self._single_label = self._options.label_kind in ("binary", "multiclass")
         self.keeps_empty = self._keeps_empty()
@@ -64,7 +69,9 @@ class LabelReader:
         self._holds_shares = False
         self._holds_vectors = False
         self._holds_marks = False
+        self._blank_is_none = False
         self._no_label = _NO_LABEL_OF_SEVERAL
+        self._missing = missing_labels(opened, known)
         if len(self._columns) > 1:
             self._holds_marks = _are_marks(self._columns)
             if not self._holds_marks:
@@ -74,15 +81,26 @@ class LabelReader:
         else:
             self._study(self._columns[0])
             self._read = lru_cache(_CACHED_CELLS)(self._from_cell)
+        # Zeros, or a list with no items, can say that no label applies. So beside them a blank does not.
+        says_none = self._columns[0].lists or (len(self._columns) > 1 and not self._holds_marks)
+        self._doubts_blanks = not says_none or opened.table.blank_answer == "doubtful"
 
     @property
     def separator(self) -> str | None:
         return self._splitter.separator if self._splitter else None
 
     def __call__(self, cells: Sequence[Any]) -> Labels | Problem:
+        labels = self._labels_in(cells)
+        if labels is self._no_label and self._doubts_blanks:
+            self.doubtful_blanks += 1
+        return labels
+
+    def _labels_in(self, cells: Sequence[Any]) -> Labels | Problem:
         if len(self._indexes) > 1:
             return self._read(tuple([as_text(cells[index]) for index in self._indexes]))
         cell = cells[self._indexes[0]]
+        if cell == "" and self._blank_is_none:
+            return self._checked(())
         if not isinstance(cell, list | dict):
             return self._read(as_text(cell))
         if structure.in_label(cell):
@@ -101,9 +119,11 @@ class LabelReader:
             may_be_shares = not self._splitter and self._options.label_kind != "multiclass"
             self._holds_shares = may_be_shares and column.is_shares and not column.is_binary
         if column.lists_repeat_items and not self._holds_vectors:
-            _warn_of_votes(self._opened.roles, column)
+            _question_votes(self._opened, column, self._known)
         if not self._splitter and all(len(items) < 2 for items in column.lists):
-            self._no_label = _NO_LABEL
+            self._no_label = NO_LABEL
+        elif column.table.blank_answer == "none" and not self._single_label:
+            self._blank_is_none = "empty_labels" not in self._options.model_fields_set
 
     def _keeps_empty(self) -> bool:
         if self._opened.split != "train" and not any(column.values for column in self._columns):
@@ -138,7 +158,7 @@ class LabelReader:
         return {code: code for code in by_name}
 
     def _choose_splitter(self, column: Column) -> Splitter | None:
-        values = column.counts
+        values = {value: count for value, count in column.counts.items() if not self._is_missing(value)}
         given = self._options.label_separator
         if given:
             return None if given == "none" else Splitter.for_values(given, values)
@@ -166,6 +186,10 @@ class LabelReader:
             return guess.separator
         return usual or (separators.list_mark_in(values) if are_lists else None)
 
+    def _is_missing(self, label: str) -> bool:
+        is_class = self._known is not None and label in self._known.names
+        return label in self._missing and not is_class and not self.class_names
+
     def _from_columns(self, cells: Any, names: Sequence[str] = ()) -> Labels | Problem:
         if self._holds_marks and any(cell.strip() for cell in cells):
             cells = ["1" if cell.strip().lower() in MARKS else cell.strip() or "0" for cell in cells]
@@ -186,6 +210,9 @@ class LabelReader:
 
     def _from_cell(self, cell: Any) -> Labels | Problem:
         """`cell` is a string, or a tuple of them for a list."""
+        only = cell[0] if isinstance(cell, tuple) and len(cell) == 1 else cell
+        if isinstance(only, str) and self._is_missing(clean_label(only)):
+            return MISSING_LABEL
         items = cell if isinstance(cell, tuple) else self._items_in(cell.strip())
         if isinstance(items, Problem):
             return items
@@ -230,11 +257,18 @@ class LabelReader:
     def _checked(self, labels: tuple[str, ...]) -> Labels | Problem:
         if len(labels) != 1:
             if self._single_label:
-                return SEVERAL_LABELS if labels else _NO_LABEL
+                return SEVERAL_LABELS if labels else NO_LABEL
             self.several = True
         if len(self.seen) < _MAX_SEEN:
             self.seen.update(labels)
         return labels, ()
+
+
+def missing_labels(opened: RoleTable, known: LabelSpace | None) -> MissingLabels:
+    """What stands for no label in this table's label column."""
+    given = opened.roles.options.missing_labels or (known.missing if known else None)
+    classes = known.names if known and known.kind != "regression" else ()
+    return MissingLabels(given, {*classes, *map(clean_label, opened.roles.chosen["label"][0].counts)})
 
 
 def _are_marks(columns: Sequence[Column]) -> bool:
@@ -251,12 +285,13 @@ def _require_flags(columns: Sequence[Column]) -> None:
             )
 
 
-def _warn_of_votes(roles: Roles, column: Column) -> None:
-    message = (
-        f"the lists in column {excerpt(column.name)} repeat their labels, and each counts once. If they are "
-        "raters' votes, save the majority, or a column for each label with its share of the votes."
-    )
-    roles.say("warning", message, quotes=())
+def _question_votes(opened: RoleTable, column: Column, known: LabelSpace | None) -> None:
+    if known is None and opened.roles.options.label_kind is None:
+        raise DataError(
+            f"{opened.table.name}: the lists in column {excerpt(column.name)} repeat their labels, as in "
+            f"{excerpt(column.example())}.\nIf they are raters' votes, save the majority, or a column for "
+            "each label with its share of the votes. To count each label once, give --label-kind multilabel."
+        )
 
 
 def _holds_vectors(column: Column) -> bool:

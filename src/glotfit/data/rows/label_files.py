@@ -9,6 +9,7 @@ from glotfit.data.findings import Finding, finding_at, listed
 from glotfit.data.formats.table import as_number
 from glotfit.data.rows.label_cells import LabelReader
 from glotfit.data.rows.labels import LabelSpace, share
+from glotfit.data.rows.spellings import are_answers, loosely
 from glotfit.errors import DataError
 from glotfit.terminal import excerpt
 
@@ -17,6 +18,7 @@ _WORDS = "words"
 _NUMBERS = "numbers"
 _SHARES = "shares from 0 to 1"
 _ZEROS_AND_ONES = "zeros and ones"
+_FEW_CLASSES = 10
 
 
 @dataclass(frozen=True)
@@ -65,12 +67,14 @@ def joint_space(
     if space.kind == "multilabel":
         separator = separator or next((reader.separator for reader in readers if reader.separator), None)
     codes = {name: int(code) for code, name in readers[0].class_names.items()}
-    return replace(space, separator=separator, keeps_empty=keeps_empty).with_codes(codes)
+    return replace(
+        space, separator=separator, keeps_empty=keeps_empty, missing=options.missing_labels
+    ).with_codes(codes)
 
 
 def require_one_kind(first: FileLabels, later: FileLabels) -> None:
     """Stop if a later training file labels its rows in another way than the first does."""
-    if not first.names or not later.names:
+    if not first.names or not later.names or are_answers({*first.names, *later.names}):
         return
     first_names = set(map(folded, first.names))
     later_names = set(map(folded, later.names))
@@ -97,8 +101,16 @@ def label_findings(files: Sequence[FileLabels], options: DataOptions) -> Iterato
     first = files[0]
     for later in files[1:]:
         each_has_several = min(len(first.names), len(later.names)) > 1
-        are_disjoint = set(map(folded, first.names)).isdisjoint(map(folded, later.names))
-        if each_has_several and are_disjoint and first.kind == later.kind == _WORDS:
+        are_disjoint = set(map(loosely, first.names)).isdisjoint(map(loosely, later.names))
+        are_merged = are_answers({*first.names, *later.names})
+        if each_has_several and are_disjoint and not are_merged and first.kind == later.kind == _WORDS:
+            # As many classes in each may well be the same ones, in another language.
+            if len(first.names) == len(later.names) <= _FEW_CLASSES and options.label_kind is None:
+                kind = "multilabel" if first.reader.several or later.reader.several else "multiclass"
+                raise DataError(
+                    f"The files have no label in common.\n  {first.describe()}\n  {later.describe()}\n"
+                    f"If they mean the same, spell them alike. If all are classes, give --label-kind {kind}."
+                )
             theirs = listed(sorted(later.names), 5)
             message = (
                 f"its labels, {theirs}, are none of those in {first.file}, and are learnt as further "

@@ -15,6 +15,7 @@ from glotfit.data.findings import listed
 from glotfit.data.formats.table import as_number, as_text
 from glotfit.data.rows.positive import Positive, by_names, in_training
 from glotfit.data.rows.row import Row
+from glotfit.data.rows.spellings import are_answers, loosely, truth
 from glotfit.errors import SettingsError
 from glotfit.terminal import excerpt
 
@@ -33,11 +34,6 @@ def clean_label(cell: Any) -> str:
         if number is not None and number.is_integer():
             return str(int(number))
     return label
-
-
-def loosely(label: str) -> str:
-    """A label without its case, and with a space wherever its words are joined. `-1` keeps its sign."""
-    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", clean_label(label).casefold())
 
 
 def share(cell: Any) -> float | None:
@@ -59,7 +55,8 @@ class LabelSpace:
     codes: tuple[int, ...] = ()  # each name's number, if they came from a ClassLabel column
     separator: str | None = None  # as `--label-separator` takes it
     keeps_empty: bool = False  # `--empty-labels none`
-    # Of a model that glotfit did not train, whose names no data has spelled: they match in any case.
+    missing: str | None = None  # `--missing-labels`
+    # Of a model that glotfit did not train, whose names no data has spelled: their numbers match too.
     pretrained: bool = False
     # Of a regression's labels: their mean and standard deviation.
     mean: float = 0.0
@@ -120,8 +117,6 @@ class LabelSpace:
             raise SettingsError(f"--positive is for two classes, and these labels are {self.kind}.")
         position = self.position(clean_label(given))
         if position is None:
-            position = self._loose_positions.get(loosely(given))
-        if position is None:
             raise SettingsError(f"--positive is {excerpt(given)}, but the labels are {listed(self.names)}.")
         return replace(self, positive=Positive(self.names[position], "as --positive says"))
 
@@ -164,6 +159,13 @@ class LabelSpace:
         return {name: position for position, name in enumerate(spellings) if counts[name] == 1}
 
     @cached_property
+    def _answer_positions(self) -> dict[bool | None, int]:
+        """Where yes and no are, if the labels are those."""
+        if len(self.names) != 2 or not are_answers(self.names):
+            return {}
+        return {truth(name): position for position, name in enumerate(self.names)}
+
+    @cached_property
     def _output_numbers(self) -> dict[str, int]:
         """Not for names that are numbers themselves, nor where 0 and 1 may say whether one label applies."""
         has_numbers = any(as_number(name) is not None for name in self.names)
@@ -188,21 +190,24 @@ class LabelSpace:
 
     def has_name(self, label: str) -> bool:
         """Whether a pretrained model's label is matched by its name, and not merely by its number."""
-        if label in self._positions or loosely(label) in self._loose_positions:
-            return True
-        return self.position(label) is not None and label not in self._output_numbers
+        return self._named_position(label) is not None
 
     def position(self, label: str) -> int | None:
-        """The label's index. Its code will do, as will `TRUE` for 1 and a column's name in another case."""
+        """The label's index. Its code will do, as will another case, and `TRUE` for 1 or for yes."""
+        position = self._named_position(label)
+        if position is None and self.pretrained:
+            return self._output_numbers.get(label)
+        return position
+
+    def _named_position(self, label: str) -> int | None:
         position = self._positions.get(label)
-        if position is not None:
+        if position is not None or not self.columns:  # A tagger's types have no column, and match exactly.
             return position
-        if self.names in (_ZERO_AND_ONE, _ZERO_AND_ONE[::-1]):
-            value = share(label)
-            return self._positions[str(int(value))] if value in (0, 1) else None
-        if self.pretrained:
-            return self._loose_positions.get(loosely(label), self._output_numbers.get(label))
-        return self._column_positions.get(folded(label))
+        if self._answer_positions:
+            return self._answer_positions.get(truth(clean_label(label)))
+        return self._loose_positions.get(
+            loosely(clean_label(label)), self._column_positions.get(folded(label))
+        )
 
     def as_in_data(self, name: str) -> str:
         """A label as the training data stores it and a competition expects it: its code, if it has one."""
@@ -243,18 +248,19 @@ class LabelSpace:
         return None if position is None else self.names[position]
 
     def to_dict(self) -> dict[str, Any]:
-        values = {
+        values: dict[str, Any] = {
             "kind": self.kind,
             "names": list(self.names),
             "soft": self.soft,
             "columns": list(self.columns),
         }
         if self.kind == "regression":
-            return values | {"mean": self.mean, "spread": self.spread}
+            values |= {"mean": self.mean, "spread": self.spread}
         optional = {
             "codes": list(self.codes),
             "separator": self.separator,
             "keeps_empty": self.keeps_empty,
+            "missing": self.missing,
             "pretrained": self.pretrained,
             "aliases": dict(self.aliases),
             "positive": self.positive and asdict(self.positive),
@@ -271,6 +277,7 @@ class LabelSpace:
             tuple(values.get("codes", ())),
             values.get("separator"),
             values.get("keeps_empty", False),
+            values.get("missing"),
             values.get("pretrained", False),
             mean=values.get("mean", 0.0),
             spread=values.get("spread", 1.0),

@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from glotfit.data.columns import names
 from glotfit.data.columns.opening import RoleTable
 from glotfit.data.columns.profile import Column
+from glotfit.data.findings import listed
 from glotfit.data.formats.table import Problem, as_number, as_text
-from glotfit.data.rows.labels import LabelSpace
+from glotfit.data.rows.label_cells import MISSING_LABEL, NO_LABEL
+from glotfit.data.rows.labels import LabelSpace, clean_label
+from glotfit.data.rows.missing import MissingLabels
 from glotfit.data.rows.separators import guess_separator
 from glotfit.errors import DataError
 from glotfit.terminal import excerpt
@@ -14,8 +18,8 @@ from glotfit.terminal import excerpt
 # The square of such a number still fits in 32 bits.
 _LARGEST = 1e18
 _MOSTLY = 0.75
+_FEWEST_MEASUREMENTS = 5
 
-NO_NUMBER = Problem("the label is empty", "Fill it in, or leave the row for predict.")
 NOT_A_NUMBER = Problem(
     "the label is not a number", "Write it with no unit, and with nothing between the thousands."
 )
@@ -49,9 +53,39 @@ def _is_inferred(opened: RoleTable) -> bool:
     options = opened.roles.options
     columns = opened.roles.chosen["label"]
     asks_for_classes = options.label_separator or options.empty_labels == "none"
-    if asks_for_classes or len(columns) > 1 or not columns[0].is_measurements:
+    if asks_for_classes or len(columns) > 1:
         return False
-    return not _are_lists(columns[0])
+    column = columns[0]
+    return (column.is_measurements or _are_few_measurements(column)) and not _are_lists(column)
+
+
+def _are_few_measurements(column: Column) -> bool:
+    """Whether numbers with few different values are amounts, as prices are, and not classes or half stars."""
+    numbers = {as_number(value) for value in column.counts} - {None}
+    if not column.is_numeric or column.is_shares or len(numbers) <= _FEWEST_MEASUREMENTS:
+        return False
+    name_words = set(column.key.split("_"))
+    if name_words & names.CLASS_WORDS or column.index in column.table.class_names:
+        return False
+    if name_words & names.AMOUNT_WORDS:
+        return True
+    if 2 * sum(1 for number in numbers if number and number % 0.5) <= len(numbers):
+        return False
+    if _are_outline_numbers(column):
+        raise DataError(
+            f"{column.table.name}: column {excerpt(column.name)} holds {listed(sorted(column.counts), 4)}, "
+            "which may be amounts or the numbers of classes.\n"
+            "Give --label-kind regression or --label-kind multiclass."
+        )
+    return True
+
+
+def _are_outline_numbers(column: Column) -> bool:
+    """As in 1.1, 1.2 and 2.1, where each number has its predecessor."""
+    parts = [value.partition(".") for value in column.counts]
+    if not all(minor.isdecimal() and int(minor) for _, _, minor in parts):
+        return False
+    return all(int(minor) == 1 or f"{major}.{int(minor) - 1}" in column.counts for major, _, minor in parts)
 
 
 def _are_lists(column: Column) -> bool:
@@ -67,11 +101,13 @@ def _are_lists(column: Column) -> bool:
     return all(first != second for first, second in pairs) and len(pairs) < _MOSTLY * len(split_cells)
 
 
-def number_label(cell: Any) -> float | Problem:
+def number_label(cell: Any, missing: MissingLabels) -> float | Problem:
     """The cell as a regression's label."""
     if not as_text(cell).strip():
-        return NO_NUMBER
+        return NO_LABEL
     number = as_number(cell)
+    if (number is None or number < 0 or missing.is_given) and clean_label(cell) in missing:
+        return MISSING_LABEL
     if number is None:
         return NOT_A_NUMBER
     return number if abs(number) <= _LARGEST else TOO_LARGE

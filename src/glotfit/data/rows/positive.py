@@ -1,16 +1,14 @@
 """Which of two classes is the positive one: that whose probability is a model's one number."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from glotfit.data.columns.names import folded, words
 from glotfit.data.formats.table import as_number
+from glotfit.data.rows.spellings import NO, YES
 
-YES = words("yes y true t ja oui si sí sì sim tak evet да так ναι نعم 是 はい 예")
-NO = words("no n false f nein nee nej non não nie hayır нет ні όχι لا 否 いいえ 아니오")
-_POSITIVE = YES | words(
+_POSITIVE = (YES - {"1"}) | words(
     "pos positive positiv positif positivo positiva spam toxic hate hateful offensive abusive fraud "
     "fraudulent scam phishing malicious fake anomaly relevant duplicate paraphrase match entailment"
 )
@@ -61,7 +59,7 @@ def in_training(pair: Sequence[str], column: str, counts: Mapping[str, int], has
 
 def _by_number(pair: Sequence[str]) -> str | None:
     """The one above zero, if the other is not: of 0 and 1, of -1 and 1, or of LABEL_0 and LABEL_1."""
-    prefix = os.path.commonprefix(list(pair)).rstrip("0123456789.,+-")
+    prefix = pair[0].rstrip("0123456789.,+-")
     numbers = {as_number(name.removeprefix(prefix)): name for name in pair}
     above_zero = [name for number, name in numbers.items() if number and number > 0]
     return above_zero[0] if None not in numbers and len(above_zero) == 1 else None

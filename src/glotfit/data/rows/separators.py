@@ -15,7 +15,7 @@ from typing import Self
 # Hardly anything but a list is written with these.
 _LIST_MARKS = (",", "|", ";")
 # These join the words of a name more often than they join labels.
-_WORD_JOINERS = (" ", "-", "_", " and ")
+WORD_JOINERS = (" ", "-", "_", " and ")
 _CANDIDATE = re.compile(r"[^\w\s.'’\"()\[\]{}]+|_+|[\t\n]| and ")
 _MAX_CANDIDATES = 12
 _BRACKETS = ("[]", "{}", "()")
@@ -162,7 +162,7 @@ class _Lists:
         repeating = sum(len(set(parts)) < len(parts) for parts in self.joined.values())
         if repeating > 0.1 * len(self.joined):
             return None  # A list names a label once.
-        joins_words = self.separator in _WORD_JOINERS
+        joins_words = self.separator in WORD_JOINERS
         if self.share_alone >= (0.9 if joins_words else 0.75):
             # One value such as `positive/negative` may be a class of its own.
             return len(self.joined) > 1

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from glotfit.data.findings import Finding
+from glotfit.storage.backups import is_backup
 from glotfit.storage.urls import is_url
 from glotfit.terminal import printable
 
@@ -96,8 +97,10 @@ def is_hidden(relative: str) -> bool:
 
 
 def is_data(relative: str) -> bool:
-    """False for the hidden files and paperwork that come with a data set."""
-    return not is_hidden(relative) and not _PAPERWORK.fullmatch(PurePosixPath(relative).name)
+    """False for the hidden files and paperwork that come with a data set, and for backups."""
+    return not (
+        is_hidden(relative) or is_backup(relative) or _PAPERWORK.fullmatch(PurePosixPath(relative).name)
+    )
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,7 @@ class Part:
     lang: str | None = None
     matched: bool = False  # One of several languages, so its rows may be translations of the others'.
     name: str = ""
+    split: str | None = None  # If so, only the rows that a column marks as being of this split.
 
 
 @dataclass

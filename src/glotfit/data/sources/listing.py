@@ -10,6 +10,7 @@ from pathlib import Path
 from glotfit.data.sources.files import Source, ending_of, is_data, is_hidden, is_pipe
 from glotfit.data.sources.folders import Entries, is_self_contained
 from glotfit.data.sources.streams import open_raw, remote_system, zip_members
+from glotfit.storage.backups import is_backup
 from glotfit.storage.urls import is_url
 
 LANG = "{lang}"
@@ -54,7 +55,11 @@ def with_prefix(prefix: str) -> Entries:
     """The files named `prefix.*`, by their names."""
     if is_web(prefix) or not prefix:
         return {}
-    paths = [path for path in glob_matches(glob.escape(prefix) + ".*") if not is_folder(path)]
+    paths = [
+        path
+        for path in glob_matches(glob.escape(prefix) + ".*")
+        if not is_folder(path) and not is_backup(path)
+    ]
     return {path.rpartition("/")[2]: Source(path) for path in paths}
 
 

@@ -1,5 +1,6 @@
 """How pairs are read and checked, and which of them a run uses."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -14,6 +15,9 @@ from glotfit.data.findings import Finding, counted
 from glotfit.data.rows.collection import Collection
 from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.spec import PairDataSpec, Spelling
+from glotfit.errors import DataError
+
+_FEW_PAIRS = 10
 
 
 class TranslateDataSpec(PairDataSpec):
@@ -51,11 +55,15 @@ def _long_summaries(data: Collection) -> Iterator[Finding]:
     longer = np.flatnonzero(lengths[:, 1] > lengths[:, 0])
     if not len(longer):
         return
-    fix = "Check or remove them."
-    if len(longer) > data.tally.size / 2:
-        fix = "The sides may be swapped; set --source and --target."
-    message = f"by length, the summary exceeds its source in {counted(len(longer), 'pair')}. {fix}"
-    yield data.tally.finding("warning", longer, message, quotes=())
+    fact = f"by length, the summary exceeds its source in {counted(len(longer), 'pair')}."
+    is_inferred = data.split == "train" and not (data.options.source or data.options.target)
+    if is_inferred and len(longer) > max(_FEW_PAIRS, data.tally.size / 2):
+        columns = data.files[0].columns
+        raise DataError(
+            f"{data.files[0].name}: {fact}\nThe sides may be swapped. Name them: as they are read now, that "
+            f"is --source {shlex.quote(columns['source'])} --target {shlex.quote(columns['target'][0])}."
+        )
+    yield data.tally.finding("warning", longer, f"{fact} Check or remove them.", quotes=())
 
 
 def _further_references(data: Collection) -> Iterator[Finding]:

@@ -60,6 +60,7 @@ def answered_table(
         roles={role: [columns.index(question)] for role, question in roles.items()},
         class_names={columns.index(table.columns[at]): names for at, names in table.class_names.items()},
         bookkeeping={index for index, name in enumerate(data_columns) if is_bookkeeping(name)},
+        blank_answer="none",
     )
 
 
@@ -132,6 +133,8 @@ def _records(
         for question, kind in kinds.items():
             given = _given(task, question)
             row[question] = _all_texts(given) if kind == "text" else _majority(given)
+            if kind == "class" and not given:
+                row[question] = ""  # None is for a tie.
             if kind != "text" and given:
                 votes.append((row[question], len(set(map(_ballot, given)))))
         if votes and all(winner is None for winner, _ in votes):

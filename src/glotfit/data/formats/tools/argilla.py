@@ -10,6 +10,10 @@ from glotfit.data.formats.tools.annotations import OPEN, Fields, Task, answered_
 
 _TOOL = "Argilla"
 _DISCARDED = Problem("the record was discarded by its annotators", "Submit a response to use it.")
+_PENDING = Problem(
+    "the record is pending, so its responses may be drafts",
+    "Submit them, or set the config key pending_records to use them.",
+)
 _BOOKKEEPING = re.compile(
     r"(responses|suggestions|vectors|metadata|metrics|inputs)(\..*)?|.*[.-](responses|suggestion)([.-].*)?"
     r"|status|_server_id|inserted_at|updated_at|external_id|event_timestamp|explanation|multi_label"
@@ -21,7 +25,7 @@ def is_argilla(table: Table) -> bool:
     return bool(_questions(table)) or {"annotation", "annotation_agent", "status"} <= set(table.columns)
 
 
-def read_argilla(table: Table, expect: Expect) -> Table:
+def read_argilla(table: Table, expect: Expect, pending_records: bool = False) -> Table:
     questions = _questions(table)
 
     def is_bookkeeping(column: str) -> bool:
@@ -31,7 +35,7 @@ def read_argilla(table: Table, expect: Expect) -> Table:
 
     if expect not in WITH_ANSWERS:
         return as_inputs(table, _TOOL, is_bookkeeping)
-    return answered_table(table, _TOOL, list(_tasks(table, questions)), is_bookkeeping)
+    return answered_table(table, _TOOL, list(_tasks(table, questions, pending_records)), is_bookkeeping)
 
 
 def _questions(table: Table) -> dict[str, str]:
@@ -58,19 +62,25 @@ def _questions(table: Table) -> dict[str, str]:
     return questions
 
 
-def _tasks(table: Table, questions: dict[str, str]) -> Iterator[Task]:
+def _tasks(table: Table, questions: dict[str, str], pending_records: bool) -> Iterator[Task]:
     for task in tasks_of(table):
         statuses = {str(task.data.get("status")).lower()}
+        # Argilla 2's JSON gives responses no status. Only the record's shows that they were submitted.
+        unstated = "pending" if "pending" in statuses and not pending_records else "submitted"
+        has_draft = False
         for question, column in questions.items():
             for value, status in _responses(task.data, column, question):
+                has_draft |= status is None and value is not None
                 statuses.add(str(status))
-                if status in (None, "submitted") and value is not None:
+                if (status or unstated) == "submitted" and value is not None:
                     task.annotations.append({question: value})
         # Version 1 has a single annotation, and the status belongs to the record.
         if not questions and task.data.get("annotation") is not None and "discarded" not in statuses:
             task.annotations.append({"annotation": task.data["annotation"]})
         if not task.annotations and not task.problem:
             task.problem = _DISCARDED if "discarded" in statuses else OPEN
+            if has_draft:
+                task.problem = _PENDING
         yield task
 
 

@@ -40,6 +40,7 @@ def read_doccano(table: Table, expect: Expect) -> Table:
     if expect not in WITH_ANSWERS or not has_lists:
         return as_inputs(table, _TOOL, _BOOKKEEPING.__contains__)
     answered = answered_table(table, _TOOL, list(_tasks(table)), _BOOKKEEPING.__contains__)
+    answered.blank_answer = "doubtful"
     question = _question(table)
     if question in answered.columns:  # Even if it is empty, as for a member who only manages the project.
         answered.roles.setdefault("label", [answered.columns.index(question)])
@@ -68,7 +69,9 @@ def merge_annotators(name: str, tables: Sequence[Table]) -> Table:
     kind = first.format.removeprefix(f"{_TOOL}, ") + ", a file for each annotator"
     findings = [finding for table in tables for finding in table.findings]
     merged = Table(name, kind, first.columns, iter(()), findings=findings)
-    return answered_table(merged, _TOOL, list(tasks.values()), _BOOKKEEPING.__contains__)
+    answered = answered_table(merged, _TOOL, list(tasks.values()), _BOOKKEEPING.__contains__)
+    answered.blank_answer = "doubtful"
+    return answered
 
 
 def _question(table: Table) -> str:

@@ -1,23 +1,34 @@
 """Label Studio: JSON with a record for each task, and JSON-MIN and CSV with one for each annotation."""
 
+import ast
 import json
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from glotfit.data.formats.table import WITH_ANSWERS, Expect, Problem, Table, as_list, as_text, objects_in
+from glotfit.data.formats.table import (
+    WITH_ANSWERS,
+    Expect,
+    Problem,
+    Record,
+    Table,
+    as_list,
+    as_text,
+    objects_in,
+)
 from glotfit.data.formats.tools.annotations import OPEN, Fields, Task, answered_table, as_inputs, tasks_of
 
 _TOOL = "Label Studio"
 _CANCELLED = Problem("the task was cancelled or skipped by its annotators", "Annotate it to use it.")
+_CHOICES = ('{"choices"', "{'choices'")
 _FLAT_BOOKKEEPING = frozenset(
     {"annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement", "history"}
 )
 
 
 def is_label_studio(table: Table) -> bool:
-    return _is_full(table) or _is_flat(table) or _is_stored(table)
+    return _is_full(table) or _is_flat(table) or _is_stored(table) or bool(_choice_columns(table))
 
 
 def read_label_studio(table: Table, expect: Expect) -> Table:
@@ -27,9 +38,11 @@ def read_label_studio(table: Table, expect: Expect) -> Table:
     elif _is_stored(table):
         tasks = _stored_tasks(table)
         is_bookkeeping = _is_outside_data
-    else:
+    elif _is_flat(table):
         tasks = _flat_tasks(table)
         is_bookkeeping = _is_flat_bookkeeping
+    else:
+        return _with_choices_as_lists(table)
     if expect not in WITH_ANSWERS:
         return as_inputs(table, _TOOL, is_bookkeeping)
     return answered_table(table, _TOOL, list(tasks), is_bookkeeping)
@@ -51,6 +64,45 @@ def _is_flat(table: Table) -> bool:
 def _is_stored(table: Table) -> bool:
     """A target storage gets a file for each annotation, with the task inside it."""
     return "result" in table.columns and any(name.startswith("task.data.") for name in table.columns)
+
+
+def _choice_columns(table: Table) -> list[str]:
+    """Those with several choices in some cells, which are all that shows of an export that was cut down."""
+    nested = [name.removesuffix(".choices") for name in table.columns if name.endswith(".choices")]
+    written = [
+        name
+        for name in table.columns
+        if any(isinstance(cell, str) and cell.startswith(_CHOICES) for cell in table.values(name))
+    ]
+    return written + [name for name in nested if name in table.columns]
+
+
+def _with_choices_as_lists(table: Table) -> Table:
+    questions = _choice_columns(table)
+    columns = [name for name in table.columns if name not in [f"{each}.choices" for each in questions]]
+
+    def records() -> Iterator[Record]:
+        for task in tasks_of(table):
+            for question in questions:
+                task.data[question] = task.data.get(f"{question}.choices") or _choices(
+                    task.data.get(question)
+                )
+            yield task.line, task.problem or [task.data[name] for name in columns]
+
+    kind = f"{_TOOL}, {table.format}"
+    return Table(
+        table.name, kind, columns, records(), table.named, findings=table.findings, blank_answer="doubtful"
+    )
+
+
+def _choices(cell: Any) -> Any:
+    """A cell as a list. One that is empty or cannot be parsed stays as it is."""
+    if isinstance(cell, str) and cell.startswith(_CHOICES):
+        for parse in (json.loads, ast.literal_eval):  # pandas saves an object as Python prints it.
+            with suppress(ValueError, SyntaxError, TypeError, KeyError, MemoryError, RecursionError):
+                return parse(cell)["choices"]
+        return cell
+    return [cell] if as_text(cell).strip() else cell
 
 
 def _is_outside_data(column: str) -> bool:
