@@ -50,7 +50,6 @@ def write_report_and_card(run: RunFolder, notify: Notify) -> None:
     results = read_results(run)
     for card in (run.model / _CARD, run.model / backups.beside_edited_card(_CARD)):
         if snippet := _snippet(card):
-            snippet = results.reporter.card_code(results.info, snippet)
             with disk.new_file(card) as file:
                 file.write(model_card(results.info, snippet, results, reporter=results.reporter))
             if card.name != _CARD:

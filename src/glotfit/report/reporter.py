@@ -116,10 +116,6 @@ class Reporter:
         """The `pipeline_tag` of this model's card, which invites people to load it in a pipeline."""
         return self.pipeline_tag
 
-    def card_code(self, info: ModelInfo, snippet: str) -> str:
-        """The code for a run's card, which had `snippet` before. `calibrate` may have changed the model."""
-        return snippet
-
     def card_sections(self, info: ModelInfo) -> Iterable[str]:
         """More sections of the card, in Markdown. Pass the user's words through `card.escaped`."""
         return ()
