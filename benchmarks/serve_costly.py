@@ -111,8 +111,9 @@ def holds(name: str, arguments: str, kinds: dict[str, list[list]], seconds: floa
             growth = max(seen.megabytes) / idle_megabytes
             verdicts.append(max(seen.health + seen.short) < MOST_SECONDS and growth < MOST_GROWTH)
             print(
-                f"  {kind:26} slowest /health {max(seen.health):.2f} s, slowest of {len(seen.short):2} short "
-                f"texts {max(seen.short):.2f} s, memory {growth:.2f} times, {dict(seen.statuses) or 'unanswered'}"
+                f"  {kind:26} slowest /health {max(seen.health):.2f} s, "
+                f"slowest of {len(seen.short):2} short texts {max(seen.short):.2f} s, "
+                f"memory {growth:.2f} times, {dict(seen.statuses) or 'unanswered'}"
                 f"{'' if verdicts[-1] else '  MISSED'}",
                 flush=True,
             )

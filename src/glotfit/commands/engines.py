@@ -27,7 +27,7 @@ from glotfit.errors import GlotfitError, SettingsError, first_line
 from glotfit.events import Notice
 from glotfit.predictor import LabelPredictor, TextPredictor, TranslationPredictor
 from glotfit.report.terminal.screen import Screen
-from glotfit.server.model import Question, ServedModel, pause_between_layers
+from glotfit.server.model import Question, ServedModel
 from glotfit.storage import disk
 from glotfit.storage.disk import expand_home
 from glotfit.tasks import task_spec
@@ -100,7 +100,6 @@ def _open(run: str | os.PathLike[str], name: str, options: ServeOptions, screen:
         if engine == "torch":
             precision = runtime.precision
             batch_tokens = runtime.token_budget(CPU_BATCH_TOKENS)
-            pause_between_layers(loaded.predictor.torch_backend.network)
         else:
             precision = "int8" if loaded.info.to_json().get("export", {}).get("int8") else "fp32"
             batch_tokens = options.micro_batch_tokens or CPU_BATCH_TOKENS

@@ -2,14 +2,18 @@
 
 import asyncio
 import json
+import re
 import time
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from glotfit.data.output.values import as_json
 
+# A string, even one that never ends; the start of a list or an object; or a number and the like.
+_JSON_VALUE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[{]|[\w.+-]++')
 _FIRST_SLICE_SECONDS = 0.05  # nearly every answer is written within it
 _SLICE_SECONDS = 0.005
 
@@ -22,11 +26,7 @@ def has_more_values(body: bytes, content_type: str, most: int) -> bool:
     if "json" not in content_type:
         return "urlencoded" in content_type and body.count(b"&") > most
     text = body.decode(json.detect_encoding(body), "replace")
-    without_escapes = text.replace("\\\\", "").replace('\\"', "")
-    if without_escapes.count('"') > 2 * most:
-        return True
-    outside_strings = "".join(without_escapes.split('"')[::2])
-    return sum(map(outside_strings.count, ",[{")) > most
+    return any(islice(_JSON_VALUE.finditer(text), most, None))
 
 
 async def json_in_slices(content: Any) -> bytes:

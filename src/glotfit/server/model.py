@@ -1,7 +1,7 @@
 """A model as the server sees it, and the questions that it can be asked."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -60,12 +60,23 @@ class ServedModel:
     def answer(self, question: Question, rows: list[Row], is_short: bool = True) -> Sequence[Any]:
         """One result for each row: a dict of `predict`'s columns, or an array of a number for each label."""
         options = self._options(question)
-        with self.running() as whole:
-            executor = _PausingExecutor(whole, 1 if is_short or self.engine == "torch" else _SMALLER_BATCHES)
+        with self._sliced_executor(is_short) as executor:
             if question.output == "columns":
                 return [columns for _, columns in self.predictor.predict(rows, executor, options, _ignore)]
             assert isinstance(self.predictor, LabelPredictor)  # only its routes ask the other question
             return list(self.predictor.raw_outputs(rows, executor, options))
+
+    @contextmanager
+    def _sliced_executor(self, is_short: bool) -> Iterator[Executor]:
+        """All work can pause between batches. Long work must be able to pause more often."""
+        with self.running() as executor:
+            if is_short:
+                yield _PausingExecutor(executor)
+            elif self.engine == "torch":
+                with _pausing_in_networks():
+                    yield _PausingExecutor(executor)
+            else:
+                yield _PausingExecutor(executor, _SMALLER_BATCHES)
 
     def _options(self, question: Question) -> PredictOptions:
         asked = {"prompt_name": question.prompt_name, "top_k": question.top_k}
@@ -75,7 +86,7 @@ class ServedModel:
 class _PausingExecutor:
     """It pauses before each batch, and counts each token `weight` times."""
 
-    def __init__(self, executor: Executor, weight: int) -> None:
+    def __init__(self, executor: Executor, weight: int = 1) -> None:
         self.layout = executor.layout
         self.processes = executor.processes
         self._executor = executor
@@ -91,13 +102,11 @@ class _PausingExecutor:
         return self._executor.map(run, items, [count * self._weight for count in tokens])
 
 
-def pause_between_layers(network: Any) -> None:
-    """Have a torch network pause before each pass and each layer, as one batch can take seconds."""
-    from torch import nn
+def _pausing_in_networks() -> AbstractContextManager[Any]:
+    """Within the block torch pauses before each module, as one batch or one search can take seconds."""
+    from torch.nn.modules.module import register_module_forward_pre_hook
 
-    stacks = [module for module in network.modules() if isinstance(module, nn.ModuleList)]
-    for module in {network}.union(*stacks):
-        module.register_forward_pre_hook(lambda *_: pause())
+    return register_module_forward_pre_hook(lambda *_: pause())
 
 
 def _ignore(notice: object) -> None:

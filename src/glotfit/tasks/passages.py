@@ -27,7 +27,7 @@ def passage_bounds(text: str, unbroken: Callable[[str], Iterable[Bounds]] | None
     start = 0
     while len(text) - start > PASSAGE_CHARACTERS:
         ahead = text[start : start + 2 * PASSAGE_CHARACTERS]
-        length = _first_length(ahead)
+        length = best_end(ahead, PASSAGE_CHARACTERS // 2, PASSAGE_CHARACTERS)
         for first, last in unbroken(ahead) if unbroken else ():
             if first < length < last:
                 length = first or last
@@ -38,8 +38,9 @@ def passage_bounds(text: str, unbroken: Callable[[str], Iterable[Bounds]] | None
         yield start, len(text)
 
 
-def _first_length(text: str) -> int:
+def best_end(text: str, least: int, most: int) -> int:
+    """The best position from `least` to `most` at which to divide the text."""
     for end in _ENDS:
-        if found := end.search(text, PASSAGE_CHARACTERS // 2, PASSAGE_CHARACTERS):
+        if found := end.search(text, least, most):
             return int(found.end())
-    return PASSAGE_CHARACTERS
+    return most
