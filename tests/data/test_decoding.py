@@ -135,7 +135,15 @@ def test_one_western_character_in_english(write, as_csv, labelled, word):
     assert labelled(write("a.csv", as_csv(rows), "cp1252")) == rows
 
 
-@pytest.mark.parametrize("word", ["très bien", "El niño", "non è vero", "Un café déjà bu"])
+@pytest.mark.parametrize("word", ["très bien", "El niño"])
+def test_two_readings_that_are_as_likely_are_asked_about(write, as_csv, load, labelled, word):
+    rows = [(f"The parcel came after {n} days", "a") for n in range(20)] + [(word, "b")]
+    with pytest.raises(DataError, match=f"(?s)line 22: .*--encoding cp1252: '{word}"):
+        load(write("a.csv", as_csv(rows), "cp1252"))
+    assert labelled("a.csv", encoding="cp1252") == rows
+
+
+@pytest.mark.parametrize("word", ["non è vero", "Un café déjà bu"])
 def test_where_a_few_words_cannot_tell_the_encoding_the_guess_is_shown(write, as_csv, load, finding, word):
     rows = [(f"The parcel came after {n} days", "a") for n in range(20)] + [(word, "b")]
     name = write("a.csv", as_csv(rows), "cp1252")

@@ -114,6 +114,7 @@ def test_what_is_one_label_across_files(table, load, first, second, names):
 def test_a_stored_model_matches_labels_as_training_did(table, load, scored):
     corpus = load(table(label=["yes", "no"] * 3))
     assert scored(corpus, table("b.csv", label=["Y", "NO", "1", "false"])) == ["yes", "no"] * 2
+    assert scored(load(table(label=[0, 1] * 3)), table("b.csv", label=[0.1, 0.8])) == ["0", "1"]
     with pytest.raises(DataError, match="none of the labels"):
         scored(corpus, table("b.csv", label=["cat", "dog"]))
 

@@ -203,6 +203,12 @@ class LabelSpace:
         position = self._positions.get(label)
         if position is not None or not self.columns:  # A tagger's types have no column, and match exactly.
             return position
+        if (
+            self.kind == "binary"
+            and {*self.names} == {*_ZERO_AND_ONE}
+            and (value := share(label)) is not None
+        ):
+            return self._positions["1" if value >= 0.5 else "0"]  # A share counts for the majority's side.
         if self._answer_positions:
             return self._answer_positions.get(truth(clean_label(label)))
         return self._loose_positions.get(
@@ -238,12 +244,7 @@ class LabelSpace:
         return vector
 
     def name_of(self, label: str) -> str | None:
-        """The name that a row's label counts under. A share counts for the side that has the majority."""
-        if self.soft and self.kind == "binary":
-            value = share(label)
-            if value is None:
-                return None
-            return "1" if value >= 0.5 else "0"
+        """The name that a row's label counts under."""
         position = self.position(label)
         return None if position is None else self.names[position]
 

@@ -3,7 +3,8 @@
 import codecs
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from glotfit.data.findings import Finding, finding_at
 from glotfit.data.limits import MEGABYTE, LimitError, field_limit, too_long, whole_file_limit
@@ -14,6 +15,10 @@ from glotfit.terminal import excerpt
 _Line = tuple[int, bytes]  # With its number.
 
 _SAMPLE_BYTES = 1 << 16
+# chardet's wrong guesses have less confidence than this, and nearly always a rival with such a share of it.
+_CONFIDENT = 0.25
+_CLOSE = 0.8
+_COMMONEST = "cp1252"  # Where this is the guess, its rivals are too rare to ask about.
 # UTF-32's little-endian mark begins with that of UTF-16, so it comes first.
 _ENCODING_OF_BOM = {
     codecs.BOM_UTF8: "utf-8",
@@ -130,13 +135,15 @@ class Text:
         sample = b"".join(line for _, line in lines)
         if b"\0" not in sample:
             sample = b"\n" + sample  # chardet would take a text that begins with "BMW" for a bitmap.
-        encoding = chardet.detect(
+        guesses = chardet.detect_all(
             sample,
+            ignore_threshold=True,
             encoding_era=chardet.EncodingEra.MODERN_WEB,
             prefer_superset=True,
             compat_names=False,
             max_bytes=len(sample),  # The first accent of a long line may lie beyond chardet's own limit.
-        )["encoding"]
+        )
+        encoding = guesses[0]["encoding"]
         if encoding is None:
             raise DataError(
                 f"{self.name} is not text, nor a binary format that glotfit reads.\n"
@@ -144,6 +151,7 @@ class Text:
             )
         if not encoding.startswith("utf"):
             self._refuse_mixed_encodings(lines, encoding)
+            self._question_toss_up(lines[0], guesses)
             self._show_guess(lines[0][0], sample.decode(encoding, "replace"), encoding)
         return encoding
 
@@ -157,14 +165,36 @@ class Text:
                 f"If the file is UTF-8, mend that line. If it is {guess}, give --encoding {guess}."
             )
 
+    def _question_toss_up(self, first: _Line, guesses: Sequence[Mapping[str, Any]]) -> None:
+        """Stop where a few words leave another reading nearly as likely."""
+        best, *others = guesses
+        if best["confidence"] >= _CONFIDENT or best["encoding"] == _COMMONEST:
+            return
+        number, line = first
+        close = [guess for guess in others if guess["confidence"] >= _CLOSE * best["confidence"]]
+        readings: dict[str, str] = {}
+        for guess in (best, *close):
+            readings.setdefault(line.decode(guess["encoding"], "replace"), guess["encoding"])
+        if len(readings) > 1:
+            choices = [f"  --encoding {name}: {_first_accent(text)}" for text, name in readings.items()]
+            raise DataError(
+                f"{self.name}, line {number}: the text is not UTF-8, and too few words show its encoding. "
+                "Choose one:\n" + "\n".join(choices)
+            )
+
     def _show_guess(self, line: int, sample: str, guess: str) -> None:
-        if accent := re.search(r".{0,20}[^\0-\x7f][^\r\n]*", sample):
-            shown = excerpt(accent[0], 60)
+        if shown := _first_accent(sample):
             message = (
                 f"the text is not UTF-8; its encoding was guessed to be {guess}, which gives {shown}. "
                 "If that looks wrong, give --encoding."
             )
             self.findings.append(finding_at("warning", self.name, [line], message, quotes=[shown]))
+
+
+def _first_accent(text: str) -> str:
+    """The words around the first character that is not ASCII, in quotes."""
+    accent = re.search(r".{0,20}[^\0-\x7f][^\r\n]*", text)
+    return excerpt(accent[0], 60) if accent else ""
 
 
 def _count_lines(block: str) -> int:
