@@ -1,8 +1,9 @@
-"""Long texts: the ROC AUC of Jigsaw comments alone, and after 600 tokens of harmless text."""
+"""Long texts: ROC AUC and time on Jigsaw comments, alone and after 600 tokens of harmless text."""
 
 import argparse
 import random
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -65,17 +66,19 @@ def main() -> None:
     args = parser.parse_args()
 
     alone, behind_filler = scored_rows(args.data, args.split)
+    is_test = args.split == "test"
+    ordinary = jigsaw_rows(args.data, test=True) if is_test else jigsaw_rows(args.data)[TRAINING_ROWS:]
+    comments = {"all": ordinary, "the sample": alone, "the sample, after filler": behind_filler}
     with tempfile.TemporaryDirectory() as scratch:
         train = jigsaw_rows(args.data)[:TRAINING_ROWS]
         run = args.run or glotfit.train("classify", train, out=scratch, valid="none", epochs=1, batch_size=32)
         model = glotfit.load(run)
-        scores = {
-            "alone": model.evaluate(alone),
-            "after filler, with windows": model.evaluate(behind_filler, long_texts="windows"),
-        }
-    print("| Comments | ROC AUC |\n|---|---|")
-    for name, split_scores in scores.items():
-        print(f"| {name} | {split_scores['overall']['roc_auc']:.3f} |")
+        print("| Comments | Read | ROC AUC | CPU seconds |\n|---|---|---|---|")
+        for name, rows in comments.items():
+            for reading, options in (("by default", {}), ("cut", {"long_texts": "cut"})):
+                started = time.process_time()
+                auc = model.evaluate(rows, **options)["overall"]["roc_auc"]
+                print(f"| {name} | {reading} | {auc:.3f} | {time.process_time() - started:.0f} |")
 
 
 if __name__ == "__main__":

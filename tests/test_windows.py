@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import torch
 
+from glotfit.data import LabelSpace
 from glotfit.errors import SettingsError
-from glotfit.tasks.classify.joins import AnyWindow, BestWindows, ExtremeWindows
+from glotfit.tasks.classify.joins import AnyWindow, BestWindows, ExtremeWindows, window_join
 from glotfit.tokens import bare_ids, encode_inputs, segments_of
 from glotfit.tokens.windows import pair_windows, passage_windows, text_windows
 from tests.pairs import pair_tokenizer
@@ -135,6 +136,11 @@ def test_evidence_for_any_class_outweighs_windows_that_say_nothing(label):
 def test_a_number_follows_its_most_unusual_window(sign):
     windows = [[0.1], [-0.1]] * 20 + [[2.0 * sign]]
     assert joined(ExtremeWindows(0), windows).item() == pytest.approx(2 * sign, abs=0.01)
+
+
+def test_a_reranker_from_elsewhere_goes_by_its_best_window():
+    join = window_join(LabelSpace("regression", ("LABEL_0",)), priors=[], usual=0)
+    assert joined(join, [[-11.0]] * 5 + [[8.0]]).item() == 8
 
 
 @pytest.mark.parametrize(

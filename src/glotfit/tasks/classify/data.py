@@ -61,7 +61,7 @@ def label_priors(train: Split, labels: LabelSpace) -> list[float]:
 def uniform_priors(labels: LabelSpace) -> list[float]:
     """The priors to assume for a model that glotfit did not train, which records none."""
     if labels.kind == "regression":
-        return [labels.mean]
+        return []  # nothing tells its mean
     return [1 / len(labels.names)] * len(labels.names)
 
 

@@ -22,14 +22,15 @@ _TINY = 1e-30
 def window_join(labels: LabelSpace, priors: list[float], usual: float) -> Join:
     """The rule for this kind of labels. `usual` is a regression's mean, in the units of the outputs."""
     if labels.kind == "regression":
-        return ExtremeWindows(usual)
+        # A model from elsewhere has no known mean. Its one output is mostly a logit, as a reranker's is.
+        return ExtremeWindows(usual) if priors else AnyWindow()
     if labels.kind == "multilabel":
         return AnyWindow()
     return BestWindows(priors or uniform_priors(labels))
 
 
 class AnyWindow(Join):
-    """Several labels: a text has each as surely as its surest window has."""
+    """Several labels, or a relevance: a text has each as surely as its surest window has (MaxP)."""
 
     def summary(self, outputs: Array) -> Array:
         return library_of(outputs).amax(outputs, 0)[None]
