@@ -34,11 +34,11 @@ class Model:
 
 
 def largest_item(text):
-    return f"Item {max(int(word.strip('.')) for word in text.split() if word[0].isdigit())}."
+    return f"Item {max(int(word.strip('.')) for word in text.split() if word[0].isdigit()):04}."
 
 
 def items(count):
-    return " ".join(f"Item {number}." for number in range(count))
+    return " ".join(f"Item {number:04}." for number in range(count))
 
 
 @pytest.mark.parametrize(
@@ -71,10 +71,10 @@ def test_only_a_long_text_loses_its_repeated_sentences():
 def test_the_end_reaches_a_short_summary(count, limit):
     model = Model(largest_item)
     before, summary, after = summarize_whole([Row(items(n)) for n in (2, count, 30)], too_long, model, limit)
-    assert summary.text.endswith(f"Item {count - 1}.")
+    assert summary.text.endswith(f"Item {count - 1:04}.")
     assert summary.tokens <= limit
     assert summary.text.count("Item") <= 3
-    assert (before.text, after.text[-8:]) == ("Item 1.", "Item 29.")
+    assert (before.text, after.text[-10:]) == ("Item 0001.", "Item 0029.")
 
 
 def test_the_work_is_linear_even_if_the_model_does_not_shorten():

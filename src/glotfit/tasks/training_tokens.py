@@ -27,8 +27,9 @@ MOST_TRAINING_TOKENS = 8192
 # Frozen outputs are computed many rows at a time, which would take too much memory for texts of more windows.
 _MOST_CACHED_WINDOWS = 16
 _FP32_BYTES = 4
-# From this share of rows beyond the length limit on, training reads windows.
-MANY_LONG_ROWS = 0.25
+# From this share of rows beyond the length limit on, training reads windows. On validation rows, that gained
+# nothing over cutting with 7% of long rows, and as much with 22% as with 57%.
+MANY_LONG_ROWS = 0.2
 _MEASURED_ROWS = 1000
 
 

@@ -7,6 +7,7 @@ from itertools import chain, islice
 import regex
 
 from glotfit.data import Row
+from glotfit.tasks.passages import best_end
 from glotfit.tasks.seq2seq.outputs import Output
 
 # A model favours the beginning of what it reads, so a few summaries are better joined than summarized again.
@@ -14,9 +15,6 @@ MOST_JOINED_SUMMARIES = 3
 # A shorter text that does not fit shows a limit with no space for text, which halving would not cure.
 _SHORTEST_HALVED = 8  # characters
 _SENTENCE_END = regex.compile(r"(?<=[.!?؟।።]\s|[。！？])")
-# Where a text is halved, the best place first: after a paragraph, a sentence, a line, a word or a character.
-_BREAKS = [regex.compile(end) for end in (r"\n\s*\n", _SENTENCE_END.pattern, r"\n", r"\s", r"\X")]
-_MOST_FROM_MIDDLE = 2000  # characters
 _SHORTEST_REPEAT = 30  # characters. A short sentence, such as "Yes.", may mean something new each time
 
 WouldBeCut = Callable[[Sequence[Row]], list[bool]]
@@ -76,9 +74,8 @@ def _without_repeats(text: str) -> str:
 
 def _halves(text: str) -> tuple[str, str]:
     middle = len(text) // 2
-    reach = min(len(text) // 8, _MOST_FROM_MIDDLE)
-    found = ([match.end() for match in end.finditer(text, middle - reach, middle + reach)] for end in _BREAKS)
-    place = min(next(filter(None, found)), key=lambda at: abs(at - middle))
+    reach = len(text) // 10
+    place = best_end(text, middle - reach, middle + reach)
     return text[:place], text[place:]
 
 
