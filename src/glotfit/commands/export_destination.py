@@ -28,8 +28,8 @@ from glotfit.storage.outputs import (
 )
 
 _CARD_SUFFIX = ".md"
-# In the manifest: the checksum of its other keys.
-_OWN_CHECKSUM = "own_checksum"
+# In the manifest: the checksum of every file, also of those that a person may change.
+_WRITTEN = "written"
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,9 @@ class FolderDestination:
             yield folder
             self.refuse_if_taken()  # again, as an export can take minutes
             manifest = disk.read_json(folder / EXPORT_INFO)
-            disk.write_json(folder / EXPORT_INFO, manifest | {_OWN_CHECKSUM: _own_checksum(manifest)})
+            new = disk.LocalFolder(folder)
+            written = {name: _checksum(new, name, manifest) for name in disk.files_in(folder)}
+            disk.write_json(folder / EXPORT_INFO, manifest | {_WRITTEN: written})
             self._keep_edits(folder, manifest)
 
     def _keep_edits(self, new: Path, manifest: dict[str, Any]) -> None:
@@ -96,17 +98,20 @@ class FolderDestination:
 
 
 def _is_edited(folder: backups.Folder, name: str, manifest: dict[str, Any]) -> bool:
-    """A file that the manifest has no checksum for counts as unedited."""
+    """Without the manifest's record of what was written, only a card can tell."""
     if name.endswith(_CARD_SUFFIX):
         return not _is_unedited_card(folder.read(name))
+    written = manifest.get(_WRITTEN)
+    if backups.is_backup(name) or not isinstance(written, dict):
+        return False
+    return written.get(name) != _checksum(folder, name, manifest)
+
+
+def _checksum(folder: backups.Folder, name: str, manifest: dict[str, Any]) -> int | None:
+    """The manifest holds its own, which is that of its other keys."""
     if name == EXPORT_INFO:
-        return manifest.get(_OWN_CHECKSUM) not in (None, _own_checksum(manifest))
-    written = manifest.get("checksums")
-    return isinstance(written, dict) and name in written and written[name] != folder.checksum(name)
-
-
-def _own_checksum(manifest: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps(manifest | {_OWN_CHECKSUM: None}).encode())
+        return zlib.crc32(json.dumps(manifest | {_WRITTEN: None}).encode())
+    return folder.checksum(name)
 
 
 def _kind(manifest: dict[str, Any]) -> tuple[Any, Any]:

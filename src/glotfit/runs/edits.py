@@ -40,5 +40,5 @@ def keep_edits(folder: Path, source: Path, moved: list[str], removed: list[str])
 
 
 def _is_editable(name: str) -> bool:
-    is_bookkeeping = name in (_RECORD, "log.jsonl")
-    return ownership.is_result(name) and not is_bookkeeping and not name.endswith((".safetensors", ".npy"))
+    """The record and the log change outside `publishing`, and only glotfit adds to them."""
+    return ownership.is_result(name) and name not in (_RECORD, "log.jsonl")
