@@ -20,8 +20,11 @@ import polars
 import pytest
 from python_calamine import CalamineWorkbook
 
+from glotfit.config.data import DataOptions
+from glotfit.data import read_inputs
 from glotfit.data.output import Destination, excel, spool
 from glotfit.data.output.destination import REFUSED_ENDINGS
+from glotfit.data.spec import DataSpec
 from glotfit.errors import GlotfitError
 
 ROWS = [
@@ -61,6 +64,63 @@ def test_formulas_are_escaped_in_every_column(name, delimiter):
         ["007", ROWS[1]["text"], "-1", "-0.1234567890123"],
         ["3", "'@home", "'+ plus", "1e-09"],
     ]
+
+
+FORMULAS = [
+    "=1+1",
+    " =A1",
+    "\t@SUM(1)",
+    "-2+3",
+    "+49-30-123456",
+    "+cmd|' /C calc'!A0",
+    "＝1+1",
+    "- a lamp",
+    "=1 2",
+]
+FORMULAS += ["+1 2+cmd|'x'!A0", "--1", "-(1)"]
+HARMLESS = [
+    "+49 30 123456",
+    "+1 (555) 123-4567",
+    "+4930123456",
+    "-3",
+    "-1,234.5",
+    "-1e-05",
+    "-5%",
+    "-",
+    "++",
+    "=",
+]
+HARMLESS += ["\tindented", "'quoted'", "a=1", "it's"]
+
+
+def test_whatever_can_run_is_escaped_and_nothing_else():
+    rows = table(saved("a.csv", [{"=name": text} for text in FORMULAS + HARMLESS]))
+    assert [cell for (cell,) in rows] == ["'=name", *(f"'{text}" for text in FORMULAS), *HARMLESS]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.xlsx"])
+@pytest.mark.parametrize("texts", [FORMULAS, [*FORMULAS, *HARMLESS, "'=1+1", "''@a", "<r>a & b</r>"]])
+def test_glotfit_reads_its_own_files_back(name, texts):
+    texts = [text for text in texts if text == text.strip()]
+    saved(name, [{"id": text, "text": text, "note": text} for text in texts])
+    rows = read_inputs(
+        DataSpec("predict"), [name], DataOptions.parse({"id": "id"}), keep=["note"], notify=print
+    )
+    assert [(row.id, row.text, row.keep["note"]) for row in rows] == [(text,) * 3 for text in texts]
+
+
+def test_apostrophes_are_text_in_a_file_that_leaves_formulas_bare():
+    texts = ["@anna hello", "'@anna' is my name", "@bo thanks"]
+    saved("a.csv", [{"id": number, "text": text} for number, text in enumerate(texts)], exact=True)
+    rows = read_inputs(DataSpec("predict"), ["a.csv"], DataOptions.parse({}), notify=print)
+    assert [row.text for row in rows] == texts
+
+
+def test_excel_cells_are_never_formulas():
+    texts = [*FORMULAS, "{=A1}", '<r></r></is></c><c r="B9"><f>1+1</f></c><c t="inlineStr"><is><r></r>']
+    book = openpyxl.load_workbook(saved("a.xlsx", [{"=name": text} for text in texts]))
+    cells = [cell for row in book.active.iter_rows() for cell in row]
+    assert [(cell.value, cell.data_type) for cell in cells] == [(text, "s") for text in ["=name", *texts]]
 
 
 def test_exact_output_is_not_escaped():
