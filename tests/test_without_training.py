@@ -230,12 +230,12 @@ def test_an_embedder_gives_the_vectors_of_sentence_transformers(encoder, tmp_pat
     library.max_seq_length = 10
     library.save(str(tmp_path / "saved"))
     model = load(tmp_path / "saved")
-    np.testing.assert_allclose(model(texts), library.encode(texts), atol=1e-4)
+    np.testing.assert_allclose(model(texts, long_texts="cut"), library.encode(texts), atol=1e-4)
     queries = library.encode(texts, prompt_name="query")
-    np.testing.assert_allclose(model(texts, prompt_name="query"), queries, atol=1e-4)
+    np.testing.assert_allclose(model(texts, prompt_name="query", long_texts="cut"), queries, atol=1e-4)
     assert model.evaluate(parallel_rows(8))["overall"]["rows"] == 8
     exported = glotfit.export(tmp_path / "saved", format="hf", out=tmp_path / "out")
-    np.testing.assert_allclose(load(exported)(texts), library.encode(texts), atol=1e-4)
+    np.testing.assert_allclose(load(exported)(texts, long_texts="cut"), library.encode(texts), atol=1e-4)
 
 
 def library_outputs(folder, texts, source_lang=None, target_lang=None):

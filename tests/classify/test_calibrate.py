@@ -355,6 +355,14 @@ def test_reset_without_validation_rows_keeps_the_probabilities(run, trained, tmp
     )
 
 
+def test_reset_leaves_nothing_of_the_named_rows_in_a_run_with_no_validation_rows(classify):
+    run = classify(valid="none", model="lstm", hidden_size=8).path
+    before = stored_info(run)
+    glotfit.calibrate(run, labelled_rows(100, 5), max_error=0.9)
+    glotfit.calibrate(run, reset=True)
+    assert stored_info(run) == before
+
+
 @pytest.mark.parametrize("other", [{"target_precision": 0.9}, {"data": "rows.csv"}], ids=str)
 def test_reset_takes_nothing_to_fit_to(run, other):
     with pytest.raises(glotfit.SettingsError, match="undoes"):

@@ -54,3 +54,8 @@ def count_shared(used: list[Record], records: Iterable[Record]) -> int:
 def row_of(record: Record) -> Row:
     """The input that a record with texts is of."""
     return Row(record["text"], record["lang"], second=record.get("text_pair"))
+
+
+def with_texts(records: list[Record]) -> list[Record]:
+    """Under `--no-keep-texts`, none."""
+    return [record for record in records if "text" in record]

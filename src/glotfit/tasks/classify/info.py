@@ -86,6 +86,13 @@ class ClassifierInfo(ModelInfo):
             values["format_version"] = MODEL_FORMAT  # a release that cannot abstain must refuse the model
         return self.parse(values)
 
+    def uncalibrated(self) -> "ClassifierInfo":
+        """A copy with raw probabilities and no target."""
+        values = self.to_json()
+        return self.parse(
+            {key: values[key] for key in values if key not in ("calibration", "precision_target")}
+        )
+
     def with_prototypes(self, prototypes: Prototypes | None) -> "ClassifierInfo":
         """A copy with these, or with none."""
         values = self.to_json()

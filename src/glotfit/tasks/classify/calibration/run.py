@@ -64,6 +64,8 @@ def recalibrate(
     records = held_out.records
     if records:
         info = _with_scaling(info, records, settings, held_out.outdated)
+    elif settings:  # a run with no validation rows, which training did not calibrate
+        info = info.uncalibrated()
     elif info.is_calibrated:
         info = info.with_calibration(replace(info.calibration, thresholds={}, abstention=None))
 
