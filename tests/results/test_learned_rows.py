@@ -54,6 +54,12 @@ def test_scores_of_learned_rows_alone_are_titled_so(runs, tmp_path, capsys):
     assert (scores["all_learned"], scores["learned_rows"], scores["overall"]["rows"]) == (True, 40, 40)
 
 
+def test_a_model_outside_its_run_does_not_claim_to_know(runs, tmp_path, capsys):
+    scores = glotfit.evaluate(shutil.copytree(runs[0].path / "model", tmp_path / "model"), FIRST)
+    assert "learned_rows" not in scores
+    assert "no record here of the rows that this model has learned" in capsys.readouterr().err
+
+
 @pytest.mark.slow
 def test_several_processes_leave_out_the_same_rows(runs, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

@@ -26,6 +26,7 @@ from glotfit.report.score_tables import used_rows_notes
 from glotfit.report.terminal.check import print_findings
 from glotfit.runs.calibration import CALIBRATED_ROWS, calibrated_among
 from glotfit.runs.predictions import Record
+from glotfit.runs.records import EXPORT_INFO, MODEL_INFO
 from glotfit.tasks import task_spec
 from glotfit.tasks.classify.label_order import check_label_order
 
@@ -162,6 +163,10 @@ def _evaluate(model: LoadedModel, data: Any, options: ScoreOptions, purpose: _Pu
         facts: Scores = {}
         if purpose.judges:
             split, facts = _without_learned(split, [model.folder, *purpose.rivals])
+            if not facts and _may_have_learned(model):
+                screen.say(
+                    "There is no record here of the rows that this model has learned, so all are scored."
+                )
         with model.running(options, screen) as executor:
             evaluation = evaluate_by(options.by, model.predictor, split, executor, options)
         check_label_order(model.folder, model.predictor.labels, evaluation)
@@ -173,6 +178,12 @@ def _evaluate(model: LoadedModel, data: Any, options: ScoreOptions, purpose: _Pu
             for note in used_rows_notes(facts):
                 screen.show(Notice(note, warning="all_learned" in facts))
         return purpose.extract(replace(evaluation, scores=evaluation.scores | facts))
+
+
+def _may_have_learned(model: LoadedModel) -> bool:
+    """Whether it is glotfit's own, and of a task whose runs know their learned rows."""
+    is_own = any((model.folder / name).is_file() for name in (MODEL_INFO, EXPORT_INFO))
+    return is_own and task_spec(model.info.task).data_spec().keeps_scored_rows_apart
 
 
 def _without_learned(split: Split, folders: Sequence[Path]) -> tuple[Split, Scores]:
