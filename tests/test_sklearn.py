@@ -122,13 +122,21 @@ def test_cross_validation_leaves_no_folder(estimator, tmp_path, monkeypatch):
 
 
 def test_a_search_over_a_pipeline_and_its_pickle(estimator):
-    pipeline = make_pipeline(FunctionTransformer(np.char.lower), estimator)
-    search = GridSearchCV(pipeline, {"textclassifier__max_length": [4, 32]}, cv=2, error_score="raise")
+    pipeline = make_pipeline(
+        FunctionTransformer(np.char.lower), estimator.set_params(head="stock", epochs=12)
+    )
+    search = GridSearchCV(pipeline, {"textclassifier__max_steps": [1, 48]}, cv=2, error_score="raise")
     loud = np.char.upper(TEXTS)
     search.fit(loud, CLASSES)
-    assert search.best_params_ == {"textclassifier__max_length": 32}
+    assert search.best_params_ == {"textclassifier__max_steps": 48}
     restored = pickle.loads(pickle.dumps(search))
     np.testing.assert_array_equal(restored.predict_proba(loud), search.predict_proba(loud))
+
+
+def test_classes_that_a_file_would_merge_or_skip_stay_classes(estimator):
+    names = np.array(["Spam", "spam", "N/A"])
+    estimator.fit(TEXTS, names[CLASSES])
+    assert sorted(estimator.model_.labels) == sorted(names)
 
 
 def test_out_keeps_the_run(estimator, tmp_path):

@@ -19,6 +19,7 @@ from glotfit.config import commands
 from glotfit.config.base import field_help
 from glotfit.config.serve import ServeOptions
 from glotfit.tasks import TASKS, task_spec
+from tests.tiny import labelled_rows
 
 GENERATOR = Path(__file__).parent.parent / "docs/keywords.py"
 
@@ -144,11 +145,12 @@ def misfits(value, kind, where="result"):
 
 
 def test_results_are_what_their_types_say(classify, reviews):
-    run = classify(test=reviews, valid=reviews)
+    test = labelled_rows(40, seed=1)
+    run = classify(test=test, valid=labelled_rows(40, seed=2))
     assert misfits(run.metrics | {"task": 1, "new": 1}, results.Metrics) == ["result.new", "result.task"]
     for result, kind in [
         (run.metrics, results.Metrics),
-        (glotfit.check("classify", reviews, test=reviews), results.Check),
+        (glotfit.check("classify", reviews, test=test), results.Check),
         (glotfit.evaluate(run, reviews), results.SplitScores),
         (glotfit.calibrate(run, target_precision=0.5, positive="loud"), results.Calibration),
         (glotfit.compare(run, run), results.Comparison),

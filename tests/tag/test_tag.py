@@ -191,8 +191,26 @@ def test_parts_of_speech(encoder, tmp_path):
 
 
 def test_a_run_is_a_start_for_the_next(run, folder, tmp_path):
-    further = train(folder, tmp_path / "further", model=run, max_steps=1, lr=1e-6, head_lr=1e-6)
-    assert metrics(further)["valid"]["overall"] == pytest.approx(metrics(run)["valid"]["overall"], abs=0.01)
+    options = {"max_steps": 1, "lr": 1e-6, "head_lr": 1e-6, "test": folder / "test.jsonl"}
+    further = train(folder, tmp_path / "further", model=run, **options)
+    assert metrics(further)["test"]["overall"] == pytest.approx(metrics(run)["test"]["overall"], abs=0.01)
+
+
+def test_types_that_differ_only_in_case_are_one(run, tmp_path):
+    def respelt(rows, every):
+        return [
+            row | {"tags": [tag.title() for tag in row["tags"]]} if number % every == 0 else row
+            for number, row in enumerate(rows)
+        ]
+
+    test = tagged_rows(40, seed=1)
+    assert glotfit.evaluate(run, respelt(test, 1)) == glotfit.evaluate(run, test)
+    options = QUICK | {"model": run, "max_steps": 2, "valid": "none"}
+    rows = tagged_rows(30, seed=2)
+    mixed = glotfit.train("tag", respelt(rows, 4), test=respelt(test, 2), out=tmp_path / "mixed", **options)
+    plain = glotfit.train("tag", rows, test=test, out=tmp_path / "plain", **options)
+    assert mixed.metrics["test"] == plain.metrics["test"]
+    assert "'Animal' as 'ANIMAL'" in (mixed.path / "run.json").read_text()
 
 
 def test_a_classifier_is_a_start_without_its_pooling_layer(classify, folder, tmp_path):

@@ -31,6 +31,8 @@ _SETTINGS = {
 }
 # The settings that a fitted model is loaded with, too. It predicts in this process, so starts no others.
 _DEVICE_SETTINGS = DeviceOptions.model_fields.keys() - {"processes"}
+# Each value of `y` is a class, however it is spelt.
+_LABELS_AS_GIVEN = {"label_separator": "none", "merge_labels": False, "missing_labels": "none"}
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):
@@ -94,7 +96,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         target = _Target(y)
         check_consistent_length(texts, target.cells, sample_weight)
         rows, columns = _table(texts, target.cells, sample_weight)
-        settings = self.get_params() | columns | {"label_kind": target.kind, "label_separator": "none"}
+        settings = self.get_params() | columns | _LABELS_AS_GIVEN | {"label_kind": target.kind}
 
         with may_import_torch(), showing_progress(), ExitStack() as stack:
             from glotfit.commands.train import train  # it imports torch

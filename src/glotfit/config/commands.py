@@ -11,7 +11,7 @@ from glotfit.config.train import BackendOptions, ByOptions, DeviceOptions, StopO
 
 # What is of no use in reading a classifier's labelled data, and in reading single texts without answers.
 _NOT_FOR_LABELS = PAIR_OPTIONS | DOCUMENT_OPTIONS
-_NOT_FOR_TEXTS = _NOT_FOR_LABELS | LABEL_OPTIONS | {"group"}
+_NOT_FOR_TEXTS = _NOT_FOR_LABELS | LABEL_OPTIONS | {"group", "split_column"}
 # Texts from Python have languages, but no columns and no dialect.
 FILE_OPTIONS = ["keep", "paragraphs", *(name for name in DataOptions.model_fields if "_lang" not in name)]
 _LONG_TEXTS = "read a long text whole, in windows or parts, or cut it at the model's limit"

@@ -10,7 +10,7 @@ import numpy as np
 
 from glotfit.config.data import LabelKind
 from glotfit.data import Finding, LabelSpace, Row
-from glotfit.data.checks.labels import lookalikes
+from glotfit.data.checks.labels import merged_spellings
 from glotfit.data.columns.opening import RoleTable
 from glotfit.data.columns.roles import Roles
 from glotfit.data.findings import Level, counted, listed
@@ -21,6 +21,7 @@ from glotfit.data.rows import holdout
 from glotfit.data.rows.builders import Cells, RowBuilder, text_problem
 from glotfit.data.rows.collection import Collection
 from glotfit.data.rows.row import UNDETERMINED
+from glotfit.data.rows.spellings import loosely
 from glotfit.data.rows.tally import Marks
 from glotfit.data.sources.files import Shape
 from glotfit.data.spec import DataSpec, Spelling
@@ -259,7 +260,7 @@ def _is_same_text(written: str | None, found: str) -> bool:
 class TagDataSpec(DataSpec):
     shape: Shape = "labelled"
     answer_roles: tuple[str, ...] = ("label",)
-    own_settings: tuple[str, ...] = ("max_labels",)
+    own_settings: tuple[str, ...] = ("max_labels", "merge_labels")
     labels_are_structures = True
     label_class = SpanTypes
 
@@ -285,7 +286,14 @@ class TagDataSpec(DataSpec):
                 f"{files[True]} has a plain tag for each word, and {files[False]} has spans.\n"
                 "Train on one kind, or name the column with --label."
             )
-        return SpanTypes("multilabel", tuple(sorted(train.tally.label_names)), plain=True in files)
+        written = _as_written(train, plain=True in files)
+        if written.plain or not train.options.merge_labels:
+            return written
+        counts = train.label_counts(written)
+        usual: dict[str, str] = {}
+        for label in sorted(counts, key=lambda label: -counts[label]):
+            usual.setdefault(loosely(label), label)
+        return SpanTypes("multilabel", tuple(sorted(usual.values())))
 
     def findings(self, data: Collection, labels: LabelSpace | None, spelling: Spelling) -> Iterator[Finding]:
         if not isinstance(labels, SpanTypes):
@@ -293,15 +301,15 @@ class TagDataSpec(DataSpec):
         if data.split != "train":
             yield from _unknown_types(data, labels)
         elif not labels.plain:
-            yield from lookalikes(data, labels)
-            yield from _inconsistent_names(data)
+            yield from merged_spellings(data, labels)
+            yield from _inconsistent_names(data, labels)
 
     def held_out(
         self, train: Collection, labels: LabelSpace | None, spelling: Spelling, seed: int
     ) -> list[int]:
         """A document repeats its names, so its sentences stay together."""
         is_grouped = "group" in train.files[0].columns
-        strata = train.row_labels(labels)
+        strata = train.row_labels(_as_written(train))
         if isinstance(labels, SpanTypes) and labels.plain:
             strata = np.zeros_like(strata)  # nearly every row has its own set of them
         return holdout.held_rows(train.tally, strata, train.row_languages(spelling), seed, grouped=is_grouped)
@@ -310,8 +318,13 @@ class TagDataSpec(DataSpec):
 DATA_SPEC = TagDataSpec("tag")
 
 
+def _as_written(data: Collection, plain: bool = False) -> SpanTypes:
+    """With each spelling as a type of its own."""
+    return SpanTypes("multilabel", tuple(sorted(data.tally.label_names)), plain=plain)
+
+
 def _unknown_types(data: Collection, types: SpanTypes) -> Iterator[Finding]:
-    unknown = data.tally.label_names - set(types.names)
+    unknown = {label for label in data.tally.label_names if types.position(label) is None}
     if not unknown:
         return
     has_unknown = np.array([not unknown.isdisjoint(label_set) for label_set in data.tally.label_sets])
@@ -323,12 +336,12 @@ def _unknown_types(data: Collection, types: SpanTypes) -> Iterator[Finding]:
     yield data.tally.finding("warning", rows, message, quotes=())
 
 
-def _inconsistent_names(data: Collection) -> Iterator[Finding]:
-    gazetteer = Gazetteer(islice(data.spool, _MOST_COMPARED_ROWS))
+def _inconsistent_names(data: Collection, types: SpanTypes) -> Iterator[Finding]:
+    gazetteer = Gazetteer(islice(data.spool, _MOST_COMPARED_ROWS), types)
     retyped = Marks()
     untagged = Marks()
     for row in islice(data.spool, _MOST_COMPARED_ROWS):
-        for span in spans_of(row):
+        for span in types.respelt(spans_of(row)):
             name = row.text[span.start : span.end]
             if span.label != gazetteer.usual_type(name):
                 retyped.add(row.file, row.line, name)

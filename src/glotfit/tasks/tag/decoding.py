@@ -75,7 +75,7 @@ class TagSet:
 
     def encode(self, words: Words, spans: Sequence[Span]) -> np.ndarray:
         """[words]: the number of each word's tag."""
-        tags = spans_to_tags(spans, words.bounds(), self.plain)
+        tags = spans_to_tags(self.types.respelt(spans), words.bounds(), self.plain)
         return np.array([self._numbers.get(tag, UNKNOWN_TAG) for tag in tags], np.int64)
 
     def allowed(self) -> tuple[np.ndarray, np.ndarray]:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from glotfit.data import Row
-from glotfit.tasks.tag.spans import Span, spans_of, tokens_or_words
+from glotfit.tasks.tag.spans import Span, SpanTypes, spans_of, tokens_or_words
 
 _LONGEST_NAME = 24  # tokens
 
@@ -12,10 +12,10 @@ _LONGEST_NAME = 24  # tokens
 class Gazetteer:
     """How often each text was a span of each type."""
 
-    def __init__(self, rows: Iterable[Row]) -> None:
+    def __init__(self, rows: Iterable[Row], span_types: SpanTypes) -> None:
         self.types: dict[str, Counter[str]] = defaultdict(Counter)
         for row in rows:
-            for span in spans_of(row):
+            for span in span_types.respelt(spans_of(row)):
                 self.types[row.text[span.start : span.end]][span.label] += 1
         # Most words begin no name, which their first characters show at once.
         self._beginnings = {name[:size] for name in self.types for size in (1, 2, 3)}
@@ -47,12 +47,12 @@ class Gazetteer:
 class GazetteerBaseline:
     """It tags each name of the training rows as they did, unless they mostly left it out."""
 
-    def __init__(self, rows: Iterable[Row], plain: bool) -> None:
+    def __init__(self, rows: Iterable[Row], span_types: SpanTypes) -> None:
         """The rows can be read more than once."""
-        self.gazetteer = Gazetteer(rows)
-        self.plain = plain
+        self.gazetteer = Gazetteer(rows, span_types)
+        self.plain = span_types.plain
         types = self.gazetteer.types
-        if plain:
+        if self.plain:
             # A word that was never seen is most like those that were seen once.
             rare = Counter(next(iter(counts)) for counts in types.values() if counts.total() == 1)
             self.unseen_type = (rare or next(iter(types.values()))).most_common(1)[0][0]

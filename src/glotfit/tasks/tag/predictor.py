@@ -133,7 +133,7 @@ class Tagger(TagPredictor):
         word_counts = []
         for row, words, decoded in self._decoded(rows, executor, with_loss=True):
             langs.append(row.key)
-            truth.append(true_spans(row))
+            truth.append(self.labels.respelt(true_spans(row)))
             answers.append(decoded)
             word_counts.append(len(words))
         counts = SpanCounts(truth, [answer.spans for answer in answers])

@@ -5,13 +5,18 @@ from typing import ClassVar
 from pydantic import Field
 
 from glotfit.config.base import Strings
-from glotfit.config.data import DOCUMENT_OPTIONS, PAIR_OPTIONS
+from glotfit.config.data import DOCUMENT_OPTIONS, LABEL_OPTIONS, PAIR_OPTIONS
 from glotfit.config.models import LongTexts, RecurrentOptions
 from glotfit.config.train import ResolvedSettings, TrainSettings
 
 
 class TagSettings(RecurrentOptions, TrainSettings):
-    unused = PAIR_OPTIONS | DOCUMENT_OPTIONS | {"weight", "label_kind", "label_separator", "empty_labels"}
+    unused = (
+        PAIR_OPTIONS
+        | DOCUMENT_OPTIONS
+        | (LABEL_OPTIONS - {"label", "max_labels", "merge_labels"})
+        | {"weight"}
+    )
     long_texts: ClassVar[LongTexts] = "windows"  # no setting: a tagger never cuts a text
 
     char_model: Strings = Field(

@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from glotfit.data import LabelSpace, Row
+from glotfit.data.rows.spellings import loosely
 from glotfit.tasks.tag.words import Bounds, Words, split_words
 
 # plain: every token is a span of its own, as with parts of speech.  io: a run of equal tags is a span.
@@ -121,6 +122,17 @@ class SpanTypes(LabelSpace):
     @property
     def description(self) -> str:
         return "plain tags, by rows" if self.plain else "spans, by rows"
+
+    def position(self, label: str) -> int | None:
+        """`Per` is the type `PER`. Plain tags match exactly, as their case may tell two of them apart."""
+        position = self._positions.get(label)
+        if position is None and not self.plain:
+            return self._loose_positions.get(loosely(label))
+        return position
+
+    def respelt(self, spans: Iterable[Span]) -> list[Span]:
+        """Each with its type as it is spelt here, if it is one of these."""
+        return [Span(start, end, self.name_of(label) or label) for start, end, label in spans]
 
 
 def annotate(

@@ -73,14 +73,15 @@ class Tag(Task):
 
     def with_baselines(self, evaluations: dict[str, Evaluation], refitted: bool) -> dict[str, Evaluation]:
         with phase("Scoring the baseline"):
-            gazetteer = GazetteerBaseline(self.train, self.predictor.tag_set.plain)
+            gazetteer = GazetteerBaseline(self.train, self.predictor.labels)
             return {
                 split: self._with_baseline(evaluation, gazetteer) for split, evaluation in evaluations.items()
             }
 
     def _with_baseline(self, evaluation: Evaluation, gazetteer: GazetteerBaseline) -> Evaluation:
         rows = evaluation.rows
-        counts = SpanCounts([true_spans(row) for row in rows], [gazetteer.spans(row) for row in rows])
+        truth = [self.predictor.labels.respelt(true_spans(row)) for row in rows]
+        counts = SpanCounts(truth, [gazetteer.spans(row) for row in rows])
         baseline = counts.scores([row.key for row in rows])
         if self.by:
             values = [row.by for row in rows]
