@@ -193,8 +193,9 @@ def test_a_stray_line_does_not_make_the_numbers_the_tokens(load):
     assert said(corpus, "1 row skipped").lines == [1]
 
 
-def test_two_spellings_of_a_type_are_named(load):
-    assert said(load("a.conll", "Ada B-PER\n\nBo B-per\n"), "'per'").level == "warning"
+def test_two_spellings_of_a_type_are_one(load):
+    corpus = load("a.conll", "Ada B-PER\n\nBo B-per\n")
+    assert (corpus.labels.names, said(corpus, "'per' as 'PER'").level) == (("PER",), "note")
 
 
 def test_tags_in_a_file_of_their_own(load, tmp_path):
