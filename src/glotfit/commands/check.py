@@ -25,7 +25,7 @@ def checked(options: dict[str, Any]) -> Iterator[Corpus]:
         settings = spec.settings.parse(values)
         if not settings.data:
             raise SettingsError(f"Name the data, as in: glotfit check {spec.name} data.csv")
-        corpus = read_corpus(spec.name, settings, scratch.work)
+        corpus = read_corpus(spec.name, settings, scratch.work, opens_model=False)
         corpus.findings += _model_findings(spec, settings, corpus)
         yield corpus
 

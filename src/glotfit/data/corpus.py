@@ -20,7 +20,7 @@ from glotfit.data.findings import Finding, counted, finding_at
 from glotfit.data.languages import unify
 from glotfit.data.rows import holdout
 from glotfit.data.rows.collection import Collection, EmptySplitError, FileReport, HiddenLabelsError
-from glotfit.data.rows.division import NO_FOLD, Division, LearnedRows, divide
+from glotfit.data.rows.division import NO_FOLD, Division, FindRelatives, LearnedRows, Relatives, divide
 from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.row import Row
 from glotfit.data.rows.split import Split, Spool, mask
@@ -116,6 +116,7 @@ def load_corpus(
     seed: int = 0,
     folds: int | None = None,
     learned: LearnedRows | None = None,
+    find_relatives: FindRelatives | None = None,
     division: Division | None = None,
     workdir: Path,
 ) -> Corpus:
@@ -129,7 +130,8 @@ def load_corpus(
     splits, labels = loader.read(data, {"valid": ["none"] if folds else valid, "test": test})
     if division is None or division.sizes != {name: split.tally.size for name, split in splits.items()}:
         holds_out = not folds and "valid" not in splits and list(valid) != ["none"]
-        division = loader.divide(splits, labels, learned or LearnedRows(), holds_out, folds)
+        relatives = loader.relatives(splits, labels, find_relatives)
+        division = loader.divide(splits, labels, learned or LearnedRows(), relatives, holds_out, folds)
     return loader.corpus(splits, labels, division)
 
 
@@ -170,6 +172,7 @@ def kept_apart(corpus: Corpus, learned: LearnedRows, workdir: Path) -> Corpus:
         is_learned = learned.among(split if name != "train" else ())
         if is_learned.any():
             division.sizes[name] = len(split)
+            division.groups = {other: own for other, own in division.groups.items() if other != name}
             division.left_out[name] = np.flatnonzero(is_learned).tolist()
             note = row_checks.learned_message(name, int(is_learned.sum()), len(split))
             corpus = corpus.with_findings([Finding("warning", note, quotes=())])
@@ -281,11 +284,26 @@ class _Loader:
                     self.findings += row_checks.missing_languages(train, own, self.spelling)
         return splits, labels
 
+    def relatives(
+        self, splits: Mapping[str, Collection], labels: LabelSpace | None, find: FindRelatives | None
+    ) -> Relatives:
+        """Nothing is looked for in data with a column of groups, which says what belongs together."""
+        if (
+            not find
+            or not self.data_spec.keeps_scored_rows_apart
+            or "group" in splits["train"].files[0].columns
+        ):
+            return Relatives()
+        relatives = find({name: Split.of(own.spool, self.spelling) for name, own in splits.items()}, labels)
+        self.findings += relatives.findings
+        return relatives
+
     def divide(
         self,
         splits: Mapping[str, Collection],
         labels: LabelSpace | None,
         learned: LearnedRows,
+        relatives: Relatives,
         holds_out: bool,
         folds: int | None,
     ) -> Division:
@@ -296,6 +314,7 @@ class _Loader:
             division = divide(
                 splits,
                 learned if self.data_spec.keeps_scored_rows_apart else None,
+                relatives,
                 hold_out=partial(self.data_spec.held_out, **rule) if holds_out else None,
                 folds=partial(_fold_of_rows, folds=folds, **rule) if folds else None,
             )
@@ -325,10 +344,13 @@ class _Loader:
         splits = {}
         for name, collection in collections.items():
             without = division.left_out.get(name, []) + (division.held if collection is train else [])
-            splits[name] = Split.of(collection.spool, self.spelling, without, corpora)
+            splits[name] = Split.of(
+                collection.spool, self.spelling, without, corpora, division.groups.get(name)
+            )
         if division.held:
             held = Spool(self.workdir, train.spool.rows(mask(train.spool.size, division.held)))
-            splits["valid"] = Split.of(held, self.spelling, corpora=corpora)
+            groups = division.groups["train"][division.held] if "train" in division.groups else None
+            splits["valid"] = Split.of(held, self.spelling, corpora=corpora, groups=groups)
 
         if getattr(self.options, "by", None) and len(splits) == 1 and division.folds is None:
             message = "--by has no effect, as there are no validation or test rows to score."

@@ -5,7 +5,7 @@ Every later command reads these, so a run depends neither on the user's files no
     train.arrow       the training rows, and after them any unlabelled ones
     valid.arrow, test.arrow
     passages-N.arrow  a corpus that an embedder's queries are searched in
-    split.arrow       for each row that was read: its split, what became of it, and its fold
+    split.arrow       for each row that was read: its split, what became of it, its fold and its group
     corpus.json       the labels, counts and findings, and each file's checksum. It is written last
 
 split.arrow holds no text, so it is the one file that outlasts `--no-keep-texts`.
@@ -129,7 +129,7 @@ def _write_division(path: Path, division: Division) -> None:
     """A record batch for each split, whose name is in the schema's metadata."""
     import pyarrow as pa
 
-    fields = [("left_out", pa.bool_()), ("held_out", pa.bool_()), ("fold", pa.int32())]
+    fields = [("left_out", pa.bool_()), ("held_out", pa.bool_()), ("fold", pa.int32()), ("group", pa.int64())]
     schema = pa.schema(fields, metadata={"splits": " ".join(division.sizes)})
     with disk.new_file(path, binary=True) as file, pa.ipc.new_stream(file, schema) as writer:
         for split, size in division.sizes.items():
@@ -139,7 +139,8 @@ def _write_division(path: Path, division: Division) -> None:
             if split == "train" and division.folds is not None:
                 folds = np.full(size, NO_FOLD, np.int32)
                 folds[~is_left_out] = division.folds
-            writer.write_batch(pa.record_batch([is_left_out, is_held, folds], schema=schema))
+            groups = division.groups.get(split, pa.nulls(size, pa.int64()))
+            writer.write_batch(pa.record_batch([is_left_out, is_held, folds, groups], schema=schema))
 
 
 def _read_division(path: Path) -> Division:
@@ -153,6 +154,11 @@ def _read_division(path: Path) -> Division:
     division = Division(
         sizes={split: len(batch) for split, batch in batches.items()},
         left_out={split: indexes(batch["left_out"]) for split, batch in batches.items()},
+        groups={
+            split: batch["group"].to_numpy()
+            for split, batch in batches.items()
+            if not batch["group"].null_count
+        },
     )
     if train := batches.get("train"):
         division.held = indexes(train["held_out"])

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from glotfit.commands.relatives import relative_finder
 from glotfit.config.data import DATA_KEYS, FILE_LIMITS, DataOptions
-from glotfit.config.models import RECURRENT
+from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
 from glotfit.config.students import StudentSettings
 from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus, LabelSpace, Split, absolute_spec, load_corpus, load_split, spec_exists
@@ -61,8 +62,13 @@ def read_corpus(
     division: Division | None = None,
     teacher_columns: Mapping[str, Any] | None = None,
     teacher_labels: LabelSpace | None = None,
+    *,
+    opens_model: bool = True,
 ) -> Corpus:
-    """A student whose teacher has no data reads its scored splits by that teacher's columns and labels."""
+    """A student whose teacher has no data reads its scored splits by that teacher's columns and labels.
+
+    Without `opens_model`, translations that have no id are not looked for.
+    """
     if came_from_memory(settings):
         raise DataError(
             "The data was a table in memory or came through a pipe, so there is no file to read.\n"
@@ -70,6 +76,7 @@ def read_corpus(
         )
     data_spec = data_spec or task_spec(task).data_spec()
     if settings.data:
+        model = (settings.model or DEFAULT_ENCODER) if opens_model else None
         corpus = load_corpus(
             data_spec,
             settings.data,
@@ -79,6 +86,7 @@ def read_corpus(
             seed=settings.split_seed if isinstance(settings, StudentSettings) else settings.seed,
             folds=getattr(settings, "folds", None),
             learned=None if division else inherited_rows(task, settings),
+            find_relatives=None if division else relative_finder(data_spec, model, settings),
             division=division,
             workdir=workdir,
         )
@@ -123,6 +131,7 @@ def _with_scored_splits(
         corpus.division,
         sizes=sizes | {name: len(own) for name, own in splits.items() if own},
         left_out=left_out,
+        groups={name: own for name, own in corpus.division.groups.items() if name not in names},
     )
     return replace(corpus, findings=findings, division=division, **splits)
 

@@ -47,18 +47,24 @@ def duplicates(data: Collection, labels: Integers) -> Iterator[Finding]:
 def left_out(splits: Mapping[str, Collection], division: Division) -> Iterator[Finding]:
     """Which rows were left out, and why. It stops if no row is left to train on."""
     scored = " or ".join(SPLIT_NAMES[name] for name in splits if name != "train")
+    other_keys = [own.tally.keys() for name, own in splits.items() if name != "train"]
     for name, indexes in division.left_out.items():
         tally = splits[name].tally
         if not indexes:
             continue
         rows = f"{len(indexes):,} of {tally.size:,} {SPLIT_NAMES[name]} rows"
+        are_equal = name != "train" or np.isin(tally.keys()[indexes], np.concatenate(other_keys)).all()
+        or_like = "" if are_equal else ", or a translation or near-copy of one"
         if name != "train":
             message = learned_message(name, len(indexes), tally.size)
         elif len(indexes) < tally.size:
-            message = f"{rows} have a text that the {scored} data has too, so they are left out of training."
+            message = (
+                f"{rows} have a text that the {scored} data has too{or_like}, "
+                "so they are left out of training."
+            )
         else:
             raise DataError(
-                f"Every training row is in the {scored} data too, so none is left to train on.\n"
+                f"Every training row is in the {scored} data too{or_like}, so none is left to train on.\n"
                 "Score on other rows, or leave out --valid and --test to hold out some of these."
             )
         level: Level = "warning" if len(indexes) > 0.1 * tally.size else "note"

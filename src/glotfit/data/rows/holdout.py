@@ -1,6 +1,6 @@
 """Chooses validation rows: a seeded, stratified tenth, or folds. Related rows stay on one side."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -126,21 +126,34 @@ def _clusters(tally: Tally, labels: Integers, grouped: bool) -> Integers:
     """Numbers from 0, equal for rows that a text or a group links, directly or through other rows."""
     rows = np.arange(tally.size, dtype=np.int32)
     texts = np.concatenate([tally.hashes("text"), tally.hashes("target")])
-    links = _links(texts, np.resize(rows, len(texts)))
-    groups = tally.hashes("group")
-    group_links = _links(groups[groups != 0], rows[groups != 0])
-    # Translations have the same label. If these do not, their equal ids or places are a coincidence.
-    agreeing = (labels[group_links[0]] == labels[group_links[1]]).sum()
-    if grouped or agreeing >= 0.9 * group_links.shape[1]:
-        links = np.concatenate([links, group_links], axis=1)
+    links = [_links(texts, np.resize(rows, len(texts))), group_links(tally.hashes("found"))]
+    own_links = group_links(tally.hashes("group"))
+    if grouped or are_translations(own_links, labels):
+        links.append(own_links)
     if not grouped and _share_first_texts(tally):
-        links = np.concatenate([links, _links(tally.hashes("first"), rows)], axis=1)
+        links.append(_links(tally.hashes("first"), rows))
+    return components(links, tally.size)
+
+
+def group_links(groups: Integers) -> Integers:
+    """[2, links] that chain together the rows of each group. 0 stands for no group."""
+    return _links(groups[groups != 0], np.flatnonzero(groups))
+
+
+def are_translations(links: Integers, labels: Integers) -> bool:
+    """Translations have the same label. If these rows do not, their equal ids or places are a coincidence."""
+    return bool((labels[links[0]] == labels[links[1]]).sum() >= 0.9 * links.shape[1])
+
+
+def components(all_links: Sequence[Integers], rows: int) -> Integers:
+    """Numbers from 0, equal for rows that these [2, links] arrays connect."""
+    links = np.concatenate(all_links, axis=1)
     if not links.shape[1]:
-        return rows
+        return np.arange(rows, dtype=np.int32)
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    graph = coo_array((np.ones(links.shape[1], bool), tuple(links)), shape=(tally.size, tally.size))
+    graph = coo_array((np.ones(links.shape[1], bool), tuple(links)), shape=(rows, rows))
     return np.asarray(connected_components(graph, directed=False)[1])
 
 

@@ -22,6 +22,7 @@ _BATCH_ROWS = 2048
 _BATCH_CHARACTERS = 1 << 19
 # Later versions of marshal share equal objects by identity, so equal rows could give different bytes.
 _MARSHAL_VERSION = 2
+_FOUND_GROUP = "found #"  # before its number, so that it equals no id
 
 # A column for each field of a usable row, in the order of `Row`'s arguments.
 _COLUMNS = [field.name for field in fields(Row) if field.name not in ("keep", "problem")]
@@ -126,13 +127,19 @@ class Split:
         is_member: np.ndarray | None = None,
         spelling: Mapping[str, str] | None = None,
         corpora: Sequence[Passages] = (),
+        groups: np.ndarray | None = None,
     ) -> None:
-        """`is_member` has a boolean for each row of the file. Without it, the split has them all."""
+        """`is_member` has a boolean for each row of the file. Without it, the split has them all.
+
+        `groups` has a number for each too, which becomes its `group` unless it is 0. The fingerprint does not
+        cover these, as they are found and not read.
+        """
         self.fingerprint = fingerprint
         self.corpora = corpora  # the passages that the rows' queries are searched among
         self._file = file
         self._is_member = is_member
         self._spelling = spelling or {}
+        self._groups = groups
         self._size = file.size if is_member is None else int(is_member.sum())
 
     @classmethod
@@ -142,6 +149,7 @@ class Split:
         spelling: Mapping[str, str] | None = None,
         without: Collection[int] = (),
         corpora: Sequence[Passages] = (),
+        groups: np.ndarray | None = None,
     ) -> "Split":
         """The spool's rows, apart from those at `without`, with each language in its usual spelling."""
         spelling = {code: usual for code, usual in (spelling or {}).items() if code != usual}
@@ -149,14 +157,13 @@ class Split:
         searched = "".join(corpus.fingerprint for corpus in corpora)
         fingerprint = hashlib.sha256((ascii(summary) + searched).encode()).hexdigest()
         is_member = ~mask(spool.size, without) if without else None
-        return cls(spool, fingerprint, is_member, spelling, corpora)
+        return cls(spool, fingerprint, is_member, spelling, corpora, groups)
 
     def __len__(self) -> int:
         return self._size
 
     def __iter__(self) -> Iterator[Row]:
-        rows = self._file.rows(self._is_member)
-        return map(self._respelled, rows) if self._spelling else rows
+        return self._finished(self._file.rows(self._is_member), slice(None))
 
     def at(self, positions: np.ndarray) -> list[Row]:
         """The rows at these positions, in this order."""
@@ -169,7 +176,13 @@ class Split:
         is_member = np.ones(self._file.size, bool) if self._is_member is None else self._is_member.copy()
         is_member[is_member] = is_kept
         fingerprint = hashlib.sha256(self.fingerprint.encode() + np.packbits(is_kept).tobytes()).hexdigest()
-        return Split(self._file, fingerprint, is_member, self._spelling, self.corpora)
+        return Split(self._file, fingerprint, is_member, self._spelling, self.corpora, self._groups)
+
+    def with_groups(self, groups: np.ndarray) -> "Split":
+        """The split in which the rows with an equal one of these [rows] numbers, but 0, share a `group`."""
+        in_file = np.zeros(self._file.size, groups.dtype)
+        in_file[slice(None) if self._is_member is None else self._is_member] = groups
+        return Split(self._file, self.fingerprint, self._is_member, self._spelling, self.corpora, in_file)
 
     def write(self, file: IO[bytes]) -> None:
         """Write these rows alone, as a stream that `RowFile` reads."""
@@ -178,18 +191,32 @@ class Split:
         first = 0
         with pa.ipc.new_stream(file, _schema()) as writer:
             for whole in self._file.batches():
-                batch = whole
-                if self._is_member is not None:
-                    batch = whole.filter(self._is_member[first : first + len(whole)])
+                place = slice(first, first + len(whole))
                 first += len(whole)
-                if len(batch) and self._spelling:
-                    batch = _batch([_values_of(self._respelled(row)) for row in _rows(batch)])
+                batch = whole if self._is_member is None else whole.filter(self._is_member[place])
+                if len(batch) and (self._spelling or self._groups is not None):
+                    batch = _batch([_values_of(row) for row in self._finished(_rows(batch), place)])
                 writer.write_batch(batch)
+
+    def _finished(self, rows: Iterator[Row], place: slice) -> Iterator[Row]:
+        """The members from this part of the file, with their usual spelling and their groups."""
+        if self._spelling:
+            rows = map(self._respelled, rows)
+        if self._groups is None:
+            return rows
+        groups = self._groups[place]
+        return map(_grouped, rows, groups if self._is_member is None else groups[self._is_member[place]])
 
     def _respelled(self, row: Row) -> Row:
         row.lang = self._spelling.get(row.lang, row.lang)
         row.target_lang = self._spelling.get(row.target_lang, row.target_lang)
         return row
+
+
+def _grouped(row: Row, group: int) -> Row:
+    if group:
+        row.group = f"{_FOUND_GROUP}{group}"
+    return row
 
 
 def mask(size: int, indexes: Collection[int]) -> np.ndarray:

@@ -95,7 +95,7 @@ class Tally:
         self.label_sets: dict[tuple[str, ...], int] = {}
         self.languages: dict[tuple[str, str, bool], int] = {}
         self._rows_in_language: Counter[int] = Counter()
-        self._hashes = {name: bytearray() for name in ("text", "first", "target", "group", "rated")}
+        self._hashes = {name: bytearray() for name in ("text", "first", "target", "group", "rated", "found")}
         self._numbers = {name: array("I") for name in ("file", "line", "labels", "language", "lengths")}
         self._scores = array("d")
 
@@ -157,9 +157,13 @@ class Tally:
     def hashes(self, name: str) -> Integers:
         """A hash for each row of its `text` (both, of a pair), first `target` or `group`; 0 for no group.
 
-        `first` is of the first text alone, in the rows that are pairs.
+        `first` is of the first text alone, in the rows that are pairs. `found` is from `add_groups`.
         """
         return np.frombuffer(self._hashes[name], np.uint64)
+
+    def add_groups(self, groups: Integers) -> None:
+        """Link the rows that have an equal number, unless it is 0."""
+        self._hashes["found"] = bytearray(groups.astype(np.uint64).tobytes())
 
     def keys(self) -> Integers:
         """Each row's `row_key`."""
