@@ -55,6 +55,8 @@ class Corpus:
     # For a student that has texts without answers too: the rows of `train`, and then those.
     train_and_unlabelled: Split | None = None
     row_name: str = "row"
+    # The rows of a test file that has no answers.
+    to_predict: Split | None = None
 
     @property
     def held_out(self) -> bool:
@@ -260,15 +262,17 @@ class _Loader:
         self.findings: list[Finding] = []
         self.spelling: Spelling = {}
         self.has_validation_files = False
+        self.to_predict: Split | None = None
 
     def read(
         self, data: Sequence[str], scored_specs: Mapping[str, Sequence[str]]
     ) -> tuple[dict[str, Collection], LabelSpace | None]:
         """The rows of each split that the data has, checked, and the labels of the training rows."""
         layouts = _layouts(data, self.data_spec, self.options, self.findings)
-        self.has_validation_files = any("valid" in layout.splits for layout in layouts.values())
         parts = [part for spec in data for part in _training_parts(spec, layouts[spec])]
         train = Collection(self._opener("train"), parts, self.workdir)
+        has_files = any("valid" in layout.splits for layout in layouts.values())
+        self.has_validation_files = has_files or bool(train.marked_parts["valid"])
         labels = self.data_spec.label_space(train, self.options.label_kind)
         splits = {"train": train}
         for split, specs in scored_specs.items():
@@ -371,6 +375,7 @@ class _Loader:
             files=[file for collection in collections.values() for file in collection.files],
             division=division,
             row_name=self.data_spec.row_name,
+            to_predict=self.to_predict,
         )
 
     def _opener(self, split: str, train: Collection | None = None) -> TableOpener:
@@ -380,6 +385,7 @@ class _Loader:
             split,
             train.files[0].columns if train else None,
             strict=train is None,
+            passed_over=[column.name for column in train.files[0].unused] if train else (),
         )
 
     def _scored_split(
@@ -393,18 +399,23 @@ class _Loader:
         """The validation or test rows that were named, or else those that came with the training data."""
         if list(specs) == ["none"]:
             return None
-        # A file that was named for its answers has to have them, unless it hides them on purpose.
+        # A file that was named to validate on has to have answers, unless it hides them on purpose.
         tolerated: tuple[type[DataError], ...] = (HiddenLabelsError,)
+        if split == "test":
+            tolerated += (MissingRoleError,)
         if specs:
             parts = _parts_for(split, specs, self.data_spec, self.options, self.findings)
         else:
             parts = [part for layout in layouts.values() for part in layout.splits.get(split, [])]
+            parts += train.marked_parts[split]
             tolerated = (MissingRoleError, EmptySplitError)
         if not parts:
             return None
         try:
             return Collection(self._opener(split, train), parts, self.workdir, labels)
         except tolerated:
+            if split == "test":
+                self.to_predict = self._inputs(parts, train)
             answers = "labels" if labels else "answers"
             message = (
                 f"the {row_checks.SPLIT_NAMES[split]} split is unlabelled: it has no rows with {answers}, "
@@ -412,6 +423,13 @@ class _Loader:
             )
             self.findings.append(finding_at("warning", parts[0].files[0].source.name, [], message, quotes=()))
             return None
+
+    def _inputs(self, parts: Sequence[Part], train: Collection) -> Split | None:
+        """The rows of these parts, as `predict` would read them."""
+        columns = train.files[0].columns
+        read = partial(read_inputs, trained_columns=columns, skips_unusable=True, notify=self.findings.append)
+        rows = (row for part in parts for row in read(self.data_spec, part, self.options))
+        return Split.of(Spool(self.workdir, rows)) or None
 
     def _check_hold_out(
         self, train: Collection, rows: int, held: list[int], labels: LabelSpace | None

@@ -217,7 +217,9 @@ class _Matcher:
         # A text that was taken for another language has found its place filled, so guesses do not count.
         if not self._texts.languages_are_guessed:
             positions = np.arange(len(self.groups))
-            languages = groups.means @ csr_array((np.ones(len(positions)), (positions, self._texts.languages)))
+            languages = groups.means @ csr_array(
+                (np.ones(len(positions)), (positions, self._texts.languages))
+            )
             joins &= (languages * languages[nearest]).sum(1) == 0
         self.groups = np.where(joins, nearest, own)[np.searchsorted(groups.numbers, self.groups)]
 
