@@ -81,7 +81,7 @@ def test_pairs_that_share_either_side_stay_together(write, load):
 
 
 def test_every_label_stays_in_training(table, load):
-    corpus = load(table(100, label=lambda n: min(n, 30)), valid=[])
+    corpus = load(table(100, label=lambda n: f"topic {min(n, 30)}"), valid=[])
     assert (len(corpus.valid), len({row.labels for row in corpus.train})) == (10, 31)
 
 
