@@ -173,8 +173,8 @@ class Subject:
             if count := count_shared(used, records):
                 metrics[split][CALIBRATED_ROWS] = count
         disk.write_json(staged.metrics, metrics)
-        if count := (metrics["test"] or {}).get(CALIBRATED_ROWS):
-            message = f"{count:,} of these rows are the run's test rows, so its test scores now lean high."
+        if tested := (metrics["test"] or {}).get(CALIBRATED_ROWS):
+            message = f"{tested:,} of these rows are the run's test rows, so its test scores now lean high."
             self.notify(Notice(f"{message} They are marked so.", warning=True))
 
     @contextmanager

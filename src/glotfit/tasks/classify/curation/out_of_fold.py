@@ -39,6 +39,7 @@ from glotfit.tasks.classify.model import text_vectors
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.settings import ClassifySettings
 from glotfit.tasks.classify.start import default_head, new_transformer
+from glotfit.tasks.long_texts import Windows
 
 MOST_FITTED_ROWS = 50_000
 # A neighbour's vote shrinks e-fold when its cosine is this much lower.
@@ -68,7 +69,7 @@ def cross_validate(corpus: Corpus, encoder: Classifier, executor: Executor) -> n
     assert corpus.folds is not None
     vectors = []
 
-    def token_ids() -> Iterator[list[list[int]]]:
+    def token_ids() -> Iterator[Windows]:
         """Each row's windows. The vectors are computed on the way."""
         for rows in row_blocks(track(corpus.train, "Reading the texts", len(corpus.train))):
             vectors.append(text_vectors(encoder, rows, executor))
