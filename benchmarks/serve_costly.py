@@ -38,6 +38,7 @@ def costly_requests() -> dict[str, list[list]]:
     share = _LIMITS.max_body_bytes // _LIMITS.max_texts
     return {
         "900,000 numbers": [[1] * 900_000] * 4,
+        "2 MB, wrong at its end": [[filled(PROSE), 1]] * 4,
         "2 MB of prose, 8 times": [[filled(PROSE)]] * 8,
         "2 MB of signs and formats": [[filled("a. %s! ")]],
         "2 MB in one word": [[filled("ha")]],
@@ -126,7 +127,7 @@ def main() -> None:
         "--serve", action="append", help="a model and flags, in quotes, in place of the three"
     )
     parser.add_argument("--only", default="", help="only the kinds of request with this in their name")
-    parser.add_argument("--seconds", type=float, default=4, help="for each kind of request")
+    parser.add_argument("--seconds", type=float, default=3.5, help="for each kind of request")
     args = parser.parse_args()
     models = {own: own for own in args.serve} if args.serve else MODELS
     kinds = {kind: requests for kind, requests in costly_requests().items() if args.only in kind}

@@ -8,6 +8,7 @@ import pytest
 
 import glotfit
 from glotfit.cli import main
+from glotfit.models.trimmed import SCRIPTS
 from tests.serving import KEY, server_thread
 from tests.support import roughly, write_jsonl
 from tests.tiny import labelled_rows
@@ -315,3 +316,28 @@ def test_a_model_of_pairs_offers_them_and_has_no_warning(trained):
         assert server.client.get("/info").json()["takes_pairs"] is True
         assert "warnings" not in server.post("/v1/predict", texts=[["red", "cat"]])
         assert list(server.post("/rerank", query="red", texts=["cat"])[0]) == ["index", "score"]
+
+
+def test_no_route_answers_for_a_script_that_a_trimmed_model_has_lost(trained):
+    russian = "красный кот"
+
+    def trim(server):
+        server.service.model.info.model_extra[SCRIPTS] = ["LATIN"]
+
+    with server_thread(trained("classifier")) as server:
+        trim(server)
+        content = server.post("/v1/predict", texts=["red", russian, ""])
+        assert [row["prediction"] is None for row in content["results"]] == [False, True, True]
+        assert content["warnings"][0].startswith("No prediction at these indices: 1: it has words in the Cyr")
+        for raw_scores in (False, True):
+            batch = server.post("/predict", inputs=[["red"], [russian]], raw_scores=raw_scores)
+            assert [len(scores) for scores in batch] == [2, 0]
+            ranks = server.post("/rerank", query="red", texts=[russian, "cat"], raw_scores=raw_scores)
+            assert ranks[1] == {"index": 0, "score": None}
+    with server_thread(trained("embedder")) as server:
+        trim(server)
+        assert "index 1" in server.post("/embed", 422, inputs=["red", russian])["error"]
+        assert "Cyrillic" in server.post("/v1/embeddings", 400, input=russian)["error"]["message"]
+    with server_thread(trained("translator")) as server:
+        trim(server)
+        assert "Cyrillic" in server.post("/translate", 400, q=russian, source="en", target="de")["error"]

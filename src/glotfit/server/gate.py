@@ -19,6 +19,8 @@ BODY_SECONDS = 30
 # Larger bodies are held only until they add up to so many of the largest. Smaller ones are always taken.
 SMALL_BODY_BYTES = 64 << 10
 MOST_LARGE_BODIES = 8
+# They are parsed at no more than this rate, which no model reaches, so that the interpreter is mostly free.
+_LARGE_BYTES_A_SECOND = 10_000_000
 # A pair is a list and two strings. The rest is for other fields, and for an error that can count the texts.
 _VALUES_FOR_A_TEXT = 3
 _FURTHER_VALUES = 1000
@@ -39,6 +41,7 @@ class Gate:
         self._service = service
         self._paths = paths
         self._large_bodies: dict[int, int] = {}  # the bytes so far, by the id of each open request
+        self._next_large_turn = 0.0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began = time.perf_counter()
@@ -82,10 +85,18 @@ class Gate:
         self._service.batcher.refuse_if_full()  # before the body has cost anything
         try:
             body = await self._body(request)
+            if len(body) > SMALL_BODY_BYTES:
+                await self._wait_for_turn(len(body))
             self._check_shape(request, body)
             await self._answer_unless_left(request, body, send)
         finally:
             self._large_bodies.pop(id(request), None)
+
+    async def _wait_for_turn(self, size: int) -> None:
+        now = time.monotonic()
+        turn = max(now, self._next_large_turn)
+        self._next_large_turn = turn + size / _LARGE_BYTES_A_SECOND
+        await asyncio.sleep(turn - now)
 
     def _check_shape(self, request: Request, body: bytes) -> None:
         """Parsing and validating cost time and memory for each value, and far more for each wrong one."""
