@@ -24,7 +24,7 @@ from glotfit.engine.distributed.group import Group
 from glotfit.engine.runtime import Runtime
 from glotfit.report.log import Log
 from glotfit.report.terminal.screen import Screen
-from glotfit.tasks import run_settings
+from glotfit.tasks import run_settings, task_spec
 
 GLOTFIT = [sys.executable, "-m", "glotfit"]
 RANKS = Path(__file__).parent / "engine/ranks.py"
@@ -34,6 +34,11 @@ TINY_LSTM = {"model": "lstm", "hidden_size": 8, "embedding_size": 8, "max_steps"
 
 def flags(settings):
     return [word for name, value in settings.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+
+
+def offered(job):
+    """Without the settings that its task has no use for."""
+    return {name: value for name, value in job.items() if name not in task_spec(job["task"]).settings.unused}
 
 
 def contents(folder):
@@ -118,7 +123,7 @@ def roughly(answer):
 
 def run_snippet(run, texts):
     """Run the code in the model's card, and return its variables."""
-    code = re.search(r"```python\n(.*?)```", Path(run, "model/README.md").read_text(), re.DOTALL)[1]
+    code = re.findall(r"```python\n(.*?)```", Path(run, "model/README.md").read_text(), re.DOTALL)[-1]
     assert "import glotfit" not in code
     variables = {"folder": str(Path(run, "model")), "texts": texts}
     exec(code, variables)

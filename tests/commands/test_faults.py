@@ -1,6 +1,7 @@
 """Kills, full disks and failed downloads: each gets a clear message and harms nothing saved."""
 
 import ctypes
+import errno
 import http.server
 import os
 import random
@@ -11,11 +12,13 @@ import subprocess
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import glotfit
 from glotfit.cli import main
+from glotfit.engine import checkpoints
 from tests.support import GLOTFIT, logged, losses, start_until_step, stop_at, weight_bytes
 
 
@@ -161,3 +164,16 @@ def test_a_failed_download_spares_the_run_that_was_to_be_replaced(classify, revi
     assert "Cannot get the model 'some/model'" in done.stderr
     assert "Traceback" not in done.stderr
     assert weight_bytes(glotfit.resume(run)) == before
+
+
+@pytest.mark.parametrize("stage", [{}, {"folds": 2}, {"unlabelled": [{"text": "red cat"}]}], ids=str)
+def test_after_a_full_disk_at_the_first_checkpoint_the_command_can_be_repeated(classify, tmp_path, stage):
+    full = OSError(errno.ENOSPC, "No space left on device")
+    with (
+        mock.patch.object(checkpoints, "write_tensors", side_effect=full),
+        pytest.raises(glotfit.RunError, match="No space left"),
+    ):
+        classify(max_steps=2, **stage)
+    assert not (tmp_path / "run").exists()
+    (tmp_path / "run/checkpoints/fold-1").mkdir(parents=True)  # as a kill at that moment leaves it
+    assert classify(max_steps=2, **stage).metrics["train"]["steps"] == 2

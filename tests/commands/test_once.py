@@ -10,7 +10,6 @@ import transformers
 
 import glotfit
 from glotfit import tokens
-from glotfit.commands import evaluate
 from glotfit.commands.model_files import FoundModel
 from glotfit.engine.distributed import launch
 from glotfit.tokens import memo
@@ -45,8 +44,7 @@ def test_validation_rows_are_tokenized_once(classify, monkeypatch):
 def test_the_parent_of_workers_loads_no_model(classify, reviews, monkeypatch, command):
     run = classify(max_steps=1)
     monkeypatch.setattr(FoundModel, "open", pytest.fail)
-    for module in (launch, evaluate):
-        monkeypatch.setattr(module, "in_workers", lambda count, function, folder, *_: (count, folder))
+    monkeypatch.setattr(launch, "in_workers", lambda count, function, folder, *_: (count, folder))
     assert command(run, reviews, processes=2) == (2, run.path / "model")
 
 

@@ -9,10 +9,12 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import glotfit
+from glotfit.commands.training.data import learned_rows
 from glotfit.report.log import Log
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.remote import Remote, TakenOver
 from tests.support import TINY_LSTM, contents, losses, stop_at, weight_bytes
+from tests.tiny import labelled_rows
 
 STORE = fsspec.filesystem("memory")
 
@@ -70,7 +72,7 @@ def test_a_run_survives_its_machine(job, whole, url, new_machine):
     assert glotfit.load(url).predict(["red cat"]) == glotfit.load(whole).predict(["red cat"])
     assert glotfit.resume(url, epochs=3).metrics["train"]["steps"] == 27
     assert glotfit.load(url).predict(["red cat"]) == glotfit.load(glotfit.resume(url)).predict(["red cat"])
-    glotfit.calibrate(url)
+    glotfit.calibrate(url, positive="loud")
     new_machine()
     assert b"The thresholds in use" in STORE.cat(f"{url}/report.html")
     assert glotfit.compare(url, url)["comparisons"][0]["verdict"] == "unclear"
@@ -79,11 +81,45 @@ def test_a_run_survives_its_machine(job, whole, url, new_machine):
     assert STORE.cat(f"{url}/notes.txt") == b"mine"
 
 
+def test_no_text_of_a_remote_run_stays_in_the_cache(encoder, url, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOTFIT_CACHE", str(tmp_path / "cache"))
+    rows = [row | {"text": f"{row['text']} Zebrawitz", "email": "a@example.com"} for row in labelled_rows(60)]
+    options = {"model": encoder(), "max_steps": 4, "out": url, "refit": False}
+    commands = [
+        lambda: stop_at(2, "classify", rows, **options),
+        lambda: glotfit.resume(url),
+        lambda: glotfit.calibrate(url, positive="loud"),
+        lambda: glotfit.compare(url, url),
+        lambda: glotfit.export(url, format="hf", out=tmp_path / "export"),
+        lambda: glotfit.load(url)("red cat"),
+    ]
+    for command in commands:
+        command()
+        cached = contents(tmp_path / "cache")
+        assert not [name for name in cached if b"Zebrawitz" in cached[name] or "/tokens/" in name]
+    assert not any(b"a@example.com" in content for content in stored(url).values())
+    assert len(learned_rows(RunFolder(url).model_folder()).keys) == 54
+
+
+def test_the_model_that_was_just_uploaded_is_not_downloaded(job, url, new_machine, monkeypatch):
+    downloaded = []
+    get = MemoryFileSystem.get_file
+    monkeypatch.setattr(
+        MemoryFileSystem, "get_file", lambda *own, **more: (downloaded.append(own[1]), get(*own, **more))
+    )
+    glotfit.train(**job, out=url)
+    glotfit.load(url)
+    assert downloaded == []
+    new_machine()
+    glotfit.load(url)
+    assert any("safetensors" in name for name in downloaded)
+
+
 def test_changes_through_the_returned_run_reach_the_store(job, url):
     run = glotfit.resume(glotfit.train(**job, out=url), epochs=3)
     assert run.url == url
     assert STORE.exists(f"{url}/checkpoints/step-00000027/state.json")
-    glotfit.calibrate(run)
+    glotfit.calibrate(run, positive="loud")
     assert b"The thresholds in use" in STORE.cat(f"{url}/report.html")
 
 
@@ -194,7 +230,7 @@ def test_a_second_pull_sees_what_has_changed_since_the_first(job, url, new_machi
         run.pull()
         STORE.pipe(f"{url}/log.jsonl", b"newer")
         run.pull()
-    assert run.log.read_bytes() == b"newer"
+        assert run.log.read_bytes() == b"newer"
 
 
 def stored(url):

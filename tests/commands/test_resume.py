@@ -150,3 +150,17 @@ def test_the_seed_decides_the_new_head_and_the_first_loss(tmp_path, reviews, enc
     fresh = first("a", 1, lambda arguments: subprocess.run([*GLOTFIT, *arguments], check=True))
     assert first("b", 1, main) == fresh
     assert all(one != other for one, other in zip(first("c", 2, main), fresh, strict=True))
+
+
+def test_a_command_whose_starting_model_was_trained_again_is_another_run(classify, tmp_path):
+    parent = classify("parent", max_steps=1, valid="none")
+    commands = [
+        lambda: glotfit.distill(parent, student=1, max_steps=1, out=tmp_path / "student"),
+        lambda: classify("child", model=parent, max_steps=1),
+    ]
+    for command in commands:
+        assert command().metrics == command().metrics
+    classify("parent", max_steps=2, valid="none", overwrite=True)
+    for command in commands:
+        with pytest.raises(glotfit.RunError, match=r"different run: .*parent has other weights now"):
+            command()

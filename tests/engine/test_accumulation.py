@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 import glotfit
 from glotfit.engine.batching import divide
-from tests.support import losses, run_calls, weights
+from tests.support import losses, offered, run_calls, weights
 
 SGD = {"optimizer": "sgd", "momentum": 0, "clip": 0, "weight_decay": 0, "schedule": "constant", "warmup": 0}
 CASES = ["classify", "classify-plain", "lstm", "embed", "translate", "lm"]
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.xdist_group("accumulation")
 
 @pytest.fixture(scope="module")
 def jobs(tasks):
-    return {name: tasks[name] | SGD | {"lr": 0.1, "head_lr": 0.1, "max_steps": 3} for name in CASES}
+    return {name: offered(tasks[name] | SGD | {"lr": 0.1, "head_lr": 0.1, "max_steps": 3}) for name in CASES}
 
 
 @pytest.fixture(scope="module")

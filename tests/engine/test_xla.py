@@ -66,7 +66,7 @@ def test_classifiers_match_eager_and_later_epochs_compile_nothing(tasks, tmp_pat
         | STEPS
         | {"data": write_jsonl(tmp_path / "rows.jsonl", rows), "valid": tasks[case]["test"]}
     )
-    job |= {"max_length": 8, "bidirectional": chips == 1} if case == "lstm" else {}
+    job |= {"max_length": 8, "long_texts": "cut", "bidirectional": chips == 1} if case == "lstm" else {}
     eager, xla, again = (tmp_path / name for name in ("eager", "xla", "again"))
     calls = [
         ("train", job | {"out": xla, "device": "xla"}),

@@ -160,8 +160,8 @@ def test_a_run_from_before_its_family_was_packed_goes_on_as_it_began(classify, e
         whole = classify("whole", **options)
         stop_at(3, "classify", reviews, out=tmp_path / "parts", precision="fp32", **options)
     record = json.loads((tmp_path / "parts/run.json").read_text())
-    del record["packed_encoders"]  # as in the first release
-    (tmp_path / "parts/run.json").write_text(json.dumps(record))
+    del record["plain"]  # as in the first release
+    (tmp_path / "parts/run.json").write_text(json.dumps(record | {"format_version": 1}))
     assert weight_bytes(glotfit.resume(tmp_path / "parts")) == weight_bytes(whole)
     assert not glotfit.resume(whole, epochs=2).metrics["train"]["fast_path"]
 

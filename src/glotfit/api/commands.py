@@ -442,12 +442,12 @@ def _check_task(task: str | None, config: Where | None, settings: TaskSettings) 
 
 
 def _original(run: Where) -> Where:
-    """A change to a remote run must reach the store, and not only the mirror."""
+    """A change to a remote run must reach the store, and not only the local copy."""
     return run.url if isinstance(run, Run) and run.url else run
 
 
 def _as_run(folder: "RunFolder") -> Run:
-    return Run(folder.path, cast(Metrics, folder.read_metrics()), folder.name if folder.remote else None)
+    return Run(folder.path, cast(Metrics, folder.read_metrics()), folder.url)
 
 
 def _summarized(folder: "RunFolder", caller: Caller) -> Run:

@@ -55,7 +55,7 @@ class Metrics(TypedDict):
 class Run:
     """A finished run. It can stand wherever a run's path is asked for."""
 
-    path: Path  # for a remote run, its local mirror
+    path: Path  # for a remote run, a copy of its results that lasts as long as the process
     metrics: Metrics
     url: str | None = None  # of a remote run
 

@@ -22,7 +22,7 @@ def train(options: dict[str, Any]) -> RunFolder:
 def start_run(request: Request) -> RunFolder:
     settings = request.settings
     _launch(workers_to_start(settings.processes, settings.strategy == "deepspeed"), request.run, request)
-    return request.run
+    return request.run.readable()
 
 
 def resume(path: str | os.PathLike[str], options: ResumeOptions) -> RunFolder:
@@ -32,7 +32,7 @@ def resume(path: str | os.PathLike[str], options: ResumeOptions) -> RunFolder:
     count = workers_to_start(changes.processes)
     if not launched():
         if run.remote:
-            with run.lock():
+            with run.lock(keep_mirror=True):
                 run.pull()
         run.read_record()  # refuses a wrong path before the lock would make it
         folder = run.current()
@@ -40,7 +40,7 @@ def resume(path: str | os.PathLike[str], options: ResumeOptions) -> RunFolder:
         settings = run_settings(folder).model_copy(update=updates)
         count = workers_to_start(settings.processes, settings.strategy == "deepspeed")
     _launch(count, run, changes)
-    return run
+    return run.readable()
 
 
 def _launch(workers: int, run: RunFolder, request: Request | ResumeOptions) -> None:

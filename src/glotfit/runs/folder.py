@@ -38,7 +38,7 @@ class RunFolder:
         self.record = self.path / "run.json"
         self.model = self.path / "model"
         self.rows = self.path / "rows"
-        self.learned = self.path / "learned.npy"  # hashes of the texts that it and its ancestors learned
+        self.learned = self.path / ownership.LEARNED
         self.checkpoints = self.path / "checkpoints"
         self.start = self.checkpoints / "start"  # the starting model; checkpoints hold what differs from it
         self.tokens = self.checkpoints / "tokens"
@@ -51,6 +51,11 @@ class RunFolder:
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def url(self) -> str | None:
+        """Of a remote run, or of the one whose results this is a copy of."""
+        return self.name if self.remote or self._source else None
 
     @property
     def is_successor(self) -> bool:
@@ -128,8 +133,11 @@ class RunFolder:
                 raise RunError(f"{self} is a file. Give --out a folder.")
             if self.exists:
                 return
-            names = [*ownership.RESULTS, self.rows.name, self.checkpoints.name, MODEL_INFO]
+            names = [*ownership.RESULTS, self.rows.name, MODEL_INFO]
             taken = [name for name in names if os.path.lexists(self.path / name)]
+            # A failed first checkpoint may leave empty folders there, which are no one's work.
+            if self.checkpoints.is_file() or self.checkpoints.is_symlink() or disk.files_in(self.checkpoints):
+                taken.append(self.checkpoints.name)
         if taken:
             raise RunError(
                 f"{self} is not a glotfit run, but holds {', '.join(taken)}, "
@@ -170,7 +178,7 @@ class RunFolder:
     def model_folder(self) -> Path:
         """The trained model. The folder may also be a `model/` that was copied out of its run."""
         if self.remote:
-            return self.readable().model_folder()
+            return self.remote.model() or self.readable().model_folder()
         if os.path.isfile(self.path / MODEL_INFO):  # noqa: PTH113
             RunFolder(self.path.parent)._settle()
             return self.path
@@ -191,8 +199,11 @@ class RunFolder:
     # Writing
 
     @contextmanager
-    def lock(self) -> Iterator[None]:
-        """Be the only writer. The system frees the lock when the process dies, however it dies."""
+    def lock(self, keep_mirror: bool = False) -> Iterator[None]:
+        """Be the only writer. The system frees the lock when the process dies, however it dies.
+
+        A remote run's mirror is emptied afterwards, if all of it is uploaded.
+        """
         lock_file = self.path / ".lock"
         lock = filelock.FileLock(lock_file, blocking=False)
         with disk.writing(self.path):
@@ -211,6 +222,8 @@ class RunFolder:
                 publishing.recover(folder.path)
             yield
         finally:
+            if self.remote and not keep_mirror:
+                self.remote.release()
             lock.release()
             if not self.exists:  # refused before it began: leave nothing behind
                 with suppress(OSError):

@@ -9,6 +9,8 @@ from pathlib import Path, PurePosixPath
 from glotfit.runs.records import RunRecord
 from glotfit.storage import disk
 
+# Hashes of the texts that a run and its ancestors have learned.
+LEARNED = "learned.npy"
 # What is read of a finished run.
 RESULTS = (
     "run.json",
@@ -18,7 +20,7 @@ RESULTS = (
     "predictions",
     "report.html",
     "metrics.json",
-    "learned.npy",
+    LEARNED,
 )
 # All that a run may write at its top.
 TOP_NAMES = (*RESULTS, "rows", "checkpoints", "tensorboard")

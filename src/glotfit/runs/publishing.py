@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from glotfit.errors import RunError
@@ -75,6 +75,9 @@ def discard_run(folder: Path) -> None:
     """Remove the run's own files. `run.json` goes last, so that what a kill leaves is still known."""
     with disk.writing(folder):
         disk.remove_files(folder, sorted(_own_files(folder), key=lambda name: name == RECORD))
+        for path in sorted((folder / "checkpoints").glob("**/"), reverse=True):
+            with suppress(OSError):  # only a folder that a failed write left empty goes
+                path.rmdir()
 
 
 def adopt(folder: Path, part: Path) -> None:

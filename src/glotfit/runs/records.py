@@ -107,6 +107,7 @@ class RunRecord(StoredRecord):
     check: dict[str, Any]  # what `glotfit check` found
     # Whether the model's family had no fast path when the run began. A checkpoint fits only its own path.
     plain: bool = False
+    sources: dict[str, int] = {}  # a checksum of the weights that it started from or learned from, by setting
     files: list[str] = []  # the run's files, apart from those with fixed names
     migration: dict[str, Any] | None = None  # what `migrate` keeps of a run that an older release began
     # The settings that change while a finished run is trained further. They join config.toml at the end.

@@ -1,7 +1,13 @@
-"""A run at a remote path. Training works in a local mirror, which is uploaded after each checkpoint."""
+"""A run at a remote path. Training works in a local mirror, which is uploaded after each checkpoint.
 
+The user's text is in the cache only while the mirror has something to upload. A run's model stays there, and
+its other files are copied to a temporary folder for as long as a process needs them.
+"""
+
+import tempfile
 import uuid
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +28,8 @@ _MIRRORED = {*ownership.TOP_NAMES, *_DATA_FOLDERS}
 _WRITER = ".writer"
 # In a local copy: what the store said of each file when it was downloaded.
 _LISTING = ".glotfit-listing"
+# This process's copies of remote runs, by their URL and their files. They are removed when it ends.
+_temporary_copies: dict[str, tempfile.TemporaryDirectory[str]] = {}
 
 
 class TakenOver(RunError):
@@ -48,18 +56,49 @@ class Remote:
         self._state_path = self._store.cache / "ledger.json"
         self._pulled: tuple[Any, ...] | None = None  # both sides, just after this object's last download
 
+    def model(self) -> Path | None:
+        """A local copy of the run's model, if it has one. It is downloaded once."""
+        with self._store.reaching("read"):
+            files = self._journal.files()
+            if f"model/{MODEL_INFO}" not in files:
+                return None
+            return _cached_model(self._store, files) / "model"
+
     def results(self, with_rows: bool = False) -> Path:
         """A local copy without the checkpoints, apart from the mirror so as not to disturb training."""
         with self._store.reaching("read"):
             files = self._journal.files()
             if MODEL_INFO in files and RECORD not in files:  # a model without its run
                 return _cached_copy(self._store, files, files)
-            wanted = [name for name in files if ownership.is_result(name)]
-            if f"model/{MODEL_INFO}" not in files:  # whatever lies in model/ is no model
-                wanted = [name for name in wanted if _top(name) != "model"]
-            if with_rows:
-                wanted += [name for name in files if _top(name) in _DATA_FOLDERS]
-            return _cached_copy(self._store, files, wanted)
+            return self._temporary_copy(files, with_rows)
+
+    def _temporary_copy(
+        self, files: Mapping[str, RemoteFile], with_rows: bool, source: Path | None = None
+    ) -> Path:
+        """`source` is a folder that has the results already."""
+        model = _model_files(files)
+        results = [name for name in files if ownership.is_result(name) and _top(name) != "model"]
+        rows = [name for name in files if _top(name) in _DATA_FOLDERS]
+        key = ascii(
+            (self.url, self._store.read(_WRITER), [files[name] for name in (*model, *results, *rows)])
+        )
+        if key not in _temporary_copies:
+            copy = tempfile.TemporaryDirectory(prefix="glotfit-")
+            cached = _cached_model(self._store, files, source)
+            for name in {*model, *results} if source else model:
+                disk.link_or_copy((source or cached) / name, Path(copy.name, name))
+            _temporary_copies[key] = copy
+
+        folder = Path(_temporary_copies[key].name)
+        wanted = results + rows if with_rows else results
+        try:
+            self._store.download(
+                {name: files[name].name for name in wanted if not (folder / name).exists()}, folder
+            )
+        except BaseException:
+            del _temporary_copies[key]  # one of its files may be cut short
+            raise
+        return folder
 
     # Downloading
 
@@ -74,10 +113,7 @@ class Remote:
                 return
             self._refuse_if_no_run(files)
 
-            disk.remove(self._state_path)
-            for path in self.mirror.glob("*"):
-                if path.name != ".lock":
-                    disk.remove(path)
+            self._clear()
             self._store.download(
                 {name: files[name].name for name in files if _is_mirrored(name)}, self.mirror
             )
@@ -142,6 +178,31 @@ class Remote:
 
     # The mirror
 
+    def release(self) -> None:
+        """Empty the mirror, unless it has something that the store lacks. Needs the lock."""
+        with suppress(RunError, OSError):  # the next command on this run tries again
+            state = self._read_state()
+            if state.files != self._local_files():
+                return
+            if state.claimed:  # so that what it has just uploaded need not be downloaded
+                with self._store.reaching("read"):
+                    files = self._journal.files()
+                    self._check_writer(state)
+                    self._temporary_copy(files, with_rows=False, source=self.mirror)
+            self._clear()
+
+    def release_copy(self) -> None:
+        """Empty the mirror of a node that only reads it. Nodes that share their cache share their mirror."""
+        with suppress(RunError, OSError):
+            if not self._read_state().claimed:
+                self._clear()
+
+    def _clear(self) -> None:
+        disk.remove(self._state_path)
+        for path in self.mirror.glob("*"):
+            if path.name != ".lock":
+                disk.remove(path)
+
     def _local_files(self) -> dict[str, list[int]]:
         """The size and time of each file."""
         statuses = {
@@ -158,6 +219,13 @@ class Remote:
 
 def _top(name: str) -> str:
     return name.partition("/")[0]
+
+
+def _model_files(files: Mapping[str, RemoteFile]) -> dict[str, RemoteFile]:
+    """What using a run's model needs. None of it holds the user's text."""
+    if f"model/{MODEL_INFO}" not in files:  # whatever lies in model/ is no model
+        return {}
+    return {name: file for name, file in files.items() if _top(name) in ("model", ownership.LEARNED)}
 
 
 def _is_mirrored(name: str) -> bool:
@@ -179,24 +247,30 @@ def local_copy(url: str) -> Path:
         return _cached_copy(store, files, files)
 
 
-def _cached_copy(store: RemoteFolder, files: Mapping[str, RemoteFile], wanted: Collection[str]) -> Path:
-    """A local folder with at least the `wanted` ones of the store's `files`.
+def _cached_model(store: RemoteFolder, files: Mapping[str, RemoteFile], source: Path | None = None) -> Path:
+    results = {
+        name: file for name, file in files.items() if ownership.is_result(name) and name != "log.jsonl"
+    }
+    return _cached_copy(store, results, _model_files(files), source)
 
-    If any file of the last copy has changed, all are downloaded again: some stores tell only a file's size.
+
+def _cached_copy(
+    store: RemoteFolder, files: Mapping[str, RemoteFile], wanted: Collection[str], source: Path | None = None
+) -> Path:
+    """A local folder with the `wanted` ones of the store's `files`. `source` is a folder that has them.
+
+    If any of the `files` has changed, all are downloaded again: some stores tell only a file's size.
     """
     folder = store.cache / "results"
     stamp = folder / _LISTING
-    lines = {name: ascii((name, file.details)) for name, file in files.items()}
-    cached_lines = set(stamp.read_text(encoding="utf-8").splitlines()) if stamp.exists() else set()
-    is_current = stamp.exists() and cached_lines <= set(lines.values())
-    kept = {name for name in files if is_current and lines[name] in cached_lines}
-    missing = {name: files[name].name for name in wanted if name not in kept}
-    if is_current and not missing:
+    listing = "".join(f"{(name, file.details)!a}\n" for name, file in sorted(files.items()))
+    if stamp.exists() and stamp.read_text(encoding="utf-8") == listing:
         return folder
-
     with disk.new_folder(folder) as partial:
-        for name in kept:
-            disk.link_or_copy(folder / name, partial / name)
-        store.download(missing, partial)
-        (partial / _LISTING).write_text("".join(f"{lines[name]}\n" for name in [*kept, *missing]), "utf-8")
+        if source:
+            for name in wanted:
+                disk.link_or_copy(source / name, partial / name)
+        else:
+            store.download({name: files[name].name for name in wanted}, partial)
+        (partial / _LISTING).write_text(listing, encoding="utf-8")
     return folder

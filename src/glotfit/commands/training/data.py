@@ -141,10 +141,12 @@ def reread_corpus(run: RunFolder, settings: TrainSettings, workdir: Path) -> Cor
     record = run.read_record()
     data_spec = migrate.data_spec_of(record, task_spec(record.task).data_spec())
     division = rows.stored_division(run)
+    labels = _labels(run)
 
     def read(settings: TrainSettings) -> Corpus:
         columns = record.check["columns"]
-        return read_corpus(record.task, settings, workdir, data_spec, division, columns, _labels(run))
+        corpus = read_corpus(record.task, settings, workdir, data_spec, division, columns, labels)
+        return replace(corpus, labels=labels) if labels and corpus.labels else corpus
 
     for changes in migrate.earlier_choices(record, settings):
         with suppress(DataError, SettingsError):
@@ -155,9 +157,8 @@ def reread_corpus(run: RunFolder, settings: TrainSettings, workdir: Path) -> Cor
 
 
 def _labels(run: RunFolder) -> LabelSpace | None:
-    """Those of the run's starting model, if it is a student of a classifier."""
-    info = find_model_info(run.start) if isinstance(run_settings(run), StudentSettings) else None
-    labels = getattr(info, "labels", None)
+    """Those of the run's starting model, if it is a classifier."""
+    labels = getattr(find_model_info(run.start), "labels", None)
     return LabelSpace.from_dict(labels) if labels else None
 
 
@@ -252,7 +253,8 @@ def student_corpus(
 def learned_rows(folder: str | os.PathLike[str]) -> LearnedRows | None:
     """Those of a run's model and of its ancestors. None where they cannot be known, as for a hub's model."""
     run = _run_of(folder)
-    if run is None or not run_spec(run).data_spec().keeps_scored_rows_apart:
+    info = find_model_info(run.model) if run else None
+    if run is None or info is None or not task_spec(info.task).data_spec().keeps_scored_rows_apart:
         return None
     with suppress(OSError, ValueError, EOFError):
         return LearnedRows(np.load(run.learned))
@@ -282,8 +284,10 @@ def inherited_rows(task: str, settings: TrainSettings, since: str | None = None)
     learned = LearnedRows()
     for name in (settings.model, getattr(settings, "teacher", None)):
         run = _run_of(name) if name and name != RECURRENT else None
-        record = run.read_record() if run else None
-        if run and record and record.task == task and (since is None or record.created < since):
+        info = find_model_info(run.model) if run else None
+        if run is None or info is None or info.task != task:
+            continue
+        if since is None or not run.exists or run.read_record().created < since:
             learned |= learned_rows(run.path) or LearnedRows()
     return learned
 
@@ -302,4 +306,5 @@ def _run_of(folder: str | os.PathLike[str]) -> RunFolder | None:
     path = Path(os.path.realpath(run.path))
     if not run.exists and path.name == run.model.name:
         run = RunFolder(path.parent)
-    return run if run.exists else None
+    # The cache's copy of a remote run's model has the hashes beside it, and no record.
+    return run if run.exists or os.path.isfile(run.learned) else None  # noqa: PTH113

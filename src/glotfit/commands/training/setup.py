@@ -18,9 +18,11 @@ from glotfit._version import __version__
 from glotfit.commands.model_files import save_model
 from glotfit.commands.request import Request
 from glotfit.commands.training import data
+from glotfit.config.base import as_strings
 from glotfit.config.commands import ResumeOptions
 from glotfit.config.data import DATA_KEYS
 from glotfit.config.files import config_text
+from glotfit.config.students import StudentSettings
 from glotfit.config.train import StopOptions, TrainSettings
 from glotfit.data import Corpus
 from glotfit.engine import hardware
@@ -30,7 +32,7 @@ from glotfit.engine.process import private_random_state
 from glotfit.engine.runtime import Runtime, seed_torch
 from glotfit.engine.threads import usable_cores, using_threads
 from glotfit.errors import GlotfitError, RunError, SettingsError, missing_extra
-from glotfit.models.loading.hub import origin
+from glotfit.models.loading.hub import find_local, origin
 from glotfit.models.loading.pretrained import offer_tokenizer
 from glotfit.models.lora import refuse_foreign_adapters
 from glotfit.report.log import check_trackers
@@ -40,6 +42,7 @@ from glotfit.runs import ownership, publishing, rows
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.records import MODEL_FORMAT, RUN_FORMAT, ModelInfo, RunRecord, SplitSummary
 from glotfit.storage import disk
+from glotfit.storage.urls import is_url
 from glotfit.tasks import run_settings, task_spec
 
 
@@ -149,7 +152,24 @@ def _new_record(request: Request, corpus: Corpus, runtime: Runtime, plain: bool)
         data={name: SplitSummary(rows=len(own), fingerprint=own.fingerprint) for name, own in splits.items()},
         check=corpus.to_json(keep_texts=request.settings.keep_texts),
         plain=plain,
+        sources=_source_checksums(request.settings),
     )
+
+
+def _source_checksums(settings: TrainSettings) -> dict[str, int]:
+    """Of the weights of each local model that the run starts from or learns from, and of a remote teacher."""
+    checksums = {}
+    for setting in ("model", "teacher", "char_model"):
+        weights: list[Path] = []
+        for name in as_strings(getattr(settings, setting, None) or []):
+            is_teacher = setting == "teacher" or isinstance(settings, StudentSettings)
+            if Path(name).is_absolute() or (is_teacher and is_url(name)):
+                with suppress(GlotfitError):  # a run goes on without the model that it started from
+                    folder = find_local(name)
+                    weights += sorted(folder.glob("*.safetensors")) if folder else []
+        if weights:
+            checksums[setting] = disk.checksum(*weights)
+    return checksums
 
 
 def _git_commit() -> str | None:
@@ -215,6 +235,10 @@ def _setting_differences(folder: RunFolder, request: Request) -> list[str]:
             is_as_asked = False  # saying "none" differs from leaving it to glotfit, which may freeze layers
         if now != chosen and not is_as_asked:
             differences.append(f"{settings.spelling(name)} was {_shown(chosen)}, and is now {_shown(now)}")
+    if not differences:
+        for name, checksum in _source_checksums(settings).items():
+            if record.sources.get(name, checksum) != checksum:
+                differences.append(f"{', '.join(as_strings(getattr(settings, name)))} has other weights now")
     return differences
 
 

@@ -75,6 +75,8 @@ def run_job(run: RunFolder, request: Request | ResumeOptions) -> None:
         job = group.broadcast(own_job)
         assert job is not None
         job.folder = run.inner(job.folder.path.name) if job.folder.is_successor else run
+        if run.remote and not group.is_main_process and not group.local_rank:
+            stack.callback(run.remote.release_copy)
         _sync(run, job.folder, group)
 
         # All processes train from that folder alone, so a new run and a resumed one take the same path.
