@@ -24,7 +24,7 @@ OTHER = TINY_LSTM | {"seed": 1, "max_steps": 3}
 CHANGES = {
     "overwrite": lambda run, data: glotfit.train("classify", data, out=run, overwrite=True, **OTHER),
     "extend": lambda run, data: glotfit.resume(run, max_steps=6),
-    "calibrate": lambda run, data: glotfit.calibrate(run, labelled_rows(60, seed=3)),
+    "calibrate": lambda run, data: glotfit.calibrate(run, labelled_rows(60, seed=3), positive="loud"),
 }
 
 

@@ -171,9 +171,6 @@ class Task(ABC):
         """More `facts`, for which the predictor must have its final weights."""
         return {}
 
-    def note_replaced(self, model_folder: Path, notify: Notify) -> None:  # noqa: B027
-        """Say what is lost of the model in this folder, if there is one, as new weights replace it."""
-
     def postprocess(self, run: RunFolder, metrics: dict[str, Any], settings: TrainSettings) -> None:  # noqa: B027
         """Adjust a staged run's model by its stored predictions, and update `metrics` to match."""
 

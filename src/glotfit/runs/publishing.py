@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from glotfit.errors import RunError
-from glotfit.runs import ownership
+from glotfit.runs import edits, ownership
 from glotfit.runs.records import RunRecord
 from glotfit.storage import disk
 from glotfit.storage.journal import JOURNAL, STAGING, Change, Journal
@@ -129,6 +129,8 @@ def _commit(folder: Path, source: Path, moved: list[str], removed: list[str], ow
     if not moved and not removed:
         return
     with disk.writing(folder):
+        edits.keep_edits(folder, source, moved, removed)
+        moved = list(dict.fromkeys([RECORD, *moved]))
         try:
             _journal(folder).commit(Change(source=source.name, moved=moved, removed=removed))
         except KeyboardInterrupt:

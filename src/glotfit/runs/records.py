@@ -109,6 +109,7 @@ class RunRecord(StoredRecord):
     plain: bool = False
     sources: dict[str, int] = {}  # a checksum of the weights that it started from or learned from, by setting
     files: list[str] = []  # the run's files, apart from those with fixed names
+    result_checksums: dict[str, int] = {}  # of the results as they were written, so that an edit shows
     migration: dict[str, Any] | None = None  # what `migrate` keeps of a run that an older release began
     # The settings that change while a finished run is trained further. They join config.toml at the end.
     extension: dict[str, Any] | None = None

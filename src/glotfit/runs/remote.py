@@ -17,7 +17,7 @@ from glotfit.errors import RunError
 from glotfit.runs import ownership
 from glotfit.runs.publishing import FINISHED_MARK, RECORD, within_run
 from glotfit.runs.records import MODEL_INFO
-from glotfit.storage import disk
+from glotfit.storage import backups, disk
 from glotfit.storage.journal import RemoteFile, RemoteJournal
 from glotfit.storage.urls import RemoteFolder
 
@@ -232,7 +232,7 @@ def _is_mirrored(name: str) -> bool:
     name = within_run(name)
     if ownership.is_token_file(name):
         return False  # any machine can make them again from the rows
-    return _top(name) in _MIRRORED and not any(map(disk.is_leftover, name.split("/")))
+    return backups.original_name(_top(name)) in _MIRRORED and not any(map(disk.is_leftover, name.split("/")))
 
 
 def local_copy(url: str) -> Path:

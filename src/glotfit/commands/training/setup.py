@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from glotfit._version import __version__
+from glotfit.commands.calibrate import require_calibration_rows
 from glotfit.commands.model_files import save_model
 from glotfit.commands.request import Request
 from glotfit.commands.training import data
@@ -125,7 +126,7 @@ def _create(request: Request, runtime: Runtime, workdir: Path, screen: Screen) -
         data.store_learned(
             staged, data.inherited_rows(request.task, settings)
         )  # its own rows join with its model
-        save_model(start.predictor, staged.start, info)
+        save_model(start.predictor, staged.start, info, editable=False)
     offer_tokenizer(folder.start, getattr(start.predictor, "tokenizer", None))
     return Job(folder, is_new=True)
 
@@ -296,6 +297,8 @@ def resume_job(run: RunFolder, options: ResumeOptions, group: Group, workdir: Pa
             f"Go on with --device cpu or cuda, or start a new run from its result with --model {run}"
         )
 
+    if job.extends:
+        require_calibration_rows(folder)
     if job.has_steps:
         require_start(folder)
         _restore_missing_rows(folder, workdir)
@@ -332,10 +335,11 @@ def commit(run: RunFolder, job: Job, scored_splits: list[str]) -> None:
     if job.extends:
         # config.toml goes on describing the finished results until new ones replace them.
         updates["extension"] = job.changes
-    elif job.changes:
-        write_config(folder, record["task"], run_settings(folder).model_copy(update=job.changes))
     if record | updates != record:
         disk.write_json(folder.record, record | updates)
+    if job.changes and not job.extends:
+        with folder.publishing() as staged:
+            write_config(staged, record["task"], run_settings(folder).model_copy(update=job.changes))
     if job.is_new:
         for successor in run.successors():
             if successor.path != folder.path:

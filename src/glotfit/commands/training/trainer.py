@@ -12,10 +12,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
+from glotfit.commands.calibrate import calibrate_again
 from glotfit.commands.evaluate import evaluate_by, with_by_column
 from glotfit.commands.model_files import open_model, save_model
 from glotfit.commands.request import Request, scratch_folders
-from glotfit.commands.results import write_predictions, write_report_and_card
+from glotfit.commands.results import edited_card_staying, write_predictions, write_report_and_card
 from glotfit.commands.session import model_session
 from glotfit.commands.training import data, setup
 from glotfit.commands.training.setup import Job
@@ -390,8 +391,8 @@ class Trainer:
         release_freed_memory()  # the activations', as saving reads weights that training never touched
         with self.learner.using_weights(self.loop.kept, to_save=True):
             if staged:
-                self.task.note_replaced(self.run.model, self.screen.show)
-                save_model(self.predictor, staged.model, self.info)
+                with edited_card_staying(staged.model):
+                    save_model(self.predictor, staged.model, self.info)
                 data.store_learned(staged, data.rows_learned_in(self.run, self.corpus, self.loop.refitted))
 
     def _write_results(
@@ -423,6 +424,8 @@ class Trainer:
             write_records(staged.samples, samples)
         self.task.postprocess(staged, metrics, self.settings)
         disk.write_json(staged.metrics, metrics | {"warnings": warnings})
+        if self.extends:
+            calibrate_again(self.run, staged, self.screen.show)
         write_report_and_card(staged, self.screen.show)
 
     def _facts(self) -> dict[str, Any]:
