@@ -160,6 +160,13 @@ def test_too_few_rows_change_nothing_and_say_how_many_it_takes(run):
         glotfit.calibrate(run, shuffled, max_error=0.05)
 
 
+def test_copies_of_too_few_rows_do_not_show_a_bound(run):
+    few = rows(40, 3, ["en"])
+    copies = [row | {"text": row["text"] + "!" * number} for row in few for number in range(10)]
+    with pytest.raises(glotfit.DataError, match="400 rows cannot show"):
+        glotfit.calibrate(run, copies, max_error=0.05)
+
+
 def test_small_languages_share_the_joint_bound_and_a_hopeless_one_gets_no_answers(run, capsys):
     result = glotfit.calibrate(run, rows(400, 3, ["en"]) + rows(60, 4, ["de"]), max_error=0.05)["abstention"]
     joint, english = result["thresholds"]

@@ -10,13 +10,14 @@ import numpy as np
 
 from glotfit.commands.inputs import Data
 from glotfit.commands.listing import list_destination, listed_row
+from glotfit.commands.relatives import relative_finder
 from glotfit.commands.request import Scratch, anchored, scratch_folders
 from glotfit.commands.results import read_results
 from glotfit.commands.session import model_session
 from glotfit.commands.training.data import corpus_or_reason, learned_rows
 from glotfit.config.commands import AuditOptions
 from glotfit.config.data import DataOptions
-from glotfit.config.models import RECURRENT
+from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
 from glotfit.data import Corpus, load_corpus, stage
 from glotfit.data.corpus import with_folds, without_hold_out
 from glotfit.data.findings import counted
@@ -160,6 +161,9 @@ def _stored_rows(run: RunFolder, subject: _Subject, workdir: Path) -> Corpus:
 
 
 def _named_rows(subject: _Subject, scratch: Scratch) -> Corpus:
+    """Translations and near-copies share a fold, or they would vouch for each other's labels."""
+    has_own_folds = subject.results is not None and subject.results.folds
+    encoder = subject.options.model or (None if has_own_folds else DEFAULT_ENCODER)
     try:
         return load_corpus(
             DATA_SPEC,
@@ -168,6 +172,7 @@ def _named_rows(subject: _Subject, scratch: Scratch) -> Corpus:
             test=["none"],
             seed=subject.options.seed,
             folds=subject.options.folds,
+            find_relatives=relative_finder(DATA_SPEC, encoder, subject.options),
             workdir=scratch.work,
         )
     except DataError as error:

@@ -15,8 +15,9 @@ from glotfit.commands.model import LoadedModel, load
 from glotfit.commands.results import write_predictions
 from glotfit.commands.training.data import corpus_or_reason, learned_rows
 from glotfit.config.commands import LoadOptions, ScoreOptions
-from glotfit.data import Corpus, Row
+from glotfit.data import Corpus, Row, Split
 from glotfit.data.findings import counted
+from glotfit.data.rows.split import Spool
 from glotfit.errors import DataError
 from glotfit.events import Notice, Notify
 from glotfit.models.backends import Executor
@@ -39,6 +40,7 @@ from glotfit.tasks.classify.calibration.run import (
     store_calibration,
     with_new_outputs,
 )
+from glotfit.tasks.classify.data import DATA_SPEC
 from glotfit.tasks.classify.decisions import Source
 from glotfit.tasks.classify.info import ClassifierInfo, Target
 from glotfit.tasks.classify.predictor import Classifier
@@ -95,7 +97,25 @@ class Subject:
             raise DataError(
                 "None of these rows has a label that the model knows. Check the data and --label."
             )
-        return HeldOut(records, "data")
+        return HeldOut(self._grouped(records), "data")
+
+    def _grouped(self, records: list[Record]) -> list[Record]:
+        """The records with one `group` for translations and near-copies, which are not independent."""
+        from glotfit.commands.relatives import with_groups
+
+        def labelled(record: Record) -> Row:
+            group = str(record["group"]) if "group" in record else None
+            return replace(row_of(record), labels=(str(record["reference"]),), group=group)
+
+        # A tuned classifier has blurred the texts of a class, so the model that it started from is asked.
+        encoder = self.run.start if self.run.start.is_dir() else self.folder
+        rows = Split.of(Spool(self.workdir, map(labelled, records)))
+        grouped, _ = with_groups(rows, DATA_SPEC, None, str(encoder), self.placement)
+        numbers: dict[str, int] = {}
+        return [
+            record if row.group is None else record | {"group": numbers.setdefault(row.group, len(numbers))}
+            for record, row in zip(records, grouped, strict=True)
+        ]
 
     def scored_again(self, records: list[Record]) -> list[Record]:
         """Records of earlier weights, as this model scores those of their texts that it has not learned."""
