@@ -11,7 +11,7 @@ from glotfit.data import LabelSpace
 from glotfit.errors import SettingsError
 from glotfit.tasks.classify.joins import AnyWindow, BestWindows, ExtremeWindows, window_join
 from glotfit.tokens import bare_ids, encode_inputs, segments_of
-from glotfit.tokens.windows import pair_windows, passage_windows, text_windows
+from glotfit.tokens.windows import long_enough, pair_windows, passage_windows, text_windows
 from tests.pairs import pair_tokenizer
 from tests.tiny import sentence
 
@@ -87,6 +87,15 @@ def test_the_short_text_of_a_pair_is_in_every_window(tokenizer, lengths, truncat
     windows = list(pair_windows(tokenizer, *pair, 13))
     assert windows == expected["input_ids"]
     assert [window.segments for window in windows] == expected["token_type_ids"]
+
+
+def test_a_huge_text_is_known_to_be_long_by_its_first_piece(tokenizer):
+    huge = words(50_000)
+    piece = long_enough(tokenizer, huge, 12)
+    assert len(piece) < len(huge) / 5
+    assert encode_inputs(tokenizer, [(piece,)], 12) == encode_inputs(tokenizer, [(huge,)], 12)
+    mostly_spaces = " " * 50_000 + words(3)
+    assert long_enough(tokenizer, mostly_spaces, 12) == mostly_spaces
 
 
 def test_two_long_texts_are_both_read_to_their_ends(tokenizer):

@@ -16,8 +16,8 @@ from tests.tiny import labelled_rows, sentence
 
 def test_a_pair_that_is_merged_is_marked(classify, capsys):
     model = glotfit.load(classify(epochs=1))
-    (single,) = model(["cat dog"])
-    assert "merged_pair" not in single
+    for single in ("cat dog", ("", "cat dog")):
+        assert "merged_pair" not in model([single])[0]
     assert "single texts" not in capsys.readouterr().err
     (pair,) = model([("cat", "dog")])
     assert pair["merged_pair"] is True

@@ -8,6 +8,7 @@ from typing import Any
 
 from glotfit.errors import SettingsError
 from glotfit.tokens import bare_ids, call_tokenizer, with_segments
+from glotfit.tokens.shortening import MARGIN_TOKENS
 
 # The share of a window that the next one repeats. A passage of up to this length is whole in some window.
 OVERLAP = 0.5
@@ -48,6 +49,14 @@ class Template:
             ids[place] = text
             segments[place] = [segments[start]] * len(text)
         return with_segments(ids, segments)
+
+
+def long_enough(tokenizer: Any, text: str, limit: int) -> str:
+    """The text, or its first piece where that shows it to be beyond the limit."""
+    piece = text[:_PIECE_CHARACTERS]
+    if len(piece) < len(text) and len(bare_ids(tokenizer, piece)) > limit + MARGIN_TOKENS:
+        return piece
+    return text
 
 
 def text_windows(tokenizer: Any, text: str, limit: int, prompt: str = "") -> Iterator[list[int]]:

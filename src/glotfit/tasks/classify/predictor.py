@@ -29,7 +29,7 @@ from glotfit.tasks.classify.prototypes import Prototypes
 from glotfit.tasks.classify.scores import DISTANCE, ScoredRows, reference_of, regression_scores
 from glotfit.tasks.long_texts import Windows, cut_messages, joined_outputs, tokens_in
 from glotfit.tokens import Cuts, encode_inputs, save_tokenizer, segments_of
-from glotfit.tokens.windows import pair_windows, passage_windows
+from glotfit.tokens.windows import long_enough, pair_windows, passage_windows
 
 # With more labels than this, `predict` lists the best few instead of a column for each.
 MANY_LABELS = 100
@@ -119,10 +119,13 @@ class Classifier(LabelPredictor):
         self, rows: list[Row], long_texts: LongTexts | None = None
     ) -> tuple[list[Windows], list[bool]]:
         """Each row's windows, and whether it was cut instead, which it is only if `long_texts` says so."""
-        ids, is_long = self.encode(rows)
-        by_row: list[Windows] = [[sequence] for sequence in ids]
         if long_texts == "cut":
-            return by_row, is_long
+            ids, is_cut = self.encode(rows)
+            return [[sequence] for sequence in ids], is_cut
+        shortened = partial(long_enough, self.tokenizer, limit=self.max_length)
+        inputs = [tuple(map(shortened, row.texts)) for row in rows]
+        ids, is_long = encode_inputs(self.tokenizer, inputs, self.max_length)
+        by_row: list[Windows] = [[sequence] for sequence in ids]
         for position in np.flatnonzero(is_long):
             first, *second = rows[position].texts
             if second:
@@ -256,7 +259,7 @@ class Classifier(LabelPredictor):
 
     def _merges(self, row: Row) -> bool:
         """Whether this is a pair, and the model has learned only from single texts."""
-        return self.learned_pairs is False and row.second is not None
+        return self.learned_pairs is False and len(row.texts) == 2
 
     def _messages(self, cuts: Cuts, merged: int) -> list[str]:
         """What is to be said of how the rows were read."""

@@ -25,7 +25,7 @@ from glotfit.tasks.embed.retrieval import RetrievalSet
 from glotfit.tasks.embed.scoring import EmbeddedPairs, is_rated
 from glotfit.tasks.long_texts import MeanOfWindows, Windows, cut_messages, joined_outputs, tokens_in
 from glotfit.tokens import Cuts, encode
-from glotfit.tokens.windows import text_windows
+from glotfit.tokens.windows import long_enough, text_windows
 
 # What a backend calls its vectors. The name is that of sentence-transformers.
 OUTPUT = "sentence_embedding"
@@ -91,7 +91,10 @@ class Embedder(VectorPredictor):
     ) -> tuple[list[Windows], list[bool]]:
         """Each text's windows of ids, and whether it was cut instead, as only `long_texts` can ask."""
         cased = self.prompting.cased
-        ids, is_long = encode(self.tokenizer, [cased(prompt + text) for text in texts], self.max_length)
+        inputs = [cased(prompt + text) for text in texts]
+        if long_texts != "cut":
+            inputs = [long_enough(self.tokenizer, text, self.max_length) for text in inputs]
+        ids, is_long = encode(self.tokenizer, inputs, self.max_length)
         by_text: list[Windows] = [[sequence] for sequence in ids]
         if long_texts == "cut":
             return by_text, is_long

@@ -44,6 +44,7 @@ from glotfit.tasks.seq2seq.scores import (
 from glotfit.tasks.seq2seq.translation.markers import marked_pair
 from glotfit.tasks.seq2seq.translation.pipeline import Pipeline
 from glotfit.tokens import encode, save_tokenizer
+from glotfit.tokens.windows import long_enough
 
 # Each row's ids, and whether it was cut.
 Encoded = tuple[list[list[int]], list[bool]]
@@ -147,7 +148,10 @@ class Seq2SeqPredictor(TextPredictor):
         return [replace(self._decode(generated[at]), cut=cut[at]) for at in range(len(rows))]
 
     def would_be_cut(self, rows: Sequence[Row]) -> list[bool]:
-        return self.source_ids(rows)[1]
+        shortened = [
+            replace(row, text=long_enough(self.tokenizer, row.text, self.max_length)) for row in rows
+        ]
+        return self.source_ids(shortened)[1]
 
     def source_ids(self, rows: Sequence[Row]) -> Encoded:
         """Each source within its frame. Only the text is ever cut, never a language token."""
