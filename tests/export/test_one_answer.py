@@ -82,7 +82,7 @@ def assert_one_answer(run, exports, texts=TEXTS, other_routes=None, on_card=None
 
 
 def ask(server, route, answer, **body):
-    """The route's JSON. Where there is no answer, it must refuse or give an empty list, and this gives None."""
+    """The route's JSON. None where there is no answer, so that it must refuse or give an empty list."""
     response = server.client.post(route, json=body)
     if answer is None:
         assert response.status_code in (400, 422) or response.json() == [], response.text
@@ -134,6 +134,8 @@ def test_tag(encoder, tmp_path):
 @pytest.mark.slow
 def test_embed(encoder, tmp_path):
     def embedding_routes(server, text, vector):
+        if text.isspace():
+            return  # these protocols embed white space, as their own servers do
         if found := ask(server, "/embed", vector, inputs=text, normalize=False):
             assert found == roughly([vector])
         if found := ask(server, "/v1/embeddings", vector, input=text):

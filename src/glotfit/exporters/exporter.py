@@ -84,7 +84,8 @@ class Exporter(ABC, Generic[TaskPredictor]):
     def write_hf(self, job: ExportJob[TaskPredictor]) -> Exported:
         """Copy the model's folder."""
         # glotfit's hidden files are no part of a model. One may be this very export, if --out is inside it.
-        hidden = shutil.ignore_patterns(".glotfit-*", ".*.partial")
+        # Nor are backups, or the card that glotfit wrote beside an edited one.
+        hidden = shutil.ignore_patterns(".glotfit-*", ".*.partial", "*.bak", "*.bak.*", "README.new.md")
         shutil.copytree(
             job.source, job.folder, ignore=hidden, copy_function=shutil.copyfile, dirs_exist_ok=True
         )

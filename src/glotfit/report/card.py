@@ -258,7 +258,7 @@ def _limits(reporter: Reporter, info: ModelInfo, base: dict[str, Any]) -> list[s
     if scripts := kept_scripts(info):
         limits.append(
             f"It reads only these scripts: {', '.join(map(script_title, scripts))}. It splits words that its "
-            "data lacks into smaller pieces than its run does, which changes answers, most in other languages."
+            "data lacks into smaller pieces than its run does, which can change its answer."
         )
         limits.append("Its vocabulary shows which of its base model's subwords its data needs.")
     if base and not base.get("name"):
