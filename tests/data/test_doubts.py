@@ -317,6 +317,12 @@ def test_a_key_is_placed_at_its_line(load, finding):
     assert finding(corpus, "target is empty").lines == [8]
 
 
+def test_escaped_formulas_are_no_single_quotes(write, inputs):
+    lines = [f"'={number}+1,'@ann said 'no'" for number in range(9)]
+    rows = inputs(write("a.csv", "\n".join(["id,text", *lines])))
+    assert [(row.id, row.text) for row in rows] == [(f"={number}+1", "@ann said 'no'") for number in range(9)]
+
+
 def test_a_backup_in_a_folder_is_not_read(table, load):
     table("set/a.csv", label="abab")
     table("set/a.csv.bak", label="baba")

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from glotfit.data import formulas
 from glotfit.data.formats.header import grid_table, name_count, names_languages
-from glotfit.data.formats.table import Problem, Record, Table, filled_width
+from glotfit.data.formats.table import Problem, Table, filled_width
 from glotfit.data.limits import field_limit, too_long
 from glotfit.data.sources.decoding import Text
 from glotfit.errors import DataError
@@ -62,6 +62,7 @@ class Rows:
         """`width` is the usual number of fields, if it is known."""
         self.stray_quotes = 0  # Rows whose quotes were not valid syntax.
         self.is_excerpt = False  # If so, a quote that is open at the end may close later.
+        self.unescapes = False  # Whether an apostrophe before a formula only keeps it from being run.
         self._dialect = dialect
         self._text = text
         self._width = width
@@ -122,6 +123,8 @@ class Rows:
     def _restored(self, cells: list[str]) -> list[str]:
         if self._has_hidden_breaks:
             cells = [cell.translate(_SHOW_BREAKS) for cell in cells]
+        if self.unescapes and "'" in "".join(cells):
+            cells = list(map(formulas.unescape, cells))
         return cells or [""]
 
     def _feed(self) -> Iterator[str]:
@@ -212,18 +215,8 @@ def read_delimited(text: Text, fit: DialectFit | None) -> Table:
     fix = f"The text seems to hold {dialect.delimiter_name}s without quotes. Quote it"
     fix += "." if dialect.delimiter == "\t" else ", or save the file with tabs."
     rows = Rows(_without_wrapping(text.lines()), dialect, text, fit.width)
-    records: Iterator[Record] = iter(rows)
-    if formulas.are_escaped(cell for cells in fit.rows for cell in cells):
-        records = map(_unescaped, records)
-    return grid_table(text.content, kind, records, text.findings, fix, dialect.delimiter)
-
-
-def _unescaped(record: Record) -> Record:
-    """Without the apostrophes that keep a spreadsheet from running a cell as a formula."""
-    line, cells = record
-    if isinstance(cells, Problem):
-        return record
-    return line, [formulas.unescape(cell) if cell[:1] == "'" else cell for cell in cells]
+    rows.unescapes = formulas.are_escaped(cell for cells in fit.rows for cell in cells)
+    return grid_table(text.content, kind, iter(rows), text.findings, fix, dialect.delimiter)
 
 
 def _without_wrapping(lines: Iterable[str]) -> Iterator[str]:

@@ -10,7 +10,7 @@ from itertools import chain
 
 from glotfit.data.columns import names
 from glotfit.data.findings import Finding, finding_at
-from glotfit.data.formats.run_on import rejoined
+from glotfit.data.formats.run_on import RunOnTexts
 from glotfit.data.formats.table import (
     BLANK,
     Problem,
@@ -88,12 +88,15 @@ def grid_table(
         columns = _column_names(rows[header_at], body)
         head = [record for record in head if record[0] > lines[header_at]]
     named = header_at is not None
-    records = chain(head, records)
-    if named:
-        records = rejoined(records, columns, delimiter, content, findings)
-    evened = _with_equal_widths(records, columns, _needed_width(body, len(columns)), named, fix)
+    run_on = RunOnTexts(columns, delimiter, content.options.extra_fields)
+
+    def evened() -> Iterator[Record]:
+        needed = _needed_width(body, len(columns))
+        yield from _with_equal_widths(chain(head, records), columns, needed, named, fix, run_on)
+        findings.extend(run_on.joined.findings(content.name))
+
     kind += ", with a header" if named else ", no header"
-    return Table(content.name, kind, columns, evened, named=named, findings=findings)
+    return Table(content.name, kind, columns, evened(), named=named, findings=findings)
 
 
 def _usual_width(rows: list[Cells]) -> int:
@@ -233,14 +236,17 @@ def _needed_width(body: list[Cells], width: int) -> int:
 
 
 def _with_equal_widths(
-    records: Iterator[Record], columns: list[str], needed: int, named: bool, fix: str
+    records: Iterator[Record], columns: list[str], needed: int, named: bool, fix: str, run_on: RunOnTexts
 ) -> Iterator[Record]:
     width = len(columns)
     header = list(columns) if named and width > 1 else None
     for line, cells in records:
         if isinstance(cells, Problem):
             yield line, cells
-        elif not cells[0].strip() and not filled_width(cells):
+            continue
+        if len(cells) > run_on.named and cells != header:
+            cells = run_on.rejoined(line, cells)
+        if not cells[0].strip() and not filled_width(cells):
             if len(cells) > 1 or width == 1:
                 yield line, BLANK
         elif len(cells) == width:

@@ -1,43 +1,39 @@
 """Mends the rows in which a text has a delimiter but no quotes, and so runs on into the next field."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from glotfit.data.findings import Finding
-from glotfit.data.formats.table import Occurrences, Problem, Record, filled_width, is_unnamed
-from glotfit.data.sources.streams import Content
+from glotfit.data.formats.table import Occurrences, filled_width, is_unnamed
 
 _THOUSANDS = re.compile(r"\d\n\d{3}\b")
 
 
-def rejoined(
-    records: Iterator[Record],
-    columns: Sequence[str],
-    delimiter: str,
-    content: Content,
-    findings: list[Finding],
-) -> Iterator[Record]:
-    """The records, with such texts whole.
+class RunOnTexts:
+    """Makes such texts whole, in the rows of one table that have more than `named` fields.
 
     Only spare columns hide the fault. Without them the row has too many fields, and is reported.
     """
-    choice = content.options.extra_fields
-    named = filled_width(["" if is_unnamed(name) else name for name in columns])
-    if choice == "drop" or not named or (choice is None and delimiter not in ",;"):
-        yield from records
-        return
-    joined = Occurrences("row", "had a delimiter in a text without quotes, and the text is read whole.")
-    for line, cells in records:
-        if len(cells) > named and not isinstance(cells, Problem):
-            has_room = named < len(columns) or filled_width(cells) <= named
-            cuts = _cuts(cells, named, len(columns)) if has_room or choice else []
-            if choice and not cuts:
-                cuts = list(range(named, filled_width(cells)))
-            if cuts and list(cells) != list(columns):
-                cells = _joined(cells, cuts, delimiter, len(columns))
-                joined.add(line)
-        yield line, cells
-    findings += joined.findings(content.name)
+
+    def __init__(self, columns: Sequence[str], delimiter: str, choice: str | None) -> None:
+        """`choice` is `--extra-fields`."""
+        self.named = filled_width(["" if is_unnamed(name) else name for name in columns])
+        self.joined = Occurrences("row", "had a delimiter in a text without quotes, and the text is whole.")
+        self._width = len(columns)
+        self._delimiter = delimiter
+        self._is_asked_for = choice == "join"
+        self._is_active = self.named > 0 and (self._is_asked_for or (not choice and delimiter in ",;"))
+
+    def rejoined(self, line: int, cells: Sequence[str]) -> Sequence[str]:
+        if not self._is_active:
+            return cells
+        has_room = self.named < self._width or filled_width(cells) <= self.named
+        cuts = _cuts(cells, self.named, self._width) if has_room or self._is_asked_for else []
+        if self._is_asked_for and not cuts:
+            cuts = list(range(self.named, filled_width(cells)))
+        if not cuts:
+            return cells
+        self.joined.add(line)
+        return _joined(cells, cuts, self._delimiter, self._width)
 
 
 def _cuts(cells: Sequence[str], named: int, width: int) -> list[int]:

@@ -90,7 +90,9 @@ class LabelReader:
         return self._splitter.separator if self._splitter else None
 
     def __call__(self, cells: Sequence[Any]) -> Labels | Problem:
-        labels = self._labels_in(cells)
+        cell = cells[self._indexes[0]]
+        is_plain = cell and isinstance(cell, str) and len(self._indexes) == 1  # As nearly all are.
+        labels = self._read(cell) if is_plain else self._labels_in(cells)
         if labels is self._no_label and self._doubts_blanks:
             self.doubtful_blanks += 1
         return labels
