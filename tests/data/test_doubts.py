@@ -186,12 +186,28 @@ def test_no_other_column_passes_for_the_label_of_a_file_to_score(table, load, sc
     assert scored(corpus, table("b.csv", text="content", bad=[1, 0] * 3, **columns)) == ["1", "0"] * 3
 
 
+@pytest.mark.parametrize(
+    "columns",
+    [{"lang": ["tr", "ru"] * 3}, {"label": [""] * 6}, {"label": "??????"}, {"is_reply": [0, 1] * 3}],
+)
+def test_a_test_file_without_labels_is_kept_to_predict_from(table, load, columns):
+    train = table(label=[0, 1] * 3, is_reply=[0, 0, 1] * 2)
+    corpus = load(train, test=[table("b.csv", text="content", id=range(10, 16), **columns)])
+    assert corpus.test is None
+    assert [row.id for row in corpus.to_predict] == list(map(str, range(10, 16)))
+
+
+def test_a_split_column_may_mark_test_rows_without_labels(table, load):
+    corpus = load(table(label=[*"abab", "", ""], split=["train"] * 4 + ["test"] * 2))
+    assert (corpus.split_sizes(), corpus.skipped, len(corpus.to_predict)) == ({"train": 4}, 0, 2)
+
+
 # The split column
 
 
 def test_only_the_training_rows_of_a_split_column_are_trained_on(load, scored, inputs):
     corpus = load(case("split_column.csv"))
-    assert (corpus.rows, corpus.skipped) == (90, 0)
+    assert (corpus.split_sizes(), corpus.skipped) == ({"train": 90, "test": 30}, 0)
     assert len(scored(corpus, case("split_column.csv"))) == 30
     assert (
         len(inputs(case("split_column.csv")))
@@ -204,7 +220,7 @@ def test_a_split_column_in_a_sorted_file_under_any_name(table, load, scored):
     marks = ["Training"] * 2100 + ["dev"] * 6 + ["extra"] * 2
     corpus = load(table(label="ab" * 1054, data_split=marks))
     assert (corpus.rows, corpus.skipped) == (2100, 2)
-    assert len(scored(corpus, "a.csv")) == 6
+    assert len(scored(corpus, "a.csv")) == len(load("a.csv", valid=[]).valid) == 6
     assert load(table(label="ab" * 4, use=["train", "train", "train", "test"] * 2)).rows == 6
     assert load(table(label="ab" * 4, use=["", "", "", "test"] * 2), split_column="use").rows == 6
 
@@ -219,7 +235,7 @@ def test_marks_that_do_not_split(table, load):
 def test_a_split_column_in_a_file_for_each_language(table, load):
     for lang in ("en", "de"):
         table(f"{lang}.csv", id=range(8), partition=["train", "train", "train", "test"] * 2)
-    assert load("{lang}.csv", task="translate", source_lang="en").rows == 6
+    assert load("{lang}.csv", task="translate", source_lang="en").split_sizes() == {"train": 6, "test": 2}
 
 
 # Texts and numbers
@@ -266,6 +282,20 @@ def test_numbers_that_may_be_amounts_or_classes(table, load, values):
         load(table(label=values))
     for kind in ("regression", "multiclass"):
         assert load("a.csv", label_kind=kind).labels.kind == kind
+
+
+@pytest.mark.parametrize(
+    ("prices", "advice"),
+    [
+        ([f"${number}.50" for number in range(8)], "no unit"),
+        (["950", "1,200", "80", "2,450", "310", "15"], "between the thousands"),
+        (["9,5", "1.200", "8,25", "2.450", "3,1", "15"], "between the thousands"),
+    ],
+)
+def test_amounts_that_would_be_misread_are_refused(table, load, prices, advice):
+    with pytest.raises(DataError, match=advice):
+        load(table(price=prices * 3))
+    assert load(table(price=[f"{number},125" for number in range(8)] * 3)).labels.mean == 3.625
 
 
 def test_a_far_number_that_may_be_a_mark(table, load):

@@ -1,7 +1,6 @@
 """Checks of a classifier's labels."""
 
 import shlex
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -15,7 +14,6 @@ from glotfit.data.rows.collection import Collection
 from glotfit.data.rows.label_cells import NO_LABEL
 from glotfit.data.rows.labels import LabelSpace, share
 from glotfit.data.rows.missing import MissingLabels
-from glotfit.data.rows.spellings import loosely
 from glotfit.data.rows.tally import Integers
 from glotfit.errors import DataError
 from glotfit.terminal import excerpt
@@ -179,24 +177,6 @@ def merged_spellings(data: Collection, space: LabelSpace) -> Iterator[Finding]:
         if data.split == "train":
             message += " --no-merge-labels keeps them apart."
         yield finding_at("note", data.files[0].name, [], message, quotes=[shown])
-
-
-def lookalikes(data: Collection, space: LabelSpace) -> Iterator[Finding]:
-    """For a task whose labels are not merged."""
-    counts = data.label_counts(space)
-    by_spelling = defaultdict(list)
-    for name in counts:
-        by_spelling[loosely(name)].append(name)
-    families = [family for family in by_spelling.values() if len(family) > 1]
-    for family in families[:_MOST_NAMES_IN_EXAMPLE]:
-        family.sort(key=lambda name: -counts[name])
-        message = (
-            f"the labels {listed(family)} differ only in case or punctuation, and are separate "
-            "classes. Spell them alike if they mean the same."
-        )
-        rows = _rows_with(data, space, family[1:])
-        if len(rows):
-            yield data.tally.finding("warning", rows, message, quotes=[listed(family)])
 
 
 def language_shortcut(data: Collection, labels: Integers, languages: Integers) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """The cells that hold a number: the label of a regression, and a row's weight."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from glotfit.terminal import excerpt
 _LARGEST = 1e18
 _MOSTLY = 0.75
 _FEWEST_MEASUREMENTS = 5
+_MONEY = re.compile(r"-?[$€£¥₹]\s?-?[\d.,]+|-?[\d.,]+\s?([$€£¥₹%]|EUR|USD)")
 
 NOT_A_NUMBER = Problem(
     "the label is not a number", "Write it with no unit, and with nothing between the thousands."
@@ -46,7 +48,23 @@ def is_regression(opened: RoleTable, known: LabelSpace | None) -> bool:
             f"{opened.table.name}: a regression predicts one number, but there are {len(columns)} label "
             "columns.\nName one with --label."
         )
+    if wanted:
+        _refuse_thousands(columns[0])
     return wanted
+
+
+def _refuse_thousands(column: Column) -> None:
+    """`1,200` would be read as 1.2, though the other numbers show that the comma marks no decimals."""
+    for mark, other_mark in (",.", ".,"):
+        grouped = re.compile(rf"-?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([{other_mark}]\d+)?")
+        marked = [value for value in column.counts if mark in value]
+        others = [value for value in column.counts if mark not in value and as_number(value) is not None]
+        is_shown = any(other_mark in value or len(value.lstrip("-")) == 3 for value in others)
+        if marked and is_shown and all(map(grouped.fullmatch, marked)):
+            raise DataError(
+                f"{column.table.name}: column {excerpt(column.name)} has {excerpt(marked[0])}, which seems "
+                "to be in thousands.\nSave the numbers with nothing between the thousands."
+            )
 
 
 def _is_inferred(opened: RoleTable) -> bool:
@@ -56,7 +74,15 @@ def _is_inferred(opened: RoleTable) -> bool:
     if asks_for_classes or len(columns) > 1:
         return False
     column = columns[0]
-    return (column.is_measurements or _are_few_measurements(column)) and not _are_lists(column)
+    if len(column.counts) > _FEWEST_MEASUREMENTS and all(map(_MONEY.fullmatch, column.counts)):
+        raise DataError(
+            f"{column.table.name}: column {excerpt(column.name)} holds amounts such as "
+            f"{excerpt(column.example())}.\nTo predict them, save them with no unit. "
+            "If they are classes, give --label-kind multiclass."
+        )
+    if not (column.is_measurements or _are_few_measurements(column)):
+        return False
+    return not names.AMOUNT_WORDS.isdisjoint(column.key.split("_")) or not _are_lists(column)
 
 
 def _are_few_measurements(column: Column) -> bool:
