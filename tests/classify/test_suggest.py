@@ -135,3 +135,10 @@ def test_a_second_language_avoids_translations_of_what_is_chosen():
     chosen = suggest.representatives(vectors, np.ones(16), np.repeat([0, 1], 8), {0: 4, 1: 4})
     assert sorted(chosen % 8) == list(range(8))
     assert (chosen // 8).tolist() == [0, 1] * 4
+
+
+def test_a_remote_runs_training_texts_are_not_suggested(s3):
+    rows = labelled_rows(30)
+    glotfit.train("classify", rows, valid="none", out=f"{s3}/run", **TINY_LSTM)
+    pool = [{"text": row["text"]} for row in rows] + [{"text": "a new text"}]
+    assert [row["text"] for row in glotfit.suggest(f"{s3}/run", pool, count=5)] == ["a new text"]

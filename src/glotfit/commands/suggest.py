@@ -21,6 +21,7 @@ from glotfit.models.trimmed import refusing
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.folder import RunFolder
 from glotfit.storage.outputs import Out
+from glotfit.storage.urls import is_url
 from glotfit.tasks.classify.curation.suggest import Pool, choose_rows, known_texts, summary
 from glotfit.tasks.classify.predictor import Classifier
 
@@ -42,14 +43,14 @@ def suggest(
         is_streamed = not workers and not pool.has_tables
         specs = pool.specs if is_streamed else stage(pool.value, scratch.inputs)
         if workers:
-            return in_workers(workers, _suggest_in_worker, model.folder, specs, destination, options, scratch)
+            return in_workers(workers, _suggest_in_worker, model.run, specs, destination, options, scratch)
         return _suggest(model, specs, destination, options, scratch)
 
 
 def _suggest_in_worker(
-    folder: Path, specs: list[str], destination: Destination | None, options: SuggestOptions, scratch: Scratch
+    run: str, specs: list[str], destination: Destination | None, options: SuggestOptions, scratch: Scratch
 ) -> list[OutputRow] | None:
-    with shared_model(folder, options) as model, model.session():
+    with shared_model(run, options) as model, model.session():
         return _suggest(model, specs, destination, options, scratch)
 
 
@@ -103,8 +104,9 @@ def _suggest(
 
 def _run_corpus(model: LoadedModel, workdir: Path, screen: Screen) -> Corpus | None:
     """The rows of the model's run, if they can be had."""
-    run = RunFolder(model.folder.parent)
-    if not run.exists or run.model != model.folder:
+    is_remote = is_url(model.run)
+    run = RunFolder(model.run).readable() if is_remote else RunFolder(model.folder.parent)
+    if not run.exists or not (is_remote or run.model == model.folder):
         screen.say("This model is not in a run's folder, so texts that it trained on may be suggested.")
         return None
     corpus = corpus_or_reason(run, workdir)

@@ -22,7 +22,7 @@ from glotfit.errors import RunError
 try:
     from zlib_ng.zlib_ng import crc32  # four times as fast as zlib's
 except ImportError:  # it is not built for every processor
-    from zlib import crc32  # type: ignore[assignment]
+    from zlib import crc32
 
 # A name may have 255 bytes, and a character up to four.
 KEPT_OF_A_NAME = 50
