@@ -171,8 +171,9 @@ def test_a_wrong_out_is_refused_and_leaves_nothing(words, message, run, capsys):
     ],
 )
 def test_the_ending_names_the_format(name, read, submission, model):
-    assert model.predict(Path("test.csv"), out=name, submission=submission) is None
-    expected = pandas.DataFrame(model.predict(Path("test.csv"), submission=submission))
+    options = {"submission": True, "positive": "loud"} if submission else {}
+    assert model.predict(Path("test.csv"), out=name, **options) is None
+    expected = pandas.DataFrame(model.predict(Path("test.csv"), **options))
     pandas.testing.assert_frame_equal(read(name).astype({"id": str}), expected)
 
 

@@ -1,5 +1,6 @@
-"""Random sequences of commands, good and mistyped, in a folder that also holds the user's own files."""
+"""Random sequences of commands, good and mistyped, between which the user adds files and edits outputs."""
 
+import os
 import random
 from pathlib import Path
 
@@ -11,11 +12,17 @@ from tests.support import TINY_LSTM, contents, flags, write_jsonl
 from tests.tiny import labelled_rows
 
 TEXTS = ["red cat runs", "grün hund"]
+POSITIVE = ["--positive", "loud"]
 COMMANDS_IN_A_SEQUENCE = 25
 IN_THE_RUN = ["notes.txt", "predictions/mine.csv", "model/LICENSE", "checkpoints/old.bin", "tensorboard/mine"]
 # Where a slip may send an output: all are inputs, a run's files, or no place for one.
 WRONG_FILES = ["new.jsonl", "link.jsonl", "run/model/model.safetensors", "run/metrics.json", "run/", "out.po"]
+WRONG_FILES += ["train.jsonl"]
 WRONG_FOLDERS = ["theirs", "run", "run/model", ".", "new.jsonl", "link.jsonl"]
+# What the user edits. Where glotfit reads the file again, the edit leaves it valid.
+OUTPUTS = ["out.csv", "run/predictions/out.xlsx", "sheet.csv", "run/report.html", "run/model/README.md"]
+OUTPUTS += ["run/model/README.new.md", "export/README.md", "export/README.new.md", "run/config.toml"]
+JSON_OUTPUTS = ["run/metrics.json", "run/model/glotfit.json", "export/export.json", "export/glotfit.json"]
 SLIPS = [
     ["--class-weights", "clam=2"],
     ["--freeze", "99"],
@@ -39,8 +46,9 @@ def good_command(rng):
             [*train, "--overwrite", "--test", "new.jsonl", "--save-every", "1"],
             ["resume", "run"],
             ["resume", "run", "--max-steps", str(rng.randrange(2, 9))],
-            ["calibrate", "run", *rng.choice([[], ["new.jsonl"], ["--reset"]])],
+            ["calibrate", "run", *rng.choice([POSITIVE, ["new.jsonl", *POSITIVE], ["--reset"]])],
             ["predict", "run", "new.jsonl", "--out", rng.choice(["out.csv", "run/predictions/out.xlsx"])],
+            ["suggest", "run", "new.jsonl", "--count", str(rng.randrange(2, 9)), "--out", "sheet.csv"],
             ["export", "run", "--format", "hf", "--out", "export"],
         ]
     )
@@ -66,10 +74,24 @@ def add_file(name, users):
     users[name] = Path(name).read_bytes()
 
 
+def edit_outputs(rng, edits):
+    """`edits` has every version that the user has saved, and not edited further."""
+    for name in filter(os.path.exists, rng.sample(OUTPUTS + JSON_OUTPUTS, 5)):
+        before = Path(name).read_bytes()
+        note = f"note {rng.random()}"
+        if name in JSON_OUTPUTS:
+            after = before.rstrip().removesuffix(b"}") + f', "{note}": null}}'.encode()
+        else:
+            after = before + f"\n# {note}\n".encode()
+        Path(name).write_bytes(after)
+        edits.discard(before)
+        edits.add(after)
+
+
 @pytest.mark.parametrize(
     "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 8))]
 )
-def test_no_sequence_loses_a_file_or_a_model(seed, tmp_path, monkeypatch):
+def test_no_sequence_loses_a_file_an_edit_or_a_model(seed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rng = random.Random(seed)
     write_jsonl(Path("train.jsonl"), labelled_rows(60))
@@ -80,9 +102,11 @@ def test_no_sequence_loses_a_file_or_a_model(seed, tmp_path, monkeypatch):
         add_file(name, users)
 
     answers = None
+    edits = set()
     for _ in range(COMMANDS_IN_A_SEQUENCE):
         if answers and rng.random() < 0.3:
             add_file(f"run/{rng.choice(IN_THE_RUN)}", users)
+        edit_outputs(rng, edits)
         is_mistyped = rng.random() < 0.5
         command = mistyped_command(rng) if is_mistyped else good_command(rng)
         before = contents(tmp_path)
@@ -91,6 +115,8 @@ def test_no_sequence_loses_a_file_or_a_model(seed, tmp_path, monkeypatch):
 
         assert status in ([2] if is_mistyped else [0, 2]), " ".join(command)
         assert {name: after.get(name) for name in users} == users, command
+        assert edits <= set(after.values()), command
+        assert {content for name, content in after.items() if ".bak" in name} <= edits, command
         if status == 2:
             assert after == before, command
         if status == 0 and command[0] in ("train", "resume", "calibrate"):
@@ -98,3 +124,4 @@ def test_no_sequence_loses_a_file_or_a_model(seed, tmp_path, monkeypatch):
         elif answers:
             assert glotfit.load("run")(TEXTS) == answers, command
     assert answers
+    assert any(".bak" in name for name in after)

@@ -89,8 +89,12 @@ def test_vectors_are_cached_by_content_and_model(embedder, capsys):
         glotfit.search(run, write_lines("corpus.txt", lines), query="cat", **options)
         return capsys.readouterr().err
 
-    assert "Reusing" not in said(embedder, ENGLISH)
-    copy = Path(shutil.copytree(embedder.path / "model", "copy"))
+    original = Path(shutil.copytree(embedder.path / "model", "original"))
+    info = json.loads((original / "glotfit.json").read_text())
+    del info["checksums"]  # so that its weights may change
+    (original / "glotfit.json").write_text(json.dumps(info))
+    assert "Reusing" not in said(original, ENGLISH)
+    copy = Path(shutil.copytree(original, "copy"))
     assert "vectors of 16 of 17 texts" in said(copy, ["dog", *ENGLISH])
     assert "Reusing" not in said(copy, ENGLISH, dimensions=8)
     weights = bytearray((copy / "model.safetensors").read_bytes())

@@ -22,6 +22,11 @@ PAIRS = [
     {"source": "dog <b>green</b> bird", "target": "<b>grün</b> hund"},
     {"source": "blue %s", "target": "%s blau"},
 ]
+OTHER_PLACEHOLDERS = [
+    {"source": "red %(x)s cat {y}", "target": "{y} rot %(x)s"},
+    {"source": "dog <i>green</i> bird", "target": "<i>grün</i> hund"},
+    {"source": "blue %d", "target": "%d blau"},
+]
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +44,7 @@ def start(encoder_decoder, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(start, tmp_path_factory):
-    by_heart = {"max_steps": 100, "lr": 6e-3, "dropout": 0, "test": PAIRS}
+    by_heart = {"max_steps": 100, "lr": 6e-3, "dropout": 0, "test": OTHER_PLACEHOLDERS}
     return glotfit.train(
         "translate", PAIRS, model=start, out=tmp_path_factory.mktemp("run"), **SETTINGS, **by_heart
     )
@@ -140,7 +145,7 @@ def test_the_report_counts_faulty_outputs(start, script, keep_texts):
     script(None).write = lambda text: "rot rot rot rot" if "cat" in text else text
     rows = [{"source": source, "target": "rot"} for source in ("red cat", "blue cat", "green dog")]
     run = glotfit.train(
-        "translate", rows, model=start, out="run", max_steps=1, test=rows, keep_texts=keep_texts, **SETTINGS
+        "translate", PAIRS, model=start, out="run", max_steps=1, test=rows, keep_texts=keep_texts, **SETTINGS
     )
     faults = [record["faults"] for record in read_jsonl(run.path / "predictions/test.jsonl")]
     assert faults == [["loops"], ["loops"], ["copies"]]
