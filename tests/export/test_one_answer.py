@@ -135,7 +135,7 @@ def test_tag(encoder, tmp_path):
 def test_embed(encoder, tmp_path):
     def embedding_routes(server, text, vector):
         if text.isspace():
-            return  # these protocols embed white space, as their own servers do
+            return  # clients send blank chunks of documents, and need a vector for each
         if found := ask(server, "/embed", vector, inputs=text, normalize=False):
             assert found == roughly([vector])
         if found := ask(server, "/v1/embeddings", vector, input=text):
