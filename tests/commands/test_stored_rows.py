@@ -11,7 +11,7 @@ from glotfit.commands.training.data import run_corpus
 from glotfit.data.rows.row import Row
 from glotfit.data.rows.split import RowFile, Split, Spool
 from glotfit.runs.folder import RunFolder
-from tests.support import TINY_LSTM, contents, losses, stop_at, weight_bytes, write_jsonl
+from tests.support import TINY_LSTM, contents, losses, read_jsonl, roughly, stop_at, weight_bytes, write_jsonl
 from tests.tiny import labelled_rows
 
 LSTM = TINY_LSTM | {"batch_size": 8, "max_steps": 6}
@@ -143,3 +143,17 @@ def test_a_student_has_the_rows_that_its_teachers_files_gave(classify, data, tmp
     small = glotfit.distill(teaching, student=1, max_steps=1, out=tmp_path / "small", **student)
     splits = [json.loads((run.path / "run.json").read_text())["data"] for run in (small, expected)]
     assert splits[0] == splits[1]
+
+
+def test_a_test_file_without_labels_gets_the_predictions_of_the_finished_model(data, tmp_path):
+    rows = [
+        {"id": row["id"], "content": row["text"], "lang": row["lang"]} for row in labelled_rows(9, seed=1)
+    ]
+    test = write_jsonl(tmp_path / "test.jsonl", rows)
+    stop_at(2, "classify", data, test=test, out=tmp_path / "run", **LSTM)
+    expected_input = shutil.move(test, tmp_path / "moved.jsonl")
+    run = glotfit.resume(tmp_path / "run")
+    assert run.metrics["test"] is None
+    stored = read_jsonl(run.path / "predictions/test.jsonl")
+    assert [record.pop("line") for record in stored] == list(range(1, 10))
+    assert stored == roughly(glotfit.predict(run, expected_input, precision="fp32"))

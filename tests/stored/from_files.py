@@ -1,6 +1,6 @@
 """Stores runs that were trained on files as people save them, together with those files.
 
-    python tests/stored/from_files.py ARCHIVE
+    python tests/stored/from_files.py ARCHIVE [JOB...]
 
 It uses only what every release has, so that a checkout of an older one can run it with `PYTHONPATH=src:.`.
 """
@@ -91,6 +91,16 @@ def title_and_text(folder):
     return write_csv(folder / "train.csv", rows), {}
 
 
+def untidy(folder):
+    """Earlier readers kept `Loud` apart from `loud`, took `N/A` for a class, and trained on every split."""
+    rows = tiny.labelled_rows(48, labels=["calm", "loud", "Loud", "N/A"])
+    rows = [row | {"split": "train" if number % 5 else "test"} for number, row in enumerate(rows)]
+    test = write_csv(
+        folder / "test.csv", [rows[0], *(row | {"split": "test"} for row in tiny.labelled_rows(6, 1))]
+    )
+    return write_csv(folder / "train.csv", rows), {"test": test}
+
+
 FILES = {
     "csv": european_csv,
     "joined-labels": joined_labels,
@@ -98,6 +108,7 @@ FILES = {
     "fasttext": fasttext,
     "fasttext-commas": lambda folder: fasttext(folder, after_label=","),
     "fasttext-lists": fasttext_lists,
+    "untidy": untidy,
     "class-codes": class_codes,
     "title-and-text": title_and_text,
 }
@@ -120,10 +131,12 @@ def write_archive(target, scratch):
                 archive.writestr(path.relative_to(Path(scratch, "runs")).as_posix(), content)
 
 
-def main(target):
+def main(target, names):
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         for name, write in FILES.items():
+            if names and name not in names:
+                continue
             folder = Path(f"runs/{name}/data")
             folder.mkdir(parents=True)
             data, own = write(folder)
@@ -137,4 +150,4 @@ def main(target):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).absolute())
+    main(Path(sys.argv[1]).absolute(), sys.argv[2:])

@@ -55,6 +55,7 @@ def test_no_archive_has_gone():
             "format-1-files": 8,
             "format-2": 11,
             "format-2-files": 8,
+            "format-2-untidy": 1,
             "format-2-markers": 1,
             "format-2-retrieval": 1,
             "format-2-students": 3,
@@ -127,7 +128,9 @@ def test_overwriting_removes_all_its_files_and_none_of_the_users(stored, reviews
 @each_of([own for own in FROM_FILES if own != MISREAD])
 def test_a_model_scores_its_files_as_it_did(stored):
     (data,) = stored.glob("data/train.*")
-    scores = glotfit.evaluate(stored / "finished", data, precision="fp32")["overall"]
+    # Outside its run the model does not know which rows it learned, and so scores them all.
+    model = shutil.copytree(stored / "finished/model", stored / "model")
+    scores = glotfit.evaluate(model, data, precision="fp32")["overall"]
     assert scores == roughly(json.loads((stored / "scores.json").read_text()))
 
 

@@ -414,12 +414,14 @@ class _Loader:
         try:
             return Collection(self._opener(split, train), parts, self.workdir, labels)
         except tolerated:
-            if split == "test":
+            outcome = "Use predict on it."
+            if split == "test" and specs:  # a folder's hidden test split may be large, and was not asked for
                 self.to_predict = self._inputs(parts, train)
+                outcome = "The run writes its predictions to predictions/test.jsonl."
             answers = "labels" if labels else "answers"
             message = (
                 f"the {row_checks.SPLIT_NAMES[split]} split is unlabelled: it has no rows with {answers}, "
-                "so it is not scored. Use predict on it."
+                f"so it is not scored. {outcome}"
             )
             self.findings.append(finding_at("warning", parts[0].files[0].source.name, [], message, quotes=()))
             return None

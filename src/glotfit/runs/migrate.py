@@ -23,6 +23,7 @@ from typing import Any
 
 import numpy as np
 
+from glotfit.config.data import DataOptions
 from glotfit.config.train import TrainSettings
 from glotfit.data import LabelSpace, Row
 from glotfit.data.columns.opening import RoleTable
@@ -39,6 +40,16 @@ Json = dict[str, Any]
 # The families that had a fast path before a run listed them.
 _FIRST_PACKED_ENCODERS = ["bert", "roberta", "xlm-roberta", "camembert"]
 _COLUMN_SETTINGS = ("text", "label", "lang", "id", "group", "source", "target", "score", "negative", "weight")
+
+# What the readers did by default before format 3, as today's settings.
+_EARLIER_DEFAULTS: Json = {
+    "merge_labels": False,
+    "missing_labels": "none",
+    "split_column": "none",
+    "extra_fields": "drop",
+    "pending_records": True,
+    "check_alignment": False,
+}
 
 
 # Records
@@ -155,13 +166,16 @@ def _agreed(choices: Iterable[Mapping[str, Any]]) -> Json:
 
 
 def earlier_choices(record: RunRecord, settings: TrainSettings) -> Iterator[Json]:
-    """Each set of further settings under which an older run's files may give its rows. The first is empty."""
+    """Each set of further settings under which an older run's files may give its rows, the fewest first."""
     if not record.migration:
         return
-    yield {}
-    for choices in record.migration["settings"]:
-        known = choices.keys() & type(settings).model_fields
-        yield {name: choices[name] for name in known if not getattr(settings, name)}
+    offered = type(settings).offered()
+    defaults = _EARLIER_DEFAULTS | {"empty_labels": settings.empty_labels or "skip"}
+    if len(record.check["labels"]) == 2 and record.check.get("label_kind", "binary") == "binary":
+        defaults["positive"] = list(record.check["labels"])[1]
+    for choices in ({}, *record.migration["settings"]):
+        open_choices = {name: value for name, value in choices.items() if not getattr(settings, name, None)}
+        yield {name: value for name, value in (defaults | open_choices).items() if name in offered}
 
 
 def data_spec_of(record: RunRecord, spec: DataSpec) -> DataSpec:
@@ -174,10 +188,18 @@ def data_spec_of(record: RunRecord, spec: DataSpec) -> DataSpec:
         normalise = staticmethod(str.strip)
         keeps_scored_rows_apart = False
 
+        def with_answers(self, options: DataOptions) -> DataSpec:
+            return data_spec_of(record, spec.with_answers(options))
+
+        def row_builder(self, opened: RoleTable, labels: LabelSpace | None) -> RowBuilder:
+            builder = super().row_builder(opened, labels)
+            builder.all_examples = partial(_rows_of_format_2, builder.all_examples())
+            return builder
+
     class Format1(Format2):
         def row_builder(self, opened: RoleTable, labels: LabelSpace | None) -> RowBuilder:
             opened.table.class_names = {}  # a class was known by its code
-            builder = super().row_builder(opened, labels)
+            builder: Any = super().row_builder(opened, labels)
             builder.all_examples = partial(_relabelled, builder.all_examples(), aliases)
             return builder
 
@@ -191,6 +213,16 @@ def data_spec_of(record: RunRecord, spec: DataSpec) -> DataSpec:
     earlier = copy.copy(spec)
     earlier.__class__ = Format1 if record.migration["rules"] == 1 else Format2
     return earlier
+
+
+def _rows_of_format_2(rows: Iterable[Row]) -> Iterator[Row]:
+    for row in rows:
+        match row.extra:
+            case (tuple() as spans, tokens, plain, _):  # a tagged row did not keep its nested spans
+                row.extra = (spans, tokens, plain)
+            case (int(), -1, *_):  # a query whose passages the corpus all lacks gave no row
+                continue
+        yield row
 
 
 def _relabelled(rows: Iterable[Row], aliases: Mapping[str, str]) -> Iterator[Row]:

@@ -27,7 +27,7 @@ TOP_NAMES = (*RESULTS, "rows", "checkpoints", "tensorboard")
 
 _FIXED = re.compile(
     r"run\.json|config\.toml|log\.jsonl|report\.html|metrics\.json|learned\.npy|checkpoints/baseline\.json"
-    r"|checkpoints/fold-\d+\.npz|rows/(train|valid|test|split|passages-\d+)\.arrow|rows/corpus\.json"
+    r"|checkpoints/fold-\d+\.npz|rows/(train|valid|test|predict|split|passages-\d+)\.arrow|rows/corpus\.json"
 )
 _TOKENS = re.compile(r"checkpoints/tokens/[0-9a-f]{32}/[^/]+")
 STEP_FOLDER = re.compile(r"step-\d{8,}")

@@ -4,6 +4,7 @@ Every later command reads these, so a run depends neither on the user's files no
 
     train.arrow       the training rows, and after them any unlabelled ones
     valid.arrow, test.arrow
+    predict.arrow     the rows of a test file that has no answers
     passages-N.arrow  a corpus that an embedder's queries are searched in
     split.arrow       for each row that was read: its split, what became of it, its fold and its group
     corpus.json       the labels, counts and findings, and each file's checksum. It is written last
@@ -36,6 +37,8 @@ _SUMMARY = ("task", "columns", "rows", "skipped", "label_counts", "lang_counts",
 
 def store_corpus(run: RunFolder, corpus: Corpus, workdir: Path) -> None:
     splits = corpus.splits() | {"train": corpus.all_training}
+    if corpus.to_predict:
+        splits["predict"] = corpus.to_predict
     passages = {own.fingerprint: own for split in corpus.splits().values() for own in split.corpora}
     passage_names = {fingerprint: f"passages-{number}" for number, fingerprint in enumerate(passages, 1)}
     tables = splits | {
@@ -84,7 +87,7 @@ def open_corpus(run: RunFolder, label_class: type[LabelSpace]) -> Corpus:
     index = disk.read_json(run.rows / _INDEX)
     tables = index["tables"]
     files = {name: RowFile(run.rows / f"{name}.arrow", table["rows"]) for name, table in tables.items()}
-    passages = {name: Passages(file) for name, file in files.items() if name not in index["splits"]}
+    passages = {name: Passages(file) for name, file in files.items() if name.startswith("passages")}
 
     splits = {}
     for name, split in index["splits"].items():
@@ -101,6 +104,7 @@ def open_corpus(run: RunFolder, label_class: type[LabelSpace]) -> Corpus:
         valid=splits.get("valid"),
         test=splits.get("test"),
         train_and_unlabelled=with_unlabelled,
+        to_predict=Split(files["predict"], tables["predict"]["fingerprint"]) if "predict" in files else None,
         division=_read_division(run.rows / _SPLIT),
         labels=TypeAdapter(label_class).validate_python(index["labels"]) if index["labels"] else None,
         files=[FileReport.from_dict(file) for file in index["files"]],

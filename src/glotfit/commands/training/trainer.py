@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from glotfit.commands.calibrate import calibrate_again
 from glotfit.commands.evaluate import evaluate_by, with_by_column
+from glotfit.commands.model import load
 from glotfit.commands.model_files import open_model, save_model
 from glotfit.commands.request import Request, scratch_folders
 from glotfit.commands.results import edited_card_staying, write_predictions, write_report_and_card
@@ -21,8 +22,9 @@ from glotfit.commands.session import model_session
 from glotfit.commands.training import data, setup
 from glotfit.commands.training.setup import Job
 from glotfit.commands.training.stages import CrossValidation, EarlierStage, Teaching
-from glotfit.config.commands import EvaluateOptions, ResumeOptions
+from glotfit.config.commands import EvaluateOptions, LoadOptions, PredictOptions, ResumeOptions
 from glotfit.config.train import TrainSettings
+from glotfit.data import Split
 from glotfit.data.findings import counted
 from glotfit.data.rows.cache import Chunks, TokenCache, stored_arrays
 from glotfit.engine.checkpoints import disk_space_warning
@@ -40,14 +42,14 @@ from glotfit.errors import GlotfitError, Interrupted, PeerLost, RunError, first_
 from glotfit.events import Notice, Saved
 from glotfit.metrics.groups import has_languages, has_teacher, with_baseline
 from glotfit.models.loading.pretrained import reusing_tokenizers
-from glotfit.predictor import Evaluation, LanguageModel, Predictor
+from glotfit.predictor import Evaluation, LabelPredictor, LanguageModel, Predictor
 from glotfit.progress import phase
 from glotfit.report.log import Log, TrackedRun, Trackers
 from glotfit.report.results import SPLITS
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs import ownership, publishing, rows
 from glotfit.runs.folder import RunFolder
-from glotfit.runs.predictions import Record, write_records
+from glotfit.runs.predictions import Record, predictions_path, write_records
 from glotfit.runs.remote import TakenOver
 from glotfit.storage import disk
 from glotfit.tasks import run_settings, run_spec
@@ -128,7 +130,8 @@ def _train(run: RunFolder, job: Job, group: Group, screen: Screen) -> None:
             job.changes["plain"] = True  # the run is to resume on the path that it fell back to
         with group.sharing_errors():
             if group.is_main_process:
-                setup.commit(run, job, list(trainer.evaluators))
+                predicted = ["test"] if trainer.corpus.to_predict else []
+                setup.commit(run, job, [*trainer.evaluators, *predicted])
         if job.folder.is_successor:
             name = job.folder.path.name
             screen.say(f"The earlier run in {run} stays as it is until this one, in {name}, is finished.")
@@ -426,7 +429,22 @@ class Trainer:
         disk.write_json(staged.metrics, metrics | {"warnings": warnings})
         if self.extends:
             calibrate_again(self.run, staged, self.screen.show)
+        if self.corpus.to_predict:
+            self._predict_test_rows(staged, self.corpus.to_predict)
         write_report_and_card(staged, self.screen.show)
+
+    def _predict_test_rows(self, staged: RunFolder, test: Split) -> None:
+        """For a test file without answers. The saved model answers, as only that one is calibrated."""
+        placement = self.settings.model_dump(include={"device", "precision", "plain", "threads"})
+        model = load(staged.model, LoadOptions.parse(placement))
+        if not self.settings.keep_texts and not isinstance(model.predictor, LabelPredictor):
+            self.screen.say("The test rows get no predictions, as those would hold your text.")
+            return
+        self.screen.say("Predicting for the test rows.")
+        with model.running(model.options, self.screen) as executor:
+            answers = model.predictor.predict(test, executor, PredictOptions.parse({}), self.screen.show)
+            records = ({"id": row.id, "line": row.line} | columns for row, columns in answers)
+            write_records(predictions_path(staged, "test"), records)
 
     def _facts(self) -> dict[str, Any]:
         progress = self.loop.progress
