@@ -118,11 +118,15 @@ def test_overwriting_removes_all_its_files_and_none_of_the_users(stored, reviews
     for name, text in users.items():
         (run / name).parent.mkdir(exist_ok=True)
         (run / name).write_text(text)
+    # A run without checksums cannot show that its card was never edited.
+    kept = users | {"model/README.md.bak": (run / "model/README.md").read_text(encoding="utf-8")}
+    if json.loads((run / "run.json").read_text()).get("result_checksums"):
+        kept = users
     glotfit.train("classify", reviews, out=run, overwrite=True, **TINY_LSTM)
     fresh = glotfit.train("classify", reviews, out=stored / "fresh", **TINY_LSTM)
     left = {name: content for name, content in contents(run).items() if not name.startswith("inputs/")}
-    assert left.keys() - contents(fresh).keys() == users.keys()
-    assert {name: left[name].decode() for name in users} == users
+    assert left.keys() - contents(fresh).keys() == kept.keys()
+    assert {name: left[name].decode() for name in kept} == kept
 
 
 @each_of([own for own in FROM_FILES if own != MISREAD])
