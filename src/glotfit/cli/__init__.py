@@ -15,8 +15,6 @@ from glotfit.api.declaration import Caller, Command, is_main_process
 from glotfit.cli.flags import Parser
 from glotfit.cli.streams import ForgivingStream, forgiving_streams
 from glotfit.config.data import DATA_KEYS
-from glotfit.data.findings import listed
-from glotfit.data.sources.files import split_of
 from glotfit.engine.tuning import collect_garbage_rarely
 from glotfit.errors import DataError, GlotfitError, Interrupted, OutOfMemory, SettingsError, terminate
 from glotfit.terminal import printable
@@ -61,6 +59,12 @@ def _refuse_spilled_files(arguments: list[str], data: list[str]) -> None:
         if flag.removeprefix("--") not in DATA_KEYS or not flag.startswith("--") or value == "none":
             continue
         spilled = list(takewhile(lambda word: word in data, arguments[place + 2 :]))
+        if not spilled:
+            continue
+        # Imported late, so that --help loads no numpy.
+        from glotfit.data.findings import listed
+        from glotfit.data.sources.files import split_of
+
         if not any(word in data for word in arguments[:place]):
             # DATA may come last. Then only names tell which files belong to the flag.
             spilled = [word for word in spilled[:-1] if split_of(word) in ("valid", "test")]
