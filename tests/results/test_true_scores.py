@@ -88,9 +88,11 @@ def test_the_report_and_compare_resample_linked_rows_together(tmp_path):
     def width(result):
         return np.ptp(result["comparisons"][0]["overall"]["accuracy"]["interval"])
 
-    of_texts = width(glotfit.compare(first, second, data=texts))
+    of_texts = width(glotfit.compare(first, second, data=[row | {"lang": "en"} for row in texts]))
     assert of_texts > 0
-    for result in (glotfit.compare(first, second), glotfit.compare(first, second, data=copies)):
+    unlinked = [{key: row[key] for key in ("text", "label", "lang")} for row in copies]
+    for options in ({}, {"data": copies}, {"data": unlinked}):
+        result = glotfit.compare(first, second, **options)
         assert result["groups"] == 12
         assert width(result) == pytest.approx(of_texts, abs=0.1)
 

@@ -42,7 +42,7 @@ def _scored_on_data(
 ) -> comparison.PairedRows:
     from glotfit.commands.evaluate import evaluate_together  # stored rows need no model
 
-    scored = evaluate_together([results.run.model for results in runs], data, options, owns_process)
+    scored = evaluate_together([results.run for results in runs], data, options, owns_process)
 
     first_scores, first_records = scored[0]
     for results, (scores, records) in zip(runs, scored, strict=True):

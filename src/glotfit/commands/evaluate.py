@@ -25,6 +25,7 @@ from glotfit.predictor import Evaluation, Predictor
 from glotfit.report.score_tables import used_rows_notes
 from glotfit.report.terminal.check import print_findings
 from glotfit.runs.calibration import CALIBRATED_ROWS, calibrated_among
+from glotfit.runs.folder import RunFolder
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import EXPORT_INFO, MODEL_INFO
 from glotfit.tasks import task_spec
@@ -39,7 +40,8 @@ class _Purpose(Generic[Result]):
 
     extract: Callable[[Evaluation], Result]  # called while the rows are still there to be read
     judges: bool = True  # if so, learned rows are left out, and those that `calibrate` used are counted
-    rivals: Sequence[Path] = ()  # further models, whose learned rows are left out too
+    compared: Sequence[Path] = ()  # all the models of a comparison, whose learned rows are left out together
+    groups_by: Path | None = None  # the model whose vectors find translations, if intervals are to follow
 
 
 def evaluate_run(
@@ -57,14 +59,17 @@ def evaluate(model: LoadedModel, data: Any, options: ScoreOptions) -> Scores:
 
 
 def evaluate_together(
-    folders: Sequence[Path], data: Any, options: ScoreOptions, owns_process: bool
+    runs: Sequence[RunFolder], data: Any, options: ScoreOptions, owns_process: bool
 ) -> list[tuple[Scores, list[Record]]]:
-    """Each model's scores and records, on the rows that none of them has learned."""
+    """Each run's scores and records, on the rows that none has learned. The first one's have all groups."""
+    folders = [run.model for run in runs]
+    # Training blurs the texts of one class, so the starting model tells translations best.
+    encoder = runs[0].start if runs[0].start.is_dir() else runs[0].model
     results = []
     with _with_staged_corpus(options) as options, scratch_folders() as scratch:
         specs = stage(data, scratch.inputs)  # a pipe can be read only once
         for folder in folders:
-            purpose = _Purpose(_scores_and_records, rivals=[other for other in folders if other != folder])
+            purpose = _Purpose(_scores_and_records, compared=folders, groups_by=None if results else encoder)
             results.append(_load_and_evaluate(folder, specs, options, purpose, owns_process)[1])
     return results
 
@@ -150,19 +155,27 @@ def _evaluate(model: LoadedModel, data: Any, options: ScoreOptions, purpose: _Pu
     with scratch_folders() as scratch, screen.watching():
         specs = stage(data, scratch.inputs)
         model.warn_of_other_tasks_options(options, screen)
+        data_spec = task_spec(model.info.task).data_spec()
         split, findings = load_split(
-            task_spec(model.info.task).data_spec(),
+            data_spec,
             specs,
             model.predictor.data_options(options, labelled=True),
             labels=model.predictor.labels,
             trained_columns=model.info.columns,
             workdir=scratch.work,
         )
+        if purpose.groups_by:
+            from glotfit.commands.relatives import with_groups  # it imports scipy
+
+            split, found = with_groups(
+                split, data_spec, model.predictor.labels, str(purpose.groups_by), options
+            )
+            findings += found
         print_findings(findings, screen.console)
         split = readable_part(split, model.info, screen.show)
         facts: Scores = {}
         if purpose.judges:
-            split, facts = _without_learned(split, [model.folder, *purpose.rivals])
+            split, facts = _without_learned(split, purpose.compared or [model.folder])
             if not facts and _may_have_learned(model):
                 screen.say(
                     "There is no record here of the rows that this model has learned, so all are scored."
@@ -174,7 +187,7 @@ def _evaluate(model: LoadedModel, data: Any, options: ScoreOptions, purpose: _Pu
             screen.show(Notice(warning, warning=True))
         if purpose.judges and (calibrated := calibrated_among(model.folder, evaluation.records())):
             facts[CALIBRATED_ROWS] = calibrated
-        if not purpose.rivals:  # `compare` says it once, for all its runs
+        if not purpose.compared:  # `compare` says it once, for all its runs
             for note in used_rows_notes(facts):
                 screen.show(Notice(note, warning="all_learned" in facts))
         return purpose.extract(replace(evaluation, scores=evaluation.scores | facts))
