@@ -242,9 +242,16 @@ class _Matcher:
         forward = self._search(sources, targets, margin.NEIGHBORS)
         backward = self._search(targets, sources, margin.NEIGHBORS)
         partners = np.full(len(members), -1)
-        for source, target, _ in margin.matches(forward, backward, least_margin):
-            if self._texts.labels[members[source]] == groups.labels[among[target]]:
-                partners[source] = among[target]
+        sure_cosine = _above_chance(SURE_COSINE, sources)
+        for source, target, ratio in margin.matches(forward, backward, threshold=1):
+            text, group = members[source], among[target]
+            # Among texts of one pattern, even an exact translation has little margin.
+            is_sure = (
+                self._texts.splits[text] == groups.splits[group]
+                and sources[source] @ targets[target] >= sure_cosine
+            )
+            if self._texts.labels[text] == groups.labels[group] and (ratio >= least_margin or is_sure):
+                partners[source] = group
         return partners
 
     def _completed(
