@@ -15,7 +15,6 @@ import filelock
 
 from glotfit.errors import RunError
 from glotfit.exporters.exporter import SingleFile
-from glotfit.report.card import unedited_snippet
 from glotfit.runs.records import EXPORT_INFO
 from glotfit.storage import backups, disk
 from glotfit.storage.outputs import (
@@ -100,7 +99,7 @@ class FolderDestination:
 def _is_edited(folder: backups.Folder, name: str, manifest: dict[str, Any]) -> bool:
     """Without the manifest's record of what was written, only a card can tell."""
     if name.endswith(_CARD_SUFFIX):
-        return not _is_unedited_card(folder.read(name))
+        return not backups.is_unedited_card(folder.read(name))
     written = manifest.get(_WRITTEN)
     if backups.is_backup(name) or not isinstance(written, dict):
         return False
@@ -116,11 +115,6 @@ def _checksum(folder: backups.Folder, name: str, manifest: dict[str, Any]) -> in
 
 def _kind(manifest: dict[str, Any]) -> tuple[Any, Any]:
     return manifest.get("task"), manifest["export"].get("format")
-
-
-def _is_unedited_card(content: bytes | None) -> bool:
-    """Windows line ends do not count as an edit."""
-    return unedited_snippet((content or b"").decode(errors="replace").replace("\r\n", "\n")) is not None
 
 
 @dataclass(frozen=True)
@@ -150,7 +144,7 @@ class FileDestination:
 
     def _is_own(self, name: str) -> bool:
         if name.endswith(_CARD_SUFFIX):
-            return _is_unedited_card(read_existing(self.out, name))
+            return backups.is_unedited_card(read_existing(self.out, name))
         return name.endswith(self.kind.suffix) and self.kind.is_own(read_existing(self.out, name) or b"")
 
     @contextmanager

@@ -1,6 +1,6 @@
 """A run's results that someone has edited get a backup before they are replaced or removed.
 
-run.json holds the checksum of each result as glotfit wrote it.
+run.json holds the checksum of each result as glotfit wrote it. Where it has none, only a card can tell.
 """
 
 from pathlib import Path
@@ -12,7 +12,6 @@ from glotfit.storage.disk import LocalFolder
 
 _RECORD = "run.json"
 _CARD = "model/README.md"
-_UNKNOWN = -1  # which no file has as its checksum
 
 
 def keep_edits(folder: Path, source: Path, moved: list[str], removed: list[str]) -> None:
@@ -20,8 +19,6 @@ def keep_edits(folder: Path, source: Path, moved: list[str], removed: list[str])
     record = RunRecord.read(source / _RECORD)
     earlier = RunRecord.read(folder / _RECORD) if (folder / _RECORD).exists() else None
     checksums = dict(earlier.result_checksums) if earlier else {}
-    if earlier and earlier.id != record.id and (folder / _CARD).exists():
-        checksums.setdefault(_CARD, _UNKNOWN)  # a whole run goes, and its card may hold a person's words
 
     old_files = LocalFolder(folder)
     new_files = LocalFolder(source)
@@ -30,7 +27,8 @@ def keep_edits(folder: Path, source: Path, moved: list[str], removed: list[str])
         new = new_files.checksum(name) if name in moved else None
         if old == new:
             continue  # an edited file that is only written again stays an edited one
-        if old is not None and old != checksums.get(name, old):
+        is_edited_card = name == _CARD and not backups.is_unedited_card(old_files.read(name))
+        if old is not None and (old != checksums.get(name, old) or is_edited_card):
             backups.back_up(old_files, name, f"The run's {name}")
         checksums.pop(name, None)
         if new is not None:

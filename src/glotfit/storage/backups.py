@@ -8,6 +8,7 @@ import hashlib
 import os
 import re
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -32,6 +33,19 @@ def is_backup(name: str) -> bool:
 def original_name(name: str) -> str:
     """The name of the file that `name` is a backup of. Any other name stays as it is."""
     return _ENDING.sub("", name)
+
+
+def sealed_card(body: str) -> str:
+    """A model card travels alone, so it holds its own checksum."""
+    return (
+        f"{body}\n<!-- glotfit rewrites this card until it is edited: {zlib.crc32(body.encode()):08x} -->\n"
+    )
+
+
+def is_unedited_card(content: bytes | None) -> bool:
+    """Windows line ends do not count as an edit."""
+    card = (content or b"").decode(errors="replace").replace("\r\n", "\n")
+    return card == sealed_card(card.rpartition("\n<!-- ")[0])
 
 
 def beside_edited_card(card: str) -> str:
