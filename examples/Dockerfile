@@ -3,7 +3,7 @@
 #   docker build -f examples/Dockerfile -t glotfit-serve .
 #   docker run -p 127.0.0.1:8000:8000 -v "$PWD/runs/toxic/model:/model:ro" -e GLOTFIT_API_KEY glotfit-serve
 #
-# It does not start without GLOTFIT_API_KEY. Behind a proxy that guards it, add --no-auth after the image's name.
+# It needs GLOTFIT_API_KEY. Behind a proxy that guards it, add --no-auth after the image's name.
 # /model may be an ONNX export too. This file has not been built: no Docker engine was at hand.
 FROM python:3.12-slim
 

@@ -14,7 +14,7 @@ from glotfit.progress import pause
 from glotfit.runs.records import ModelInfo
 
 # A request is short up to so many characters: for an encoder, and for a model that goes token by token.
-_SHORT_FOR_ONE_PASS = 1024
+_SHORT_FOR_ONE_PASS = 512
 _SHORT_FOR_GENERATING = 256
 # An engine other than torch cannot pause within a batch, so long work gets this many times smaller ones.
 _SMALLER_BATCHES = 4
@@ -46,7 +46,7 @@ class ServedModel:
         """The size of a request that is answered so soon that it need not give way to others."""
         if isinstance(self.predictor, TextPredictor | LanguageModel):
             return _SHORT_FOR_GENERATING
-        return max(_SHORT_FOR_ONE_PASS, self.batch_tokens // 2)
+        return max(_SHORT_FOR_ONE_PASS, self.batch_tokens // 4)
 
     def mark_unreadable(self, rows: list[Row]) -> None:
         """Give a `problem` to each row in a script that a trimmed model has lost. It then gets no answer."""
