@@ -11,7 +11,7 @@ import torch
 import transformers as hf
 
 import glotfit
-from glotfit.commands import relatives
+from glotfit.vectors.relatives import RelativeFinder
 from tests.support import read_jsonl, write_jsonl
 from tests.tiny import WORDS, sentence
 
@@ -55,7 +55,7 @@ def test_a_run_finds_its_groups_once(classify, bilingual, rows, monkeypatch, kee
     run = classify(data=rows, model=bilingual, keep_texts=keep_texts)
     assert group_sizes(run, "valid") == [2] * 4
 
-    monkeypatch.setattr(relatives.RelativeFinder, "__call__", lambda *_: pytest.fail("it looked again"))
+    monkeypatch.setattr(RelativeFinder, "__call__", lambda *_: pytest.fail("it looked again"))
     assert classify(data=rows, model=bilingual, keep_texts=keep_texts).metrics == run.metrics
     assert group_sizes(glotfit.resume(run, epochs=2), "valid") == [2] * 4
 

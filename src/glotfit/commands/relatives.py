@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,15 +16,19 @@ from glotfit.engine.threads import default_threads
 from glotfit.errors import ModelError
 from glotfit.progress import track
 from glotfit.vectors import neighbors
-from glotfit.vectors.relatives import RelativeFinder
+
+if TYPE_CHECKING:
+    from glotfit.vectors.relatives import RelativeFinder
 
 # The beginning of a text is enough to know its translation by.
 MOST_TOKENS = 48
 _BATCH_ROWS = 32
 
 
-def relative_finder(data_spec: DataSpec, model: str | None, options: DeviceOptions) -> RelativeFinder:
+def relative_finder(data_spec: DataSpec, model: str | None, options: DeviceOptions) -> "RelativeFinder":
     """`model` is opened only if the rows call for it. Without one, only near-copies are found."""
+    from glotfit.vectors.relatives import RelativeFinder  # only a new division waits for SciPy
+
     # A model that writes its answers is not trained to give texts vectors.
     embed = _Encoder(model, options) if model and not data_spec.generates_targets else None
 

@@ -87,7 +87,7 @@ class RelativeFinder:
         if texts is None or not has_translations(texts):
             return None
         texts = self._texts(rows, leaders, dict(zip(texts.beginnings, texts.vectors, strict=True)))
-        return texts and translation_groups(texts, self.search)
+        return translation_groups(texts, self.search) if texts else None
 
     def _texts(self, rows: "_Rows", positions: np.ndarray, vectors: dict[str, np.ndarray]) -> Texts | None:
         """None if they are in one language. `vectors` has those of the texts that were read before."""

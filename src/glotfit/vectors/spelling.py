@@ -62,7 +62,8 @@ def letter_vectors(texts: Sequence[str]) -> csr_array:
 def overlap(first: str, second: str) -> float:
     """The share of their runs of characters that two texts have in common: the Jaccard index."""
     hashes, starts = _runs([first, second], _RUN)
-    return len(np.intersect1d(*np.split(hashes, starts[1:2]))) / len(np.unique(hashes))
+    shared = np.intersect1d(hashes[: starts[1]], hashes[starts[1] :])
+    return len(shared) / len(np.unique(hashes))
 
 
 def near_copies(signatures: np.ndarray, labels: np.ndarray, least_overlap: float) -> np.ndarray:

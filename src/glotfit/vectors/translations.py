@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from itertools import compress, product
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
 
 from glotfit.metrics.geometry import unit
@@ -28,14 +27,18 @@ LEAST_MARGIN = 1.15
 PARALLEL_CORRELATION = 0.75
 
 _LEAST_DEVIATIONS = 5  # above the cosine of unrelated texts, which in few dimensions varies widely
-_BEST_PAIRS = 20
-_LEAST_PAIRS_TO_CORRELATE = 8
-_LEAST_SURE_PAIRS = 5
-_MOST_OVERLAP_ACROSS_LANGUAGES = 0.1
-_SWEEPS = 2
-_SHRINKAGE = 10
-_MOST_INCOMPLETE_SHARE = 0.2
+_SHRINKAGE = 10  # whitening takes full effect with this many texts for each dimension
 _LEAST_TEXTS_TO_CENTRE = 10
+_LEAST_PAIRS_TO_CORRELATE = 8
+
+# Judging a sample
+_LEAST_SURE_PAIRS = 5
+_BEST_PAIRS = 20
+_MOST_OVERLAP_ACROSS_LANGUAGES = 0.1
+
+# Matching all texts
+_SWEEPS = 2
+_MOST_INCOMPLETE_SHARE = 0.2
 _MOST_ASSIGNED = 2000  # an assignment takes time with the cube of this
 _LEAST_PROGRESS = 0.2  # the share of the texts that a round must match for another to follow
 _LEARNING_ROUNDS = 8
@@ -66,9 +69,8 @@ def has_translations(texts: Texts) -> bool:
     for members in _by_language(texts):
         others = np.flatnonzero(texts.languages != texts.languages[members[0]])
         found = exact_search(vectors[members], vectors[others], 1)
-        for one, other, cosine in zip(
-            members, others[found.positions[:, 0]], found.cosines[:, 0], strict=True
-        ):
+        neighbors = others[found.positions[:, 0]]
+        for one, other, cosine in zip(members, neighbors, found.cosines[:, 0], strict=True):
             if texts.labels[one] == texts.labels[other]:
                 nearest[min(one, other), max(one, other)] = cosine
     sure_cosine = _above_chance(SURE_COSINE, vectors)
@@ -279,6 +281,8 @@ class _Matcher:
         What the language's words mean is learned from the matches so far, by kernel ridge regression from
         a text's letters to its group's vector. So it serves a language that the encoder never saw.
         """
+        from scipy.optimize import linear_sum_assignment
+
         matched = np.flatnonzero(partners >= 0)
         known = matched[fixed_positions(len(matched), _MOST_ASSIGNED)]
         rest = members[partners < 0]
