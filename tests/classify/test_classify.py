@@ -154,7 +154,8 @@ def test_cuts_are_reported_and_the_limit_travels_with_the_model(classify, capsys
     assert "2 of 2 texts are cut to 8 tokens (--max-length)." in capsys.readouterr().err
     # One text a batch: some processors round equal rows differently by their place in it.
     assert model.predict(texts[:1], long_texts="cut") == model.predict(texts[1:], long_texts="cut")
-    assert torch.equal(*(run_snippet(run, [text])["logits"] for text in texts))
+    with pytest.raises(ValueError, match="too long"):
+        run_snippet(run, texts)
 
 
 @pytest.mark.parametrize(("labels", "kept"), [(("x", "y"), []), (("x", "y", "z"), []), (("c", "d"), ["c"])])

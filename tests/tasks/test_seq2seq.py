@@ -184,8 +184,10 @@ def test_summaries_with_several_references(train):
         {"text": row["en"], "summary": " ".join(row["en"].split()[:2])} for row in parallel_rows(6, longest=9)
     ]
     test = [{"text": row["text"], "summary1": "nie oft", "summary2": row["summary"]} for row in rows]
-    scores = glotfit.load(train(rows, task="summarize", **by_heart(80)), precision="fp32").evaluate(test)
-    assert scores["overall"]["rouge2"] == 100 > scores["baseline"]["rouge2"]
+    unseen = [row | {"text": f"often {row['text']}"} for row in test]
+    run = train(rows, task="summarize", test=unseen, **by_heart(80))
+    scores = glotfit.load(run, precision="fp32").evaluate(test)
+    assert scores["overall"]["rouge2"] == 100 > run.metrics["test"]["baseline"]["rouge2"]
 
 
 @pytest.mark.parametrize(("freeze", "fixed"), [("embeddings", "shared"), ("encoder", "encoder.")])
