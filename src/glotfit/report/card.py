@@ -1,7 +1,6 @@
 """The card in a model folder or an export. Of the user's data it holds counts and labels, and no text."""
 
 import re
-import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +19,7 @@ from glotfit.report.results import SPLITS, Results
 from glotfit.report.score_tables import FEW_ROWS, first_few, folds_note, refit_note, table_with_baseline_rows
 from glotfit.report.students import agreement_tables, describe_student
 from glotfit.runs.records import ModelInfo
+from glotfit.storage.backups import is_unedited_card, sealed_card
 from glotfit.terminal import printable
 
 # Markdown's and HTML's marks, the colon that would make a link, and an underscore at the edge of a word.
@@ -107,12 +107,12 @@ def model_card(
     sections.append(f"## Limits\n\n{_bullets(limits)}")
 
     metadata = _metadata(reporter, info, base, export, results)
-    return _with_checksum(f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(sections) + "\n")
+    return sealed_card(f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(sections) + "\n")
 
 
 def unedited_snippet(card: str) -> str | None:
     """What `model_card` needs as its `snippet` to write this card anew. None if the user has edited it."""
-    if card != _with_checksum(card.rpartition("\n<!-- ")[0]):
+    if not is_unedited_card(card.encode()):
         return None
     code = re.search(rf"(?ms)^{_PLAIN_HEADING}$.*?^```python\n(.*?)^```", card)
     return code[1].removeprefix(_PLAIN_START) if code else _WITH_GLOTFIT
@@ -138,12 +138,6 @@ def _code_sections(info: ModelInfo, snippet: str, export: ExportNotes | None) ->
 
 def _bullets(lines: list[str]) -> str:
     return "\n".join(f"- {line}" for line in lines)
-
-
-def _with_checksum(body: str) -> str:
-    """The checksum tells whether the user has edited the card."""
-    checksum = zlib.crc32(body.encode())
-    return f"{body}\n<!-- glotfit rewrites this card until it is edited: {checksum:08x} -->\n"
 
 
 def _lineage(base: dict[str, Any]) -> str:
