@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import glotfit
+from glotfit.storage import backups
 from tests.stored import from_files
 from tests.stored.from_files import TEXTS
 from tests.support import TINY_LSTM, contents, losses, read_only, roughly, weights
@@ -118,10 +119,9 @@ def test_overwriting_removes_all_its_files_and_none_of_the_users(stored, reviews
     for name, text in users.items():
         (run / name).parent.mkdir(exist_ok=True)
         (run / name).write_text(text)
-    # A run without checksums cannot show that its card was never edited.
-    kept = users | {"model/README.md.bak": (run / "model/README.md").read_text(encoding="utf-8")}
-    if json.loads((run / "run.json").read_text()).get("result_checksums"):
-        kept = users
+    card = (run / "model/README.md").read_bytes()
+    # A card without a checksum cannot show that it was never edited.
+    kept = users if backups.is_unedited_card(card) else users | {"model/README.md.bak": card.decode()}
     glotfit.train("classify", reviews, out=run, overwrite=True, **TINY_LSTM)
     fresh = glotfit.train("classify", reviews, out=stored / "fresh", **TINY_LSTM)
     left = {name: content for name, content in contents(run).items() if not name.startswith("inputs/")}
