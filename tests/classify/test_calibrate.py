@@ -11,6 +11,8 @@ import pytest
 import glotfit
 from glotfit.cli import main
 from glotfit.commands import calibrate as command
+from glotfit.commands.training.data import run_corpus
+from glotfit.runs.folder import RunFolder
 from tests.report.pages import remarks
 from tests.support import read_jsonl, run_snippet, write_jsonl
 from tests.tiny import labelled_rows
@@ -52,13 +54,6 @@ def files(folder):
 
 def stored_info(run):
     return json.loads((run / "model/glotfit.json").read_text())
-
-
-def scored_texts(run):
-    """Training left these out, wherever else they are."""
-    return {
-        row["text"] for split in ("valid", "test") for row in read_jsonl(run / f"predictions/{split}.jsonl")
-    }
 
 
 def topic_rows(counts, seed=0):
@@ -128,8 +123,10 @@ def test_named_data_gives_what_the_stored_rows_give_also_to_a_bare_model(run, tr
     stored, named = glotfit.calibrate(run), glotfit.calibrate(run, trained / "1.jsonl")
     assert named["bias"] == pytest.approx(stored["bias"])
     glotfit.calibrate(bare, trained / "1.jsonl")  # it does not know that its labels were balanced
-    answers = (glotfit.load(own).predict(["red cat"])[0] for own in (bare, run))
-    assert next(answers) == pytest.approx(next(answers), abs=0.02)
+    alone, in_run = (
+        [row["p_loud"] for row in glotfit.predict(own, trained / "2.jsonl")] for own in (bare, run)
+    )
+    assert np.abs(np.subtract(alone, in_run)).mean() < 0.02
     assert not (bare / ".lock").exists()
 
 
@@ -176,9 +173,9 @@ def test_a_target_precision_is_fitted_again_on_the_same_rows(run, trained, capsy
     assert glotfit.calibrate(run)["target_precision"] is None
 
 
-def test_rows_that_the_model_or_an_ancestor_learned_do_not_calibrate(run, trained, tmp_path, capsys):
-    learned = read_jsonl(trained / "0.jsonl")[:200]
-    learned = [row for row in learned if row["text"] not in scored_texts(run)]
+def test_rows_that_the_model_or_an_ancestor_learned_do_not_calibrate(run, tmp_path, capsys):
+    training_rows = list(run_corpus(RunFolder(run), tmp_path).train)[:200]
+    learned = [{"text": row.text, "lang": row.lang, "label": row.labels[0]} for row in training_rows]
     shouted = [row | {"text": row["text"].upper() + "."} for row in learned]
     fresh = [row | {"text": f"{row['text']} {n}"} for n, row in enumerate(noisy_rows(300, 8))]
     child = glotfit.train("classify", noisy_rows(100, 5), model=run, max_steps=1, out=tmp_path / "child")
@@ -251,7 +248,7 @@ def test_refusals_change_nothing(classify, run):
     with pytest.raises(glotfit.SettingsError, match="no validation rows"):
         glotfit.calibrate(classify("unscored", valid="none"), positive="loud")
     before = (run / "model/glotfit.json").read_bytes()
-    with pytest.raises(glotfit.DataError, match="a label that the model knows"):
+    with pytest.raises(glotfit.DataError, match="none of the labels"):
         glotfit.calibrate(run, labelled_rows(10, 0, "xy"))
     (run / "predictions/test.jsonl").write_text("{\n")
     with pytest.raises(glotfit.RunError, match=r"test\.jsonl, line 1"):
