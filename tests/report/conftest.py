@@ -1,6 +1,8 @@
 """A run of each task on data that tries to be markup."""
 
 import functools
+import random
+import string
 
 import pytest
 
@@ -13,6 +15,11 @@ SECRET, ARABIC = "secretword", "هذا نص عربي"
 
 def _marked(text, number):
     return f"{ARABIC} {MARKUP} {SECRET} {text}" + " Ã³" * (number == 0) + " " + "x" * 300 * (number % 7 == 0)
+
+
+def _noise(seed):
+    """Enough letters that a text which ends in them is no near-copy of itself."""
+    return "".join(random.Random(seed).choices(string.ascii_lowercase, k=60))
 
 
 @pytest.fixture(scope="session")
@@ -47,7 +54,7 @@ def marked_run(tmp_path_factory, encoder, encoder_decoder):
         task, rows, options = jobs[name]
         out = tmp_path_factory.mktemp(name) / "run <u class=live>"
         field = "text" if "text" in rows[0] else "source"
-        test = [row | {field: f"{row[field]} again"} for row in rows]
+        test = [row | {field: f"{row[field]} {_noise(number)}"} for number, row in enumerate(rows)]
         return glotfit.train(
             task, rows, test=test, out=out, max_steps=4, eval_every=2, keep_texts=keep_texts, **options
         )

@@ -105,7 +105,8 @@ def test_the_card_has_the_hubs_metadata_the_licence_and_the_scores(classify, enc
     assert (card.data.license, card.data.language) == ("cc-by-nc-4.0", ["de", "en"])
     scores = {each.metric_type: each.metric_value for each in card.data.eval_results}
     assert scores["accuracy"] == pytest.approx(run.metrics["valid"]["overall"]["accuracy"], abs=1e-4)
-    assert re.search(r"(?s)Rows: 72 training, 8 validation.*\| de \|.*## Limits", card.text)
+    held = run.metrics["valid"]["overall"]["rows"]
+    assert re.search(rf"(?s)Rows: {80 - held} training, {held} validation.*\| de \|.*## Limits", card.text)
     assert str(tmp_path) not in card.content
 
 

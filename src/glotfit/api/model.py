@@ -8,6 +8,7 @@ from glotfit.api.functions import with_keywords
 from glotfit.api.results import Predictions, SplitScores
 from glotfit.api.types import Data, Where
 from glotfit.commands import model
+from glotfit.commands.evaluate import evaluate
 from glotfit.commands.generate import generate, word_vectors
 from glotfit.commands.predict import predict, predict_probabilities, predict_texts
 from glotfit.config.base import given
@@ -87,8 +88,6 @@ class Model:
     @with_keywords(ScoreOptions.offered())
     def evaluate(self, data: Data, **options: Any) -> SplitScores:
         """Scores on labelled data, as in metrics.json. Rows that the model has learned are left out."""
-        from glotfit.commands.evaluate import evaluate  # answering does without its readers of runs
-
         return cast(SplitScores, evaluate(self._loaded, data, self._options(ScoreOptions, options)))
 
     @with_keywords(GenerateOptions.offered())
