@@ -14,7 +14,7 @@ PEERS := model2vec==0.10.0 skeletoken==0.6.1 setfit==1.2.0 cleanlab==2.9.0
 PYTEST = GLOTFIT_DATA=$(abspath $(DATA)) $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
 install_torch = $(1) -m pip install --quiet -c constraints.txt torch $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-full gpu-check lint generated peers bench bench-to-score bench-few-shot bench-tag bench-labels bench-abstain bench-predict bench-serve bench-students bench-search bench-paragraphs bench-scale
+.PHONY: demo test test-slow test-full gpu-check lint generated peers bench bench-to-score bench-few-shot bench-tag bench-labels bench-abstain bench-predict bench-serve bench-serve-costly bench-students bench-search bench-paragraphs bench-scale
 
 demo: .venv/installed
 	$(BIN)/glotfit demo
@@ -97,6 +97,9 @@ bench-paragraphs: .venv/installed-dev
 bench-serve: .venv/installed-dev
 	$(if $(and $(DATA),$(RUN)),,$(error Name the data and a classifier: make bench-serve DATA=FOLDER RUN=RUN))
 	$(BIN)/python -m benchmarks.serve --data $(DATA) --run $(RUN) $(ARGS)
+
+bench-serve-costly: .venv/installed-dev
+	$(BIN)/python -m benchmarks.serve_costly $(ARGS)
 
 bench-scale: .venv/installed-dev
 	$(BIN)/python -m benchmarks.scale $(if $(DATA),--data $(DATA)) $(ARGS)

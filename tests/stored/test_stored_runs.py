@@ -61,6 +61,7 @@ def test_no_archive_has_gone():
             "format-2-retrieval": 1,
             "format-2-students": 3,
             "format-2-taggers": 5,
+            "format-3": 8,
         }
     )
 
