@@ -5,6 +5,7 @@ import random
 import shutil
 from unittest import mock
 
+import fsspec
 import numpy as np
 import pytest
 
@@ -147,6 +148,13 @@ def test_the_run_remembers_which_rows_calibrated_it(run, trained, capsys):
     assert "calibrated_rows" not in glotfit.evaluate(run, respelt)
     glotfit.calibrate(run)
     assert marks()[0] == glotfit.evaluate(run, trained / "1.jsonl")["calibrated_rows"] == 800
+
+
+def test_scores_of_a_remote_run_mark_the_rows_that_calibrated_it(run, trained, tmp_path):
+    glotfit.calibrate(run, trained / "2.jsonl")
+    url = f"memory://{tmp_path.name}/run"
+    fsspec.filesystem("memory").put(str(run), url, recursive=True)
+    assert glotfit.evaluate(url, trained / "2.jsonl")["calibrated_rows"] == 800
 
 
 def test_a_language_with_few_rows_takes_the_common_threshold(run):

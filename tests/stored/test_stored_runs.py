@@ -123,6 +123,9 @@ def test_overwriting_removes_all_its_files_and_none_of_the_users(stored, reviews
     card = (run / "model/README.md").read_bytes()
     # A card without a checksum cannot show that it was never edited.
     kept = users if backups.is_unedited_card(card) else users | {"model/README.md.bak": card.decode()}
+    config = (run / "config.toml").read_text(encoding="utf-8")
+    if from_files.STORED in config and json.loads((run / "run.json").read_text()).get("result_checksums"):
+        kept = kept | {"config.toml.bak": config}  # its paths were edited for the archive
     glotfit.train("classify", reviews, out=run, overwrite=True, **TINY_LSTM)
     fresh = glotfit.train("classify", reviews, out=stored / "fresh", **TINY_LSTM)
     left = {name: content for name, content in contents(run).items() if not name.startswith("inputs/")}

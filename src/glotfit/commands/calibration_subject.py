@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from glotfit.commands.model import LoadedModel, load
+from glotfit.commands.relatives import with_groups
 from glotfit.commands.results import write_predictions
 from glotfit.commands.training.data import corpus_or_reason, learned_rows
 from glotfit.config.commands import LoadOptions, ScoreOptions
@@ -101,7 +102,6 @@ class Subject:
 
     def _grouped(self, records: list[Record]) -> list[Record]:
         """The records with one `group` for translations and near-copies, which are not independent."""
-        from glotfit.commands.relatives import with_groups
 
         def labelled(record: Record) -> Row:
             group = str(record["group"]) if "group" in record else None

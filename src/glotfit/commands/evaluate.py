@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from glotfit.commands.model import LoadedModel, model_for_workers, shared_model
+from glotfit.commands.relatives import with_groups
 from glotfit.commands.request import scratch_folders
 from glotfit.commands.training.data import learned_rows
 from glotfit.config.commands import EvaluateOptions, ScoreOptions
@@ -65,7 +66,7 @@ def evaluate_together(
     folders = [run.model for run in runs]
     # Training blurs the texts of one class, so the starting model tells translations best.
     encoder = runs[0].start if runs[0].start.is_dir() else runs[0].model
-    results = []
+    results: list[tuple[Scores, list[Record]]] = []
     with _with_staged_corpus(options) as options, scratch_folders() as scratch:
         specs = stage(data, scratch.inputs)  # a pipe can be read only once
         for folder in folders:
@@ -165,8 +166,6 @@ def _evaluate(model: LoadedModel, data: Any, options: ScoreOptions, purpose: _Pu
             workdir=scratch.work,
         )
         if purpose.groups_by:
-            from glotfit.commands.relatives import with_groups  # it imports scipy
-
             split, found = with_groups(
                 split, data_spec, model.predictor.labels, str(purpose.groups_by), options
             )
@@ -185,7 +184,7 @@ def _evaluate(model: LoadedModel, data: Any, options: ScoreOptions, purpose: _Pu
         check_label_order(model.folder, model.predictor.labels, evaluation)
         for warning in evaluation.warnings:
             screen.show(Notice(warning, warning=True))
-        if purpose.judges and (calibrated := calibrated_among(model.folder, evaluation.records())):
+        if purpose.judges and (calibrated := calibrated_among(model.run, model.folder, evaluation.records())):
             facts[CALIBRATED_ROWS] = calibrated
         if not purpose.compared:  # `compare` says it once, for all its runs
             for note in used_rows_notes(facts):

@@ -11,6 +11,7 @@ from glotfit.data.rows.tally import row_key
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.predictions import Record, outputs_path, predictions_path, read_predictions
 from glotfit.storage import disk
+from glotfit.storage.urls import is_url
 
 # What the named rows' records are stored as, beside the splits'.
 NAMED = "calibration"
@@ -30,10 +31,14 @@ def forget_named_records(run: RunFolder) -> None:
     disk.remove(outputs_path(path))
 
 
-def calibrated_among(model_folder: Path, records: Iterable[Record]) -> int:
+def calibrated_among(name: str, model_folder: Path, records: Iterable[Record]) -> int:
     """How many of these rows `calibrate` used for this model. A model outside its run does not know."""
     run = RunFolder(model_folder.parent)
-    if not run.exists or not run.finished or run.model != model_folder:
+    if run.model != model_folder:
+        return 0
+    if is_url(name) and run.learned.is_file():  # of a remote run, only the model has been fetched
+        run = RunFolder(name).readable()
+    if not run.exists or not run.finished:
         return 0
     used = named_records(run)
     if not used and (run.read_metrics().get("valid") or {}).get(CALIBRATED_ROWS):

@@ -173,7 +173,8 @@ def earlier_choices(record: RunRecord, settings: TrainSettings) -> Iterator[Json
     defaults = _EARLIER_DEFAULTS | {"empty_labels": settings.empty_labels or "skip"}
     if len(record.check["labels"]) == 2 and record.check.get("label_kind", "binary") == "binary":
         defaults["positive"] = list(record.check["labels"])[1]
-    for choices in ({}, *record.migration["settings"]):
+    guesses: list[dict[str, Any]] = [{}, *record.migration["settings"]]
+    for choices in guesses:
         open_choices = {name: value for name, value in choices.items() if not getattr(settings, name, None)}
         yield {name: value for name, value in (defaults | open_choices).items() if name in offered}
 
