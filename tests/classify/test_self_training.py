@@ -12,7 +12,7 @@ from sklearn.metrics import f1_score
 import glotfit
 from glotfit.metrics.score import Score
 from glotfit.report.terminal.screen import Screen
-from glotfit.tasks.classify.reporter import self_training_remark
+from glotfit.tasks.classify.report import self_training_remark
 from glotfit.tasks.classify.task import Classify
 from tests.report.pages import remarks
 from tests.support import TINY_LSTM, contents, losses, read_jsonl, run_calls, weight_bytes, write_jsonl

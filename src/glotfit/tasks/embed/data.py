@@ -40,7 +40,7 @@ class EmbedDataSpec(PairDataSpec):
     )
 
     def with_answers(self, options: DataOptions) -> "EmbedDataSpec":
-        return _RetrievalReading(self.task, options)
+        return _RetrievalDataSpec(self.task, options)
 
     def infer_roles(self, roles: Roles) -> None:
         super().infer_roles(roles)
@@ -116,7 +116,7 @@ class _EmbedBuilder(PairBuilder):
             row.problem = row.problem or text_problem("".join(negatives))
 
 
-class _RetrievalReading(EmbedDataSpec):
+class _RetrievalDataSpec(EmbedDataSpec):
     """Also takes a table of queries alone, whose answers are in qrels and a corpus."""
 
     def __init__(self, task: str, options: DataOptions) -> None:
