@@ -357,3 +357,37 @@ def test_a_backup_in_a_folder_is_not_read(table, load):
     table("set/a.csv", label="abab")
     table("set/a.csv.bak", label="baba")
     assert (load("set").rows, load("set/a.csv.bak").rows) == (4, 4)
+
+
+def _inference_rows(labels):
+    return [
+        (f"A cook stirs pot number {n} slowly.", f"Pot number {n} is on the stove.", labels[n % len(labels)])
+        for n in range(12)
+    ]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ("Entailment", "neutral", "contradiction"),
+        ("yes", "no", "no"),
+        ("duplicate", "not_duplicate", "other"),
+    ],
+)
+def test_an_embedder_learns_only_the_pairs_that_are_labelled_as_alike(labels, load, write, as_csv):
+    rows = _inference_rows(labels)
+    corpus = load(write("pairs.csv", as_csv(rows, ("premise", "hypothesis", "label"))), task="embed")
+    assert [row.text for row in corpus.train] == [row[0] for row in rows[::3]]
+
+
+def test_a_topic_beside_an_embedders_pairs_leaves_out_none(load, write, as_csv):
+    rows = _inference_rows(["positive", "neutral", "negative"])
+    corpus = load(write("pairs.csv", as_csv(rows, ("question", "answer", "category"))), task="embed")
+    assert len(corpus.train) == 12
+
+
+def test_numbered_relations_of_an_embedders_pairs_are_asked_about(load, write, as_csv):
+    file = write("pairs.csv", as_csv(_inference_rows([0, 1, 2]), ("premise", "hypothesis", "label")))
+    with pytest.raises(DataError, match="--score label"):
+        load(file, task="embed")
+    assert [row.score for row in load(file, task="embed", score="label").train] == [0, 1, 2] * 4

@@ -188,6 +188,7 @@ def data_spec_of(record: RunRecord, spec: DataSpec) -> DataSpec:
     class Format2(type(spec)):  # type: ignore[misc]
         normalise = staticmethod(str.strip)
         keeps_scored_rows_apart = False
+        follows_relations = False
 
         def with_answers(self, options: DataOptions) -> DataSpec:
             return data_spec_of(record, spec.with_answers(options))

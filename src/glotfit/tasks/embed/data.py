@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from glotfit.config.data import DataOptions
 from glotfit.data import passages
@@ -12,17 +13,28 @@ from glotfit.data.columns.pairing import Sides, holds_pairs, infer_sources
 from glotfit.data.columns.profile import Column
 from glotfit.data.columns.roles import Roles
 from glotfit.data.findings import Finding, listed
-from glotfit.data.formats.table import Problem, as_number
+from glotfit.data.formats.table import Problem, as_number, as_text
 from glotfit.data.rows.builders import Cells, RowBuilder, text_problem
 from glotfit.data.rows.collection import Collection
 from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.pair_builders import PairBuilder
 from glotfit.data.rows.passages import Passages
 from glotfit.data.rows.row import Row
+from glotfit.data.rows.spellings import YES, are_answers, loosely
 from glotfit.data.spec import PairDataSpec, Spelling
+from glotfit.errors import DataError
 from glotfit.tasks.embed.qrels import QrelsBuilder, RetrievalFiles
 
 _NO_SCORE = Problem("the score is not a number", "Correct it, or name another column with --score.")
+_UNLIKE = Problem(
+    "its label does not say that the two texts mean the same",
+    "To learn from such pairs, give each a --score.",
+)
+# The labels of inference and paraphrase data that make a pair one to learn from.
+_ALIKE = YES | names.words(
+    "entailment entails entailed duplicate paraphrase equivalent similar match relevant"
+)
+_RELATION_NAMES = (*names.LABEL, names.SCORE[1])
 _POSITIVES = names.words("positives positive_passages positive_ctxs pos_passages")
 _NEGATIVES = (
     *names.NEGATIVE,
@@ -38,6 +50,8 @@ class EmbedDataSpec(PairDataSpec):
         target_names=(names.POSITIVE | names.TARGET, names.SECOND_OF_PAIR | names.ANSWER, _POSITIVES),
         directed=False,
     )
+    # Whether a column with labels such as `entailment` chooses the pairs.
+    follows_relations = True
 
     def with_answers(self, options: DataOptions) -> "EmbedDataSpec":
         return _RetrievalDataSpec(self.task, options)
@@ -47,7 +61,8 @@ class EmbedDataSpec(PairDataSpec):
         if roles.labelled:
             negatives = roles.named(_NEGATIVES, lambda column: column.holds_texts, numbered=True)
             roles.settle("negative", negatives, several=True)
-            _infer_score(roles)
+            if not _infer_score(roles) and self.follows_relations:
+                _infer_relation(roles)
 
     def row_builder(self, opened: RoleTable, labels: LabelSpace | None) -> RowBuilder:
         return _EmbedBuilder(opened, self.sides)
@@ -61,18 +76,48 @@ class EmbedDataSpec(PairDataSpec):
             yield from pair_checks.extreme_lengths(data, languages, any_lengths=True)
 
 
-def _infer_score(roles: Roles) -> None:
+def _infer_score(roles: Roles) -> bool:
     if roles.settle("score", roles.as_before("score", _is_graded) or roles.named(names.SCORE, _is_graded)):
+        return True
+    return not roles.table.named and roles.settle("score", roles.free(_is_graded))
+
+
+def _infer_relation(roles: Roles) -> None:
+    """The column that tells which pairs mean the same, as in inference data."""
+    if found := roles.named(_RELATION_NAMES, _holds_relations):
+        roles.settle("relation", found[:1])
+        roles.table.bookkeeping = {*roles.table.bookkeeping, found[0].index}
         return
-    if not roles.table.named and roles.settle("score", roles.free(_is_graded)):
-        return
+    is_sentence_pair = any(column.key in names.FIRST_OF_PAIR for column in roles.chosen.get("source", []))
     for column in roles.named(names.LABEL, lambda column: len(column.counts) > 1):
+        if is_sentence_pair and column.is_numeric:
+            raise DataError(
+                f"{roles.table.name}: the numbers in column {listed([column.name])} may say which pairs mean "
+                f"the same.\nIf a higher one means more alike, give {roles.flag('score', column)}. "
+                "If they are classes, write their names, such as entailment."
+            )
         roles.say(
             "warning",
             f"every pair is taken to mean the same, whatever column {listed([column.name])} says. "
             "Remove those that do not, or give a similarity with --score.",
             quotes=(),
         )
+
+
+def _holds_relations(column: Column) -> bool:
+    labels = [_label(column, value) for value in column.counts]
+    return are_answers(labels) or not (_ALIKE - YES | {"contradiction"}).isdisjoint(labels)
+
+
+def _is_alike(relation: Column, cells: Cells) -> bool:
+    return _label(relation, cells[relation.index]) in _ALIKE
+
+
+def _label(column: Column, cell: Any) -> str:
+    """A class's name, also where the file stores its number."""
+    declared = column.table.class_names.get(column.index, ())
+    by_number = {str(number): name for number, name in enumerate(declared)}
+    return loosely(by_number.get(as_text(cell), as_text(cell)))
 
 
 def _is_graded(column: Column) -> bool:
@@ -85,6 +130,7 @@ class _EmbedBuilder(PairBuilder):
     def __init__(self, opened: RoleTable, sides: Sides) -> None:
         super().__init__(opened, sides)
         self._score = opened.roles.index("score")
+        self._relation = opened.roles.chosen.get("relation")
         self._negatives = opened.roles.indexes("negative")
 
     def examples(self, cells: Cells, number: int) -> Sequence[Row]:
@@ -96,6 +142,8 @@ class _EmbedBuilder(PairBuilder):
                 row.score = as_number(cells[self._score])
                 if row.score is None and not row.problem:
                     row.problem = _NO_SCORE
+            if self._relation and not _is_alike(self._relation[0], cells):
+                row.problem = row.problem or _UNLIKE
             if len(row.targets) > 1:
                 rows += [replace(row, targets=(positive,)) for positive in row.targets]
             else:
