@@ -167,7 +167,10 @@ def test_folds_never_score_the_rows_that_the_starting_model_learned(tmp_path, ca
     rows, truth = with_mistakes(mistakes=16)
     settings = TINY_LSTM | {"max_steps": 60, "lr": 0.03, "hidden_size": 16}
     parent = glotfit.train("classify", rows[::2], valid="none", out=tmp_path / "parent", **settings)
-    run = glotfit.train("classify", rows, model=parent, folds=2, max_steps=20, out=tmp_path / "run")
+    # With so few words, some texts are near-copies by chance. Groups of one row say that none is.
+    alone = [row | {"group": row["id"]} for row in rows]
+    options = {"model": parent, "folds": 2, "max_steps": 20, "group": "group"}
+    run = glotfit.train("classify", alone, out=tmp_path / "run", **options)
     texts = {row["text"] for row in rows[::2]}
     new = [row for row in rows if row["text"] not in texts]
     records = read_jsonl(run.path / "predictions/valid.jsonl")

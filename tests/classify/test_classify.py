@@ -126,7 +126,7 @@ def test_a_language_with_one_class_has_no_auc(classify):
 
 
 def test_a_label_that_training_lacks_counts_as_wrong(classify):
-    scores = glotfit.evaluate(classify(), labelled_rows(10, labels=("odd",)))["overall"]
+    scores = glotfit.evaluate(classify(), labelled_rows(10, seed=7, labels=("odd",)))["overall"]
     assert (scores["rows"], scores["accuracy"], scores["loss"]) == (10, 0, None)
 
 
@@ -227,8 +227,8 @@ def test_the_lstm_learns_a_script_without_spaces(classify):
 
 
 def test_the_tokenizer_learns_text_without_spaces_in_words_of_bounded_length():
-    tokenizer = bpe.learn_tokenizer(["的了" * 5000], 100)
-    assert max(map(len, tokenizer.get_vocab())) == bpe.LONGEST_WORD
+    tokenizer = bpe.learn_tokenizer(["มา" * 5000], 100)
+    assert max(map(len, tokenizer.tokenize("มา" * 500))) == bpe.LONGEST_PIECE
     assert "FixedLength" not in tokenizer.backend_tokenizer.to_str()  # texts are read whole
 
 

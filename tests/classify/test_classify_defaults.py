@@ -107,6 +107,9 @@ def test_an_added_layer_that_was_trained_elsewhere_is_run(classify):
     changed["bert.encoder.layer.2.attention.self.query.weight"] += 0.1
     changed["bert.encoder.layer.2.output.LayerNorm.bias"] += torch.linspace(-1, 1, 32)
     save_file(changed, run.path / "model/model.safetensors", {"format": "pt"})
+    info = json.loads((run.path / "model/glotfit.json").read_text())
+    del info["checksums"]  # as the refusal tells one who has changed the weights on purpose
+    (run.path / "model/glotfit.json").write_text(json.dumps(info))
     answers = hf.pipeline("text-classification", str(run.path / "model"))(TEXTS)
     assert probabilities(run).max(1) == pytest.approx([one["score"] for one in answers], abs=1e-3)
 

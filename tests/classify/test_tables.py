@@ -177,10 +177,10 @@ def test_weights_settle_a_conflict_and_only_their_ratios_count(classify):
         flipped = [row | {"label": {"calm": "loud", "loud": "calm"}[row["label"]]} for row in honest]
         return [row | {"w": scale} for row in honest] + [row | {"w": 8 * scale} for row in flipped]
 
-    settings = {"weight": "w", "valid": "none", "test": labelled_rows(40), "epochs": 12, "batch_size": 40}
+    settings = {"weight": "w", "valid": "none", "epochs": 12, "batch_size": 40}
     settings |= {"dropout": 0.0, "lr": 1e-2}
     run = classify("small", rows(1), **settings)
-    assert run.metrics["test"]["overall"]["accuracy"] < 0.1
+    assert glotfit.evaluate(run, labelled_rows(40))["overall"]["accuracy"] < 0.1
     assert weight_bytes(classify("large", rows(1024), **settings)) == weight_bytes(run)
 
 

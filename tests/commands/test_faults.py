@@ -130,7 +130,11 @@ def test_a_failed_write(encoder, reviews, tmp_path, fault):
     assert done.returncode == 2
     assert f"Cannot write {run}/checkpoints" in done.stderr
     assert "Traceback" not in done.stderr
-    assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["start", "step-00000004"]
+    assert sorted(path.name for path in (run / "checkpoints").iterdir()) == [
+        "start",
+        "step-00000004",
+        "tokens",
+    ]
     whole = glotfit.train("classify", reviews, out=tmp_path / "whole", **settings)
     assert weight_bytes(glotfit.resume(run, processes=1)) == weight_bytes(whole)
 

@@ -12,6 +12,7 @@ import glotfit
 from tests.support import (
     logged,
     losses,
+    offered,
     on_loopback,
     read_jsonl,
     run_calls,
@@ -39,7 +40,8 @@ def params(names):
 @pytest.fixture(scope="module")
 def alone(tasks, tmp_path_factory):
     return {
-        name: glotfit.train(**job, **STEPS, out=tmp_path_factory.mktemp(name)) for name, job in tasks.items()
+        name: glotfit.train(**offered(job | STEPS), out=tmp_path_factory.mktemp(name))
+        for name, job in tasks.items()
     }
 
 
@@ -49,7 +51,7 @@ def launched(request, tasks, alone, tmp_path_factory):
     folder, backend, calls = tmp_path_factory.mktemp(request.param), BACKENDS[request.param], []
     for name, job in tasks.items():
         out = folder / name
-        calls.append(("train", job | STEPS | backend | {"out": out, "micro_batch_tokens": 30}))
+        calls.append(("train", offered(job | STEPS) | backend | {"out": out, "micro_batch_tokens": 30}))
         calls += [("rewind", {"run": out, "to": f"{out}-{use}"}) for use in ("again", "for-one")]
         calls.append(("rewind", {"run": alone[name].path, "to": f"{out}-from-one"}))
         calls += [("resume", {"run": f"{out}-{use}", **backend}) for use in ("again", "from-one")]

@@ -13,7 +13,7 @@ import glotfit
 from glotfit.engine.batching import Buckets, bucket_lengths
 from glotfit.plan import ExamplePlan
 from tests.support import RANKS, logged, losses, weight_bytes, weights, write_calls, write_jsonl
-from tests.tiny import labelled_rows
+from tests.tiny import labelled_rows, parallel_rows
 
 STEPS = {"epochs": 3, "lr": 1e-3, "head_lr": 1e-3, "clip": 0.5, "ema": 0.9}
 
@@ -91,7 +91,8 @@ def test_the_other_tasks_take_steps_and_bf16_stays_near(tasks, tmp_path):
     short = {"max_steps": 2, "lr": 1e-3}
     names = ("embed", "translate", "summarize", "tag", "lstm-tagger", "lm", "classify")
     jobs = {name: tasks[name] | short for name in names}
-    jobs["translate"] |= {"test": jobs["translate"]["data"], "beams": 1, "max_output_length": 4}
+    test = write_jsonl(tmp_path / "test.jsonl", parallel_rows(6, seed=1))
+    jobs["translate"] |= {"test": test, "beams": 1, "max_output_length": 4}
     jobs["lm"] |= {"sequence_length": 4}
     calls = [("train", job | {"out": tmp_path / name}) for name, job in jobs.items()]
     jobs["classify"] |= {"precision": "bf16"}
