@@ -45,15 +45,16 @@ def test_every_row_is_accounted_for(public_data, monkeypatch, load, task, spec, 
 @pytest.mark.parametrize(
     ("task", "spec", "splits", "labels"),
     [
-        ("classify", "clinc150/data_full.json", {"train": 15_000, "valid": 3000, "test": 4500}, 150),
+        ("classify", "clinc150/data_full.json", {"train": 14_977, "valid": 3000, "test": 4500}, 150),
         ("classify", "sib200/eng_Latn", {"train": 701, "valid": 99, "test": 204}, 7),
         ("classify", "jigsaw_english", {"train": 1000, "valid": 1000}, 6),
-        ("classify", "banking77", {"train": 9003, "valid": 1000, "test": 3080}, 77),
+        ("classify", "banking77", {"train": 8994, "valid": 999, "test": 3080}, 77),
         ("embed", "jsts", {"train": 12_451, "valid": 1457, "test": 1589}, 0),
-        ("summarize", "scitldr", {"train": 1992, "valid": 619, "test": 618}, 0),
+        ("summarize", "scitldr", {"train": 1989, "valid": 619, "test": 618}, 0),
     ],
 )
 def test_splits_and_labels(public_data, load, task, spec, splits, labels):
+    """CLINC150, Banking77 and SciTLDR lose 23, 10 and 3 training rows, whose texts are scored too."""
     corpus = load(str(public_data / spec), task=task, valid=[])
     assert (corpus.split_sizes(), len(corpus.label_counts)) == (splits, labels)
     assert not any("--label-separator" in finding.message for finding in corpus.findings)

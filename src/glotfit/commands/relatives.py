@@ -72,6 +72,7 @@ class _Encoder:
         import torch
 
         from glotfit.engine.hardware import choose_device
+        from glotfit.engine.memory import in_halves
         from glotfit.engine.process import private_random_state
         from glotfit.models.loading import hub, pretrained
         from glotfit.models.loading.lengths import own_limit
@@ -89,6 +90,7 @@ class _Encoder:
                 tokenizer = pretrained.load_tokenizer(folder)
         except ModelError:  # an LSTM, a static model or an export. If it is damaged, the task will say so
             return None
+        pretrained.offer_tokenizer(folder, tokenizer)  # the task opens this model after the search
         if config.is_encoder_decoder:
             return None
         device = choose_device(self._options.device)
@@ -102,4 +104,4 @@ class _Encoder:
             batch = Sequences(encode(tokenizer, texts, limit)[0], layout)
             return layout.fetch(pool(network(batch), batch.mask))
 
-        return embed
+        return lambda texts: np.stack(in_halves(embed, texts))

@@ -415,7 +415,8 @@ class _Loader:
             return Collection(self._opener(split, train), parts, self.workdir, labels)
         except tolerated:
             outcome = "Use predict on it."
-            if split == "test" and specs:  # a folder's hidden test split may be large, and was not asked for
+            # A folder's hidden test split may be large, and was not asked for.
+            if split == "test" and (specs or train.marked_parts[split]):
                 self.to_predict = self._inputs(parts, train)
                 outcome = "The run writes its predictions to predictions/test.jsonl."
             answers = "labels" if labels else "answers"

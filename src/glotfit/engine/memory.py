@@ -1,12 +1,16 @@
-"""Running out of a device's memory: recognising it, and saying what would help."""
+"""Running out of a device's memory: recognising it, getting by, and saying what would help."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import torch
 
 from glotfit.errors import OutOfMemory
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # torch has an exception for CUDA's own allocator. MPS, and CUDA's libraries, raise a plain RuntimeError.
 _MESSAGES = re.compile(
@@ -19,6 +23,18 @@ def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, torch.OutOfMemoryError):
         return True
     return isinstance(error, RuntimeError) and _MESSAGES.search(str(error)) is not None
+
+
+def in_halves(function: Callable[[list[Item]], Iterable[Result]], batch: list[Item]) -> list[Result]:
+    """The whole batch at once, unless the device runs out of memory."""
+    try:
+        return list(function(batch))
+    except RuntimeError as error:
+        if len(batch) == 1 or not is_out_of_memory(error):
+            raise
+    # Outside the handler, whose traceback would hold on to the activations.
+    middle = len(batch) // 2
+    return in_halves(function, batch[:middle]) + in_halves(function, batch[middle:])
 
 
 def release_cached(device: torch.device) -> None:

@@ -13,7 +13,7 @@ from glotfit.data.findings import counted
 from glotfit.engine import hardware, xla_device
 from glotfit.engine.batching import Buckets, bucket_lengths, by_length
 from glotfit.engine.distributed.group import Group
-from glotfit.engine.memory import is_out_of_memory
+from glotfit.engine.memory import in_halves
 from glotfit.engine.process import Signals, Stop
 from glotfit.errors import SettingsError
 from glotfit.events import Notice, Notify
@@ -160,7 +160,7 @@ class Runtime:
                 turn = batches[first : first + self.group.size]
                 if self.group.rank < len(turn):
                     positions = turn[self.group.rank]
-                    batch_results = _in_halves(function, [items[position] for position in positions])
+                    batch_results = in_halves(function, [items[position] for position in positions])
                     own_results.update(zip(positions, batch_results, strict=True))
                 progress.advance(sum(len(set(positions)) for positions in turn))  # static shapes repeat rows
 
@@ -174,15 +174,3 @@ class Runtime:
         if buckets := self.buckets(budget, STATIC_INFERENCE_ROWS):
             return [micro_batch.positions.tolist() for micro_batch in buckets.cut(np.asarray(tokens))]
         return [positions.tolist() for positions in by_length(tokens, budget, padded=True)]
-
-
-def _in_halves(function: Callable[[list[Item]], Iterable[Result]], batch: list[Item]) -> list[Result]:
-    """The whole batch at once, unless the device runs out of memory."""
-    try:
-        return list(function(batch))
-    except RuntimeError as error:
-        if len(batch) == 1 or not is_out_of_memory(error):
-            raise
-    # Outside the handler, whose traceback would hold on to the activations.
-    middle = len(batch) // 2
-    return _in_halves(function, batch[:middle]) + _in_halves(function, batch[middle:])

@@ -118,7 +118,7 @@ def reusing_tokenizers() -> Iterator[None]:
 
 
 def offer_tokenizer(folder: Path, tokenizer: Any) -> None:
-    """`tokenizer` has just been saved in `folder`, and its owner is done with it."""
+    """`tokenizer` is that of `folder`. Its owner must be done with it by the time that it is taken."""
     offered = _offered_tokenizers.get()
     # Only this class is exactly its file. The others build a new tokenizer from parts of theirs.
     if offered is not None and type(tokenizer).__name__ == "TokenizersBackend":
