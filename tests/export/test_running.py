@@ -149,7 +149,10 @@ def test_a_ctranslate2_export_writes_the_runs_texts(encoder_decoder, tmp_path, f
 
     model = glotfit.load(export)
     pair = {"source_lang": "en", "target_lang": "de"}
-    chrf = glotfit.evaluate(run, rows, precision="fp32", **pair)["overall"]["chrf"]
+    bare = shutil.copytree(
+        run.path / "model", tmp_path / "bare"
+    )  # like an export, it scores learned rows too
+    chrf = glotfit.evaluate(bare, rows, precision="fp32", **pair)["overall"]["chrf"]
     assert model.evaluate(rows, **pair)["overall"]["chrf"] == pytest.approx(chrf)
     with pytest.raises(glotfit.SettingsError, match="en-de, en-fr, and not de-en"):
         model(["rot"], source_lang="de", target_lang="en")

@@ -131,13 +131,14 @@ def test_both_paths_train_the_same_stock_model(job, tmp_path, task):
 
 
 @pytest.mark.parametrize("head", ["folded", "stock", "mean"])
-def test_checkpoints_hold_adapters_and_the_merged_model_scores_as_they_did(classify, reviews, head):
-    run = classify(lora=4, head=head, test=reviews, lr=1e-2)
+def test_checkpoints_hold_adapters_and_the_merged_model_scores_as_they_did(classify, head):
+    test = labelled_rows(30, seed=1)
+    run = classify(lora=4, head=head, test=test, lr=1e-2)
     stored = load_file(max(run.path.glob("checkpoints/step-*")) / "weights.safetensors")
     assert all("lora_" in name or name.startswith("head.") for name in stored)
     assert sum("lora_" in name for name in stored) == 2 * 2 * 6
     assert not list(run.path.glob("model/adapter*"))
-    merged = glotfit.load(run, precision="fp32").evaluate(reviews)
+    merged = glotfit.load(run, precision="fp32").evaluate(test)
     assert merged["overall"]["loss"] == pytest.approx(run.metrics["test"]["overall"]["loss"], abs=1e-5)
 
 
@@ -172,12 +173,13 @@ def test_the_first_adapters_follow_the_seed_alone(classify):
 
 
 @pytest.mark.parametrize("family", ["qwen3", "llama", "gpt2"])
-def test_a_decoder_without_a_padding_token_classifies(classify, reviews, tmp_path, family):
+def test_a_decoder_without_a_padding_token_classifies(classify, tmp_path, family):
+    test = labelled_rows(30, seed=1)
     model = save_decoder(tmp_path / "decoder", family)
-    run = classify(model=model, lora=4, max_steps=3, test=reviews, valid="none")
+    run = classify(model=model, lora=4, max_steps=3, test=test, valid="none")
     assert len(changed(run)) == 1 + 2 * (4 if family == "gpt2" else 7)  # the head, and two layers' matrices
     loaded = glotfit.load(run, precision="fp32")
-    assert loaded.evaluate(reviews)["overall"] == pytest.approx(run.metrics["test"]["overall"], abs=1e-4)
+    assert loaded.evaluate(test)["overall"] == pytest.approx(run.metrics["test"]["overall"], abs=1e-4)
 
     alone = [loaded.predict_proba([text])[0, 1] for text in TEXTS]
     assert loaded.predict_proba(TEXTS)[:, 1] == pytest.approx(alone, abs=1e-5)

@@ -33,9 +33,11 @@ from tokenizers import Tokenizer
 with open(f"{folder}/export.json", encoding="utf-8") as file:
     notes = json.load(file)
 tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")  # it pads
-tokenizer.no_truncation()
 if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later
+    tokenizer.truncation = None
     tokenizer = tokenizer.compile()
+else:
+    tokenizer.no_truncation()
 session = onnxruntime.InferenceSession(f"{folder}/model.onnx", providers=["CPUExecutionProvider"])
 
 

@@ -24,10 +24,12 @@ from tokenizers import Tokenizer
 with open(f"{folder}/glotfit.json", encoding="utf-8") as file:
     notes = json.load(file)
 tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
-tokenizer.no_truncation()
-tokenizer.no_padding()
 if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later
+    tokenizer.truncation = tokenizer.padding = None
     tokenizer = tokenizer.compile()
+else:
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
 model = load_file(f"{folder}/model.safetensors")
 
 
