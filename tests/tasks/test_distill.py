@@ -32,7 +32,8 @@ from tests.tiny import WORDS, labelled_rows, parallel_rows, sentence
 
 FP32 = {"precision": "fp32"}
 BRIEF = {"max_steps": 4, **FP32}
-TEXTS = [row["text"] for row in labelled_rows(12, seed=9)] + ["blau hund " * 60]
+FITTING = [row["text"] for row in labelled_rows(12, seed=9)]  # a card's plain code refuses a long text
+TEXTS = [*FITTING, "blau hund " * 60]
 FRENCH = [{"text": sentence([n % 2, 4 + n % 7, 5 + n // 7], "fr"), "lang": "fr"} for n in range(40)]
 
 
@@ -243,7 +244,7 @@ def test_an_embedders_student_can_search_its_teachers_index(embedder, tmp_path, 
     index /= np.linalg.norm(index, axis=1, keepdims=True)
     assert ((own @ index.T).argmax(1) == np.arange(20)).mean() >= 0.7
     np.testing.assert_allclose(
-        run_snippet(student, TEXTS)["vectors"], glotfit.load(student, **FP32)(TEXTS), atol=1e-4
+        run_snippet(student, FITTING)["vectors"], glotfit.load(student, **FP32)(FITTING), atol=1e-4
     )
 
 
@@ -309,8 +310,10 @@ def test_other_families_keep_their_lowest_layers(classify, encoder, tmp_path, fa
     teacher = classify(model=encoder(family))
     student = glotfit.distill(teacher, student=1, out=tmp_path / "student", **BRIEF)
     assert len(weight_bytes(student)[0]) < len(weight_bytes(teacher)[0])
-    in_transformers = run_snippet(student, TEXTS)["probabilities"].tolist()
-    np.testing.assert_allclose(in_transformers, glotfit.load(student, **FP32).predict_proba(TEXTS), atol=2e-3)
+    in_transformers = run_snippet(student, FITTING)["probabilities"].tolist()
+    np.testing.assert_allclose(
+        in_transformers, glotfit.load(student, **FP32).predict_proba(FITTING), atol=2e-3
+    )
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,8 @@ def test_m2m100_stays_the_default_where_it_has_or_is_given_the_languages(wanted_
 
 
 def test_the_default_has_the_languages_of_the_test_rows_too(wanted_model):
-    assert wanted_model("de", test=table("eu"), target_lang=None) == "google/mt5-base"
+    test = [{"en": "a new sentence", "eu": "esaldi berri bat"}, {"en": "one more", "eu": "beste bat"}]
+    assert wanted_model("de", test=test, target_lang=None) == "google/mt5-base"
 
 
 def test_a_language_that_no_default_has_is_named_before_any_download(wanted_model, train, capsys):
