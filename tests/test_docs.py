@@ -20,6 +20,7 @@ from tests.translation.samples import MARKDOWN, PO
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+LABELS = ("clean", "toxic")
 
 
 def write_comments(name, rows):
@@ -33,7 +34,7 @@ def write_comments(name, rows):
 def files_of_a_reader(tmp_path, monkeypatch, encoder, encoder_decoder):
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(["comments.csv", "test.csv", "new.csv"]):
-        write_comments(name, labelled_rows(30, seed))
+        write_comments(name, labelled_rows(30, seed, LABELS))
     rows = parallel_rows(20, langs=("en", "de", "fr"), longest=9)
     Path("parallel").mkdir()
     for lang in rows[0]:
@@ -60,7 +61,7 @@ def files_of_a_reader(tmp_path, monkeypatch, encoder, encoder_decoder):
 
     # A server starts on a free port, and stops at once.
     bound = listening.bound
-    monkeypatch.setattr(listening, "bound", lambda host, port: bound("127.0.0.1", 0))
+    monkeypatch.setattr(listening, "bound", lambda _: bound(listening.Address.of("127.0.0.1", 0)))
     monkeypatch.setattr(uvicorn.Server, "main_loop", mock.AsyncMock())
 
 
@@ -84,7 +85,7 @@ def test_the_readme_is_run_too():
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
 def test_commands(page):
     if any("--max-error" in command for command in commands_in(page)):
-        write_comments("comments.csv", labelled_rows(144))  # 30 rows cannot show a bound
+        write_comments("comments.csv", labelled_rows(144, labels=LABELS))  # 30 rows cannot show a bound
     for command in commands_in(page):
         assert main(shlex.split(command)) == 0, command
     variables = {}
