@@ -398,9 +398,13 @@ def test_a_cross_encoder_that_sentence_transformers_saved(classifier, tmp_path):
 def test_a_classifier_exports_to_onnx(classifier, tmp_path):
     folder = classifier()
     before = contents(folder)
-    exported = glotfit.export(folder, format="onnx", out=tmp_path / "out", data=ROWS, trim=True)
+    exported = glotfit.export(folder, format="onnx", out=tmp_path / "out", data=ROWS)
     check = json.loads((exported / "export.json").read_text())["check"]
     assert check["scores"]["accuracy"]["export"] == library_accuracy(folder, ALTERNATING)
+    exported = glotfit.export(folder, format="onnx", out=tmp_path / "out", data=ROWS, trim=True)
+    assert (
+        json.loads((exported / "export.json").read_text())["check"]["scores"] == {}
+    )  # it was trimmed for them
     assert str(tmp_path) not in (exported / "README.md").read_text()
     assert contents(folder) == before
 
@@ -443,7 +447,9 @@ def test_a_real_embedder():
 
     name = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
     texts = ["Wo ist der Bahnhof?", "A long text. " * 100]
-    np.testing.assert_allclose(load(name)(texts), SentenceTransformer(name).encode(texts), atol=1e-4)
+    model, expected = load(name), SentenceTransformer(name).encode(texts)
+    np.testing.assert_allclose(model(texts, long_texts="cut"), expected, atol=1e-4)
+    np.testing.assert_allclose(model(texts)[0], expected[0], atol=1e-4)
 
 
 @pytest.mark.pretrained
