@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 
 from glotfit.cli import main
+from glotfit.commands.relatives import relative_finder
 from glotfit.config.data import DataOptions
-from glotfit.data import LabelSpace, load_split
+from glotfit.config.train import DeviceOptions
+from glotfit.data import LabelSpace, load_corpus, load_split
 from glotfit.errors import DataError
 from glotfit.tasks import task_spec
 from tests.data import samples
@@ -391,3 +393,12 @@ def test_numbered_relations_of_an_embedders_pairs_are_asked_about(load, write, a
     with pytest.raises(DataError, match="--score label"):
         load(file, task="embed")
     assert [row.score for row in load(file, task="embed", score="label").train] == [0, 1, 2] * 4
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_groups_of_near_copies_leave_no_common_label_without_validation_rows(seed):
+    spec = task_spec("classify").data_spec()
+    finder = relative_finder(spec, None, DeviceOptions.parse({}))
+    options = {"seed": seed, "find_relatives": finder, "workdir": Path("work")}
+    corpus = load_corpus(spec, [case("label_na.csv")], DataOptions.parse({}), **options)
+    assert {row.labels for row in corpus.valid} == {("negative",), ("positive",)}

@@ -84,7 +84,8 @@ def test_the_model_is_whole_and_the_fast_path_stays_on(launched, alone):
     assert metrics["test"]["overall"] == pytest.approx(alone["classify"].metrics["test"]["overall"], abs=1e-4)
     logits = [run_snippet(run, ["red cat"])["logits"] for run in (launched / "classify", alone["classify"])]
     torch.testing.assert_close(*logits, atol=1e-4, rtol=0)
-    suffixes = {path.suffix for path in (launched / "classify/checkpoints").rglob("*.*")}
+    files = (launched / "classify/checkpoints").rglob("*.*")
+    suffixes = {path.suffix for path in files if "tokens" not in path.parts}  # those are bare numbers
     assert suffixes == {".json", ".md", ".safetensors"}
     fell_back = "a recurrent network has no layers to shard" in (launched / "said").read_text()
     assert fell_back != launched.name.startswith("ddp")

@@ -7,6 +7,7 @@ import numpy as np
 from glotfit.data.rows.tally import Integers, Tally
 
 MAX_ROWS = 10_000
+_SEVERAL_ROWS = 3
 
 # Given each cluster's turn and label, it gives their positions in the order of the turns.
 TieBreaker = Callable[[Integers, Integers, np.random.Generator], Integers]
@@ -58,6 +59,8 @@ def held_rows(
     by_turn = (break_ties or _with_seeded_ties)(turns, cluster_labels[order], generator)
     queue = order[by_turn][: np.isfinite(turns).sum()]
     held_clusters = _fill(queue, sizes, wanted, tally.size)
+    if tally.hashes("found").any():
+        held_clusters = _with_every_common_label(held_clusters, queue, sizes, cluster_labels, wanted)
     return np.flatnonzero(np.isin(clusters, held_clusters)).tolist()
 
 
@@ -120,6 +123,17 @@ def _fill(queue: Integers, sizes: Integers, wanted: int, rows: int) -> Integers:
         return smallest[sizes[smallest] <= min(rows / 2, MAX_ROWS)]
     total = np.cumsum(sizes[fitting])
     return fitting[(total - sizes[fitting] / 2 <= wanted) & (total <= MAX_ROWS)]
+
+
+def _with_every_common_label(
+    held: Integers, queue: Integers, sizes: Integers, labels: Integers, wanted: int
+) -> Integers:
+    """A few groups can fill a small quota. A label whose share of it is several rows still gets one."""
+    shares = np.bincount(labels, sizes) * wanted / sizes.sum()
+    fitting = queue[sizes[queue] <= 1.5 * wanted]
+    lacking = fitting[(shares[labels[fitting]] >= _SEVERAL_ROWS) & ~np.isin(labels[fitting], labels[held])]
+    _, first_of_label = np.unique(labels[lacking], return_index=True)
+    return np.concatenate([held, lacking[first_of_label]])
 
 
 def _clusters(tally: Tally, labels: Integers, grouped: bool) -> Integers:
