@@ -28,7 +28,7 @@ def mapped_files_are_locked(monkeypatch):
 
     def refusing(function):
         def call(*paths, dir_fd=None, **options):
-            mapped = Path("/proc/self/maps").read_text()
+            mapped = os.fsdecode(Path("/proc/self/maps").read_bytes())  # a name need not be UTF-8
             folder = Path.cwd() if dir_fd is None else Path(f"/proc/self/fd/{dir_fd}").readlink()
             for path in paths:
                 if f" {folder / path}\n" in mapped or f" {folder / path}/" in mapped:
