@@ -1,8 +1,8 @@
 """How pairs are read for embedding: with hard negatives, a similarity score or several positives."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import lru_cache
 
 from glotfit.config.data import DataOptions
 from glotfit.data import passages
@@ -105,19 +105,20 @@ def _infer_relation(roles: Roles) -> None:
 
 
 def _holds_relations(column: Column) -> bool:
-    labels = [_label(column, value) for value in column.counts]
+    labels = list(map(_label_reader(column), column.counts))
     return are_answers(labels) or not (_ALIKE - YES | {"contradiction"}).isdisjoint(labels)
 
 
-def _is_alike(relation: Column, cells: Cells) -> bool:
-    return _label(relation, cells[relation.index]) in _ALIKE
-
-
-def _label(column: Column, cell: Any) -> str:
-    """A class's name, also where the file stores its number."""
+def _label_reader(column: Column) -> Callable[[str], str]:
+    """What gives a class's name, also where the file stores its number."""
     declared = column.table.class_names.get(column.index, ())
     by_number = {str(number): name for number, name in enumerate(declared)}
-    return loosely(by_number.get(as_text(cell), as_text(cell)))
+
+    @lru_cache
+    def label_of(value: str) -> str:
+        return loosely(by_number.get(value, value))
+
+    return label_of
 
 
 def _is_graded(column: Column) -> bool:
@@ -130,7 +131,9 @@ class _EmbedBuilder(PairBuilder):
     def __init__(self, opened: RoleTable, sides: Sides) -> None:
         super().__init__(opened, sides)
         self._score = opened.roles.index("score")
-        self._relation = opened.roles.chosen.get("relation")
+        self._relations = {
+            column.index: _label_reader(column) for column in opened.roles.chosen.get("relation", [])
+        }
         self._negatives = opened.roles.indexes("negative")
 
     def examples(self, cells: Cells, number: int) -> Sequence[Row]:
@@ -142,8 +145,9 @@ class _EmbedBuilder(PairBuilder):
                 row.score = as_number(cells[self._score])
                 if row.score is None and not row.problem:
                     row.problem = _NO_SCORE
-            if self._relation and not _is_alike(self._relation[0], cells):
-                row.problem = row.problem or _UNLIKE
+            for index, label_of in self._relations.items():
+                if label_of(as_text(cells[index])) not in _ALIKE:
+                    row.problem = row.problem or _UNLIKE
             if len(row.targets) > 1:
                 rows += [replace(row, targets=(positive,)) for positive in row.targets]
             else:
