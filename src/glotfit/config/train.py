@@ -16,8 +16,10 @@ class DeviceOptions(Options):
     device: str = Field(
         "auto", pattern=r"^(auto|cpu|mps|xla|cuda(:\d+)?)$", description="auto, cpu, cuda, cuda:N, mps or xla"
     )
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
-        "auto", description="number format; auto is bf16 where the hardware has it, else fp32"
+    precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = Field(
+        "auto",
+        description="number format; int8 multiplies in 8 bits on a CPU; auto is bf16 where the hardware "
+        "has it, else fp32, and in training int8 where that is faster and as good",
     )
     plain: bool = Field(False, description="turn the fast path off, and use the stock padded forward pass")
     micro_batch_tokens: int | None = Field(

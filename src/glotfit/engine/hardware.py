@@ -50,7 +50,16 @@ def choose_precision(name: str, device: torch.device) -> str:
         return "bf16" if has_bf16(device) else "fp32"
     if name == "fp16" and device.type != "cuda":
         raise SettingsError("--precision fp16 needs a CUDA device. Use bf16 or fp32 here.")
+    if name == "int8" and device.type != "cpu":
+        raise SettingsError(
+            f"--precision int8 runs on a CPU, not on {device.type}. Leave it out, or add --device cpu."
+        )
     return name
+
+
+def has_int8() -> bool:
+    """Whether the CPU sums 8-bit products in 32 bits: VNNI or AMX. Without, x86 sums pairs in 16 bits."""
+    return bool({"avx512_vnni", "avx_vnni", "amx_int8"} & set(_cpu_info().split()))
 
 
 def has_bf16(device: torch.device) -> bool:
