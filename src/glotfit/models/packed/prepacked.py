@@ -10,15 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from glotfit.models.packed.layers import Residual
+from glotfit.models.packed.layers import Residual, layers_of
 from glotfit.models.packed.precision import to_autocast_dtype
+from glotfit.models.quantized import Int8Product, has_onednn
 
 # With fewer weights, calling oneDNN takes longer than it saves.
 LEAST_WEIGHTS = 1 << 16
 # oneDNN keeps a kernel for each token count, so counts above this are rounded up to a multiple of it.
 TOKEN_MULTIPLE = 32
-# On other processors, torch has other libraries that may well be better.
-_INSTRUCTION_SETS = ("AVX2", "AVX512")
 
 
 class PrepackedLinear(nn.Linear):
@@ -53,16 +52,55 @@ class PrepackedLinear(nn.Linear):
         return self._copy
 
 
+class Int8Linear(nn.Linear):
+    """Stands in for `linear`, whose parameters must not change. A pass with gradients stays in floats."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__(linear.in_features, linear.out_features, linear.bias is not None, device="meta")
+        self.weight = linear.weight
+        self.bias = linear.bias
+        self.replaced = (linear,)  # in a tuple, so that it is no submodule
+        self._product: Int8Product | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_product": None}
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        if torch.is_grad_enabled() or not hidden.numel():
+            return super().forward(hidden)
+        if self._product is None:
+            self._product = Int8Product(self.weight, self.bias)
+        output = self._product(hidden.reshape(-1, self.in_features))
+        return output.view(*hidden.shape[:-1], -1).to(hidden.dtype)
+
+
 def prepack(network: nn.Module) -> None:
-    """Use such layers in the fast path's blocks. The library's own model stays as it is."""
-    is_x86 = torch.backends.cpu.get_cpu_capability() in _INSTRUCTION_SETS
-    if not (is_x86 and torch.backends.mkldnn.is_available()):
+    """Use `PrepackedLinear` in the fast path's blocks. The library's own model stays as it is."""
+    if not has_onednn():
         return
     blocks = [module.block for module in network.modules() if isinstance(module, Residual)]
     for block in blocks:
         for name, child in list(block.named_children()):
             if type(child) is nn.Linear and child.weight.numel() >= LEAST_WEIGHTS:
                 setattr(block, name, PrepackedLinear(child))
+
+
+def quantize(network: nn.Module) -> bool:
+    """Multiply in 8 bits within a transformer's layers, on either path. Returns whether it has any."""
+    parents = [module for layer in layers_of(network) for module in layer.modules()]
+    for parent in parents:
+        for name, child in list(parent.named_children()):
+            if type(child) in (nn.Linear, PrepackedLinear):
+                setattr(parent, name, Int8Linear(child))
+    return any(isinstance(module, Int8Linear) for module in network.modules())
+
+
+def dequantize(network: nn.Module) -> None:
+    """Undo `quantize`."""
+    for parent in list(network.modules()):
+        for name, child in list(parent.named_children()):
+            if isinstance(child, Int8Linear):
+                setattr(parent, name, child.replaced[0])
 
 
 def _has_bf16() -> bool:
