@@ -65,3 +65,13 @@ def test_translations_are_the_same(encoder_decoder, tmp_path, load_prepacked):
     run = glotfit.train("translate", rows, model=encoder_decoder(), out=tmp_path, max_steps=1, **options)
     texts = [row["text"] for row in labelled_rows(5)]
     assert load_prepacked(run, precision="fp32")(texts) == glotfit.load(run, precision="fp32")(texts)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_int8_is_close_to_floats_and_a_later_call_gets_floats_back(classify, plain):
+    texts = [row["text"] for row in labelled_rows(9)]
+    model = glotfit.load(classify(max_steps=2), device="cpu", precision="fp32", plain=plain)
+    floats = model.predict_proba(texts)
+    rounded = model.predict_proba(texts, precision="int8")
+    assert 0 < np.abs(rounded - floats).max() < 0.02
+    assert np.array_equal(model.predict_proba(texts), floats)

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+from torch import nn
+
 from glotfit.commands.model import LoadedModel
 from glotfit.commands.model_files import FoundModel
 from glotfit.commands.session import memory_errors, model_session
@@ -16,9 +18,11 @@ from glotfit.engine.process import private_random_state
 from glotfit.engine.runtime import Runtime
 from glotfit.engine.self_check import fallback_notice, prove_fast_path
 from glotfit.engine.threads import torch_threads, usable_cores, using_threads
+from glotfit.events import Notice
 from glotfit.models.loading.hub import is_unchanged
 from glotfit.models.loading.pretrained import quiet_libraries
-from glotfit.models.packed.prepacked import prepack
+from glotfit.models.packed.prepacked import dequantize, prepack, quantize
+from glotfit.models.quantized import has_onednn
 from glotfit.predictor import Predictor
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.records import ModelInfo
@@ -63,8 +67,12 @@ class TorchModel(LoadedModel):
             screen.show(fallback_notice(fault, runtime))
             self.predictor, _ = _open_quietly(self._found, self.options.model_copy(update={"plain": True}))
         network = self.predictor.torch_backend.network
+        dequantize(network)  # an earlier call may have asked for int8
         if runtime.device.type == "cpu":
             prepack(network)
+        if runtime.precision == "int8" and (reason := _quantize(network)):
+            runtime.precision = "fp32"
+            screen.show(Notice(f"Running in fp32, not int8: {reason}.", warning=True))
         network.to(runtime.layout.device).eval()
         return runtime
 
@@ -73,6 +81,15 @@ class TorchModel(LoadedModel):
 
     def workers_to_start(self, options: DeviceOptions) -> int:
         return workers_to_start(options.processes)
+
+
+def _quantize(network: nn.Module) -> str | None:
+    """Have the network multiply in 8 bits, or say why it cannot."""
+    if not has_onednn():
+        return "torch has fast 8-bit products only for x86 processors with AVX2"
+    if not quantize(network):
+        return "this model has no transformer layers that glotfit can quantize"
+    return None
 
 
 def _open_quietly(found: FoundModel, options: LoadOptions) -> tuple[Predictor, ModelInfo]:

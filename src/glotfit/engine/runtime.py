@@ -138,7 +138,7 @@ class Runtime:
 
     def autocast(self) -> AbstractContextManager[Any]:
         """Encloses a forward pass."""
-        if self.precision == "fp32":
+        if self.precision not in _AUTOCAST_DTYPES:  # between 8-bit products, all is fp32
             return nullcontext()
         return torch.autocast(self.device.type, self.autocast_dtype)
 
