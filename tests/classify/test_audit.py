@@ -47,7 +47,7 @@ def test_it_lists_the_changed_rows_with_their_place_and_true_label(noisy, encode
     assert 6 <= len(found) <= 10
     assert [row["score"] for row in found] == sorted((row["score"] for row in found), reverse=True)
     for row in found:
-        assert list(row) == ["file", "line", "id", "lang", "text", "label", "suggested", "score"]
+        assert list(row) == ["file", "line", "id", "lang", "text", "label", "suggested", "score", "new_label"]
         assert row["file"] == str(path)
         assert rows[row["line"] - 1].items() <= row.items()
     table = [line.split() for line in err.splitlines() if line.startswith((" de ", " en "))]
@@ -126,7 +126,8 @@ def test_a_sheet_is_readable_and_its_texts_stay_texts(encoder, tmp_path):
     glotfit.audit(tmp_path / "rows.csv", model=encoder(), count=12, folds=2, out=tmp_path / "doubts.xlsx")
 
     sheet = openpyxl.load_workbook(tmp_path / "doubts.xlsx").active
-    assert [cell.value for cell in sheet[1]] == ["file", "line", "text", "label", "suggested", "score"]
+    header = ["file", "line", "text", "label", "suggested", "score", "new_label"]
+    assert [cell.value for cell in sheet[1]] == header
     assert sorted(cell.value for cell in sheet["B"][1:]) == list(range(2, 122, 10))
     assert sheet["C2"].data_type == "s"
     assert sheet["C2"].alignment.wrap_text

@@ -38,7 +38,7 @@ def test_the_rows_are_among_the_most_uncertain_and_can_be_trained_on(run, review
     predictions = glotfit.predict(run, pool)
     margins = np.array([abs(row["p_calm"] - row["p_loud"]) for row in predictions])
     for row in chosen:
-        assert list(row) == ["file", "line", "id", "lang", "text", "prediction", "source"]
+        assert list(row) == ["file", "line", "id", "lang", "text", "prediction", "new_label", "source"]
         assert rows[row["line"] - 1].items() <= row.items()
         assert row["prediction"] == predictions[row["line"] - 1]["prediction"]
         in_language = margins[[other["lang"] == row["lang"] for other in rows]]

@@ -98,8 +98,8 @@ def test_what_is_read(load, task, spec, options, expected, says, first):
 @pytest.mark.parametrize(
     ("specs", "message"),
     [
-        (["spill.csv", "own_predictions.csv"], r"(?s)disagree on the label.*spill.*'bad'.*own_pred.*'p_bad'"),
-        (["own_predictions.csv", "spill.csv"], "disagree on the label"),
+        (["spill.csv", "own_predictions.csv"], "own_predictions.csv: no column looks like the label"),
+        (["own_predictions.csv", "spill.csv"], "own_predictions.csv: no column looks like the label"),
         (["source_then_label.tsv"], r"as in --label 2\."),
         (["commas_in_classes.csv"], "--label-separator comma"),
         (["two_label_names.csv"], "--label target or --label sentiment"),

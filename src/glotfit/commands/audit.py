@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from glotfit.commands.inputs import Data
-from glotfit.commands.listing import list_destination, listed_row
+from glotfit.commands.listing import list_destination, sheet_row, write_sheet
 from glotfit.commands.relatives import relative_finder
 from glotfit.commands.request import Scratch, anchored, scratch_folders
 from glotfit.commands.results import read_results
@@ -65,9 +65,9 @@ def audit(data: Any, out: Out | None, options: AuditOptions) -> list[OutputRow] 
         corpus = _read(subject, scratch, screen)
         with model_session(), private_random_state():
             verdicts = _judge(subject, corpus, screen)
-        rows = [listed_row(row, columns) for row, columns in verdicts.most_doubtful(options.count)]
+        rows = [sheet_row(row, columns) for row, columns in verdicts.most_doubtful(options.count)]
     if destination:
-        destination.write(rows, empty_header=["file", "line", "text", "label", "suggested", "score"])
+        write_sheet(destination, rows, verdicts.labels.names, ["label", "suggested", "score"])
     print_estimates(verdicts.estimates(), len(rows), options.count, screen.console)
     return None if destination else rows
 

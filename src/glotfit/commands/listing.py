@@ -1,11 +1,14 @@
 """The lists that commands such as `audit`, `suggest` and `search` make."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from glotfit.commands.guard import refuse_overwriting
 from glotfit.commands.inputs import Data
 from glotfit.data import Row
-from glotfit.data.output import Destination, OutputRow
+from glotfit.data.columns.names import OWN_PREFIX
+from glotfit.data.columns.sheets import CONTINUED, NEW_LABEL, TEXT, TEXT_PAIR
+from glotfit.data.output import Destination, Format, OutputRow
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import SettingsError
 from glotfit.storage.outputs import Out
@@ -26,17 +29,40 @@ def list_destination(out: Out | None, data: Data, *paths: Out) -> Destination | 
     return destination
 
 
-def listed_row(row: Row, columns: dict[str, Any]) -> OutputRow:
-    """Where the row is and what it says, and then `columns`."""
+def sheet_row(row: Row, columns: dict[str, Any]) -> OutputRow:
+    """For `suggest` and `audit`: where the row is and what it says, `columns`, and a place for its label."""
     output: OutputRow = {"file": row.file, "line": row.line}
     if row.id is not None:
         output["id"] = row.id
     if row.lang != UNDETERMINED:
         output["lang"] = row.lang
-    output["text"] = row.text
+    output[TEXT] = row.text
     if row.second is not None:
-        output["text_pair"] = row.second
-    return with_kept(output | columns, row)
+        output[TEXT_PAIR] = row.second
+    return with_kept(output | columns | {NEW_LABEL: None}, row)
+
+
+def write_sheet(
+    destination: Destination, rows: list[OutputRow], classes: Sequence[str], columns: Sequence[str]
+) -> None:
+    """Write rows of `sheet_row`, which was given these `columns`."""
+    if destination.format is Format.EXCEL:
+        rows = list(map(_in_cells, rows))
+    header = ["file", "line", TEXT, *columns, NEW_LABEL]
+    offering = OWN_PREFIX + NEW_LABEL if rows and OWN_PREFIX + NEW_LABEL in rows[0] else NEW_LABEL
+    destination.write(rows, empty_header=header, choices={offering: classes})
+
+
+def _in_cells(row: OutputRow) -> OutputRow:
+    """A text that is too long for a cell of Excel goes on in further columns, so that it comes back whole."""
+    from glotfit.data.output.excel import cell_pieces
+
+    cells = dict(row)
+    for name, value in row.items():
+        if isinstance(value, str):
+            cells[name], *rest = cell_pieces(value)
+            cells |= {f"{name}{CONTINUED}{number}": piece for number, piece in enumerate(rest, 1)}
+    return cells
 
 
 def with_kept(output: OutputRow, row: Row) -> OutputRow:

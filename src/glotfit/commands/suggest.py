@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from glotfit.commands.inputs import Data
-from glotfit.commands.listing import list_destination, listed_row
+from glotfit.commands.listing import list_destination, sheet_row, write_sheet
 from glotfit.commands.model import LoadedModel, shared_model
 from glotfit.commands.predict import file_rows
 from glotfit.commands.request import Scratch, scratch_folders
@@ -87,9 +87,9 @@ def _suggest(
             f"{pool.trained_rows:,}.\nName data with new texts."
         )
 
-    rows = [listed_row(each.row, {"prediction": each.prediction}) for each in chosen]
+    rows = [sheet_row(each.row, {"prediction": each.prediction}) for each in chosen]
     if destination and model.group.is_main_process:
-        destination.write(rows)
+        write_sheet(destination, rows, _classifier(model).labels.names, ["prediction"])
     screen.say(summary(chosen, pool))
     if len(chosen) < options.count:
         screen.show(Notice(f"--count is {options.count}, but the pool has no more new texts.", warning=True))

@@ -278,6 +278,7 @@ class _Loader:
         for split, specs in scored_specs.items():
             if other := self._scored_split(split, specs, layouts, train, labels):
                 splits[split] = other
+        train.corrections.apply_to(own for own in splits.values() if own is not train)
         self.spelling = _spelling(list(splits.values()))
 
         self.findings += column_checks.unused_columns([file for own in splits.values() for file in own.files])
@@ -512,6 +513,7 @@ def _split_findings(
     data_spec: DataSpec, data: Collection, labels: LabelSpace | None, spelling: Spelling
 ) -> Iterator[Finding]:
     yield from data.findings
+    yield from data.corrections.findings()
     yield from row_checks.garbled(data)
     yield from row_checks.spellings(spelling)
     yield from data_spec.findings(data, labels, spelling)

@@ -66,7 +66,7 @@ def _say_the_same(first: Column, second: Column) -> bool:
 def _may_hold_known_labels(roles: Roles, column: Column) -> bool:
     """In a file to score that has no labels, some other column must not pass for them."""
     known = roles.known_labels
-    if column.name in roles.passed_over:
+    if column.name in roles.passed_over or _is_model_output(roles, column):
         return False
     if known is None or names.is_among(column.key, names.LABEL) or column.index in roles.table.class_names:
         return True
@@ -82,6 +82,14 @@ def _may_hold_known_labels(roles: Roles, column: Column) -> bool:
     # Labels in other words are refused later, with advice that fits them.
     is_language = column.key in names.LANG[0] or column.is_language_codes
     return not is_language and (known.pretrained or not roles.table.named)
+
+
+def _is_model_output(roles: Roles, column: Column) -> bool:
+    """A model's own answers are labels only if `--label` says so."""
+    if not names.MODEL_OUTPUT.fullmatch(names.folded(column.name)):
+        return False
+    keys = {other.key.removeprefix(names.OWN_PREFIX) for other in roles.columns}
+    return "prediction" in keys or {"suggested", "line"} <= keys
 
 
 def _settle_label(roles: Roles, candidates: list[Column]) -> None:

@@ -43,6 +43,14 @@ CLASS_WORDS = words("class category code section topic intent type version id in
 AMOUNT_WORDS = words("price cost amount salary revenue age duration minutes hours preis prix precio")
 NEGATIVE = _tiers("negative negatives neg hard_negative hard_negatives hard_neg")
 
+# Before the name of a column that glotfit adds to a table which has one of that name.
+OWN_PREFIX = "glotfit_"
+# The columns that `predict`, `suggest` and `audit` add to a row.
+MODEL_OUTPUT = re.compile(
+    f"({OWN_PREFIX})*"
+    r"(file|line|prediction|suggested|confidence|abstained|merged_pair|p_.*|(label|probability)_\d+)"
+)
+
 # The sides of pairs. A task ranks these in its `Sides`.
 SOURCE = words(
     "source src source_text src_text source_sentence source_string input inputs input_text original"

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from glotfit.data.columns.joins import with_columns
 from glotfit.data.columns.pairing import Sides, holds_pairs, language_pairs, select, with_earlier_languages
 from glotfit.data.columns.refusals import refuse_structures
 from glotfit.data.columns.roles import COMMON_ROLES, Roles, as_names
+from glotfit.data.columns.sheets import Sheet, is_sheet
 from glotfit.data.columns.single_texts import infer_id, infer_text
 from glotfit.data.columns.split_column import find_split_column, rows_of_split
 from glotfit.data.columns.unused import Unused, refuse_rivals, unused_columns
@@ -23,7 +24,7 @@ from glotfit.data.formats.tools.doccano import merge_annotators
 from glotfit.data.formats.translations import align
 from glotfit.data.languages import matching
 from glotfit.data.rows.labels import LabelSpace
-from glotfit.data.sources.files import File, Part, Source
+from glotfit.data.sources.files import File, Part, Source, is_pipe
 from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError, SettingsError
 
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 
 # A flag for one of these counts as a column name when a header is looked for, whatever the task.
 _FLAG_ROLES = ("text", "label", "source", "target", "negative", "score", "weight", *COMMON_ROLES)
+# The flags that say how a file is written.
+_DIALECT = ("input_format", "encoding", "delimiter", "quote", "header", "sheet")
 
 
 @dataclass
@@ -50,6 +53,10 @@ class RoleTable:
 
 class _OtherSplitsOnly(Exception):
     """A table's split column marks no row as being of the split that is read."""
+
+
+class _IsSheet(Exception):
+    """A table is a sheet of `suggest` or `audit`, and has been set aside."""
 
 
 class TableOpener:
@@ -91,6 +98,7 @@ class TableOpener:
         self._unused_in_sides: list[Unused] = []
         self.labels: LabelSpace | None = None  # Those of the model that the rows are scored for.
         self.marked: Counter[str] = Counter()  # The rows that a split column has given to each split.
+        self.sheets: list[tuple[Sheet, Part]] = []  # Those that `open` has set aside for `open_sheet`.
 
     def open(self, part: Part) -> Iterator[RoleTable]:
         """The part's tables. Each stays open until the next is asked for."""
@@ -109,12 +117,24 @@ class TableOpener:
             self._unused_in_sides = []
             try:
                 table = self._table(part, stack)
-            except _OtherSplitsOnly:
+            except (_OtherSplitsOnly, _IsSheet):
                 return
             if table.columns or table.first_problem:
                 yield self._with_roles(table, part)
             elif self._labelled:
                 raise DataError(f"{table.name} has no rows.")
+
+    def open_sheet(self, sheet: Sheet, part: Part, known: LabelSpace | None) -> RoleTable:
+        """A sheet's filled rows. Its columns have fixed names, whatever the other files call theirs."""
+        flags = {role: getattr(self.options, role, None) for role in ("group", "weight", "by")}
+        wanted = {role: names.folded(name) for role, name in flags.items() if name}
+        table = sheet.table(known, list(wanted.values()))
+        given = {role: [name] for role, name in wanted.items() if name in table.columns}
+        roles = Roles(table, self.options, given)
+        by = ByColumn(roles.chosen["by"][0]) if "by" in given else None
+        self._tables_opened += 1
+        columns = roles.to_json(self._used_roles)
+        return RoleTable(table, roles, part, self.split, self._tables_opened - 1, columns, [], by)
 
     def _table(self, part: Part, stack: ExitStack) -> Table:
         sides = self.data_spec.sides
@@ -139,7 +159,28 @@ class TableOpener:
             return self._open_file(file.source, expect, stack)
         if sides and not self._labelled and (part.kind == "aligned" or part.matched):
             expect = "lines"
-        return self._own_rows(self._open_file(part.files[0].source, expect, stack), part)
+        source = part.files[0].source
+        reads_sheets = self._labelled and self.data_spec.reads_text_pairs and part.split is None
+        if reads_sheets and self.options.changed(_DIALECT) and not is_pipe(source.path):
+            self._try_as_sheet(part)
+        table = self._open_file(source, expect, stack)
+        if reads_sheets:
+            self._set_aside_if_sheet(table, part)
+        return self._own_rows(table, part)
+
+    def _try_as_sheet(self, part: Part) -> None:
+        """Flags such as `--no-header` describe the user's own files, and not the sheet beside them."""
+        for encoding in ("utf-8", self.options.encoding) if self.options.encoding else (None,):
+            options = self.options.model_copy(update=dict.fromkeys(_DIALECT) | {"encoding": encoding})
+            with suppress(DataError), ExitStack() as stack:
+                table = open_table(Content(part.files[0].source, options, stack), "table")
+                return self._set_aside_if_sheet(table, part)
+        return None
+
+    def _set_aside_if_sheet(self, table: Table, part: Part) -> None:
+        if is_sheet(table, self.options, as_names(self._earlier.get("label"))):
+            self.sheets.append((Sheet(table), part))
+            raise _IsSheet
 
     def _own_rows(self, table: Table, part: Part) -> Table:
         """Without the rows that a column gives to another split. Rows to predict from are all read."""

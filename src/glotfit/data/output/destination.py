@@ -8,7 +8,7 @@ import shutil
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
 from pathlib import PurePath
@@ -116,11 +116,13 @@ class Destination:
         exact: bool = False,
         vector_width: int = 0,
         empty_header: Sequence[str] = (),
+        choices: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         """Write all the rows. A file appears only once it is complete.
 
         `exact` turns off the escaping of formulas in CSV and TSV. A .npy file needs `vector_width`.
         A table with no rows gets `empty_header` as its columns.
+        In Excel, each column of `choices` offers its values in a drop-down list.
         """
         if self.is_standard_output:
             _print_rows(rows)
@@ -148,7 +150,7 @@ class Destination:
                 case Format.EXCEL:
                     from glotfit.data.output.excel import write_excel
 
-                    write_excel(rows, file, empty_header)
+                    write_excel(rows, file, empty_header, choices)
 
     def write_bytes(self, content: bytes) -> None:
         """Write a whole file that is no rows."""

@@ -11,10 +11,12 @@ import numpy as np
 
 from glotfit.config.data import LabelKind
 from glotfit.data.columns.opening import RoleTable, TableOpener
+from glotfit.data.columns.sheets import NEW_LABEL
 from glotfit.data.columns.unused import Unused
 from glotfit.data.findings import Finding, counted, finding_at
 from glotfit.data.formats.table import BLANK, Problem
 from glotfit.data.rows.builders import NO_TEXT
+from glotfit.data.rows.corrections import Corrections
 from glotfit.data.rows.label_cells import MISSING_LABEL, NO_LABEL, SEVERAL_LABELS, UNLABELLED
 from glotfit.data.rows.label_files import FileLabels, joint_space, require_one_kind
 from glotfit.data.rows.labels import LabelSpace
@@ -85,25 +87,22 @@ class Collection:
         self._trained_labels = labels
         self.split = opener.split
         self.options = opener.options
-        self.spool = Spool(workdir)
-        self.tally = Tally(
-            opener.options, per_row=opener.data_spec.compares_rows, normalise=opener.data_spec.normalise
-        )
+        self._workdir = workdir
+        self._store(rows)
         self.files: list[FileReport] = []
         self.file_labels: list[FileLabels] = []
         self.findings: list[Finding] = []
         self.paired_languages: list[set[str]] = []  # The languages that stand side by side in the data.
         self.skips: dict[Problem, Marks] = {}  # The first rows that were skipped for each reason.
-        for row in rows:
-            self.spool.add(row)
-            self.tally.add(row)
         # The parts in which a column marks rows for another split, by that split.
         self.marked_parts: dict[str, list[Part]] = defaultdict(list)
         opener.labels = labels
         # A file to score is always scored, while a test file among training files is left for the test.
         for group in [list(parts)] if self.split == "train" else [[part] for part in parts]:
             self._read_parts(group)
+        self._read_sheets()
         self._require_rows()
+        self.corrections = Corrections(self, [sheet for sheet, _ in opener.sheets])
 
     @property
     def skipped(self) -> int:
@@ -118,6 +117,11 @@ class Collection:
     def is_regression(self) -> bool:
         """Whether the rows' labels are numbers to predict."""
         return len(self.tally.scores()) > 0 and "label" in self.files[0].columns
+
+    def replace_rows(self, rows: Iterable[Row]) -> None:
+        """`rows` may be drawn from those that it has so far."""
+        self._store(rows)
+        self._require_rows()
 
     def subset(self, rows: Integers) -> "Collection":
         """To choose among these rows by their tally. Its spool is still that of all the rows."""
@@ -187,6 +191,14 @@ class Collection:
         """For each row, the position of its key among the sorted keys."""
         return _renumbered(self.tally.language_keys(spelling))[self.tally.numbers("language")]
 
+    def _store(self, rows: Iterable[Row]) -> None:
+        data_spec = self._opener.data_spec
+        self.spool = Spool(self._workdir)
+        self.tally = Tally(self.options, per_row=data_spec.compares_rows, normalise=data_spec.normalise)
+        for row in rows:
+            self.spool.add(row)
+            self.tally.add(row)
+
     def _read_parts(self, parts: list[Part]) -> None:
         """The parts' rows of this split. If a column marks none as that, those of the nearest split."""
         files_before = len(self.files)
@@ -204,11 +216,22 @@ class Collection:
             self.findings.append(finding_at("note", self.files[-1].name, [], message, quotes=()))
         self.marked_parts |= marked
 
+    def _read_sheets(self) -> None:
+        """They come last, so that their labels are read as the other files' were."""
+        for sheet, part in self._opener.sheets:
+            known = self._known_labels()
+            self._read(self._opener.open_sheet(sheet, part, known))
+            if sheet.is_multilabel(known):
+                self.file_labels[-1].reader.several = True  # even if each of its rows has one label
+
+    def _known_labels(self) -> LabelSpace | None:
+        has_labels = self.is_regression or (self.tally.label_names and self.file_labels)
+        if self._trained_labels is None and has_labels:
+            return self.label_space(self.options.label_kind)
+        return self._trained_labels
+
     def _read(self, opened: RoleTable) -> None:
-        known = self._trained_labels
-        if known is None and (self.is_regression or (self.tally.label_names and self.file_labels)):
-            known = self.label_space(self.options.label_kind)
-        builder = self._opener.data_spec.row_builder(opened, known)
+        builder = self._opener.data_spec.row_builder(opened, self._known_labels())
         rows_before = self.tally.size
         skips: dict[Any, Marks] = defaultdict(Marks)
         for row in builder.all_examples():
@@ -258,6 +281,10 @@ class Collection:
             raise HiddenLabelsError(f"{name} has no labels: its label column is empty.\nUse predict on it.")
         if self.tally.size:
             return
+        if empty := [sheet.name for sheet, _ in self._opener.sheets if not sheet.entries]:
+            raise HiddenLabelsError(
+                f"{empty[0]} has no labels: no cell of {NEW_LABEL} is filled.\nFill some in, and save it."
+            )
         for problem, marks in self.skips.items():
             raise EmptySplitError(
                 f"No row is usable. {marks.file}, line {marks.lines[0]}: {problem}.\n{problem.fix}"
