@@ -119,7 +119,7 @@ bench-scale: .venv/installed-dev
 	touch $@
 
 .venv/installed-full: .venv/installed-dev
-	$(BIN)/pip install --quiet -c constraints.txt --editable '.[deepspeed]'
+	$(BIN)/pip install --quiet -c constraints.txt --editable '.[deepspeed,ray,spark]'
 	touch $@
 
 # torch_xla ends at 2.9 and imports only beside that torch. conda-forge has a small CPU build of it.
