@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from glotfit.engine.memory import is_out_of_memory
 from glotfit.engine.process import borrowed_process, recycled_memory
 from glotfit.errors import OutOfMemory
-from glotfit.models.loading.pretrained import quiet_libraries
+from glotfit.models.loading.pretrained import quiet_imported_libraries, quiet_libraries
 from glotfit.report.terminal.screen import Screen
 
 # On a CPU, torch reports a failed allocation as a plain RuntimeError.
@@ -19,13 +19,14 @@ _session_turn = threading.RLock()
 
 
 @contextmanager
-def model_session() -> Iterator[None]:
+def model_session(only_answers: bool = False) -> Iterator[None]:
     """Set the process up for heavy work, and put it back afterwards. Threads take turns."""
     if not _session_turn.acquire(blocking=False):
         Screen().say("Waiting for the training or export in another thread to end.")
         _session_turn.acquire()
     try:
-        with memory_errors(), borrowed_process(), recycled_memory(), quiet_libraries():
+        quiet = quiet_imported_libraries if only_answers else quiet_libraries
+        with memory_errors(), borrowed_process(), recycled_memory(), quiet():
             yield
     finally:
         _session_turn.release()

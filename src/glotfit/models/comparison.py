@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from glotfit.models.loading.bare import in_library
 from glotfit.models.networks import encoder_decoder_network, encoder_network
 from glotfit.models.packed.attention import Pattern, pattern
 from glotfit.models.packed.encoder_decoder import PackedEncoderDecoder
@@ -43,6 +44,7 @@ class FastPathCheck:
     def __init__(
         self, model: Any, longest: int | None, device: torch.device, autocast: Autocast, learns: bool
     ) -> None:
+        model = in_library(model)
         self.model = _copy_on(device, model if model.config.is_encoder_decoder else model.base_model, learns)
         self.autocast = autocast
         self.learns = learns

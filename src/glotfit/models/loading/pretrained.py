@@ -1,17 +1,19 @@
 """Loading transformers models and tokenizers from a local folder, quietly and with clear errors."""
 
 import logging
+import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from glotfit.errors import GlotfitError, ModelError, first_line
 from glotfit.models import folding, lora
+from glotfit.models.loading import bare
 from glotfit.models.shared_state import TORCH_STATE_LOCK, shared_by_threads
 
 _NOISY_LOGGERS = ("transformers", "huggingface_hub", "sacrebleu")
@@ -22,6 +24,9 @@ _NOISY_MODULES = (
 )
 
 _offered_tokenizers: ContextVar[dict[Path, Any] | None] = ContextVar("offered_tokenizers", default=None)
+_only_answers: ContextVar[bool] = ContextVar("only_answers", default=False)
+
+Opened = TypeVar("Opened")
 
 
 @shared_by_threads
@@ -52,6 +57,12 @@ def quiet_libraries() -> Iterator[None]:
         yield
 
 
+def quiet_imported_libraries() -> AbstractContextManager[None]:
+    """The same for work that may never import transformers. The loaders here quieten it if they do."""
+    return quiet_libraries() if "transformers" in sys.modules else _without_library_warnings()
+
+
+@shared_by_threads
 @contextmanager
 def _without_library_warnings() -> Iterator[None]:
     """Add one filter and remove it again. `catch_warnings` would also undo what other threads have added."""
@@ -83,13 +94,37 @@ def loading(folder: Path, what: str) -> Iterator[None]:
         ) from None
 
 
+@contextmanager
+def only_answering(is_so: bool = True) -> Iterator[None]:
+    """What the block loads will only answer, on the fast path. So it may be opened bare, as in `bare.py`."""
+    token = _only_answers.set(is_so)
+    try:
+        yield
+    finally:
+        _only_answers.reset(token)
+
+
+def open_bare(opener: Callable[..., Opened | None], *arguments: Any) -> Opened | None:
+    """None if the library is to open these files."""
+    if not _only_answers.get():
+        return None
+    try:
+        return opener(*arguments)
+    except MemoryError:
+        raise
+    except Exception:  # such as weights in several files, or with older names. The library knows them all
+        return None
+
+
 def load_config(folder: Path, dropout: float | None = None) -> Any:
     """The model's configuration. `dropout` replaces every dropout probability in it."""
     if not (folder / "config.json").is_file():
         if (folder / "adapter_config.json").is_file():
             raise ModelError(f"{folder} holds a PEFT adapter, and not a whole model. {lora.MERGE_FIRST}")
         raise ModelError(f"{folder} has no config.json, so it is not a transformers model. Check --model.")
-    with loading(folder, "the configuration"):
+    if dropout is None and (saved := open_bare(bare.saved_config, folder)):
+        return saved
+    with loading(folder, "the configuration"), quiet_libraries():
         from transformers import AutoConfig
 
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
@@ -125,12 +160,14 @@ def offer_tokenizer(folder: Path, tokenizer: Any) -> None:
         offered[folder] = tokenizer
 
 
-def load_tokenizer(folder: Path) -> Any:
-    """The model's tokenizer, which must be able to pad."""
+def load_tokenizer(folder: Path, needs_library: bool = False) -> Any:
+    """The model's tokenizer, which must be able to pad. One that is to decode `needs_library`."""
     offered = _offered_tokenizers.get() or {}
     if folder in offered:
         return offered.pop(folder)
-    with loading(folder, "the tokenizer"):
+    if not needs_library and (saved := open_bare(bare.saved_tokenizer, folder)):
+        return saved
+    with loading(folder, "the tokenizer"), quiet_libraries():
         from transformers import AutoTokenizer
 
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
@@ -151,7 +188,19 @@ def load_model(auto_class: str, folder: Path, config: Any, needs_head: bool = Fa
 
     A head that the files lack is new, or with `needs_head` an error.
     """
-    with loading(folder, "the model"):
+    model = open_bare(bare.bare_model, auto_class, folder, config)
+    if model is None:
+        if isinstance(config, bare.SavedConfig):
+            with only_answering(False):
+                config = load_config(folder)
+        model = _library_model(auto_class, folder, config, needs_head)
+    if auto_class == "AutoModel" and folding.is_folded(model):
+        folding.drop_pooling_layer(model)  # it belongs to a classifier's head, and not to the encoder
+    return model
+
+
+def _library_model(auto_class: str, folder: Path, config: Any, needs_head: bool) -> Any:
+    with loading(folder, "the model"), quiet_libraries():
         import transformers
 
         model, report = getattr(transformers, auto_class).from_pretrained(
@@ -169,8 +218,6 @@ def load_model(auto_class: str, folder: Path, config: Any, needs_head: bool = Fa
             f"The weights in {folder} lack {len(missing)} of the model's tensors, such as {min(missing)}.\n"
             "They do not belong to its config.json. Download or save the model again."
         )
-    if auto_class == "AutoModel" and folding.is_folded(model):
-        folding.drop_pooling_layer(model)  # it belongs to a classifier's head, and not to the encoder
     if needs_head and report["missing_keys"]:
         raise ModelError(
             f"The model in {folder} has no trained head: its weights lack {min(report['missing_keys'])}, "

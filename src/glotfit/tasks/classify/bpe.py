@@ -9,6 +9,7 @@ from typing import Any
 
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
+from glotfit.models.loading import bare, pretrained
 from glotfit.progress import phase
 
 # Each merge rewrites every word that has its pair, so learning slows with the length of words.
@@ -61,7 +62,8 @@ def learn_tokenizer(texts: Iterable[str], pieces: int) -> Any:
 
 
 def load_learned_tokenizer(folder: Path) -> Any:
-    return _for_transformers(Tokenizer.from_file(str(folder / "tokenizer.json")))
+    saved = pretrained.open_bare(bare.saved_tokenizer, folder)
+    return saved or _for_transformers(Tokenizer.from_file(str(folder / "tokenizer.json")))
 
 
 def _for_transformers(tokenizer: Tokenizer) -> Any:

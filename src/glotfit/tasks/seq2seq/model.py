@@ -65,7 +65,7 @@ def open_predictor(
     """Open what `Seq2SeqPredictor.save` wrote."""
     info = Seq2SeqInfo.of(info)
     model = load_model(folder, pretrained.load_config(folder))
-    tokenizer = pretrained.load_tokenizer(folder)
+    tokenizer = pretrained.load_tokenizer(folder, needs_library=True)
     generation = model.generation_config if info.own_generation else None
     framer = Framer(
         model.config, tokenizer, predictor_class.translates, info.prefix, info.added_languages, generation
