@@ -20,7 +20,7 @@ from glotfit.engine.self_check import fallback_notice, prove_fast_path
 from glotfit.engine.threads import torch_threads, usable_cores, using_threads
 from glotfit.events import Notice
 from glotfit.models.loading.hub import is_unchanged
-from glotfit.models.loading.pretrained import quiet_libraries
+from glotfit.models.loading.pretrained import only_answering, quiet_imported_libraries
 from glotfit.models.packed.prepacked import dequantize, prepack, quantize
 from glotfit.models.quantized import has_onednn
 from glotfit.predictor import Predictor
@@ -77,7 +77,7 @@ class TorchModel(LoadedModel):
         return runtime
 
     def session(self) -> AbstractContextManager[None]:
-        return model_session()
+        return model_session(only_answers=True)
 
     def workers_to_start(self, options: DeviceOptions) -> int:
         return workers_to_start(options.processes)
@@ -94,5 +94,12 @@ def _quantize(network: nn.Module) -> str | None:
 
 def _open_quietly(found: FoundModel, options: LoadOptions) -> tuple[Predictor, ModelInfo]:
     """Without the libraries' logs, and without drawing from the caller's random generator."""
-    with quiet_libraries(), memory_errors(), private_random_state(), using_threads(options.threads):
-        return found.open(plain=options.plain or xla_device.is_meant(options.device))
+    plain = options.plain or xla_device.is_meant(options.device)
+    with (
+        quiet_imported_libraries(),
+        only_answering(not plain),
+        memory_errors(),
+        private_random_state(),
+        using_threads(options.threads),
+    ):
+        return found.open(plain)
