@@ -30,7 +30,7 @@ def test_a_legacy_encoding_is_guessed_and_shown(write, as_csv, load, finding, en
 def test_unicode_encodings_need_no_guess(write, as_csv, load, labelled, reviews, encoding):
     name = write("a.csv", as_csv(reviews), encoding)
     assert labelled(name) == reviews
-    assert load(name).findings == []
+    assert load(name, detect_lang=False).findings == []
 
 
 def test_the_first_accent_may_come_late(write, as_csv, load, finding):

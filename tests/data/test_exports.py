@@ -152,7 +152,7 @@ def test_an_android_res_folder(write, pairs):
     write("res/layout/main.xml", "<LinearLayout/>")
     for qualifier in ("de", "en-rGB", "b+sr+Latn", "night"):
         write(f"res/values-{qualifier}/strings.xml", android(GERMAN))
-    assert {key for key, _, _ in pairs("res")} == {"und-de", "und-en-GB", "und-sr-Latn"}
+    assert {key for key, _, _ in pairs("res", detect_lang=False)} == {"und-de", "und-en-GB", "und-sr-Latn"}
     assert pairs("res", source_lang="en", target_lang="de") == EN_DE
     assert pairs("res", source_lang="de", target_lang="en") == [("de-en", b, a) for a, b in PAIRS]
     with pytest.raises(DataError, match=r"'de'.*\n.*--target-lang"):

@@ -39,7 +39,7 @@ def test_columns_with_nothing_to_learn_are_not_mentioned(records, load):
         licence=cycle("free to use"),
         price=lambda n: 17.5 * n + 3,
     )
-    corpus = load(name)
+    corpus = load(name, detect_lang=False)
     assert (corpus.to_json()["unused_columns"], corpus.findings) == ([], [])
 
 

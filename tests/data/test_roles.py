@@ -202,7 +202,7 @@ def test_where_two_answers_are_plausible_it_stops_with_the_flag(table, load, tas
     ],
 )
 def test_pair_roles(table, load, task, columns, source, target, key):
-    corpus = load(table(columns), task=task)
+    corpus = load(table(columns), task=task, detect_lang=False)
     assert (corpus.columns["source"], corpus.columns["target"], corpus.lang_counts) == (
         source,
         target,

@@ -45,7 +45,7 @@ def test_tables_side_by_side_must_agree_on_their_ids(write, labelled):
 
 def test_a_path_that_exists_wins(write, as_csv, load, reviews):
     for name in ("a+b.csv", "mail@de", "{lang}.csv", "x [1]/c++.csv"):
-        assert load(write(name, as_csv(reviews))).lang_counts == {"und": 8}
+        assert load(write(name, as_csv(reviews)), detect_lang=False).lang_counts == {"und": 8}
     assert load("a+b.csv@fr", "mail@de@it").lang_counts == {"fr": 8, "it": 8}
 
 

@@ -53,6 +53,7 @@ def marked_run(tmp_path_factory, encoder, encoder_decoder):
     def train(name, keep_texts=True):
         task, rows, options = jobs[name]
         out = tmp_path_factory.mktemp(name) / "run <u class=live>"
+        options = options | {"detect_lang": False}
         field = "text" if "text" in rows[0] else "source"
         test = [row | {field: f"{row[field]} {_noise(number)}"} for number, row in enumerate(rows)]
         return glotfit.train(

@@ -56,7 +56,7 @@ def test_printable_keeps_ordinary_text():
 
 
 def test_data_with_no_languages_shows_none(tmp_path):
-    corpus = checked(tmp_path, "text,label\none text,a\nanother text,b\n")
+    corpus = checked(tmp_path, "text,label\nxq zvk,a\nqqj kkz,b\n")
     output = shown(lambda console: print_check(corpus, console))
     assert not {"und", "lang", "Languages"} & set(output.split())
     assert corpus.to_json()["langs"] == {"und": 2}

@@ -261,7 +261,7 @@ def test_a_model_that_is_no_run_teaches_on_unlabelled_texts(teacher, embedder, t
     (tmp_path / "texts.txt").write_text("".join(row["text"] + "\n" for row in labelled_rows(100, seed=4)))
     options = {"student": "static", "epochs": 3, **FP32}
     run = glotfit.distill(embedder, tmp_path / "texts.txt", out=tmp_path / "embedder", **options)
-    assert run.metrics["train"]["agreement"]["und"]["cosine"] > 0.9
+    assert min(run.metrics["train"]["agreement"][lang]["cosine"] for lang in ("de", "en")) > 0.9
 
     ordinary = shutil.copytree(teacher.path / "model", tmp_path / "ordinary")
     (ordinary / "glotfit.json").unlink()

@@ -83,6 +83,7 @@ class Check(TypedDict):
     label_kind: str | None
     label_separator: str | None
     langs: dict[str, int]  # rows in each
+    detected_rows: int  # whose language was detected, in all splits
     splits: dict[str, int]  # rows in each
     files: list[dict[str, Any]]  # how each was read
     findings: list[Finding]

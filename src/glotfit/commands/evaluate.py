@@ -163,6 +163,7 @@ def _evaluate(model: LoadedModel, data: Any, options: ScoreOptions, purpose: _Pu
             model.predictor.data_options(options, labelled=True),
             labels=model.predictor.labels,
             trained_columns=model.info.columns,
+            trained_languages=model.info.languages,
             workdir=scratch.work,
         )
         if purpose.groups_by:

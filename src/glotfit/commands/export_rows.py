@@ -153,6 +153,7 @@ class ExportRows:
             self.predictor.data_options(EvaluateOptions.parse(reading_options), labelled=True),
             labels=self.predictor.labels,
             trained_columns=self.info.columns,
+            trained_languages=self.info.languages,
             workdir=self.workdir,
         )
         print_findings(findings, self.screen.console)

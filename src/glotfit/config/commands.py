@@ -159,7 +159,7 @@ class SuggestOptions(LoadOptions, DataOptions):
 class VectorOptions(LoadOptions, DataOptions):
     """What `search`, `mine` and `dedupe` share."""
 
-    unused = _NOT_FOR_TEXTS | {"label_names", "processes"}
+    unused = _NOT_FOR_TEXTS | {"label_names", "processes", "detect_lang"}
 
     long_texts: LongTexts = Field("windows", description=_LONG_TEXTS)
     dimensions: int | None = Field(None, ge=1, description="compare only the vectors' first N numbers")

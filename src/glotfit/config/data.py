@@ -38,6 +38,7 @@ class DataOptions(Options):
     text: _TextColumns = Field([], description="Column with the text; repeat to classify pairs of texts.")
     label: Strings = Field([], description="Column with the label; repeat for multi-label.")
     lang: str | None = Field(None, description="Column with each row's language.")
+    detect_lang: bool = Field(True, description="Detect the language of rows that name none.")
     id: str | None = Field(None, description="Column with each row's id.")
     group: str | None = Field(None, description="Column whose equal values stay on one side of the split.")
     split_column: str | None = Field(

@@ -26,6 +26,9 @@ class ServeOptions(ResultOptions, InferenceOptions, LoadOptions):
         "auto", description="what runs the model; auto is the fastest that is installed and answers alike"
     )
     source_lang: str | None = Field(None, description="the texts' language, where a request names none")
+    detect_lang: bool = Field(
+        True, description="classify: detect a text's language, if the model has thresholds by language"
+    )
     target_lang: str | None = Field(None, description="the language to write in, where a request names none")
     positive: str | None = Field(None, description="classify: the one of two classes that /rerank ranks by")
     max_body_bytes: int = Field(2_000_000, ge=1, description="a larger request gets the status 413")

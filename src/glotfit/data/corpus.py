@@ -20,6 +20,7 @@ from glotfit.data.findings import Finding, counted, finding_at
 from glotfit.data.languages import unify
 from glotfit.data.rows import holdout
 from glotfit.data.rows.collection import Collection, EmptySplitError, FileReport, HiddenLabelsError
+from glotfit.data.rows.detected import detection_note, settle_languages
 from glotfit.data.rows.division import NO_FOLD, Division, FindRelatives, LearnedRows, Relatives, divide
 from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.row import Row
@@ -57,6 +58,10 @@ class Corpus:
     row_name: str = "row"
     # The rows of a test file that has no answers.
     to_predict: Split | None = None
+    # The training texts in each language, on either side of pairs. A model stores these, to detect by.
+    languages: dict[str, int] = field(default_factory=dict)
+    # The rows, of all splits, whose language was detected.
+    detected_rows: int = 0
 
     @property
     def held_out(self) -> bool:
@@ -102,6 +107,7 @@ class Corpus:
             "label_kind": self.labels.reported_kind if self.labels else None,
             "label_separator": None if separator == "none" else separator,
             "langs": self.lang_counts,
+            "detected_rows": self.detected_rows,
             "splits": self.split_sizes(),
             "files": [file.to_json() for file in self.files],
             "findings": [finding.to_json(keep_texts=keep_texts) for finding in self.findings],
@@ -193,6 +199,7 @@ def load_split(
     *,
     labels: LabelSpace | None,
     trained_columns: Mapping[str, Any] | None,
+    trained_languages: Mapping[str, int] | None = None,
     workdir: Path,
 ) -> tuple[Split, list[Finding]]:
     """Rows to score, all of them. A folder gives its test split."""
@@ -201,6 +208,7 @@ def load_split(
     parts = _parts_for("test", data, data_spec, options, findings)
     scored = Collection(TableOpener(data_spec, options, "test", trained_columns), parts, workdir, labels)
     spelling = _spelling([scored])
+    findings += _settle_languages([scored], spelling, trained_languages or {})
     with phase("Checking the rows"):
         findings += _split_findings(data_spec, scored, labels, spelling)
     for file in scored.files:
@@ -280,13 +288,14 @@ class _Loader:
                 splits[split] = other
         train.corrections.apply_to(own for own in splits.values() if own is not train)
         self.spelling = _spelling(list(splits.values()))
+        self.findings += _settle_languages(list(splits.values()), self.spelling, {})
 
         self.findings += column_checks.unused_columns([file for own in splits.values() for file in own.files])
         with phase("Checking the rows"):
             for own in splits.values():
                 self.findings += _split_findings(self.data_spec, own, labels, self.spelling)
                 if own is not train:
-                    self.findings += row_checks.missing_languages(train, own, self.spelling)
+                    self.findings += row_checks.missing_languages(train, own)
         return splits, labels
 
     def relatives(
@@ -372,11 +381,13 @@ class _Loader:
             rows=train.tally.size,
             skipped=train.skipped,
             label_counts=train.label_counts(labels) if labels else {},
-            lang_counts=train.tally.rows_by_language(self.spelling),
+            lang_counts=train.languages.key_counts(),
             files=[file for collection in collections.values() for file in collection.files],
             division=division,
             row_name=self.data_spec.row_name,
             to_predict=self.to_predict,
+            languages=dict(train.languages.code_counts),
+            detected_rows=sum(own.languages.detected_rows.total() for own in collections.values()),
         )
 
     def _opener(self, split: str, train: Collection | None = None) -> TableOpener:
@@ -507,6 +518,23 @@ def _spelling(collections: Sequence[Collection]) -> Spelling:
     side_by_side = [codes for collection in collections for codes in collection.paired_languages]
     side_by_side.append({code.strip() for code in (collections[0].options.target_lang or "").split(",")})
     return unify(counts, side_by_side)
+
+
+def _settle_languages(
+    collections: Sequence[Collection], spelling: Spelling, trained: Mapping[str, int]
+) -> list[Finding]:
+    """Give each split its `languages`. Detection expects those that are named, or found in earlier splits."""
+    known = Counter(trained)
+    for data in collections:
+        for code, count in data.tally.spellings().items():
+            known[spelling[code]] += count
+    detected: Counter[str] = Counter()
+    for data in collections:
+        expected = known if data.options.detect_lang else None
+        data.languages = settle_languages(data.spool, data.tally, spelling, expected)
+        known |= data.languages.code_counts
+        detected += data.languages.detected_rows
+    return [detection_note(detected)] if detected else []
 
 
 def _split_findings(

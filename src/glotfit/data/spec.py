@@ -155,7 +155,7 @@ class LabelledDataSpec(DataSpec):
         yield from label_checks.maybe_joined(data, labels)
         yield from regression_checks.classes_that_look_like_numbers(data, labels)
         yield from label_checks.balance(data, labels)
-        yield from label_checks.language_shortcut(data, data.row_labels(labels), data.row_languages(spelling))
+        yield from label_checks.language_shortcut(data, data.row_labels(labels), data.languages.numbers)
 
 
 class PairDataSpec(DataSpec):

@@ -11,6 +11,7 @@ from glotfit.config.data import DataOptions
 from glotfit.data.corpus import Corpus, read_inputs
 from glotfit.data.findings import Finding, counted
 from glotfit.data.languages import same_language
+from glotfit.data.rows.detected import with_languages
 from glotfit.data.rows.row import Row
 from glotfit.data.rows.split import Split, Spool
 from glotfit.data.rows.tally import normalised
@@ -30,7 +31,7 @@ def unlabelled_rows(corpus: Corpus) -> Iterator[Row]:
 
 
 def without_unlabelled(corpus: Corpus) -> Corpus:
-    lang_counts = Counter(row.lang for row in unlabelled_rows(corpus))
+    lang_counts = Counter(row.key for row in unlabelled_rows(corpus))
     return replace(
         corpus,
         train_and_unlabelled=None,
@@ -58,7 +59,7 @@ def with_unlabelled(
     spool = Spool(workdir, corpus.train)
 
     lang_counts: Counter[str] = Counter()
-    leaked = 0
+    leaked = detected = 0
     rows = earlier
     if data:
         new_rows = read_inputs(
@@ -69,14 +70,18 @@ def with_unlabelled(
             notify=findings.append,
             skips_unusable=True,
         )
+        if options.detect_lang:
+            new_rows = with_languages(new_rows, corpus.languages, findings.append)
         rows = chain(earlier, new_rows)
     for row in rows:
         if tuple(map(normalised, row.texts)) in scored:
             leaked += 1
             continue
-        lang = spelling[row.lang]
-        spool.add(Row(row.text, lang, second=row.second, extra=_MARK, file=row.file, line=row.line))
-        lang_counts[lang] += 1
+        text = Row(row.text, spelling[row.lang], second=row.second, extra=_MARK, file=row.file, line=row.line)
+        text.detected = row.detected
+        spool.add(text)
+        lang_counts[text.key] += 1
+        detected += bool(text.detected)
 
     if not spool.size:
         raise DataError(f"{', '.join(data)} has no text to learn from that is not also scored.")
@@ -90,6 +95,8 @@ def with_unlabelled(
         findings=[*corpus.findings, *findings],
         rows=corpus.rows + lang_counts.total(),
         lang_counts=dict(Counter(corpus.lang_counts) + lang_counts),
+        languages=dict(Counter(corpus.languages) + lang_counts),
+        detected_rows=corpus.detected_rows + detected,
     )
 
 

@@ -233,6 +233,8 @@ def _data_section(results: Results) -> str:
     if has_languages(langs):
         rows = [[lang, f"{count:,}"] for lang, count in langs.items()]
         section += "\n\n" + _markdown_table(Table(["Language", "Rows before any were held out"], rows))
+    if detected := results.record.check.get("detected_rows"):
+        section += f"\n\nThe data names no language for {counted(detected, 'row')}, so it was detected."
     return section
 
 

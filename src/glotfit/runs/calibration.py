@@ -58,6 +58,8 @@ def count_shared(used: list[Record], records: Iterable[Record]) -> int:
 
 def row_of(record: Record) -> Row:
     """The input that a record with texts is of."""
+    if record.get("lang_detected"):
+        return Row(record["text"], second=record.get("text_pair"), detected=record["lang"])
     return Row(record["text"], record["lang"], second=record.get("text_pair"))
 
 

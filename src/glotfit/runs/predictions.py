@@ -27,18 +27,25 @@ class ScoredRow(Protocol):
 
     text: str
     second: str | None
+    detected: str
+
+    @property
+    def named_key(self) -> str: ...
 
     @property
     def key(self) -> str: ...
 
 
 def new_record(row: ScoredRow, details: Record) -> Record:
-    """The row's record. Its hash pairs it with the same row in another run."""
+    """The row's record. Its hash pairs it with the same row in another run, whatever either detected."""
     texts = {"text": row.text}
     if row.second:
         texts["text_pair"] = row.second
-    identity = json.dumps([row.key, *texts.values(), details.get("reference")]).encode()
-    return {"hash": hashlib.sha256(identity).hexdigest()[:16], "lang": row.key} | texts | details
+    identity = json.dumps([row.named_key, *texts.values(), details.get("reference")]).encode()
+    record: Record = {"hash": hashlib.sha256(identity).hexdigest()[:16], "lang": row.key}
+    if row.detected:
+        record["lang_detected"] = True
+    return record | texts | details
 
 
 def record_groups(records: Sequence[Record]) -> np.ndarray:

@@ -65,6 +65,7 @@ class ModelInfo(StoredRecord):
 
     task: str
     columns: dict[str, Any] = {}  # the roles of the training data's columns
+    languages: dict[str, int] = {}  # its texts in each language, which settle the doubtful ones that it meets
     base: dict[str, Any] | None = None  # the starting model's name and licence
     max_length: int | None = None
 

@@ -33,6 +33,7 @@ from glotfit.storage import disk
 _INDEX = "corpus.json"
 _SPLIT = "split.arrow"
 _SUMMARY = ("task", "columns", "rows", "skipped", "label_counts", "lang_counts", "row_name")
+_OPTIONAL = ("languages", "detected_rows")  # which a run may lack
 
 
 def store_corpus(run: RunFolder, corpus: Corpus, workdir: Path) -> None:
@@ -51,7 +52,7 @@ def store_corpus(run: RunFolder, corpus: Corpus, workdir: Path) -> None:
             with disk.new_file(run.rows / f"{name}.arrow", binary=True) as file:
                 table.write(file)
     index = {
-        **{name: getattr(corpus, name) for name in _SUMMARY},
+        **{name: getattr(corpus, name) for name in _SUMMARY + _OPTIONAL},
         "labels": asdict(corpus.labels) if corpus.labels else None,
         "files": [asdict(file) for file in corpus.files],
         "findings": [asdict(finding) for finding in corpus.findings],
@@ -100,6 +101,7 @@ def open_corpus(run: RunFolder, label_class: type[LabelSpace]) -> Corpus:
 
     return Corpus(
         **{name: index[name] for name in _SUMMARY},
+        **{name: index[name] for name in _OPTIONAL if name in index},
         train=splits["train"],
         valid=splits.get("valid"),
         test=splits.get("test"),

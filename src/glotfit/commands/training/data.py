@@ -101,10 +101,11 @@ def read_corpus(
 
 
 def _unlabelled_options(settings: TrainSettings) -> DataOptions:
+    detection = {"detect_lang": settings.detect_lang}
     if isinstance(settings, StudentSettings):
-        return DataOptions.parse(settings.unlabelled_reading)
+        return DataOptions.parse(detection | settings.unlabelled_reading)
     # They are another kind of file, to which the training data's format and languages do not apply.
-    return DataOptions.parse(settings.model_dump(include=FILE_LIMITS))
+    return DataOptions.parse(settings.model_dump(include=FILE_LIMITS) | detection)
 
 
 def _with_scored_splits(
@@ -122,7 +123,13 @@ def _with_scored_splits(
         specs = getattr(settings, name)
         if specs and specs != ["none"]:
             splits[name], found = load_split(
-                data_spec, specs, settings, labels=labels, trained_columns=corpus.columns, workdir=workdir
+                data_spec,
+                specs,
+                settings,
+                labels=labels,
+                trained_columns=corpus.columns,
+                trained_languages=corpus.languages,
+                workdir=workdir,
             )
             findings += found
     sizes = {name: size for name, size in corpus.division.sizes.items() if name not in names}
@@ -142,6 +149,8 @@ def reread_corpus(run: RunFolder, settings: TrainSettings, workdir: Path) -> Cor
     data_spec = migrate.data_spec_of(record, task_spec(record.task).data_spec())
     division = rows.stored_division(run)
     labels = _labels(run)
+    if "detected_rows" not in record.check:  # its rows had only the languages that the data names
+        settings = settings.model_copy(update={"detect_lang": False})
 
     def read(settings: TrainSettings) -> Corpus:
         columns = record.check["columns"]

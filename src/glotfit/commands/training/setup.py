@@ -114,7 +114,13 @@ def _create(request: Request, runtime: Runtime, workdir: Path, screen: Screen) -
 
     record = _new_record(request, corpus.with_findings(start.findings), runtime, plain=bool(backend.fallback))
     base = origin(start.settings.model or "", start.folder)
-    info = ModelInfo(format_version=MODEL_FORMAT, task=request.task, columns=corpus.columns, base=base)
+    info = ModelInfo(
+        format_version=MODEL_FORMAT,
+        task=request.task,
+        columns=corpus.columns,
+        languages=corpus.languages if settings.detect_lang else {},
+        base=base,
+    )
     stored_settings = start.settings.model_copy(update=request.stored_specs() | _machine(settings, runtime))
 
     # A run that has something to lose stays whole, while its successor trains in a folder inside it.

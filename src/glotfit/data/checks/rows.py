@@ -107,17 +107,17 @@ def spellings(spelling: Mapping[str, str]) -> Iterator[Finding]:
             yield Finding("note", message, quotes=[listed(others)])
 
 
-def missing_languages(train: Collection, other: Collection, spelling: Mapping[str, str]) -> Iterator[Finding]:
-    trained = train.tally.rows_by_language(spelling)
-    scored = other.tally.rows_by_language(spelling)
+def missing_languages(train: Collection, other: Collection) -> Iterator[Finding]:
+    trained = train.languages.keys
+    scored = other.languages.keys
     name = SPLIT_NAMES[other.split]
     if new := [key for key in scored if key not in trained]:
         fix = "Scores there measure transfer; add training rows if that is not the aim."
-        if all(UNDETERMINED in key.split("-") for key in new) or list(trained) == [UNDETERMINED]:
+        if all(UNDETERMINED in key.split("-") for key in new) or trained == [UNDETERMINED]:
             fix = "One side states no language; write FILE@LANG to give it one."
         message = f"the {name} data has the language {listed(new)}, which is missing from training. {fix}"
         if other.tally.per_row:
-            is_new = np.isin(other.row_languages(spelling), [list(scored).index(key) for key in new])
+            is_new = np.isin(other.languages.numbers, [scored.index(key) for key in new])
             yield other.tally.finding("note", np.flatnonzero(is_new), message, quotes=())
         else:
             yield finding_at("note", other.files[0].name, [], message, quotes=())

@@ -60,7 +60,7 @@ def tokenizer_findings(
     if isinstance(split, Split) and len(split) >= LARGE_SPLIT_ROWS:
         split = split.at(_some_of_each_language(split))
     for row in split:
-        sources.offer(" ".join(row.texts), row.lang, row)
+        sources.offer(" ".join(row.texts), _source_lang(row), row)
         if row.targets:
             targets.offer(row.targets[0], row.target_lang, row)
     noun = "source text" if targets.texts else "text"
@@ -79,11 +79,19 @@ def tokenizer_findings(
     ]
 
 
+def _source_lang(row: Row) -> str:
+    return row.lang if row.targets else row.key
+
+
 def _some_of_each_language(split: Split) -> np.ndarray:
     """The positions of enough random rows to fill a `_Sample` of the texts, and one of the targets."""
     numbers: dict[str, int] = {}
     rows = track(split, "Sampling texts", len(split))
-    langs = (numbers.setdefault(lang, len(numbers)) for row in rows for lang in (row.lang, row.target_lang))
+    langs = (
+        numbers.setdefault(lang, len(numbers))
+        for row in rows
+        for lang in (_source_lang(row), row.target_lang)
+    )
     generator = np.random.default_rng(0)
     chosen = []
     for side in np.fromiter(langs, np.int32).reshape(-1, 2).T:

@@ -17,6 +17,7 @@ from glotfit.data.findings import Finding, counted, finding_at
 from glotfit.data.formats.table import BLANK, Problem
 from glotfit.data.rows.builders import NO_TEXT
 from glotfit.data.rows.corrections import Corrections
+from glotfit.data.rows.detected import RowLanguages
 from glotfit.data.rows.label_cells import MISSING_LABEL, NO_LABEL, SEVERAL_LABELS, UNLABELLED
 from glotfit.data.rows.label_files import FileLabels, joint_space, require_one_kind
 from glotfit.data.rows.labels import LabelSpace
@@ -74,6 +75,8 @@ class Collection:
 
     `labels` are the training data's, when the split is one to score. `rows` were read earlier, for a run.
     """
+
+    languages: RowLanguages  # Named or detected. They are settled once all the splits have been read.
 
     def __init__(
         self,
@@ -188,7 +191,7 @@ class Collection:
         return _renumbered(keys)[self.tally.numbers("labels")]
 
     def row_languages(self, spelling: Mapping[str, str]) -> Integers:
-        """For each row, the position of its key among the sorted keys."""
+        """For each row, the position of its named key among the sorted ones. A split rests on these."""
         return _renumbered(self.tally.language_keys(spelling))[self.tally.numbers("language")]
 
     def _store(self, rows: Iterable[Row]) -> None:

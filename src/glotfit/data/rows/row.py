@@ -32,6 +32,7 @@ class Row:
     file: str = ""
     line: int = 0
     by: str | None = None  # Its value in the column that `--by` names.
+    detected: str = ""  # Its `key`, where a language of that was detected and not named.
     keep: dict[str, Any] = field(default_factory=dict)
     problem: str | None = None
 
@@ -47,6 +48,11 @@ class Row:
     @property
     def key(self) -> str:
         """What scores are grouped by: a language such as `de`, or two such as `en-de`."""
+        return self.detected or self.named_key
+
+    @property
+    def named_key(self) -> str:
+        """The same by what the data says alone, with `und` for a language that it does not name."""
         return language_key(self.lang, self.target_lang, self.by_source_lang)
 
 

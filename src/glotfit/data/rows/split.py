@@ -29,6 +29,7 @@ _COLUMNS = [field.name for field in fields(Row) if field.name not in ("keep", "p
 _values_of = attrgetter(*_COLUMNS)
 _DEFAULTS = _values_of(Row(""))
 _EXTRA = _COLUMNS.index("extra")
+_DETECTED = _COLUMNS.index("detected")
 
 Values = tuple[Any, ...]  # of one row, in the order of the columns
 
@@ -58,7 +59,10 @@ class RowFile:
         import pyarrow as pa
 
         with self.path.open("rb") as file:
-            yield from pa.ipc.open_stream(file)
+            for batch in pa.ipc.open_stream(file):
+                # A run that was stored before a field was added has no column for it.
+                added = [pa.nulls(len(batch), field.type) for field in list(_schema())[batch.num_columns :]]
+                yield pa.record_batch([*batch.columns, *added], schema=_schema()) if added else batch
 
 
 class Spool(RowFile):
@@ -72,6 +76,7 @@ class Spool(RowFile):
         self._digest = hashlib.sha256()
         self._waiting: list[Values] = []
         self._characters = 0
+        self._detected: tuple[list[str], np.ndarray] | None = None
         for row in rows:
             self.add(row)
 
@@ -82,19 +87,38 @@ class Spool(RowFile):
         if len(self._waiting) >= _BATCH_ROWS or self._characters >= _BATCH_CHARACTERS:
             self._flush()
 
+    def set_detected(self, values: list[str], numbers: np.ndarray) -> None:
+        """Give each row the value with its number as its `detected`. No row may be added after that."""
+        self._detected = values, numbers
+
     def digest(self) -> str:
         digest = self._digest.copy()
         digest.update(_digested_bytes(self._waiting))
         return digest.hexdigest()
 
     def rows(self, is_wanted: np.ndarray | None = None) -> Iterator[Row]:
-        written = self.size - len(self._waiting)
-        if written:
-            yield from RowFile(self.path, written).rows(is_wanted)
-        waiting = self._waiting if is_wanted is None else compress(self._waiting, is_wanted[written:])
-        yield from starmap(Row, waiting)
+        if self.size > len(self._waiting):
+            return super().rows(is_wanted)
+        rows = list(starmap(Row, self._waiting))
+        if self._detected:
+            values, numbers = self._detected
+            for row, number in zip(rows, numbers.tolist(), strict=True):
+                row.detected = values[number]
+        return iter(rows) if is_wanted is None else compress(rows, is_wanted)
 
     def batches(self) -> Iterator[Any]:
+        import pyarrow as pa
+
+        first = 0
+        for batch in self._batches_as_added():
+            if self._detected:
+                values, numbers = self._detected
+                column = pa.array(values).take(numbers[first : first + len(batch)])
+                batch = batch.set_column(_DETECTED, "detected", column)
+            first += len(batch)
+            yield batch
+
+    def _batches_as_added(self) -> Iterator[Any]:
         if self.size > len(self._waiting):
             yield from super().batches()
         if self._waiting:

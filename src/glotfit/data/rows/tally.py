@@ -78,7 +78,7 @@ def row_key(row: Row) -> bytes:
 
 
 class Tally:
-    """What was seen of one split. Without `per_row`, its size does not depend on the number of rows."""
+    """What was seen of one split. Without `per_row`, it keeps only the language of each row."""
 
     def __init__(
         self, options: DataOptions, *, per_row: bool, normalise: Callable[[str], str] = normalised
@@ -105,6 +105,7 @@ class Tally:
             (row.lang, row.target_lang, row.by_source_lang), len(self.languages)
         )
         self._rows_in_language[language] += 1
+        self._numbers["language"].append(language)
         for text in (*row.texts, *row.targets):
             if not text.isascii() and _SUSPECT.search(text) and (match := _GARBLED.search(text)):
                 self.garbled.add(row.file, row.line, text[max(0, match.start() - 15) : match.end() + 15])
@@ -117,7 +118,6 @@ class Tally:
         hashes["group"] += _hash(row.group) if row.group else _NO_GROUP
         numbers["file"].append(self.files.setdefault(row.file, len(self.files)))
         numbers["line"].append(row.line)
-        numbers["language"].append(language)
         if row.second is not None:
             hashes["first"] += _hash(self._normalise(row.texts[0]))
         if row.score is not None:
@@ -209,12 +209,6 @@ class Tally:
             language_key(spelling[lang], spelling.get(target_lang, ""), by_source_lang)
             for lang, target_lang, by_source_lang in self.languages
         ]
-
-    def rows_by_language(self, spelling: Mapping[str, str]) -> dict[str, int]:
-        counts: Counter[str] = Counter()
-        for index, key in enumerate(self.language_keys(spelling)):
-            counts[key] += self._rows_in_language[index]
-        return dict(sorted(counts.items()))
 
     def finding(
         self, level: Level, rows: Integers, message: str, *, quotes: Sequence[str] | None = None

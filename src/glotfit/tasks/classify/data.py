@@ -95,10 +95,12 @@ def name_rows(labels: LabelSpace, rows: Iterable[Row]) -> list[Row]:
     # A pair's label is of a relation, which no name resembles.
     if texts is None or labels.kind not in ("binary", "multiclass") or any(row.second for row in rows):
         return []
-    lang = next(iter(rows)).lang  # a language of their own would be a group for `--balance`
+    first = next(iter(rows))  # a language of their own would be a group for `--balance`
     weight = fmean(row.weight for row in rows)
     named = zip(texts, labels.names, strict=True)
-    return [Row(text, lang, labels=(name,), weight=weight) for text, name in named]
+    return [
+        Row(text, first.lang, labels=(name,), weight=weight, detected=first.detected) for text, name in named
+    ]
 
 
 def names_as_texts(labels: LabelSpace) -> list[str] | None:

@@ -70,6 +70,12 @@ class Calibration:
     thresholds: dict[str, list[float]] = field(default_factory=dict)  # by language, one for each label
     abstention: Abstention | None = None  # it holds only for this scale and bias
 
+    @property
+    def goes_by_language(self) -> bool:
+        """Whether a text's language can change its answer."""
+        langs = {*self.thresholds, *(self.abstention.thresholds if self.abstention else ())}
+        return bool(langs - {EVERY_LANGUAGE})
+
     def logits(self, raw: Array, as_array: Callable[[list[float]], Any] = np.array) -> Array:
         """The calibrated logits. `as_array` makes an array in the library of the raw ones."""
         calibrated: Array = raw * as_array(self.scale) + as_array(self.bias)

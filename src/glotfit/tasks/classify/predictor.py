@@ -12,6 +12,7 @@ from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.config.models import LongTexts
 from glotfit.data import LabelSpace, Row
 from glotfit.data.findings import counted
+from glotfit.data.rows.detected import asked_languages
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.metrics import classification
@@ -66,6 +67,7 @@ class Classifier(LabelPredictor):
         self.long_texts: LongTexts = "cut"  # how training reads them. Answers do not depend on it
         self.calibration = Calibration()
         self.prototypes: Prototypes | None = None
+        self.languages: dict[str, int] = {}  # as in `ModelInfo`. Without any, it detects none
         self.multilabel = labels.kind == "multilabel"
         self.is_regression = labels.kind == "regression"
         tokenizer.model_max_length = max_length  # so that the limit travels with the saved model
@@ -79,6 +81,7 @@ class Classifier(LabelPredictor):
             classifier.learned_pairs = isinstance(info.columns["text"], list)
         classifier.calibration = info.calibration
         classifier.prototypes = info.prototypes
+        classifier.languages = info.languages
         return classifier
 
     def save(self, folder: Path) -> dict[str, Any]:
@@ -102,6 +105,8 @@ class Classifier(LabelPredictor):
 
     def data_options(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
         """A regression's label is looked for among the columns of numbers."""
+        if self.calibration.goes_by_language and not self.languages:  # scores are of what `predict` answers
+            return options.model_copy(update={"detect_lang": False})
         if self.is_regression and labelled and options.label_kind is None:
             return options.model_copy(update={"label_kind": "regression"})
         return options
@@ -212,12 +217,14 @@ class Classifier(LabelPredictor):
         cuts: Cuts,
         long_texts: LongTexts | None = None,
         min_probability: float | None = None,
+        detect_lang: bool = True,
     ) -> Predictions:
         """The rows' calibrated probabilities and answers."""
         logits, distances = self._logits_and_distances(self.row_outputs(rows, executor, cuts, long_texts))
+        detects = detect_lang and self.languages and self.calibration.goes_by_language
         return Predictions(
             self.labels,
-            [row.key for row in rows],
+            asked_languages(rows, self.languages) if detects else [row.key for row in rows],
             logits,
             calibration=self.calibration,
             distances=distances,
@@ -250,7 +257,9 @@ class Classifier(LabelPredictor):
         parts = [np.empty((0, len(self.labels.names)))]
         for block in row_blocks(rows):
             merged += sum(map(self._merges, block))
-            probabilities = self.classify(block, executor, cuts, options.long_texts).probabilities
+            probabilities = self.classify(
+                block, executor, cuts, options.long_texts, detect_lang=False
+            ).probabilities
             probabilities[[row.problem is not None for row in block]] = np.nan
             parts.append(probabilities)
         for message in self._messages(cuts, merged):
@@ -296,7 +305,9 @@ class Classifier(LabelPredictor):
             name = self.labels.names[0] if options.submission else "prediction"
             numbers = self.row_outputs(rows, executor, cuts, options.long_texts)[:, 0]
             return ({name: number} for number in numbers.tolist())
-        predictions = self.classify(rows, executor, cuts, options.long_texts, options.min_probability)
+        predictions = self.classify(
+            rows, executor, cuts, options.long_texts, options.min_probability, options.detect_lang
+        )
         if options.submission:
             raw = replace(predictions, calibration=Calibration())
             return map(partial(self._submission_columns, options), raw.probabilities, raw.chosen)

@@ -91,11 +91,16 @@ class SelectedRows:
     def __iter__(self) -> Iterator[Row]:
         seen: Counter[str] = Counter()
         for row in self.rows:
-            seen[row.key] += 1
-            if self.most_rows and seen[row.key] > self.most_rows:
+            seen[row.named_key] += 1
+            if self.most_rows and seen[row.named_key] > self.most_rows:
                 continue
             yield row
             if self.both_directions:
                 yield replace(
-                    row, text=row.targets[0], targets=(row.text,), lang=row.target_lang, target_lang=row.lang
+                    row,
+                    text=row.targets[0],
+                    targets=(row.text,),
+                    lang=row.target_lang,
+                    target_lang=row.lang,
+                    detected="",
                 )

@@ -1,5 +1,6 @@
 """Calibrating a model by the records of its scored rows, and bringing its run's scores into line."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any
 
 from glotfit.config.train import TrainSettings
 from glotfit.data import Row
+from glotfit.data.rows.row import UNDETERMINED
 from glotfit.metrics.groups import Scores, by_column, rescored
 from glotfit.models.backends import Executor
 from glotfit.progress import phase
@@ -20,7 +22,7 @@ from glotfit.storage import disk
 from glotfit.tasks.classify.calibration.abstention import abstention_account, choose_abstention
 from glotfit.tasks.classify.calibration.scaling import fit_calibration
 from glotfit.tasks.classify.calibration.thresholds import ThresholdAccount, choose_thresholds
-from glotfit.tasks.classify.decisions import EVERY_LANGUAGE, Abstention, Source
+from glotfit.tasks.classify.decisions import EVERY_LANGUAGE, Abstention, Source, respelt
 from glotfit.tasks.classify.info import ClassifierInfo, Target
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.scores import DISTANCE, ScoredRows
@@ -63,7 +65,7 @@ def recalibrate(
     """
     records = held_out.records
     if records:
-        info = _with_scaling(info, records, settings, held_out.outdated)
+        info = _with_languages(_with_scaling(info, records, settings, held_out.outdated), records)
     elif settings:  # a run with no validation rows, which training did not calibrate
         info = info.uncalibrated()
     elif info.is_calibrated:
@@ -135,6 +137,15 @@ def with_new_outputs(records: list[Record], classifier: Classifier, executor: Ex
     """The records of texts that other weights scored, with this classifier's logits."""
     outputs = classifier.all_outputs(list(map(row_of, records)), executor, Cuts())
     return [record | {"output": output} for record, output in zip(records, outputs, strict=True)]
+
+
+def _with_languages(info: ClassifierInfo, records: list[Record]) -> ClassifierInfo:
+    """If thresholds may go by detected languages, the model has to expect those in what it is asked."""
+    if not info.languages and not any(record.get("lang_detected") for record in records):
+        return info
+    counts = Counter(respelt([record["lang"] for record in records], info.languages))
+    del counts[UNDETERMINED]
+    return info.parse(info.to_json() | {"languages": dict(counts) | info.languages})
 
 
 def _with_scaling(
