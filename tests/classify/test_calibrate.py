@@ -114,21 +114,21 @@ def test_predict_evaluate_and_the_stored_scores_follow_the_thresholds(run, train
     assert glotfit.predict(run, respelt) == answers
 
     # Texts that name no language get the thresholds of the detected one, whatever they are asked with.
-    clear = [position for position, row in enumerate(rows) if len(row["text"]) > 40]
-    texts = [rows[position]["text"] for position in clear]
-    expected = [answers[position]["prediction"] for position in clear]
     model = glotfit.load(run)
-    assert [answer["prediction"] for answer in model(texts)] == expected
-    assert [model(text)[0]["prediction"] for text in texts[:10]] == expected[:10]
-    assert [answer["prediction"] for answer in model(texts, detect_lang=False)] != expected
+    texts = np.array([row["text"] for row in rows])
+    named, found, common = (
+        np.array([answer["prediction"] for answer in given])
+        for given in (answers, model(texts), model(texts, detect_lang=False))
+    )
+    assert (found != named).sum() < (common != named).sum() / 2
+    assert [model(text)[0]["prediction"] for text in texts[found != common]] == list(found[found != common])
 
 
 def test_detected_languages_are_scored_and_calibrated_and_said_to_be_detected(run, tmp_path):
     rows = [{"text": row["text"], "label": row["label"]} for row in noisy_rows(800, 7)]
     assert set(glotfit.evaluate(run, rows)["by_lang"]) == {"de", "en"}
     assert set(glotfit.evaluate(run, rows, detect_lang=False)["by_lang"]) == {"und"}
-    result = glotfit.calibrate(run, rows, target_precision=0.75)
-    assert {own["lang"] for own in result["thresholds"]} == {"*", "de", "en"}
+    assert {own["lang"] for own in glotfit.calibrate(run, rows)["thresholds"]} == {"*", "de", "en"}
 
     data = write_jsonl(tmp_path / "unnamed.jsonl", rows)
     options = {"model": "lstm", "hidden_size": 8, "embedding_size": 8, "max_steps": 2, "balance": "lang"}

@@ -58,6 +58,10 @@ def test_a_rare_language_gets_its_share_however_the_others_are_spelled(run):
     counts = Counter(row["lang"] for row in glotfit.suggest(run, rows, count=11))
     assert (counts["de"], counts["fr"], counts.total()) == (5, 1, 11)
 
+    texts = [{"text": row["text"]} for row in rows[:-1]]
+    assert Counter(row["lang"] for row in glotfit.suggest(run, texts, count=10)) == {"de": 5, "en": 5}
+    assert "lang" not in glotfit.suggest(run, texts, count=1, detect_lang=False)[0]
+
 
 def test_trained_repeated_and_empty_texts_are_left_out(run, reviews, capsys):
     trained = [{"text": f" {row['text'].upper()}"} for row in read_jsonl(reviews)]

@@ -34,8 +34,8 @@ def sheet_row(row: Row, columns: dict[str, Any]) -> OutputRow:
     output: OutputRow = {"file": row.file, "line": row.line}
     if row.id is not None:
         output["id"] = row.id
-    if row.lang != UNDETERMINED:
-        output["lang"] = row.lang
+    if row.key != UNDETERMINED:
+        output["lang"] = row.key
     output[TEXT] = row.text
     if row.second is not None:
         output[TEXT_PAIR] = row.second

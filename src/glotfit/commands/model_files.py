@@ -117,14 +117,14 @@ def open_model(folder: Path, plain: bool) -> tuple[Predictor, ModelInfo]:
 
 
 def save_model(predictor: Predictor, folder: Path, about: ModelInfo, editable: bool = True) -> None:
-    """Of `about`, the task, the data's columns and the base model are kept. The predictor gives the rest.
+    """Of `about`, the task, the base model and what it says of the data are kept. The predictor adds keys.
 
     Unless it is `editable`, its configuration files get checksums too.
     """
     from glotfit.report.card import model_card  # it imports the hub's client, which predicting does without
 
     with disk.new_folder(folder) as partial:
-        kept = about.model_dump(include={"task", "columns", "base"}, exclude_unset=True)
+        kept = about.model_dump(include={"task", "columns", "languages", "base"}, exclude_unset=True)
         values = {"format_version": MODEL_FORMAT, **kept, **predictor.save(partial)}
         values[CHECKSUMS] = checksums_of(partial, editable)
         (partial / MODEL_INFO).write_text(json.dumps(values, indent=2) + "\n", encoding="utf-8")

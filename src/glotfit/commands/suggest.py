@@ -14,6 +14,7 @@ from glotfit.config.commands import PredictOptions, SuggestOptions
 from glotfit.data import Corpus, stage
 from glotfit.data.findings import counted
 from glotfit.data.output import Destination, OutputRow
+from glotfit.data.rows.detected import with_languages
 from glotfit.engine.distributed.launch import in_workers
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice
@@ -78,6 +79,8 @@ def _suggest(
     with screen.watching():
         trained, scored = known_texts(_run_corpus(model, scratch.work, screen))
         texts = file_rows(model, specs, reading, screen, skips_unusable=True)
+        if options.detect_lang:
+            texts = with_languages(texts, model.info.languages, lambda note: screen.say(note.message))
         pool = Pool(refusing(texts, model.info), trained)
         with model.running(options, screen) as executor:
             chosen = choose_rows(_classifier(model), pool, executor, options.count)

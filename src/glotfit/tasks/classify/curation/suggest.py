@@ -112,9 +112,9 @@ def choose_rows(classifier: Classifier, pool: Pool, executor: Executor, count: i
 
 def _languages_and_uncertainties(candidates: list[Candidate]) -> tuple[np.ndarray, np.ndarray]:
     """A number for each candidate's language, however it is spelled, and its uncertainty."""
-    counts = Counter(each.row.lang for each in candidates)
+    counts = Counter(each.row.key for each in candidates)
     spelling = unify(counts)
-    _, langs = np.unique([spelling[each.row.lang] for each in candidates], return_inverse=True)
+    _, langs = np.unique([spelling[each.row.key] for each in candidates], return_inverse=True)
     return langs, np.array([each.uncertainty for each in candidates])
 
 
@@ -147,7 +147,7 @@ def text_vectors(classifier: Classifier, rows: list[Row], executor: Executor) ->
 def summary(chosen: list[Candidate], pool: Pool) -> str:
     """How many rows were chosen in each language, and how many were left out."""
     message = f"Chose {len(chosen):,} of {counted(pool.rows, 'row')}"
-    by_lang = Counter(each.row.lang for each in chosen)
+    by_lang = Counter(each.row.key for each in chosen)
     if has_languages(by_lang):
         message += ": " + ", ".join(f"{lang} {count:,}" for lang, count in sorted(by_lang.items()))
     message += "."
