@@ -28,7 +28,7 @@ from glotfit.config.commands import (
     SearchOptions,
     SuggestOptions,
 )
-from glotfit.config.data import RetrievalOptions
+from glotfit.config.data import ClassesOptions, RetrievalOptions
 from glotfit.config.serve import ServeOptions
 from glotfit.config.students import DistillOptions
 from glotfit.config.train import CorpusOptions
@@ -93,7 +93,7 @@ def command(has_json: bool = False, flags: Sequence[type[Options]] = ()) -> Call
     return add
 
 
-@command(has_json=True, flags=[CorpusOptions, RetrievalOptions])
+@command(has_json=True, flags=[CorpusOptions, ClassesOptions, RetrievalOptions])
 def check(
     task: Annotated[str | None, _TASK] = None,
     data: Annotated[Data, _DATA] = None,

@@ -22,6 +22,7 @@ from glotfit.data import Corpus, load_corpus, stage
 from glotfit.data.corpus import with_folds, without_hold_out
 from glotfit.data.findings import counted
 from glotfit.data.output import OutputRow
+from glotfit.data.pile import defines_class, definitions
 from glotfit.data.rows.division import NO_FOLD
 from glotfit.data.unlabelled import without_unlabelled
 from glotfit.engine import xla_device
@@ -153,6 +154,10 @@ def _stored_rows(run: RunFolder, subject: _Subject, workdir: Path) -> Corpus:
     if not corpus.train:
         raise DataError("This student learned from unlabelled texts alone. Name labelled data to audit.")
     corpus = without_hold_out(without_unlabelled(corpus), workdir)
+    if definitions(corpus):
+        corpus.train = corpus.train.part(np.array([not defines_class(row) for row in corpus.train]))
+    if not corpus.train:
+        raise DataError(f"{run} has no labelled rows to audit. `glotfit suggest` chooses rows to label.")
     files = [file for file in corpus.files if file.split == "train"]
     corpus = replace(corpus, valid=None, test=None, files=files, findings=[])  # training has shown those
     return with_folds(

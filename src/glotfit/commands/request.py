@@ -18,6 +18,7 @@ from glotfit.config.files import read_config
 from glotfit.config.models import RECURRENT
 from glotfit.config.train import CorpusOptions, TrainSettings
 from glotfit.data import Corpus, stage
+from glotfit.data.classes import stage_classes
 from glotfit.data.corpus import kept_apart
 from glotfit.errors import SettingsError
 from glotfit.runs.folder import RunFolder
@@ -80,7 +81,7 @@ def merge(options: dict[str, Any], scratch: Scratch) -> dict[str, Any]:
     values = given(values) | options
     for key in DATA_KEYS:
         if key in values and not (isinstance(values[key], list) and not values[key]):
-            values[key] = stage(values[key], scratch.inputs)
+            values[key] = (stage_classes if key == "classes" else stage)(values[key], scratch.inputs)
     return values
 
 

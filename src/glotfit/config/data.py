@@ -10,7 +10,7 @@ from glotfit.config.base import ConfigOnly, Options, Strings
 LabelKind = Literal["binary", "multiclass", "multilabel", "regression"]
 
 # The settings that name data.
-DATA_KEYS = ("data", "valid", "test", "unlabelled", "corpus", "qrels")
+DATA_KEYS = ("data", "valid", "test", "unlabelled", "classes", "corpus", "qrels")
 # The options that hold for a file of any kind, unlike its format and its columns.
 FILE_LIMITS = {"max_field_mb", "max_nesting", "max_expansion"}
 # Those that only some kinds of data have. A command or a task names them as `unused`.
@@ -151,6 +151,16 @@ class DataOptions(Options):
                     f"--empty-labels none gives a row no label, but {self.label_kind} needs one."
                 )
         return self
+
+
+class ClassesOptions(Options):
+    """What a classifier's classes are, where its rows do not say."""
+
+    classes: Strings = Field(
+        [],
+        description="classify: the classes, as in a,b,c, or a file that gives each a description or "
+        "examples; rows then need no labels",
+    )
 
 
 class RetrievalOptions(Options):

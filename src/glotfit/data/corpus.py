@@ -138,6 +138,7 @@ def load_corpus(
     splits, labels = loader.read(data, {"valid": ["none"] if folds else valid, "test": test})
     if division is None or division.sizes != {name: split.tally.size for name, split in splits.items()}:
         holds_out = not folds and "valid" not in splits and list(valid) != ["none"]
+        holds_out = holds_out and data_spec.holds_out(splits["train"])
         relatives = loader.relatives(splits, labels, find_relatives)
         division = loader.divide(splits, labels, learned or LearnedRows(), relatives, holds_out, folds)
     return loader.corpus(splits, labels, division)
@@ -278,7 +279,7 @@ class _Loader:
         """The rows of each split that the data has, checked, and the labels of the training rows."""
         layouts = _layouts(data, self.data_spec, self.options, self.findings)
         parts = [part for spec in data for part in _training_parts(spec, layouts[spec])]
-        train = Collection(self._opener("train"), parts, self.workdir)
+        train = Collection(self._opener("train"), parts, self.workdir, rows=self.data_spec.given_rows)
         has_files = any("valid" in layout.splits for layout in layouts.values())
         self.has_validation_files = has_files or bool(train.marked_parts["valid"])
         labels = self.data_spec.label_space(train, self.options.label_kind)
@@ -294,7 +295,7 @@ class _Loader:
         with phase("Checking the rows"):
             for own in splits.values():
                 self.findings += _split_findings(self.data_spec, own, labels, self.spelling)
-                if own is not train:
+                if own is not train and not self.data_spec.sets_rows_aside:
                     self.findings += row_checks.missing_languages(train, own)
         return splits, labels
 
@@ -531,7 +532,7 @@ def _settle_languages(
     detected: Counter[str] = Counter()
     for data in collections:
         expected = known if data.options.detect_lang else None
-        data.languages = settle_languages(data.spool, data.tally, spelling, expected)
+        data.languages = settle_languages(data.spool, data.tally, spelling, expected, data.given_rows)
         known |= data.languages.code_counts
         detected += data.languages.detected_rows
     return [detection_note(detected)] if detected else []

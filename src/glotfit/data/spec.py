@@ -23,6 +23,7 @@ from glotfit.data.rows.labels import LabelSpace
 from glotfit.data.rows.numbers import is_regression
 from glotfit.data.rows.pair_builders import PairBuilder
 from glotfit.data.rows.passages import Passages
+from glotfit.data.rows.row import Row
 from glotfit.data.rows.tally import normalised
 from glotfit.data.sources.files import Shape
 
@@ -54,6 +55,10 @@ class DataSpec:
     reads_text_pairs = False
     # Whether a label's cell holds spans, or a tag for each token. Other tasks refuse those.
     labels_are_structures = False
+    # Whether the training split lacks rows that the model also learns from, such as unlabelled ones.
+    sets_rows_aside = False
+    # Training rows that come from no file of the data, and stand before those that do.
+    given_rows: Sequence[Row] = ()
     # The class of what `label_space` gives, as which a run's stored labels are read back.
     label_class: type[LabelSpace] = LabelSpace
 
@@ -97,6 +102,10 @@ class DataSpec:
     def findings(self, data: Collection, labels: LabelSpace | None, spelling: Spelling) -> Iterator[Finding]:
         """The task's own checks of one split."""
         return iter(())
+
+    def holds_out(self, train: Collection) -> bool:
+        """Whether some of these rows are to be validated on, when no validation data was given."""
+        return True
 
     def held_out(
         self, train: Collection, labels: LabelSpace | None, spelling: Spelling, seed: int

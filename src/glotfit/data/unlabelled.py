@@ -48,10 +48,11 @@ def with_unlabelled(
     options: DataOptions,
     workdir: Path,
     earlier: Iterable[Row] = (),
+    note: str = "",
 ) -> Corpus:
     """The corpus with more texts in its `all_training`: the `earlier` rows, and then those of `data`.
 
-    The data is read as `predict` reads its input.
+    The data is read as `predict` reads its input. A `note` replaces the one on what a student learns from.
     """
     findings: list[Finding] = []
     scored = {text for split in (corpus.valid, corpus.test) for row in split or () for text in _texts(row)}
@@ -85,7 +86,7 @@ def with_unlabelled(
 
     if not spool.size:
         raise DataError(f"{', '.join(data)} has no text to learn from that is not also scored.")
-    message = f"{_NOTE} {counted(lang_counts.total(), 'unlabelled text')}."
+    message = note or f"{_NOTE} {counted(lang_counts.total(), 'unlabelled text')}."
     if leaked:
         message += f" Left out are {leaked:,} that the validation or test rows have too."
     findings.append(Finding("note", message, quotes=()))

@@ -229,6 +229,12 @@ def _data_section(results: Results) -> str:
     sizes = ", ".join(f"{data.rows:,} {words[split]}" for split, data in results.record.data.items())
     steps = counted(results.metrics["train"]["steps"], "step")
     section = f"## Data\n\nRows: {sizes}. Training took {steps}."
+    if "classes" in results.metrics["train"]:
+        labelled = sum(results.record.check["labels"].values())
+        section += (
+            f" Its classes were given by name, with {counted(labelled, 'labelled row')}. "
+            "It chose the labels of any other texts itself."
+        )
     langs = results.record.check["langs"]
     if has_languages(langs):
         rows = [[lang, f"{count:,}"] for lang, count in langs.items()]

@@ -17,7 +17,9 @@ from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
 from glotfit.config.students import StudentSettings
 from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus, LabelSpace, Split, absolute_spec, load_corpus, load_split, spec_exists
+from glotfit.data.classes import read_classes
 from glotfit.data.corpus import kept_apart, without_hold_out
+from glotfit.data.pile import load_with_classes
 from glotfit.data.rows.division import Division, LearnedRows
 from glotfit.data.rows.split import Spool
 from glotfit.data.spec import DataSpec
@@ -75,12 +77,14 @@ def read_corpus(
             "Give the data again, to a new run."
         )
     data_spec = data_spec or task_spec(task).data_spec()
-    if settings.data:
-        model = (settings.model or DEFAULT_ENCODER) if opens_model else None
-        corpus = load_corpus(
+    model = (settings.model or DEFAULT_ENCODER) if opens_model else None
+    specs = data_specs(settings)
+
+    def load(data_spec: DataSpec, options: DataOptions) -> Corpus:
+        return load_corpus(
             data_spec,
             settings.data,
-            settings,
+            options,
             valid=settings.valid,
             test=settings.test,
             seed=settings.split_seed if isinstance(settings, StudentSettings) else settings.seed,
@@ -90,11 +94,17 @@ def read_corpus(
             division=division,
             workdir=workdir,
         )
+
+    if specs.get("classes"):
+        classes = read_classes(specs["classes"][0], settings)
+        return load_with_classes(task, classes, settings, load, specs["unlabelled"], workdir)
+    if settings.data:
+        corpus = load(data_spec, settings)
     else:
         empty = Corpus(task, Split.of(Spool(workdir)), None, None, None, [], dict(teacher_columns or {}))
         corpus = _with_scored_splits(empty, ("valid", "test"), data_spec, settings, teacher_labels, workdir)
 
-    unlabelled = data_specs(settings).get("unlabelled")
+    unlabelled = specs.get("unlabelled")
     if not unlabelled:
         return corpus
     return with_unlabelled(corpus, data_spec, unlabelled, _unlabelled_options(settings), workdir)
@@ -249,7 +259,7 @@ def student_corpus(
     corpus = _with_scored_splits(corpus, replaced, data_spec, settings, labels, workdir)
     corpus = kept_apart(corpus, learned_rows(teacher.path) or LearnedRows(), workdir)
 
-    if not settings.unlabelled:
+    if not settings.unlabelled and not taught.train_and_unlabelled:
         return corpus
     own = settings.unlabelled[len(settings.unlabelled) - texts :]
     options = _unlabelled_options(settings)

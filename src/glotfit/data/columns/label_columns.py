@@ -16,6 +16,7 @@ ORIGIN_WORDS = names.words(
     "source origin dataset corpus file author user username annotator worker rater id "
     "date year month day fold"
 )
+WITHOUT_LABELS = "To train with no labels, name the classes, as in --classes billing,delivery,other"
 _TITLES = names.words("title headline subject review_title")
 # The names of a first text, and those of the second texts that go with it. An earlier line wins.
 _PAIRINGS = (
@@ -103,7 +104,8 @@ def _settle_label(roles: Roles, candidates: list[Column]) -> None:
         likeliest = min(candidates, key=_unlikeliness)
         raise roles.ambiguous("label", candidates, roles.flag("label", likeliest))
     if not roles.settle("label", candidates):
-        raise roles.missing("label")
+        error = roles.missing("label")
+        raise error if roles.earlier or roles.known_labels else type(error)(f"{error}\n{WITHOUT_LABELS}")
 
 
 def _label_candidates(roles: Roles) -> list[Column]:

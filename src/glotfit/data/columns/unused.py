@@ -149,7 +149,8 @@ def _second_text(roles: Roles, column: Column, used_roles: Collection[str]) -> s
 
 
 def _rival_label(roles: Roles, column: Column, used_roles: Collection[str]) -> str:
-    if "label" not in used_roles or "label" in roles.given or not could_be_label(column):
+    has_label = "label" in used_roles and "label" in roles.chosen
+    if not has_label or "label" in roles.given or not could_be_label(column):
         return ""
     labels = roles.chosen["label"]
     if len(labels) > 1 and column.is_binary:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from glotfit.config.data import LabelKind
+from glotfit.data.columns.label_columns import WITHOUT_LABELS
 from glotfit.data.columns.opening import RoleTable, TableOpener
 from glotfit.data.columns.sheets import NEW_LABEL
 from glotfit.data.columns.unused import Unused
@@ -92,6 +93,7 @@ class Collection:
         self.options = opener.options
         self._workdir = workdir
         self._store(rows)
+        self.given_rows = self.tally.size  # They come first, and from none of the parts.
         self.files: list[FileReport] = []
         self.file_labels: list[FileLabels] = []
         self.findings: list[Finding] = []
@@ -289,9 +291,8 @@ class Collection:
                 f"{empty[0]} has no labels: no cell of {NEW_LABEL} is filled.\nFill some in, and save it."
             )
         for problem, marks in self.skips.items():
-            raise EmptySplitError(
-                f"No row is usable. {marks.file}, line {marks.lines[0]}: {problem}.\n{problem.fix}"
-            )
+            fix = f"{problem.fix}\n{WITHOUT_LABELS}" if problem in (NO_LABEL, MISSING_LABEL) else problem.fix
+            raise EmptySplitError(f"No row is usable. {marks.file}, line {marks.lines[0]}: {problem}.\n{fix}")
         raise EmptySplitError(f"{', '.join(file.name for file in self.files[:3]) or name} has no rows.")
 
 

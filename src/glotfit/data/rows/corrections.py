@@ -57,7 +57,7 @@ class Corrections:
         self._filled: list[_Filled] = []
         self._correcting: set[int] = set()  # the keys that some row of another file has
         self._corrected_rows = 0
-        self._own_rows = sum(file.rows for file in split.files[: len(split.files) - len(sheets)])
+        self._own_rows = split.tally.size - sum(file.rows for file in split.files[::-1][: len(sheets)])
         if sheets:
             entries = {(sheet.name, entry.line): entry for sheet in sheets for entry in sheet.entries}
             rows = split.spool.rows(np.arange(split.tally.size) >= self._own_rows)

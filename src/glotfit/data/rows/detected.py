@@ -41,11 +41,12 @@ class RowLanguages:
 
 
 def settle_languages(
-    spool: Spool, tally: Tally, spelling: Mapping[str, str], known: Mapping[str, int] | None
+    spool: Spool, tally: Tally, spelling: Mapping[str, str], known: Mapping[str, int] | None, first: int = 0
 ) -> RowLanguages:
     """Detect what the spool's rows do not name, and note it in them. Without `known`, nothing is detected.
 
-    `known` counts the texts in each language elsewhere, as in the training data.
+    `known` counts the texts in each language elsewhere, as in the training data. The rows before the
+    `first` stay as they are.
     """
     stated = tally.numbers("language")
     codes: dict[str, int] = {}
@@ -61,6 +62,7 @@ def settle_languages(
     is_detected = np.zeros(tally.size, bool)
     for side, langs in sides.items():
         is_open = langs == undetermined
+        is_open[:first] = False
         if known is not None and is_open.any():
             detector = Detector.of_data(list(_texts(spool, side, _sample(is_open))), known)
             langs[is_open] = numbered(detector.codes)[_positions(detector, spool, side, is_open)]

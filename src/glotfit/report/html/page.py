@@ -14,6 +14,7 @@ from glotfit.data.findings import counted
 from glotfit.data.languages import canonical
 from glotfit.metrics.groups import has_languages, has_teacher
 from glotfit.metrics.score import LOSS, Score, defined_scores
+from glotfit.report.classes import class_section
 from glotfit.report.html import charts
 from glotfit.report.html.verdict import Estimate, Estimates, estimate, unscored_verdict, verdict
 from glotfit.report.parts import Remark, Section, Table
@@ -59,6 +60,9 @@ def page(results: Results) -> str:
     else:
         remarks = unscored_verdict(results)
     sections += reporter.model_sections(results)
+    if (survey := results.metrics["train"].get("classes")) and survey["rows"]:
+        place = len(sections) if results.splits else 0
+        sections.insert(place, class_section(survey, results.settings.keep_texts))
     if isinstance(results.settings, StudentSettings):
         sections.insert(0, student_section(results, score))
 

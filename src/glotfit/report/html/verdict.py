@@ -10,6 +10,7 @@ from glotfit.data.findings import counted
 from glotfit.metrics.bootstrap import OVERALL, group_counts, interval, resampled
 from glotfit.metrics.groups import defined, has_teacher
 from glotfit.metrics.score import LOSS, Score, defined_scores
+from glotfit.report.classes import unscored_note
 from glotfit.report.parts import Remark
 from glotfit.report.reporter import Rival, find_score
 from glotfit.report.results import SPLITS, Results
@@ -95,6 +96,8 @@ def verdict(results: Results, split: str, records: list[Record], estimates: Esti
 
 def unscored_verdict(results: Results) -> list[Remark]:
     """The verdict on a run that has neither validation nor test rows."""
+    if "classes" in results.metrics["train"]:
+        return [Remark("plain", unscored_note("RUN")), *_data_warnings(results)]
     return [
         Remark(
             "bad", "This run was never scored on held-out rows. Train with --valid or --test to judge it."

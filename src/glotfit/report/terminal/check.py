@@ -1,7 +1,7 @@
 """Shows what `check` found. Everything from the data is passed as Text, so it is never read as markup."""
 
 from collections.abc import Iterable, Mapping
-from itertools import islice
+from itertools import chain, filterfalse, islice
 from typing import Any
 
 from rich import box
@@ -12,6 +12,7 @@ from rich.text import Text
 from glotfit.data import Corpus, Finding, Row
 from glotfit.data.columns.roles import as_names
 from glotfit.data.findings import counted
+from glotfit.data.pile import defines_class, definitions
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.terminal import printable
 
@@ -81,6 +82,9 @@ def _roles(columns: Mapping[str, Any]) -> str:
 
 def _sizes(corpus: Corpus, use: str | None) -> str:
     uses = [f"{size:,} {_SPLITS[name]}" for name, size in corpus.split_sizes().items()]
+    if defined := definitions(corpus):
+        unlabelled = len(corpus.all_training) - len(corpus.train)
+        uses[0] = f"{len(corpus.train) - len(defined):,} labelled and {unlabelled:,} unlabelled to train"
     if corpus.held_out:
         uses[1] += " (held out)"
     if corpus.folds is not None:
@@ -101,7 +105,8 @@ def _counts(counts: Mapping[str, int], most: int) -> str:
 
 
 def _examples(corpus: Corpus) -> Table:
-    rows = [_cells(row) for row in islice(corpus.train, _SHOWN_ROWS)]
+    of_data = filterfalse(defines_class, corpus.all_training)
+    rows = [_cells(row) for row in islice(chain(of_data, definitions(corpus)), _SHOWN_ROWS)]
     titles = [title for title in rows[0] if any(row[title] for row in rows)]
     if not _has_languages(corpus):
         titles.remove("lang")

@@ -10,6 +10,7 @@ from rich.table import Table as RichTable
 from glotfit.data.findings import counted
 from glotfit.metrics.groups import Scores, has_languages
 from glotfit.metrics.score import Score, defined_scores
+from glotfit.report.classes import Survey, class_table, empty_classes_note, unscored_note
 from glotfit.report.comparison import NEW_DATA
 from glotfit.report.parts import Table
 from glotfit.report.reporter import ReportedTask, find_score
@@ -130,6 +131,8 @@ def print_summary(metrics: dict[str, Any], folder: str, console: Console, spec: 
                 _print_under_caption(part, console)
             else:
                 console.print(printable(part.text))
+    elif "classes" in train:
+        _print_classes(train["classes"], folder, console)
 
     for warning in metrics["warnings"]:
         console.print("Warning: " + printable(warning), style="yellow")
@@ -143,6 +146,15 @@ def print_summary(metrics: dict[str, Any], folder: str, console: Console, spec: 
         f"The weights of step {train['best_step']:,} are in {printable(folder)}/model\n"
         f"The report is {printable(folder)}/report.html"
     )
+
+
+def _print_classes(survey: Survey, folder: str, console: Console) -> None:
+    """What a run with `--classes` shows in the place of scores."""
+    if survey["rows"]:
+        _print_under_caption(class_table(survey), console)
+    if note := empty_classes_note(survey):
+        console.print(printable(note), style="yellow")
+    console.print(printable(unscored_note(folder)))
 
 
 def _print_under_caption(table: Table, console: Console) -> None:

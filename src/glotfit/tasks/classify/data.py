@@ -1,7 +1,6 @@
 """A classifier's data: how its rows are read, their labels as arrays, and samples of each label."""
 
 import math
-import re
 from collections.abc import Iterable
 from statistics import fmean
 from typing import Any
@@ -9,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from glotfit.data import Corpus, LabelSpace, Row, Split
+from glotfit.data.classes import name_as_words
 from glotfit.data.spec import LabelledDataSpec
 from glotfit.metrics.classification import decisions
 from glotfit.predictor import row_blocks
 from glotfit.progress import track
 
 DATA_SPEC = LabelledDataSpec("classify")
-
-_WORD_BREAK = re.compile(r"[_\-/.:|>]+|(?<=[a-z])(?=[A-Z])")
 
 
 def labels_of(corpus: Corpus) -> LabelSpace:
@@ -105,7 +103,7 @@ def name_rows(labels: LabelSpace, rows: Iterable[Row]) -> list[Row]:
 
 def names_as_texts(labels: LabelSpace) -> list[str] | None:
     """Such as "card arrival" for `card_arrival` or `cardArrival`. None unless the names are words."""
-    texts = [_WORD_BREAK.sub(" ", name).strip() for name in labels.names]
+    texts = list(map(name_as_words, labels.names))
     # Codes such as 3, C12 or LABEL_7 differ only in their digits.
     letters = {"".join(filter(str.isalpha, text)) for text in texts} - {""}
     return texts if len(letters) > max(1, len(texts) / 2) else None

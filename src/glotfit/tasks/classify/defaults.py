@@ -87,6 +87,9 @@ def self_training_defaults(
     settings: ClassifySettings, corpus: Corpus, labels: LabelSpace
 ) -> ClassifySettings:
     """Decide `match_shares`, and refuse what self-training cannot do."""
+    if settings.classes:
+        settings.refuse(["match_shares", "learn_names"], "does not go with --classes")
+        return settings
     if not settings.unlabelled:
         settings.refuse(["match_shares"], "is for --unlabelled")
         return settings
@@ -108,7 +111,7 @@ def refit_defaults(settings: ClassifySettings, corpus: Corpus, notify: Notify) -
     obstacle = None
     if not corpus.held_out:
         obstacle = "no rows are held out, and glotfit never learns from --valid"
-    elif settings.unlabelled:
+    elif settings.unlabelled and not settings.classes:
         obstacle = "the held-out rows must stay unseen, to judge --unlabelled"
     elif epochs < 2:
         obstacle = "it needs --epochs of 2 or more"

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from glotfit.data import LabelSpace, Row, Split
 from glotfit.metrics.classification import prior_logits
 from glotfit.models import heads
-from glotfit.models.networks import encoder_network
+from glotfit.models.networks import encoder_network, why_not_packed
 from glotfit.models.packed.prepacked import prepack
 from glotfit.models.sequences import Sequences
 from glotfit.predictor import fixed_sample, row_blocks
@@ -105,12 +105,12 @@ def _logistic_probe(classifier: Classifier, settings: ClassifySettings, train: S
     """The probe, and whether it learned from the labels' names too."""
     labels = classifier.labels
     rows = _sample(train, labels, settings.seed)
-    vectors = _probe_vectors(classifier, rows)
+    vectors = probe_vectors(classifier, rows)
     targets = Targets.of(rows, labels)
 
     uses_names = False
     if settings.learn_names is not False and (names := name_rows(labels, rows)):
-        name_vectors = _probe_vectors(classifier, names)
+        name_vectors = probe_vectors(classifier, names)
         uses_names = settings.learn_names or _names_help(name_vectors, vectors, targets.values)
         if uses_names:
             vectors = torch.cat([vectors, name_vectors])
@@ -133,7 +133,7 @@ def _ridge_probe(classifier: Classifier, train: Split) -> Linear:
     """It gives the label's own scale."""
     labels = classifier.labels
     rows = fixed_sample(train, SAMPLE_ROWS)
-    vectors = _probe_vectors(classifier, rows)
+    vectors = probe_vectors(classifier, rows)
     probe = fit_on_vectors(vectors, Targets.of(rows, labels), RIDGE_PENALTY, LEAST_SPREAD)
     return Linear(probe.weight * labels.spread, probe.bias * labels.spread + labels.mean)
 
@@ -144,16 +144,19 @@ def _sample(train: Split, labels: LabelSpace, seed: int) -> list[Row]:
     return sample_by_label(rows, labels, size, seed)
 
 
-def _probe_vectors(classifier: Classifier, rows: list[Row]) -> Tensor:
+def probe_vectors(classifier: Classifier, rows: list[Row]) -> Tensor:
     """[rows, width]: what the folded head reads of the texts' beginnings, before training."""
     backend = classifier.backend
     assert isinstance(backend, TransformerBackend) and backend.mean_head is not None
-    encoder = encoder_network(backend.model, classifier.tokenizer.pad_token_id, fast_path=True).eval()
+    fast_path = not why_not_packed(backend.model.config)
+    encoder = encoder_network(backend.model, classifier.tokenizer.pad_token_id, fast_path).eval()
     prepack(encoder)
     texts = [row.texts for row in rows]
     ids, _ = encode_inputs(classifier.tokenizer, texts, min(classifier.max_length, PROBE_TOKENS))
-    batches = (Sequences(block) for block in row_blocks(ids, PROBE_BATCH_ROWS))
-    return torch.cat([backend.mean_head.vectors(encoder(batch), batch.mask) for batch in batches])
+    blocks = row_blocks(track(ids, "Reading texts for the first head", len(ids)), PROBE_BATCH_ROWS)
+    return torch.cat(
+        [backend.mean_head.vectors(encoder(batch), batch.mask) for batch in map(Sequences, blocks)]
+    )
 
 
 def _names_help(name_vectors: Tensor, vectors: Tensor, targets: Tensor) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
 from glotfit.config.base import ConfigOnly, Strings
-from glotfit.config.data import DOCUMENT_OPTIONS, PAIR_OPTIONS
+from glotfit.config.data import DOCUMENT_OPTIONS, PAIR_OPTIONS, ClassesOptions
 from glotfit.config.models import LabelSmoothing, LongTextOptions, RecurrentOptions
 from glotfit.config.train import ResolvedSettings, TrainSettings
 
@@ -21,7 +21,7 @@ def _weights_by_name(value: Any) -> Any:
     return weights
 
 
-class ClassifySettings(LongTextOptions, RecurrentOptions, TrainSettings):
+class ClassifySettings(ClassesOptions, LongTextOptions, RecurrentOptions, TrainSettings):
     unused = PAIR_OPTIONS | DOCUMENT_OPTIONS
 
     head: Literal["folded", "stock", "mean"] | None = Field(
@@ -72,6 +72,8 @@ class ClassifySettings(LongTextOptions, RecurrentOptions, TrainSettings):
             )
         if self.folds and self.unlabelled:
             raise ValueError("--unlabelled cannot go with --folds. Judge it on --valid or --test rows.")
+        if self.folds and self.classes:
+            raise ValueError("--classes cannot go with --folds. Judge it on --valid or --test rows.")
         return self
 
     @property

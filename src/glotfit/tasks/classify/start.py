@@ -19,7 +19,7 @@ from glotfit.models.loading.lengths import planned_limits
 from glotfit.models.recurrent.classifier import LstmClassifierNetwork, LstmShape
 from glotfit.runs.records import find_model_info
 from glotfit.tasks import sizes, task_spec
-from glotfit.tasks.classify import defaults, first_head
+from glotfit.tasks.classify import classes, defaults, first_head
 from glotfit.tasks.classify.bpe import learn_tokenizer
 from glotfit.tasks.classify.data import DATA_SPEC, label_priors, labels_of
 from glotfit.tasks.classify.first_head import OldOutput
@@ -48,11 +48,13 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
     priors = label_priors(train, labels)
     _validate(settings, labels)
     settings = defaults.self_training_defaults(settings, corpus, labels)
-    batch_size = defaults.default_batch_size(len(train))
+    rows = len(train) + (classes.pseudo_labelled_count(corpus) if settings.classes else 0)
+    batch_size = defaults.default_batch_size(rows)
     name = DEFAULT_ENCODER if settings.model is None else settings.model
     settings = settings.with_defaults(model=name, batch_size=batch_size, best_by=BEST_BY[labels.kind])
 
     if name == RECURRENT:
+        settings.refuse(["classes"], "needs a pretrained encoder, which knows what their names mean")
         settings = defaults.lstm_defaults(settings, len(train), notify)
         classifier = _new_lstm(train, _resolved_lstm(settings), labels, priors)
         settings = _with_long_texts(classifier, settings, train)
@@ -65,19 +67,23 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
         settings = settings.with_defaults(max_length=earlier.max_length)
     old_output: OldOutput | None
     if earlier and earlier.head == "lstm":
+        settings.refuse(["classes"], "needs a pretrained encoder, which knows what their names mean")
         settings = settings.with_fixed({size: earlier.shape[size] for size in defaults.LSTM_SHAPE})
         settings = defaults.lstm_defaults(settings, len(train), notify)
         classifier, old_output = _from_earlier_lstm(folder, earlier, _resolved_lstm(settings), labels, priors)
     else:
         settings.refuse([*defaults.LSTM_SHAPE, "vocabulary_size"], "is for --model lstm")
+        if settings.classes:
+            settings = _with_head_for_classes(settings, folder)
         settings = settings.with_defaults(head=earlier.head if earlier else default_head(folder))
         classifier, old_output = new_transformer(folder, settings, labels, priors)
         first_head.fit_pooler(classifier, train)
         config = classifier.torch_backend.model.config
         has_pairs = isinstance(corpus.columns["text"], list)
         settings = settings.with_defaults(max_length=classifier.max_length)
-        settings = defaults.transformer_defaults(settings, config, len(train), labels, has_pairs)
-    settings = _with_long_texts(classifier, settings, train)
+        settings = defaults.transformer_defaults(settings, config, rows, labels, has_pairs)
+    read = corpus.all_training if settings.classes else train
+    settings = _with_long_texts(classifier, settings, read)
     settings = defaults.refit_defaults(settings, corpus, notify)
 
     inherited = {}
@@ -87,7 +93,7 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
     settings = _start_output_layer(classifier, settings, corpus, inherited, notify)
     if old_output or earlier:
         notify(Notice(f"The encoder of {name} is kept. {first_head.describe_head(labels, inherited)}"))
-    findings = tokenizer_findings(DATA_SPEC, train, classifier.tokenizer, classifier.max_length, cut=False)
+    findings = tokenizer_findings(DATA_SPEC, read, classifier.tokenizer, classifier.max_length, cut=False)
     return Start(classifier, settings, findings, folder)
 
 
@@ -142,6 +148,10 @@ def _start_output_layer(
     if len(inherited) == len(classifier.labels.names):
         first_head.set_rows(layer, inherited)
         return settings
+    if settings.classes:
+        inherited.clear()  # the rows of one head have to be fitted together
+        classes.start_head(classifier, corpus, settings.seed)
+        return settings
 
     def fit_to(rows: Split) -> bool:
         uses_names = first_head.start_head(classifier, settings, rows)
@@ -166,6 +176,15 @@ def default_head(folder: Path) -> str:
     if folding.can_fold(config) and not heads.has_stock_head(config):
         return "folded"
     return "stock"
+
+
+def _with_head_for_classes(settings: ClassifySettings, folder: Path) -> ClassifySettings:
+    """The classes are found among the encoder's vectors, so the head has to read those."""
+    if settings.head == "stock":
+        raise SettingsError("--classes needs --head folded or --head mean. Leave --head out.")
+    return settings.with_defaults(
+        head="folded" if folding.can_fold(pretrained.load_config(folder)) else "mean"
+    )
 
 
 def new_transformer(

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from glotfit.models.sequences import BatchLayout, to_device
 from glotfit.plan import Batch, ExamplePlan, RefitPlan
 from glotfit.predictor import Evaluation
 from glotfit.progress import phase, track
+from glotfit.tasks.classify import classes
 from glotfit.tasks.classify.baseline import LinearBaseline, TfidfBaseline, VectorBaseline
 from glotfit.tasks.classify.calibration.run import calibrate_new_run
 from glotfit.tasks.classify.data import name_rows, target_matrix
@@ -63,29 +65,34 @@ class Classify(Task):
         usual = float(self.backend.units.to_outputs(np.array(predictor.labels.mean)))
         self.join = window_join(predictor.labels, predictor.priors, usual)
 
-        # The examples, in order: the labels' names, the training rows, and the rows that join later,
-        # which are either unlabelled or held out until a refit.
+        # The examples, in order: the labels' names or the rows that `--classes` has labelled, the training
+        # rows, and the rows that join later, which are either unlabelled or held out until a refit.
         train = self.corpus.train
-        names = name_rows(predictor.labels, train) if settings.learn_names else []
+        added = name_rows(predictor.labels, train) if settings.learn_names else []
         splits = [self.corpus.all_training]
+        if settings.classes:
+            added = classes.pseudo_labelled(predictor, task_inputs)
+            splits = [train]
         if settings.refit and self.corpus.held_out and self.corpus.valid:
             splits.append(self.corpus.valid)
-        cache_key = [predictor.long_texts, len(names), *(split.fingerprint for split in splits)]
-        rows = track(chain(names, *splits), "Tokenizing", len(names) + sum(map(len, splits)))
+        cache_key = [predictor.long_texts, len(added), *(split.fingerprint for split in splits)]
+        if settings.classes:
+            cache_key += [f"{row.file}:{row.line}:{row.labels[0]}" for row in added]
+        rows = track(chain(added, *splits), "Tokenizing", len(added) + sum(map(len, splits)))
         tokens = TrainingTokens(task_inputs, cache_key, rows, self._tokenize)
         self.ids = StoredWindows(tokens.arrays, "ids")
         self.inputs = EncoderInputs([self.ids])
         self.langs = tokens.langs
         self.targets = tokens["target"]  # [rows] of class indices, or [rows, labels] of numbers
         self.row_weights = tokens["weight"]
-        unlabelled_rows = len(self.corpus.all_training) - len(train)
+        unlabelled_rows = len(splits[0]) - len(train)
         labelled_weights = self.row_weights[: len(self.row_weights) - unlabelled_rows]
         self.mean_weight = float(labelled_weights.mean(dtype=np.float64))
 
         lengths = self.ids.lengths
         groups = self._groups()
         if len(splits) > 1 and settings.judged_epochs:
-            training_rows = len(names) + len(train)
+            training_rows = len(added) + len(train)
             self.plan = RefitPlan(
                 lengths, settings.batch_size, settings.seed, groups, training_rows, settings.judged_epochs
             )
@@ -100,7 +107,7 @@ class Classify(Task):
             )
         self.baselines_need_start = isinstance(self.backend, TransformerBackend) and len(train) < FEW_ROWS
 
-        cuts = tokens.cuts(rows=slice(len(names), None))
+        cuts = tokens.cuts(rows=slice(0 if settings.classes else len(added), None))
         self.facts = {"cut": cuts.shares()}
         report_long_texts(cuts, [self.ids], "training texts", predictor.max_length, task_inputs.notify)
         self.backend.prepare_training(settings, self.inputs.distinct)
@@ -143,10 +150,10 @@ class Classify(Task):
             return None
         if balance == "lang":
             return self.langs
-        classes = self._classes()
+        labels = self._classes()
         if balance == "label":
-            return classes
-        return self.langs.astype(np.int64) * (classes.max() + 1) + classes
+            return labels
+        return self.langs.astype(np.int64) * (labels.max() + 1) + labels
 
     def _classes(self) -> np.ndarray:
         """A row with several labels counts as its rarest. Rows with none are a class of their own."""
@@ -211,6 +218,13 @@ class Classify(Task):
 
     def head(self) -> list[nn.Parameter]:
         return self.backend.head_parameters()
+
+    def closing_facts(self) -> dict[str, Any]:
+        if not self.settings.classes:
+            return {}
+        return {
+            "classes": classes.survey(self.predictor, self.corpus, self.executor, self.settings.keep_texts)
+        }
 
     def with_baselines(self, evaluations: dict[str, Evaluation], refitted: bool) -> dict[str, Evaluation]:
         if self.self_training:
