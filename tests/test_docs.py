@@ -74,7 +74,8 @@ def python_in(page):
     return re.findall(r"(?s)```python\n(.*?)```", page.read_text())
 
 
-RUNNABLE = [page for page in PAGES if commands_in(page) or python_in(page)]
+# test_tables.py runs the recipes of batch.md, on engines that cannot reach the network.
+RUNNABLE = [page for page in PAGES if (commands_in(page) or python_in(page)) and page.name != "batch.md"]
 
 
 def test_the_readme_is_run_too():

@@ -71,7 +71,7 @@ def test_count_is_exact_and_the_result_repeats(encoder, capsys):
 def test_clean_data_gives_a_table_with_only_its_header(encoder, tmp_path, capsys):
     out = tmp_path / "doubts.csv"
     assert glotfit.audit(labelled_rows(200), model=encoder(), out=out) is None
-    assert out.read_text() == "file,line,text,label,suggested,score\n"
+    assert out.read_text() == "file,line,text,label,suggested,score,new_label\n"
     assert "No row is listed" in capsys.readouterr().err
 
 

@@ -20,6 +20,7 @@ from glotfit.config.commands import (
     ProbabilityOptions,
     ScoreOptions,
     TextOptions,
+    TransformOptions,
 )
 from glotfit.engine.tuning import may_import_torch
 from glotfit.errors import SettingsError
@@ -84,6 +85,17 @@ class Model:
         if out is not None:
             check_path(out, "out")
         return predict(self._loaded, data, out, self._options(PredictOptions, options))
+
+    @with_keywords(TransformOptions.offered())
+    def transform(self, frame: Data, **options: Any) -> Data:
+        """A new table of the same kind: its own columns and index, and then the columns of `predict`.
+
+        Args:
+            frame: a pandas or polars DataFrame, or an Arrow table. `text` names its column of texts
+        """
+        from glotfit.commands.transform import transform  # it imports pyarrow
+
+        return transform(self._loaded, frame, self._options(TransformOptions, options))
 
     @with_keywords(ScoreOptions.offered())
     def evaluate(self, data: Data, **options: Any) -> SplitScores:

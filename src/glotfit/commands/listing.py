@@ -6,11 +6,14 @@ from typing import Any
 from glotfit.commands.guard import refuse_overwriting
 from glotfit.commands.inputs import Data
 from glotfit.data import Row
+from glotfit.data.columns.kept import WholeRecord, renaming, vacant_name
 from glotfit.data.columns.names import OWN_PREFIX
 from glotfit.data.columns.sheets import CONTINUED, NEW_LABEL, TEXT, TEXT_PAIR
 from glotfit.data.output import Destination, Format, OutputRow
+from glotfit.data.output.values import TypedRow
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import SettingsError
+from glotfit.report.terminal.screen import Screen
 from glotfit.storage.outputs import Out
 from glotfit.terminal import printable
 
@@ -67,6 +70,8 @@ def _in_cells(row: OutputRow) -> OutputRow:
 
 def with_kept(output: OutputRow, row: Row) -> OutputRow:
     """`output`, which gains the row's columns that `--keep` names."""
+    if isinstance(row.keep, WholeRecord):
+        return beside_record(output, row.keep)
     for name, value in row.keep.items():
         # A kept column that is named like one of ours must not replace it.
         if name not in output:
@@ -74,3 +79,17 @@ def with_kept(output: OutputRow, row: Row) -> OutputRow:
         elif output[name] != value:
             output[f"input_{name}"] = value
     return output
+
+
+def beside_record(output: OutputRow, record: WholeRecord, record_first: bool = False) -> OutputRow:
+    """For `--keep '*'`: every input column has its own name, and it is one of ours that gives way."""
+    layout = record.layout
+    own = {
+        name if name in layout.originals else vacant_name(name, layout.taken): value
+        for name, value in output.items()
+    }
+    if not layout.has_said_renaming and (renamed := [name for name in own if name not in output]):
+        layout.has_said_renaming = True
+        Screen().say(renaming(renamed))
+    cells = record | own | record if record_first else own | record
+    return TypedRow(cells.items(), record.types)

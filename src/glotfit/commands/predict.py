@@ -10,11 +10,13 @@ import numpy as np
 
 from glotfit.commands.guard import refuse_overwriting
 from glotfit.commands.inputs import Data, Inputs, Texts, as_texts, inputs_of_command, inputs_of_method
+from glotfit.commands.listing import beside_record
 from glotfit.commands.model import LoadedModel, model_for_workers, shared_model, warn_ignored
 from glotfit.commands.request import scratch_folders
 from glotfit.commands.unfinished import saving
 from glotfit.config.commands import FILE_OPTIONS, EvaluateOptions, PredictOptions
 from glotfit.data import Row, read_inputs, spec_exists, stage
+from glotfit.data.columns.kept import WholeRecord
 from glotfit.data.findings import counted
 from glotfit.data.output import Destination, Format, OutputRow
 from glotfit.data.rows.row import UNDETERMINED, text_row
@@ -244,7 +246,9 @@ def _answer(
         if as_conll:
             tagger = cast(TagPredictor, predictor)
             results = ((row, tagger.tagged_tokens(row, columns)) for row, columns in results)
-        output_rows = (_output_row(row, columns, options) for row, columns in results)
+        gives_values = isinstance(predictor, VectorPredictor | TextPredictor)
+        is_table = destination.has_columns and not as_conll if destination else not gives_values
+        output_rows = (_output_row(row, columns, options, is_table) for row, columns in results)
         if destination is None:
             return _python_values(predictor, output_rows, options)
         if model.group.is_main_process:
@@ -268,12 +272,14 @@ def _python_values(predictor: Predictor, rows: Iterable[OutputRow], options: Pre
     return list(rows)
 
 
-def _output_row(row: Row, columns: dict[str, Any], options: PredictOptions) -> OutputRow:
+def _output_row(row: Row, columns: dict[str, Any], options: PredictOptions, is_table: bool) -> OutputRow:
     """The row's id, the input columns that are kept, and the predictor's columns."""
     if options.submission:
         if row.id is None:
             raise DataError(f"{row.file} has no id column, which a submission needs. Name it with --id.")
         return {"id": row.id, **columns}
+    if is_table and isinstance(row.keep, WholeRecord):
+        return beside_record(columns, row.keep, record_first=True)
     output: OutputRow = {} if row.id is None else {"id": row.id}
     for name, value in row.keep.items():
         # A kept column that is named like one of ours must not replace it.

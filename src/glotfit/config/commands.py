@@ -80,7 +80,7 @@ class ResultOptions(Options):
 class PredictOptions(ResultOptions, EvaluateOptions):
     unused = _NOT_FOR_TEXTS - {"source", "target_lang", "positive"}  # for a translator, and a submission
 
-    keep: Strings = Field([], description="copy this input column to the output")
+    keep: Strings = Field([], description="copy this input column to the output; '*' copies all")
     paragraphs: bool = Field(
         False, description="translate: plain text is paragraphs between blank lines, not a row on each line"
     )
@@ -93,6 +93,12 @@ class TextOptions(PredictOptions):
     """The options of `model(texts)`, which reads no file and starts no process."""
 
     unused = frozenset({*FILE_OPTIONS, "submission", "processes"})
+
+
+class TransformOptions(PredictOptions):
+    """The options of `model.transform` and `glotfit.batch.Predictor`, whose tables are in memory."""
+
+    unused = TextOptions.unused - {"text", "source", "lang", "max_field_mb"}
 
 
 class ProbabilityOptions(EvaluateOptions):
@@ -153,7 +159,7 @@ class SuggestOptions(LoadOptions, DataOptions):
     unused = _NOT_FOR_TEXTS
 
     count: int = Field(ge=1, description="how many rows to choose")
-    keep: Strings = Field([], description="copy this input column to the output")
+    keep: Strings = Field([], description="copy this input column to the output; '*' copies all")
 
 
 class VectorOptions(LoadOptions, DataOptions):
@@ -170,7 +176,7 @@ class SearchOptions(VectorOptions):
 
     query: Strings = Field([], description="a text to search for; repeat for several")
     top_k: int = Field(10, ge=1, description="hits for each query")
-    keep: Strings = Field([], description="copy this column of the corpus to the output")
+    keep: Strings = Field([], description="copy this column of the corpus to the output; '*' copies all")
 
 
 class MineOptions(VectorOptions):
@@ -181,7 +187,7 @@ class MineOptions(VectorOptions):
 
 class DedupeOptions(VectorOptions):
     threshold: float = Field(0.9, gt=0, le=1, description="the least cosine of two duplicates")
-    keep: Strings = Field([], description="copy this input column to the output")
+    keep: Strings = Field([], description="copy this input column to the output; '*' copies all")
 
 
 class CompareOptions(ScoreOptions):

@@ -120,7 +120,7 @@ class TableOpener:
             except (_OtherSplitsOnly, _IsSheet):
                 return
             if table.columns or table.first_problem:
-                yield self._with_roles(table, part)
+                yield self.with_roles(table, part)
             elif self._labelled:
                 raise DataError(f"{table.name} has no rows.")
 
@@ -218,7 +218,8 @@ class TableOpener:
             answer_roles=self._answer_roles,
         )
 
-    def _with_roles(self, table: Table, part: Part) -> RoleTable:
+    def with_roles(self, table: Table, part: Part) -> RoleTable:
+        """A table that is open already, as one in memory is."""
         given = self._given(dict.fromkeys(("text", "source", *self._used_roles)))
         if self.data_spec.sides and self._labelled and part.kind in ("parallel", "aligned"):
             # These flags were applied to each file before the join.

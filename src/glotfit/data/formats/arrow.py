@@ -41,10 +41,10 @@ def read_arrow(content: Content) -> Table:
             batches = pa.ipc.open_stream(file)
             kind = "Arrow"
             schema = batches.schema
-        flat_schema = _flat(schema.empty_table()).schema
+        flat_schema = flattened(schema.empty_table()).schema
         columns = ["" if name.startswith("__index_level_") else name for name in flat_schema.names]
     check_width(content.name, len(columns))
-    table = Table(content.name, kind, columns, _records(batches, content))
+    table = Table(content.name, kind, columns, _records(batches, content), schema=schema)
     declared = _declared_classes(schema.metadata or {})
     for index, column in enumerate(flat_schema):
         # Metadata outlives a change of the column, as from codes to names.
@@ -84,7 +84,7 @@ def _holds_integers(column_type: Any) -> bool:
     return bool(pa.types.is_integer(item_type) or pa.types.is_null(item_type))
 
 
-def _flat(table: Any) -> Any:
+def flattened(table: Any) -> Any:
     """`table` with a column for each nested field, named by its path."""
     import pyarrow as pa
 
@@ -102,7 +102,7 @@ def _records(batches: Any, content: Content) -> Iterator[Record]:
         for batch in batches:
             batch.validate(full=True)  # Arrow trusts a file's offsets, and would read outside it.
             for start in range(0, batch.num_rows, _BATCH_ROWS):
-                table = _flat(pa.Table.from_batches([batch.slice(start, _BATCH_ROWS)]))
+                table = flattened(pa.Table.from_batches([batch.slice(start, _BATCH_ROWS)]))
                 if table.nbytes > limit:
                     _check_sizes(table, line, content)
                 yield from enumerate(zip(*map(_values, table.columns), strict=True), line)

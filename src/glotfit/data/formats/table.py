@@ -65,6 +65,7 @@ class Table:
     match_on: Literal["order", "key", "time"] = "order"  # How its rows find those of a translation.
     # What a tool's export means by an empty answer: that no label applies, or that or an open task.
     blank_answer: Literal["none", "doubtful"] | None = None
+    schema: Any = None  # Of Parquet and Arrow: the file's own, in which a struct is one column.
     sample: list[Sequence[Any]] = field(init=False)
     sampled_whole: bool = field(init=False)
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import IO, Any
 
-from glotfit.data.output.values import OutputRow, as_text
+from glotfit.data.output.values import OutputRow, TypedRow, as_text
 
 BATCH_ROWS = 2048
 
@@ -54,7 +54,11 @@ class OutputSpool:
                 self._known.add(name)
 
     def _as_arrays(self, rows: list[OutputRow]) -> list[Any]:
-        return [_as_array([row.get(name) for row in rows]) for name in self.columns]
+        # Rows from files that disagree on their types go by their values.
+        types = rows[0].types if isinstance(rows[0], TypedRow) else {}
+        if any(getattr(row, "types", {}) != types for row in rows):
+            types = {}
+        return [_as_array([row.get(name) for row in rows], types.get(name)) for name in self.columns]
 
     def _store(self, rows: list[OutputRow]) -> None:
         import pyarrow as pa
@@ -88,12 +92,12 @@ def spooled(rows: Iterable[OutputRow], empty_header: Sequence[str] = ()) -> Iter
         yield spool
 
 
-def _as_array(values: list[Any]) -> Any:
-    """The values in their own type, or else as text."""
+def _as_array(values: list[Any], kind: Any = None) -> Any:
+    """The values in the type that is given, or in their own, or else as text."""
     import pyarrow as pa
 
     try:
-        return pa.array(values)
+        return pa.array(values, kind)
     except (pa.ArrowException, ValueError, OverflowError):  # Mixed types, or an integer beyond 64 bits.
         return as_text_array(values)
 

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,14 @@ MAIN_COLUMN = "prediction"
 
 # JSON leaves these as they are, but they steer a terminal, end a line for some readers, or are not UTF-8.
 _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class TypedRow(OutputRow):
+    """A row that knows the Arrow types of some of its columns, which Parquet then keeps."""
+
+    def __init__(self, cells: Iterable[tuple[str, Any]], types: Mapping[str, Any]) -> None:
+        super().__init__(cells)
+        self.types = types
 
 
 def as_builtin(value: Any) -> Any:

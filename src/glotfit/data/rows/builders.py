@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from glotfit.data.columns import structure
+from glotfit.data.columns.kept import kept_cells
 from glotfit.data.columns.opening import RoleTable
 from glotfit.data.columns.pairing import one_language
 from glotfit.data.columns.unused import overflow_columns
@@ -132,7 +133,7 @@ class RowBuilder:
 
     def all_inputs(self, keep: Sequence[str]) -> Iterator[Row]:
         """Exactly one row for each record, with the cells of the columns to `keep`."""
-        kept = self._kept_columns(keep)
+        kept = kept_cells(self.opened.roles, keep)
         width = len(self.opened.table.columns)
         for file, line, record in self._records():
             cells = _salvaged(record, width) if isinstance(record, Problem) else record
@@ -144,7 +145,7 @@ class RowBuilder:
                 row.second = None
             row.file = file
             row.line = line
-            row.keep = {name: cells[index] for name, index in kept.items()}
+            row.keep = kept(cells)
             yield row
 
     def _records(self) -> Iterator[tuple[str, int, Cells | Problem]]:
@@ -173,15 +174,6 @@ class RowBuilder:
                 f"{self._overflowing.finding('error', fact).message}\nIf the text was cut at a delimiter, "
                 "give --extra-fields join. If that is a remark, give --extra-fields drop."
             )
-
-    def _kept_columns(self, keep: Sequence[str]) -> dict[str, int]:
-        kept = {}
-        for name in keep:
-            column = self.opened.roles.find(name)
-            if column is None:
-                raise self.opened.roles.no_such_column("keep", name)
-            kept[column.name if name.isdigit() else name] = column.index
-        return kept
 
 
 class LabelledBuilder(RowBuilder):

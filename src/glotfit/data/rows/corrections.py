@@ -57,25 +57,30 @@ class Corrections:
         self._filled: list[_Filled] = []
         self._correcting: set[int] = set()  # the keys that some row of another file has
         self._corrected_rows = 0
-        self._own_rows = split.tally.size - sum(file.rows for file in split.files[::-1][: len(sheets)])
+        self._sheet_places = range(len(split.files) - len(sheets), len(split.files))
+        self._own_rows = split.tally.size - sum(split.files[place].rows for place in self._sheet_places)
         if sheets:
             entries = {(sheet.name, entry.line): entry for sheet in sheets for entry in sheet.entries}
             rows = split.spool.rows(np.arange(split.tally.size) >= self._own_rows)
             self._filled = [_Filled(row, entries[row.file, row.line], _key(row)) for row in rows]
             self._find_altered_texts(split, self._own_rows)
-            self._rewrite()
+            self._correct_own_rows()
 
     def apply_to(self, scored: Iterable["Collection"]) -> None:
         """Correct the validation and test rows too. The sheets' rows for those are not trained on."""
         if not self._filled:
             return
-        found_before = len(self._correcting)
+        before = self._new()
         for split in scored:
             self._find_altered_texts(split, split.tally.size)
             if (rows := self._relabelled(split, split.tally.size)) is not None:
                 split.replace_rows(rows)
-        if len(self._correcting) > found_before:
-            self._rewrite(relabels=False)
+        is_new = [each.key not in self._correcting for each in before]
+        if not all(is_new):
+            is_kept = np.ones(self._split.tally.size, bool)
+            is_kept[self._own_rows : self._own_rows + len(before)] = is_new
+            self._split.replace_rows(self._split.spool.rows(is_kept))
+            self._count_new_rows()
 
     def findings(self) -> Iterator[Finding]:
         for sheet in self._sheets:
@@ -88,8 +93,8 @@ class Corrections:
         files = ", ".join(dict.fromkeys(each.row.file for each in self._filled))
         message = f"{NEW_LABEL} labels {counted(len(new), 'row')} and corrects {self._corrected_rows:,}."
         yield finding_at("note", files, [], message, quotes=())
-        strays = [each.row for each in new if self._own_rows and self._is_from_other_file(each)]
-        if strays:
+        strays = [each.row for each in new if self._is_from_other_file(each)]
+        if strays and len(self._split.files) > len(self._sheets):
             lines = [row.line for row in strays if row.file == strays[0].file]
             message = (
                 f"no other file has the text of {counted(len(strays), 'corrected row')}, so each is added as "
@@ -102,16 +107,21 @@ class Corrections:
         sheets = {PurePath(sheet.name).name for sheet in self._sheets}
         return filled.entry.old_labels is not None and PurePath(filled.entry.text("file")).name not in sheets
 
-    def _rewrite(self, relabels: bool = True) -> None:
+    def _correct_own_rows(self) -> None:
         """Leave the split with the rows of its other files, and then the sheets' new rows."""
         split = self._split
-        own = self._relabelled(split, self._own_rows) if relabels else None
+        own = self._relabelled(split, self._own_rows)
         new = [each.row for each in self._new()]
         if split.tally.size > self._own_rows + len(new):
             split.replace_rows(chain(own or islice(split.spool, self._own_rows), new))
-        counts = Counter(row.file for row in new)
-        for place in range(-len(self._sheets), 0):
-            split.files[place] = replace(split.files[place], rows=counts.pop(split.files[place].name, 0))
+        self._count_new_rows()
+
+    def _count_new_rows(self) -> None:
+        """A sheet is reported with the rows that it adds."""
+        files = self._split.files
+        counts = Counter(each.row.file for each in self._new())
+        for place in self._sheet_places:
+            files[place] = replace(files[place], rows=counts.pop(files[place].name, 0))
 
     def _new(self) -> list[_Filled]:
         return [each for key, each in self._by_key().items() if key not in self._correcting]

@@ -26,19 +26,19 @@ def stage(value: object, folder: Path) -> list[str]:
         return []
     if isinstance(value, str | os.PathLike):
         return [_staged_spec(os.fsdecode(value), folder)]
-    if _library(value) and not isinstance(value, Mapping):
+    if table_library(value) and not isinstance(value, Mapping):
         return [_staged_frame(value, folder)]
     if isinstance(value, Mapping):
         return [_staged_records(_rows_of_columns(value), folder)]
     if isinstance(value, bytes) or not isinstance(value, Iterable):
         raise _unsupported(value)
     items = list(value)
-    if items and all(isinstance(item, Mapping) and not _library(item) for item in items):
+    if items and all(isinstance(item, Mapping) and not table_library(item) for item in items):
         return [_staged_records(items, folder)]
     return [spec for item in items for spec in stage(item, folder)]
 
 
-def _library(value: object) -> str | None:
+def table_library(value: object) -> str | None:
     """The table library that a value comes from, found without importing any."""
     packages = (kind.__module__.partition(".")[0] for kind in type(value).__mro__)
     return next((package for package in packages if package in _TABLE_LIBRARIES), None)
@@ -69,7 +69,7 @@ def _rows_of_columns(columns: Mapping[Any, Any]) -> Iterable[dict[Any, Any]]:
     def is_column(value: object) -> bool:
         return isinstance(value, list | tuple) or hasattr(value, "tolist")
 
-    if _library(columns) or not all(map(is_column, columns.values())):
+    if table_library(columns) or not all(map(is_column, columns.values())):
         raise _unsupported(columns)
     if len({len(column) for column in columns.values()}) > 1:
         raise DataError("The table's columns differ in length. Give each the same number of values.")
@@ -80,7 +80,7 @@ def _staged_frame(frame: Any, folder: Path) -> str:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    library = _library(frame)
+    library = table_library(frame)
     if hasattr(frame, "to_frame"):
         frame = frame.to_frame()
     if library == "pandas":
