@@ -74,6 +74,9 @@ class ResultOptions(Options):
     min_probability: float | None = Field(
         None, ge=0, le=1, description="classify: abstain where the answer's probability is below this"
     )
+    explain: bool = Field(
+        False, description="classify: add the words that decided, and the nearest training rows"
+    )
     prompt_name: str | None = Field(None, description="embed: which of the model's prompts to use")
 
 
