@@ -21,7 +21,7 @@ from glotfit.commands.request import scratch_folders, training_request
 from glotfit.commands.training import setup
 from glotfit.commands.training.trainer import Trainer
 from glotfit.engine.distributed.group import Group
-from glotfit.engine.runtime import Runtime
+from glotfit.engine.precision import training_runtime
 from glotfit.report.log import Log
 from glotfit.report.terminal.screen import Screen
 from glotfit.tasks import run_settings, task_spec
@@ -167,7 +167,7 @@ def prepared(task, data, quiet=True, **options):
     """A run that is ready for its first step, with its insides open to the test."""
     with scratch_folders() as scratch:
         request = training_request({"task": task, "data": data, **options}, scratch)
-        runtime, screen = Runtime(request.settings), Screen(quiet=quiet)
+        runtime, screen = training_runtime(request.settings, Group()), Screen(quiet=quiet)
         setup.train_job(request, Group(), scratch.work, screen)
         yield Trainer(request.run, run_settings(request.run), runtime, screen)
 

@@ -57,6 +57,10 @@ def launched(request, tasks, alone, tmp_path_factory):
         calls += [("resume", {"run": f"{out}-{use}", **backend}) for use in ("again", "from-one")]
     in_bf16 = {"precision": "bf16", "out": folder / "bf16", "gradient_checkpointing": True}
     calls.append(("train", tasks["classify"] | STEPS | backend | in_bf16))
+    in_int8 = in_bf16 | {"precision": "int8", "out": folder / "int8"}
+    calls.append(("train", tasks["classify"] | STEPS | backend | in_int8))
+    calls.append(("rewind", {"run": folder / "int8", "to": folder / "int8-again"}))
+    calls.append(("resume", {"run": folder / "int8-again", **backend}))
     (folder / "said").write_text(run_calls(folder, calls).stderr)
     return folder
 
@@ -91,9 +95,14 @@ def test_the_model_is_whole_and_the_fast_path_stays_on(launched, alone):
     assert fell_back != launched.name.startswith("ddp")
 
 
-def test_bf16_with_gradient_checkpointing(launched, alone):
-    assert losses(launched / "bf16") == pytest.approx(losses(alone["classify"]), abs=0.03)
-    assert losses(launched / "bf16") != pytest.approx(losses(alone["classify"]), abs=1e-5)
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_fewer_bits_with_gradient_checkpointing(launched, alone, precision):
+    assert losses(launched / precision) == pytest.approx(losses(alone["classify"]), abs=0.03)
+    assert losses(launched / precision) != pytest.approx(losses(alone["classify"]), abs=1e-5)
+
+
+def test_two_processes_resume_exactly_in_int8(launched):
+    assert weight_bytes(launched / "int8-again") == weight_bytes(launched / "int8")
 
 
 @pytest.mark.full

@@ -11,6 +11,7 @@ from glotfit.engine.batching import Buckets, MicroBatch, divide
 from glotfit.engine.learner import Learner
 from glotfit.engine.memory import is_out_of_memory
 from glotfit.engine.task import Task
+from glotfit.models.packed.products import multiplying_in
 from glotfit.models.sequences import to_device
 from glotfit.models.shared_state import TORCH_STATE_LOCK
 from glotfit.plan import Batch
@@ -25,7 +26,7 @@ def accumulate(
 ) -> Tensor:
     """Leave the gradient of the batch's mean loss in the parameters, and return that loss."""
     # Dropout follows from the seed only if no other thread draws in between.
-    with TORCH_STATE_LOCK:
+    with TORCH_STATE_LOCK, multiplying_in(learner.products):
         return _Accumulation(task, learner, batch, step, budget, buckets).run()
 
 

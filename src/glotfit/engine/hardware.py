@@ -52,7 +52,7 @@ def choose_precision(name: str, device: torch.device) -> str:
         raise SettingsError("--precision fp16 needs a CUDA device. Use bf16 or fp32 here.")
     if name == "int8" and device.type != "cpu":
         raise SettingsError(
-            f"--precision int8 runs on a CPU, not on {device.type}. Leave it out, or add --device cpu."
+            f"--precision int8 runs on a CPU, not on {device.type}. Use --precision auto, or --device cpu."
         )
     return name
 
@@ -60,6 +60,11 @@ def choose_precision(name: str, device: torch.device) -> str:
 def has_int8() -> bool:
     """Whether the CPU sums 8-bit products in 32 bits: VNNI or AMX. Without, x86 sums pairs in 16 bits."""
     return bool({"avx512_vnni", "avx_vnni", "amx_int8"} & set(_cpu_info().split()))
+
+
+def is_amd_with_avx512() -> bool:
+    """MKL, which torch calls for fp32, leaves AVX-512 unused there. oneDNN is about twice as fast."""
+    return {"AuthenticAMD", "avx512f"} <= set(_cpu_info().split())
 
 
 def has_bf16(device: torch.device) -> bool:

@@ -14,10 +14,12 @@ from torch.nn.parallel import DistributedDataParallel
 
 from glotfit.config.train import ResolvedSettings
 from glotfit.engine.optimizer import build_optimizer, parameter_groups
+from glotfit.engine.precision import choose_products
 from glotfit.engine.runtime import Runtime
 from glotfit.engine.task import Task
 from glotfit.errors import RunError, SettingsError
 from glotfit.models import lora
+from glotfit.models.packed import products
 
 Tensors = dict[str, Tensor]
 
@@ -67,6 +69,9 @@ class Learner:
         head_ids = {id(parameter) for parameter in task.head()}
         head_names = {name for name, parameter in originals.items() if id(parameter) in head_ids}
 
+        self.products = choose_products(settings, runtime, self.predictor.torch_backend.network)
+        if self.products:
+            products.prepare(self.predictor.torch_backend.network)
         self.network = self._place_network().train()
         self.parameters = trainable(self.network)
         groups = parameter_groups(self.network, head_names, settings)

@@ -48,6 +48,8 @@ class TaskSpec:
     standalone: Callable[[], Standalone] | None = None
     # How a student of the task's models starts and learns, for `distill`.
     student_class: Callable[[], type["Task"]] | None = None
+    # Whether `--precision auto` may train in int8. `benchmarks/precision.py` must first show no loss.
+    learns_in_int8: bool = False
 
     def for_settings(self, names: Container[str]) -> "TaskSpec":
         """The spec for a run with settings of these names: this one, or that of the task's students."""
@@ -58,6 +60,7 @@ class TaskSpec:
             settings=StudentSettings,
             resolved_settings=ResolvedStudentSettings,
             task_class=self.student_class,
+            learns_in_int8=False,
         )
 
     def score(self, name: str) -> Score:

@@ -29,6 +29,7 @@ from glotfit.data import Corpus
 from glotfit.engine import hardware
 from glotfit.engine.distributed.backends import check_backend
 from glotfit.engine.distributed.group import Group
+from glotfit.engine.precision import new_run_precision, resumed_precision, training_runtime
 from glotfit.engine.process import private_random_state
 from glotfit.engine.runtime import Runtime, seed_torch
 from glotfit.engine.threads import usable_cores, using_threads
@@ -66,10 +67,14 @@ class Job:
         return self.extends or not self.folder.finished
 
     def settings(self) -> TrainSettings:
-        """What to train with. What was `auto` is chosen afresh, as the machine may have changed."""
+        """What to train with. An `auto` device is chosen afresh, as the machine may have changed."""
         requested = self.folder.read_record().requested if self.requested is None else self.requested
-        machine = {name: requested.get(name, "auto") for name in ("device", "precision")}
-        return run_settings(self.folder).model_copy(update=self.changes | machine)
+        stored = run_settings(self.folder).model_copy(update=self.changes)
+        device = requested.get("device", "auto")
+        precision = requested.get("precision", "auto")
+        if precision == "auto":
+            precision = resumed_precision(stored.precision, device)
+        return stored.model_copy(update={"device": device, "precision": precision})
 
 
 # `train`
@@ -80,7 +85,7 @@ def train_job(request: Request, group: Group, workdir: Path, screen: Screen) -> 
     run = request.run
     run.check_free()  # a remote folder can be seen only now
     with using_threads(request.settings.threads):
-        runtime = Runtime(request.settings, group)
+        runtime = training_runtime(request.settings, group)
         _check_dependencies(request.settings, runtime)
         if run.exists:
             run.read_record()  # a run of a newer format is not ours to replace
@@ -112,7 +117,9 @@ def _create(request: Request, runtime: Runtime, workdir: Path, screen: Screen) -
     refuse_foreign_adapters(backend.network, start.settings.model or "")
     print_findings(start.findings, screen.console)
 
-    record = _new_record(request, corpus.with_findings(start.findings), runtime, plain=bool(backend.fallback))
+    precision = new_run_precision(settings, runtime, backend.network, spec.learns_in_int8)
+    corpus_with_findings = corpus.with_findings(start.findings)
+    record = _new_record(request, corpus_with_findings, runtime, precision, plain=bool(backend.fallback))
     base = origin(start.settings.model or "", start.folder)
     info = ModelInfo(
         format_version=MODEL_FORMAT,
@@ -121,7 +128,8 @@ def _create(request: Request, runtime: Runtime, workdir: Path, screen: Screen) -
         languages=corpus.languages if settings.detect_lang else {},
         base=base,
     )
-    stored_settings = start.settings.model_copy(update=request.stored_specs() | _machine(settings, runtime))
+    machine = {"device": _device(settings, runtime), "precision": precision}
+    stored_settings = start.settings.model_copy(update=request.stored_specs() | machine)
 
     # A run that has something to lose stays whole, while its successor trains in a folder inside it.
     folder = request.run.new_successor() if request.run.has_work else request.run
@@ -137,7 +145,7 @@ def _create(request: Request, runtime: Runtime, workdir: Path, screen: Screen) -
     return Job(folder, is_new=True)
 
 
-def _new_record(request: Request, corpus: Corpus, runtime: Runtime, plain: bool) -> RunRecord:
+def _new_record(request: Request, corpus: Corpus, runtime: Runtime, precision: str, plain: bool) -> RunRecord:
     packages = {name: metadata.version(name) for name in ("torch", "transformers", "tokenizers", "numpy")}
     splits = corpus.splits() | {"train": corpus.all_training}
     return RunRecord(
@@ -149,7 +157,7 @@ def _new_record(request: Request, corpus: Corpus, runtime: Runtime, plain: bool)
         hardware={
             "device": str(runtime.device),
             "name": hardware.device_name(runtime.device),
-            "precision": runtime.precision,
+            "precision": precision,
             "cores": usable_cores(),
             "processes": runtime.group.size,
             "system": platform.platform(),
@@ -213,9 +221,9 @@ def _repeat(request: Request, runtime: Runtime, workdir: Path) -> Job:
     if not folder.finished or record.extension:
         # The data may have moved, and the machine may be another.
         operational = settings.model_dump(include=set(settings.operational))
-        changes = (
-            (record.extension or {}) | operational | request.stored_specs() | _machine(settings, runtime)
-        )
+        precision = _repeated_precision(folder, settings, runtime)
+        machine = {"device": _device(settings, runtime), "precision": precision}
+        changes = (record.extension or {}) | operational | request.stored_specs() | machine
         requested = {name: value for name, value in record.requested.items() if name not in operational}
         requested |= {name: value for name, value in _requested(settings).items() if name in operational}
         job = Job(folder, changes=changes, requested=requested, extends=folder.finished)
@@ -258,10 +266,17 @@ def _requested(settings: TrainSettings) -> dict[str, Any]:
     return settings.model_dump(exclude=set(DATA_KEYS), exclude_defaults=True)
 
 
-def _machine(settings: TrainSettings, runtime: Runtime) -> dict[str, Any]:
+def _device(settings: TrainSettings, runtime: Runtime) -> str:
     """What `auto` came to, for config.toml."""
-    device = runtime.device.type if settings.device == "auto" else settings.device
-    return {"device": device, "precision": runtime.precision}
+    return runtime.device.type if settings.device == "auto" else settings.device
+
+
+def _repeated_precision(folder: RunFolder, settings: TrainSettings, runtime: Runtime) -> str:
+    """For config.toml. A command that leaves the precision open goes on in the one that the run has."""
+    precision: str = settings.precision
+    if precision == "auto":
+        precision = resumed_precision(run_settings(folder).precision, settings.device)
+    return runtime.precision if precision == "auto" else precision
 
 
 def _check_dependencies(settings: TrainSettings, runtime: Runtime) -> None:
@@ -295,7 +310,7 @@ def resume_job(run: RunFolder, options: ResumeOptions, group: Group, workdir: Pa
     )
 
     settings = job.settings()
-    runtime = Runtime(settings, group)
+    runtime = training_runtime(settings, group)
     _check_dependencies(settings, runtime)
     if runtime.compiles and not stored.plain:
         raise SettingsError(

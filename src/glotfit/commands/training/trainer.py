@@ -33,6 +33,7 @@ from glotfit.engine.distributed.group import Group, join_group
 from glotfit.engine.learner import Diverged, Tensors, trainable
 from glotfit.engine.loop import Loop
 from glotfit.engine.memory import holding_weights
+from glotfit.engine.precision import training_runtime
 from glotfit.engine.process import Stop, private_random_state, release_freed_memory
 from glotfit.engine.runtime import Runtime
 from glotfit.engine.self_check import fallback_notice, prove_fast_path
@@ -125,7 +126,7 @@ def _train(run: RunFolder, job: Job, group: Group, screen: Screen) -> None:
         setup.require_start(job.folder)
         settings = job.settings()
     with using_threads(settings.threads):
-        trainer = Trainer(job.folder, settings, Runtime(settings, group), screen)
+        trainer = Trainer(job.folder, settings, training_runtime(settings, group), screen)
         if trainer.settings.plain != settings.plain:
             job.changes["plain"] = True  # the run is to resume on the path that it fell back to
         with group.sharing_errors():
@@ -236,7 +237,8 @@ class Trainer:
         self._open_model()
 
     def _announce(self) -> None:
-        self.screen.say(f"Model: {self.settings.model}. Device: {self.runtime.describe()}.")
+        in_int8 = ", with int8 products in training" if self.settings.precision == "int8" else ""
+        self.screen.say(f"Model: {self.settings.model}. Device: {self.runtime.describe()}{in_int8}.")
         threads = self.settings.threads
         if threads and threads > (cores := usable_cores()):
             message = f"--threads {threads} will be slow: this process may use {counted(cores, 'core')}."
@@ -435,8 +437,8 @@ class Trainer:
 
     def _predict_test_rows(self, staged: RunFolder, test: Split) -> None:
         """For a test file without answers. The saved model answers, as only that one is calibrated."""
-        placement = self.settings.model_dump(include={"device", "precision", "plain", "threads"})
-        model = load(staged.model, LoadOptions.parse(placement))
+        placement = self.settings.model_dump(include={"device", "plain", "threads"})
+        model = load(staged.model, LoadOptions.parse(placement | {"precision": self.runtime.precision}))
         if not self.settings.keep_texts and not isinstance(model.predictor, LabelPredictor):
             self.screen.say("The test rows get no predictions, as those would hold your text.")
             return
@@ -455,7 +457,7 @@ class Trainer:
             "steps": progress.step,
             "best_step": self.loop.kept_step,
             "refit_step": self.task.plan.refit_step if self.loop.refitted else None,
-            "precision": self.runtime.precision,
+            "precision": "int8" if self.learner.products == "int8" else self.runtime.precision,
             "fast_path": self.predictor.torch_backend.fast_path,
             **self.task.facts,
         }

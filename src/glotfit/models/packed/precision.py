@@ -5,9 +5,13 @@ packed tensors are filled up to a few counts with filler tokens, which nothing a
 """
 
 import math
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor
+
+# Set while a training step multiplies in fp32 by oneDNN, which then keeps such kernels too.
+in_onednn_step = ContextVar("in_onednn_step", default=False)
 
 
 def to_autocast_dtype(values: Tensor) -> Tensor:
@@ -28,7 +32,7 @@ def fill_to(packed: Tensor, count: int) -> Tensor:
 
 def round_up_tokens(packed: Tensor) -> Tensor:
     """[tokens, ...] filled to a round number of tokens, where that saves kernels."""
-    if not (packed.is_cpu and _in_cpu_autocast()):
+    if not (packed.is_cpu and (_in_cpu_autocast() or in_onednn_step.get())):
         return packed
     count = len(packed)
     next_power_of_two = 1 << (count - 1).bit_length()

@@ -1,7 +1,7 @@
 """Cross-entropy over a vocabulary, a chunk of tokens at a time, so that the full logits never exist.
 
 `hidden` is [tokens, width] and `labels` is [tokens]. The output layer is `weight`, [vocabulary, width],
-with `bias`, [vocabulary].
+with `bias`, [vocabulary]. Its products are never in 8 bits, which would round most probabilities to zero.
 """
 
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from glotfit.models.packed.precision import round_up_tokens, to_autocast_dtype
+from glotfit.models.packed.products import float_linear
 
 CHUNK_LOGITS = 1 << 25  # on a CPU; other devices take twice as many
 LEAST_CHUNK_TOKENS = 256  # fewer would multiply slowly
@@ -84,9 +85,10 @@ class _SummedLoss(torch.autograd.Function):
                 block.copy_(grad_block)
 
             grad_logits = logits  # overwritten block by block
-            grad_hidden[chunk] = (grad_logits @ cast_weight)[: len(labels[chunk])]
+            grad_hidden[chunk] = float_linear(grad_logits, cast_weight.T)[: len(labels[chunk])]
             if weight_needs_grad:
-                grad_of_chunk = grad_logits.T @ inputs  # filler tokens are zeros, so they add nothing
+                # Filler tokens are zeros, so they add nothing.
+                grad_of_chunk = float_linear(grad_logits.T, inputs.T)
                 if grad_weight is None:
                     grad_weight = grad_of_chunk.to(weight.dtype)
                 else:
@@ -122,7 +124,7 @@ def _chunks(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Iterator[tup
     for start in range(0, len(hidden), size):
         chunk = slice(start, start + size)
         inputs = round_up_tokens(to_autocast_dtype(hidden[chunk]))
-        yield chunk, inputs, F.linear(inputs, weight, bias)
+        yield chunk, inputs, float_linear(inputs, weight, bias)
 
 
 def _blocks(logits: Tensor, labels: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:

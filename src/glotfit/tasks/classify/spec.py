@@ -35,4 +35,5 @@ CLASSIFY = TaskSpec(
     standalone=lazily("glotfit.tasks.classify.predictor:open_standalone"),
     student_class=lazily("glotfit.tasks.classify.student:DistillClassifier"),
     default_lengths=DEFAULT_LENGTHS,
+    learns_in_int8=True,
 )
