@@ -11,6 +11,7 @@ MAX_LENGTH = 224
 MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 XLM_R = "FacebookAI/xlm-roberta-base"
 LSTM = {"hidden_size": 512, "layers": 1, "sequence_length": 100, "batch_size": 64, "epochs": 3}
+PEERS = ("tuned", "allocator", "default")
 
 Record = dict[str, str]
 Sentence = dict[str, list[str]]  # its tokens and its tags
@@ -25,12 +26,8 @@ class Job:
     peer_can_group: bool = True  # whether the peer has a setting that groups rows by length
     device: str = "cpu"
     lora: int | None = None  # the rank of adapters on every linear layer
-    variants: tuple[str, ...] = (
-        "glotfit",
-        "tuned",
-        "allocator",
-        "default",
-    )  # that run unless others are named
+    # The contenders that run unless others are named.
+    variants: tuple[str, ...] = ("glotfit", "int8", *PEERS)
 
 
 def read_table(path: Path, delimiter: str = ",") -> list[Record]:
@@ -136,8 +133,8 @@ JOBS = {
     "pairs": Job("embed", XLM_R, "sbert", multi30k, peer_can_group=False),
     "translate": Job("translate", "google-t5/t5-small", "trainer", multi30k),
     "uner": Job("tag", XLM_R, "tagger", uner),
-    "lm": Job("lm", "lstm", "flair_lm", shakespeare, peer_can_group=False),
-    "lora": Job("classify", XLM_R, "trainer", sib200, lora=16, variants=("glotfit", "tuned")),
+    "lm": Job("lm", "lstm", "flair_lm", shakespeare, peer_can_group=False, variants=("glotfit", *PEERS)),
+    "lora": Job("classify", XLM_R, "trainer", sib200, lora=16, variants=("glotfit", "int8", "tuned")),
     "distilbert": family_job("distilbert/distilbert-base-uncased"),
     "mpnet": family_job("sentence-transformers/all-mpnet-base-v2"),
     "modernbert": family_job("answerdotai/ModernBERT-base"),

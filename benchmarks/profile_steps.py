@@ -17,14 +17,15 @@ from glotfit.report.log import Log
 WARM_UP_STEPS = 3
 # An operation belongs to the first kind whose pattern is found in its name.
 KINDS = {
-    "matrix multiplies": r"::(add|b)?mm$",
+    "matrix multiplies": r"::(add|b|_int_)?mm$|linear_pointwise",
+    "finding the scales for int8": "::(amax|amin|abs)$",
     "attention": "Attend",
     "activations": "gelu|relu|threshold",
     "norms": "layer_norm|rms_norm",
     "the optimizer and clipping": "adam|vector_norm|foreach",
     "the loss": "softmax|logsumexp|Loss",
     "casts and copies": "copy|fill_|zero_|::cat",
-    "dropout, skip connections and other sums": "::(mul|add|addcmul|sum|div|sub)_?$",
+    "dropout, skip connections, scaling and other sums": "::(mul|add|addcmul|sum|div|sub)_?$",
     "the rest": "",
 }
 
@@ -43,6 +44,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="folder with the public data sets")
     parser.add_argument("--job", choices=JOBS, default="jigsaw")
     parser.add_argument("--steps", type=int, default=5)
+    parser.add_argument("--int8", action="store_true", help="train in int8, and not in floats")
     args = parser.parse_args()
     job = JOBS[args.job]
     plan = schedule(wait=WARM_UP_STEPS - 1, warmup=1, active=args.steps, repeat=1)
@@ -59,7 +61,7 @@ def main() -> None:
         mock.patch.object(Log, "show", note_step),
     ):
         data = job.prepare(args.data, Path(scratch), (WARM_UP_STEPS + args.steps) * BATCH_SIZE)
-        ours.train(job, data, Path(scratch, "run"), "glotfit")
+        ours.train(job, data, Path(scratch, "run"), "int8" if args.int8 else "glotfit")
 
 
 if __name__ == "__main__":

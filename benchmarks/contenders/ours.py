@@ -1,4 +1,4 @@
-"""glotfit, on its fast path or with `plain`."""
+"""glotfit, in floats on its fast path, or with `int8` or `plain`."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from safetensors import safe_open
 import glotfit
 from benchmarks.contenders.common import run
 from benchmarks.jobs import BATCH_SIZE, LSTM, MAX_LENGTH, Job
+from glotfit.engine.hardware import choose_device, choose_precision
 
 
 def weights_per_token(task: str, model: Path) -> float:
@@ -30,6 +31,8 @@ def train(job: Job, data: Path, out: Path, variant: str) -> dict[str, float]:
         settings["lora"] = job.lora
     if job.task in ("embed", "translate"):
         settings |= {"source_lang": "en", "target_lang": "de"}
+    floats = choose_precision("auto", choose_device(job.device))
+    settings["precision"] = "int8" if variant == "int8" else floats
     done = glotfit.train(
         job.task, data, out=out, model=job.model, plain=variant == "plain", device=job.device, **settings
     )
