@@ -1,7 +1,7 @@
 """8-bit training against floats: validation scores over paired seeds, for each kind of model.
 
 The two runs of a seed have the same first weights, batches and dropout, so they differ only in their
-products. The jobs are small, so that all of them take under an hour on one core. No test row is read.
+products. The jobs are small, so that all of them take about an hour on one core. No test row is read.
 """
 
 import argparse
@@ -15,10 +15,13 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import glotfit
 from benchmarks import jobs, machine
 from benchmarks.results import Result, Results, add_arguments
+from glotfit.engine.task import Task
+from glotfit.tasks.classify.task import Classify
 
 Rows = tuple[list[Any], list[Any]]  # to train on, and to validate on
 COMMENT_CHARACTERS = 160
@@ -38,12 +41,14 @@ def jigsaw(data: Path) -> Rows:
 
 
 def sib200(data: Path) -> Rows:
-    valid = [
-        {"text": row["text"], "label": row["category"], "lang": path.parent.name}
-        for path in sorted(data.glob("sib200/*/dev.tsv"))
-        for row in jobs.read_table(path, "\t")
-    ]
-    return jobs.spread(jobs.sib200_rows(data), 1200), valid
+    def rows(split: str) -> list[jobs.Record]:
+        return [
+            {"id": row["index_id"], "text": row["text"], "label": row["category"], "lang": path.parent.name}
+            for path in sorted(data.glob(f"sib200/*/{split}.tsv"))
+            for row in jobs.read_table(path, "\t")
+        ]
+
+    return jobs.spread(rows("train"), 1200), rows("dev")
 
 
 def uner(data: Path) -> Rows:
@@ -93,7 +98,9 @@ STUDIES = {
 
 
 def train(study: Study, data: Path, seed: int, precision: str) -> Result:
-    with tempfile.TemporaryDirectory() as scratch:
+    # A classifier's linear baseline would take half as long as its training.
+    no_baseline = mock.patch.object(Classify, "with_baselines", Task.with_baselines)
+    with tempfile.TemporaryDirectory() as scratch, no_baseline:
         train_rows, valid_rows = study.rows(data)
         metrics = glotfit.train(
             study.task,

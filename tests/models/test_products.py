@@ -57,6 +57,13 @@ def test_a_layer_in_8_bits(each_kernel, tokens, bf16):
     assert grad_bias < 0.003
 
 
+def test_blocks_change_no_bit(each_kernel, monkeypatch):
+    case = random_case()
+    whole = layer_results("int8", *case)
+    monkeypatch.setattr(int8, "_BLOCK_VALUES", 1)
+    assert all(map(torch.equal, layer_results("int8", *case), whole))
+
+
 def test_the_largest_integers_do_not_saturate(each_kernel):
     linear = nn.Linear(256, 256, bias=False)
     nn.init.ones_(linear.weight)
@@ -74,7 +81,7 @@ def test_outlier_features_leave_the_others_their_precision(each_kernel):
     linear.weight.data[:, outliers] /= 60
     grad_output[0] *= 1000  # a classifier's first token gets most of the gradient
     ours, exact = (layer_results(kind, linear, hidden, grad_output) for kind in ("int8", None))
-    assert error(ours[0], exact[0]) < 0.04  # 0.14 without smoothing
+    assert error(ours[0], exact[0]) < 0.04  # 0.15 without smoothing
     assert max(map(error, ours[1], exact[1])) < 0.025  # token by token
     assert max(map(error, ours[2].T, exact[2].T)) < 0.06  # feature by feature
 

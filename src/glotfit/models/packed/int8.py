@@ -19,6 +19,8 @@ _LARGEST_IN_7_BITS = 64
 _SAMPLE_STRIDE = 8
 # Adding this to a small float rounds it, and leaves the integer in the lowest byte.
 _ROUNDING = 1.5 * 2**23
+# Quantizing takes several passes, so it works on blocks that stay in the cache.
+_BLOCK_VALUES = 1 << 20
 _TINY = 1e-30
 
 
@@ -44,7 +46,7 @@ def quantize_input(hidden: Tensor) -> SmoothedInput:
     """
     sizes = hidden[::_SAMPLE_STRIDE].abs().amax(0).float()
     smoothing = (sizes / sizes.mean().clamp(min=_TINY)).clamp_(min=1).sqrt_()
-    return SmoothedInput(_quantize(hidden * smoothing.reciprocal(), 1, scratch=True), smoothing)
+    return SmoothedInput(_quantize(hidden, 1, times=smoothing.reciprocal()), smoothing)
 
 
 def linear(hidden: Tensor, smoothed: SmoothedInput, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -59,7 +61,7 @@ class _Linear(torch.autograd.Function):
     ) -> Any:
         ctx.save_for_backward(hidden if weight.requires_grad else None, weight)
         tokens = smoothed.quantized
-        weights = _quantize(weight * smoothed.smoothing, 1, _largest_on_right(), scratch=True)
+        weights = _quantize(weight, 1, _largest_on_right(), times=smoothed.smoothing)
         output = _product(tokens.integers, weights.integers.T, weights.scales.T)  # [tokens, outputs]
         if bias is None:
             output.mul_(tokens.scales)
@@ -72,33 +74,41 @@ class _Linear(torch.autograd.Function):
         hidden, weight = ctx.saved_tensors
         needs_hidden, _, needs_weight, needs_bias = ctx.needs_input_grad
         grad_hidden = grad_weight = grad_bias = None
-        exact = grad_output.float()  # [tokens, outputs]
-        if needs_bias:
-            grad_bias = exact.sum(0)
-        gradient = _quantize(exact, 1, scratch=exact is not grad_output)
-
+        gradient = _quantize(grad_output, 1)  # [tokens, outputs]
         if needs_hidden:
-            weights = _quantize(weight.float(), 0, _largest_on_right())
+            weights = _quantize(weight, 0, _largest_on_right())
             grad_hidden = _product(gradient.integers, *weights).mul_(gradient.scales).to(grad_output.dtype)
         if needs_weight:
             # This product sums over the tokens. Moving each token's scale to its input lets the quantized
             # gradient serve again.
-            inputs = _quantize(hidden * gradient.scales, 0, _largest_on_right(), scratch=True)
+            inputs = _quantize(hidden, 0, _largest_on_right(), times=gradient.scales)
             grad_weight = _product(gradient.integers.T, *inputs)
+        if needs_bias:
+            grad_bias = grad_output.sum(0)
         return grad_hidden, None, grad_weight, grad_bias
 
 
-def _quantize(matrix: Tensor, summed: int, largest: int = LARGEST, scratch: bool = False) -> Quantized:
-    """An fp32 matrix, for a product that sums over its dimension `summed`. `scratch` may be overwritten.
+def _quantize(matrix: Tensor, summed: int, largest: int = LARGEST, times: Tensor | None = None) -> Quantized:
+    """`matrix * times`, for a product that sums over the dimension `summed`, along which `times` lies.
 
     A NaN or an infinity stays in its scale, so the engine still sees that training has diverged.
     """
-    # Two reductions are quicker than `abs` and one, and much quicker than `aminmax`.
-    peaks = torch.maximum(matrix.amax(summed, keepdim=True), -matrix.amin(summed, keepdim=True))
-    factors = largest / peaks.clamp(min=_TINY)
-    rounding = matrix.new_full(matrix.shape[1:], _ROUNDING)
-    rounded = torch.addcmul(rounding, matrix, factors, out=matrix if scratch else None)
-    return Quantized(rounded.view(torch.int32).to(torch.int8), peaks / largest)
+    kept = 1 - summed
+    size = max(1, _BLOCK_VALUES // matrix.shape[summed] // 64) * 64
+    integers = torch.empty(matrix.shape, dtype=torch.int8)
+    peaks = []
+    for given, block_integers in zip(matrix.split(size, kept), integers.split(size, kept), strict=True):
+        block = given.float()
+        if times is not None:
+            block = block * times if block is given else block.mul_(times)
+        # Two reductions are quicker than `abs` and one, and much quicker than `aminmax`.
+        peak = torch.maximum(block.amax(summed, keepdim=True), -block.amin(summed, keepdim=True))
+        factors = largest / peak.clamp(min=_TINY)
+        rounding = block.new_full(block.shape[1:], _ROUNDING)
+        rounded = torch.addcmul(rounding, block, factors, out=None if block is given else block)
+        block_integers.copy_(rounded.view(torch.int32))
+        peaks.append(peak)
+    return Quantized(integers, torch.cat(peaks, kept) / largest)
 
 
 def _product(left: Tensor, right: Tensor, scales: Tensor) -> Tensor:
@@ -107,16 +117,18 @@ def _product(left: Tensor, right: Tensor, scales: Tensor) -> Tensor:
         sums = torch._int_mm(left, right)
         return sums.view(torch.float32).copy_(sums).mul_(scales)
     if has_onednn():
-        # A plain layout needs no rearranging.
-        weights = (
-            right.to_mkldnn() if right.is_contiguous() else torch.ops.onednn.qlinear_prepack(right.T, None)
-        )
-        zero_points = torch.zeros(scales.numel(), dtype=torch.int32)
-        return torch.ops.onednn.qlinear_pointwise.default(
-            left, 1.0, 0, weights, scales[0], zero_points, None, 1.0, 0, torch.float32, "none", [], ""
-        )
+        return _onednn_product(left, right, scales)
     # Nothing is gained here, but a run that began in int8 can go on.
     return (left.float() @ right.float()) * scales
+
+
+def _onednn_product(left: Tensor, right: Tensor, scales: Tensor) -> Tensor:
+    unsigned = left.view(torch.uint8) ^ 128  # adds 128; the instructions want one unsigned operand
+    weights = right.to_mkldnn() if right.is_contiguous() else torch.ops.onednn.qlinear_prepack(right.T, None)
+    zero_points = torch.zeros(scales.numel(), dtype=torch.int32)
+    return torch.ops.onednn.qlinear_pointwise.default(
+        unsigned, 1.0, 128, weights, scales[0], zero_points, None, 1.0, 0, torch.float32, "none", [], ""
+    )
 
 
 def has_fast_int_mm() -> bool:
