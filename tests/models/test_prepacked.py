@@ -9,8 +9,12 @@ import torch
 from torch import nn
 
 import glotfit
+from glotfit.models.loading import pretrained
+from glotfit.models.networks import encoder_network
 from glotfit.models.packed import prepacked
+from glotfit.models.packed.families import ENCODERS
 from glotfit.models.packed.prepacked import PrepackedLinear
+from glotfit.models.sequences import Sequences
 from tests.tiny import labelled_rows, parallel_rows
 
 pytestmark = pytest.mark.skipif(
@@ -23,11 +27,10 @@ def load_prepacked(monkeypatch):
     """Loads a tiny model as if it were large."""
 
     def load(run, **options):
-        with monkeypatch.context() as patch:
-            patch.setattr(prepacked, "LEAST_WEIGHTS", 1)
-            model = glotfit.load(run, device="cpu", **options)
+        monkeypatch.setattr(prepacked, "LEAST_WEIGHTS", 1)
+        model = glotfit.load(run, device="cpu", **options)
         assert any(
-            isinstance(module, PrepackedLinear)
+            isinstance(module, PrepackedLinear) or getattr(module, "fused_layers", None)
             for module in model._loaded.predictor.torch_backend.network.modules()
         )
         return model
@@ -49,6 +52,37 @@ def test_the_products_are_torchs_for_any_count_and_precision(bias):
     assert linear.weight.grad.any()
 
 
+@pytest.mark.parametrize("family", ENCODERS)
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 0.02), ("int8", 0.02)])
+def test_fused_layers_give_the_plain_paths_vectors(encoder, family, precision, tolerance):
+    folder = encoder(family)
+    body = pretrained.load_model("AutoModel", folder, pretrained.load_config(folder)).eval()
+    generator = torch.Generator().manual_seed(0)
+    for parameter in body.parameters():  # no bias stays 0, and no two norms stay alike
+        if parameter.ndim == 1:
+            parameter.detach().add_(0.2 * torch.randn(parameter.shape, generator=generator))
+    plain = encoder_network(body, 1, fast_path=False)
+    fused = encoder_network(body, 1, fast_path=True).eval()
+    fused.fuse(prepacked.Int8Linears if precision == "int8" else prepacked.FloatLinears)
+
+    # The longer batches get filler tokens, and the last one also among its first tokens.
+    for lengths in ([1], [7, 3], [20, 17], [9, 2, 4] * 11):
+        batch = Sequences([torch.randint(4, 30, (n,), generator=generator).tolist() for n in lengths])
+        with torch.no_grad():
+            expected = plain(batch) * batch.mask[:, :, None]
+            with torch.autocast("cpu", enabled=precision == "bf16"):
+                every_token, first_token = fused(batch), fused(batch, first_only=True)
+        for found, wanted in (
+            (every_token * batch.mask[:, :, None], expected),
+            (first_token, expected[:, :1]),
+        ):
+            assert found.shape == wanted.shape
+            assert (found - wanted).norm() < tolerance * wanted.norm()
+
+    fused(batch).square().sum().backward()
+    assert all(parameter.grad is not None for parameter in fused.layers.parameters())
+
+
 def test_a_classifier_answers_the_same_and_can_be_copied(classify, load_prepacked):
     run = classify(max_steps=2)
     texts = [row["text"] for row in labelled_rows(9)]
@@ -64,14 +98,5 @@ def test_translations_are_the_same(encoder_decoder, tmp_path, load_prepacked):
     rows = parallel_rows(8)
     run = glotfit.train("translate", rows, model=encoder_decoder(), out=tmp_path, max_steps=1, **options)
     texts = [row["text"] for row in labelled_rows(5)]
-    assert load_prepacked(run, precision="fp32")(texts) == glotfit.load(run, precision="fp32")(texts)
-
-
-@pytest.mark.parametrize("plain", [False, True])
-def test_int8_is_close_to_floats_and_a_later_call_gets_floats_back(classify, plain):
-    texts = [row["text"] for row in labelled_rows(9)]
-    model = glotfit.load(classify(max_steps=2), device="cpu", precision="fp32", plain=plain)
-    floats = model.predict_proba(texts)
-    rounded = model.predict_proba(texts, precision="int8")
-    assert 0 < np.abs(rounded - floats).max() < 0.02
-    assert np.array_equal(model.predict_proba(texts), floats)
+    expected = glotfit.load(run, precision="fp32")(texts)
+    assert load_prepacked(run, precision="fp32")(texts) == expected

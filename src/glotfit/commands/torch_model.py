@@ -1,10 +1,8 @@
 """A loaded model that runs on torch: its device, its threads and its worker processes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
-
-from torch import nn
 
 from glotfit.commands.model import LoadedModel
 from glotfit.commands.model_files import FoundModel
@@ -19,13 +17,13 @@ from glotfit.engine.runtime import Runtime
 from glotfit.engine.self_check import fallback_notice, prove_fast_path
 from glotfit.engine.threads import torch_threads, usable_cores, using_threads
 from glotfit.events import Notice
+from glotfit.models import inference
 from glotfit.models.loading.hub import is_unchanged
 from glotfit.models.loading.pretrained import only_answering, quiet_imported_libraries
-from glotfit.models.packed.prepacked import dequantize, prepack, quantize
-from glotfit.models.quantized import has_onednn
 from glotfit.predictor import Predictor
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.records import ModelInfo
+from glotfit.tokens import encode
 
 
 class TorchModel(LoadedModel):
@@ -37,10 +35,12 @@ class TorchModel(LoadedModel):
         # Where the weights are, and the options of the call that put them there.
         self._runtime: Runtime | None = None
         self._placement: dict[str, Any] = {}
+        self._products: tuple[object, str] | None = None  # the device and precision that they are for
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._cores = usable_cores()  # a copy may be on another machine
+        self._runtime = self._products = None  # and has none of the prepacked weights
 
     @contextmanager
     def running(self, options: DeviceOptions, screen: Screen) -> Iterator[Runtime]:
@@ -67,29 +67,33 @@ class TorchModel(LoadedModel):
             screen.show(fallback_notice(fault, runtime))
             self.predictor, _ = _open_quietly(self._found, self.options.model_copy(update={"plain": True}))
         network = self.predictor.torch_backend.network
-        dequantize(network)  # an earlier call may have asked for int8
-        if runtime.device.type == "cpu":
-            prepack(network)
-        if runtime.precision == "int8" and (reason := _quantize(network)):
+        network.to(runtime.layout.device).eval()
+        if self._products != (runtime.device, runtime.precision):  # quantizing takes a second
+            self._products = None
+            self._choose_products(runtime, screen)
+            self._products = runtime.device, runtime.precision
+        return runtime
+
+    def _choose_products(self, runtime: Runtime, screen: Screen) -> None:
+        network = self.predictor.torch_backend.network
+        inference.reset(network)
+        if runtime.precision == "int8" and (reason := inference.use_int8(network, self._tokenize)):
             runtime.precision = "fp32"
             screen.show(Notice(f"Running in fp32, not int8: {reason}.", warning=True))
-        network.to(runtime.layout.device).eval()
-        return runtime
+        if runtime.device.type == "cpu" and runtime.precision != "int8":
+            inference.use_floats(network)
+
+    def _tokenize(self, texts: Sequence[str]) -> list[list[int]]:
+        predictor: Any = self.predictor
+        owner = predictor if hasattr(predictor, "tokenizer") else predictor.backend  # as for a tagger
+        ids, _ = encode(owner.tokenizer, texts, predictor.longest)
+        return ids
 
     def session(self) -> AbstractContextManager[None]:
         return model_session(only_answers=True)
 
     def workers_to_start(self, options: DeviceOptions) -> int:
         return workers_to_start(options.processes)
-
-
-def _quantize(network: nn.Module) -> str | None:
-    """Have the network multiply in 8 bits, or say why it cannot."""
-    if not has_onednn():
-        return "torch has fast 8-bit products only for x86 processors with AVX2"
-    if not quantize(network):
-        return "this model has no transformer layers that glotfit can quantize"
-    return None
 
 
 def _open_quietly(found: FoundModel, options: LoadOptions) -> tuple[Predictor, ModelInfo]:

@@ -55,7 +55,16 @@ def attend(
     if bias is not None and bias.requires_grad:  # each head needs a gradient of its own
         bias = bias.expand(query.shape[1], -1, -1).contiguous()
     seed = int(torch.randint(1 << 31, ())) if dropout_p else 0
-    return _Attend.apply(query, key, value, bias, _Job(queries, keys, float(scale), float(dropout_p), seed))
+    job = _Job(queries, keys, float(scale), float(dropout_p), seed)
+    if torch.is_grad_enabled():
+        return _Attend.apply(query, key, value, bias, job)
+    return _forward(job, query, key, value, bias)
+
+
+def _forward(job: _Job, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    output = _result_like(query, job.queries)
+    _call_kernel(job, query, key, value, bias, output=output)
+    return output
 
 
 class _Attend(torch.autograd.Function):
@@ -65,9 +74,7 @@ class _Attend(torch.autograd.Function):
     ) -> Tensor:
         ctx.job = job
         ctx.save_for_backward(query, key, value, bias)
-        output = _result_like(query, job.queries)
-        _call_kernel(job, query, key, value, bias, output=output)
-        return output
+        return _forward(job, query, key, value, bias)
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
@@ -85,7 +92,8 @@ class _Attend(torch.autograd.Function):
 def _result_like(states: Tensor, rows: Sequences) -> Tensor:
     """For the kernel to fill. It leaves out the filler tokens, so those are zeroed here."""
     result = torch.empty_like(states)
-    result[sum(rows.lengths) :] = 0
+    if len(result) > rows.tokens:
+        result[rows.tokens :] = 0
     return result
 
 

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from glotfit.models.packed.attention import Pattern, pattern
 from glotfit.models.packed.dropout import dropout
-from glotfit.models.packed.precision import round_up_tokens
+from glotfit.models.packed.fused import Fuse, FusedLayer, with_filler
+from glotfit.models.packed.precision import round_up_tokens, to_autocast_dtype
 from glotfit.models.packed.rows_in_use import RowsInUse
 from glotfit.models.sequences import Sequences
+from glotfit.progress import pause
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class PackedEncoder(nn.Module, ABC):
 
     # Lower layers that neither learn nor have dropout, so that their outputs never change.
     frozen_layers = 0
+    # Where the weights are fixed and on a CPU: the layers as passes without gradients run them.
+    fused_layers: list[FusedLayer] | None = None
 
     @abstractmethod
     def embed(self, batch: Sequences) -> Tensor:
@@ -51,6 +56,26 @@ class PackedEncoder(nn.Module, ABC):
     def patterns(self, queries: Sequences, keys: Sequences) -> list[Pattern]:
         """How each layer attends. Rotary or relative positions and local windows belong here."""
         return [pattern(queries, keys)] * len(self.layers)
+
+    def finish(self, hidden: Tensor) -> Tensor:
+        """What follows the last layer."""
+        return hidden
+
+    @staticmethod
+    def fused(layer: Any, fuse: Fuse) -> FusedLayer:
+        """One of the `layers`, for predicting."""
+        attention = layer.attention.block
+        feed_forward = layer.feed_forward.block
+        return FusedLayer(
+            query_key_value=fuse([attention.query, attention.key, attention.value]),
+            output=fuse([attention.output]),
+            attention_norm=layer.attention.norm,
+            up=fuse([feed_forward.up]),
+            activation=feed_forward.activation,
+            down=fuse([feed_forward.down]),
+            feed_forward_norm=layer.feed_forward.norm,
+            head_size=attention.query.out_features // attention.heads,
+        )
 
     @staticmethod
     def first_position(config: Any) -> int:
@@ -75,6 +100,22 @@ class PackedEncoder(nn.Module, ABC):
     @property
     def width(self) -> int:
         return int(self.words.embedding_dim)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """oneDNN's tensors cannot be pickled or copied."""
+        return super().__getstate__() | {"fused_layers": None}
+
+    def fuse(self, fuse: Fuse | None) -> None:
+        """From now on the weights must not change. None undoes it."""
+        self.fused_layers = [self.fused(layer, fuse) for layer in self.layers] if fuse else None
+
+    @property
+    def runs_fused(self) -> bool:
+        return self.fused_layers is not None and not torch.is_grad_enabled()
+
+    def rounded_up(self, packed: Tensor) -> Tensor:
+        """[tokens, ...] with as many filler tokens as the layers see in this pass."""
+        return with_filler(packed) if self.runs_fused else round_up_tokens(packed)
 
     def train_only(self, ids: np.ndarray) -> None:
         """Keep gradients and optimizer state for the embeddings of these tokens alone."""
@@ -101,6 +142,8 @@ class PackedEncoder(nn.Module, ABC):
     def forward(self, batch: Sequences, first_only: bool = False) -> Tensor:
         """With `first_only` the length is 1."""
         patterns = self.patterns(batch, batch)
+        if self.runs_fused:
+            return self._fused_pass(batch, patterns, first_only)
         if batch.frozen_outputs is None:
             hidden = self.frozen_outputs(batch, patterns)
         else:
@@ -120,3 +163,15 @@ class PackedEncoder(nn.Module, ABC):
         first_tokens = hidden[batch.bounds[:-1]]  # [rows, width]
         first_to_all = self.patterns(batch.first_tokens, batch)[-1]
         return last_layer(first_tokens, first_to_all, hidden)[:, None]
+
+    def _fused_pass(self, batch: Sequences, patterns: list[Pattern], first_only: bool) -> Tensor:
+        assert self.fused_layers
+        *lower_layers, last_layer = self.fused_layers
+        hidden = to_autocast_dtype(with_filler(self.embed(batch)))  # [tokens, width]
+        for layer, layer_pattern in zip(lower_layers, patterns, strict=False):
+            pause()  # these are no modules, before each of which a server pauses by itself
+            hidden = layer(hidden, layer_pattern)
+        if first_only:
+            first_tokens = last_layer(hidden, patterns[-1], batch.bounds[:-1])[: len(batch)]
+            return self.finish(first_tokens.float())[:, None]
+        return batch.pad(self.finish(last_layer(hidden, patterns[-1]).float()))

@@ -4,6 +4,9 @@ Left to itself, torch casts every weight to bf16 and rearranges it again in each
 takes longer than the products. In fp32 it calls MKL, which is up to 2.5 times slower on AMD's processors.
 """
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -18,6 +21,59 @@ from glotfit.models.quantized import Int8Product, has_onednn
 LEAST_WEIGHTS = 1 << 16
 # oneDNN keeps a kernel for each token count, so counts above this are rounded up to a multiple of it.
 TOKEN_MULTIPLE = 32
+# With AVX2 alone, MKL is as fast as oneDNN from this many tokens on, and needs no copy of the weights.
+_MKL_TOKENS = 128
+
+_is_sample = ContextVar("is_sample", default=False)
+
+
+class FloatLinears:
+    """Linear layers that read one input, as one product with their outputs side by side."""
+
+    def __init__(self, linears: Sequence[nn.Linear]) -> None:
+        self.linears = linears
+        self._prefers_mkl = torch.backends.mkl.is_available() and not _has_avx512()
+        self._has_bf16 = _has_bf16()
+        self._copy: tuple[Tensor, Tensor | None] | None = None
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        """[tokens, inputs] to [tokens, outputs], in the precision of `hidden`."""
+        if hidden.dtype == torch.float32:
+            uses_onednn = len(hidden) < _MKL_TOKENS or not self._prefers_mkl
+        else:
+            uses_onednn = self._has_bf16
+        if not uses_onednn:
+            return _joined([F.linear(hidden, linear.weight, linear.bias) for linear in self.linears], 1)
+        if self._copy is None or self._copy[0].dtype != hidden.dtype:
+            self._copy = _laid_out(*_stacked(self.linears), hidden.dtype)
+        return torch.ops.mkldnn._linear_pointwise.default(hidden, *self._copy, "none", [], "")
+
+
+class Int8Linears:
+    """The same in 8 bits. The weights are quantized in the first call."""
+
+    def __init__(self, linears: Sequence[nn.Linear]) -> None:
+        self.linears = linears
+        self._product: Int8Product | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_product": None}
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        if self._product is None:
+            self._product = Int8Product(*_stacked(self.linears), hidden if _is_sample.get() else None)
+        return self._product(hidden)
+
+
+@contextmanager
+def calibrating() -> Iterator[None]:
+    """Encloses a network's first pass in 8 bits, if that is over a sample and not over a user's texts."""
+    token = _is_sample.set(True)
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        _is_sample.reset(token)
 
 
 class PrepackedLinear(nn.Linear):
@@ -47,8 +103,7 @@ class PrepackedLinear(nn.Linear):
 
     def _weights(self, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
         if self._copy is None or self._copy[0].dtype != dtype:
-            weight = torch.ops.mkldnn._reorder_linear_weight(self.weight.to(dtype), TOKEN_MULTIPLE)
-            self._copy = weight, None if self.bias is None else self.bias.to(dtype)
+            self._copy = _laid_out(self.weight, self.bias, dtype)
         return self._copy
 
 
@@ -60,16 +115,11 @@ class Int8Linear(nn.Linear):
         self.weight = linear.weight
         self.bias = linear.bias
         self.replaced = (linear,)  # in a tuple, so that it is no submodule
-        self._product: Int8Product | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_product": None}
+        self._product = Int8Linears([linear])
 
     def forward(self, hidden: Tensor) -> Tensor:
         if torch.is_grad_enabled() or not hidden.numel():
             return super().forward(hidden)
-        if self._product is None:
-            self._product = Int8Product(self.weight, self.bias)
         output = self._product(hidden.reshape(-1, self.in_features))
         return output.view(*hidden.shape[:-1], -1).to(hidden.dtype)
 
@@ -101,6 +151,27 @@ def dequantize(network: nn.Module) -> None:
         for name, child in list(parent.named_children()):
             if isinstance(child, Int8Linear):
                 setattr(parent, name, child.replaced[0])
+
+
+def _stacked(linears: Sequence[nn.Linear]) -> tuple[Tensor, Tensor | None]:
+    """The weight and the bias of one layer that gives all their outputs."""
+    weight = _joined([linear.weight for linear in linears], 0)
+    if linears[0].bias is None:
+        return weight, None
+    return weight, _joined([linear.bias for linear in linears], 0)
+
+
+def _joined(tensors: list[Tensor], axis: int) -> Tensor:
+    return tensors[0] if len(tensors) == 1 else torch.cat(tensors, axis)
+
+
+def _laid_out(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+    weight = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype), TOKEN_MULTIPLE)
+    return weight, None if bias is None else bias.to(dtype)
+
+
+def _has_avx512() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def _has_bf16() -> bool:

@@ -1,5 +1,6 @@
 """ModernBERT, mmBERT and Granite: rotary positions, norms first, and most layers seeing only a window."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,8 +9,9 @@ from torch import Tensor, nn
 from glotfit.models.packed.attention import Pattern, pattern
 from glotfit.models.packed.dropout import dropout
 from glotfit.models.packed.encoder import Folding, PackedEncoder
+from glotfit.models.packed.fused import Function, Fuse, FusedLayer
 from glotfit.models.packed.layers import Layer, Residual
-from glotfit.models.packed.precision import round_up_tokens, to_autocast_dtype
+from glotfit.models.packed.precision import to_autocast_dtype
 from glotfit.models.sequences import Sequences
 
 
@@ -33,7 +35,7 @@ class ModernBertEncoder(PackedEncoder):
 
     def patterns(self, queries: Sequences, keys: Sequences) -> list[Pattern]:
         """The global and the local layers each have their own frequencies."""
-        positions = round_up_tokens(keys.positions())
+        positions = self.rounded_up(keys.positions())
         like = torch.empty(0, dtype=torch.float32, device=keys.device)
         by_type = {}
         for layer_type in set(self.layer_types):
@@ -42,6 +44,25 @@ class ModernBertEncoder(PackedEncoder):
             by_type[layer_type] = _Rotary(pattern(queries, keys, window=window), cos[0], sin[0])
         return [by_type[layer_type] for layer_type in self.layer_types]
 
+    def finish(self, hidden: Tensor) -> Tensor:
+        return self.final_norm(hidden)
+
+    @staticmethod
+    def fused(layer: Any, fuse: Fuse) -> FusedLayer:
+        attention = layer.attention.block
+        feed_forward = layer.feed_forward.block
+        return FusedLayer(
+            query_key_value=fuse([attention.query_key_value]),
+            output=fuse([attention.output]),
+            attention_norm=layer.attention.norm,
+            up=fuse([feed_forward.up_and_gate]),
+            activation=partial(_gated, feed_forward.activation),
+            down=fuse([feed_forward.down]),
+            feed_forward_norm=layer.feed_forward.norm,
+            head_size=attention.head_size,
+            norm_first=True,
+        )
+
     def upper_layers(
         self, hidden: Tensor, batch: Sequences, patterns: list[Pattern], first_only: bool
     ) -> Tensor:
@@ -49,8 +70,8 @@ class ModernBertEncoder(PackedEncoder):
         for index in range(self.frozen_layers, len(self.layers)):
             hidden = self.layers[index](hidden, patterns[index])
         if first_only:
-            return self.final_norm(hidden[batch.bounds[:-1]])[:, None]
-        return batch.pad(self.final_norm(hidden))
+            return self.finish(hidden[batch.bounds[:-1]])[:, None]
+        return batch.pad(self.finish(hidden))
 
     @staticmethod
     def stock_head(classifier: Any) -> nn.Module:
@@ -113,11 +134,15 @@ class _FusedFeedForward(nn.Module):
         self.dropout = own.drop.p
 
     def forward(self, hidden: Tensor) -> Tensor:
-        up, gate = self.up_and_gate(to_autocast_dtype(hidden)).chunk(2, -1)
-        inner = self.activation(up) * gate  # [tokens, inner width]
+        inner = _gated(self.activation, self.up_and_gate(to_autocast_dtype(hidden)))  # [tokens, inner width]
         if self.training:
             inner = dropout(inner, self.dropout)
         return self.down(inner)
+
+
+def _gated(activation: Function, up_and_gate: Tensor) -> Tensor:
+    up, gate = up_and_gate.chunk(2, -1)
+    return activation(up) * gate
 
 
 def _layer(layer: Any) -> Layer:
