@@ -15,22 +15,24 @@ _TICK_SECONDS = 0.005
 
 @dataclass(frozen=True)
 class Reply:
-    text: int  # the position of the text that was sent
+    text: int  # the position of the request among all, and so of its text if it has one
     status: int
     seconds: float
     body: bytes
 
 
 class Client:
-    """Sends one text in each request, and keeps its connections open."""
+    """Sends the texts in turn, and keeps its connections open."""
 
-    def __init__(self, url: str, texts: list[str]) -> None:
+    def __init__(self, url: str, texts: list[str], in_request: int = 1) -> None:
         address = urlsplit(url)
         self._port = address.port
         head = f"POST {address.path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
-        bodies = [json.dumps({"texts": [text]}) for text in texts]
+        bodies = [
+            json.dumps({"texts": texts[at : at + in_request]}) for at in range(0, len(texts), in_request)
+        ]
         self._requests = [f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode() for body in bodies]
-        self._order = itertools.cycle(range(len(texts)))
+        self._order = itertools.cycle(range(len(bodies)))
         self._idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
 
     async def send(self) -> Reply:
@@ -63,6 +65,19 @@ async def closed_loop(url: str, texts: list[str], clients: int, seconds: float) 
     await asyncio.gather(*(keep_asking() for _ in range(clients)))
     client.close()
     return len(replies) / (time.perf_counter() - began), replies
+
+
+async def each_once(url: str, texts: list[str], clients: int, in_request: int) -> list[Reply]:
+    """The clients share out the texts. The replies are in the texts' order."""
+    client = Client(url, texts, in_request)
+    left = iter(range(0, len(texts), in_request))
+
+    async def keep_asking() -> list[Reply]:
+        return [await client.send() for _ in left]
+
+    replies = await asyncio.gather(*(keep_asking() for _ in range(clients)))
+    client.close()
+    return sorted(itertools.chain(*replies), key=lambda reply: reply.text)
 
 
 async def open_loop(

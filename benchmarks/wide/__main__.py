@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks import results
 from benchmarks.results import Result, Results
-from benchmarks.wide import prediction, race  # noqa: F401 (importing a module adds its rows)
+from benchmarks.wide import commands, prediction, race, serving  # noqa: F401 (they add their rows)
 from benchmarks.wide.race import CASES, OURS, Case
 from benchmarks.wide.workbench import MODELS, Workbench
 from glotfit.engine.threads import default_threads
@@ -84,20 +84,8 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def main() -> int:
-    args = parse_arguments()
-    cases = selected(args.only)
-    if args.list:
-        print(*(case.name for case in cases), sep="\n")
-        return 0
-    models = MODELS | dict(pair.split("=", 1) for pair in args.model)
-    bench = Workbench(args.data, args.cache, default_threads(), args.size, models)
-    if args.prepare:
-        for case in cases:
-            with bench.cleanup:
-                case.build(bench)
-        return 0
-
+def time_all(cases: list[Case], bench: Workbench, args: argparse.Namespace) -> bool:
+    """Print the table, and say whether all its rows are sound."""
     saved = Results(args.results, args.restart)
     key = {"size": args.size, "cpu_time": args.cpu_time, "models": args.model}
     deadline = time.monotonic() + 60 * args.minutes
@@ -115,7 +103,24 @@ def main() -> int:
 
     rows.sort(key=lambda row: speed_ratio(row) / row["target"])
     print(HEADER, *map(table_line, rows), *(f"| {name} | FAILED |" for name in failed), sep="\n")
-    return 1 if failed or any(map(disagreeing, rows)) else 0
+    return not failed and not any(map(disagreeing, rows))
+
+
+def main() -> int:
+    args = parse_arguments()
+    cases = selected(args.only)
+    if args.list:
+        print(*(case.name for case in cases), sep="\n")
+        return 0
+    models = MODELS | dict(pair.split("=", 1) for pair in args.model)
+    bench = Workbench(args.data, args.cache.absolute(), default_threads(), args.size, models)
+    with bench.kept_open:
+        if not args.prepare:
+            return 0 if time_all(cases, bench, args) else 1
+        for case in cases:
+            with bench.cleanup:
+                case.build(bench)
+    return 0
 
 
 if __name__ == "__main__":

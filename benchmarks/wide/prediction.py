@@ -65,7 +65,7 @@ AGREEMENT = {
 NAME = "python {task} {model} {precision} {texts}"
 
 
-@case(NAME, 4, model=["granite", "xlm-r"], task=list(AGREEMENT), **ENCODER_ROWS)
+@case(NAME, 3, model=["granite", "xlm-r"], task=list(AGREEMENT), **ENCODER_ROWS)
 @case(NAME, 1, model=["default"], task=list(AGREEMENT), **ENCODER_ROWS)
 def encode(bench: Workbench, model: str, task: str, precision: str, texts: str) -> Race:
     is_headline = (model, task) == ("default", "embed")
@@ -92,7 +92,7 @@ def encode(bench: Workbench, model: str, task: str, precision: str, texts: str) 
     return Race(timed(ours), calls, agreement, len(inputs), least[PRECISIONS.index(precision)])
 
 
-@case("python translate t5 {precision} {search}", 2, precision=PRECISIONS, search=list(SEARCHES))
+@case("python translate t5 {precision} {search}", 1, precision=PRECISIONS, search=list(SEARCHES))
 def translate(bench: Workbench, precision: str, search: str) -> Race:
     name, is_int8 = bench.models["t5"], precision == "int8"
     beams, count = SEARCHES[search]

@@ -56,7 +56,7 @@ def case(name: str, tier: int, **choices: Sequence[Any]) -> Callable:
 
 
 def run(race: Race, clock: Callable[[], float] = time.perf_counter) -> Result:
-    """Each contender's median seconds, and how far each peer's answer agrees with ours."""
+    """Each contender's median seconds (of two, the lower), and how far each peer agrees with us."""
     calls = {OURS: race.ours, **race.peers}
     seconds, answers = defaultdict(list), {}
     for _ in range(race.rounds):
@@ -68,7 +68,7 @@ def run(race: Race, clock: Callable[[], float] = time.perf_counter) -> Result:
         limit = HOPELESS * min(min(seconds[name]) for name in race.peers)
         calls = {name: call for name, call in calls.items() if name == OURS or min(seconds[name]) <= limit}
     return {
-        "seconds": {name: statistics.median(own) for name, own in seconds.items()},
+        "seconds": {name: statistics.median_low(own) for name, own in seconds.items()},
         "agreement": {name: float(race.agreement(answers[OURS], answers[name])) for name in race.peers},
         "items": race.items,
         "least_agreement": race.least_agreement,

@@ -1,6 +1,7 @@
 """What the rows work with: texts, trained runs, and the peers' conversions of the same weights."""
 
 import shutil
+import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -47,6 +48,7 @@ class Workbench:
     size: float = 1.0  # multiplies the size of every input
     models: dict[str, str] = field(default_factory=MODELS.copy)
     cleanup: ExitStack = field(default_factory=ExitStack)  # closed after each row
+    kept_open: ExitStack = field(default_factory=ExitStack)  # closed with what `loaded` keeps
     _loaded: dict[tuple, Any] = field(default_factory=dict)
 
     def scaled(self, count: float) -> int:
@@ -56,6 +58,11 @@ class Workbench:
         """Distinct Jigsaw comments: "short" ones, of about 30 tokens, or "long" ones, as they come."""
         texts = dict.fromkeys(row["text"] for row in jobs.jigsaw_rows(self.data))
         return [text for text in texts if kind == "long" or len(text) <= SHORT_CHARACTERS][:count]
+
+    def scratch(self) -> Path:
+        """An empty folder that lasts as long as the row."""
+        self.cache.mkdir(parents=True, exist_ok=True)
+        return Path(self.cleanup.enter_context(tempfile.TemporaryDirectory(dir=self.cache, prefix="row-")))
 
     def cached(self, name: str, make: Callable[[Path], object]) -> Path:
         """A folder that `make` has filled, now or in an earlier run of the benchmark."""
@@ -74,7 +81,9 @@ class Workbench:
 
     def loaded(self, model: str, kind: str, load: Callable[[], Any]) -> Any:
         """What `load` gives, kept for further rows until one needs another model."""
-        self._loaded = {key: value for key, value in self._loaded.items() if key[0] == model}
+        if any(other != model for other, _ in self._loaded):
+            self._loaded.clear()
+            self.kept_open.close()
         if (model, kind) not in self._loaded:
             self._loaded[model, kind] = load()
         return self._loaded[model, kind]
