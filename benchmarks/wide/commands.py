@@ -212,7 +212,8 @@ def suggest(bench: Workbench, via: str, size: str) -> Race:
 def calibrate(bench: Workbench, via: str, size: str) -> Race:
     def agreement(ours: dict, theirs: dict) -> float:
         """glotfit also fits a bias for each class, and keeps near 1 where rows are few."""
-        return min(ours["scale"], theirs["scale"]) / max(ours["scale"], theirs["scale"])
+        scales = [*ours["scale"], theirs["scale"]]
+        return min(scales) / max(scales)
 
     run = shutil.copytree(bench.run("classify"), bench.scratch() / "run")  # as the command changes it
     call = "calibrate", run, written(bench, topics(bench, size))

@@ -14,8 +14,6 @@ import numpy as np
 from benchmarks.results import Result
 
 OURS = "glotfit"
-# A peer that takes this many times as long as the fastest one gets no further turn.
-HOPELESS = 1.5
 # Idle threads spin for a moment, which would slow the next contender.
 REST_SECONDS = 0.03
 
@@ -65,8 +63,6 @@ def run(race: Race, clock: Callable[[], float] = time.perf_counter) -> Result:
             started = clock()
             answers[name] = call()
             seconds[name].append(clock() - started)
-        limit = HOPELESS * min(min(seconds[name]) for name in race.peers)
-        calls = {name: call for name, call in calls.items() if name == OURS or min(seconds[name]) <= limit}
     return {
         "seconds": {name: statistics.median_low(own) for name, own in seconds.items()},
         "agreement": {name: float(race.agreement(answers[OURS], answers[name])) for name in race.peers},
