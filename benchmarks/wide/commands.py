@@ -8,6 +8,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -112,9 +113,19 @@ def _same_predictions(ours: list[dict], theirs: list[str]) -> float:
 
 
 @case("cli predict cold", 2)
-def cold(bench: Workbench) -> Race:
-    call = "predict", bench.run("classify"), written(bench, topics(bench, "small")[:1])
+def cold(bench: Workbench, model: Path | None = None) -> Race:
+    call = "predict", model or bench.run("classify"), written(bench, topics(bench, "small")[:1])
     return command_race(bench, "cli", call, {}, "pipeline", _same_predictions, target=2, rounds=3)
+
+
+@case("cli predict {export} cold", 6, export=["onnx", "onnx-int8", "onnx-int8-trim"])
+def cold_export(bench: Workbench, export: str) -> Race:
+    def write(folder: Path) -> None:
+        options = {"int8": "int8" in export, "trim": "trim" in export, "check_rows": 8}
+        glotfit.export(bench.run("classify"), format="onnx", out=folder / "export", **options)
+
+    folder = bench.converted("default", f"glotfit-{export}", write) / "export"
+    return replace(cold(bench), ours=cold(bench, folder).ours)
 
 
 @command("predict")

@@ -34,8 +34,8 @@ def _sentences_with_names(data: Path, scratch: Path, rows: int) -> Path:
 
 # Only heads learn, so one conversion of an encoder serves every task. An embedder has no head to train.
 _TRAINING = {
-    "embed": (jobs.multi30k, 8, {"max_length": MAX_LENGTH, "max_steps": 1, "lr": 1e-12}),
-    "classify": (jobs.sib200, 42, {"max_length": MAX_LENGTH, "epochs": 1, "freeze": "body"}),
+    "embed": (jobs.multi30k, 8, {"max_steps": 1, "lr": 1e-12}),
+    "classify": (jobs.sib200, 42, {"epochs": 1, "freeze": "body"}),
     "tag": (_sentences_with_names, 64, {"epochs": 3, "batch_size": 8, "freeze": "body", "head_lr": 0.02}),
 }
 
@@ -90,6 +90,7 @@ class Workbench:
 
     def run(self, task: str, model: str = "default") -> Path:
         prepare, rows, settings = _TRAINING[task]
+        settings = settings | {"max_length": MAX_LENGTH * (2 if task == "tag" else 1)}  # a tagger never cuts
 
         def train(folder: Path) -> None:
             data = prepare(self.data, folder, rows)
