@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from glotfit.server import gate
+from glotfit.server import batcher, gate
 from tests.serving import KEY, server_thread
 from tests.tiny import labelled_rows
 
@@ -92,6 +92,18 @@ def test_a_lone_request_runs_alone_and_those_that_wait_share_a_batch(held):
         assert model.batches == [TEXTS[:1], TEXTS[1:]]
         for row, text in zip(results, TEXTS, strict=True):
             assert row == pytest.approx(model.server.post("/v1/predict", texts=[text])["results"][0])
+
+
+def test_clients_that_send_again_at_once_join_the_request_that_waits(held, monkeypatch):
+    monkeypatch.setattr(batcher, "GATHERING_SHARE", 1e6)
+    monkeypatch.setattr(batcher, "SLICE_SECONDS", 60)
+    with held() as model:
+        first, waiting = model.send(["red"]), model.send(["cat"])
+        model.release()
+        assert first.result().status_code == 200
+        model.server.post("/v1/predict", texts=["dog"])
+        assert waiting.result().status_code == 200
+        assert model.batches == [["red"], ["cat", "dog"]]
 
 
 def test_batches_go_by_tokens_and_a_large_request_takes_turns(held):

@@ -1,4 +1,4 @@
-"""One thread runs the model. Whatever arrives while it is busy forms the next batch. Nothing waits idly.
+"""One thread runs the model. Whatever arrives while it is busy forms the next batch.
 
 Requests wait in lanes by their size, and a batch is of one lane. Where long work can `pause`, it gives way to
 a batch of a lane of smaller requests, and then goes on. So a request never waits long for a much larger one.
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Gauge, Histogram
@@ -24,6 +24,8 @@ from glotfit.server.model import Question, ServedModel
 
 # Work goes on for this long before it gives way, so that it ends even on a server that is never idle.
 SLICE_SECONDS = 0.05
+# After a batch of short requests, the next one waits for their clients for at most this share of its time.
+GATHERING_SHARE = 0.15
 _CHARACTERS_FOR_A_ROW = 16  # what even an empty one costs
 _CHARACTERS_COUNTED_AT_ONCE = 20_000
 _POWERS_OF_TWO = [2**exponent for exponent in range(16)]
@@ -134,7 +136,23 @@ class Batcher:
             if not lanes and not self._is_closed:
                 self._enter(self._arrivals.get())
             for lane in lanes:
-                self._take_turn(lane)
+                began = time.monotonic()
+                answered = self._take_turn(lane)
+                if lanes == [0]:
+                    self._gather(answered, GATHERING_SHARE * (time.monotonic() - began))
+
+    def _gather(self, answered: int, seconds: float) -> None:
+        """Wait for as many new requests as were just answered, unless more work than that is waiting.
+
+        Busy clients send again at once. Without this, the first would get a pass of the model to itself.
+        """
+        if max(self._busy_lanes(), default=0) > 0 or len(self._lanes[0]) > answered:
+            return
+        deadline = time.monotonic() + min(seconds, SLICE_SECONDS)
+        with suppress(Empty):
+            while answered and not self._is_closed:
+                self._enter(self._arrivals.get(timeout=max(0, deadline - time.monotonic())))
+                answered -= 1
 
     def _busy_lanes(self) -> list[int]:
         """Those in which a job waits, the smallest first."""
@@ -146,12 +164,15 @@ class Batcher:
         if job is not None:
             self._lanes[job.lane].append(job)
 
-    def _take_turn(self, lane: int) -> None:
+    def _take_turn(self, lane: int) -> int:
+        """Run one batch. Returns how many requests it has ended."""
         waiting = self._lanes[lane]
         if batch := self._next_batch(waiting):
             self._run(batch)
         # A request of many texts takes turns with the others of its lane.
-        waiting.extend(job for job, _ in batch if not job.future.done())
+        unfinished = [job for job, _ in batch if not job.future.done()]
+        waiting.extend(unfinished)
+        return len(batch) - len(unfinished)
 
     def _working_for(self, jobs: list[_Job]) -> AbstractContextManager[None]:
         """Within the block, work pauses for smaller requests, and ends if all these jobs have ended."""

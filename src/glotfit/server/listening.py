@@ -76,6 +76,7 @@ class Server(uvicorn.Server):
             log_config=None,
             log_level="error",
             server_header=False,
+            proxy_headers=False,  # nothing reads a client's address
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
         )
         super().__init__(config)

@@ -51,12 +51,9 @@ def model_files(folder: Path) -> list[str]:
 
 def model_digest(folder: Path) -> str:
     """Of the content of the files that make the model, so that it may move, and cannot change unnoticed."""
-    digest = hashlib.sha256()
     with phase("Checking the model's files"):
-        for name in model_files(folder):
-            with (folder / name).open("rb") as file:
-                digest.update(json.dumps(name).encode() + hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
+        checksums = {name: disk.checksum(folder / name) for name in model_files(folder)}
+    return hashlib.sha256(json.dumps(checksums).encode()).hexdigest()
 
 
 def cached_vectors(key: object, texts: Sequence[str], width: int, embed: Embed) -> CachedVectors:
