@@ -140,6 +140,7 @@ def test_openvino_is_refused_while_it_could_report_its_use(tmp_path, monkeypatch
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")  # the peers trace the model, with many warnings
 @pytest.mark.parametrize(
     "row", ["python classify default floats short", "serve classify floats 32-clients", "python search large"]
 )
