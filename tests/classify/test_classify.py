@@ -161,7 +161,7 @@ def test_cuts_are_reported_and_the_limit_travels_with_the_model(classify, capsys
 @pytest.mark.parametrize(("labels", "kept"), [(("x", "y"), []), (("x", "y", "z"), []), (("c", "d"), ["c"])])
 def test_starting_from_a_classifier_with_other_labels(classify, capsys, labels, kept):
     first = classify("first", data=labelled_rows(60, labels=("a", "b", "c")), max_length=20)
-    second = classify("second", data=labelled_rows(60, labels=labels), model=first)
+    second = classify("second", data=labelled_rows(60, labels=labels), model=first, forget=True)
     old, new = weights(first), load_file(second.path / "checkpoints/start/model.safetensors")
     assert all(torch.equal(old[name], new[name]) for name in old if name.startswith(("bert.enc", "bert.emb")))
     # A folded head's rows are stored as two factors.

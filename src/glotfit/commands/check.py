@@ -11,6 +11,7 @@ from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus, Finding, tokenizer_findings
 from glotfit.errors import SettingsError
 from glotfit.report.terminal.screen import Screen
+from glotfit.runs.records import MODEL_INFO
 from glotfit.tasks import task_spec
 from glotfit.tasks.spec import TaskSpec
 
@@ -40,6 +41,8 @@ def _model_findings(spec: TaskSpec, settings: TrainSettings, corpus: Corpus) -> 
 
     with pretrained.quiet_libraries():
         folder = hub.locate(settings.model, Screen().say, weights=False)
+        if (folder / MODEL_INFO).is_file() and not (folder / "config.json").is_file():
+            return []  # an LSTM run, which has no pretrained tokenizer
         limits = planned_limits(spec.default_lengths, folder, settings)
         return tokenizer_findings(
             spec.data_spec(),

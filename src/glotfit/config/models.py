@@ -43,6 +43,14 @@ class RecurrentOptions(Options):
     layers: int | None = Field(None, ge=1, description="recurrent models: number of layers")
 
 
+class ReplayOptions(Options):
+    forget: bool | None = Field(
+        None,
+        description="with --model RUN, learn only the new data's labels; "
+        "by default the old ones stay unless the data is for another task",
+    )
+
+
 class LongTextOptions(Options):
     long_texts: LongTexts | None = Field(
         None,

@@ -18,6 +18,7 @@ from glotfit.data.columns.opening import TableOpener
 from glotfit.data.columns.roles import MissingRoleError
 from glotfit.data.findings import Finding, counted, finding_at
 from glotfit.data.languages import unify
+from glotfit.data.replay import Replay
 from glotfit.data.rows import holdout
 from glotfit.data.rows.collection import Collection, EmptySplitError, FileReport, HiddenLabelsError
 from glotfit.data.rows.detected import detection_note, settle_languages
@@ -62,6 +63,8 @@ class Corpus:
     languages: dict[str, int] = field(default_factory=dict)
     # The rows, of all splits, whose language was detected.
     detected_rows: int = 0
+    # The training rows that came from the starting model's run. Only a corpus that was just read knows.
+    replayed_rows: int = 0
 
     @property
     def held_out(self) -> bool:
@@ -126,15 +129,16 @@ def load_corpus(
     learned: LearnedRows | None = None,
     find_relatives: FindRelatives | None = None,
     division: Division | None = None,
+    replay: Replay | None = None,
     workdir: Path,
 ) -> Corpus:
     """Read and check the data, and hold out validation rows unless there are some or `valid` is `none`.
 
     With `folds`, no row is held out: the training rows are divided into so many folds instead.
     `learned` are the rows that the starting model has learned. `division` is that of a run, which holds if
-    the files have as many rows as they had for it.
+    the files have as many rows as they had for it. `replay` keeps the starting model's labels.
     """
-    loader = _Loader(data_spec.with_answers(options), options, seed, workdir)
+    loader = _Loader(data_spec.with_answers(options), options, seed, workdir, replay)
     splits, labels = loader.read(data, {"valid": ["none"] if folds else valid, "test": test})
     if division is None or division.sizes != {name: split.tally.size for name, split in splits.items()}:
         holds_out = not folds and "valid" not in splits and list(valid) != ["none"]
@@ -263,11 +267,14 @@ def read_inputs(
 class _Loader:
     """One reading of a run's data."""
 
-    def __init__(self, data_spec: DataSpec, options: DataOptions, seed: int, workdir: Path) -> None:
+    def __init__(
+        self, data_spec: DataSpec, options: DataOptions, seed: int, workdir: Path, replay: Replay | None
+    ) -> None:
         self.data_spec = data_spec
         self.options = options
         self.seed = seed
         self.workdir = workdir
+        self.replay = replay
         self.findings: list[Finding] = []
         self.spelling: Spelling = {}
         self.has_validation_files = False
@@ -282,7 +289,10 @@ class _Loader:
         train = Collection(self._opener("train"), parts, self.workdir, rows=self.data_spec.given_rows)
         has_files = any("valid" in layout.splits for layout in layouts.values())
         self.has_validation_files = has_files or bool(train.marked_parts["valid"])
-        labels = self.data_spec.label_space(train, self.options.label_kind)
+        labels = self.replay.extend(train) if self.replay else None
+        if labels is None:
+            self.replay = None
+            labels = self.data_spec.label_space(train, self.options.label_kind)
         splits = {"train": train}
         for split, specs in scored_specs.items():
             if other := self._scored_split(split, specs, layouts, train, labels):
@@ -325,6 +335,9 @@ class _Loader:
         """Choose the rows to leave out, and those to hold out or the folds, and say what is amiss."""
         train = splits["train"]
         rule: dict[str, Any] = {"labels": labels, "spelling": self.spelling, "seed": self.seed}
+        if self.replay and (holds_out or folds) and not self.replay.can_validate:
+            self.findings.append(self.replay.why_not_validated(bool(folds)))
+            holds_out = False
         with phase("Dividing the rows"):
             division = divide(
                 splits,
@@ -333,12 +346,14 @@ class _Loader:
                 hold_out=partial(self.data_spec.held_out, **rule) if holds_out else None,
                 folds=partial(_fold_of_rows, folds=folds, **rule) if folds else None,
             )
+        if self.replay:
+            self.replay.adjust(division, holds_out)
         self.findings += row_checks.left_out(splits, division)
 
         left_out = division.left_out.get("train", [])
         rows = train.tally.size - len(left_out)
         learned_rows = int(np.isin(np.delete(train.tally.keys(), left_out), learned.keys).sum())
-        if learned_rows and (holds_out or folds):
+        if learned_rows and (holds_out or folds) and not (self.replay and learned_rows < rows):
             self.findings.append(row_checks.not_held_out(learned_rows, rows, bool(folds)))
         if folds and division.folds is not None:
             self.findings += uneven_folds(division.folds[division.folds != NO_FOLD], folds)
@@ -389,17 +404,17 @@ class _Loader:
             to_predict=self.to_predict,
             languages=dict(train.languages.code_counts),
             detected_rows=sum(own.languages.detected_rows.total() for own in collections.values()),
+            replayed_rows=self.replay.replayed if self.replay else 0,
         )
 
     def _opener(self, split: str, train: Collection | None = None) -> TableOpener:
-        return TableOpener(
-            self.data_spec,
-            self.options,
-            split,
-            train.files[0].columns if train else None,
-            strict=train is None,
-            passed_over=[column.name for column in train.files[0].unused] if train else (),
-        )
+        if train:
+            unused = [column.name for column in train.files[0].unused]
+            columns = train.files[0].columns
+            return TableOpener(self.data_spec, self.options, split, columns, strict=False, passed_over=unused)
+        opener = TableOpener(self.data_spec, self.options, split, self.replay and self.replay.columns)
+        opener.parent_labels = self.replay and self.replay.known_labels
+        return opener
 
     def _scored_split(
         self,

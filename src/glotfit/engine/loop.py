@@ -193,6 +193,8 @@ class Loop:
             evaluation = self.validate()
         self._read_clock()
         overall = evaluation.scores["overall"]
+        if self.task.keeps_latest_weights:
+            self.progress.best_rank = None
         is_best = self.progress.note_evaluation(overall, self.best_by, self.settings, scheduled)
         if is_best:
             self.best = self.learner.snapshot()

@@ -114,6 +114,8 @@ class Task(ABC):
     scores_start: ClassVar[bool] = False
     # Whether `with_baselines` needs the predictor to have its starting weights.
     baselines_need_start: bool = False
+    # Whether the validation rows only report, and do not choose the weights.
+    keeps_latest_weights: bool = False
     # For GradCache: a contrastive loss does not split by example, so `loss` gets the whole batch's outputs.
     needs_grad_cache: bool = False
     # The largest micro-batch that is still worth its memory on a CPU.

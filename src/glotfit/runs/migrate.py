@@ -49,6 +49,7 @@ _EARLIER_DEFAULTS: Json = {
     "extra_fields": "drop",
     "pending_records": True,
     "check_alignment": False,
+    "forget": True,
 }
 
 

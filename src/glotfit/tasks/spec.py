@@ -13,6 +13,7 @@ from glotfit.config.train import ResolvedSettings, TrainSettings
 from glotfit.metrics.score import Score
 
 if TYPE_CHECKING:
+    from glotfit.data.replay import Replay
     from glotfit.data.spec import DataSpec
     from glotfit.engine.task import Task
     from glotfit.exporters.exporter import Exporter
@@ -50,6 +51,8 @@ class TaskSpec:
     student_class: Callable[[], type["Task"]] | None = None
     # Whether `--precision auto` may train in int8. `benchmarks/precision.py` must first show no loss.
     learns_in_int8: bool = False
+    # How a run keeps the labels of the model that it starts from. Its settings then have `forget`.
+    replay: Callable[[], type["Replay"]] | None = None
 
     def for_settings(self, names: Container[str]) -> "TaskSpec":
         """The spec for a run with settings of these names: this one, or that of the task's students."""

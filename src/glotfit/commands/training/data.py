@@ -2,9 +2,10 @@
 
 import os
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,16 @@ from typing import Any
 import numpy as np
 
 from glotfit.commands.relatives import relative_finder
+from glotfit.commands.training.parent import find_replay
 from glotfit.config.data import DATA_KEYS, FILE_LIMITS, DataOptions
 from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
 from glotfit.config.students import StudentSettings
 from glotfit.config.train import TrainSettings
-from glotfit.data import Corpus, LabelSpace, Split, absolute_spec, load_corpus, load_split, spec_exists
+from glotfit.data import Corpus, LabelSpace, Row, Split, absolute_spec, load_corpus, load_split, spec_exists
 from glotfit.data.classes import read_classes
-from glotfit.data.corpus import kept_apart, without_hold_out
+from glotfit.data.corpus import kept_apart, read_inputs, without_hold_out
 from glotfit.data.pile import load_with_classes
+from glotfit.data.replay import ParentRows
 from glotfit.data.rows.division import Division, LearnedRows
 from glotfit.data.rows.split import Spool
 from glotfit.data.spec import DataSpec
@@ -79,6 +82,7 @@ def read_corpus(
     data_spec = data_spec or task_spec(task).data_spec()
     model = (settings.model or DEFAULT_ENCODER) if opens_model else None
     specs = data_specs(settings)
+    parent_rows = partial(_parent_rows, task, settings, workdir)
 
     def load(data_spec: DataSpec, options: DataOptions) -> Corpus:
         return load_corpus(
@@ -92,6 +96,7 @@ def read_corpus(
             learned=None if division else inherited_rows(task, settings),
             find_relatives=None if division else relative_finder(data_spec, model, settings),
             division=division,
+            replay=None if specs.get("classes") else find_replay(task, settings, parent_rows),
             workdir=workdir,
         )
 
@@ -108,6 +113,28 @@ def read_corpus(
     if not unlabelled:
         return corpus
     return with_unlabelled(corpus, data_spec, unlabelled, _unlabelled_options(settings), workdir)
+
+
+def _parent_rows(task: str, settings: TrainSettings, workdir: Path) -> ParentRows:
+    """The rows of the run that `--model` names, and any texts that its model could label."""
+    texts: Iterable[Row] = ()
+    if specs := data_specs(settings).get("unlabelled"):
+        options = _unlabelled_options(settings)
+        texts = read_inputs(
+            task_spec(task).data_spec(), specs, options, skips_unusable=True, notify=[].append
+        )
+    run = _run_of(settings.model or "")
+    corpus = corpus_or_reason(run, workdir) if run else "it is not in a run's folder"
+    if run is None or isinstance(corpus, str):
+        return ParentRows(unlabelled=texts, why_none=str(corpus))
+    texts = chain(unlabelled_rows(corpus), texts)
+    return ParentRows(corpus.train, corpus.valid, learned_rows(run.path), texts, "it had no labelled rows")
+
+
+def hides_replayed_texts(settings: TrainSettings, corpus: Corpus) -> bool:
+    """Whether the corpus has rows of a run that was not to keep its texts."""
+    run = _run_of(settings.model or "") if corpus.replayed_rows else None
+    return run is not None and run.exists and not run_settings(run).keep_texts
 
 
 def _unlabelled_options(settings: TrainSettings) -> DataOptions:

@@ -98,6 +98,9 @@ def _create(request: Request, runtime: Runtime, workdir: Path, screen: Screen) -
     settings = request.settings
     corpus = request.corpus(workdir)
     print_check(corpus, screen.console, brief=True)
+    if "keep_texts" not in settings.model_fields_set and data.hides_replayed_texts(settings, corpus):
+        screen.say(f"{settings.model} keeps no texts, so neither does this run, which replays them.")
+        settings = settings.model_copy(update={"keep_texts": False})
     if corpus.valid is None:
         if settings.schedule == "plateau":
             raise SettingsError(
@@ -118,8 +121,8 @@ def _create(request: Request, runtime: Runtime, workdir: Path, screen: Screen) -
     print_findings(start.findings, screen.console)
 
     precision = new_run_precision(settings, runtime, backend.network, spec.learns_in_int8)
-    corpus_with_findings = corpus.with_findings(start.findings)
-    record = _new_record(request, corpus_with_findings, runtime, precision, plain=bool(backend.fallback))
+    checked = corpus.with_findings(start.findings)
+    record = _new_record(request, checked, runtime, precision, bool(backend.fallback), settings.keep_texts)
     base = origin(start.settings.model or "", start.folder)
     info = ModelInfo(
         format_version=MODEL_FORMAT,
@@ -145,7 +148,9 @@ def _create(request: Request, runtime: Runtime, workdir: Path, screen: Screen) -
     return Job(folder, is_new=True)
 
 
-def _new_record(request: Request, corpus: Corpus, runtime: Runtime, precision: str, plain: bool) -> RunRecord:
+def _new_record(
+    request: Request, corpus: Corpus, runtime: Runtime, precision: str, plain: bool, keep_texts: bool
+) -> RunRecord:
     packages = {name: metadata.version(name) for name in ("torch", "transformers", "tokenizers", "numpy")}
     splits = corpus.splits() | {"train": corpus.all_training}
     return RunRecord(
@@ -165,7 +170,7 @@ def _new_record(request: Request, corpus: Corpus, runtime: Runtime, precision: s
         git_commit=_git_commit(),
         requested=_requested(request.settings),
         data={name: SplitSummary(rows=len(own), fingerprint=own.fingerprint) for name, own in splits.items()},
-        check=corpus.to_json(keep_texts=request.settings.keep_texts),
+        check=corpus.to_json(keep_texts=keep_texts),
         plain=plain,
         sources=_source_checksums(request.settings),
     )
@@ -227,7 +232,7 @@ def _repeat(request: Request, runtime: Runtime, workdir: Path) -> Job:
         requested = {name: value for name, value in record.requested.items() if name not in operational}
         requested |= {name: value for name, value in _requested(settings).items() if name in operational}
         job = Job(folder, changes=changes, requested=requested, extends=folder.finished)
-    if (job.has_steps or settings.keep_texts) and not rows.has_rows(folder):
+    if (job.has_steps or run_settings(folder).keep_texts) and not rows.has_rows(folder):
         data.restore_rows(folder, corpus, workdir)
     return job
 

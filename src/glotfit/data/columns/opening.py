@@ -97,6 +97,7 @@ class TableOpener:
         self._tables_opened = 0
         self._unused_in_sides: list[Unused] = []
         self.labels: LabelSpace | None = None  # Those of the model that the rows are scored for.
+        self.parent_labels: LabelSpace | None = None  # Those that training rows may be adding to.
         self.marked: Counter[str] = Counter()  # The rows that a split column has given to each split.
         self.sheets: list[tuple[Sheet, Part]] = []  # Those that `open` has set aside for `open_sheet`.
 
@@ -239,11 +240,15 @@ class TableOpener:
         columns = roles.to_json(self._used_roles)
         unused = self._unused_in_sides + unused_columns(roles, self._used_roles) if self._labelled else []
         by = find_by_column(roles, self.split)
+        # The first training table guides the later ones. Before it, `earlier` is of the starting model.
+        if self.split == "train" and number == 0 and columns.get("text") != self._earlier.get("text"):
+            self._earlier = {}
         if self._labelled and self.data_spec.reads_text_pairs and not self._earlier:
             refuse_rivals(roles, self._used_roles, by.column if by else None)
         if by:
             unused = [column for column in unused if column.name != by.column.name or column.warning]
-        self._earlier = self._earlier or columns
+        if not self._earlier or (self.split == "train" and number == 0):
+            self._earlier = columns
         self._strict = False  # A later file may lack a column that a flag names.
         self._tables_opened += 1
         return RoleTable(table, roles, part, self.split, number, columns, unused, by)

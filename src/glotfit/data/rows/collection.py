@@ -123,6 +123,11 @@ class Collection:
         """Whether the rows' labels are numbers to predict."""
         return len(self.tally.scores()) > 0 and "label" in self.files[0].columns
 
+    def add_rows(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            self.spool.add(row)
+            self.tally.add(row)
+
     def replace_rows(self, rows: Iterable[Row]) -> None:
         """`rows` may be drawn from those that it has so far."""
         self._store(rows)
@@ -200,9 +205,7 @@ class Collection:
         data_spec = self._opener.data_spec
         self.spool = Spool(self._workdir)
         self.tally = Tally(self.options, per_row=data_spec.compares_rows, normalise=data_spec.normalise)
-        for row in rows:
-            self.spool.add(row)
-            self.tally.add(row)
+        self.add_rows(rows)
 
     def _read_parts(self, parts: list[Part]) -> None:
         """The parts' rows of this split. If a column marks none as that, those of the nearest split."""
@@ -236,7 +239,11 @@ class Collection:
         return self._trained_labels
 
     def _read(self, opened: RoleTable) -> None:
-        builder = self._opener.data_spec.row_builder(opened, self._known_labels())
+        known = self._known_labels()
+        parents = self._opener.parent_labels
+        if known is None and parents and opened.columns.get("label") == list(parents.columns):
+            known = parents
+        builder = self._opener.data_spec.row_builder(opened, known)
         rows_before = self.tally.size
         skips: dict[Any, Marks] = defaultdict(Marks)
         for row in builder.all_examples():

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
 from glotfit.config.base import ConfigOnly, Strings
 from glotfit.config.data import DOCUMENT_OPTIONS, PAIR_OPTIONS, ClassesOptions
-from glotfit.config.models import LabelSmoothing, LongTextOptions, RecurrentOptions
+from glotfit.config.models import LabelSmoothing, LongTextOptions, RecurrentOptions, ReplayOptions
 from glotfit.config.train import ResolvedSettings, TrainSettings
 
 
@@ -21,7 +21,7 @@ def _weights_by_name(value: Any) -> Any:
     return weights
 
 
-class ClassifySettings(ClassesOptions, LongTextOptions, RecurrentOptions, TrainSettings):
+class ClassifySettings(ClassesOptions, ReplayOptions, LongTextOptions, RecurrentOptions, TrainSettings):
     unused = PAIR_OPTIONS | DOCUMENT_OPTIONS
 
     head: Literal["folded", "stock", "mean"] | None = Field(

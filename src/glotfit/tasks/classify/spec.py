@@ -34,6 +34,7 @@ CLASSIFY = TaskSpec(
     pretrained=lazily("glotfit.tasks.classify.pretrained:PRETRAINED"),
     standalone=lazily("glotfit.tasks.classify.predictor:open_standalone"),
     student_class=lazily("glotfit.tasks.classify.student:DistillClassifier"),
+    replay=lazily("glotfit.tasks.classify.replay:ClassifierReplay"),
     default_lengths=DEFAULT_LENGTHS,
     learns_in_int8=True,
 )

@@ -78,6 +78,12 @@ class TagSet:
         tags = spans_to_tags(self.types.respelt(spans), words.bounds(), self.plain)
         return np.array([self._numbers.get(tag, UNKNOWN_TAG) for tag in tags], np.int64)
 
+    def of_types(self, types: Sequence[str]) -> np.ndarray:
+        """[tags], true for the BIO tags of these types."""
+        is_theirs = np.zeros(len(self.names), bool)
+        is_theirs[[self._numbers[f"{prefix}-{label}"] for label in types for prefix in "BI"]] = True
+        return is_theirs
+
     def allowed(self) -> tuple[np.ndarray, np.ndarray]:
         """[tags] for a first word, and [2, tags, tags] from a word to the next: a free one, and a joined."""
         within_token = self.continuations[:, None] == np.arange(len(self.names))

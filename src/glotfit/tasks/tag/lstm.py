@@ -1,5 +1,6 @@
 """The tagger that needs no download, on torch: embeddings of each word's features, a BiLSTM and a CRF."""
 
+import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -28,6 +29,7 @@ class WordBatch:
     rows: Sequences  # of each word's tag, or of zeros
     features: Tensor  # [words, features]
     vectors: Tensor  # [words, width], from the character models
+    possible: Tensor | None = None  # [rows, length, tags], where a word may have one of several tags
 
     @classmethod
     def of(
@@ -63,7 +65,12 @@ class LstmTaggerNetwork(LstmNetwork):
         if not self.training:
             return logits
         with torch.autocast(logits.device.type, enabled=False):
-            return crf_losses(logits, batch.rows.padded_ids(0), batch.rows.mask, self.transitions.float())
+            mask = batch.rows.mask
+            transitions = self.transitions.float()
+            if batch.possible is None:
+                return crf_losses(logits, batch.rows.padded_ids(0), mask, transitions)
+            possible = logits.masked_fill(~batch.possible, -math.inf)
+            return log_partitions(logits, mask, transitions) - log_partitions(possible, mask, transitions)
 
     def embed(self, features: Tensor, vectors: Tensor) -> Tensor:
         """[words, embedding_size]"""
@@ -97,8 +104,13 @@ def crf_losses(logits: Tensor, tags: Tensor, mask: Tensor, transitions: Tensor) 
     is_last = mask & ~F.pad(mask[:, 1:], (0, 1))
     gold_score = (logits * chosen).sum((1, 2)) + ((chosen[:, :-1] @ steps) * chosen[:, 1:]).sum((1, 2))
     gold_score = gold_score + chosen[:, 0] @ first + (chosen * is_last[:, :, None]).sum(1) @ last
+    return log_partitions(logits, mask, transitions) - gold_score
 
-    # The forward algorithm, on weights that are scaled to a sum of 1 at each word.
+
+def log_partitions(logits: Tensor, mask: Tensor, transitions: Tensor) -> Tensor:
+    """[rows], by the forward algorithm, on weights that are scaled to a sum of 1 at each word."""
+    first, last, steps = transitions[-1, :-1], transitions[:-1, -1], transitions[:-1, :-1]
+    is_last = mask & ~F.pad(mask[:, 1:], (0, 1))
     peaks = logits.detach().amax(2)
     weights = (logits - peaks[:, :, None]).exp().unbind(1)
     step_weights = steps.exp()
@@ -112,7 +124,7 @@ def crf_losses(logits: Tensor, tags: Tensor, mask: Tensor, transitions: Tensor) 
         scaled.append(alpha / scales[-1])
     log_partition = ((torch.cat(scales, 1).log() + peaks) * mask).sum(1)
     at_end = (torch.stack(scaled, 1) * is_last[:, :, None]).sum(1)  # [rows, tags]
-    return log_partition + (at_end @ last.exp()).log() - gold_score
+    return log_partition + (at_end @ last.exp()).log()
 
 
 class TorchLstm(TorchBackend, LstmBackend):

@@ -21,6 +21,7 @@ from glotfit.tasks.tag.scores import SpanCounts
 from glotfit.tasks.tag.spans import (
     Span,
     SpanTypes,
+    scorable,
     spans_of,
     spans_to_tags,
     tokens_of,
@@ -134,7 +135,7 @@ class Tagger(TagPredictor):
         for row, words, decoded in self._decoded(rows, executor, with_loss=True):
             langs.append(row.key)
             truth.append(self.labels.respelt(true_spans(row)))
-            answers.append(decoded)
+            answers.append(_scorable(decoded, row))
             word_counts.append(len(words))
         counts = SpanCounts(truth, [answer.spans for answer in answers])
         losses = np.column_stack([[answer.loss for answer in answers], word_counts])
@@ -161,6 +162,12 @@ class Tagger(TagPredictor):
                 f"The model finds {listed(absent)}, which the data lacks. Those spans lower the precision."
             ]
         return []
+
+
+def _scorable(decoded: Decoded, row: Row) -> Decoded:
+    score_of = dict(zip(decoded.spans, decoded.scores, strict=True))
+    spans = scorable(decoded.spans, row)
+    return decoded._replace(spans=spans, scores=[score_of[span] for span in spans])
 
 
 def _is_read_in_passages(row: Row) -> bool:

@@ -6,11 +6,11 @@ from pydantic import Field
 
 from glotfit.config.base import Strings
 from glotfit.config.data import DOCUMENT_OPTIONS, LABEL_OPTIONS, PAIR_OPTIONS
-from glotfit.config.models import LongTexts, RecurrentOptions
+from glotfit.config.models import LongTexts, RecurrentOptions, ReplayOptions
 from glotfit.config.train import ResolvedSettings, TrainSettings
 
 
-class TagSettings(RecurrentOptions, TrainSettings):
+class TagSettings(ReplayOptions, RecurrentOptions, TrainSettings):
     unused = (
         PAIR_OPTIONS
         | DOCUMENT_OPTIONS

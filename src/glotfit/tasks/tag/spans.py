@@ -6,7 +6,7 @@ The schemes of tags are BIO, IOB1, BIOES and its relatives, IO, and plain tags.
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -154,6 +154,29 @@ def annotate(
     return row
 
 
+def partly_annotated(
+    row: Row, unknown: Sequence[str] = (), predicted: Sequence[str] = (), spans: Sequence[Span] = ()
+) -> Row:
+    """Note the types that nobody tagged in this row. Of the `predicted` ones, a model has found `spans`."""
+    if not unknown and not predicted:
+        return row
+    own, tokens, plain, nested, was_unknown, was_predicted = (*row.extra, (), (), ())[:6]
+    own = tuple(sorted((*own, *map(tuple, spans))))
+    extra = (own, tokens, plain, nested, (*was_unknown, *unknown), (*was_predicted, *predicted))
+    return replace(row, extra=extra, labels=tuple(sorted({label for _, _, label in own})))
+
+
+def unknown_types(row: Row) -> tuple[str, ...]:
+    """The types that any word outside the row's spans may still have."""
+    return row.extra[4] if row.extra and len(row.extra) > 4 else ()
+
+
+def scorable(spans: Iterable[Span], row: Row) -> list[Span]:
+    """Without those of a type that nobody tagged in this row."""
+    untagged = {label for types in (row.extra or ())[4:] for label in types}
+    return [span for span in spans if span.label not in untagged]
+
+
 def spans_of(row: Row) -> list[Span]:
     """Those that a tagger can learn: no two overlap."""
     return [Span(*span) for span in row.extra[0]] if row.extra else []
@@ -162,7 +185,7 @@ def spans_of(row: Row) -> list[Span]:
 def true_spans(row: Row) -> list[Span]:
     """Those that a tagger is scored against: the nested ones too."""
     nested = row.extra[3] if row.extra and len(row.extra) > 3 else ()
-    return sorted([*spans_of(row), *(Span(*span) for span in nested)])
+    return scorable(sorted([*spans_of(row), *(Span(*span) for span in nested)]), row)
 
 
 def tokens_of(row: Row) -> Sequence[Bounds] | None:

@@ -19,5 +19,6 @@ TAG = TaskSpec(
     exporter=lazily("glotfit.tasks.tag.export:EXPORTER"),
     pretrained=lazily("glotfit.tasks.tag.transformer:PRETRAINED"),
     standalone=lazily("glotfit.tasks.tag.onnx_backend:open_export"),
+    replay=lazily("glotfit.tasks.tag.replay:TaggerReplay"),
     default_lengths=DEFAULT_LENGTHS,
 )

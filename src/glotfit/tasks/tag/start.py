@@ -162,9 +162,13 @@ def _keep_body(network: LstmTaggerNetwork, earlier: _EarlierLstm, tag_set: TagSe
     """Copy all but the output layer, whose rows are returned by their tags."""
     weights = earlier.backend.network.state_dict()
     rows = torch.cat([weights.pop("output.weight"), weights.pop("output.bias")[:, None]], 1)
-    if earlier.tags != list(tag_set.names):
-        del weights["transitions"]
+    old_transitions = weights.pop("transitions")
     network.load_state_dict(weights, strict=False)
+    # The last row and column stand for the text's two ends.
+    kept = [name for name in earlier.tags if name in tag_set.names]
+    old = torch.tensor([*map(earlier.tags.index, kept), -1])
+    new = torch.tensor([*map(tag_set.names.index, kept), -1])
+    network.transitions.data[new[:, None], new] = old_transitions[old[:, None], old]
     return dict(zip(earlier.tags, rows, strict=True))
 
 
