@@ -7,12 +7,17 @@ import shlex
 from pathlib import Path
 from unittest import mock
 
+import openpyxl
 import pytest
 import uvicorn
 
 from glotfit.cli import main
+from glotfit.data import LabelSpace
 from glotfit.models.loading import hub
+from glotfit.runs.folder import RunFolder
+from glotfit.runs.rows import open_corpus
 from glotfit.server import listening
+from tests.serving import server_process
 from tests.stored.public import surface
 from tests.support import write_jsonl
 from tests.tiny import as_conll, labelled_rows, parallel_rows, tagged_rows
@@ -75,7 +80,9 @@ def python_in(page):
 
 
 # test_tables.py runs the recipes of batch.md, on engines that cannot reach the network.
-RUNNABLE = [page for page in PAGES if (commands_in(page) or python_in(page)) and page.name != "batch.md"]
+# start.md has a test of its own, which fills in its sheets.
+APART = ("batch.md", "start.md")
+RUNNABLE = [page for page in PAGES if (commands_in(page) or python_in(page)) and page.name not in APART]
 
 
 def test_the_readme_is_run_too():
@@ -92,6 +99,48 @@ def test_commands(page):
     variables = {}
     for code in python_in(page):
         exec(code, variables)
+
+
+def fill_in(sheet, labels, most):
+    """As a person would in Excel. Gives the texts that got a label."""
+    book = openpyxl.load_workbook(sheet)
+    header, *rows = book.worksheets[0].iter_rows()
+    text, new_label = ([cell.value for cell in header].index(name) for name in ("text", "new_label"))
+    for row in rows[:most]:
+        row[new_label].value = labels[row[text].value]
+    book.save(sheet)
+    return [row[text].value for row in rows[:most]]
+
+
+@pytest.mark.slow
+def test_the_walk_through_needs_nothing_but_filled_sheets():
+    classes = ("billing", "delivery", "account", "returns")
+    truth = {row["text"]: row["label"] for row in labelled_rows(200, labels=classes)}
+    old = {text: label for text, label in truth.items() if label != "returns"}
+    Path("messages.csv").write_text("".join(f"{text}\n" for text in ["message", *old]))
+    new = [f"{text},returns\n" for text in truth if text not in old][:20]
+    Path("returns.csv").write_text("".join(["message,label\n", *new]))
+
+    *commands, serve = map(shlex.split, commands_in(ROOT / "docs/start.md"))
+    for command in commands:
+        assert main(command) == 0, command
+        if command[0] == "suggest":
+            labelled = fill_in("labels.xlsx", old, most=60)
+        if command[0] == "audit":
+            (changed,) = fill_in("doubts.xlsx", {text: classes[old[text] == "billing"] for text in old}, 1)
+
+    # Each filled row is trained on once, and the correction has replaced its row.
+    stored = open_corpus(RunFolder("runs/four"), LabelSpace).train
+    learned = [(row.text, row.labels[0]) for row in stored if row.text in labelled]
+    assert sorted(text for text, _ in learned) == sorted(labelled)
+    assert [text for text, label in learned if label != old[text]] == [changed]
+
+    header, *answers = openpyxl.load_workbook("answers.xlsx").worksheets[0].values
+    assert {"message", "prediction", "words", "similar"} <= set(header)
+    with server_process(*serve[1:]) as server:
+        (answer,) = server.post("/v1/predict", texts=[answers[0][header.index("message")]])["results"]
+    assert {name for name in answer if name.startswith("p_")} == {f"p_{name}" for name in classes}
+    assert answer["prediction"] == answers[0][header.index("prediction")]
 
 
 @pytest.mark.slow

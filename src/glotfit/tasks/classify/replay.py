@@ -99,11 +99,10 @@ class ClassifierReplay(Replay):
         if self.is_multilabel:
             self._add_to_several_labels(train, labels, absent, new)
             return
-        own = LearnedRows(train.tally.keys())
         size = self.replay_size(train)
         self.add_stored_rows(train, self._respelt)
         if self.replayed < size:
-            self.add_guessed_rows(train, self._guesses(size - self.replayed, own))
+            self.add_guessed_rows(train, self._guesses(size - self.replayed, LearnedRows(train.tally.keys())))
         self.can_validate = self.has_validation_rows or not absent
         if absent and not self.replayed:
             raise DataError(
