@@ -10,6 +10,7 @@ import torch.nn.functional as F
 
 import glotfit
 from glotfit.models import inference, quantized
+from glotfit.models.kernels import onednn
 from glotfit.models.quantized import Int8Product
 from tests.tiny import labelled_rows, tagged_rows
 
@@ -105,3 +106,17 @@ def test_what_has_no_8_bit_products_runs_in_floats_and_says_so(classify, monkeyp
     assert_floats(classify("lstm", model="lstm", hidden_size=8, max_steps=1), "this model has no transformer")
     monkeypatch.setattr(inference, "has_onednn", lambda: False)  # as on ARM
     assert_floats(classify(max_steps=1), "torch has fast 8-bit products only for x86")
+
+
+@pytest.mark.parametrize("product", [onednn._int8_matmul, onednn._int8_convolution])
+def test_both_kernels_give_the_exact_sums_within_the_safe_range(product):
+    """A processor uses one of them, and the tests of a machine should not leave the other out."""
+    torch.manual_seed(0)
+    largest = onednn.largest_weight()
+    weight = torch.randint(-largest, largest + 1, (50, 392), dtype=torch.int8)
+    weight[0], weight[1] = largest, -largest
+    multiply = product(weight, torch.ones(50))
+    for tokens in (1, 3, 130):
+        inputs = torch.randint(256, (tokens, 392), dtype=torch.uint8)
+        inputs[0] = 255
+        assert torch.equal(multiply(inputs).long(), inputs.long() @ weight.long().T)

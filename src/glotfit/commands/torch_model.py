@@ -72,6 +72,8 @@ class TorchModel(LoadedModel):
             self._products = None
             self._choose_products(runtime, screen)
             self._products = runtime.device, runtime.precision
+        if tokens := inference.batch_tokens(network):
+            runtime.cpu_inference_tokens = tokens
         return runtime
 
     def _choose_products(self, runtime: Runtime, screen: Screen) -> None:

@@ -47,6 +47,7 @@ class Runtime:
         self.compiles = self.device.type == "xla"  # a program for each shape
         self.layout = BatchLayout(self.device)  # of inference
         self.signals = Signals()
+        self.cpu_inference_tokens = CPU_INFERENCE_TOKENS
         self._training_layout = self.layout
         self._micro_batch_tokens = options.micro_batch_tokens
         if self.group.size > 1:
@@ -170,7 +171,7 @@ class Runtime:
         return [results[position] for position in range(len(items))]
 
     def _inference_batches(self, tokens: Sequence[int]) -> list[list[int]]:
-        budget = self.token_budget(CPU_INFERENCE_TOKENS)
+        budget = self.token_budget(self.cpu_inference_tokens)
         if buckets := self.buckets(budget, STATIC_INFERENCE_ROWS):
             return [micro_batch.positions.tolist() for micro_batch in buckets.cut(np.asarray(tokens))]
         return [positions.tolist() for positions in by_length(tokens, budget, padded=True)]

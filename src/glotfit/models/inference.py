@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import nn
 
 from glotfit.models.packed import prepacked
@@ -53,6 +54,14 @@ def use_int8(network: nn.Module, tokenize: Callable[[tuple[str, ...]], list[list
             with prepacked.calibrating():
                 module(Sequences(tokenize(_SAMPLE)))
     return None
+
+
+def batch_tokens(network: nn.Module) -> int | None:
+    """For fused layers: enough for full speed in the products, and few enough to stay in the cache."""
+    encoder = _packed_encoder(network)
+    if encoder is None or encoder.fused_layers is None:
+        return None
+    return min(max(1024, 512 * torch.get_num_threads()), 4096)
 
 
 def _packed_encoder(network: nn.Module) -> PackedEncoder | None:

@@ -3,22 +3,20 @@
 Each token and each output channel has a scale of its own, so no token's result depends on the others.
 """
 
-from functools import cache
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# On other processors, torch has other libraries for floats, and no fast product in 8 bits.
-_INSTRUCTION_SETS = ("AVX2", "AVX512")
+from glotfit.models.kernels.onednn import int8_product, largest_weight
+
 # torch's quantizer ends each row with two floats: its scale and its minimum.
 _TRAILER_BYTES = 8
 _TINY = 1e-12
 
 
 def has_onednn() -> bool:
-    """Whether oneDNN has fast products for this processor."""
-    is_x86 = torch.backends.cpu.get_cpu_capability() in _INSTRUCTION_SETS
+    """On other processors, torch has other libraries for floats, and no fast product in 8 bits."""
+    is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     return is_x86 and torch.backends.mkldnn.is_available()
 
 
@@ -27,22 +25,6 @@ def int8_rows(table: Tensor, largest: int = 127) -> tuple[Tensor, Tensor]:
     table = table.detach()
     scales = table.abs().amax(-1, keepdim=True).clamp(min=_TINY) / largest
     return (table / scales).round_().to(torch.int8), scales
-
-
-@cache
-def largest_weight() -> int:
-    """The largest 8-bit weight that oneDNN multiplies exactly on this processor.
-
-    Without VNNI it adds pairs of products in 16 bits, which hold 2 x 255 x 64 and little more.
-    """
-    size = 256
-    weights = torch.ops.onednn.qlinear_prepack(torch.full((size, size), 127, dtype=torch.int8), None)
-    for tokens in (1, 64):  # each may get another kernel
-        inputs = torch.full((tokens, size), 255, dtype=torch.uint8)
-        sums = _product(inputs, weights, torch.ones(size), torch.zeros(size, dtype=torch.int32))
-        if (sums != 255 * 127 * size).any():
-            return 64
-    return 127
 
 
 class Int8Product:
@@ -64,11 +46,10 @@ class Int8Product:
         self.filler = -weight.shape[1] % 4
         # Zeros meet the filler and the trailer, so the rows need no copy without them.
         integers = F.pad(weight, (0, self.filler + _TRAILER_BYTES))
-        self.scales = _weight_scales(integers)  # [outputs]
-        integers.div_(self.scales[:, None]).round_()
-        self.weights = torch.ops.onednn.qlinear_prepack(integers.to(torch.int8), None)
-        self.zero_points = torch.zeros(len(weight), dtype=torch.int32)
-        self.row_sums = integers.sum(1) * self.scales
+        scales = _weight_scales(integers)  # [outputs]
+        integers.div_(scales[:, None]).round_()
+        self.row_sums = integers.sum(1) * scales
+        self.multiply = int8_product(integers.to(torch.int8), scales)
 
     def __call__(self, hidden: Tensor) -> Tensor:
         """[tokens, inputs] to [tokens, outputs] in fp32."""
@@ -81,7 +62,7 @@ class Int8Product:
         quantized = torch.ops.quantized.embedding_bag_byte_prepack.default(hidden.float())
         floats = quantized.view(torch.float32)
         scale, minimum = floats[:, -2:-1], floats[:, -1:]  # each [tokens, 1]
-        output = _product(quantized, self.weights, self.scales, self.zero_points)
+        output = self.multiply(quantized)
         torch.addcmul(self.bias, output, scale, out=output)
         return output.addcmul_(minimum, self.row_sums)
 
@@ -108,10 +89,3 @@ def _weight_scales(weight: Tensor) -> Tensor:
         pairs = weight[:, ::2] + weight[:, 1::2]
         largest = torch.maximum(largest, pairs.abs_().amax(1))
     return largest.clamp(min=_TINY) / 127
-
-
-def _product(inputs: Tensor, weights: Tensor, scales: Tensor, zero_points: Tensor) -> Tensor:
-    """Unsigned bytes times prepacked signed ones, times the scale of each output, in fp32."""
-    return torch.ops.onednn.qlinear_pointwise.default(
-        inputs, 1.0, 0, weights, scales, zero_points, None, 1.0, 0, torch.float32, "none", [], ""
-    )

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from glotfit.models.packed.attention import Pattern, pattern
 from glotfit.models.packed.dropout import dropout
-from glotfit.models.packed.fused import Fuse, FusedLayer, with_filler
+from glotfit.models.packed.fused import Fuse, FusedLayer, as_function, with_filler
 from glotfit.models.packed.precision import round_up_tokens, to_autocast_dtype
 from glotfit.models.packed.rows_in_use import RowsInUse
 from glotfit.models.sequences import Sequences
@@ -69,11 +69,11 @@ class PackedEncoder(nn.Module, ABC):
         return FusedLayer(
             query_key_value=fuse([attention.query, attention.key, attention.value]),
             output=fuse([attention.output]),
-            attention_norm=layer.attention.norm,
+            attention_norm=as_function(layer.attention.norm),
             up=fuse([feed_forward.up]),
             activation=feed_forward.activation,
             down=fuse([feed_forward.down]),
-            feed_forward_norm=layer.feed_forward.norm,
+            feed_forward_norm=as_function(layer.feed_forward.norm),
             head_size=attention.query.out_features // attention.heads,
         )
 

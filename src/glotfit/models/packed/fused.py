@@ -7,6 +7,7 @@ from one product, sums are made in place, and the residual stream stays in the p
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 
 from glotfit.models.packed.attention import Pattern
@@ -44,7 +45,7 @@ class FusedLayer:
         return self.feed_forward_norm(self._feed_forward(hidden).add_(hidden))
 
     def _attend(self, hidden: Tensor, pattern: Pattern) -> Tensor:
-        states = self.query_key_value(hidden).view(len(hidden), 3, -1, self.head_size)
+        states = self.query_key_value(hidden).view(hidden.shape[0], 3, -1, self.head_size)
         query, key, value = states.transpose(0, 1).contiguous().unbind()  # each [tokens, heads, head_size]
         return pattern(query, key, value, self.head_size**-0.5, 0.0).flatten(1).to(hidden.dtype)
 
@@ -59,3 +60,11 @@ def with_filler(packed: Tensor) -> Tensor:
         return packed
     multiple = 4 if count <= 128 else 16
     return fill_to(packed, count + -count % multiple)
+
+
+def as_function(norm: nn.Module) -> Function:
+    """The norm without the way through a module's hooks, which takes as long as a short text's norm."""
+    if type(norm) is not nn.LayerNorm:
+        return norm
+    shape, weight, bias, eps = norm.normalized_shape, norm.weight, norm.bias, norm.eps
+    return lambda hidden: torch.layer_norm(hidden, shape, weight, bias, eps)

@@ -1,4 +1,4 @@
-"""Linear layers for a network that only predicts on a CPU, with their weights laid out once for oneDNN.
+"""Linear layers for a network that only predicts on a CPU, with their weights laid out once.
 
 Left to itself, torch casts every weight to bf16 and rearranges it again in each call, which for a short text
 takes longer than the products. In fp32 it calls MKL, which is up to 2.5 times slower on AMD's processors.
@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from glotfit.models.kernels import onednn
 from glotfit.models.packed.layers import Residual, layers_of
 from glotfit.models.packed.precision import to_autocast_dtype
 from glotfit.models.quantized import Int8Product, has_onednn
@@ -21,7 +22,7 @@ from glotfit.models.quantized import Int8Product, has_onednn
 LEAST_WEIGHTS = 1 << 16
 # oneDNN keeps a kernel for each token count, so counts above this are rounded up to a multiple of it.
 TOKEN_MULTIPLE = 32
-# With AVX2 alone, MKL is as fast as oneDNN from this many tokens on, and needs no copy of the weights.
+# From this many tokens on, MKL at full speed is a little ahead of oneDNN, and needs no copy of the weights.
 _MKL_TOKENS = 128
 
 _is_sample = ContextVar("is_sample", default=False)
@@ -32,21 +33,27 @@ class FloatLinears:
 
     def __init__(self, linears: Sequence[nn.Linear]) -> None:
         self.linears = linears
-        self._prefers_mkl = torch.backends.mkl.is_available() and not _has_avx512()
-        self._has_bf16 = _has_bf16()
-        self._copy: tuple[Tensor, Tensor | None] | None = None
+        self._products: dict[torch.dtype, onednn.Product] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """oneDNN's tensors cannot be pickled or copied."""
+        return vars(self) | {"_products": {}}
 
     def __call__(self, hidden: Tensor) -> Tensor:
         """[tokens, inputs] to [tokens, outputs], in the precision of `hidden`."""
         if hidden.dtype == torch.float32:
-            uses_onednn = len(hidden) < _MKL_TOKENS or not self._prefers_mkl
+            is_prepacked = hidden.shape[0] < _MKL_TOKENS or not _has_mkl_at_full_speed()
         else:
-            uses_onednn = self._has_bf16
-        if not uses_onednn:
-            return _joined([F.linear(hidden, linear.weight, linear.bias) for linear in self.linears], 1)
-        if self._copy is None or self._copy[0].dtype != hidden.dtype:
-            self._copy = _laid_out(*_stacked(self.linears), hidden.dtype)
-        return torch.ops.mkldnn._linear_pointwise.default(hidden, *self._copy, "none", [], "")
+            is_prepacked = onednn.has_bf16()
+        if is_prepacked:
+            return self.prepacked(hidden)
+        return _joined([F.linear(hidden, linear.weight, linear.bias) for linear in self.linears], axis=1)
+
+    def prepacked(self, hidden: Tensor) -> Tensor:
+        """The same by oneDNN, on a copy of the weights that the first such call makes."""
+        if hidden.dtype not in self._products:
+            self._products = {hidden.dtype: onednn.float_product(*stacked(self.linears, hidden.dtype))}
+        return self._products[hidden.dtype](hidden)
 
 
 class Int8Linears:
@@ -61,7 +68,8 @@ class Int8Linears:
 
     def __call__(self, hidden: Tensor) -> Tensor:
         if self._product is None:
-            self._product = Int8Product(*_stacked(self.linears), hidden if _is_sample.get() else None)
+            weight, bias = stacked(self.linears, torch.float32)
+            self._product = Int8Product(weight, bias, hidden if _is_sample.get() else None)
         return self._product(hidden)
 
 
@@ -83,28 +91,18 @@ class PrepackedLinear(nn.Linear):
         super().__init__(linear.in_features, linear.out_features, linear.bias is not None, device="meta")
         self.weight = linear.weight
         self.bias = linear.bias
-        self._copy: tuple[Tensor, Tensor | None] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        """oneDNN's tensors cannot be pickled or copied."""
-        return super().__getstate__() | {"_copy": None}
+        self._product = FloatLinears([linear])
 
     def forward(self, hidden: Tensor) -> Tensor:
         if torch.is_grad_enabled() or not hidden.is_cpu or hidden.ndim != 2 or not len(hidden):
             return super().forward(hidden)
         hidden = to_autocast_dtype(hidden)
-        if hidden.dtype != torch.float32 and not _has_bf16():
+        if hidden.dtype != torch.float32 and not onednn.has_bf16():
             return super().forward(hidden)
         tokens = len(hidden)
         if tokens > TOKEN_MULTIPLE and tokens % TOKEN_MULTIPLE:
             hidden = F.pad(hidden, (0, 0, 0, -tokens % TOKEN_MULTIPLE))
-        weight, bias = self._weights(hidden.dtype)
-        return torch.ops.mkldnn._linear_pointwise(hidden, weight, bias, "none", [], "")[:tokens]
-
-    def _weights(self, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
-        if self._copy is None or self._copy[0].dtype != dtype:
-            self._copy = _laid_out(self.weight, self.bias, dtype)
-        return self._copy
+        return self._product.prepacked(hidden)[:tokens]
 
 
 class Int8Linear(nn.Linear):
@@ -153,26 +151,18 @@ def dequantize(network: nn.Module) -> None:
                 setattr(parent, name, child.replaced[0])
 
 
-def _stacked(linears: Sequence[nn.Linear]) -> tuple[Tensor, Tensor | None]:
+def stacked(linears: Sequence[nn.Linear], dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
     """The weight and the bias of one layer that gives all their outputs."""
-    weight = _joined([linear.weight for linear in linears], 0)
+    weight = _joined([linear.weight for linear in linears]).detach().to(dtype)
     if linears[0].bias is None:
         return weight, None
-    return weight, _joined([linear.bias for linear in linears], 0)
+    return weight, _joined([linear.bias for linear in linears]).detach().to(dtype)
 
 
-def _joined(tensors: list[Tensor], axis: int) -> Tensor:
+def _joined(tensors: list[Tensor], axis: int = 0) -> Tensor:
     return tensors[0] if len(tensors) == 1 else torch.cat(tensors, axis)
 
 
-def _laid_out(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
-    weight = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype), TOKEN_MULTIPLE)
-    return weight, None if bias is None else bias.to(dtype)
-
-
-def _has_avx512() -> bool:
-    return torch.backends.cpu.get_cpu_capability() == "AVX512"
-
-
-def _has_bf16() -> bool:
-    return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+def _has_mkl_at_full_speed() -> bool:
+    """On AMD's processors MKL keeps to AVX2, which is slow only where they have more."""
+    return torch.backends.mkl.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX2"

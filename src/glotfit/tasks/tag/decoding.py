@@ -106,6 +106,7 @@ class CrfDecoder:
         self.last = learned[:-1, -1]
         self.steps = np.where(may_follow, learned[:-1, :-1], -np.inf)  # [2, tags, tags]
         self._step_weights = np.exp(self.steps)
+        self._steps_are_free = transitions is None
 
     def decode(self, words: Words, emissions: Emissions, truth: Sequence[Span] | None = None) -> Decoded:
         if not len(words):
@@ -117,9 +118,11 @@ class CrfDecoder:
         kinds = emissions.joined.astype(int).tolist()  # which of the two kinds of step leads to each word
 
         path = self.viterbi(logits, kinds)
+        ranges = self._word_ranges(words, path, emissions.joined)
+        if not ranges and truth is None:
+            return Decoded([], [], np.nan)
         marginals, log_partition = self.marginals(logits, kinds)
         probabilities = marginals[np.arange(len(path)), path]
-        ranges = self._word_ranges(words, path, emissions.joined)
         spans = [
             Span(int(words.starts[first]), int(words.ends[end - 1]), label) for first, end, label in ranges
         ]
@@ -132,6 +135,9 @@ class CrfDecoder:
 
     def viterbi(self, logits: np.ndarray, kinds: list[int]) -> list[int]:
         """The likeliest valid sequence of tags."""
+        greedy = logits.argmax(1)
+        if self._steps_are_free and not self.steps[kinds[1:], greedy[:-1], greedy[1:]].any():
+            return greedy.tolist()  # each word's best tag, where that is valid, as it mostly is
         best = logits[0]
         backpointers = []
         for word in range(1, len(logits)):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from glotfit.models.packed.attention import Pattern, pattern
 from glotfit.models.packed.dropout import dropout
 from glotfit.models.packed.encoder import Folding, PackedEncoder
-from glotfit.models.packed.fused import Function, Fuse, FusedLayer
+from glotfit.models.packed.fused import Function, Fuse, FusedLayer, as_function
 from glotfit.models.packed.layers import Layer, Residual
 from glotfit.models.packed.precision import to_autocast_dtype
 from glotfit.models.sequences import Sequences
@@ -54,11 +54,11 @@ class ModernBertEncoder(PackedEncoder):
         return FusedLayer(
             query_key_value=fuse([attention.query_key_value]),
             output=fuse([attention.output]),
-            attention_norm=layer.attention.norm,
+            attention_norm=as_function(layer.attention.norm),
             up=fuse([feed_forward.up_and_gate]),
             activation=partial(_gated, feed_forward.activation),
             down=fuse([feed_forward.down]),
-            feed_forward_norm=layer.feed_forward.norm,
+            feed_forward_norm=as_function(layer.feed_forward.norm),
             head_size=attention.head_size,
             norm_first=True,
         )
