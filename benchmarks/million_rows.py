@@ -81,7 +81,10 @@ def main() -> None:
             path = scratch / f"{name}.csv"
             write_rows(args.data, path, args.rows, *FILES[name])
             contests = {
-                "check": (partial(glotfit, scratch, "check", "classify", path), partial(script, PANDAS, path)),
+                "check": (
+                    partial(glotfit, scratch, "check", "classify", path),
+                    partial(script, PANDAS, path),
+                ),
                 "step": (
                     partial(first_step, scratch, "classify", path),
                     partial(script, DATASETS, path, DEFAULT_ENCODER, scratch / "datasets"),

@@ -11,6 +11,7 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, pr
 from glotfit.config.models import DEFAULT_ENCODER
 from glotfit.models.loading import hub, pretrained
 from glotfit.tokens import encode
+from glotfit.tokens.words import by_words, word_memo
 from tests.tiny import ALL_WORDS, word_tokenizer
 
 LIMIT = 24
@@ -116,6 +117,22 @@ def test_random_texts_get_the_ids_of_the_whole(tokenizer_of, kind, truncation_si
     assert_same_as_whole(tokenizer_of(kind, truncation_side), list(mixed_texts(kind + truncation_side, 20)))
 
 
+def untidy_texts(seed):
+    rng = random.Random(seed)
+    parts = [*ALL_WORDS, *REPEATED, *" " * 40, "Dog", "´", "ﬁ", "\u00a0", "…", "<s>", "<mask>", "▁", CHINESE]
+    return ["".join(rng.choices(parts, k=rng.randrange(40))) for _ in range(200)]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_tokenizing_by_words_gives_the_same_ids(tokenizer_of, kind, monkeypatch):
+    monkeypatch.setattr("glotfit.tokens.words.MOST_CHARACTERS", 2000)
+    tokenizer = tokenizer_of(kind)
+    with by_words({}):
+        assert (word_memo(tokenizer) is not None) == (kind in ("word level", "word piece"))
+        for seed in range(2):
+            assert_same_as_whole(tokenizer, untidy_texts(seed) + list(mixed_texts(seed, 2)), special=not seed)
+
+
 def test_targets_without_special_tokens(tokenizer_of):
     assert_same_as_whole(tokenizer_of("marian"), list(mixed_texts(0, 10)), "text_target", special=False)
 
@@ -172,3 +189,6 @@ def test_threads_with_different_limits_share_a_tokenizer(tokenizer_of):
 def test_real_tokenizers(model):
     tokenizer = pretrained.load_tokenizer(hub.locate(model, print, weights=False))
     assert_same_as_whole(tokenizer, list(mixed_texts(1, 10)))
+    with by_words({}):
+        assert word_memo(tokenizer) is not None
+        assert_same_as_whole(tokenizer, untidy_texts(0))

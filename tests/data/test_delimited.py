@@ -192,3 +192,14 @@ def test_a_decimal_comma(write, load):
         write("a.csv", "A dog runs.;A dog is running.;4,5\nIt rains.;We eat rice.;0,25\n"), task="embed"
     )
     assert [row.score for row in corpus.train] == [4.5, 0.25]
+
+
+@pytest.mark.parametrize("block", [300, 333, 4096])
+def test_rows_and_their_lines_do_not_depend_on_where_a_block_ends(write, load, monkeypatch, block):
+    kinds = ["plain {},a", '"two\nlines, {}",b', "'=escaped {},a", '"stray {} quote,b', '"a ""b"" {}",a']
+    lines = [kinds[0 if n < 30 else n * n % 7 % 5 - n % 2].format(n) for n in range(200)]
+    name = write("a.csv", "\n".join(["text,label", *lines]))
+    whole = [(row.line, row.text) for row in load(name).train]
+    monkeypatch.setattr("glotfit.data.sources.decoding.BLOCK", block)
+    assert [(row.line, row.text) for row in load(name).train] == whole
+    assert len(whole) == 200

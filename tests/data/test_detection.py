@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from glotfit.data import Row, detection
-from glotfit.data.detection import Detector, identifier
+from glotfit.data.detection import Detector, identifier, is_one_language
 from glotfit.data.rows import detected
 from glotfit.data.rows.detected import asked_languages, with_languages
 from glotfit.runs.predictions import new_record
@@ -117,6 +117,13 @@ def test_each_side_of_a_pair_is_detected_and_the_model_is_told_nothing(write, as
     corpus = load(write("a.csv", as_csv(rows, ("source", "target"))), task=task)
     assert corpus.lang_counts == {key: 2}
     assert {(row.lang, row.target_lang) for row in corpus.train} == {("und", "und")}
+
+
+def test_only_texts_that_show_one_language_are_plainly_one():
+    assert is_one_language(numbered(ENGLISH, 200) + DOUBTFUL)
+    assert not is_one_language(numbered(ENGLISH, 200) + GERMAN)
+    assert not is_one_language(numbered(ENGLISH + DOUBTFUL, 200))
+    assert not is_one_language([CHEROKEE] * 20)
 
 
 def test_running_text_is_detected(write, load):

@@ -47,7 +47,7 @@ class Detector:
     @classmethod
     def of_data(cls, sample: Sequence[str], known: Mapping[str, int]) -> "Detector":
         """For the data that this is a sample of. `known` counts rows whose languages are known."""
-        return cls(_estimated_shares(sample, _known_shares(known)), known)
+        return cls(_estimated_shares(identifier().evidence(sample), _known_shares(known)), known)
 
     @classmethod
     def of_model(cls, known: Mapping[str, int]) -> "Detector":
@@ -65,10 +65,22 @@ class Detector:
         return [self.codes[position] for position in self.positions(texts).tolist()]
 
 
-def _estimated_shares(sample: Sequence[str], known_shares: np.ndarray) -> np.ndarray:
+def is_one_language(texts: Sequence[str]) -> bool:
+    """Whether hardly any other is detected, and most texts show this one by themselves.
+
+    Languages that the model lacks or confuses may be detected as one, but few of their texts show it.
+    """
+    evidence = identifier().evidence(texts)
+    shares = _estimated_shares(evidence, _known_shares({}))
+    commonest = shares.argmax()
+    shows_it = (evidence.argmax(1) == commonest) & (evidence.max(1) > 0)
+    is_known = identifier().codes[commonest] != UNDETERMINED
+    return bool(is_known and shares[commonest] >= 0.995 * shares.sum() and shows_it.mean() >= 0.9)
+
+
+def _estimated_shares(evidence: np.ndarray, known_shares: np.ndarray) -> np.ndarray:
     """[languages], with 0 for each that no text is clearly in. If that is all of them, `und` has 1."""
     model = identifier()
-    evidence = model.evidence(sample, np.arange(len(model.codes)))  # [texts, languages]
     likelihoods = np.exp((evidence - evidence.max(1, keepdims=True)).clip(-_CERTAIN))
     shares = np.ones(len(model.codes), np.float32)
     for _ in range(_EM_ROUNDS):
@@ -78,7 +90,7 @@ def _estimated_shares(sample: Sequence[str], known_shares: np.ndarray) -> np.nda
     odds = evidence + np.log(shares)
     choices = odds.argmax(1)
     is_present = np.zeros(len(shares), bool)
-    best_so_far = np.full(len(sample), -np.inf)
+    best_so_far = np.full(len(evidence), -np.inf)
     for language in sorted(set(choices.tolist()), key=lambda language: -shares[language]):
         is_clear = (choices == language) & (evidence[:, language] >= _LEAST_EVIDENCE)
         is_clear &= odds[:, language] >= best_so_far + _CLEAR_ODDS
@@ -123,11 +135,12 @@ class Identifier:
         self._known_letter = regex.compile(rf"(?V1)[\p{{L}}&&[{scripts}]]")
         self._any_letter = regex.compile(r"(?V1)[\p{L}--\p{Common}]")
 
-    def evidence(self, texts: Sequence[str], columns: np.ndarray) -> np.ndarray:
-        """[texts, columns]: the log odds of each of these languages against no language.
+    def evidence(self, texts: Sequence[str], columns: np.ndarray | None = None) -> np.ndarray:
+        """[texts, columns]: the log odds of each of these languages, or of all, against no language.
 
         A text with no letters has none for any. One in a script that the model does not know is surely `und`.
         """
+        columns = np.arange(len(self.codes)) if columns is None else columns
         texts = [text[:MOST_CHARACTERS] for text in texts]
         scores = self.log_likelihoods(texts, np.append(columns, self._undetermined))
         evidence = scores[:, :-1] - scores[:, -1:]

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 _SIGNS = r"=+\-@＝＋－＠"
 # Signs alone, such as the label "+", are no formula.
 _FORMULA = re.compile(rf"\s*+[{_SIGNS}][\s{_SIGNS}]*+[^\s{_SIGNS}]")
+_ESCAPE = re.compile(rf"'\s*+[{_SIGNS}]")
 _NUMBER = re.compile(r"\s*[-+][.,]?\d[\d.,]*+([eE][-+]?\d+)?%?\s*")
 # As in a phone number, two numbers with no operator between them do not parse. `+49-30-1234` is a sum.
 _DIGITS = re.compile(r"\s*[-+][\d ()./-]+")
@@ -25,6 +26,11 @@ def escape(text: str) -> str:
 
 def unescape(cell: str) -> str:
     return cell[1:] if _is_escaped(cell) else cell
+
+
+def may_have_escapes(lines: str) -> bool:
+    """False if `unescape` would change no cell of them. One search is far faster than asking it."""
+    return _ESCAPE.search(lines) is not None
 
 
 def are_escaped(cells: Iterable[str]) -> bool:

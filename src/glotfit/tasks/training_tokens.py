@@ -1,6 +1,7 @@
 """The training rows as token ids: tokenized once, cached as arrays, and taken a batch at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from itertools import chain
 from typing import Protocol, TypeVar
 
@@ -21,6 +22,7 @@ from glotfit.plan import ExamplePlan
 from glotfit.predictor import row_blocks
 from glotfit.tasks.long_texts import Windows
 from glotfit.tokens import Cuts, segments_of, with_segments
+from glotfit.tokens.words import WordMemo, by_words
 
 # A training step holds the activations of all a text's windows at once, so their tokens are limited.
 MOST_TRAINING_TOKENS = 8192
@@ -31,6 +33,8 @@ _FP32_BYTES = 4
 # nothing over cutting with 7% of long rows, and as much with 22% as with 57%.
 MANY_LONG_ROWS = 0.2
 _MEASURED_ROWS = 1000
+# Among fewer rows than so many blocks have, too few words recur for a memo of them to pay.
+_BLOCKS_OF_SMALL_DATA = 4
 
 
 class HasLanguage(Protocol):
@@ -58,9 +62,12 @@ class TrainingTokens:
     ) -> None:
         def build() -> Chunks:
             numbers: dict[str, int] = {}
-            for block in row_blocks(rows):
+            word_memos: dict[int, WordMemo | None] = {}
+            for count, block in enumerate(row_blocks(rows)):
                 langs = [numbers.setdefault(row.key, len(numbers)) for row in block]
-                yield tokenize(block) | {"lang": np.array(langs, np.int32)}
+                with by_words(word_memos) if count >= _BLOCKS_OF_SMALL_DATA else nullcontext():
+                    arrays = tokenize(block)
+                yield arrays | {"lang": np.array(langs, np.int32)}
             yield {"lang_names": np.array(list(numbers))}
 
         self.arrays = task_inputs.cache.arrays(["tokens", key], build)
@@ -125,6 +132,8 @@ def window_arrays(name: str, texts: Sequence[Windows]) -> tuple[dict[str, np.nda
 
 def first_windows(windows: Windows) -> tuple[list[list[int]], bool]:
     """As many as training can hold, and whether there are more."""
+    if isinstance(windows, list) and len(windows) == 1:  # as nearly all texts have
+        return windows, False
     kept: list[list[int]] = []
     tokens = 0
     for window in windows:

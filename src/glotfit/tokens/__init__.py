@@ -13,6 +13,7 @@ import numpy as np
 from glotfit.progress import pause
 from glotfit.tokens.memo import remembered
 from glotfit.tokens.shortening import MARGIN_TOKENS, SHORT_TEXT_FACTOR, shorten
+from glotfit.tokens.words import word_memo
 
 Pair = tuple[str, ...]
 
@@ -73,13 +74,21 @@ def encode(
     keep_end = tokenizer.truncation_side == "left"
     texts = [shorten(text, all_ids, limit + 1, keep_end) for text in texts]
 
+    def frame() -> tuple[list[int], list[int]]:
+        return special_tokens_around(tokenize(["a"], None, special)[0], all_ids("a"))
+
+    if not keep_end and (memo := word_memo(tokenizer)):
+        before, after = frame()
+        room = limit - len(before) - len(after)
+        bare = memo.bare_ids(texts, partial(tokenize, max_length=None, special=False))
+        return [before + row[:room] + after for row in bare], [len(row) > room for row in bare]
+
     # One token more than the limit shows which texts are too long.
     ids = tokenize(texts, limit + 1, special)
     is_cut = [len(row) > limit for row in ids]
     if any(is_cut):
         # The token too many is the text's last, or its first, and lies inside any special tokens.
-        framed = tokenize(["a"], None, special)[0]
-        before, after = special_tokens_around(framed, all_ids("a"))
+        before, after = frame()
         for row in compress(ids, is_cut):
             del row[len(before) if keep_end else -1 - len(after)]
     return ids, is_cut
@@ -113,8 +122,11 @@ def encode_inputs(
     tokenizer: Any, inputs: Sequence[tuple[str, ...]], limit: int
 ) -> tuple[list[list[int]], list[bool]]:
     """Like `encode`, for inputs of one text or of two. A pair is one sequence, as the library makes it."""
-    lone = zip(*encode(tokenizer, [texts[0] for texts in inputs if len(texts) == 1], limit), strict=True)
+    encoded = encode(tokenizer, [texts[0] for texts in inputs if len(texts) == 1], limit)
     pairs: list[Pair] = [texts for texts in inputs if len(texts) == 2]
+    if not pairs:
+        return encoded
+    lone = zip(*encoded, strict=True)
     paired = (
         result
         for start in range(0, len(pairs), _PAIRS_AT_ONCE)

@@ -5,20 +5,21 @@ rows are in several languages, an encoder reads a sample of them. It reads all o
 """
 
 import math
-from array import array
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain, compress
+from itertools import chain, compress, starmap
 from typing import Any
 
 import numpy as np
 
 from glotfit.data import Finding, LabelSpace, Row, Split
+from glotfit.data.detection import is_one_language
 from glotfit.data.findings import counted
 from glotfit.data.rows import holdout
 from glotfit.data.rows.division import Relatives
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.data.rows.split import mask
+from glotfit.data.rows.tally import numbered
 from glotfit.data.spec import DataSpec
 from glotfit.progress import track
 from glotfit.vectors import spelling
@@ -34,6 +35,7 @@ SAMPLE_FACTOR = 10
 
 _BEGINNING = 400  # characters
 _LEAST_ROWS = 10
+_LARGE_SAMPLE = 1000
 _MOST_UNDETERMINED_SHARE = 0.1  # beyond it, the languages are guessed
 _NO_ENCODER = (
     "Only a pretrained encoder can find translations among these rows. "
@@ -97,6 +99,9 @@ class RelativeFinder:
             return None
         beginnings = [text[:_BEGINNING] for text in compress(rows.texts(), mask(rows.size, positions))]
         if rows.guesses_languages:
+            # Clusters may take the topics of one language for several, and a large sample is slow to read.
+            if not vectors and len(beginnings) >= _LARGE_SAMPLE and is_one_language(beginnings):
+                return None
             languages = spelling.guess_languages(beginnings)
             if not np.ptp(languages):
                 return None
@@ -129,33 +134,37 @@ class _Rows:
         self.size = sum(sizes)
         self.splits = np.arange(len(sizes)).repeat(sizes)
 
-        values = array("q")
+        self.lengths = np.empty(self.size, np.int64)
+        self.signatures = spelling.minhash(
+            track(self._measured_texts(), "Looking for near-copies", self.size)
+        )
+
         languages: dict[str, int] = {UNDETERMINED: 0}
         label_sets: dict[Any, int] = {}
-        groups: dict[tuple[str, str], int] = {}
-
-        def texts() -> Iterator[str]:
-            for name, split in splits.items():
-                for row in split:
-                    names = frozenset(
-                        (compares_labels and space and space.name_of(own)) or own for own in row.labels
-                    )
-                    text = _text(row)
-                    values.append(len(text))
-                    values.append(languages.setdefault(row.lang, len(languages)))
-                    values.append(label_sets.setdefault((names, row.soft_labels, row.score), len(label_sets)))
-                    values.append(groups.setdefault((name, row.group), len(groups) + 1) if row.group else 0)
-                    yield text
-
-        self.signatures = spelling.minhash(track(texts(), "Looking for near-copies", self.size))
-        self.lengths, self.languages, labels, own_groups = np.frombuffer(values, np.int64).reshape(-1, 4).T
+        numbers = []
+        for split in splits.values():
+            kinds, kind_of_row = split.kinds("lang", "labels", "soft_labels", "score")
+            answers = [_answer(row, space if compares_labels else None) for row in kinds]
+            of_kinds = numbered([row.lang for row in kinds], languages), numbered(answers, label_sets)
+            numbers.append(np.array(of_kinds, np.int64)[:, kind_of_row])
+        self.languages, labels = np.concatenate(numbers, axis=1)
+        # Python's hashes differ from process to process, but only their equality counts here.
+        groups = ((name, group) for name, split in splits.items() for (group,) in split.values("group"))
+        own_groups = np.fromiter((hash(pair) if pair[1] else 0 for pair in groups), np.int64, self.size)
         self.labels = labels if compares_labels else np.zeros_like(labels)
         self.guesses_languages = bool((self.languages == 0).mean() > _MOST_UNDETERMINED_SHARE)
         links = holdout.group_links(own_groups)
         self.own_links = links if holdout.are_translations(links, labels) else links[:, :0]
 
     def texts(self) -> Iterator[str]:
-        return map(_text, chain(*self._splits.values()))
+        fields = (split.values("text", "second", "score", "targets") for split in self._splits.values())
+        return starmap(_text, chain.from_iterable(fields))
+
+    def _measured_texts(self) -> Iterator[str]:
+        lengths = memoryview(self.lengths)
+        for position, text in enumerate(self.texts()):
+            lengths[position] = len(text)
+            yield text
 
     def copy_links(self) -> np.ndarray:
         """[2, links] from each near-copy to its original."""
@@ -170,19 +179,26 @@ class _Rows:
         return {name: values[self.splits == number] for number, name in enumerate(self._splits)}
 
 
-def _text(row: Row) -> str:
+def _answer(row: Row, space: LabelSpace | None) -> tuple[Any, ...]:
+    names = frozenset((space and space.name_of(label)) or label for label in row.labels)
+    return names, row.soft_labels, row.score
+
+
+def _text(text: str, second: str | None, score: float | None, targets: tuple[str, ...]) -> str:
     """A sentence recurs in many rated pairs by design, so there only the whole pair counts."""
-    return " ".join(row.texts if row.score is None else (*row.texts, *row.targets[:1]))
+    if second is not None:
+        text = " ".join(Row(text, second=second).texts)
+    return text if score is None else " ".join((text, *targets[:1]))
 
 
 def _summary(groups: np.ndarray, signatures: np.ndarray, *, found_translations: bool) -> Iterator[Finding]:
     """Nothing if the groups have only equal texts, which the check for duplicates has named."""
     rows = np.flatnonzero(groups)
-    count = len(np.unique(groups[rows]))
-    if found_translations or len(np.unique(signatures[rows], axis=0)) > count:
+    _, firsts, group_of = np.unique(groups[rows], return_index=True, return_inverse=True)
+    if found_translations or (signatures[rows] != signatures[rows[firsts[group_of]]]).any():
         kind = "translations or near-copies" if found_translations else "near-copies"
         message = (
-            f"{len(rows):,} rows seem to be {kind} of one another, in {counted(count, 'group')}. "
+            f"{len(rows):,} rows seem to be {kind} of one another, in {counted(len(firsts), 'group')}. "
             "Each group stays on one side of a split."
         )
         yield Finding("note", message, quotes=())

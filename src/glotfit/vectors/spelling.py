@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 from scipy.sparse import csr_array
 
+from glotfit.data.rows.tally import folded
 from glotfit.metrics.geometry import unit
 from glotfit.vectors.neighbors import exact_search, fixed_positions, slices
 
@@ -15,7 +16,7 @@ MOST_COPIES = 20
 
 _RUN = 4  # characters
 _HASHES = 64
-_HASHES_IN_BAND = 4  # two texts are compared if they agree in a whole band
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _TEXTS_AT_ONCE = 512
 _MULTIPLIERS = np.random.default_rng(0).integers(2**32, size=_HASHES, dtype=np.uint32) | np.uint32(1)
 
@@ -30,11 +31,12 @@ _JOINING_SHARE = 0.2
 
 def _runs(texts: Sequence[str], length: int) -> tuple[np.ndarray, np.ndarray]:
     """A hash of each run of `length` characters, and where each text's hashes start."""
-    padded = [f" {' '.join(text.casefold().split())} ".ljust(length) for text in texts]
+    padded = [f" {folded(text)} ".ljust(length) for text in texts]
     codes = np.frombuffer("".join(padded).encode("utf-32-le", "surrogatepass"), np.uint32)
     hashes = np.zeros(len(codes), np.uint32)
     for offset in range(length):
-        hashes = (hashes ^ np.roll(codes, -offset)) * _MULTIPLIERS[offset]
+        hashes[: len(codes) - offset] ^= codes[offset:]
+        hashes *= _MULTIPLIERS[offset]
         hashes ^= hashes >> 15
     ends = np.cumsum([len(text) for text in padded])
     across_texts = ends[:, None] - np.arange(1, length)
@@ -73,16 +75,31 @@ def near_copies(signatures: np.ndarray, labels: np.ndarray, least_overlap: float
     """
     positions = np.arange(len(signatures))
     originals = positions.copy()
-    for band in np.split(signatures, _HASHES // _HASHES_IN_BAND, axis=1):
-        keys = np.ascontiguousarray(band).view(np.uint64).ravel() + labels.astype(np.uint64)
-        _, firsts, key_of = np.unique(keys, return_index=True, return_inverse=True)
-        candidates = originals[firsts[key_of]]
-        is_alone = np.bincount(originals, minlength=len(positions)) == 1
-        asked = np.flatnonzero(is_alone & (candidates != positions) & (labels[candidates] == labels))
-        overlaps = (signatures[asked] == signatures[candidates[asked]]).mean(1)
-        copies = asked[overlaps >= least_overlap]
-        originals[copies] = candidates[copies]
+    is_alone = np.ones(len(signatures), bool)
+    # Two texts are compared if they agree in a whole band of four hashes.
+    for band in signatures.view(np.uint64).T:
+        repeats, firsts = _repeats(band + labels.astype(np.uint64))
+        is_asked = is_alone[repeats] & (labels[firsts] == labels[repeats])
+        asked, candidates = repeats[is_asked], originals[firsts[is_asked]]
+        agreements = signatures.take(asked, 0) == signatures.take(candidates, 0)
+        is_copy = np.bitwise_count(agreements.view(np.uint64)).sum(1) >= least_overlap * _HASHES
+        originals[asked[is_copy]] = candidates[is_copy]
+        is_alone[asked[is_copy]] = is_alone[candidates[is_copy]] = False
     return np.where(np.bincount(originals)[originals] > MOST_COPIES, positions, originals)
+
+
+def _repeats(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the keys that came before, and where each came first.
+
+    Sorting is ten times as fast as `argsort`, so each position is sorted along, below a hash of its key.
+    """
+    bits = np.uint64(len(keys).bit_length())
+    packed = np.sort((keys * _GOLDEN_RATIO) >> bits << bits | np.arange(len(keys), dtype=np.uint64))
+    hashes = packed >> bits
+    positions = (packed - (hashes << bits)).view(np.int64)
+    places = np.flatnonzero(hashes[1:] == hashes[:-1]) + 1
+    is_second = np.diff(places, prepend=-1) > 1
+    return positions[places], positions[np.maximum.accumulate((places - 1) * is_second)]
 
 
 def minhash(texts: Iterable[str]) -> np.ndarray:

@@ -14,7 +14,7 @@ from glotfit.data.findings import Finding, Level, finding_at
 from glotfit.data.rows.row import UNDETERMINED, Row
 from glotfit.data.rows.split import Split
 from glotfit.data.spec import DataSpec
-from glotfit.progress import track
+from glotfit.progress import phase, track
 from glotfit.terminal import excerpt
 from glotfit.tokens import encode
 
@@ -80,21 +80,22 @@ def tokenizer_findings(
 
 
 def _source_lang(row: Row) -> str:
-    return row.lang if row.targets else row.key
+    return row.lang if row.target_lang else row.key
 
 
 def _some_of_each_language(split: Split) -> np.ndarray:
     """The positions of enough random rows to fill a `_Sample` of the texts, and one of the targets."""
+    with phase("Sampling texts"):
+        kinds, kind_of_row = split.kinds("lang", "target_lang", "by_source_lang", "detected")
     numbers: dict[str, int] = {}
-    rows = track(split, "Sampling texts", len(split))
     langs = (
         numbers.setdefault(lang, len(numbers))
-        for row in rows
+        for row in kinds
         for lang in (_source_lang(row), row.target_lang)
     )
     generator = np.random.default_rng(0)
     chosen = []
-    for side in np.fromiter(langs, np.int32).reshape(-1, 2).T:
+    for side in np.fromiter(langs, np.int32).reshape(-1, 2)[kind_of_row].T:
         for lang in np.unique(side)[:_MAX_LANGUAGES]:
             positions = np.flatnonzero(side == lang)
             chosen.append(generator.choice(positions, min(len(positions), _SAMPLE_SIZE), replace=False))

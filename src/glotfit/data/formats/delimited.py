@@ -10,6 +10,8 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
 
 from glotfit.data import formulas
 from glotfit.data.formats.header import grid_table, name_count, names_languages
@@ -58,33 +60,59 @@ class Rows:
     is read again with its quotes as text. So a stray quote costs its own row at most.
     """
 
-    def __init__(self, lines: Iterable[str], dialect: Dialect, text: Text, width: int = 0) -> None:
-        """`width` is the usual number of fields, if it is known."""
+    def __init__(self, blocks: Iterable[list[str]], dialect: Dialect, text: Text, width: int = 0) -> None:
+        """The lines come in `blocks`. `width` is the usual number of fields, if it is known."""
         self.stray_quotes = 0  # Rows whose quotes were not valid syntax.
         self.is_excerpt = False  # If so, a quote that is open at the end may close later.
         self.unescapes = False  # Whether an apostrophe before a formula only keeps it from being run.
         self._dialect = dialect
         self._text = text
         self._width = width
-        self._lines = self._prepared(lines)
+        self._blocks = map(self._prepared, filter(None, blocks))
         self._number = 1
         self._row_lines: list[str] = []  # Those that the csv module has taken for the current row.
-        self._put_back: deque[str] = deque()
+        self._waiting: deque[str] = deque()  # The rest of a block, to be read with care.
         self._no_close_before = 0  # A quote left open before this line is known not to close properly.
         self._has_hidden_breaks = False
         self._at_end = False
         csv.field_size_limit(2**31 - 1)  # Our own limit applies.
 
     def __iter__(self) -> Iterator[tuple[int, list[str] | Problem]]:
-        while True:
-            yield from self._sound_rows()
-            if not self._row_lines or (self._at_end and self.is_excerpt):
-                return
-            yield self._number, self._row_with_stray_quote()
-            self._number += 1
+        return chain.from_iterable(self._row_blocks())
+
+    def _row_blocks(self) -> Iterator[Iterable[tuple[int, list[str] | Problem]]]:
+        for lines in self._blocks:
+            yield self._regular_rows(lines)
+            while self._waiting:
+                yield self._sound_rows()
+                if self._at_end and self.is_excerpt:
+                    return
+                if self._row_lines:
+                    yield [(self._number, self._row_with_stray_quote())]
+                    self._number += 1
+
+    def _regular_rows(self, lines: list[str]) -> list[tuple[int, list[str]]]:
+        """The block's first rows, as far as they need no second look. Its other lines are left waiting."""
+        dialect = self._dialect
+        rows = []
+        taken = 0
+        is_plain = not (dialect.escaped or self._has_hidden_breaks) and self._number >= self._no_close_before
+        block = "".join(lines)
+        if is_plain and len(block) <= field_limit(self._text.options):
+            unescapes = self.unescapes and formulas.may_have_escapes(block)
+            reader: Any = self._reader(lines, dialect.quote)
+            with suppress(csv.Error):
+                for cells in reader:
+                    if len(cells) != self._width or (dialect.doubtful and str(dialect.quote) in lines[taken]):
+                        break
+                    rows.append((self._number + taken, self._restored(cells) if unescapes else cells))
+                    taken = reader.line_num
+        self._number += taken
+        self._waiting.extend(lines[taken:])
+        return rows
 
     def _sound_rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Up to the end, or to a row with a stray quote, which is left in `_row_lines`."""
+        """Those of the waiting lines, up to any row with a stray quote, which is left in `_row_lines`."""
         quote = self._dialect.quote
         row_lines = self._row_lines
         with suppress(csv.Error):
@@ -107,18 +135,17 @@ class Rows:
             strict=True,
         )
 
-    def _prepared(self, lines: Iterable[str]) -> Iterator[str]:
+    def _prepared(self, lines: list[str]) -> list[str]:
         """The lines as the csv module needs them, each with its ending."""
         delimiter = self._dialect.delimiter
         newline = self._text.newline
-        for line in lines:
-            body = line.rstrip("\r")
-            if "\r" in body or "\n" in body:
-                self._has_hidden_breaks = True
-                line = body.translate(_HIDE_BREAKS) + line[len(body) :]
-            if len(delimiter) > 1:
-                line = line.replace(delimiter, _LONG_DELIMITER)
-            yield line + newline
+        bodies = "".join([line.rstrip("\r") for line in lines])
+        if "\r" in bodies or "\n" in bodies:
+            self._has_hidden_breaks = True
+            lines = list(map(_with_hidden_breaks, lines))
+        if len(delimiter) > 1:
+            lines = [line.replace(delimiter, _LONG_DELIMITER) for line in lines]
+        return [line + newline for line in lines]
 
     def _restored(self, cells: list[str]) -> list[str]:
         if self._has_hidden_breaks:
@@ -133,10 +160,12 @@ class Rows:
         limit = field_limit(self._text.options)
         size = 0
         while not row_lines or self._number >= self._no_close_before:
-            line = self._put_back.popleft() if self._put_back else next(self._lines, None)
-            if line is None:
-                self._at_end = True
+            if row_lines and not self._waiting:
+                self._waiting.extend(next(self._blocks, ()))
+                self._at_end = not self._waiting
+            if not self._waiting:
                 return
+            line = self._waiting.popleft()
             size = size + len(line) if row_lines else len(line)
             if size > limit:
                 raise too_long(self._text.name, self._number, self._text.options)
@@ -167,7 +196,7 @@ class Rows:
         first, *others = self._row_lines
         if len(self._row_lines) > _LONG_SEARCH:
             self._no_close_before = self._number + len(others)
-        self._put_back.extendleft(reversed(others))
+        self._waiting.extendleft(reversed(others))
         self._row_lines.clear()
         self.stray_quotes += 1
         cells = self._unquoted(first)
@@ -175,6 +204,11 @@ class Rows:
             return cells
         fix = "Close the quote and double any inside the text, or give --quote none."
         return Problem("a quote is unmatched", fix, malformed=True, cells=cells)
+
+
+def _with_hidden_breaks(line: str) -> str:
+    body = line.rstrip("\r")
+    return body.translate(_HIDE_BREAKS) + line[len(body) :]
 
 
 @dataclass(frozen=True)
@@ -214,23 +248,23 @@ def read_delimited(text: Text, fit: DialectFit | None) -> Table:
     kind = f"{dialect if fit.width > 1 else 'one column'}, {text.encoding}"
     fix = f"The text seems to hold {dialect.delimiter_name}s without quotes. Quote it"
     fix += "." if dialect.delimiter == "\t" else ", or save the file with tabs."
-    rows = Rows(_without_wrapping(text.lines()), dialect, text, fit.width)
+    rows = Rows(_without_wrapping(text.line_blocks()), dialect, text, fit.width)
     rows.unescapes = formulas.are_escaped(cell for cells in fit.rows for cell in cells)
     return grid_table(text.content, kind, iter(rows), text.findings, fix, dialect.delimiter)
 
 
-def _without_wrapping(lines: Iterable[str]) -> Iterator[str]:
+def _without_wrapping(blocks: Iterable[list[str]]) -> Iterator[list[str]]:
     """Blank out Excel's `sep=;` line, or the code fence around a pasted table. Line numbers stay."""
-    lines = iter(lines)
-    first = next(lines, "")
+    blocks = filter(None, blocks)
+    first, *others = next(blocks, [""])
     fenced = _FENCE.fullmatch(first)
-    yield "" if fenced or _SEP_LINE.fullmatch(first) else first
-    for line in lines:
-        yield "" if fenced and line.strip() == "```" else line
+    first = "" if fenced or _SEP_LINE.fullmatch(first) else first
+    for lines in chain([[first, *others]], blocks):
+        yield ["" if line.strip() == "```" else line for line in lines] if fenced else lines
 
 
 def _fit(lines: list[str], dialect: Dialect, text: Text) -> DialectFit:
-    reader = Rows(lines, dialect, text)
+    reader = Rows([lines], dialect, text)
     reader.is_excerpt = not text.is_whole or len(lines) < text.head.count(text.newline)
     rows = [cells for _, cells in reader if filled_width(cells)]
     widths = Counter(map(len, rows))
@@ -252,7 +286,7 @@ def _is_header(cells: Sequence[str], position: int, text: Text) -> bool:
 
 
 def _best_quoting(delimiter: str, text: Text) -> DialectFit:
-    lines = list(_without_wrapping(text.head_lines()))
+    (lines,) = _without_wrapping([text.head_lines()])
     sample = "\n".join(lines)
     given = text.options.quote
     padded = len(delimiter) == 1 and not delimiter.isspace() and _is_padded(lines, delimiter)

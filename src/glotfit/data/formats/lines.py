@@ -134,7 +134,7 @@ def _fasttext_lines(text: Text) -> Iterator[tuple[int, str | Problem]]:
         for number, line in enumerate(text.lines(), 1):
             yield number, line.rstrip("\r")
         return
-    for number, cells in Rows(text.lines(), Dialect(NO_DELIMITER), text, width=1):
+    for number, cells in Rows(text.line_blocks(), Dialect(NO_DELIMITER), text, width=1):
         yield number, cells if isinstance(cells, Problem) else cells[0]
 
 

@@ -28,8 +28,11 @@ def text_problem(text: str, if_empty: Problem = NO_TEXT) -> Problem | None:
     """Why a text cannot be used, if it cannot."""
     if not text or text.isspace():
         return if_empty
-    if not text.isascii() and SURROGATE.search(text):
-        return UNDECODABLE_BYTES
+    if not text.isascii():
+        try:
+            text.encode()  # Far faster than a search for the surrogates that such bytes become.
+        except UnicodeEncodeError:
+            return UNDECODABLE_BYTES
     return None
 
 
@@ -87,7 +90,9 @@ class RowBuilder:
             if structure.in_text(cell):
                 return Row("", problem=NOT_TEXT)
             cell = as_text(cell)
-        return Row(cell, problem=text_problem(cell))
+        row = Row(cell)
+        row.problem = text_problem(cell)  # As a keyword it would double the time that a row takes to make.
+        return row
 
     def _add_second_text(self, row: Row, cells: Cells) -> None:
         """The columns after the first, joined. One text is enough for a row."""
@@ -113,6 +118,7 @@ class RowBuilder:
     def all_examples(self) -> Iterator[Row]:
         """The rows of every record. One that cannot be read counts as all the rows it would have given."""
         rows_per_record = max(1, len(self.opened.roles.pairs))
+        has_weights = "weight" in self.opened.roles.chosen
         for number, (file, line, cells) in enumerate(self._records()):
             if cells is BLANK:
                 rows: Sequence[Row] = [Row("", problem=BLANK)]
@@ -126,7 +132,7 @@ class RowBuilder:
             for row in rows:
                 row.file = file
                 row.line = line
-                if row.problem is None:
+                if has_weights and row.problem is None:
                     row.weight = self._weight_of(cells, file, line)
                     row.problem = None if row.weight else NO_WEIGHT
                 yield row

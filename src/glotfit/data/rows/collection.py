@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -124,9 +124,8 @@ class Collection:
         return len(self.tally.scores()) > 0 and "label" in self.files[0].columns
 
     def add_rows(self, rows: Iterable[Row]) -> None:
-        for row in rows:
-            self.spool.add(row)
-            self.tally.add(row)
+        for block in self.spool.adding(rows):
+            self.tally.extend(block)
 
     def replace_rows(self, rows: Iterable[Row]) -> None:
         """`rows` may be drawn from those that it has so far."""
@@ -246,12 +245,15 @@ class Collection:
         builder = self._opener.data_spec.row_builder(opened, known)
         rows_before = self.tally.size
         skips: dict[Any, Marks] = defaultdict(Marks)
-        for row in builder.all_examples():
-            if row.problem is None:
-                self.spool.add(row)
-                self.tally.add(row)
-            else:
-                skips[row.problem].add(row.file, row.line)
+
+        def usable_rows() -> Iterator[Row]:
+            for row in builder.all_examples():
+                if row.problem is None:
+                    yield row
+                else:
+                    skips[row.problem].add(row.file, row.line)
+
+        self.add_rows(usable_rows())
 
         table = opened.table
         self.findings += [*table.findings, *builder.findings()]

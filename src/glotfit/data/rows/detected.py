@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, starmap
 from typing import Literal
 
 import numpy as np
@@ -105,14 +105,13 @@ def _positions(detector: Detector, spool: Spool, side: Side, is_open: np.ndarray
 
 
 def _texts(spool: Spool, side: Side, is_wanted: np.ndarray) -> Iterator[str]:
-    rows = spool.rows(is_wanted)
     if side == "target":
-        return (row.targets[0][:MOST_CHARACTERS] for row in rows)
-    return map(_beginning, rows)
+        return (_beginning(targets[0]) for (targets,) in spool.values(["targets"], is_wanted))
+    return starmap(_beginning, spool.values(["text", "second"], is_wanted))
 
 
-def _beginning(row: Row) -> str:
-    return (row.text if row.second is None else " ".join(row.texts))[:MOST_CHARACTERS]
+def _beginning(text: str, second: str | None = None) -> str:
+    return (f"{text} {second}" if second else text)[:MOST_CHARACTERS]
 
 
 def with_languages(
@@ -125,7 +124,7 @@ def with_languages(
     while block := list(islice(rows, SAMPLE_ROWS)):
         seen.update(row.lang for row in block)
         if open_rows := [row for row in block if _lacks_language(row)]:
-            texts = list(map(_beginning, open_rows))
+            texts = [_beginning(row.text, row.second) for row in open_rows]
             for row, lang in zip(open_rows, Detector.of_data(texts, seen + detected)(texts), strict=True):
                 if lang != UNDETERMINED:
                     row.detected = lang
@@ -137,7 +136,7 @@ def with_languages(
 
 def asked_languages(rows: Sequence[Row], known: Mapping[str, int]) -> list[str]:
     """The key of each row that a model is asked about. It does not depend on the other rows."""
-    texts = [_beginning(row) for row in rows if _lacks_language(row)]
+    texts = [_beginning(row.text, row.second) for row in rows if _lacks_language(row)]
     detected = iter(_model_detector(tuple(known.items()))(texts) if texts else ())
     return [next(detected) if _lacks_language(row) else row.key for row in rows]
 

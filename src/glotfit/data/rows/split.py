@@ -4,10 +4,11 @@ import hashlib
 import json
 import marshal
 import secrets
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from functools import cache
-from itertools import compress, repeat, starmap
+from itertools import chain, compress, islice, repeat
 from operator import attrgetter
 from pathlib import Path
 from typing import IO, Any
@@ -26,12 +27,13 @@ _FOUND_GROUP = "found #"  # before its number, so that it equals no id
 
 # A column for each field of a usable row, in the order of `Row`'s arguments.
 _COLUMNS = [field.name for field in fields(Row) if field.name not in ("keep", "problem")]
-_values_of = attrgetter(*_COLUMNS)
-_DEFAULTS = _values_of(Row(""))
+_DEFAULTS = attrgetter(*_COLUMNS)(Row(""))
 _EXTRA = _COLUMNS.index("extra")
+_GROUP = _COLUMNS.index("group")
 _DETECTED = _COLUMNS.index("detected")
 
-Values = tuple[Any, ...]  # of one row, in the order of the columns
+Values = tuple[Any, ...]  # of one row
+Columns = list[list[Any]]  # the values of some rows, for each field
 
 
 class RowFile:
@@ -46,14 +48,22 @@ class RowFile:
 
     def rows(self, is_wanted: np.ndarray | None = None) -> Iterator[Row]:
         """All rows, or those for which the [rows] booleans are true."""
+        return chain.from_iterable(map(_rows, self._wanted(_COLUMNS, is_wanted)))
+
+    def values(self, names: Sequence[str], is_wanted: np.ndarray | None = None) -> Iterator[Values]:
+        """Some fields of those rows, which are read several times as fast as whole rows."""
+        batches = self._wanted(names, is_wanted)
+        return chain.from_iterable(zip(*_read_columns(batch), strict=True) for batch in batches)
+
+    def _wanted(self, names: Sequence[str], is_wanted: np.ndarray | None) -> Iterator[Any]:
         first = 0
         for batch in self.batches():
             wanted = None if is_wanted is None else is_wanted[first : first + len(batch)]
             first += len(batch)
-            if wanted is None:
-                yield from _rows(batch)
+            if wanted is None or wanted.all():
+                yield batch.select(names)
             elif wanted.any():
-                yield from _rows(batch.filter(wanted))
+                yield batch.select(names).filter(wanted)
 
     def batches(self) -> Iterator[Any]:
         import pyarrow as pa
@@ -74,18 +84,39 @@ class Spool(RowFile):
     def __init__(self, workdir: Path, rows: Iterable[Row] = ()) -> None:
         super().__init__(workdir / f"rows-{secrets.token_hex(8)}.arrows", size=0)
         self._digest = hashlib.sha256()
-        self._waiting: list[Values] = []
+        self._waiting = _columns_of([])
+        self._written = 0
         self._characters = 0
         self._detected: tuple[list[str], np.ndarray] | None = None
-        for row in rows:
-            self.add(row)
+        self.extend(rows)
 
     def add(self, row: Row) -> None:
-        self._waiting.append(_values_of(row))
-        self._characters += len(row.text) + len(row.second or "")
-        self.size += 1
-        if len(self._waiting) >= _BATCH_ROWS or self._characters >= _BATCH_CHARACTERS:
-            self._flush()
+        self.extend([row])
+
+    def extend(self, rows: Iterable[Row]) -> None:
+        deque(self.adding(rows), maxlen=0)
+
+    def adding(self, rows: Iterable[Row]) -> Iterator[list[Row]]:
+        """Add the rows, and give them back in blocks that are small enough to hold."""
+        rows = iter(rows)
+        while block := self._rest_of_batch(rows):
+            for waiting, column in zip(self._waiting, _columns_of(block), strict=True):
+                waiting += column
+            self.size += len(block)
+            if self.size - self._written >= _BATCH_ROWS or self._characters >= _BATCH_CHARACTERS:
+                self._flush()
+            yield block
+
+    def _rest_of_batch(self, rows: Iterator[Row]) -> list[Row]:
+        block = []
+        characters = self._characters
+        for row in islice(rows, _BATCH_ROWS - (self.size - self._written)):
+            block.append(row)
+            characters += len(row.text) + len(row.second or "")
+            if characters >= _BATCH_CHARACTERS:
+                break
+        self._characters = characters
+        return block
 
     def set_detected(self, values: list[str], numbers: np.ndarray) -> None:
         """Give each row the value with its number as its `detected`. No row may be added after that."""
@@ -97,14 +128,19 @@ class Spool(RowFile):
         return digest.hexdigest()
 
     def rows(self, is_wanted: np.ndarray | None = None) -> Iterator[Row]:
-        if self.size > len(self._waiting):
+        if self._written:
             return super().rows(is_wanted)
-        rows = list(starmap(Row, self._waiting))
+        rows = list(map(Row, *self._waiting))
         if self._detected:
             values, numbers = self._detected
             for row, number in zip(rows, numbers.tolist(), strict=True):
                 row.detected = values[number]
         return iter(rows) if is_wanted is None else compress(rows, is_wanted)
+
+    def values(self, names: Sequence[str], is_wanted: np.ndarray | None = None) -> Iterator[Values]:
+        if self._written:
+            return super().values(names, is_wanted)
+        return _fields(self.rows(is_wanted), names)
 
     def batches(self) -> Iterator[Any]:
         import pyarrow as pa
@@ -119,9 +155,9 @@ class Spool(RowFile):
             yield batch
 
     def _batches_as_added(self) -> Iterator[Any]:
-        if self.size > len(self._waiting):
+        if self._written:
             yield from super().batches()
-        if self._waiting:
+        if self.size > self._written:
             yield _batch(self._waiting)
 
     def _flush(self) -> None:
@@ -137,7 +173,8 @@ class Spool(RowFile):
                 f"The rows cannot be written to {self.path.parent}: {error.strerror}.\n"
                 "Free some space, or set TMPDIR."
             ) from None
-        self._waiting = []
+        self._waiting = _columns_of([])
+        self._written = self.size
         self._characters = 0
 
 
@@ -189,6 +226,20 @@ class Split:
     def __iter__(self) -> Iterator[Row]:
         return self._finished(self._file.rows(self._is_member), slice(None))
 
+    def values(self, *names: str) -> Iterator[Values]:
+        """Some fields of each row, which are read several times as fast as whole rows."""
+        is_respelt = self._spelling and {"lang", "target_lang"}.intersection(names)
+        if is_respelt or (self._groups is not None and "group" in names):
+            return _fields(self, names)
+        return self._file.values(names, self._is_member)
+
+    def kinds(self, *names: str) -> tuple[list[Row], np.ndarray]:
+        """A row for each combination of these fields, with no other, and each row's position among those."""
+        numbers: dict[Values, int] = {}
+        positions = (numbers.setdefault(values, len(numbers)) for values in self.values(*names))
+        kind_of_row = np.fromiter(positions, np.int32, len(self))
+        return [Row("", **dict(zip(names, values, strict=True))) for values in numbers], kind_of_row
+
     def at(self, positions: np.ndarray) -> list[Row]:
         """The rows at these positions, in this order."""
         distinct, order = np.unique(positions, return_inverse=True)
@@ -218,18 +269,24 @@ class Split:
                 place = slice(first, first + len(whole))
                 first += len(whole)
                 batch = whole if self._is_member is None else whole.filter(self._is_member[place])
-                if len(batch) and (self._spelling or self._groups is not None):
-                    batch = _batch([_values_of(row) for row in self._finished(_rows(batch), place)])
+                if len(batch) and self._spelling:
+                    batch = _batch(_columns_of(list(self._finished(_rows(batch), place))))
+                elif self._groups is not None:
+                    groups = map(_group_name, batch["group"].to_pylist(), self._groups_in(place))
+                    batch = batch.set_column(_GROUP, "group", pa.array(groups, pa.string()))
                 writer.write_batch(batch)
 
     def _finished(self, rows: Iterator[Row], place: slice) -> Iterator[Row]:
         """The members from this part of the file, with their usual spelling and their groups."""
         if self._spelling:
             rows = map(self._respelled, rows)
-        if self._groups is None:
-            return rows
+        return rows if self._groups is None else map(_grouped, rows, self._groups_in(place))
+
+    def _groups_in(self, place: slice) -> Iterable[int]:
+        assert self._groups is not None
         groups = self._groups[place]
-        return map(_grouped, rows, groups if self._is_member is None else groups[self._is_member[place]])
+        # A memoryview gives Python's numbers, which are far faster to test than numpy's.
+        return memoryview(groups if self._is_member is None else groups[self._is_member[place]])
 
     def _respelled(self, row: Row) -> Row:
         row.lang = self._spelling.get(row.lang, row.lang)
@@ -239,8 +296,16 @@ class Split:
 
 def _grouped(row: Row, group: int) -> Row:
     if group:
-        row.group = f"{_FOUND_GROUP}{group}"
+        row.group = _group_name(row.group, group)
     return row
+
+
+def _group_name(named: str | None, found: int) -> str | None:
+    return f"{_FOUND_GROUP}{found}" if found else named
+
+
+def _fields(rows: Iterable[Row], names: Sequence[str]) -> Iterator[Values]:
+    return (tuple(getattr(row, name) for name in names) for row in rows)
 
 
 def mask(size: int, indexes: Collection[int]) -> np.ndarray:
@@ -268,17 +333,21 @@ def _schema() -> Any:
     return pa.schema([(name, types.get(name, pa.string())) for name in _COLUMNS])
 
 
-def _batch(rows: list[Values]) -> Any:
+def _columns_of(rows: Sequence[Row]) -> Columns:
+    return [list(map(attrgetter(name), rows)) for name in _COLUMNS]
+
+
+def _batch(columns: Columns) -> Any:
     """A column that no row of the batch uses is all nulls, which take no time to write or to read."""
     import pyarrow as pa
 
     arrays = []
-    for field, default, values in zip(_schema(), _DEFAULTS, zip(*rows, strict=True), strict=True):
-        if values.count(default) == len(rows):
-            arrays.append(pa.nulls(len(rows), field.type))
+    for field, default, values in zip(_schema(), _DEFAULTS, columns, strict=True):
+        if _all_equal(values, default):
+            arrays.append(pa.nulls(len(values), field.type))
             continue
         if field.name == "extra":
-            values = tuple(map(json.dumps, values))
+            values = list(map(json.dumps, values))
         try:
             arrays.append(pa.array(values, field.type))
         except UnicodeEncodeError:  # an id or a file's name has bytes that are not UTF-8
@@ -287,8 +356,13 @@ def _batch(rows: list[Values]) -> Any:
 
 
 def _rows(batch: Any) -> Iterator[Row]:
+    return map(Row, *_read_columns(batch))
+
+
+def _read_columns(batch: Any) -> list[Iterable[Any]]:
     columns: list[Iterable[Any]] = []
-    for name, default, array in zip(_COLUMNS, _DEFAULTS, batch.columns, strict=True):
+    for name, array in zip(batch.schema.names, batch.columns, strict=True):
+        default = _DEFAULTS[_COLUMNS.index(name)]
         if array.null_count == len(array):
             columns.append(repeat(default, len(array)))
         elif name == "extra":
@@ -297,7 +371,7 @@ def _rows(batch: Any) -> Iterator[Row]:
             columns.append(map(tuple, array.to_pylist()))
         else:
             columns.append(array.to_pylist())
-    return map(Row, *columns)
+    return columns
 
 
 def _escaped(value: Any) -> Any:
@@ -315,12 +389,18 @@ def _with_tuples(value: Any) -> Any:
     return value
 
 
-def _digested_bytes(rows: list[Values]) -> bytes:
+def _all_equal(values: list[Any], value: Any) -> bool:
+    return values[0] == value and values.count(value) == len(values)
+
+
+def _digested_bytes(columns: Columns) -> bytes:
     """A run knows its data again by a digest of these bytes, so their form must never change."""
-    if not rows:
+    if not columns[0]:
         return b""
+    if all(_all_equal(columns[field], _DEFAULTS[field]) for field in range(_EXTRA, _EXTRA + 3)):
+        return marshal.dumps(list(zip(*columns[:_EXTRA], strict=True)), _MARSHAL_VERSION)
     contents = []
-    for values in rows:
+    for values in zip(*columns, strict=True):
         extra, second, weight = values[_EXTRA : _EXTRA + 3]
         if second is not None or weight != 1:
             contents.append(values[: _EXTRA + 3])

@@ -5,9 +5,9 @@ import re
 import unicodedata
 from array import array
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from hashlib import blake2b
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from glotfit.data.rows.labels import share
 from glotfit.data.rows.row import Row, language_key
 
 Integers = NDArray[Any]
+Key = TypeVar("Key", bound=Hashable)
 
 # UTF-8 that was once read as cp1252 or cp1251 and saved again, and the replacement character.
 _WESTERN, _CYRILLIC = (bytes(range(0x80, 0xC0)).decode(name, "ignore") for name in ("cp1252", "cp1251"))
@@ -28,9 +29,9 @@ _GARBLED = re.compile(
     f"|(?:[Ð-Ù]{_TAIL}){{2}}|(?:[à-í]{_TAIL}{{2}}){{2}}|(?:[РС][{_CYRILLIC}]){{3}}"
 )
 # Every match holds one of these. Looking for them first is faster.
-_SUSPECT = re.compile(f"[\ufffdÃÂÄÅâðÐ-Ùà-íРС](?:{_TAIL}|[{_CYRILLIC}])|\ufffd")
+_SUSPECT = re.compile(f"[\ufffdÃÂÄÅâðÐ-Ùà-íРС](?={_TAIL}|[{_CYRILLIC}])|\ufffd")
 _EXACT_SHARES = 1000
-_NO_GROUP = bytes(8)
+_HASHER = blake2b(digest_size=8)
 # What a copy of a text may gain or lose at its ends.
 _EDGE_MARKS = " .!?,;\"'`«»„“”‘’¿¡。、।؟"
 
@@ -56,15 +57,56 @@ class Marks:
         return finding_at(level, self.file, self.lines, message, quotes=quotes)
 
 
-def _hash(text: str) -> bytes:
-    return blake2b(text.strip().encode("utf-8", "surrogatepass"), digest_size=8).digest()
+def numbered(values: Sequence[Key], numbers: dict[Key, int]) -> list[int]:
+    """Each value's number. A new value gets the next one, and joins `numbers`."""
+    for value in dict.fromkeys(values):
+        numbers.setdefault(value, len(numbers))
+    return list(map(numbers.__getitem__, values))
+
+
+def _hashes(texts: Iterable[str]) -> bytes:
+    """Eight bytes for each."""
+    digests = []
+    for text in texts:
+        hasher = _HASHER.copy()  # twice as fast as a new one
+        hasher.update(text.strip().encode("utf-8", "surrogatepass"))
+        digests.append(hasher.digest())
+    return b"".join(digests)
+
+
+def _group_hashes(groups: Sequence[str | None]) -> bytes:
+    hashes = np.zeros(len(groups), np.uint64)
+    hashes[list(map(bool, groups))] = np.frombuffer(_hashes(filter(None, groups)), np.uint64)
+    return hashes.tobytes()
+
+
+def _suspects(texts: Sequence[str]) -> list[int]:
+    """The positions of those in which `_SUSPECT` finds anything. It is shown only what is not ASCII."""
+    text = "".join(texts)
+    if text.isascii():
+        return []
+    codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+    is_kept = codes > 127
+    is_kept[1:] |= is_kept[:-1].copy()  # and the one after each, which keeps them apart
+    places = np.flatnonzero(is_kept)
+    kept = codes[places].tobytes().decode("utf-32-le", "surrogatepass")
+    found = places[[match.start() for match in _SUSPECT.finditer(kept)]]
+    return list(np.unique(np.cumsum(list(map(len, texts))).searchsorted(found, "right")).tolist())
+
+
+def folded(text: str) -> str:
+    """In lower case, with single spaces between its words."""
+    text = text.casefold()
+    if text.isprintable() and "  " not in text:  # so it has no other white space, and splitting is slow
+        return text.strip()
+    return " ".join(text.split())
 
 
 def normalised(text: str) -> str:
     """Equal for texts that differ only in case, spacing, Unicode form, or the punctuation at their ends."""
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text)
-    plain = " ".join(text.casefold().split())
+    plain = folded(text)
     return plain.strip(_EDGE_MARKS) or plain
 
 
@@ -74,7 +116,11 @@ def row_key(row: Row) -> bytes:
     A sentence recurs in many rated pairs by design, so there only the whole pair counts.
     """
     texts = row.texts if row.score is None else (*row.texts, *row.targets[:1])
-    return _hash("\0".join(map(normalised, texts)))
+    return _hashes([_joined(texts, normalised)])
+
+
+def _joined(texts: Sequence[str], normalise: Callable[[str], str]) -> str:
+    return "\0".join(map(normalise, texts))
 
 
 class Tally:
@@ -94,43 +140,50 @@ class Tally:
         self.files: dict[str, int] = {}
         self.label_sets: dict[tuple[str, ...], int] = {}
         self.languages: dict[tuple[str, str, bool], int] = {}
-        self._rows_in_language: Counter[int] = Counter()
         self._hashes = {name: bytearray() for name in ("text", "first", "target", "group", "rated", "found")}
         self._numbers = {name: array("I") for name in ("file", "line", "labels", "language", "lengths")}
         self._scores = array("d")
 
-    def add(self, row: Row) -> None:
-        self.size += 1
-        language = self.languages.setdefault(
-            (row.lang, row.target_lang, row.by_source_lang), len(self.languages)
-        )
-        self._rows_in_language[language] += 1
-        self._numbers["language"].append(language)
-        for text in (*row.texts, *row.targets):
-            if not text.isascii() and _SUSPECT.search(text) and (match := _GARBLED.search(text)):
-                self.garbled.add(row.file, row.line, text[max(0, match.start() - 15) : match.end() + 15])
-                break
+    def extend(self, rows: Sequence[Row]) -> None:
+        """Add a block of rows, a field at a time."""
+        self.size += len(rows)
+        languages = [(row.lang, row.target_lang, row.by_source_lang) for row in rows]
+        self._numbers["language"].extend(numbered(languages, self.languages))
+        self._mark_garbled(rows)
         if not self.per_row:
             return
+
         hashes = self._hashes
         numbers = self._numbers
-        hashes["text"] += _hash("\0".join(map(self._normalise, row.texts)))
-        hashes["group"] += _hash(row.group) if row.group else _NO_GROUP
-        numbers["file"].append(self.files.setdefault(row.file, len(self.files)))
-        numbers["line"].append(row.line)
-        if row.second is not None:
-            hashes["first"] += _hash(self._normalise(row.texts[0]))
-        if row.score is not None:
-            self._scores.append(row.score)
-        if row.targets:
-            hashes["target"] += _hash(self._normalise(row.targets[0]))
+        normalise = self._normalise
+        texts = [normalise(row.text) if row.second is None else _joined(row.texts, normalise) for row in rows]
+        hashes["text"] += _hashes(texts)
+        hashes["first"] += _hashes([normalise(row.texts[0]) for row in rows if row.second is not None])
+        hashes["group"] += _group_hashes([row.group for row in rows])
+        numbers["file"].extend(numbered([row.file for row in rows], self.files))
+        numbers["line"].extend([row.line for row in rows])
+        self._scores.extend([row.score for row in rows if row.score is not None])
+        for row in rows:
+            known = None if row.soft_labels else self.label_sets.get(row.labels)
+            numbers["labels"].append(self._add_label_set(row) if known is None else known)
+
+        pairs = [row for row in rows if row.targets]
+        hashes["target"] += _hashes([normalise(row.targets[0]) for row in pairs])
+        for row in pairs:
             if row.score is not None:
                 hashes["rated"] += row_key(row)
             numbers["lengths"].extend((len(row.text), len(row.targets[0])))
             if len(row.targets) > 1:
                 self.several_targets.add(row.file, row.line)
-        known = None if row.soft_labels else self.label_sets.get(row.labels)
-        numbers["labels"].append(self._add_label_set(row) if known is None else known)
+
+    def _mark_garbled(self, rows: Sequence[Row]) -> None:
+        texts = [" ".join(row.texts + row.targets) if row.second or row.targets else row.text for row in rows]
+        for position in _suspects(texts):
+            row = rows[position]
+            for text in (*row.texts, *row.targets):
+                if match := _GARBLED.search(text):
+                    self.garbled.add(row.file, row.line, text[max(0, match.start() - 15) : match.end() + 15])
+                    break
 
     def _add_label_set(self, row: Row) -> int:
         labels = row.labels
@@ -199,8 +252,9 @@ class Tally:
     def spellings(self) -> Counter[str]:
         """How many rows have each language code, on either side."""
         counts: Counter[str] = Counter()
-        for (lang, target_lang, _), index in self.languages.items():
-            counts.update({code: self._rows_in_language[index] for code in (lang, target_lang) if code})
+        sizes = np.bincount(self.numbers("language"), minlength=len(self.languages)).tolist()
+        for (lang, target_lang, _), size in zip(self.languages, sizes, strict=True):
+            counts.update({code: size for code in (lang, target_lang) if code})
         return counts
 
     def language_keys(self, spelling: Mapping[str, str]) -> list[str]:

@@ -4,6 +4,7 @@ import codecs
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from glotfit.data.findings import Finding, finding_at
@@ -92,8 +93,15 @@ class Text:
         """Each line without `newline`; the CR of a CRLF is still there."""
         return self.split(self.blocks(), self.newline)
 
+    def line_blocks(self) -> Iterator[list[str]]:
+        """The same lines, a list of them at a time."""
+        return self._split_blocks(self.blocks(), self.newline)
+
     def split(self, blocks: Iterator[str], separator: str) -> Iterator[str]:
         """Split a stream of text, refusing a piece that is over the limit."""
+        return chain.from_iterable(self._split_blocks(blocks, separator))
+
+    def _split_blocks(self, blocks: Iterator[str], separator: str) -> Iterator[list[str]]:
         limit = field_limit(self.options)
         line = 1
         rest = ""
@@ -104,9 +112,9 @@ class Text:
                 raise too_long(self.name, line + pieces.index(longest), self.options)
             rest = pieces.pop()
             line += len(pieces)
-            yield from pieces
+            yield pieces
         if rest:
-            yield rest
+            yield [rest]
 
     def _read(self) -> str:
         try:

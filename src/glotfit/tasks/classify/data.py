@@ -12,9 +12,11 @@ from glotfit.data.classes import name_as_words
 from glotfit.data.spec import LabelledDataSpec
 from glotfit.metrics.classification import decisions
 from glotfit.predictor import row_blocks
-from glotfit.progress import track
+from glotfit.progress import phase
 
 DATA_SPEC = LabelledDataSpec("classify")
+
+_MANY_ROWS = 100_000
 
 
 def labels_of(corpus: Corpus) -> LabelSpace:
@@ -49,10 +51,13 @@ def training_targets(corpus: Corpus) -> np.ndarray:
 def label_priors(train: Split, labels: LabelSpace) -> list[float]:
     """How common each label is, or a regression's mean."""
     if labels.kind == "regression":
-        return [math.fsum(row.score or 0 for row in train) / len(train)]
+        return [math.fsum(score or 0 for (score,) in train.values("score")) / len(train)]
     totals = np.zeros(len(labels.names))
-    for rows in row_blocks(track(train, "Counting the labels", len(train))):
-        totals += row_targets(rows, labels).sum(0, np.float64)
+    with phase("Counting the labels"):
+        kinds, kind_of_row = train.kinds("labels", "soft_labels")
+    for block in row_blocks(zip(kinds, np.bincount(kind_of_row), strict=True)):
+        rows, counts = zip(*block, strict=True)
+        totals += np.array(counts, np.float64) @ row_targets(rows, labels)
     return list((totals / len(train)).tolist())
 
 
@@ -85,6 +90,16 @@ def sample_by_label(rows: Iterable[Row], labels: LabelSpace, size: int, seed: in
 
     by_position = {position: row for reservoir in reservoirs for position, row in reservoir}
     return list(by_position.values())
+
+
+def thinned(train: Split, labels: LabelSpace, size: int, seed: int) -> Split:
+    """Enough random rows of a large split for `sample_by_label`, which is slow to read them all."""
+    if len(train) < _MANY_ROWS or labels.soft or labels.kind not in ("binary", "multiclass"):
+        return train
+    kinds, kind_of_row = train.kinds("labels")
+    classes = row_targets(kinds, labels).argmax(1)[kind_of_row]
+    chances = (2 * size + 50) / np.bincount(classes)[classes]
+    return train.part(np.random.default_rng(seed).random(len(train)) < chances)
 
 
 def name_rows(labels: LabelSpace, rows: Iterable[Row]) -> list[Row]:

@@ -22,7 +22,7 @@ from glotfit.models.packed.prepacked import prepack
 from glotfit.models.sequences import Sequences
 from glotfit.predictor import fixed_sample, row_blocks
 from glotfit.progress import phase, track
-from glotfit.tasks.classify.data import name_rows, sample_by_label
+from glotfit.tasks.classify.data import name_rows, sample_by_label, thinned
 from glotfit.tasks.classify.defaults import first_head_penalty
 from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.linear import RIDGE_PENALTY, Linear, Targets, fit_on_vectors
@@ -140,6 +140,7 @@ def _ridge_probe(classifier: Classifier, train: Split) -> Linear:
 
 def _sample(train: Split, labels: LabelSpace, seed: int) -> list[Row]:
     size = int(np.clip(SAMPLE_ROWS // len(labels.names), LEAST_ROWS_OF_A_LABEL, MOST_ROWS_OF_A_LABEL))
+    train = thinned(train, labels, size, seed)
     rows = track(train, "Choosing rows for the first head", len(train))
     return sample_by_label(rows, labels, size, seed)
 
