@@ -6,6 +6,7 @@ python -m benchmarks.backlog RUN --data FOLDER
 import argparse
 import csv
 import os
+import secrets
 import statistics
 import subprocess
 import sys
@@ -23,7 +24,7 @@ import pyarrow.parquet as pq
 import glotfit
 from glotfit.batch import Predictor
 
-FILES = 8
+BLOCKS = 16
 TARGET = 1.7
 
 
@@ -36,6 +37,7 @@ def isolated(command: list[str]) -> tuple[list[str], dict[str, str]]:
     paths = [str(Path(__file__).parent.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     env = {
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray saves one in the home folder
         "SPARK_LOCAL_IP": "127.0.0.1",
         "PYSPARK_PYTHON": sys.executable,
         "PYTHONPATH": os.pathsep.join(paths),
@@ -66,26 +68,23 @@ def local_ray(cores: int) -> Iterator[Any]:
             ray.shutdown()
 
 
-def write_backlog(data: Path, rows: int, folder: Path) -> pa.Table:
-    """Jigsaw's comments, dealt out by length so that each file is as much work."""
+def comments(data: Path, rows: int) -> pa.Table:
+    """Jigsaw's first ones."""
     with (data / "jigsaw_multilingual/validation.csv").open(encoding="utf-8", newline="") as file:
-        texts = sorted([row["comment_text"] for row in csv.DictReader(file)][:rows], key=len)
-    folder.mkdir()
-    for number in range(FILES):
-        pq.write_table(pa.table({"body": texts[number::FILES]}), folder / f"{number}.parquet")
-    return pq.read_table(folder)
+        return pa.table({"body": [row["comment_text"] for row in csv.DictReader(file)][:rows]})
 
 
 def on_ray(ray: Any, predictor: Predictor, backlog: Path, workers: int) -> float:
-    """The seconds from reading the first file to writing the last."""
+    """The seconds that the manual's recipe takes, from reading the file to writing the last answers."""
+    rows = pq.read_metadata(backlog).num_rows
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()
-        dataset = ray.data.read_parquet(str(backlog), override_num_blocks=FILES)
+        dataset = ray.data.read_parquet(str(backlog)).repartition(target_num_rows_per_block=rows // BLOCKS)
         pool = ray.data.TaskPoolStrategy(size=workers)
         dataset.map_batches(predictor, batch_format="pyarrow", num_cpus=1, compute=pool).write_parquet(out)
         seconds = time.perf_counter() - start
         scored = pq.read_table(out)
-    if len(scored) != len(pq.read_table(backlog)) or scored["prediction"].null_count:
+    if len(scored) != rows or scored["prediction"].null_count:
         sys.exit("Some rows were not scored.")
     return seconds
 
@@ -94,8 +93,9 @@ def measure(arguments: argparse.Namespace) -> None:
     predictor = Predictor(arguments.run, text="body", precision=arguments.precision)
     rates = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
-        backlog = Path(folder, "backlog")
-        table = write_backlog(arguments.data, arguments.rows, backlog)
+        backlog = Path(folder, "backlog.parquet")
+        table = comments(arguments.data, arguments.rows)
+        pq.write_table(table, backlog)
         with local_ray(cores=2) as ray:
             print(f"with loading, 2 workers: {on_ray(ray, predictor, backlog, 2):.1f} s", flush=True)
             for workers in [1, 2] * arguments.repeats:

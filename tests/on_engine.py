@@ -3,6 +3,7 @@
 import os
 import runpy
 import sys
+from unittest import mock
 
 import pyarrow as pa
 
@@ -17,19 +18,29 @@ PREDICTORS = {
 
 def worker_of(batch):
     """Who scored this batch, after how many loads, and on how many threads."""
-    from glotfit.batch import _load, _share_of_threads
+    import torch
 
-    PREDICTORS["intents"](batch)
-    return pa.record_batch(
-        {"pid": [os.getpid()], "loads": [_load.cache_info().misses], "threads": [_share_of_threads()]}
-    )
+    from glotfit.batch import _load
+    from glotfit.tasks.classify.predictor import Classifier
+
+    threads = set()
+    predict = Classifier.predict
+
+    def watched(*arguments):
+        threads.add(torch.get_num_threads())
+        return predict(*arguments)
+
+    with mock.patch.object(Classifier, "predict", watched):
+        PREDICTORS["intents"](batch)
+    loads = _load.cache_info().misses
+    return pa.record_batch({"pid": [os.getpid()], "loads": [loads], "threads": [max(threads)]})
 
 
 def on_ray():
     from benchmarks.backlog import local_ray
 
     with local_ray(cores=2) as ray:
-        tickets = ray.data.read_parquet("tickets", override_num_blocks=8).materialize()
+        tickets = ray.data.read_parquet("tickets").repartition(target_num_rows_per_block=50).materialize()
         workers = tickets.map_batches(lambda batch: pa.table(worker_of(batch)), batch_format="pyarrow")
         workers.write_parquet("workers")
         for name, predictor in PREDICTORS.items():

@@ -107,10 +107,9 @@ class _Job:
         opened = opener.with_roles(table, single(Source(_NAME)))
         self._roles = opened.roles
         self._builder = data_spec.row_builder(opened, None)
-        for finding in [
-            *changed_columns(_NAME, opened.columns, model.info.columns, options),
-            *table.findings,
-        ]:
+        if not options.text:
+            table.findings += changed_columns(_NAME, opened.columns, model.info.columns, options)
+        for finding in table.findings:
             screen.show(Notice(finding.message, warning=finding.level != "note"))
 
     def answers(self, is_batch: bool) -> pa.Table:
