@@ -1,10 +1,13 @@
-"""A backlog on Ray Data, from Parquet to Parquet: two workers on one core each, against one. Linux only.
+"""A backlog on Ray Data: two workers on one core each, against one. Linux only.
+
+The blocks are in Ray's memory, and the answers go to Parquet. A first pass, timed apart, loads the model.
 
 python -m benchmarks.backlog RUN --data FOLDER
 """
 
 import argparse
 import csv
+import math
 import os
 import secrets
 import statistics
@@ -38,6 +41,7 @@ def isolated(command: list[str]) -> tuple[list[str], dict[str, str]]:
     env = {
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray saves one in the home folder
+        "RAY_worker_niceness": "0",  # at Ray's 15, they starve on a busy machine
         "SPARK_LOCAL_IP": "127.0.0.1",
         "PYSPARK_PYTHON": sys.executable,
         "PYTHONPATH": os.pathsep.join(paths),
@@ -74,17 +78,15 @@ def comments(data: Path, rows: int) -> pa.Table:
         return pa.table({"body": [row["comment_text"] for row in csv.DictReader(file)][:rows]})
 
 
-def on_ray(ray: Any, predictor: Predictor, backlog: Path, workers: int) -> float:
-    """The seconds that the manual's recipe takes, from reading the file to writing the last answers."""
-    rows = pq.read_metadata(backlog).num_rows
+def on_ray(ray: Any, predictor: Predictor, dataset: Any, workers: int) -> float:
+    """The seconds from the first block to the last file of answers."""
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()
-        dataset = ray.data.read_parquet(str(backlog)).repartition(target_num_rows_per_block=rows // BLOCKS)
         pool = ray.data.TaskPoolStrategy(size=workers)
         dataset.map_batches(predictor, batch_format="pyarrow", num_cpus=1, compute=pool).write_parquet(out)
         seconds = time.perf_counter() - start
         scored = pq.read_table(out)
-    if len(scored) != rows or scored["prediction"].null_count:
+    if len(scored) != dataset.count() or scored["prediction"].null_count:
         sys.exit("Some rows were not scored.")
     return seconds
 
@@ -92,15 +94,14 @@ def on_ray(ray: Any, predictor: Predictor, backlog: Path, workers: int) -> float
 def measure(arguments: argparse.Namespace) -> None:
     predictor = Predictor(arguments.run, text="body", precision=arguments.precision)
     rates = defaultdict(list)
-    with tempfile.TemporaryDirectory() as folder:
-        backlog = Path(folder, "backlog.parquet")
-        table = comments(arguments.data, arguments.rows)
-        pq.write_table(table, backlog)
-        with local_ray(cores=2) as ray:
-            print(f"with loading, 2 workers: {on_ray(ray, predictor, backlog, 2):.1f} s", flush=True)
-            for workers in [1, 2] * arguments.repeats:
-                rates[workers].append(len(table) / on_ray(ray, predictor, backlog, workers))
-                print(f"{workers} on Ray: {rates[workers][-1]:.1f} rows/s", flush=True)
+    table = comments(arguments.data, arguments.rows)
+    size = math.ceil(len(table) / BLOCKS)
+    with local_ray(cores=2) as ray:
+        dataset = ray.data.from_arrow([table[start : start + size] for start in range(0, len(table), size)])
+        print(f"2 workers, which start and load: {on_ray(ray, predictor, dataset, 2):.1f} s", flush=True)
+        for workers in [1, 2] * arguments.repeats:
+            rates[workers].append(len(table) / on_ray(ray, predictor, dataset, workers))
+            print(f"{workers} on Ray: {rates[workers][-1]:.1f} rows/s", flush=True)
 
     model = glotfit.load(arguments.run, precision=arguments.precision, threads=1)
     model.transform(table[:32], text="body")

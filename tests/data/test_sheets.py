@@ -72,6 +72,12 @@ def test_an_untouched_sheet_gives_no_labels(data, reviews, load, labelled, findi
     assert finding(load(untouched, data), "changes nothing").level == "warning"
 
 
+def test_a_sheet_that_has_lost_its_texts_is_refused(data, load):
+    row = {"comment" if name == "text" else name: cell for name, cell in suggested("A text", "pos").items()}
+    with pytest.raises(DataError, match="but not its column text"):
+        load(data, sheet("next.csv", row))
+
+
 def test_predictions_are_labels_only_if_a_flag_says_so(write, as_csv, reviews, load, labelled):
     rows = [(text, label, 0.25, 0.75) for text, label in reviews]
     output = write("output.csv", as_csv(rows, ("text", "prediction", "p_neg", "p_pos")))

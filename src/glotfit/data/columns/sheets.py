@@ -11,6 +11,7 @@ from glotfit.data.columns import names
 from glotfit.data.formats.table import BLANK, Problem, Record, Table, as_number, as_text, written_list
 from glotfit.data.rows.labels import LabelSpace, clean_label
 from glotfit.data.rows.separators import Splitter
+from glotfit.errors import DataError
 
 NEW_LABEL = "new_label"
 TEXT = "text"
@@ -45,11 +46,18 @@ class Entry:
 def is_sheet(table: Table, options: DataOptions, earlier_labels: Collection[str]) -> bool:
     """Whether the table's labels are those in `new_label`. `earlier_labels` are other files' columns."""
     columns = _positions(table)
-    if not {NEW_LABEL, TEXT} <= columns.keys():
+    if NEW_LABEL not in columns:
         return False
     named = {*map(names.folded, options.label)} - {NEW_LABEL}
     if columns.keys().isdisjoint(_ANSWERS):  # someone's own table, or what is left of a sheet
-        return named.isdisjoint(columns)
+        return TEXT in columns and named.isdisjoint(columns)
+    if TEXT not in columns:
+        if options.label:
+            return False
+        raise DataError(
+            f"{table.name} has the column {NEW_LABEL} of a sheet, but not its column {TEXT}.\n"
+            "Put that back, or give --text and --label to read the file as an ordinary table."
+        )
 
     def is_filled(name: str) -> bool:
         return any(_is_filled(cells[columns[name]]) for cells in table.sample)
