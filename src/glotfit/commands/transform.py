@@ -73,6 +73,7 @@ def transform_batch(model: LoadedModel, table: Any, options: PredictOptions, scr
 
 
 def _typical_cell(name: str, kind: pa.DataType) -> Any:
+    """A made-up cell of such a column."""
     if names.is_among(names.leaf(name), (*names.LANG, *names.SOURCE_LANG, *names.TARGET_LANG)):
         return "en"
     if pa.types.is_dictionary(kind):
@@ -156,12 +157,14 @@ class _Job:
         try:
             return self._predict(rows, executor)
         except GlotfitError as error:
-            if not self._roles.chosen.keys() & {"lang", "target_lang"}:
+            has_languages = self._roles.chosen.keys() & {"lang", "target_lang"}
+            if not has_languages or not isinstance(self._model.predictor, TextPredictor):
                 raise
             by_direction = defaultdict(list)
             for row in rows:
                 by_direction[row.lang, row.target_lang].append(row)
             if len(by_direction) == 1:
+                self._screen.show(Notice(f"Some rows get no prediction. {error}", warning=True))
                 return [{ERROR: str(row.problem or first_line(error))} for row in rows]
         answers = {key: iter(self._despite_errors(own, executor)) for key, own in by_direction.items()}
         return [next(answers[row.lang, row.target_lang]) for row in rows]
