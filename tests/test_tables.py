@@ -188,7 +188,7 @@ def test_every_column_is_kept_with_its_name_and_type(command, run_of):
     assert result.select(table.column_names) == pq.read_table("input.parquet")
     assert [name for name in result.column_names if name not in table.column_names] == {
         "predict": ["prediction", "p_calm", "p_loud"],
-        "suggest": ["file", "glotfit_line", "glotfit_text", "prediction", "new_label"],
+        "suggest": ["file", "glotfit_line", "lang", "glotfit_text", "prediction", "new_label"],
         "search": ["query", "rank", "glotfit_score", "glotfit_text"],
         "dedupe": ["glotfit_text", "glotfit_group"],
     }[command]
