@@ -3,12 +3,17 @@
 import json
 import random
 
+import numpy as np
 import pytest
 
 import glotfit
 from glotfit.cli import main
+from glotfit.config.models import DEFAULT_ENCODER
 from glotfit.data import pile
 from glotfit.errors import DataError, SettingsError
+from glotfit.models.loading import hub
+from glotfit.tasks.classify.classes import SECOND_ENCODER
+from glotfit.tasks.classify.clustering import assign
 from tests.report.pages import remarks
 from tests.support import assert_resumes_exactly, contents, write_jsonl
 from tests.tiny import WORDS
@@ -105,6 +110,38 @@ def test_it_resumes_to_the_same_bytes(encoder, tmp_path):
     data = write_jsonl(tmp_path / "pile.jsonl", colour_rows(60, labelled=4))
     options = {"model": encoder(), "epochs": 2, "batch_size": 8, "precision": "fp32"}
     assert_resumes_exactly(tmp_path, 3, "classify", data, classes="red,green,blue", **options)
+
+
+def test_a_model_from_the_hub_gets_a_second_opinion(classify, encoder, monkeypatch):
+    asked = []
+
+    def locate(name, say):
+        asked.append(name)
+        return encoder("xlm-roberta", 48) if name == SECOND_ENCODER else encoder()
+
+    monkeypatch.setattr(hub, "locate", locate)
+    assert accuracy(classify(data=texts(60), classes=COLOURS, model=None)) > 0.9
+    assert asked == [DEFAULT_ENCODER, SECOND_ENCODER]
+
+
+def test_an_earlier_run_with_these_classes_labels_the_pile(named_run, classify):
+    run = classify(data=texts(60, 3), classes=COLOURS, model=named_run)
+    assert run.metrics["train"]["examples"] == 3 + 60
+    assert accuracy(run) > 0.9
+
+
+def test_clusters_correct_names_that_are_off_and_keep_their_uneven_sizes():
+    rng = np.random.default_rng(0)
+    truth = np.repeat(np.arange(4), [300, 150, 60, 30])
+    centres = rng.normal(size=(4, 32))
+    is_german = rng.random(len(truth)) < 0.5
+    vectors = centres[truth] + rng.normal(size=(len(truth), 32)) + np.outer(is_german, rng.normal(size=32))
+    names = centres + 2 * rng.normal(size=(4, 32))
+    nearest = ((vectors - vectors.mean(0)) @ (names - names.mean(0)).T).argmax(1)
+    langs = np.where(is_german, "de", "en").tolist()
+    found = assign([vectors], [names], langs, known=np.zeros((len(truth), 4), np.float32)).argmax(1)
+    assert np.mean(found != truth) < 0.7 * np.mean(nearest != truth)
+    assert np.bincount(found)[0] > 2 * np.bincount(found)[2:].max()
 
 
 def test_descriptions_examples_and_labels_each_define_a_class(classify):

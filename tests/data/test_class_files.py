@@ -21,9 +21,9 @@ def read(value, folder):
     [
         ("c.txt", "no\r\n\r\n science/technology \r\nC++", NAMED),
         ("c.txt", "no, science/technology, C++\n", NAMED),
-        ("c.txt", "- a: the first\n- b\tthe second", [Class("a", "the first"), Class("b", "the second")]),
+        ("c.txt", "- a:\xa0the first\n- b\tthe second", [Class("a", "the first"), Class("b", "the second")]),
         ("c.json", '["no", "science/technology", "C++"]', NAMED),
-        ("c.yml", "classes:\n- no\n- science/technology\n- C++\n", NAMED),
+        ("c.yml", "version: 2\nclasses:\n- no\n- science/technology\n- C++\n", NAMED),
         ("c.csv", "no\nscience/technology\nC++\n", NAMED),
         ("c.csv", "Label\nno\nscience/technology\nC++\n", NAMED),
         ("c.csv", "spam,unwanted\nham,wanted\n", [Class("spam", "unwanted"), Class("ham", "wanted")]),

@@ -24,14 +24,15 @@ from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError
 from glotfit.storage.disk import expand_home
 from glotfit.storage.urls import is_url
-from glotfit.terminal import SURROGATE, excerpt
+from glotfit.terminal import SURROGATE, excerpt, printable
 
 # What people call the keys or columns of a class.
 _NAME = names.words("name names tag intent topic sentiment emotion").union(*names.LABEL)
 _NAME_ALONE = names.words("name label class category")  # `spam: unwanted mail` is a class itself
 _DESCRIPTION = names.words("description descriptions desc definition meaning")
 _EXAMPLES = names.words("example examples text texts sample samples utterances patterns")
-_ONE_A_LINE = re.compile(r"(?:[-*•] +)?(?P<name>.*?)(?:(?:\t|: |：)(?P<description>.*))?")
+_WRAPPERS = names.words("classes labels categories intents")
+_ONE_A_LINE = re.compile(r"(?:[-*•]\s+)?(?P<name>.*?)(?:(?:\t|:\s|：)(?P<description>.*))?")
 _WORD_BREAK = re.compile(r"[_\-/.:|>]+|(?<=[a-z])(?=[A-Z])")
 _FORMS = "Give each class a name, and if you like a `description` and a list of `examples`."
 
@@ -125,21 +126,19 @@ def _in_file(path: str, options: DataOptions) -> list[Class]:
         ending = content.source.ending
         if ending in (TABLE_ENDINGS | BINARY_ENDINGS) - {"json", "jsonl", "ndjson"}:
             return list(_in_table(open_table(content, "texts")))
-        text = open_text(content).read_whole().strip()
+        text = open_text(content).read_whole()
     try:
         if ending in ("jsonl", "ndjson"):
             return list(_in_document([_json(line) for line in text.split("\n") if line.strip()]))
         if ending in ("yaml", "yml"):
             return list(_in_document(yaml.load(text, _YamlLoader)))
-        if ending == "json" or text.startswith(("[", "{")):
+        if ending == "json" or text.lstrip().startswith(("[", "{")):
             return list(_in_document(_json(text)))
     except (yaml.YAMLError, json.JSONDecodeError, RecursionError) as error:
         language = "JSON" if isinstance(error, json.JSONDecodeError) else "YAML"
-        raise ValueError(
-            f"this is not valid {language}: {' '.join(str(error).split())}\n"
-            "Correct it there. A text with a colon or a comma in it needs quotes."
-        ) from None
-    return _in_lines(text.splitlines())
+        cause = " ".join(str(error).replace('in "<unicode string>",', "at").split())
+        raise ValueError(f"this is not valid {language}: {printable(cause)}\nCorrect it there.") from None
+    return _in_lines(text.strip().splitlines())
 
 
 def _in_lines(lines: list[str]) -> list[Class]:
@@ -176,9 +175,11 @@ def _mapping(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
 
 def _in_document(document: Any) -> Iterator[Class]:
     """A list of classes or a mapping by their names, perhaps under one key such as `classes`."""
-    if isinstance(document, dict) and len(document) == 1:
-        (inner,) = document.values()
-        document = inner if isinstance(inner, list | dict) else document
+    if isinstance(document, dict):
+        wrappers = [key for key in document if len(document) == 1 or names.folded(key) in _WRAPPERS]
+        document = next(
+            (document[key] for key in wrappers if isinstance(document[key], list | dict)), document
+        )
     if isinstance(document, dict):
         yield from (_described(name, about) for name, about in document.items())
     elif isinstance(document, list):

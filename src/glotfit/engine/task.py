@@ -50,6 +50,8 @@ class Start:
     settings: TrainSettings
     findings: list[Finding] = field(default_factory=list)  # about the data, as this model sees it
     folder: Path | None = None  # that the starting model came from
+    # Arrays that were found on the way, by the names under which `TaskInputs.keep` is to give them.
+    kept: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

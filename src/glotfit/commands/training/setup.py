@@ -26,6 +26,7 @@ from glotfit.config.files import config_text
 from glotfit.config.students import StudentSettings
 from glotfit.config.train import StopOptions, TrainSettings
 from glotfit.data import Corpus
+from glotfit.data.rows.cache import stored_arrays
 from glotfit.engine import hardware
 from glotfit.engine.distributed.backends import check_backend
 from glotfit.engine.distributed.group import Group
@@ -144,6 +145,8 @@ def _create(request: Request, runtime: Runtime, workdir: Path, screen: Screen) -
             staged, data.inherited_rows(request.task, settings)
         )  # its own rows join with its model
         save_model(start.predictor, staged.start, info, editable=False)
+        for name, arrays in start.kept.items():
+            stored_arrays(staged.checkpoints / name, [arrays].copy)
     offer_tokenizer(folder.start, getattr(start.predictor, "tokenizer", None))
     return Job(folder, is_new=True)
 

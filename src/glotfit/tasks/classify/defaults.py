@@ -5,6 +5,7 @@ from typing import Any
 
 from glotfit.data import Corpus, LabelSpace
 from glotfit.data.findings import counted
+from glotfit.data.pile import defines_class
 from glotfit.engine.task import enough_epochs
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice, Notify
@@ -89,6 +90,9 @@ def self_training_defaults(
     """Decide `match_shares`, and refuse what self-training cannot do."""
     if settings.classes:
         settings.refuse(["match_shares", "learn_names"], "does not go with --classes")
+        if all(map(defines_class, corpus.train)):
+            # The first head has nearly all that pseudo-labels can teach, and the usual rates lose some of it.
+            return settings.with_defaults(lr=1e-5, head_lr=1e-4).with_epochs(1)
         return settings
     if not settings.unlabelled:
         settings.refuse(["match_shares"], "is for --unlabelled")

@@ -8,6 +8,7 @@ import math
 from collections.abc import Container
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -146,18 +147,26 @@ def _sample(train: Split, labels: LabelSpace, seed: int) -> list[Row]:
 
 
 def probe_vectors(classifier: Classifier, rows: list[Row]) -> Tensor:
-    """[rows, width]: what the folded head reads of the texts' beginnings, before training."""
+    """[rows, width]: what the folded or the mean head reads of the texts' beginnings, before training."""
     backend = classifier.backend
     assert isinstance(backend, TransformerBackend) and backend.mean_head is not None
-    fast_path = not why_not_packed(backend.model.config)
-    encoder = encoder_network(backend.model, classifier.tokenizer.pad_token_id, fast_path).eval()
+    first_token = isinstance(backend.mean_head, heads.FoldedHead) and backend.mean_head.reads_first_token
+    limit = min(classifier.max_length, PROBE_TOKENS)
+    return read_beginnings(backend.model, classifier.tokenizer, rows, limit, first_token)
+
+
+def read_beginnings(body: Any, tokenizer: Any, rows: list[Row], limit: int, first_token: bool) -> Tensor:
+    """[rows, width]: the normalised mean of up to `limit` tokens of each text, or its first token."""
+    encoder = encoder_network(body, tokenizer.pad_token_id, not why_not_packed(body.config)).eval()
     prepack(encoder)
-    texts = [row.texts for row in rows]
-    ids, _ = encode_inputs(classifier.tokenizer, texts, min(classifier.max_length, PROBE_TOKENS))
-    blocks = row_blocks(track(ids, "Reading texts for the first head", len(ids)), PROBE_BATCH_ROWS)
-    return torch.cat(
-        [backend.mean_head.vectors(encoder(batch), batch.mask) for batch in map(Sequences, blocks)]
-    )
+    ids, _ = encode_inputs(tokenizer, [row.texts for row in rows], limit)
+    order = np.argsort([len(own) for own in ids], kind="stable")  # attention pads a batch to its longest
+    read = slice(1 if first_token else None)
+    vectors = []
+    for block in row_blocks(track(order, "Reading texts for the first head", len(ids)), PROBE_BATCH_ROWS):
+        batch = Sequences([ids[position] for position in block])
+        vectors.append(heads.normalised_mean(encoder(batch)[:, read], batch.mask[:, read]))
+    return torch.cat(vectors)[np.argsort(order)]
 
 
 def _names_help(name_vectors: Tensor, vectors: Tensor, targets: Tensor) -> bool:

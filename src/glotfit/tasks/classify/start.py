@@ -40,6 +40,7 @@ from glotfit.tasks.training_tokens import default_long_texts
 
 TOKENIZER_ROWS = 200_000  # more add memory and no better pieces
 MEAN_HEAD_DROPOUT = 0.1
+_NEEDS_ENCODER = "needs a pretrained encoder, which knows what their names mean"
 
 
 def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
@@ -54,7 +55,7 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
     settings = settings.with_defaults(model=name, batch_size=batch_size, best_by=BEST_BY[labels.kind])
 
     if name == RECURRENT:
-        settings.refuse(["classes"], "needs a pretrained encoder, which knows what their names mean")
+        settings.refuse(["classes"], _NEEDS_ENCODER)
         settings = defaults.lstm_defaults(settings, len(train), notify)
         classifier = _new_lstm(train, _resolved_lstm(settings), labels, priors)
         settings = _with_long_texts(classifier, settings, train)
@@ -67,7 +68,7 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
         settings = settings.with_defaults(max_length=earlier.max_length)
     old_output: OldOutput | None
     if earlier and earlier.head == "lstm":
-        settings.refuse(["classes"], "needs a pretrained encoder, which knows what their names mean")
+        settings.refuse(["classes"], _NEEDS_ENCODER)
         settings = settings.with_fixed({size: earlier.shape[size] for size in defaults.LSTM_SHAPE})
         settings = defaults.lstm_defaults(settings, len(train), notify)
         classifier, old_output = _from_earlier_lstm(folder, earlier, _resolved_lstm(settings), labels, priors)
@@ -90,11 +91,16 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
     # A number and a logit are not the same, even under one name.
     if old_output and (earlier is None or earlier.is_regression == classifier.is_regression):
         inherited = first_head.inherited_rows(old_output, earlier, labels)
-    settings = _start_output_layer(classifier, settings, corpus, inherited, notify)
+    kept = {}
+    if settings.classes and len(inherited) < len(labels.names):
+        inherited = {}  # the rows of one head have to be fitted together
+        kept = classes.start_head(classifier, corpus, settings, notify)
+    else:
+        settings = _start_output_layer(classifier, settings, corpus, inherited, notify)
     if old_output or earlier:
         notify(Notice(f"The encoder of {name} is kept. {first_head.describe_head(labels, inherited)}"))
     findings = tokenizer_findings(DATA_SPEC, read, classifier.tokenizer, classifier.max_length, cut=False)
-    return Start(classifier, settings, findings, folder)
+    return Start(classifier, settings, findings, folder, kept)
 
 
 def _with_long_texts(classifier: Classifier, settings: ClassifySettings, train: Split) -> ClassifySettings:
@@ -147,10 +153,6 @@ def _start_output_layer(
     layer = backend_of(classifier).output_layer
     if len(inherited) == len(classifier.labels.names):
         first_head.set_rows(layer, inherited)
-        return settings
-    if settings.classes:
-        inherited.clear()  # the rows of one head have to be fitted together
-        classes.start_head(classifier, corpus, settings.seed)
         return settings
 
     def fit_to(rows: Split) -> bool:

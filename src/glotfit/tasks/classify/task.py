@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from glotfit.data import Row
 from glotfit.data.findings import listed
+from glotfit.data.rows.tally import row_key
 from glotfit.data.unlabelled import is_unlabelled
 from glotfit.engine.task import Task, TaskInputs
 from glotfit.errors import SettingsError
@@ -70,20 +71,24 @@ class Classify(Task):
         train = self.corpus.train
         added = name_rows(predictor.labels, train) if settings.learn_names else []
         splits = [self.corpus.all_training]
+        pseudo_labels = None
         if settings.classes:
-            added = classes.pseudo_labelled(predictor, task_inputs)
+            added, pseudo_labels = classes.pseudo_labelled(predictor, task_inputs)
             splits = [train]
         if settings.refit and self.corpus.held_out and self.corpus.valid:
             splits.append(self.corpus.valid)
         cache_key = [predictor.long_texts, len(added), *(split.fingerprint for split in splits)]
         if settings.classes:
-            cache_key += [f"{row.file}:{row.line}:{row.labels[0]}" for row in added]
+            cache_key += [row_key(row).hex() for row in added]
         rows = track(chain(added, *splits), "Tokenizing", len(added) + sum(map(len, splits)))
         tokens = TrainingTokens(task_inputs, cache_key, rows, self._tokenize)
         self.ids = StoredWindows(tokens.arrays, "ids")
         self.inputs = EncoderInputs([self.ids])
         self.langs = tokens.langs
         self.targets = tokens["target"]  # [rows] of class indices, or [rows, labels] of numbers
+        if pseudo_labels is not None:
+            self.targets = target_matrix(self.targets, pseudo_labels.shape[1])
+            self.targets[: len(added)] = pseudo_labels
         self.row_weights = tokens["weight"]
         unlabelled_rows = len(splits[0]) - len(train)
         labelled_weights = self.row_weights[: len(self.row_weights) - unlabelled_rows]
