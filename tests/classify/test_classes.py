@@ -130,6 +130,17 @@ def test_an_earlier_run_with_these_classes_labels_the_pile(named_run, classify):
     assert accuracy(run) > 0.9
 
 
+def test_a_class_is_added_by_name_and_the_old_ones_stay(classify):
+    rows = [row for row in colour_rows(60, 4, labelled=60) if row["label"] != "blue"]
+    codes = {"red": "1", "green": "2"}
+    parent = classify("parent", [row | {"label": codes[row["label"]]} for row in rows], valid="none")
+    run = classify(data=texts(90), classes="1,blue", model=parent)
+    answers = [row["prediction"] for row in glotfit.predict(run, texts(30, 9))]
+    assert np.mean(np.array(answers) == ["1", "2", "blue"] * 10) > 0.8
+    options = {"classes": "green,blue", "model": parent}
+    assert "will be gone" in str(glotfit.check("classify", texts(9), **options)["findings"])
+
+
 def test_clusters_correct_names_that_are_off_and_keep_their_uneven_sizes():
     rng = np.random.default_rng(0)
     truth = np.repeat(np.arange(4), [300, 150, 60, 30])

@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
+from random import Random
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from glotfit.data.columns.roles import Roles
 from glotfit.data.columns.sheets import NEW_LABEL
 from glotfit.data.corpus import Corpus, read_inputs
 from glotfit.data.findings import Finding, counted, listed
+from glotfit.data.replay import REPLAYED_ROWS, ROWS_FOR_A_LABEL, Replay
 from glotfit.data.rows.builders import LabelledBuilder, RowBuilder
 from glotfit.data.rows.collection import Collection
 from glotfit.data.rows.detected import with_languages
@@ -63,18 +65,25 @@ def load_with_classes(
     options: DataOptions,
     load: Callable[[LabelledDataSpec, DataOptions], Corpus],
     unlabelled: Sequence[str],
+    replay: Replay | None,
     workdir: Path,
 ) -> Corpus:
-    """`load` reads the data by a spec, as `load_corpus` does. The `unlabelled` files join the pile."""
+    """`load` reads the data by a spec, as `load_corpus` does. The `unlabelled` files join the pile.
+
+    `replay` has the model that `--model` names, if that may have classes to keep.
+    """
     if options.label_kind in ("multilabel", "regression") or len(options.label) > 1:
         raise SettingsError("--classes is for texts with one class each. Leave it out, and label some rows.")
     ignores_labels = options.label == ["none"]
+    replayed, notes = 0, []
+    if replay and not replay.parent.is_pretrained:
+        classes, replayed, notes = _with_parents_classes(classes, replay)
     data_spec = ClassesDataSpec(task, classes, ignores_labels)
     changes = {"label_kind": "multiclass", "label": [] if ignores_labels else options.label}
     corpus = load(data_spec, options.model_copy(update=changes))
     if not corpus.train:
         raise DataError("Every class's name is a validation or test text.\nGive the classes descriptions.")
-    corpus = data_spec.recounted(corpus)
+    corpus = replace(data_spec.recounted(corpus), replayed_rows=replayed).with_findings(notes)
     _require_meanings(classes, corpus)
 
     pile = data_spec.pile
@@ -92,6 +101,38 @@ def load_with_classes(
         rows = list(with_languages(rows, corpus.languages, corpus.findings.append))
     corpus = with_unlabelled(corpus, data_spec, [], options, workdir, earlier=rows, note=pile.note(len(rows)))
     return replace(corpus, rows=corpus.rows - len(rows) + pile.size)
+
+
+def _with_parents_classes(classes: list[Class], replay: Replay) -> tuple[list[Class], int, list[Finding]]:
+    """The parent's classes and then the new ones, the number of its rows among their examples, and a note."""
+    parent = replay.parent
+    old = parent.labels
+    shares_a_class = any(old.name_of(each.name) for each in classes)
+    if old.kind not in ("binary", "multiclass") or not (shares_a_class or replay.forget is False):
+        message = f"The labels of {parent.name} will be gone. To keep classes, name one of them in --classes."
+        return classes, 0, [Finding("note", message, quotes=())]
+
+    joint = {name: Class(name) for name in old.names}
+    for row in replay.parent_rows.train or ():
+        known = joint[old.name_of(row.labels[0]) or row.labels[0]]
+        if row.extra == DESCRIPTION:
+            known.description = row.text
+        elif row.extra != NAME:
+            known.examples.append(" ".join(row.texts))
+    most = max(ROWS_FOR_A_LABEL, REPLAYED_ROWS // len(joint))
+    for known in joint.values():
+        known.examples = Random(replay.seed).sample(known.examples, min(most, len(known.examples)))
+    replayed = sum(len(known.examples) for known in joint.values())
+
+    for each in classes:
+        known = joint.setdefault(old.name_of(each.name) or each.name, Class(each.name))
+        known.description = each.description or known.description
+        known.examples += each.examples
+    message = (
+        f"The model keeps the {len(old.names):,} classes of {parent.name}, with {counted(replayed, 'row')} "
+        "of its own as their examples. --forget learns only those of --classes."
+    )
+    return list(joint.values()), replayed, [Finding("note", message, quotes=())]
 
 
 def _require_meanings(classes: list[Class], corpus: Corpus) -> None:

@@ -82,7 +82,7 @@ def read_corpus(
     data_spec = data_spec or task_spec(task).data_spec()
     model = (settings.model or DEFAULT_ENCODER) if opens_model else None
     specs = data_specs(settings)
-    parent_rows = partial(_parent_rows, task, settings, workdir)
+    replay = find_replay(task, settings, partial(_parent_rows, task, settings, workdir))
 
     def load(data_spec: DataSpec, options: DataOptions) -> Corpus:
         return load_corpus(
@@ -96,13 +96,13 @@ def read_corpus(
             learned=None if division else inherited_rows(task, settings),
             find_relatives=None if division else relative_finder(data_spec, model, settings),
             division=division,
-            replay=None if specs.get("classes") else find_replay(task, settings, parent_rows),
+            replay=None if specs.get("classes") else replay,
             workdir=workdir,
         )
 
     if specs.get("classes"):
         classes = read_classes(specs["classes"][0], settings)
-        return load_with_classes(task, classes, settings, load, specs["unlabelled"], workdir)
+        return load_with_classes(task, classes, settings, load, specs["unlabelled"], replay, workdir)
     if settings.data:
         corpus = load(data_spec, settings)
     else:
