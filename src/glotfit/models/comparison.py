@@ -181,7 +181,7 @@ def _decoded_losses(network: PackedEncoderDecoder, source: Sequences, targets: l
     rows = source.layout.put(np.arange(len(targets)))
     losses = []
     for step in range(ids.shape[1] - 1):
-        logits = decode(ids[:, step, None], rows, rows)
+        logits = torch.cat(list(decode(ids[:, step, None], rows, rows)))
         losses.append(F.cross_entropy(logits.float(), ids[:, step + 1], reduction="none"))
     return torch.stack(losses, 1)
 

@@ -127,18 +127,26 @@ class TorchSeq2Seq(TorchBackend, Seq2SeqBackend):
         beams = beams or self.model.generation_config.num_beams
         limit = limit or self.model.generation_config.max_new_tokens
         self.check_search(beams, limit)
-        self.model.to(executor.layout.device).eval()
+        if not self._searches_itself():
+            self.model.to(executor.layout.device).eval()
         # The decoder takes one token a row at a time, so it needs more rows than an encoder to be busy.
         costs = [1 + len(ids) * (beams + 1) // 4 for ids in sources]
         run = partial(self._search, frame=frame, beams=beams, limit=limit, layout=executor.layout)
         return executor.map(run, sources, costs)
+
+    def _searches_itself(self) -> bool:
+        """False where the library's `generate` does the work."""
+        return isinstance(self.network, PackedEncoderDecoder) and search.can_follow(
+            self.model.generation_config
+        )
 
     def _search(
         self, sources: list[list[int]], frame: Frame, beams: int, limit: int, layout: BatchLayout
     ) -> list[list[int]]:
         batch = Sequences(sources, layout)
         stored = self.model.generation_config
-        if isinstance(self.network, PackedEncoderDecoder) and search.can_follow(stored):
+        if self._searches_itself():
+            assert isinstance(self.network, PackedEncoderDecoder)
             generated = search.generate(
                 self.network, batch, stored, start=frame.start, forced=frame.forced, beams=beams, limit=limit
             )
