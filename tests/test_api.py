@@ -77,7 +77,8 @@ def test_only_settings_that_exist_are_called_unused():
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere torch has another OpenMP library")
 @pytest.mark.parametrize(
-    ("given", "rounds"), [({}, "3000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "passive"}, "0")]
+    ("given", "rounds"),
+    [({}, "20000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "passive"}, "0")],
 )
 def test_threads_spin_briefly_and_the_environment_stays_as_it_was(given, rounds, classify):
     code = (

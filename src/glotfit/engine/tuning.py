@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 # How long an OpenMP thread spins for the next piece of work before it sleeps: in rounds for GNU's library,
-# and in milliseconds for Intel's and LLVM's. Their defaults are 300,000 and 200.
-_SHORT_SPIN = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "1"}
+# and in milliseconds for Intel's and LLVM's. Their defaults are 300,000 and 200. With far fewer
+# rounds, a thread falls asleep between the small operators of one text.
+_SHORT_SPIN = {"GOMP_SPINCOUNT": "20000", "KMP_BLOCKTIME": "1"}
 
 
 @contextmanager
