@@ -10,6 +10,8 @@ import torch
 from safetensors.torch import load_file
 
 import glotfit
+from glotfit.models.quantized import has_onednn
+from glotfit.models.recurrent import language
 from glotfit.models.sequences import ON_CPU
 from glotfit.tasks.lm import task as lm_task
 from tests.support import assert_resumes_exactly, logged, prepared, run_snippet, weights
@@ -210,3 +212,35 @@ def test_bf16_stays_near_fp32(train, cell):
 def test_it_resumes_exactly_with_its_carried_state(text, tmp_path, options):
     write_text(text, 50)
     assert_resumes_exactly(tmp_path, 18, "lm", text, epochs=3, **SMALL | options)
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_text_gets_the_same_results_among_others_and_on_the_plain_path(train, backward):
+    run = train(max_steps=3, layers=2, backward=backward)
+    model, plain = (glotfit.load(run, precision="fp32", plain=plain) for plain in (False, True))
+    texts = ["red cat", "a dog runs often today", "blue", "green bird sings"]
+    alone = [plain([text])[0]["loss"] for text in texts]
+    assert [row["loss"] for row in model(texts)] == pytest.approx(alone, abs=1e-5)
+    sentences = [[], *(text.split() for text in texts)]
+    for sentence, vectors in zip(sentences, model.word_vectors(sentences), strict=True):
+        np.testing.assert_allclose(vectors, plain.word_vectors([sentence])[0], atol=1e-5)
+    assert model.word_vectors([]) == []
+    assert model.generate(length=40, seed=1) == plain.generate(length=40, seed=1)
+
+
+@pytest.mark.skipif(not has_onednn(), reason="8-bit products need an x86 processor")
+def test_a_wide_lstm_scores_in_eight_bits_and_a_narrow_one_says_why_not(train, monkeypatch, capsys):
+    run = train(max_steps=3)
+    texts = ["red cat", "a dog runs often today"]
+
+    def losses(model, **options):
+        return [row["loss"] for row in model(texts, **options)]
+
+    exact = losses(glotfit.load(run, precision="fp32"))
+    assert losses(glotfit.load(run, precision="int8")) == exact
+    assert "Running in fp32, not int8" in capsys.readouterr().err
+
+    monkeypatch.setattr(language, "LEAST_INT8_SIZE", SMALL["hidden_size"])
+    model = glotfit.load(run, precision="int8")
+    assert exact != losses(model) == pytest.approx(exact, abs=0.005)
+    assert losses(model, precision="fp32") == exact

@@ -9,6 +9,8 @@ from glotfit.models.packed import prepacked
 from glotfit.models.packed.encoder import PackedEncoder
 from glotfit.models.padded import PaddedClassifier, PaddedEncoder
 from glotfit.models.quantized import has_onednn
+from glotfit.models.recurrent.language import LanguageNetwork
+from glotfit.models.recurrent.lstm import LstmNetwork
 from glotfit.models.sequences import Sequences
 
 # An encoder reads these to find its outlier features, which are much the same for any text. They are fixed
@@ -27,6 +29,8 @@ _SAMPLE = (
 def reset(network: nn.Module) -> None:
     """Undo what depends on the device or the precision."""
     prepacked.dequantize(network)
+    if isinstance(network, LanguageNetwork):
+        network.in_int8 = None
     if encoder := _packed_encoder(network):
         encoder.fuse(None)
 
@@ -44,6 +48,10 @@ def use_int8(network: nn.Module, tokenize: Callable[[tuple[str, ...]], list[list
     """Have the network multiply in 8 bits, or else say why it cannot."""
     if not has_onednn():
         return "torch has fast 8-bit products only for x86 processors with AVX2"
+    if isinstance(network, LanguageNetwork):
+        return network.use_int8()
+    if isinstance(network, LstmNetwork):
+        return "glotfit has no 8-bit form of this LSTM. An export with --int8 has one"
     if encoder := _packed_encoder(network):
         encoder.fuse(prepacked.Int8Linears)
     elif not prepacked.quantize(network):

@@ -9,6 +9,7 @@ from glotfit.models.kernels import native_lstm
 from glotfit.models.packed.dropout import dropout
 from glotfit.models.packed.token_loss import summed_loss, token_losses
 from glotfit.models.recurrent.lstm import without_unscaled_fp16
+from glotfit.models.recurrent.stepwise import LEAST_INT8_SIZE, Int8Lstm, single_step
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,16 @@ class LanguageNetwork(nn.Module):
         )
         self.proj = nn.Linear(shape.hidden_size, shape.projection_size) if shape.projection_size else None
         self.decoder = nn.Linear(shape.projection_size or shape.hidden_size, shape.vocabulary_size)
+        self.in_int8: Int8Lstm | None = None
+
+    def use_int8(self) -> str | None:
+        """Have the recurrent layers multiply in 8 bits on a CPU, or else say why they will not."""
+        if not isinstance(self.rnn, nn.LSTM) or self.shape.hidden_size < LEAST_INT8_SIZE:
+            return (
+                f"of recurrent language models, only an LSTM of {LEAST_INT8_SIZE} units or more gains by it"
+            )
+        self.in_int8 = Int8Lstm(self.rnn)
+        return None
 
     def blank_state(self, streams: int) -> Tensor:
         """The state before any text: all zeros."""
@@ -76,6 +87,12 @@ class LanguageNetwork(nn.Module):
             with torch.autocast("cpu", enabled=False):
                 outputs, hidden = self.rnn(inputs, parts[0])
             return outputs, (hidden,)
+
+        if self.in_int8:
+            return self.in_int8(inputs, parts)
+        if len(inputs) == 1 and inputs.is_cpu and not (self.training or self.plain):
+            with torch.autocast("cpu", enabled=False):
+                return single_step(self.rnn, inputs, parts)
 
         wants_bf16 = self.training and inputs.is_cpu and torch.is_autocast_enabled("cpu")
         if wants_bf16 and not self.plain and native_lstm.fits(self.rnn):

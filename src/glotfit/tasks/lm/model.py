@@ -12,7 +12,7 @@ from glotfit.models.backends import Executor, TorchBackend, load_weights
 from glotfit.models.loading.pretrained import loading
 from glotfit.models.recurrent.dictionary import UNKNOWN_ID, Dictionary
 from glotfit.models.recurrent.language import LanguageNetwork, LanguageShape
-from glotfit.models.sequences import Sequences
+from glotfit.models.sequences import BatchLayout, Sequences
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.lm.info import LanguageModelInfo
 from glotfit.tasks.lm.predictor import LmBackend, LmPredictor
@@ -93,14 +93,12 @@ class TorchLm(TorchBackend, LmBackend):
     def next_logits(self, ids: list[int], state: Tensor | None) -> tuple[np.ndarray, Tensor]:
         if state is None:
             state = self.network.blank_state(1)
-        outputs, state = self.network.features(self._column(ids), state)
+        stream = torch.tensor(ids, device=state.device)[:, None]  # [time, 1]
+        outputs, state = self.network.features(stream, state)
         return self.network.decoder(outputs[-1, 0]).cpu().double().numpy(), state
 
     @torch.no_grad()
-    def hidden_states(self, ids: np.ndarray) -> np.ndarray:
-        outputs, _ = self.network.features(self._column(ids), self.network.blank_state(1))
-        return outputs[:, 0].cpu().numpy()
-
-    def _column(self, ids: list[int] | np.ndarray) -> Tensor:
-        """[time, 1]: the ids as a single stream."""
-        return torch.tensor(ids, dtype=torch.int64, device=self.network.encoder.weight.device)[:, None]
+    def hidden_states(self, batch: list[np.ndarray]) -> np.ndarray:
+        ids = Sequences(batch, BatchLayout(self.network.encoder.weight.device)).padded_ids(UNKNOWN_ID).T
+        outputs, _ = self.network.features(ids, self.network.blank_state(len(batch)))
+        return outputs.transpose(0, 1).cpu().numpy()

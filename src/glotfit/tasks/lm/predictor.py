@@ -10,6 +10,7 @@ import numpy as np
 
 from glotfit.config.commands import EvaluateOptions, GenerateOptions, PredictOptions
 from glotfit.data import Row
+from glotfit.engine.batching import by_length
 from glotfit.events import Notice, Notify
 from glotfit.metrics.groups import Scores, defined
 from glotfit.models.backends import Backend, Executor
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 # Neighbouring documents are scored as one text of about this length, with the state carried along.
 PASSAGE_CHARACTERS = 2048
 PASSAGES_IN_MEMORY = 256
+WORD_VECTOR_TOKENS = 2048  # in a batch
 LEAST_SCORED_TOKENS = 1000
 _LARGEST_EXPONENT = 700  # math.exp overflows a little above it
 
@@ -55,8 +57,8 @@ class LmBackend(Backend):
         """[vocabulary] logits for the token after `ids`, and the state to go on from. None starts a text."""
 
     @abstractmethod
-    def hidden_states(self, ids: np.ndarray) -> np.ndarray:
-        """[tokens, width]: the output at each token of one text."""
+    def hidden_states(self, batch: list[np.ndarray]) -> np.ndarray:
+        """[sequences, longest, width]: the output at each token."""
 
 
 class LmPredictor(LanguageModel):
@@ -101,9 +103,15 @@ class LmPredictor(LanguageModel):
         """For each passage, [documents, 4]: nats, tokens, characters and unknown tokens."""
         texts_by_passage = [self._in_reading_order(texts) for texts in texts_by_passage]
         encoded = [[self.document_ids(text) for text in texts] for texts in texts_by_passage]
-        # A passage goes through the network in slices, so it costs far less than its length.
-        costs = [max(16, sum(map(len, documents)) // 64) for documents in encoded]
-        nats_by_passage = executor.map(lambda batch: self._nats(batch, executor), encoded, costs)
+        lengths = np.array([sum(map(len, documents)) for documents in encoded])
+        # A passage goes through the network in slices, so it costs far less than its length. Those of one
+        # cost are given in the order of their lengths, so that a batch has little padding.
+        order = np.argsort(-lengths, kind="stable")
+        costs = np.maximum(16, lengths[order] // 64).tolist()
+        in_order = executor.map(
+            lambda batch: self._nats(batch, executor), [encoded[at] for at in order], costs
+        )
+        nats_by_passage = [in_order[at] for at in np.argsort(order)]
 
         totals = []
         for texts, documents, nats in zip(texts_by_passage, encoded, nats_by_passage, strict=True):
@@ -205,13 +213,21 @@ class LmPredictor(LanguageModel):
 
     def word_vectors(self, sentences: list[list[str]]) -> list[np.ndarray]:
         """As in Flair: the output at the space after each word, in the model's reading order."""
-        vectors = []
-        for sentence in track(sentences, "Computing word vectors", unit="sentences"):
-            words = self._in_reading_order(sentence)
-            if self.dictionary.level == "char":
-                words = [self._in_reading_order(word) for word in words]
-            pieces = [self.dictionary.closing, *(self.dictionary.encode(word + " ") for word in words)]
-            states = self.backend.hidden_states(np.concatenate(pieces))
-            word_ends = np.cumsum([len(piece) for piece in pieces])[1:] - 1
-            vectors.append(states[self._in_reading_order(word_ends)])
-        return vectors
+        encoded = [self._ids_and_word_ends(sentence) for sentence in sentences]
+        vectors = {}
+        with phase("Computing word vectors", len(sentences), "sentences") as progress:
+            for positions in by_length([len(ids) for ids, _ in encoded], WORD_VECTOR_TOKENS, padded=True):
+                states = self.backend.hidden_states([encoded[at][0] for at in positions])
+                for at, text_states in zip(positions, states, strict=True):
+                    vectors[at] = text_states[encoded[at][1]]
+                progress.advance(len(positions))
+        return [vectors[at] for at in range(len(sentences))]
+
+    def _ids_and_word_ends(self, sentence: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The ids in reading order, and where each word's space is among them, in the sentence's order."""
+        words = self._in_reading_order(sentence)
+        if self.dictionary.level == "char":
+            words = [self._in_reading_order(word) for word in words]
+        pieces = [self.dictionary.closing, *(self.dictionary.encode(word + " ") for word in words)]
+        word_ends = np.cumsum([len(piece) for piece in pieces])[1:] - 1
+        return np.concatenate(pieces), self._in_reading_order(word_ends)
