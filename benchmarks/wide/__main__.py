@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks import results
 from benchmarks.results import Result, Results
-from benchmarks.wide import commands, prediction, race, serving  # noqa: F401 (they add their rows)
+from benchmarks.wide import commands, features, prediction, race, serving  # noqa: F401 (they add rows)
 from benchmarks.wide.race import CASES, OURS, Case
 from benchmarks.wide.workbench import MODELS, Workbench
 from glotfit.engine.threads import default_threads

@@ -1,14 +1,14 @@
 """Finding translations and near-copies among a command's rows, with the vectors of its model."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from glotfit.config.models import RECURRENT
+from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
 from glotfit.config.train import DeviceOptions
 from glotfit.data import Finding, LabelSpace, Split
 from glotfit.data.spec import DataSpec
@@ -74,10 +74,10 @@ class _Encoder:
         from glotfit.engine.hardware import choose_device
         from glotfit.engine.memory import in_halves
         from glotfit.engine.process import private_random_state
+        from glotfit.models import inference
         from glotfit.models.loading import hub, pretrained
         from glotfit.models.loading.lengths import own_limit
         from glotfit.models.networks import encoder_network, why_not_packed
-        from glotfit.models.packed.prepacked import prepack
         from glotfit.models.pooling import pool
         from glotfit.models.sequences import ON_CPU, BatchLayout, Sequences
         from glotfit.tokens import encode
@@ -96,12 +96,21 @@ class _Encoder:
         device = choose_device(self._options.device)
         layout = BatchLayout(device) if device.type == "cuda" else ON_CPU
         network = encoder_network(body, tokenizer.pad_token_id, fast_path=not why_not_packed(config))
-        prepack(network.to(layout.device).eval())
+        network.to(layout.device).eval()
         limit = min(MOST_TOKENS, own_limit(folder))
+
+        def tokenize(texts: Sequence[str]) -> list[list[int]]:
+            return encode(tokenizer, texts, limit)[0]
+
+        if layout is ON_CPU:
+            # Whitening magnifies rounding errors, so only a model that is known to bear 8 bits gets them.
+            in_int8 = self._name == DEFAULT_ENCODER and inference.use_int8(network, tokenize) is None
+            if not in_int8:
+                inference.use_floats(network)
 
         @torch.no_grad()
         def embed(texts: list[str]) -> np.ndarray:
-            batch = Sequences(encode(tokenizer, texts, limit)[0], layout)
+            batch = Sequences(tokenize(texts), layout)
             return layout.fetch(pool(network(batch), batch.mask))
 
         return lambda texts: np.stack(in_halves(embed, texts))
