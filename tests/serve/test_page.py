@@ -7,6 +7,8 @@ import pytest
 import glotfit
 from tests.serve.conftest import MARKUP
 from tests.serving import KEY, server_thread
+from tests.support import TINY_LSTM
+from tests.tiny import labelled_rows
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("serve")]
 TEXT = f"مرحبا {MARKUP} red 猫 " + "x" * 200
@@ -85,3 +87,16 @@ def test_spans_are_marked_by_their_characters(opened, trained):
         server.service.predictor.predict = lambda rows, *_: [(row, {"prediction": spans}) for row in rows]
         assert answer(page, text) == f"😀 Anna{MARKUP} {MARKUP} in 東京LOC"
         assert page.locator("mark").all_inner_texts() == [f"Anna{MARKUP}", "東京LOC"]
+
+
+def test_an_explanation_keeps_texts_as_text(opened, tmp_path):
+    rows = [row | {"text": f"{row['text']} {MARKUP}"} for row in labelled_rows(40)]
+    run = glotfit.train("classify", rows, out=tmp_path / "run", **TINY_LSTM)
+    text = f"😀 {TEXT}"
+    (row,) = glotfit.load(run, precision="fp32")([text], explain=True)
+    words = sorted((word for word in row["words"] if word["weight"] > 0), key=lambda word: word["start"])
+    with server_thread(run, explain=True) as server, opened(server) as page:
+        answer(page, text)
+        assert page.inner_text(".words") == text
+        assert page.locator(".words mark").all_inner_texts() == [word["text"] for word in words] != []
+        assert page.locator(".similar p").all_inner_texts() == [other["text"] for other in row["similar"]]

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import filelock
 
 from glotfit._version import __version__
+from glotfit.commands.explain import prepare_explaining
 from glotfit.commands.model import LoadedModel
 from glotfit.commands.model_files import find_model
 from glotfit.config.base import Options
@@ -61,6 +62,8 @@ def open_engine(run: str | os.PathLike[str], options: ServeOptions, screen: Scre
 
     found = find_model(run, options, screen.say)
     own_engine = found.export.export_format if found.export else "torch"
+    if options.explain and options.engine != "torch":
+        raise SettingsError(f"--explain needs gradients, which {options.engine} lacks. Leave out --engine.")
     if options.engine == own_engine:
         return _open(run, name, options, screen)
     if found.export:
@@ -89,6 +92,9 @@ def _public_name(run: str | os.PathLike[str]) -> str:
 def _open(run: str | os.PathLike[str], name: str, options: ServeOptions, screen: Screen) -> ModelOnEngine:
     loaded = LoadedModel.open(run, _narrowed(options, LoadOptions))
     predict_options = _narrowed(options, PredictOptions)
+    if options.explain:
+        with screen.watching():
+            prepare_explaining(loaded, predict_options, screen)
     loaded.warn_of_other_tasks_options(predict_options, screen)
     if options.positive is not None and isinstance(loaded.predictor, LabelPredictor):
         loaded.predictor.labels.with_positive(options.positive)  # it refuses a label that is not the model's
@@ -125,7 +131,8 @@ def _warm_up(model: ServedModel) -> None:
     # Where the options leave a choice of languages, requests will make it.
     fitting = (direction for direction in directions if fits_direction((source, target), direction))
     source, target = next(fitting, (source, target))
-    model.answer(Question(), [Row(_TRIAL_TEXT, source or UNDETERMINED, target_lang=target or "")])
+    row = Row(_TRIAL_TEXT, source or UNDETERMINED, target_lang=target or "")
+    model.answer(Question(explain=model.options.explain), [row])
 
 
 def _engine_formats(task: str) -> "list[Format]":
@@ -137,7 +144,7 @@ def _engine_formats(task: str) -> "list[Format]":
 def _faster_engine(opened: ModelOnEngine, options: ServeOptions, screen: Screen) -> ModelOnEngine | None:
     """Another engine, if one is installed that gives torch's answers, and is faster in a trial."""
     loaded, model = opened
-    if model.engine != "torch" or options.plain or not _may_be_beaten(model):
+    if model.engine != "torch" or options.plain or options.explain or not _may_be_beaten(model):
         return None
     exporter = task_spec(model.info.task).exporter
     if exporter is None or exporter().exact_options:  # its exports answer alike only under other options

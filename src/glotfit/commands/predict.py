@@ -228,11 +228,15 @@ def _answer(
     screen: Screen,
 ) -> Any:
     """The results as Python values if there is no destination."""
+    if options.explain:
+        from glotfit.commands.explain import prepare_explaining  # it imports the readers of training data
+
+        prepare_explaining(model, options, screen)
     model.warn_of_other_tasks_options(options, screen)
     as_conll = isinstance(model.predictor, TagPredictor) and destination and destination.allow_conll()
     if destination and not destination.has_columns:
         reason = f"{destination.name} holds the predictions alone. For columns, use .csv"
-        warn_ignored(options, ["keep", "top_k"], reason, screen)
+        warn_ignored(options, ["keep", "top_k", "explain"], reason, screen)
     total = len(rows) if isinstance(rows, list) else None
     # A submission can have no holes.
     rows = refusing(rows, model.info) if options.submission else declining(rows, model.info, screen.show)

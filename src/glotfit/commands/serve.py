@@ -45,6 +45,8 @@ def serve(
 
         def on_start(url: str) -> None:
             screen.say(f"Serving {model.name} with {model.engine}, in {model.precision}. Ctrl-C stops it.")
+            if options.explain:
+                screen.say("With --explain, every client can read the training rows that `similar` shows.")
             announce(url)
 
         with loaded.session() if owns_process else nullcontext():

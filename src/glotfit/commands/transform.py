@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from glotfit.commands.explain import prepare_explaining
 from glotfit.commands.model import LoadedModel
 from glotfit.config.commands import PredictOptions
 from glotfit.data import Row
@@ -115,6 +116,8 @@ class _Job:
 
     def answers(self, is_batch: bool) -> pa.Table:
         """A row for each of the table's. Their schema depends on no cell."""
+        if self._options.explain:
+            prepare_explaining(self._model, self._options, self._screen)
         self._model.warn_of_other_tasks_options(self._options, self._screen)
         with self._model.running(self._options, self._screen) as executor:
             schema = self._schema(executor)

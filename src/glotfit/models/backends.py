@@ -8,7 +8,7 @@ from __future__ import annotations
 from abc import ABC
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -62,6 +62,24 @@ class Encodes(Protocol):
         self, batch: list[list[int]], outputs: Sequence[str], executor: Executor, **inputs: Any
     ) -> list[np.ndarray]:
         """The outputs of these names, such as "logits". The names are those of the model's ONNX export."""
+
+
+class Relevance(NamedTuple):
+    """What `Explains.relevance` finds for one sequence."""
+
+    tokens: np.ndarray  # [length or more]: how much each adds
+    logits: np.ndarray  # [labels]
+    vector: np.ndarray  # [width]
+
+
+@runtime_checkable
+class Explains(Protocol):
+    """A classifier's backend that can tell which tokens its logits come from."""
+
+    def relevance(
+        self, batch: list[list[int]], directions: np.ndarray, executor: Executor
+    ) -> list[Relevance]:
+        """For each sequence's sum of logits, weighted by its row of the [sequences, labels] directions."""
 
 
 class TorchBackend(Backend):

@@ -42,8 +42,11 @@ class PackedClassifier(nn.Module):
 
     def with_vectors(self, batch: Sequences) -> tuple[Tensor, Tensor]:
         """The logits, and [rows, width] means of the tokens."""
-        hidden = self.encoder(batch)
-        means = pool(hidden, batch.mask)
+        return self.on_tokens(self.encoder(batch), batch.mask)
+
+    def on_tokens(self, hidden: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The same, from the encoder's output."""
+        means = pool(hidden, mask)
         return self.head(means[:, None] if self.reads_mean else hidden[:, :1]), means
 
 
@@ -107,8 +110,11 @@ class MeanPooled(nn.Module):
 
     def with_vectors(self, batch: Sequences) -> tuple[Tensor, Tensor]:
         """The logits, and the [rows, width] vectors that they follow from."""
-        hidden = self.encoder(batch)
-        return self.head(hidden, batch.mask), self.head.vectors(hidden, batch.mask)
+        return self.on_tokens(self.encoder(batch), batch.mask)
+
+    def on_tokens(self, hidden: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The same, from the encoder's output."""
+        return self.head(hidden, mask), self.head.vectors(hidden, mask)
 
 
 def stock_network(model: Any, pad_id: int, fast_path: bool) -> nn.Module:

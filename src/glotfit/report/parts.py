@@ -1,5 +1,6 @@
 """What the report is made of. The terminal and the card show tables too. Each escapes the strings itself."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -40,6 +41,7 @@ class Quote(NamedTuple):
     text: str
     lang: str = ""
     mark: Mark | None = None
+    words: Sequence[tuple[int, int]] = ()  # to highlight without a label: each start and end, in order
 
 
 @dataclass(frozen=True)

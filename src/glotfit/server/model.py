@@ -16,6 +16,7 @@ from glotfit.runs.records import ModelInfo
 # A request is short up to so many characters: for an encoder, and for a model that goes token by token.
 _SHORT_FOR_ONE_PASS = 512
 _SHORT_FOR_GENERATING = 256
+_EXPLAINING_COST = 2  # about so many predictions
 # An engine other than torch cannot pause within a batch, so long work gets this many times smaller ones.
 _SMALLER_BATCHES = 4
 
@@ -28,6 +29,7 @@ class Question:
     # These replace the server's own options of the same name.
     prompt_name: str | None = None
     top_k: int | None = None
+    explain: bool = False  # it counts only on a server that was started with `--explain`
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class ServedModel:
         """The size of a request that is answered so soon that it need not give way to others."""
         if isinstance(self.predictor, TextPredictor | LanguageModel):
             return _SHORT_FOR_GENERATING
-        return max(_SHORT_FOR_ONE_PASS, self.batch_tokens // 4)
+        characters = max(_SHORT_FOR_ONE_PASS, self.batch_tokens // 4)
+        return characters // _EXPLAINING_COST if self.options.explain else characters
 
     def mark_unreadable(self, rows: list[Row]) -> None:
         """Give a `problem` to each row in a script that a trimmed model has lost. It then gets no answer."""
@@ -80,7 +83,9 @@ class ServedModel:
 
     def _options(self, question: Question) -> PredictOptions:
         asked = {"prompt_name": question.prompt_name, "top_k": question.top_k}
-        return self.options.model_copy(update={name: value for name, value in asked.items() if value})
+        update: dict[str, Any] = {name: value for name, value in asked.items() if value}
+        update["explain"] = question.explain and self.options.explain
+        return self.options.model_copy(update=update)
 
 
 class _PausingExecutor:

@@ -13,6 +13,7 @@ import numpy as np
 from glotfit.progress import pause
 from glotfit.tokens.memo import remembered
 from glotfit.tokens.shortening import MARGIN_TOKENS, SHORT_TEXT_FACTOR, shorten
+from glotfit.tokens.standalone import StandaloneTokenizer
 from glotfit.tokens.words import word_memo
 
 Pair = tuple[str, ...]
@@ -48,6 +49,23 @@ def save_tokenizer(tokenizer: Any, folder: Path) -> None:
 def bare_ids(tokenizer: Any, text: str) -> list[int]:
     """All of a text's ids, without special tokens."""
     return list(call_tokenizer(tokenizer, None, text=text, add_special_tokens=False)["input_ids"])
+
+
+def fast_tokenizer(tokenizer: Any) -> Any:
+    """The `tokenizers.Tokenizer` inside. None for a tokenizer that is written in Python."""
+    if isinstance(tokenizer, StandaloneTokenizer):
+        return tokenizer.backend
+    return getattr(tokenizer, "backend_tokenizer", None)
+
+
+def bare_encoding(tokenizer: Any, text: str) -> Any:
+    """The same `ids` as `bare_ids`, with their `offsets`. It needs a `fast_tokenizer`."""
+    pause()
+    fast = fast_tokenizer(tokenizer)
+    with _TOKENIZING:
+        fast.no_truncation()
+        fast.no_padding()
+        return fast.encode(text, add_special_tokens=False)
 
 
 @remembered

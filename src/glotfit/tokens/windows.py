@@ -1,7 +1,7 @@
 """A long text as overlapping windows of ids. They are made one by one, so its length costs no memory."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain, islice, zip_longest
 from typing import Any
@@ -18,6 +18,9 @@ _SENTENCE_ENDS = tuple(".!?。！？؟।።")
 _PIECE_CHARACTERS = 20_000  # tokenized at once
 _LAST_WORD_END = re.compile(r".*\S(?=\s)", re.DOTALL)
 _PROBE = "a"
+
+# A text, or its bare ids.
+Text = str | Iterator[int]
 
 
 class Template:
@@ -40,7 +43,7 @@ class Template:
         self._starts = own[:: self._probe_tokens]  # of each text
         self.special_tokens = len(self._ids) - len(own)
 
-    def fill(self, *texts: list[int]) -> list[int]:
+    def fill(self, *texts: Sequence[int]) -> list[int]:
         """The sequence for these texts' bare ids."""
         ids = list(self._ids)
         segments = list(self._segments)
@@ -71,7 +74,7 @@ def text_windows(tokenizer: Any, text: str, limit: int, prompt: str = "") -> Ite
         yield template.fill(prompt_ids + window)
 
 
-def passage_windows(tokenizer: Any, text: str, limit: int) -> Iterator[list[int]]:
+def passage_windows(tokenizer: Any, text: Text, limit: int) -> Iterator[list[int]]:
     """Short windows that cover the text, and begin and end with sentences as a model's training texts do.
 
     A window begins at each sentence. Within a very long one they overlap by half.
@@ -102,7 +105,7 @@ def passage_windows(tokenizer: Any, text: str, limit: int) -> Iterator[list[int]
         ahead = ahead[step:] + list(islice(tokens, step))
 
 
-def pair_windows(tokenizer: Any, first: str, second: str, limit: int) -> Iterator[list[int]]:
+def pair_windows(tokenizer: Any, first: Text, second: Text, limit: int) -> Iterator[list[int]]:
     """A short text, such as a query, is in every window of the other. Two long ones move on side by side."""
     template = Template(tokenizer, 2)
     space = limit - template.special_tokens
@@ -129,14 +132,21 @@ def _require_space(tokens: int, limit: int) -> None:
         )
 
 
-def _tokens(tokenizer: Any, text: str) -> Iterator[int]:
-    """The text's bare ids, tokenized in pieces that end with a word wherever there are spaces."""
+def _tokens(tokenizer: Any, text: Text) -> Iterator[int]:
+    """The text's bare ids."""
+    if not isinstance(text, str):
+        return text
+    return chain.from_iterable(bare_ids(tokenizer, piece) for _, piece in pieces(text))
+
+
+def pieces(text: str) -> Iterator[tuple[int, str]]:
+    """Parts that are soon tokenized, with their offsets. They end with a word wherever there are spaces."""
     start = 0
     while start < len(text):
         end = start + _PIECE_CHARACTERS
         if end < len(text) and (words := _LAST_WORD_END.match(text, start, end)):
             end = words.end()
-        yield from bare_ids(tokenizer, text[start:end])
+        yield start, text[start:end]
         start = end
 
 

@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 
 from glotfit.errors import unreadable_export
 from glotfit.metrics.geometry import unit
-from glotfit.models.backends import WEIGHTS_FILE, Backend, Executor
+from glotfit.models.backends import WEIGHTS_FILE, Backend, Executor, Relevance
 from glotfit.tokens.standalone import StandaloneTokenizer
 
 PACKAGES = "numpy safetensors tokenizers"
@@ -85,6 +85,23 @@ class NumpyBackend(Backend):
         """See `Encodes.run`."""
         means = self.means(batch)
         return named_outputs(outputs, self.head(means), means, self.normalizes)
+
+    def relevance(
+        self, batch: list[list[int]], directions: np.ndarray, executor: Executor
+    ) -> list[Relevance]:
+        """See `Explains.relevance`. A token counts by how far it pulls the mean along the head's gradient."""
+        means = self.means(batch)
+        gradients = directions @ self._arrays["output.weight"]  # [sequences, width]
+        inner = (gradients @ self._arrays["down.weight"]) * (self._linear("up", means) > 0)
+        gradients = gradients + inner @ self._arrays["up.weight"]
+        results = []
+        for ids, mean, gradient, logits in zip(
+            map(np.array, batch), means, gradients, self.head(means), strict=True
+        ):
+            weights = self._arrays["tokens.weights"][ids]
+            vectors = self._arrays["tokens.vectors"][ids] * self._arrays["tokens.scales"][ids, None]
+            results.append(Relevance(weights / weights.sum() * ((vectors - mean) @ gradient), logits, mean))
+        return results
 
     def means(self, batch: list[list[int]]) -> np.ndarray:
         """[sequences, width]: the weighted mean of the vectors of each sequence of ids."""

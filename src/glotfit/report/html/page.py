@@ -1,9 +1,10 @@
 """report.html: one page with no script and no request, built from the run folder alone."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -218,6 +219,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters["shortened"] = _shortened
+    environment.filters["shortened_parts"] = _shortened_parts
     environment.filters["language_tag"] = _language_tag
     environment.globals["frame"] = charts
     return environment.get_template("page.html")
@@ -235,6 +237,14 @@ def _shortened(text: str) -> str:
     if more <= 50:
         return text
     return f"{text[:_SHOWN_CHARACTERS]}… (+{more:,} characters)"
+
+
+def _shortened_parts(text: str, words: Sequence[tuple[int, int]]) -> list[str]:
+    """The shortened text, cut so that every second part is one of the words."""
+    shown = _shortened(text)
+    length = len(text) if shown == text else _SHOWN_CHARACTERS
+    cuts = [0, *(cut for word in words if word[1] <= length for cut in word), len(shown)]
+    return [shown[start:end] for start, end in pairwise(cuts)]
 
 
 def _language_tag(lang: str) -> str:

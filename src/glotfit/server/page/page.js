@@ -59,8 +59,9 @@ function shown(value) {
   return typeof value === "number" ? String(Number(value.toPrecision(4))) : String(value);
 }
 
-// The text with each span marked. Offsets count characters as Python does, so the text is split likewise.
-function markedSpans(text, spans) {
+// The text with `mark(span, its text)` in the place of each span. Offsets count characters as Python does, so
+// the text is split likewise.
+function markedSpans(text, spans, mark) {
   const characters = [...text];
   const nodes = [];
   let done = 0;
@@ -68,10 +69,14 @@ function markedSpans(text, spans) {
     const start = Math.max(span.start, done);
     const own = characters.slice(start, span.end).join("");
     nodes.push(characters.slice(done, start).join(""));
-    nodes.push(element("mark", {title: shown(span.score)}, own, element("bdi", {}, span.label)));
+    nodes.push(mark(span, own));
     done = Math.max(span.end, done);
   }
   return [...nodes, characters.slice(done).join("")];
+}
+
+function entity(span, own) {
+  return element("mark", {title: shown(span.score)}, own, element("bdi", {}, span.label));
 }
 
 function prediction(text, row) {
@@ -80,7 +85,7 @@ function prediction(text, row) {
   if (value === null) return ["No answer."];
   if (!Array.isArray(value)) return [shown(value)];
   if (value.length === 0) return ["None found."];
-  if (typeof value[0] === "object") return markedSpans(text, value);
+  if (typeof value[0] === "object") return markedSpans(text, value, entity);
   if (typeof value[0] === "string") return value.flatMap((label) => [", ", element("bdi", {}, label)]).slice(1);
   return [`${value.length} numbers: ${value.slice(0, MOST_NUMBERS).map(shown).join(", ")} …`];
 }
@@ -104,6 +109,28 @@ function figures(row) {
   return [...bars, ...others];
 }
 
+// The texts with the words that support the answer, the stronger the darker, and then the training rows.
+function explanation(texts, row) {
+  if (!row.words) return [];
+  const words = row.words.filter((word) => word.weight > 0);
+  const mark = (word, own) => {
+    const node = element("mark", {title: shown(word.weight)}, own);
+    node.style.setProperty("--strength", word.weight / words[0].weight);
+    return node;
+  };
+  const marked = texts.map((text, side) => {
+    const own = words.filter((word) => Boolean(word.second) === Boolean(side));
+    return element("p", {className: "words", dir: "auto"}, ...markedSpans(text, own, mark));
+  });
+  const similar = row.similar.map((other) => element(
+    "div", {className: "similar"},
+    element("small", {}, element("bdi", {}, shown(other.label)), ` · ${other.score.toFixed(2)}`),
+    ...[other.text, other.text_pair].filter(Boolean).map((text) => element("p", {dir: "auto"}, text)),
+  ));
+  const heading = similar.length ? [element("h3", {}, "The nearest training rows")] : [];
+  return [element("h3", {}, "The words that decided"), ...marked, ...heading, ...similar];
+}
+
 async function run() {
   const text = byId("text").value;
   const second = byId("pair").open && byId("second").value;
@@ -120,6 +147,7 @@ async function run() {
     byId("result").replaceChildren(
       element("p", {className: "prediction", dir: "auto"}, ...prediction(text, row)),
       ...figures(row),
+      ...explanation(second ? [text, second] : [text], row),
       ...warnings.map((warning) => element("p", {className: "warning"}, warning)),
       element("details", {}, element("summary", {}, "The row as JSON"), element("pre", {}, JSON.stringify(row, null, 1))),
     );

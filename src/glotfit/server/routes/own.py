@@ -27,10 +27,39 @@ class PredictRequest(BaseModel):
     target_lang: Language | None = Field(None, description="The language to write in.")
     prompt_name: str | None = Field(None, description="Which of an embedder's prompts to use.")
     top_k: int | None = Field(None, ge=1, description="Give only a classifier's most probable labels.")
+    explain: bool | None = Field(
+        None, description="On a server with `--explain`, false leaves out `words` and `similar`."
+    )
+
+
+class Word(BaseModel):
+    start: int = Field(description="Its first character in the text, counted in Unicode code points.")
+    end: int
+    text: str
+    weight: float = Field(description="Its support for the answer. Below 0, it speaks against it.")
+    second: bool = Field(False, description="For a pair: whether it is in the second text.")
+
+
+class SimilarRow(BaseModel):
+    text: str
+    text_pair: str | None = Field(None, description="The second text, if the row is a pair.")
+    label: str | list[str] | float
+    score: float = Field(description="The cosine of the two texts' vectors.")
+
+
+class Result(BaseModel):
+    """The row that `glotfit predict` writes. Its other keys depend on the model."""
+
+    model_config = ConfigDict(extra="allow")
+
+    words: list[Word] | None = Field(
+        None, description="With `--explain`: those that decided, strongest first."
+    )
+    similar: list[SimilarRow] | None = Field(None, description="With `--explain`: the nearest training rows.")
 
 
 class PredictResponse(BaseModel):
-    results: list[dict[str, Any]] = Field(description="For each text, the row that `glotfit predict` writes.")
+    results: list[Result] = Field(description="For each text, the row that `glotfit predict` writes.")
     warnings: list[str] = Field([], description="Given only if there are any, as when texts were cut.")
 
 
@@ -47,8 +76,11 @@ def add_routes(app: FastAPI, service: Service) -> None:
         for name in ("prompt_name", "top_k"):
             if getattr(request, name) and name not in service.predictor.own_options:
                 raise SettingsError(f"A {service.model.info.task} model has no use for `{name}`.")
+        if request.explain and not service.options.explain:
+            raise SettingsError("This server does not explain. For that, it must be started with --explain.")
         rows = service.rows([item or "" for item in request.texts], request.lang, request.target_lang)
-        question = Question(prompt_name=request.prompt_name, top_k=request.top_k)
+        explain = service.options.explain and request.explain is not False
+        question = Question(prompt_name=request.prompt_name, top_k=request.top_k, explain=explain)
         answer = await service.batcher.answer(question, rows)
 
         content: dict[str, Any] = {"results": answer.results}

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
@@ -15,11 +16,12 @@ from glotfit.config.train import ResolvedSettings
 from glotfit.data import LabelSpace, Row
 from glotfit.errors import SettingsError
 from glotfit.models import folding, heads
-from glotfit.models.backends import Executor, TorchBackend, load_weights, save_weights
+from glotfit.models.backends import Executor, Relevance, TorchBackend, load_weights, save_weights
 from glotfit.models.heads import FoldedHead, MeanHead, MeanPooled
 from glotfit.models.loading import pretrained
 from glotfit.models.networks import encoder_network, why_not_packed
 from glotfit.models.recurrent.classifier import LstmClassifierNetwork, LstmShape
+from glotfit.models.relevance import Pass, lstm_relevance, transformer_relevance
 from glotfit.models.sequences import Ids, Sequences
 from glotfit.models.static import arrays
 from glotfit.models.static.network import StaticNetwork
@@ -176,7 +178,25 @@ class ClassifierBackend(TorchBackend):
         return self.units.giving_labels(self.output_layer) if self.is_regression else nullcontext()
 
 
-class TransformerBackend(ClassifierBackend):
+class ExplainingBackend(ClassifierBackend):
+    """One that `Explains`."""
+
+    @abstractmethod
+    def token_relevance(self, batch: Sequences, directions: Tensor) -> Pass:
+        """See `models/relevance.py`."""
+
+    def relevance(
+        self, batch: list[list[int]], directions: np.ndarray, executor: Executor
+    ) -> list[Relevance]:
+        """A regression's is in the label's own scale."""
+        layout = executor.layout
+        with torch.inference_mode(False), torch.no_grad():  # the caller may have forbidden gradients
+            found = self.token_relevance(Sequences(batch, layout), layout.put(directions))
+        tokens, logits, vectors = map(layout.fetch, found)
+        return list(map(Relevance, self.units.scale * tokens, self.units.to_labels(logits), vectors))
+
+
+class TransformerBackend(ExplainingBackend):
     """A pretrained encoder with a folded, a stock or a mean head. Each kind of network has an `encoder`."""
 
     def __init__(
@@ -236,6 +256,9 @@ class TransformerBackend(ClassifierBackend):
         _, layer = heads.stock_output(self.model)
         return layer
 
+    def token_relevance(self, batch: Sequences, directions: Tensor) -> Pass:
+        return transformer_relevance(self.network, self.model, batch, directions)
+
     def head_parameters(self) -> list[nn.Parameter]:
         if self.mean_head:
             return list(self.mean_head.parameters())
@@ -268,7 +291,7 @@ def load_mean_head(mean_head: MeanHead, folder: Path) -> None:
         mean_head.load_state_dict(load_file(folder / HEAD_FILE))
 
 
-class LstmBackend(ClassifierBackend):
+class LstmBackend(ExplainingBackend):
     network: LstmClassifierNetwork
 
     def __init__(self, network: LstmClassifierNetwork, labels: LabelSpace) -> None:
@@ -295,6 +318,9 @@ class LstmBackend(ClassifierBackend):
     @property
     def output_layer(self) -> nn.Linear:
         return self.network.output
+
+    def token_relevance(self, batch: Sequences, directions: Tensor) -> Pass:
+        return lstm_relevance(self.network, batch, directions)
 
     def head_parameters(self) -> list[nn.Parameter]:
         return list(self.network.output.parameters())

@@ -24,6 +24,7 @@ from glotfit.progress import phase
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.classify.data import row_targets, sample_by_label
 from glotfit.tasks.classify.decisions import Calibration, Predictions, named
+from glotfit.tasks.classify.explanation import TrainingRows, answer_directions, explain, number_directions
 from glotfit.tasks.classify.info import ClassifierInfo
 from glotfit.tasks.classify.joins import WithDistance, window_join
 from glotfit.tasks.classify.prototypes import Prototypes
@@ -47,7 +48,7 @@ class Classifier(LabelPredictor):
     """A tokenizer, and a backend that gives a logit for each label or the number of a regression."""
 
     max_length: int
-    own_options = frozenset({"top_k", "min_probability", "submission", "long_texts"})
+    own_options = frozenset({"top_k", "min_probability", "submission", "long_texts", "explain"})
     takes_pairs = True
 
     def __init__(
@@ -68,6 +69,7 @@ class Classifier(LabelPredictor):
         self.calibration = Calibration()
         self.prototypes: Prototypes | None = None
         self.languages: dict[str, int] = {}  # as in `ModelInfo`. Without any, it detects none
+        self.training_rows: TrainingRows | None = None  # for `--explain`, once they have been looked for
         self.multilabel = labels.kind == "multilabel"
         self.is_regression = labels.kind == "regression"
         tokenizer.model_max_length = max_length  # so that the limit travels with the saved model
@@ -193,6 +195,13 @@ class Classifier(LabelPredictor):
             return outputs, None
         return outputs[:, :-1], outputs[:, -1].astype(np.float64)
 
+    def vectors(self, rows: list[Row], executor: Executor) -> np.ndarray:
+        """[rows, width]: what the head reads of each row, or of a long one's beginning."""
+        ids, _ = self.encode(rows)
+        lengths = [len(sequence) for sequence in ids]
+        vectors = executor.map(lambda batch: self._run(batch, ["vectors"], executor)[0], ids, lengths)
+        return np.nan_to_num(np.stack(vectors))
+
     def fit_prototypes(self, learned: Iterable[Row], executor: Executor) -> Prototypes | None:
         """Sum up the rows that it learned from, under its present weights. A regression has no prototypes."""
         if self.is_regression:
@@ -200,13 +209,10 @@ class Classifier(LabelPredictor):
         size = np.clip(PROTOTYPE_ROWS // len(self.labels.names), LEAST_ROWS_OF_A_LABEL, MOST_ROWS_OF_A_LABEL)
         with phase("Summing up the training texts"):
             sample = sample_by_label(learned, self.labels, int(size), seed=0)
-            ids, _ = self.encode(sample)
-            lengths = [len(sequence) for sequence in ids]
-            vectors = executor.map(lambda batch: self._run(batch, ["vectors"], executor)[0], ids, lengths)
             targets = row_targets(sample, self.labels)
             # A row with several labels goes by its strongest or first, and those with none are a group too.
             groups = np.where(targets.max(1) > 0, targets.argmax(1), -1)
-            return Prototypes.fit(np.nan_to_num(np.stack(vectors)), groups)
+            return Prototypes.fit(self.vectors(sample, executor), groups)
 
     # Predicting
 
@@ -304,7 +310,12 @@ class Classifier(LabelPredictor):
         if self.is_regression:
             name = self.labels.names[0] if options.submission else "prediction"
             numbers = self.row_outputs(rows, executor, cuts, options.long_texts)[:, 0]
-            return ({name: number} for number in numbers.tolist())
+            columns = ({name: number} for number in numbers.tolist())
+            if options.explain:
+                return self._explained(
+                    columns, rows, number_directions(numbers, self.labels), executor, options
+                )
+            return columns
         predictions = self.classify(
             rows, executor, cuts, options.long_texts, options.min_probability, options.detect_lang
         )
@@ -312,7 +323,22 @@ class Classifier(LabelPredictor):
             raw = replace(predictions, calibration=Calibration())
             return map(partial(self._submission_columns, options), raw.probabilities, raw.chosen)
         results = zip(predictions.answers(), predictions.probabilities, strict=True)
-        return (answer | self._probability_columns(own, options.top_k) for answer, own in results)
+        columns = (answer | self._probability_columns(own, options.top_k) for answer, own in results)
+        if options.explain:
+            return self._explained(columns, rows, answer_directions(predictions), executor, options)
+        return columns
+
+    def _explained(
+        self,
+        columns: Iterable[dict[str, Any]],
+        rows: list[Row],
+        directions: np.ndarray,
+        executor: Executor,
+        options: PredictOptions,
+    ) -> Iterator[dict[str, Any]]:
+        """The explanations come from a pass of their own, so they cannot change an answer."""
+        explanations = explain(self, rows, directions, executor, options.long_texts)
+        return (own | explanation for own, explanation in zip(columns, explanations, strict=True))
 
     def _probability_columns(self, probabilities: np.ndarray, top_k: int | None) -> dict[str, Any]:
         names = self.labels.names

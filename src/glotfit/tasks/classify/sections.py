@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -21,6 +22,10 @@ _LISTED_CONFUSIONS = 15
 # The error of fewer answers than this jumps about too much to draw.
 _LEAST_DRAWN_ANSWERS = 10
 _NONE = "(none)"
+# In the record of a mistake that training has explained: its `words`, and the `prediction` that they are for.
+EXPLANATION = "explanation"
+_MARKED_WORDS = 5
+_WORDS_NOTE = " The marked words support the prediction most, as the saved model reads the text."
 
 
 def class_sections(rows: ScoredRows, records: list[Record], is_calibrated: bool) -> Iterator[Section]:
@@ -37,14 +42,27 @@ def class_sections(rows: ScoredRows, records: list[Record], is_calibrated: bool)
     yield _mistakes(rows, records)
 
 
-def _quotes(record: Record) -> list[Quote]:
-    """The record's text, or both texts of its pair."""
+def _example(facts: dict[str, str], record: Record) -> Example:
+    """With the record's text, or both texts of its pair, and the words that support its prediction."""
+    words = []
+    explanation = record.get(EXPLANATION)
+    if explanation and explanation["prediction"] == record["prediction"]:  # `calibrate` may have changed it
+        words = [word for word in explanation["words"][:_MARKED_WORDS] if word["weight"] > 0]
+    if words:  # they may lie beyond the part of the text that is shown
+        facts = facts | {"words": ", ".join(word["text"][:40] for word in words)}
+
+    def quote(title: str, key: str) -> Quote:
+        own = [word for word in words if word.get("second", False) == (key == "text_pair")]
+        return Quote(title, record[key], record["lang"], words=sorted((w["start"], w["end"]) for w in own))
+
     if "text_pair" not in record:
-        return [Quote("", record["text"], record["lang"])]
-    return [
-        Quote("First", record["text"], record["lang"]),
-        Quote("Second", record["text_pair"], record["lang"]),
-    ]
+        return Example(facts, [quote("", "text")])
+    return Example(facts, [quote("First", "text"), quote("Second", "text_pair")])
+
+
+def _examples_section(title: str, note: str, examples: list[Example]) -> Section:
+    has_words = any("words" in example.facts for example in examples)
+    return Section(title, note + _WORDS_NOTE * has_words, examples=examples)
 
 
 def _classes(matrix: np.ndarray) -> list[int]:
@@ -228,36 +246,43 @@ def _risk_coverage(rows: ScoredRows) -> charts.Chart | None:
     return charts.chart("Error of the answers", "coverage: share of rows answered", series, caption)
 
 
+def most_confident_mistakes(rows: ScoredRows) -> list[int]:
+    """The positions of those that the report shows."""
+    wrong = np.flatnonzero(~rows.is_right & rows.known).tolist()
+    return sorted(wrong, key=partial(_wrong_probability, rows), reverse=True)[:EXAMPLES]
+
+
+def _wrong_probability(rows: ScoredRows, row: int) -> float:
+    """The highest probability that the model gave a wrong answer."""
+    probabilities = rows.probabilities[row]
+    if rows.multilabel:
+        mistaken = rows.chosen[row] != rows.truth[row]
+        return float(np.abs(probabilities[mistaken] - rows.truth[row, mistaken]).max())
+    return float(probabilities[rows.chosen[row]].max(initial=0))
+
+
 def _mistakes(rows: ScoredRows, records: list[Record]) -> Section:
     title = "The most confident mistakes"
     if "text" not in records[0]:
         return Section(title, NO_TEXTS)
-    wrong = np.flatnonzero(~rows.is_right & rows.known).tolist()
+    wrong = int((~rows.is_right & rows.known).sum())
     if not wrong:
         return Section(title, "The model made none.")
-
-    def confidence(row: int) -> float:
-        """The highest probability that the model gave a wrong answer."""
-        probabilities = rows.probabilities[row]
-        if rows.multilabel:
-            mistaken = rows.chosen[row] != rows.truth[row]
-            return float(np.abs(probabilities[mistaken] - rows.truth[row, mistaken]).max())
-        return float(probabilities[rows.chosen[row]].max(initial=0))
 
     def listed(chosen: np.ndarray) -> str:
         return ", ".join(rows.labels.names[label] for label in np.flatnonzero(chosen)) or _NONE
 
     examples = []
-    for row in sorted(wrong, key=confidence, reverse=True)[:EXAMPLES]:
+    for row in most_confident_mistakes(rows):
         facts = {
             "labelled": listed(rows.truth[row]),
             "predicted": listed(rows.chosen[row]),
-            "probability": f"{confidence(row):.2f}",
+            "probability": f"{_wrong_probability(rows, row):.2f}",
             **language_fact(rows.langs[row]),
         }
-        examples.append(Example(facts, _quotes(records[row])))
-    note = f"{len(wrong):,} of {len(records):,} rows are wrong. Read these first: often the label is wrong."
-    return Section(title, note, examples=examples)
+        examples.append(_example(facts, records[row]))
+    note = f"{wrong:,} of {len(records):,} rows are wrong. Read these first: often the label is wrong."
+    return _examples_section(title, note, examples)
 
 
 # A regression
@@ -282,20 +307,26 @@ def regression_sections(records: list[Record]) -> Iterator[Section]:
             charts.histogram("Errors", "prediction minus label", {"rows": errors}, "Percent of rows."),
         ],
     )
-    yield _largest_errors(records, errors)
+    yield _errors_section(records)
 
 
-def _largest_errors(records: list[Record], errors: np.ndarray) -> Section:
+def largest_errors(records: list[Record]) -> list[int]:
+    """The positions of those that the report shows."""
+    predictions, labels = predictions_and_labels(records)
+    return list(np.argsort(-np.abs(predictions - labels), kind="stable")[:EXAMPLES].tolist())
+
+
+def _errors_section(records: list[Record]) -> Section:
     title = "The largest errors"
     if "text" not in records[0]:
         return Section(title, NO_TEXTS)
     examples = []
-    for row in np.argsort(-np.abs(errors), kind="stable")[:EXAMPLES]:
+    for row in largest_errors(records):
         record = records[row]
         facts = {
             "labelled": f"{record['reference']:g}",
             "predicted": f"{record['prediction']:g}",
             **language_fact(record["lang"]),
         }
-        examples.append(Example(facts, _quotes(record)))
-    return Section(title, "Read these first: often the label is wrong.", examples=examples)
+        examples.append(_example(facts, record))
+    return _examples_section(title, "Read these first: often the label is wrong.", examples)

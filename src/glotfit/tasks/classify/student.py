@@ -18,8 +18,8 @@ from glotfit.plan import Batch
 from glotfit.predictor import Evaluation
 from glotfit.progress import phase
 from glotfit.tasks.classify.baseline import TfidfBaseline
-from glotfit.tasks.classify.calibration.run import calibrate_new_run
 from glotfit.tasks.classify.data import uniform_priors
+from glotfit.tasks.classify.mistakes import finish_new_run
 from glotfit.tasks.classify.model import (
     ClassifierBackend,
     StaticStudentBackend,
@@ -43,7 +43,7 @@ class DistillClassifier(Distill):
     predictor: Classifier
     spec = CLASSIFY
     open = staticmethod(open_classifier)
-    postprocess = staticmethod(calibrate_new_run)
+    postprocess = staticmethod(finish_new_run)
 
     @staticmethod
     def student_with_layers(teacher: Classifier, settings: StudentSettings) -> Classifier:

@@ -22,11 +22,11 @@ from glotfit.predictor import Evaluation
 from glotfit.progress import phase, track
 from glotfit.tasks.classify import classes
 from glotfit.tasks.classify.baseline import LinearBaseline, TfidfBaseline, VectorBaseline
-from glotfit.tasks.classify.calibration.run import calibrate_new_run
 from glotfit.tasks.classify.data import name_rows, target_matrix
 from glotfit.tasks.classify.defaults import FEW_ROWS
 from glotfit.tasks.classify.folds import ClassifierFolds
 from glotfit.tasks.classify.joins import window_join
+from glotfit.tasks.classify.mistakes import finish_new_run
 from glotfit.tasks.classify.model import TransformerBackend, backend_of, open_classifier
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.self_training import ClassifierSelfTraining
@@ -51,7 +51,7 @@ class Classify(Task):
     self_training: ClassifierSelfTraining | None = None
     start = staticmethod(start)
     open = staticmethod(open_classifier)
-    postprocess = staticmethod(calibrate_new_run)
+    postprocess = staticmethod(finish_new_run)
 
     def __init__(
         self, predictor: Classifier, settings: ResolvedClassifySettings, task_inputs: TaskInputs
