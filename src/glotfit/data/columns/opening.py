@@ -175,8 +175,8 @@ class TableOpener:
             options = self.options.model_copy(update=dict.fromkeys(_DIALECT) | {"encoding": encoding})
             with suppress(DataError), ExitStack() as stack:
                 table = open_table(Content(part.files[0].source, options, stack), "table")
-                return self._set_aside_if_sheet(table, part)
-        return None
+                self._set_aside_if_sheet(table, part)
+                return
 
     def _set_aside_if_sheet(self, table: Table, part: Part) -> None:
         if is_sheet(table, self.options, as_names(self._earlier.get("label"))):
