@@ -48,7 +48,7 @@ def test_the_same_texts_as_the_library(encoder_decoder, tmp_path, monkeypatch, f
 @pytest.mark.parametrize("family", ["mt5", "marian"])
 @pytest.mark.parametrize("rows", [1, 3])
 @torch.no_grad()
-def test_eight_bits_give_nearly_the_same_logits_and_can_be_undone(encoder_decoder, family, rows):
+def test_fewer_bits_give_nearly_the_same_logits_and_can_be_undone(encoder_decoder, monkeypatch, family, rows):
     model = hf.AutoModelForSeq2SeqLM.from_pretrained(encoder_decoder(family))
     network = encoder_decoder_network(model, model.config.pad_token_id, fast_path=True).eval()
     source = Sequences([[7, 9, 11, 13, 8][row:] for row in range(rows)])
@@ -66,6 +66,12 @@ def test_eight_bits_give_nearly_the_same_logits_and_can_be_undone(encoder_decode
     assert incremental._laid_out[network][False].dtype == torch.int8
     prepacked.dequantize(network)
     assert torch.equal(logits(), exact)
+
+    monkeypatch.setattr(prepacked, "LEAST_WEIGHTS", 0)
+    prepacked.prepack(network)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert 1e-4 < (logits() - exact).norm() / exact.norm() < 0.05
+    assert incremental._laid_out[network][False].dtype == torch.bfloat16
 
 
 @pytest.mark.skipif(not has_onednn(), reason="these products need an x86 processor")
