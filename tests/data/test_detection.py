@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 
+from glotfit.config.data import DataOptions
 from glotfit.data import Row, detection
 from glotfit.data.detection import Detector, identifier, is_one_language
 from glotfit.data.rows import detected
 from glotfit.data.rows.detected import asked_languages, with_languages
+from glotfit.data.unlabelled import with_unlabelled
 from glotfit.runs.predictions import new_record
+from glotfit.tasks import task_spec
 
 ENGLISH = [
     "My new card has not arrived yet, and I ordered it two weeks ago.",
@@ -144,3 +147,11 @@ def test_a_text_that_a_model_is_asked_about_does_not_depend_on_the_others():
     together = asked_languages(rows, known)
     assert together == ["eng_Latn", "deu_Latn", "ja", *["eng_Latn"] * len(DOUBTFUL)]
     assert together == [asked_languages([row], known)[0] for row in rows]
+
+
+def test_unlabelled_texts_are_detected_and_spelt_as_the_training_data(table, load, write, tmp_path):
+    corpus = load(table(ENGLISH[:2], ["eng", "eng"]))
+    pool = write("pool.txt", "\n".join(ENGLISH[2:] + GERMAN))
+    corpus = with_unlabelled(corpus, task_spec("classify").data_spec(), [pool], DataOptions(), tmp_path)
+    assert keys(corpus.all_training) == ["eng"] * 4 + ["de"] * 2
+    assert (corpus.languages, corpus.detected_rows) == ({"eng": 4, "de": 2}, 4)

@@ -19,6 +19,7 @@ from glotfit.data.spec import DataSpec
 from glotfit.errors import DataError
 
 _MARK = "unlabelled"
+_BLOCK_ROWS = 256
 _NOTE = "The student learns from"
 
 
@@ -61,7 +62,7 @@ def with_unlabelled(
 
     lang_counts: Counter[str] = Counter()
     leaked = detected = 0
-    rows = earlier
+    rows = iter(earlier)
     if data:
         new_rows = read_inputs(
             data_spec,
@@ -74,15 +75,12 @@ def with_unlabelled(
         if options.detect_lang:
             new_rows = with_languages(new_rows, corpus.languages, findings.append)
         rows = chain(earlier, new_rows)
-    for row in rows:
-        if tuple(map(normalised, row.texts)) in scored:
-            leaked += 1
-            continue
-        text = Row(row.text, spelling[row.lang], second=row.second, extra=_MARK, file=row.file, line=row.line)
-        text.detected = row.detected
-        spool.add(text)
-        lang_counts[text.key] += 1
-        detected += bool(text.detected)
+    for block in iter(lambda: list(islice(rows, _BLOCK_ROWS)), []):
+        new = [_marked(row, spelling) for row in block if tuple(map(normalised, row.texts)) not in scored]
+        spool.extend(new)
+        leaked += len(block) - len(new)
+        lang_counts.update(row.key for row in new)
+        detected += sum(bool(row.detected) for row in new)
 
     if not spool.size:
         raise DataError(f"{', '.join(data)} has no text to learn from that is not also scored.")
@@ -99,6 +97,11 @@ def with_unlabelled(
         languages=dict(Counter(corpus.languages) + lang_counts),
         detected_rows=corpus.detected_rows + detected,
     )
+
+
+def _marked(row: Row, spelling: Mapping[str, str]) -> Row:
+    place: dict[str, Any] = {"file": row.file, "line": row.line}
+    return Row(row.text, spelling[row.lang], second=row.second, extra=_MARK, detected=row.detected, **place)
 
 
 def _texts(row: Row) -> Iterator[tuple[str, ...]]:

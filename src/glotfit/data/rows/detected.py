@@ -59,6 +59,7 @@ def settle_languages(
         "source": numbered(lang for lang, _, _ in tally.languages)[stated],
         "target": numbered("" if by_source else lang for _, lang, by_source in tally.languages)[stated],
     }
+    lacks_any = any((langs == undetermined).any() for langs in sides.values())
     is_detected = np.zeros(tally.size, bool)
     for side, langs in sides.items():
         is_open = langs == undetermined
@@ -75,7 +76,7 @@ def settle_languages(
     pair_keys = [language_key(names[pair // len(names)], names[pair % len(names)], False) for pair in pairs]
     keys, key_of_pair = np.unique(pair_keys, return_inverse=True)
     numbers = key_of_pair.astype(np.uint32)[pair_of_row]
-    if is_detected.any():
+    if lacks_any:  # This also clears what another run detected in rows that are taken from it.
         spool.set_detected(["", *keys.tolist()], (numbers + 1) * is_detected)
     detected_rows = _counted(keys.tolist(), numbers[is_detected])
     code_counts = _counted(names, np.concatenate(list(sides.values())))

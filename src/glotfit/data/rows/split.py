@@ -90,9 +90,6 @@ class Spool(RowFile):
         self._detected: tuple[list[str], np.ndarray] | None = None
         self.extend(rows)
 
-    def add(self, row: Row) -> None:
-        self.extend([row])
-
     def extend(self, rows: Iterable[Row]) -> None:
         deque(self.adding(rows), maxlen=0)
 
