@@ -60,7 +60,9 @@ def test_it_learns_and_the_card_gives_the_same_losses(train, options):
 def test_scores_are_exact_over_every_character(train, tmp_path):
     run, lines = train(), [row["text"] for row in labelled_rows(9, seed=3)]
     (tmp_path / "test.txt").write_text("\n".join(lines) + "\n")
-    scores = glotfit.evaluate(run, tmp_path / "test.txt", precision="fp32")["overall"]
+    found = glotfit.evaluate(run, tmp_path / "test.txt", precision="fp32")
+    assert set(found["by_lang"]) == {"de", "en"}  # a change of detected language does not end the context
+    scores = found["overall"]
     (expected,) = run_snippet(run, ["\n".join(lines)])["losses"]
     assert scores["loss"] == pytest.approx(expected, rel=1e-5)
     assert scores["perplexity"] == pytest.approx(math.exp(expected), rel=1e-4)

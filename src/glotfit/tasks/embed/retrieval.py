@@ -137,7 +137,7 @@ class RetrievalSet:
         return place
 
     def _query(self, identity: tuple[object, ...], row: Row, pool: Pool) -> Query:
-        position = self._query_positions.setdefault((*identity, row.key, row.text), len(self.queries))
+        position = self._query_positions.setdefault((*identity, row.named_key, row.text), len(self.queries))
         if position == len(self.queries):
             self.queries.append(Query(row, pool))
             pool.queries.append(position)

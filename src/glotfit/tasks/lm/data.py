@@ -50,11 +50,11 @@ DATA_SPEC = LmDataSpec("lm")
 
 
 def passages(rows: Iterable[Row], characters: int) -> Iterator[list[Row]]:
-    """Neighbouring rows of one language, in lists of about this many characters."""
+    """Neighbouring rows of one named language, in lists of about this many characters."""
     passage: list[Row] = []
     size = 0
     for row in rows:
-        if passage and (size >= characters or row.key != passage[-1].key):
+        if passage and (size >= characters or row.named_key != passage[-1].named_key):
             yield passage
             passage = []
             size = 0

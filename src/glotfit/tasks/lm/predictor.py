@@ -12,7 +12,7 @@ from glotfit.config.commands import EvaluateOptions, GenerateOptions, PredictOpt
 from glotfit.data import Row
 from glotfit.engine.batching import by_length
 from glotfit.events import Notice, Notify
-from glotfit.metrics.groups import Scores, defined
+from glotfit.metrics.groups import Scores, defined, members
 from glotfit.models.backends import Backend, Executor
 from glotfit.models.recurrent.dictionary import UNKNOWN_ID, Dictionary
 from glotfit.predictor import Evaluation, LanguageModel, row_blocks
@@ -148,9 +148,9 @@ class LmPredictor(LanguageModel):
             for block in row_blocks(passages(rows, PASSAGE_CHARACTERS), PASSAGES_IN_MEMORY):
                 texts_by_passage = [[row.text for row in passage] for passage in block]
                 for passage, totals in zip(block, self.totals(texts_by_passage, executor), strict=True):
-                    lang = passage[0].key
-                    totals_by_lang[lang] = totals_by_lang.get(lang, 0) + totals.sum(0)
-                    rows_by_lang[lang] = rows_by_lang.get(lang, 0) + len(passage)
+                    for lang, own in members([row.key for row in passage]).items():
+                        totals_by_lang[lang] = totals_by_lang.get(lang, 0) + totals[own].sum(0)
+                        rows_by_lang[lang] = rows_by_lang.get(lang, 0) + len(own)
                     parts.append(totals)
                     scoring.advance(len(passage))
         totals_by_row = np.concatenate(parts)  # [rows, 4]
