@@ -17,7 +17,7 @@ from glotfit.data.rows.row import UNDETERMINED
 # The beginning of a text is enough to know its language by.
 MOST_CHARACTERS = 500
 
-# These were chosen on training and validation files, with benchmarks/languages.py. Odds are in nats.
+# Odds are in nats. The first two were chosen on training and validation files.
 _CLEAR_ODDS = 4  # A language is in the data if a text prefers it by this much to all the commoner ones,
 _LEAST_EVIDENCE = 6  # and by this much to being no language at all.
 _KNOWN_TEXTS = 20  # What is known of the languages beforehand counts as so many texts.
