@@ -2,15 +2,18 @@
 
 import copy
 import pickle
+import shutil
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file, save_file
 
 import glotfit
 from glotfit.models import inference, quantized
 from glotfit.models.kernels import onednn
+from glotfit.models.packed import prepacked
 from glotfit.models.quantized import Int8Product
 from tests.tiny import labelled_rows, tagged_rows
 
@@ -46,6 +49,28 @@ def test_a_sample_keeps_outlier_features_from_blurring_the_others():
     expected = F.linear(hidden, weight, bias)
     assert relative_error(Int8Product(weight, bias)(hidden), expected) > 0.1
     assert relative_error(Int8Product(weight, bias, sample)(hidden), expected) < 0.03
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_loading_finds_a_models_outlier_features(encoder, tmp_path, monkeypatch, plain):
+    folder = shutil.copytree(encoder(), tmp_path / "outliers")
+    weights = load_file(folder / "model.safetensors")
+    for name, values in weights.items():
+        if name.endswith(("value.weight", "dense.weight")):
+            values *= 10  # so that the layers matter beside the residual stream
+            values[:, 0] = 0
+        if name.endswith("LayerNorm.bias"):
+            values[0] = 100
+    save_file(weights, folder / "model.safetensors")
+
+    def error():
+        model = glotfit.load(folder, task="embed", device="cpu", plain=plain)
+        floats = model(TEXTS)[:, 1:]
+        return relative_error(model(TEXTS, precision="int8")[:, 1:], floats)
+
+    with_sample = error()
+    monkeypatch.setattr(prepacked, "calibrating", torch.no_grad)
+    assert with_sample < error() / 5
 
 
 def test_constant_tokens_and_weights_stay_finite():

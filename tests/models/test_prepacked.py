@@ -83,6 +83,22 @@ def test_fused_layers_give_the_plain_paths_vectors(encoder, family, precision, t
     assert all(parameter.grad is not None for parameter in fused.layers.parameters())
 
 
+@pytest.mark.parametrize("family", ["bert", "modernbert"])
+def test_in_bf16_no_fused_product_falls_back_to_fp32(encoder, family):
+    folder = encoder(family)
+    body = pretrained.load_model("AutoModel", folder, pretrained.load_config(folder))
+    fused = encoder_network(body, 1, fast_path=True).eval()
+    seen = set()
+
+    def recording(linears):
+        return lambda hidden: seen.add(hidden.dtype) or prepacked.FloatLinears(linears)(hidden)
+
+    fused.fuse(recording)
+    with torch.no_grad(), torch.autocast("cpu"):
+        assert fused(Sequences([[5, 6, 7]])).dtype == torch.float32
+    assert seen == {torch.bfloat16}
+
+
 def test_a_classifier_answers_the_same_and_can_be_copied(classify, load_prepacked):
     run = classify(max_steps=2)
     texts = [row["text"] for row in labelled_rows(9)]

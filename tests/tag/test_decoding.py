@@ -84,10 +84,12 @@ def path_score(logits, transitions, path):
     return logits[range(len(path)), path].sum() + sum(transitions[step] for step in steps)
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_decoding_gives_the_best_valid_sequence_and_its_probabilities(seed):
+@pytest.mark.parametrize("learned", [True, False])
+@pytest.mark.parametrize("seed", range(20))
+def test_decoding_gives_the_best_valid_sequence_and_its_probabilities(seed, learned):
     random = np.random.default_rng(seed)
-    logits, transitions = 2 * random.normal(size=(4, 5)), random.normal(size=(6, 6))
+    logits, transitions = 2 * random.normal(size=(4, 5)), learned * random.normal(size=(6, 6))
+    logits[:, 0] += seed % 4  # so that each word's best tag is sometimes valid as it is
     words = Words.of("a b-c", [(0, 1), (2, 4), (4, 5)])  # the hyphen is joined to the b
     tag_set = TagSet(TAGS, plain=False)
 
@@ -99,7 +101,8 @@ def test_decoding_gives_the_best_valid_sequence_and_its_probabilities(seed):
     paths = list(filter(is_valid, itertools.product(range(5), repeat=4)))
     scores = np.array([path_score(logits, transitions, list(path)) for path in paths])
     best, probabilities = np.array(paths[scores.argmax()]), np.exp(scores - logsumexp(scores))
-    decoded = CrfDecoder(tag_set, transitions).decode(words, Emissions(logits, words.joined), truth=[])
+    decoder = CrfDecoder(tag_set, transitions if learned else None)
+    decoded = decoder.decode(words, Emissions(logits, words.joined), truth=[])
 
     assert tag_set.encode(words, decoded.spans).tolist() == best.tolist()
     assert decoded.loss == pytest.approx(-np.log(probabilities[0]))
