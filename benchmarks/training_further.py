@@ -1,7 +1,8 @@
 """Adding a class with 20 rows, and an entity type with 50 sentences, against training on all the data.
 
 The class is one of SIB-200's seven topics, or one of Banking77's intents. The type is ORG in Universal NER's
-Danish: the first model's sentences leave it untagged, and the 50 new ones tag nothing else.
+Danish: the first model's sentences leave it untagged, and the 50 new ones tag nothing else. The run
+"complete" has every type tagged in all of them.
 """
 
 import argparse
@@ -30,7 +31,7 @@ class Job:
     task: str
     old: Rows
     new: Rows
-    everything: Rows
+    complete: Rows  # the same texts with all their labels
     scored_old: Rows  # of a classifier: without the new class
     scored: Rows
 
@@ -109,7 +110,8 @@ def main() -> None:
     out = args.out or Path(tempfile.mkdtemp(prefix="glotfit-"))
     trainings = {
         "first": {"data": job.old},
-        "all": {"data": job.everything},
+        "all": {"data": job.old + job.new},
+        "complete": {"data": job.complete},
         "further": {"data": job.new, "model": out / "first"},
     }
     for name in args.runs:
