@@ -79,6 +79,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--cache", type=Path, default=results.ROOT / "benchmarks/results/cache", help="for runs and peers")
     results.add_arguments(parser, "wide")
     args = parser.parse_args()
+    if args.cpu_time and any(own.name.split()[0] in ("cli", "serve") for own in selected(args.only)):
+        parser.error("--cpu-time does not see other processes. Add --only python.")
     if not selected(args.only):
         parser.error(f"No row has the words of {args.only}. --list names the rows.")
     return args

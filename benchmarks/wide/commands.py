@@ -15,7 +15,7 @@ from typing import Any
 from unittest.mock import patch
 
 import glotfit
-from benchmarks import jobs, machine, scale
+from benchmarks import jobs, machine, million_rows
 from benchmarks.contenders import scripts
 from benchmarks.wide.race import Race, case, overlap, share_equal
 from benchmarks.wide.workbench import Workbench
@@ -138,11 +138,14 @@ def predict(bench: Workbench, via: str, size: str) -> Race:
 @case("{via} check {size}", 2, via=["cli"], size=["large", "small"])
 def check(bench: Workbench, via: str, size: str) -> Race:
     count = bench.scaled(CHECKED_ROWS[size])
-    data = bench.cached(f"rows-{count}", lambda folder: scale.short_rows(folder, count)) / f"{count}.csv"
+
+    def write(folder: Path) -> None:
+        million_rows.write_rows(bench.data, folder / "rows.csv", count, *million_rows.FILES["named"])
 
     def agreement(ours: dict, theirs: dict) -> float:
         return overlap(ours["labels"].items(), theirs["labels"].items())
 
+    data = bench.cached(f"captions-{count}", write) / "rows.csv"
     return command_race(bench, via, ("check", "classify", data), {}, "pandas", agreement, target=1 / 3)
 
 

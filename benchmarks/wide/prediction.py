@@ -14,7 +14,7 @@ PRECISIONS = ("floats", "int8")
 ENCODER_ROWS = {"precision": PRECISIONS, "texts": ("short", "long", "single")}
 TEXT_COUNTS = {"short": 96, "long": 32, "single": 24}
 # The headline rows get more texts, and the model with four times the arithmetic fewer.
-HEADLINE_FACTOR = 3
+HEADLINE_FACTOR = 2
 XLM_R_FACTOR = 0.5
 # A tagger never cuts a text, so its texts must fit the peers' limit.
 TAGGED_WORDS = 60
@@ -89,7 +89,8 @@ def encode(bench: Workbench, model: str, task: str, precision: str, texts: str) 
     timed = partial(warmed, texts=inputs, one_at_a_time=texts == "single")
     agreement, *least = AGREEMENT[task]
     calls = {name: timed(peer) for name, peer in peers.items()}
-    return Race(timed(ours), calls, agreement, len(inputs), least[PRECISIONS.index(precision)])
+    rounds = 3 if model == "default" else 2
+    return Race(timed(ours), calls, agreement, len(inputs), least[PRECISIONS.index(precision)], rounds=rounds)
 
 
 @case("python translate t5 {precision} {search}", 1, precision=PRECISIONS, search=list(SEARCHES))
