@@ -214,6 +214,9 @@ def test_a_label_outside_the_classes_stops_the_command():
     with pytest.raises(DataError, match=r"(?s)line 3: the label 'blue' is none of.*Did you mean 'blues'"):
         glotfit.check("classify", rows, classes="red,green,blues")
     assert glotfit.check("classify", rows, classes="cat,dog", label="none")["labels"] == {"cat": 0, "dog": 0}
+    test = colour_rows(9, 1, labelled=9)
+    found = glotfit.check("classify", colour_rows(30, labelled=30), classes=COLOURS, label="none", test=test)
+    assert (sum(found["labels"].values()), found["splits"]["test"]) == (0, 9)
 
 
 @pytest.mark.parametrize(

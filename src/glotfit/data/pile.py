@@ -196,6 +196,8 @@ class ClassesDataSpec(LabelledDataSpec):
 
     def infer_roles(self, roles: Roles) -> None:
         if not roles.labelled or roles.known_labels:  # rows to predict from, or to score
+            if self.ignores_labels:
+                roles.passed_over = ()  # the column that training ignores still labels these
             super().infer_roles(roles)
             return
         single_texts.infer_id(roles)
