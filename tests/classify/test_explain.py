@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
-from transformers import PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForSequenceClassification, PreTrainedTokenizerFast
 
 import glotfit
 from glotfit.commands import explain as explain_command
@@ -24,8 +24,9 @@ from glotfit.data.rows.split import RowFile
 from glotfit.errors import SettingsError
 from glotfit.tasks.classify.explanation import _WordWeights
 from glotfit.tokens.places import placed_tokens, word_bounds
+from tests.stored.test_stored_runs import ARCHIVES, extracted
 from tests.support import TINY_LSTM, contents, read_jsonl, read_only, write_jsonl
-from tests.tiny import WORDS, labelled_rows, save_decoder, tagged_rows
+from tests.tiny import WORDS, labelled_rows, save_decoder, tagged_rows, word_tokenizer
 
 pytestmark = pytest.mark.xdist_group("explain")
 # In these rows the label follows from one word: red or rot for calm, and green or grün for loud.
@@ -124,8 +125,6 @@ def test_a_training_row_is_nearest_to_itself(trained, name):
 
 @pytest.mark.parametrize("family", ["bert", "xlm-roberta", "distilbert", "mpnet", "modernbert"])
 def test_the_fast_path_gives_the_words_of_the_plain_one(encoder, tmp_path, family):
-    from transformers import AutoConfig, AutoModelForSequenceClassification
-
     torch.manual_seed(0)
     changes = {"layer_types": ["full_attention", "sliding_attention"] * 2} if family == "modernbert" else {}
     config = AutoConfig.from_pretrained(encoder(family), num_hidden_layers=4, **changes)
@@ -135,6 +134,26 @@ def test_the_fast_path_gives_the_words_of_the_plain_one(encoder, tmp_path, famil
     fast, plain = (glotfit.load(folder, plain=plain)(texts, explain=True) for plain in (False, True))
     np.testing.assert_allclose(weights(fast), weights(plain), rtol=0.01, atol=1e-3 * max(weights(plain)))
     assert [row["similar"] for row in fast] == [[], [], []]
+
+
+@pytest.mark.parametrize("family", ["albert", "bart", "deberta-v2", "gpt2"])
+def test_an_architecture_without_a_fast_path_explains(tmp_path, family):
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
+    if family == "bart":
+        sizes |= {"decoder_layers": 1, "decoder_attention_heads": 2}
+    config = AutoConfig.for_model(family, vocab_size=60, pad_token_id=1, eos_token_id=2, **sizes)
+    torch.manual_seed(0)
+    AutoModelForSequenceClassification.from_config(config).save_pretrained(tmp_path)
+    word_tokenizer().save_pretrained(tmp_path)
+    model = glotfit.load(tmp_path)
+    texts = ["red cat runs", "dog sleeps today never rot"]
+    together = model(texts, explain=True)
+    assert [sorted(word["text"] for word in row["words"]) for row in together] == [
+        sorted(text.split()) for text in texts
+    ]
+    assert all(weights(together))
+    alone = [model(text, explain=True)[0] for text in texts]
+    np.testing.assert_allclose(weights(together), weights(alone), rtol=0.01, atol=1e-6)
 
 
 @pytest.mark.parametrize("options", [{"precision": "int8"}, {"precision": "bf16"}, {"plain": True}])
@@ -249,6 +268,23 @@ def test_a_read_only_run_uses_the_cache(copied, capsys):
     assert capsys.readouterr().err.count("Computing the vectors") == 1
 
 
+@pytest.mark.slow
+def test_a_remote_run_gives_its_rows(s3):
+    glotfit.train("classify", ROWS, out=f"{s3}/run", **TINY_LSTM)
+    (row,) = glotfit.load(f"{s3}/run")(TEXTS[:1], explain=True)
+    assert len(row["similar"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("archive", "name"), [("format-1", "mean-head"), ("format-1-files", "excel"), ("format-2", "classify")]
+)
+def test_a_run_of_an_earlier_format_explains(tmp_path, archive, name):
+    folder = extracted(next(path for path in ARCHIVES if path.stem == archive), name, tmp_path)
+    (row,) = glotfit.load(folder / "finished")(TEXTS[:1], explain=True)
+    assert row["words"]
+    assert len(row["similar"]) == 3
+
+
 def test_a_large_run_is_sampled(copied, monkeypatch, capsys):
     monkeypatch.setattr(explain_command, "MOST_TRAINING_ROWS", 5)
     rows = glotfit.load(copied)(TEXTS, explain=True)
@@ -262,6 +298,16 @@ def test_only_rows_that_were_labelled_and_learned_are_similar(tmp_path):
     run = glotfit.train("classify", ROWS, valid=valid, unlabelled=texts, out=tmp_path / "run", **TINY_LSTM)
     rows = glotfit.load(run)([row["text"] for row in unlabelled + valid], explain=True)
     assert {other["text"] for row in rows for other in row["similar"]} <= {row["text"] for row in ROWS}
+
+
+def test_rows_that_a_parent_labelled_are_not_similar(trained, tmp_path):
+    parent = shutil.copytree(trained("lstm") / "model", tmp_path / "parent")
+    new = [{"text": "blue " + "cat " * count, "label": "blue"} for count in range(12)]
+    texts = [{"text": row["text"]} for row in ROWS]
+    options = {"model": parent, "unlabelled": texts, "forget": False, "max_steps": 2}
+    model = glotfit.load(glotfit.train("classify", new, out=tmp_path / "run", **options))
+    assert set(model.labels) == {"calm", "loud", "blue"}
+    assert {other["label"] for row in model(TEXTS, explain=True) for other in row["similar"]} == {"blue"}
 
 
 def test_a_run_without_texts_reads_the_data_and_stores_nothing(tmp_path, monkeypatch, capsys):

@@ -16,6 +16,7 @@ from glotfit.commands.training.data import corpus_or_reason
 from glotfit.config.commands import PredictOptions
 from glotfit.data import Corpus, Row
 from glotfit.data.findings import counted
+from glotfit.data.replay import GUESSED
 from glotfit.data.rows.cache import open_arrays, prune, stored_arrays
 from glotfit.data.rows.split import mask
 from glotfit.errors import GlotfitError, SettingsError
@@ -71,7 +72,7 @@ def _training_rows(model: LoadedModel, run: RunFolder, classifier: Classifier, s
             splits.append(corpus.valid)
         total = sum(map(len, splits))
         is_sampled = mask(total, fixed_positions(total, MOST_TRAINING_ROWS))
-        sample = compress(chain(*splits), is_sampled)
+        sample = (row for row in compress(chain(*splits), is_sampled) if row.extra != GUESSED)
         labelled = (row for row in sample if classifier.labels.encode(row) is not None)
         rows = list({(row.texts, row.labels, row.score): row for row in labelled}.values())
     if not rows:

@@ -27,6 +27,8 @@ ROWS_FOR_A_LABEL = 20
 ROWS_FOR_A_NEW_ROW = 2
 LEAST_ROWS_OF_A_LABEL = 10
 VALIDATION_SHARE = 0.2
+# The `extra` of a row that only the parent has labelled.
+GUESSED = "guessed"
 
 
 @dataclass(frozen=True)
@@ -170,7 +172,7 @@ class Replay(ABC):
 
     def add_guessed_rows(self, train: Collection, rows: Iterable[Row]) -> None:
         """Add rows that the parent has labelled. They are never scored."""
-        self._guessed = self._append(train, rows)
+        self._guessed = self._append(train, (replace(row, extra=GUESSED) for row in rows))
 
     def replay_size(self, train: Collection) -> int:
         labels = len(self.parent.labels.names)

@@ -43,7 +43,10 @@ class PaddedClassifier(nn.Module):
     def with_vectors(self, batch: Sequences) -> tuple[Tensor, Tensor]:
         """The logits, and [rows, width] means of the tokens."""
         output = self.model(**_inputs(batch, self.pad_id, self.model.config), output_hidden_states=True)
-        return output.logits, pool(output.hidden_states[-1], batch.mask)
+        states = (
+            output.decoder_hidden_states if self.model.config.is_encoder_decoder else output.hidden_states
+        )
+        return output.logits, pool(states[-1], batch.mask)
 
     def encoder(self, batch: Sequences) -> Tensor:
         """[rows, length, width]: the tokens' vectors, before the head."""

@@ -3,6 +3,7 @@
 They are stored in those rows' records, so that writing the report again needs no model.
 """
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from glotfit.config.train import TrainSettings
 from glotfit.engine.process import private_random_state
 from glotfit.engine.serial import SerialExecutor
+from glotfit.errors import SettingsError
 from glotfit.models.loading.pretrained import only_answering
 from glotfit.models.sequences import ON_CPU
 from glotfit.progress import phase
@@ -43,7 +45,8 @@ def finish_new_run(run: RunFolder, metrics: dict[str, Any], settings: TrainSetti
     split = "test" if metrics["test"] else "valid"  # the one that the report shows
     size = sum(file.stat().st_size for file in run.model.glob("*.safetensors"))
     if metrics[split] and settings.keep_texts and size <= MOST_MODEL_BYTES:
-        with phase("Explaining the worst mistakes"):
+        # An odd architecture or too little memory must not cost the run its results.
+        with phase("Explaining the worst mistakes"), suppress(SettingsError, RuntimeError, MemoryError):
             _explain_mistakes(predictions_path(run, split), run.model, settings.plain)
 
 
