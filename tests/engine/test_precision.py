@@ -93,6 +93,7 @@ def test_only_the_steps_are_in_int8(classify, monkeypatch):
         ("amx_int8 amx_bf16", "classify", {}, "int8"),
         (ZEN_4, "classify", {"precision": "bf16"}, "bf16"),
         (ZEN_4, "classify-plain", {}, "bf16"),
+        (VNNI, "embed", {}, "int8"),
         (VNNI, "lstm", {}, "fp32"),
         (VNNI, "summarize", {}, "fp32"),  # it has not been studied
     ],

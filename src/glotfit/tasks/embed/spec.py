@@ -29,4 +29,5 @@ EMBED = TaskSpec(
     standalone=lazily("glotfit.tasks.embed.predictor:open_standalone"),
     student_class=lazily("glotfit.tasks.embed.student:DistillEmbedder"),
     default_lengths=DEFAULT_LENGTHS,
+    learns_in_int8=True,
 )
