@@ -9,12 +9,12 @@ TORCH_INDEX ?=
 # The folder of public data sets (docs/performance.md). Tests that need it skip without it.
 DATA ?= $(GLOTFIT_DATA)
 # Libraries that only the benchmarks compare with. `make peers` adds them to .venv.
-PEERS := model2vec==0.10.0 skeletoken==0.6.1 setfit==1.2.0 cleanlab==2.9.0
+PEERS := model2vec==0.10.0 skeletoken==0.6.1 setfit==1.2.0 cleanlab==2.9.0 openvino==2026.5.1 nncf==3.5.0
 
 PYTEST = GLOTFIT_DATA=$(abspath $(DATA)) $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
 install_torch = $(1) -m pip install --quiet -c constraints.txt torch $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-full gpu-check lint generated peers bench bench-to-score bench-few-shot bench-tag bench-labels bench-abstain bench-predict bench-serve bench-serve-costly bench-students bench-search bench-paragraphs bench-scale
+.PHONY: demo test test-slow test-full gpu-check lint generated peers bench bench-to-score bench-few-shot bench-tag bench-labels bench-abstain bench-wide bench-serve bench-serve-costly bench-students bench-search bench-paragraphs bench-scale
 
 demo: .venv/installed
 	$(BIN)/glotfit demo
@@ -76,10 +76,9 @@ bench-abstain: .venv/installed-dev
 	for job in clinc banking jigsaw; do $(BIN)/python -m benchmarks.abstaining $$job --data $(DATA) || exit; done
 	$(BIN)/python -m benchmarks.folds --data $(DATA)
 
-bench-predict: .venv/installed-dev
-	$(if $(DATA),,$(error Name the folder of public data sets: make bench-predict DATA=FOLDER))
-	$(BIN)/python -m benchmarks.inference --data $(DATA) $(ARGS)
-	$(if $(ARGS),,$(BIN)/python -m benchmarks.latency --data $(DATA))
+bench-wide: .venv/installed-peers
+	$(if $(DATA),,$(error Name the folder of public data sets: make bench-wide DATA=FOLDER))
+	$(BIN)/python -m benchmarks.wide --data $(DATA) $(ARGS)
 
 bench-students: .venv/installed-peers
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-students DATA=FOLDER))
@@ -116,6 +115,7 @@ bench-scale: .venv/installed-dev
 
 .venv/installed-peers: .venv/installed-dev Makefile
 	$(BIN)/pip install --quiet -c constraints.txt $(PEERS)
+	$(BIN)/pip uninstall --quiet --yes openvino-telemetry  # it reports usage, and OpenVINO runs without it
 	touch $@
 
 .venv/installed-full: .venv/installed-dev

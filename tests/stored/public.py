@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 import glotfit
+import glotfit.batch
 import glotfit.sklearn
 from glotfit.api.commands import COMMANDS
 from glotfit.cli.flags import Parser
@@ -31,7 +32,12 @@ def shown_in_the_manual(root=ROOT):
 
 def _python():
     owners = {"glotfit": {name: getattr(glotfit, name) for name in glotfit.__all__}}
-    for owner, kind in (("model", glotfit.Model), ("sklearn.TextClassifier", glotfit.sklearn.TextClassifier)):
+    kinds = {
+        "model": glotfit.Model,
+        "sklearn.TextClassifier": glotfit.sklearn.TextClassifier,
+        "batch.Predictor": glotfit.batch.Predictor,
+    }
+    for owner, kind in kinds.items():
         # scikit-learn adds `set_*_request` methods of its own.
         own = {name: member for name, member in vars(kind).items() if not name.endswith("_request")}
         owners[owner] = {

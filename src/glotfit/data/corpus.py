@@ -412,8 +412,10 @@ class _Loader:
             unused = [column.name for column in train.files[0].unused]
             columns = train.files[0].columns
             return TableOpener(self.data_spec, self.options, split, columns, strict=False, passed_over=unused)
-        opener = TableOpener(self.data_spec, self.options, split, self.replay and self.replay.columns)
-        opener.parent_labels = self.replay and self.replay.known_labels
+        if self.replay is None:
+            return TableOpener(self.data_spec, self.options, split)
+        opener = TableOpener(self.data_spec, self.options, split, self.replay.columns)
+        opener.parent_labels = self.replay.known_labels
         return opener
 
     def _scored_split(

@@ -75,7 +75,8 @@ def load_with_classes(
     if options.label_kind in ("multilabel", "regression") or len(options.label) > 1:
         raise SettingsError("--classes is for texts with one class each. Leave it out, and label some rows.")
     ignores_labels = options.label == ["none"]
-    replayed, notes = 0, []
+    replayed = 0
+    notes: list[Finding] = []
     if replay and not replay.parent.is_pretrained:
         classes, replayed, notes = _with_parents_classes(classes, replay)
     data_spec = ClassesDataSpec(task, classes, ignores_labels)

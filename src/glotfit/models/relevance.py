@@ -87,7 +87,8 @@ def _packed_pass(network: Any, batch: Sequences) -> Pass:
     hidden = encoder.rounded_up(encoder.embed(batch))  # [tokens, width]
     if encoder.fused_layers:
         hidden = to_autocast_dtype(hidden)
-    for layer, pattern in zip((encoder.fused_layers or encoder.layers)[:lower], patterns, strict=False):
+    layers: Any = encoder.fused_layers or encoder.layers
+    for layer, pattern in zip(layers[:lower], patterns, strict=False):
         pause()
         hidden = layer(hidden, pattern)
 

@@ -161,7 +161,7 @@ class _Rows:
         return starmap(_text, chain.from_iterable(fields))
 
     def _measured_texts(self) -> Iterator[str]:
-        lengths = memoryview(self.lengths)
+        lengths = self.lengths.data
         for position, text in enumerate(self.texts()):
             lengths[position] = len(text)
             yield text

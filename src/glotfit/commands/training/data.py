@@ -121,7 +121,7 @@ def _parent_rows(task: str, settings: TrainSettings, workdir: Path) -> ParentRow
     if specs := data_specs(settings).get("unlabelled"):
         options = _unlabelled_options(settings)
         texts = read_inputs(
-            task_spec(task).data_spec(), specs, options, skips_unusable=True, notify=[].append
+            task_spec(task).data_spec(), specs, options, skips_unusable=True, notify=lambda _: None
         )
     run = _run_of(settings.model or "")
     corpus = corpus_or_reason(run, workdir) if run else "it is not in a run's folder"

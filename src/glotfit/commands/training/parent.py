@@ -25,7 +25,7 @@ def find_replay(task: str, settings: TrainSettings, rows: Callable[[], ParentRow
     parent = _find_parent(task, spec.replay(), settings, rows)
     if parent is None and forget is False:
         raise SettingsError(f"--no-forget keeps the labels of a trained {task} model. Name one with --model.")
-    return parent and spec.replay()(parent, forget, settings.seed)
+    return spec.replay()(parent, forget, settings.seed) if parent else None
 
 
 def _find_parent(

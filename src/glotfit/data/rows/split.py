@@ -283,7 +283,7 @@ class Split:
         assert self._groups is not None
         groups = self._groups[place]
         # A memoryview gives Python's numbers, which are far faster to test than numpy's.
-        return memoryview(groups if self._is_member is None else groups[self._is_member[place]])
+        return (groups if self._is_member is None else groups[self._is_member[place]]).data
 
     def _respelled(self, row: Row) -> Row:
         row.lang = self._spelling.get(row.lang, row.lang)

@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from safetensors.torch import load_file
@@ -55,7 +55,7 @@ class SavedTokenizer(StandaloneTokenizer):
     def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
         super().__init__(folder / "tokenizer.json")
         self.backend_tokenizer = self.backend
-        self.pad_token_id = self.backend.token_to_id(settings["pad_token"])
+        self.pad_token_id = cast(int, self.backend.token_to_id(settings["pad_token"]))
         self.truncation_side = settings.get("truncation_side", self.truncation_side)
         added = self.backend.get_added_tokens_decoder()
         self.all_special_ids = [token_id for token_id, token in added.items() if token.special]

@@ -265,7 +265,8 @@ def _attend(query: Tensor, cached: Tensor, bias: Tensor | None, scale: float | N
             return _attend(query.to(cached.dtype), cached, bias, scale)
     if bias is not None and bias.dtype != query.dtype:
         bias = bias.to(query.dtype)
-    output = F.scaled_dot_product_attention(query, *cached.unbind(), bias, scale=scale)
+    keys, values = cached.unbind()
+    output = F.scaled_dot_product_attention(query, keys, values, bias, scale=scale)
     return output.transpose(1, 2).reshape(-1, query.shape[1] * query.shape[3])
 
 

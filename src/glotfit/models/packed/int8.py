@@ -133,7 +133,7 @@ def _onednn_product(left: Tensor, right: Tensor, scales: Tensor) -> Tensor:
 
 def has_fast_int_mm() -> bool:
     """Without AVX-512 VNNI, `torch._int_mm` is a plain loop, 30 times slower than a product of floats."""
-    return has_onednn() and torch.backends.mkldnn.enabled and torch.cpu._is_vnni_supported()
+    return has_onednn() and bool(torch.backends.mkldnn.enabled) and torch.cpu._is_vnni_supported()
 
 
 def _largest_on_right() -> int:
