@@ -51,6 +51,11 @@ def tagged_rows(count, seed=0):
     return rows
 
 
+def tagged_for(label, rows):
+    """The rows with every other type left untagged."""
+    return [row | {"tags": [tag if tag.endswith(label) else "O" for tag in row["tags"]]} for row in rows]
+
+
 def as_conll(rows):
     lines = [[*map("\t".join, zip(row["tokens"], row["tags"], strict=True)), ""] for row in rows]
     return "".join(f"{line}\n" for own in lines for line in own)

@@ -9,7 +9,7 @@ import glotfit
 from glotfit.data import replay
 from glotfit.errors import DataError, SettingsError
 from tests.support import assert_resumes_exactly, read_jsonl, write_jsonl
-from tests.tiny import labelled_rows, tagged_rows
+from tests.tiny import labelled_rows, tagged_for, tagged_rows
 
 CLASSES = ("ant", "bee", "cow", "elk")
 QUICK = {"batch_size": 16, "lr": 0.01, "precision": "fp32"}
@@ -187,10 +187,6 @@ def test_lists_of_labels_are_read_as_the_parents_were(classify):
 # Taggers
 
 
-def only(label, rows):
-    return [row | {"tags": [tag if tag.endswith(label) else "O" for tag in row["tags"]]} for row in rows]
-
-
 @pytest.fixture(scope="module", params=["transformer", "lstm"])
 def tagger(request, tmp_path_factory, encoder):
     """Its rows leave every animal untagged."""
@@ -198,7 +194,7 @@ def tagger(request, tmp_path_factory, encoder):
     if request.param == "lstm":
         model = {"model": "lstm", "hidden_size": 16, "embedding_size": 16, "lr": 0.03}
     out = tmp_path_factory.mktemp("tagger") / "run"
-    return glotfit.train("tag", only("COLOUR", tagged_rows(200)), epochs=6, out=out, **QUICK | model)
+    return glotfit.train("tag", tagged_for("COLOUR", tagged_rows(200)), epochs=6, out=out, **QUICK | model)
 
 
 def faster(tagger):
@@ -208,13 +204,14 @@ def faster(tagger):
 @pytest.mark.parametrize("has_rows", [True, False])
 def test_a_new_type_joins_the_old_one_though_no_row_has_both(tagger, tmp_path, has_rows):
     start = tagger if has_rows else shutil.copytree(tagger.path / "model", tmp_path / "alone")
-    new = only("ANIMAL", tagged_rows(60, seed=1))
+    new = tagged_for("ANIMAL", tagged_rows(60, seed=1))
     epochs = 8 if has_rows else 30
     test = tagged_rows(40, seed=2)
     run = further(start, new, tmp_path / "run", "tag", epochs=epochs, test=test, **faster(tagger))
     by_type = run.metrics["test"]["by_type"]
     assert by_type["ANIMAL"]["f1"] > 0.9
     assert by_type["COLOUR"]["f1"] > glotfit.evaluate(tagger, test)["by_type"]["COLOUR"]["f1"] - 0.02 > 0.6
+    assert "has no tag" not in (run.path / "run.json").read_text()
     # An animal is no mistake in a validation row that was not tagged for animals.
     assert run.metrics["valid"]["by_type"]["ANIMAL"]["precision"] > 0.9
     if has_rows:
@@ -222,7 +219,7 @@ def test_a_new_type_joins_the_old_one_though_no_row_has_both(tagger, tmp_path, h
 
 
 def test_a_tagger_forgets_when_told_to_and_for_another_tag_set(tagger, tmp_path):
-    new = only("ANIMAL", tagged_rows(30, seed=1))
+    new = tagged_for("ANIMAL", tagged_rows(30, seed=1))
     run = further(tagger, new, tmp_path / "run", "tag", forget=True, max_steps=1)
     assert json.loads((run.path / "model/glotfit.json").read_text())["tags"] == ["O", "B-ANIMAL", "I-ANIMAL"]
     parts_of_speech = [row | {"tags": [f"P{len(word) % 3}" for word in row["tokens"]]} for row in new]

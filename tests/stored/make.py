@@ -48,6 +48,16 @@ def jobs():
             labelled,
             {"model": encoder, "unlabelled": [{"text": text} for text in TEXTS]},
         ),
+        "classes": (
+            "classify",
+            [{"text": row["text"]} for row in labelled],
+            {"model": encoder, "classes": "red,green", "test": tiny.labelled_rows(12, 1, ("red", "green"))},
+        ),
+        "further-tagger": (
+            "tag",
+            tiny.tagged_for("ANIMAL", tiny.tagged_rows(20, seed=1)),
+            {"model": encoder, "head_lr": 0.1, "parent": tiny.tagged_for("COLOUR", tiny.tagged_rows(40))},
+        ),
         "regression": ("classify", ratings, {"model": encoder, "long_texts": "windows"}),
         "embed": ("embed", pairs, {"model": encoder, **langs}),
         "retrieval": ("embed", pairs, {"model": encoder, **langs, **retrieval}),
@@ -83,6 +93,8 @@ def store_run(name, task, data, options):
     if "char_model" in options:  # it is not stored: the tagger holds a copy
         texts = [{"text": " ".join(row["tokens"])} for row in data]
         glotfit.train("lm", texts, out=options["char_model"], hidden_size=8, embedding_size=4, max_steps=2)
+    if rows := options.pop("parent", None):  # it is not stored either: the run holds the rows that it replays
+        options["model"] = glotfit.train(task, rows, out=f"parents/{name}", **options)
     run = glotfit.train(task, data, out=f"runs/{name}/finished", **options)
     if "folds" in options:
         glotfit.calibrate(run, max_error=0.7)  # so that a model that abstains is stored too

@@ -62,6 +62,7 @@ def test_no_archive_has_gone():
             "format-2-students": 3,
             "format-2-taggers": 5,
             "format-3": 8,
+            "format-3-grown": 2,
         }
     )
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from glotfit.data import Row
-from glotfit.tasks.tag.spans import Span, SpanTypes, spans_of, tokens_or_words
+from glotfit.tasks.tag.spans import Span, SpanTypes, scorable, spans_of, tokens_or_words
 
 _LONGEST_NAME = 24  # tokens
 
@@ -39,7 +39,7 @@ class Gazetteer:
     def untagged_in(self, row: Row) -> Iterator[str]:
         """The names in a row that none of its spans touches."""
         covered = {position for span in spans_of(row) for position in range(span.start, span.end)}
-        for span in self.found_in(row):
+        for span in scorable(self.found_in(row), row):
             if covered.isdisjoint(range(span.start, span.end)):
                 yield row.text[span.start : span.end]
 
