@@ -26,6 +26,7 @@ TRANSLATE = TaskSpec(
     pretrained=lazily("glotfit.tasks.seq2seq.pretrained:TRANSLATE_PRETRAINED"),
     standalone=lazily("glotfit.tasks.seq2seq.ctranslate2_backend:open_translator"),
     default_lengths=DefaultLengths(256, 256),
+    learns_in_int8=True,
 )
 
 SUMMARIZE = TaskSpec(
