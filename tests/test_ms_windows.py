@@ -44,6 +44,7 @@ def mapped_files_are_locked(monkeypatch):
     # transformers reads its weights without mapping them where it finds Windows, and Windows has no swap.
     windows = SimpleNamespace(**vars(sys) | {"platform": "win32"})
     monkeypatch.setattr("transformers.modeling_utils.sys", windows)
+    monkeypatch.setattr("glotfit.models.loading.bare.sys", windows)
     monkeypatch.setattr("glotfit.storage.disk.sys", windows)
     gc.disable()  # a file must be let go of in time, and not by chance
     yield

@@ -126,12 +126,12 @@ def test_a_sheet_is_readable_and_its_texts_stay_texts(encoder, tmp_path):
     glotfit.audit(tmp_path / "rows.csv", model=encoder(), count=12, folds=2, out=tmp_path / "doubts.xlsx")
 
     sheet = openpyxl.load_workbook(tmp_path / "doubts.xlsx").active
-    header = ["file", "line", "text", "label", "suggested", "score", "new_label"]
+    header = ["file", "line", "lang", "text", "label", "suggested", "score", "new_label"]
     assert [cell.value for cell in sheet[1]] == header
     assert sorted(cell.value for cell in sheet["B"][1:]) == list(range(2, 122, 10))
-    assert sheet["C2"].data_type == "s"
-    assert sheet["C2"].alignment.wrap_text
-    assert sheet.column_dimensions["C"].width > 60 > sheet.column_dimensions["B"].width
+    assert sheet["D2"].data_type == "s"
+    assert sheet["D2"].alignment.wrap_text
+    assert sheet.column_dimensions["D"].width > 60 > sheet.column_dimensions["B"].width
 
 
 def test_a_run_without_folds_lends_its_data_and_settings(classify, tmp_path, capsys):

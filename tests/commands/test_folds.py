@@ -28,7 +28,9 @@ from tests.tiny import labelled_rows
 
 
 def out_of_fold(run):
-    return read_jsonl(run.path / "predictions/valid.jsonl")
+    """Without the explanations, which are the final model's."""
+    records = read_jsonl(run.path / "predictions/valid.jsonl")
+    return [{key: value for key, value in record.items() if key != "explanation"} for record in records]
 
 
 def results(run):

@@ -42,6 +42,7 @@ def stored_texts(run):
 def test_a_new_class_joins_the_old_ones(parent, tmp_path, capsys):
     run = further(parent, NEW, tmp_path / "run", epochs=6, test=TEST)
     assert "keeps the 3 labels" in capsys.readouterr().err
+    assert str(parent.path) not in (run.path / "report.html").read_text()
     by_label = run.metrics["test"]["by_label"]
     assert list(by_label) == list(CLASSES)
     assert min(scores["f1"] for scores in by_label.values()) > 0.85

@@ -39,9 +39,8 @@ def test_a_damaged_entry_is_built_again(tmp_path, file, damage):
 
 
 def test_rows_are_found_by_position_across_chunks_and_held_out_rows(tmp_path):
-    spool = Spool(tmp_path)
-    for number in range(5000):
-        spool.add(Row(f"text {number}", "EN" if number % 2 else "en", line=number))
+    rows = (Row(f"text {number}", "EN" if number % 2 else "en", line=number) for number in range(5000))
+    spool = Spool(tmp_path, rows)
     split = Split.of(spool, {"EN": "en"}, without=range(0, 5000, 7))
     positions = np.array([len(split) - 1, 0, 1754, 1755, 1756, 0])
     rows = list(split)

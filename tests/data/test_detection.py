@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import glotfit
 from glotfit.config.data import DataOptions
 from glotfit.data import Row, detection
 from glotfit.data.detection import Detector, identifier, is_one_language
@@ -155,3 +156,23 @@ def test_unlabelled_texts_are_detected_and_spelt_as_the_training_data(table, loa
     corpus = with_unlabelled(corpus, task_spec("classify").data_spec(), [pool], DataOptions(), tmp_path)
     assert keys(corpus.all_training) == ["eng"] * 4 + ["de"] * 2
     assert (corpus.languages, corpus.detected_rows) == ({"eng": 4, "de": 2}, 4)
+
+
+def test_a_detected_language_does_not_narrow_an_embedders_search(encoder):
+    pairs = [
+        {
+            "source": "The train to the coast leaves at nine.",
+            "target": "It departs for the sea at nine o'clock.",
+        },
+        {"source": "She bought a new coat for the winter.", "target": "Her winter jacket is brand new."},
+        {"source": "We could not find the key anywhere.", "target": "The key was nowhere to be found."},
+        {
+            "source": "Поезд к морю отправляется в девять часов.",
+            "target": "Он уходит на побережье в девять утра.",
+        },
+    ]
+    model = glotfit.load(encoder(), task="embed")
+    detected, undetected = (model.evaluate(pairs, detect_lang=flag) for flag in (True, False))
+    assert detected["overall"] == undetected["overall"]
+    (russian,) = (scores for lang, scores in detected["by_lang"].items() if lang.startswith("ru"))
+    assert russian["rows"] == 1 and russian["loss"] > 0  # alone, it would have no rival

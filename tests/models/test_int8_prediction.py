@@ -128,7 +128,7 @@ def test_what_has_no_8_bit_products_runs_in_floats_and_says_so(classify, monkeyp
         assert np.array_equal(model.predict_proba(TEXTS), model.predict_proba(TEXTS, precision="fp32"))
         assert f"Running in fp32, not int8: {reason}" in capsys.readouterr().err
 
-    assert_floats(classify("lstm", model="lstm", hidden_size=8, max_steps=1), "this model has no transformer")
+    assert_floats(classify("lstm", model="lstm", hidden_size=8, max_steps=1), "glotfit has no 8-bit form")
     monkeypatch.setattr(inference, "has_onednn", lambda: False)  # as on ARM
     assert_floats(classify(max_steps=1), "torch has fast 8-bit products only for x86")
 

@@ -1,6 +1,7 @@
 """The classifier or tagger that `--model` names, as training further needs it."""
 
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import PurePath
 from typing import Any
 
 from glotfit.commands.model import load
@@ -13,6 +14,7 @@ from glotfit.data.replay import Parent, ParentRows, Replay
 from glotfit.errors import GlotfitError, SettingsError
 from glotfit.progress import track
 from glotfit.runs.records import read_model_info
+from glotfit.storage.urls import is_url
 from glotfit.tasks import task_spec
 
 
@@ -57,4 +59,6 @@ def _find_parent(
             )
 
     columns = {} if found.pretrained else info.columns
-    return Parent(name, labels, columns, bool(found.pretrained), rows, predict)
+    # Its name gets into the report, which must not show where the user keeps it.
+    shown = PurePath(name).name if PurePath(name).is_absolute() or is_url(name) else name
+    return Parent(shown, labels, columns, bool(found.pretrained), rows, predict)

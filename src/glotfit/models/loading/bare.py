@@ -5,6 +5,7 @@ under the same names, and has no forward pass. It can answer, but it cannot be t
 Whatever is unusual or wrong with a model's files is left to the library, which handles it or says why not.
 """
 
+import sys
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from glotfit.models.networks import why_not_packed
 from glotfit.runs.records import MODEL_INFO
 from glotfit.storage import disk
 from glotfit.tokens.standalone import StandaloneTokenizer
@@ -98,7 +100,13 @@ def saved_config(folder: Path) -> SavedConfig | None:
     values["id2label"] = {int(number): name for number, name in values["id2label"].items()}
     if values["model_type"] == "distilbert":  # the library knows these by two names
         values |= {"hidden_size": values["dim"], "num_hidden_layers": values["n_layers"]}
-    return SavedConfig(**values) if values["model_type"] in _FAMILIES else None
+    config = SavedConfig(**values)
+    return config if _can_be_bare(config) else None
+
+
+def _can_be_bare(config: Any) -> bool:
+    """Only the fast path can run a model that has no forward pass."""
+    return config.model_type in _FAMILIES and not why_not_packed(config)
 
 
 def saved_tokenizer(folder: Path) -> SavedTokenizer | None:
@@ -113,13 +121,14 @@ def saved_tokenizer(folder: Path) -> SavedTokenizer | None:
 
 def bare_model(auto_class: str, folder: Path, config: Any) -> BareModel | None:
     """What the library's `auto_class` would load. None if that takes the library."""
-    if config.model_type not in _FAMILIES or getattr(config, "is_decoder", False):
+    if not _can_be_bare(config):
         return None
     activation = config.activation if config.model_type == "distilbert" else config.hidden_act
     if activation != "gelu" or getattr(config, "quantization_config", None):
         return None
     prefix, build_body, add_head = _FAMILIES[config.model_type]
-    weights = load_file(folder / "model.safetensors")
+    # Windows cannot replace a file that is mapped, as training the run further would have to.
+    weights = load_file(folder / "model.safetensors", backend="pread" if sys.platform == "win32" else "mmap")
     with torch.device("meta"):  # every weight is about to be replaced
         model = build_body(config)
         if auto_class == "AutoModel":

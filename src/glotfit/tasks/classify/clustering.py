@@ -4,8 +4,9 @@ Three things speak for a text's class: how like the class's definition it is, ho
 it lies, and the classes of its nearest neighbours. TransCLIP does much the same for images.
 """
 
+from typing import Any
+
 import numpy as np
-from scipy import sparse
 
 from glotfit.metrics.blocks import row_slices
 from glotfit.metrics.classification import probabilities
@@ -81,8 +82,10 @@ def _standardized(values: np.ndarray) -> np.ndarray:
     return np.asarray((values - values.mean()) / values.std().clip(1e-9))
 
 
-def _neighbour_graph(points: np.ndarray, classes: int) -> sparse.csr_array:
+def _neighbour_graph(points: np.ndarray, classes: int) -> Any:
     """[texts, texts], to take the mean over a text's nearest neighbours and those that it is one of."""
+    from scipy import sparse  # predicting does not wait for it
+
     size = len(points)
     count = min(round(1.5 * np.sqrt(size / classes)), MOST_NEIGHBOURS, size - 1)
     nearest = np.empty((size, count), np.int32)

@@ -33,6 +33,7 @@ class PairMatches:
     target_found: np.ndarray  # the same for the search from the target
     rival_cosine: np.ndarray  # the source's highest cosine with a false target; -inf if there is none
     false_cosine: np.ndarray  # its cosine with the target half the set away; NaN if that is a right answer
+    loss: np.ndarray  # the mean of both directions
 
 
 class _PairIds:
@@ -121,15 +122,16 @@ def pair_scores(
         target_rivals = np.logaddexp(target_rivals, by_column)
         advance(len(lines))
 
+    own_logits = own_cosine.astype(float) / temperature
+    losses = np.logaddexp(own_logits, [source_rivals, target_rivals]) - own_logits
     matches = PairMatches(
         nearest_target,
         source_found=pairs.are_pairs(rows, nearest_target),
         target_found=pairs.are_pairs(nearest_source, rows),
         rival_cosine=rival_cosine,
         false_cosine=np.where(pairs.share_a_text(rows, far_rows), np.nan, far_cosine),
+        loss=losses.mean(0),
     )
-    own_logits = own_cosine.astype(float) / temperature
-    losses = np.logaddexp(own_logits, [source_rivals, target_rivals]) - own_logits
     positive = float(own_cosine.mean())
     negative = np.nan
     if true_count < count * count:

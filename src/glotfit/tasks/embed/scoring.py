@@ -13,7 +13,7 @@ from glotfit.metrics.geometry import unit
 from glotfit.metrics.groups import Scores, averaged, defined, members, overall_and_by_lang
 from glotfit.predictor import Evaluation
 from glotfit.progress import phase
-from glotfit.tasks.embed.metrics import RANKING_SCORES, pair_scores, similarity_scores
+from glotfit.tasks.embed.metrics import RANKING_SCORES, PairMatches, pair_scores, similarity_scores
 from glotfit.tasks.embed.retrieval import RetrievalSet
 
 # Unrelated texts this alike can no longer be told apart.
@@ -114,15 +114,25 @@ def _rate(
 def _match(
     pairs: list[Row], sources: np.ndarray, targets: np.ndarray, temperature: float
 ) -> tuple[Scores, list[dict[str, Any]]]:
-    """How well each text finds its partner, within each pair of languages."""
-    by_lang = {}
+    """How well each text finds its partner, within each pair of languages that the data names.
+
+    A detected language does not narrow the search: a text that is taken for a rare one would have no rivals.
+    """
+    by_pool = {}
+    by_lang: dict[str, dict[str, Scores]] = {}  # and then by pool
     by_row = {}
     with phase("Searching", len(pairs), "pairs") as progress:
-        for key, rows in members([row.key for row in pairs]).items():
+        for key, rows in members([row.named_key for row in pairs]).items():
             texts = [(pairs[row].text, pairs[row].targets[0]) for row in rows]
-            by_lang[key], matches = pair_scores(
+            by_pool[key], matches = pair_scores(
                 sources[rows], targets[rows], texts, temperature, progress.advance
             )
+            cosines = (sources[rows] * targets[rows]).sum(1)
+            for lang, part in members([pairs[row].key for row in rows]).items():
+                own = (
+                    by_pool[key] if len(part) == len(rows) else _of_part(by_pool[key], matches, cosines, part)
+                )
+                by_lang.setdefault(lang, {})[key] = dict(own)
             for position, row in enumerate(rows.tolist()):
                 by_row[row] = {
                     "retrieved": texts[matches.nearest_target[position]][1],
@@ -130,7 +140,22 @@ def _match(
                     "rival_cosine": defined(matches.rival_cosine[position]),
                     "false_cosine": defined(matches.false_cosine[position]),
                 }
-    return {"overall": averaged(by_lang), "by_lang": by_lang}, [by_row[row] for row in range(len(pairs))]
+    scores = {
+        "overall": averaged(by_pool),
+        "by_lang": {lang: averaged(by_lang[lang]) for lang in sorted(by_lang)},
+    }
+    return scores, [by_row[row] for row in range(len(pairs))]
+
+
+def _of_part(pool: Scores, matches: PairMatches, cosines: np.ndarray, part: np.ndarray) -> Scores:
+    """The scores of some rows of a pool. Those that only a whole pool has are None."""
+    return dict.fromkeys(pool) | {
+        "rows": len(part),
+        "loss": defined(matches.loss[part].mean()),
+        "retrieval_accuracy": float(matches.source_found[part].mean() + matches.target_found[part].mean())
+        / 2,
+        "positive_cosine": defined(cosines[part].mean()),
+    }
 
 
 def _add_ranking_means(scores: Scores, pairs: list[Row], particulars: list[dict[str, Any]]) -> None:

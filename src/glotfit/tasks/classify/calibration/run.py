@@ -145,7 +145,8 @@ def _with_languages(info: ClassifierInfo, records: list[Record]) -> ClassifierIn
         return info
     counts = Counter(respelt([record["lang"] for record in records], info.languages))
     del counts[UNDETERMINED]
-    return info.parse(info.to_json() | {"languages": dict(counts) | info.languages})
+    new = {code: count for code, count in counts.items() if code not in info.languages}
+    return info.parse(info.to_json() | {"languages": info.languages | new})
 
 
 def _with_scaling(
