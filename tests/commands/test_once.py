@@ -63,7 +63,7 @@ def test_predicting_imports_nothing_that_only_training_needs(classify, reviews):
     code = "import sys, glotfit; glotfit.predict(*sys.argv[1:]); print(*sys.modules)"
     command = [sys.executable, "-c", code, classify(max_steps=1), reviews]
     imported = subprocess.check_output(command, text=True).split()
-    assert "transformers" in imported
+    assert "torch" in imported
     assert not {"sklearn", "pandas", "scipy.stats", "sacrebleu"} & set(imported)
 
 
