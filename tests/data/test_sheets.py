@@ -119,7 +119,7 @@ def test_a_class_that_was_corrected_away_is_gone(write, as_csv, reviews, load):
     )
 
 
-def test_a_later_audit_overrules_the_sheet_that_it_doubted(data, load):
+def test_a_later_audit_overrules_the_sheet_that_it_doubted(data, load, finding):
     first = sheet("next.csv", suggested("A new text", "neg"))
     second = sheet("one.csv", audited("A new text", "neg", "pos", file=first))
     third = sheet("two.csv", audited("A new text", "pos", "odd", file=second))
@@ -127,6 +127,7 @@ def test_a_later_audit_overrules_the_sheet_that_it_doubted(data, load):
         corpus = load(data, *files)
         assert (corpus.rows, labels_of(corpus.train)["A new text"]) == (9, ("odd",))
         assert warnings_of(corpus) == []
+    assert finding(corpus, "new_label labels 1 row and corrects 1.").level == "note"
     with pytest.raises(DataError, match=r"next.csv, line 2: 'neg'\n  other.csv, line 2: 'pos'"):
         load(data, first, sheet("other.csv", suggested("a new  text", "pos")))
 

@@ -101,7 +101,7 @@ def load_with_classes(
     if options.detect_lang:
         rows = list(with_languages(rows, corpus.languages, corpus.findings.append))
     corpus = with_unlabelled(corpus, data_spec, [], options, workdir, earlier=rows, note=pile.note(len(rows)))
-    return replace(corpus, rows=corpus.rows - len(rows) + pile.size)
+    return replace(corpus, rows=corpus.rows - len(is_known) + pile.size)
 
 
 def _with_parents_classes(classes: list[Class], replay: Replay) -> tuple[list[Class], int, list[Finding]]:

@@ -91,7 +91,9 @@ class Corrections:
             return
         new = self._new()
         files = ", ".join(dict.fromkeys(each.row.file for each in self._filled))
-        message = f"{NEW_LABEL} labels {counted(len(new), 'row')} and corrects {self._corrected_rows:,}."
+        answers = Counter(key for key, _ in {(each.key, each.answer) for each in self._filled})
+        corrected = self._corrected_rows + sum(answers[each.key] > 1 for each in new)  # also a sheet's rows
+        message = f"{NEW_LABEL} labels {counted(len(new), 'row')} and corrects {corrected:,}."
         yield finding_at("note", files, [], message, quotes=())
         strays = [each.row for each in new if self._is_from_other_file(each)]
         if strays and len(self._split.files) > len(self._sheets):
