@@ -7,7 +7,7 @@ takes longer than the products. In fp32 it calls MKL, which is up to 2.5 times s
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -139,7 +139,7 @@ def quantize(network: nn.Module) -> bool:
     for parent in parents:
         for name, child in list(parent.named_children()):
             if type(child) in (nn.Linear, PrepackedLinear):
-                setattr(parent, name, Int8Linear(child))
+                setattr(parent, name, Int8Linear(cast(nn.Linear, child)))
     return any(isinstance(module, Int8Linear) for module in network.modules())
 
 
