@@ -7,6 +7,7 @@ next to no time. So no peer has to run the layer that a saved glotfit classifier
 import json
 import re
 from collections.abc import Callable, Iterator
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -250,3 +251,13 @@ class Translator:
         )
         ids = [list(map(self.tokenizer.token_to_id, result.hypotheses[0])) for result in results]
         return [text.strip() for text in self.tokenizer.decode_batch(ids)]
+
+
+@cache
+def _translator(folder: Path, compute_type: str, threads: int) -> Translator:
+    return Translator(folder, compute_type, threads)
+
+
+def translate(folder: Path, compute_type: str, threads: int, texts: list[str], **search: int) -> list[str]:
+    """For a worker process, which keeps the model from one call to the next."""
+    return _translator(folder, compute_type, threads)(texts, **search)

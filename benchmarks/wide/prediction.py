@@ -1,6 +1,8 @@
 """A loaded model's answers, tokenizing included, against the engines that were built for that."""
 
+import multiprocessing
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -102,8 +104,12 @@ def translate(bench: Workbench, precision: str, search: str) -> Race:
     loaded = bench.loaded("t5", precision, lambda: glotfit.load(name, **options))
     ours = partial(loaded, source_lang="en", target_lang="de", beams=beams, max_output_length=OUTPUT_LIMIT)
     folder = bench.converted("t5", "ctranslate2", partial(engines.convert_ctranslate2, name))
-    translator = engines.Translator(folder, "int8" if is_int8 else "float32", bench.threads)
-    peer = partial(translator, beams=beams, limit=OUTPUT_LIMIT)
+    engine = folder, "int8" if is_int8 else "float32", bench.threads
+    # In one process, its idle threads would count as torch's, and OpenMP would stop both from spinning.
+    worker = bench.cleanup.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+
+    def peer(own: list[str]) -> list[str]:
+        return worker.submit(engines.translate, *engine, own, beams=beams, limit=OUTPUT_LIMIT).result()
 
     timed = partial(warmed, texts=texts, one_at_a_time=search == "single")
     return Race(timed(ours), {"CTranslate2": timed(peer)}, shared_words, len(texts), 0.8 if is_int8 else 0.95)

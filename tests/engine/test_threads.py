@@ -1,12 +1,17 @@
 """`--threads`, its default, and how the threads wait."""
 
+import ctypes
 import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 import threadpoolctl
 import torch
 
 import glotfit
+from glotfit.commands import torch_model
 from glotfit.engine import threads
 from tests.support import assert_resumes_exactly, stop_at
 
@@ -73,6 +78,42 @@ def test_the_setting_holds_for_one_command(classify, reviews, threads_seen):
     glotfit.load(run, threads=3)(["red cat"])
     assert threads_seen == {3}
     assert (torch.get_num_threads(), dict(os.environ)) == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="GNU OpenMP")
+def test_released_workers_end_and_start_again():
+    def running_threads():
+        return {thread.id for thread in psutil.Process().threads()}
+
+    if hasattr(ctypes.CDLL(None), "__kmpc_fork_call"):
+        pytest.skip("Intel's and LLVM's OpenMP only put their threads to sleep")
+    with threads.torch_threads(3, cores=3):
+        threads.release_workers()
+        before = running_threads()
+        torch.ones(1 << 20).exp()
+        workers = running_threads() - before
+        assert len(workers) >= 2
+
+        threads.release_workers()
+        assert torch.ones(1 << 20).sum() == 1 << 20
+        assert torch.get_num_threads() == 3
+        assert len(running_threads() - before - workers) >= 2
+
+
+def test_only_a_thread_that_calls_a_model_again_and_again_keeps_its_workers(classify, monkeypatch):
+    releases = []
+    monkeypatch.setattr(torch_model, "release_workers", lambda: releases.append(None))
+    model = glotfit.load(classify(max_steps=1))
+
+    def releases_after_call():
+        releases.clear()
+        model(["red cat"])
+        return bool(releases)
+
+    assert [releases_after_call() for _ in range(3)] == [True, False, False]
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(releases_after_call).result()
+    assert releases_after_call()
 
 
 def test_it_holds_for_numpy_too():

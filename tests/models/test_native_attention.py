@@ -46,6 +46,21 @@ def test_lengths_around_the_tiles_and_blocks(size, kind):
     assert_matches_torch([1, 47, 48, 49, 130, 5], [33, 1, 32, 16, 97, 31], size, kind)
 
 
+@pytest.mark.parametrize("kind", [torch.float32, torch.bfloat16])
+def test_slices_of_one_product_give_what_their_copies_give(kind):
+    torch.manual_seed(0)
+    rows = rows_of([5, 40])
+    joined = torch.randn(45, 3, 2, 16).to(kind).requires_grad_()
+    upstream = torch.randn(45, 2, 16).to(kind)
+
+    def results(states):
+        output = attention.Native(rows, rows, None)(*states, 0.3, 0.0)
+        return output, *torch.autograd.grad(output, joined, upstream)
+
+    copies = [part.contiguous() for part in joined.unbind(1)]
+    torch.testing.assert_close(results(joined.unbind(1)), results(copies), atol=0, rtol=0)
+
+
 @pytest.mark.parametrize("flag", ["-mno-avx512f", "-mno-avx"])
 def test_narrower_vectors(flag, monkeypatch):
     built = native.compiled("native_attention", "-O3", flag) or pytest.skip("not an x86 processor")

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 
 from glotfit.commands.engines import open_engine
 from glotfit.config.serve import ServeOptions
-from glotfit.engine.threads import limited_libraries
+from glotfit.engine.threads import limited_libraries, release_workers
 from glotfit.errors import SettingsError, missing_extra
 from glotfit.report.terminal.screen import Screen
 from glotfit.terminal import printable
@@ -42,6 +42,7 @@ def serve(
     # The address comes first, so that one that is taken shows before the model has been loaded.
     with bound(address) as listener, limited_libraries(options.threads):
         loaded, model = open_engine(run, options, screen)
+        release_workers()  # from here on, the model runs in a thread of its own
 
         def on_start(url: str) -> None:
             screen.say(f"Serving {model.name} with {model.engine}, in {model.precision}. Ctrl-C stops it.")

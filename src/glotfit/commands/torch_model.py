@@ -1,5 +1,7 @@
 """A loaded model that runs on torch: its device, its threads and its worker processes."""
 
+import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -15,7 +17,7 @@ from glotfit.engine.distributed.launch import workers_to_start
 from glotfit.engine.process import private_random_state
 from glotfit.engine.runtime import Runtime
 from glotfit.engine.self_check import fallback_notice, prove_fast_path
-from glotfit.engine.threads import torch_threads, usable_cores, using_threads
+from glotfit.engine.threads import release_workers, torch_threads, usable_cores, using_threads
 from glotfit.events import Notice
 from glotfit.models import inference
 from glotfit.models.loading.hub import is_unchanged
@@ -24,6 +26,9 @@ from glotfit.predictor import Predictor
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.records import ModelInfo
 from glotfit.tokens import encode
+
+# Loading and a trial call often come from one thread, and all later calls from others.
+_CALLS_TO_KEEP_WORKERS = 3
 
 
 class TorchModel(LoadedModel):
@@ -36,6 +41,7 @@ class TorchModel(LoadedModel):
         self._runtime: Runtime | None = None
         self._placement: dict[str, Any] = {}
         self._products: tuple[object, str] | None = None  # the device and precision that they are for
+        self._callers: deque[int] = deque(maxlen=_CALLS_TO_KEEP_WORKERS)  # the latest calls' threads
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -55,6 +61,9 @@ class TorchModel(LoadedModel):
                 self._runtime = self._move(options, screen)
                 self._placement = placement
             yield self._runtime
+            self._callers.append(threading.get_ident())
+            if self._callers.count(threading.get_ident()) < _CALLS_TO_KEEP_WORKERS:
+                release_workers()  # as the next call may come from another thread
 
     def _move(self, options: DeviceOptions, screen: Screen) -> Runtime:
         """Put the weights on their device, and build its kernels.

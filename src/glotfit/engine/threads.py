@@ -3,14 +3,17 @@
 The count never follows the machine's load: it decides how sums are split, and so a run's last bits.
 """
 
+import ctypes
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
+_OMP_PAUSE_SOFT = 1
 
 
 def usable_cores() -> int:
@@ -67,6 +70,16 @@ def limited_libraries(threads: int | None) -> Iterator[None]:
                 os.environ[name] = str(threads)
                 undo.callback(os.environ.pop, name, None)
         yield
+
+
+def release_workers() -> None:
+    """End the OpenMP threads that this thread has started. Its next operator starts them again.
+
+    GNU OpenMP keeps a team for each thread that has run torch. Once they outnumber the cores, all of them
+    sleep between operators instead of spinning, and a short text takes up to twice as long.
+    """
+    if sys.platform == "linux" and (pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)):
+        pause(_OMP_PAUSE_SOFT)
 
 
 def _quotas() -> Iterator[int]:

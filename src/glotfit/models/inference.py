@@ -69,7 +69,7 @@ def batch_tokens(network: nn.Module) -> int | None:
     encoder = _packed_encoder(network)
     if encoder is None or encoder.fused_layers is None:
         return None
-    return min(max(1024, 512 * torch.get_num_threads()), 4096)
+    return min(1024 * torch.get_num_threads(), 4096)
 
 
 def _packed_encoder(network: nn.Module) -> PackedEncoder | None:

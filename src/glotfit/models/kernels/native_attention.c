@@ -122,11 +122,18 @@ typedef union {
     uint32_t bits;
 } Float;
 
+/* An array to read. Its tokens may lie apart, as when one product gave the queries, keys and values. */
+typedef struct {
+    const void *values;
+    long token_stride;
+} Input;
+
 /* One head of `count` tokens from `first` on, times `scale`. */
-static void load_head(Shape shape, const void *from, long first, long head, long count, float scale,
+static void load_head(Shape shape, Input input, long first, long head, long count, float scale,
                       float *restrict to) {
+    const void *from = input.values;
     for (long token = first; token < first + count; token++, to += shape.padded_size) {
-        long at = (token * shape.heads + head) * shape.head_size;
+        long at = token * input.token_stride + head * shape.head_size;
         for (long i = 0; i < shape.head_size; i++) {
             Float x;
             if (shape.is_bf16) x.bits = (uint32_t)((const uint16_t *)from)[at + i] << 16;
@@ -220,11 +227,11 @@ typedef struct {
     float scale, dropout_p;
     long seed;
     const int32_t *query_bounds, *key_bounds;
-    const void *query, *key, *value;
+    Input query, key, value;
     const float *bias;
     long bias_head_stride, bias_row_stride;
     void *output;
-    const void *grad_output; /* NULL in the forward pass */
+    Input grad_output; /* its values are NULL in the forward pass */
     void *grad_query, *grad_key, *grad_value;
     float *grad_bias;
 } Call;
@@ -276,7 +283,7 @@ static inline uint32_t dropout_draw(Call call, long token, long head) {
 static inline void attend_row(Call call, Scratch s, long row, long head) {
     Shape shape = call.shape;
     long size = shape.head_size, padded_size = shape.padded_size;
-    int backward = call.grad_output != NULL;
+    int backward = call.grad_output.values != NULL;
     long first_query = call.query_bounds[row];
     long queries = call.query_bounds[row + 1] - first_query;
     long first_key = call.key_bounds[row];
@@ -339,13 +346,13 @@ static inline void attend_row(Call call, Scratch s, long row, long head) {
  * Returns 1 if memory ran out. */
 int attend(long threads, long rows, long heads, long head_size, long is_bf16, long most_keys, float scale,
            float dropout_p, long seed, const int32_t *query_bounds, const int32_t *key_bounds,
-           const void *query, const void *key, const void *value, const float *bias, long bias_head_stride,
-           long bias_row_stride, void *output, const void *grad_output, void *grad_query, void *grad_key,
-           void *grad_value, float *grad_bias) {
+           const void *query, const void *key, const void *value, long query_stride, long key_stride,
+           long value_stride, const float *bias, long bias_head_stride, long bias_row_stride, void *output,
+           const void *grad_output, void *grad_query, void *grad_key, void *grad_value, float *grad_bias) {
     Shape shape = {heads, head_size, ROUND_UP(head_size, TILE_COLUMNS), is_bf16};
-    Call call = {shape, scale, dropout_p, seed, query_bounds, key_bounds, query, key, value, bias,
-                 bias_head_stride, bias_row_stride, output, grad_output, grad_query, grad_key, grad_value,
-                 grad_bias};
+    Call call = {shape, scale, dropout_p, seed, query_bounds, key_bounds, {query, query_stride},
+                 {key, key_stride}, {value, value_stride}, bias, bias_head_stride, bias_row_stride, output,
+                 {grad_output, heads * head_size}, grad_query, grad_key, grad_value, grad_bias};
     /* A head's rows add to one gradient of the bias, so then one thread takes them all, in order. */
     long rows_in_job = grad_bias ? rows : 1;
     long jobs = rows / rows_in_job * heads;

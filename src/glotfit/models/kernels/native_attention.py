@@ -51,7 +51,7 @@ def attend(
 ) -> Tensor:
     """`query`, `key`, `value` and the result are [tokens, heads, head_size]. `bias` is from `pad_bias`."""
     dtype = torch.bfloat16 if query.dtype == torch.bfloat16 else torch.float32
-    query, key, value = (states.to(dtype).contiguous() for states in (query, key, value))
+    query, key, value = (_readable(states, dtype) for states in (query, key, value))
     if bias is not None and bias.requires_grad:  # each head needs a gradient of its own
         bias = bias.expand(query.shape[1], -1, -1).contiguous()
     seed = int(torch.randint(1 << 31, ())) if dropout_p else 0
@@ -59,6 +59,13 @@ def attend(
     if torch.is_grad_enabled():
         return _Attend.apply(query, key, value, bias, job)
     return _forward(job, query, key, value, bias)
+
+
+def _readable(states: Tensor, dtype: torch.dtype) -> Tensor:
+    """The kernel takes any distance between tokens, so a slice of a wider product needs no copy."""
+    if states.dtype == dtype and states.stride()[1:] == (states.shape[2], 1):
+        return states
+    return states.to(dtype).contiguous()
 
 
 def _forward(job: _Job, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
@@ -91,8 +98,8 @@ class _Attend(torch.autograd.Function):
 
 def _result_like(states: Tensor, rows: Sequences) -> Tensor:
     """For the kernel to fill. It leaves out the filler tokens, so those are zeroed here."""
-    result = torch.empty_like(states)
-    if len(result) > rows.tokens:
+    result = states.new_empty(states.shape)
+    if states.shape[0] > rows.tokens:
         result[rows.tokens :] = 0
     return result
 
@@ -118,7 +125,8 @@ def _call_kernel(
     is_bf16 = int(query.dtype == torch.bfloat16)
     sizes = len(job.keys), heads, head_size, is_bf16, job.keys.padded_length
     numbers = job.scale, job.dropout_p, job.seed
-    inputs = job.queries.bounds, job.keys.bounds, query, key, value, bias, bias_head_stride, bias_row_stride
+    states = query, key, value, query.stride(0), key.stride(0), value.stride(0)
+    inputs = job.queries.bounds, job.keys.bounds, *states, bias, bias_head_stride, bias_row_stride
     out_of_memory = native.call(
         kernel(), "attend", *sizes, *numbers, *inputs, output, grad_output, *gradients
     )

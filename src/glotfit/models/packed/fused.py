@@ -46,7 +46,7 @@ class FusedLayer:
 
     def _attend(self, hidden: Tensor, pattern: Pattern) -> Tensor:
         states = self.query_key_value(hidden).view(hidden.shape[0], 3, -1, self.head_size)
-        query, key, value = states.transpose(0, 1).contiguous().unbind()  # each [tokens, heads, head_size]
+        query, key, value = states.unbind(1)  # each [tokens, heads, head_size]
         return pattern(query, key, value, self.head_size**-0.5, 0.0).flatten(1).to(hidden.dtype)
 
     def _feed_forward(self, hidden: Tensor) -> Tensor:
