@@ -65,11 +65,11 @@ def use_int8(network: nn.Module, tokenize: Callable[[tuple[str, ...]], list[list
 
 
 def batch_tokens(network: nn.Module) -> int | None:
-    """For fused layers: enough for full speed in the products, and few enough to stay in the cache."""
+    """For fused layers: enough for full speed in the products, and few enough that glibc reuses memory."""
     encoder = _packed_encoder(network)
     if encoder is None or encoder.fused_layers is None:
         return None
-    return min(1024 * torch.get_num_threads(), 4096)
+    return min(max(1024, 512 * torch.get_num_threads()), 4096)
 
 
 def _packed_encoder(network: nn.Module) -> PackedEncoder | None:

@@ -4,9 +4,10 @@ Its time goes to reading those weights and to the cost of each call. So linear l
 joined, and a network that only predicts on a CPU keeps them laid out for the library that multiplies.
 """
 
+import math
 import warnings
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -48,9 +49,21 @@ def fixed_product(
     if dtype == torch.int8:
         return _FbgemmProduct(weight, bias) if _has_fbgemm() else Int8Product(weight, bias)
     if dtype == torch.float32 and one_token:
-        # MKL reads a weight of [inputs, outputs] at the memory's full speed, and is cheap to call.
-        return partial(F.linear, weight=weight.T.contiguous().T, bias=bias)
+        return _one_token_product(weight, bias)
     return _float_product(weight, bias, dtype)
+
+
+def _one_token_product(weight: Tensor, bias: Tensor | None) -> Product:
+    """MKL reads a weight of [inputs, outputs] fastest, but on AMD with one thread. So each gets a block."""
+    outputs, inputs = weight.shape
+    count = math.gcd(outputs, torch.get_num_threads())
+    blocks = weight.reshape(count, -1, inputs).mT.contiguous()  # [count, inputs, outputs / count]
+
+    def product(hidden: Tensor) -> Tensor:
+        output = torch.bmm(hidden.expand(count, 1, inputs), blocks).view(1, outputs)
+        return output if bias is None else output.add_(bias)
+
+    return product
 
 
 def _float_product(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Product:
