@@ -35,7 +35,7 @@ def is_trimmed(folder):
 
 def answers(folder, texts):
     """For each text, its columns, vector or text, and None where it gets no answer."""
-    results = glotfit.load(folder, **({} if Path(folder, "export.json").exists() else {"precision": "fp32"}))
+    results = glotfit.load(folder, precision="fp32")  # a Hugging Face export would take bf16, as a run does
     return [plain(result) for result in results(texts)]
 
 
