@@ -1,6 +1,6 @@
 """A backlog on Ray Data: two workers on one core each, against one. Linux only.
 
-The blocks are in Ray's memory, and the answers go to Parquet. A first pass, timed apart, loads the model.
+A first pass over a few rows, which is not timed, starts the workers and loads the model.
 
 python -m benchmarks.backlog RUN --data FOLDER
 """
@@ -78,15 +78,18 @@ def comments(data: Path, rows: int) -> pa.Table:
         return pa.table({"body": [row["comment_text"] for row in csv.DictReader(file)][:rows]})
 
 
-def on_ray(ray: Any, predictor: Predictor, dataset: Any, workers: int) -> float:
-    """The seconds from the first block to the last file of answers."""
-    with tempfile.TemporaryDirectory() as out:
+def on_ray(ray: Any, predictor: Predictor, table: pa.Table, blocks: int) -> float:
+    """The seconds of the manual's recipe, from Parquet to Parquet."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, out = f"{folder}/rows.parquet", f"{folder}/scored"
+        pq.write_table(table, source)
         start = time.perf_counter()
-        pool = ray.data.TaskPoolStrategy(size=workers)
-        dataset.map_batches(predictor, batch_format="pyarrow", num_cpus=1, compute=pool).write_parquet(out)
+        rows = ray.data.read_parquet(source)
+        rows = rows.repartition(target_num_rows_per_block=math.ceil(len(table) / blocks))
+        rows.map_batches(predictor, batch_format="pyarrow", num_cpus=1).write_parquet(out)
         seconds = time.perf_counter() - start
         scored = pq.read_table(out)
-    if len(scored) != dataset.count() or scored["prediction"].null_count:
+    if len(scored) != len(table) or scored["prediction"].null_count:
         sys.exit("Some rows were not scored.")
     return seconds
 
@@ -95,13 +98,12 @@ def measure(arguments: argparse.Namespace) -> None:
     predictor = Predictor(arguments.run, text="body", precision=arguments.precision)
     rates = defaultdict(list)
     table = comments(arguments.data, arguments.rows)
-    size = math.ceil(len(table) / BLOCKS)
-    with local_ray(cores=2) as ray:
-        dataset = ray.data.from_arrow([table[start : start + size] for start in range(0, len(table), size)])
-        print(f"2 workers, which start and load: {on_ray(ray, predictor, dataset, 2):.1f} s", flush=True)
-        for workers in [1, 2] * arguments.repeats:
-            rates[workers].append(len(table) / on_ray(ray, predictor, dataset, workers))
-            print(f"{workers} on Ray: {rates[workers][-1]:.1f} rows/s", flush=True)
+    # A cluster for each count: with a limit on the workers, Ray would keep a core free for writing.
+    for workers in [1, 2] * arguments.repeats:
+        with local_ray(cores=workers) as ray:
+            on_ray(ray, predictor, table[: 4 * BLOCKS], BLOCKS)
+            rates[workers].append(len(table) / on_ray(ray, predictor, table, BLOCKS))
+        print(f"{workers} on Ray: {rates[workers][-1]:.1f} rows/s", flush=True)
 
     model = glotfit.load(arguments.run, precision=arguments.precision, threads=1)
     model.transform(table[:32], text="body")
