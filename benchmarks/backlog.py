@@ -78,14 +78,14 @@ def comments(data: Path, rows: int) -> pa.Table:
         return pa.table({"body": [row["comment_text"] for row in csv.DictReader(file)][:rows]})
 
 
-def on_ray(ray: Any, predictor: Predictor, table: pa.Table, blocks: int) -> float:
+def on_ray(ray: Any, predictor: Predictor, table: pa.Table) -> float:
     """The seconds of the manual's recipe, from Parquet to Parquet."""
     with tempfile.TemporaryDirectory() as folder:
         source, out = f"{folder}/rows.parquet", f"{folder}/scored"
         pq.write_table(table, source)
         start = time.perf_counter()
         rows = ray.data.read_parquet(source)
-        rows = rows.repartition(target_num_rows_per_block=math.ceil(len(table) / blocks))
+        rows = rows.repartition(target_num_rows_per_block=math.ceil(len(table) / BLOCKS))
         rows.map_batches(predictor, batch_format="pyarrow", num_cpus=1).write_parquet(out)
         seconds = time.perf_counter() - start
         scored = pq.read_table(out)
@@ -101,8 +101,8 @@ def measure(arguments: argparse.Namespace) -> None:
     # A cluster for each count: with a limit on the workers, Ray would keep a core free for writing.
     for workers in [1, 2] * arguments.repeats:
         with local_ray(cores=workers) as ray:
-            on_ray(ray, predictor, table[: 4 * BLOCKS], BLOCKS)
-            rates[workers].append(len(table) / on_ray(ray, predictor, table, BLOCKS))
+            on_ray(ray, predictor, table[: 4 * BLOCKS])
+            rates[workers].append(len(table) / on_ray(ray, predictor, table))
         print(f"{workers} on Ray: {rates[workers][-1]:.1f} rows/s", flush=True)
 
     model = glotfit.load(arguments.run, precision=arguments.precision, threads=1)
