@@ -17,6 +17,8 @@ import glotfit
 from glotfit.api import results
 from glotfit.config import commands
 from glotfit.config.base import field_help
+from glotfit.config.matching import DedupeOptions, MineOptions
+from glotfit.config.search import SearchOptions
 from glotfit.config.serve import ServeOptions
 from glotfit.tasks import TASKS, task_spec
 from tests.tiny import labelled_rows
@@ -106,9 +108,9 @@ def test_the_typed_keywords_are_current():
         (glotfit.compare, commands.CompareOptions),
         (glotfit.audit, commands.AuditOptions),
         (glotfit.suggest, commands.SuggestOptions),
-        (glotfit.search, commands.SearchOptions),
-        (glotfit.mine, commands.MineOptions),
-        (glotfit.dedupe, commands.DedupeOptions),
+        (glotfit.search, SearchOptions),
+        (glotfit.mine, MineOptions),
+        (glotfit.dedupe, DedupeOptions),
         (glotfit.serve, ServeOptions),
         (glotfit.export, commands.ExportOptions),
         (glotfit.Model.__call__, commands.TextOptions),

@@ -18,17 +18,16 @@ from glotfit.config.commands import (
     AuditOptions,
     CalibrateOptions,
     CompareOptions,
-    DedupeOptions,
     ExportOptions,
     GenerateOptions,
-    MineOptions,
     PredictOptions,
     ResumeOptions,
     ScoreOptions,
-    SearchOptions,
     SuggestOptions,
 )
 from glotfit.config.data import ClassesOptions, RetrievalOptions
+from glotfit.config.matching import DedupeOptions, MineOptions
+from glotfit.config.search import SearchOptions
 from glotfit.config.serve import ServeOptions
 from glotfit.config.students import DistillOptions
 from glotfit.config.train import CorpusOptions
@@ -314,7 +313,7 @@ def mine(
 
     The surest pair comes first. `train` can read the rows.
     """
-    from glotfit.commands.search import mine
+    from glotfit.commands.mine import mine
 
     return mine(run, source, target, out, options, owns_process=caller.owns_process)
 
@@ -332,7 +331,7 @@ def dedupe(
 
     Each row comes back with its `group`.
     """
-    from glotfit.commands.search import dedupe
+    from glotfit.commands.dedupe import dedupe
 
     return dedupe(run, data, out, options, owns_process=caller.owns_process)
 

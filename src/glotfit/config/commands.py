@@ -174,25 +174,6 @@ class VectorOptions(LoadOptions, DataOptions):
     dimensions: int | None = Field(None, ge=1, description="compare only the vectors' first N numbers")
 
 
-class SearchOptions(VectorOptions):
-    unused = VectorOptions.unused - {"source"}  # it names the column of the queries
-
-    query: Strings = Field([], description="a text to search for; repeat for several")
-    top_k: int = Field(10, ge=1, description="hits for each query")
-    keep: Strings = Field([], description="copy this column of the corpus to the output; '*' copies all")
-
-
-class MineOptions(VectorOptions):
-    unused = (VectorOptions.unused | {"id"}) - {"target_lang"}
-
-    threshold: float = Field(1.12, ge=0, description="the least margin of a pair")
-
-
-class DedupeOptions(VectorOptions):
-    threshold: float = Field(0.9, gt=0, le=1, description="the least cosine of two duplicates")
-    keep: Strings = Field([], description="copy this input column to the output; '*' copies all")
-
-
 class CompareOptions(ScoreOptions):
     """All but `split` are for `data`."""
 
