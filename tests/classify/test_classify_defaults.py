@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import tomllib
 
 import numpy as np
@@ -13,6 +14,7 @@ from sklearn.linear_model import LogisticRegression
 
 import glotfit
 from glotfit.data import LabelSpace
+from glotfit.models import folding
 from glotfit.plan import RefitPlan
 from glotfit.tasks.classify import baseline, defaults
 from glotfit.tasks.classify.data import names_as_texts
@@ -58,6 +60,22 @@ def test_a_pipeline_gives_the_probabilities_of_a_folded_head(classify, encoder, 
         answers = pipeline(TEXTS, batch_size=3)  # with padding
         theirs = [[one["score"] for one in sorted(row, key=lambda one: one["label"])] for row in answers]
         np.testing.assert_allclose(theirs, ours, atol=0.01)
+
+
+@pytest.mark.parametrize("family", ["distilbert", "modernbert"])
+def test_a_sentence_encoder_is_read_by_its_own_pooling(classify, encoder, family, tmp_path):
+    start = shutil.copytree(encoder(family), tmp_path / "start")
+    (start / "1_Pooling").mkdir()
+    (start / "1_Pooling/config.json").write_text('{"pooling_mode_cls_token": true}')
+    first = classify("first", model=start, valid="none", max_steps=1)
+    run = classify("further", model=first.path, valid="none", max_steps=1)  # which has no 1_Pooling
+
+    stock = hf.AutoModelForSequenceClassification.from_pretrained(run.path / "model")
+    batch = hf.AutoTokenizer.from_pretrained(start)(TEXTS, padding=True, return_tensors="pt")
+    np.testing.assert_allclose(stock(**batch).logits.softmax(1).detach(), probabilities(run), atol=1e-3)
+    body, output = folding.unfold(stock)
+    first_tokens = torch.layer_norm(body(**batch).last_hidden_state[:, 0], [32])
+    np.testing.assert_allclose(output(first_tokens).softmax(1).detach(), probabilities(run), atol=1e-4)
 
 
 @pytest.mark.parametrize("family", ["bert", "distilbert"])

@@ -7,6 +7,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from glotfit.config.base import Options, as_strings
 
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+DEFAULT_TAGGER = "FacebookAI/xlm-roberta-base"
+DEFAULT_RETRIEVER = "ibm-granite/granite-embedding-97m-multilingual-r2"
 RECURRENT = "lstm"
 
 LongTexts = Literal["cut", "windows"]

@@ -10,8 +10,10 @@ The stock head then has a dense layer, a tanh and the output layer. The dense la
 into the range where tanh is linear, and the output layer grows them back. glotfit itself never runs any of
 this: it folds a model to save it, and unfolds it on loading.
 
-Three families differ. DistilBERT's head has a ReLU. MPNet's added layer cannot attend evenly, so it only
-normalises the first token. ModernBERT needs no layer, as its head can be set up to take the normalised mean.
+For a head that reads the first token, the attention output is zero too, and the layer only normalises.
+
+Three families differ. DistilBERT's head has a ReLU. MPNet's added layer cannot attend evenly, so its head
+always reads the first token. ModernBERT needs no layer, as its head can be set up to pool and normalise.
 """
 
 import copy
@@ -32,8 +34,6 @@ MEAN_GAINS = (1024.0, 2048.0, 4096.0, 8192.0, 16384.0)
 TANH_SHRINK = 1024.0
 # Up to here, tanh(x) is x to one part in ten thousand.
 TANH_LINEAR_RANGE = 1 / 64
-# With these, and an identity as its dense layer, ModernBERT's head is the folded one.
-_POOLING_HEAD = {"classifier_pooling": "mean", "classifier_activation": "linear"}
 
 
 def can_fold(config: Any) -> bool:
@@ -50,8 +50,8 @@ def folding_of(config: Any) -> Folding:
 
 
 @torch.no_grad()
-def save_folded(body: Any, output: nn.Linear, folder: Path) -> None:
-    """Save the library's classifier whose logits are `output` of the normalised mean of `body`'s tokens."""
+def save_folded(body: Any, output: nn.Linear, first_token: bool, folder: Path) -> None:
+    """Save the library's classifier whose logits are `output` of `body`'s normalised mean or first token."""
     from transformers import AutoModelForSequenceClassification
 
     folding = folding_of(body.config)
@@ -59,7 +59,8 @@ def save_folded(body: Any, output: nn.Linear, folder: Path) -> None:
     if folding.layer_list:
         config.num_hidden_layers += 1
     else:
-        config.update(_POOLING_HEAD)
+        config.classifier_pooling = "cls" if first_token else "mean"
+        config.classifier_activation = "linear"
     with torch.device("meta"):  # every weight is about to be replaced
         stock = AutoModelForSequenceClassification.from_config(config)
     stock.base_model.load_state_dict(body.state_dict(), strict=False, assign=True)
@@ -67,7 +68,7 @@ def save_folded(body: Any, output: nn.Linear, folder: Path) -> None:
     if not folding.layer_list:
         _make_pooling_head(stock, output)
     else:
-        gain = 0.0 if folding.reads_first_token else _mean_gain(body)
+        gain = 0.0 if first_token else _mean_gain(body)
         _make_pooling_layer(_last_layer(stock.base_model), gain)
         pass_through = _pass_through_relu if folding.has_relu else _pass_through_tanh
         pass_through(output, *_head_layers(stock))
@@ -89,8 +90,14 @@ def is_folded(model: Any) -> bool:
     if attention.query.weight.any():
         return False
     identity = torch.eye(model.config.hidden_size)
-    gains = (0.0,) if folding.reads_first_token else MEAN_GAINS
-    return any(torch.equal(attention.output.weight, identity * gain) for gain in gains)
+    return any(torch.equal(attention.output.weight, identity * gain) for gain in (0.0, *MEAN_GAINS))
+
+
+def reads_first_token(model: Any) -> bool:
+    """Whether a model that `is_folded` reads the first token, and not the mean."""
+    if not folding_of(model.config).layer_list:
+        return bool(model.config.classifier_pooling == "cls")
+    return not _last_layer(model.base_model).attention.block.output.weight.any()
 
 
 def drop_pooling_layer(model: Any) -> None:
@@ -204,8 +211,7 @@ def _make_pooling_head(stock: Any, output: nn.Linear) -> None:
 
 
 def _has_pooling_head(model: Any) -> bool:
-    is_set_up = all(getattr(model.config, key) == value for key, value in _POOLING_HEAD.items())
-    if model is model.base_model or not is_set_up:
+    if model is model.base_model or model.config.classifier_activation != "linear":
         return False
     identity = torch.eye(model.config.hidden_size)
     return torch.equal(model.head.dense.weight, identity) and bool((model.head.norm.weight == 1).all())

@@ -53,6 +53,8 @@ class PackedClassifier(nn.Module):
 class MeanHead(nn.Module):
     """A linear layer on the normalised mean of a text's tokens."""
 
+    reads_first_token = False
+
     def __init__(self, width: int, labels: int, dropout: float) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width)
@@ -69,14 +71,14 @@ class MeanHead(nn.Module):
 
 
 class FoldedHead(nn.Module):
-    """The mean head with no gain and no bias in its norm."""
+    """A linear layer on the mean or the first token, normalised with no gain and no bias."""
 
-    def __init__(self, output: nn.Linear, dropout: float, config: Any) -> None:
+    def __init__(self, output: nn.Linear, dropout: float, config: Any, first_token: bool = False) -> None:
         """`config` is the encoder's."""
         super().__init__()
         self.dropout = nn.Dropout(dropout)
         self.output = output
-        self.reads_first_token = folding.folding_of(config).reads_first_token
+        self.reads_first_token = first_token or folding.folding_of(config).reads_first_token
 
     def vectors(self, hidden: Tensor, mask: Tensor) -> Tensor:
         """[rows, width]: what the output layer reads."""
@@ -106,11 +108,11 @@ class MeanPooled(nn.Module):
         self.head = head
 
     def forward(self, batch: Sequences) -> Tensor:
-        return self.head(self.encoder(batch), batch.mask)
+        return self.head(self.encoder(batch, first_only=self.head.reads_first_token), batch.mask)
 
     def with_vectors(self, batch: Sequences) -> tuple[Tensor, Tensor]:
         """The logits, and the [rows, width] vectors that they follow from."""
-        return self.on_tokens(self.encoder(batch), batch.mask)
+        return self.on_tokens(self.encoder(batch, first_only=self.head.reads_first_token), batch.mask)
 
     def on_tokens(self, hidden: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """The same, from the encoder's output."""

@@ -1,9 +1,34 @@
 """From a vector for each token to one for each text. The mode names are those of sentence-transformers."""
 
+from pathlib import Path
+from typing import Any
+
 import torch
 from torch import Tensor
 
-MODES = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
+from glotfit.storage import disk
+
+# Before its version 6, sentence-transformers had a switch for each pooling mode. Every version reads these.
+SWITCHES = {
+    "cls": "pooling_mode_cls_token",
+    "max": "pooling_mode_max_tokens",
+    "mean": "pooling_mode_mean_tokens",
+    "mean_sqrt_len_tokens": "pooling_mode_mean_sqrt_len_tokens",
+    "weightedmean": "pooling_mode_weightedmean_tokens",
+    "lasttoken": "pooling_mode_lasttoken",
+}
+MODES = tuple(SWITCHES)
+
+
+def stated_modes(config: dict[str, Any]) -> list[str]:
+    """The modes that the configuration of a Pooling module names."""
+    modes = config.get("pooling_mode") or [mode for mode, switch in SWITCHES.items() if config.get(switch)]
+    return [modes] if isinstance(modes, str) else list(modes)
+
+
+def pools_first_token(folder: Path) -> bool:
+    """Whether the model is a sentence encoder that was trained to be read at its first token."""
+    return any(stated_modes(disk.read_json(path)) == ["cls"] for path in folder.glob("*_Pooling/config.json"))
 
 
 def pool(hidden: Tensor, mask: Tensor, mode: str = "mean") -> Tensor:

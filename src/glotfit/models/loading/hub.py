@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
+from glotfit.config.models import DEFAULT_ENCODER, DEFAULT_RETRIEVER, RECURRENT
 from glotfit.errors import ModelError
 from glotfit.models.loading.checksums import refuse_damaged
 from glotfit.progress import phase
@@ -30,6 +30,7 @@ UNCHANGED = "unchanged"
 # As their cards state. Other tools cache a model without its card.
 _LICENCES = {
     DEFAULT_ENCODER: "apache-2.0",
+    DEFAULT_RETRIEVER: "apache-2.0",
     "google-t5/t5-small": "apache-2.0",
     "google/flan-t5-base": "apache-2.0",
     "google/mt5-base": "apache-2.0",

@@ -22,6 +22,7 @@ from glotfit.events import Notice, Notify
 from glotfit.metrics import classification
 from glotfit.models.backends import Executor
 from glotfit.models.loading import hub, pretrained
+from glotfit.models.pooling import pools_first_token
 from glotfit.predictor import fixed_sample
 from glotfit.progress import phase
 from glotfit.storage.urls import is_url
@@ -142,7 +143,7 @@ def _vectors_of(name: str, rows: list[Row], notify: Notify) -> np.ndarray:
     """[rows, width] from one of `_other_encoders`."""
     folder = hub.locate(name, lambda text: notify(Notice(text)))
     body = pretrained.load_model("AutoModel", folder, pretrained.load_config(folder))
-    first_token = name == SECOND_ENCODER  # as it was trained to be read
+    first_token = pools_first_token(folder)
     return read_beginnings(body, pretrained.load_tokenizer(folder), rows, PROBE_TOKENS, first_token).numpy()
 
 

@@ -150,7 +150,7 @@ def probe_vectors(classifier: Classifier, rows: list[Row]) -> Tensor:
     """[rows, width]: what the folded or the mean head reads of the texts' beginnings, before training."""
     backend = classifier.backend
     assert isinstance(backend, TransformerBackend) and backend.mean_head is not None
-    first_token = isinstance(backend.mean_head, heads.FoldedHead) and backend.mean_head.reads_first_token
+    first_token = backend.mean_head.reads_first_token
     limit = min(classifier.max_length, PROBE_TOKENS)
     return read_beginnings(backend.model, classifier.tokenizer, rows, limit, first_token)
 
@@ -161,11 +161,11 @@ def read_beginnings(body: Any, tokenizer: Any, rows: list[Row], limit: int, firs
     prepack(encoder)
     ids, _ = encode_inputs(tokenizer, [row.texts for row in rows], limit)
     order = np.argsort([len(own) for own in ids], kind="stable")  # attention pads a batch to its longest
-    read = slice(1 if first_token else None)
     vectors = []
     for block in row_blocks(track(order, "Reading texts for the first head", len(ids)), PROBE_BATCH_ROWS):
         batch = Sequences([ids[position] for position in block])
-        vectors.append(heads.normalised_mean(encoder(batch)[:, read], batch.mask[:, read]))
+        hidden = encoder(batch, first_only=first_token)
+        vectors.append(heads.normalised_mean(hidden, batch.mask[:, : hidden.shape[1]]))
     return torch.cat(vectors)[np.argsort(order)]
 
 

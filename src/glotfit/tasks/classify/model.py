@@ -233,8 +233,9 @@ class TransformerBackend(ExplainingBackend):
         else:
             model = pretrained.load_model(STOCK_CLASS, folder, config, needs_head=True)
             if folding.is_folded(model):
+                first_token = folding.reads_first_token(model)
                 model, output = folding.unfold(model)
-                mean_head = FoldedHead(output, info.head_dropout, config)
+                mean_head = FoldedHead(output, info.head_dropout, config, first_token)
         tokenizer = pretrained.load_tokenizer(folder)
         backend = cls(model, mean_head, info.label_space, tokenizer, plain)
         if (folder / FOLD_HEADS_FILE).exists():
@@ -269,7 +270,7 @@ class TransformerBackend(ExplainingBackend):
 
     def save_network(self, folder: Path) -> dict[str, Any]:
         if isinstance(self.mean_head, FoldedHead):
-            folding.save_folded(self.model, self.mean_head.output, folder)
+            folding.save_folded(self.model, self.mean_head.output, self.mean_head.reads_first_token, folder)
         else:
             self.model.save_pretrained(folder)
         if isinstance(self.mean_head, MeanHead):

@@ -26,7 +26,7 @@ class ClassifySettings(ClassesOptions, ReplayOptions, LongTextOptions, Recurrent
 
     head: Literal["folded", "stock", "mean"] | None = Field(
         None,
-        description="folded: mean pooling inside a stock model, the default where the model allows; "
+        description="folded: the model's own pooling inside a stock model, the default where it can be; "
         "stock: the library's own; mean: mean pooling in a file of its own",
     )
     refit: bool | None = Field(

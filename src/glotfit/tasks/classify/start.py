@@ -12,7 +12,7 @@ from glotfit.engine.task import Start
 from glotfit.errors import ModelError, SettingsError
 from glotfit.events import Notice, Notify
 from glotfit.metrics.score import Score
-from glotfit.models import folding, heads
+from glotfit.models import folding, heads, pooling
 from glotfit.models.heads import FoldedHead, MeanHead
 from glotfit.models.loading import hub, pretrained
 from glotfit.models.loading.lengths import planned_limits
@@ -230,9 +230,12 @@ def _with_folded_head(
     body = model.base_model
     old_layer = None
     if folding.is_folded(model):
+        first_token = folding.reads_first_token(model)
         body, old_layer = folding.unfold(model)
+    else:
+        first_token = pooling.pools_first_token(folder)
     output = nn.Linear(config.hidden_size, len(labels.names))
-    return body, FoldedHead(output, _head_dropout(settings, default=0.0), config), old_layer
+    return body, FoldedHead(output, _head_dropout(settings, default=0.0), config, first_token), old_layer
 
 
 def _with_mean_head(

@@ -13,20 +13,11 @@ from torch import Tensor, nn
 
 from glotfit.errors import ModelError
 from glotfit.models.loading.pretrained import load_config, loading
-from glotfit.models.pooling import MODES, pool
+from glotfit.models.pooling import MODES, SWITCHES, pool, stated_modes
 from glotfit.models.sequences import Sequences
 from glotfit.storage import disk
 from glotfit.tasks.embed.info import Prompting
 
-# Before its version 6, sentence-transformers had a switch for each pooling mode. Every version reads these.
-_SWITCHES = {
-    "cls": "pooling_mode_cls_token",
-    "max": "pooling_mode_max_tokens",
-    "mean": "pooling_mode_mean_tokens",
-    "mean_sqrt_len_tokens": "pooling_mode_mean_sqrt_len_tokens",
-    "weightedmean": "pooling_mode_weightedmean_tokens",
-    "lasttoken": "pooling_mode_lasttoken",
-}
 # Settings of the Transformer module that change what the network is given.
 _INPUT_SETTINGS = (
     "processing_kwargs",
@@ -230,8 +221,7 @@ def _read_optional(path: Path) -> Any:
 
 
 def _read_pooling(recipe: Recipe, config: dict[str, Any]) -> None:
-    modes = config.get("pooling_mode") or [mode for mode, switch in _SWITCHES.items() if config.get(switch)]
-    recipe.modes = [modes] if isinstance(modes, str) else list(modes)
+    recipe.modes = stated_modes(config)
     recipe.include_prompt = config.get("include_prompt", True)
     if not recipe.modes or not set(recipe.modes) <= set(MODES):
         raise ValueError(f"its pooling is {recipe.modes or 'missing'}")
@@ -251,10 +241,10 @@ def _pooling_config(recipe: Recipe, hidden_size: int) -> dict[str, Any]:
         "word_embedding_dimension": hidden_size,
         "include_prompt": recipe.include_prompt,
     }
-    in_order_of_switches = [mode for mode in _SWITCHES if mode in recipe.modes]
+    in_order_of_switches = [mode for mode in SWITCHES if mode in recipe.modes]
     if recipe.modes != in_order_of_switches:
         return config | {"pooling_mode": recipe.modes}
-    return config | {switch: mode in recipe.modes for mode, switch in _SWITCHES.items()}
+    return config | {switch: mode in recipe.modes for mode, switch in SWITCHES.items()}
 
 
 def _module_entry(index: int, kind: str, path: str) -> dict[str, Any]:

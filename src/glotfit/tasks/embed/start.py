@@ -1,9 +1,10 @@
 """The sentence encoder that training starts from, and the defaults that fit it and the data."""
 
 import math
+import statistics
 from pathlib import Path
 
-from glotfit.config.models import DEFAULT_ENCODER
+from glotfit.config.models import DEFAULT_ENCODER, DEFAULT_RETRIEVER
 from glotfit.data import Corpus, tokenizer_findings
 from glotfit.engine.task import Start, enough_epochs
 from glotfit.errors import ModelError, SettingsError
@@ -11,6 +12,7 @@ from glotfit.events import Notice, Notify
 from glotfit.models.loading import hub, pretrained
 from glotfit.models.loading.lengths import planned_limits
 from glotfit.models.trainable import with_default_lr
+from glotfit.predictor import fixed_sample
 from glotfit.tasks.embed.info import EmbedderInfo
 from glotfit.tasks.embed.metrics import RANKING_SCORES
 from glotfit.tasks.embed.model import load_transformer
@@ -21,11 +23,18 @@ from glotfit.tasks.embed.settings import EmbedSettings
 from glotfit.tasks.embed.spec import DEFAULT_LENGTHS, EMBED
 from glotfit.tasks.training_tokens import default_long_texts
 
+# A target this many times as long as its source is a passage. A translation from Chinese has about 3 times.
+_PASSAGE_RATIO = 5
+# The default retriever could read 32,768 tokens at once, in more memory than a laptop has.
+_RETRIEVER_TOKENS = 512
+
 
 def start(settings: EmbedSettings, corpus: Corpus, notify: Notify) -> Start:
     """The pretrained encoder, with its pooling and prompts as the settings ask."""
     _validate(settings, is_rated(corpus.train))
-    name = DEFAULT_ENCODER if settings.model is None else settings.model
+    name = default_model(settings, corpus) if settings.model is None else settings.model
+    if name == DEFAULT_RETRIEVER:
+        settings = settings.with_defaults(max_length=_RETRIEVER_TOKENS)
     batch_size = settings.batch_size or (32 if len(corpus.train) < 10_000 else 64)
     best_by = _main_score(settings, corpus)
     settings = settings.with_defaults(model=name, batch_size=batch_size, best_by=best_by, warmup=0.1)
@@ -58,6 +67,17 @@ def start(settings: EmbedSettings, corpus: Corpus, notify: Notify) -> Start:
 
     findings = tokenizer_findings(EMBED.data_spec(), corpus.train, embedder.tokenizer, max_length, cut=False)
     return Start(embedder, settings, findings, folder)
+
+
+def default_model(settings: EmbedSettings, corpus: Corpus) -> str:
+    """A retriever for questions and their passages, and a paraphrase model for texts that mean the same."""
+    if settings.teacher or is_rated(corpus.train):
+        return DEFAULT_ENCODER
+    has_corpus = any(split.corpora for split in (corpus.train, corpus.valid) if split)
+    has_questions = str(corpus.columns.get("source")).lower() in ("query", "question")
+    ratios = [len(row.targets[0]) / len(row.text) for row in fixed_sample(corpus.train, 1000)]
+    has_passages = statistics.median(ratios) >= _PASSAGE_RATIO
+    return DEFAULT_RETRIEVER if has_corpus or has_questions or has_passages else DEFAULT_ENCODER
 
 
 def _main_score(settings: EmbedSettings, corpus: Corpus) -> str:

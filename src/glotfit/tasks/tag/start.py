@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
+from glotfit.config.models import DEFAULT_ENCODER, DEFAULT_TAGGER, RECURRENT
 from glotfit.data import Corpus, Row, Split, tokenizer_findings
 from glotfit.data.findings import listed
 from glotfit.engine.task import Start, enough_epochs
@@ -59,7 +59,7 @@ def start(settings: TagSettings, corpus: Corpus, notify: Notify) -> Start:
     types = corpus.labels
     assert isinstance(types, SpanTypes)  # the task's `DataSpec` gives them
     tag_set = TagSet(tag_names(types.names, types.plain), types.plain)
-    name = settings.model or DEFAULT_ENCODER
+    name = settings.model or (DEFAULT_ENCODER if settings.preset == "fast" else DEFAULT_TAGGER)
     batch_size = 16 if len(corpus.train) < _FEW_ROWS else 32
     settings = settings.with_defaults(model=name, batch_size=batch_size, best_by="f1")
     if name == RECURRENT:
