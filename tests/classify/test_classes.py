@@ -14,7 +14,7 @@ from glotfit.errors import DataError, SettingsError
 from glotfit.models.loading import hub
 from glotfit.tasks.classify.classes import SECOND_ENCODER
 from glotfit.tasks.classify.clustering import assign
-from tests.report.pages import remarks
+from tests.report.pages import next_step
 from tests.support import assert_resumes_exactly, contents, write_jsonl
 from tests.tiny import WORDS
 
@@ -54,7 +54,7 @@ def test_names_alone_give_a_model_that_claims_no_score(named_run):
     card = (named_run.path / "model/README.md").read_text()
     assert "not calibrated" in card
     assert "accuracy" not in card
-    assert "glotfit suggest" in remarks(named_run)[0][1]
+    assert "glotfit suggest" in next_step(named_run)
 
     page = (named_run.path / "report.html").read_text()
     for colour, found in named_run.metrics["train"]["classes"]["by_class"].items():

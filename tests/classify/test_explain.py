@@ -346,8 +346,8 @@ def test_the_report_marks_the_words_of_its_mistakes(trained, tmp_path):
     run = shutil.copytree(trained("binary"), tmp_path / "run")
     records = read_jsonl(run / "predictions/test.jsonl")
     for _ in range(2):
-        mistakes = (run / "report.html").read_text().partition("The most confident mistakes")[2]
-        articles = re.findall(r"<article>.*?</article>", mistakes, re.DOTALL)
+        mistakes = (run / "report.html").read_text().partition("<h2>Mistakes")[2]
+        articles = re.findall(r"<article.*?</article>", mistakes, re.DOTALL)
         assert len(articles) == sum(row["prediction"] == "loud" for row in records) > 0
         assert all(re.search("<mark>(green|grün)</mark>", article) for article in articles)
         (run / "report.html").unlink()

@@ -63,6 +63,30 @@ def marked_run(tmp_path_factory, encoder, encoder_decoder):
     return train
 
 
+@pytest.fixture(scope="session")
+def missing_run(tmp_path_factory):
+    """It misses 49 of 91 toxic texts, 43 of them in Swahili, which is the smallest of eight languages."""
+    others = ["ar", "de", "en", "es", "fr", "hi", "th"]
+
+    def rows(count, word, toxic, langs):
+        return [
+            {
+                "text": f"\u202b{word} {word} {_noise(f'{count}{word}{number}')[:8]}\u202c",
+                "toxic": toxic,
+                "lang": langs[number % len(langs)],
+            }
+            for number in range(count)
+        ]
+
+    train = rows(80, "rude", 1, [*others, "sw"]) + rows(81, "kind", 0, [*others, "sw"])
+    test = rows(42, "rude", 1, others) + rows(6, "kind", 1, others) + rows(43, "kind", 1, ["sw"])
+    test += rows(400, "kind", 0, others) + rows(5, "kind", 0, ["sw"]) + rows(2, "rude", 0, ["sw"])
+    out = tmp_path_factory.mktemp("missing") / "run"
+    return glotfit.train(
+        "classify", train, test=test, out=out, model="lstm", hidden_size=16, lr=0.02, epochs=6
+    )
+
+
 @pytest.fixture(params=["classify", "multilabel", "embed", "translate", "summarize", "lm"])
 def kind(request):
     return request.param

@@ -5,10 +5,16 @@ import re
 from pathlib import Path
 
 
+def _verdict(run):
+    page = Path(run, "report.html").read_text()
+    return re.sub("<small.*?</small>|</?code>", "", re.search('(?s)id="verdict">(.*?)</section>', page)[1])
+
+
 def remarks(run):
     """The verdict's lines, each as its tone and its text."""
-    page = Path(run, "report.html").read_text()
-    verdict = re.search('(?s)id="verdict">(.*?)</section>', page)[1]
-    return [
-        (tone, html.unescape(text)) for tone, text in re.findall(r'(?s)<li class="(\w+)">(.*?)</li>', verdict)
-    ]
+    lines = re.findall(r'(?s)<li class="(\w+)">(.*?)</li>', _verdict(run))
+    return [(tone, html.unescape(text)) for tone, text in lines]
+
+
+def next_step(run):
+    return html.unescape(re.search("What next\\?</b> (.*?)</p>", _verdict(run))[1])

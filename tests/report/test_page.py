@@ -12,15 +12,17 @@ import yaml
 import glotfit
 from glotfit.cli import main
 from glotfit.report.html.charts import ticks
+from glotfit.report.mistakes import Case, shared_out, weakest_label
+from glotfit.report.parts import Remark
 from tests.report.conftest import SECRET
-from tests.report.pages import remarks
+from tests.report.pages import next_step, remarks
 from tests.tiny import labelled_rows
 
 pytestmark = pytest.mark.xdist_group("reports")
 LSTM = {"model": "lstm", "hidden_size": 16, "lr": 0.02}
 HEADINGS = {
-    "classify": ["Confusion matrix", "Scores per label", "ROC", "Reliability", "The most confident mistakes"],
-    "multilabel": ["Scores per label", "ROC", "Reliability", "The most confident mistakes"],
+    "classify": ["Confusion matrix", "Scores per label", "ROC", "Reliability", "Mistakes"],
+    "multilabel": ["Scores per label", "ROC", "Reliability", "Mistakes"],
     "embed": ["Cosines", "Failed retrievals"],
     "translate": ["The worst outputs", "The best outputs"],
     "summarize": ["The worst outputs", "The best outputs"],
@@ -36,8 +38,8 @@ def test_each_task_has_its_sections_from_the_folder_alone(marked_run, kind, tmp_
     run = marked_run(kind)
     page = (run.path / "report.html").read_text()
     assert {"Verdict", "Learning curves", *HEADINGS[kind]} <= set(re.findall("<h[23]>(.*?)</h", page))
-    assert "<article>" in page
-    assert not re.search(r"\bnan\b|\bNone\b", re.sub("(?s)<article>.*?</article>", "", page))
+    assert "<article" in page
+    assert not re.search(r"\bnan\b|\bNone\b", re.sub("(?s)<article.*?</article>", "", page))
     left_out = shutil.ignore_patterns("report.html", "checkpoints", "inputs", "*.safetensors")
     moved = shutil.copytree(run, tmp_path / run.path.name, ignore=left_out)
     glotfit.resume(moved)
@@ -70,7 +72,7 @@ def test_the_verdict_names_the_weak_language_the_overfitting_and_the_finding(cla
     test = rows(300, 2) + train[:12]
     said = verdict(classify(data=train, valid=rows(300, 1), test=test, epochs=25, dropout=0, **LSTM))
     assert "clearly better than the majority baseline, at 0.500" in said
-    assert re.search("weakest language is de, .* clearly behind the best, en", said)
+    assert re.search("weakest language is German .de., .* clearly behind the best, English", said)
     assert "The model overfits" in said
     assert "they are left out of training" in said.split("The model overfits")[1]
 
@@ -93,6 +95,52 @@ def test_ticks_reach_both_ends(low, high):
     marks = ticks(low, high)
     assert marks[0] <= low <= high <= marks[-1] + 1e-12
     assert 2 <= len(marks) <= 8
+
+
+def test_an_axis_of_shares_ends_at_one():
+    assert ticks(1, 1)[-1] == pytest.approx(1)
+
+
+def test_the_report_opens_with_the_misses_and_has_no_tick(missing_run):
+    assert missing_run.metrics["test"]["overall"]["roc_auc"] > 0.6
+    (tone, first), *others = remarks(missing_run)
+    assert (tone, first.split(". It")[0]) == (
+        "bad",
+        "Of 91 test texts labelled toxic = 1, it misses 49 and finds 42",
+    )
+    assert "clearly better than the majority baseline" in others[0][1]
+    assert "good" not in {tone for tone, _ in others}
+    assert "The weakest language is Swahili (sw)" in verdict(missing_run)
+    assert next_step(missing_run).endswith("glotfit calibrate RUN")
+
+
+def test_the_weakest_language_is_in_every_chart_of_languages(missing_run):
+    page = (missing_run.path / "report.html").read_text()
+    charts = [chart for chart in re.findall("(?s)<figure>.*?</figure>", page) if "(de)" in chart]
+    assert len(charts) >= 2
+    assert all("Swahili (sw)" in chart for chart in charts)
+
+
+def test_each_term_is_explained_once_where_it_first_appears(missing_run):
+    page = (missing_run.path / "report.html").read_text().partition("<main>")[2]
+    for term in ("ROC AUC", "False alarm", "Majority baseline", "Precision", "Recall", "Loss"):
+        before, _ = page.split(f"<dfn>{term}</dfn>")
+        assert term.lower() not in "".join(before.split("<section")[:-1]).lower()
+    assert not re.search(r"`|u202b", page)
+
+
+def test_the_weakest_label_is_one_with_enough_cases():
+    (remark,) = weakest_label({"rare": (0, 0, 2), "weak": (5, 6, 20), "fine": (30, 31, 30)})
+    assert remark == Remark(
+        "bad", "The weakest label is weak: it misses 15 of its 20 cases, and raises 1 false alarm."
+    )
+
+
+def test_a_large_language_does_not_crowd_out_the_mistakes_of_a_small_one():
+    cases = [Case(number, "en") for number in range(5000)] + [Case(number, "sw") for number in range(43)]
+    shown = shared_out(cases)
+    assert [case.lang for case in shown[:4]] == ["en", "sw"] * 2
+    assert [case.subject for case in shown if case.lang == "sw"] == list(range(43))
 
 
 def test_the_card_has_the_hubs_metadata_the_licence_and_the_scores(classify, encoder, tmp_path):

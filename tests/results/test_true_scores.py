@@ -34,7 +34,7 @@ def test_a_class_that_the_model_lacks_counts_as_zero(run):
     for scores in (glotfit.evaluate(run, TEST), run.metrics["test"]):
         assert scores["overall"]["macro_f1"] == pytest.approx(expected)
         assert scores["by_label"]["d"] == {"rows": 20, "precision": 0, "recall": 0, "f1": 0}
-    assert f"Macro F1 is {expected:.3f}" in remarks(run)[0][1]
+    assert f"Macro F1 is {expected:.3f}" in remarks(run)[1][1]
     assert [record["reference"] for record in read_jsonl(run.path / "predictions/test.jsonl")] == true
     words = re.sub("<.*?>", " ", (run.path / "report.html").read_text()).split()
     assert "d 20 0.000 0.000 0.000" in " ".join(words)

@@ -222,7 +222,7 @@ def test_the_report_marks_mistakes_and_compare_pairs_the_rows(transformer, folde
     options = {"model": encoder(), "test": folder / "test.jsonl", "max_steps": 1, "lr": 1e-5}
     weak = train(folder, tmp_path / "weak", **options)
     page = (weak / "report.html").read_text()
-    assert "<h2>Missed</h2>" in page
+    assert "kind <b><bdi>missed</bdi>" in page
     assert "<bdi>ANIMAL</bdi></mark>" in page or "<bdi>COLOUR</bdi></mark>" in page
     assert metrics(transformer)["test"]["baseline_by_column"].keys() == {"de", "en"}
 

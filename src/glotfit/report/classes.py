@@ -13,13 +13,15 @@ _MOST_CLASSES_IN_TERMINAL = 20
 _MOST_CLASSES_IN_REPORT = 300
 _TERMINAL_CHARACTERS = 100
 
+UNSCORED_NOTE = (
+    "This model has no score, and its probabilities are not calibrated: there are too few labelled rows to "
+    "judge it by."
+)
 
-def unscored_note(run: str) -> str:
-    return (
-        "This model has no score, and its probabilities are not calibrated: there are too few labelled rows "
-        f"to judge it by. To get the texts that are most worth labelling: glotfit suggest {run} TEXTS "
-        "--out label.xlsx"
-    )
+
+def next_step(run: str) -> str:
+    command = f"glotfit suggest {run} TEXTS --count 200 --out label.xlsx"
+    return f"To get the texts that are most worth labelling: `{command}`"
 
 
 def empty_classes_note(survey: Survey) -> str:

@@ -54,6 +54,12 @@ class Reporter:
     # The score of the learning curve, if not the one that chose the best weights; and a note on the losses.
     curve_score: ClassVar[str | None] = None
     loss_caption: ClassVar[str] = ""
+    # Whether the verdict on a weak model may point to `tune`.
+    can_be_tuned: ClassVar[bool] = False
+    # What to do with a model that has no weakness.
+    use: ClassVar[str] = (
+        "Try it on new texts: `glotfit predict RUN TEXTS`, or in a browser: `glotfit serve RUN`"
+    )
 
     # The card's title, and the task's name on the Hugging Face Hub.
     card_title: ClassVar[str] = "A text model"
@@ -92,9 +98,17 @@ class Reporter:
         """What `train` prints after its tables. `scores` are of the test split, or else the validation."""
         return ()
 
-    def remarks(self, results: "Results", split: str, records: list[Record]) -> Iterable[Remark]:
-        """What the verdict says after its headline. If one is bad, nothing in the verdict is green."""
+    def outcome(self, results: "Results", split: str, records: list[Record]) -> Iterable[Remark]:
+        """What the verdict opens with: what the model gets right and wrong, in counts and with no score."""
         return ()
+
+    def remarks(self, results: "Results", split: str, records: list[Record]) -> Iterable[Remark]:
+        """What the verdict says after the baselines and the weakest language, such as the weakest label."""
+        return ()
+
+    def remedy(self, results: "Results", split: str, records: list[Record]) -> str | None:
+        """What to do about a weak model, with a command in backticks, if the task knows better than tune."""
+        return None
 
     def sections(self, results: "Results", split: str, records: list[Record]) -> Iterable[Section]:
         """The report's sections on the scored rows. The records lack texts after `--no-keep-texts`."""

@@ -1,11 +1,13 @@
 """A finished run's scores, predictions and log, read without torch."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 
 from glotfit.config.train import TrainSettings
 from glotfit.errors import RunError
-from glotfit.report.reporter import ReportedTask
+from glotfit.metrics.score import LOSS, Score, defined_scores
+from glotfit.report.reporter import ReportedTask, find_score
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.predictions import Record, predictions_path, read_predictions, read_records
 from glotfit.runs.records import ModelInfo, read_model_info
@@ -53,6 +55,14 @@ class Results:
         if len(records) != expected:
             raise RunError(f"{path} has {len(records):,} rows, not {expected:,}. Restore it from a copy.")
         return records
+
+    def main_score(self, split: str, measured: Collection[str]) -> Score:
+        """The score that chose the best weights if it is among those `measured`, and else their first."""
+        defined = [score.name for score in defined_scores(self.spec.scores, self.metrics[split]["overall"])]
+        name = self.settings.best_by
+        if name is None or name not in measured or name not in defined:
+            name = next(iter([*measured, *defined, LOSS.name]))
+        return find_score(self.spec, name)
 
     def log(self, event: str) -> list[Record]:
         """The log's lines of one kind, as far as it can be read: only the curves depend on it."""

@@ -72,6 +72,13 @@ def largest_groups(scores: Scores, most: int) -> tuple[dict[str, Scores], str]:
     return {value: own for value, own in by_column.items() if value in largest}, note
 
 
+def charted_languages(by_lang: Mapping[str, Scores], score: Score) -> list[str]:
+    """The languages in the order in which a chart takes them: the weakest, and then the largest."""
+    scored = [lang for lang, scores in by_lang.items() if scores.get(score.name) is not None]
+    weakest = min(scored, key=lambda lang: score.signed(by_lang[lang]), default=None)
+    return sorted(by_lang, key=lambda lang: (lang != weakest, -by_lang[lang]["rows"]))
+
+
 def refit_note(step: int) -> str:
     """What every account of a run says of its refit."""
     return (

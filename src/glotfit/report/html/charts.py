@@ -55,9 +55,8 @@ class Chart:
 def ticks(low: float, high: float, whole: bool = False) -> list[float]:
     """A few round values that reach from `low` to `high`; with `whole`, no fractions."""
     if high - low < 1e-9 * max(1, abs(high)):
-        margin = 0.1 * (abs(high) or 1)
-        low -= margin
-        high += margin
+        # The axis grows towards 0 only, so that one of shares does not pass 1.
+        low, high = sorted([0.9 * high, high]) if high else (0, 0.1)
     # The smallest of 1, 2, 5 and 10 times a power of ten that covers the range in five steps.
     power = 10 ** math.floor(math.log10((high - low) / 5))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * 5.001 >= high - low)

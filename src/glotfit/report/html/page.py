@@ -17,16 +17,25 @@ from glotfit.metrics.groups import has_languages, has_teacher
 from glotfit.metrics.score import LOSS, Score, defined_scores
 from glotfit.report.classes import class_section
 from glotfit.report.html import charts
+from glotfit.report.html.terms import Glossary
 from glotfit.report.html.verdict import Estimate, Estimates, estimate, unscored_verdict, verdict
-from glotfit.report.parts import Remark, Section, Table
+from glotfit.report.parts import EXAMPLES, Remark, Section, Table, language_name
 from glotfit.report.results import SPLITS, Results
-from glotfit.report.score_tables import FEW_ROWS, group_table, largest_groups, table_with_baseline_rows
+from glotfit.report.score_tables import (
+    FEW_ROWS,
+    charted_languages,
+    group_table,
+    largest_groups,
+    table_with_baseline_rows,
+)
 from glotfit.report.students import student_section
 from glotfit.runs.predictions import Record
 from glotfit.terminal import printable
 
 _SHOWN_CHARACTERS = 700
 _MOST_GROUPS = 100
+# Right-to-left text often comes wrapped in these marks. The page gives each text its direction without them.
+_ESCAPED_EMBEDDING = re.compile(r"\\u(202[abc]|206[6-9])")
 
 
 @dataclass(frozen=True)
@@ -47,7 +56,7 @@ class IntervalChart:
 def page(results: Results) -> str:
     """The report's HTML. It shows the test rows, or the validation rows if there are none."""
     reporter = results.reporter
-    sections = [*_by_column(results), _learning_curves(results)]
+    sections = list(_by_column(results))
     intervals = None
     score = None
     if results.splits:
@@ -55,12 +64,14 @@ def page(results: Results) -> str:
         records = results.rows(split)
         estimates = estimate(results, split, records)
         score = estimates.score
-        remarks = verdict(results, split, records, estimates)
+        said = verdict(results, split, records, estimates)
         intervals = _interval_chart(estimates, split, reporter.name_baseline(results.metrics[split]))
         sections += reporter.sections(results, split, records)
     else:
-        remarks = unscored_verdict(results)
+        said = unscored_verdict(results)
     sections += reporter.model_sections(results)
+    sections.sort(key=lambda section: section.filters is None)  # the mistakes are what a reader can act on
+    sections.append(_learning_curves(results))
     if (survey := results.metrics["train"].get("classes")) and survey["rows"]:
         place = len(sections) if results.splits else 0
         sections.insert(place, class_section(survey, results.settings.keep_texts))
@@ -78,7 +89,8 @@ def page(results: Results) -> str:
     return _template().render(
         name=Path(results.run.name).resolve().name,
         about=_about(results),
-        remarks=[_without_folders(remark) for remark in remarks],
+        verdict=said._replace(notes=[_without_folders(note) for note in said.notes]),
+        glossary=Glossary(),
         intervals=intervals,
         score_tables=score_tables,
         sections=sections,
@@ -149,15 +161,19 @@ def _learning_curves(results: Results) -> Section:
 
     name = reporter.curve_score or results.settings.best_by or LOSS.name
     if name != LOSS.name and len(evaluations) > 1:
-        drawn.append(_score_chart(evaluations, results.spec.score(name)))
+        drawn.append(_score_chart(results, evaluations, results.spec.score(name)))
     return Section("Learning curves", charts=drawn)
 
 
-def _score_chart(evaluations: list[Record], score: Score) -> charts.Chart | None:
-    langs = sorted(evaluations[-1]["valid"]["by_lang"])
+def _score_chart(results: Results, evaluations: list[Record], score: Score) -> charts.Chart | None:
+    langs = charted_languages(evaluations[-1]["valid"]["by_lang"], score)
+    if results.splits:  # the verdict's weakest language comes first
+        scored = charted_languages(results.metrics[results.splits[0]]["by_lang"], score)
+        langs.sort(key=lambda lang: lang != scored[0])
     series = []
-    if 1 < len(langs) < charts.MOST_LINES:
-        series = [_validation_series(lang, evaluations, score, lang) for lang in langs]
+    if len(langs) > 1:
+        drawn = sorted(langs[: charts.MOST_LINES - 1])
+        series = [_validation_series(language_name(lang), evaluations, score, lang) for lang in drawn]
     series.append(_validation_series("overall", evaluations, score))
     return charts.chart(f"Validation {score.title}", "step", series, steps=True)
 
@@ -222,6 +238,7 @@ def _template() -> jinja2.Template:
     environment.filters["shortened_parts"] = _shortened_parts
     environment.filters["language_tag"] = _language_tag
     environment.globals["frame"] = charts
+    environment.globals["first_examples"] = EXAMPLES
     return environment.get_template("page.html")
 
 
@@ -229,7 +246,8 @@ def _visible(value: Any) -> Any:
     """Control characters show as escapes, so that a text cannot reorder what stands around it."""
     if type(value) is not str:  # a macro's markup is a subclass of str
         return value
-    return printable(value.replace("\r\n", "\n").replace("\t", " "), keep_newlines=True)
+    text = printable(value.replace("\r\n", "\n").replace("\t", " "), keep_newlines=True)
+    return _ESCAPED_EMBEDDING.sub("", text)
 
 
 def _shortened(text: str) -> str:

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from glotfit.data.findings import counted
 from glotfit.metrics.bootstrap import OVERALL, group_counts, interval, resampled
 from glotfit.metrics.groups import defined, has_teacher
-from glotfit.metrics.score import LOSS, Score, defined_scores
-from glotfit.report.classes import unscored_note
-from glotfit.report.parts import Remark
-from glotfit.report.reporter import Rival, find_score
+from glotfit.metrics.score import Score
+from glotfit.report import classes
+from glotfit.report.parts import Remark, language_name
+from glotfit.report.reporter import Rival
 from glotfit.report.results import SPLITS, Results
 from glotfit.report.score_tables import FEW_ROWS, TINY_SET, first_few, folds_note, refit_note, used_rows_notes
 from glotfit.report.students import other_languages
@@ -32,6 +32,10 @@ class Estimate:
     interval: tuple[float, float] | None
     baseline: float | None
 
+    @property
+    def name(self) -> str:
+        return "overall" if self.lang == OVERALL else language_name(self.lang)
+
 
 @dataclass(frozen=True)
 class Estimates:
@@ -41,13 +45,11 @@ class Estimates:
 
 
 def estimate(results: Results, split: str, records: list[Record]) -> Estimates:
-    """The score that chose the best weights if it can have intervals, and else the task's first that can."""
+    """The main score, overall and for each language."""
     stored = results.metrics[split]
     measures = results.reporter.measures(results, records)
-    defined_names = [score.name for score in defined_scores(results.spec.scores, stored["overall"])]
-    name = results.settings.best_by
-    if name is None or name not in measures or name not in defined_names:
-        name = next(iter([*measures, *defined_names, LOSS.name]))
+    score = results.main_score(split, measures)
+    name = score.name
 
     langs = [record["lang"] for record in records]
     groups = record_groups(records)
@@ -64,24 +66,28 @@ def estimate(results: Results, split: str, records: list[Record]) -> Estimates:
             bounds = interval(resamples[lang])
         baseline = baselines.get(lang, {}).get(name)
         estimates.append(Estimate(lang, scores["rows"], counts[lang], value, bounds, baseline))
-    return Estimates(find_score(results.spec, name), estimates[0], estimates[1:])
+    return Estimates(score, estimates[0], estimates[1:])
 
 
-def verdict(results: Results, split: str, records: list[Record], estimates: Estimates) -> list[Remark]:
-    """The verdict on a run that was scored, the headline first."""
-    particular = [*_used_rows(results), *results.reporter.remarks(results, split, records)]
-    if has_teacher(results.metrics[split]):
-        particular.append(other_languages(results, estimates.score))
-    headline = _headline(results, split, estimates)
-    rival = results.reporter.rival(results, split, records, estimates.score)
-    if rival and (against_rival := _against_rival(rival, estimates)):
-        particular.insert(0, against_rival)
-        if headline.tone == "good" and against_rival.tone != "good":
-            headline = replace(headline, tone="plain")
-    remarks = [
-        headline,
-        *particular,
+class Verdict(NamedTuple):
+    findings: list[Remark]  # of the model, the plainest first
+    next_step: str
+    notes: list[Remark]  # of the training and the data
+
+
+def verdict(results: Results, split: str, records: list[Record], estimates: Estimates) -> Verdict:
+    """The verdict on a run that was scored."""
+    reporter = results.reporter
+    findings = [
+        *reporter.outcome(results, split, records),
+        *_against_baselines(results, split, records, estimates),
         *_languages(estimates),
+        *reporter.remarks(results, split, records),
+    ]
+    if has_teacher(results.metrics[split]):
+        findings.append(other_languages(results, estimates.score))
+    notes = [
+        *_used_rows(results),
         *_few_rows(results, estimates),
         *_refit(results),
         *_small_validation_set(results, split),
@@ -89,22 +95,56 @@ def verdict(results: Results, split: str, records: list[Record], estimates: Esti
         *_warnings(results, split),
         *_data_warnings(results),
     ]
-    if any(remark.tone == "bad" for remark in particular):
-        return [replace(remark, tone="plain") if remark.tone == "good" else remark for remark in remarks]
-    return remarks
+    next_step = _remedy(results, split, records) if _has_weakness(findings) else reporter.use
+    if _has_weakness([*findings, *notes]):
+        return Verdict(_without_ticks(findings), next_step, _without_ticks(notes))
+    return Verdict(findings, next_step, notes)
 
 
-def unscored_verdict(results: Results) -> list[Remark]:
+def unscored_verdict(results: Results) -> Verdict:
     """The verdict on a run that has neither validation nor test rows."""
     if "classes" in results.metrics["train"]:
-        return [Remark("plain", unscored_note("RUN")), *_data_warnings(results)]
-    return [
-        Remark(
-            "bad", "This run was never scored on held-out rows. Train with --valid or --test to judge it."
-        ),
-        _overfitting(results),
-        *_data_warnings(results),
-    ]
+        findings = [Remark("plain", classes.UNSCORED_NOTE)]
+        return Verdict(findings, classes.next_step("RUN"), list(_data_warnings(results)))
+    return Verdict(
+        [Remark("bad", "This run was never scored on held-out rows.")],
+        "Judge it on labelled rows that it has not learned: `glotfit evaluate RUN DATA`",
+        [_overfitting(results), *_data_warnings(results)],
+    )
+
+
+def _has_weakness(remarks: list[Remark]) -> bool:
+    return any(remark.tone == "bad" for remark in remarks)
+
+
+def _without_ticks(remarks: list[Remark]) -> list[Remark]:
+    return [replace(remark, tone="plain") if remark.tone == "good" else remark for remark in remarks]
+
+
+def _remedy(results: Results, split: str, records: list[Record]) -> str:
+    if has_teacher(results.metrics[split]):
+        return "Give the student more texts, which need no labels: `glotfit distill TEACHER TEXTS --out NEW`"
+    if remedy := results.reporter.remedy(results, split, records):
+        return remedy
+    task = results.spec.name
+    if "trials" in results.metrics or not results.reporter.can_be_tuned:
+        return f"Add rows like those that it gets wrong: `glotfit train {task} DATA MORE --out NEW`"
+    return f"Look for a better starting model: `glotfit tune {task} DATA --max-minutes 30 --out NEW`"
+
+
+def _against_baselines(
+    results: Results, split: str, records: list[Record], estimates: Estimates
+) -> list[Remark]:
+    headline = _headline(results, split, estimates)
+    rival = results.reporter.rival(results, split, records, estimates.score)
+    against_rival = _against_rival(rival, estimates) if rival else None
+    if against_rival is None:
+        return [headline]
+    return (
+        [headline, against_rival]
+        if against_rival.tone == "good"
+        else [*_without_ticks([headline]), against_rival]
+    )
 
 
 def _headline(results: Results, split: str, estimates: Estimates) -> Remark:
@@ -198,7 +238,7 @@ def _languages(estimates: Estimates) -> Iterator[Remark]:
     scored = [estimate for estimate in estimates.by_lang if estimate.value is not None]
     if len(scored) > 1:
         yield _weakest_language(estimates.score, scored)
-    undefined = [estimate.lang for estimate in estimates.by_lang if estimate.value is None]
+    undefined = [estimate.name for estimate in estimates.by_lang if estimate.value is None]
     if undefined and len(estimates.by_lang) == 1:
         yield Remark("bad", "The score is undefined, as the rows are all of one kind.")
     elif undefined:
@@ -211,20 +251,20 @@ def _weakest_language(score: Score, scored: list[Estimate]) -> Remark:
     weakest, *_, best = sorted(scored, key=lambda estimate: score.signed({score.name: estimate.value}))
     if weakest.value == best.value:
         return Remark("plain", "No language is the weakest: they all score the same.")
-    fact = f"The weakest language is {weakest.lang}, at {_with_interval(score, weakest)}"
+    fact = f"The weakest language is {weakest.name}, at {_with_interval(score, weakest)}"
     if weakest.interval is None or best.interval is None:
-        return Remark("plain", f"{fact}. The best is {best.lang}.")
+        return Remark("plain", f"{fact}. The best is {best.name}.")
     lower, higher = sorted([weakest.interval, best.interval])
     if lower[1] >= higher[0]:
-        return Remark("plain", f"{fact}, but within noise of the best, {best.lang}.")
+        return Remark("plain", f"{fact}, but within noise of the best, {best.name}.")
     if min(weakest.groups, best.groups) < TINY_SET:
-        return Remark("plain", f"{fact}, behind the best, {best.lang}, on too few rows to be sure.")
-    return Remark("bad", f"{fact}, clearly behind the best, {best.lang}.")
+        return Remark("plain", f"{fact}, behind the best, {best.name}, on too few rows to be sure.")
+    return Remark("bad", f"{fact}, clearly behind the best, {best.name}.")
 
 
 def _few_rows(results: Results, estimates: Estimates) -> Iterator[Remark]:
     row_name = results.reporter.row_name
-    few = [estimate.lang for estimate in estimates.by_lang if estimate.rows < FEW_ROWS]
+    few = [estimate.name for estimate in estimates.by_lang if estimate.rows < FEW_ROWS]
     if few:
         where = f" in {first_few(few)}" if len(estimates.by_lang) > 1 else ""
         yield Remark(

@@ -10,7 +10,7 @@ from rich.table import Table as RichTable
 from glotfit.data.findings import counted
 from glotfit.metrics.groups import Scores, has_languages
 from glotfit.metrics.score import Score, defined_scores
-from glotfit.report.classes import Survey, class_table, empty_classes_note, unscored_note
+from glotfit.report.classes import UNSCORED_NOTE, Survey, class_table, empty_classes_note, next_step
 from glotfit.report.comparison import NEW_DATA
 from glotfit.report.parts import Table
 from glotfit.report.reporter import ReportedTask, find_score
@@ -154,7 +154,7 @@ def _print_classes(survey: Survey, folder: str, console: Console) -> None:
         _print_under_caption(class_table(survey), console)
     if note := empty_classes_note(survey):
         console.print(printable(note), style="yellow")
-    console.print(printable(unscored_note(folder)))
+    console.print(printable(f"{UNSCORED_NOTE} {next_step(folder)}".replace("`", "")))
 
 
 def _print_under_caption(table: Table, console: Console) -> None:

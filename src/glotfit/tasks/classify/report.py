@@ -1,28 +1,31 @@
 """What the verdict, the card and `compare` say of a classifier."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 
+from glotfit.data.findings import counted
 from glotfit.metrics import regression
 from glotfit.metrics.bootstrap import Measure
 from glotfit.metrics.groups import Scores, has_teacher
 from glotfit.metrics.score import Score, format_share
 from glotfit.report.card import escaped
+from glotfit.report.mistakes import is_serious, judged, weakest_label
 from glotfit.report.parts import Remark, Section, Table
 from glotfit.report.reporter import Reporter, Rival
 from glotfit.report.results import SPLITS, Results
-from glotfit.report.score_tables import first_few
+from glotfit.report.score_tables import charted_languages, first_few
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.classify.calibration.abstention import bound_note
 from glotfit.tasks.classify.decisions import Calibration
 from glotfit.tasks.classify.info import ClassifierInfo, PrecisionTarget
-from glotfit.tasks.classify.scores import DISTANCE, LINEAR_OUTPUT, ScoredRows, outcomes, pooled
+from glotfit.tasks.classify.scores import DISTANCE, LINEAR_OUTPUT, Outcome, ScoredRows, outcomes, pooled
 from glotfit.tasks.classify.sections import (
     class_sections,
     label_table,
+    label_title,
     predictions_and_labels,
     regression_sections,
 )
@@ -47,6 +50,7 @@ class ClassifyReporter(Reporter):
     fields_without_text = frozenset({"reference", "prediction", "output", "fold", LINEAR_OUTPUT, DISTANCE})
     baseline_name = "the majority baseline"
     baseline_is_starting_model = False
+    can_be_tuned = True
     card_title = "A text classifier"
     pipeline_tag = "text-classification"
 
@@ -88,11 +92,41 @@ class ClassifyReporter(Reporter):
                 yield self_training_table(comparison, score)
             yield self_training_remark(comparison, score, SPLITS[split])
 
+    def outcome(self, results: Results, split: str, records: list[Record]) -> Iterator[Remark]:
+        info = ClassifierInfo.of(results.info)
+        if info.is_regression:
+            yield _regression_outcome(records, SPLITS[split])
+        elif info.label_space.kind == "binary":
+            yield _binary_outcome(ScoredRows.from_records(records, info), SPLITS[split])
+        else:
+            yield _outcome_of_labels(ScoredRows.from_records(records, info), SPLITS[split])
+
+    def remedy(self, results: Results, split: str, records: list[Record]) -> str | None:
+        info = ClassifierInfo.of(results.info)
+        if info.is_regression:
+            return None
+        rows = ScoredRows.from_records(records, info)
+        can_calibrate = "valid" in results.splits and info.target is None
+        if info.label_space.kind != "multiclass" and can_calibrate:
+            found = _pooled_outcome(rows)
+            if is_serious(found.missed, found.wanted):
+                return "For fewer misses, and more false alarms: `glotfit calibrate RUN`"
+            if is_serious(found.false_alarms, found.chosen):
+                return (
+                    "For fewer false alarms, and more misses: `glotfit calibrate RUN --target-precision 0.9`"
+                )
+        return (
+            "Have it choose the texts that it would learn most from, label them, and train again: "
+            "`glotfit suggest RUN TEXTS --count 200 --out label.xlsx`"
+        )
+
     def remarks(self, results: Results, split: str, records: list[Record]) -> Iterator[Remark]:
         info = ClassifierInfo.of(results.info)
         if info.is_regression:
             return
         rows = ScoredRows.from_records(records, info)
+        if info.label_space.kind != "binary":
+            yield from weakest_label({name: astuple(own) for name, own in rows.label_outcomes.items()})
         if comparison := results.metrics[split].get("self_training"):
             yield self_training_remark(comparison, CLASSIFY.score(comparison["score"]), SPLITS[split])
         if info.precision_target:
@@ -126,7 +160,11 @@ class ClassifyReporter(Reporter):
         if comparison := results.metrics[split].get("self_training"):
             table = self_training_table(comparison, CLASSIFY.score(comparison["score"]))
             yield Section("Self-training", tables=[table])
-        yield from class_sections(ScoredRows.from_records(records, info), records, info.is_calibrated)
+        rows = ScoredRows.from_records(records, info)
+        langs = charted_languages(
+            results.metrics[split]["by_lang"], results.main_score(split, rows.measures())
+        )
+        yield from class_sections(rows, records, info.is_calibrated, langs)
 
     def model_title(self, info: ModelInfo) -> str:
         return "A text regression model" if ClassifierInfo.of(info).is_regression else self.card_title
@@ -158,6 +196,48 @@ REPORTER = ClassifyReporter()
 # The verdict
 
 
+def _pooled_outcome(rows: ScoredRows) -> Outcome:
+    labels = rows.independent_labels
+    return pooled(outcomes(rows.chosen[:, labels], rows.truth[:, labels]))
+
+
+def _binary_outcome(rows: ScoredRows, split_word: str) -> Remark:
+    found = _pooled_outcome(rows)
+    label = label_title(rows.labels, rows.labels.positive_class.label)
+    text = (
+        f"Of {counted(found.wanted, f'{split_word} text')} labelled {label}, it misses {found.missed:,} and "
+        f"finds {found.right:,}. It raises {counted(found.false_alarms, 'false alarm')} among the "
+        f"{len(rows.langs) - found.wanted:,} others."
+    )
+    return judged(text, (found.missed, found.wanted), (found.false_alarms, found.chosen))
+
+
+def _outcome_of_labels(rows: ScoredRows, split_word: str) -> Remark:
+    total = len(rows.langs)
+    wrong = int((~rows.is_right).sum())
+    texts = counted(total, f"{split_word} text")
+    if not rows.multilabel:
+        return judged(
+            f"Of {texts}, it labels {total - wrong:,} rightly and {wrong:,} wrongly.", (wrong, total)
+        )
+    found = pooled(list(rows.label_outcomes.values()))
+    text = (
+        f"Of the {counted(found.wanted, 'label')} on {texts}, it misses {found.missed:,} and finds "
+        f"{found.right:,}. It raises {counted(found.false_alarms, 'false alarm')}."
+    )
+    return judged(text, (found.missed, found.wanted), (found.false_alarms, found.chosen))
+
+
+def _regression_outcome(records: list[Record], split_word: str) -> Remark:
+    predictions, labels = predictions_and_labels(records)
+    half, most = np.percentile(np.abs(predictions - labels), [50, 90])
+    return Remark(
+        "plain",
+        f"Of {counted(len(records), f'{split_word} text')}, half get a number within {half:.3g} of their "
+        f"label, and 9 in 10 within {most:.3g}. The labels run from {labels.min():g} to {labels.max():g}.",
+    )
+
+
 def _missed_text(target: PrecisionTarget) -> str:
     text = f"The target precision of {target.precision:g} was not reached"
     if target.thresholds == 1:
@@ -166,8 +246,7 @@ def _missed_text(target: PrecisionTarget) -> str:
 
 
 def _missed_target(target: PrecisionTarget, rows: ScoredRows, split: str) -> Iterator[Remark]:
-    labels = rows.independent_labels
-    precision = pooled(outcomes(rows.chosen[:, labels], rows.truth[:, labels])).precision
+    precision = _pooled_outcome(rows).precision
     if precision is None:
         achieved = f"No {SPLITS[split]} row passes its threshold."
     else:

@@ -317,6 +317,14 @@ class Outcome:
     wanted: int
 
     @property
+    def missed(self) -> int:
+        return self.wanted - self.right
+
+    @property
+    def false_alarms(self) -> int:
+        return self.chosen - self.right
+
+    @property
     def precision(self) -> float | None:
         return self.right / self.chosen if self.chosen else None
 

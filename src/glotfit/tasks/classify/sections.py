@@ -1,15 +1,28 @@
 """The sections of report.html on a classifier's scored rows."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from glotfit.data import LabelSpace
+from glotfit.data.rows.spellings import are_answers
 from glotfit.metrics.groups import Scores, has_languages, members
 from glotfit.metrics.score import format_share
 from glotfit.report.html import charts
-from glotfit.report.parts import EXAMPLES, NO_TEXTS, Example, Quote, Section, Table, language_fact
+from glotfit.report.mistakes import Case, mistakes_section, shared_out
+from glotfit.report.parts import (
+    EXAMPLES,
+    NO_TEXTS,
+    Example,
+    Quote,
+    Section,
+    Table,
+    language_fact,
+    language_name,
+)
 from glotfit.runs.predictions import Record
 from glotfit.tasks.classify.calibration.abstention import bound_note
 from glotfit.tasks.classify.calibration.error_bound import Answers
@@ -17,6 +30,7 @@ from glotfit.tasks.classify.decisions import EVERY_LANGUAGE, Calibration
 from glotfit.tasks.classify.scores import UNKNOWN_LABEL, ScoredRows
 
 MATRIX_LABELS = 16
+_MATRIX_LABELS_ON_A_PHONE = 5
 LISTED_LABELS = 100
 _LISTED_CONFUSIONS = 15
 # The error of fewer answers than this jumps about too much to draw.
@@ -28,17 +42,19 @@ _MARKED_WORDS = 5
 _WORDS_NOTE = " The marked words support the prediction most, as the saved model reads the text."
 
 
-def class_sections(rows: ScoredRows, records: list[Record], is_calibrated: bool) -> Iterator[Section]:
-    """Confusions, scores per label, probabilities, coverage and mistakes."""
+def class_sections(
+    rows: ScoredRows, records: list[Record], is_calibrated: bool, langs: list[str]
+) -> Iterator[Section]:
+    """Confusions, scores per label, probabilities, coverage and mistakes. Charts take the first `langs`."""
     if not rows.multilabel:
         yield _confusions(rows)
     yield _by_label(rows)
     yield Section(
         "Probabilities",
-        charts=[_roc(rows), _reliability(rows, is_calibrated)],
+        charts=[_roc(rows, langs), _reliability(rows, is_calibrated)],
         tables=_threshold_tables(rows),
     )
-    yield _coverage(rows)
+    yield _coverage(rows, langs)
     yield _mistakes(rows, records)
 
 
@@ -60,9 +76,12 @@ def _example(facts: dict[str, str], record: Record) -> Example:
     return Example(facts, [quote("First", "text"), quote("Second", "text_pair")])
 
 
-def _examples_section(title: str, note: str, examples: list[Example]) -> Section:
-    has_words = any("words" in example.facts for example in examples)
-    return Section(title, note + _WORDS_NOTE * has_words, examples=examples)
+def _examples_section(
+    title: str, note: str, cases: list[Case], example_of: Callable[[int], Example]
+) -> Section:
+    section = mistakes_section(title, note, cases, example_of)
+    has_words = any("words" in example.facts for example in section.examples)
+    return replace(section, note=section.note + _WORDS_NOTE * has_words)
 
 
 def _classes(matrix: np.ndarray) -> list[int]:
@@ -75,14 +94,14 @@ def _confusions(rows: ScoredRows) -> Section:
     true_names = [*rows.labels.names, UNKNOWN_LABEL]
     predicted_names = [*rows.labels.names, _NONE]
     counts = Counter(zip(_classes(rows.truth), _classes(rows.chosen), strict=True))
+    lines = [
+        [true_names[true], predicted_names[predicted], f"{count:,}"]
+        for (true, predicted), count in counts.most_common()
+        if true != predicted
+    ]
+    listing = Table(["Label", "Predicted as", "Rows"], lines[:_LISTED_CONFUSIONS], word_columns=2)
     if labels > MATRIX_LABELS:
-        lines = [
-            [true_names[true], predicted_names[predicted], f"{count:,}"]
-            for (true, predicted), count in counts.most_common()
-            if true != predicted
-        ]
-        table = Table(["Label", "Predicted as", "Rows"], lines[:_LISTED_CONFUSIONS], word_columns=2)
-        return Section("Confusion", f"The commonest confusions among {labels:,} labels.", tables=[table])
+        return Section("Confusion", f"The commonest confusions among {labels:,} labels.", tables=[listing])
 
     matrix = np.zeros((labels + 1, labels + 1), int)
     for cell, count in counts.items():
@@ -102,10 +121,10 @@ def _confusions(rows: ScoredRows) -> Section:
         ["Label", *predicted_names],
         [[name, *(f"{count:,}" for count in line)] for name, line in zip(true_names, matrix, strict=True)],
         shades=(matrix / matrix.sum(1, keepdims=True).clip(1)).tolist(),
+        caption="Each row is a true label, and each column a prediction.",
+        narrow=listing if labels > _MATRIX_LABELS_ON_A_PHONE else None,
     )
-    return Section(
-        "Confusion matrix", "Each row is a true label, and each column a prediction.", tables=[table]
-    )
+    return Section("Confusion matrix", tables=[table])
 
 
 def label_table(by_label: dict[str, Scores], most: int) -> Table:
@@ -128,23 +147,23 @@ def _by_label(rows: ScoredRows) -> Section:
         titles += ["False alarms", "Missed"]
         for line in table.rows:
             outcome = rows.label_outcomes[line[0]]
-            line += [f"{outcome.chosen - outcome.right:,}", f"{outcome.wanted - outcome.right:,}"]
+            line += [f"{outcome.false_alarms:,}", f"{outcome.missed:,}"]
     note = "The weakest first."
     if len(rows.by_label) > LISTED_LABELS:
         note = f"The weakest {LISTED_LABELS} of {len(rows.by_label):,}."
     return Section("Scores per label", note, tables=[Table(titles, table.rows)])
 
 
-def _roc(rows: ScoredRows) -> charts.Chart | None:
+def _roc(rows: ScoredRows, langs: list[str]) -> charts.Chart | None:
     from sklearn.metrics import roc_curve
 
-    # Each curve's rows and label, those with the most rows first.
+    # Each curve's rows and label, in the order in which the chart takes them.
     names = rows.labels.names
     positive = rows.independent_labels.start
     cells: dict[str, tuple[np.ndarray | slice, int]]
     if rows.labels.kind == "binary" and has_languages(rows.langs):
         positions = members(rows.langs)
-        cells = {lang: (positions[lang], positive) for lang, _ in Counter(rows.langs).most_common()}
+        cells = {language_name(lang): (positions[lang], positive) for lang in langs}
     elif rows.labels.kind == "binary":
         cells = {names[positive]: (slice(None), positive)}
     else:
@@ -160,7 +179,7 @@ def _roc(rows: ScoredRows) -> charts.Chart | None:
         series.append(charts.thinned(name, false_alarms, found))
     caption = "The share of true cases found as the threshold falls."
     if len(usable) > charts.MOST_LINES:
-        caption += f" The {charts.MOST_LINES} with the most rows, of {len(usable):,}."
+        caption += f" These are {charts.MOST_LINES} of {len(usable):,}."
     return charts.chart("ROC", "share of false alarms", series, caption, unit=True)
 
 
@@ -206,13 +225,13 @@ def _threshold_tables(rows: ScoredRows) -> list[Table]:
     return [Table(["Language", "Label", "Threshold"], lines, word_columns=2, caption=caption)]
 
 
-def _coverage(rows: ScoredRows) -> Section:
+def _coverage(rows: ScoredRows, langs: list[str]) -> Section:
     """Coverage against error, and the thresholds if the model abstains."""
     title = "Coverage against error"
     abstention = rows.calibration.abstention
     if abstention is None:
         note = "The model answers every text. `glotfit calibrate --max-error` makes it abstain when unsure."
-        return Section(title, note, charts=[_risk_coverage(rows)])
+        return Section(title, note, charts=[_risk_coverage(rows, langs)])
     lines = [
         ["any" if lang == EVERY_LANGUAGE else lang, "no answers" if value is None else format_share(value)]
         for lang, value in abstention.thresholds.items()
@@ -221,18 +240,18 @@ def _coverage(rows: ScoredRows) -> Section:
     return Section(
         title,
         bound_note(abstention.max_error, abstention.rows, abstention.source),
-        charts=[_risk_coverage(rows)],
+        charts=[_risk_coverage(rows, langs)],
         tables=[table],
     )
 
 
-def _risk_coverage(rows: ScoredRows) -> charts.Chart | None:
+def _risk_coverage(rows: ScoredRows, langs: list[str]) -> charts.Chart | None:
     answers = Answers(rows.confidence, rows.answer_probability, ~rows.is_right)
     by_name = {"all rows": answers}
     languages = members(rows.langs)
     if len(languages) > 1:
-        largest = [lang for lang, _ in Counter(rows.langs).most_common(charts.MOST_LINES - 2)]
-        by_name = {lang: answers.take(languages[lang]) for lang in sorted(largest)} | by_name
+        drawn = sorted(langs[: charts.MOST_LINES - 2])
+        by_name = {language_name(lang): answers.take(languages[lang]) for lang in drawn} | by_name
 
     series = []
     for name, own in by_name.items():
@@ -247,9 +266,38 @@ def _risk_coverage(rows: ScoredRows) -> charts.Chart | None:
 
 
 def most_confident_mistakes(rows: ScoredRows) -> list[int]:
-    """The positions of those that the report shows."""
-    wrong = np.flatnonzero(~rows.is_right & rows.known).tolist()
-    return sorted(wrong, key=partial(_wrong_probability, rows), reverse=True)[:EXAMPLES]
+    """The positions of those that the report shows first."""
+    return [case.subject for case in shared_out(_mistake_cases(rows))[:EXAMPLES]]
+
+
+def _mistake_cases(rows: ScoredRows) -> list[Case]:
+    """The wrong rows, the surest first."""
+    wrong = np.flatnonzero(~rows.is_right).tolist()
+    names = rows.labels.names
+    cases = []
+    for row in sorted(wrong, key=partial(_wrong_probability, rows), reverse=True):
+        missed = np.flatnonzero(rows.truth[row] & ~rows.chosen[row])
+        false_alarms = np.flatnonzero(rows.chosen[row] & ~rows.truth[row])
+        if not rows.known[row]:
+            labels, kinds = [UNKNOWN_LABEL], ["unknown label"]
+        elif rows.multilabel:
+            labels = [names[label] for label in (*missed, *false_alarms)]
+            kinds = ["missed"] * bool(len(missed)) + ["false alarm"] * bool(len(false_alarms))
+        elif rows.labels.kind == "binary":
+            labels = [names[label] for label in missed]
+            kinds = ["missed" if rows.labels.positive_class.label in labels else "false alarm"]
+        else:
+            labels = [names[label] for label in missed]
+            kinds = [f"taken for {names[label]}" for label in false_alarms] or ["no label given"]
+        cases.append(Case(row, rows.langs[row], [label_title(rows.labels, name) for name in labels], kinds))
+    return cases
+
+
+def label_title(labels: LabelSpace, name: str) -> str:
+    """A label such as 1 or yes says nothing without the name of its column."""
+    if labels.kind == "binary" and labels.columns and are_answers(labels.names):
+        return f"{labels.columns[0]} = {name}"
+    return name
 
 
 def _wrong_probability(rows: ScoredRows, row: int) -> float:
@@ -257,32 +305,36 @@ def _wrong_probability(rows: ScoredRows, row: int) -> float:
     probabilities = rows.probabilities[row]
     if rows.multilabel:
         mistaken = rows.chosen[row] != rows.truth[row]
-        return float(np.abs(probabilities[mistaken] - rows.truth[row, mistaken]).max())
+        return float(np.abs(probabilities[mistaken] - rows.truth[row, mistaken]).max(initial=0))
     return float(probabilities[rows.chosen[row]].max(initial=0))
 
 
 def _mistakes(rows: ScoredRows, records: list[Record]) -> Section:
-    title = "The most confident mistakes"
+    title = "Mistakes"
     if "text" not in records[0]:
         return Section(title, NO_TEXTS)
-    wrong = int((~rows.is_right & rows.known).sum())
-    if not wrong:
+    cases = _mistake_cases(rows)
+    if not cases:
         return Section(title, "The model made none.")
 
     def listed(chosen: np.ndarray) -> str:
-        return ", ".join(rows.labels.names[label] for label in np.flatnonzero(chosen)) or _NONE
+        names = [label_title(rows.labels, rows.labels.names[label]) for label in np.flatnonzero(chosen)]
+        return ", ".join(names) or _NONE
 
-    examples = []
-    for row in most_confident_mistakes(rows):
+    def example_of(row: int) -> Example:
         facts = {
-            "labelled": listed(rows.truth[row]),
+            "labelled": listed(rows.truth[row]) if rows.known[row] else UNKNOWN_LABEL,
             "predicted": listed(rows.chosen[row]),
             "probability": f"{_wrong_probability(rows, row):.2f}",
             **language_fact(rows.langs[row]),
         }
-        examples.append(_example(facts, records[row]))
-    note = f"{wrong:,} of {len(records):,} rows are wrong. Read these first: often the label is wrong."
-    return _examples_section(title, note, examples)
+        return _example(facts, records[row])
+
+    note = (
+        f"{len(cases):,} of {len(records):,} rows are wrong. The surest of each kind come first, "
+        "and there the label is often what is wrong."
+    )
+    return _examples_section(title, note, cases, example_of)
 
 
 # A regression
@@ -311,22 +363,33 @@ def regression_sections(records: list[Record]) -> Iterator[Section]:
 
 
 def largest_errors(records: list[Record]) -> list[int]:
-    """The positions of those that the report shows."""
+    """The positions of those that the report shows first."""
+    return [case.subject for case in shared_out(_error_cases(records))[:EXAMPLES]]
+
+
+def _error_cases(records: list[Record]) -> list[Case]:
+    """The worst tenth of the rows, the worst first."""
     predictions, labels = predictions_and_labels(records)
-    return list(np.argsort(-np.abs(predictions - labels), kind="stable")[:EXAMPLES].tolist())
+    errors = predictions - labels
+    worst = np.argsort(-np.abs(errors), kind="stable")[: max(EXAMPLES, len(records) // 10)].tolist()
+    return [
+        Case(row, records[row]["lang"], kinds=["too high" if errors[row] > 0 else "too low"]) for row in worst
+    ]
 
 
 def _errors_section(records: list[Record]) -> Section:
     title = "The largest errors"
     if "text" not in records[0]:
         return Section(title, NO_TEXTS)
-    examples = []
-    for row in largest_errors(records):
+
+    def example_of(row: int) -> Example:
         record = records[row]
         facts = {
             "labelled": f"{record['reference']:g}",
             "predicted": f"{record['prediction']:g}",
             **language_fact(record["lang"]),
         }
-        examples.append(_example(facts, record))
-    return _examples_section(title, "Read these first: often the label is wrong.", examples)
+        return _example(facts, record)
+
+    note = "Read these first: often the label is wrong."
+    return _examples_section(title, note, _error_cases(records), example_of)

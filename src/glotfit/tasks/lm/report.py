@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from glotfit.data.findings import counted
 from glotfit.metrics import bootstrap
 from glotfit.metrics.bootstrap import Measure
 from glotfit.metrics.score import Score
-from glotfit.report.parts import NO_TEXTS, Example, Quote, Section
+from glotfit.report.parts import NO_TEXTS, Example, Quote, Remark, Section
 from glotfit.report.reporter import Baseline, Reporter
-from glotfit.report.results import Results
+from glotfit.report.results import SPLITS, Results
 from glotfit.runs.predictions import Record
 from glotfit.tasks.lm.info import LanguageModelInfo
 
@@ -19,6 +20,7 @@ class LanguageModelReporter(Reporter):
     fields_without_text = frozenset({"output", "tokens", "characters"})
     row_name = "document"
     curve_score = "bits_per_char"
+    use = "Have it write: `glotfit generate RUN`"
     card_title = "A recurrent language model"
     pipeline_tag = "text-generation"
     writes_text = True
@@ -28,6 +30,14 @@ class LanguageModelReporter(Reporter):
         tokens, characters = np.array([_sizes(record, info) for record in records]).T
         nats_per_token = np.array([record["output"] for record in records])
         return {"bits_per_char": bootstrap.of_ratio(nats_per_token * tokens / math.log(2), characters)}
+
+    def outcome(self, results: Results, split: str, records: list[Record]) -> Iterator[Remark]:
+        if bits := results.metrics[split]["overall"].get("bits_per_char"):
+            text = (
+                f"On {counted(len(records), f'{SPLITS[split]} document')}, it is as unsure of each next "
+                f"character as if it chose among {2**bits:.1f}."
+            )
+            yield Remark("plain", text)
 
     def baseline(self, results: Results, split: str, score: Score) -> Baseline | None:
         info = LanguageModelInfo.of(results.info)

@@ -8,10 +8,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from glotfit.data.findings import counted
 from glotfit.metrics import bootstrap, generation
 from glotfit.metrics.bootstrap import Measure
 from glotfit.metrics.groups import Scores, has_languages, members
 from glotfit.report.html import charts
+from glotfit.report.mistakes import Case, mistakes_section
 from glotfit.report.parts import (
     EXAMPLES,
     NO_TEXTS,
@@ -21,10 +23,11 @@ from glotfit.report.parts import (
     Section,
     Table,
     language_fact,
+    language_name,
     pair_languages,
 )
 from glotfit.report.reporter import Reporter
-from glotfit.report.results import Results
+from glotfit.report.results import SPLITS, Results
 from glotfit.runs.predictions import Record
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.seq2seq.info import Seq2SeqInfo
@@ -33,6 +36,7 @@ from glotfit.tasks.seq2seq.outputs import FAULTS
 
 # With a larger share of faulty outputs, the verdict is not good, whatever the score.
 _ALARMING_SHARE = 0.2
+_CLOSE_CHRF = 50
 
 
 class Seq2SeqReporter(Reporter, ABC):
@@ -69,15 +73,23 @@ class Seq2SeqReporter(Reporter, ABC):
             return
         yield Section("Outputs", charts=[chart])
 
-        order = np.argsort(values, kind="stable")
-        count = min(EXAMPLES // 2, (len(records) + 1) // 2)
-        worst, best = (
-            [_example(records[row], {score.title: score.format(values[row])}) for row in rows[:count]]
-            for rows in (order, order[::-1])
-        )
+        def example_of(row: int) -> Example:
+            facts = {score.title: score.format(values[row])}
+            if faults := _fault_titles(records[row]):
+                facts["fault"] = ", ".join(faults)
+            return _example(records[row], facts)
+
+        # Every output with a fault, and the lowest tenth of the scores.
+        order = np.argsort(values, kind="stable").tolist()
+        lowest = max(EXAMPLES, len(records) // 10)
+        cases = [
+            Case(row, records[row]["lang"], kinds=_fault_titles(records[row]) or ["low score"])
+            for rank, row in enumerate(order)
+            if rank < lowest or "faults" in records[row]
+        ]
         note = "A low score can also mean a free or misaligned reference."
-        yield Section("The worst outputs", note, examples=worst)
-        yield Section("The best outputs", examples=best)
+        yield mistakes_section("The worst outputs", note, cases, example_of)
+        yield Section("The best outputs", examples=[example_of(row) for row in order[::-1][: EXAMPLES // 2]])
 
     def library(self, info: ModelInfo) -> str:
         return "transformers"
@@ -88,11 +100,17 @@ class TranslateReporter(Seq2SeqReporter):
     pipeline_tag = "translation"
     has_language_pairs = True
     row_score = "chrf"
+    can_be_tuned = True
     fields_without_text = Seq2SeqReporter.fields_without_text | {"faults"}
 
-    def remarks(self, results: Results, split: str, records: list[Record]) -> Iterator[Remark]:
-        counts = _fault_counts(records)
-        if counts:
+    def outcome(self, results: Results, split: str, records: list[Record]) -> Iterator[Remark]:
+        close = int((self.row_values(self.statistics(results, records)["chrf"]) >= _CLOSE_CHRF).sum())
+        yield Remark(
+            "plain",
+            f"Of {counted(len(records), f'{SPLITS[split]} translation')}, {close:,} share most of their "
+            f"wording with the reference. The other {len(records) - close:,} are freer, or wrong.",
+        )
+        if counts := _fault_counts(records):
             listed = ", ".join(
                 f"{counts[name]:,} {FAULTS[name].title.lower()}" for name in FAULTS if counts[name]
             )
@@ -102,15 +120,10 @@ class TranslateReporter(Seq2SeqReporter):
 
     def sections(self, results: Results, split: str, records: list[Record]) -> Iterator[Section]:
         yield from super().sections(results, split, records)
-        if not FAULTS.keys() <= results.metrics[split].get("generation", {}).keys():
-            return  # with no counts, a table of zeros would claim that there are no faults
-        shown = [record for record in records if "faults" in record and "text" in record][:EXAMPLES]
-        examples = [
-            _example(record, {"fault": ", ".join(FAULTS[name].title.lower() for name in record["faults"])})
-            for record in shown
-        ]
-        note = "These show without a reference, so predict counts them too. A copy is right for a name."
-        yield Section("Faulty outputs", note, tables=[_fault_table(records)], examples=examples)
+        # With no counts, a table of zeros would claim that there are no faults.
+        if FAULTS.keys() & results.metrics[split].get("generation", {}).keys():
+            note = "These show without a reference, so predict counts them too. A copy is right for a name."
+            yield Section("Faulty outputs", note, tables=[_fault_table(records)])
 
     def card_sections(self, info: ModelInfo) -> Iterator[str]:
         rules = Seq2SeqInfo.of(info).text_rules
@@ -147,6 +160,14 @@ class SummarizeReporter(Seq2SeqReporter):
     pipeline_tag = "summarization"
     row_score = "rougeL"
 
+    def outcome(self, results: Results, split: str, records: list[Record]) -> Iterator[Remark]:
+        shared = self.statistics(results, records)["rouge1"]
+        yield Remark(
+            "plain",
+            f"On {counted(len(records), f'{SPLITS[split]} text')}, its summary and the reference typically "
+            f"have {np.median(shared):.0f} in 100 words in common. No score checks that a summary is true.",
+        )
+
     def measures(self, results: Results, records: list[Record]) -> dict[str, Measure]:
         statistics = self.statistics(results, records)
         return {name: bootstrap.of_mean(statistics[name]) for name in ("rouge2", "rouge1", "rougeL")}
@@ -166,13 +187,17 @@ def _fault_counts(records: list[Record]) -> Counter[str]:
     return Counter(fault for record in records for fault in record.get("faults", ()))
 
 
+def _fault_titles(record: Record) -> list[str]:
+    return [FAULTS[name].title.lower() for name in record.get("faults", ())]
+
+
 def _fault_table(records: list[Record]) -> Table:
     titles = ["Languages", "Rows", *(fault.title for fault in FAULTS.values())]
     by_key = members([record["lang"] for record in records])
     lines = []
     for key, rows in by_key.items():
         counts = _fault_counts([records[row] for row in rows])
-        lines.append([key, f"{len(rows):,}", *(f"{counts[name]:,}" for name in FAULTS)])
+        lines.append([language_name(key), f"{len(rows):,}", *(f"{counts[name]:,}" for name in FAULTS)])
     if has_languages(list(by_key)):
         return Table(titles, lines)
     return Table(titles[1:], [line[1:] for line in lines], word_columns=0)

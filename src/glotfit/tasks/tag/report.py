@@ -1,5 +1,6 @@
 """What the report, the card and `compare` say of a tagger."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -10,8 +11,8 @@ from glotfit.data.findings import counted
 from glotfit.metrics import bootstrap
 from glotfit.metrics.bootstrap import OVERALL, Measure
 from glotfit.metrics.score import format_share
+from glotfit.report.mistakes import Case, judged, mistakes_section, weakest_label
 from glotfit.report.parts import (
-    EXAMPLES,
     NO_TEXTS,
     Example,
     Mark,
@@ -22,7 +23,7 @@ from glotfit.report.parts import (
     language_fact,
 )
 from glotfit.report.reporter import Reporter
-from glotfit.report.results import Results
+from glotfit.report.results import SPLITS, Results
 from glotfit.report.score_tables import score_cells
 from glotfit.runs.predictions import Record, record_groups
 from glotfit.runs.records import ModelInfo
@@ -33,12 +34,11 @@ from glotfit.tasks.tag.spec import SPAN_SCORES
 
 _MOST_TYPES = 60
 _CONTEXT_CHARACTERS = 120
-_MEANINGS = {
-    "missed": "The model found nothing here.",
-    "spurious": "The data has no span here. The surest come first, and some may be faults of the data.",
-    "wrong type": "The bounds are right. The surest come first.",
-    "wrong bounds": "The model's span overlaps the true one. The surest come first.",
-}
+_MEANINGS = (
+    "Missed: the model found nothing there. Spurious: the data has no span there, perhaps by its own fault. "
+    "Wrong type: the bounds are right. Wrong bounds: the model's span overlaps the true one. "
+    "The surest of each kind come first."
+)
 
 
 class TagReporter(Reporter):
@@ -46,6 +46,7 @@ class TagReporter(Reporter):
     fields_without_text = frozenset({"reference", "output"})
     baseline_name = "remembering the training data's names"
     baseline_is_starting_model = False
+    can_be_tuned = True
     card_title = "A tagger"
     loss_caption = "The loss is for each word, but a transformer's training loss is for each piece."
 
@@ -64,25 +65,32 @@ class TagReporter(Reporter):
         caption = f"metrics.json has {counted(left_out, 'rarer type')} too." if left_out else ""
         yield Table(["type", "spans", *(score.name for score in SPAN_SCORES)], rows, caption=caption)
 
+    def outcome(self, results: Results, split: str, records: list[Record]) -> Iterator[Remark]:
+        right, found, true = _counts(records).by_row.sum(0).tolist()
+        text = f"Of the {counted(true, 'span')} in the {SPLITS[split]} texts, it finds {right:,} exactly."
+        kinds = Counter(mistake.kind for _, mistake in _mistakes(records))
+        if kinds:
+            listed = ", ".join(f"{kinds[kind]:,} {kind}" for kind in MISTAKE_KINDS if kinds[kind])
+            text += f" It makes {counted(kinds.total(), 'mistake')}: {listed}."
+        yield judged(text, (true - right, true), (found - right, found))
+
     def remarks(self, results: Results, split: str, records: list[Record]) -> Iterator[Remark]:
-        by_kind = _mistakes_by_kind(records)
-        total = sum(map(len, by_kind.values()))
-        if total:
-            kinds = ", ".join(f"{len(found):,} {kind}" for kind, found in by_kind.items() if found)
-            yield Remark("plain", f"It made {counted(total, 'mistake')}: {kinds}.")
+        counts = _counts(records)
+        yield from weakest_label(
+            {label: counts.of_type(label).sum(0).tolist() for label in counts.types}, "type"
+        )
 
     def sections(self, results: Results, split: str, records: list[Record]) -> Iterator[Section]:
         yield self._by_type(results.metrics[split], records)
-        by_kind = _mistakes_by_kind(records)
-        has_texts = "text" in records[0]
-        table = Table(["Kind", "Spans"], [[kind, f"{len(found):,}"] for kind, found in by_kind.items()])
-        yield Section("Mistakes", "" if has_texts else NO_TEXTS, tables=[table])
-        for kind, found in by_kind.items():
-            if found and has_texts:
-                surest = sorted(found, key=lambda pair: -(_score(*pair) or 0))[: EXAMPLES // 2]
-                yield Section(
-                    kind.capitalize(), _MEANINGS[kind], examples=[_example(*pair) for pair in surest]
-                )
+        if "text" not in records[0]:
+            yield Section("Mistakes", NO_TEXTS)
+            return
+        cases = []
+        for record, mistake in sorted(_mistakes(records), key=lambda pair: -(_score(*pair) or 0)):
+            labels = dict.fromkeys(span.label for span in (mistake.true, mistake.found) if span)
+            cases.append(Case((record, mistake), record["lang"], list(labels), [mistake.kind]))
+        note = _MEANINGS if cases else "The model made none."
+        yield mistakes_section("Mistakes", note, cases, lambda pair: _example(*pair))
 
     def _by_type(self, scores: dict[str, Any], records: list[Record]) -> Section:
         (table,) = self.score_tables(scores)
@@ -129,12 +137,10 @@ def _commonest_types(scores: dict[str, Any]) -> list[str]:
     return sorted(by_type, key=lambda label: -by_type[label]["spans"])[:_MOST_TYPES]
 
 
-def _mistakes_by_kind(records: list[Record]) -> dict[str, list[tuple[Record, Mistake]]]:
-    by_kind: dict[str, list[tuple[Record, Mistake]]] = {kind: [] for kind in MISTAKE_KINDS}
+def _mistakes(records: list[Record]) -> Iterator[tuple[Record, Mistake]]:
     for record in records:
         for mistake in mistakes(_spans(record, "reference"), _spans(record, "output")):
-            by_kind[mistake.kind].append((record, mistake))
-    return by_kind
+            yield record, mistake
 
 
 def _score(record: Record, mistake: Mistake) -> float | None:
@@ -155,7 +161,7 @@ def _example(record: Record, mistake: Mistake) -> Example:
         Quote(title, shown, record["lang"], Mark(span.start + shift, span.end + shift, span.label))
         for title, span in spans.items()
     ]
-    facts = language_fact(record["lang"])
+    facts = {"kind": mistake.kind, **language_fact(record["lang"])}
     if mistake.found:
         facts["score"] = format_share(_score(record, mistake))
     return Example(facts, quotes)
