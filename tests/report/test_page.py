@@ -123,6 +123,7 @@ def test_the_weakest_language_is_in_every_chart_of_languages(missing_run):
 
 def test_each_term_is_explained_once_where_it_first_appears(missing_run):
     page = (missing_run.path / "report.html").read_text().partition("<main>")[2]
+    page = re.sub("(?s)<details>.*?</details>", "", page)
     for term in ("ROC AUC", "False alarm", "Majority baseline", "Precision", "Recall", "Loss"):
         before, _ = page.split(f"<dfn>{term}</dfn>")
         assert term.lower() not in "".join(before.split("<section")[:-1]).lower()

@@ -91,6 +91,7 @@ def page(results: Results) -> str:
         about=_about(results),
         verdict=said._replace(notes=[_without_folders(note) for note in said.notes]),
         glossary=Glossary(),
+        folded_glossary=Glossary(),  # what a reader may never unfold cannot count as explained
         intervals=intervals,
         score_tables=score_tables,
         sections=sections,

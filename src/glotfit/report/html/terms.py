@@ -30,7 +30,7 @@ _TERMS = [
     (
         "Likely range",
         r"\(likely |interval",
-        "Other rows of this kind would give a score in it 19 times in 20.",
+        "Where the score on all texts of this kind lies, with 95% confidence.",
     ),
     ("Within noise", None, "The difference is small enough to be luck in the choice of rows."),
     ("Majority baseline", None, "Always giving the commonest label."),

@@ -91,8 +91,9 @@ def _classes(matrix: np.ndarray) -> list[int]:
 
 def _confusions(rows: ScoredRows) -> Section:
     labels = len(rows.labels.names)
-    true_names = [*rows.labels.names, UNKNOWN_LABEL]
-    predicted_names = [*rows.labels.names, _NONE]
+    names = [label_title(rows.labels, name) for name in rows.labels.names]
+    true_names = [*names, UNKNOWN_LABEL]
+    predicted_names = [*names, _NONE]
     counts = Counter(zip(_classes(rows.truth), _classes(rows.chosen), strict=True))
     lines = [
         [true_names[true], predicted_names[predicted], f"{count:,}"]
@@ -148,6 +149,8 @@ def _by_label(rows: ScoredRows) -> Section:
         for line in table.rows:
             outcome = rows.label_outcomes[line[0]]
             line += [f"{outcome.false_alarms:,}", f"{outcome.missed:,}"]
+    for line in table.rows:
+        line[0] = label_title(rows.labels, line[0])
     note = "The weakest first."
     if len(rows.by_label) > LISTED_LABELS:
         note = f"The weakest {LISTED_LABELS} of {len(rows.by_label):,}."
@@ -295,7 +298,7 @@ def _mistake_cases(rows: ScoredRows) -> list[Case]:
 
 def label_title(labels: LabelSpace, name: str) -> str:
     """A label such as 1 or yes says nothing without the name of its column."""
-    if labels.kind == "binary" and labels.columns and are_answers(labels.names):
+    if labels.kind == "binary" and name in labels.names and labels.columns and are_answers(labels.names):
         return f"{labels.columns[0]} = {name}"
     return name
 
