@@ -28,6 +28,8 @@ class Plan(ABC):
     longest_row: int  # in tokens
     # After this many steps the batches hold the validation rows too, which can then judge no longer.
     refit_step: int | None = None
+    # Whether it has such rows. The loop may then begin the refit sooner, by setting `refit_step`.
+    can_refit = False
 
     @abstractmethod
     def steps_in(self, epoch: int) -> int:
@@ -103,7 +105,10 @@ class RefitPlan(ExamplePlan):
     """The first `judged_epochs` see only the first `training_rows`. Later ones see the held-out rows too.
 
     An epoch keeps its size. So that the held-out rows catch up, each comes twice, in place of others.
+    Without `judged_epochs`, the refit begins only when the loop says so, which may be within an epoch.
     """
+
+    can_refit = True
 
     def __init__(
         self,
@@ -112,20 +117,23 @@ class RefitPlan(ExamplePlan):
         seed: int,
         groups: np.ndarray | None,
         training_rows: int,
-        judged_epochs: int,
+        judged_epochs: int | None,
     ) -> None:
         super().__init__(tokens, batch_size, seed, groups)
         judged_groups = None if groups is None else groups[:training_rows]
         self.judged = ExamplePlan(tokens[:training_rows], batch_size, seed, judged_groups)
-        self.judged_epochs = judged_epochs
-        self.refit_step = judged_epochs * self.steps_in(0)
+        self.refit_step = judged_epochs * self.steps_in(0) if judged_epochs else None
 
     def steps_in(self, epoch: int) -> int:
         return self.judged.steps_in(epoch)
 
+    def batch(self, step: int) -> Batch:
+        is_judged = self.refit_step is None or step < self.refit_step
+        return self.judged.batch(step) if is_judged else super().batch(step)
+
     def order(self, epoch: int) -> np.ndarray:
         training = self.judged.order(epoch)
-        if epoch < self.judged_epochs:
+        if self.refit_step is None or (epoch + 1) * self.steps_in(0) <= self.refit_step:
             return training
         size = len(training)
         if self.groups is not None:

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -86,6 +87,19 @@ def merge(options: dict[str, Any], scratch: Scratch) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
+class Tuned:
+    """What `tune` hands to the run that it ends with."""
+
+    results: dict[str, Any]  # more keys for metrics.json
+    command: str  # a digest, by which the same command knows this run as its own
+    last_step_at: float  # as `time.time` has it
+    least_seconds: float  # for the steps, however late it is
+
+    def minutes_left(self) -> float:
+        return round(max(self.last_step_at - time.time(), self.least_seconds, 0.1) / 60, 3)
+
+
+@dataclass(frozen=True)
 class Request:
     task: str
     settings: TrainSettings
@@ -94,6 +108,7 @@ class Request:
     staged: Path  # the folder of the copies of piped and in-memory data
     # What gives the corpus, if not the files that the settings name. It gets those and a scratch folder.
     read_corpus: Callable[[TrainSettings, Path], Corpus] | None = None
+    tuned: Tuned | None = None
 
     def corpus(self, workdir: Path, split_as: RunFolder | None = None) -> Corpus:
         """The rows that are asked for. `split_as` is a run that may have been made of the same ones."""
@@ -111,7 +126,7 @@ class Request:
         }
 
 
-def training_request(options: dict[str, Any], scratch: Scratch) -> Request:
+def training_request(options: dict[str, Any], scratch: Scratch, command: str = "train") -> Request:
     """Validate all that can be judged before the data is read."""
     values = merge(options, scratch)
     task = values.pop("task", None)
@@ -120,7 +135,8 @@ def training_request(options: dict[str, Any], scratch: Scratch) -> Request:
     settings = task_spec(task).for_settings(values).settings.parse(anchored(values, Path.cwd()))
     specs = data.data_specs(settings)
     if not settings.data and not specs.get("unlabelled"):
-        raise SettingsError(f"Name the training data, as in: glotfit train {task} data.csv --out runs/first")
+        example = f"glotfit {command} {task} data.csv --out runs/first"
+        raise SettingsError(f"Name the training data, as in: {example}")
     if not out:
         raise SettingsError("Name the folder for this run with --out, as in: --out runs/first")
     scores = [score.name for score in task_spec(task).scores]

@@ -64,7 +64,8 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int) -> None:
         for name, tensors in checkpoint.tensors.items():
             if tensors:
                 checksums[name] = write_tensors(tensors, partial / f"{name}.safetensors")
-        index = {"progress": asdict(checkpoint.progress), "crc32": checksums}
+        progress = {name: value for name, value in asdict(checkpoint.progress).items() if value is not None}
+        index = {"progress": progress, "crc32": checksums}
         (partial / _INDEX).write_text(json.dumps(index, indent=2))
     found = _newest_first(folder)
     later = found[: found.index(path)]  # damaged, or the run would have gone on from them

@@ -25,13 +25,13 @@ UNTIMED_HORIZON = 1000
 
 
 class Loop:
-    """Trains `task` with `learner`, and keeps its checkpoints in `folder`."""
+    """Trains `task` with `learner`, and keeps its checkpoints in `folder`, if there is one."""
 
     def __init__(
         self,
         task: Task,
         learner: Learner,
-        folder: Path,
+        folder: Path | None,
         validate: Callable[[], Evaluation] | None,
         best_by: Score,
         clock: Callable[[], float] = time.perf_counter,
@@ -68,6 +68,8 @@ class Loop:
         try:
             while True:
                 ended = horizon is not None and progress.step >= horizon
+                if not ended and self._refit_is_late():
+                    progress.refit_step = self.task.plan.refit_step = progress.step
 
                 # Evaluating comes first, so that a resumed run makes up for one that a signal cut short.
                 refit_is_next = progress.step == self.task.plan.refit_step
@@ -119,6 +121,13 @@ class Loop:
             self.best = self.learner.snapshot()
             self.best_evaluation = None
         return Notice("From here on, training learns from the held-out rows too, and is no longer validated.")
+
+    def _refit_is_late(self) -> bool:
+        """Under a time limit, the second half of the time is the refit's, however few epochs have passed."""
+        plan = self.task.plan
+        minutes = self.settings.max_minutes
+        is_ahead = plan.can_refit and (plan.refit_step is None or self.progress.step < plan.refit_step)
+        return is_ahead and minutes is not None and self.progress.elapsed >= minutes * 60 / 2
 
     def _is_out_of_patience(self) -> bool:
         patience = self.settings.patience
@@ -203,7 +212,7 @@ class Loop:
 
     def _save(self) -> Iterator[Event]:
         progress = self.progress
-        if self._saved_steps == (progress.step, progress.evaluated_step):
+        if self.folder is None or self._saved_steps == (progress.step, progress.evaluated_step):
             return
         yield Saving(progress.step)
         tensors = {**self.learner.state(), "carried": self._gather_hidden_state()}
@@ -232,6 +241,8 @@ class Loop:
         return gathered
 
     def _restore(self) -> Iterator[Event]:
+        if self.folder is None:
+            return
         for name, checkpoint in checkpoints.newest_first(self.folder):
             if checkpoint is not None:
                 self._load(checkpoint)
@@ -241,6 +252,8 @@ class Loop:
 
     def _load(self, checkpoint: checkpoints.Checkpoint) -> None:
         self.progress = checkpoint.progress
+        if self.progress.refit_step is not None:
+            self.task.plan.refit_step = self.progress.refit_step
         with holding_weights():
             self.learner.load(checkpoint.tensors)
         assign(self.task.hidden_state, checkpoint.tensors.get("carried", {}))

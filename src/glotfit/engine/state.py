@@ -24,6 +24,7 @@ class Progress:
     stale: int = 0  # evaluations since the best one
     plateau_factor: float = 1.0  # what all plateaus so far multiply the learning rate by
     halvings: int = 0  # of the micro-batch, after running out of memory
+    refit_step: int | None = None  # where the clock, and not the plan, began the refit
 
     def horizon(self, settings: ResolvedSettings, plan: Plan) -> int | None:
         """The step at which the run will end, which the schedule is fitted to.

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from glotfit.report.reporter import Reporter
     from glotfit.runs.records import ModelInfo
     from glotfit.tasks.pretrained import Pretrained
+    from glotfit.tasks.tuning import Tuner
 
 # Is given a model's folder, its record and a number of threads. It gives None if that model needs torch.
 Standalone = Callable[[Path, "ModelInfo", int], "Predictor | None"]
@@ -53,6 +54,8 @@ class TaskSpec:
     learns_in_int8: bool = False
     # How a run keeps the labels of the model that it starts from. Its settings then have `forget`.
     replay: Callable[[], type["Replay"]] | None = None
+    # The starting models that `tune` tries, and how it judges them.
+    tuner: Callable[[], type["Tuner"]] | None = None
 
     def for_settings(self, names: Container[str]) -> "TaskSpec":
         """The spec for a run with settings of these names: this one, or that of the task's students."""

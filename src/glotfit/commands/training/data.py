@@ -69,10 +69,12 @@ def read_corpus(
     teacher_labels: LabelSpace | None = None,
     *,
     opens_model: bool = True,
+    folds: int | None = None,
 ) -> Corpus:
     """A student whose teacher has no data reads its scored splits by that teacher's columns and labels.
 
-    Without `opens_model`, translations that have no id are not looked for.
+    Without `opens_model`, translations that have no id are not looked for. `folds` stands for the setting,
+    which not every task has.
     """
     if came_from_memory(settings):
         raise DataError(
@@ -92,7 +94,7 @@ def read_corpus(
             valid=settings.valid,
             test=settings.test,
             seed=settings.split_seed if isinstance(settings, StudentSettings) else settings.seed,
-            folds=getattr(settings, "folds", None),
+            folds=folds or getattr(settings, "folds", None),
             learned=None if division else inherited_rows(task, settings),
             find_relatives=None if division else relative_finder(data_spec, model, settings),
             division=division,

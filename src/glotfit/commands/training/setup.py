@@ -19,6 +19,7 @@ from glotfit.commands.calibrate import require_calibration_rows
 from glotfit.commands.model_files import save_model
 from glotfit.commands.request import Request
 from glotfit.commands.training import data
+from glotfit.commands.tuning.state import discard_search
 from glotfit.config.base import as_strings
 from glotfit.config.commands import ResumeOptions
 from glotfit.config.data import DATA_KEYS
@@ -47,6 +48,9 @@ from glotfit.runs.records import MODEL_FORMAT, RUN_FORMAT, ModelInfo, RunRecord,
 from glotfit.storage import disk
 from glotfit.storage.urls import is_url
 from glotfit.tasks import run_settings, task_spec
+
+# The key in run.json of a run that `tune` made.
+TUNED = "tuned"
 
 
 @dataclass
@@ -87,7 +91,7 @@ def train_job(request: Request, group: Group, workdir: Path, screen: Screen) -> 
     run.check_free()  # a remote folder can be seen only now
     with using_threads(request.settings.threads):
         runtime = training_runtime(request.settings, group)
-        _check_dependencies(request.settings, runtime)
+        check_dependencies(request.settings, runtime)
         if run.exists:
             run.read_record()  # a run of a newer format is not ours to replace
         if run.has_work and not request.overwrite:
@@ -134,11 +138,16 @@ def _create(request: Request, runtime: Runtime, workdir: Path, screen: Screen) -
     )
     machine = {"device": _device(settings, runtime), "precision": precision}
     stored_settings = start.settings.model_copy(update=request.stored_specs() | machine)
+    run_json = record.to_json()
+    if tuned := request.tuned:
+        # Only now, as the epochs are to be those that the task chooses without a time limit.
+        stored_settings = stored_settings.model_copy(update={"max_minutes": tuned.minutes_left()})
+        run_json[TUNED] = {"command": tuned.command, "results": tuned.results}
 
     # A run that has something to lose stays whole, while its successor trains in a folder inside it.
     folder = request.run.new_successor() if request.run.has_work else request.run
     with folder.replacing() as staged:
-        disk.write_json(staged.record, record.to_json())
+        disk.write_json(staged.record, run_json)
         write_config(staged, request.task, stored_settings)
         rows.store_corpus(staged, corpus, workdir)
         data.store_learned(
@@ -177,6 +186,11 @@ def _new_record(
         plain=plain,
         sources=_source_checksums(request.settings),
     )
+
+
+def tuned_record(record: RunRecord) -> dict[str, Any]:
+    """The `command` and the `results` of `Tuned`, or nothing if `tune` did not make this run."""
+    return dict((record.model_extra or {}).get(TUNED, {}))
 
 
 def _source_checksums(settings: TrainSettings) -> dict[str, int]:
@@ -287,7 +301,7 @@ def _repeated_precision(folder: RunFolder, settings: TrainSettings, runtime: Run
     return runtime.precision if precision == "auto" else precision
 
 
-def _check_dependencies(settings: TrainSettings, runtime: Runtime) -> None:
+def check_dependencies(settings: TrainSettings, runtime: Runtime) -> None:
     check_backend(settings, runtime)
     check_trackers(settings.track)
     if settings.lora:
@@ -319,7 +333,7 @@ def resume_job(run: RunFolder, options: ResumeOptions, group: Group, workdir: Pa
 
     settings = job.settings()
     runtime = training_runtime(settings, group)
-    _check_dependencies(settings, runtime)
+    check_dependencies(settings, runtime)
     if runtime.compiles and not stored.plain:
         raise SettingsError(
             f"{run} began on the fast path, which XLA cannot run.\n"
@@ -370,6 +384,7 @@ def commit(run: RunFolder, job: Job, scored_splits: list[str]) -> None:
         with folder.publishing() as staged:
             write_config(staged, record["task"], run_settings(folder).model_copy(update=job.changes))
     if job.is_new:
+        discard_search(run)
         for successor in run.successors():
             if successor.path != folder.path:
                 _discard_successor(successor)

@@ -415,6 +415,7 @@ class Trainer:
 
         disk.remove(staged.predictions)
         metrics: dict[str, Any] = {"task": record.task, "train": self._facts(), "valid": None, "test": None}
+        metrics |= setup.tuned_record(record).get("results", {})
         warnings = []
         for split, evaluation in evaluations.items():
             metrics[split] = evaluation.scores

@@ -112,13 +112,14 @@ def self_training_defaults(
 def refit_defaults(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> ClassifySettings:
     """Decide whether training ends on the held-out rows too, and after which epoch. It needs the epochs."""
     epochs = settings.epochs or 0
+    is_timed = bool(settings.max_minutes) and not epochs  # the clock then says when the refit begins
     obstacle = None
     if not corpus.held_out:
         obstacle = "no rows are held out, and glotfit never learns from --valid"
     elif settings.unlabelled and not settings.classes:
         obstacle = "the held-out rows must stay unseen, to judge --unlabelled"
-    elif epochs < 2:
-        obstacle = "it needs --epochs of 2 or more"
+    elif epochs < 2 and not is_timed:
+        obstacle = "it needs --epochs of 2 or more, or --max-minutes alone"
     if obstacle and settings.refit:
         notify(Notice(f"--refit changes nothing here: {obstacle}."))
 
@@ -129,5 +130,7 @@ def refit_defaults(settings: ClassifySettings, corpus: Corpus, notify: Notify) -
         wanted = settings.head == "folded" and len(corpus.train) < FEW_ROWS and not is_steered
     if obstacle or not wanted:
         return settings.model_copy(update={"refit": False, "judged_epochs": None})
+    if is_timed:
+        return settings.model_copy(update={"refit": True})
     judged_epochs = min(settings.judged_epochs or epochs // 2, epochs - 1)
     return settings.model_copy(update={"refit": True, "judged_epochs": judged_epochs})

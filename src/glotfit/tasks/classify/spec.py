@@ -35,6 +35,7 @@ CLASSIFY = TaskSpec(
     standalone=lazily("glotfit.tasks.classify.predictor:open_standalone"),
     student_class=lazily("glotfit.tasks.classify.student:DistillClassifier"),
     replay=lazily("glotfit.tasks.classify.replay:ClassifierReplay"),
+    tuner=lazily("glotfit.tasks.classify.tuning:ClassifierTuner"),
     default_lengths=DEFAULT_LENGTHS,
     learns_in_int8=True,
 )

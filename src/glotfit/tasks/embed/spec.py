@@ -28,6 +28,7 @@ EMBED = TaskSpec(
     pretrained=lazily("glotfit.tasks.embed.model:PRETRAINED"),
     standalone=lazily("glotfit.tasks.embed.predictor:open_standalone"),
     student_class=lazily("glotfit.tasks.embed.student:DistillEmbedder"),
+    tuner=lazily("glotfit.tasks.embed.tuning:EmbedderTuner"),
     default_lengths=DEFAULT_LENGTHS,
     learns_in_int8=True,
 )

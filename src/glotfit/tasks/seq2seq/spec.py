@@ -25,6 +25,7 @@ TRANSLATE = TaskSpec(
     exporter=lazily("glotfit.tasks.seq2seq.export:TRANSLATE_EXPORTER"),
     pretrained=lazily("glotfit.tasks.seq2seq.pretrained:TRANSLATE_PRETRAINED"),
     standalone=lazily("glotfit.tasks.seq2seq.ctranslate2_backend:open_translator"),
+    tuner=lazily("glotfit.tasks.seq2seq.tuning:TranslatorTuner"),
     default_lengths=DefaultLengths(256, 256),
     learns_in_int8=True,
 )

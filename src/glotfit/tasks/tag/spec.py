@@ -20,5 +20,6 @@ TAG = TaskSpec(
     pretrained=lazily("glotfit.tasks.tag.transformer:PRETRAINED"),
     standalone=lazily("glotfit.tasks.tag.onnx_backend:open_export"),
     replay=lazily("glotfit.tasks.tag.replay:TaggerReplay"),
+    tuner=lazily("glotfit.tasks.tag.tuning:TaggerTuner"),
     default_lengths=DEFAULT_LENGTHS,
 )
