@@ -28,13 +28,13 @@ class Candidate:
     layer_weights: float  # those outside the embeddings, which decide how long a step takes
     download_bytes: float
     # The least share of its usual steps that is worth training. A sentence encoder is useful from its start.
-    least_share: float = 2 / 3
+    least_share: float = 1 / 2
 
 
-MINILM = Candidate(DEFAULT_ENCODER, 118e6, 21e6, 0.48e9, 1 / 4)
-GRANITE_107M = Candidate("ibm-granite/granite-embedding-107m-multilingual", 107e6, 11e6, 0.23e9, 1 / 4)
-GRANITE_97M = Candidate("ibm-granite/granite-embedding-97m-multilingual-r2", 97e6, 28e6, 0.22e9, 1 / 4)
-GRANITE_311M = Candidate("ibm-granite/granite-embedding-311m-multilingual-r2", 311e6, 110e6, 0.66e9, 1 / 4)
+MINILM = Candidate(DEFAULT_ENCODER, 118e6, 21e6, 0.48e9, 1 / 8)
+GRANITE_107M = Candidate("ibm-granite/granite-embedding-107m-multilingual", 107e6, 11e6, 0.23e9, 1 / 8)
+GRANITE_97M = Candidate("ibm-granite/granite-embedding-97m-multilingual-r2", 97e6, 28e6, 0.22e9, 1 / 8)
+GRANITE_311M = Candidate("ibm-granite/granite-embedding-311m-multilingual-r2", 311e6, 110e6, 0.66e9, 1 / 8)
 XLM_R_BASE = Candidate("FacebookAI/xlm-roberta-base", 278e6, 85e6, 1.13e9)
 XLM_R_LARGE = Candidate("FacebookAI/xlm-roberta-large", 560e6, 303e6, 2.26e9)
 

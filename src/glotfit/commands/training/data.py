@@ -23,7 +23,7 @@ from glotfit.data.classes import read_classes
 from glotfit.data.corpus import kept_apart, read_inputs, without_hold_out
 from glotfit.data.pile import load_with_classes
 from glotfit.data.replay import ParentRows
-from glotfit.data.rows.division import Division, LearnedRows
+from glotfit.data.rows.division import Division, LearnedRows, Relatives
 from glotfit.data.rows.split import Spool
 from glotfit.data.spec import DataSpec
 from glotfit.data.unlabelled import unlabelled_rows, with_unlabelled, without_unlabelled
@@ -70,11 +70,12 @@ def read_corpus(
     *,
     opens_model: bool = True,
     folds: int | None = None,
+    relatives: Relatives | None = None,
 ) -> Corpus:
     """A student whose teacher has no data reads its scored splits by that teacher's columns and labels.
 
     Without `opens_model`, translations that have no id are not looked for. `folds` stands for the setting,
-    which not every task has.
+    which not every task has. `relatives` are those that an earlier reading of the same files found.
     """
     if came_from_memory(settings):
         raise DataError(
@@ -87,6 +88,7 @@ def read_corpus(
     replay = find_replay(task, settings, partial(_parent_rows, task, settings, workdir))
 
     def load(data_spec: DataSpec, options: DataOptions) -> Corpus:
+        find_relatives = (lambda *_: relatives) if relatives else relative_finder(data_spec, model, settings)
         return load_corpus(
             data_spec,
             settings.data,
@@ -96,7 +98,7 @@ def read_corpus(
             seed=settings.split_seed if isinstance(settings, StudentSettings) else settings.seed,
             folds=folds or getattr(settings, "folds", None),
             learned=None if division else inherited_rows(task, settings),
-            find_relatives=None if division else relative_finder(data_spec, model, settings),
+            find_relatives=None if division else find_relatives,
             division=division,
             replay=None if specs.get("classes") else replay,
             workdir=workdir,

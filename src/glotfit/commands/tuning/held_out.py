@@ -1,5 +1,6 @@
 """The rows that trials learn from and are judged on. The test rows are taken away here, before any trial."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,14 +9,14 @@ import numpy as np
 from glotfit.commands.request import Request
 from glotfit.commands.training import data
 from glotfit.data import Corpus, Split
-from glotfit.data.rows.division import NO_FOLD
+from glotfit.data.rows.division import NO_FOLD, Relatives
 from glotfit.data.rows.split import mask
 from glotfit.errors import DataError
 
-# A tenth of fewer rows than this is too few to judge by.
+# So many independent rows can judge, as the tenth of a data set that is not small has.
+ENOUGH_ROWS = 200
 FEW_ROWS = 2000
-# The user's own validation rows say what the model is for, so they judge unless they are fewer than this.
-LEAST_VALID_ROWS = 50
+LEAST_GIVEN_ROWS = 50
 # Short trainings that score every row tell models apart better than long ones that score a part.
 FOLDS = 3
 _TENTHS = 10
@@ -56,6 +57,10 @@ class HeldOut:
             return rows
         return rows.part(mask(len(rows), np.random.default_rng(0).choice(len(rows), most, replace=False)))
 
+    def learned(self) -> int:
+        """How many rows a trial learns from, summed over its folds."""
+        return sum(len(self.without(fold).train) for fold in range(self.folds))
+
     def size(self) -> int:
         """How many rows could be judged."""
         folds = self.corpus.folds
@@ -63,16 +68,18 @@ class HeldOut:
 
 
 def choose_held_out(request: Request, corpus: Corpus, workdir: Path) -> HeldOut:
-    """`corpus` is the final run's. Where its validation rows are too few, the data is divided into folds."""
+    """`corpus` is the final run's. Where its validation rows are too few, the data is divided anew."""
     has_classes = bool(getattr(request.settings, "classes", None))
-    few_rows = len(corpus.train) < FEW_ROWS
-    is_enough = len(corpus.valid or ()) >= LEAST_VALID_ROWS and not (corpus.held_out and few_rows)
     can_divide = corpus.folds is None and request.read_corpus is None and not has_classes
-    divides = can_divide and not is_enough
+    rows = len(corpus.train) + len(corpus.division.held)
+    divides = can_divide and not _can_judge(corpus)
     if divides:
-        corpus = data.read_corpus(
-            request.task, request.settings, workdir, folds=FOLDS if few_rows else _TENTHS
-        )
+        # What is left to learn from must not become few rows, which would change the task's defaults.
+        is_near_few = FEW_ROWS <= rows < FEW_ROWS * FOLDS / (FOLDS - 1)
+        is_plenty = rows >= FEW_ROWS and _independent_rows(corpus.train) >= FEW_ROWS
+        folds = _TENTHS if is_near_few or is_plenty else FOLDS
+        relatives = Relatives(corpus.division.groups)
+        corpus = data.read_corpus(request.task, request.settings, workdir, folds=folds, relatives=relatives)
 
     with_unlabelled = corpus.train_and_unlabelled if has_classes else None  # the classes label them
     held_out = HeldOut(replace(corpus, test=None, to_predict=None, train_and_unlabelled=with_unlabelled))
@@ -81,4 +88,28 @@ def choose_held_out(request: Request, corpus: Corpus, workdir: Path) -> HeldOut:
             "tune compares models on labelled rows that they have not learned, and there are too few.\n"
             "Give more rows, or some as --valid. `glotfit train` needs none."
         )
-    return HeldOut(held_out.without(0)) if divides and not few_rows else held_out
+    return HeldOut(held_out.without(0)) if divides and rows >= FEW_ROWS else held_out
+
+
+def _can_judge(corpus: Corpus) -> bool:
+    """Whether the validation rows can tell two models apart."""
+    valid = corpus.valid
+    if valid is None or len(valid) < LEAST_GIVEN_ROWS:
+        return False
+    independent = _independent_rows(valid)
+    if independent >= ENOUGH_ROWS:
+        return True
+    if corpus.held_out:
+        return False
+    # The user's own rows say what the model is for, unless they are a few texts in the training's languages.
+    return 2 * independent > len(valid) or _languages(valid) != _languages(corpus.train)
+
+
+def _independent_rows(split: Split) -> int:
+    """A text's translations are right or wrong together, so they count as one."""
+    groups = Counter(group for (group,) in split.values("group"))
+    return groups.pop(None, 0) + len(groups)
+
+
+def _languages(split: Split) -> set[str]:
+    return {row.key for row in split.kinds("lang", "target_lang", "detected")[0]}

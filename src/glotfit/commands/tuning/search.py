@@ -37,7 +37,7 @@ _PRUNED_BEHIND = 1.5
 _PROBE_WEIGHT = 0.5
 # Shares of the budget: for timing a start, and for the default to score the rows once.
 _TIMING_SHARE = 0.005
-_SCORING_SHARE = 0.02
+_SCORING_SHARE = 0.005
 _JUDGED_ROWS = (100, 5000)
 # The clock ends a trial that takes so many times as long as was expected.
 _OVERRUN = 1.5
@@ -139,7 +139,7 @@ class Search:
             valid_rows=valid_rows,
             closing_rows=closing_rows + self.tuner.rows_of_baseline(),
             trainings=trainings,
-            trial_size=max(folds - 1, 1),
+            trial_size=self.held_out.learned() / len(corpus.train),
             trial_openings=1 if self.tuner.has_folds else folds,
             trial_rows=passes * sum(size(split, "max_valid_rows") for split in judged),
         )

@@ -164,10 +164,9 @@ class Contender:
 
         start = self._open(0, notify)
         self.settings: ResolvedSettings = start.settings
-        # The final run has all the rows, and so more steps in an epoch than a fold.
-        self._steps_in_epoch = start.whole_plan.steps_in(0)
-        if held_out.folds > 1 and not self._shares_folds:
-            self._steps_in_epoch = math.ceil(self._steps_in_epoch * held_out.folds / (held_out.folds - 1))
+        # The final run has other rows than a trial, and so another number of steps in an epoch.
+        opened_rows = len((held_out.corpus if self._shares_folds else held_out.without(0)).train)
+        self._steps_in_epoch = math.ceil(start.whole_plan.steps_in(0) * len(tuner.corpus.train) / opened_rows)
 
     def close(self) -> None:
         """Free the model's memory, before another is opened."""
