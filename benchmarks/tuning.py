@@ -1,4 +1,4 @@
-"""The best model in a budget: `tune`, beside glotfit's defaults and an Optuna search over the tuned `Trainer`.
+"""The best model in a budget: `tune`, beside the defaults and an Optuna search over the tuned `Trainer`.
 
 Each time is that of a whole process. glotfit scores the test rows within its budget, and the peer after it.
 """

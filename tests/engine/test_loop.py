@@ -134,3 +134,24 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_good_weights(classify
 def test_auto_takes_bf16_only_where_the_processor_has_it(monkeypatch, flags, expected):
     monkeypatch.setattr(hardware, "_cpu_info", lambda: f"flags : {flags}")
     assert hardware.choose_precision("auto", torch.device("cpu")) == expected
+
+
+@pytest.mark.parametrize("epochs", [None, 50])
+def test_a_time_limit_keeps_the_refit_also_over_a_resume(encoder, reviews, tmp_path, epochs):
+    def batches(limit=None):
+        options = {"model": encoder(), "max_minutes": 1, "epochs": epochs, "save_every": 1}
+        with prepared("classify", reviews, out=tmp_path, **options) as fit:
+            now = [0.0]
+            fit.loop.clock = lambda: now[0]
+            fit.loop.learner.optimizer.register_step_post_hook(lambda *_: now.__setitem__(0, now[0] + 4))
+            steps = itertools.islice((e.step for e in fit.loop.run() if isinstance(e, Stepped)), limit)
+            return fit, {step: fit.task.plan.batch(step - 1).rows for step in steps}
+
+    _, before = batches(limit=11)
+    fit, after = batches()
+    # The refit begins within the second epoch, once half of the 60 seconds have passed.
+    assert (fit.task.plan.refit_step, fit.loop.progress.evaluated_step, max(after)) == (8, 8, 15)
+    held_out = set(range(len(fit.task.plan.judged.tokens), len(fit.task.plan.tokens)))
+    assert not held_out & {row for step in range(1, 9) for row in before[step]}
+    assert held_out <= {row for rows in after.values() for row in rows}
+    assert fit.loop.refitted

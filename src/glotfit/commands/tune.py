@@ -27,7 +27,6 @@ from glotfit.engine.learner import Diverged
 from glotfit.engine.precision import training_runtime
 from glotfit.engine.threads import using_threads
 from glotfit.errors import Interrupted, RunError, SettingsError
-from glotfit.events import Notice
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.folder import RunFolder
 from glotfit.storage.disk import expand_home
@@ -46,10 +45,14 @@ def tune(options: dict[str, Any], began: float) -> RunFolder:
         # Each start is to choose its epochs as it does without a time limit.
         request = replace(request, settings=request.settings.model_copy(update={"max_minutes": None}))
         config = options.get("config") and str(Path(expand_home(options["config"])).absolute())
-        with _advice_on_interrupt(request.run), model_session(), using_threads(request.settings.threads):
-            with request.run.lock(keep_mirror=True):
-                request.run.pull()
-                final = _search(request, seconds, config, began, scratch.work, screen)
+        with (
+            _advice_on_interrupt(request.run),
+            model_session(),
+            using_threads(request.settings.threads),
+            request.run.lock(keep_mirror=True),
+        ):
+            request.run.pull()
+            final = _search(request, seconds, config, began, scratch.work, screen)
         if final is None:
             operational = request.settings.model_dump(
                 include=set(request.settings.operational), exclude_unset=True
@@ -127,13 +130,11 @@ def _search(
             "Tune again with a lower --lr, or with --precision fp32."
         ) from None
 
-    reason = (
-        "No other trial is clearly better than the default" if not chosen.changes else "It is clearly better"
-    )
-    screen.say(f"Chosen: trial {chosen.number}, {described(chosen.settings)}. {reason}.")
+    verdict = "It is clearly better than the default" if chosen.changes else "No other is clearly better"
+    screen.say(f"Chosen: trial {chosen.number}, {described(chosen.settings)}. {verdict}.")
     if (length := chosen.cost.affordable(search.work, search.left)) < 0.5:
-        message = f"The time allows about {max(length, 0):.0%} of its usual steps. More --max-minutes may score higher."
-        screen.show(Notice(message, warning=True))
+        share = f"about {max(length, _LEAST_FOR_STEPS):.0%} of its usual steps"
+        screen.say(f"The time allows {share}. More --max-minutes may score higher.")
     results = outcome.results(search, chosen, request, config)
     state.save()
     last_step_at = time.time() + search.left - chosen.cost.closing(search.work)

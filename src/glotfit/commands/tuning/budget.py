@@ -16,7 +16,7 @@ MARGIN = 1.15
 MOST_FOR_CHALLENGER = 0.6
 MOST_FOR_DEFAULT = 0.85
 # Starts are dropped until the trials can take this share of a run's steps. The last may have less.
-WANTED_SHARE = 0.15
+WANTED_SHARE = 0.3
 LEAST_SHARE = 0.04
 # Wider layers multiply more efficiently, so time grows more slowly than their weights.
 _SIZE_EXPONENT = 0.85
@@ -118,25 +118,30 @@ def schedule(
             left_out[candidate.name] = TOO_SLOW
             del costs[candidate.name]
 
-    while True:
-        final_seconds = min(most, max(cost.final_run(work) for cost in (default, *costs.values())))
-        share = _share(default, costs, work, final_seconds, left - final_seconds)
-        if not costs or share >= (WANTED_SHARE if len(costs) > 1 else LEAST_SHARE):
-            return Schedule(most, max(share, LEAST_SHARE), list(costs), left_out)
-        name, _ = costs.popitem()
+    while costs:
+        share = _share(default, costs, work, most, left)
+        name, last = list(costs.items())[-1]
+        # Very short trials favour a large model, so they cannot vouch for one that is cut short.
+        is_cut = last.length_within(work, most) < default.length_within(work, most) / 2
+        if share >= (WANTED_SHARE if len(costs) > 1 or is_cut else LEAST_SHARE):
+            return Schedule(most, share, list(costs), left_out)
+        del costs[name]
         left_out[name] = NO_TIME
+    # With nothing to compare, the default's trial must take no time from its run.
+    has_spare_time = default.final_run(work) <= most
+    share = _share(default, {}, work, most, left) if has_spare_time else 0
+    return Schedule(most, max(share, LEAST_SHARE), [], left_out)
 
 
 def is_worth_running(candidate: Candidate, cost: Cost, default: Cost, work: Workload, seconds: float) -> bool:
-    """Whether a final run of so many seconds gets far enough. Less will do where the default is cut short too."""
+    """Whether a final run of so many seconds gets far enough. Less will do if the default is cut short."""
     return cost.affordable(work, seconds) >= candidate.least_share * default.length_within(work, seconds)
 
 
-def _share(
-    default: Cost, others: Mapping[str, Cost], work: Workload, final_seconds: float, seconds: float
-) -> float:
-    """The largest share of their steps with which all the trials fit in `seconds`."""
+def _share(default: Cost, others: Mapping[str, Cost], work: Workload, most: float, left: float) -> float:
+    """The largest with which the trials leave time for the final run, which gets `most` seconds at most."""
     costs = [default, *others.values()]
+    final_seconds = min(most, max(cost.final_run(work) for cost in costs))
     fixed = sum(cost.trial(work, 0) for cost in costs) - default.opening  # the default is open already
-    steps = sum(cost.trial_steps(work, cost.length_within(work, final_seconds)) for cost in costs)
-    return min(1.0, (seconds - fixed) / steps)
+    steps = sum(cost.trial_steps(work, cost.length_within(work, most)) for cost in costs)
+    return min(1.0, (left - final_seconds - fixed) / steps)

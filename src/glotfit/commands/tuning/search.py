@@ -37,7 +37,7 @@ _PRUNED_BEHIND = 1.5
 _PROBE_WEIGHT = 0.5
 # Shares of the budget: for timing a start, and for the default to score the rows once.
 _TIMING_SHARE = 0.005
-_SCORING_SHARE = 0.005
+_SCORING_SHARE = 0.0075
 _JUDGED_ROWS = (100, 5000)
 # The clock ends a trial that takes so many times as long as was expected.
 _OVERRUN = 1.5

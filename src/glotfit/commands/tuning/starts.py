@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager
 import psutil
 
 from glotfit.errors import ModelError
-from glotfit.models.loading import hub
 from glotfit.progress import phase
 from glotfit.tasks.tuning import Candidate
 
@@ -28,9 +27,7 @@ except ModelError as error:
 def is_here(name: str) -> bool:
     from huggingface_hub import try_to_load_from_cache
 
-    return bool(hub.find_local(name)) or any(
-        isinstance(try_to_load_from_cache(name, file), str) for file in _WEIGHT_FILES
-    )
+    return any(isinstance(try_to_load_from_cache(name, file), str) for file in _WEIGHT_FILES)
 
 
 def downloads(candidates: Iterable[Candidate]) -> str:

@@ -1,4 +1,4 @@
-"""What a search has done so far. It lies in the run's folder until the final run is there, and holds no text."""
+"""What a search has done so far. It holds no text, and lies in the run's folder until the final run does."""
 
 import hashlib
 import time
@@ -115,7 +115,7 @@ class State:
 
     def logits(self, trial: Trial) -> np.ndarray | None:
         with np.load(self._arrays_path(trial)) as arrays:
-            return arrays[_LOGITS] if _LOGITS in arrays else None
+            return arrays.get(_LOGITS)
 
     def _arrays_path(self, trial: Trial) -> Path:
         return self.folder / f"trial-{trial.number}.npz"
