@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import subprocess
 import time
 from dataclasses import replace
 from functools import partial
@@ -19,11 +20,12 @@ from glotfit.commands.tuning.held_out import choose_held_out
 from glotfit.commands.tuning.judging import CLEAR_START, Judge, Judgement, clear_among
 from glotfit.config.files import read_config
 from glotfit.models.packed.encoder import PackedEncoder
+from glotfit.runs.folder import RunFolder
 from glotfit.tasks import task_spec, tuning
 from glotfit.tasks.classify import start as classify_start
 from glotfit.tasks.classify.task import Classify
 from glotfit.tasks.classify.tuning import ClassifierTuner, brier_scores
-from tests.support import write_jsonl
+from tests.support import GLOTFIT, TINY_LSTM, flags, write_jsonl
 from tests.tiny import labelled_rows, parallel_rows, tagged_rows
 
 THREE = ("calm", "loud", "odd")
@@ -31,8 +33,9 @@ QUICK = {"precision": "fp32", "max_minutes": 30, "epochs": 2, "batch_size": 16}
 
 
 @pytest.fixture(autouse=True)
-def few_trials(monkeypatch):
+def cheap_and_offline(monkeypatch):
     monkeypatch.setattr(search, "MOST_SETTINGS_TRIALS", 0)
+    monkeypatch.setattr("glotfit.commands.training.data.relative_finder", lambda *_: None)
     monkeypatch.setattr(starts, "is_here", os.path.exists)
     monkeypatch.setattr(trials.gc, "collect", lambda: None)  # it takes longer than a tiny trial
 
@@ -111,8 +114,7 @@ def judged(logits, rows, tmp_path):
     return judge, [judge(scored, tuner.records_of(scored, own(truth))) for own in logits]
 
 
-def test_the_luckiest_of_many_equal_models_is_not_clearly_better(tmp_path, monkeypatch, encoder):
-    monkeypatch.setattr("glotfit.commands.training.data.relative_finder", lambda *_: None)
+def test_the_luckiest_of_many_equal_models_is_not_clearly_better(tmp_path):
     random = np.random.default_rng(0)
 
     def model(skill):
@@ -233,8 +235,7 @@ def translated(texts, first=0, langs=("en", "de", "fr", "es")):
         (translated(300, langs=["en"]), translated(30, 5000), 1, 120),  # but they say what it is for
     ],
 )
-def test_which_rows_judge(monkeypatch, tmp_path, train, valid, folds, judged_rows):
-    monkeypatch.setattr("glotfit.commands.training.data.relative_finder", lambda *_: None)
+def test_which_rows_judge(tmp_path, train, valid, folds, judged_rows):
     with scratch_folders() as scratch:
         options = {"task": "classify", "data": train, "valid": valid, "out": tmp_path / "run"}
         request = training_request(options, scratch)
@@ -389,6 +390,20 @@ def test_it_goes_on_after_a_kill_in_the_search_and_in_the_final_run(monkeypatch,
     assert glotfit.resume(out, epochs=3).metrics["trials"] == run.metrics["trials"]
     with pytest.raises(glotfit.RunError, match="holds a different run"):
         glotfit.tune("classify", reviews, **options | {"max_minutes": 31})
+
+
+@pytest.mark.full
+def test_the_command_goes_on_after_sigkill(reviews, tmp_path):
+    out = tmp_path / "run"
+    arguments = ["tune", "classify", str(reviews), "--out", str(out), "--group", "id"]
+    with subprocess.Popen([*GLOTFIT, *arguments, *flags(TINY_LSTM | {"max_minutes": 30})]) as process:
+        while not (out / ".glotfit-tuning/trial-2.npz").exists():
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.kill()
+    first = state.stored_search(RunFolder(out)).trials[0]
+    assert main(["resume", str(out)]) == 0
+    assert RunFolder(out).read_metrics()["trials"][0]["seconds"] == round(first.seconds, 2)
 
 
 def test_a_start_in_which_the_process_keeps_dying_is_left_out(monkeypatch, encoder, reviews, tmp_path):

@@ -374,7 +374,7 @@ class Search:
         most_rows = self.plan.most_rows
         stages = contender.stages(changes, length, max(seconds, 0.1), most_rows, self.state.save_if_due)
         if kind == "start" and self.plan.schedule.challengers and self.tuner.probes(self.held_out.few_rows):
-            stages = chain([(PROBE, contender.probe(most_rows))], stages)  # type: ignore[assignment]
+            stages = chain([(PROBE, contender.probe(most_rows))], stages)
 
         judgements: dict[str, Judgement] = {}
         for number, (stage, answers) in enumerate(stages):
