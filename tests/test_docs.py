@@ -63,6 +63,8 @@ def files_of_a_reader(tmp_path, monkeypatch, encoder, encoder_decoder):
         return locate(name, *arguments, **options)
 
     monkeypatch.setattr(hub, "locate", tiny)
+    monkeypatch.setattr("glotfit.commands.tuning.search.MOST_SETTINGS_TRIALS", 1)
+    monkeypatch.setattr("glotfit.tasks.classify.tuning.ClassifierTuner.candidates", lambda *_: ())
 
     # A server starts on a free port, and stops at once.
     bound = listening.bound

@@ -34,6 +34,7 @@ __all__ = [
     "serve",
     "suggest",
     "train",
+    "tune",
 ]
 
 

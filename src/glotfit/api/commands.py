@@ -5,6 +5,7 @@ Each imports its work from `commands/` only when it runs, so that `--help` is qu
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -137,12 +138,38 @@ def train(
 
 
 @command()
+def tune(
+    task: Annotated[str | None, _TASK] = None,
+    data: Annotated[Data, _DATA] = None,
+    *,
+    out: Annotated[Where | None, _RUN_OUT] = None,
+    config: Annotated[Where | None, _CONFIG] = None,
+    overwrite: Annotated[bool, _OVERWRITE] = False,
+    options: TaskSettings,
+    caller: Caller,
+) -> Run:
+    """The best model in --max-minutes: try starting models and settings, then train.
+
+    It takes the arguments of `train`. `max_minutes` is needed, and here limits the whole command. A setting
+    that you give, such as `model` or `lr`, is not searched. The run's metrics list the `trials`.
+    """
+    began = time.monotonic()  # the budget pays for importing torch too
+    _check_task(task, config, options)
+    from glotfit.commands.tune import tune
+
+    request = {"task": task, "data": data, "out": out, "config": config, "overwrite": overwrite, **options}
+    with showing_progress():
+        folder = tune(request, began)
+    return _summarized(folder, caller)
+
+
+@command()
 def resume(run: Annotated[Where, _RUN], *, options: ResumeOptions, caller: Caller) -> Run:
     """Go on after Ctrl-C, a crash or a move, or extend a run.
 
     A later `epochs`, `max_steps` or `max_minutes` extends it.
     """
-    from glotfit.commands.train import resume
+    from glotfit.commands.tune import resume
 
     with showing_progress():
         folder = resume(_original(run), options)

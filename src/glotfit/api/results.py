@@ -49,6 +49,8 @@ class Metrics(TypedDict):
     valid: SplitScores | Any
     test: SplitScores | Any
     warnings: list[str]
+    trials: NotRequired[list[dict[str, Any]]]  # of `tune`: each one's settings, score and seconds
+    tuning: NotRequired[dict[str, Any]]  # how they were judged, and any blend that would win
 
 
 @dataclass(frozen=True)

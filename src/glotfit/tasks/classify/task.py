@@ -96,7 +96,7 @@ class Classify(Task):
 
         lengths = self.ids.lengths
         groups = self._groups()
-        if len(splits) > 1 and settings.judged_epochs:
+        if len(splits) > 1:
             training_rows = len(added) + len(train)
             self.plan = RefitPlan(
                 lengths, settings.batch_size, settings.seed, groups, training_rows, settings.judged_epochs
