@@ -5,7 +5,7 @@ A label that the starting model knew keeps its row.
 """
 
 import math
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -49,6 +49,8 @@ POOLER_TEXTS = 64
 POOLER_TOKENS = 48
 _MOST_LISTED_LABELS = 8
 
+Embed = Callable[[list[Row]], Tensor]
+
 
 def fit_pooler(classifier: Classifier, train: Split) -> None:
     """Standardize a stock head's pooler over some training texts, if it was never trained."""
@@ -63,7 +65,7 @@ def fit_pooler(classifier: Classifier, train: Split) -> None:
 
 
 @torch.no_grad()
-def start_head(classifier: Classifier, settings: ClassifySettings, train: Split) -> bool:
+def start_head(classifier: Classifier, settings: ClassifySettings, train: Split, embed: Embed) -> bool:
     """Give a new output layer better weights than random ones. Returns whether the labels' names helped."""
     backend = backend_of(classifier)
     if not isinstance(backend, TransformerBackend) or backend.head_kind != "folded":
@@ -71,9 +73,9 @@ def start_head(classifier: Classifier, settings: ClassifySettings, train: Split)
         return False
     with phase("Fitting the first head"):
         if classifier.is_regression:
-            probe, uses_names = _ridge_probe(classifier, train), False
+            probe, uses_names = _ridge_probe(classifier, train, embed), False
         else:
-            probe, uses_names = _logistic_probe(classifier, settings, train)
+            probe, uses_names = _logistic_probe(classifier, settings, train, embed)
     backend.output_layer.weight.copy_(probe.weight)
     backend.output_layer.bias.copy_(probe.bias)
     return uses_names
@@ -102,16 +104,18 @@ def _start_at_priors(classifier: Classifier, settings: ClassifySettings) -> None
 # The linear probe
 
 
-def _logistic_probe(classifier: Classifier, settings: ClassifySettings, train: Split) -> tuple[Linear, bool]:
+def _logistic_probe(
+    classifier: Classifier, settings: ClassifySettings, train: Split, embed: Embed
+) -> tuple[Linear, bool]:
     """The probe, and whether it learned from the labels' names too."""
     labels = classifier.labels
     rows = _sample(train, labels, settings.seed)
-    vectors = probe_vectors(classifier, rows)
+    vectors = embed(rows)
     targets = Targets.of(rows, labels)
 
     uses_names = False
     if settings.learn_names is not False and (names := name_rows(labels, rows)):
-        name_vectors = probe_vectors(classifier, names)
+        name_vectors = embed(names)
         uses_names = settings.learn_names or _names_help(name_vectors, vectors, targets.values)
         if uses_names:
             vectors = torch.cat([vectors, name_vectors])
@@ -130,11 +134,11 @@ def _logistic_probe(classifier: Classifier, settings: ClassifySettings, train: S
     return Linear(probe.weight, probe.bias + torch.from_numpy(shift).float()), uses_names
 
 
-def _ridge_probe(classifier: Classifier, train: Split) -> Linear:
+def _ridge_probe(classifier: Classifier, train: Split, embed: Embed) -> Linear:
     """It gives the label's own scale."""
     labels = classifier.labels
     rows = fixed_sample(train, SAMPLE_ROWS)
-    vectors = probe_vectors(classifier, rows)
+    vectors = embed(rows)
     probe = fit_on_vectors(vectors, Targets.of(rows, labels), RIDGE_PENALTY, LEAST_SPREAD)
     return Linear(probe.weight * labels.spread, probe.bias * labels.spread + labels.mean)
 
@@ -144,6 +148,18 @@ def _sample(train: Split, labels: LabelSpace, seed: int) -> list[Row]:
     train = thinned(train, labels, size, seed)
     rows = track(train, "Choosing rows for the first head", len(train))
     return sample_by_label(rows, labels, size, seed)
+
+
+def remembered_vectors(classifier: Classifier) -> Embed:
+    """`probe_vectors` that reads each text once, as the heads of all folds need much the same ones."""
+    known: dict[tuple[str, ...], Tensor] = {}
+
+    def embed(rows: list[Row]) -> Tensor:
+        if new := [row for row in rows if row.texts not in known]:
+            known.update(zip((row.texts for row in new), probe_vectors(classifier, new), strict=True))
+        return torch.stack([known[row.texts] for row in rows])
+
+    return embed
 
 
 def probe_vectors(classifier: Classifier, rows: list[Row]) -> Tensor:

@@ -59,7 +59,7 @@ def start(settings: ClassifySettings, corpus: Corpus, notify: Notify) -> Start:
         settings = defaults.lstm_defaults(settings, len(train), notify)
         classifier = _new_lstm(train, _resolved_lstm(settings), labels, priors)
         settings = _with_long_texts(classifier, settings, train)
-        first_head.start_head(classifier, settings, train)
+        first_head.start_head(classifier, settings, train, first_head.remembered_vectors(classifier))
         return Start(classifier, defaults.refit_defaults(settings, corpus, notify))
 
     folder = hub.locate(name, lambda text: notify(Notice(text)))
@@ -155,8 +155,10 @@ def _start_output_layer(
         first_head.set_rows(layer, inherited)
         return settings
 
+    embed = first_head.remembered_vectors(classifier)
+
     def fit_to(rows: Split) -> bool:
-        uses_names = first_head.start_head(classifier, settings, rows)
+        uses_names = first_head.start_head(classifier, settings, rows, embed)
         first_head.set_rows(layer, inherited)
         return uses_names
 
