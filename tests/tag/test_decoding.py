@@ -13,8 +13,9 @@ from scipy.special import logsumexp
 from seqeval.metrics import classification_report
 from seqeval.scheme import IOB2, IOBES
 
-from glotfit.config.commands import EvaluateOptions
+from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.data import load_split
+from glotfit.tasks.tag import steps
 from glotfit.tasks.tag.data import DATA_SPEC
 from glotfit.tasks.tag.decoding import CrfDecoder, Emissions, TagSet
 from glotfit.tasks.tag.lstm import crf_losses
@@ -67,7 +68,7 @@ def test_scores_equal_those_of_seqeval_in_strict_mode(data, scheme, seed):
             DATA_SPEC, [str(path)], options, labels=None, trained_columns=None, workdir=path.parent
         )
         scores = tagger.evaluate(rows, None, options).scores
-        found = [columns["tags"] for _, columns in tagger.predict(rows, None, None, None)]
+        found = [columns["tags"] for _, columns in tagger.predict(rows, None, PredictOptions.parse({}), None)]
 
     found = found if scheme is IOB2 else list(map(as_bioes, found))
     report = classification_report(
@@ -143,3 +144,58 @@ def test_kinds_of_mistake():
         "missed",
         "spurious",
     ]
+
+
+def random_text(random, tag_set, size=12):
+    words = Words.of(" ".join("w" * size))
+    joined = np.append(False, random.random(size - 1) < 0.2)
+    logits = 4 * random.normal(size=(size, len(tag_set.names)))
+    logits[:, 0] += 8 * random.random()
+    return words, Emissions(logits, joined)
+
+
+@pytest.mark.parametrize("learned", [True, False])
+@pytest.mark.parametrize("plain", [True, False])
+def test_many_tags_are_decoded_as_a_matrix_of_all_steps_would(plain, learned, monkeypatch):
+    random = np.random.default_rng(0)
+    tag_set = TagSet(tag_names([f"T{number}" for number in range(150)], plain), plain)
+    transitions = random.normal(size=(len(tag_set.names) + 1,) * 2) if learned else None
+    sparse = CrfDecoder(tag_set, transitions)
+    monkeypatch.setattr(steps, "SparseSteps", steps.DenseSteps)
+    dense = CrfDecoder(tag_set, transitions)
+    assert type(sparse.steps) is not type(dense.steps)
+    for _ in range(5):
+        text = random_text(random, tag_set)
+        ours, theirs = (decoder.decode(*text, truth=[]) for decoder in (sparse, dense))
+        assert ours.spans == theirs.spans
+        assert ours.scores == pytest.approx(theirs.scores, abs=1e-3 if learned else 1e-9)
+        assert ours.loss == pytest.approx(theirs.loss, abs=0.01 if learned else 1e-9, nan_ok=True)
+
+
+@pytest.mark.parametrize("names", [TAGS, ["O", "A", "B"], ["S-A", "O", "B-A", "E-A", "I-A", "S-B"]])
+def test_a_lower_probability_only_adds_spans_until_no_word_is_left(names):
+    random = np.random.default_rng(0)
+    decoder = CrfDecoder(TagSet(names, plain=False, native=names is TAGS))
+    for _ in range(30):
+        words, emissions = random_text(random, decoder.tag_set)
+        everything = decoder.decode(words, emissions, min_probability=0)
+        assert set(decoder.decode(words, emissions).spans) <= set(everything.spans)
+        assert [span.start for span in everything.spans] == [
+            0,
+            *(span.end + 1 for span in everything.spans[:-1]),
+        ]
+        assert everything.spans[-1].end == len(words.text)
+        for least in (0.001, 0.1, 0.9):
+            assert (
+                decoder.decode(words, emissions, min_probability=least)[:2] == everything.at_least(least)[:2]
+            )
+
+
+def test_a_name_that_the_best_path_misses_is_found_whole():
+    words = Words.of("then Mira Tolvan left")
+    sure = [1, 1e-5, 1e-4, 1e-5, 1e-5]
+    logits = np.log([sure, [0.8, 0.2, 1e-5, 1e-5, 1e-5], [0.4, 1e-5, 0.6, 1e-5, 1e-5], sure])
+    decoder = CrfDecoder(TagSet(TAGS, plain=False))
+    assert decoder.decode(words, Emissions(logits, words.joined)).spans == []
+    low = decoder.decode(words, Emissions(logits, words.joined), min_probability=0.05)
+    assert low.spans == [Span(5, 16, "A")]

@@ -213,4 +213,4 @@ def _answer_type(column: str, predictor: Predictor, is_pair: bool) -> pa.DataTyp
         return texts
     if column in ("abstained", "merged_pair", "untranslated"):
         return pa.bool_()
-    return pa.string() if re.fullmatch(r"text|label_\d+", column) else pa.float64()
+    return pa.string() if re.fullmatch(r"text|redacted|label_\d+", column) else pa.float64()

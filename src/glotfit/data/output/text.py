@@ -12,6 +12,8 @@ from glotfit.data.output.values import MAIN_COLUMN, OutputRow, as_json, as_text
 # The keys of a tagger's row that hold a list each. In CoNLL its other keys become comments.
 TOKENS = "tokens"
 TAGS = "tags"
+# A tagger's text without its spans. A file of plain lines gets it in place of the prediction.
+REDACTED = "redacted"
 
 _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _TAB_OR_BREAK = re.compile("[\t\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
@@ -37,7 +39,7 @@ def write_json(rows: Iterable[OutputRow], file: IO[bytes]) -> None:
 def write_plain_lines(rows: Iterable[OutputRow], file: IO[bytes]) -> None:
     """The main column alone. A line break in it becomes a space, so that line n stays the n-th row."""
     for row in rows:
-        line = _LINE_BREAK.sub(" ", as_text(row[MAIN_COLUMN]))
+        line = _LINE_BREAK.sub(" ", as_text(row.get(REDACTED, row[MAIN_COLUMN])))
         file.write(f"{line}\n".encode())
 
 

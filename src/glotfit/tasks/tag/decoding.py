@@ -17,6 +17,7 @@ from glotfit.tasks.tag.spans import (
     split_tag,
     tags_to_spans,
 )
+from glotfit.tasks.tag.steps import make_steps
 from glotfit.tasks.tag.words import Words
 
 UNKNOWN_TAG = -100  # torch's `ignore_index`
@@ -36,6 +37,10 @@ class Decoded(NamedTuple):
     spans: list[Span]  # in characters
     scores: list[float]  # for each span, the mean probability of its words' tags
     loss: float  # of the right tags, summed over the words, or NaN
+
+    def at_least(self, min_probability: float) -> "Decoded":
+        kept = [position for position, score in enumerate(self.scores) if score >= min_probability]
+        return Decoded([self.spans[at] for at in kept], [self.scores[at] for at in kept], self.loss)
 
 
 @dataclass(frozen=True)
@@ -84,13 +89,32 @@ class TagSet:
         is_theirs[[self._numbers[f"{prefix}-{label}"] for label in types for prefix in "BI"]] = True
         return is_theirs
 
-    def allowed(self) -> tuple[np.ndarray, np.ndarray]:
-        """[tags] for a first word, and [2, tags, tags] from a word to the next: a free one, and a joined."""
-        within_token = self.continuations[:, None] == np.arange(len(self.names))
-        may_begin = np.ones(len(self.names), bool)
-        if self.native and not self.plain:
-            may_begin = np.array([split_tag(name)[0] != "I" for name in self.names])
-        return may_begin, np.stack([may_begin | within_token, within_token])
+    @cached_property
+    def may_begin(self) -> np.ndarray:
+        """[tags]: those that a first word may have, and any other that is not joined to the one before."""
+        if self.plain or not self.native:
+            return np.ones(len(self.names), bool)
+        return np.array([split_tag(name)[0] != "I" for name in self.names])
+
+    @cached_property
+    def continues_span(self) -> np.ndarray:
+        """[tags]: those that add a word to the span before it."""
+        return np.array([self.scheme == "io" or split_tag(name)[0] in ("I", "E") for name in self.names])
+
+    def by_type(self, probabilities: np.ndarray) -> np.ndarray:
+        """From [words, tags] to [words, types]."""
+        tags, firsts = self._tags_by_type
+        return np.add.reduceat(probabilities[:, tags], firsts, axis=1)
+
+    @cached_property
+    def _tags_by_type(self) -> tuple[list[int], np.ndarray]:
+        """The tags of one type after those of another, and where each type's begin."""
+        own: dict[str, list[int]] = {label: [] for label in self.types.names}
+        for number, name in enumerate(self.names):
+            for span in tags_to_spans([name], self.scheme):
+                own[span.label].append(number)
+        sizes = [len(tags) for tags in own.values()]
+        return [tag for tags in own.values() for tag in tags], np.cumsum([0, *sizes[:-1]])
 
 
 class CrfDecoder:
@@ -99,78 +123,125 @@ class CrfDecoder:
     def __init__(self, tag_set: TagSet, transitions: np.ndarray | None = None) -> None:
         """`transitions` is [tags + 1, tags + 1], from and to. The last stands for the text's two ends."""
         self.tag_set = tag_set
-        size = len(tag_set.names)
-        learned = np.zeros((size + 1, size + 1)) if transitions is None else transitions.astype(np.float64)
-        may_begin, may_follow = tag_set.allowed()
-        self.first = np.where(may_begin, learned[-1, :-1], -np.inf)
-        self.last = learned[:-1, -1]
-        self.steps = np.where(may_follow, learned[:-1, :-1], -np.inf)  # [2, tags, tags]
-        self._step_weights = np.exp(self.steps)
-        self._steps_are_free = transitions is None
+        self.first = np.where(tag_set.may_begin, 0.0, -np.inf)
+        self.last = np.zeros(len(tag_set.names))
+        self.learned = None
+        if transitions is not None:
+            self.first += transitions[-1, :-1]
+            self.last += transitions[:-1, -1]
+            self.learned = transitions[:-1, :-1].astype(np.float64)
+        self.steps = make_steps(tag_set.may_begin, tag_set.continuations, self.learned)
 
-    def decode(self, words: Words, emissions: Emissions, truth: Sequence[Span] | None = None) -> Decoded:
+    def decode(
+        self,
+        words: Words,
+        emissions: Emissions,
+        truth: Sequence[Span] | None = None,
+        min_probability: float | None = None,
+    ) -> Decoded:
+        """The spans of the best path. With `min_probability`, those on it or beside it that score as much.
+
+        What the candidates are does not depend on that number, so a lower one only adds spans.
+        """
         if not len(words):
             return Decoded([], [], 0.0)
         logits = emissions.logits.astype(np.float64)
         logits = np.maximum(logits - logits.max(1, keepdims=True), -_LOGIT_RANGE)
         logits[0] += self.first
         logits[-1] += self.last
-        kinds = emissions.joined.astype(int).tolist()  # which of the two kinds of step leads to each word
+        joined = emissions.joined
 
-        path = self.viterbi(logits, kinds)
-        ranges = self._word_ranges(words, path, emissions.joined)
-        if not ranges and truth is None:
+        path = self.viterbi(logits, joined)
+        ranges = self._word_ranges(words, path, joined)
+        if not ranges and truth is None and min_probability is None:
             return Decoded([], [], np.nan)
-        marginals, log_partition = self.marginals(logits, kinds)
+        marginals, log_partition = self.marginals(logits, joined)
         probabilities = marginals[np.arange(len(path)), path]
+        scored = [(span, float(probabilities[span.start : span.end].mean())) for span in ranges]
+        if min_probability is not None:
+            scored = [(span, score) for span, score in scored if score >= min_probability]
+            scored = sorted(scored + self._runners_up(marginals, joined, ranges, min_probability))
         spans = [
-            Span(int(words.starts[first]), int(words.ends[end - 1]), label) for first, end, label in ranges
+            Span(int(words.starts[first]), int(words.ends[end - 1]), label)
+            for (first, end, label), _ in scored
         ]
-        scores = [min(1.0, float(probabilities[first:end].mean())) for first, end, _ in ranges]
 
         loss = np.nan
         if truth is not None and self.tag_set.native:
-            loss = log_partition - self._path_score(logits, kinds, self.tag_set.encode(words, truth))
+            loss = log_partition - self._path_score(logits, joined, self.tag_set.encode(words, truth))
+        scores = [min(1.0, score) for _, score in scored]
         return Decoded(spans, scores, float(loss) if np.isfinite(loss) else np.nan)
 
-    def viterbi(self, logits: np.ndarray, kinds: list[int]) -> list[int]:
+    def viterbi(self, logits: np.ndarray, joined: np.ndarray) -> list[int]:
         """The likeliest valid sequence of tags."""
         greedy = logits.argmax(1)
-        if self._steps_are_free and not self.steps[kinds[1:], greedy[:-1], greedy[1:]].any():
+        if self.learned is None and self._has_valid_steps(greedy, joined):
             return greedy.tolist()  # each word's best tag, where that is valid, as it mostly is
         best = logits[0]
         backpointers = []
-        for word in range(1, len(logits)):
-            candidates = best[:, None] + self.steps[kinds[word]]  # [from, to]
-            backpointers.append(candidates.argmax(0))
-            best = candidates.max(0) + logits[word]
+        for word_logits, is_joined in zip(logits[1:], joined[1:].tolist(), strict=True):
+            reached, pointers = self.steps.best(best, is_joined)
+            backpointers.append(pointers)
+            best = reached + word_logits
         path = [int(best.argmax())]
         for pointers in reversed(backpointers):
             path.append(int(pointers[path[-1]]))
         return path[::-1]
 
-    def marginals(self, logits: np.ndarray, kinds: list[int]) -> tuple[np.ndarray, float]:
+    def marginals(self, logits: np.ndarray, joined: np.ndarray) -> tuple[np.ndarray, float]:
         """[words, tags] probabilities by the forward-backward algorithm, and the log partition function."""
+        is_joined = joined.tolist()
         weights = np.exp(logits)
         forward = np.empty_like(weights)
         scales = np.empty(len(weights))  # each word's row is scaled to a sum of 1
         for word, emission in enumerate(weights):
-            alpha = emission * (forward[word - 1] @ self._step_weights[kinds[word]]) if word else emission
+            alpha = emission * self.steps.forward(forward[word - 1], is_joined[word]) if word else emission
             scales[word] = alpha.sum()
             forward[word] = alpha / scales[word]
         backward = np.ones_like(weights)
         for word in range(len(weights) - 1, 0, -1):
-            backward[word - 1] = (
-                self._step_weights[kinds[word]] @ (weights[word] * backward[word]) / scales[word]
-            )
-        return forward * backward, float(np.log(scales).sum())
+            ahead = weights[word] * backward[word]
+            backward[word - 1] = self.steps.backward(ahead, is_joined[word]) / scales[word]
+        marginals = forward * backward
+        return marginals / marginals.sum(1, keepdims=True), float(np.log(scales).sum())
 
-    def _path_score(self, logits: np.ndarray, kinds: list[int], path: np.ndarray) -> float:
-        if (path == UNKNOWN_TAG).any():
+    def _has_valid_steps(self, path: np.ndarray, joined: np.ndarray) -> bool:
+        continues = self.tag_set.continuations[path[:-1]] == path[1:]
+        return bool((continues | (self.tag_set.may_begin[path[1:]] & ~joined[1:])).all())
+
+    def _path_score(self, logits: np.ndarray, joined: np.ndarray, path: np.ndarray) -> float:
+        if (path == UNKNOWN_TAG).any() or not self._has_valid_steps(path, joined):
             return np.nan
-        return float(
-            logits[np.arange(len(path)), path].sum() + self.steps[kinds[1:], path[:-1], path[1:]].sum()
-        )
+        steps = 0.0 if self.learned is None else self.learned[path[:-1], path[1:]].sum()
+        return float(logits[np.arange(len(path)), path].sum() + steps)
+
+    def _runners_up(
+        self, marginals: np.ndarray, joined: np.ndarray, taken: list[Span], min_probability: float
+    ) -> list[tuple[Span, float]]:
+        """Spans among the words that the best path leaves outside, each with its type's mean probability."""
+        tag_set = self.tag_set
+        if tag_set.plain or not tag_set.types.names:
+            return []
+        is_outside = np.ones(len(marginals), bool)
+        for first, end, _ in taken:
+            is_outside[first:end] = False
+        tokens = np.flatnonzero(~joined)  # the first word of each
+        is_outside, marginals = is_outside[tokens], marginals[tokens]
+
+        by_type = tag_set.by_type(marginals)
+        types, probabilities = by_type.argmax(1), by_type.max(1)
+        continuing = tag_set.by_type(marginals * tag_set.continues_span)[np.arange(len(tokens)), types]
+        # Two tokens are linked if, given that either is in a span, the other more likely than not is in it.
+        is_linked = 2 * continuing[1:] > np.maximum(probabilities[1:], probabilities[:-1])
+        is_linked &= (types[1:] == types[:-1]) & is_outside[1:] & is_outside[:-1]
+
+        firsts = np.flatnonzero(np.append(True, ~is_linked))
+        scores = np.add.reduceat(probabilities, firsts) / np.diff(firsts, append=len(tokens))
+        bounds = [*tokens[firsts].tolist(), len(joined)]
+        return [
+            (Span(bounds[at], bounds[at + 1], tag_set.types.names[types[firsts[at]]]), float(scores[at]))
+            for at in np.flatnonzero(is_outside[firsts] & (scores >= min_probability))
+        ]
 
     def _word_ranges(self, words: Words, path: list[int], joined: np.ndarray) -> list[Span]:
         """The spans, counted in words. Words that are joined count as one, with the first one's tag."""

@@ -18,6 +18,13 @@ class CharModelInfo(BaseModel):
     digest: str  # of its weights, by which cached vectors are found
 
 
+class RecallTarget(BaseModel):
+    """What `calibrate --target-recall` was asked for, and what it chose."""
+
+    recall: float = Field(gt=0, le=1)
+    min_probability: float = Field(ge=0, le=1)
+
+
 class TaggerInfo(ModelInfo):
     head: Literal["stock", "lstm"]
     tags: list[str]  # the network's outputs
@@ -26,6 +33,11 @@ class TaggerInfo(ModelInfo):
     max_length: int
     shape: dict[str, Any] = Field(default_factory=dict)  # of an LSTM: the fields of `LstmShape`
     char_models: list[CharModelInfo] = Field(default_factory=list)
+    recall_target: RecallTarget | None = None
+
+    @property
+    def min_probability(self) -> float | None:
+        return self.recall_target.min_probability if self.recall_target else None
 
     @property
     def tag_set(self) -> TagSet:

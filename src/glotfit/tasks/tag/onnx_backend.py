@@ -23,10 +23,13 @@ def open_export(folder: Path, info: ModelInfo, threads: int) -> Tagger | None:
     info = TaggerInfo.of(info)
     if info.head == "lstm":
         lstm = OnnxLstm(folder, threads)
-        return Tagger(lstm, FeatureReader(lstm.vocabulary, info.char_models), info.tag_set, info.max_length)
-    transformer = OnnxBackend(folder, threads)
-    reader = PieceReader(transformer.tokenizer.backend, info.tag_set, info.max_length)
-    return Tagger(transformer, reader, info.tag_set, info.max_length)
+        tagger = Tagger(lstm, FeatureReader(lstm.vocabulary, info.char_models), info.tag_set, info.max_length)
+    else:
+        transformer = OnnxBackend(folder, threads)
+        reader = PieceReader(transformer.tokenizer.backend, info.tag_set, info.max_length)
+        tagger = Tagger(transformer, reader, info.tag_set, info.max_length)
+    tagger.min_probability = info.min_probability
+    return tagger
 
 
 class OnnxLstm(OnnxSession, LstmBackend):

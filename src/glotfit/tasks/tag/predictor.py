@@ -1,6 +1,7 @@
 """A tagger in use. This module needs no torch, so that an export can answer in the same way."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.data import Row
 from glotfit.data.findings import listed
-from glotfit.data.output.text import TAGS, TOKENS
+from glotfit.data.output.text import REDACTED, TAGS, TOKENS
 from glotfit.events import Notify
 from glotfit.models.backends import Backend, Executor
 from glotfit.predictor import Evaluation, TagPredictor, row_blocks
@@ -21,6 +22,7 @@ from glotfit.tasks.tag.scores import SpanCounts
 from glotfit.tasks.tag.spans import (
     Span,
     SpanTypes,
+    redacted,
     scorable,
     spans_of,
     spans_to_tags,
@@ -39,6 +41,9 @@ class Tagger(TagPredictor):
     """Its reader turns words into the backend's inputs, and a CRF turns the logits into spans."""
 
     labels: SpanTypes
+    own_options = frozenset({"min_probability", "redact"})
+    # What `calibrate` chose. Without it, the answer is the best path.
+    min_probability: float | None = None
 
     def __init__(
         self, backend: Backend, reader: PieceReader | FeatureReader, tag_set: TagSet, max_length: int
@@ -63,25 +68,30 @@ class Tagger(TagPredictor):
             "long_texts": "windows",
         }
 
-    def _decoded(
-        self, rows: Iterable[Row], executor: Executor, with_loss: bool = False
-    ) -> Iterator[tuple[Row, Words, Decoded]]:
+    def decoder(self) -> CrfDecoder:
+        """For the weights as they are now."""
         transitions = self.backend.transitions() if isinstance(self.backend, LstmBackend) else None
-        decoder = CrfDecoder(self.tag_set, transitions)
+        return CrfDecoder(self.tag_set, transitions)
+
+    def decoded(
+        self, rows: Iterable[Row], executor: Executor, min_probability: float | None, with_loss: bool = False
+    ) -> Iterator[tuple[Row, Words, Decoded]]:
+        """See `CrfDecoder.decode`."""
+        decode = partial(self.decoder().decode, min_probability=min_probability)
         for block in row_blocks(rows, _BLOCK_ROWS):
             texts = [None if _is_read_in_passages(row) else words_of(row) for row in block]
             emissions = iter(self.emissions([words for words in texts if words], executor))
             for row, words in zip(block, texts, strict=True):
                 truth = spans_of(row) if with_loss else None
                 if words is None:
-                    yield row, *self._decoded_passages(row.text, truth, decoder, executor)
+                    yield row, *self._decoded_passages(row.text, truth, decode, executor)
                 elif len(words):
-                    yield row, words, decoder.decode(words, next(emissions), truth)
+                    yield row, words, decode(words, next(emissions), truth)
                 else:
                     yield row, words, Decoded([], [], 0.0)
 
     def _decoded_passages(
-        self, text: str, truth: list[Span] | None, decoder: CrfDecoder, executor: Executor
+        self, text: str, truth: list[Span] | None, decode: Callable[..., Decoded], executor: Executor
     ) -> tuple[Words, Decoded]:
         """A very long text, of which only one passage's pieces and logits are held at a time."""
         bounds = [np.empty((2, 0), np.int64)]
@@ -93,7 +103,7 @@ class Tagger(TagPredictor):
             if not len(words):
                 continue
             own_truth = truth and _shifted([span for span in truth if start <= span.start < end], -start)
-            decoded = decoder.decode(words, self.emissions([words], executor)[0], own_truth)
+            decoded = decode(words, self.emissions([words], executor)[0], own_truth)
             bounds.append(np.stack([words.starts, words.ends]) + start)
             spans += _shifted(decoded.spans, start)
             scores += decoded.scores
@@ -104,20 +114,27 @@ class Tagger(TagPredictor):
     def predict(
         self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
     ) -> Iterator[tuple[Row, dict[str, Any]]]:
-        for row, words, decoded in self._decoded(rows, executor):
+        min_probability = self.min_probability if options.min_probability is None else options.min_probability
+        for row, words, decoded in self.decoded(rows, executor, min_probability):
             spans = [
                 {"start": start, "end": end, "text": row.text[start:end], "label": label, "score": score}
                 for (start, end, label), score in zip(decoded.spans, decoded.scores, strict=True)
             ]
             columns: dict[str, Any] = {"prediction": None if row.problem else spans}
+            if options.redact:
+                columns[REDACTED] = None if row.problem else redacted(row.text, decoded.spans)
             if words.tokens is not None:
                 # The offsets count in this text, which the input may not have had.
-                columns |= {"text": row.text} | self.tagged_tokens(row, columns)
+                columns |= {"text": row.text} | self._tokens_and_tags(row, decoded.spans)
             yield row, columns
 
-    def tagged_tokens(self, row: Row, columns: dict[str, Any]) -> dict[str, list[str]]:
-        tokens = tokens_or_words(row)
+    def tagged_tokens(self, row: Row, columns: dict[str, Any]) -> dict[str, Any]:
         spans = [Span(span["start"], span["end"], span["label"]) for span in columns["prediction"] or []]
+        comments = {REDACTED: columns[REDACTED]} if REDACTED in columns else {}
+        return comments | self._tokens_and_tags(row, spans)
+
+    def _tokens_and_tags(self, row: Row, spans: list[Span]) -> dict[str, list[str]]:
+        tokens = tokens_or_words(row)
         return {
             TOKENS: [row.text[start:end] for start, end in tokens],
             TAGS: spans_to_tags(spans, tokens, self.tag_set.plain),
@@ -132,7 +149,7 @@ class Tagger(TagPredictor):
         truth = []
         answers = []
         word_counts = []
-        for row, words, decoded in self._decoded(rows, executor, with_loss=True):
+        for row, words, decoded in self.decoded(rows, executor, self.min_probability, with_loss=True):
             langs.append(row.key)
             truth.append(self.labels.respelt(true_spans(row)))
             answers.append(_scorable(decoded, row))

@@ -102,6 +102,16 @@ def spans_to_tags(spans: Iterable[Span], tokens: Sequence[Bounds], plain: bool) 
     return tags
 
 
+def redacted(text: str, spans: Iterable[Span]) -> str:
+    """The text with `[LABEL]` in place of each span. The spans are in characters and in order."""
+    parts = []
+    position = 0
+    for start, end, label in spans:
+        parts += [text[position:start], f"[{label}]"]
+        position = end
+    return "".join(parts) + text[position:]
+
+
 def tag_names(types: Iterable[str], plain: bool) -> list[str]:
     """The outputs of a model that learns these types."""
     if plain:

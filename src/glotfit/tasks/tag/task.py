@@ -49,7 +49,9 @@ class Tag(Task):
     def open(folder: Path, info: ModelInfo, plain: bool) -> Tagger:
         info = TaggerInfo.of(info)
         backend_class = TorchLstm if info.head == "lstm" else TorchTransformer
-        return backend_class.open(folder, info, plain).tagger(info.tag_set, info.max_length)
+        tagger = backend_class.open(folder, info, plain).tagger(info.tag_set, info.max_length)
+        tagger.min_probability = info.min_probability
+        return tagger
 
     def __init__(self, predictor: Tagger, settings: ResolvedTagSettings, task_inputs: TaskInputs) -> None:
         super().__init__(predictor, settings, task_inputs)
