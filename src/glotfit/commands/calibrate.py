@@ -1,4 +1,4 @@
-"""`calibrate`: it finds the model and the scored rows, and `tasks/classify/calibration/` does the fitting.
+"""`calibrate`: it finds the model and the scored rows, and the model's task does the fitting.
 
 A run keeps its target and its rows, so a plain `calibrate`, or further training, fits the same again.
 """
@@ -8,14 +8,17 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from rich.console import Console
+
 from glotfit.commands.calibration_subject import Subject
-from glotfit.commands.request import scratch_folders
+from glotfit.commands.request import Scratch, scratch_folders
 from glotfit.commands.results import read_results, write_report_and_card
 from glotfit.config.commands import CalibrateOptions, LoadOptions
 from glotfit.config.train import DeviceOptions
 from glotfit.data.findings import counted
 from glotfit.errors import DataError, SettingsError
 from glotfit.events import Notice, Notify
+from glotfit.report.results import Results
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.calibration import (
     named_records,
@@ -29,56 +32,128 @@ from glotfit.tasks.classify.calibration.run import (
     HeldOut,
     never_answering,
 )
+from glotfit.tasks.classify.calibration.terminal import print_calibration
 from glotfit.tasks.classify.info import ClassifierInfo, Target
 from glotfit.tasks.classify.spec import CLASSIFY
+from glotfit.tasks.tag.info import RecallTarget, TaggerInfo
+from glotfit.tasks.tag.recall import print_recall
+from glotfit.tasks.tag.spec import TAG
 
 # The options that say what to fit. The others say how to read DATA, and where to run the model.
-_TARGETS = {"target_precision", "max_error", "positive", "reset"}
+_TARGETS = {"target_precision", "target_recall", "max_error", "positive", "reset"}
 _PLACEMENT = set(DeviceOptions.model_fields) - {"processes"}
 
 
 def calibrate(path: str | os.PathLike[str], data: Any, options: CalibrateOptions) -> dict[str, Any]:
-    """Refit a model's probabilities, and choose its thresholds or when it abstains. Its run follows suit."""
+    """Choose what a classifier or a tagger answers. Its run follows suit."""
     _validate(options, data)
     run = _whole_run(RunFolder(path))
-    screen = Screen()
     with run.lock(), scratch_folders() as scratch:
         run.pull()
         results = None if (run.path / MODEL_INFO).is_file() else read_results(run)
-        placement = options.model_dump(include=_PLACEMENT, exclude_unset=True)
-        subject = Subject(run, results, LoadOptions.parse(placement), scratch.work, screen.show)
-        old_info = _classifier_info(subject.folder)
-        target = _target(old_info, options, screen.show)
-        info = old_info.with_labels(old_info.label_space.with_positive(options.positive))
-
-        if data is not None:
-            info = subject.with_prototypes(info, target)
-            held_out = subject.named(data, options.model_dump(exclude_unset=True, exclude=_TARGETS), info)
-        elif options.reset:
-            _refuse_reading_options(options, target)
-            held_out = subject.validation
-        else:
-            _refuse_reading_options(options, target)
-            held_out = subject.stored_rows(named_records(run))
-            _require_rows(held_out, target)
-            _describe_rows(held_out, target, screen.show)
-            info = subject.with_prototypes(info, target, held_out)
-
-        info, result = subject.recalibrated(info, target, held_out)
-        if results:
-            with run.publishing() as staged:
-                subject.store(staged, info, held_out)
-                write_report_and_card(staged, screen.show)
-        else:
-            disk.write_json(subject.folder / MODEL_INFO, info.to_json())
+        info = read_model_info(run.model if results else run.path)
+        calibrate_model = _calibrate_tagger if info.task == TAG.name else _calibrate_classifier
+        result = calibrate_model(run, results, data, options, scratch)
         run.push()
+    return result | {"reset": options.reset}
+
+
+def print_result(result: dict[str, Any], console: Console) -> None:
+    print_model = print_recall if "target_recall" in result else print_calibration
+    print_model(result, console)
+
+
+def _calibrate_classifier(
+    run: RunFolder, results: Results | None, data: Any, options: CalibrateOptions, scratch: Scratch
+) -> dict[str, Any]:
+    """Refit its probabilities, and choose its thresholds or when it abstains."""
+    screen = Screen()
+    subject = Subject(run, results, _placement(options), scratch.work, screen.show)
+    old_info = _classifier_info(subject.folder)
+    if options.target_recall:
+        raise SettingsError(
+            f"{options.spelling('target_recall')} is for taggers. A classifier takes "
+            f"{options.spelling('target_precision')} or {options.spelling('max_error')}."
+        )
+    target = _target(old_info, options, screen.show)
+    info = old_info.with_labels(old_info.label_space.with_positive(options.positive))
+
+    if data is not None:
+        info = subject.with_prototypes(info, target)
+        held_out = subject.named(data, _reading(options), info)
+    elif options.reset:
+        _refuse_reading_options(options, runs_model=False)
+        held_out = subject.validation
+    else:
+        _refuse_reading_options(options, runs_model=bool(target and target.max_error))
+        held_out = subject.stored_rows(named_records(run))
+        _require_rows(held_out, target)
+        _describe_rows(held_out, target, screen.show)
+        info = subject.with_prototypes(info, target, held_out)
+
+    info, result = subject.recalibrated(info, target, held_out)
+    if results:
+        with run.publishing() as staged:
+            subject.store(staged, info, held_out)
+            write_report_and_card(staged, screen.show)
+    else:
+        disk.write_json(subject.folder / MODEL_INFO, info.to_json())
     if old_info.calibration.abstention and not info.calibration.abstention:
         screen.say("The model no longer abstains. --max-error makes it do so again.")
-    return result | {"learned_rows": subject.left_out, "reset": options.reset}
+    return result | {"learned_rows": subject.left_out}
+
+
+def _calibrate_tagger(
+    run: RunFolder, results: Results | None, data: Any, options: CalibrateOptions, scratch: Scratch
+) -> dict[str, Any]:
+    """Choose its least probability."""
+    from glotfit.commands.calibrate_tagger import TaggerCalibration  # a classifier may need no model
+
+    screen = Screen()
+    calibration = TaggerCalibration(run, results, _placement(options), scratch.work, screen.show)
+    recall = _wanted_recall(TaggerInfo.of(read_model_info(calibration.folder)), options, screen.show)
+    if data is None:
+        _refuse_reading_options(options, runs_model=True)
+    if recall and data is None:
+        calibration.choose(calibration.stored_rows(), recall)
+    elif recall:
+        calibration.choose(calibration.named_rows(data, _reading(options), scratch.inputs), recall)
+
+    if results:
+        with run.publishing() as staged:
+            calibration.store(staged)
+            write_report_and_card(staged, screen.show)
+    else:
+        calibration.write_info(calibration.folder)
+    return calibration.result
+
+
+def _wanted_recall(info: TaggerInfo, options: CalibrateOptions, notify: Notify) -> float | None:
+    """The one that the options name, or else the model's own. None resets the model."""
+    flag = options.spelling("target_recall")
+    if info.plain_tags:
+        raise SettingsError("This tagger gives every word a tag, so there is no recall to choose.")
+    if others := options.changed(["target_precision", "max_error", "positive"]):
+        raise SettingsError(f"{options.spelling(others[0])} is for classifiers. A tagger takes {flag}.")
+    if options.reset or options.target_recall:
+        return options.target_recall
+    if info.recall_target is None:
+        raise SettingsError(f"Say with {flag} what share of the spans this tagger is to find, such as 0.95.")
+    notify(Notice(f"Fitting {info.recall_target} again. {options.spelling('reset')} drops that target."))
+    return info.recall_target.recall
+
+
+def _placement(options: CalibrateOptions) -> LoadOptions:
+    return LoadOptions.parse(options.model_dump(include=_PLACEMENT, exclude_unset=True))
+
+
+def _reading(options: CalibrateOptions) -> dict[str, Any]:
+    return options.model_dump(exclude_unset=True, exclude=_TARGETS)
 
 
 def _validate(options: CalibrateOptions, data: Any) -> None:
-    targets = [options.spelling(name) for name in options.changed(["target_precision", "max_error"])]
+    given = options.changed(["target_precision", "target_recall", "max_error"])
+    targets = [options.spelling(name) for name in given]
     if options.reset and (data is not None or targets):
         other = "DATA" if data is not None else targets[0]
         raise SettingsError(f"{options.spelling('reset')} undoes `calibrate`, so it takes no {other}.")
@@ -100,7 +175,7 @@ def _whole_run(named: RunFolder) -> RunFolder:
 def _classifier_info(folder: Path) -> ClassifierInfo:
     info = read_model_info(folder)
     if info.task != CLASSIFY.name:
-        raise SettingsError(f"`calibrate` is for classifiers, and this is a {info.task} model.")
+        raise SettingsError(f"`calibrate` is for classifiers and taggers, and this is a {info.task} model.")
     info = ClassifierInfo.of(info)
     if info.is_regression:
         raise SettingsError(
@@ -128,11 +203,10 @@ def _target(info: ClassifierInfo, options: CalibrateOptions, notify: Notify) -> 
     return target
 
 
-def _refuse_reading_options(options: CalibrateOptions, target: Target | None) -> None:
-    """For a command that names no DATA. An error bound runs the model even so."""
-    of_device = DeviceOptions.model_fields if target and target.max_error else ()
-    given = options.model_dump(exclude_unset=True, exclude=_TARGETS)
-    if idle := [name for name in given if name not in of_device]:
+def _refuse_reading_options(options: CalibrateOptions, runs_model: bool) -> None:
+    """For a command that names no DATA."""
+    of_device = DeviceOptions.model_fields if runs_model else ()
+    if idle := [name for name in _reading(options) if name not in of_device]:
         raise SettingsError(f"{options.spelling(idle[0])} is for reading DATA, and none is named.")
 
 
@@ -169,13 +243,15 @@ def _describe_rows(held_out: HeldOut, target: Target | None, notify: Notify) -> 
 def require_calibration_rows(run: RunFolder) -> None:
     """Before a finished run is trained further: refuse if no rows could then fit its target again."""
     info = _calibrated_info(run)
-    if info is None or info.target is None or with_texts(named_records(run)):
+    target = info.target if info else _recall_target(run)
+    if target is None or with_texts(named_records(run)):
         return
     results = read_results(run)
-    if results.metrics["valid"] and not (info.target.max_error and results.refit_step):
+    needs_unlearned_rows = isinstance(target, RecallTarget) or target.max_error
+    if results.metrics["valid"] and not (needs_unlearned_rows and results.refit_step):
         return
     raise SettingsError(
-        f"{run} has {info.target}, which new weights would not keep, and it has not stored the texts "
+        f"{run} has {target}, which new weights would not keep, and it has not stored the texts "
         f"to fit that again.\nDrop it with: glotfit calibrate {shlex.quote(run.name)} --reset\n"
         "Then train further, and run `calibrate` on labelled rows again."
     )
@@ -183,9 +259,26 @@ def require_calibration_rows(run: RunFolder) -> None:
 
 def calibrate_again(run: RunFolder, staged: RunFolder, notify: Notify) -> None:
     """Fit what `calibrate` gave the model in `run` to the one in `staged`, which is to replace it."""
-    old_info = _calibrated_info(run)
-    if old_info is None:
-        return
+    if recall_target := _recall_target(run):
+        _calibrate_tagger_again(run, staged, recall_target, notify)
+    elif old_info := _calibrated_info(run):
+        _calibrate_classifier_again(run, staged, old_info, notify)
+
+
+def _calibrate_tagger_again(run: RunFolder, staged: RunFolder, target: RecallTarget, notify: Notify) -> None:
+    from glotfit.commands.calibrate_tagger import TaggerCalibration
+
+    results = read_results(staged)
+    with scratch_folders() as scratch:
+        calibration = TaggerCalibration(run, results, _as_in_training(results), scratch.work, notify)
+        calibration.choose(calibration.stored_rows(), target.recall)
+        calibration.store(staged)
+    notify(Notice(f"Fitted {target} again, on {counted(len(calibration.used), 'row')}."))
+
+
+def _calibrate_classifier_again(
+    run: RunFolder, staged: RunFolder, old_info: ClassifierInfo, notify: Notify
+) -> None:
     target = old_info.target
     info = _classifier_info(staged.model).with_labels(old_info.label_space)
     named = with_texts(named_records(run))
@@ -194,9 +287,8 @@ def calibrate_again(run: RunFolder, staged: RunFolder, notify: Notify) -> None:
         return
 
     results = read_results(staged)
-    placement = results.settings.model_dump(include={"device", "plain", "threads"})
     with scratch_folders() as scratch:
-        subject = Subject(run, results, LoadOptions.parse(placement), scratch.work, notify)
+        subject = Subject(run, results, _as_in_training(results), scratch.work, notify)
         held_out = subject.stored_rows(subject.scored_again(named))
         try:
             _require_rows(held_out, target)
@@ -222,6 +314,15 @@ def calibrate_again(run: RunFolder, staged: RunFolder, notify: Notify) -> None:
                     )
                 )
         subject.store(staged, info, held_out)
+
+
+def _as_in_training(results: Results) -> LoadOptions:
+    return LoadOptions.parse(results.settings.model_dump(include={"device", "plain", "threads"}))
+
+
+def _recall_target(run: RunFolder) -> RecallTarget | None:
+    info = read_model_info(run.model)
+    return TaggerInfo.of(info).recall_target if info.task == TAG.name else None
 
 
 def _calibrated_info(run: RunFolder) -> ClassifierInfo | None:

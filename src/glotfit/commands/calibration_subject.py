@@ -126,16 +126,10 @@ class Subject:
 
     def _unlearned(self, records: list[Record]) -> list[Record]:
         """The records of the texts that neither the model nor an ancestor has learned."""
-        learned = learned_rows(self.folder)
-        if learned is None:
-            message = "Calibration holds only if the model never learned these rows, which cannot be checked."
-            self.notify(Notice(message, warning=True))
-            return records
-        unlearned = list(compress(records, ~learned.among(map(row_of, records))))
+        unlearned = list(
+            compress(records, is_unlearned(self.folder, list(map(row_of, records)), self.notify))
+        )
         self.left_out = len(records) - len(unlearned)
-        if unlearned and self.left_out:
-            rows = counted(self.left_out, "row")
-            self.notify(Notice(f"The model learned from {rows} here, so calibration leaves them out."))
         return unlearned
 
     def with_prototypes(
@@ -180,22 +174,11 @@ class Subject:
     def store(self, staged: RunFolder, info: ClassifierInfo, held_out: HeldOut) -> None:
         """Write the info, the rows that it rests on, and the run's scores under it."""
         assert self.results is not None
-        metrics = self.results.metrics
-        store_calibration(staged, info, self.stored, metrics)
-        forget_named_records(staged)
-        if held_out.source == "data":
-            write_predictions(staged, NAMED, held_out.records, self.results.settings.keep_texts)
-
+        store_calibration(staged, info, self.stored, self.results.metrics)
+        named = held_out.records if held_out.source == "data" else []
         # Without named rows or a target, the model is as training left it.
-        used = held_out.records if held_out.source == "data" or info.target else []
-        for split, records in self.stored.items():
-            metrics[split].pop(CALIBRATED_ROWS, None)
-            if count := count_shared(used, records):
-                metrics[split][CALIBRATED_ROWS] = count
-        disk.write_json(staged.metrics, metrics)
-        if tested := (metrics["test"] or {}).get(CALIBRATED_ROWS):
-            message = f"{tested:,} of these rows are the run's test rows, so its test scores now lean high."
-            self.notify(Notice(f"{message} They are marked so.", warning=True))
+        used = held_out.records if info.target else named
+        store_used_rows(staged, self.results, self.stored, used, named, self.notify)
 
     @contextmanager
     def _running(self) -> Iterator[tuple[Classifier, Executor]]:
@@ -208,3 +191,40 @@ class Subject:
     @cached_property
     def _model(self) -> LoadedModel:
         return load(self.folder, self.placement)
+
+
+def is_unlearned(model_folder: Path, rows: list[Row], notify: Notify) -> list[bool]:
+    """For each row, whether neither the model nor an ancestor has learned its text."""
+    learned = learned_rows(model_folder)
+    if learned is None:
+        message = "Calibration holds only if the model never learned these rows, which cannot be checked."
+        notify(Notice(message, warning=True))
+        return [True] * len(rows)
+    is_learned = learned.among(rows)
+    if is_learned.any() and not is_learned.all():
+        count = counted(int(is_learned.sum()), "row")
+        notify(Notice(f"The model learned from {count} here, so calibration leaves them out."))
+    return (~is_learned).tolist()
+
+
+def store_used_rows(
+    staged: RunFolder,
+    results: Results,
+    stored: dict[str, list[Record]],
+    used: list[Record],
+    named: list[Record],
+    notify: Notify,
+) -> None:
+    """Keep the `named` rows, and write the metrics with how many of each stored split's rows were `used`."""
+    forget_named_records(staged)
+    if named:
+        write_predictions(staged, NAMED, named, results.settings.keep_texts)
+    metrics = results.metrics
+    for split, records in stored.items():
+        metrics[split].pop(CALIBRATED_ROWS, None)
+        if count := count_shared(used, records):
+            metrics[split][CALIBRATED_ROWS] = count
+    disk.write_json(staged.metrics, metrics)
+    if tested := (metrics["test"] or {}).get(CALIBRATED_ROWS):
+        message = f"{tested:,} of these rows are the run's test rows, so its test scores now lean high."
+        notify(Notice(f"{message} They are marked so.", warning=True))

@@ -24,6 +24,9 @@ class RecallTarget(BaseModel):
     recall: float = Field(gt=0, le=1)
     min_probability: float = Field(ge=0, le=1)
 
+    def __str__(self) -> str:
+        return f"a recall of {self.recall:g}"
+
 
 class TaggerInfo(ModelInfo):
     head: Literal["stock", "lstm"]
