@@ -6,10 +6,7 @@ import datasets
 import pandas as pd
 import pytest
 
-from glotfit.data import load_corpus
 from glotfit.errors import DataError
-from glotfit.tasks.tag.data import DATA_SPEC
-from glotfit.tasks.tag.settings import TagSettings
 from glotfit.tasks.tag.spans import spans_of
 from glotfit.tasks.tag.words import locate, split_words
 
@@ -123,18 +120,6 @@ FILES = {
     "spacy_pairs.json": json.dumps(each_text(lambda n, text, own: [text, {"entities": own}])),
     "spacy_training.json": spacy_training(),
 }
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(name, content=None, **settings):
-        if content is not None:
-            (tmp_path / name).write_bytes(content.encode())
-        return load_corpus(
-            DATA_SPEC, [str(tmp_path / name)], TagSettings.parse(settings), workdir=tmp_path / "work"
-        )
-
-    return load
 
 
 def found(corpus):

@@ -1,7 +1,8 @@
 """JSON and JSON Lines as tables. Nested fields become columns named by a path, such as `translation.en`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import partial
 from itertools import chain, islice, tee
 from typing import Any
 
@@ -18,6 +19,7 @@ from glotfit.data.formats.json_values import (
     only_value,
     start_of,
 )
+from glotfit.data.formats.span_values import holds_spans_by_key
 from glotfit.data.formats.table import Problem, Record, Table, as_list, as_text, positions, take_sample
 from glotfit.data.languages import is_language
 from glotfit.data.limits import check_width
@@ -40,33 +42,35 @@ def is_json(text: Text) -> bool:
     return (start.startswith(("{", "[", '"')) and not _QUOTED_CSV_FIELD.match(start)) or is_json_lines(text)
 
 
-def read_json(text: Text) -> Table:
+def read_json(text: Text, has_spans: bool = False) -> Table:
+    """With `has_spans`, an object such as `{"PER": ["Mira"]}` stays one cell."""
+    table = partial(_table, text, has_spans=has_spans)
     if text.options.input_format == "jsonl" or is_json_lines(text):
-        return _table(text, line_values(text), "JSON Lines")
+        return table(line_values(text), "JSON Lines")
     if start_of(text).startswith("["):
-        return _table(text, document_values(text, in_array=True))
+        return table(document_values(text, in_array=True))
     blocks, blocks_again = tee(text.blocks())
     values = document_values(text, in_array=False, blocks=blocks)
     head = list(islice(values, 2))
     if len(head) != 1:
         del blocks_again  # It would hold the whole file in memory.
-        return _table(text, chain(head, values))
+        return table(chain(head, values))
     document = head[0][1]
     if examples := rasa.json_examples(document):
-        return _table(text, enumerate(examples, 1))
+        return table(enumerate(examples, 1))
     if not _is_one_record(document) and locales.is_locale(document, text):
         return locales.read_locale(document, text, "".join(blocks_again))
-    return _table(text, enumerate(_unwrap(document, text), 1))
+    return table(enumerate(_unwrap(document, text), 1))
 
 
-def read_section(text: Text, key: str) -> Table:
+def read_section(text: Text, key: str, has_spans: bool = False) -> Table:
     """The rows under one key of the file's object."""
     document = _only_object(text)
     if not document:
         raise DataError(f"{text.name}: only a JSON object or a workbook has parts to name after a #.")
     if key not in document:
         raise DataError(f"{text.name}: there is no key {excerpt(key)}. The file has {listed(document, 20)}.")
-    return _table(text, enumerate(_unwrap(document[key], text), 1))
+    return _table(text, enumerate(_unwrap(document[key], text), 1), has_spans=has_spans)
 
 
 def sections(text: Text) -> list[str]:
@@ -80,7 +84,7 @@ def _only_object(text: Text) -> dict[str, Any]:
     return (only_value(text) or {}) if may_be_one_object(text) else {}
 
 
-def _table(text: Text, values: Values, title: str = "JSON") -> Table:
+def _table(text: Text, values: Values, title: str = "JSON", has_spans: bool = False) -> Table:
     """The first record shows the form of all: a conversation, a list of cells, a text or an object."""
     kind = f"{title}, {text.encoding}"
     head, _ = take_sample(values)
@@ -99,9 +103,14 @@ def _table(text: Text, values: Values, title: str = "JSON") -> Table:
     if isinstance(first, str):
         rows = _whole_values(values)
         return Table(text.name, kind, ["text"], rows, plain=True, findings=text.findings, roles={"text": [0]})
-    columns = list({key: None for _, value in head if isinstance(value, dict) for key in _flatten(value)})
+    objects = [value for _, value in head if isinstance(value, dict)]
+    nested = (
+        {key for own in objects for key, value in own.items() if isinstance(value, dict)} if has_spans else ()
+    )
+    whole = {key for key in nested if holds_spans_by_key(objects, key)}
+    columns = list({key: None for value in objects for key in _flatten(value, whole=whole)})
     check_width(text.name, len(columns))
-    return Table(text.name, kind, columns, _records(values, columns, text), findings=text.findings)
+    return Table(text.name, kind, columns, _records(values, columns, whole, text), findings=text.findings)
 
 
 def _whole_values(values: Values) -> Iterator[Record]:
@@ -129,24 +138,24 @@ def _grid_rows(values: Values) -> Iterator[Record]:
             yield line, value if isinstance(value, Problem) else _NOT_OBJECT
 
 
-def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def _flatten(record: dict[str, Any], prefix: str = "", whole: Collection[str] = ()) -> dict[str, Any]:
     flat = {}
     for key, value in record.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and key not in whole:
             flat.update(_flatten(value, f"{prefix}{key}."))
         else:
             flat[prefix + key] = value
     return flat
 
 
-def _records(values: Values, columns: list[str], text: Text) -> Iterator[Record]:
+def _records(values: Values, columns: list[str], whole: Collection[str], text: Text) -> Iterator[Record]:
     known = set(columns)
     late_keys: dict[str, int] = {}  # The first line of each.
     for line, value in values:
         if not isinstance(value, dict):
             yield line, value if isinstance(value, Problem) else _NOT_OBJECT
             continue
-        flat = _flatten(value)
+        flat = _flatten(value, whole=whole)
         if not known.issuperset(flat) and len(late_keys) < 100:
             late_keys = dict.fromkeys(sorted(flat.keys() - known), line) | late_keys
         yield line, [flat.get(column) for column in columns]

@@ -1,4 +1,4 @@
-"""Rasa NLU training data in YAML: the examples of each intent. No tag or alias is ever resolved."""
+"""Rasa NLU training data in YAML: each intent's examples and their entities. No tag or alias is resolved."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,8 @@ from glotfit.errors import DataError
 from glotfit.terminal import excerpt, printable
 
 # [Berlin](city), [Berlin]{"entity": "city"} and [Berlin][{"entity": "city"}, {"entity": "goal"}]
-_ENTITY = re.compile(r"\[([^\[\]]+)\](?:\([^()]+\)|\{[^{}]+\}|\[\s*\{[^\[\]]+\}\s*\])")
+_ENTITY = re.compile(r"\[([^\[\]]+)\](\([^()]+\)|\{[^{}]+\}|\[\s*\{[^\[\]]+\}\s*\])")
+_ENTITY_NAME = re.compile(r"""^\(([^:)]+)|["']entity["']\s*:\s*["']([^"']+)""")
 _NO_DASH = Problem("an example does not begin with a dash", "Write each as `- text` on a line of its own.")
 
 
@@ -36,10 +37,11 @@ def read_rasa(text: Text) -> Table:
     return Table(
         text.name,
         f"Rasa NLU, {text.encoding}",
-        ["text", "intent"],
+        ["text", "intent", "entities"],
         _records(sections, text),
         findings=text.findings,
         roles={"text": [0], "label": [1]},
+        bookkeeping={2},
     )
 
 
@@ -101,7 +103,9 @@ def _check_events(source: str, text: Text) -> None:
 
 def _records(sections: dict[str, yaml.Node], text: Text) -> Iterator[Record]:
     left_out = sections.keys() - {"nlu", "version"}
-    entities = Occurrences("example", "with entities, whose words stay in the text and whose names do not.")
+    entities = Occurrences(
+        "example", "with entities, which `train tag` learns. Other tasks read their words."
+    )
     for entry in map(_fields, _items(sections["nlu"])):
         if "intent" not in entry:
             left_out |= entry.keys() - {"examples", "metadata"}
@@ -113,14 +117,25 @@ def _records(sections: dict[str, yaml.Node], text: Text) -> Iterator[Record]:
                 continue
             if len(example) > field_limit(text.options):
                 raise too_long(text.name, line, text.options)
-            words, count = _ENTITY.subn(r"\1", example)
-            if count:
+            words, spans = _without_markup(example)
+            if spans:
                 entities.add(line)
-            yield line, (words, [intent] if intent else None)
+            yield line, (words, [intent] if intent else None, spans)
     text.findings += entities.findings(text.name)
     if left_out:
-        message = f"only intents are read, not {listed(sorted(left_out))}."
+        message = f"only the intents' examples are read, not {listed(sorted(left_out))}."
         text.findings.append(finding_at("note", text.name, [], message, quotes=()))
+
+
+def _without_markup(example: str) -> tuple[str, list[list[Any]]]:
+    """The example's text, and its entities as spans. Their roles and synonyms are left out."""
+    text, *pieces = _ENTITY.split(example)
+    spans = []
+    for words, markup, after in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
+        labels = ["".join(groups).strip() for groups in _ENTITY_NAME.findall(markup)]
+        spans += [[len(text), len(text) + len(words), label] for label in labels or [""]]
+        text += words + after
+    return text, spans
 
 
 def _examples(node: yaml.Node | None) -> Iterator[tuple[int, str | Problem]]:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import IO
 
 from glotfit.data import formulas
+from glotfit.data.formats import conllu
+from glotfit.data.formats.conll import SENTENCE_SOURCE
 from glotfit.data.output.spool import spooled
 from glotfit.data.output.values import MAIN_COLUMN, OutputRow, as_json, as_text
 
@@ -74,19 +76,27 @@ def write_conll(rows: Iterable[OutputRow], file: IO[bytes], ten_columns: bool) -
     """A line for each token, and a blank line after each sentence.
 
     With `ten_columns` it is CoNLL-U: a span's tag goes into MISC, and any other into UPOS.
+    A sentence that came as such keeps all else that it had.
     """
     for row in rows:
-        lines = [
+        comments = [
             f"# {'sent_id' if key == 'id' else _on_one_line(key)} = {_on_one_line(value)}"
             for key, value in row.items()
-            if key not in (TOKENS, TAGS)
+            if key not in (TOKENS, TAGS, SENTENCE_SOURCE)
         ]
-        if not row[TOKENS]:
-            lines.append("# no tokens")
-        for number, (token, tag) in enumerate(zip(row[TOKENS], row[TAGS], strict=True), 1):
-            cells = [_on_one_line(token), _on_one_line(tag)]
-            lines.append("\t".join(_ten_cells(number, *cells) if ten_columns else cells))
+        if ten_columns and row.get(SENTENCE_SOURCE):
+            lines = conllu.with_tags(row[SENTENCE_SOURCE], row[TAGS], comments)
+        else:
+            lines = comments + (_token_lines(row, ten_columns) or ["# no tokens"])
         file.write("\n".join([*lines, "", ""]).encode())
+
+
+def _token_lines(row: OutputRow, ten_columns: bool) -> list[str]:
+    lines = []
+    for number, (token, tag) in enumerate(zip(row[TOKENS], row[TAGS], strict=True), 1):
+        cells = [_on_one_line(token), _on_one_line(tag)]
+        lines.append("\t".join(_ten_cells(number, *cells) if ten_columns else cells))
+    return lines
 
 
 def _ten_cells(number: int, token: str, tag: str) -> list[str]:

@@ -45,7 +45,13 @@ def folder_layout(name: str, entries: Entries, shape: Shape, langs: Sequence[str
     if shape == "labelled" and 0 < len(slot_tags) < len(entries):
         others = {path: source for path, source in entries.items() if path not in slot_tags}
         layout = folder_layout(name, others, shape, langs)
-        message = f"the slot tags in {listed(slot_tags)} are not read."
+        message = f"the slot tags in {listed(slot_tags)} are not read. `train tag` learns them."
+        layout.findings.append(finding_at("note", name, [], message, quotes=()))
+        return layout
+    slots = {path: source for path, source in entries.items() if path.endswith((_INTENT_TEXTS, _SLOT_TAGS))}
+    if shape == "tagged" and slot_tags and len(slots) < len(entries):
+        layout = folder_layout(name, slots, shape, langs)
+        message = f"{listed(sorted(entries.keys() - slots))} is not read. `train classify` learns intents."
         layout.findings.append(finding_at("note", name, [], message, quotes=()))
         return layout
     files, folders = _top_level(entries)
@@ -146,6 +152,9 @@ def _plainly_named(entries: Entries) -> Entries:
 def _parts(
     name: str, entries: Entries, shape: Shape, langs: Sequence[str], findings: list[Finding]
 ) -> list[Part]:
+    if shape == "tagged" and (documents := _brat_documents(entries)):
+        findings += _not_read(name, [path for path in entries if path not in documents])
+        return file_parts(name, documents, shape, langs)
     loose, folders = _top_level(entries)
     inside = {path: source for path, source in entries.items() if path not in loose}
     if shape == "labelled" and len(folders) > 1 and not any(map(is_self_contained, inside)):
@@ -166,6 +175,8 @@ def file_parts(name: str, entries: Entries, shape: Shape, langs: Sequence[str] =
     """Files of one split: the sides of aligned text, one text in several languages, or shards."""
     if len(entries) == 1:
         return [single(*entries.values())]
+    if shape == "tagged" and (documents := _brat_documents(entries)):
+        return [Part("brat", tuple(map(File, documents.values())), name=name)]
     if shape != "running" and (sides := _sides(entries)):
         return [Part("aligned", (File(first), File(second))) for first, second in sides]
     if groups := _language_groups(entries, langs):
@@ -180,11 +191,19 @@ def file_parts(name: str, entries: Entries, shape: Shape, langs: Sequence[str] =
     return [single(source) for source in entries.values()]
 
 
+def _brat_documents(entries: Entries) -> Entries:
+    """Each text that has annotations, followed by them."""
+    stems = [path.removesuffix(".ann") for path in entries if path.endswith(".ann")]
+    paths = [f"{stem}.{ending}" for stem in stems if f"{stem}.txt" in entries for ending in ("txt", "ann")]
+    return {path: entries[path] for path in paths}
+
+
 def _sides(entries: Entries) -> list[tuple[Source, Source]]:
     """Files whose names differ only in a word such as `source` and `target`, or `text` and `labels`."""
     pairs: dict[tuple[str, ...], dict[str, Source]] = defaultdict(dict)
     for path, source in entries.items():
-        words = re.findall(r"[^\W_]+", unpacked_name(path).lower().replace(_INTENT_TEXTS, "text"))
+        name = unpacked_name(path).lower().replace(_INTENT_TEXTS, "text").replace(_SLOT_TAGS, "labels")
+        words = re.findall(r"[^\W_]+", name)
         rest = tuple(word for word in words if word not in _FIRST_SIDE | _SECOND_SIDE | {"txt"})
         side = "first" if _SECOND_SIDE.isdisjoint(words) else "second"
         pairs[rest][side] = source

@@ -37,7 +37,7 @@ _ANDROID_STRINGS = re.compile(r"(.*/|)(values(?:-[^/]+)?)/([^/]*(?:strings|plura
 
 def project_layout(name: str, entries: Entries, shape: Shape, options: DataOptions) -> Layout | None:
     """The layout of a tool's folder or archive, or None if it is an ordinary one."""
-    if shape != "labelled" and (layout := _beir(name, entries)):
+    if shape in ("pairs", "running") and (layout := _beir(name, entries)):
         return layout
     if shape == "running":
         return None

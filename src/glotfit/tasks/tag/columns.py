@@ -1,22 +1,20 @@
 """Which column holds the tokens or the text, which the tags or the spans, and how their cells are read."""
 
-import ast
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
-from glotfit.data.columns import names, single_texts
+from glotfit.data.columns import single_texts
 from glotfit.data.columns.profile import Column
 from glotfit.data.columns.roles import MissingRoleError, Roles, as_names
+from glotfit.data.columns.token_rows import TOKEN_NAMES
 from glotfit.data.formats.conll import SENTENCE_TEXT
-from glotfit.data.formats.table import as_text, written_list
-from glotfit.data.rows.labels import clean_label
+from glotfit.data.formats.table import as_text
 from glotfit.errors import DataError
+from glotfit.tasks.tag.span_cells import JUDGED_ROWS, find_fields, parsed
 from glotfit.tasks.tag.spans import OUTSIDE, split_tag
+from glotfit.tasks.tag.spellings import find_spelling
 from glotfit.terminal import excerpt
 
-_TOKEN_NAMES = names.words("tokens token words word form forms orth")
 _TEXT_NAMES = (SENTENCE_TEXT, "text", "sentence", "raw")
 # The best first.
 _TAG_NAMES = (
@@ -24,17 +22,7 @@ _TAG_NAMES = (
     *("upos", "pos_tags", "pos"),
 )
 _CHUNK_TYPES = frozenset({"NP", "VP", "PP"})
-_JUDGED_ROWS = 500
 _NO_TAG = ("", "_", "-")
-
-# The keys under which annotation tools write a span.
-_STARTS = ("start", "start_offset", "start_char", "begin")
-_ENDS = ("end", "end_offset", "end_char")
-_LABELS = ("label", "labels", "type", "entity", "entity_group", "tag")
-_LISTS_OF_SPANS = ("entities", "ents", "spans")
-
-# A start, an end, a type, and the span's own text if the tool wrote it.
-WrittenSpan = tuple[int, int, str, str | None]
 
 
 def infer_roles(roles: Roles) -> None:
@@ -47,8 +35,9 @@ def infer_roles(roles: Roles) -> None:
             f"--label is given {len(labels)} times, but a tagger learns one column. Give it once."
         )
 
-    # Spans count the characters of the raw text, whatever tokens the tool has added.
-    if not (labels and holds_spans(labels[0])):
+    # Spans belong to the raw text, whatever tokens the tool has added.
+    has_raw_text = any(column.is_prose and not holds_lists(column) for column in roles.free())
+    if not (labels and has_raw_text and find_fields(labels[0])):
         _infer_tokens(roles)
     if not roles.table.roles.get("id") and not is_conll(roles):
         single_texts.infer_id(roles)
@@ -72,14 +61,16 @@ def raw_text_column(roles: Roles) -> int | None:
     return next((index for index in found if index != roles.index("text")), None)
 
 
-def holds_spans(column: Column) -> bool:
-    filled = [spans for spans in map(as_spans, column.cells) if spans != []]
-    return bool(filled) and 2 * sum(spans is not None for spans in filled) >= len(filled)
+def token_column(roles: Roles) -> Column | None:
+    """Beside a raw text, the tokens that it was cut into."""
+    return next(
+        (column for column in roles.columns if column.key in TOKEN_NAMES and holds_lists(column)), None
+    )
 
 
 def holds_lists(column: Column) -> bool:
     """Whether most cells are flat lists."""
-    cells = [cell for cell in column.cells[:_JUDGED_ROWS] if cell not in (None, "")]
+    cells = [cell for cell in column.cells[:JUDGED_ROWS] if cell not in (None, "")]
     return 2 * sum(as_items(cell) is not None for cell in cells) > len(cells)
 
 
@@ -101,22 +92,26 @@ def _infer_spans(roles: Roles) -> None:
     before = roles.chosen.pop("label", [])
     if is_conll(roles):
         return
-    found = [column for column in roles.columns if holds_spans(column)]
+    fields = {column: own for column in roles.columns if (own := find_fields(column))}
+    found = [column for column in fields if fields[column].is_sure]
+    found = found or [column for column in fields if not roles.is_bookkeeping(column)]
     preferred = [column for column in found if column in before]
     if not found and roles.table.sample:
         # No row of the sample has an entity, which a list of none says.
         found = [
             column
             for column in roles.columns
-            if column.key in _TAG_NAMES and all(cell in ([], None) for cell in column.cells)
+            if column.key in _TAG_NAMES and all(cell in ([], {}, None) for cell in column.cells)
         ][:1]
     roles.settle("label", preferred or _best_named(roles, found) or found)
 
 
 def _infer_tokens(roles: Roles) -> None:
     lists = roles.free(lambda column: holds_lists(column) and column.index not in roles.table.class_names)
-    found = [column for column in lists if column.key in _TOKEN_NAMES]
-    if not found and is_conll(roles):
+    found = [column for column in lists if column.key in TOKEN_NAMES]
+    if not found and (
+        is_conll(roles) or not any(column.is_prose for column in roles.free() if column not in lists)
+    ):
         # The words are the most varied, but for a lemma or a stem, which come after them.
         words = [column for column in lists if not _span_tag_count(column)] or lists
         variety = [len(set(_all_items(column))) for column in words]
@@ -177,19 +172,25 @@ def _best_named(roles: Roles, columns: Sequence[Column]) -> list[Column]:
 
 
 def _all_items(column: Column) -> list[str]:
-    return [tag for cell in column.cells[:_JUDGED_ROWS] for tag in tags_in(column, cell)]
+    return [tag for cell in column.cells[:JUDGED_ROWS] for tag in tags_in(column, cell)]
 
 
 def _has_tag_for_each_token(column: Column, text: Column) -> bool:
-    pairs = list(zip(column.cells, text.cells, strict=True))[:_JUDGED_ROWS]
+    pairs = list(zip(column.cells, text.cells, strict=True))[:JUDGED_ROWS]
     fitting = sum(len(tags_in(column, tags)) == len(tags_in(text, tokens)) for tags, tokens in pairs)
     is_filled = any(tag not in _NO_TAG for tag in _all_items(column))
     return is_filled and (2 * fitting > len(pairs) or _span_tag_count(column) > 0)
 
 
+def _usual_tags(column: Column) -> list[str]:
+    sentences = [tags_in(column, cell) for cell in column.cells[:JUDGED_ROWS]]
+    spelling = find_spelling(sentences)
+    return [spelling.usual(tag)[0] for tags in sentences for tag in tags]
+
+
 def _span_tag_count(column: Column) -> int:
     """How many tags are part of a span. 0 unless nearly all are like O and B-PER."""
-    prefixes = [split_tag(tag)[0] for tag in _all_items(column) if tag not in _NO_TAG]
+    prefixes = [split_tag(tag)[0] for tag in _usual_tags(column) if tag not in _NO_TAG]
     if prefixes.count("") > 0.1 * len(prefixes):
         return 0
     return len(prefixes) - prefixes.count(OUTSIDE) - prefixes.count("")
@@ -197,71 +198,13 @@ def _span_tag_count(column: Column) -> int:
 
 def _holds_chunks(column: Column) -> bool:
     """CoNLL-2003 has noun and verb phrases beside its entities."""
-    types = [split_tag(tag)[1] for tag in _all_items(column) if tag != OUTSIDE]
+    types = [split_tag(tag)[1].upper() for tag in _usual_tags(column) if tag != OUTSIDE]
     return 2 * sum(label in _CHUNK_TYPES for label in types) > len(types)
-
-
-def _parsed(cell: Any) -> Any:
-    """A list or an object that JSON, pandas or numpy wrote into a cell. Any other cell stays as it is."""
-    if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "{")):
-        return cell
-    with suppress(ValueError, RecursionError):
-        return json.loads(cell)
-    if (items := written_list(cell.strip())) is not None:
-        return items
-    with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        return ast.literal_eval(cell.strip())
-    return cell
 
 
 def as_items(cell: Any) -> list[str] | None:
     """A list of tokens or tags, or None if the cell is no flat list."""
-    items = _parsed(cell)
+    items = parsed(cell)
     if not isinstance(items, list) or any(isinstance(item, list | dict | tuple) for item in items):
         return None
     return [as_text(item) for item in items]
-
-
-def as_spans(cell: Any) -> list[WrittenSpan] | None:
-    """The spans in a cell, of which an empty one has none. None if it holds anything else."""
-    items = _parsed(cell)
-    if isinstance(items, dict):
-        items = next((items[key] for key in _LISTS_OF_SPANS if key in items), [items] if items else [])
-    if not isinstance(items, list):
-        return None if as_text(items).strip() else []
-    spans = []
-    for item in items:
-        found = _spans_in(item)
-        if not found:
-            return None
-        spans += found
-    return spans
-
-
-def _spans_in(item: Any) -> list[WrittenSpan]:
-    """Label Studio may give one region several labels."""
-    text = None
-    if isinstance(item, dict):
-        start, end, labels = (_first_of(item, keys) for keys in (_STARTS, _ENDS, _LABELS))
-        text = item.get("text") if isinstance(item.get("text"), str) else None
-    elif isinstance(item, list | tuple) and len(item) >= 3:
-        start, end, labels = item[:3]
-        if not _is_offset(start):
-            labels, start, end = item[:3]
-    else:
-        return []
-    if not _is_offset(start) or not _is_offset(end):
-        return []
-    names = [clean_label(label) for label in (labels if isinstance(labels, list) else [labels])]
-    return [(int(start), int(end), name, text) for name in names if name]
-
-
-def _first_of(item: dict[str, Any], keys: tuple[str, ...]) -> Any:
-    return next((item[key] for key in keys if item.get(key) is not None), None)
-
-
-def _is_offset(value: Any) -> bool:
-    """Parquet makes text of every item of `[4, 10, "PER"]`, and pandas makes floats."""
-    if isinstance(value, str):
-        return value.isascii() and value.isdigit() and len(value) < 12
-    return isinstance(value, int) or (isinstance(value, float) and value.is_integer())

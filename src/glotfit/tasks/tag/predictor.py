@@ -10,6 +10,7 @@ import numpy as np
 from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.data import Row
 from glotfit.data.findings import listed
+from glotfit.data.formats.conll import SENTENCE_SOURCE
 from glotfit.data.output.text import REDACTED, TAGS, TOKENS
 from glotfit.events import Notify
 from glotfit.models.backends import Backend, Executor
@@ -20,6 +21,7 @@ from glotfit.tasks.tag.features import FeatureReader, LstmBackend
 from glotfit.tasks.tag.pieces import PieceReader
 from glotfit.tasks.tag.scores import SpanCounts
 from glotfit.tasks.tag.spans import (
+    ConlluRow,
     Span,
     SpanTypes,
     redacted,
@@ -130,8 +132,14 @@ class Tagger(TagPredictor):
 
     def tagged_tokens(self, row: Row, columns: dict[str, Any]) -> dict[str, Any]:
         spans = [Span(span["start"], span["end"], span["label"]) for span in columns["prediction"] or []]
-        comments = {REDACTED: columns[REDACTED]} if REDACTED in columns else {}
-        return comments | self._tokens_and_tags(row, spans)
+        tagged: dict[str, Any] = self._tokens_and_tags(row, spans)
+        if " ".join(tagged[TOKENS]) != row.text:
+            tagged["text"] = row.text
+        if REDACTED in columns:
+            tagged[REDACTED] = columns[REDACTED]
+        if isinstance(row, ConlluRow) and not row.problem:
+            tagged[SENTENCE_SOURCE] = row.source
+        return tagged
 
     def _tokens_and_tags(self, row: Row, spans: list[Span]) -> dict[str, list[str]]:
         tokens = tokens_or_words(row)

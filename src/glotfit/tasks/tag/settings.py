@@ -1,6 +1,6 @@
 """The settings of `train tag`."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -14,11 +14,16 @@ class TagSettings(ReplayOptions, RecurrentOptions, TrainSettings):
     unused = (
         PAIR_OPTIONS
         | DOCUMENT_OPTIONS
-        | (LABEL_OPTIONS - {"label", "max_labels", "merge_labels"})
+        | (LABEL_OPTIONS - {"label", "max_labels", "merge_labels", "empty_labels"})
         | {"weight"}
     )
     long_texts: ClassVar[LongTexts] = "windows"  # no setting: a tagger never cuts a text
 
+    empty_labels: Literal["skip", "none"] = Field(
+        "none",
+        description="tag: skip a doccano or brat text that has no spans, or keep it as having none. "
+        "Where both are plausible, it has to be given.",
+    )
     char_model: Strings = Field(
         [], description="lstm: a character lm run or Flair file as features; repeat for both directions"
     )

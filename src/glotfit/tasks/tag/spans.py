@@ -1,6 +1,6 @@
 """Spans, the tags that stand for them, and how a row holds them.
 
-The schemes of tags are BIO, IOB1, BIOES and its relatives, IO, and plain tags.
+The schemes of tags are BIO, IOB1, BIOES and its relatives, IOE, IO, and plain tags.
 """
 
 import re
@@ -15,7 +15,7 @@ from glotfit.data.rows.spellings import loosely
 from glotfit.tasks.tag.words import Bounds, Words, split_words
 
 # plain: every token is a span of its own, as with parts of speech.  io: a run of equal tags is a span.
-Scheme = Literal["bio", "iob1", "bioes", "io", "plain"]
+Scheme = Literal["bio", "iob1", "bioes", "ioe", "io", "plain"]
 
 OUTSIDE = "O"
 _UNNAMED_TYPE = "SPAN"  # of the tags B and I
@@ -52,6 +52,8 @@ def find_scheme(sentences: Sequence[Sequence[str]]) -> Scheme:
         counts = Counter(tag for tags in sentences for tag in tags)
         is_outside = 4 * counts[OUTSIDE] >= counts.total() or counts[OUTSIDE] == max(counts.values())
         return "io" if is_outside else "plain"
+    if "E" in inside and "B" not in inside and "S" not in inside:
+        return "ioe"
     if 10 * (inside.count("E") + inside.count("S")) > len(inside):
         return "bioes"
     firsts = [split_tag(tags[span.start])[0] for tags in sentences for span in tags_to_spans(tags, "bio")]
@@ -143,6 +145,13 @@ class SpanTypes(LabelSpace):
     def respelt(self, spans: Iterable[Span]) -> list[Span]:
         """Each with its type as it is spelt here, if it is one of these."""
         return [Span(start, end, self.name_of(label) or label) for start, end, label in spans]
+
+
+@dataclass(slots=True)
+class ConlluRow(Row):
+    """A sentence to predict from, with the lines that it came in."""
+
+    source: str = ""
 
 
 def annotate(

@@ -28,6 +28,7 @@ from glotfit.tasks.tag.pieces import PieceReader
 from glotfit.tasks.tag.predictor import Tagger
 from glotfit.tasks.tag.spans import find_scheme
 from glotfit.tasks.tag.spec import DEFAULT_LENGTHS, TAG
+from glotfit.tasks.tag.spellings import find_spelling
 
 _STOCK_CLASS = "AutoModelForTokenClassification"
 
@@ -147,6 +148,8 @@ class PretrainedTagger(Pretrained):
 
     def open(self, folder: Path, options: ModelOptions, plain: bool) -> Predictor:
         tags = _tag_names(config_tag_names(pretrained.load_config(folder)), options.label_names)
+        spelling = find_spelling([[tag] for tag in tags])
+        tags = ["|".join(spelling.usual(tag)) for tag in tags]
         values = {
             "format_version": MODEL_FORMAT,
             "task": TAG.name,

@@ -18,6 +18,7 @@ from glotfit.data.formats.table import (
     objects_in,
 )
 from glotfit.data.formats.tools.annotations import OPEN, Fields, Task, answered_table, as_inputs, tasks_of
+from glotfit.errors import DataError
 
 _TOOL = "Label Studio"
 _CANCELLED = Problem("the task was cancelled or skipped by its annotators", "Annotate it to use it.")
@@ -45,7 +46,30 @@ def read_label_studio(table: Table, expect: Expect) -> Table:
         return _with_choices_as_lists(table)
     if expect not in WITH_ANSWERS:
         return as_inputs(table, _TOOL, is_bookkeeping)
-    return answered_table(table, _TOOL, list(tasks), is_bookkeeping)
+    answered = list(tasks)
+    if expect == "tagged":
+        _refuse_spans_in_nodes(table, answered)
+    return answered_table(table, _TOOL, answered, is_bookkeeping)
+
+
+def _refuse_spans_in_nodes(table: Table, tasks: list[Task]) -> None:
+    """Their offsets count within a node of a page as a browser shows it, unless there are others too."""
+    regions = [
+        (task.line, region)
+        for task in tasks
+        for annotation in task.annotations
+        for answer in annotation.values()
+        for region in objects_in(answer)
+        if "start" in region
+    ]
+    if regions and all("startOffset" in region for _, region in regions):
+        line, region = regions[0]
+        where = "paragraphs" if "paragraphlabels" in region else "HTML"
+        raise DataError(
+            f"{table.name}, line {line}: the spans were marked on {where}, so their offsets do not count the "
+            "characters of a text.\nLabel plain text with <Text> and <Labels>. Or save each text without "
+            'its markup, beside the spans\' own words, as in {"text": …, "spans": {"PER": ["Mira"]}}.'
+        )
 
 
 def _is_full(table: Table) -> bool:

@@ -80,11 +80,33 @@ def _task(records: list[Task], only_question: str | None) -> Task:
         balance.subtract(as_text(record.get("label")) for record in rejected)
         labels = [label for label, votes in balance.items() if votes > 0]
         task.annotations = [{"label": labels}] if labels else []
+    elif _has_verdict_for_each_span([*accepted, *rejected]):
+        spans = {_place(span): span for record in accepted for span in objects_in(record["spans"])}
+        balance = Counter(_place(span) for record in accepted for span in objects_in(record["spans"]))
+        refused = [_place(span) for record in rejected for span in objects_in(record["spans"])]
+        task.is_disputed = not balance.keys().isdisjoint(refused)
+        balance.subtract(refused)
+        agreed = [span for place, span in spans.items() if balance[place] > 0]
+        task.annotations = [{"label": agreed}] if agreed else []
     else:
         task.annotations = [{"label": record.get("spans")} for record in accepted]
     if not task.annotations and not task.problem:
         task.problem = _why_unanswered(records)
     return task
+
+
+def _has_verdict_for_each_span(records: list[Fields]) -> bool:
+    """As from `ner.teach`. In a manual recipe, each record is one person's spans for the whole text."""
+    if any(len(objects_in(record.get("spans"))) != 1 for record in records):
+        return False
+    views = {as_text(record.get("_view_id")) for record in records} - {""}
+    if views:
+        return views <= {"ner", "spans"}
+    return len({as_text(record.get("_session_id") or record.get("_annotator_id")) for record in records}) == 1
+
+
+def _place(span: Fields) -> str:
+    return str([span.get(key) for key in ("start", "end", "label")])
 
 
 def _chosen(record: Fields) -> list[Any]:
