@@ -51,7 +51,7 @@ def redaction(args: argparse.Namespace, scratch: Path) -> None:
     rows = list(load_split(DATA_SPEC, test, options, labels=None, trained_columns=None, workdir=scratch)[0])
 
     print(
-        "| Wanted recall | Least probability | Names hidden | Precision of words | Exact spans | CPU seconds |"
+        "| Wanted recall | Least probability | Names hidden | Word precision | Exact spans | CPU seconds |"
     )
     print("|---|---|---|---|---|---|")
     for recall in (None, *args.recalls):

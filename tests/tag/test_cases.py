@@ -198,3 +198,9 @@ def test_one_file_trains_a_bots_intents_and_its_slots(tmp_path, name, content):
     assert intent == "write"
     assert [(span["text"], span["label"]) for span in slots] == [("Mira", "PER"), ("Arden", "LOC")]
     assert glotfit.evaluate(runs[0], tmp_path / name)["overall"]["accuracy"] == 1
+
+
+def test_a_changed_text_is_not_taken_for_one_with_a_synonym(load):
+    texts = ["ミラは北の町", "ミラは南の島", "我们在北京住"]
+    rows = [{"text": text, "spans": [{"name": "ミラ", "span": [0, 2], "type": "人名"}]} for text in texts]
+    assert said(load("a.jsonl", jsonl(rows)), "do not lead to its own text").lines == [3]

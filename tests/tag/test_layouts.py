@@ -125,6 +125,13 @@ def rasa(sentences):
     return "\n".join(lines)
 
 
+def marked(sentence):
+    text = sentence.text
+    for start, end, kind, words in reversed(sentence.spans):
+        text = f"{text[:start]}[{kind} : {words}]{text[end:]}"
+    return {"intent": "any", "utt": sentence.text, "annot_utt": text}
+
+
 def brat(sentences):
     files = {"annotation.conf": "[entities]"}
     for number, own in enumerate(sentences):
@@ -214,6 +221,7 @@ SPANS = {
         )
     ),
     "type columns": records(lambda own: {"text": own.text} | own.by_type(lambda a, b, kind, text: text)),
+    "marked": records(marked),
     "span rows": span_rows(lambda a, b, kind, text: {"start": a, "end": b, "label": kind}),
     "mention rows": span_rows(lambda a, b, kind, text: {"entity": text, "type": kind}),
 }

@@ -1,7 +1,8 @@
 """Tables whose spans are spread over columns or rows. Each text gets one row, with one cell of spans.
 
 A span may have a row of its own, with its start, its end and its type, or with its words and its type.
-Those columns may hold lists instead. Or each type has a column, with its mentions.
+Those columns may hold lists instead. Or each type has a column, with its mentions. Or the spans are marked
+within the text, as in `wake me at [time : nine]`.
 """
 
 import re
@@ -12,7 +13,7 @@ from typing import Any
 from glotfit.data.columns import names
 from glotfit.data.columns.profile import Column
 from glotfit.data.formats.span_values import is_offset, squeezed
-from glotfit.data.formats.table import Problem, Record, Table, as_text, written_list
+from glotfit.data.formats.table import Problem, Record, Table, as_number, as_text, written_list
 
 # Words in the names of fields. They say which reading to try first.
 STARTS = names.words("start starts begin beg from offset")
@@ -23,7 +24,7 @@ TYPE_NAMES = (
 )
 
 _JUDGED_ROWS = 200
-_NEARLY_ALL = 0.9
+_MARKED = re.compile(r"\[([^\[\]:\s]+) : ([^\[\]]+)\]")
 _SEVERAL_MENTIONS = re.compile(r"\s*[;|,\n]\s*")
 
 
@@ -36,12 +37,11 @@ def names_one_of(name: str, words: names.Names) -> bool:
 def with_spans_gathered(table: Table, label: Sequence[str]) -> Table:
     """Any other table stays as it is. `label` is what --label says."""
     columns = [Column(table, index) for index in range(len(table.columns))]
-    if (
-        table.roles
-        or table.bookkeeping
-        or len(columns) < 2
-        or any(column.label_structure for column in columns)
-    ):
+    if table.roles or table.bookkeeping:
+        return table
+    if marked := next((column for column in columns if _has_marks(column, label)), None):
+        return _unmarked(table, marked)
+    if len(columns) < 2 or any(column.label_structure for column in columns):
         return table
     text = max(columns, key=lambda column: column.mean_length * (not column.lists))
     others = [column for column in columns if column is not text and column.values]
@@ -51,7 +51,7 @@ def with_spans_gathered(table: Table, label: Sequence[str]) -> Table:
     offsets = _offset_columns([column for column in others if column not in mentions], text, bool(mentions))
     kind = _type_column([column for column in others if column not in (*mentions, *offsets)], label)
     if kind and (offsets or len(mentions) == 1):
-        return _gathered(table, text, kind, [*offsets, *mentions[:1]])
+        return _gathered(table, text, kind, offsets, mentions[:1])
     types = [column for column in mentions if not names.is_known(column.name)]
     return _by_type(table, text, types) if types and table.named and not label else table
 
@@ -78,12 +78,12 @@ def _judged(*columns: Column) -> list[tuple[Any, ...]]:
 
 
 def _mostly(fitting: list[bool]) -> bool:
-    return bool(fitting) and sum(fitting) >= _NEARLY_ALL * len(fitting)
+    return 2 * sum(fitting) > len(fitting)
 
 
 def _holds_mentions(column: Column, text: Column) -> bool:
     rows = [(cell, as_text(own)) for cell, own in _judged(column, text)]
-    found = [mention.casefold() in own.casefold() for cell, own in rows for mention in _mentions(cell, own)]
+    found = [squeezed(mention) in squeezed(own) for cell, own in rows for mention in _mentions(cell, own)]
     return not column.is_numeric and not column.is_language_codes and _mostly(found)
 
 
@@ -92,17 +92,12 @@ def _covers(column: Column, text: Column) -> bool:
     return _mostly([squeezed(as_text(_items(cell))) == squeezed(as_text(own)) for cell, own in rows])
 
 
-def _offset(value: Any) -> Any:
-    """pandas writes `4.0` into a column that has gaps."""
-    return value.strip().removesuffix(".0") if isinstance(value, str) else value
-
-
 def _offset_columns(columns: Sequence[Column], text: Column, has_mentions: bool) -> list[Column]:
     """Those that are named as a start and an end, or else all that may be if mentions can show it."""
     numbers = [
         column
         for column in columns
-        if _mostly([is_offset(_offset(item)) for (cell,) in _judged(column) for item in _items(cell)])
+        if _mostly([is_offset(as_number(item)) for (cell,) in _judged(column) for item in _items(cell)])
     ]
     for start, end in permutations(numbers, 2):
         if names_one_of(start.name, STARTS) and names_one_of(end.name, ENDS):
@@ -117,10 +112,13 @@ def _type_column(columns: Sequence[Column], label: Sequence[str]) -> Column | No
             if name in (column.name, column.key, str(column.index + 1)):
                 return column
     words = [column for column in columns if not column.is_numeric and not column.is_language_codes]
-    return words[0] if len(words) == 1 and not label and not names.is_known(words[0].name) else None
+    is_plain = len(words) == 1 and words[0].repeats and not names.is_known(words[0].name)
+    return words[0] if is_plain and not label else None
 
 
-def _gathered(table: Table, text: Column, kind: Column, parts: list[Column]) -> Table:
+def _gathered(
+    table: Table, text: Column, kind: Column, offsets: list[Column], mentions: list[Column]
+) -> Table:
     """The spans take the place of their types. The rows of one text are joined, wherever they stand."""
 
     def records() -> Iterator[Record]:
@@ -131,14 +129,15 @@ def _gathered(table: Table, text: Column, kind: Column, parts: list[Column]) -> 
                 continue
             blank = [[] if index == kind.index else cell for index, cell in enumerate(cells)]
             _, row = by_text.setdefault(as_text(cells[text.index]), (line, blank))
-            fields = {column.name: list(map(_offset, _items(cells[column.index]))) for column in parts}
+            fields = {column.name: _items(cells[column.index]) for column in mentions}
+            fields |= {column.name: list(map(as_number, _items(cells[column.index]))) for column in offsets}
             fields["label"] = _items(cells[kind.index])
             for position in range(max(map(len, fields.values()))):
                 span = {name: own[position] for name, own in fields.items() if position < len(own)}
                 row[kind.index].append(span)
         yield from by_text.values()
 
-    return _with_spans(table, table.columns, records(), text, kind.index, parts)
+    return _with_spans(table, table.columns, records(), text.index, kind.index, offsets + mentions)
 
 
 def _by_type(table: Table, text: Column, types: list[Column]) -> Table:
@@ -151,11 +150,35 @@ def _by_type(table: Table, text: Column, types: list[Column]) -> Table:
             spans = {column.name.rpartition(".")[2]: _mentions(cells[column.index], own) for column in types}
             yield line, [*cells, spans]
 
-    return _with_spans(table, [*table.columns, "spans"], records(), text, len(table.columns), types)
+    return _with_spans(table, [*table.columns, "spans"], records(), text.index, len(table.columns), types)
+
+
+def _has_marks(column: Column, label: Sequence[str]) -> bool:
+    marked = sum(_MARKED.search(value) is not None for value in column.values)
+    return 4 * marked > len(column.values) and (not label or column.name in label)
+
+
+def _unmarked(table: Table, marked: Column) -> Table:
+    """The spans take the place of the marked text, and a new column has that text without its marks."""
+
+    def records() -> Iterator[Record]:
+        for line, cells in table.records:
+            if isinstance(cells, Problem):
+                yield line, cells
+                continue
+            text, *pieces = _MARKED.split(as_text(cells[marked.index]))
+            spans = []
+            for label, words, after in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
+                spans.append([len(text), len(text) + len(words), label])
+                text += words + after
+            yield line, [*cells[: marked.index], spans, *cells[marked.index + 1 :], text]
+
+    columns = [*table.columns, f"{marked.name} without marks"]
+    return _with_spans(table, columns, records(), len(table.columns), marked.index, [marked])
 
 
 def _with_spans(
-    table: Table, columns: list[str], records: Iterator[Record], text: Column, spans: int, used: list[Column]
+    table: Table, columns: list[str], records: Iterator[Record], text: int, spans: int, used: list[Column]
 ) -> Table:
     return Table(
         table.name,
@@ -164,6 +187,6 @@ def _with_spans(
         records,
         table.named,
         findings=table.findings,
-        roles={"text": [text.index], "label": [spans]},
+        roles={"text": [text], "label": [spans]},
         bookkeeping={column.index for column in used},
     )

@@ -103,7 +103,7 @@ def as_sentences(table: Table, labelled: bool) -> Table:
     def records() -> Iterator[Record]:
         for sentence in signs.sentences(table.records):
             by_column = enumerate(zip(*sentence.rows, strict=True))
-            cells = [_first(own) if at in whole else list(map(as_text, own)) for at, own in by_column]
+            cells = [_first(own) if at in whole else list(map(_token, own)) for at, own in by_column]
             yield sentence.problem or (sentence.line, cells)
 
     kind = f"{table.format}, a token in each row"
@@ -149,8 +149,10 @@ def _is_lists(column: Column) -> bool:
 def _holds_span_tags(column: Column) -> bool:
     if column.index in column.table.class_names:
         return True
-    marked = sum(count for value, count in column.counts.items() if SPAN_TAG.fullmatch(value))
-    return marked >= _NEARLY_ALL * len(column.values) and any(not own.isdigit() for own in column.counts)
+    marked = {value: count for value, count in column.counts.items() if SPAN_TAG.fullmatch(value)}
+    # Ids such as s_1 have the form of a tag, and so has 0.
+    is_telling = any(value[0].upper() in "OBI" or value[-1].upper() in "BI" for value in marked)
+    return is_telling and 2 * sum(marked.values()) > len(column.values)
 
 
 def _holds_phrases(column: Column) -> bool:
@@ -216,6 +218,11 @@ def _holds_positions(column: Column) -> bool:
 def _is_whole(column: Column, sentences: list[_Sentence]) -> bool:
     """Whether it has one value for a whole sentence."""
     return all(len({as_text(row[column.index]) for row in own.rows} - {""}) < 2 for own in sentences)
+
+
+def _token(cell: Any) -> str:
+    """A space may be a token of its own."""
+    return as_text(cell).strip() or as_text(cell)
 
 
 def _first(cells: Cells) -> Any:

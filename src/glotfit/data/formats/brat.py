@@ -13,7 +13,9 @@ from glotfit.data.sources.files import File, Part
 from glotfit.data.sources.streams import Content
 
 # T1, a tab, the type with the offsets of one fragment or of several, a tab, and the span's text.
-_SPAN = re.compile(r"T\S*\s+(\S+) (\d{1,11} \d{1,11}(?:;\d{1,11} \d{1,11})*)(?:\s(.*))?")
+_SPAN = re.compile(r"T\S*\s+(\S+)\s+(\d{1,11}\s\d{1,11}(?:;\d{1,11}\s\d{1,11})*)(?:\s(.*))?")
+# Relations, events, attributes, normalizations, equivalences and notes.
+_OTHER_KINDS = tuple("REAMN*#")
 
 
 def read_brat(part: Part, options: DataOptions) -> Table:
@@ -32,8 +34,8 @@ def read_brat(part: Part, options: DataOptions) -> Table:
         others = Occurrences("line", "with relations, events or notes, which a tagger does not learn.")
         for number, (text, annotation) in enumerate(zip(texts, annotations, strict=True), 1):
             lines = [line.strip() for line in re.split("[\r\n]", read(annotation)) if line.strip()]
-            others.count += sum(not line.startswith("T") for line in lines)
-            spans = _spans([line for line in lines if line.startswith("T")])
+            others.count += sum(line.startswith(_OTHER_KINDS) for line in lines)
+            spans = _spans([line for line in lines if not line.startswith(_OTHER_KINDS)])
             name = text.source.name.removeprefix(f"{part.name}/")
             yield number, spans if isinstance(spans, Problem) else (read(text).rstrip("\r\n"), spans, name)
         findings.extend(others.findings(part.name))
@@ -56,7 +58,9 @@ def _spans(lines: list[str]) -> list[dict[str, Any]] | Problem:
     for line in lines:
         match = _SPAN.fullmatch(line)
         if match is None:
-            return Problem("a line that begins with T is no span", "Write it as: T1<tab>PER 0 4<tab>Mira")
+            return Problem(
+                "a line is no span, nor any other kind of annotation", "Write it as: T1<tab>PER 0 4<tab>Mira"
+            )
         fragments = match[2].split(";")
         for start, end in map(str.split, fragments):
             mention = match[3] if len(fragments) == 1 else None

@@ -33,12 +33,15 @@ def holds_spans_by_key(records: Sequence[dict[str, Any]], key: str) -> bool:
         if isinstance(value, dict) and (leaves := _leaves(value)):
             text = squeezed(" ".join(as_text(own) for own in record.values() if is_text(own)))
             has_lists = all(isinstance(own, list | dict) for own in value.values() if own is not None)
-            are_mentions = (
-                all(isinstance(own, str) and squeezed(own) in text for own in strings)
-                for strings in (leaves, value)
+            has_offsets = has_lists and any(map(is_offset, leaves))
+            fitting.append(
+                bool(text) and (has_offsets or _are_in(leaves, text) or _are_in(list(value), text))
             )
-            fitting.append(bool(text) and ((has_lists and any(map(is_offset, leaves))) or any(are_mentions)))
-    return 2 * sum(fitting) > len(fitting)
+    return any(fitting) and 2 * sum(fitting) >= len(fitting)
+
+
+def _are_in(values: list[Any], text: str) -> bool:
+    return 2 * sum(isinstance(own, str) and squeezed(own) in text for own in values) > len(values)
 
 
 def _leaves(value: Any) -> list[Any]:

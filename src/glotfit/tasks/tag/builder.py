@@ -270,7 +270,7 @@ class TagBuilder(RowBuilder):
             bounds = ruler.bounds(span, counting)
             if bounds is None:
                 return _OUTSIDE_TEXT
-            if ruler.contradicts(span.mention, bounds):
+            if ruler.contradicts(span, bounds):
                 return _OTHER_TEXT
             remark = _CONVERSIONS.get(counting.unit)
             if remark and bounds != ruler.bounds(span, counting._replace(unit=offsets.CHARACTERS)):

@@ -148,7 +148,8 @@ def _infer_tags(roles: Roles) -> None:
             f"{roles.table.name}: no column holds tags or spans. It has "
             f"{', '.join(excerpt(column.name) for column in roles.columns[:12])}.\n"
             "A tagger learns from CoNLL columns, from a list of tokens with a list of tags, or from a text "
-            'with spans such as [[0, 5, "PER"]]. --label names the column.'
+            'with spans such as [[0, 4, "PER"]], or with its own words, as in {"PER": ["Mira"]}. '
+            "--label names the column."
         )
     _require_names(roles, found[0])
 

@@ -1,6 +1,7 @@
 """Where written spans lie in their text. A file's way of counting is the one under which they fit best."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate
@@ -25,6 +26,7 @@ _WIDTHS: dict[str, Callable[[str], int]] = {
     UTF_16: lambda character: 1 + (character > "\uffff"),
     WITHOUT_CR: lambda character: character != "\r",
     UTF_16_WITHOUT_CR: lambda character: (character != "\r") + (character > "\uffff"),
+    "letters with their accents": lambda character: not unicodedata.combining(character),
     "UTF-8 bytes": lambda character: len(character.encode()),
 }
 # From the two numbers to a start that is counted from 0, and the first position after the span.
@@ -80,7 +82,7 @@ class Ruler:
         if start not in positions or end not in positions:
             return None
         # A span neither begins nor ends with the CR that was not counted.
-        return positions[start], len(self.text[: positions[end]].removesuffix("\r"))
+        return positions[start], positions[end] - (self.text[positions[end] - 1] == "\r")
 
     def _positions_in(self, unit: str) -> dict[int, int]:
         if unit not in self._positions:
@@ -98,18 +100,14 @@ class Ruler:
                 continue
             found = self.text[slice(*bounds)]
             errors += len(set(bounds) - self.word_bounds) + (found != found.strip())
-            errors += _CERTAIN_ERROR * self.contradicts(span.mention, bounds)
+            errors += _CERTAIN_ERROR * self.contradicts(span, bounds)
         return errors
 
-    def contradicts(self, mention: str | None, bounds: Bounds) -> bool:
-        """Whether the mention is not what stands there. One that stands nowhere may be a synonym."""
-        if mention is None or squeezed(mention) == squeezed(self.text[slice(*bounds)]):
+    def contradicts(self, span: WrittenSpan, bounds: Bounds) -> bool:
+        """Whether the span's mention is not what stands there."""
+        if span.mention is None or squeezed(span.mention) == squeezed(self.text[slice(*bounds)]):
             return False
-        return not self.word_bounds.issuperset(bounds) or squeezed(mention) in self._squeezed
-
-    @cached_property
-    def _squeezed(self) -> str:
-        return squeezed(self.text)
+        return not (span.may_be_synonym and self.word_bounds.issuperset(bounds))
 
     def best_unit(self, spans: Sequence[WrittenSpan], counting: Counting) -> Counting:
         """The file's way of counting, or one that this text's spans fit better."""

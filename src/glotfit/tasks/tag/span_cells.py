@@ -31,6 +31,7 @@ class WrittenSpan(NamedTuple):
     offsets: tuple[int, int] | None
     label: str
     mention: str | None
+    may_be_synonym: bool = False  # as Rasa's `value` is
 
 
 def parsed(cell: Any) -> Any:
@@ -140,10 +141,10 @@ class SpanFields:
         mention = as_text(record.get(self.mention or "")) or None
         if offsets is None:
             return WrittenSpan(None, label, mention) if label and mention else None
-        start, end = map(record.get, offsets)
+        start, end = (record.get(key, "") for key in offsets)
         if not (label and is_offset(start) and is_offset(end)):
             return None
-        return WrittenSpan((int(start), int(end)), label, mention)  # type: ignore[arg-type]
+        return WrittenSpan((int(start), int(end)), label, mention, self.mention == "value")
 
 
 USUAL_FIELDS = SpanFields("label", "text", [("start", "end")], is_sure=True)
@@ -189,7 +190,7 @@ def _mention_field(
 ) -> str | None:
     if has_offsets and "text" in values:
         return "text"  # even if it is not there, which shows that the offsets are of another text
-    found = [key for key in words if 2 * in_text[key] > len(values[key]) and len(words) > 1]
+    found = [key for key in words if 2 * in_text[key] >= len(values[key]) and len(words) > 1]
     return max(found, key=lambda key: (in_text[key], len(set(values[key]))), default=None)
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from glotfit.data.columns import names
 from glotfit.data.findings import finding_at
 from glotfit.data.formats.table import WITH_ANSWERS, Expect, Problem, Table, as_list, as_text, objects_in
 from glotfit.data.formats.tools.annotations import OPEN, Fields, Task, answered_table, as_inputs, tasks_of
@@ -99,7 +100,7 @@ def _has_verdict_for_each_span(records: list[Fields]) -> bool:
     """As from `ner.teach`. In a manual recipe, each record is one person's spans for the whole text."""
     if any(len(objects_in(record.get("spans"))) != 1 for record in records):
         return False
-    views = {as_text(record.get("_view_id")) for record in records} - {""}
+    views = {names.folded(as_text(record.get("_view_id"))) for record in records} - {""}
     if views:
         return views <= {"ner", "spans"}
     return len({as_text(record.get("_session_id") or record.get("_annotator_id")) for record in records}) == 1
