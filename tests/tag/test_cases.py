@@ -204,3 +204,14 @@ def test_a_changed_text_is_not_taken_for_one_with_a_synonym(load):
     texts = ["ミラは北の町", "ミラは南の島", "我们在北京住"]
     rows = [{"text": text, "spans": [{"name": "ミラ", "span": [0, 2], "type": "人名"}]} for text in texts]
     assert said(load("a.jsonl", jsonl(rows)), "do not lead to its own text").lines == [3]
+
+
+@pytest.mark.parametrize("other", ["{stacked}#O", "{intent}/find"])
+def test_a_column_beside_the_tags_is_not_taken_for_them(load, other):
+    sentences = []
+    for intent, size in (("weather", 4), ("alarm", 20), ("weather", 5)):
+        tags = [("B-PER", "B-PER"), ("O", "B-MISC"), *[("O", "O")] * size]
+        line = f"w{{at}}\t{other}\t{{tag}}\n"
+        rows = [line.format(at=at, tag=tag, stacked=own, intent=intent) for at, (tag, own) in enumerate(tags)]
+        sentences.append("".join(rows))
+    assert found(load("a.conll", "\n".join(sentences))) == [[("w0", "PER")]] * 3

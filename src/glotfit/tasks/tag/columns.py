@@ -127,6 +127,7 @@ def _infer_tags(roles: Roles) -> None:
     tagged = roles.free(lambda column: _has_tag_for_each_token(column, text))
     as_in_training = [column for column in tagged if column.name in as_names(roles.earlier.get("label"))]
     of_spans = sorted(filter(_span_tag_count, tagged), key=lambda column: -_span_tag_count(column))
+    of_spans = [column for column in of_spans if not _stacks_every_tag(column)] or of_spans
     entities = [column for column in of_spans if not _holds_chunks(column)] or of_spans
 
     # A bare position may mean something else in another file.
@@ -195,6 +196,13 @@ def _span_tag_count(column: Column) -> int:
     if prefixes.count("") > 0.1 * len(prefixes):
         return 0
     return len(prefixes) - prefixes.count(OUTSIDE) - prefixes.count("")
+
+
+def _stacks_every_tag(column: Column) -> bool:
+    """Universal NER has its source's two layers beside its own tags, as in `O#O` and `B-PER#O`."""
+    tags = _all_items(column)
+    spelling = find_spelling([tags])
+    return 2 * sum(len(spelling.usual(tag)) > 1 for tag in tags) > len(tags)
 
 
 def _holds_chunks(column: Column) -> bool:

@@ -15,7 +15,7 @@ Split = Callable[[str], tuple[str, str] | None]
 _LETTERS = {letter: letter for letter in "BIESLUM"} | {"W": "S"}
 _BEFORE = re.compile(r"([^\W_]+)[\W_]+(.+)", re.DOTALL)
 _AFTER = re.compile(r"(.*[^\W_])[\W_]+([^\W_]+)\W?", re.DOTALL)
-_STACKED = re.compile(r"\s*[|+;,]\s*")
+_STACKED = re.compile(r"\s*[|+;,#]\s*")
 # Beside an O, these say that nobody has tagged the token.
 _MISSING = ("", "-", "_", "?")
 _MOST_AFFIXES = 4  # for a span's beginning, its inside and its end, and for a span of one token
@@ -123,10 +123,10 @@ def _by_order(sentences: Sentences, split: Split, outside: str) -> Callable[[str
         for before, own in pairwise([None, *map(parts.get, tags)]):
             if own:
                 follows_its_type[own[0]].append(before is not None and before[1] == own[1])
-    prefixes = {
-        affix: "I" if sum(follows) >= _NEARLY_ALL * len(follows) else "B"
-        for affix, follows in follows_its_type.items()
-    }
+    shares = {affix: sum(follows) / len(follows) for affix, follows in follows_its_type.items()}
+    if any(0.5 < share < _NEARLY_ALL for share in shares.values()):
+        return None  # as in a column that repeats each sentence's intent
+    prefixes = {affix: "I" if share > 0.5 else "B" for affix, share in shares.items()}
 
     def respell(tag: str) -> str | None:
         affix, label = split(tag) or ("", "")
