@@ -41,24 +41,20 @@ def figures(rows: list[Row], answers: list[dict[str, Any]]) -> list[float]:
 
 def redaction(args: argparse.Namespace, scratch: Path) -> None:
     folder = args.data / "uner/da"
-    run = scratch / "run"
-    if args.run:
-        shutil.copytree(args.run, run)
-    else:
-        glotfit.train("tag", folder / "train.iob2", valid=folder / "dev.iob2", out=run)
+    valid = folder / "dev.iob2"
+    run = args.run or glotfit.train("tag", folder / "train.iob2", valid=valid, out=scratch / "run").path
+    model = shutil.copytree(run / "model", scratch / "model")  # outside its run, nothing is scored again
     options = EvaluateOptions.parse({})
     test = [str(folder / "test.iob2")]
     rows = list(load_split(DATA_SPEC, test, options, labels=None, trained_columns=None, workdir=scratch)[0])
 
-    print(
-        "| Wanted recall | Least probability | Names hidden | Word precision | Exact spans | CPU seconds |"
-    )
+    print("| Wanted recall | Least probability | Names hidden | Word precision | Exact spans | CPU seconds |")
     print("|---|---|---|---|---|---|")
-    for recall in (None, *args.recalls):
+    for recall in args.recalls:
         started = time.process_time()
-        least = glotfit.calibrate(run, target_recall=recall)["min_probability"] if recall else None
+        least = glotfit.calibrate(model, valid, target_recall=recall)["min_probability"] if recall else None
         seconds = time.process_time() - started
-        answers = glotfit.load(run)([row.text for row in rows], redact=True)
+        answers = glotfit.load(model)([row.text for row in rows], redact=True)
         shares = " | ".join(f"{share:.3f}" for share in figures(rows, answers))
         print(f"| {recall or 'none'} | {least or 'best path'} | {shares} | {seconds:.0f} |", flush=True)
 
@@ -82,8 +78,10 @@ def types() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="folder with the public data sets; without it, only types")
-    parser.add_argument("--run", type=Path, help="a tagger that was trained on uner/da; it is copied")
-    parser.add_argument("--recalls", type=float, nargs="+", default=[0.95])
+    parser.add_argument("--run", type=Path, help="a tagger that was trained on uner/da; it stays as it is")
+    parser.add_argument(
+        "--recalls", type=float, nargs="+", default=[0, 0.95], help="0, first, is the best path"
+    )
     args = parser.parse_args()
     if args.data is None:
         types()

@@ -127,7 +127,7 @@ def _gathered(
             if isinstance(cells, Problem):
                 yield line, cells
                 continue
-            blank = [[] if index == kind.index else cell for index, cell in enumerate(cells)]
+            blank: list[Any] = [[] if index == kind.index else cell for index, cell in enumerate(cells)]
             _, row = by_text.setdefault(as_text(cells[text.index]), (line, blank))
             fields = {column.name: _items(cells[column.index]) for column in mentions}
             fields |= {column.name: list(map(as_number, _items(cells[column.index]))) for column in offsets}

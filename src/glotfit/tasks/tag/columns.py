@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from glotfit.data.columns import single_texts
+from glotfit.data.columns import names, single_texts
 from glotfit.data.columns.profile import Column
 from glotfit.data.columns.roles import MissingRoleError, Roles, as_names
 from glotfit.data.columns.token_rows import TOKEN_NAMES
@@ -36,8 +36,7 @@ def infer_roles(roles: Roles) -> None:
         )
 
     # Spans belong to the raw text, whatever tokens the tool has added.
-    has_raw_text = any(column.is_prose and not holds_lists(column) for column in roles.free())
-    if not (labels and has_raw_text and find_fields(labels[0])):
+    if not (labels and _has_raw_text(roles) and find_fields(labels[0])):
         _infer_tokens(roles)
     if not roles.table.roles.get("id") and not is_conll(roles):
         single_texts.infer_id(roles)
@@ -106,12 +105,15 @@ def _infer_spans(roles: Roles) -> None:
     roles.settle("label", preferred or _best_named(roles, found) or found)
 
 
+def _has_raw_text(roles: Roles) -> bool:
+    texts = roles.free(lambda column: column.is_prose or names.is_among(column.key, names.TEXT))
+    return not all(map(holds_lists, texts))
+
+
 def _infer_tokens(roles: Roles) -> None:
     lists = roles.free(lambda column: holds_lists(column) and column.index not in roles.table.class_names)
     found = [column for column in lists if column.key in TOKEN_NAMES]
-    if not found and (
-        is_conll(roles) or not any(column.is_prose for column in roles.free() if column not in lists)
-    ):
+    if not found and (is_conll(roles) or not _has_raw_text(roles)):
         # The words are the most varied, but for a lemma or a stem, which come after them.
         words = [column for column in lists if not _span_tag_count(column)] or lists
         variety = [len(set(_all_items(column))) for column in words]

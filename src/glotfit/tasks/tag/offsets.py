@@ -146,7 +146,7 @@ def find_counting(fields: SpanFields, rows: Iterable[tuple[Ruler, Any]], usual_u
     if not fields.offsets:
         return None
     usual = Counting(fields.offsets[0], usual_unit)
-    sample = []
+    sample: list[tuple[Ruler, dict[OffsetKeys, list[WrittenSpan] | None]]] = []
     for ruler, cell in rows:
         if len(sample) == _JUDGED_TEXTS:
             break

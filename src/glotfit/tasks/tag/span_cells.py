@@ -94,7 +94,7 @@ def _flat(item: Any) -> Iterator[Fields]:
     for position in range(max([1, *map(len, lists.values())])):
         record = dict(scalars)
         for key, own in lists.items():
-            value = own[min(position, len(own) - 1)] if own else None
+            value: Any = own[min(position, len(own) - 1)] if own else None
             record |= {f"{key} start": value[0], f"{key} end": value[1]} if _is_pair(value) else {key: value}
         yield record
 
