@@ -6,12 +6,16 @@ from collections.abc import Iterable, Sequence
 from typing import IO
 
 from glotfit.data import formulas
+from glotfit.data.formats import conllu
+from glotfit.data.formats.conll import SENTENCE_SOURCE
 from glotfit.data.output.spool import spooled
 from glotfit.data.output.values import MAIN_COLUMN, OutputRow, as_json, as_text
 
 # The keys of a tagger's row that hold a list each. In CoNLL its other keys become comments.
 TOKENS = "tokens"
 TAGS = "tags"
+# A tagger's text without its spans. A file of plain lines gets it in place of the prediction.
+REDACTED = "redacted"
 
 _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _TAB_OR_BREAK = re.compile("[\t\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
@@ -37,7 +41,7 @@ def write_json(rows: Iterable[OutputRow], file: IO[bytes]) -> None:
 def write_plain_lines(rows: Iterable[OutputRow], file: IO[bytes]) -> None:
     """The main column alone. A line break in it becomes a space, so that line n stays the n-th row."""
     for row in rows:
-        line = _LINE_BREAK.sub(" ", as_text(row[MAIN_COLUMN]))
+        line = _LINE_BREAK.sub(" ", as_text(row.get(REDACTED, row[MAIN_COLUMN])))
         file.write(f"{line}\n".encode())
 
 
@@ -72,19 +76,27 @@ def write_conll(rows: Iterable[OutputRow], file: IO[bytes], ten_columns: bool) -
     """A line for each token, and a blank line after each sentence.
 
     With `ten_columns` it is CoNLL-U: a span's tag goes into MISC, and any other into UPOS.
+    A sentence that came as such keeps all else that it had.
     """
     for row in rows:
-        lines = [
+        comments = [
             f"# {'sent_id' if key == 'id' else _on_one_line(key)} = {_on_one_line(value)}"
             for key, value in row.items()
-            if key not in (TOKENS, TAGS)
+            if key not in (TOKENS, TAGS, SENTENCE_SOURCE)
         ]
-        if not row[TOKENS]:
-            lines.append("# no tokens")
-        for number, (token, tag) in enumerate(zip(row[TOKENS], row[TAGS], strict=True), 1):
-            cells = [_on_one_line(token), _on_one_line(tag)]
-            lines.append("\t".join(_ten_cells(number, *cells) if ten_columns else cells))
+        if ten_columns and row.get(SENTENCE_SOURCE):
+            lines = conllu.with_tags(row[SENTENCE_SOURCE], row[TAGS], comments)
+        else:
+            lines = comments + (_token_lines(row, ten_columns) or ["# no tokens"])
         file.write("\n".join([*lines, "", ""]).encode())
+
+
+def _token_lines(row: OutputRow, ten_columns: bool) -> list[str]:
+    lines = []
+    for number, (token, tag) in enumerate(zip(row[TOKENS], row[TAGS], strict=True), 1):
+        cells = [_on_one_line(token), _on_one_line(tag)]
+        lines.append("\t".join(_ten_cells(number, *cells) if ten_columns else cells))
+    return lines
 
 
 def _ten_cells(number: int, token: str, tag: str) -> list[str]:
