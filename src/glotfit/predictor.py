@@ -162,6 +162,9 @@ class VectorPredictor(Predictor):
 class TagPredictor(Predictor):
     """It gives each token a tag, so that its predictions can be written as CoNLL."""
 
+    # The least probability of a span, as `calibrate` chose it. Without one, the answer is the best path.
+    min_probability: float | None = None
+
     @abstractmethod
     def tagged_tokens(self, row: Row, columns: dict[str, Any]) -> dict[str, Any]:
         """What `write_conll` needs, from a row's output columns."""

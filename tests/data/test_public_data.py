@@ -60,8 +60,13 @@ def test_splits_and_labels(public_data, load, task, spec, splits, labels):
     assert not any("--label-separator" in finding.message for finding in corpus.findings)
 
 
-@pytest.mark.parametrize("spec", ["uner/da", "uner/zh/dev.iob2", "xsid/de.valid.conll"])
-@pytest.mark.parametrize("task", ["classify", "translate"])
+@pytest.mark.parametrize(
+    ("task", "spec"),
+    [
+        *((task, spec) for task in ("classify", "translate") for spec in ("uner/da", "uner/zh/dev.iob2")),
+        ("translate", "xsid/de.valid.conll"),
+    ],
+)
 def test_conll_is_refused_by_name(public_data, load, task, spec):
     with pytest.raises(DataError, match="CoNLL"):
         load(str(public_data / spec), task=task)

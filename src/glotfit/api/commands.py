@@ -245,18 +245,17 @@ def calibrate(
     options: CalibrateOptions,
     caller: Caller,
 ) -> Calibration:
-    """Refit a classifier's probabilities, and choose its thresholds or when it abstains."""
-    from glotfit.commands.calibrate import calibrate
-    from glotfit.tasks.classify.calibration.terminal import print_calibration
+    """Choose a classifier's thresholds or when it abstains, or a tagger's recall."""
+    from glotfit.commands.calibrate import calibrate, print_result
 
     with ExitStack() as stack, showing_progress():
-        runs_model = data is not None or options.max_error is not None  # else it needs no torch
+        runs_model = data is not None or options.max_error or options.target_recall  # else it needs no torch
         if runs_model and caller.owns_process:
             from glotfit.commands.session import model_session
 
             stack.enter_context(model_session())
         result = calibrate(_original(run), data, options)
-    print_calibration(result, caller.console)
+    print_result(result, caller.console)
     return cast(Calibration, result)
 
 

@@ -154,7 +154,7 @@ class Abstention(TypedDict):
 
 
 class Calibration(TypedDict):
-    """What `calibrate` returns."""
+    """What `calibrate` returns. A tagger's has the first two keys, `reset`, and the last four."""
 
     rows: int
     learned_rows: int  # left out, as the model had learned them
@@ -167,6 +167,10 @@ class Calibration(TypedDict):
     thresholds: list[Threshold]
     shared_threshold: SharedThreshold | Any
     abstention: Abstention | Any
+    target_recall: NotRequired[float | Any]
+    min_probability: NotRequired[float | Any]
+    confirmed: NotRequired[bool]  # whether there were enough spans to show the recall
+    outcomes: NotRequired[dict[str, Any]]  # recall and precision: "fitted", "even_odds" and "test"
 
 
 class RunDifference(TypedDict):

@@ -72,8 +72,13 @@ class ResultOptions(Options):
 
     top_k: int | None = Field(None, ge=1, description="classify: give only the K most probable labels")
     min_probability: float | None = Field(
-        None, ge=0, le=1, description="classify: abstain where the answer's probability is below this"
+        None,
+        ge=0,
+        le=1,
+        description="classify: abstain where the answer's probability is below this; "
+        "tag: give the spans that are at least this likely, so a low one finds more",
     )
+    redact: bool = Field(False, description="tag: add the text with [LABEL] in place of each span")
     explain: bool = Field(
         False, description="classify: add the words that decided, and the nearest training rows"
     )
@@ -129,6 +134,9 @@ class CalibrateOptions(DeviceOptions, DataOptions):
     target_precision: float | None = Field(
         None, gt=0, le=1, description="choose thresholds for this precision, and not for the best F1"
     )
+    target_recall: float | None = Field(
+        None, gt=0, le=1, description="tag: choose the --min-probability that finds this share of the spans"
+    )
     max_error: float | None = Field(
         None,
         ge=1e-6,
@@ -137,8 +145,7 @@ class CalibrateOptions(DeviceOptions, DataOptions):
     )
     reset: bool = Field(
         False,
-        description="drop the thresholds, the target precision and the error bound, and calibrate as "
-        "training did",
+        description="drop the thresholds, the targets and the error bound, and calibrate as training did",
     )
 
 

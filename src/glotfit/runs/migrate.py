@@ -172,6 +172,8 @@ def earlier_choices(record: RunRecord, settings: TrainSettings) -> Iterator[Json
         return
     offered = type(settings).offered()
     defaults = _EARLIER_DEFAULTS | {"empty_labels": settings.empty_labels or "skip"}
+    if record.task == "tag":
+        defaults["empty_labels"] = "none"
     if len(record.check["labels"]) == 2 and record.check.get("label_kind", "binary") == "binary":
         defaults["positive"] = list(record.check["labels"])[1]
     guesses: list[dict[str, Any]] = [{}, *record.migration["settings"]]

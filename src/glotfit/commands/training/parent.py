@@ -12,6 +12,7 @@ from glotfit.config.train import TrainSettings
 from glotfit.data import Row
 from glotfit.data.replay import Parent, ParentRows, Replay
 from glotfit.errors import GlotfitError, SettingsError
+from glotfit.predictor import TagPredictor
 from glotfit.progress import track
 from glotfit.runs.records import read_model_info
 from glotfit.storage.urls import is_url
@@ -54,6 +55,8 @@ def _find_parent(
         model = load(name, options)
         tracked = track(texts, "Asking the starting model")
         with model.running(options, model.screen()) as executor:
+            if isinstance(model.predictor, TagPredictor):
+                model.predictor.min_probability = None  # spans that only serve its recall must not be learned
             yield from model.predictor.predict(
                 tracked, executor, PredictOptions.parse({"top_k": 1}), notify=lambda _: None
             )

@@ -16,9 +16,12 @@ from glotfit.data.columns.refusals import refuse_structures
 from glotfit.data.columns.roles import COMMON_ROLES, Roles, as_names
 from glotfit.data.columns.sheets import Sheet, is_sheet
 from glotfit.data.columns.single_texts import infer_id, infer_text
+from glotfit.data.columns.span_tables import with_spans_gathered
 from glotfit.data.columns.split_column import find_split_column, rows_of_split
+from glotfit.data.columns.token_rows import as_sentences
 from glotfit.data.columns.unused import Unused, refuse_rivals, unused_columns
 from glotfit.data.formats import Expect, open_table
+from glotfit.data.formats.brat import read_brat
 from glotfit.data.formats.table import Table
 from glotfit.data.formats.tools.doccano import merge_annotators
 from glotfit.data.formats.translations import align
@@ -141,6 +144,8 @@ class TableOpener:
         sides = self.data_spec.sides
         if part.kind == "classes":
             return class_folders(part, self.options)
+        if part.kind == "brat":
+            return read_brat(part, self.options)
         if part.kind == "annotators":
             tables = [self._open_file(file.source, "texts", stack) for file in part.files]
             return merge_annotators(part.name, tables)
@@ -196,7 +201,10 @@ class TableOpener:
         return own
 
     def _open_file(self, source: Source, expect: Expect, stack: ExitStack) -> Table:
-        return open_table(Content(source, self.options, stack, self._familiar_names()), expect)
+        table = open_table(Content(source, self.options, stack, self._familiar_names()), expect)
+        if expect in ("tagged", "tokens"):
+            table = as_sentences(table, labelled=expect == "tagged")
+        return with_spans_gathered(table, self.options.label) if expect == "tagged" else table
 
     def _familiar_names(self) -> set[str]:
         """Names that mark a row as a header, beside the common ones."""

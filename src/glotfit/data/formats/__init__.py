@@ -104,7 +104,7 @@ _DECLARED_ENCODING = re.compile(
 def open_table(content: Content, expect: Expect) -> Table:
     """The rows of a file, in the format that `--input-format` names or that its content shows."""
     given = _given_format(content)
-    table = _open_file(content, "table" if expect == "pairs" else expect, given)
+    table = _open_file(content, expect, given)
     if table.match_on != "order" and expect in WITH_ANSWERS:
         _refuse_one_side(table, content)
     if given is None:
@@ -174,20 +174,23 @@ def _open_file(content: Content, expect: Expect, given: str | None) -> Table:
 
 def _text_table(text: Text, expect: Expect, given: str | None) -> Table:
     source = text.content.source
-    may_be_conll = given is None and expect in _BESIDE_CONLL and not jsons.is_json(text)
-    name = "conll" if may_be_conll and conll.is_conll(text, expect) else given
-    expect = _BESIDE_CONLL.get(expect, expect)
+    has_spans = expect in _BESIDE_CONLL
+    reads_conll = conll.is_conll if has_spans else conll.has_labelled_sentences
+    if given == "conll" or (given is None and not jsons.is_json(text) and reads_conll(text, expect)):
+        return conll.read_conll(text, expect)
+    name = given
+    expect = "table" if expect == "pairs" else _BESIDE_CONLL.get(expect, expect)
 
     tabular = source.ending in TABLE_ENDINGS | BINARY_ENDINGS or given in ("csv", "tsv", *_SCHEMAS)
     if not text.head.strip() and text.is_whole and (tabular or expect == "table"):
         raise DataError(f"{text.name} is empty. The export or download may have failed.")
 
     if source.section:
-        table = jsons.read_section(text, source.section)
+        table = jsons.read_section(text, source.section, has_spans)
     else:
         if name is None or name in _SCHEMAS:
             name = _detect_format(text, expect, tabular)
-        table = _read_text(text, name, expect, tabular)
+        table = _read_text(text, name, expect, tabular, has_spans)
     if name == "json" and _may_be_one_side(text.content, expect) and locales.is_message_list(table):
         return locales.read_message_list(table, text)
     return table
@@ -231,15 +234,13 @@ def _candidates(text: Text, expect: Expect, wants_lines: bool) -> list[str]:
     return names
 
 
-def _read_text(text: Text, name: str | None, expect: Expect, tabular: bool) -> Table:
+def _read_text(text: Text, name: str | None, expect: Expect, tabular: bool, has_spans: bool) -> Table:
     if name == "text":
         return lines.read_documents(text) if expect == "documents" else lines.read_plain(text)
-    if name == "conll":
-        return conll.read_conll(text)
     if name == "label-first":
         return lines.read_label_first(text)
-    if name in ("jsonl", "locale"):
-        return jsons.read_json(text)
+    if name in ("json", "jsonl", "locale"):
+        return jsons.read_json(text, has_spans)
     if name in _TEXT_FORMATS:
         return _TEXT_FORMATS[name].read(text)
     return lines.read_lines_or_fields(text, expect, tabular)

@@ -21,6 +21,7 @@ _BY_FIRST_BYTES = {
 _AS_XLIFF = "Export the translations as XLIFF or PO"
 _AS_SRT = "Save them as SRT or WebVTT in a subtitle editor"
 _BY_ENDING = {
+    "ann": "brat's annotations. For `train tag`, name the folder that holds them beside their texts",
     "ass": f"SubStation subtitles. {_AS_SRT}",
     "ssa": f"SubStation subtitles. {_AS_SRT}",
     "ttml": f"TTML subtitles. {_AS_SRT}",

@@ -19,8 +19,8 @@ _PAPERWORK = re.compile(
     r"|state\.json|thumbs\.db|desktop\.ini|.*\.(py|sh|ipynb|pdf|png|jpe?g|ya?ml|lock)"
 )
 
-# What the rows are wanted as: texts with labels, pairs of texts, or running text.
-Shape = Literal["labelled", "pairs", "running"]
+# What the rows are wanted as: texts with labels, texts with spans, pairs of texts, or running text.
+Shape = Literal["labelled", "tagged", "pairs", "running"]
 
 WHOLE = ""  # The one split of data that has no splits.
 SPLIT_WORDS = {
@@ -118,9 +118,10 @@ class Part:
     parallel: a file for each language.  classes: a file for each text, in a folder for each label.
     annotators: the same texts, with one person's labels in each file.
     judged: queries, their qrels and the corpus, in this order.
+    brat: each text, followed by its annotations.
     """
 
-    kind: Literal["single", "aligned", "parallel", "classes", "annotators", "judged"]
+    kind: Literal["single", "aligned", "parallel", "classes", "annotators", "judged", "brat"]
     files: tuple[File, ...]
     lang: str | None = None
     matched: bool = False  # One of several languages, so its rows may be translations of the others'.
