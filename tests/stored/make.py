@@ -102,6 +102,16 @@ def store_run(name, task, data, options):
     return run
 
 
+def store_blends():
+    """Their members are not stored: a blend holds its own copies."""
+    for task, rows in (("classify", tiny.labelled_rows(40)), ("tag", tiny.tagged_rows(40))):
+        members = [
+            glotfit.train(task, rows, out=f"members/{task}-{name}", **COMMON | own | {"max_steps": 24})
+            for name, own in (("encoder", {"model": "encoder"}), ("lstm", LSTM))
+        ]
+        store_answers(f"{task}-blend", glotfit.blend(members, out=f"runs/{task}-blend/finished"))
+
+
 def main(target, names):
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
@@ -112,6 +122,8 @@ def main(target, names):
             store = store_student if "student" in options else store_run
             run = store(name, task, data, COMMON | options | {"keep_checkpoints": 1})
             store_answers(name, run)
+        if not names or "blends" in names:
+            store_blends()
         write_archive(target, scratch)
 
 

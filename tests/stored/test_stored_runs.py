@@ -17,7 +17,10 @@ from tests.stored.from_files import TEXTS
 from tests.support import TINY_LSTM, contents, losses, read_only, roughly, weights
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.zip"))
-RUNS = [(archive, folder.name) for archive in ARCHIVES for folder in zipfile.Path(archive).iterdir()]
+STORED = [(archive, folder.name) for archive in ARCHIVES for folder in zipfile.Path(archive).iterdir()]
+# A blend is never stopped, resumed or exported.
+BLENDS = [own for own in STORED if own[1].endswith("-blend")]
+RUNS = [own for own in STORED if own not in BLENDS]
 # It has the labels `calm,` and `calm`, which today's readers take for one.
 MISREAD = (Path(__file__).with_name("format-1-files.zip"), "fasttext-lists")
 FROM_FILES = [own for own in RUNS if own[0].stem.endswith("-files")]
@@ -47,7 +50,7 @@ each_resumable_run = each_of([own for own in RUNS if own != MISREAD])
 
 
 def test_no_archive_has_gone():
-    runs = Counter(archive.stem for archive, _ in RUNS)
+    runs = Counter(archive.stem for archive, _ in STORED)
     assert runs >= Counter(
         {
             "format-1": 7,
@@ -63,6 +66,7 @@ def test_no_archive_has_gone():
             "format-2-taggers": 5,
             "format-3": 8,
             "format-3-grown": 2,
+            "format-4-blends": 2,
         }
     )
 
@@ -75,6 +79,15 @@ def test_a_read_only_run_answers_compares_and_exports(stored, tmp_path):
             assert (answer.tolist() if isinstance(answer, np.ndarray) else answer) == roughly(before)
         assert glotfit.compare(run, run)["settings"] == {}
         assert (glotfit.export(run, format="hf", out=tmp_path / "export") / "README.md").exists()
+
+
+@each_of(BLENDS)
+def test_a_read_only_blend_answers_and_compares(stored):
+    run, expected = stored / "finished", json.loads((stored / "answers.json").read_text())
+    with read_only(stored):
+        for answer, before in zip(glotfit.load(run, precision="fp32")(TEXTS), expected, strict=True):
+            assert answer == roughly(before)
+        assert glotfit.compare(run, run)["settings"] == {}
 
 
 @each_run

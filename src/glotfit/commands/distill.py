@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from glotfit.commands.model_files import FoundModel, find_model
+from glotfit.commands.model_files import FoundModel, find_model, open_model
 from glotfit.commands.request import Scratch, scratch_folders, training_request
 from glotfit.commands.session import model_session
 from glotfit.commands.train import start_run
@@ -19,10 +19,13 @@ from glotfit.config.train import TrainSettings
 from glotfit.data import Corpus, stage
 from glotfit.errors import DataError, ModelError, SettingsError
 from glotfit.events import Notice
+from glotfit.predictor import Predictor
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.folder import RunFolder
+from glotfit.runs.records import read_model_info
 from glotfit.runs.rows import has_rows
 from glotfit.tasks import TASKS, run_settings, task_spec
+from glotfit.tasks.blend import new_blend, student_source
 
 # Beside the settings for reading, those of a teacher's run that decide its rows and how they are judged.
 _INHERITED = {*DataOptions.model_fields, *RetrievalOptions.model_fields}
@@ -43,6 +46,7 @@ def distill(teacher: str | os.PathLike[str], data: Any, options: DistillOptions)
         found = find_model(teacher, options, screen.say)
         _validate_teacher(found)
         own |= {"task": found.task, "model": found.name}
+        own["student"] = options.student or _default_student(found)
         reading_options = {name: own.pop(name) for name in DataOptions.model_fields if name in own}
         if reading_options and not unlabelled:
             flag = options.spelling(next(iter(reading_options)))
@@ -71,6 +75,18 @@ def _validate_teacher(found: FoundModel) -> None:
     if task_spec(found.task).student_class is None:
         possible = " and ".join(name for name in TASKS if task_spec(name).student_class)
         raise SettingsError(f"`distill` is for {possible} models, and this is a {found.task} model.")
+    if found.is_blend and student_source(found.folder) is None:
+        raise ModelError(f"No member of {found.name} is a transformer, so no student can be made of it.")
+
+
+def _default_student(found: FoundModel) -> str:
+    """For a blend, all layers of the member that the student is made of."""
+    source = student_source(found.folder)
+    if source is None:
+        raise SettingsError("--student is needed: static, or the number of the teacher's layers to keep.")
+    with model_session():
+        predictor, _ = open_model(source, plain=False)
+    return str(predictor.torch_backend.model.config.num_hidden_layers)
 
 
 def _run_with_rows(
@@ -112,8 +128,13 @@ def _without_run(
     found: FoundModel, reading_options: dict[str, Any]
 ) -> tuple[dict[str, Any], Callable[[TrainSettings, Path], Corpus]]:
     """The settings and the function by which --valid and --test are read, as `evaluate` would read them."""
-    with model_session():
-        predictor, info = found.open(plain=True)
+    predictor: Predictor
+    if found.is_blend:
+        info = read_model_info(found.folder)
+        predictor = new_blend(found.folder, info)
+    else:
+        with model_session():
+            predictor, info = found.open(plain=True)
     options = predictor.data_options(EvaluateOptions.parse(reading_options), labelled=True)
     values = options.model_dump(include=set(DataOptions.model_fields), exclude_defaults=True)
     return values, partial(

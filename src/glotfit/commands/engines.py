@@ -144,7 +144,9 @@ def _engine_formats(task: str) -> "list[Format]":
 def _faster_engine(opened: ModelOnEngine, options: ServeOptions, screen: Screen) -> ModelOnEngine | None:
     """Another engine, if one is installed that gives torch's answers, and is faster in a trial."""
     loaded, model = opened
-    if model.engine != "torch" or options.plain or options.explain or not _may_be_beaten(model):
+    if model.engine != "torch" or model.info.members or options.plain or options.explain:
+        return None
+    if not _may_be_beaten(model):
         return None
     exporter = task_spec(model.info.task).exporter
     if exporter is None or exporter().exact_options:  # its exports answer alike only under other options

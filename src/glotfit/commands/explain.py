@@ -30,6 +30,7 @@ from glotfit.runs.folder import RunFolder
 from glotfit.storage import disk
 from glotfit.storage.urls import is_url
 from glotfit.tasks import run_settings
+from glotfit.tasks.blend import single_models
 from glotfit.tasks.classify.explanation import TrainingRows, refuse_unexplainable
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.vectors.neighbors import fixed_positions
@@ -43,7 +44,8 @@ def prepare_explaining(model: LoadedModel, options: PredictOptions, screen: Scre
     """Refuse a model that cannot explain. Give one that can its training rows, unless it has them."""
     if not isinstance(model.predictor, Classifier):
         raise SettingsError(f"--explain is for classifiers, and this is a {model.info.task} model.")
-    refuse_unexplainable(model.predictor)
+    for member in single_models(model.predictor):
+        refuse_unexplainable(member)
     if options.submission:
         raise SettingsError("--submission has fixed columns, so it takes no --explain.")
     with model.running(options, screen) as executor:

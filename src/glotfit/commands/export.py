@@ -32,7 +32,7 @@ from glotfit.progress import phase
 from glotfit.report.card import ExportNotes, model_card
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs.folder import RunFolder
-from glotfit.runs.records import EXPORT_INFO, ModelInfo, read_model_info
+from glotfit.runs.records import EXPORT_INFO, ModelInfo, read_model_info, refuse_blend
 from glotfit.storage import disk
 from glotfit.storage.outputs import local_path
 from glotfit.tasks import TASKS, task_spec
@@ -62,6 +62,7 @@ class _Export:
         self.found = find_model(path, options, self.screen.say)
         if self.found.export:
             raise SettingsError(f"{self.found.name} is an export itself. Give the run that it was made from.")
+        refuse_blend(self.found.folder)
         self.run = RunFolder(self.found.folder) if self.found.pretrained else RunFolder(path).readable()
         self.spec = task_spec(self.found.task)
         if self.spec.exporter is None:

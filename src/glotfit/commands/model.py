@@ -6,8 +6,9 @@ This module does not import torch, as an export answers without it. `torch_model
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 from glotfit.commands.model_files import FoundModel, find_model
@@ -19,9 +20,11 @@ from glotfit.engine.serial import SerialExecutor
 from glotfit.engine.threads import default_threads, limited_libraries
 from glotfit.events import Notice
 from glotfit.models.backends import Executor
+from glotfit.models.loading.checksums import refuse_damaged
 from glotfit.predictor import Predictor
 from glotfit.report.terminal.screen import Screen
-from glotfit.runs.records import ModelInfo
+from glotfit.runs.records import ModelInfo, read_model_info
+from glotfit.tasks.blend import Blend, new_blend
 
 
 class LoadedModel(ABC):
@@ -45,6 +48,12 @@ class LoadedModel(ABC):
         screen = Screen(quiet=not group.is_main_process)
         with screen.watching():
             found = find_model(run, options, screen.say)
+        return LoadedModel.of(found, options, group)
+
+    @staticmethod
+    def of(found: FoundModel, options: LoadOptions, group: Group) -> "LoadedModel":
+        if found.is_blend:
+            return BlendedModel(found, options, group)
         if standalone := found.open_standalone(options.threads or default_threads()):
             predictor, info = standalone
             return StandaloneModel(found, predictor, info, options, group)
@@ -94,6 +103,45 @@ class StandaloneModel(LoadedModel):
                 warn_ignored(options, ["threads"], "give it to glotfit.load, which starts them", screen)
             warn_ignored(options, ignored, "this model runs without torch, as it is and on the CPU", screen)
             yield SerialExecutor(options.micro_batch_tokens or self.predictor.backend.batch_tokens)
+
+
+class BlendedModel(LoadedModel):
+    """Each member is a loaded model of its own, on the engine that it would have alone."""
+
+    predictor: Blend
+
+    def __init__(self, found: FoundModel, options: LoadOptions, group: Group) -> None:
+        info = read_model_info(found.folder)
+        refuse_damaged(found.folder, info)
+        super().__init__(found, new_blend(found.folder, info), info, options, group)
+        self._members = [
+            LoadedModel.of(replace(found, folder=folder), options, group)
+            for folder in info.member_folders(found.folder)
+        ]
+        self.predictor.attach([member.predictor for member in self._members])
+
+    @contextmanager
+    def running(self, options: DeviceOptions, screen: Screen) -> Iterator[Executor]:
+        with self._turn, running_members(self.predictor, self._members, options, screen) as executor:
+            yield executor
+
+    def session(self) -> AbstractContextManager[None]:
+        on_torch = (member for member in self._members if not isinstance(member, StandaloneModel))
+        return next(on_torch, self._members[0]).session()
+
+    def workers_to_start(self, options: DeviceOptions) -> int:
+        return max(member.workers_to_start(options) for member in self._members)
+
+
+@contextmanager
+def running_members(
+    blend: Blend, members: Sequence[LoadedModel], options: DeviceOptions, screen: Screen
+) -> Iterator[Executor]:
+    """Within this, the blend answers with these models. It gives the first one's executor."""
+    with ExitStack() as stack:
+        executors = [stack.enter_context(member.running(options, screen)) for member in members]
+        blend.attach([member.predictor for member in members], executors)  # placing may open one anew
+        yield executors[0]
 
 
 def load(run: str | os.PathLike[str], options: LoadOptions) -> LoadedModel:

@@ -25,6 +25,7 @@ from glotfit.runs.records import (
     ModelInfo,
     find_export_info,
     read_model_info,
+    refuse_blend,
 )
 from glotfit.runs.remote import local_copy
 from glotfit.storage import disk
@@ -55,9 +56,13 @@ class FoundModel:
     pretrained: Pretrained | None = None  # the task's opener, if glotfit did not save this model
     export: ModelInfo | None = None  # its record, if this is an export for another engine than torch
 
+    @property
+    def is_blend(self) -> bool:
+        return not self.pretrained and not self.export and bool(read_model_info(self.folder).members)
+
     def open_standalone(self, threads: int) -> tuple[Predictor, ModelInfo] | None:
         """The model, if it is one that runs without torch."""
-        if self.pretrained:
+        if self.pretrained or self.is_blend:
             return None
         info = self.export or read_model_info(self.folder)
         refuse_damaged(self.folder, info)
@@ -111,6 +116,7 @@ def find_model(run: str | os.PathLike[str], options: ModelOptions, say: Say) -> 
 
 def open_model(folder: Path, plain: bool) -> tuple[Predictor, ModelInfo]:
     """What `save_model` wrote, on torch. `plain` asks for the library's own forward pass."""
+    refuse_blend(folder)
     info = read_model_info(folder)
     refuse_damaged(folder, info)
     return task_spec(info.task).task_class().open(folder, info, plain), info

@@ -9,6 +9,7 @@ Run format 1  lists no files, and records of its data only what `check` found. A
 Run format 2  lists its files, and records each choice that its readers made under `reading`. Only equal
               texts are copies, and a training row may be in the test data too.
 Run format 3  stores its rows.
+Run format 4  is a blend, whose model has format 3. Every other run keeps format 3, and its model format 2.
 
 So an older run's rows come from reading its data once more. If today's readers give other rows than the
 run's digest says, its recorded choices are tried as settings. If those fail too, the run cannot go on.

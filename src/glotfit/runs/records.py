@@ -7,11 +7,15 @@ from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from glotfit.errors import RunError
+from glotfit.errors import ModelError, RunError
 from glotfit.storage import disk
 
 RUN_FORMAT = 3
 MODEL_FORMAT = 2
+# Only a blend has the next formats, so that an older glotfit refuses it and still opens every other run.
+BLEND_RUN_FORMAT = 4
+BLEND_MODEL_FORMAT = 3
+BLEND = "blend"  # a blend's `head`
 MODEL_INFO = "glotfit.json"
 EXPORT_INFO = "export.json"  # an export's: the keys of glotfit.json, and those of its format
 
@@ -21,6 +25,7 @@ class StoredRecord(BaseModel):
 
     model_config = ConfigDict(extra="allow", defer_build=True)
 
+    usual_format: ClassVar[int]  # an older record is upgraded to it
     newest_format: ClassVar[int]
     format_version: int
 
@@ -34,8 +39,8 @@ class StoredRecord(BaseModel):
                 f"{path} has format {values['format_version']}, and this glotfit reads up to "
                 f"{cls.newest_format}.\nUpgrade glotfit to open it. Nothing was changed."
             )
-        if values["format_version"] < cls.newest_format:
-            values = cls._upgraded(values, path.parent) | {"format_version": cls.newest_format}
+        if values["format_version"] < cls.usual_format:
+            values = cls._upgraded(values, path.parent) | {"format_version": cls.usual_format}
         return cls.parse(values, str(path))
 
     @staticmethod
@@ -58,16 +63,24 @@ class StoredRecord(BaseModel):
         return self.model_dump(mode="json", exclude_unset=True)
 
 
+class BlendMember(BaseModel):
+    name: str  # of the run that it came from
+    weight: float
+    base: dict[str, Any]  # as in its own record
+
+
 class ModelInfo(StoredRecord):
     """What glotfit needs of a model beyond the ecosystem's own files. Each task's subclass adds its keys."""
 
-    newest_format = MODEL_FORMAT
+    usual_format = MODEL_FORMAT
+    newest_format = BLEND_MODEL_FORMAT
 
     task: str
     columns: dict[str, Any] = {}  # the roles of the training data's columns
     languages: dict[str, int] = {}  # its texts in each language, which settle the doubtful ones that it meets
     base: dict[str, Any] | None = None  # the starting model's name and licence
     max_length: int | None = None
+    members: list[BlendMember] = []  # of a blend
 
     @staticmethod
     def _upgraded(values: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -80,6 +93,14 @@ class ModelInfo(StoredRecord):
         """Such as "onnx", if this record is an export's."""
         export = (self.model_extra or {}).get("export")
         return export.get("format") if isinstance(export, dict) else None
+
+    @property
+    def member_names(self) -> list[str]:
+        """The subfolders of a blend that hold its members."""
+        return [f"member-{number}" for number in range(1, len(self.members) + 1)]
+
+    def member_folders(self, folder: Path) -> list[Path]:
+        return [folder / name for name in self.member_names]
 
     @classmethod
     def of(cls, info: "ModelInfo") -> Self:
@@ -95,7 +116,8 @@ class SplitSummary(BaseModel):
 class RunRecord(StoredRecord):
     """What a run was asked to do, with which data and on what machine."""
 
-    newest_format = RUN_FORMAT
+    usual_format = RUN_FORMAT
+    newest_format = BLEND_RUN_FORMAT
 
     task: str
     id: str
@@ -114,6 +136,7 @@ class RunRecord(StoredRecord):
     migration: dict[str, Any] | None = None  # what `migrate` keeps of a run that an older release began
     # The settings that change while a finished run is trained further. They join config.toml at the end.
     extension: dict[str, Any] | None = None
+    members: list[str] = []  # of a blend: the names of the runs that it was made of
 
     @staticmethod
     def _upgraded(values: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -141,6 +164,17 @@ def find_export_info(folder: Path) -> ModelInfo | None:
         return None  # another program's file of that name
     info = ModelInfo.read(path)
     return None if info.export_format == "hf" else info
+
+
+def refuse_blend(folder: Path) -> None:
+    """For a command that needs a single network."""
+    info = find_model_info(folder)
+    if info and info.members:
+        raise ModelError(
+            f"{folder} is a blend of {len(info.members)} models, and this needs a single one.\n"
+            f"Give one of its members, such as {info.member_folders(folder)[0]}. "
+            "`glotfit distill` turns a blend of classifiers into one model."
+        )
 
 
 def read_model_info(folder: Path) -> ModelInfo:

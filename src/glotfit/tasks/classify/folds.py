@@ -88,6 +88,7 @@ class ClassifierFolds(Folds):
         evaluation = self.classifier.evaluation(self.rows.part(is_scored), in_row_order, warnings=[])
 
         def details(position: int, row: Row) -> dict[str, Any]:
-            return evaluation.details(position, row) | {"fold": int(folds[position]) + 1}
+            own_id = {} if row.id is None else {"id": row.id}
+            return own_id | evaluation.details(position, row) | {"fold": int(folds[position]) + 1}
 
         return replace(evaluation, details=details)

@@ -38,7 +38,7 @@ class ClassifierInfo(ModelInfo):
     shares: list[float]  # the labels' priors in training, or a regression's mean
     max_length: int
     long_texts: LongTexts = "cut"
-    head: Literal["folded", "stock", "mean", "lstm", "static"]
+    head: Literal["folded", "stock", "mean", "lstm", "static", "blend"]
     head_dropout: float = 0.0  # of the folded or the mean head
     shape: dict[str, Any] = Field(default_factory=dict)  # of an LSTM: the fields of `LstmShape`
     calibration: Calibration = Calibration()  # the default changes no probability
@@ -83,7 +83,8 @@ class ClassifierInfo(ModelInfo):
         if precision_target:
             values["precision_target"] = precision_target
         if calibration.abstention:
-            values["format_version"] = MODEL_FORMAT  # a release that cannot abstain must refuse the model
+            # A release that cannot abstain must refuse the model.
+            values["format_version"] = max(self.format_version, MODEL_FORMAT)
         return self.parse(values)
 
     def uncalibrated(self) -> "ClassifierInfo":

@@ -50,6 +50,10 @@ class Classifier(LabelPredictor):
     max_length: int
     own_options = frozenset({"top_k", "min_probability", "submission", "long_texts", "explain"})
     takes_pairs = True
+    long_texts: LongTexts = "cut"  # how training reads them. Answers do not depend on it
+    calibration = Calibration()
+    prototypes: Prototypes | None = None
+    training_rows: TrainingRows | None = None  # for `--explain`, once they have been looked for
 
     def __init__(
         self,
@@ -65,26 +69,32 @@ class Classifier(LabelPredictor):
         self.labels = labels
         self.priors = priors
         self.max_length = max_length
-        self.long_texts: LongTexts = "cut"  # how training reads them. Answers do not depend on it
-        self.calibration = Calibration()
-        self.prototypes: Prototypes | None = None
         self.languages: dict[str, int] = {}  # as in `ModelInfo`. Without any, it detects none
-        self.training_rows: TrainingRows | None = None  # for `--explain`, once they have been looked for
-        self.multilabel = labels.kind == "multilabel"
-        self.is_regression = labels.kind == "regression"
         tokenizer.model_max_length = max_length  # so that the limit travels with the saved model
 
     @classmethod
     def from_info(cls, backend: Backend, tokenizer: Any, info: ClassifierInfo) -> Self:
         """The classifier that a glotfit.json describes."""
         classifier = cls(backend, tokenizer, info.label_space, info.priors, info.max_length)
-        classifier.long_texts = info.long_texts
-        if "text" in info.columns:
-            classifier.learned_pairs = isinstance(info.columns["text"], list)
-        classifier.calibration = info.calibration
-        classifier.prototypes = info.prototypes
-        classifier.languages = info.languages
+        classifier.adopt(info)
         return classifier
+
+    def adopt(self, info: ClassifierInfo) -> None:
+        """Answer by the rules in this record."""
+        self.long_texts = info.long_texts
+        if "text" in info.columns:
+            self.learned_pairs = isinstance(info.columns["text"], list)
+        self.calibration = info.calibration
+        self.prototypes = info.prototypes
+        self.languages = info.languages
+
+    @property
+    def multilabel(self) -> bool:
+        return self.labels.kind == "multilabel"
+
+    @property
+    def is_regression(self) -> bool:
+        return self.labels.kind == "regression"
 
     def save(self, folder: Path) -> dict[str, Any]:
         backend_keys = self.torch_backend.save(folder)

@@ -1,13 +1,18 @@
 """Distilling a classifier."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from glotfit.config.commands import EvaluateOptions
 from glotfit.config.students import ResolvedStudentSettings, StudentSettings
 from glotfit.data import Corpus, Row
+from glotfit.engine.task import Start
+from glotfit.events import Notify
 from glotfit.metrics import classification
 from glotfit.metrics.groups import Scores
 from glotfit.models import folding
@@ -15,9 +20,11 @@ from glotfit.models.heads import FoldedHead
 from glotfit.models.pooling import pool
 from glotfit.models.sequences import BatchLayout, Ids, Sequences
 from glotfit.plan import Batch
-from glotfit.predictor import Evaluation
-from glotfit.progress import phase
+from glotfit.predictor import Evaluation, Predictor, row_blocks
+from glotfit.progress import phase, track
+from glotfit.tasks.blend import student_source
 from glotfit.tasks.classify.baseline import TfidfBaseline
+from glotfit.tasks.classify.blend import BlendedClassifier
 from glotfit.tasks.classify.data import uniform_priors
 from glotfit.tasks.classify.mistakes import finish_new_run
 from glotfit.tasks.classify.model import (
@@ -29,7 +36,7 @@ from glotfit.tasks.classify.model import (
 )
 from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.spec import BEST_BY, CLASSIFY
-from glotfit.tasks.students.examples import Example
+from glotfit.tasks.students.examples import Example, all_examples
 from glotfit.tasks.students.model import TokenVectors, keep_lowest_layers
 from glotfit.tasks.students.task import Distill
 from glotfit.tasks.training_tokens import first_windows
@@ -37,6 +44,8 @@ from glotfit.tasks.training_tokens import first_windows
 # Softens both models' probabilities, so that the student also learns how the teacher ranks unlikely labels.
 TEMPERATURE = 2.0
 STATIC_WIDTH = 128
+# An example fits the student, so a blend reads no more of its text.
+_BEGINNINGS = EvaluateOptions.parse({"long_texts": "cut"})
 
 
 class DistillClassifier(Distill):
@@ -44,6 +53,15 @@ class DistillClassifier(Distill):
     spec = CLASSIFY
     open = staticmethod(open_classifier)
     postprocess = staticmethod(finish_new_run)
+
+    @classmethod
+    def start(cls, settings: StudentSettings, corpus: Corpus, notify: Notify) -> Start:
+        """A blend's student is made of one member, and then learns from them all."""
+        member = student_source(cls._teacher(settings, notify).folder)
+        if member is None:
+            return super().start(settings, corpus, notify)
+        start = _OfMember.start(settings.model_copy(update={"model": str(member)}), corpus, notify)
+        return replace(start, settings=start.settings.model_copy(update={"model": settings.model}))
 
     @staticmethod
     def student_with_layers(teacher: Classifier, settings: StudentSettings) -> Classifier:
@@ -78,10 +96,35 @@ class DistillClassifier(Distill):
     def examples(self, rows: list[Row]) -> Iterator[Example]:
         by_row, cut = self.predictor.windows(rows, self.predictor.long_texts)
         for row, windows, is_cut in zip(rows, by_row, cut, strict=True):
-            yield from (Example(row, ids, is_cut) for ids in first_windows(windows)[0])
+            own, has_more = first_windows(windows)
+            yield from (Example(row, ids, is_cut, is_window=has_more or len(own) > 1) for ids in own)
+
+    def teacher_outputs(self, teacher: Predictor) -> Iterator[np.ndarray]:
+        """A blend's members have their own tokenizers, so it is given each example as text."""
+        if not isinstance(teacher, BlendedClassifier):
+            yield from super().teacher_outputs(teacher)
+            return
+        examples = all_examples(self.corpus.all_training, self.predictor.tokenizer, self.examples)
+        for block in row_blocks(track(examples, "Asking the teacher", len(self.ids.lengths))):
+            outputs = teacher.raw_outputs(list(map(self._as_row, block)), self.executor, _BEGINNINGS)
+            yield self._as_targets(teacher, outputs).astype(np.float32)
+
+    def _as_row(self, example: Example) -> Row:
+        if not example.is_window:
+            return example.row
+        tokenizer = self.predictor.tokenizer
+        separators = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+        parts = [
+            list(ids) for is_text, ids in groupby(example.ids, lambda id_: id_ not in separators) if is_text
+        ]
+        first, *others = [tokenizer.decode(ids) for ids in parts] or [""]
+        return Row(first, second=" ".join(others)) if example.row.second else Row(" ".join([first, *others]))
 
     def outputs(self, predictor: Classifier, batch: list[Ids], prompts: list[int]) -> np.ndarray:
         (outputs,) = backend_of(predictor).run(batch, ["logits"], self.executor)
+        return self._as_targets(predictor, outputs)
+
+    def _as_targets(self, predictor: Classifier, outputs: np.ndarray) -> np.ndarray:
         if predictor.is_regression:
             return backend_of(self.predictor).units.to_outputs(outputs)
         # Calibration also undoes the bias that balanced training gave the teacher.
@@ -134,6 +177,16 @@ class DistillClassifier(Distill):
             return evaluations
         with phase("Fitting the linear baseline"):
             return TfidfBaseline(self.predictor).added_to(evaluations, self.corpus, refitted)
+
+
+class _OfMember(DistillClassifier):
+    """Starts a blend's student. It is smaller than its teacher even with all of the member's layers."""
+
+    @staticmethod
+    def student_with_layers(teacher: Classifier, settings: StudentSettings) -> Classifier:
+        if int(settings.student) == teacher.torch_backend.model.config.num_hidden_layers:
+            return _student_of(teacher, backend_of(teacher))
+        return DistillClassifier.student_with_layers(teacher, settings)
 
 
 def _student_of(teacher: Classifier, backend: ClassifierBackend) -> Classifier:

@@ -52,6 +52,7 @@ class Example(NamedTuple):
     prompt: int = 0  # a task's own number for what the ids begin with
     use: Use = Use.TRAINING
     is_made_up: bool = False  # a fragment or a word, and no row of the data
+    is_window: bool = False  # one of several, of a long row
 
     @property
     def key(self) -> str:

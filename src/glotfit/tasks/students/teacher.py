@@ -19,7 +19,9 @@ from glotfit.models.backends import Executor
 from glotfit.models.loading import hub
 from glotfit.predictor import BLOCK_ROWS, Predictor
 from glotfit.runs.folder import RunFolder
-from glotfit.runs.records import find_model_info
+from glotfit.runs.records import MODEL_INFO, find_model_info
+from glotfit.storage import disk
+from glotfit.tasks.blend import new_blend, single_models
 
 
 class Teacher:
@@ -41,12 +43,21 @@ class Teacher:
     def open(self) -> Any:
         """A new copy of its predictor, on the CPU."""
         with private_random_state():
-            return self._open_folder(self.folder)
+            return self._open(self.folder)
+
+    def _open(self, folder: Path) -> Predictor:
+        info = find_model_info(folder)
+        if info is None or not info.members:
+            return self._open_folder(folder)
+        blend = new_blend(folder, info)
+        blend.attach([self._open(member) for member in info.member_folders(folder)])
+        return blend
 
     def on(self, executor: Executor) -> Any:
         """A new copy that is ready to run on the executor's device."""
         predictor = self.open()
-        predictor.torch_backend.network.to(executor.layout.device).eval()
+        for model in single_models(predictor):
+            model.torch_backend.network.to(executor.layout.device).eval()
         return predictor
 
     def ask_once(
@@ -63,7 +74,13 @@ class Teacher:
 
         if cache_key is None:
             return task_inputs.keep("teacher", build)
-        return task_inputs.keep("teacher", lambda: self.cached(cache_key, build, executor))
+
+        def shared() -> Chunks:
+            # The outputs also depend on its calibration, and on a blend's weights.
+            records = disk.checksum(*sorted(self.folder.rglob(MODEL_INFO)))
+            return self.cached([cache_key, records], build, executor)
+
+        return task_inputs.keep("teacher", shared)
 
     def cached(self, key: object, build: Callable[[], Chunks], executor: Executor) -> Chunks:
         """What `build` asks of the teacher, which a further student of it then need not ask again."""
