@@ -1,5 +1,6 @@
-"""A blend of classifiers on Jigsaw, and its student: their scores on the validation and the test rows.
+"""A blend of classifiers on Jigsaw, and its student: their scores on the test rows.
 
+Each member learns from all training rows, and the weights are equal, so nothing is chosen by a score.
 Each run stays in --out, so a benchmark that was stopped goes on where it was.
 """
 
@@ -23,17 +24,10 @@ STARTS = {
 def measured(name: str, make: Callable[[], glotfit.Run]) -> glotfit.Run:
     began = time.process_time()
     run = make()
-    valid, test = (run.metrics[split]["overall"]["roc_auc"] for split in ("valid", "test"))
+    score = run.metrics["test"]["overall"]["roc_auc"]
     seconds = time.process_time() - began
-    print(f"{name}: ROC AUC {valid:.4f} on validation, {test:.4f} on test, {seconds:,.0f} CPU s", flush=True)
+    print(f"{name}: ROC AUC {score:.4f}, {seconds:,.0f} CPU s", flush=True)
     return run
-
-
-def held_out(run: glotfit.Run, folder: Path) -> Path:
-    """Its validation rows, for the other members, which would each hold out rows of their own."""
-    records = jobs.read_records(run.path / "predictions/valid.jsonl")
-    rows = [{"text": own["text"], "label": own["reference"], "lang": own["lang"]} for own in records]
-    return jobs.write_records(folder / "valid.jsonl", rows)
 
 
 def main() -> None:
@@ -48,15 +42,15 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     train = jobs.write_records(args.out / "train.jsonl", jobs.jigsaw_rows(args.data))
     test = jobs.write_records(args.out / "test.jsonl", jobs.jigsaw_rows(args.data, test=True))
-    member = partial(glotfit.train, "classify", train, test=test, epochs=1, threads=args.threads)
-    members: list[glotfit.Run] = []
-    for name in args.members:
-        valid = held_out(members[0], args.out) if members else None
-        members.append(measured(name, partial(member, model=STARTS[name], valid=valid, out=args.out / name)))
+    member = partial(
+        glotfit.train, "classify", train, valid="none", test=test, epochs=1, threads=args.threads
+    )
+    members = [
+        measured(name, partial(member, model=STARTS[name], out=args.out / name)) for name in args.members
+    ]
 
     name = "+".join(args.members)
     blend = measured(name, partial(glotfit.blend, members, out=args.out / name))
-    print("weights:", ", ".join(f"{own['weight']:.2f}" for own in blend.metrics["train"]["members"]))
     for student in args.students:
         out = args.out / f"{name}-student-{student}"
         measured(out.name, partial(glotfit.distill, blend, student=student, threads=args.threads, out=out))

@@ -211,6 +211,13 @@ def test_it_calibrates_and_abstains(copy):
     assert json.loads((copy / "model/glotfit.json").read_text())["format_version"] > records.MODEL_FORMAT
 
 
+def test_test_rows_that_calibrated_a_member_are_marked(members, tmp_path):
+    member = shutil.copytree(members[1].path, tmp_path / "member")
+    glotfit.calibrate(member, TEST[:20])
+    run = glotfit.blend(members[0], member, out=tmp_path / "blend")
+    assert run.metrics["test"]["calibrated_rows"] == 20
+
+
 def test_a_words_weight_is_the_weighted_mean_of_the_members(members, tmp_path):
     run = glotfit.blend(members, weights=[3, 1], valid="none", out=tmp_path / "blend")
 
@@ -344,6 +351,8 @@ def test_a_member_that_keeps_no_texts_keeps_them_out_of_the_blend(members, train
 def test_a_remote_blend_answers(blend, members, s3):
     run = glotfit.blend(members, out=f"{s3}/blend")
     assert load(run.url)(TEXTS) == load(blend)(TEXTS)
+    nested = glotfit.blend(run, blend, valid="none", out=f"{s3}/nested")
+    assert log_odds(nested.url) == pytest.approx(log_odds(blend), abs=1e-4)
 
 
 def test_taggers(train, transformer, members, tmp_path):
@@ -360,5 +369,7 @@ def test_taggers(train, transformer, members, tmp_path):
     for listed, member in zip(run.metrics["train"]["members"], taggers, strict=True):
         assert listed["valid"] == pytest.approx(member.metrics["valid"]["overall"], abs=1e-4)
     assert "[COLOUR]" in "".join(answer["redacted"] for answer in load(run).predict(texts, redact=True))
+    recall = glotfit.calibrate(run, target_recall=0.6) and glotfit.evaluate(run, valid)["overall"]["recall"]
+    assert recall >= 0.6 and "recall_target" in (run.path / "model/glotfit.json").read_text()
     with pytest.raises(glotfit.RunError, match="Blend runs of one task"):
         glotfit.blend(taggers[0], members[0], out=tmp_path / "mixed")

@@ -90,6 +90,15 @@ def test_a_read_only_blend_answers_and_compares(stored):
         assert glotfit.compare(run, run)["settings"] == {}
 
 
+@each_of([own for own in FROM_FILES if own[1] == "csv"])
+def test_older_runs_can_be_blended(stored):
+    blend = glotfit.blend(stored / "finished", glotfit.resume(stored / "stopped"), out=stored / "blend")
+    member = blend.metrics["train"]["members"][0]
+    scores = json.loads((stored / "finished/metrics.json").read_text())["test"]["overall"]
+    assert member["test"]["roc_auc"] == pytest.approx(scores["roc_auc"])
+    assert len(glotfit.load(blend)(TEXTS)) == len(TEXTS)
+
+
 @each_run
 def test_a_finished_run_keeps_its_scores_and_gets_a_report(stored):
     run = stored / "finished"

@@ -43,6 +43,7 @@ from glotfit.report.results import SPLITS, Results
 from glotfit.report.terminal.check import print_findings
 from glotfit.report.terminal.screen import Screen
 from glotfit.runs import rows
+from glotfit.runs.calibration import CALIBRATED_ROWS
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.records import (
     BLEND_MODEL_FORMAT,
@@ -77,7 +78,7 @@ def blend(runs: Sequence[str | os.PathLike[str]], options: BlendOptions) -> RunF
 
     screen = Screen()
     with scratch_folders() as scratch, screen.watching():
-        named = [split for split in ("valid", "test") if split in options.model_fields_set]
+        named: list[str] = [split for split in ("valid", "test") if split in options.model_fields_set]
         specs = {split: stage(getattr(options, split), scratch.inputs) for split in named}
         members = {f"The member {own.run}": own.run.name for own in results}
         refuse_replacing_inputs(out, [spec for own in specs.values() for spec in own], members)
@@ -337,6 +338,11 @@ class _Blending:
         ]
         return facts
 
+    def _calibrated_test_rows(self) -> int:
+        """How many `calibrate` used for a member, whose calibration is a part of the blend."""
+        tests = (member.results.metrics["test"] or {} for member in self.members)
+        return int(min(max(test.get(CALIBRATED_ROWS, 0) for test in tests), len(self.judging["test"].split)))
+
     def write(self, staged: RunFolder) -> None:
         weights, scores = self._weights_and_scores()
         disk.write_json(staged.record, self.record.to_json())
@@ -350,11 +356,14 @@ class _Blending:
         with phase("Copying the members"):
             self._write_model(staged.model, self._info(weights))
 
-        metrics = {"task": self.spec.name, "train": self._facts(weights, scores), "valid": None, "test": None}
+        metrics: dict[str, Any] = {"task": self.spec.name, "train": self._facts(weights, scores)}
+        metrics |= {"valid": None, "test": None}
         for split, own in scores.items():
             metrics[split] = own.evaluation.scores | {"learned_rows": self.judging[split].left_out}
             write_predictions(staged, split, own.evaluation.records(), self.keep_texts)
         self.blend.finish(staged, metrics)
+        if "test" in scores and "test" not in self.specs and (calibrated := self._calibrated_test_rows()):
+            metrics["test"][CALIBRATED_ROWS] = calibrated
         disk.write_json(staged.metrics, metrics | {"warnings": list(self._warnings(metrics, scores))})
         write_report_and_card(staged, self.screen.show)
         if any(_has_rules(member.results.info) for member in self.members):
