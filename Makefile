@@ -14,7 +14,7 @@ PEERS := model2vec==0.10.0 skeletoken==0.6.1 setfit==1.2.0 cleanlab==2.9.0 openv
 PYTEST = GLOTFIT_DATA=$(abspath $(DATA)) $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
 install_torch = $(1) -m pip install --quiet -c constraints.txt torch $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-full gpu-check lint generated peers bench bench-to-score bench-few-shot bench-tag bench-labels bench-abstain bench-wide bench-precision bench-serve bench-serve-costly bench-students bench-search bench-paragraphs bench-scale
+.PHONY: demo test test-slow test-full gpu-check lint generated peers bench bench-to-score bench-few-shot bench-tag bench-labels bench-abstain bench-wide bench-precision bench-serve bench-serve-costly bench-students bench-blend bench-search bench-paragraphs bench-scale
 
 demo: .venv/installed
 	$(BIN)/glotfit demo
@@ -87,6 +87,10 @@ bench-precision: .venv/installed-dev
 bench-students: .venv/installed-peers
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-students DATA=FOLDER))
 	$(BIN)/python -m benchmarks.students --data $(DATA) $(ARGS)
+
+bench-blend: .venv/installed-dev
+	$(if $(DATA),,$(error Name the folder of public data sets: make bench-blend DATA=FOLDER))
+	$(BIN)/python -m benchmarks.blending --data $(DATA) $(ARGS)
 
 bench-search: .venv/installed-dev
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-search DATA=FOLDER))

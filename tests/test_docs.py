@@ -40,6 +40,9 @@ def files_of_a_reader(tmp_path, monkeypatch, encoder, encoder_decoder):
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(["comments.csv", "test.csv", "new.csv"]):
         write_comments(name, labelled_rows(30, seed, LABELS))
+    for seed, name in enumerate(["jigsaw-toxic-comment-train.csv", "validation.csv"], 3):
+        lines = [f"{row['id']},{row['text']},{row['label']}\n" for row in labelled_rows(30, seed, "01")]
+        Path(name).write_text("".join(["id,comment_text,toxic\n", *lines]))
     rows = parallel_rows(20, langs=("en", "de", "fr"), longest=9)
     Path("parallel").mkdir()
     for lang in rows[0]:

@@ -17,6 +17,7 @@ __all__ = [
     "SettingsError",
     "__version__",
     "audit",
+    "blend",
     "calibrate",
     "check",
     "compare",

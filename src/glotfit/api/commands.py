@@ -15,6 +15,7 @@ from glotfit.api.declaration import Argument, Caller, Command, TaskSettings, che
 from glotfit.api.results import Calibration, Check, Comparison, Metrics, Predictions, Rows, Run, SplitScores
 from glotfit.api.types import Data, Where
 from glotfit.config.base import Options
+from glotfit.config.blend import BlendOptions
 from glotfit.config.commands import (
     AuditOptions,
     CalibrateOptions,
@@ -375,14 +376,7 @@ def compare(
     It gives the settings that differ, and each later run's paired difference from the first.
     With `data`, the runs are scored on those of its rows that none of them has learned.
     """
-    paths: list[Where] = []
-    for run in runs:
-        if isinstance(run, str | os.PathLike) or not isinstance(run, Iterable):
-            paths.append(run)
-        else:
-            paths.extend(run)
-    for path in paths:
-        check_path(path, "run")
+    paths = _run_paths(runs)
     from glotfit.commands.compare import compare
     from glotfit.report.terminal.tables import print_comparison
 
@@ -391,6 +385,26 @@ def compare(
     if caller.wants_tables:
         print_comparison(result, caller.console, task_spec(result["task"]))
     return cast(Comparison, result)
+
+
+@command()
+def blend(
+    *runs: Annotated[
+        Where | Iterable[Where], Argument("RUN", "classifiers or taggers with the same labels", many=True)
+    ],
+    options: BlendOptions,
+    caller: Caller,
+) -> Run:
+    """Join runs into an ensemble, which is a run like any other.
+
+    The weights come from validation rows that none of them learned, or are equal.
+    """
+    paths = _run_paths(runs)
+    from glotfit.commands.blend import blend
+
+    with showing_progress():
+        folder = blend([_original(path) for path in paths], options)
+    return _summarized(folder, caller)
 
 
 @command()
@@ -464,6 +478,19 @@ def _check_task(task: str | None, config: Where | None, settings: TaskSettings) 
     """Refuse a wrong name before torch is imported. A config file may name the task instead."""
     if task is not None or config is None:
         task_spec(task).settings.refuse_unused(settings)
+
+
+def _run_paths(runs: Iterable[Where | Iterable[Where]]) -> list[Where]:
+    """Each argument may be a run or a list of runs."""
+    paths: list[Where] = []
+    for run in runs:
+        if isinstance(run, str | os.PathLike) or not isinstance(run, Iterable):
+            paths.append(run)
+        else:
+            paths.extend(run)
+    for path in paths:
+        check_path(path, "run")
+    return paths
 
 
 def _original(run: Where) -> Where:

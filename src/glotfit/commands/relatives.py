@@ -15,6 +15,7 @@ from glotfit.data.spec import DataSpec
 from glotfit.engine.threads import default_threads
 from glotfit.errors import ModelError
 from glotfit.progress import track
+from glotfit.tasks.blend import student_source
 from glotfit.vectors import neighbors
 
 if TYPE_CHECKING:
@@ -83,6 +84,7 @@ class _Encoder:
         from glotfit.tokens import encode
 
         folder = hub.locate(self._name, say=lambda _: None)  # the task names the model when it opens it
+        folder = student_source(folder) or folder  # a blend's first transformer
         try:
             with private_random_state(), pretrained.quiet_libraries():
                 config = pretrained.load_config(folder)

@@ -52,7 +52,9 @@ class DistillOptions(ModelOptions, StopOptions, BackendOptions, ByOptions, DataO
 
     unused = DOCUMENT_OPTIONS
 
-    student: Student = Field(description=_STUDENT_HELP)
+    student: Student | None = Field(
+        None, description=f"{_STUDENT_HELP}; for a blend, by default all of its first transformer's"
+    )
     out: StrictStr | None = Field(
         None, description="the student's run folder; repeating the command resumes it"
     )

@@ -13,6 +13,7 @@ from glotfit.metrics.groups import has_languages
 from glotfit.metrics.score import defined_scores
 from glotfit.models.loading.hub import UNCHANGED, origin
 from glotfit.models.trimmed import kept_scripts, script_title
+from glotfit.report.blends import REFIT_NOTE, is_blend, lineage_table
 from glotfit.report.parts import Table
 from glotfit.report.reporter import Reporter
 from glotfit.report.results import SPLITS, Results
@@ -93,6 +94,10 @@ def model_card(
         *_code_sections(info, snippet, export),
         *reporter.card_sections(info),
     ]
+    if info.members:
+        sections.append(
+            f"## Members\n\nIt is a blend of these models.\n\n{_markdown_table(lineage_table(info))}"
+        )
     if results:
         sections.append(_data_section(results))
     if results and isinstance(results.settings, StudentSettings):
@@ -124,7 +129,7 @@ def _code_sections(info: ModelInfo, snippet: str, export: ExportNotes | None) ->
     if export and not export.opens_in_glotfit:
         return [f"## Use\n\n{given}\n\n```python\n{_PLAIN_START}{snippet}```\n\n{needs.strip()}"]
     use = f"## Use\n\n{given}\n\n```python\n{_WITH_GLOTFIT}```"
-    if snippet == _WITH_GLOTFIT:  # the card that this one replaces had no plain code to keep
+    if info.members or snippet == _WITH_GLOTFIT:  # a blend, or the card that this replaces, has no plain code
         return [use]
     if scripts := kept_scripts(info):
         snippet = _ONLY_SCRIPTS.format(scripts=tuple(scripts)) + snippet
@@ -172,6 +177,8 @@ def _metadata(
         base_model=base.get("base_model"),
         license=base.get("license"),
     )
+    if info.members:  # no other library loads it
+        metadata.library_name, metadata.pipeline_tag = "glotfit", None
     if results:
         metadata.language = _language_codes(results) or None
     scores: dict[str, float | None] = {}
@@ -218,9 +225,10 @@ def _hub_results(task: str, split: str, scores: dict[str, float | None]) -> list
 
 
 def _markdown_table(table: Table) -> str:
-    """The first cell of each row may be the user's words."""
+    """The first cells of each row may be the user's words."""
     lines = [table.titles, ["---"] * len(table.titles)]
-    lines += [[escaped(name), *cells] for name, *cells in table.rows]
+    words = max(1, table.word_columns)
+    lines += [[*map(escaped, row[:words]), *row[words:]] for row in table.rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -283,7 +291,7 @@ def _limits_of_scores(results: Results) -> list[str]:
         where = f" for {first_few(few, most=30)}" if has_languages(by_lang) else ""
         limits.append(f"Scores rest on fewer than {FEW_ROWS} rows{where}.")
     if results.refit_step:
-        limits.append(refit_note(results.refit_step))
+        limits.append(REFIT_NOTE if is_blend(results.metrics) else refit_note(results.refit_step))
     elif results.folds:
         limits.append(folds_note(results.folds))
     elif "test" not in results.splits:

@@ -24,7 +24,7 @@ def describe_student(student: str) -> str:
             "It is a static student: a vector for each token and a small head, distilled from a transformer."
         )
     return (
-        f"It is a student, distilled from a deeper model, of which it keeps {counted(int(student), 'layer')}."
+        f"It is a student, distilled from a larger model, of which it keeps {counted(int(student), 'layer')}."
     )
 
 

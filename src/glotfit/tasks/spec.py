@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from glotfit.predictor import Predictor
     from glotfit.report.reporter import Reporter
     from glotfit.runs.records import ModelInfo
+    from glotfit.tasks.blend import Blend
     from glotfit.tasks.pretrained import Pretrained
     from glotfit.tasks.tuning import Tuner
 
@@ -50,6 +51,8 @@ class TaskSpec:
     standalone: Callable[[], Standalone] | None = None
     # How a student of the task's models starts and learns, for `distill`.
     student_class: Callable[[], type["Task"]] | None = None
+    # How several of the task's models answer together, for `blend`.
+    blend: Callable[[], type["Blend"]] | None = None
     # Whether `--precision auto` may train in int8. `benchmarks/precision.py` must first show no loss.
     learns_in_int8: bool = False
     # How a run keeps the labels of the model that it starts from. Its settings then have `forget`.

@@ -204,6 +204,7 @@ def _source_checksums(settings: TrainSettings) -> dict[str, int]:
                 with suppress(GlotfitError):  # a run goes on without the model that it started from
                     folder = find_local(name)
                     weights += sorted(folder.glob("*.safetensors")) if folder else []
+                    weights += sorted(folder.glob("member-*/**/*.safetensors")) if folder else []
         if weights:
             checksums[setting] = disk.checksum(*weights)
     return checksums
@@ -259,6 +260,8 @@ def _setting_differences(folder: RunFolder, request: Request) -> list[str]:
     record = folder.read_record()
     if record.task != request.task:
         return [f"its task is {record.task}, not {request.task}"]
+    if record.members:
+        return ["it is a blend"]
     stored = run_settings(folder).model_copy(update=record.extension)
     settings = request.settings
     differences = []
@@ -315,6 +318,11 @@ def resume_job(run: RunFolder, options: ResumeOptions, group: Group, workdir: Pa
     """A new stop replaces the old ones, and extends a finished run."""
     folder = run.current()
     record = folder.read_record()
+    if record.members:
+        raise RunError(
+            f"{run} is a blend, which has no training of its own.\n"
+            "Resume the runs that it was made of, and then repeat `glotfit blend` with --overwrite."
+        )
     stored = run_settings(folder)
     changes = options.model_dump(exclude_unset=True)
     if changes.pop("plain", stored.plain) != stored.plain:

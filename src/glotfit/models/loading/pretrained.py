@@ -15,6 +15,7 @@ from glotfit.errors import GlotfitError, ModelError, first_line
 from glotfit.models import folding, lora
 from glotfit.models.loading import bare
 from glotfit.models.shared_state import TORCH_STATE_LOCK, shared_by_threads
+from glotfit.runs.records import refuse_blend
 
 _NOISY_LOGGERS = ("transformers", "huggingface_hub", "sacrebleu")
 # A library's warning counts as coming from that library, or from the line of ours that called it.
@@ -119,6 +120,7 @@ def open_bare(opener: Callable[..., Opened | None], *arguments: Any) -> Opened |
 def load_config(folder: Path, dropout: float | None = None) -> Any:
     """The model's configuration. `dropout` replaces every dropout probability in it."""
     if not (folder / "config.json").is_file():
+        refuse_blend(folder)
         if (folder / "adapter_config.json").is_file():
             raise ModelError(f"{folder} holds a PEFT adapter, and not a whole model. {lora.MERGE_FIRST}")
         raise ModelError(f"{folder} has no config.json, so it is not a transformers model. Check --model.")

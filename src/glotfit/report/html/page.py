@@ -15,6 +15,7 @@ from glotfit.data.findings import counted
 from glotfit.data.languages import canonical
 from glotfit.metrics.groups import has_languages, has_teacher
 from glotfit.metrics.score import LOSS, Score, defined_scores
+from glotfit.report.blends import is_blend, members_section
 from glotfit.report.classes import class_section
 from glotfit.report.html import charts
 from glotfit.report.html.terms import Glossary
@@ -71,7 +72,10 @@ def page(results: Results) -> str:
         said = unscored_verdict(results)
     sections += reporter.model_sections(results)
     sections.sort(key=lambda section: section.filters is None)  # the mistakes are what a reader can act on
-    sections.append(_learning_curves(results))
+    if is_blend(results.metrics):
+        sections.insert(0, members_section(results))
+    else:
+        sections.append(_learning_curves(results))
     if (survey := results.metrics["train"].get("classes")) and survey["rows"]:
         place = len(sections) if results.splits else 0
         sections.insert(place, class_section(survey, results.settings.keep_texts))
@@ -192,6 +196,8 @@ def _validation_series(
 def _about(results: Results) -> str:
     train = results.metrics["train"]
     model = results.settings.model or ""
+    if is_blend(results.metrics):
+        model = f"a blend of {len(train['members'])} models"
     if Path(model).is_absolute():
         model = Path(model).name
     rows = counted(results.record.data["train"].rows, "training row")

@@ -11,6 +11,7 @@ from glotfit.metrics.bootstrap import OVERALL, group_counts, interval, resampled
 from glotfit.metrics.groups import defined, has_teacher
 from glotfit.metrics.score import Score
 from glotfit.report import classes
+from glotfit.report.blends import REFIT_NOTE, is_blend
 from glotfit.report.parts import Remark, language_name
 from glotfit.report.reporter import Rival
 from glotfit.report.results import SPLITS, Results
@@ -220,7 +221,7 @@ def _used_rows(results: Results) -> Iterator[Remark]:
 
 def _refit(results: Results) -> Iterator[Remark]:
     if results.refit_step:
-        yield Remark("plain", refit_note(results.refit_step))
+        yield Remark("plain", REFIT_NOTE if is_blend(results.metrics) else refit_note(results.refit_step))
     if results.folds:
         yield Remark("plain", folds_note(results.folds))
 
@@ -293,6 +294,8 @@ def _small_validation_set(results: Results, split: str) -> Iterator[Remark]:
 def _overfitting(results: Results) -> Remark:
     losses = {line["step"]: line["valid"]["overall"].get("loss") for line in results.log("evaluation")}
     losses = {step: loss for step, loss in losses.items() if loss is not None}
+    if is_blend(results.metrics):
+        return Remark("plain", "The members' own reports say whether they overfit.")
     if "valid" not in results.splits:
         return Remark("plain", "Overfitting cannot be judged: there were no validation rows.")
     if results.folds:

@@ -10,6 +10,7 @@ from rich.table import Table as RichTable
 from glotfit.data.findings import counted
 from glotfit.metrics.groups import Scores, has_languages
 from glotfit.metrics.score import Score, defined_scores
+from glotfit.report.blends import REFIT_NOTE, is_blend, member_tables
 from glotfit.report.classes import UNSCORED_NOTE, Survey, class_table, empty_classes_note, next_step
 from glotfit.report.comparison import NEW_DATA
 from glotfit.report.parts import Table
@@ -123,7 +124,7 @@ def print_summary(metrics: dict[str, Any], folder: str, console: Console, spec: 
         print_scores(SPLITS[split].capitalize(), metrics[split], console, spec)
         for note in used_rows_notes(metrics[split]):
             console.print(note + "\n")
-    for table in agreement_tables(train):
+    for table in agreement_tables(train) + member_tables(metrics, spec):
         _print_under_caption(table, console)
     if splits:
         for part in spec.reporter().closing_notes(splits[-1], metrics[splits[-1]]):
@@ -137,9 +138,14 @@ def print_summary(metrics: dict[str, Any], folder: str, console: Console, spec: 
     for warning in metrics["warnings"]:
         console.print("Warning: " + printable(warning), style="yellow")
     if train.get("refit_step"):
-        console.print(refit_note(train["refit_step"]))
+        console.print(REFIT_NOTE if is_blend(metrics) else refit_note(train["refit_step"]))
     if train.get("folds"):
         console.print(folds_note(train["folds"]))
+    if is_blend(metrics):
+        console.print(
+            f"The blend is in {printable(folder)}/model\nThe report is {printable(folder)}/report.html"
+        )
+        return
     speed = train["tokens"] / max(train["seconds"], 1e-9)
     console.print(
         f"{counted(train['steps'], 'step')} in {train['seconds']:,.0f} s, {speed:,.0f} tokens/s. "

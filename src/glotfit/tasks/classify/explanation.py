@@ -76,7 +76,7 @@ def number_directions(numbers: np.ndarray, labels: LabelSpace) -> np.ndarray:
 # The words
 
 
-class _WordWeights:
+class WordWeights:
     """The words of a row's text, or of both texts of its pair, with what the windows so far gave each."""
 
     def __init__(self, row: Row) -> None:
@@ -171,8 +171,16 @@ def explain_words(
     long_texts: LongTexts = "windows",
 ) -> tuple[list[list[dict[str, Any]]], dict[int, np.ndarray]]:
     """Each row's `words`. And by position, the vector of each row that was read in one piece."""
+    weights, vectors = weigh_words(classifier, rows, directions, executor, long_texts)
+    return [own.strongest() for own in weights], vectors
+
+
+def weigh_words(
+    classifier: Classifier, rows: list[Row], directions: np.ndarray, executor: Executor, long_texts: LongTexts
+) -> tuple[list[WordWeights], dict[int, np.ndarray]]:
+    """The same, with the weights of all words."""
     backend = cast(Explains, classifier.backend)
-    weights = [_WordWeights(row) for row in rows]
+    weights = [WordWeights(row) for row in rows]
     vectors = {}
 
     def run(batch: list[_Window]) -> list[Relevance]:
@@ -189,7 +197,7 @@ def explain_words(
             else:
                 support = _support(classifier.labels, result.logits, directions[window.row])
                 weights[window.row].add(window.ids, support * result.tokens)
-    return [own.strongest() for own in weights], vectors
+    return weights, vectors
 
 
 def _support(labels: LabelSpace, outputs: np.ndarray, direction: np.ndarray) -> float:

@@ -34,6 +34,7 @@ CLASSIFY = TaskSpec(
     pretrained=lazily("glotfit.tasks.classify.pretrained:PRETRAINED"),
     standalone=lazily("glotfit.tasks.classify.predictor:open_standalone"),
     student_class=lazily("glotfit.tasks.classify.student:DistillClassifier"),
+    blend=lazily("glotfit.tasks.classify.blend:BlendedClassifier"),
     replay=lazily("glotfit.tasks.classify.replay:ClassifierReplay"),
     tuner=lazily("glotfit.tasks.classify.tuning:ClassifierTuner"),
     default_lengths=DEFAULT_LENGTHS,

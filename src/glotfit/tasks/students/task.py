@@ -186,9 +186,7 @@ class Distill(Task):
             digest.update(self.tokens[name].data)
 
         def ask(teacher: Predictor) -> Chunks:
-            count = len(self.ids.lengths)
-            for positions in row_blocks(track(range(count), "Asking the teacher", count)):
-                yield {"outputs": self._outputs_at(teacher, positions)}
+            yield from ({"outputs": outputs} for outputs in self.teacher_outputs(teacher))
             yield {"digest": np.frombuffer(digest.digest(), np.uint8)}
 
         kept = self.teacher.ask_once(ask, task_inputs, cache_key=digest.hexdigest())
@@ -198,6 +196,12 @@ class Distill(Task):
                 "Go on with the versions of the libraries that run.json names, or distill a new student."
             )
         return kept["outputs"]
+
+    def teacher_outputs(self, teacher: Predictor) -> Iterator[np.ndarray]:
+        """For one block of examples after another."""
+        count = len(self.ids.lengths)
+        for positions in row_blocks(track(range(count), "Asking the teacher", count)):
+            yield self._outputs_at(teacher, positions)
 
     def _outputs_at(self, predictor: Predictor, positions: list[int]) -> np.ndarray:
         def run(batch: list[int]) -> np.ndarray:

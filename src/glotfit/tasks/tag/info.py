@@ -29,7 +29,7 @@ class RecallTarget(BaseModel):
 
 
 class TaggerInfo(ModelInfo):
-    head: Literal["stock", "lstm"]
+    head: Literal["stock", "lstm", "blend"]
     tags: list[str]  # the network's outputs
     plain_tags: bool
     own_tags: bool = True  # see `TagSet.native`

@@ -19,6 +19,7 @@ TAG = TaskSpec(
     exporter=lazily("glotfit.tasks.tag.export:EXPORTER"),
     pretrained=lazily("glotfit.tasks.tag.transformer:PRETRAINED"),
     standalone=lazily("glotfit.tasks.tag.onnx_backend:open_export"),
+    blend=lazily("glotfit.tasks.tag.blend:BlendedTagger"),
     replay=lazily("glotfit.tasks.tag.replay:TaggerReplay"),
     tuner=lazily("glotfit.tasks.tag.tuning:TaggerTuner"),
     default_lengths=DEFAULT_LENGTHS,

@@ -21,7 +21,7 @@ from glotfit.models.loading.lengths import planned_limits
 from glotfit.models.recurrent.lstm import LstmShape
 from glotfit.models.trainable import with_default_lr
 from glotfit.progress import track
-from glotfit.runs.records import find_model_info
+from glotfit.runs.records import find_model_info, refuse_blend
 from glotfit.tasks import sizes
 from glotfit.tasks.tag.char_models import CharModels
 from glotfit.tasks.tag.decoding import TagSet
@@ -66,6 +66,7 @@ def start(settings: TagSettings, corpus: Corpus, notify: Notify) -> Start:
         return _start_lstm(settings, corpus.train, tag_set, None, notify)
 
     folder = hub.locate(name, lambda text: notify(Notice(text)))
+    refuse_blend(folder)
     info = find_model_info(folder)
     if info and info.task == TAG.name and (info := TaggerInfo.of(info)).head == "lstm":
         earlier = _EarlierLstm(TorchLstm.open(folder, info, settings.plain), info.tags)
