@@ -1,6 +1,5 @@
 """What `search`, `mine` and `dedupe` share: reading texts, naming them in the output, and their vectors."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
@@ -20,7 +19,7 @@ from glotfit.data.output import Destination, OutputRow
 from glotfit.data.rows.passages import with_title
 from glotfit.data.rows.row import UNDETERMINED, text_row
 from glotfit.data.spec import DataSpec
-from glotfit.engine.threads import default_threads, limited_libraries
+from glotfit.engine.threads import limited_libraries
 from glotfit.errors import DataError, ModelError, SettingsError
 from glotfit.events import Notice
 from glotfit.models.backends import Executor
@@ -51,7 +50,7 @@ def read_texts(
     """The rows that have a text. The others are reported."""
     if isinstance(inputs, Texts):
         name = "The list"
-        rows = _listed_rows(inputs, options, screen)
+        rows = listed_rows(inputs, options, screen)
     else:
         assert isinstance(inputs, Data)
         name = ", ".join(inputs.specs) or "The table"
@@ -70,7 +69,7 @@ def read_texts(
     return rows
 
 
-def _listed_rows(texts: Texts, options: DataOptions, screen: Screen) -> list[Row]:
+def listed_rows(texts: Texts, options: DataOptions, screen: Screen) -> list[Row]:
     rows = []
     for line, item in enumerate(texts.items, 1):
         if not isinstance(item, str):
@@ -122,36 +121,43 @@ class CachingEmbedder:
         self._executor = executor
         self._options = options
         self._screen = screen
-        self._width = predictor.output_width(self._predict_options(None))
+        self.width = predictor.output_width(self._predict_options(None))
         self.query_prompt, self.document_prompt = predictor.retrieval_prompt_names
 
     def vectors(self, rows: list[Row], prompt_name: str | None = None) -> np.ndarray:
         """[rows, width], without the cache."""
+        return np.stack(list(self.stream(rows, prompt_name)))
+
+    def stream(self, rows: list[Row], prompt_name: str | None = None) -> Iterator[np.ndarray]:
+        """The same, one after another. The work goes on where the same command was stopped."""
         with self._saving(prompt_name) as executor:
-            return np.stack(list(self._embed(rows, prompt_name, executor)))
+            yield from self._embed(rows, prompt_name, executor)
+
+    def unsaved(self, rows: list[Row], prompt_name: str | None = None) -> np.ndarray:
+        """The same for a few rows, of which nothing is written to the disk."""
+        return np.stack(list(self._embed(rows, prompt_name, self._executor)))
+
+    def key(self, prompt_name: str | None) -> object:
+        """JSON that holds all but the text that a vector depends on."""
+        options = self._predict_options(prompt_name).model_dump(exclude_unset=True)
+        return [self._digest, getattr(self._executor, "precision", None), options]
 
     def cached(self, rows: list[Row], prompt_name: str | None = None) -> CachedVectors:
         """The same from the cache, which gains those that it lacks."""
-        key = [
-            self._digest,
-            getattr(self._executor, "precision", None),
-            self._predict_options(prompt_name).model_dump(exclude_unset=True),
-        ]
-
         with self._saving(prompt_name) as executor:
 
             def embed(positions: list[int]) -> Iterator[np.ndarray]:
                 return self._embed([rows[position] for position in positions], prompt_name, executor)
 
-            cached = cached_vectors(key, [with_title(row) for row in rows], self._width, embed)
+            texts = [with_title(row) for row in rows]
+            cached = cached_vectors(self.key(prompt_name), texts, self.width, embed)
         if reused := len(rows) - cached.computed:
             self._screen.say(f"Reusing the cached vectors of {reused:,} of {counted(len(rows), 'text')}.")
         return cached
 
     def neighbors(self, queries: np.ndarray, among: CachedVectors, count: int) -> Neighbors:
-        """Each query's nearest vectors. An index of them is cached with them."""
-        threads = self._options.threads or default_threads()
-        return neighbors.search(queries, among.vectors, count, among.folder, threads, self._screen.say)
+        """Each query's nearest vectors."""
+        return neighbors.search(queries, among.vectors, count, self._screen.say)
 
     @cached_property
     def _digest(self) -> str:
@@ -164,15 +170,13 @@ class CachingEmbedder:
     def _saving(self, prompt_name: str | None) -> AbstractContextManager[SavingExecutor]:
         return saving(self._model, self._executor, self._predict_options(prompt_name), None, self._screen)
 
-    def _embed(
-        self, rows: list[Row], prompt_name: str | None, executor: SavingExecutor
-    ) -> Iterator[np.ndarray]:
+    def _embed(self, rows: list[Row], prompt_name: str | None, executor: Executor) -> Iterator[np.ndarray]:
         inputs = (Row(with_title(row), row.lang, file=row.file, line=row.line) for row in rows)
         readable = refusing(inputs, self._model.info)
+        if isinstance(executor, SavingExecutor):
+            readable = executor.reading(readable)
         options = self._predict_options(prompt_name)
-        results = self._model.predictor.predict(
-            executor.reading(readable), executor, options, self._screen.show
-        )
+        results = self._model.predictor.predict(readable, executor, options, self._screen.show)
         for row, columns in track(results, "Embedding", len(rows), "texts"):
             if not np.isfinite(columns["prediction"][0]):  # after normalising, all are or none is
                 raise ModelError(
@@ -182,6 +186,14 @@ class CachingEmbedder:
             yield columns["prediction"]
 
 
+def require_embedder(command: str, model: LoadedModel) -> None:
+    if not isinstance(model.predictor, VectorPredictor):
+        raise SettingsError(
+            f"`{command}` needs an embedder, and {model.run} is a {model.info.task} model.\n"
+            "Give a run of `glotfit train embed`, or a sentence-transformers model."
+        )
+
+
 @contextmanager
 def open_embedder(
     command: str, run: Out, options: VectorOptions, screen: Screen, owns_process: bool
@@ -189,10 +201,6 @@ def open_embedder(
     """The run's model on its device."""
     with limited_libraries(options.threads):
         model = LoadedModel.open(run, options)
-        if not isinstance(model.predictor, VectorPredictor):
-            raise SettingsError(
-                f"`{command}` needs an embedder, and {os.fsdecode(run)} is a {model.info.task} model.\n"
-                "Give a run of `glotfit train embed`, or a sentence-transformers model."
-            )
+        require_embedder(command, model)
         with model.session() if owns_process else nullcontext(), model.running(options, screen) as executor:
             yield CachingEmbedder(model, executor, options, screen)

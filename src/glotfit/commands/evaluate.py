@@ -17,14 +17,17 @@ from glotfit.commands.request import scratch_folders
 from glotfit.commands.training.data import learned_rows
 from glotfit.config.commands import EvaluateOptions, ScoreOptions
 from glotfit.config.data import RetrievalOptions
+from glotfit.config.ranking import RankingOptions
 from glotfit.data import Row, Split, load_split, stage
+from glotfit.data.rows.row import UNDETERMINED
 from glotfit.events import Notice
 from glotfit.metrics.groups import Scores, by_column
 from glotfit.models.backends import Executor
 from glotfit.models.trimmed import readable_part
-from glotfit.predictor import Evaluation, Predictor
+from glotfit.predictor import Evaluation, Predictor, VectorPredictor
 from glotfit.report.score_tables import used_rows_notes
 from glotfit.report.terminal.check import print_findings
+from glotfit.report.terminal.screen import Screen
 from glotfit.runs.calibration import CALIBRATED_ROWS, calibrated_among
 from glotfit.runs.folder import RunFolder
 from glotfit.runs.predictions import Record
@@ -180,8 +183,7 @@ def _evaluate(model: LoadedModel, data: Any, options: ScoreOptions, purpose: _Pu
                 screen.say(
                     "There is no record here of the rows that this model has learned, so all are scored."
                 )
-        with model.running(options, screen) as executor:
-            evaluation = evaluate_by(options.by, model.predictor, split, executor, options)
+        evaluation = _evaluation(model, split, options, screen)
         check_label_order(model.folder, model.predictor.labels, evaluation)
         for warning in evaluation.warnings:
             screen.show(Notice(warning, warning=True))
@@ -191,6 +193,33 @@ def _evaluate(model: LoadedModel, data: Any, options: ScoreOptions, purpose: _Pu
             for note in used_rows_notes(facts):
                 screen.show(Notice(note, warning="all_learned" in facts))
         return purpose.extract(replace(evaluation, scores=evaluation.scores | facts))
+
+
+def _evaluation(model: LoadedModel, split: Split, options: ScoreOptions, screen: Screen) -> Evaluation:
+    if isinstance(model.predictor, VectorPredictor) and _asks_for_search(options):
+        from glotfit.commands.evaluate_search import evaluate_search  # it imports Arrow
+
+        return with_by_column(options.by, evaluate_search(model, split, options, screen))
+    with model.running(options, screen) as executor:
+        evaluation = evaluate_by(options.by, model.predictor, split, executor, options)
+    if split.corpora and evaluation.scores["overall"].get("ndcg_at_10") is not None:
+        screen.say(_scope_of_vectors(split))
+    return evaluation
+
+
+def _asks_for_search(options: ScoreOptions) -> bool:
+    return isinstance(options, RankingOptions) and bool(options.changed(RankingOptions.model_fields))
+
+
+def _scope_of_vectors(split: Split) -> str:
+    scope = "the whole corpus"
+    has_languages = len({row.lang for row in split.corpora[0].rows}) > 1
+    if has_languages and any(row.extra is None and row.target_lang != UNDETERMINED for row in split):
+        scope = "only the texts in its answer's language"
+    return (
+        f"Scored as in training: the vectors of whole texts alone, with each query searching {scope}. "
+        "To score what `search` does, give --match both."
+    )
 
 
 def _may_have_learned(model: LoadedModel) -> bool:

@@ -1,54 +1,67 @@
 """`search`: the texts of a corpus that best answer a query."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
-from glotfit.commands.embedding import (
-    DECIMALS,
-    destination_for,
-    has_several_files,
-    identified,
-    open_embedder,
-    read_texts,
-)
+from glotfit.commands.embedding import destination_for, read_texts
 from glotfit.commands.inputs import Data, Inputs, Texts, inputs_of_command, inputs_of_method
-from glotfit.commands.listing import with_kept
+from glotfit.commands.model import LoadedModel
+from glotfit.commands.search_corpus import open_corpus
+from glotfit.commands.searcher import Reranker, Searcher
+from glotfit.config.ranking import parse_filters
 from glotfit.config.search import SearchOptions
-from glotfit.data import Row
+from glotfit.data.findings import counted
 from glotfit.data.output import OutputRow
-from glotfit.data.passages import PassageReading, QueryReading, for_other_file
+from glotfit.data.passages import QueryReading, for_other_file
+from glotfit.engine.threads import limited_libraries
 from glotfit.errors import SettingsError
+from glotfit.events import Notice
+from glotfit.progress import track
 from glotfit.report.terminal.screen import Screen
 from glotfit.storage.outputs import Out
-from glotfit.vectors.neighbors import Neighbors
+from glotfit.vectors.search.filters import check_columns
+
+_COLUMNS = ("query", "rank", "score", "cosine", "id", "text", "passage")
 
 
 def search(
     run: Out, corpus: Any, queries: Any, out: Out | None, options: SearchOptions, owns_process: bool = False
 ) -> list[OutputRow] | None:
-    """The passages that are nearest to each query, or None after writing them to `out`."""
+    """The best hits of each query, or None after writing them to `out`."""
     corpus_inputs = inputs_of_command(corpus)
     query_inputs = _query_inputs(options, queries)
+    filters = parse_filters(options.filter)
     destination = destination_for(out, run, corpus_inputs, query_inputs)
 
     screen = Screen()
-    with screen.watching():
+    with screen.watching(), limited_libraries(options.threads):
         query_options = for_other_file(options, [options.source] if options.source else [])
         query_rows = read_texts(query_inputs, QueryReading("search for"), query_options, screen)
-        corpus_options = options.model_copy(update={"source": None})
-        passages = read_texts(corpus_inputs, PassageReading("search"), corpus_options, screen, options.keep)
-        with open_embedder("search", run, options, screen, owns_process) as embedder:
-            corpus_vectors = embedder.cached(passages, embedder.document_prompt)
-            if isinstance(query_inputs, Texts):  # each would leave an entry of its own in the cache
-                query_vectors = embedder.vectors(query_rows, embedder.query_prompt)
-            else:
-                query_vectors = embedder.cached(query_rows, embedder.query_prompt).vectors
-            found = embedder.neighbors(query_vectors, corpus_vectors, options.top_k)
+        opened = open_corpus(corpus_inputs, options, screen)
+        opened.rows.kept_columns(options.keep)  # a wrong name stops the command before the long work
+        check_columns(filters, opened.rows)
+        model = LoadedModel.open(run, options)
+        reranker = Reranker.open(options.rerank, options, screen) if options.rerank else None
 
-    hits = _hits(query_rows, passages, found)
-    if destination is None:
-        return list(hits)
-    destination.write(hits)
+        def hits(searcher: Searcher) -> Iterator[OutputRow]:
+            # Queries that were typed would each leave an entry of their own in the cache.
+            vectors = searcher.query_vectors(query_rows, cached=isinstance(query_inputs, Data))
+            found = searcher.find(query_rows, options.top_k, filters, reranker, vectors=vectors)
+            unanswered = 0
+            for query, own in zip(
+                query_rows, track(found, "Searching", len(query_rows), "queries"), strict=True
+            ):
+                unanswered += not own
+                yield from searcher.output_rows(query, own)
+            if unanswered:
+                screen.show(Notice(_no_hits(unanswered, options), warning=True))
+
+        with model.session() if owns_process else nullcontext():
+            rows = hits(Searcher(model, opened, options, screen))
+            if destination is None:
+                return list(rows)
+            destination.write(rows, empty_header=_COLUMNS)
     return None
 
 
@@ -64,12 +77,8 @@ def _query_inputs(options: SearchOptions, queries: Any) -> Inputs:
     return Texts(list(options.query))
 
 
-def _hits(queries: list[Row], passages: list[Row], found: Neighbors) -> Iterator[OutputRow]:
-    with_file = has_several_files(passages)
-    for query, positions, cosines in zip(queries, *found, strict=True):
-        asked: OutputRow = {} if query.id is None else {"query_id": query.id}
-        asked["query"] = query.text
-        for rank, (position, cosine) in enumerate(zip(positions.tolist(), cosines.tolist(), strict=True), 1):
-            passage = passages[position]
-            hit = asked | {"rank": rank, "score": round(cosine, DECIMALS)} | identified(passage, with_file)
-            yield with_kept(hit, passage)
+def _no_hits(searches: int, options: SearchOptions) -> str:
+    conditions = ["passes --filter"] * bool(options.filter) + ["has a keyword"] * (
+        options.match == "keywords"
+    )
+    return f"{counted(searches, 'time')}, a query found nothing: no row {' and '.join(conditions)}."

@@ -28,6 +28,8 @@ def for_other_file(options: DataOptions, text: Sequence[str] = ()) -> DataOption
 
 def infer_id(roles: Roles) -> None:
     """As for any table, and by the names that retrieval data uses. Of two bare columns, codes are ids."""
+    if is_from_beir(roles):  # even if the ids are sentences
+        roles.settle("id", roles.free(lambda column: column.name == "_id"))
     roles.settle("id", roles.named((names.ID[0], _ID_NAMES), lambda column: not column.is_prose)[:1])
     if not roles.table.named and len(roles.columns) == 2:
         roles.settle("id", roles.free(lambda column: column.index == 0 and column.is_identifier))

@@ -21,6 +21,7 @@ from glotfit.progress import phase
 from glotfit.runs import ownership
 from glotfit.storage import disk
 from glotfit.vectors.neighbors import slices
+from glotfit.vectors.search.store import hashes_of
 
 # Gives the vector of each of these positions in the collection.
 Embed = Callable[[list[int]], Iterator[np.ndarray]]
@@ -35,7 +36,6 @@ _OTHER_MODEL_FILE = re.compile(r"(\d+_\w+/)?[^/]+\.(safetensors|bin|onnx|onnx[._
 @dataclass(frozen=True)
 class CachedVectors:
     vectors: np.ndarray  # [texts, width], mapped from the disk
-    folder: Path  # of the entry, where an index may be kept too
     computed: int = 0  # how many of the vectors the cache did not have
 
 
@@ -59,11 +59,11 @@ def model_digest(folder: Path) -> str:
 def cached_vectors(key: object, texts: Sequence[str], width: int, embed: Embed) -> CachedVectors:
     """The vectors of the texts. `key` is JSON, and holds all but the text that a vector depends on."""
     root = disk.cache_folder() / "vectors"
-    hashes = np.frombuffer(b"".join(map(_hash, texts)), np.uint64)
+    hashes = hashes_of(texts)
     prefix = hashlib.sha256(json.dumps([__version__, key]).encode()).hexdigest()[:24]
     folder = root / f"{prefix}-{hashlib.sha256(hashes.tobytes()).hexdigest()[:24]}"
     if arrays := open_arrays(folder):
-        return CachedVectors(arrays["vectors"], folder)
+        return CachedVectors(arrays["vectors"])
 
     donors, missing = _donors([entry for entry in root.glob(f"{prefix}-*") if entry != folder], hashes)
     arrays = stored_arrays(folder, lambda: _chunks(hashes, width, donors, missing, embed), CACHE_FIX)
@@ -73,11 +73,7 @@ def cached_vectors(key: object, texts: Sequence[str], width: int, embed: Embed) 
     with suppress(OSError):
         disk.remove_leftovers(root, folder.name)  # of a command that was killed
     prune(root)
-    return CachedVectors(arrays["vectors"], folder, int(missing.sum()))
-
-
-def _hash(text: str) -> bytes:
-    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+    return CachedVectors(arrays["vectors"], int(missing.sum()))
 
 
 @dataclass(frozen=True)

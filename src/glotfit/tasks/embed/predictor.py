@@ -9,7 +9,6 @@ import numpy as np
 from glotfit.config.commands import EvaluateOptions, PredictOptions, ScoreOptions
 from glotfit.config.models import LongTexts
 from glotfit.data import Row, Split
-from glotfit.data.findings import counted
 from glotfit.engine.serial import SerialExecutor
 from glotfit.errors import SettingsError
 from glotfit.events import Notice, Notify
@@ -44,7 +43,10 @@ class SentenceEncoder(Encodes, Protocol):
 class Embedder(VectorPredictor):
     """A tokenizer, prompts, and a backend that gives one vector for each sequence."""
 
-    own_options = frozenset({"prompt_name", "long_texts", "normalize", "dimensions", "corpus", "qrels"})
+    own_options = frozenset(
+        {"prompt_name", "long_texts", "normalize", "dimensions", "corpus", "qrels"}
+        | {"match", "filter", "rerank"}
+    )
 
     def __init__(
         self,
@@ -234,11 +236,7 @@ class Embedder(VectorPredictor):
 def _corpus_warnings(retrieval: RetrievalSet, is_cut: list[bool], limit: int) -> list[str]:
     cuts = Cuts()
     cuts.add([""] * len(is_cut), is_cut)
-    warnings = cut_messages(cuts, "passages", limit)
-    if retrieval.added_targets:
-        missing = counted(retrieval.added_targets, "target")
-        warnings.append(f"The corpus lacks {missing} of the pairs. They are searched along with it.")
-    return warnings
+    return cut_messages(cuts, "passages", limit) + retrieval.warnings()
 
 
 class OnnxEncoder(OnnxBackend):

@@ -6,9 +6,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from glotfit.config.data import DataOptions, RetrievalOptions
+from glotfit.config.ranking import RankingOptions
 from glotfit.config.train import CorpusOptions
 from glotfit.data import Finding, Row, read_inputs
 from glotfit.data.columns import names
+from glotfit.data.columns.kept import EVERY_COLUMN
 from glotfit.data.columns.opening import RoleTable
 from glotfit.data.columns.pairing import Sides
 from glotfit.data.findings import counted, finding_at, listed
@@ -122,6 +124,7 @@ class RetrievalFiles:
         # In training, a BEIR folder's own qrels are what divides it into splits.
         self._qrels_replace_a_folders = not isinstance(options, CorpusOptions)
         self._qrels_are_used = False
+        self._keep = [EVERY_COLUMN] if isinstance(options, RankingOptions) and options.filter else []
         self._numbers: dict[Source, int] = {}
         self._findings: list[Finding] = []
         self.corpora: list[Passages] = []
@@ -160,7 +163,12 @@ class RetrievalFiles:
 
     def _read_corpus(self, data: Sequence[str] | Part) -> None:
         rows = read_inputs(
-            PassageReading("embed"), data, self._options, skips_unusable=True, notify=self._findings.append
+            PassageReading("embed"),
+            data,
+            self._options,
+            keep=self._keep,
+            skips_unusable=True,
+            notify=self._findings.append,
         )
         try:
             corpus = Passages(rows)

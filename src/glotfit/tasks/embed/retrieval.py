@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from glotfit.data import Row
+from glotfit.data.findings import counted
 from glotfit.data.languages import same_language
 from glotfit.data.rows.passages import Passages, with_title
 from glotfit.data.rows.row import UNDETERMINED
@@ -22,6 +23,13 @@ class Pool:
     queries: list[int] = field(default_factory=list)
     passage_of_text: dict[str, int] = field(default_factory=dict)  # for pairs, which name no ids
     position_of_id: Mapping[str, int] = field(default_factory=dict)  # for qrels
+    # Each row of the corpus and each added target, with its position in `texts`. Copies share one.
+    rows: list[tuple[Row, int]] = field(default_factory=list)
+
+    def as_in_files(self) -> tuple[list[Row], list[int]]:
+        """The rows in the order in which `search` reads them, and the position of each in `texts`."""
+        ordered = sorted(self.rows, key=lambda each: (not each[0].file, each[0].file, each[0].line))
+        return [row for row, _ in ordered], [place for _, place in ordered]
 
     def search_order(self) -> np.ndarray:
         """Positions in `texts`. The earlier one wins a tie, which in trec_eval has the greater id."""
@@ -57,15 +65,16 @@ class RetrievalSet:
     """The queries that some pairs make, each with its answers. Pairs of one source are one query.
 
     A query of qrels is searched for in its whole corpus. That of a plain pair is searched for among the first
-    corpus's passages in its target's language, and the targets that those lack.
+    corpus's passages, and the targets that those lack. `by_language` keeps to its target's language.
     """
 
-    def __init__(self, rows: Iterable[Row], corpora: Sequence[Passages]) -> None:
+    def __init__(self, rows: Iterable[Row], corpora: Sequence[Passages], by_language: bool = True) -> None:
         self.texts: list[str] = []  # of the passages, each once
         self.queries: list[Query] = []
         self.query_of_row: list[int] = []
         self.added_targets = 0
         self._corpora = corpora
+        self._by_language = by_language
         self._text_positions: dict[str, int] = {}
         self._pools: dict[int | str, Pool] = {}  # by a corpus's number, or by the language of pairs' targets
         self._query_positions: dict[tuple[object, ...], int] = {}
@@ -87,18 +96,29 @@ class RetrievalSet:
             passages = texts[np.array(pool.texts)[order]]
             found = neighbors.exact_search(queries[pool.queries], passages, RANKING_DEPTH + 1)
             for position, nearest, cosines in zip(pool.queries, *found, strict=True):
-                query = self.queries[position]
-                hits = query.without_itself(order[nearest[np.isfinite(cosines)]].tolist())
-                grades = [query.grades.get(hit, 0.0) for hit in hits]
-                scores = ranking_scores(grades, [*query.grades.values(), *query.lost_grades])
-                results[position] = scores, self.texts[pool.texts[hits[0]]] if hits else ""
+                results[position] = self.judged(position, order[nearest[np.isfinite(cosines)]].tolist())
         return [results[position] for position in range(len(self.queries))]
+
+    def judged(self, position: int, hits: list[int]) -> tuple[dict[str, float], str]:
+        """A query's scores and its first hit, from its hits in its pool. An answer counts only once."""
+        query = self.queries[position]
+        hits = query.without_itself(hits)
+        grades = [0.0 if hit in hits[:rank] else query.grades.get(hit, 0.0) for rank, hit in enumerate(hits)]
+        scores = ranking_scores(grades, [*query.grades.values(), *query.lost_grades])
+        return scores, self.texts[query.pool.texts[hits[0]]] if hits else ""
+
+    def warnings(self) -> list[str]:
+        if not self.added_targets:
+            return []
+        missing = counted(self.added_targets, "target")
+        return [f"The corpus lacks {missing} of the pairs. They are searched along with it."]
 
     def _add_judged(self, row: Row, judgment: Judgment) -> None:
         if judgment.corpus not in self._pools:
             corpus = self._corpora[judgment.corpus]
             texts = [self._position(with_title(passage)) for passage in corpus.rows]
-            self._pools[judgment.corpus] = Pool(texts, position_of_id=corpus.position_of_id)
+            rows = list(zip(corpus.rows, range(len(texts)), strict=True))
+            self._pools[judgment.corpus] = Pool(texts, position_of_id=corpus.position_of_id, rows=rows)
         query = self._query((judgment.corpus, row.id), row, self._pools[judgment.corpus])
         query.lost_grades = judgment.lost_grades
         if judgment.passage == NO_PASSAGE:
@@ -107,12 +127,13 @@ class RetrievalSet:
             query.grades[judgment.passage] = judgment.grade
 
     def _add_pair(self, row: Row) -> None:
-        if row.target_lang not in self._pools:
-            self._pools[row.target_lang] = self._pool_in(row.target_lang)
-        pool = self._pools[row.target_lang]
+        lang = row.target_lang if self._by_language else UNDETERMINED
+        if lang not in self._pools:
+            self._pools[lang] = self._pool_in(lang)
+        pool = self._pools[lang]
         target = row.targets[0]
         if _plain(target) not in pool.passage_of_text:
-            self._add_passage(pool, target)
+            self._add_passage(pool, Row(target, row.target_lang or UNDETERMINED))
             self.added_targets += 1
         self._query((), row, pool).grades[pool.passage_of_text[_plain(target)]] = 1.0
 
@@ -125,13 +146,15 @@ class RetrievalSet:
         for passage in passages:
             if passage.lang in wanted or passage.lang == UNDETERMINED:
                 # A pair may quote a passage with or without its title.
-                place = self._add_passage(pool, with_title(passage))
+                place = self._add_passage(pool, passage)
                 pool.passage_of_text.setdefault(_plain(passage.text), place)
         return pool
 
-    def _add_passage(self, pool: Pool, text: str) -> int:
+    def _add_passage(self, pool: Pool, row: Row) -> int:
         """Its position in the pool. A copy of a right answer would count as a wrong one, so there is none."""
+        text = with_title(row)
         place = pool.passage_of_text.setdefault(_plain(text), len(pool.texts))
+        pool.rows.append((row, place))
         if place == len(pool.texts):
             pool.texts.append(self._position(text))
         return place
