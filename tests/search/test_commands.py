@@ -1,4 +1,4 @@
-"""`search`, `mine` and `dedupe`, and the shorter vectors of `predict`."""
+"""`search`, and the shorter vectors of `predict`."""
 
 import json
 import shutil
@@ -27,6 +27,7 @@ def write_lines(name, lines):
 def test_search_ranks_by_cosine_and_names_lines(embedder, capsys):
     write_lines("corpus.txt", ["", *ENGLISH])
     command = ["search", str(embedder.path), "corpus.txt", "--precision", "fp32", "--top-k", "3"]
+    command += ["--match", "vectors"]
     assert main([*command, "--query", GERMAN[2]]) == 0
     hits = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     query, *vectors = glotfit.load(embedder, **FP32)([GERMAN[2], *ENGLISH], normalize=True)
@@ -36,8 +37,10 @@ def test_search_ranks_by_cosine_and_names_lines(embedder, capsys):
             "query": GERMAN[2],
             "rank": rank,
             "score": pytest.approx(cosines[row], abs=1e-5),
+            "cosine": pytest.approx(cosines[row], abs=1e-5),
             "id": row + 2,
             "text": ENGLISH[row],
+            "passage": ENGLISH[row],
         }
         for rank, row in enumerate(np.argsort(-cosines)[:3], 1)
     ]
@@ -45,19 +48,15 @@ def test_search_ranks_by_cosine_and_names_lines(embedder, capsys):
 
 
 @pytest.mark.slow
-def test_an_onnx_export_searches_mines_and_dedupes_as_its_run(embedder):
+def test_an_onnx_export_searches_as_its_run(embedder):
     export = glotfit.export(embedder, format="onnx", out="export")
-    files = write_lines("a.en", ENGLISH), write_lines("a.de", GERMAN)
+    corpus = write_lines("a.en", [*ENGLISH, ". ".join(ENGLISH * 3)])
 
     def results(model, **options):
-        return (
-            [hit["id"] for hit in glotfit.search(model, files[0], queries=GERMAN, top_k=1, **options)],
-            sorted((row["source"], row["target"]) for row in glotfit.mine(model, *files, **options)),
-            [row["group"] for row in glotfit.dedupe(model, list(files), **options)],
-        )
+        hits = glotfit.search(model, corpus, queries=GERMAN, top_k=1, **options)
+        return [(hit["id"], hit["passage"]) for hit in hits]
 
-    assert results(export) == results(embedder, **FP32)
-    assert all(results(export))
+    assert results(export) == results(embedder, **FP32) != []
 
 
 def test_search_reads_ids_titles_and_files_of_queries(embedder):
@@ -68,7 +67,8 @@ def test_search_reads_ids_titles_and_files_of_queries(embedder):
     write_jsonl(Path("queries.jsonl"), [{"_id": "q", "text": "red cat", "metadata": {"query": "dog"}}])
     glotfit.search(embedder, corpus, queries="queries.jsonl", keep="page", out="hits.jsonl", **FP32)
     best, other = read_jsonl("hits.jsonl")
-    assert best.pop("score") == pytest.approx(1, abs=1e-5) and other["id"] == "b"
+    assert best.pop("score") > best.pop("cosine") == pytest.approx(1, abs=1e-5) and other["id"] == "b"
+    assert best.pop("passage") == "cat"
     assert best == {"query_id": "q", "query": "red cat", "rank": 1, "id": "a", "text": "cat", "page": 3}
     hits = glotfit.search(embedder, pd.Series(["cat", None, "dog"]), queries=["dog", "cat"], top_k=1)
     assert [hit["id"] for hit in hits] == [3, 1]
@@ -95,48 +95,12 @@ def test_vectors_are_cached_by_content_and_model(embedder, capsys):
     (original / "glotfit.json").write_text(json.dumps(info))
     assert "Reusing" not in said(original, ENGLISH)
     copy = Path(shutil.copytree(original, "copy"))
-    assert "vectors of 16 of 17 texts" in said(copy, ["dog", *ENGLISH])
+    assert "vectors of 16 of 17 passages" in said(copy, ["dog", *ENGLISH])
     assert "Reusing" not in said(copy, ENGLISH, dimensions=8)
     weights = bytearray((copy / "model.safetensors").read_bytes())
     weights[-4] ^= 1
     (copy / "model.safetensors").write_bytes(weights)
     assert "Reusing" not in said(copy, ENGLISH)
-
-
-def test_mined_pairs_are_translations_that_training_reads(embedder):
-    write_lines("a.txt", [*GERMAN[:12], GERMAN[5]])
-    write_lines("b.txt", ENGLISH[:3:-1])
-    pairs = glotfit.mine(embedder, "a.txt", "b.txt")
-    expected = {(GERMAN[row], ENGLISH[row], row + 1, 16 - row) for row in range(4, 12)}
-    found = [(row["source"], row["target"], row["source_line"], row["target_line"]) for row in pairs]
-    assert set(found[:8]) == expected
-    assert list(pairs[0]) == ["source", "target", "margin", "source_line", "target_line"]
-
-    for name in ("pairs.csv", "pairs.jsonl"):
-        assert (
-            main(["mine", str(embedder.path), "a.txt@de", "b.txt", "--target-lang", "en", "--out", name]) == 0
-        )
-        for task in ("translate", "embed"):
-            check = glotfit.check(task, name)
-            assert (check["rows"], check["langs"]) == (len(pairs), {"de-en": len(pairs)})
-            assert (check["columns"]["source"], check["columns"]["target"]) == ("source", ["target"])
-            assert "score" not in check["columns"]
-    glotfit.mine(embedder, "a.txt", "b.txt", threshold=99, out="none.csv")
-    assert Path("none.csv").read_text() == "source,target,margin,source_line,target_line\n"
-
-
-def test_dedupe_groups_copies_and_translations(embedder):
-    texts = [ENGLISH[0], ENGLISH[15], GERMAN[0], ENGLISH[0] + " ", GERMAN[15]]
-    vectors = glotfit.load(embedder)(texts, normalize=True)
-    threshold = float(min(vectors[0] @ vectors[2], vectors[1] @ vectors[4])) - 0.02
-    rows = glotfit.dedupe(embedder, write_lines("texts.txt", texts), threshold=threshold)
-    assert rows == [
-        {"id": line, "text": text, "group": group}
-        for line, (text, group) in enumerate(zip(texts, [1, 2, 1, 1, 2], strict=True), 1)
-    ]
-    rows = glotfit.dedupe(embedder, ["texts.txt", write_lines("more.txt", texts[1:2])], threshold=1)
-    assert [row["group"] for row in rows] == [1, 2, 3, 1, 4, 2]
-    assert (rows[-1]["file"], rows[-1]["id"]) == ("more.txt", 1)
 
 
 @pytest.mark.parametrize(
@@ -149,9 +113,10 @@ def test_dedupe_groups_copies_and_translations(embedder):
         ("search a.txt --query cat --out hits.txt", "several columns"),
         ("search a.txt --query cat --dimensions 33", "have only 32"),
         ("search blank.txt --query cat", "blank.txt has no text"),
-        ("mine a.txt b.csv --out b.csv", "would be lost"),
-        ("mine a.txt c.txt", "c.txt does not exist"),
-        ("dedupe a.txt --threshold 2", "--threshold cannot be"),
+        ("search c.txt --query cat", "c.txt does not exist"),
+        ("search b.csv --query cat --filter shop", "is not COLUMN=VALUE"),
+        ("search b.csv --query cat --filter shop=a", "no column 'shop' for --filter. It has 'text'"),
+        ("search b.csv --query cat --keep shop", "no column 'shop' for --keep"),
     ],
 )
 def test_refusals(embedder, capsys, arguments, message):
@@ -166,13 +131,13 @@ def test_refusals(embedder, capsys, arguments, message):
 
 def test_a_classifier_is_refused(classify):
     with pytest.raises(glotfit.SettingsError, match="needs an embedder"):
-        glotfit.dedupe(classify(model="lstm", max_steps=1), [{"text": "cat"}])
+        glotfit.search(classify(model="lstm", max_steps=1), [{"text": "cat"}], query="cat")
 
 
 def test_a_static_student_searches_too(embedder):
     student = glotfit.distill(embedder, student="static", out="student", max_steps=1)
     (hit,) = glotfit.search(student, write_lines("corpus.txt", ENGLISH), query=ENGLISH[3], top_k=1)
-    assert (hit["id"], hit["score"]) == (4, pytest.approx(1, abs=1e-5))
+    assert (hit["id"], hit["cosine"]) == (4, pytest.approx(1, abs=1e-5))
 
 
 def test_predict_shortens_and_then_normalizes(embedder):

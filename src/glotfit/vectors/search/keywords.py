@@ -11,7 +11,7 @@ from glotfit.progress import phase
 from glotfit.vectors.neighbors import slices
 from glotfit.vectors.search.sketches import lowest
 from glotfit.vectors.search.store import hashes_of
-from glotfit.vectors.search.terms import CODE, NUMBER, terms_of
+from glotfit.vectors.search.terms import CODE, NUMBER, names_in, terms_of
 
 _K1 = 1.2
 _B = 0.75
@@ -20,6 +20,9 @@ _LEVELS = 100  # an impact is at most K1 + 1, and is stored in a byte as a multi
 _NUMBER_WEIGHT = 3
 # What a code that only one passage has adds to that one's score. All the rest of a query adds about 1.
 _CODE_WEIGHT = 2.5
+# The same for all the words of a name. Its vector is hardly nearer than that of a similar name.
+_NAME_WEIGHT = 1
+_MOST_PASSAGES_OF_A_NAME = 20_000  # with its rarest term
 # Among very many passages, candidates come from a query's rarest terms, as far as they have so many postings.
 _POSTINGS_FOR_CANDIDATES = 600_000
 _TEXTS_AT_ONCE = 1 << 15
@@ -40,8 +43,8 @@ class Postings:
         """`arrays` has those of `build`."""
         self._terms = arrays["terms"]  # sorted hashes
         self._spans = arrays["term_spans"]  # [terms, 2], in the two arrays below
-        self.passages = arrays["postings"]
-        self.impacts = arrays["impacts"]
+        self._passages = arrays["postings"]
+        self._impacts = arrays["impacts"]
 
     @staticmethod
     def build(texts: Sequence[str]) -> dict[str, np.ndarray]:
@@ -71,12 +74,13 @@ class Postings:
             "impacts": by_term.data,
         }
 
-    def spans(self, hashes: np.ndarray) -> np.ndarray:
-        """[hashes, 2]: where each term's postings start and end."""
-        if not len(self._terms):
-            return np.zeros((len(hashes), 2), np.int64)
-        places = np.searchsorted(self._terms, hashes).clip(max=len(self._terms) - 1)
-        return np.asarray(self._spans[places] * (self._terms[places] == hashes)[:, None])
+    def of(self, hashes: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each term, the passages that have it and its impact on each."""
+        spans = np.zeros((len(hashes), 2), np.int64)
+        if len(self._terms):
+            places = np.searchsorted(self._terms, hashes).clip(max=len(self._terms) - 1)
+            spans = self._spans[places] * (self._terms[places] == hashes)[:, None]
+        return [(self._passages[start:end], self._impacts[start:end]) for start, end in spans.tolist()]
 
 
 def _term_counts(texts: Sequence[str], numbers: dict[str, int]) -> Any:
@@ -109,7 +113,9 @@ class Matches:
     """A query's terms in one segment. A passage of the mean length that has each of them once scores 1."""
 
     def __init__(self, terms: list[Term], passages: int) -> None:
-        self._terms = sorted(terms, key=lambda term: len(term.passages))
+        self._terms = sorted(
+            (term for term in terms if len(term.passages)), key=lambda term: len(term.passages)
+        )
         self._passages = passages
 
     def everywhere(self) -> np.ndarray:
@@ -142,30 +148,44 @@ class Matches:
 
 def matches(query: str, segments: Sequence[tuple[Postings, int]]) -> list[Matches]:
     """For each segment, given with its number of passages. A term is as rare as it is in all together."""
-    terms = list(dict.fromkeys(chain.from_iterable(map(terms_of, query.split()))))
+    total = sum(passages for _, passages in segments)
+    terms = _distinct_terms(query.split())
     hashes = hashes_of(terms)
-    spans = [postings.spans(hashes) for postings, _ in segments]
-    frequencies = np.sum([own[:, 1] - own[:, 0] for own in spans], 0)
-    weights = _weights(terms, frequencies, sum(passages for _, passages in segments)) / _LEVELS
+    found = [postings.of(hashes) for postings, _ in segments]
+    frequencies = np.sum([[len(passages) for passages, _ in own] for own in found], 0)
+    weights = _weights(terms, frequencies, total) / _LEVELS
+    by_segment = [[Term(*each, weight) for each, weight in zip(own, weights, strict=True)] for own in found]
 
-    found = []
-    for (postings, passages), own in zip(segments, spans, strict=True):
-        present = [
-            Term(postings.passages[start:end], postings.impacts[start:end], weight)
-            for (start, end), weight in zip(own.tolist(), weights, strict=True)
-            if start < end
-        ]
-        found.append(Matches(present, passages))
-    return found
+    for name in filter(None, map(_distinct_terms, names_in(query))):
+        named = [_having_all([own[terms.index(term)][0] for term in name]) for own in found]
+        weight = np.float32(_NAME_WEIGHT * _rarity(sum(map(len, named)), total) ** 2)
+        for own, passages in zip(by_segment, named, strict=True):
+            own.append(Term(passages, np.ones(len(passages), np.uint8), weight))
+    return [Matches(own, passages) for own, (_, passages) in zip(by_segment, segments, strict=True)]
+
+
+def _distinct_terms(tokens: list[str]) -> list[str]:
+    return list(dict.fromkeys(chain.from_iterable(map(terms_of, tokens))))
+
+
+def _having_all(postings: list[np.ndarray]) -> np.ndarray:
+    common, *others = sorted(postings, key=len)
+    if len(common) > _MOST_PASSAGES_OF_A_NAME:
+        return common[:0]
+    for passages in others:
+        common = common[passages[passages[:-1].searchsorted(common)] == common]
+    return common
+
+
+def _rarity(frequency: Any, passages: int) -> Any:
+    """The inverse document frequency, as a share of that of a term which only one passage has."""
+    frequency = np.maximum(frequency, 1)
+    return np.log1p((passages - frequency + 0.5) / (frequency + 0.5)) / np.log1p((passages - 0.5) / 1.5)
 
 
 def _weights(terms: list[str], frequencies: np.ndarray, passages: int) -> np.ndarray:
     """A term that no passage has takes its share too. So a query in another language matches little."""
-
-    def idf(frequency: Any) -> Any:
-        return np.log1p((passages - frequency + 0.5) / (frequency + 0.5))
-
-    weights = idf(frequencies.clip(1)) / idf(1)
+    weights = _rarity(frequencies, passages)
     weights[[term.startswith(NUMBER) for term in terms]] *= _NUMBER_WEIGHT
     is_code = np.array([term.startswith(CODE) for term in terms], bool)
     weights[~is_code] /= weights[~is_code].sum()

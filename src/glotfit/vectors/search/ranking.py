@@ -1,10 +1,10 @@
 """The best rows for a query, by their passages' vectors and keywords together.
 
-    score = cosine + KEYWORD_WEIGHT * spread * keywords
+    score = cosine + (1 - mean cosine) * keywords
 
-`keywords` is the share of the query that the passage matches, so a few chance matches move little. `spread`
-is the standard deviation of the query's cosines over the corpus, which makes one weight suit any model. The
-constants were chosen on the validation queries of benchmarks/search.py.
+`keywords` is the share of the query that the passage matches, so a few chance matches move little. The mean
+is that of the query's cosines over the corpus. So for any model, matching all keywords is worth as much as
+having the query's very vector. The rule was chosen on the validation queries of benchmarks/search.py.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,13 +19,12 @@ from glotfit.vectors.search import keywords
 from glotfit.vectors.search.index import Index, Segment
 from glotfit.vectors.search.sketches import lowest
 
-KEYWORD_WEIGHT = 8
 # A passage in another language than the query's can match no keywords, however well it answers. It is
 # credited with this share of them if its vector equals the query's, and with less as that is farther.
-FOREIGN_CREDIT = 0.8
+FOREIGN_CREDIT = 0.9
 DECIMALS = 6  # scores that agree to so many are a tie, which the earlier row wins
 
-_LEAST_SPREAD = 0.01  # a corpus of one text, or of copies, has none
+_LEAST_SCALE = 0.05  # for a corpus in which every text is as good as the query
 # In a large segment, vectors and keywords each propose so many passages, or more for many hits.
 _LEAST_CANDIDATES = 400
 _CANDIDATES_FOR_A_HIT = 10
@@ -136,10 +135,8 @@ def _scores(found: _Candidates, usual_cosines: np.ndarray, match: Match) -> np.n
     if match == "keywords":
         return np.where(found.keywords > 0, found.keywords, -np.inf)
     mean = float(usual_cosines.mean())
-    closeness = (found.cosines - mean) / max(1 - mean, _LEAST_SPREAD)
-    credit = FOREIGN_CREDIT * _foreignness(found) * closeness
-    spread = max(float(usual_cosines.std()), _LEAST_SPREAD)
-    return np.asarray(found.cosines + KEYWORD_WEIGHT * spread * np.maximum(found.keywords, credit))
+    credit = FOREIGN_CREDIT * _foreignness(found) * (found.cosines - mean)
+    return np.asarray(found.cosines + np.maximum(max(1 - mean, _LEAST_SCALE) * found.keywords, credit))
 
 
 def _foreignness(found: _Candidates) -> np.ndarray | float:

@@ -5,12 +5,14 @@ Chinese, Japanese and Korean give characters and pairs of them. A code such as E
 """
 
 import unicodedata
+from itertools import groupby
 
 import regex
 
 _GRAM = 4
 _LEAST_CODE = 4  # characters
 _LEAST_NUMERIC_CODE = 5  # digits: fewer are a year or an amount
+_MOST_WORDS_OF_A_BARE_NAME = 3
 # Before a term that is no n-gram.
 _WORD = "="
 NUMBER = "+"
@@ -23,6 +25,7 @@ _WORDS = regex.compile(
 )
 _PART = rf"[\p{{L}}\d--[{_SYLLABIC}{_UNSPACED}]]++"
 _JOINED = regex.compile(rf"(?V1){_PART}(?:[\p{{Pd}}_./:]{_PART})*+")
+_CAPITAL = regex.compile(r"\p{P}*+\p{Lu}")
 _JOINER = regex.compile(r"[^\p{L}\d]")
 _DIGIT = regex.compile(r"\d")
 _QUANTITY = regex.compile(r"\d{1,4}(?:\p{Pd}\p{L}+|\p{L}{1,3})|\d+\.\d+")  # 19th, 1990s, 24-hour, 3.14159
@@ -46,6 +49,17 @@ def terms_of(token: str) -> list[str]:
     if _DIGIT.search(token):
         terms += _codes(token)
     return terms
+
+
+def names_in(query: str) -> list[list[str]]:
+    """The tokens of what may be a name: a very short query as a whole, and each run of capitalised words."""
+    tokens = query.split()
+    names = [tokens] if len(tokens) <= _MOST_WORDS_OF_A_BARE_NAME else []
+    is_sentence = query.rstrip().endswith(("?", ".", "!"))  # whose first capital says nothing
+    for is_capitalised, group in groupby(tokens[is_sentence:], lambda token: bool(_CAPITAL.match(token))):
+        if is_capitalised and len(run := list(group)) > 1 and run not in names:
+            names.append(run)
+    return names
 
 
 def _word_terms(word: str) -> list[str]:
