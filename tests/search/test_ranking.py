@@ -3,6 +3,7 @@
 import random
 import unicodedata
 import zlib
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -29,10 +30,9 @@ def vector_of(text):
 
 def index_of(texts, vector=vector_of, embedded=None):
     def embed(rows):
-        for row in rows:
-            if embedded is not None:
-                embedded.append(row.text)
-            yield vector(row.text)
+        if embedded is not None:
+            embedded.extend(row.text for row in rows)
+        return nullcontext(vector(row.text) for row in rows)
 
     def split(row):
         ends = [at for at, character in enumerate(row.text) if character == "|"]

@@ -126,12 +126,14 @@ class CachingEmbedder:
 
     def vectors(self, rows: list[Row], prompt_name: str | None = None) -> np.ndarray:
         """[rows, width], without the cache."""
-        return np.stack(list(self.stream(rows, prompt_name)))
+        with self.stream(rows, prompt_name) as vectors:
+            return np.stack(list(vectors))
 
-    def stream(self, rows: list[Row], prompt_name: str | None = None) -> Iterator[np.ndarray]:
-        """The same, one after another. The work goes on where the same command was stopped."""
+    @contextmanager
+    def stream(self, rows: list[Row], prompt_name: str | None = None) -> Iterator[Iterator[np.ndarray]]:
+        """The same, one after another. If the command is stopped within the block, it can go on later."""
         with self._saving(prompt_name) as executor:
-            yield from self._embed(rows, prompt_name, executor)
+            yield self._embed(rows, prompt_name, executor)
 
     def unsaved(self, rows: list[Row], prompt_name: str | None = None) -> np.ndarray:
         """The same for a few rows, of which nothing is written to the disk."""

@@ -6,8 +6,9 @@ way, only passages that the earlier index lacks are embedded. It holds no text.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,7 @@ class Encoder:
     key: object  # JSON that holds all but the text that a passage and its vector depend on
     width: int
     split: Callable[[Row], list[tuple[int, int]]]  # where each of a row's passages starts and ends
-    embed: Callable[[list[Row]], Iterator[np.ndarray]]  # the unit vector of each passage
+    embed: Callable[[list[Row]], AbstractContextManager[Iterator[np.ndarray]]]  # gives their unit vectors
 
 
 class Segment:
@@ -101,6 +102,7 @@ def index_of(
     prefix = f"index-{store.digest([_LAYOUT, encoder.key])}-"
     folder = store.root() / (prefix + corpus.digest)
     if index := Index.open(folder):
+        say(f"Reusing the stored index of {counted(len(corpus), 'text')}.")
         return index
 
     if folder.exists():
@@ -198,15 +200,21 @@ def _write_segment(
     folder.mkdir()
     texts = list(map(with_title, passages))
     hashes = store.hashes_of(texts)
-    embedded = _write_vectors(folder / "vectors.npy", passages, hashes, encoder, donors)
-    vectors = np.asarray(np.load(folder / "vectors.npy", mmap_mode="r"))
-    sample = vectors[fixed_positions(len(vectors), _SAMPLE_VECTORS)]
-    if len(vectors) > MOST_EXACT_PASSAGES:
-        store.save_arrays(folder, Sketches.build(vectors, sample))
-    store.save_arrays(folder, arrays | {"hashes": hashes, "sample": sample} | _languages(texts))
+    store.save_arrays(folder, arrays | {"hashes": hashes} | _languages(texts))
     store.save_arrays(folder, Postings.build(texts))
-    store.seal(folder)
-    return embedded
+
+    sources = [(donor.vectors, store.positions_in(donor.hashes, hashes)) for donor in donors]
+    is_missing = np.ones(len(hashes), bool)
+    for _, positions in sources:
+        is_missing &= positions < 0
+    with encoder.embed(list(compress(passages, is_missing))) as computed:
+        vectors = _write_vectors(folder / "vectors.npy", encoder.width, sources, is_missing, computed)
+        sample = vectors[fixed_positions(len(vectors), _SAMPLE_VECTORS)]
+        store.save_arrays(folder, {"sample": sample})
+        if len(vectors) > MOST_EXACT_PASSAGES:
+            store.save_arrays(folder, Sketches.build(vectors, sample))
+        store.seal(folder)
+    return int(is_missing.sum())
 
 
 def _languages(texts: list[str]) -> dict[str, np.ndarray]:
@@ -216,25 +224,23 @@ def _languages(texts: list[str]) -> dict[str, np.ndarray]:
 
 
 def _write_vectors(
-    path: Path, passages: list[Row], hashes: np.ndarray, encoder: Encoder, donors: list[Segment]
-) -> int:
-    """They go to the disk as they come, so they are never all in memory."""
-    sources = [store.positions_in(donor.hashes, hashes) for donor in donors]
-    is_missing = np.ones(len(hashes), bool)
-    for positions in sources:
-        is_missing &= positions < 0
-    computed = encoder.embed([passages[position] for position in np.flatnonzero(is_missing)])
-
+    path: Path,
+    width: int,
+    sources: list[tuple[np.ndarray, np.ndarray]],
+    is_missing: np.ndarray,
+    computed: Iterator[np.ndarray],
+) -> np.ndarray:
+    """They go to the disk as they come, and are then mapped. A source has vectors, and where each one is."""
     with path.open("wb") as file:
-        header = {"descr": "<f4", "fortran_order": False, "shape": (len(hashes), encoder.width)}
+        header = {"descr": "<f4", "fortran_order": False, "shape": (len(is_missing), width)}
         np.lib.format.write_array_header_1_0(file, header)
-        for part in slices(len(hashes), _WRITTEN_AT_ONCE):
-            vectors = np.empty((part.stop - part.start, encoder.width), "<f4")
-            for donor, positions in zip(donors, sources, strict=True):
+        for part in slices(len(is_missing), _WRITTEN_AT_ONCE):
+            vectors = np.empty((part.stop - part.start, width), "<f4")
+            for known, positions in sources:
                 is_there = positions[part] >= 0
-                vectors[is_there] = donor.vectors[positions[part][is_there]]
+                vectors[is_there] = known[positions[part][is_there]]
             for place in np.flatnonzero(is_missing[part]).tolist():
                 vectors[place] = next(computed)
             file.write(vectors.data)
     next(computed, None)  # at its end, the model says how many texts it cut
-    return int(is_missing.sum())
+    return np.asarray(np.load(path, mmap_mode="r"))
