@@ -114,7 +114,7 @@ def detected_languages(texts: list[str]) -> tuple[list[str], np.ndarray]:
 
 def _column_values(column: pa.ChunkedArray, is_json: bool) -> _Values:
     rows = np.arange(len(column))
-    if is_json or not (pa.types.is_string(column.type) or pa.types.is_integer(column.type)):
+    if is_json or column.type not in (pa.string(), pa.large_string(), pa.int64()):
         cells = map(json.loads, column.to_pylist()) if is_json else column.to_pylist()
         items = [cell if isinstance(cell, list) else [cell] for cell in cells]
         rows = rows.repeat([len(own) for own in items])

@@ -156,15 +156,16 @@ def matches(query: str, segments: Sequence[tuple[Postings, int]]) -> list[Matche
     weights = _weights(terms, frequencies, total) / _LEVELS
     by_segment = [[Term(*each, weight) for each, weight in zip(own, weights, strict=True)] for own in found]
 
+    place_of = {term: place for place, term in enumerate(terms)}
     for name in filter(None, map(_distinct_terms, names_in(query))):
-        named = [_having_all([own[terms.index(term)][0] for term in name]) for own in found]
+        named = [_having_all([own[place_of[term]][0] for term in name]) for own in found]
         weight = np.float32(_NAME_WEIGHT * _rarity(sum(map(len, named)), total) ** 2)
         for own, passages in zip(by_segment, named, strict=True):
             own.append(Term(passages, np.ones(len(passages), np.uint8), weight))
     return [Matches(own, passages) for own, (_, passages) in zip(by_segment, segments, strict=True)]
 
 
-def _distinct_terms(tokens: list[str]) -> list[str]:
+def _distinct_terms(tokens: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(chain.from_iterable(map(terms_of, tokens))))
 
 

@@ -115,7 +115,7 @@ def ranked(
             depth = max(_LEAST_CANDIDATES, _CANDIDATES_FOR_A_HIT * count)
             while True:
                 parts = zip(scopes, known, matches, strict=True)
-                proposed = [scope.candidates(vector, *own, depth) for scope, *own in parts]
+                proposed = [scope.candidates(vector, cosine, own, depth) for scope, cosine, own in parts]
                 found = _Candidates(*map(np.concatenate, zip(*proposed, strict=True)))
                 # The passages of a few long texts may have taken all the places.
                 if all(scope.is_searched_whole(depth) for scope in scopes) or _has_rows(found, count):

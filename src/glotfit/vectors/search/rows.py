@@ -171,7 +171,10 @@ class CorpusRows:
         return self._table if self._table.schema.get_field_index(name) >= 0 else self._flat
 
     def _values(self, name: str, positions: Sequence[int]) -> list[Any]:
-        values = self._table_with(name)[name].take(np.asarray(positions, np.int64)).to_pylist()
+        # `pa.array` would import pandas, which takes longer than all the rest of a search.
+        buffer = pa.py_buffer(np.asarray(positions, np.int64))
+        indices = pa.Array.from_buffers(pa.int64(), len(positions), [None, buffer])
+        values = self._table_with(name)[name].take(indices).to_pylist()
         return list(map(json.loads, values)) if self._is_json(name) else values
 
     @cached_property
@@ -189,7 +192,7 @@ def _column(name: str, values: list[Any], declared: Any = None) -> tuple[pa.Fiel
     kinds = set(map(type, values)) - {type(None)}
     if declared is not None or (len(kinds) <= 1 and not kinds & {list, dict}):
         with suppress(pa.ArrowException, OverflowError, UnicodeError):
-            array = pa.array(values, declared)
+            array = pa.array(values, pa.large_string() if declared is None and kinds == {str} else declared)
             return pa.field(name, array.type), array
     texts = [json.dumps(as_builtin(value), default=str) for value in values]
-    return pa.field(name, pa.string(), metadata=_AS_JSON), pa.array(texts, pa.string())
+    return pa.field(name, pa.large_string(), metadata=_AS_JSON), pa.array(texts, pa.large_string())

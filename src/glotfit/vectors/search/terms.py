@@ -51,15 +51,15 @@ def terms_of(token: str) -> list[str]:
     return terms
 
 
-def names_in(query: str) -> list[list[str]]:
+def names_in(query: str) -> list[tuple[str, ...]]:
     """The tokens of what may be a name: a very short query as a whole, and each run of capitalised words."""
-    tokens = query.split()
+    tokens = tuple(query.split())
     names = [tokens] if len(tokens) <= _MOST_WORDS_OF_A_BARE_NAME else []
     is_sentence = query.rstrip().endswith(("?", ".", "!"))  # whose first capital says nothing
     for is_capitalised, group in groupby(tokens[is_sentence:], lambda token: bool(_CAPITAL.match(token))):
-        if is_capitalised and len(run := list(group)) > 1 and run not in names:
+        if is_capitalised and len(run := tuple(group)) > 1:
             names.append(run)
-    return names
+    return list(dict.fromkeys(names))
 
 
 def _word_terms(word: str) -> list[str]:
