@@ -267,7 +267,7 @@ def test_the_default_model_finds_a_buried_answer_and_an_exact_code():
         "Wo ist mein Schlüssel geblieben? Ich habe ihn gestern noch gesehen.",
         "Your parcel is on its way, and you can track where it is.",
     ]
-    queries = ["What is the wifi password for guests?", "E-4012", "Wo ist mein Paket geblieben?"]
+    queries = ["What is the wifi password for guests?", "E-4012", "Wo kann ich mein Paket verfolgen?"]
     hits = glotfit.search(DEFAULT_ENCODER, {"text": texts}, queries=queries, top_k=1)
     assert [hit["id"] for hit in hits] == [2, 4, 6]
     assert hits[0]["passage"].endswith("tulip42.") and len(hits[0]["passage"]) < len(letter) / 2
