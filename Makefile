@@ -96,6 +96,7 @@ bench-search: .venv/installed-dev
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-search DATA=FOLDER))
 	$(BIN)/python -m benchmarks.mining --data $(DATA) $(ARGS)
 	$(BIN)/python -m benchmarks.retrieval --data $(DATA) $(ARGS)
+	$(BIN)/python -m benchmarks.search --data $(DATA) $(ARGS)
 
 bench-paragraphs: .venv/installed-dev
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-paragraphs DATA=FOLDER))

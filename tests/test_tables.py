@@ -189,7 +189,7 @@ def test_every_column_is_kept_with_its_name_and_type(command, run_of):
     assert [name for name in result.column_names if name not in table.column_names] == {
         "predict": ["prediction", "p_calm", "p_loud"],
         "suggest": ["file", "glotfit_line", "lang", "glotfit_text", "prediction", "new_label"],
-        "search": ["query", "rank", "glotfit_score", "glotfit_text"],
+        "search": ["query", "rank", "glotfit_score", "cosine", "glotfit_text", "passage"],
         "dedupe": ["glotfit_text", "glotfit_group"],
     }[command]
 

@@ -108,9 +108,10 @@ def audit(data: str, model: str, count: int) -> list[int]:
     return (probabilities[np.arange(len(labels)), labels].argsort()[:count] + 1).tolist()
 
 
-def search(run: str, corpus: str, queries: str) -> list[tuple[str, str]]:
+def search(run: str, corpus: str, queries: str, match: str) -> list[tuple[str, str]]:
     from sentence_transformers.util import semantic_search
 
+    assert match == "vectors"
     asked, passages = _column(queries), _column(corpus)
     found = semantic_search(*_vectors(run, asked, passages))
     return [

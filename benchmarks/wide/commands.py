@@ -165,7 +165,7 @@ def search(bench: Workbench, via: str, size: str) -> Race:
 
     count = bench.scaled(TEXT_COUNTS[size])
     call = "search", bench.run("embed"), written(bench, captions(bench, count))
-    options = {"queries": written(bench, captions(bench, 1 + count // 10, "de"))}
+    options = {"queries": written(bench, captions(bench, 1 + count // 10, "de")), "match": "vectors"}
     return command_race(bench, via, call, options, "sentence-transformers", agreement, least_agreement=0.95)
 
 

@@ -314,9 +314,10 @@ def search(
     options: SearchOptions,
     caller: Caller,
 ) -> Rows:
-    """The texts of a corpus that are nearest to a query, in any language.
+    """The texts of a corpus that best answer a query, in any language.
 
-    There is a row for each hit of each query, the best first. `score` is the cosine.
+    There is a row for each hit of each query, the best first. `score` is what ranked it, `passage` is the
+    text's best passage, and `cosine` is that passage's.
     """
     from glotfit.commands.search import search
 

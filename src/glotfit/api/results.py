@@ -34,6 +34,7 @@ class SplitScores(TypedDict):
     baseline_by_column: NotRequired[dict[str, Scores]]
     by_dimensions: NotRequired[dict[str, Scores]]  # of an embedder, by the width of its vectors
     baseline_by_dimensions: NotRequired[dict[str, Scores]]
+    search: NotRequired[dict[str, Any]]  # the match, filter and rerank of the search that was scored
     linear_baseline: NotRequired[dict[str, Any]]  # of a classifier's run: scores, and its `name`
     calibration: NotRequired[Scores]  # of a classifier: the error before and after
     self_training: NotRequired[dict[str, Any]]  # with --unlabelled: a score before and after

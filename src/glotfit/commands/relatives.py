@@ -1,9 +1,7 @@
 """Finding translations and near-copies among a command's rows, with the vectors of its model."""
 
-import tempfile
 from collections.abc import Callable, Sequence
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +10,6 @@ from glotfit.config.models import DEFAULT_ENCODER, RECURRENT
 from glotfit.config.train import DeviceOptions
 from glotfit.data import Finding, LabelSpace, Split
 from glotfit.data.spec import DataSpec
-from glotfit.engine.threads import default_threads
 from glotfit.errors import ModelError
 from glotfit.progress import track
 from glotfit.tasks.blend import student_source
@@ -32,13 +29,7 @@ def relative_finder(data_spec: DataSpec, model: str | None, options: DeviceOptio
 
     # A model that writes its answers is not trained to give texts vectors.
     embed = _Encoder(model, options) if model and not data_spec.generates_targets else None
-
-    def search(queries: np.ndarray, vectors: np.ndarray, count: int) -> neighbors.Neighbors:
-        with tempfile.TemporaryDirectory(prefix="glotfit-") as folder:
-            threads = options.threads or default_threads()
-            return neighbors.search(queries, vectors, count, Path(folder), threads, say=lambda _: None)
-
-    return RelativeFinder(data_spec, embed, search)
+    return RelativeFinder(data_spec, embed, partial(neighbors.search, say=lambda _: None))
 
 
 def with_groups(

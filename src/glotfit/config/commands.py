@@ -7,6 +7,7 @@ from pydantic import Field
 from glotfit.config.base import GivenData, Options, Strings
 from glotfit.config.data import DOCUMENT_OPTIONS, LABEL_OPTIONS, PAIR_OPTIONS, DataOptions, RetrievalOptions
 from glotfit.config.models import LongTexts, Widths
+from glotfit.config.ranking import RankingOptions
 from glotfit.config.train import BackendOptions, ByOptions, DeviceOptions, StopOptions
 
 # What is of no use in reading a classifier's labelled data, and in reading single texts without answers.
@@ -55,7 +56,7 @@ class EvaluateOptions(InferenceOptions, LoadOptions, DataOptions):
     """What `evaluate` and `predict` share."""
 
 
-class ScoreOptions(RetrievalOptions, ByOptions, EvaluateOptions):
+class ScoreOptions(RankingOptions, RetrievalOptions, ByOptions, EvaluateOptions):
     """The options of the command `evaluate`. `predict` shares all but these."""
 
     unused = frozenset({"positive"})  # no score depends on which of two classes it is
@@ -184,7 +185,12 @@ class VectorOptions(LoadOptions, DataOptions):
 class CompareOptions(ScoreOptions):
     """All but `split` are for `data`."""
 
-    unused = ScoreOptions.unused | {"by", "dimensions", *ModelOptions.model_fields}
+    unused = ScoreOptions.unused | {
+        "by",
+        "dimensions",
+        *ModelOptions.model_fields,
+        *RankingOptions.model_fields,
+    }
 
     data: GivenData = Field([], description="labelled data to score the runs on, in place of their own rows")
     split: Literal["test", "valid"] | None = Field(
