@@ -85,6 +85,9 @@ def test_a_clearly_better_start_replaces_the_default_and_a_broken_one_is_left_ou
     assert f"It will download {tmp_path / 'absent'} (1.0 GB)" in capsys.readouterr().err
     assert run.metrics["train"]["refit_step"]
     assert not (run.path / ".glotfit-tuning").exists()
+    section = (run.path / "report.html").read_text().split("<h2>Trials</h2>")[1].split("</section>")[0]
+    assert section.index("the default") < section.index("chosen") < section.index("broken")
+    assert str(tmp_path) not in section
 
 
 def test_a_start_that_is_far_behind_is_pruned_and_the_run_is_that_of_train(

@@ -54,8 +54,6 @@ class Reporter:
     # The score of the learning curve, if not the one that chose the best weights; and a note on the losses.
     curve_score: ClassVar[str | None] = None
     loss_caption: ClassVar[str] = ""
-    # Whether the verdict on a weak model may point to `tune`.
-    can_be_tuned: ClassVar[bool] = False
     # What to do with a model that has no weakness.
     use: ClassVar[str] = (
         "Try it on new texts: `glotfit predict RUN TEXTS`, or in a browser: `glotfit serve RUN`"
@@ -146,6 +144,9 @@ class ReportedTask(Protocol):
 
     @property
     def reporter(self) -> Callable[[], Reporter]: ...
+
+    @property
+    def tuner(self) -> object | None: ...
 
     def score(self, name: str) -> Score: ...
 

@@ -30,6 +30,7 @@ from glotfit.report.score_tables import (
     table_with_baseline_rows,
 )
 from glotfit.report.students import student_section
+from glotfit.report.trials import trials_section
 from glotfit.runs.predictions import Record
 from glotfit.terminal import printable
 
@@ -72,6 +73,8 @@ def page(results: Results) -> str:
         said = unscored_verdict(results)
     sections += reporter.model_sections(results)
     sections.sort(key=lambda section: section.filters is None)  # the mistakes are what a reader can act on
+    if "trials" in results.metrics:
+        sections.insert(0, trials_section(results))
     if is_blend(results.metrics):
         sections.insert(0, members_section(results))
     else:

@@ -128,7 +128,7 @@ def _remedy(results: Results, split: str, records: list[Record]) -> str:
     if remedy := results.reporter.remedy(results, split, records):
         return remedy
     task = results.spec.name
-    if "trials" in results.metrics or not results.reporter.can_be_tuned:
+    if "trials" in results.metrics or results.spec.tuner is None:
         return f"Add rows like those that it gets wrong: `glotfit train {task} DATA MORE --out NEW`"
     return f"Look for a better starting model: `glotfit tune {task} DATA --max-minutes 30 --out NEW`"
 

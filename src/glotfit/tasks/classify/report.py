@@ -50,7 +50,6 @@ class ClassifyReporter(Reporter):
     fields_without_text = frozenset({"reference", "prediction", "output", "fold", LINEAR_OUTPUT, DISTANCE})
     baseline_name = "the majority baseline"
     baseline_is_starting_model = False
-    can_be_tuned = True
     card_title = "A text classifier"
     pipeline_tag = "text-classification"
 

@@ -36,7 +36,6 @@ class EmbedReporter(Reporter):
     fields_without_text = frozenset({"output", "score", "found", "rival_cosine", "false_cosine"})
     other_scores = (Score("forward_retrieval", "retrieval accuracy from the source"),)
     loss_caption = "Validation searches the whole set and training one batch, so their levels differ."
-    can_be_tuned = True
     use = 'Search with it: `glotfit search RUN CORPUS --query "..."`'
     card_title = "A sentence embedder"
     pipeline_tag = "sentence-similarity"

@@ -100,7 +100,6 @@ class TranslateReporter(Seq2SeqReporter):
     pipeline_tag = "translation"
     has_language_pairs = True
     row_score = "chrf"
-    can_be_tuned = True
     fields_without_text = Seq2SeqReporter.fields_without_text | {"faults"}
 
     def outcome(self, results: Results, split: str, records: list[Record]) -> Iterator[Remark]:

@@ -46,7 +46,6 @@ class TagReporter(Reporter):
     fields_without_text = frozenset({"reference", "output"})
     baseline_name = "remembering the training data's names"
     baseline_is_starting_model = False
-    can_be_tuned = True
     card_title = "A tagger"
     loss_caption = "The loss is for each word, but a transformer's training loss is for each piece."
 
@@ -101,6 +100,13 @@ class TagReporter(Reporter):
         table.titles[:] = ["Type", "Spans", *(score.heading for score in SPAN_SCORES), "F1, 95% interval"]
         note = f"A span is right only with its exact bounds and type. In brackets is {self.baseline_name}."
         return Section("Scores by type", note, tables=[table])
+
+    def card_sections(self, info: ModelInfo) -> Iterator[str]:
+        if target := TaggerInfo.of(info).recall_target:
+            yield (
+                f"## Recall\n\nFor {target}, glotfit gives every span whose probability is at least "
+                f"{target.min_probability:g}. Other libraries give only the likeliest tags, and so find fewer."
+            )
 
     def library(self, info: ModelInfo) -> str:
         return "pytorch" if TaggerInfo.of(info).head == "lstm" else "transformers"
