@@ -4,6 +4,7 @@ from typing import Any
 
 from glotfit.commands.embedding import (
     DECIMALS,
+    CachingEmbedder,
     destination_for,
     distinct_texts,
     has_several_files,
@@ -17,9 +18,11 @@ from glotfit.data.findings import counted
 from glotfit.data.output import OutputRow
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.data.spec import DataSpec
+from glotfit.errors import SettingsError
 from glotfit.report.terminal.screen import Screen
 from glotfit.storage.outputs import Out
-from glotfit.vectors import margin
+from glotfit.vectors import margin, mining
+from glotfit.vectors.cache import CachedVectors
 
 _PAIR_COLUMNS = ("source", "target", "margin", "source_line", "target_line")
 
@@ -28,6 +31,10 @@ def mine(
     run: Out, source: Any, target: Any, out: Out | None, options: MineOptions, owns_process: bool = False
 ) -> list[OutputRow] | None:
     """The translations in two collections, the surest first, or None after writing them to `out`."""
+    if options.threshold is not None and "min_precision" in options.model_fields_set:
+        raise SettingsError(
+            "Give either --threshold or --min-precision, as each decides where the pairs end."
+        )
     source_inputs = inputs_of_command(source)
     target_inputs = inputs_of_command(target)
     destination = destination_for(out, run, source_inputs, target_inputs)
@@ -41,20 +48,46 @@ def mine(
         sources, _ = distinct_texts(read_texts(source_inputs, reading, source_options, screen))
         targets, _ = distinct_texts(read_texts(target_inputs, reading, target_options, screen))
         with open_embedder("mine", run, options, screen, owns_process) as embedder:
-            source_vectors = embedder.cached(sources)
-            target_vectors = embedder.cached(targets)
-            forward = embedder.neighbors(source_vectors.vectors, target_vectors, margin.NEIGHBORS)
-            backward = embedder.neighbors(target_vectors.vectors, source_vectors, margin.NEIGHBORS)
+            sides = _sides(embedder, sources, targets)
 
-    pairs = _pairs(margin.matches(forward, backward, options.threshold), sources, targets)
+    if options.threshold is None:
+        mined = mining.at_precision(*sides, options.min_precision)
+    else:
+        mined = mining.at_margin(*sides, options.threshold)
+    pairs = _pairs(mined.matches, sources, targets)
     if destination:
         destination.write(pairs, empty_header=_PAIR_COLUMNS)
-    message = (
-        f"Found {counted(len(pairs), 'pair')} with a margin of at least {options.threshold:g}, among "
-        f"{counted(len(sources), 'different source')} and {counted(len(targets), 'target')}."
-    )
-    screen.say(message if pairs else f"{message} A lower --threshold finds more.")
+    among = f"{counted(len(sources), 'different source')} and {counted(len(targets), 'target')}"
+    screen.say(_summary(mined, among, options))
     return None if destination else pairs
+
+
+def _sides(
+    embedder: CachingEmbedder, sources: list[Row], targets: list[Row]
+) -> tuple[mining.Side, mining.Side]:
+    def side(rows: list[Row], own: CachedVectors, other: CachedVectors) -> mining.Side:
+        across = embedder.neighbors(own.vectors, other, margin.NEIGHBORS)
+        within = embedder.neighbors(own.vectors, own, margin.NEIGHBORS + 1)
+        return mining.Side([row.text for row in rows], across, within)
+
+    source_vectors = embedder.cached(sources)
+    target_vectors = embedder.cached(targets)
+    return side(sources, source_vectors, target_vectors), side(targets, target_vectors, source_vectors)
+
+
+def _summary(mined: mining.Mined, among: str, options: MineOptions) -> str:
+    rule = "" if options.threshold is None else f" with a margin of at least {options.threshold:g},"
+    found = f"Found {counted(len(mined.matches), 'pair')}{rule} among {among}."
+    if mined.precision is not None:
+        return f"{found} The expected precision is {mined.precision:.2f}."
+    if mined.matches:
+        return f"{found} There are too few texts to tell the expected precision."
+    if options.threshold is not None:
+        return f"{found} A lower --threshold finds more."
+    return (
+        f"{found} None stands out enough from texts that are merely alike.\n"
+        "A lower --min-precision may find some, and --threshold 1 lists the candidates."
+    )
 
 
 def _pairs(matches: list[margin.Match], sources: list[Row], targets: list[Row]) -> list[OutputRow]:

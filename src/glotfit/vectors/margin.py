@@ -34,24 +34,35 @@ def matches(forward: Neighbors, backward: Neighbors, threshold: float) -> list[M
     targets = np.concatenate([best_targets, np.arange(len(best_sources))])
     margins = np.concatenate([forward_margins, backward_margins])
 
-    found = []
+    passing = np.flatnonzero(margins >= threshold)
+    kept = passing[one_to_one(sources[passing], targets[passing], margins[passing])]
+    return list(map(Match, sources[kept].tolist(), targets[kept].tolist(), margins[kept].tolist()))
+
+
+def one_to_one(sources: np.ndarray, targets: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The positions of the pairs whose texts are in no better pair that is kept, the best first."""
+    order = np.argsort(-scores, kind="stable")
+    kept = []
     paired_sources = set()
     paired_targets = set()
-    for candidate in np.argsort(-margins, kind="stable"):
-        match = Match(int(sources[candidate]), int(targets[candidate]), float(margins[candidate]))
-        if match.margin < threshold:
-            break
-        if match.source not in paired_sources and match.target not in paired_targets:
-            found.append(match)
-            paired_sources.add(match.source)
-            paired_targets.add(match.target)
-    return found
+    for pair, source, target in zip(
+        *(array.tolist() for array in (order, sources[order], targets[order])), strict=True
+    ):
+        if source not in paired_sources and target not in paired_targets:
+            kept.append(pair)
+            paired_sources.add(source)
+            paired_targets.add(target)
+    return np.array(kept, np.int64)
+
+
+def ratios(cosines: np.ndarray, source_means: np.ndarray, target_means: np.ndarray) -> np.ndarray:
+    """The margins of pairs, from their cosines and their texts' mean cosines with their neighbours."""
+    return np.asarray(cosines / ((source_means + target_means) / 2).clip(min=_LEAST_MEAN_COSINE))
 
 
 def _best(found: Neighbors, own_means: np.ndarray, other_means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each text's neighbour with the highest margin, and that margin."""
-    means = (own_means[:, None] + other_means[found.positions]) / 2
-    margins = found.cosines / means.clip(min=_LEAST_MEAN_COSINE)
+    margins = ratios(found.cosines, own_means[:, None], other_means[found.positions])
     rows = np.arange(len(margins))
     best = margins.argmax(1)
     return found.positions[rows, best], margins[rows, best]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array, csr_array
 
 from glotfit.data.rows.tally import folded
 from glotfit.metrics.geometry import unit
@@ -21,6 +21,7 @@ _TEXTS_AT_ONCE = 512
 _MULTIPLIERS = np.random.default_rng(0).integers(2**32, size=_HASHES, dtype=np.uint32) | np.uint32(1)
 
 _LETTERS_WIDTH = 1 << 18
+_SKETCH_WIDTH = 256
 _PROFILE_WIDTH = 2048
 _SAMPLE_TEXTS = 2000
 _MOST_CLUSTERS = 40
@@ -59,6 +60,20 @@ def letter_vectors(texts: Sequence[str]) -> csr_array:
     return csr_array(
         TfidfTransformer(sublinear_tf=True).fit_transform(_run_counts(texts, _RUN, _LETTERS_WIDTH))
     )
+
+
+def sketches(texts: Sequence[str]) -> np.ndarray:
+    """[texts, width]: short unit vectors of the runs of three characters."""
+    blocks = []
+    for block in slices(len(texts), _TEXTS_AT_ONCE):
+        counts = _run_counts(texts[block], 3, _LETTERS_WIDTH).sqrt().tocoo()
+        # With random signs, the runs that fall on one column add nothing to a cosine on average.
+        signs, columns = np.divmod(counts.col % (2 * _SKETCH_WIDTH), _SKETCH_WIDTH)
+        folded_counts = coo_array(
+            (counts.data * (1 - 2 * signs), (counts.row, columns)), (counts.shape[0], _SKETCH_WIDTH)
+        )
+        blocks.append(unit(folded_counts.toarray().astype(np.float32)))
+    return np.concatenate(blocks)
 
 
 def overlap(first: str, second: str) -> float:
