@@ -23,7 +23,7 @@ def write_lines(name, lines):
     return name
 
 
-def collections(partners, sources=500, targets=500, offset=0, seed=0):
+def collections(partners, sources=500, targets=500, offset=0, seed=0, noise=0.35):
     """Texts on 40 topics. The first `partners` of each side translate each other.
 
     With a large `offset` all cosines are high, as E5's are.
@@ -33,7 +33,7 @@ def collections(partners, sources=500, targets=500, offset=0, seed=0):
     meanings = rng.normal(size=(40, 32))[rng.integers(40, size=count)] + rng.normal(size=(count, 32))
     own = meanings[:sources], np.concatenate([meanings[:partners], meanings[sources:]])
     first, second = (
-        unit(side + 0.35 * rng.normal(size=side.shape) + offset).astype(np.float32) for side in own
+        unit(side + noise * rng.normal(size=side.shape) + offset).astype(np.float32) for side in own
     )
     return [
         mining.Side(["text"] * len(side), exact_search(side, other, 4), exact_search(side, side, 5))
@@ -66,8 +66,8 @@ def test_collections_without_translations_give_next_to_none(seed):
     assert len(mining.at_precision(*collections(0, seed=seed), 0.95).matches) <= 1
 
 
-def test_a_lower_precision_takes_more_pairs():
-    sides = collections(25)
+def test_a_lower_precision_takes_more_pairs_where_they_are_doubtful():
+    sides = collections(100, noise=0.8)
     assert len(mining.at_precision(*sides, 0.3).matches) > len(mining.at_precision(*sides, 0.95).matches)
 
 
