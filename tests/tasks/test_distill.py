@@ -16,7 +16,7 @@ from glotfit.data import Row
 from glotfit.report.log import Log
 from glotfit.tasks.embed.sentence import Dense, Normalize, Recipe, write_recipe
 from glotfit.tasks.students import examples
-from glotfit.tasks.students.model import adjusted_layer
+from glotfit.tasks.students.model import adjusted_layer, rotating_layer
 from glotfit.tasks.students.teacher import Teacher
 from tests.support import (
     contents,
@@ -255,6 +255,24 @@ def test_a_static_embedders_layer_is_rescaled_and_keeps_directions_that_the_exam
     layer = adjusted_layer(weight, inputs, 3 * inputs @ weight.T + 7)
     np.testing.assert_allclose(layer["weight"], 3 * weight, atol=1e-4)
     np.testing.assert_allclose(layer["bias"], 7, atol=1e-4)
+
+
+def test_an_embedders_new_layer_keeps_texts_apart_that_are_unlike_the_examples():
+    random = np.random.default_rng(0)
+    rotation, _ = np.linalg.qr(random.normal(size=(8, 8)))
+    inputs = random.normal(size=(500, 8)) * [1, 1, 1, 1, 0, 0, 0, 0]  # as of one topic in one language
+    targets = 3 * inputs @ rotation + 7 + 0.1 * random.normal(size=(500, 8))
+    layer = rotating_layer(inputs, targets)
+    np.testing.assert_allclose(inputs @ layer["weight"].T + layer["bias"], targets, atol=0.5)
+    np.testing.assert_allclose(np.linalg.svd(layer["weight"], compute_uv=False), 3, atol=0.05)
+
+
+def test_an_embedders_student_learns_without_dropout(embedder, tmp_path):
+    def dropout(folder):
+        return json.loads((folder / "config.json").read_text())["hidden_dropout_prob"]
+
+    student = glotfit.distill(embedder, FRENCH[:4], student=1, out=tmp_path / "run", max_steps=1)
+    assert dropout(student.path / "model") == 0 < dropout(embedder)
 
 
 def test_a_model_that_is_no_run_teaches_on_unlabelled_texts(teacher, embedder, tmp_path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from glotfit.config.students import ResolvedStudentSettings, StudentSettings
 from glotfit.data import Corpus, Row
 from glotfit.metrics.groups import Scores
+from glotfit.models.loading.pretrained import load_config
 from glotfit.models.pooling import pool
 from glotfit.models.sequences import BatchLayout, Ids, Sequences
 from glotfit.plan import Batch
@@ -27,7 +29,7 @@ from glotfit.tasks.embed.scoring import is_rated
 from glotfit.tasks.embed.sentence import Dense, Normalize, linear_layer, pool_all
 from glotfit.tasks.embed.spec import EMBED
 from glotfit.tasks.students.examples import Example
-from glotfit.tasks.students.model import TokenVectors, adjusted_layer, keep_lowest_layers
+from glotfit.tasks.students.model import TokenVectors, adjusted_layer, keep_lowest_layers, rotating_layer
 from glotfit.tasks.students.task import Distill
 from glotfit.tasks.training_tokens import first_windows
 
@@ -42,12 +44,15 @@ class DistillEmbedder(Distill):
     # With higher ones it fits the topics of the training texts at the cost of all others.
     static_lr = 1e-2
     static_head_lr = 1e-5
+    lr_factor = 2
     open = staticmethod(open_embedder)
 
     @staticmethod
     def student_with_layers(teacher: Embedder, settings: StudentSettings) -> Embedder:
         """The mean of a low layer's tokens, and a new linear layer that takes it to the teacher's space."""
         transformer = transformer_of(teacher)
+        # The teacher's vectors are exact targets, and dropout would only blur them.
+        transformer.model.config = load_config(Path(transformer.model.name_or_path), dropout=0)
         keep_lowest_layers(transformer.model, int(settings.student))
         after: list[nn.Module] = [linear_layer(transformer.model.config.hidden_size, transformer.width)]
         if transformer.normalizes:
@@ -121,7 +126,7 @@ class DistillEmbedder(Distill):
         student = self.predictor.backend
         if isinstance(student, StaticEncoder):  # it gives the mean of the teacher's token vectors already
             return adjusted_layer(student.network.head.output.weight.detach().numpy(), inputs, targets)
-        return super().fit_layer(inputs, targets)
+        return rotating_layer(inputs, targets)
 
     def prepare_student(self, settings: ResolvedStudentSettings) -> None:
         torch_encoder(self.predictor).prepare_training(settings, self.inputs.distinct)

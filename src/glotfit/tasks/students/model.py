@@ -151,15 +151,29 @@ def fitted_layer(inputs: np.ndarray, targets: np.ndarray) -> dict[str, np.ndarra
     return _layer(ridge.coef_.reshape(targets.shape[1], -1), inputs, targets)
 
 
-def adjusted_layer(weight: np.ndarray, inputs: np.ndarray, targets: np.ndarray) -> dict[str, np.ndarray]:
+def adjusted_layer(
+    weight: np.ndarray, inputs: np.ndarray, targets: np.ndarray, penalty: float = _PENALTIES[-1]
+) -> dict[str, np.ndarray]:
     """A layer that is right but for its scale and offset gets those, and only a small correction beyond.
 
     A free fit would suit these examples better, and other languages and topics worse.
     """
     outputs = (inputs - inputs.mean(0)) @ weight.T
     scale = (outputs * targets).sum() / max(np.square(outputs).sum(), 1e-12)
-    ridge = Ridge(_PENALTIES[-1] * _variance(inputs)).fit(inputs, targets - scale * outputs)
+    ridge = Ridge(penalty * _variance(inputs)).fit(inputs, targets - scale * outputs)
     return _layer(scale * weight + ridge.coef_, inputs, targets)
+
+
+def rotating_layer(inputs: np.ndarray, targets: np.ndarray) -> dict[str, np.ndarray]:
+    """The rotation that best turns the inputs into the targets (orthogonal Procrustes), and a correction.
+
+    A free fit flattens the directions in which these examples hardly differ, and in those lie all other
+    topics and languages. A rotation keeps them, and only directions of large variance are corrected.
+    """
+    left, _, right = np.linalg.svd(targets.T @ (inputs - inputs.mean(0)), full_matrices=False)
+    # It halves the correction along a direction of average variance.
+    penalty = len(inputs) / inputs.shape[1]
+    return adjusted_layer(left @ right, inputs, targets, penalty)
 
 
 def _variance(inputs: np.ndarray) -> float:

@@ -53,6 +53,8 @@ class Distill(Task):
     spec: ClassVar[TaskSpec]
     static_lr: ClassVar[float] = 3e-2
     static_head_lr: ClassVar[float] = 1e-3
+    # Of a student with layers, beside the rate at which its teacher would be fine-tuned.
+    lr_factor: ClassVar[float] = 1
 
     # What a subclass writes, beside `forward`, `head` and `open`
 
@@ -119,7 +121,7 @@ class Distill(Task):
             epochs = partial(enough_epochs, least=3, most=20, wanted_steps=700)
         else:
             student = cls.student_with_layers(teacher.open(), settings)
-            lr = default_lr(student.torch_backend.model.config.hidden_size)
+            lr = cls.lr_factor * default_lr(student.torch_backend.model.config.hidden_size)
             settings = settings.with_defaults(batch_size=32, lr=lr, warmup=0.1)
             epochs = partial(enough_epochs, least=1, most=10, wanted_steps=700)
         student.long_texts = default_long_texts(corpus.all_training, student.are_long)
