@@ -73,6 +73,7 @@ def main() -> None:
     parser.add_argument("--students", nargs="+", default=["4", "static"])
     parser.add_argument("--texts", nargs="+", choices=["broad", "narrow"], default=["broad", "narrow"])
     parser.add_argument("--languages", nargs="+", choices=LANGUAGES, default=list(LANGUAGES))
+    parser.add_argument("--max-steps", type=int, help="1 shows what a student starts with")
     parser.add_argument("--threads", type=int)
     args = parser.parse_args()
 
@@ -83,8 +84,15 @@ def main() -> None:
             {"text": text} for text in dict.fromkeys(teaching_texts(args.data, name)) if text not in scored
         ]
         for student in args.students:
-            out = args.out / f"{student}-{name}"
-            glotfit.distill(DEFAULT_ENCODER, rows, student=student, out=out, threads=args.threads)
+            out = args.out / f"{student}-{name}-{args.max_steps or 'default'}"
+            glotfit.distill(
+                DEFAULT_ENCODER,
+                rows,
+                student=student,
+                out=out,
+                max_steps=args.max_steps,
+                threads=args.threads,
+            )
             models[f"{student}, {len(rows):,} {name} texts"] = out
 
     print(f"| Model | {' | '.join(args.languages)} | Mean | Kept |\n{'|---' * (len(args.languages) + 3)}|")

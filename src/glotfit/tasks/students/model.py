@@ -171,8 +171,8 @@ def rotating_layer(inputs: np.ndarray, targets: np.ndarray) -> dict[str, np.ndar
     topics and languages. A rotation keeps them, and only directions of large variance are corrected.
     """
     left, _, right = np.linalg.svd(targets.T @ (inputs - inputs.mean(0)), full_matrices=False)
-    # It halves the correction along a direction of average variance.
-    penalty = len(inputs) / inputs.shape[1]
+    # It halves the correction along a direction with three times the average variance.
+    penalty = 3 * len(inputs) / inputs.shape[1]
     return adjusted_layer(left @ right, inputs, targets, penalty)
 
 
