@@ -74,8 +74,8 @@ def from_data(texts: Sequence[str], vectors: np.ndarray, embed: Embed) -> Groups
     # Texts that differ only in case, spacing and punctuation are one from here on.
     spellings = [" ".join(wording.words(text)) for text in texts]
     kinds = _kinds(texts)
-    same = numbered(list(zip(spellings, kinds.tolist(), strict=True)), {})
-    _, distinct, same = np.unique(same, return_index=True, return_inverse=True)
+    keys = numbered(list(zip(spellings, kinds.tolist(), strict=True)), {})
+    _, distinct, same = np.unique(keys, return_index=True, return_inverse=True)
     spellings = [spellings[position] for position in distinct]
     kinds = kinds[distinct]
 
@@ -150,7 +150,7 @@ class _Neighborhoods:
         keys, places = np.unique(keys, return_index=True)
         self.links = np.stack(np.divmod(keys, len(distances)))  # [2, pairs], the earlier text first
         self.distances = distances[texts[places], ranks[places]]
-        self.ratios = self.ratios_of(*self.links, self.distances)
+        self.ratios = self.ratios_of(self.links[0], self.links[1], self.distances)
 
         self._is_measured = is_full[self.links].all(0)
         self._full_count = int(is_full.sum())
