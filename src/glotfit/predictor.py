@@ -90,6 +90,9 @@ class Predictor(ABC):
         """The options to read data with: the user's, and where those are silent, what the model knows."""
         return options
 
+    def prepare(self, options: EvaluateOptions, notify: Notify) -> None:  # noqa: B027
+        """Read the files that the options name, so that a bad one stops a command before its work."""
+
     @property
     def longest(self) -> int | None:
         """The most tokens in any sequence that the network is given, if there is a limit."""
@@ -175,12 +178,23 @@ class TextPredictor(Predictor):
 
 
 class TranslationPredictor(TextPredictor):
-    """It writes each text in another language."""
+    """It writes each text in another language.
+
+    Beside `prediction`, a row may have `untranslated` and its `fault`, a memory's `approved` and
+    `suggestions`, and a glossary's `missed_terms`.
+    """
 
     @property
     def known_directions(self) -> Sequence[Direction]:
         """`directions`, or for a model from elsewhere all that it can be told. Empty if that is unknown."""
         return self.directions
+
+    @abstractmethod
+    def check_direction(self, source: str | None, target: str | None) -> Direction:
+        """The pair as the model spells it. A language that is not given is its own, if it has only one.
+
+        Raises a `GlotfitError` for a pair that the model lacks.
+        """
 
 
 class LanguageModel(Predictor):

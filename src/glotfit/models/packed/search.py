@@ -3,7 +3,7 @@
 The beams are kept on the host, which reads the device once in each step.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -111,10 +111,15 @@ def generate(
     forced: int | None,
     beams: int,
     limit: int,
+    banned: Sequence[int] = (),
+    no_repeat_ngram_size: int | None = None,
 ) -> list[list[int]]:
-    """Each row's tokens, from `start` to the end token or the limit. `config` is the generation config."""
+    """Each row's tokens, from `start` to the end token or the limit.
+
+    `config` is the generation config, to whose rules the last two arguments add.
+    """
     end = config.eos_token_id
-    banned = [word[0] for word in config.bad_words_ids or [] if word[0] != end]
+    banned = [*banned, *(word[0] for word in config.bad_words_ids or [] if word[0] != end)]
     least = config.min_new_tokens
     if least is None:
         least = (config.min_length or 1) - 1  # it counts the start token
@@ -125,7 +130,7 @@ def generate(
         beams,
         limit,
         banned,
-        config.no_repeat_ngram_size,
+        no_repeat_ngram_size or config.no_repeat_ngram_size,
         least,
         forced_last=config.forced_eos_token_id,
         length_penalty=1.0 if config.length_penalty is None else config.length_penalty,

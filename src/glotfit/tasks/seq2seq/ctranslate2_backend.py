@@ -10,7 +10,8 @@ from glotfit.runs.records import ModelInfo
 from glotfit.storage import disk
 from glotfit.tasks.seq2seq.frames import Frame, StoredFrames
 from glotfit.tasks.seq2seq.info import Seq2SeqInfo
-from glotfit.tasks.seq2seq.predictor import Seq2SeqBackend, Seq2SeqPredictor, Summarizer, Translator
+from glotfit.tasks.seq2seq.predictor import Search, Seq2SeqBackend, Seq2SeqPredictor, Summarizer
+from glotfit.tasks.seq2seq.translator import Translator
 
 
 class CTranslate2Info(Seq2SeqInfo):
@@ -39,14 +40,24 @@ class CTranslate2Backend(Seq2SeqBackend):
         """A translator cannot be pickled, so a copy opens the files again."""
         return type(self), self._arguments
 
+    @property
+    def beams(self) -> int:
+        return int(self._generation["beam_size"])
+
     def generate(
-        self, sources: list[list[int]], frame: Frame, beams: int | None, limit: int | None, executor: Executor
+        self, sources: list[list[int]], frame: Frame, asked: Search, executor: Executor
     ) -> list[list[int]]:
         settings = dict(self._generation)
-        if beams:
-            settings["beam_size"] = beams
-        if limit:
-            settings["max_decoding_length"] = limit
+        if asked.beams:
+            settings["beam_size"] = asked.beams
+        if asked.limit:
+            settings["max_decoding_length"] = asked.limit
+        if asked.no_repeat_ngram_size:
+            settings["no_repeat_ngram_size"] = asked.no_repeat_ngram_size
+        if asked.banned:
+            banned = [[self._pieces[token]] for token in asked.banned]
+            settings["suppress_sequences"] = [*settings["suppress_sequences"], *banned]
+            settings["disable_unk"] = True
         run = partial(self._search, frame=frame, settings=settings)
         return executor.map(run, sources, [len(ids) for ids in sources])
 
@@ -79,7 +90,7 @@ def open_export(
 
     with unreadable_export(folder):
         tokenizer = AutoTokenizer.from_pretrained(folder / "tokenizer", trust_remote_code=False)
-    return predictor_class.from_record(backend, tokenizer, StoredFrames(info), info)
+    return predictor_class.from_record(backend, tokenizer, StoredFrames(info), info, folder)
 
 
 open_translator = partial(open_export, Translator)

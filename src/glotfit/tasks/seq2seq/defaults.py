@@ -1,10 +1,12 @@
 """Defaults that follow from the training pairs: the starting model, and a translator's text rules.
 
-The model is chosen by the languages alone, before anything is downloaded. The rules are chosen by a sample,
+The model is chosen by the languages, before any weights are downloaded. The rules are chosen by a sample,
 as `translate` also serves pairs such as questions and their SQL, which need neither markers nor splitting.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from glotfit.data import Row
@@ -12,14 +14,19 @@ from glotfit.data.findings import counted
 from glotfit.data.languages import english_name, same_language
 from glotfit.data.placeholders import counterparts, find_placeholders
 from glotfit.data.rows.row import UNDETERMINED
+from glotfit.errors import ModelError
 from glotfit.events import Notice, Notify
-from glotfit.tasks.seq2seq.frames import unknown_code
+from glotfit.models.loading import hub, pretrained
+from glotfit.predictor import Direction
+from glotfit.tasks.seq2seq.frames import Framer, unknown_code
 from glotfit.tasks.seq2seq.info import TextRules
 from glotfit.tasks.seq2seq.languages import base_language, best_matches, variants
+from glotfit.tasks.seq2seq.outputs import DAMAGE, FAULTS, faults_of_rows
 from glotfit.tasks.seq2seq.settings import TranslateSettings
-from glotfit.tasks.seq2seq.translation import spans
+from glotfit.tasks.seq2seq.translation import literals, spans
 
 M2M100 = "facebook/m2m100_418M"
+OPUS_MT = "Helsinki-NLP/opus-mt-{}-{}"
 FLAN_T5 = "google/flan-t5-base"
 MT5 = "google/mt5-base"
 NLLB = "facebook/nllb-200-distilled-600M"
@@ -34,6 +41,10 @@ pl ps pt ro ru sd si sk sl sm sn so sq sr st su sv sw ta te tg th tr uk ur uz vi
 _SAMPLE_ROWS = 2000
 # Fewer odd pairs than this share are noise, and not the nature of the data.
 _NOTABLE_SHARE = 0.05
+_TOLERATED_SHARE = 0.25
+_SAMPLE_CHARACTERS = 2000
+# OPUS-MT's models are under one of the first two. A card that states none, or another, is passed over.
+_PERMISSIVE_LICENCES = ("apache-2.0", "cc-by-4.0", "mit")
 
 
 def default_model(langs: Collection[str], notify: Notify) -> str:
@@ -41,6 +52,25 @@ def default_model(langs: Collection[str], notify: Notify) -> str:
     if all(lang == UNDETERMINED or same_language(lang, "en") for lang in langs):
         return _announced(FLAN_T5, "no language but English is named, and it is under Apache-2.0", notify)
     return _announced(MT5, "it reads 101 languages, under Apache-2.0", notify)
+
+
+def opus_mt(direction: Direction, notify: Notify) -> str | None:
+    """The OPUS-MT model for a pair, if the hub has one under a permissive licence."""
+    if UNDETERMINED in direction or not all(map(english_name, direction)):
+        return None
+    name = OPUS_MT.format(*map(base_language, direction))
+    try:
+        folder = hub.locate(name, lambda text: None, weights=False)
+        framer = Framer(pretrained.load_config(folder), pretrained.load_tokenizer(folder), True, None, {})
+        framer.frame(*direction)  # it may lack a token for this form of the target
+    except ModelError:
+        notify(Notice(f"The hub gave no {name} that fits this pair."))
+        return None
+    licence = hub.stated(folder, "license")
+    if licence not in _PERMISSIVE_LICENCES:
+        notify(Notice(f"{name} is passed over, as its card states no permissive licence."))
+        return None
+    return _announced(name, f"it was made for this one language pair, and is under {licence}", notify)
 
 
 def default_translator(
@@ -100,7 +130,34 @@ def text_rules(settings: TranslateSettings, rows: Iterable[Row], count: int, not
         protects = _should_protect(sample, notify)
     if splits is None:
         splits = _should_split(sample, notify)
-    return TextRules(placeholders="numbered-markers" if protects else "as-written", split_sentences=splits)
+    return TextRules(
+        placeholders="numbered-markers" if protects else "as-written",
+        split_sentences=splits,
+        tolerated=_faults_of_targets(sample, protects, notify),
+    )
+
+
+def _faults_of_targets(rows: Sequence[Row], protects: bool, notify: Notify) -> tuple[str, ...]:
+    """What is common in the targets is no damage: Hindi in Latin letters, or words written as numbers."""
+    sources = [replace(row, text=row.text[:_SAMPLE_CHARACTERS]) for row in rows]
+    faults = faults_of_rows(sources, [row.targets[0][:_SAMPLE_CHARACTERS] for row in rows])
+    for row, own in zip(rows, faults, strict=True):
+        if protects and len(row.text) <= _SAMPLE_CHARACTERS:
+            sides = (
+                spans.Span.of(text, find_placeholders(text)).masked for text in (row.text, row.targets[0])
+            )
+            if not literals.are_kept(*sides, lang=row.lang):
+                own.add("changed")
+    counts = Counter(fault for own in faults for fault in own & DAMAGE)
+    tolerated = sorted(fault for fault, count in counts.items() if count >= _TOLERATED_SHARE * len(rows))
+    for fault in tolerated:
+        notify(
+            Notice(
+                f"Of {counted(len(rows), 'sampled pair')}, {counts[fault]:,} have translations "
+                f"{FAULTS[fault].words}. So the model's outputs are not checked for that."
+            )
+        )
+    return tuple(tolerated)
 
 
 def _should_protect(rows: Sequence[Row], notify: Notify) -> bool:

@@ -11,9 +11,10 @@ from glotfit.exporters.trim import Trimmable
 from glotfit.metrics.groups import Scores
 from glotfit.models.backends import Executor
 from glotfit.tasks.seq2seq.data import SelectedRows
-from glotfit.tasks.seq2seq.model import ONLY_PLAIN_SENTENCES
+from glotfit.tasks.seq2seq.model import ONLY_PLAIN_SENTENCES, TRANSFORMERS
 from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor
 from glotfit.tasks.seq2seq.scores import overall_scores
+from glotfit.tasks.seq2seq.translation.entries import save_entries
 from glotfit.tasks.seq2seq.translation.markers import SAMPLE_OF_MARKERS
 
 _LOADING = """\
@@ -62,8 +63,9 @@ def _write_ctranslate2(job: ExportJob[Seq2SeqPredictor]) -> Exported:
     model = job.predictor.torch_backend.model
     generation = ctranslate2.write(model, job.predictor.tokenizer, job.folder, job.int8)
     generation |= _length_rules(model.generation_config)
+    save_entries(job.predictor.resource_cache.stored, job.folder)
 
-    packages = "ctranslate2 transformers sentencepiece"
+    packages = f"ctranslate2 {TRANSFORMERS} sentencepiece"
     snippet = _LOADING + ONLY_PLAIN_SENTENCES + _GENERATING
     return Exported(snippet, packages, "ctranslate2", {"generation": generation})
 
@@ -81,7 +83,7 @@ def _length_rules(stored: Any) -> dict[str, Any]:
 
 
 class Seq2SeqExporter(Exporter[Seq2SeqPredictor]):
-    packages = "torch transformers"
+    packages = f"torch {TRANSFORMERS}"
     # Each library ends a beam search by its own rule.
     exact_options: ClassVar = {"beams": 1}
 
@@ -92,6 +94,7 @@ class Seq2SeqExporter(Exporter[Seq2SeqPredictor]):
         prompts = [predictor.frames.frame(*direction).prefix for direction in predictor.directions]
         if predictor.translates:
             prompts.append(SAMPLE_OF_MARKERS)
+            prompts += [entry.target for entry in predictor.resource_cache.stored.get("glossary", [])]
         return Trimmable(
             predictor.tokenizer,
             predictor.torch_backend.model.config,
@@ -103,7 +106,7 @@ class Seq2SeqExporter(Exporter[Seq2SeqPredictor]):
     def outputs(
         self, predictor: Seq2SeqPredictor, rows: list[Row], executor: Executor, options: PredictOptions
     ) -> list[str]:
-        return [output.text for output in predictor.answers(rows, executor, options)]
+        return [output.text for output in predictor.own_answers(rows, executor, options)]
 
     def scores(
         self,

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from glotfit.data.languages import english_name, same_language
+from glotfit.data.languages import canonical, english_name, same_language
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import ModelError, SettingsError
 from glotfit.predictor import Direction
 from glotfit.tasks.seq2seq.info import Seq2SeqInfo
-from glotfit.tasks.seq2seq.languages import CACHED_DIRECTIONS, best_matches, variants
+from glotfit.tasks.seq2seq.languages import CACHED_DIRECTIONS, best_matches, is_one_language, variants
 from glotfit.tokens import bare_ids, call_tokenizer
 
 
@@ -48,6 +48,7 @@ _FAMILIES = {
     "Marian": _LanguageTokens(r">>(.+)<<", ">>{}<<"),
 }
 _TEMPLATE_AMONG_WORDS = "<{}>"
+_T5_TASK = re.compile(r"translation_(\w+)_to_(\w+)")
 
 
 class MissingLanguage(ModelError):
@@ -168,11 +169,6 @@ class Framer:
     def _instruction(self, source: str, target: str) -> str:
         if not self.translates:
             return "summarize: " if "t5" in self.config.model_type else ""
-        knows_pairs = self.generation and getattr(self.config, "task_specific_params", None)
-        if knows_pairs and UNDETERMINED in (source, target):
-            raise SettingsError(
-                "This model must be told both languages, as in: --source-lang en --target-lang de"
-            )
         if target == UNDETERMINED:
             return "translate: "
         if source == UNDETERMINED:
@@ -186,17 +182,25 @@ class Framer:
         return name
 
     def native_directions(self) -> list[Direction]:
-        """The one language pair that the model was made for, if its tokenizer names one."""
-        if self.family != "Marian":
+        """The language pairs that the model was made for, if its files name them."""
+        if not self.translates:
             return []
+        if self.family != "Marian":
+            tasks = getattr(self.config, "task_specific_params", None) or {}
+            return [(match[1], match[2]) for match in map(_T5_TASK.fullmatch, tasks) if match]
         source = self._marian_language("source")
-        target = self._marian_language("target")
-        return [(source, target)] if source and target else []
+        targets = [self._usual_code(code) for code in self.tokens] or [self._marian_language("target")]
+        return [(source or UNDETERMINED, target) for target in targets if target]
+
+    def _usual_code(self, code: str) -> str:
+        """de for deu, if that finds the same token."""
+        usual = canonical(code)
+        return usual if best_matches(usual, list(self.tokens)) == [code] else code
 
     def _marian_language(self, side: str) -> str | None:
-        """The one language that the model was made for. A longer code may name a group, so it gives None."""
+        """The one language that the model was made for. None for a group."""
         code = getattr(self.tokenizer, f"{side}_lang", None) or ""
-        return code if len(code) == 2 else None
+        return canonical(code) if is_one_language(code) else None
 
     def _check_marian_source(self, source: str) -> None:
         model_source = self._marian_language("source")

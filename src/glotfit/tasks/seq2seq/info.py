@@ -18,6 +18,9 @@ class TextRules(BaseModel, frozen=True):
     split_sentences: bool  # of every text, and not only of one that would be cut
     # Whether `evaluate` scores the model's first output for each whole text, with no splitting or retry.
     score_first_output: bool = False
+    # The faults that the model's own training targets have, and that are therefore no damage in an output.
+    # With None, every output for a text is written, and only those for a file's messages are checked.
+    tolerated: tuple[str, ...] | None = None
 
     @property
     def marks(self) -> bool:
@@ -35,4 +38,5 @@ class Seq2SeqInfo(ModelInfo):
     own_generation: bool = False  # whether generation_config.json is that of a model from elsewhere
     added_languages: dict[str, str]  # each language that glotfit added, to its token
     text_rules: TextRules = DEFAULT_TEXT_RULES
+    resources: tuple[Literal["memory", "glossary"], ...] = ()  # those that are stored beside it
     frames: dict[str, dict[str, Any]]  # the fields of each pair's `Frame`, for code without glotfit

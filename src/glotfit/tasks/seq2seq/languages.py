@@ -1,12 +1,13 @@
 """Language pairs, and matching the user's language codes to a model's."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from glotfit.data.languages import canonical, english_name, fits_direction, same_language
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import SettingsError
 from glotfit.predictor import Direction
+from glotfit.terminal import excerpt
 
 # There is a limit, as a server's clients can name any languages.
 CACHED_DIRECTIONS = 4096
@@ -29,17 +30,47 @@ def complete_direction(given: Direction, trained: tuple[Direction, ...]) -> Dire
     return source, target
 
 
+def require_direction(direction: Direction, own: Sequence[Direction]) -> None:
+    """Asked for another pair than its `own`, a model writes some language that it knows."""
+    if not own or direction in own:
+        return
+    source, target = direction
+    # British English is as good a source as American.
+    if not any(fits_direction((base_language(source), target), pair) for pair in own):
+        raise SettingsError(
+            f"This model does not translate {excerpt(f'{source}-{target}')}. "
+            f"Its language pairs are {', '.join(map('-'.join, own))}.\n"
+            "Choose one with --source-lang and --target-lang, or train a model for the new pair."
+        )
+
+
 def _only_language(langs: set[str], side: str) -> str:
     if len(langs) > 1:
         raise SettingsError(
-            f"This run has the {side} languages {', '.join(sorted(langs))}. Choose with --{side}-lang."
+            f"This model has the {side} languages {', '.join(sorted(langs))}. Choose with --{side}-lang."
         )
     return langs.pop()
 
 
+@lru_cache(CACHED_DIRECTIONS)
 def base_language(lang: str) -> str:
     """The standard code without its script and region: zh for zho_Hant."""
     return canonical(lang).partition("-")[0]
+
+
+def is_one_language(code: str) -> bool:
+    """Unlike the name of a group, as OPUS-MT's gem, ROMANCE and mul are."""
+    if len(code) == 2:
+        return True
+    return code.islower() and english_name(code) is not None and code not in _groups()
+
+
+@cache
+def _groups() -> frozenset[str]:
+    from langcodes.registry_parser import parse_registry
+
+    scopes = ("collection", "special")
+    return frozenset(entry["Subtag"] for entry in parse_registry() if entry.get("Scope") in scopes)
 
 
 def best_matches(lang: str, known: Sequence[str]) -> list[str]:

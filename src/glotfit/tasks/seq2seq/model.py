@@ -1,6 +1,7 @@
 """An encoder-decoder on torch: the backend that can be trained, and opening a saved one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from glotfit.models.sequences import BatchLayout, Ids, Sequences
 from glotfit.runs.records import ModelInfo
 from glotfit.tasks.seq2seq.frames import Frame, Framer
 from glotfit.tasks.seq2seq.info import Seq2SeqInfo
-from glotfit.tasks.seq2seq.predictor import Seq2SeqBackend, Seq2SeqPredictor
+from glotfit.tasks.seq2seq.predictor import Search, Seq2SeqBackend, Seq2SeqPredictor
 from glotfit.tasks.sizes import FLOAT_BYTES, require_memory
 
 # It follows the reading of `notes`. It refuses more than it must, so it needs none of the translator's rules.
@@ -29,11 +30,14 @@ if notes["task"] == "translate" and any(re.search(f"{SYMBOLS}|{SEVERAL_PARTS}", 
 
 """
 
+# An older one ties a T5's output layer to its embeddings, or scales it otherwise, and writes garbage.
+TRANSFORMERS = '"transformers>=5"'
+
 _LOADING = """\
 import json
 import re
 import torch
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer  # transformers>=5; version 4 misreads the files
 
 tokenizer = AutoTokenizer.from_pretrained(folder)
 model = AutoModelForSeq2SeqLM.from_pretrained(folder)
@@ -70,7 +74,7 @@ def open_predictor(
     framer = Framer(
         model.config, tokenizer, predictor_class.translates, info.prefix, info.added_languages, generation
     )
-    return predictor_class.from_record(TorchSeq2Seq(model, tokenizer, plain), tokenizer, framer, info)
+    return predictor_class.from_record(TorchSeq2Seq(model, tokenizer, plain), tokenizer, framer, info, folder)
 
 
 def load_model(folder: Path, config: Any) -> Any:
@@ -109,6 +113,10 @@ class TorchSeq2Seq(TorchBackend, Seq2SeqBackend):
         self.model.save_pretrained(folder)
         return {}
 
+    @property
+    def beams(self) -> int:
+        return int(self.model.generation_config.num_beams)
+
     def snippet(self) -> str:
         return _LOADING + ONLY_PLAIN_SENTENCES + _GENERATING
 
@@ -122,16 +130,17 @@ class TorchSeq2Seq(TorchBackend, Seq2SeqBackend):
         require_memory(floats * FLOAT_BYTES, f"A search with --beams {beams}", "Lower it: 4 is usual.")
 
     def generate(
-        self, sources: list[list[int]], frame: Frame, beams: int | None, limit: int | None, executor: Executor
+        self, sources: list[list[int]], frame: Frame, asked: Search, executor: Executor
     ) -> list[list[int]]:
-        beams = beams or self.model.generation_config.num_beams
-        limit = limit or self.model.generation_config.max_new_tokens
+        beams = asked.beams or self.model.generation_config.num_beams
+        limit = asked.limit or self.model.generation_config.max_new_tokens
         self.check_search(beams, limit)
         if not self._searches_itself():
             self.model.to(executor.layout.device).eval()
         # The decoder takes one token a row at a time, so it needs more rows than an encoder to be busy.
         costs = [1 + len(ids) * (beams + 1) // 4 for ids in sources]
-        run = partial(self._search, frame=frame, beams=beams, limit=limit, layout=executor.layout)
+        asked = replace(asked, beams=beams, limit=limit)
+        run = partial(self._search, frame=frame, asked=asked, layout=executor.layout)
         return executor.map(run, sources, costs)
 
     def _searches_itself(self) -> bool:
@@ -141,14 +150,24 @@ class TorchSeq2Seq(TorchBackend, Seq2SeqBackend):
         )
 
     def _search(
-        self, sources: list[list[int]], frame: Frame, beams: int, limit: int, layout: BatchLayout
+        self, sources: list[list[int]], frame: Frame, asked: Search, layout: BatchLayout
     ) -> list[list[int]]:
         batch = Sequences(sources, layout)
         stored = self.model.generation_config
+        assert asked.beams is not None
+        assert asked.limit is not None
         if self._searches_itself():
             assert isinstance(self.network, PackedEncoderDecoder)
             generated = search.generate(
-                self.network, batch, stored, start=frame.start, forced=frame.forced, beams=beams, limit=limit
+                self.network,
+                batch,
+                stored,
+                start=frame.start,
+                forced=frame.forced,
+                beams=asked.beams,
+                limit=asked.limit,
+                banned=asked.banned,
+                no_repeat_ngram_size=asked.no_repeat_ngram_size,
             )
         else:
             generated = self.model.generate(
@@ -156,8 +175,10 @@ class TorchSeq2Seq(TorchBackend, Seq2SeqBackend):
                 attention_mask=batch.mask.long(),
                 decoder_start_token_id=frame.start,
                 forced_bos_token_id=frame.forced,
-                num_beams=beams,
-                max_new_tokens=limit,
+                num_beams=asked.beams,
+                max_new_tokens=asked.limit,
+                suppress_tokens=[*asked.banned, *(stored.suppress_tokens or [])] or None,
+                no_repeat_ngram_size=asked.no_repeat_ngram_size or stored.no_repeat_ngram_size,
             ).tolist()
         return [ids[len(frame.target_start) :] for ids in generated]
 

@@ -3,9 +3,6 @@
 from collections import defaultdict
 from typing import Any
 
-import torch
-from torch import nn
-
 from glotfit.data import Finding
 from glotfit.data.languages import same_language
 from glotfit.data.rows.row import UNDETERMINED
@@ -14,6 +11,7 @@ from glotfit.events import Notice, Notify
 from glotfit.predictor import Direction
 from glotfit.tasks.seq2seq.frames import Frame, Framer, MissingLanguage
 from glotfit.tasks.seq2seq.languages import base_language
+from glotfit.tasks.seq2seq.vocabulary import add_token_row
 
 
 def add_missing_languages(framer: Framer, model: Any, directions: list[Direction], notify: Notify) -> None:
@@ -92,41 +90,3 @@ def announce_variants(framer: Framer, directions: list[Direction], notify: Notif
 def _add_language(framer: Framer, model: Any, lang: str, like_ids: list[int], notify: Notify) -> None:
     add_token_row(model, framer.add(lang), like_ids)
     notify(Notice(f"Added the token {framer.added[lang]} for the language {lang}."))
-
-
-@torch.no_grad()
-def add_token_row(model: Any, token_id: int, like_ids: list[int]) -> None:
-    """Start a new token at the mean of the tokens `like_ids`, or without those, of all.
-
-    The library's own resizing ties the output layer to the embeddings, which ruins a T5 that has two.
-    """
-    old_size = model.config.vocab_size
-    new_size = max(old_size, token_id + 1)  # a model may have spare rows
-    embeddings = [module for module in model.modules() if _is_token_embedding(module, old_size)]
-
-    # Tied layers share one weight, which must grow only once.
-    weights = dict.fromkeys(layer.weight for layer in [*embeddings, model.lm_head])
-    for weight in weights:  # [vocabulary, width]
-        if len(weight) != old_size:
-            continue  # the output layer of a Marian model with a target vocabulary of its own
-        row = weight[like_ids].mean(0) if like_ids else weight.mean(0)
-        weight.data = torch.cat([weight.data, row.expand(new_size - old_size, -1)])
-        weight[token_id] = row
-
-    output_size = len(model.lm_head.weight)
-    for embedding in embeddings:
-        embedding.num_embeddings = len(embedding.weight)
-    model.lm_head.out_features = output_size
-    if hasattr(model, "final_logits_bias"):
-        bias = model.final_logits_bias  # [1, vocabulary]
-        model.final_logits_bias = nn.functional.pad(bias, (0, output_size - bias.shape[1]))
-    model.config.vocab_size = new_size
-    if hasattr(model.config, "decoder_vocab_size"):
-        model.config.decoder_vocab_size = output_size
-
-
-def _is_token_embedding(module: nn.Module, vocabulary_size: int) -> bool:
-    """A table of positions is an `nn.Embedding` too, and may have as many rows by chance."""
-    if not isinstance(module, nn.Embedding) or module.num_embeddings != vocabulary_size:
-        return False
-    return type(module) is nn.Embedding or "Word" in type(module).__name__

@@ -6,9 +6,8 @@ This module does not import torch, as an export answers without it.
 import time
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from itertools import compress, permutations
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -16,8 +15,7 @@ import numpy as np
 
 from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.data import Row
-from glotfit.data.formats.document import not_translated
-from glotfit.data.languages import same_language
+from glotfit.data.findings import counted
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.events import Notice, Notify
 from glotfit.models.backends import Backend, Executor
@@ -25,24 +23,22 @@ from glotfit.predictor import (
     Direction,
     Evaluation,
     TextPredictor,
-    TranslationPredictor,
     row_blocks,
 )
 from glotfit.progress import phase
 from glotfit.tasks.seq2seq.frames import Frame, Framer, StoredFrames, tokenizer_family
 from glotfit.tasks.seq2seq.info import DEFAULT_TEXT_RULES, Seq2SeqInfo, TextRules
-from glotfit.tasks.seq2seq.languages import complete_direction
-from glotfit.tasks.seq2seq.outputs import FAULTS, Output, OutputWarnings, faults_of
+from glotfit.tasks.seq2seq.languages import complete_direction, require_direction
+from glotfit.tasks.seq2seq.outputs import Output, OutputWarnings
 from glotfit.tasks.seq2seq.parts import fitting_parts, summarize_whole
 from glotfit.tasks.seq2seq.scores import (
     RowResult,
     TextScores,
     evaluation,
     score_summaries,
-    score_translations,
 )
-from glotfit.tasks.seq2seq.translation.markers import marked_pair
-from glotfit.tasks.seq2seq.translation.pipeline import Pipeline
+from glotfit.tasks.seq2seq.translation.entries import load_entries, save_entries
+from glotfit.tasks.seq2seq.translation.resources import ResourceCache
 from glotfit.tokens import encode, save_tokenizer
 from glotfit.tokens.windows import long_enough
 
@@ -50,17 +46,29 @@ from glotfit.tokens.windows import long_enough
 Encoded = tuple[list[list[int]], list[bool]]
 
 
+@dataclass(frozen=True)
+class Search:
+    """What differs from the model's own settings."""
+
+    beams: int | None = None
+    limit: int | None = None  # of new tokens
+    banned: Sequence[int] = ()
+    no_repeat_ngram_size: int | None = None
+
+
 class Seq2SeqBackend(Backend):
-    """Runs an encoder-decoder. A new engine writes `generate`, and nothing else."""
+    """Runs an encoder-decoder. A new engine writes `generate` and `beams`, and nothing else."""
+
+    @property
+    @abstractmethod
+    def beams(self) -> int:
+        """The model's own."""
 
     @abstractmethod
     def generate(
-        self, sources: list[list[int]], frame: Frame, beams: int | None, limit: int | None, executor: Executor
+        self, sources: list[list[int]], frame: Frame, asked: Search, executor: Executor
     ) -> list[list[int]]:
-        """For each source, at most `limit` ids that follow `frame.target_start`, with any end token.
-
-        Where `beams` or `limit` is None, the model's own setting holds.
-        """
+        """For each source, the ids that follow `frame.target_start`, with any end token."""
 
     def losses(self, sources: list[list[int]], targets: list[list[int]], executor: Executor) -> list[float]:
         """Each row's loss, summed over its target's tokens. NaN on an engine that only generates."""
@@ -68,7 +76,7 @@ class Seq2SeqBackend(Backend):
 
 
 class Seq2SeqPredictor(TextPredictor):
-    """What translating and summarizing share. `Translator` and `Summarizer` hold all that differs."""
+    """What translating and summarizing share. `Summarizer` and translator.py hold all that differs."""
 
     backend: Seq2SeqBackend
     directions: list[Direction]
@@ -96,6 +104,9 @@ class Seq2SeqPredictor(TextPredictor):
         self.max_length = max_length
         self.max_target_length = max_target_length
         self.text_rules = text_rules
+        self.resource_cache = ResourceCache({})
+        # A run may be scored on pairs that it is not trained on, as its test files ask.
+        self.takes_any_pair = False
         tokenizer.model_max_length = max_length  # so that the limit travels with the saved model
         # The tokenizer's argument for a target. Only Marian splits targets in a way of its own, and the
         # others' target mode wants a language.
@@ -103,29 +114,32 @@ class Seq2SeqPredictor(TextPredictor):
 
     @classmethod
     def from_record(
-        cls, backend: Seq2SeqBackend, tokenizer: Any, frames: Framer | StoredFrames, info: Seq2SeqInfo
+        cls,
+        backend: Seq2SeqBackend,
+        tokenizer: Any,
+        frames: Framer | StoredFrames,
+        info: Seq2SeqInfo,
+        folder: Path,
     ) -> Self:
-        return cls(
+        predictor = cls(
             backend, tokenizer, frames, info.pairs, info.max_length, info.max_target_length, info.text_rules
         )
+        predictor.resource_cache = ResourceCache(load_entries(info.resources, folder))
+        return predictor
 
     def predict(
         self, rows: Iterable[Row], executor: Executor, options: PredictOptions, notify: Notify
     ) -> Iterator[tuple[Row, dict[str, Any]]]:
+        self.prepare(options, notify)
         warnings = OutputWarnings()
         for block in row_blocks(rows):
-            outputs = iter(self.answers([row for row in block if not row.problem], executor, options))
-            for row in block:
-                if row.problem:
-                    yield row, {"prediction": None}
-                    continue
-                output = next(outputs)
+            usable = [row for row in block if not row.problem]
+            outputs = self.answers(usable, executor, options)
+            columns = iter(self.columns(usable, outputs, options, notify))
+            for row, output in zip(usable, outputs, strict=True):
                 warnings.add(row.lang, row, output)
-                columns: dict[str, Any] = {"prediction": output.text}
-                if "untranslated" in output.faults:
-                    notify(Notice(not_translated(row.file, row.line, row.text)))
-                    columns["untranslated"] = True
-                yield row, columns
+            for row in block:
+                yield row, {"prediction": None} if row.problem else next(columns)
         for message in warnings.limit_messages(self.max_length):
             notify(Notice(message))
         for message in warnings.fault_messages():
@@ -135,7 +149,16 @@ class Seq2SeqPredictor(TextPredictor):
     def answers(self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions) -> list[Output]:
         """What `predict` gives for each row."""
 
-    def outputs(self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions) -> list[Output]:
+    def own_answers(self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions) -> list[Output]:
+        """The same with nothing in the place of what the model wrote, so that two engines can be compared."""
+        return self.answers(rows, executor, options)
+
+    def columns(
+        self, rows: Sequence[Row], outputs: Sequence[Output], options: PredictOptions, notify: Notify
+    ) -> list[dict[str, Any]]:
+        return [{"prediction": output.text} for output in outputs]
+
+    def outputs(self, rows: Sequence[Row], executor: Executor, search: Search) -> list[Output]:
         """What the model writes for each row as it stands, of which it reads no more than its limit."""
         if not rows:
             return []
@@ -143,7 +166,7 @@ class Seq2SeqPredictor(TextPredictor):
         generated: dict[int, list[int]] = {}
         for frame, positions in self.positions_by_frame(rows).items():
             batch = [sources[position] for position in positions]
-            ids = self.backend.generate(batch, frame, options.beams, options.max_output_length, executor)
+            ids = self.backend.generate(batch, frame, search, executor)
             generated.update(zip(positions, ids, strict=True))
         return [replace(self._decode(generated[at]), cut=cut[at]) for at in range(len(rows))]
 
@@ -168,12 +191,18 @@ class Seq2SeqPredictor(TextPredictor):
 
     def positions_by_frame(self, rows: Sequence[Row]) -> dict[Frame, list[int]]:
         """The positions of the rows, grouped by the frame that their languages call for."""
-        trained = tuple(self.directions)
         positions: dict[Frame, list[int]] = {}
         for position, row in enumerate(rows):
-            frame = self.frames.frame(*complete_direction(self.direction_of(row), trained))
+            frame = self.frames.frame(*self.checked_direction(row))
             positions.setdefault(frame, []).append(position)
         return positions
+
+    def checked_direction(self, row: Row) -> Direction:
+        """The row's languages as the model spells them. A translator refuses a pair that it lacks."""
+        direction = complete_direction(self.direction_of(row), tuple(self.directions))
+        if self.translates and not self.takes_any_pair:
+            require_direction(direction, self.directions)
+        return direction
 
     @classmethod
     def direction_of(cls, row: Row) -> Direction:
@@ -196,6 +225,8 @@ class Seq2SeqPredictor(TextPredictor):
 
     def evaluate(self, rows: Iterable[Row], executor: Executor, options: EvaluateOptions) -> Evaluation:
         rows = list(rows)
+        notices: list[Notice] = []
+        self.prepare_scoring(options, notices.append)
         results: list[RowResult] = []
         seconds = 0.0
         with phase("Scoring", len(rows)) as scoring:
@@ -214,12 +245,18 @@ class Seq2SeqPredictor(TextPredictor):
         warnings = OutputWarnings()
         for result in results:
             warnings.add(result.row.key, result.row, result.output)
-        messages = warnings.limit_messages(self.max_length) + warnings.fault_messages()
+        messages = [notice.message for notice in notices]
+        messages += warnings.limit_messages(self.max_length) + warnings.fault_messages()
+        if approved := sum(result.output.approved for result in results):
+            messages.append(f"{counted(approved, 'translation')} came from --memory, and not from the model.")
         with phase("Comparing with the references"):
             found = evaluation(results, self.score_texts, messages)
         faults = {fault: warnings.faults[fault].count for fault in self.counted_faults}
         found.scores["generation"] = {"seconds": seconds, "unfinished": warnings.unfinished, **faults}
         return found
+
+    def prepare_scoring(self, options: EvaluateOptions, notify: Notify) -> None:
+        """`prepare`, for `evaluate`."""
 
     def training_pairs(self, rows: Sequence[Row]) -> Sequence[Row]:
         """Pairs in the form in which the model is trained on them."""
@@ -270,6 +307,9 @@ class Seq2SeqPredictor(TextPredictor):
             keys["own_generation"] = True
         if self.text_rules != DEFAULT_TEXT_RULES:
             keys["text_rules"] = self.text_rules.model_dump(exclude_defaults=True)
+        if resources := [kind for kind, entries in self.resource_cache.stored.items() if entries]:
+            keys["resources"] = resources
+            save_entries(self.resource_cache.stored, folder)
         return keys
 
 
@@ -282,7 +322,9 @@ class Summarizer(Seq2SeqPredictor):
     score_texts = staticmethod(score_summaries)
 
     def answers(self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions) -> list[Output]:
-        generate = partial(self.outputs, executor=executor, options=options)
+        generate = partial(
+            self.outputs, executor=executor, search=Search(options.beams, options.max_output_length)
+        )
         if options.long_texts == "cut":
             return generate(rows)
         limit = options.max_output_length or self.max_target_length
@@ -294,90 +336,3 @@ class Summarizer(Seq2SeqPredictor):
             return [len(ids) for ids in sources], cut
         encoded = [self.source_ids(parts) for parts in fitting_parts(rows, self.would_be_cut)]
         return [sum(map(len, ids)) for ids, _ in encoded], [any(cut) for _, cut in encoded]
-
-
-class Translator(Seq2SeqPredictor, TranslationPredictor):
-    """It keeps placeholders whole and splits sentences, by its `text_rules`, and looks for faults."""
-
-    translates = True
-    own_options = Seq2SeqPredictor.own_options | {"split_sentences", "protect_placeholders", "paragraphs"}
-    counted_faults = tuple(FAULTS)
-    score_texts = staticmethod(score_translations)
-
-    @property
-    def known_directions(self) -> list[Direction]:
-        return self.directions or list(permutations(self.framer.tokens, 2))
-
-    def training_pairs(self, rows: Sequence[Row]) -> Sequence[Row]:
-        if not self.text_rules.marks:
-            return rows
-        pairs = (marked_pair(row.text, row.targets[0]) for row in rows)
-        return [
-            replace(row, text=source, targets=(target,))
-            for row, (source, target) in zip(rows, pairs, strict=True)
-        ]
-
-    def answers(self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions) -> list[Output]:
-        generate = partial(self._checked_outputs, executor=executor, options=options)
-        return self._pipeline(options).translate([self._with_languages(row) for row in rows], generate)
-
-    def scored_answers(
-        self, rows: Sequence[Row], executor: Executor, options: EvaluateOptions
-    ) -> list[Output]:
-        overridden = options.changed(["split_sentences", "protect_placeholders"])
-        if overridden or not self.text_rules.score_first_output:
-            return self.answers(rows, executor, options)
-        # A text beyond the limit has no first output that covers it.
-        is_long = self.would_be_cut(rows)
-        fitting = [self._with_languages(row) for row, long in zip(rows, is_long, strict=True) if not long]
-        first_outputs = iter(self._checked_outputs(fitting, executor, options))
-        divided = iter(self.answers(list(compress(rows, is_long)), executor, options))
-        return [next(divided if long else first_outputs) for long in is_long]
-
-    def token_counts(self, rows: list[Row], options: PredictOptions) -> tuple[list[int], list[bool]]:
-        pipeline = self._pipeline(options)
-        counts = [pipeline.token_count(self._with_languages(row), self.source_ids) for row in rows]
-        return [tokens for tokens, _ in counts], [is_cut for _, is_cut in counts]
-
-    def _pipeline(self, options: EvaluateOptions) -> Pipeline:
-        splits = self.text_rules.split_sentences
-        if options.split_sentences is not None:
-            splits = options.split_sentences
-        marks = self.text_rules.marks
-        verifies = self.text_rules.placeholders != "as-written"
-        if options.protect_placeholders is not None:
-            marks = verifies = options.protect_placeholders
-        divides_unfinished = options.max_output_length is None and options.split_sentences is not False
-        return Pipeline(self.would_be_cut, splits, marks, verifies, divides_unfinished)
-
-    def _with_languages(self, row: Row) -> Row:
-        source, target = complete_direction(self.direction_of(row), tuple(self.directions))
-        return replace(row, lang=source, target_lang=target)
-
-    def _checked_outputs(self, rows: list[Row], executor: Executor, options: EvaluateOptions) -> list[Output]:
-        """What the model makes of each row as it stands, with the faults that show in that."""
-        checked = []
-        for row, output in zip(rows, self.outputs(rows, executor, options), strict=True):
-            may_copy = row.lang != UNDETERMINED and same_language(row.lang, row.target_lang)
-            faults = faults_of(row.text, output.text, row.target_lang, may_copy)
-            checked.append(replace(output, faults=output.faults | faults))
-        return checked
-
-    def _decode(self, ids: list[int]) -> Output:
-        output = super()._decode(ids)
-        if self.tokenizer.unk_token_id in ids[: output.tokens]:  # decoding leaves it out
-            return replace(output, faults=frozenset({"unknown_token"}))
-        return output
-
-    def data_options(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
-        """Where the run knows only one source language, or one target, it need not be given again."""
-        trained = {
-            "source_lang": {source for source, _ in self.directions},
-            "target_lang": {target for _, target in self.directions},
-        }
-        known = {}
-        for option, langs in trained.items():
-            named = langs - {UNDETERMINED}
-            if getattr(options, option) is None and len(named) == 1:
-                known[option] = named.pop()
-        return options.model_copy(update=known)

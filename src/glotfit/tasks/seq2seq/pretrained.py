@@ -14,9 +14,10 @@ from glotfit.predictor import Predictor
 from glotfit.tasks.pretrained import Pretrained
 from glotfit.tasks.seq2seq.frames import Framer
 from glotfit.tasks.seq2seq.info import DEFAULT_TEXT_RULES, TextRules
-from glotfit.tasks.seq2seq.languages import complete_direction
 from glotfit.tasks.seq2seq.model import TorchSeq2Seq, decoder_positions, load_model
-from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor, Summarizer, Translator
+from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor, Summarizer
+from glotfit.tasks.seq2seq.translator import Translator
+from glotfit.tasks.seq2seq.vocabulary import load_tokenizer
 
 # For a model that states no limit. The library's own default, 20 tokens, would cut most outputs short.
 DEFAULT_OUTPUT_LENGTH = 256
@@ -50,7 +51,7 @@ class PretrainedSeq2Seq(Pretrained):
 
     def open(self, folder: Path, options: ModelOptions, plain: bool) -> Seq2SeqPredictor:
         model = load_model(folder, pretrained.load_config(folder))
-        tokenizer = pretrained.load_tokenizer(folder)
+        tokenizer = load_tokenizer(folder)
         model.generation_config = _generation_config(model)
         # Only a T5 has learned to be told its task in words.
         prefix = None if "t5" in model.config.model_type else ""
@@ -64,20 +65,19 @@ class PretrainedSeq2Seq(Pretrained):
     def prepare_export(self, predictor: Predictor, options: ExportOptions) -> None:
         """An export's code needs the frame of a language pair."""
         assert isinstance(predictor, Seq2SeqPredictor)
-        native = tuple(predictor.directions)
         rows = [
             Row("", source, target_lang=target)
             for source in _codes(options.source_lang)
             for target in _codes(options.target_lang)
         ]
-        predictor.directions = [complete_direction(predictor.direction_of(row), native) for row in rows]
+        predictor.directions = [predictor.checked_direction(row) for row in rows]
 
 
 class PretrainedTranslator(PretrainedSeq2Seq):
     predictor_class = Translator
     library_task = "translation"
     # Such models have learned from single sentences, and copy a number in brackets.
-    text_rules = TextRules(placeholders="numbered-markers", split_sentences=True)
+    text_rules = TextRules(placeholders="numbered-markers", split_sentences=True, tolerated=())
 
     def is_of_family(self, config: Any) -> bool:
         return config.model_type in _TRANSLATING_FAMILIES

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from glotfit.config.base import ConfigOnly
+from glotfit.config.base import ConfigOnly, Strings
 from glotfit.config.data import DOCUMENT_OPTIONS, LABEL_OPTIONS
 from glotfit.config.models import LabelSmoothing
 from glotfit.config.train import ResolvedSettings, TrainSettings
@@ -46,6 +46,8 @@ class TranslateSettings(Seq2SeqSettings):
     protect_placeholders: bool | None = Field(
         None, description="keep formats, tags, URLs and code as they are; by default unless the pairs do not"
     )
+    memory: Strings = Field([], description="approved translations, which the model keeps and gives back")
+    glossary: Strings = Field([], description="terms and names, which the model keeps and enforces")
 
     @property
     def reverses_rows(self) -> bool:

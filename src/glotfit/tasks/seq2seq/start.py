@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from glotfit.config.data import FILE_LIMITS, DataOptions
 from glotfit.data import Corpus, Finding, Row, tokenizer_findings
+from glotfit.data.findings import counted, listed
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.engine.task import Start, enough_epochs
 from glotfit.errors import ModelError, SettingsError
@@ -19,20 +21,24 @@ from glotfit.models.loading.lengths import planned_limits
 from glotfit.predictor import Direction
 from glotfit.progress import track
 from glotfit.runs.records import find_model_info
-from glotfit.tasks.seq2seq import defaults, new_languages
+from glotfit.tasks.seq2seq import defaults, new_languages, vocabulary
 from glotfit.tasks.seq2seq.data import SelectedRows
-from glotfit.tasks.seq2seq.frames import Framer
+from glotfit.tasks.seq2seq.frames import Framer, tokenizer_family
 from glotfit.tasks.seq2seq.info import Seq2SeqInfo
 from glotfit.tasks.seq2seq.model import TorchSeq2Seq, decoder_positions, load_model
 from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor
 from glotfit.tasks.seq2seq.settings import Seq2SeqSettings, TranslateSettings
 from glotfit.tasks.seq2seq.translation import markers
+from glotfit.tasks.seq2seq.translation.entries import KINDS, Entry, Kind, load_entries, read_entries
+from glotfit.tasks.seq2seq.translation.resources import ResourceCache, overlaid
 from glotfit.tasks.spec import TaskSpec
 
 DEFAULT_BEAMS = 4
 LEAST_OUTPUT_LENGTH = 48
 # The targets with the most bytes are tokenized, to find about the longest in tokens.
 LONGEST_TARGETS = 256
+# More new characters than this are a script that the model lacks.
+_FEW_CHARACTERS = 30
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,8 @@ def start(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Corpus, notify: 
     scored_directions = _scored_directions(kind, settings, corpus)
     if translates:
         _check_languages_are_named(directions, settings, notify)
+    limits = DataOptions.parse(settings.model_dump(include=FILE_LIMITS))
+    given = {own: read_entries(own, getattr(settings, own, []), directions, limits, notify) for own in KINDS}
     if settings.preset == "fast":
         notify(
             Notice("--preset fast changes nothing here. --freeze encoder is faster, at some cost in score.")
@@ -68,16 +76,18 @@ def start(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Corpus, notify: 
     settings = settings.with_defaults(model=name)
     folder = hub.locate(name, lambda text: notify(Notice(text)))
     model = _load_for_training(kind, folder, settings, notify)
-    tokenizer = pretrained.load_tokenizer(folder)
+    tokenizer = _with_every_character(vocabulary.load_tokenizer(folder), model, rows, settings, notify)
 
     # An earlier run passes on the tokens that it added. If it had the same task, its prefix stays too.
     added_languages = {}
+    inherited: dict[Kind, list[Entry]] = {}
     earlier = find_model_info(folder)
     if earlier and "added_languages" in earlier.model_fields_set:
         earlier = Seq2SeqInfo.of(earlier)
         added_languages = earlier.added_languages
         if earlier.task == kind.spec.name:
             settings = settings.with_defaults(prefix=earlier.prefix)
+            inherited = load_entries(earlier.resources, folder)
     framer = Framer(model.config, tokenizer, translates, settings.prefix, added_languages)
     findings = _fit_languages(framer, model, directions, scored_directions, settings.add_languages, notify)
 
@@ -85,6 +95,8 @@ def start(kind: Seq2SeqKind, settings: Seq2SeqSettings, corpus: Corpus, notify: 
     backend = TorchSeq2Seq(model, tokenizer, settings.plain)
     predictor = kind.predictor_class(backend, tokenizer, framer, directions, max_length, max_target_length)
     if isinstance(settings, TranslateSettings):
+        stored = {own: overlaid(inherited.get(own, []), given[own]) for own in KINDS}
+        predictor.resource_cache = ResourceCache(stored)
         predictor.text_rules = defaults.text_rules(settings, rows, row_counts.total(), notify)
 
     beams = settings.beams or DEFAULT_BEAMS
@@ -148,6 +160,9 @@ def _model_name(
 ) -> str:
     if settings.model is not None:
         return settings.model
+    is_one_pair = len({*trained, *scored}) == 1 and not settings.add_languages
+    if translates and is_one_pair and (name := defaults.opus_mt(trained[0], notify)):
+        return name
     if translates:
         return defaults.default_translator(_langs(trained), _langs(scored), settings.add_languages, notify)
     return defaults.default_model(_langs(trained), notify)
@@ -166,6 +181,35 @@ def _load_for_training(kind: Seq2SeqKind, folder: Path, settings: Seq2SeqSetting
     if layerdrops:
         notify(Notice("This model's LayerDrop is switched off: every layer trains in every step."))
     return load_model(folder, config)
+
+
+def _with_every_character(
+    tokenizer: Any, model: Any, rows: Iterable[Row], settings: Seq2SeqSettings, notify: Notify
+) -> Any:
+    """The tokenizer with the characters that it lacks, unless their embeddings could not learn."""
+    if settings.lora or settings.freeze != "none" or not vocabulary.can_grow(tokenizer):
+        return tokenizer
+    target_side = "text_target" if tokenizer_family(tokenizer) == "Marian" else "text"
+    sources: set[str] = set()
+    targets: set[str] = set()
+    for row in track(rows, "Looking for new characters"):
+        source, target = markers.marked_pair(row.text, row.targets[0])
+        sources.update(row.text.split(), source.split())
+        targets.update(row.targets[0].split(), target.split())
+    lacking = vocabulary.lacking_characters(tokenizer, sources, "text")
+    characters = sorted(lacking | vocabulary.lacking_characters(tokenizer, targets, target_side))
+    if not characters:
+        return tokenizer
+    message = (
+        f"Added {counted(len(characters), 'character')} that the vocabulary lacks: {listed(characters)}."
+    )
+    is_new_script = len(characters) > _FEW_CHARACTERS
+    if is_new_script:
+        message += (
+            " The model never read them, so a --model that covers the language will need far less data."
+        )
+    notify(Notice(message, warning=is_new_script))
+    return vocabulary.add_characters(tokenizer, model, characters)
 
 
 def _fit_languages(

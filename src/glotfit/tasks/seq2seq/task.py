@@ -17,10 +17,11 @@ from glotfit.predictor import fixed_sample
 from glotfit.progress import track
 from glotfit.tasks.seq2seq.data import SelectedRows
 from glotfit.tasks.seq2seq.model import TorchSeq2Seq, open_predictor, teacher_forcing
-from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor, Summarizer, Translator
+from glotfit.tasks.seq2seq.predictor import Seq2SeqPredictor, Summarizer
 from glotfit.tasks.seq2seq.settings import ResolvedSeq2SeqSettings
 from glotfit.tasks.seq2seq.spec import SUMMARIZE, TRANSLATE
 from glotfit.tasks.seq2seq.start import Seq2SeqKind, start
+from glotfit.tasks.seq2seq.translator import Translator
 from glotfit.tasks.training_tokens import TrainingTokens
 
 
@@ -34,6 +35,7 @@ class Seq2Seq(Task):
         super().__init__(predictor, settings, task_inputs)
         self.settings = settings
         self.notify = task_inputs.notify
+        predictor.takes_any_pair = True
 
         train = task_inputs.corpus.train
         rows = SelectedRows(train, settings.reverses_rows, settings.max_train_rows)

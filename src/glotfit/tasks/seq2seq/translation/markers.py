@@ -141,6 +141,10 @@ def _counted_placeholders(text: str) -> Counter[str]:
     return Counter(placeholder.text for placeholder in find_placeholders(text))
 
 
+def without_markers(text: str) -> str:
+    return MARKER.sub(" ", text)
+
+
 def keeps_placeholders(source: Span, output: str) -> bool:
     """For the output of a model that read the placeholders as they are written."""
     if not source.placeholders:

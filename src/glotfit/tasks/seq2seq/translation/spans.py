@@ -10,7 +10,7 @@ import regex
 import sentencex
 
 from glotfit.data.edits import Edit, edited
-from glotfit.data.placeholders import Kind, Placeholder, find_placeholders, tag_pairs
+from glotfit.data.placeholders import Kind, Placeholder, find_placeholders, fused, tag_pairs
 
 # In a masked text, each character of a placeholder is replaced by one of these, so positions still hold.
 _VALUE, _TAG, _BREAK = "\ufffc", "\ufff9", "\u2029"
@@ -83,6 +83,25 @@ class Span:
         """Neither position may be inside a placeholder."""
         first, last = (bisect_left(self.placeholders, at, key=attrgetter("start")) for at in (start, end))
         return replace(self, start=start, end=end, placeholders=self.placeholders[first:last])
+
+    def protecting(self, others: Iterable[Placeholder]) -> "Span":
+        """With further placeholders, whose positions count from the span's start."""
+        every = [*self.placeholders, *(other.moved(self.start) for other in others)]
+        return replace(self, placeholders=fused(sorted(every, key=attrgetter("start"))))
+
+    def with_edits(self, edits: Sequence[Edit]) -> tuple["Span", list[Placeholder]]:
+        """A text of its own, and where the new parts are in it. `edits` count from the span's start."""
+        placeholders = {each.start - self.start: each for each in self.placeholders}
+        kept = (Edit(start, each.end - self.start, each.text) for start, each in placeholders.items())
+        old: list[Placeholder] = []
+        new: list[Placeholder] = []
+        shift = 0
+        for start, end, text in sorted([*edits, *kept]):
+            kind = placeholders[start].kind if start in placeholders else Kind.VALUE
+            moved = Placeholder(start + shift, start + shift + len(text), text, kind)
+            (old if start in placeholders else new).append(moved)
+            shift += len(text) - (end - start)
+        return Span.of(edited(self.text, edits), old), new
 
     def stripped(self) -> "Span":
         text = self.text
