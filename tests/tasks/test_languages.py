@@ -1,6 +1,7 @@
 """Which token, name and default model each language of a translation run gets."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -91,7 +92,9 @@ def test_a_prefix_that_hides_different_languages_is_refused(train):
 def wanted_model(train, monkeypatch):
     """The model that a run would download first."""
 
-    def stop(name, *_, **__):
+    def stop(name, *_, weights=True):
+        if "opus-mt" in name:
+            raise glotfit.ModelError(name)
         raise LookupError(name)
 
     def wanted_model(*targets, **options):
@@ -173,3 +176,74 @@ def test_one_known_source_language_beside_unnamed_rows_is_the_default(encoder_de
     run = glotfit.train("translate", [unnamed, named], model=encoder_decoder(), out=tmp_path / "run", **QUICK)
     assert list(frames(run)) == ["und-de", "en-de"]
     assert list(glotfit.evaluate(run, unnamed, max_output_length=2)["by_lang"]) == ["en-de"]
+
+
+@pytest.fixture
+def edited_model(encoder_decoder, tmp_path):
+    def edited_model(family, file, **values):
+        folder = shutil.copytree(encoder_decoder(family), tmp_path / family)
+        (folder / file).write_text(json.dumps(json.loads((folder / file).read_text()) | values))
+        return folder
+
+    return edited_model
+
+
+T5_TASKS = {"summarization": {}, "translation_en_to_de": {}, "translation_en_to_fr": {}}
+
+
+@pytest.mark.parametrize(
+    ("family", "file", "values", "source"),
+    [
+        ("t5", "config.json", {"task_specific_params": T5_TASKS}, "en"),
+        ("marian", "tokenizer_config.json", {"source_lang": "eng", "target_lang": "mul"}, "en"),
+        ("marian", "tokenizer_config.json", {"source_lang": "gem"}, "und"),
+    ],
+)
+def test_a_model_from_elsewhere_has_its_true_pairs_and_no_other(edited_model, family, file, values, source):
+    model = glotfit.load(edited_model(family, file, **values), task="translate")
+    predictor = model._loaded.predictor
+    assert predictor.known_directions == [(source, "de"), (source, "fr")]
+    assert predictor.check_direction(None, "fra") == (source, "fr")
+    with pytest.raises(glotfit.SettingsError, match=rf"does not translate 'en-es'.*{source}-de, {source}-fr"):
+        model(["red cat"], source_lang="en", target_lang="es")
+
+
+def test_a_marian_model_with_three_letter_codes_has_one_pair(edited_model):
+    folder = edited_model("marian", "tokenizer_config.json", source_lang="eng", target_lang="deu")
+    (folder / "vocab.json").write_text((folder / "vocab.json").read_text().replace(">>", ""))
+    model = glotfit.load(folder)
+    assert model._loaded.predictor.known_directions == [("en", "de")]
+    for languages in ({"target_lang": "es"}, {"source_lang": "fr"}):
+        with pytest.raises(glotfit.SettingsError, match="pairs are en-de"):
+            model(["red cat"], **languages)
+
+
+@pytest.mark.parametrize(
+    ("licence", "targets", "options", "is_opus"),
+    [
+        ("cc-by-4.0", ["de"], {}, True),
+        ("cc-by-nc-4.0", ["de"], {}, False),
+        ("apache-2.0", ["es"], {}, False),  # its tokenizer has no such target
+        ("apache-2.0", ["cs"], {}, False),  # the hub has no such model
+        ("apache-2.0", ["de", "fr"], {}, False),
+        ("apache-2.0", ["de"], {"both_directions": True}, False),
+    ],
+)
+def test_one_pair_starts_from_opus_mt_where_that_is_permissive(
+    train, edited_model, monkeypatch, licence, targets, options, is_opus
+):
+    folder = edited_model("marian", "config.json")
+    (folder / "README.md").write_text(f"---\nlicense: {licence}\n---\n")
+
+    def locate(name, *_, **__):
+        if name in ("Helsinki-NLP/opus-mt-en-de", "Helsinki-NLP/opus-mt-en-es"):
+            return folder
+        raise (glotfit.ModelError if "opus-mt" in name else LookupError)(name)
+
+    monkeypatch.setattr(hub, "locate", locate)
+    if is_opus:
+        base = json.loads((train(None, *targets).path / "model/glotfit.json").read_text())["base"]
+        assert (base["name"], base["license"]) == ("Helsinki-NLP/opus-mt-en-de", licence)
+    else:
+        with pytest.raises(LookupError, match="m2m100"):
+            train(None, *targets, **options)

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+import glotfit
 from glotfit.data.placeholders import find_placeholders
 from glotfit.tasks.seq2seq.translation.markers import marked_pair
 
@@ -48,6 +49,8 @@ PLACEHOLDERS = [
         "👩‍👩‍👧",
         "❤️",
     ),
+    *("%,.2f", "%1$tB", "%<tY", "%(,d", ":name", ":Name", "<b>:name</b>", "|project|", ":func:`a.b`", "♪"),
+    *('$t(hello, {"name": "small house (red)"})', r"C:\Names\a.txt", "args[0]"),
 ]
 
 
@@ -128,7 +131,8 @@ def test_what_cannot_be_repaired_stays_and_is_listed(translator, capsys):
     lines = "Good day.\nAll done. %d left.\n"
     assert translator.file("in.txt", lines, "out.jsonl").splitlines() == [
         '{"prediction": "GOOD DAY."}',
-        '{"prediction": "ALL DONE. %d left.", "untranslated": true}',
+        '{"prediction": "ALL DONE. %d left.", "untranslated": true, '
+        '"fault": "the output changes a placeholder, a symbol, a number or code"}',
     ]
     assert "Not translated (in.txt, line 2): 'All done. %d left.'" in capsys.readouterr().err
 
@@ -141,6 +145,48 @@ def test_each_branch_of_an_icu_choice_is_translated(translator):
         "{who, select, other {THEY HAVE {n, plural, offset:1 =0 {NO CAT} one {#} other {# '{' CATS}}}} HERE"
     )
     assert translator(message) == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("Run this command::", "RUN THIS COMMAND::"),
+        ("This is **very important** for |project|.", "THIS IS **VERY IMPORTANT** FOR |project|."),
+        ("See :ref:`the list <plant-list>` for more.", "SEE :ref:`THE LIST <plant-list>` FOR MORE."),
+        ("See `the list <https://example.org>`_ now", "SEE `THE LIST <https://example.org>`_ NOW"),
+        (r"{\pos(10,20)}The old house\NThe new street", r"{\pos(10,20)}THE OLD HOUSE\NTHE NEW STREET"),
+        ("♪ The sun is shining ♪\n[door closes]", "♪ THE SUN IS SHINING ♪\n[DOOR CLOSES]"),
+        (".. note:: Water the plants", ".. note:: WATER THE PLANTS"),
+        ("one apple|many apples", "ONE APPLE|MANY APPLES"),
+        ("The page $1 was moved to $2.", "THE PAGE $1 WAS MOVED TO $2."),
+        ("Got {{plural:$1|one cat|0=no cat|$1 cats}}.", "GOT {{plural:$1|ONE CAT|0=NO CAT|$1 CATS}}."),
+    ],
+)
+def test_markup_in_running_text_outlasts_a_model_that_writes_only_words(translator, source, expected):
+    translator.write = lambda text: re.sub(r"(\[\d\])|[^\w .]", r"\1", text).upper()
+    assert translator(source) == expected
+
+
+def nested(depth, words):
+    return "{n, select, other {" * depth + words + "}}" * depth
+
+
+@pytest.mark.parametrize("depth", [5, 6, 64])
+def test_choices_are_translated_at_any_depth_within_the_limit(translator, depth):
+    assert translator(nested(depth, "a cat")) == nested(depth, "A CAT")
+
+
+@pytest.mark.parametrize("depth", [65, 2000])
+def test_deeper_choices_are_refused(translator, depth):
+    with pytest.raises(glotfit.DataError, match=r"line 1: .*nested more than 64 deep"):
+        translator(nested(depth, "a cat"))
+
+
+def test_a_percent_sign_before_many_zeros_is_read_in_one_pass():
+    """A pattern that tried each way to divide the zeros would not finish."""
+    text = "%" + "0" * 300_000
+    assert find_placeholders(text) == []
+    assert [each.text for each in find_placeholders(f"{text}d")] == [f"{text}d"]
 
 
 def test_protection_can_be_switched_off(translator):
@@ -197,6 +243,7 @@ def test_whatever_the_model_writes_a_program_can_still_use_the_message(translato
         ("<b>All</b>", "<b>Alles</b>", ("All", "Alles")),
         ("<b>All</b>", "Das <b>Ganze</b>", ("[1] All [2]", "Das [1] Ganze [2]")),
         ("{n, plural, other {# cats}}", "{n, plural, other {# Katzen}}", ("[1] cats", "[1] Katzen")),
+        ("See <1>this</1> <2/>", "<2/> <1>das</1> an", ("See [1] this [2] [3]", "[3] [1] das [2] an")),
         ("Hi %(name)s", "Hallo %(nom)s", ("Hi %(name)s", "Hallo %(nom)s")),
     ],
 )

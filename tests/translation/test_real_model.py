@@ -8,6 +8,7 @@ import polib
 import pytest
 from markdown_it import MarkdownIt
 
+import glotfit
 from glotfit.cli import main
 from tests.translation.samples import MARKDOWN, msgfmt_errors
 
@@ -85,3 +86,32 @@ def test_markdown_keeps_its_code_and_links():
     result = Path("de.md").read_text()
     assert kept(result) == kept(MARKDOWN)
     assert "Installieren" in result
+
+
+def test_what_t5_cannot_spell_is_said_otherwise_or_left_open(capsys):
+    model = glotfit.load("google-t5/t5-small", task="translate", precision="fp32")
+    texts = ["Change the settings.", "Oil and apples", "Type ~ or ^ to go home", "Welcome to 東京"]
+    change, oil, symbols, name = model(texts, target_lang="de")
+    assert change.endswith(" Sie die Einstellungen.")
+    assert not change.startswith("ndern")
+    assert oil == "Oil and apples"
+    assert "Not translated (the list, line 2)" in capsys.readouterr().err
+    assert re.search(r"~ oder \^", symbols)
+    assert re.fullmatch("Willkommen .*東京", name)
+    assert model(["password"], target_lang="fr")[0].lower() in ("mot de passe", "password")
+    with pytest.raises(glotfit.SettingsError, match="en-de, en-fr, en-ro"):
+        model(texts, target_lang="es")
+
+
+@pytest.mark.full
+def test_fine_tuning_teaches_t5_the_capital_umlauts():
+    pairs = {
+        "Change the settings.": "Ändern Sie die Einstellungen.",
+        "Open the door.": "Öffnen Sie die Tür.",
+        "Oil and apples": "Öl und Äpfel",
+        "Open the file.": "Öffnen Sie die Datei.",
+        "Change the name.": "Ändern Sie den Namen.",
+    }
+    rows = [{"en": source, "de": target} for source, target in pairs.items()]
+    run = glotfit.train("translate", rows, model="google-t5/t5-small", out="run", valid="none", max_steps=30)
+    assert glotfit.load(run)([*pairs, "Open the window."]) == [*pairs.values(), "Öffnen Sie das Fenster."]

@@ -52,7 +52,7 @@ def test_a_sentence_beyond_the_limit_is_divided_and_nothing_is_cut(translator, c
 
 
 def test_a_sentence_whose_output_would_be_cut_is_translated_in_parts(translator, capsys):
-    text = " ".join(f"word{number}" for number in range(100))
+    text = " ".join(f"word {number}" for number in range(50))
     translator.most_words = 20
     assert translator(text) == text.upper()
     assert "length limit" not in capsys.readouterr().err
@@ -103,9 +103,13 @@ def test_no_character_of_any_text_is_lost_or_added(translator, seed):
         ("A dog runs.", "Ein Hund Hund Hund Hund", "de", {"loops"}),
         ("A dog runs.", "狗在跑狗在跑狗在跑狗在跑", "zh", {"loops"}),
         ("No no no no!", "Nein nein nein nein nein!", "de", set()),
-        ("It costs 1000000000000.", "Es kostet 1000000000000 ............", "de", set()),
+        ("It costs 1000000000000.", "Es kostet 1000000000000...", "de", set()),
+        ("password", "- - - - - -", "fr", {"loops"}),
+        ("Sign here ------", "Hier signieren ------", "de", set()),
         ("A dog runs.", " ", "de", {"empty"}),
-        ("A dog runs.", "a dog  runs.", "ru", {"copies"}),
+        ("A dog runs.", "a dog  runs.", "ru", {"copies", "wrong_language"}),
+        ("今天下雨。", "今天下雨。", "en", {"copies", "wrong_language"}),
+        ("Visual Studio", "Visual Studio", "ru", {"copies"}),
         ("12:30", "12:30", "ru", set()),
         ("A dog runs.", "Ein Hund läuft.", "ru", {"wrong_script"}),
         ("A dog runs.", "犬が走る。", "ja", set()),
@@ -130,7 +134,7 @@ def test_an_unknown_token_in_an_output_is_a_fault(untrained_translator):
 def test_predict_and_evaluate_count_the_faults(translator, capsys):
     outputs = {"a": "gut", "b": "und und und und", "c": "", "d": "d", "e": "хорошо", "f": "тоже"}
     translator.write = outputs.get
-    assert translator.file("in.txt", "\n".join(outputs)).splitlines() == list(outputs.values())
+    assert translator.file("in.txt", "\n".join(outputs)).splitlines() == ["gut", *"bcdef"]
     said = " ".join(capsys.readouterr().err.split())
     assert "in.txt, line 2: 1 translation with a loop" in said
     assert "in.txt, lines 5, 6: 2 translations in the wrong script" in said
@@ -140,5 +144,5 @@ def test_predict_and_evaluate_count_the_faults(translator, capsys):
         source_lang="en",
         target_lang="de",
     )
-    expected = {"loops": 1, "empty": 1, "copies": 1, "wrong_script": 2, "repaired": 0, "untranslated": 0}
+    expected = {"loops": 1, "empty": 1, "copies": 1, "wrong_script": 2, "repaired": 0, "untranslated": 4}
     assert expected.items() <= counts["generation"].items()

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -45,9 +46,14 @@ def start(encoder_decoder, tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(start, tmp_path_factory):
     by_heart = {"max_steps": 100, "lr": 6e-3, "dropout": 0, "test": OTHER_PLACEHOLDERS}
-    return glotfit.train(
-        "translate", PAIRS, model=start, out=tmp_path_factory.mktemp("run"), **SETTINGS, **by_heart
-    )
+    files = {kind: tmp_path_factory.mktemp(kind) / "pairs.csv" for kind in ("memory", "glossary")}
+    files["memory"].write_text("en,de\nSave %s,%s sichern\ndog <u>green</u> bird today,Hund\n")
+    files["glossary"].write_text("en,de\ninvoice,Faktura\n")
+    out = tmp_path_factory.mktemp("run")
+    run = glotfit.train("translate", PAIRS, model=start, out=out, **SETTINGS, **by_heart, **files)
+    for path in files.values():
+        path.unlink()
+    return run
 
 
 def rules_of(run):
@@ -55,7 +61,7 @@ def rules_of(run):
 
 
 def test_a_model_learns_where_placeholders_go_and_not_what_they_are(run):
-    assert rules_of(run) == {"placeholders": "numbered-markers", "split_sentences": True}
+    assert rules_of(run) == {"placeholders": "numbered-markers", "split_sentences": True, "tolerated": []}
     assert run.metrics["test"]["overall"]["chrf"] == pytest.approx(100)
     assert run.metrics["test"]["overall"]["loss"] < 0.5
     assert not any(run.metrics["test"]["generation"][fault] for fault in FAULTS)
@@ -68,9 +74,37 @@ def test_a_model_learns_where_placeholders_go_and_not_what_they_are(run):
 @pytest.mark.parametrize("options", [{"format": "ctranslate2"}, {"format": "hf"}])
 def test_an_export_protects_them_alike(run, options):
     glotfit.export(run, out="export", **options)
-    Path("a.json").write_text('{"a": "blue {name}"}')
+    Path("a.json").write_text('{"a": "blue {name}", "b": "Save {name}", "c": "invoice"}')
     glotfit.predict("export", "a.json", out="de.json")
-    assert Path("de.json").read_text() == '{"a": "{name} blau"}'
+    assert Path("de.json").read_text() == '{"a": "{name} blau", "b": "{name} sichern", "c": "Faktura"}'
+
+
+def test_a_run_keeps_its_memory_and_glossary_and_no_score_rests_on_the_memory(run):
+    model = glotfit.load(run)
+    assert model(["Save {name}", "invoice"]) == ["{name} sichern", "Faktura"]
+    Path("newer.csv").write_text("en,de\ninvoice,Rechnung\n")
+    assert model(["Save {name}", "invoice"], glossary="newer.csv") == ["{name} sichern", "Rechnung"]
+    assert model.evaluate([{"source": "Save %s", "target": "%s sichern"}])["overall"]["chrf"] < 50
+
+
+def test_a_run_refuses_a_pair_that_it_did_not_learn(run):
+    model = glotfit.load(run)
+    pairs = [{"en": "red cat", "es": "gato rojo"}]
+    for call in (partial(model, ["red cat"]), partial(model.evaluate, pairs)):
+        with pytest.raises(glotfit.SettingsError, match=r"does not translate 'en-es'.*are en-de"):
+            call(target_lang="es")
+    assert model(["blue %s"], source_lang="en-GB", target_lang="de-AT") == ["%s blau"]
+
+
+def test_what_the_targets_have_is_no_damage(start, script):
+    pairs = [{"source": f"{word} cat", "target": f"{word} billi hai"} for word in ("red", "blue", "green")]
+    run = glotfit.train(
+        "translate", pairs, model=start, out="run", max_steps=1, **SETTINGS | {"target_lang": "hi"}
+    )
+    assert "wrong_script" in rules_of(run)["tolerated"]
+    translator = script(glotfit.load(run))
+    translator.write = lambda text: "laal kutta"
+    assert translator("red dog", target_lang="hi") == "laal kutta"
 
 
 @pytest.mark.slow
@@ -108,7 +142,7 @@ def test_pairs_that_are_no_sentence_translations_are_left_as_they_are(
     rows = [{"en": row["en"].title(), "de": row["de"].title()} for row in parallel_rows(6)]
     pairs = [{"source": source.format(**row), "target": target.format(**row)} for row in rows]
     run = glotfit.train("translate", pairs, model=start, out="run", max_steps=1, **SETTINGS, **options)
-    assert rules_of(run) == {"placeholders": placeholders, "split_sentences": splits}
+    assert rules_of(run) == {"placeholders": placeholders, "split_sentences": splits, "tolerated": []}
 
     translator = script(glotfit.load(run))
     assert translator("Red %s. Blue cat.") == (
@@ -148,8 +182,12 @@ def test_the_report_counts_faulty_outputs(start, script, keep_texts):
         "translate", PAIRS, model=start, out="run", max_steps=1, test=rows, keep_texts=keep_texts, **SETTINGS
     )
     faults = [record["faults"] for record in read_jsonl(run.path / "predictions/test.jsonl")]
-    assert faults == [["loops"], ["loops"], ["copies"]]
+    assert faults == [
+        ["loops", "untranslated"],
+        ["loops", "untranslated"],
+        ["untranslated", "wrong_language"],
+    ]
     page = (run.path / "report.html").read_text()
-    assert "3 of 3 outputs have a fault: 2 looping, 1 copied." in page
+    assert "3 of 3 outputs have a fault: 2 looping, 1 in the wrong language, 3 untranslated." in page
     assert "Faulty outputs" in page
     assert ("green dog" in page) == keep_texts

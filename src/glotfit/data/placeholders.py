@@ -70,9 +70,10 @@ _PLACEHOLDER = rf"""
     | (?<![A-Za-z0-9:]):[A-Za-z_][A-Za-z0-9_]++:?        # Laravel's, and an emoji's name
     | (?<![\w|])\|\w[\w-]*+\|(?![\w|])                      # reStructuredText's
     | (?<!\w)[A-Za-z]:\\[^\s"<>|]+(?<![.,;:!?])             # a path on Windows, where \N breaks no line
-    | (?P<divider>\\N|\|++|(?<!:)::(?!\S))
+    | (?P<divider>\\N|\|++|(?<!:)::(?!\S)|(?<!\S)\.\.[ ][\w-]++::)
     | (?<![\w-])--[a-z][a-z0-9-]*+                          # a command's flag
     | \x1b\[[0-9;]*+[A-Za-z]                                # a terminal's colour
+    | (?<!\w)[A-Za-z_][A-Za-z0-9_]*+(?:\[\d++\])++          # an item of a list, which looks like a marker
     | {MARKER.pattern.replace(" ", "[ ]")}
     | {_EMOJI}
 """

@@ -61,14 +61,14 @@ def opus_mt(direction: Direction, notify: Notify) -> str | None:
     name = OPUS_MT.format(*map(base_language, direction))
     try:
         folder = hub.locate(name, lambda text: None, weights=False)
+        licence = hub.stated(folder, "license")
+        if licence not in _PERMISSIVE_LICENCES:
+            notify(Notice(f"{name} is passed over, as its card states no permissive licence."))
+            return None
         framer = Framer(pretrained.load_config(folder), pretrained.load_tokenizer(folder), True, None, {})
         framer.frame(*direction)  # it may lack a token for this form of the target
     except ModelError:
         notify(Notice(f"The hub gave no {name} that fits this pair."))
-        return None
-    licence = hub.stated(folder, "license")
-    if licence not in _PERMISSIVE_LICENCES:
-        notify(Notice(f"{name} is passed over, as its card states no permissive licence."))
         return None
     return _announced(name, f"it was made for this one language pair, and is under {licence}", notify)
 

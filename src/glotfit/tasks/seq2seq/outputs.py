@@ -97,6 +97,7 @@ _LOOP = regex.compile(r"(?s)(.{3,14}?)\1{3,}|(.{15,200}?)\2{2,}")
 _LOOP_OF_SIGNS = regex.compile(r"([^\w\s]{1,3})(?: ?\1){3,}+")
 _DOUBLED = regex.compile(r"(.{3,60}? )\1++")  # as a model answers a single word
 _WORD = regex.compile(r"[\p{L}\p{M}]+")
+_PLAIN_WORD = regex.compile(r"""(?<![^\s("“„«¿¡])\p{L}[\p{L}\p{M}'’-]*+(?=[.,;:!?)"”“»]*+(?!\S))""")
 _NO_WORD = regex.compile(r"\W+")
 _LETTER = regex.compile(r"\p{L}")
 # An output is in another language if it has so many words, and favours that language by so many nats.
@@ -137,9 +138,10 @@ def faults_of(source: str, output: str, target_lang: str, may_copy: bool) -> set
     if output.casefold().split() == source.casefold().split():
         if may_copy or not _LETTER.search(source):
             return set()
-        # Names and single words are often the same in two languages.
-        is_phrase = " " in output and any(word.islower() for word in _WORD.findall(output)[1:])
-        return {"copies", "wrong_language"} if is_phrase else {"copies"}
+        # Names and single words are often the same in two languages, and any script takes Latin ones.
+        is_phrase = any(word.islower() for word in _PLAIN_WORD.findall(output)[1:])
+        is_foreign = not output.isascii() and _is_in_wrong_script(source, output, target_lang)
+        return {"copies", "wrong_language"} if is_phrase or is_foreign else {"copies"}
     faults = set()
     if (_loops(output) and not _loops(source)) or looping_signs(source, output):
         faults.add("loops")
@@ -171,9 +173,9 @@ def _in_other_language(sources: Sequence[str], outputs: Sequence[str], target_la
 
 
 def _telling_words(source: str, output: str) -> list[str]:
-    """Without acronyms, and without the source's names, which are the same in any language."""
+    """Without acronyms, code and the source's names, which are the same in any language."""
     names = {word for word in _WORD.findall(source) if not word.islower()}
-    return [word for word in _WORD.findall(output) if not word.isupper() and word not in names]
+    return [word for word in _PLAIN_WORD.findall(output) if not word.isupper() and word not in names]
 
 
 @lru_cache(maxsize=1024)

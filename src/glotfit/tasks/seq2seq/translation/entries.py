@@ -10,7 +10,8 @@ from typing import Literal
 
 from glotfit.config.data import DataOptions
 from glotfit.data.columns.opening import RoleTable, TableOpener
-from glotfit.data.columns.pairing import ALL
+from glotfit.data.columns.pairing import ALL, language_columns
+from glotfit.data.columns.roles import Roles
 from glotfit.data.detection import identifier
 from glotfit.data.formats import open_table
 from glotfit.data.formats.table import BLANK, Problem, as_text
@@ -23,7 +24,7 @@ from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError, ModelError
 from glotfit.events import Notice, Notify
 from glotfit.predictor import Direction
-from glotfit.tasks.seq2seq.data import TRANSLATE_DATA_SPEC
+from glotfit.tasks.seq2seq.data import TRANSLATE_DATA_SPEC, TranslateDataSpec
 from glotfit.tasks.seq2seq.languages import base_language
 
 Kind = Literal["memory", "glossary"]
@@ -39,6 +40,21 @@ class Entry:
     target: str
     source_lang: str = UNDETERMINED  # which fits any language
     target_lang: str = UNDETERMINED
+
+
+class _GlossaryDataSpec(TranslateDataSpec):
+    """Terms are short, so a column of notes would pass for the texts."""
+
+    def infer_roles(self, roles: Roles) -> None:
+        if not language_columns(roles) and not roles.chosen.keys() & {"source", "target", "text"}:
+            roles.settle("target", roles.named(self.sides.target_names)[:1])
+            roles.settle("source", roles.named(self.sides.source_names)[:1])
+            for role in ("source", "target"):
+                roles.settle(role, roles.free(lambda column: column.is_words and column.key != "id")[:1])
+        super().infer_roles(roles)
+
+
+_DATA_SPECS = {"memory": TRANSLATE_DATA_SPEC, "glossary": _GlossaryDataSpec("translate")}
 
 
 def for_direction(entries: Sequence[Entry], direction: Direction) -> list[Entry]:
@@ -82,26 +98,34 @@ def _read(
     options = limits.model_copy(update={"source_lang": ALL, "target_lang": ALL})
     for parts in resolve(spec, "pairs", options).splits.values():
         for part in parts:
-            if kind == "glossary" and (names := _lone_column(part, options)):
-                yield from (Entry(name, name) for name in names)
+            if kind == "glossary" and (terms := _terms_without_columns(part, options)):
+                yield from terms
                 continue
-            for opened in TableOpener(TRANSLATE_DATA_SPEC, options, "train").open(part):
+            for opened in TableOpener(_DATA_SPECS[kind], options, "train").open(part):
                 yield from _pairs(kind, opened, directions)
                 for finding in opened.table.findings:
                     if finding.level != "note":
                         notify(Notice(finding.message, warning=True))
 
 
-def _lone_column(part: Part, options: DataOptions) -> list[str]:
-    """The names in a file that is only a list of them."""
+def _terms_without_columns(part: Part, options: DataOptions) -> list[Entry]:
+    """Those of a file that is only a list of names, or a JSON object from terms to translations."""
     if part.kind != "single":
         return []
     with ExitStack() as stack:
         table = open_table(Content(part.files[0].source, options, stack), "texts")
-        if len(table.columns) > 1 and not table.plain:
+        is_object = table.match_on == "key" and table.format.startswith("JSON")
+        if len(table.columns) > 1 and not table.plain and not is_object:
             return []
-        lines = [as_text(cells[0]).strip() for _, cells in table.records if not isinstance(cells, Problem)]
-    return [] if any("\t" in line for line in lines) else list(filter(None, lines))
+        records = [
+            [as_text(cell).strip() for cell in cells]
+            for _, cells in table.records
+            if not isinstance(cells, Problem)
+        ]
+    if is_object:
+        return [Entry(key, text or key) for text, key in records if key]
+    names = [cells[0] for cells in records if cells[0]]
+    return [] if any("\t" in name for name in names) else [Entry(name, name) for name in names]
 
 
 def _pairs(kind: Kind, opened: RoleTable, directions: Sequence[Direction]) -> Iterator[Entry]:

@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 
 import regex
 
@@ -16,6 +17,7 @@ from glotfit.tasks.seq2seq.outputs import letter_of
 # Every sign but the punctuation of prose, which differs from one language to the next.
 _SYMBOL = r"[[\p{S}\p{Co}\#%&*@\\_\[\]{}§¶†‡‰•※]--[\ufffc\ufff9´]]"
 _PART = r"[A-Za-z0-9_]"
+_IN_TOKEN = regex.compile(_PART)
 _CODE = rf"""
     (?:[~.]{{0,2}}/|[\#@$.\\]|--?(?=[A-Za-z]))?{_PART}++
     (?:(?:[-./\\:=@\#$%^*+~<>?&]{{1,3}}+{_PART}++|\((?:[\w.]*+(?:,[ ]?[\w.]++)*+)\)|\[\w*+\]))*+
@@ -47,12 +49,12 @@ _MYRIADS = regex.compile(r"\d ?[万萬亿億만억]")
 _TWELVE_HOURS = regex.compile(r"(?i)\d ?p\.?m\b")
 _LETTERS = regex.compile(r"[\p{L}\p{M}]+")
 _CAPITALS_MAY_DIFFER = regex.compile(r"[A-Za-z]+\d+")  # as between mp3 and MP3
-# A statement, an assignment, a shell's prompt, or a directive of reStructuredText or of C.
+# A statement, an assignment, a shell's prompt, or a definition.
 _LINE_OF_CODE = regex.compile(
     r"""
     ^(?=.*(?:=|\w\(|\ from\ ['"]|\w\.[a-z_]{2})).*;$
     | ^(?:(?:export|const|let|var)\ )*+[A-Za-z_][\w.]*+\ ?[:+]?=\ ?(?:[\d'"\[(]|[\w.]++\()[^\ ]*+$
-    | ^(?:\$|>>>)\ [a-z] | ^\.\.\ [\w-]++:: | ^\#(?:include|define|!)
+    | ^(?:\$|>>>)\ [a-z] | ^\#(?:include|define|!)
     | ^from\ [\w.]++\ import\ \w | ^(?:def|class|function)\ \w++\(
     """,
     regex.VERBOSE,
@@ -91,17 +93,19 @@ def are_kept(source: str, output: str, lang: str) -> bool:
     """Whether the output has the literals of its source, whose language is `lang`, and no others."""
     if Counter(_SYMBOLS.findall(source)) != Counter(_SYMBOLS.findall(output)):
         return False
-    tokens = Counter(token[0] for token in _tokens(source, lang))
-    return all(_count(token, output) >= count for token, count in tokens.items()) and _same_numbers(
-        source, output
-    )
+    tokens = {token[0] for token in _tokens(source, lang)}
+    if any(_count(token, output) != _count(token, source) for token in tokens):
+        return False
+    return _same_numbers(source, output)
 
 
-def _count(token: str, text: str) -> int:
-    """Where it stands by itself, or in a compound such as config.json-Datei."""
-    spellings = {token, token.upper()} if _CAPITALS_MAY_DIFFER.fullmatch(token) else {token}
-    pattern = "|".join(map(regex.escape, spellings))
-    return len(regex.findall(rf"(?<!{_PART})(?:{pattern})(?!{_PART})", text))
+def _count(token: str, text: str) -> tuple[int, int]:
+    """How often it occurs, and how often by itself or in a compound such as config.json-Datei."""
+    if _CAPITALS_MAY_DIFFER.fullmatch(token):
+        text = text.replace(token.upper(), token)
+    around = pairwise(f" {text} ".split(token))
+    is_whole = [not _IN_TOKEN.search(before[-1:] + after[:1]) for before, after in around]
+    return len(is_whole), sum(is_whole)
 
 
 def _same_numbers(source: str, output: str) -> bool:

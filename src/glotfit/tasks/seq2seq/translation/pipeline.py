@@ -98,7 +98,8 @@ class _Sentence:
         self.is_translated = True
 
     def with_literals_marked(self) -> "_Sentence":
-        return self.part(self.span.protecting(literals.find_literals(self.span.masked, self.owner.row.lang)))
+        span = self.span.protecting(literals.find_literals(self.span.masked, self.owner.row.lang))
+        return self.part(replace(span, placeholders=fused(span.placeholders)))
 
     @property
     def has_words(self) -> bool:
@@ -132,12 +133,12 @@ class Pipeline:
             if approved := self._recall(text, text.row.text):
                 text.outputs.append(approved)
                 text.translation = approved.text
-        short = [text for text in texts if text.translation is None and not is_long(text.row.text)]
+        # A choice cannot be divided into passages, but its branches can.
+        short = [text for text in _untranslated(texts) if not is_long(text.row.text) or self._branches(text)]
         self._translate_as_written([text for text in short if self._is_read_as_written(text)])
-        self._translate_sentences([text for text in short if text.translation is None], depth)
-        for text in texts:
-            if text.translation is None:
-                self._translate_passages(text, depth)
+        self._translate_sentences(_untranslated(short), depth)
+        for text in _untranslated(texts):
+            self._translate_passages(text, depth)
         return [text.result() for text in texts]
 
     def token_count(self, row: Row, encode: Encode) -> tuple[int, bool]:
@@ -269,11 +270,13 @@ class Pipeline:
             text.row = replace(text.row, text=edited(text.row.text, edits))
 
     def _branches(self, text: _Text) -> list[Bounds]:
+        if "{" not in text.row.text:
+            return []
         return [branch for placeholder in self._placeholders(text) for branch in placeholder.branches]
 
     def _refuse_deep_choices(self, text: _Text) -> None:
         level = [text]
-        for _ in range(self.deepest_choice + 1):
+        for _ in range(min(self.deepest_choice, text.row.text.count("{")) + 1):
             level = [
                 _Text(replace(text.row, text=outer.row.text[start:end]), text.rules)
                 for outer in level
@@ -445,6 +448,10 @@ def _combined(text: str, outputs: Sequence[Output]) -> Output:
         approved=bool(outputs) and all(output.approved for output in outputs),
         missed_terms=tuple(dict.fromkeys(term for output in outputs for term in output.missed_terms)),
     )
+
+
+def _untranslated(texts: list[_Text]) -> list[_Text]:
+    return [text for text in texts if text.translation is None]
 
 
 def _open(sentences: list[_Sentence]) -> list[_Sentence]:

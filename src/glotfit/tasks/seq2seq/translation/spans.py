@@ -10,7 +10,8 @@ import regex
 import sentencex
 
 from glotfit.data.edits import Edit, edited
-from glotfit.data.placeholders import Kind, Placeholder, find_placeholders, fused, tag_pairs
+from glotfit.data.placeholders import Kind, Placeholder, find_placeholders, tag_pairs
+from glotfit.tasks.seq2seq.translation.literals import find_literals
 
 # In a masked text, each character of a placeholder is replaced by one of these, so positions still hold.
 _VALUE, _TAG, _BREAK = "\ufffc", "\ufff9", "\u2029"
@@ -87,7 +88,7 @@ class Span:
     def protecting(self, others: Iterable[Placeholder]) -> "Span":
         """With further placeholders, whose positions count from the span's start."""
         every = [*self.placeholders, *(other.moved(self.start) for other in others)]
-        return replace(self, placeholders=fused(sorted(every, key=attrgetter("start"))))
+        return replace(self, placeholders=sorted(every, key=attrgetter("start")))
 
     def with_edits(self, edits: Sequence[Edit]) -> tuple["Span", list[Placeholder]]:
         """A text of its own, and where the new parts are in it. `edits` count from the span's start."""
@@ -156,9 +157,11 @@ def sentences(span: Span, lang: str) -> Iterator[Span]:
         for placeholder in span.placeholders
         if placeholder.kind is Kind.OPENING
     }
-    inside = span.inside_placeholders
+    masked = span.masked
+    starts = list(_sentence_starts(masked.translate(_FOR_SPLITTER), lang))
+    inside = span.protecting(find_literals(masked, lang)).inside_placeholders if starts else set()
     start = span.start
-    for position in _sentence_starts(span.masked.translate(_FOR_SPLITTER), lang):
+    for position in starts:
         end = span.start + position
         while end in openings:  # a tag that opens before a sentence belongs to it
             end = openings[end]
