@@ -90,10 +90,17 @@ def test_markdown_keeps_its_code_and_links():
 
 def test_what_t5_cannot_spell_is_said_otherwise_or_left_open(capsys):
     model = glotfit.load("google-t5/t5-small", task="translate", precision="fp32")
-    texts = ["Change the settings.", "Oil and apples", "Type ~ or ^ to go home", "Welcome to 東京"]
-    change, oil, symbols, name = model(texts, target_lang="de")
+    texts = [
+        "Change the settings.",
+        "Oil and apples",
+        "Type ~ or ^ to go home",
+        "Welcome to 東京",
+        "Open the file",
+    ]
+    change, oil, symbols, name, filled = model(texts, target_lang="de")
     assert change.endswith(" Sie die Einstellungen.")
     assert not change.startswith("ndern")
+    assert filled == "Öffnen Sie die Datei"
     assert oil == "Oil and apples"
     assert "Not translated (the list, line 2)" in capsys.readouterr().err
     assert re.search(r"~ oder \^", symbols)

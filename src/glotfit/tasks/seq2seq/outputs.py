@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import compress
 from typing import NamedTuple
@@ -19,6 +19,8 @@ from glotfit.data.rows.tally import Marks
 from glotfit.tasks.seq2seq.languages import base_language
 from glotfit.tokens import Cuts
 
+GAP = "\ufffd"
+
 
 @dataclass(frozen=True)
 class Output:
@@ -28,9 +30,26 @@ class Output:
     cut: bool = False  # the model did not read all of the source
     # Only a translation has the rest.
     faults: frozenset[str] = frozenset()  # keys of `FAULTS`
-    broken_words: frozenset[str] = frozenset()  # what is left of those with an unknown token
+    with_gaps: str = ""  # the text with `GAP` for each unknown token, if it has any
     approved: bool = False  # all of it is from the memory
     missed_terms: tuple[tuple[str, str], ...] = ()  # each with the translation that the glossary asks for
+
+    @property
+    def broken_words(self) -> set[str]:
+        return {word for word in _WORD_WITH_GAPS.findall(self.with_gaps) if GAP in word and word != GAP}
+
+    def has_remains_of(self, damaged: "Output") -> bool:
+        """Whether it only leaves out the character that the other lacks."""
+        remains = {word.replace(GAP, "") for word in damaged.broken_words}
+        return not remains.isdisjoint(_WORD.findall(self.text))
+
+    def filled_from(self, other: "Output") -> "Output | None":
+        """With a capital in its one gap, if the other has that word with the small letter, as öffnen."""
+        for word in _WORD.findall(other.text) if self.with_gaps.count(GAP) == 1 else []:
+            if GAP + word[1:] in self.broken_words and word[0].islower() and not word[0].isascii():
+                text = self.with_gaps.replace(GAP, word[0].upper())
+                return replace(self, text=text, faults=self.faults - {"unknown_token"}, with_gaps="")
+        return None
 
 
 class Fault(NamedTuple):
@@ -98,6 +117,7 @@ _LOOP_OF_SIGNS = regex.compile(r"([^\w\s]{1,3})(?: ?\1){3,}+")
 _DOUBLED = regex.compile(r"(.{3,60}? )\1++")  # as a model answers a single word
 _WORD = regex.compile(r"[\p{L}\p{M}]+")
 _PLAIN_WORD = regex.compile(r"""(?<![^\s("“„«¿¡])\p{L}[\p{L}\p{M}'’-]*+(?=[.,;:!?)"”“»]*+(?!\S))""")
+_WORD_WITH_GAPS = regex.compile(rf"[\w{GAP}]+")
 _NO_WORD = regex.compile(r"\W+")
 _LETTER = regex.compile(r"\p{L}")
 # An output is in another language if it has so many words, and favours that language by so many nats.

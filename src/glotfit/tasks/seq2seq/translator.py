@@ -6,8 +6,6 @@ from functools import cached_property, partial
 from itertools import compress, permutations
 from typing import Any
 
-import regex
-
 from glotfit.config.commands import EvaluateOptions, PredictOptions
 from glotfit.data import Row
 from glotfit.data.formats.document import not_translated
@@ -17,7 +15,7 @@ from glotfit.engine.serial import SerialExecutor
 from glotfit.events import Notice, Notify
 from glotfit.models.backends import Executor
 from glotfit.predictor import Direction, TranslationPredictor
-from glotfit.tasks.seq2seq.outputs import DAMAGE, FAULTS, Output, faults_of_rows, reason_of
+from glotfit.tasks.seq2seq.outputs import DAMAGE, FAULTS, GAP, Output, faults_of_rows, reason_of
 from glotfit.tasks.seq2seq.predictor import Search, Seq2SeqPredictor
 from glotfit.tasks.seq2seq.scores import score_translations
 from glotfit.tasks.seq2seq.translation.markers import marked_pair
@@ -206,11 +204,10 @@ class Translator(Seq2SeqPredictor, TranslationPredictor):
         if self.tokenizer.unk_token_id not in ids[: output.tokens]:
             return output
         # Decoding leaves the token out, and so makes ndern of Ändern.
-        unknown = self.tokenizer.unk_token
-        text = self.tokenizer.decode(ids[: output.tokens])
-        broken = regex.findall(rf"\w*+(?:{regex.escape(unknown)}\w*+)++", text)
-        remains = frozenset(word.replace(unknown, "") for word in broken) - {""}
-        return replace(output, faults=frozenset({"unknown_token"}), broken_words=remains)
+        with_gaps = self.tokenizer.decode(ids[: output.tokens]).replace(self.tokenizer.unk_token, GAP)
+        for token in self.tokenizer.all_special_tokens:
+            with_gaps = with_gaps.replace(token, "")
+        return replace(output, faults=frozenset({"unknown_token"}), with_gaps=with_gaps.strip())
 
     def data_options(self, options: EvaluateOptions, labelled: bool) -> EvaluateOptions:
         """Where the run knows only one source language, or one target, it need not be given again."""

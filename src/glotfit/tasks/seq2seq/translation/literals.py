@@ -44,7 +44,10 @@ _NUMBER = regex.compile(r"\d++(?:[.,:/\u066b\u066c\u00a0\u202f]\d++)*+")
 _THOUSANDS = regex.compile(r"(?<=\d)[.,'’ \u066c\u00a0\u202f](?=\d{3}(?!\d))")
 _DIGIT = regex.compile(r"\d")
 _DIGITS = regex.compile(r"\d+")
-_MONTH = regex.compile(r"\d{1,2} ?[月월]|(?i:tháng) \d{1,2}")  # in languages that number them
+# Some languages write months in digits, and small counts too, where others have words.
+_AS_A_WORD = regex.compile(
+    r"(?<![\d.,])(?:1?\d ?[月월]|\d(?=[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]))|(?i:tháng) 1?\d"
+)
 _MYRIADS = regex.compile(r"\d ?[万萬亿億만억]")
 _TWELVE_HOURS = regex.compile(r"(?i)\d ?p\.?m\b")
 _LETTERS = regex.compile(r"[\p{L}\p{M}]+")
@@ -117,9 +120,8 @@ def _same_numbers(source: str, output: str) -> bool:
     counts_myriads = bool(_MYRIADS.search(both))
     has_twelve_hours = bool(_TWELVE_HOURS.search(both))
     numbers = partial(_numbers, counts_myriads=counts_myriads, has_twelve_hours=has_twelve_hours)
-    # The other text may have a month's name for its number.
-    lost = numbers(_MONTH.sub(" ", source)) - numbers(output)
-    added = numbers(_MONTH.sub(" ", output)) - numbers(source)
+    lost = numbers(_AS_A_WORD.sub(" ", source)) - numbers(output)
+    added = numbers(_AS_A_WORD.sub(" ", output)) - numbers(source)
     return not lost and not added
 
 

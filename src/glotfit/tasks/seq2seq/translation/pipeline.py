@@ -18,8 +18,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-import regex
-
 from glotfit.data import Row
 from glotfit.data.edits import Edit, edited
 from glotfit.data.formats.document import MessageRules
@@ -49,7 +47,6 @@ Encode = Callable[[list[Row]], tuple[list[list[int]], list[bool]]]
 
 # In characters. If the output of a shorter text reaches its limit, the model has lost its way.
 _SHORTEST_DIVIDED_AGAIN = 80
-_WORD = regex.compile(r"\w+")
 
 
 @dataclass
@@ -351,10 +348,8 @@ class Pipeline:
         if text is None and output.text:
             faults |= {"changed"}
         sentence.output = replace(output, faults=faults)
-        if text is None and not (
-            output.text or sentence.owner.rules or sentence.span.text != sentence.owner.row.text
-        ):
-            text = ""  # for a whole text, if that is no damage
+        if not output.text and not sentence.owner.rules and sentence.span.text == sentence.owner.row.text:
+            text = ""  # among other sentences or in a file, the source takes its place
         if text is not None and not faults & self._damage(sentence.owner):
             sentence.accept(replace(output, text=spans.rewrapped(sentence.span, text)))
 
@@ -369,13 +364,18 @@ class Pipeline:
         for retry, pairs in attempts.items():
             outputs = self.generate([attempt.row for _, attempt in pairs], retry)
             for (sentence, attempt), output in zip(pairs, outputs, strict=True):
-                self._take(attempt, output)
-                assert sentence.output is not None
-                assert attempt.output is not None
-                if attempt.is_translated and sentence.output.broken_words.isdisjoint(
-                    _WORD.findall(output.text)
-                ):
-                    sentence.accept(attempt.output, "searched_again")
+                self._take_second(sentence, attempt, output)
+
+    def _take_second(self, sentence: _Sentence, attempt: _Sentence, output: Output) -> None:
+        """Where the second output shows what belongs in the gap of the first, the first is the better."""
+        first = sentence.output
+        assert first is not None
+        if filled := first.filled_from(output):
+            self._take(sentence, filled)
+        if not sentence.is_translated and not output.has_remains_of(first):
+            self._take(attempt, output)
+            if attempt.is_translated:
+                sentence.accept(attempt.result(), "searched_again")
 
     def _without_changed_literals(self, sentence: _Sentence) -> _Sentence:
         """A copy, which has markers for its literals if the model changed one."""

@@ -222,6 +222,8 @@ def joined(span: Span, translations: Sequence[tuple[Span, str]]) -> str:
     for part, text in translations:
         source = part.text
         end = part.end
+        if span.whole.startswith("::", end):  # reStructuredText shows this as the sentence's colon
+            text = text.rstrip(".: ")
         # Chinese and Japanese have no spaces between words or sentences, and other scripts do.
         if part.start in value_ends and _gains_spaces(source[0], text[:1]):
             text = f" {text}"
