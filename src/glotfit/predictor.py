@@ -178,11 +178,11 @@ class TextPredictor(Predictor):
 
 
 class TranslationPredictor(TextPredictor):
-    """It writes each text in another language.
+    """It writes each text in another language."""
 
-    Beside `prediction`, a row may have `untranslated` and its `fault`, a memory's `approved` and
-    `suggestions`, and a glossary's `missed_terms`.
-    """
+    @abstractmethod
+    def further_columns(self, options: PredictOptions) -> list[str]:
+        """Those that a row may have beside `prediction`."""
 
     @property
     def known_directions(self) -> Sequence[Direction]:

@@ -120,5 +120,5 @@ def test_fine_tuning_teaches_t5_the_capital_umlauts():
         "Change the name.": "Ändern Sie den Namen.",
     }
     rows = [{"en": source, "de": target} for source, target in pairs.items()]
-    run = glotfit.train("translate", rows, model="google-t5/t5-small", out="run", valid="none", max_steps=30)
+    run = glotfit.train("translate", rows, model="google-t5/t5-small", out="run", valid="none", max_steps=15)
     assert glotfit.load(run)([*pairs, "Open the window."]) == [*pairs.values(), "Öffnen Sie das Fenster."]

@@ -12,7 +12,9 @@ import pytest
 import transformers as hf
 
 import glotfit
+from glotfit.data import Row
 from glotfit.tasks.seq2seq.outputs import FAULTS
+from glotfit.tasks.seq2seq.predictor import Search
 from tests.support import assert_resumes_exactly, read_jsonl
 from tests.tiny import parallel_rows
 from tests.translation.samples import PO
@@ -77,6 +79,12 @@ def test_an_export_protects_them_alike(run, options):
     Path("a.json").write_text('{"a": "blue {name}", "b": "Save {name}", "c": "invoice"}')
     glotfit.predict("export", "a.json", out="de.json")
     assert Path("de.json").read_text() == '{"a": "{name} blau", "b": "{name} sichern", "c": "Faktura"}'
+
+    loaded = glotfit.load("export")._loaded
+    predictor, rows = loaded.predictor, [Row("blue [1]", "en", target_lang="de")]
+    search = Search(banned=predictor.tokenizer.encode("blau")[:1])
+    with loaded.running(loaded.options, loaded.screen()) as executor:
+        assert "blau" not in predictor.outputs(rows, executor, search)[0].text
 
 
 def test_a_run_keeps_its_memory_and_glossary_and_no_score_rests_on_the_memory(run):

@@ -106,6 +106,15 @@ class Translator(Seq2SeqPredictor, TranslationPredictor):
         divided = iter(pipeline.translate(list(compress(rows, is_long))))
         return [next(divided if long else first_outputs) for long in is_long]
 
+    def further_columns(self, options: PredictOptions) -> list[str]:
+        resources = self._resources(options)
+        names = ["untranslated", "fault"]
+        if resources.has("memory"):
+            names += ["approved", "suggestions"]
+        if resources.has("glossary"):
+            names.append("missed_terms")
+        return names
+
     def columns(
         self, rows: Sequence[Row], outputs: Sequence[Output], options: PredictOptions, notify: Notify
     ) -> list[dict[str, Any]]:

@@ -125,7 +125,8 @@ def _terms_without_columns(part: Part, options: DataOptions) -> list[Entry]:
     if is_object:
         return [Entry(key, text or key) for text, key in records if key]
     names = [cells[0] for cells in records if cells[0]]
-    return [] if any("\t" in name for name in names) else [Entry(name, name) for name in names]
+    is_table = 2 * sum(not set(name).isdisjoint("\t,;|") for name in names) >= len(names)
+    return [] if is_table else [Entry(name, name) for name in names]
 
 
 def _pairs(kind: Kind, opened: RoleTable, directions: Sequence[Direction]) -> Iterator[Entry]:

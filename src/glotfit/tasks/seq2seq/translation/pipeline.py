@@ -348,7 +348,8 @@ class Pipeline:
         if text is None and output.text:
             faults |= {"changed"}
         sentence.output = replace(output, faults=faults)
-        if not output.text and not sentence.owner.rules and sentence.span.text == sentence.owner.row.text:
+        is_whole_text = not sentence.owner.rules and sentence.row.text == sentence.owner.row.text
+        if not output.text and is_whole_text and not sentence.span.placeholders:
             text = ""  # among other sentences or in a file, the source takes its place
         if text is not None and not faults & self._damage(sentence.owner):
             sentence.accept(replace(output, text=spans.rewrapped(sentence.span, text)))
