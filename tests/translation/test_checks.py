@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import glotfit
-from glotfit.tasks.seq2seq.outputs import Output
+from glotfit.tasks.seq2seq.outputs import GAP, Output
 from glotfit.tasks.seq2seq.predictor import Search, Seq2SeqPredictor
 from glotfit.tasks.seq2seq.translation.literals import are_kept, find_literals
 
@@ -43,15 +43,18 @@ def searches(monkeypatch):
     return script
 
 
-def said(text, *broken_words, unfinished=False):
-    faults = frozenset({"unknown_token"} if broken_words else ())
-    return Output(text, 1, unfinished, faults=faults, broken_words=frozenset(broken_words))
+def said(text, unfinished=False):
+    """An underscore is an unknown token."""
+    if "_" not in text:
+        return Output(text, 1, unfinished)
+    faults = frozenset({"unknown_token"})
+    return Output(text.replace("_", ""), 1, unfinished, faults=faults, with_gaps=text.replace("_", GAP))
 
 
 DAMAGED = {
     "the output loops": said("Die Tür die Tür die Tür die Tür"),
     "the output is empty": said(""),
-    "the model cannot write one of its characters": said("ffnen Sie die Tür", "ffnen"),
+    "the model cannot write one of its characters": said("Schlie_en Sie die Tür auf"),
     "the output is in another script": said("Откройте дверь"),
     "the output is in another language": said("Ouvrez la porte de la maison, s'il vous plaît"),
     "the output does not end": said("Machen Sie die", unfinished=True),
@@ -89,11 +92,16 @@ def test_a_second_search_does_without_the_signs_of_a_loop(translator, searches):
 
 
 def test_a_gap_is_not_closed_by_leaving_the_character_out_or_by_saying_something_else(translator, searches):
-    searches(said("ndern", "ndern"), said("ndern"))
+    searches(said("_ndern"), said("ndern"))
     assert translator("Change") == "Change"
-    asked = searches(said("l und pfel", "l", "pfel"))
+    asked = searches(said("_l und _pfel"))
     assert translator("Oil and apples") == "Oil and apples"
     assert len(asked) == 1
+
+
+def test_a_second_search_can_show_which_capital_belongs_in_a_gap(translator, searches):
+    searches(said("_nderungen speichern"), said("Speichern Sie änderungen"))
+    assert rows_of(translator, ["Save changes"]) == [{"prediction": "Änderungen speichern"}]
 
 
 @pytest.mark.parametrize("plain", [False, True])
@@ -131,6 +139,7 @@ def test_prose_has_no_literals():
         ("Amendment", "Antrag 1", False),
         ("At 3 pm", "Um 15 Uhr", True),
         ("At 3", "Um 15 Uhr", False),
+        ("Two of 40", "40人中2人", True),
         ("On May 4", "5月4日", True),
         ("1.5 million users", "150万用户", True),
         ("1.5 million users", "250万用户", False),

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 import glotfit
@@ -151,6 +152,7 @@ def test_a_bad_file_is_named_with_its_flag(translator, kind):
         ("g.csv", "en,de\ninvoice,Faktura\nbill,Faktura\n"),
         ("g.csv", "invoice,Faktura\nbill,Faktura\n"),
         ("g.csv", "term,translation,note\ninvoice,Faktura,Ask the finance team first\nbill,Faktura,\n"),
+        ("g.txt", "invoice;Faktura\nbill;Faktura\n"),
         ("g.txt", "invoice\tFaktura\nbill\tFaktura\n"),
         ("g.json", '{"invoice": "Faktura", "bill": "Faktura"}'),
         ("g.tbx", TBX_2008),
@@ -206,3 +208,11 @@ def test_evaluate_uses_both_and_says_so(translator, capsys):
     options = {"memory": saved("m.csv", MEMORY), "glossary": saved("g.tbx", TBX_2008)}
     assert translator.model.evaluate(pairs, **PAIR, **options)["overall"]["chrf"] == pytest.approx(100)
     assert "1 translation came from --memory" in capsys.readouterr().err
+
+
+def test_a_table_gets_the_columns_of_both(translator):
+    options = {"memory": saved("m.csv", MEMORY), "glossary": saved("g.tbx", TBX_2008)}
+    table = translator.model.transform(pa.table({"text": ["Save", "Saved"]}), **PAIR, **options)
+    approved, near = table.to_pylist()
+    assert (approved["prediction"], approved["approved"], approved["missed_terms"]) == ("Sichern", True, [])
+    assert near["suggestions"] == [{"source": "Save", "target": "Sichern", "score": 0.89}]

@@ -143,10 +143,8 @@ def _faults_of_targets(rows: Sequence[Row], protects: bool, notify: Notify) -> t
     faults = faults_of_rows(sources, [row.targets[0][:_SAMPLE_CHARACTERS] for row in rows])
     for row, own in zip(rows, faults, strict=True):
         if protects and len(row.text) <= _SAMPLE_CHARACTERS:
-            sides = (
-                spans.Span.of(text, find_placeholders(text)).masked for text in (row.text, row.targets[0])
-            )
-            if not literals.are_kept(*sides, lang=row.lang):
+            source, target = (_masked(text) for text in (row.text, row.targets[0]))
+            if not literals.are_kept(source, target, row.lang):
                 own.add("changed")
     counts = Counter(fault for own in faults for fault in own & DAMAGE)
     tolerated = sorted(fault for fault, count in counts.items() if count >= _TOLERATED_SHARE * len(rows))
@@ -158,6 +156,10 @@ def _faults_of_targets(rows: Sequence[Row], protects: bool, notify: Notify) -> t
             )
         )
     return tuple(tolerated)
+
+
+def _masked(text: str) -> str:
+    return spans.Span.of(text, find_placeholders(text)).masked
 
 
 def _should_protect(rows: Sequence[Row], notify: Notify) -> bool:

@@ -189,7 +189,7 @@ class Framer:
             tasks = getattr(self.config, "task_specific_params", None) or {}
             return [(match[1], match[2]) for match in map(_T5_TASK.fullmatch, tasks) if match]
         source = self._marian_language("source")
-        targets = [self._usual_code(code) for code in self.tokens] or [self._marian_language("target")]
+        targets = [self._usual_code(code) for code in self.tokens] or [self._marian_language("target") or ""]
         return [(source or UNDETERMINED, target) for target in targets if target]
 
     def _usual_code(self, code: str) -> str:

@@ -166,14 +166,13 @@ def _with_target_language(
     ]
     if not unnamed or not targets:
         return entries
-    lang = targets[0]
+    lang = _clear_language([entry.target for entry in unnamed], targets) if len(targets) > 1 else targets[0]
+    if lang is None:
+        raise DataError(
+            f"--{kind}: {spec} does not say which target language it is for.\n"
+            "Name its columns by their languages, as in en,de."
+        )
     if len(targets) > 1:
-        lang = _clear_language([entry.target for entry in unnamed], targets)
-        if lang is None:
-            raise DataError(
-                f"--{kind}: {spec} does not say which target language it is for.\n"
-                "Name its columns by their languages, as in en,de."
-            )
         notify(Notice(f"--{kind}: {spec} names no language, and is taken to be for {lang}."))
     named = {entry: replace(entry, target_lang=lang) for entry in unnamed}
     return [named.get(entry, entry) for entry in entries]

@@ -63,7 +63,7 @@ class ResourceCache:
         """Without `recalls`, the stored memory is left out."""
         limits = DataOptions.model_construct(**{name: getattr(options, name) for name in FILE_LIMITS})
         specs = {kind: getattr(options, kind) for kind in KINDS}
-        key = [recalls, tuple(directions)] if any(specs.values()) else [recalls]
+        key: list[object] = [recalls, tuple(directions)] if any(specs.values()) else [recalls]
         for kind in KINDS:
             try:
                 key.append(file_states(specs[kind], limits))
