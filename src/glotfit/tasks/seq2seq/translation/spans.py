@@ -11,6 +11,7 @@ import sentencex
 
 from glotfit.data.edits import Edit, edited
 from glotfit.data.placeholders import Kind, Placeholder, find_placeholders, tag_pairs
+from glotfit.tasks.seq2seq.translation.literals import find_literals
 
 # In a masked text, each character of a placeholder is replaced by one of these, so positions still hold.
 _VALUE, _TAG, _BREAK = "\ufffc", "\ufff9", "\u2029"
@@ -84,6 +85,25 @@ class Span:
         first, last = (bisect_left(self.placeholders, at, key=attrgetter("start")) for at in (start, end))
         return replace(self, start=start, end=end, placeholders=self.placeholders[first:last])
 
+    def protecting(self, others: Iterable[Placeholder]) -> "Span":
+        """With further placeholders, whose positions count from the span's start."""
+        every = [*self.placeholders, *(other.moved(self.start) for other in others)]
+        return replace(self, placeholders=sorted(every, key=attrgetter("start")))
+
+    def with_edits(self, edits: Sequence[Edit]) -> tuple["Span", list[Placeholder]]:
+        """A text of its own, and where the new parts are in it. `edits` count from the span's start."""
+        placeholders = {each.start - self.start: each for each in self.placeholders}
+        kept = (Edit(start, each.end - self.start, each.text) for start, each in placeholders.items())
+        old: list[Placeholder] = []
+        new: list[Placeholder] = []
+        shift = 0
+        for start, end, text in sorted([*edits, *kept]):
+            kind = placeholders[start].kind if start in placeholders else Kind.VALUE
+            moved = Placeholder(start + shift, start + shift + len(text), text, kind)
+            (old if start in placeholders else new).append(moved)
+            shift += len(text) - (end - start)
+        return Span.of(edited(self.text, edits), old), new
+
     def stripped(self) -> "Span":
         text = self.text
         start = self.end - len(text.lstrip())
@@ -137,9 +157,11 @@ def sentences(span: Span, lang: str) -> Iterator[Span]:
         for placeholder in span.placeholders
         if placeholder.kind is Kind.OPENING
     }
-    inside = span.inside_placeholders
+    masked = span.masked
+    starts = list(_sentence_starts(masked.translate(_FOR_SPLITTER), lang))
+    inside = span.protecting(find_literals(masked, lang)).inside_placeholders if starts else set()
     start = span.start
-    for position in _sentence_starts(span.masked.translate(_FOR_SPLITTER), lang):
+    for position in starts:
         end = span.start + position
         while end in openings:  # a tag that opens before a sentence belongs to it
             end = openings[end]
@@ -200,6 +222,8 @@ def joined(span: Span, translations: Sequence[tuple[Span, str]]) -> str:
     for part, text in translations:
         source = part.text
         end = part.end
+        if span.whole.startswith("::", end):  # reStructuredText shows this as the sentence's colon
+            text = text.rstrip(".: ")
         # Chinese and Japanese have no spaces between words or sentences, and other scripts do.
         if part.start in value_ends and _gains_spaces(source[0], text[:1]):
             text = f" {text}"
