@@ -102,6 +102,10 @@ bench-paragraphs: .venv/installed-dev
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-paragraphs DATA=FOLDER))
 	$(BIN)/python -m benchmarks.paragraphs --data $(DATA) $(ARGS)
 
+bench-glossary: .venv/installed-dev
+	$(if $(DATA),,$(error Name the folder of public data sets: make bench-glossary DATA=FOLDER))
+	$(BIN)/python -m benchmarks.glossary --data $(DATA) $(ARGS)
+
 bench-serve: .venv/installed-dev
 	$(if $(and $(DATA),$(RUN)),,$(error Name the data and a classifier: make bench-serve DATA=FOLDER RUN=RUN))
 	$(BIN)/python -m benchmarks.serve --data $(DATA) --run $(RUN) $(ARGS)

@@ -98,3 +98,13 @@ def browser():
     program = next(filter(None, map(shutil.which, names)), None) or pytest.skip("no Chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
+
+
+@pytest.fixture
+def unchecked_translations(monkeypatch):
+    """Translators write whatever a tiny model makes, so that it can be compared with a library's."""
+    from glotfit.tasks.seq2seq import defaults, outputs, pretrained
+
+    rules = pretrained.PretrainedTranslator.text_rules.model_copy(update={"tolerated": tuple(outputs.DAMAGE)})
+    monkeypatch.setattr(pretrained.PretrainedTranslator, "text_rules", rules)
+    monkeypatch.setattr(defaults, "_faults_of_targets", lambda *_: rules.tolerated)

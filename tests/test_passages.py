@@ -32,12 +32,22 @@ def translated(text, translate, splits=True):
     """The translation, and the most sentences that the model was given at once."""
     batches = []
 
-    def generate(rows):
+    def generate(rows, retry):
         batches.append(len(rows))
         return [Output(translate(row.text), 1, unfinished=False) for row in rows]
 
-    pipeline = Pipeline(lambda rows: [len(row.text) > 200 for row in rows], splits, True, True, True)
-    (output,) = pipeline.translate([Row(text, "en", target_lang="de")], generate)
+    pipeline = Pipeline(
+        generate,
+        lambda rows: [len(row.text) > 200 for row in rows],
+        splits,
+        marks=True,
+        verifies=True,
+        tolerated=frozenset(),
+        limit_is_chosen=False,
+        divides_unfinished=True,
+        deepest_choice=4,
+    )
+    (output,) = pipeline.translate([Row(text, "en", target_lang="de")])
     return output.text, max(batches)
 
 

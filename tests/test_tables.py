@@ -73,7 +73,7 @@ def predicted(model, table, **options):
 
 def assert_same_answers(table, expected):
     rows = table.select([name for name in expected[0] if name != "id"]).to_pylist()
-    assert rows == roughly([{name: row[name] for name in rows[0]} for row in expected])
+    assert rows == roughly([{name: row.get(name) for name in rows[0]} for row in expected])
 
 
 def typed_table():

@@ -277,6 +277,7 @@ def generator(encoder_decoder, tmp_path):
         ("m2m100", None, "", {}),
     ],
 )
+@pytest.mark.usefixtures("unchecked_translations")
 def test_an_encoder_decoder_generates_by_its_own_settings(generator, family, task, prefix, settings):
     folder = generator(family, **settings)
     langs = {} if task == "summarize" else {"source_lang": "en", "target_lang": "de"}
@@ -302,8 +303,8 @@ def test_the_task_is_asked_for_where_the_files_name_none_or_several(generator):
     (folder / "config.json").write_text(json.dumps(config))
     with pytest.raises(glotfit.ModelError, match="several tasks"):
         load(folder)
-    with pytest.raises(glotfit.SettingsError, match="must be told both languages"):
-        load(folder, task="translate")(SOURCES)
+    with pytest.raises(glotfit.SettingsError, match="pairs are en-de"):
+        load(folder, task="translate")(SOURCES, target_lang="es")
     with pytest.raises(glotfit.SettingsError, match="only a model that glotfit trained"):
         load(folder, task="lm")
 

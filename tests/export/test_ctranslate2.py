@@ -5,6 +5,8 @@ import pytest
 import glotfit
 from tests.tiny import parallel_rows
 
+pytestmark = pytest.mark.usefixtures("unchecked_translations")
+
 ROWS = parallel_rows(48, langs=("en", "de", "fr"), longest=4)
 NEW_ROWS = parallel_rows(48, seed=1, langs=("en", "de", "fr"), longest=4)
 TEXTS = [row["en"] for row in ROWS[:10]]

@@ -153,6 +153,7 @@ def test_embed(encoder, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("task", ["translate", "summarize"])
+@pytest.mark.usefixtures("unchecked_translations")
 def test_writing(encoder_decoder, tmp_path, task):
     def libretranslate(server, text, translation):
         if text.strip() and (

@@ -27,7 +27,7 @@ from glotfit.storage.disk import expand_home
 from glotfit.storage.urls import is_url
 from glotfit.tasks import run_settings, task_spec
 
-_PATH_KEYS = ("model", "char_model", "teacher", "dictionary", "deepspeed_config")
+_PATH_KEYS = ("model", "char_model", "teacher", "dictionary", "deepspeed_config", "memory", "glossary")
 
 
 @dataclass(frozen=True)

@@ -180,7 +180,9 @@ class _Job:
         if isinstance(predictor, TextPredictor):
             row.problem = "it is an example, and its languages are made up"
         ((_, example),) = predictor.predict([row], executor, self._options, lambda notice: None)
-        columns = [*example, *(["untranslated"] if isinstance(predictor, TranslationPredictor) else [])]
+        columns = list(example)
+        if isinstance(predictor, TranslationPredictor):
+            columns += predictor.further_columns(self._options)
         return pa.schema([(name, _answer_type(name, predictor, len(row.texts) == 2)) for name in columns])
 
     def _vacant_names(self, answers: list[str]) -> list[str]:
@@ -211,6 +213,9 @@ def _answer_type(column: str, predictor: Predictor, is_pair: bool) -> pa.DataTyp
         return pa.list_(pa.struct(row | {"label": label, "score": pa.float64()}))
     if column in ("tokens", "tags"):
         return texts
-    if column in ("abstained", "merged_pair", "untranslated"):
+    if column in ("suggestions", "missed_terms"):
+        score = {"score": pa.float64()} if column == "suggestions" else {}
+        return pa.list_(pa.struct({"source": pa.string(), "target": pa.string()} | score))
+    if column in ("abstained", "merged_pair", "untranslated", "approved"):
         return pa.bool_()
-    return pa.string() if re.fullmatch(r"text|redacted|label_\d+", column) else pa.float64()
+    return pa.string() if re.fullmatch(r"text|fault|redacted|label_\d+", column) else pa.float64()

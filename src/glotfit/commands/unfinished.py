@@ -69,6 +69,8 @@ class SavingExecutor:
     ) -> list[Result]:
         """See `Executor.map`."""
         self._so_far.update(b"map")
+        if items and isinstance(items[0], list):  # an edited memory changes which of the rows' ids these are
+            self._so_far.update(ascii(items).encode())
 
         def run(positions: list[int]) -> list[Result]:
             key = hashlib.blake2b(str(positions).encode(), digest_size=16, key=self._so_far.digest()).digest()

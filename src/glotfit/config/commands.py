@@ -50,6 +50,8 @@ class InferenceOptions(Options):
     protect_placeholders: bool | None = Field(
         None, description="translate: keep formats, tags, URLs and code; by default as the model records"
     )
+    memory: Strings = Field([], description="translate: approved translations, given back word for word")
+    glossary: Strings = Field([], description="translate: terms to enforce, and names that must stay")
 
 
 class EvaluateOptions(InferenceOptions, LoadOptions, DataOptions):

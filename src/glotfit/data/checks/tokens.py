@@ -198,7 +198,12 @@ def _findings(
         what = f"share of {noun}s that are {wording.fate} {limit} tokens"
         yield from long.findings(what, wording.fix, wording.serious)
     fix = "The model's vocabulary lacks these characters; choose a --model that covers the language."
-    if unknown.worst < _NEGLIGIBLE:
+    if generated:
+        fix = (
+            "The model's vocabulary lacks these characters. Training adds them, unless the embeddings are "
+            "frozen. If they are many, choose a --model that covers the language."
+        )
+    elif unknown.worst < _NEGLIGIBLE:
         fix = "So few do no harm."
     yield from unknown.findings(f"share of unknown tokens in the {noun}s", fix, 0.005)
     fix = "If the difference matters, choose a --model whose tokenizer keeps it."

@@ -22,7 +22,7 @@ class PairBuilder(RowBuilder):
 
     def __init__(self, opened: RoleTable, sides: Sides) -> None:
         super().__init__(opened)
-        self._pairs = [(pair, _PairLanguages.of(pair, opened, sides)) for pair in opened.roles.pairs]
+        self.pairs = [(pair, _PairLanguages.of(pair, opened, sides)) for pair in opened.roles.pairs]
         self._by_source_lang = not sides.across_languages
         self._left_out_keys: set[str] = set()
 
@@ -30,7 +30,7 @@ class PairBuilder(RowBuilder):
         row_id = self.id_of(cells)
         group = self.group_of(cells, number, row_id)
         rows = []
-        for pair, languages in self._pairs:
+        for pair, languages in self.pairs:
             row = self.text_row(cells[pair.source])
             targets = self.texts(cells, pair.targets)
             if isinstance(targets, Problem):
@@ -49,7 +49,7 @@ class PairBuilder(RowBuilder):
         return [row for row in rows if row.text or row.targets] or rows[:1]
 
     def input(self, cells: Cells) -> Row:
-        pair, languages = self._pairs[0]
+        pair, languages = self.pairs[0]
         row = self.text_row(cells[pair.source])
         row.lang, target_lang = languages.of_row(cells)
         row.target_lang = "" if target_lang == UNDETERMINED else target_lang
@@ -59,7 +59,7 @@ class PairBuilder(RowBuilder):
 
     def group_of(self, cells: Cells, number: int, row_id: str | None) -> str | None:
         kind = self.opened.part.kind
-        if self._group is None and (len(self._pairs) > 1 or kind == "parallel"):
+        if self._group is None and (len(self.pairs) > 1 or kind == "parallel"):
             return f"{self.opened.number}:{number}"  # The pairs of one record translate each other.
         if kind == "aligned":
             return None

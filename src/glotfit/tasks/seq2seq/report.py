@@ -119,8 +119,7 @@ class TranslateReporter(Seq2SeqReporter):
 
     def sections(self, results: Results, split: str, records: list[Record]) -> Iterator[Section]:
         yield from super().sections(results, split, records)
-        # With no counts, a table of zeros would claim that there are no faults.
-        if FAULTS.keys() & results.metrics[split].get("generation", {}).keys():
+        if _fault_counts(records):
             note = "These show without a reference, so predict counts them too. A copy is right for a name."
             yield Section("Faulty outputs", note, tables=[_fault_table(records)])
 
@@ -191,12 +190,13 @@ def _fault_titles(record: Record) -> list[str]:
 
 
 def _fault_table(records: list[Record]) -> Table:
-    titles = ["Languages", "Rows", *(fault.title for fault in FAULTS.values())]
+    found = [name for name in FAULTS if _fault_counts(records)[name]]
+    titles = ["Languages", "Rows", *(FAULTS[name].title for name in found)]
     by_key = members([record["lang"] for record in records])
     lines = []
     for key, rows in by_key.items():
         counts = _fault_counts([records[row] for row in rows])
-        lines.append([language_name(key), f"{len(rows):,}", *(f"{counts[name]:,}" for name in FAULTS)])
+        lines.append([language_name(key), f"{len(rows):,}", *(f"{counts[name]:,}" for name in found)])
     if has_languages(list(by_key)):
         return Table(titles, lines)
     return Table(titles[1:], [line[1:] for line in lines], word_columns=0)
