@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from babel.messages.plurals import get_plural
 
 from glotfit.errors import DataError
 from tests.data import samples
@@ -12,9 +13,9 @@ def texts(corpus):
 
 
 def test_xliff_1(write, load, finding):
-    units = """<group><trans-unit id="1"><source>Press <g id="1">Start</g><x id="2"/></source>
-<target><bpt id="1">&lt;b&gt;</bpt>Start<ept id="1">&lt;/b&gt;</ept> drücken</target><note>A note</note>
-<alt-trans><source>Other</source><target>Anders</target></alt-trans></trans-unit></group>
+    units = """<group><trans-unit id="1"><source>Press <bpt id="1">[b]</bpt>Start<ept id="1">[/b]</ept><x id="2"/>
+ in <x id="3"/></source><target><x id="3"/>: <bpt id="1">[b]</bpt>Start<ept id="1">[/b]</ept> drücken</target>
+<note>A note</note><alt-trans><source>Other</source><target>Anders</target></alt-trans></trans-unit></group>
 <trans-unit id="2" translate="no"><source>Brand</source><target>Brand</target></trans-unit>
 <trans-unit id="3"><source>Copied</source><target state="needs-translation">Copied</target></trans-unit>
 <trans-unit id="4"><source>One. Two.</source>
@@ -22,8 +23,12 @@ def test_xliff_1(write, load, finding):
 <target><mrk mtype="seg" mid="2">Zwei.</mrk> <mrk mtype="seg" mid="1">Eins.</mrk></target></trans-unit>
 """
     corpus = load(write("a.xlf", xliff_1(units)), task="translate")
-    assert texts(corpus) == [("Press Start", "Start drücken"), ("One.", "Eins."), ("Two.", "Zwei.")]
-    assert (corpus.skipped, finding(corpus, "3 inline codes").lines) == (2, [4])
+    assert texts(corpus) == [
+        ("Press <1>Start</1> in <2/>", "<2/>: <1>Start</1> drücken"),
+        ("One.", "Eins."),
+        ("Two.", "Zwei."),
+    ]
+    assert (corpus.skipped, finding(corpus, "1 inline code").lines) == (2, [4])
 
 
 def test_xliff_2(write, pairs):
@@ -31,7 +36,52 @@ def test_xliff_2(write, pairs):
 <segment><source><pc id="1">One</pc>.</source><target><pc id="1">Eins</pc>.<ph id="2"/></target></segment>
 <ignorable><source> </source></ignorable><segment><source>Two.</source><target>Zwei.</target></segment></unit>
 """
-    assert pairs(write("a.xlf", xliff_2(units))) == [("en-de", "One.", "Eins."), ("en-de", "Two.", "Zwei.")]
+    assert pairs(write("a.xlf", xliff_2(units))) == [
+        ("en-de", "<1>One</1>.", "<1>Eins</1>."),
+        ("en-de", "Two.", "Zwei."),
+    ]
+
+
+def test_inline_codes_of_tmx_are_matched_across_languages(write, pairs):
+    english = '<bpt i="1" x="7">{b</bpt>Save<ept i="1">}</ept> <ph>%s</ph>'
+    german = '<ph>%s</ph> <bpt i="4" x="7">{b</bpt>speichern<ept i="4">}</ept>'
+    unit = (
+        f'<tu><tuv xml:lang="en"><seg>{english}</seg></tuv><tuv xml:lang="de"><seg>{german}</seg></tuv></tu>'
+    )
+    write("a.tmx", f'<tmx version="1.4"><header srclang="en"/><body>{unit}</body></tmx>')
+    assert pairs("a.tmx") == [("en-de", "<1>Save</1> <2/>", "<2/> <1>speichern</1>")]
+
+
+def test_translations_that_wait_for_review_are_not_learned(write, pairs):
+    states = ["needs-review-translation", "final"]
+    unit = '<trans-unit id="{0}"><source>{0}</source><target state="{0}" {1}>Wort</target></trans-unit>'
+    units = "".join(unit.format(state, 'state-qualifier="mt-suggestion"') for state in states)
+    assert pairs(write("a.xlf", xliff_1(units))) == [("en-de", "final", "Wort")]
+    segment = '<segment state="{0}" subState="glotfit:needs-review"><source>{0}</source><target>Wort</target>'
+    units = "".join(
+        f'<unit id="{state}">{segment.format(state)}</segment></unit>' for state in ("translated", "reviewed")
+    )
+    assert pairs(write("b.xlf", xliff_2(units))) == [("en-de", "reviewed", "Wort")]
+
+
+@pytest.mark.parametrize(
+    ("lang", "forms", "expected"),
+    [
+        ("ar", ["none", "one", "two", "%d few", "%d many", "%d other"], ["one", "%d few"]),
+        ("de", ["one", "%d other"], ["one", "%d other"]),
+        ("sr@latin", ["%d one", "%d few", "%d other"], [None, "%d few"]),
+        ("ja", ["%d other"], [None, "%d other"]),
+    ],
+)
+def test_plurals_are_paired_by_the_numbers_that_their_forms_serve(write, pairs, lang, forms, expected):
+    rule = get_plural(lang[:2]).plural_forms
+    header = f'msgid ""\nmsgstr "Language: {lang}\\nPlural-Forms: {rule}\\n"\n\n'
+    translations = "".join(f'msgstr[{number}] "{form}"\n' for number, form in enumerate(forms))
+    write("a.po", f'{header}msgid "One file"\nmsgid_plural "%d files"\n{translations}')
+    found = pairs("a.po", source_lang="en", target_lang=lang.replace("@latin", "-Latn"))
+    assert [row[1:] for row in found] == [
+        pair for pair in zip(["One file", "%d files"], expected, strict=True) if pair[1]
+    ]
 
 
 def test_the_languages_of_xliff(write, pairs, inputs):

@@ -1,7 +1,10 @@
 """A small file of each format, with what is hard about that format."""
 
+import json
 import shutil
 import subprocess
+from collections.abc import Callable
+from typing import NamedTuple
 
 import pytest
 
@@ -199,6 +202,72 @@ FILES = {
     "a.md": MARKDOWN,
     "a.txt": TEXT,
 }
+
+
+def srt(cues):
+    """Each cue is its start and its end in seconds, and its text."""
+    times = (f"00:{second // 60:02}:{second % 60:02},000" for cue in cues for second in cue[:2])
+    return "\n".join(f"{n}\n{next(times)} --> {next(times)}\n{cue[2]}\n" for n, cue in enumerate(cues, 1))
+
+
+class Layout(NamedTuple):
+    """A way to keep texts in a file."""
+
+    name: str
+    write: Callable[[dict[int, str]], str]  # from the texts by their keys
+    has_keys: bool = True
+    is_list: bool = False  # It has no place for a translation whose source is gone.
+
+    @property
+    def keeps_order(self):
+        return not self.has_keys
+
+
+def _each(template, item, between=""):
+    return lambda texts: template.replace("*", between.join(item.format(*pair) for pair in texts.items()))
+
+
+def _cues(texts):
+    return srt([(3 * at, 3 * at + 2, text) for at, text in enumerate(texts.values())])
+
+
+LAYOUTS = [
+    Layout("a.po", _each("*", 'msgid "{1}"\nmsgstr ""\n', "\n")),
+    Layout(
+        "a.xlf",
+        _each(
+            '<xliff version="1.2"><file original="a"><body>*\n</body></file></xliff>',
+            '\n<trans-unit id="{}"><source>{}</source></trans-unit>',
+        ),
+    ),
+    Layout(
+        "a.xliff",
+        _each(
+            '<xliff version="2.0"><file id="a">*\n</file></xliff>',
+            '\n<unit id="{}"><segment><source>{}</source></segment></unit>',
+        ),
+    ),
+    Layout("strings.xml", _each("<resources>*\n</resources>", '\n  <string name="s{}">{}</string>')),
+    Layout(
+        "arrays.xml",
+        _each('<resources><string-array name="a">*</string-array></resources>', "\n<item>{1}</item>"),
+        has_keys=False,
+        is_list=True,
+    ),
+    Layout(
+        "en.json", lambda texts: json.dumps({"menu": {f"k{n}": text for n, text in texts.items()}}, indent=2)
+    ),
+    Layout(
+        "list.en.json",
+        lambda texts: json.dumps({"count": "2", "tips": list(texts.values())}, indent=2),
+        has_keys=False,
+        is_list=True,
+    ),
+    Layout("a.md", _each("```\ncode\n```\n\n*\n", "- {1}", "\n"), has_keys=False),
+    Layout("a.txt", _each("*\n", "{1}", "\n\n"), has_keys=False),
+    Layout("a.srt", _cues, has_keys=False),
+    Layout("a.vtt", lambda texts: "WEBVTT\n\n" + _cues(texts).replace(",000", ".000"), has_keys=False),
+]
 
 
 def msgfmt_errors(path):

@@ -354,18 +354,15 @@ def test_translations_in_the_out_file_stay(translator, capsys, name):
     out.write_text(reviewed)
     translator.read.clear()
     result = translated(translator, name)
-    assert result == reviewed or json.loads(result) == json.loads(reviewed)
+    assert result == reviewed
     assert translator.read == []
-    assert "To translate afresh" in " ".join(capsys.readouterr().err.split())
+    assert "Translated 0 texts" in " ".join(capsys.readouterr().err.split())
 
 
 def test_the_out_file_gains_what_it_lacks_and_loses_nothing(translator):
     Path("out.json").write_text('{\n\t"a": {"x": "Eins", "y": ""},\n\t"a_few": "Paar",\n}')
     result = translator.file("en.json", '{"a": {"x": "one", "y": "two"}, "b": ["three"]}')
-    assert (
-        result
-        == json.dumps({"a": {"x": "Eins", "y": "TWO"}, "a_few": "Paar", "b": ["THREE"]}, indent="\t") + "\n"
-    )
+    assert result == '{\n\t"a": {"x": "Eins", "y": "TWO"},\n\t"b": ["THREE"],\n\t"a_few": "Paar",\n}'
 
     Path("out.xml").write_text(
         '<resources>\n    <string name="own">Eigen</string><string name="html"/>\n</resources>'
@@ -403,7 +400,22 @@ def test_the_out_file_gains_what_it_lacks_and_loses_nothing(translator):
     ("name", "earlier", "message"),
     [
         ("a.json", '{\n"a": "Eins"\n"b": "Zwei"}', r"(?s)out.json, line 3.*remove it"),
-        ("a.xlf", XLIFF_1.replace(">Close<", ">Shut<"), "out.xlf, line 9: 1 translation would be lost"),
+        ("a.json", '// Reviewed.\n["Eins"]', "out.json is not a JSON locale file|cannot be read as"),
+        ("a.json", '{"menu": {"items": ["Eins"]}}', "out.json, line 1: .* no record of which is which"),
+        ("a.json", '{"title": {"one": "Eins"}}', "out.json, line 1: a person's translation would be lost"),
+        ("a.json", '{"fr": {"title": "Salut"}}', "out.json has translations into 'fr'"),
+        ("a.po", f"<<<<<<< HEAD\n{PO}=======\n>>>>>>> main\n", "out.po, line 1: it has a merge conflict"),
+        ("a.po", f"// Reviewed.\n{PO}", "out.po cannot be read as a PO file"),
+        (
+            "a.md",
+            f"A\n<<<<<<< HEAD\n{MARKDOWN}=======\n>>>>>>> b\n",
+            "out.md, line 2: it has a merge conflict",
+        ),
+        ("a.md", "# Von Hand\n\n- ganz anders\n", "out.md, line 1: .* no record of which is which"),
+        ("a.srt", "Notes on the film\n", "out.srt cannot be read as SRT"),
+        ("a.xlf", XLIFF_2, "another version of XLIFF"),
+        ("a.xlf", f"# Reviewed.\n{XLIFF_1}", "out.xlf cannot be read as XLIFF"),
+        ("strings.xml", "<project><name>Shop</name></project>", "out.xml cannot be read as Android"),
         ("a.po", PO.replace("Language: ", "Language: fr"), "out.po has translations into 'fr'"),
     ],
 )
@@ -440,6 +452,10 @@ def test_an_out_file_that_cannot_be_merged_is_left_alone(translator, name, earli
             "languages en, fr",
         ),
         ("a.po", PO, {"out": "a.po"}, "would be lost"),
+        ("a.po", PO, {"target_lang": "de,fr"}, r"Put \{lang\} in --out"),
+        ("main.ftl", "title = The garden\n", {}, "main.ftl is a Fluent file"),
+        ("guide.rst", ".. note::\n\n   Open.\n", {"paragraphs": True}, "guide.rst is reStructuredText"),
+        ("a.md", "> " * 65 + "Deep\n", {}, "a.md, line 1: the nesting is deeper"),
     ],
 )
 def test_refusals_name_the_cause_and_write_nothing(translator, name, content, options, message):

@@ -128,6 +128,8 @@ def _predict(
     _validate_output(model, destination, options)
     if model.workers_to_start(options):
         return _in_workers(model.folder, inputs, destination, options)
+    if destination and "{lang}" in destination.name and isinstance(model.predictor, TranslationPredictor):
+        return _predict_each_language(model, inputs, destination, options)
     screen = model.screen()
     with ExitStack() as stack, screen.watching():
         if isinstance(inputs, Texts):
@@ -149,6 +151,27 @@ def _predict(
         if isinstance(inputs, Texts):
             return _answer(model, _text_rows(model, inputs, options, screen), destination, options, screen)
         return _answer(model, file_rows(model, inputs.specs, options, screen), destination, options, screen)
+
+
+def _predict_each_language(
+    model: LoadedModel, inputs: Inputs, template: Destination, options: PredictOptions
+) -> None:
+    """For `{lang}` in `--out`. A file that is refused does not hold up the other languages."""
+    from glotfit.commands.predict_file import outs_by_language
+
+    outs = outs_by_language(model, template, options)
+    destinations = {lang: _destination(out, inputs, model.run, model.folder) for lang, out in outs.items()}
+    errors = []
+    with scratch_folders() as scratch:
+        if isinstance(inputs, Data):  # standard input is read once for each
+            inputs = Data(stage(inputs.value, scratch.inputs))
+        for lang, destination in destinations.items():
+            try:
+                _predict(model, inputs, destination, options.model_copy(update={"target_lang": lang}))
+            except (DataError, SettingsError) as error:
+                errors.append(error)
+    if errors:
+        raise type(errors[0])("\n".join(dict.fromkeys(map(str, errors))))
 
 
 def _in_workers(

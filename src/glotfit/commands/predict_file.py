@@ -1,28 +1,37 @@
 """`predict` with a translator, where `--out` asks for the input back in its own format."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from glotfit.commands.inputs import Inputs, Texts
 from glotfit.commands.model import LoadedModel, warn_ignored
-from glotfit.commands.unfinished import saving
+from glotfit.commands.translated_file import TranslatedFile
+from glotfit.commands.unfinished import SavingExecutor, saving
 from glotfit.config.commands import PredictOptions
 from glotfit.data import Row
 from glotfit.data.columns import names
 from glotfit.data.findings import counted
 from glotfit.data.formats import document_types, open_text
-from glotfit.data.formats.document import Document, Paragraphs, not_translated
+from glotfit.data.formats.access_keys import access_keys
+from glotfit.data.formats.android import folder_qualifier
+from glotfit.data.formats.document import Document, Key, Merge, Message, MessageRules, not_translated
 from glotfit.data.formats.locales import JsonLocale
+from glotfit.data.formats.plurals import with_all_branches
+from glotfit.data.formats.prose import Paragraphs
+from glotfit.data.formats.refusals import refuse_translating
 from glotfit.data.languages import fits_direction, same_language
 from glotfit.data.output import Destination
+from glotfit.data.reruns import Record, Rerun
 from glotfit.data.rows.row import UNDETERMINED, text_row
 from glotfit.data.sources.decoding import Text
 from glotfit.data.sources.files import Source
 from glotfit.data.sources.listing import exists, is_folder
 from glotfit.data.sources.specs import resolve, split_sides
 from glotfit.data.sources.streams import Content
-from glotfit.errors import DataError, SettingsError
-from glotfit.events import Notice
+from glotfit.errors import DataError, RunError, SettingsError
+from glotfit.events import Notify
 from glotfit.models.trimmed import declining
 from glotfit.predictor import TranslationPredictor
 from glotfit.progress import track
@@ -31,13 +40,37 @@ from glotfit.report.terminal.screen import Screen
 from glotfit.storage.disk import expand_home
 from glotfit.terminal import excerpt, printable
 
+# The predictor's columns for each message, by its text and its rules.
+Answers = dict[tuple[str, MessageRules], dict[str, Any]]
+
 _COLUMN_OPTIONS = ["text", "source", "id", "lang", "keep"]
+
+
+def outs_by_language(model: LoadedModel, template: Destination, options: PredictOptions) -> dict[str, str]:
+    """The name for each target, with its code for `{lang}`. Without a flag, the targets are all the run's."""
+    predictor = model.predictor
+    assert isinstance(predictor, TranslationPredictor)
+    langs = [code.strip() for code in (options.target_lang or "all").split(",") if code.strip()]
+    if langs == ["all"]:
+        directions = predictor.known_directions if options.target_lang else predictor.directions
+        langs = [own[1] for own in directions if fits_direction((options.source_lang, None), own)]
+    if not langs or UNDETERMINED in langs:
+        raise SettingsError("With {lang} in --out, name the languages, as in --target-lang de,fr.")
+    outs = {}
+    for lang in langs:
+        # Android spells the regions and scripts of its folders in its own way.
+        name = template.name.replace("values-{lang}", f"values-{folder_qualifier(lang)}")
+        outs[lang] = name.replace("{lang}", lang)
+    return outs
 
 
 def find_document(
     model: LoadedModel, inputs: Inputs, destination: Destination | None, options: PredictOptions
 ) -> Document | None:
     """The input as one file to translate. None if it is to be read as rows."""
+    if not isinstance(inputs, Texts) and not options.input_format:
+        for spec in inputs.specs:
+            refuse_translating(Source(split_sides(spec, Path())[0][0]))
     is_required = destination is not None and destination.is_document
     kind = document_types.TYPE_OF_ENDING.get(destination.ending) if destination else None
     if kind is None and not options.paragraphs:
@@ -57,7 +90,7 @@ def find_document(
         trained = (name for name in model.info.columns.values() if isinstance(name, str))
         text = open_text(Content(source, options, stack, frozenset(map(names.folded, trained))))
         if destination and kind and kind.recognises(text):
-            document = kind(text, document_types.earlier_translation(kind, destination.name, options))
+            document = kind(text)
         elif is_required and not text.head.strip():
             raise DataError(f"{text.name} is empty. The export or download may have failed.")
         elif kind and is_required:
@@ -104,66 +137,190 @@ def document_rows(
     model: LoadedModel, document: Document, options: PredictOptions, screen: Screen
 ) -> list[Row]:
     """One for each message."""
+    _show_findings(document, options, screen)
+    source_lang, target_lang = _languages(model, document, document.name, document.target_lang, options)
+    merge = Merge(document.units(target_lang), None, source_lang, target_lang)
+    return [_row(message.text, message, document, merge) for message in merge.messages]
+
+
+def _show_findings(document: Document, options: PredictOptions, screen: Screen) -> None:
     print_findings(document.text.findings, screen.console)
     warn_ignored(options, _COLUMN_OPTIONS, f"it is for tables, and this is {document.title}", screen)
-    source_lang, target_lang = _languages(model, document, options)
-    rows = []
-    for message in document.messages:
-        row = text_row([message.text], source_lang or UNDETERMINED, target_lang or "")
-        row.file, row.line, row.extra = document.name, message.line, message.rules
-        rows.append(row)
-    return rows
+
+
+def _row(text: str, message: Message, document: Document, merge: Merge) -> Row:
+    row = text_row([text], merge.source_lang or UNDETERMINED, merge.target_lang or "")
+    row.file, row.line, row.extra = document.name, message.line, message.rules
+    return row
 
 
 def translate_document(
     model: LoadedModel, document: Document, destination: Destination, options: PredictOptions, screen: Screen
 ) -> None:
-    """Write the file with a translation for each message that gets a sound one."""
-    rows = list(declining(document_rows(model, document, options, screen), model.info, screen.show))
-    translated = untranslated = 0
+    """Translate what is new or stale, and write the file and its record."""
+    if "," in (options.target_lang or "") or options.target_lang == "all":
+        raise SettingsError(
+            "Each target needs a file of its own. Put {lang} in --out, as in locale/{lang}.po."
+        )
+    _show_findings(document, options, screen)
+    file = TranslatedFile(destination)
+    checksums = file.checksums()
+    rerun = _plan(model, document, file, options)
     with (
         model.running(options, screen) as runtime,
         saving(model, runtime, options, destination.name, screen) as executor,
     ):
-        answers = model.predictor.predict(executor.reading(rows), executor, options, screen.show)
-        results = track(answers, "Translating", len(rows))
-        for message, (row, columns) in zip(document.messages, list(results), strict=True):
-            if row.problem:  # nothing but space, or a script that the model cannot read
-                untranslated += bool(row.text.strip())
-                continue
-            if columns.get("untranslated") and columns["prediction"] == row.text:
-                untranslated += 1  # the predictor has listed it
-            elif message.accept(columns["prediction"]):
-                translated += 1
-            else:
-                untranslated += 1
-                screen.show(Notice(not_translated(row.file, row.line, row.text)))
-        if model.group.is_main_process:
-            destination.write_bytes(document.encoded(*_languages(model, document, options)))
+        answers = _answers(model, document, rerun.merge, executor, options, screen)
+        if not model.group.is_main_process:
+            return
+        with file.turn():
+            if (now := file.checksums()) != checksums:  # A person or another command has saved it meanwhile.
+                if now[1] != checksums[1] and not document.has_keys:
+                    raise RunError(
+                        f"Another command has just written {printable(file.name)}, which is left as it is."
+                    )
+                rerun = _plan(model, document, file, options)
+            for message in rerun.merge.messages:
+                columns = answers.get((message.text, message.rules), {})
+                _take(message, columns, document, rerun.merge.target_lang)
+                if not message.is_done and not columns.get("untranslated"):  # The predictor lists its own.
+                    screen.say(_why_open(document, message))
+            content = document.encoded(rerun.merge)
+            file.replace(content, rerun.record())
+    _report(document, rerun.merge, file.name, screen)
 
-    summary = f"Translated {counted(translated, 'text')} into {printable(destination.name)}."
-    if untranslated:
-        summary += f" Left {untranslated:,} untranslated, as listed."
-    if document.kept:
-        summary += f" Kept {counted(document.kept, 'existing translation')}."
-    if document.kept and document.earlier:
-        summary += " To translate afresh, remove that file first."
+
+def _plan(model: LoadedModel, document: Document, file: TranslatedFile, options: PredictOptions) -> Rerun:
+    """What is to be kept and what to be translated, by the file at `--out` as it is now."""
+    earlier = file.document(document, options)
+    record = file.record() if earlier else None
+    stated = earlier and (document.language_of(earlier) or (record and record.lang))
+    # A copy of the input still states the source's language.
+    is_source = stated and same_language(stated, options.source_lang or document.source_lang or "en")
+    if is_source and not document.is_bilingual:
+        stated = record and record.lang
+    where = file.name if stated else document.name
+    source_lang, target_lang = _languages(model, document, where, stated or document.target_lang, options)
+
+    merge = Merge(document.units(target_lang), earlier, source_lang, target_lang)
+    if any(unit.own for unit in merge.units):
+        _refuse_other_language(document.name, [document.target_lang], target_lang)
+    if earlier and not all(each.is_open for each in document.translations_in(earlier)):
+        named = [] if stated else file.named_languages()
+        _refuse_other_language(file.name, named or [stated], target_lang)
+        _refuse_other_language(file.name, [record and record.lang], target_lang)
+    rerun = Rerun(document, merge, record or Record(), file.origin(document.text.content.source))
+    if document.has_keys:
+        messages = [message for unit in merge.units for message in unit.messages]
+        for message, key in zip(messages, access_keys([each.text for each in messages]), strict=True):
+            message.access_key = key
+    return rerun
+
+
+def _refuse_other_language(name: str, stated: Sequence[str | None], target_lang: str | None) -> None:
+    codes = list(filter(None, stated))
+    if codes and target_lang and not any(same_language(code, target_lang) for code in codes):
+        raise SettingsError(
+            f"{printable(name)} has translations into {excerpt(codes[0])}, and the target is "
+            f"{excerpt(target_lang)}.\n"
+            "Translate a file that has none, such as a template, and give each language its own --out."
+        )
+
+
+def _answers(
+    model: LoadedModel,
+    document: Document,
+    merge: Merge,
+    executor: SavingExecutor,
+    options: PredictOptions,
+    screen: Screen,
+) -> Answers:
+    def ask(messages: list[Message], texts: list[str], notify: Notify) -> Answers:
+        rows = [_row(text, message, document, merge) for text, message in zip(texts, messages, strict=True)]
+        rows = list(declining(rows, model.info, notify))
+        results = model.predictor.predict(executor.reading(rows), executor, options, notify)
+        found = list(track(results, "Translating", len(rows)))
+        return {(each.text, each.rules): columns for each, (_, columns) in zip(messages, found, strict=True)}
+
+    messages = [each for each in merge.messages if not (each.access_key and each.access_key.doubtful_word)]
+    texts = [message.access_key.label if message.access_key else message.text for message in messages]
+    answers = ask(messages, texts, screen.show)
+    # A memory has its labels with their access keys.
+    labels = [message for message in merge.messages if message.access_key]
+    if labels and (not answers or any("approved" in columns for columns in answers.values())):
+        remembered = ask(labels, [label.text for label in labels], lambda event: None)
+        answers |= {
+            key: columns | {"has_key": True} for key, columns in remembered.items() if columns.get("approved")
+        }
+    return answers
+
+
+def _take(message: Message, columns: dict[str, Any], document: Document, target_lang: str | None) -> None:
+    """Give the message its translation, if the predictor's columns hold a sound one."""
+    message.suggestions = columns.get("suggestions", ())
+    translation = columns.get("prediction") if message.text.strip() else message.text
+    if translation is None:
+        return
+    if columns.get("untranslated"):
+        if not document.has_keys:  # One sentence does not cost a paragraph its others.
+            message.accept(translation)
+        return
+    if (key := message.access_key) and not columns.get("has_key"):
+        translation = message.text if translation == key.label else key.put_into(translation)
+    if document.has_keys and not columns.get("approved"):
+        translation = with_all_branches(translation, target_lang)
+    message.is_done = message.accept(translation)
+    message.is_approved = message.is_done and bool(columns.get("approved"))
+
+
+def _why_open(document: Document, message: Message) -> str:
+    listed = not_translated(document.name, message.line, message.text)
+    if message.access_key and (word := message.access_key.doubtful_word):
+        return f"{listed}, as {excerpt(word)} may be a name or hold an access key."
+    return listed
+
+
+def _report(document: Document, merge: Merge, out: str, screen: Screen) -> None:
+    """List all that needs a person, in every run until it is settled."""
+    for unit in merge.units:
+        for line, words in () if unit.is_persons else unit.unread:
+            screen.say(f"{not_translated(document.name, line, words)}, as it is part of the markup.")
+    stale = [(unit, unit.earlier) for unit in merge.units if unit.is_stale and unit.earlier]
+    for unit, earlier in stale:
+        screen.say(
+            f"Stale ({document.name}, line {unit.line}): {_label(unit.key)}the source is now "
+            f"{excerpt(unit.source, 60)}, and a person's translation is kept: {excerpt(earlier.text, 60)}"
+        )
+    for orphan in merge.orphans:
+        text = excerpt(orphan.text, 60)
+        screen.say(f"Stale ({out}): {_label(orphan.key)}the source is gone, and this is kept: {text}")
+
+    messages = [message for message in merge.messages if message.text.strip()]
+    done = sum(message.is_done for message in messages)
+    summary = f"Translated {counted(done, 'text')} into {printable(out)}."
+    if approved := sum(message.is_approved for message in messages):
+        summary += f" The memory gave {approved:,} of them."
+    if done < len(messages):
+        summary += f" Left {len(messages) - done:,} untranslated, as listed."
+    if kept := sum(bool(unit.messages and (unit.is_kept or unit.own)) for unit in merge.units):
+        summary += f" Kept {counted(kept, 'existing translation')}."
+    if stale or merge.orphans:
+        summary += f" Edit or delete the {len(stale) + len(merge.orphans):,} listed as stale."
     screen.say(summary)
 
 
+def _label(key: Key) -> str:
+    """Such as `in 'menu.open', `."""
+    name = ".".join(filter(None, key))
+    return f"in {excerpt(name, 60)}, " if name else ""
+
+
 def _languages(
-    model: LoadedModel, document: Document, options: PredictOptions
+    model: LoadedModel, document: Document, where: str, stated: str | None, options: PredictOptions
 ) -> tuple[str | None, str | None]:
-    """The flags', or else the file's, or else the model's own."""
-    stated = document.target_lang
+    """The flags', or else the file's, or else the model's own. `where` has `stated` as its target."""
     target_lang = options.target_lang or stated
     source_lang = options.source_lang or document.source_lang
-    where = document.earlier.name if document.earlier else document.name
-    if stated and target_lang and document.kept and not same_language(stated, target_lang):
-        raise SettingsError(
-            f"{where} has translations into {excerpt(stated)}, and the target is {excerpt(target_lang)}.\n"
-            "Translate a file that has none, such as a template, and give each language its own --out."
-        )
     assert isinstance(model.predictor, TranslationPredictor)
     directions = model.predictor.directions
     # A flag may ask for any pair, but a file's word is not enough to use a model for what it never learned.

@@ -1,4 +1,4 @@
-"""Language codes in any spelling: `de`, `DE`, `deu`, `de_DE`, `deu_Latn`, `German`."""
+"""Language codes in any spelling: `de`, `DE`, `deu`, `de_DE`, `deu_Latn`, `German`, `sr@latin`."""
 
 import re
 import unicodedata
@@ -19,6 +19,17 @@ _NOT_LANGUAGES = frozenset(
 )
 _SEVERAL_SCRIPTS = frozenset({"az", "bs", "ff", "kk", "ks", "ku", "mn", "mni", "pa", "sd", "sr", "uz"})
 _MIN_SPEAKERS = 1_000_000
+# As gettext names languages: sr@latin, de_DE.UTF-8, ca_ES@valencia.
+_POSIX_LOCALE = re.compile(
+    r"(?P<language>[a-z]{2,3})(?:_(?P<region>[A-Z]{2}))?(?i:\.(?:utf|iso)[-\d]+)?"
+    r"(?:@(?P<modifier>(?i:latin|latn|cyrillic|cyrl|devanagari|arabic|valencia|euro|(?:bold)?quot|ije\w+)))?"
+)
+_MODIFIER_OF_SCRIPT = {"Latn": "latin", "Cyrl": "cyrillic", "Deva": "devanagari", "Arab": "arabic"}
+_SCRIPT_OF_MODIFIER = {name: script for script, name in _MODIFIER_OF_SCRIPT.items()} | {
+    "latn": "Latn",
+    "cyrl": "Cyrl",
+    "ijekavianlatin": "Latn",
+}
 
 
 @lru_cache(maxsize=4096)
@@ -26,6 +37,9 @@ def _parse(code: str) -> "Language | None":
     text = unicodedata.normalize("NFKC", code).strip(" .")
     if not text or len(text) > 40:
         return None
+    if locale := _POSIX_LOCALE.fullmatch(text):
+        script = _SCRIPT_OF_MODIFIER.get((locale["modifier"] or "").lower())
+        text = "-".join(filter(None, (locale["language"], script, locale["region"])))
     if re.fullmatch(r"[A-Za-z]{2,3}([-_][A-Za-z0-9]{2,8})*", text):
         return _by_tag(text)
     return _by_name(text)
@@ -79,6 +93,16 @@ def canonical(code: str) -> str:
     if language is None:
         return unicodedata.normalize("NFC", code.strip()).casefold()
     return "-".join(filter(None, (language.language, language.script, language.territory)))
+
+
+def posix_locale(code: str) -> str:
+    """gettext's spelling: `pt_BR` for `pt-BR`, and `sr@latin` for `sr-Latn`."""
+    language = _parse(code)
+    if language is None or language.language not in _SEVERAL_SCRIPTS:
+        return canonical(code).replace("-", "_")
+    name = "_".join(filter(None, (language.language, language.territory)))
+    modifier = _MODIFIER_OF_SCRIPT.get(language.script or "")
+    return f"{name}@{modifier}" if modifier else name
 
 
 def same_language(a: str, b: str) -> bool:

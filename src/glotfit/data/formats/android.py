@@ -1,14 +1,27 @@
 """Android string resources: strings, the items of arrays and the forms of plurals, each with its name."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple, Self
 from xml.etree.ElementTree import Element
 
-from glotfit.data.edits import Edit, edited
-from glotfit.data.formats.document import Document, Markup, MessageRules
+from glotfit.data.edits import Edit, deletion, edited, space_before
+from glotfit.data.formats.document import (
+    Document,
+    Key,
+    Markup,
+    Merge,
+    Message,
+    MessageRules,
+    Translation,
+    Unit,
+)
+from glotfit.data.formats.plurals import source_forms
 from glotfit.data.formats.table import Occurrences, Record, Table
 from glotfit.data.formats.translations import keyed_table
 from glotfit.data.formats.xml_tree import InlineText, Node, declaring_utf8, elements, parse_document, root_tag
+from glotfit.data.languages import canonical
 from glotfit.data.placeholders import Kind, find_placeholders
 from glotfit.data.sources.decoding import Text
 
@@ -36,6 +49,14 @@ def folder_language(folder: str) -> str | None:
         return match[1].replace("+", "-")
     match = re.fullmatch(r"values-(?!car$|hdr$)([a-z]{2,3})(?:-r([A-Z]{2}))?", folder)
     return "-".join(filter(None, match.groups())) if match else None
+
+
+def folder_qualifier(lang: str) -> str:
+    """The inverse: `pt-rBR` for `pt-BR`, and `b+sr+Latn` for `sr-Latn`."""
+    language, *others = canonical(lang).split("-")
+    if all(len(other) == 2 for other in others):
+        return "-r".join([language, *others])
+    return "+".join(["b", language, *others])
 
 
 def _records(text: Text) -> Iterator[Record]:
@@ -81,11 +102,17 @@ def _unescaped(raw: str) -> str:
     return shown.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
+class _Place(NamedTuple):
+    resource: Node
+    node: Node  # the resource itself, or one of its items
+    added_quantity: str | None = None  # of a plural form that the source lacks, which goes before `node`
+
+
 class AndroidStrings(Document):
+    """Each string and each item is a unit. The items of an array share their key."""
+
     title = "Android strings"
     endings = (".xml",)
-    has_keys = True
-    resources: list[Node]
 
     @classmethod
     def recognises(cls, text: Text) -> bool:
@@ -93,18 +120,28 @@ class AndroidStrings(Document):
 
     def read(self) -> None:
         self.root = parse_document(self.text, self.source)
-        translated = {_key(resource) for resource in self.earlier.resources} if self.earlier else set()
         self.resources = self.root.children(*_RESOURCE_TAGS)
-        self._missing = []
-        for resource in self.resources:
-            if _key(resource) in translated:
-                self.kept += 1
-            elif resource.get("translatable") != "false":
-                self._missing.append(resource)
-                for node in [resource] if resource.tag == "string" else resource.children("item"):
-                    self._add_string(node)
 
-    def _add_string(self, node: Node) -> None:
+    def units(self, target_lang: str | None) -> list[Unit]:
+        units = []
+        for resource in self.resources:
+            is_translatable = resource.get("translatable") != "false"
+            forms = {item.get("quantity", ""): item for item in _nodes(resource) if resource.tag == "plurals"}
+            texts = {quantity: item.inner for quantity, item in forms.items()}
+            sources = source_forms(texts, target_lang if is_translatable else None)
+            for node in _nodes(resource):
+                quantity = node.get("quantity", "")
+                source = forms[sources[quantity]] if forms else node
+                missing = [each for each in sources if each not in forms and quantity == "other"]
+                for added in (*missing, None):
+                    key = _unit_key(resource, added or quantity)
+                    messages = list(self._messages(source)) if is_translatable else []
+                    line = self.line_at(node.start)
+                    units.append(Unit(key, source.inner, line, messages, _Place(resource, node, added)))
+        return units
+
+    def _messages(self, node: Node) -> Iterator[Message]:
+        """None for a reference to another resource."""
         inline = InlineText(node, _kind_of)
         if _REFERENCE.fullmatch(inline.text):
             return
@@ -117,31 +154,105 @@ class AndroidStrings(Document):
         def encode(translation: str) -> str | None:
             return inline.encoded(markup.unmask(_escaped(translation)))
 
-        self.add(_unescaped(text), node.inner_start, node.inner_end, encode, MessageRules())
+        yield self.message(_unescaped(text), node.inner_start, node.inner_end, encode, MessageRules())
 
-    def translation(self, source_lang: str | None, target_lang: str | None) -> str:
-        if self.earlier is None:
-            return edited(self.source, self.message_edits() + declaring_utf8(self.source))
-        # The earlier file stays as it is, and gains the resources that it lacks.
-        source, root = self.earlier.source, self.earlier.root
-        edits = self.message_edits()
-        added = "".join(self._translated_line(resource, edits) for resource in self._missing)
-        prefixes = {name: value for name, value in self.root.attrib.items() if name.startswith("xmlns:")}
-        inner = root.inner.rstrip() + added
-        element = f"{root.start_tag(prefixes)}{inner}\n</{root.name}>" if added else root.raw
-        return edited(source, [Edit(root.start, root.end, element), *declaring_utf8(source)])
+    def translations_in(self, earlier: Self) -> Iterator[Translation]:
+        for resource in earlier.resources:
+            for node in _nodes(resource):
+                key, line = _unit_key(resource, node.get("quantity", "")), earlier.line_at(node.start)
+                yield Translation(
+                    key, node.inner, line, _Place(resource, node), is_open=not node.inner.strip()
+                )
 
-    def _translated_line(self, resource: Node, edits: list[Edit]) -> str:
-        own = [
-            Edit(edit.start - resource.start, edit.end - resource.start, edit.text)
-            for edit in edits
-            if resource.start <= edit.start < resource.end
-        ]
-        return f"\n{self.indent_at(resource.start) or ''}{edited(resource.raw, own)}"
+    def translation(self, merge: Merge) -> str:
+        units: dict[Node, list[Unit]] = defaultdict(list)
+        for unit in merge.units:
+            if not unit.is_kept:
+                unit.text = unit.messages[0].result if unit.messages else unit.source
+            units[unit.place.resource].append(unit)
+        if merge.earlier is None:
+            return edited(self.source, [*map(_edit, merge.units), *declaring_utf8(self.source)])
+
+        # The earlier file stays as it is, but for the texts that change.
+        source, root = merge.earlier.source, merge.earlier.root
+        fates = {each.place.node: each for each in (*merge.removed, *merge.leftovers)}
+        wanted = {_key(resource): own for resource, own in units.items()}
+        edits: list[Edit] = []
+        for old in merge.earlier.resources:
+            edits += _updates(old, wanted.pop(_key(old), []), fates, merge)
+        inner = edited(source, edits, root.inner_start, root.inner_end)
+        if added := "".join(map(_new_line, wanted.values())):
+            inner = f"{inner.rstrip()}{added}\n"
+        element = f"{root.start_tag(self.root.prefixes)}{inner}</{root.name}>"
+        root_edits = [] if inner == root.inner else [Edit(root.start, root.end, element)]
+        return edited(source, root_edits + declaring_utf8(source))
+
+
+def _nodes(resource: Node) -> list[Node]:
+    return [resource] if resource.tag == "string" else resource.children("item")
+
+
+def _unit_key(resource: Node, quantity: str) -> Key:
+    return *_key(resource), quantity
+
+
+def _edit(unit: Unit) -> Edit:
+    """Its text in the source."""
+    _, node, added_quantity = unit.place
+    if added_quantity is None:
+        return node.with_inner(unit.text or "")
+    return Edit(node.start, node.start, _item(unit, added_quantity) + space_before(node.source, node.start))
+
+
+def _item(unit: Unit, quantity: str) -> str:
+    return f'<item quantity="{quantity}">{unit.text}</item>'
+
+
+def _whole(units: list[Unit]) -> str:
+    """A resource of the source with its texts."""
+    resource = units[0].place.resource
+    return edited(resource.source, map(_edit, units), resource.start, resource.end)
+
+
+def _new_line(units: list[Unit]) -> str:
+    resource = units[0].place.resource
+    if resource.get("translatable") == "false":
+        return ""
+    indent = space_before(resource.source, resource.start).rpartition("\n")[2]
+    return f"\n{indent}{_whole(units)}"
+
+
+def _updates(old: Node, units: list[Unit], fates: dict[Node, Translation], merge: Merge) -> Iterator[Edit]:
+    """For a resource of the earlier file. `fates` has those of its texts that go, or stay with no source."""
+    nodes = _nodes(old)
+    if old.tag == "string-array" and units:
+        for node in nodes:
+            if node in fates and fates[node] in merge.leftovers:
+                merge.give_up(fates[node])
+    gone = [node for node in nodes if fates.get(node) in merge.removed]
+    if not units and gone == nodes and gone:
+        yield deletion(old.source, old.start, old.end)
+    elif units and (not nodes or (old.tag == "string-array" and len(nodes) != len(units))):
+        yield Edit(old.start, old.end, _whole(units))
+    elif units and old.tag != "plurals":
+        pairs = zip(nodes, units, strict=True)
+        yield from (node.with_inner(unit.text or "") for node, unit in pairs if node.inner != unit.text)
+    else:
+        forms = {_unit_key(old, node.get("quantity", "")): node for node in nodes}
+        for unit in units:
+            if (node := forms.get(unit.key)) is not None:
+                yield node.with_inner(unit.text or "")
+                gone = [other for other in gone if other is not node]
+            else:
+                quantity = unit.place.added_quantity or unit.place.node.get("quantity")
+                space = space_before(old.source, nodes[-1].start)
+                yield Edit(nodes[-1].end, nodes[-1].end, space + _item(unit, quantity))
+        yield from (deletion(old.source, node.start, node.end) for node in gone)
 
 
 def _key(resource: Node) -> tuple[str, ...]:
-    return resource.tag, resource.get("name", ""), resource.get("product", "default")
+    product = resource.get("product", "default")
+    return resource.tag, resource.get("name", ""), "" if product == "default" else product
 
 
 def _kind_of(node: Node) -> Kind | None:

@@ -7,6 +7,7 @@ ijson would refuse the NaN that Python writes, and gives no lines.
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -18,10 +19,12 @@ from glotfit.data.sources.decoding import Text
 from glotfit.errors import DataError
 
 Values = Iterator[tuple[int, Any]]
+KeyPath = tuple[str | int, ...]
 # What stands between values: space, commas, comments and the code fence around pasted text.
 _GAP = re.compile(r"(?:[\s,\ufeff]+|//[^\r\n]*|/\*(?s:.*?)\*/|```\w*)*+")
 _WHOLE_VALUE = re.compile(r'\{.*\},*|\[.*\],*|"(?:[^"\\]|\\.)*+"', re.DOTALL)
 _RAPIDJSON_ERROR = re.compile(r"Parse error at offset (\d+): ([^.]*)")
+_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|//[^\r\n]*|/\*.*?\*/|[\[\]{}]|[-+.\w]+', re.DOTALL)
 _LONGEST_TOKEN = 16  # An error this near the end of the buffer may only mean that a token is cut in two.
 _DECODER = json.JSONDecoder(strict=False)
 _NOT_JSON = Problem("the line is not valid JSON", "Write one complete object on each line.", malformed=True)
@@ -128,6 +131,71 @@ def decode(source: str, start: int) -> tuple[Any, int]:
         if not source.startswith(("/", "]", "}", ","), error.pos):
             raise
         return _decode_with_comments(source, start, error)
+
+
+@dataclass(eq=False)
+class Located:
+    """A value that knows where it is in `source`."""
+
+    source: str
+    start: int
+    end: int
+    key: str | int = ""  # in the object or the array around it
+    key_start: int = 0
+    key_end: int = 0
+    children: list["Located"] = field(default_factory=list)
+
+    @property
+    def raw(self) -> str:
+        return self.source[self.start : self.end]
+
+    @property
+    def opening(self) -> str:
+        """`{` for an object, `[` for an array and `"` for a string."""
+        return self.source[self.start]
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.opening not in "{["
+
+    @property
+    def value(self) -> Any:
+        return decode(self.raw, 0)[0]
+
+    def walk(self, path: KeyPath = ()) -> Iterator[tuple[KeyPath, "Located"]]:
+        """Itself and all inside it, each with the keys and positions that lead to it."""
+        yield path, self
+        for child in self.children:
+            yield from child.walk((*path, child.key))
+
+
+def locate(source: str) -> Located:
+    """The first value of a text that is known to be valid. No JSON library gives offsets."""
+    opened: list[Located] = []
+    key: re.Match[str] | None = None
+    for token in _TOKEN.finditer(source, after_gap(source)):
+        if token[0].startswith("/"):
+            continue
+        if token[0] in "]}":
+            value = opened.pop()
+            value.end = token.end()
+        elif opened and opened[-1].opening == "{" and key is None:
+            key = token
+            continue
+        else:
+            value = Located(source, *token.span(), key_start=token.start(), key_end=token.start())
+            if key:
+                value.key, (value.key_start, value.key_end) = _DECODER.decode(key[0]), key.span()
+                key = None
+            elif opened:
+                value.key = len(opened[-1].children)
+            if opened:
+                opened[-1].children.append(value)
+            if not value.is_scalar:
+                opened.append(value)
+        if not opened:
+            break
+    return value
 
 
 def _decode_with_comments(source: str, start: int, first_error: json.JSONDecodeError) -> tuple[Any, int]:

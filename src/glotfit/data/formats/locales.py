@@ -6,17 +6,29 @@ A translation changes only the messages, never their keys.
 import json
 import re
 from bisect import bisect
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from glotfit.data.columns import names
-from glotfit.data.edits import Edit, edited
-from glotfit.data.formats.document import Document, Markup, MessageRules
-from glotfit.data.formats.json_values import after_gap, decode, may_be_one_object, only_value
+from glotfit.data.edits import Edit, edited, space_before
+from glotfit.data.formats.document import (
+    Document,
+    Key,
+    Markup,
+    Merge,
+    Message,
+    MessageRules,
+    Translation,
+    Unit,
+)
+from glotfit.data.formats.json_values import KeyPath, Located, locate, may_be_one_object, only_value
+from glotfit.data.formats.plurals import CATEGORIES, source_forms
 from glotfit.data.formats.table import Occurrences, Problem, Record, Table, as_list, as_text
 from glotfit.data.formats.translations import keyed_table
 from glotfit.data.languages import canonical, is_language, same_language
 from glotfit.data.placeholders import Kind
+from glotfit.data.sequences import interleaved
 from glotfit.data.sources.decoding import Text
 from glotfit.errors import DataError
 
@@ -26,13 +38,13 @@ _NOTE_KEYS = frozenset({"description", "placeholders", "context", "developer_com
 _MAX_RECORD_FIELDS = 10
 _USUAL_WRAPPER_FIELDS = 5  # Such as a name, a version and a licence beside the records.
 
-KeyPath = tuple[str | int, ...]
-
-_STRING_OR_COMMENT = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*+")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 # Chrome's $1, Laravel's :name, vue-i18n's @:link, and the bar between its plural forms.
 _OWN_SYNTAX = re.compile(r"\$[1-9]\b(?![.,]\d)|(?<![^\s(]):[a-z_]{2,}\b|@(?:\.\w+)?:[\w.]*\w|(?<= )\|(?= )")
 _LANGUAGE_KEY = re.compile(r"[a-z]{2}(?:[-_][A-Za-z]{2,4})?")
 _ARB_LANGUAGE = "@@locale"
+# i18next's `files_one`, or a bare `one` in an object of forms, as Rails has them.
+_PLURAL_KEY = re.compile(rf"(|.*_)({'|'.join(CATEGORIES)})", re.DOTALL)
+_UP_TO_COMMA = re.compile(r"(?:\s+|//[^\n]*|/\*.*?\*/)*+(?=,)", re.DOTALL)
 
 
 def is_locale(document: Any, text: Text) -> bool:
@@ -96,7 +108,7 @@ def read_locale(document: Any, text: Text, source: str) -> Table:
         left_out = Occurrences("value", "left out, as only texts are messages.")
         line = 1
         for key, value in _messages(document):
-            line = lines.get(key, line)  # A number in a list has none of its own.
+            line = lines.get(key, line)
             if isinstance(value, str):
                 yield line, (value, key)
             else:
@@ -107,11 +119,11 @@ def read_locale(document: Any, text: Text, source: str) -> Table:
 
 
 def _key_lines(source: str, newline: str) -> dict[str, int]:
-    """The line of each key, and of each text in a list, by its path."""
+    """The line of each key, and of each item of a list, by its path."""
     breaks = [match.start() for match in re.finditer(newline, source)]
     lines: dict[str, int] = {}
-    for path, literal, _ in _strings(source):
-        lines.setdefault(".".join(map(str, path)), bisect(breaks, literal.start()) + 1)
+    for path, value in locate(source).walk():
+        lines.setdefault(".".join(map(str, path)), bisect(breaks, value.key_start) + 1)
     return lines
 
 
@@ -177,10 +189,16 @@ def _looks_like_one_record(keys: list[str], text: Text) -> bool:
     return len(keys) <= _MAX_RECORD_FIELDS and any(names.is_known(key.rpartition(".")[2]) for key in keys)
 
 
+class _Place(NamedTuple):
+    value: Located
+    added_key: str | None = None  # of a plural form that the source lacks, which goes before `value`
+
+
 class JsonLocale(Document):
+    """Each string, number and the like is a unit. The items of a list share their key."""
+
     title = "a JSON locale file"
     endings = (".json", ".arb")
-    has_keys = True
     allows_bom = False
 
     @classmethod
@@ -193,26 +211,11 @@ class JsonLocale(Document):
 
     def read(self) -> None:
         self.value = _checked_object(only_value(self.text), self.text)
+        self.tree = locate(self.source)
         self.root = self._language_above_all_keys()
-        self.inside = self.value[self.root] if self.root else self.value
+        self.inside = self.tree.children[0] if self.root else self.tree
         stated = self.value.get(_ARB_LANGUAGE)
         self.source_lang = stated if isinstance(stated, str) else None
-        if self.earlier:
-            self.target_lang = self.earlier.source_lang
-
-        self._language_places = []
-        message_paths = _paths_beside_notes(self.inside)
-        for whole_path, literal, is_key in _strings(self.source):
-            path = whole_path[1:] if self.root else whole_path
-            names_language = not path if is_key else path == (_ARB_LANGUAGE,)
-            if names_language:
-                self._language_places.append(literal.span())
-            if is_key or _is_arb_note(path) or (message_paths and path not in message_paths):
-                continue
-            if self.earlier and _at(self.earlier.inside, path):
-                self.kept += 1
-            else:
-                self._add_string(literal)
 
     def _language_above_all_keys(self) -> str | None:
         """As Rails has it."""
@@ -221,13 +224,48 @@ class JsonLocale(Document):
         if len(self.value) > 1:
             raise DataError(
                 f"{self.name} holds the languages {', '.join(self.value)}.\n"
-                "Give the source language a file of its own."
+                "Give each language a file of its own."
             )
         return next(iter(self.value), None)
 
-    def _add_string(self, literal: re.Match[str]) -> None:
-        raw = literal[0]
-        markup = Markup(raw)
+    def language_of(self, earlier: Self) -> str | None:
+        return earlier.source_lang if earlier.root in (None, *self.value) else earlier.root
+
+    def _inside_of(self, earlier: Self) -> Located:
+        """Its object that answers to this file's messages."""
+        if not earlier.value or (self.root is None and earlier.root in (None, *self.value)):
+            return earlier.tree
+        if earlier.root:
+            return earlier.inside
+        # A lone key such as "id" or "my" may be no language at all.
+        for member in earlier.tree.children:
+            if member.key == self.root and member.opening == "{":
+                return member
+        raise DataError(
+            f"{self.name} has its language above all keys, and {earlier.name} has not.\n"
+            "Give both the same layout, or choose another --out."
+        )
+
+    def units(self, target_lang: str | None) -> list[Unit]:
+        message_paths = _paths_beside_notes(self.value[self.root] if self.root else self.value)
+        units = []
+        source_of: dict[Located, Located] = {}
+        added: dict[Located, list[str]] = defaultdict(list)
+        for path, value in self.inside.walk():
+            if not value.is_scalar:
+                _plan_plurals(value, target_lang, source_of, added)
+                continue
+            is_note = _is_arb_note(path) or (message_paths and path not in message_paths)
+            source = source_of.get(value, value)
+            for key in (*added.get(value, ()), None):
+                messages = [] if is_note or value.opening != '"' else [self._message(source)]
+                unit_key = _unit_key((*path[:-1], key) if key else path)
+                line = self.line_at(value.start)
+                units.append(Unit(unit_key, _normalised(source.raw), line, messages, _Place(value, key)))
+        return units
+
+    def _message(self, string: Located) -> Message:
+        markup = Markup(string.raw)
 
         def stand_in(syntax: re.Match[str]) -> str:
             return markup.stand_in(syntax[0], Kind.BREAK if syntax[0] == "|" else Kind.VALUE)
@@ -235,23 +273,161 @@ class JsonLocale(Document):
         def encode(translation: str) -> str:
             return json.dumps(markup.unmask(translation), ensure_ascii=False)
 
-        text = _OWN_SYNTAX.sub(stand_in, _parsed(raw))
-        self.add(text, *literal.span(), encode, MessageRules(reserved="|{}"))
+        text = _OWN_SYNTAX.sub(stand_in, string.value)
+        return self.message(text, string.start, string.end, encode, MessageRules(reserved="|{}"))
 
-    def translation(self, source_lang: str | None, target_lang: str | None) -> str:
-        edits = self.message_edits()
-        for start, end in self._language_places:
-            stated = json.loads(self.source[start:end])
-            # A lone key such as "id" or "my" may be no language at all.
-            if target_lang and (not self.root or same_language(stated, source_lang or "en")):
-                code = canonical(target_lang).replace("-", "-" if self.root else "_")
-                edits.append(Edit(start, end, json.dumps(code)))
-        text = edited(self.source, edits)
-        if self.earlier is None:
-            return text
-        merged = _merged(self.earlier.value, _parsed(text))
-        indent = re.search(r"\n([ \t]+)", self.earlier.source) or re.search(r"\n([ \t]+)", self.source)
-        return json.dumps(merged, ensure_ascii=False, indent=indent and indent[1]) + "\n"
+    def translations_in(self, earlier: Self) -> Iterator[Translation]:
+        for path, value in self._inside_of(earlier).walk():
+            if value.is_scalar:
+                text, line = _normalised(value.raw), earlier.line_at(value.start)
+                yield Translation(_unit_key(path), text, line, value, is_open=text in ('""', "null"))
+
+    def translation(self, merge: Merge) -> str:
+        edits = [self._edit(unit, merge.target_lang) for unit in merge.units]
+        fresh = edited(self.source, edits + self._root_edits(self, merge))
+        earlier = merge.earlier
+        if earlier is None or not earlier.value:
+            return fresh
+        tree = locate(fresh)
+        old = self._inside_of(earlier)
+        merged = _Merger(merge).merged(old, tree.children[0] if self.root else tree)
+        return edited(earlier.source, [Edit(old.start, old.end, merged), *self._root_edits(earlier, merge)])
+
+    def _edit(self, unit: Unit, target_lang: str | None) -> Edit:
+        value, added_key = unit.place
+        if unit.is_kept and unit.earlier:
+            raw = unit.earlier.place.raw
+        elif unit.messages:
+            raw = unit.messages[0].result
+        elif target_lang and unit.key == (_ARB_LANGUAGE,):
+            raw = json.dumps(canonical(target_lang).replace("-", "_"))
+        else:
+            raw = value.raw
+        unit.text = _normalised(raw)
+        if added_key is None:
+            return Edit(value.start, value.end, raw)
+        space = space_before(self.source, value.key_start)
+        member = f"{json.dumps(added_key, ensure_ascii=False)}: {raw},{space}"
+        return Edit(value.key_start, value.key_start, member)
+
+    def _root_edits(self, file: Self, merge: Merge) -> list[Edit]:
+        """The target language above all keys, where the source language stands."""
+        if not (file.root and merge.target_lang and same_language(file.root, merge.source_lang or "en")):
+            return []
+        return [Edit(file.inside.key_start, file.inside.key_end, json.dumps(canonical(merge.target_lang)))]
+
+
+def _unit_key(path: KeyPath) -> Key:
+    return tuple(key if isinstance(key, str) else None for key in path)
+
+
+def _normalised(raw: str) -> str:
+    """Another way to escape a character is no edit."""
+    return json.dumps(json.loads(raw, strict=False), ensure_ascii=False) if "\\" in raw else raw
+
+
+def _plan_plurals(
+    container: Located, lang: str | None, source_of: dict[Located, Located], added: dict[Located, list[str]]
+) -> None:
+    """Note the forms among its members that take another's source, and the keys to add before `other`."""
+    plurals: dict[str, dict[str, Located]] = defaultdict(dict)
+    for member in container.children:
+        if member.opening == '"' and (key := _PLURAL_KEY.fullmatch(str(member.key))):
+            plurals[key[1]][key[2]] = member
+    for stem, forms in plurals.items():
+        if not {"one", "other"} <= forms.keys() or (not stem and len(forms) < len(container.children)):
+            continue
+        texts = {category: form.value for category, form in forms.items()}
+        for category, source in source_forms(texts, lang, stem.endswith("_ordinal_")).items():
+            if category in forms:
+                source_of[forms[category]] = forms[source]
+            else:
+                added[forms["other"]].append(stem + category)
+
+
+class _Merger:
+    """Brings the file at `--out` in line with a fresh translation. Its comments, order and layout stay."""
+
+    def __init__(self, merge: Merge) -> None:
+        self._merge = merge
+        self._leftovers = {each.place: each for each in merge.leftovers}
+        self._removed = {each.place for each in merge.removed}
+
+    def merged(self, old: Located, new: Located) -> str:
+        if old.is_scalar and new.is_scalar:
+            return old.raw if _normalised(old.raw) == _normalised(new.raw) else new.raw
+        if old.opening == new.opening == "{" and old.children:
+            return self._object(old, new.children)
+        if old.opening == new.opening == "[":
+            self._give_up_leftovers(old)
+            if len(old.children) == len(new.children):
+                pairs = zip(old.children, new.children, strict=True)
+                edits = (Edit(item.start, item.end, self._item(item, other)) for item, other in pairs)
+                return edited(old.source, edits, old.start, old.end)
+        self._give_up_leftovers(old)
+        return _indented(new, new.start, space_before(old.source, old.key_start))
+
+    def _item(self, old: Located, new: Located) -> str:
+        """Another item may have moved to its place, so it is no base for this one."""
+        if json.dumps(old.value, sort_keys=True) == json.dumps(new.value, sort_keys=True):
+            return old.raw
+        return _indented(new, new.start, space_before(old.source, old.start))
+
+    def _give_up_leftovers(self, old: Located) -> None:
+        for _, value in old.walk():
+            if leftover := self._leftovers.pop(value, None):
+                self._merge.give_up(leftover)
+
+    def _object(self, old: Located, members: list[Located]) -> str:
+        source = old.source
+        new = {member.key: member for member in members}
+        written: dict[str | int, str] = {}
+        position = old.start + 1
+        comments = ""  # that stood before members which go
+        for member in old.children:
+            lead = source[position : member.key_start]
+            if comma := _UP_TO_COMMA.match(lead):
+                lead = lead[: comma.end()] + lead[comma.end() + 1 :]
+            position = member.end
+            if value := self._member(member, new.get(member.key)):
+                written[member.key] = comments + lead + source[member.key_start : member.start] + value
+                comments = ""
+            else:
+                comments += lead.rstrip() + ("\n" if "//" in lead else "")
+
+        space = space_before(source, old.children[-1].key_start)
+        keys = interleaved(list(written), new)
+        texts = [written.get(key) or space + _indented(new[key], new[key].key_start, space) for key in keys]
+        if not texts:
+            return "{}"
+        return "{" + ",".join(texts) + comments + source[position : old.end]
+
+    def _member(self, old: Located, new: Located | None) -> str | None:
+        """Its value, or None if it goes."""
+        if new is not None:
+            return self.merged(old, new)
+        gone = [value in self._removed for _, value in old.walk() if value.is_scalar]
+        if not any(gone):
+            return old.raw
+        if all(gone):
+            return None
+        return self._object(old, []) if old.opening == "{" else self._kept_list(old)
+
+    def _kept_list(self, old: Located) -> str:
+        """One that is gone from the source, but has a person's item: only such items stay."""
+        values = filter(None, (self._member(item, None) for item in old.children))
+        space = space_before(old.source, old.children[0].start)
+        items = ",".join(space + value for value in values)
+        return f"[{items}{space_before(old.source, old.end - 1)}]"
+
+
+def _indented(value: Located, start: int, space: str) -> str:
+    """Its text from `start`, moved to where `space` stands before it."""
+    text = value.source[start : value.end]
+    own = space_before(value.source, value.key_start)
+    if value.is_scalar or "\n" not in own or "\n" not in space:
+        return text
+    return text.replace(own[own.rindex("\n") :], space[space.rindex("\n") :])
 
 
 def _is_language_key(key: str) -> bool:
@@ -272,52 +448,3 @@ def _paths_beside_notes(messages: dict[str, Any]) -> set[KeyPath]:
     keys = {key: _message_key(inner) for key, inner in messages.items() if key != "$schema"}
     paths: set[KeyPath] = {(key, inner) for key, inner in keys.items() if inner}
     return paths if len(paths) == len(keys) else set()
-
-
-class _String(NamedTuple):
-    path: KeyPath  # The keys and positions that lead to it.
-    literal: re.Match[str]
-    is_key: bool
-
-
-def _strings(source: str) -> Iterator[_String]:
-    """Each key and each string value. json gives no offsets, so it parses a copy with numbered strings."""
-    literals = [match for match in _STRING_OR_COMMENT.finditer(source) if match["string"]]
-    numbered = edited(source, (Edit(*match.span(), f'"{number}"') for number, match in enumerate(literals)))
-
-    def walk(value: Any, path: KeyPath) -> Iterator[_String]:
-        if isinstance(value, str):
-            yield _String(path, literals[int(value)], is_key=False)
-        elif isinstance(value, list):
-            for position, inner in enumerate(value):
-                yield from walk(inner, (*path, position))
-        elif isinstance(value, dict):
-            for number, inner in value.items():
-                key = literals[int(number)]
-                inner_path = (*path, _parsed(key[0]))
-                yield _String(inner_path, key, is_key=True)
-                yield from walk(inner, inner_path)
-
-    return walk(_parsed(numbered), ())
-
-
-def _parsed(source: str) -> Any:
-    return decode(source, after_gap(source))[0]
-
-
-def _at(value: Any, path: KeyPath) -> Any:
-    """None if there is nothing."""
-    for key in path:
-        if isinstance(value, list):
-            value = dict(enumerate(value))
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def _merged(earlier: Any, new: Any) -> Any:
-    """`earlier`, with what it lacks or has left empty from `new`."""
-    if isinstance(earlier, dict) and isinstance(new, dict):
-        return earlier | {key: _merged(earlier.get(key), inner) for key, inner in new.items()}
-    if isinstance(earlier, list) and isinstance(new, list):
-        return list(_merged(dict(enumerate(earlier)), dict(enumerate(new))).values())
-    return new if earlier in (None, "") else earlier

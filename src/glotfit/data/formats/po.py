@@ -8,11 +8,14 @@ import gettext
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
 
-from glotfit.data.edits import Edit, edited
-from glotfit.data.formats.document import Document, Markup, Message, MessageRules
+from glotfit.data.edits import Edit, deletion, edited
+from glotfit.data.formats.document import Document, Markup, Merge, Message, MessageRules, Translation, Unit
+from glotfit.data.formats.plurals import TRIED_NUMBERS, has_same_values
 from glotfit.data.formats.table import Problem, Record, Table
-from glotfit.data.languages import canonical, same_language
+from glotfit.data.languages import canonical, posix_locale, same_language
 from glotfit.data.placeholders import Kind, find_placeholders
 from glotfit.data.sources.decoding import Text
 from glotfit.errors import DataError
@@ -29,6 +32,9 @@ _ENTRY = re.compile(
 _FORM = re.compile(_STRINGS)
 _FLAG_LINE = re.compile(r"(?m)^[ \t]*#,(.*)")
 _OBSOLETE = re.compile(r"(?m)(?:^#~.*\n?)+")
+_COMMENTS = re.compile(r"(?m)(?:^#.*\n?)+")
+_SUGGESTION = "# Similar in the memory"
+_PERSONS_COMMENT = re.compile(rf"(?m)^(?!{_SUGGESTION})#(?![.:,|~]).*\n")
 _BETWEEN_ENTRIES = re.compile(r"(?:\s+|#.*)*+")
 _VALID_LINES = re.compile(rf"(?:\s+|#.*|(?:msg\w+(?:\[\d+\])?\s*)?{_STRINGS}(?=[ \t\r]*(?:\n|\Z)))*+")
 
@@ -46,7 +52,6 @@ _DIRECTIVE = re.compile(r"%\d\d\b|%[-+ #0-9'$*.]*+[hlLjztqI]{0,2}[A-Za-z%]|~[-+0
 
 _PLURAL_RULE = re.compile(r"nplurals\s*=\s*([1-9])\s*;\s*plural\s*=\s*([^;\\]+)")
 _DEFAULT_PLURAL_RULE = "nplurals=2; plural=(n != 1);"
-_TRIED_NUMBERS = range(200)
 # These refuse a value for which the text has no place: some always, and some unless it has a name.
 _STRICT_FORMATS = {"qt-format", "lua-format"}
 _STRICT_BY_POSITION = {"python-format", "ruby-format"}
@@ -59,10 +64,15 @@ class _Entry:
     start: int  # of its comments
     match: re.Match[str]
 
-    @property
+    @cached_property
     def key(self) -> tuple[str | None, str]:
         context = self.match["context"]
         return context and _joined(context), _joined(self.match["id"])
+
+    @property
+    def source(self) -> str:
+        strings = (self.match[name] for name in ("context", "id", "plural"))
+        return " | ".join(_joined(each) for each in strings if each)
 
     @property
     def comments(self) -> str:
@@ -77,12 +87,13 @@ class _Entry:
     def flags(self) -> list[str]:
         return [flag for line in _FLAG_LINE.findall(self.comments) for flag in re.findall(r"[\w-]+", line)]
 
-    @property
-    def rank(self) -> int:
-        """Of two entries with one key, that of the higher rank has the better translation."""
-        if not any(map(_joined, self.forms)):
-            return 0
-        return 1 if "fuzzy" in self.flags else 2
+    def translation(self, line: int, place: object) -> Translation:
+        forms = list(map(_joined, self.forms))
+        notes = "".join(_PERSONS_COMMENT.findall(self.comments))
+        is_draft = "fuzzy" in self.flags
+        return Translation(
+            self.key, _as_text(forms), line, place, notes, self.source, not all(forms), is_draft
+        )
 
     def header_field(self, name: str) -> str | None:
         """For the header, whose translation is lines such as `Language: de`."""
@@ -132,6 +143,10 @@ def _joined(strings: str) -> str:
     return "".join(_STRING.findall(strings))
 
 
+def _as_text(forms: list[str]) -> str:
+    return "\n".join(forms) if any(forms) else ""
+
+
 def is_po(text: Text) -> bool:
     return re.match(r'(?:\s+|#[^\r\n]*)*+(?:msgctxt|msgid)\s+"', text.head) is not None
 
@@ -140,22 +155,27 @@ def read_po(text: Text) -> Table:
     source = "\n".join(line.rstrip("\r") for line in text.lines())
     entries = _parse(source, text.name)
     languages = {}
+    rule = None
     if header := next((entry for entry in entries if entry.key == _HEADER_KEY), None):
         entries.remove(header)
         codes = map(header.header_field, ("X-Source-Language", "Language"))
         languages = {column: code for column, code in enumerate(codes) if code}
+        rule = header.header_field("Plural-Forms")
+    if not (rule and _PLURAL_RULE.search(rule)):
+        rule = _usual_plural_rule(languages.get(1))
+    has_plurals = any(entry.match["plural"] for entry in entries)
     return Table(
         text.name,
         f"gettext PO, {text.encoding}",
         ["msgid", "msgstr"],
-        _records(source, entries),
+        _records(source, entries, _numbers_of_forms(rule, text.name) if has_plurals else []),
         findings=text.findings,
         languages=languages,
         roles={"source": [0], "target": [1], "text": [0]},
     )
 
 
-def _records(source: str, entries: list[_Entry]) -> Iterator[Record]:
+def _records(source: str, entries: list[_Entry], numbers_by_form: list[list[int]]) -> Iterator[Record]:
     line = 1
     position = 0
     for entry in entries:
@@ -163,16 +183,26 @@ def _records(source: str, entries: list[_Entry]) -> Iterator[Record]:
         position = entry.start
         singular = _unescaped(entry.match["id"])
         plural = _unescaped(entry.match["plural"] or "")
-        first, *others = map(_unescaped, entry.forms)
+        forms = list(map(_unescaped, entry.forms))
         if "fuzzy" in entry.flags:
             yield line, _FUZZY
-        elif not plural:
-            yield line, (singular, first)
-        elif others:
-            yield line, (singular, first)
-            yield line, (plural, others[0])
-        else:  # A language with one form translates only the plural.
-            yield line, (plural, first)
+        elif plural:
+            yield from ((line, pair) for pair in _plural_pairs(singular, plural, forms, numbers_by_form))
+        else:
+            yield line, (singular, forms[0])
+
+
+def _plural_pairs(
+    singular: str, plural: str, forms: list[str], numbers_by_form: list[list[int]]
+) -> Iterator[tuple[str, str]]:
+    """The singular with the form for 1, and the plural with that for a few. Arabic's first form is for 0."""
+    if len(forms) != len(numbers_by_form):  # The header is of another language.
+        numbers_by_form = [[1], [3]] if len(forms) > 1 else [[1, 3]]
+    for numbers, form in zip(numbers_by_form, forms, strict=False):
+        if 3 in numbers:
+            yield plural, form
+        elif 1 in numbers and (max(numbers) == 1 or has_same_values(singular, form)):
+            yield singular, form
 
 
 def _unescaped(strings: str) -> str:
@@ -182,10 +212,20 @@ def _unescaped(strings: str) -> str:
     return _ESCAPE.sub(lambda escape: _ALL_CHARACTERS.get(escape[0], escape[0]), text)
 
 
+class _Place(NamedTuple):
+    """Where an entry of the earlier file is."""
+
+    entry: _Entry  # If it is obsolete, it is parsed from a copy without the marks.
+    start: int
+    end: int
+
+
 class Catalogue(Document):
+    """Each entry is a unit."""
+
     title = "a PO file"
     endings = (".po", ".pot")
-    has_keys = True
+    is_bilingual = True
     allows_bom = False
 
     @classmethod
@@ -193,50 +233,138 @@ class Catalogue(Document):
         return is_po(text)
 
     def read(self) -> None:
-        lines = {entry.key: self.line_at(entry.match.start("id")) for entry in _parse(self.source, self.name)}
-        if self.earlier:
-            self.source = _merged(self.earlier.source, self.source)
-        if not any(entry.key == _HEADER_KEY for entry in _entries(self.source)):
-            self.source = f'msgid ""\nmsgstr ""\n\n{self.source}'
+        entries = _parse(self.source, self.name)
+        self.entries = [entry for entry in entries if entry.key != _HEADER_KEY]
+        self.header = next((entry for entry in entries if entry.key == _HEADER_KEY), None)
+        if self.header:
+            self.source_lang = self.header.header_field("X-Source-Language")
+            self.target_lang = self.header.header_field("Language")
 
-        self._untranslated: list[tuple[_Entry, list[Message]]] = []  # with singular and any plural
-        for entry in _entries(self.source):
-            if entry.key == _HEADER_KEY:
-                self._header = entry
-            elif all(map(_joined, entry.forms)):
-                self.kept += 1
+    def units(self, target_lang: str | None) -> list[Unit]:
+        units = []
+        for entry in self.entries:
+            line = self.line_at(entry.match.start("id"))
+            own = entry.translation(line, entry)
+            sources = filter(None, (entry.match["id"], entry.match["plural"]))
+            messages = [_message(raw, line, entry.flags) for raw in sources]
+            unit = Unit(own.key, entry.source, line, messages, entry, own.frame)
+            unit.own = None if own.is_open else own
+            units.append(unit)
+        return units
+
+    def translations_in(self, earlier: Self) -> Iterator[Translation]:
+        places = [_Place(entry, entry.start, entry.match.end()) for entry in earlier.entries]
+        # An obsolete entry matters only once its source is back.
+        revived = {entry.key for entry in self.entries} - {entry.key for entry in earlier.entries}
+        for place in _obsolete_entries(earlier.source):
+            if place.entry.key in revived:
+                revived.remove(place.entry.key)
+                places.append(place)
+        for place in places:
+            yield place.entry.translation(earlier.line_at(place.start), place)
+
+    def translation(self, merge: Merge) -> str:
+        """The earlier file, or else the input, with what has changed."""
+        base: Catalogue = merge.earlier or self
+        header = base.header or self.header or next(_entries('msgid ""\nmsgstr ""'))
+        has_translations = any(unit.is_kept or unit.own for unit in merge.units)
+        fields = _header_fields(header, merge.target_lang, has_translations)
+        rule = fields.get("Plural-Forms") or header.header_field("Plural-Forms") or ""
+        numbers = _numbers_of_forms(rule, base.name)
+
+        written_header = _with_fields(header, fields)
+        edits = [Edit(0, 0, f"{written_header}\n\n")]
+        if base.header:
+            edits = [Edit(header.start, header.match.end(), written_header)]
+        added = []
+        for unit in merge.units:
+            written = _written(unit, numbers)
+            if unit.earlier:
+                edits.append(Edit(unit.earlier.place.start, unit.earlier.place.end, written))
+            elif merge.earlier:
+                added.append(written)
             else:
-                sources = filter(None, (entry.match["id"], entry.match["plural"]))
-                messages = [_message(raw, lines.get(entry.key, 1), entry.flags) for raw in sources]
-                self._untranslated.append((entry, messages))
-                self.messages += messages
-        self.source_lang = self._header.header_field("X-Source-Language")
-        self.target_lang = self._header.header_field("Language")
+                edits.append(Edit(unit.place.start, unit.place.match.end(), written))
+        edits += (deletion(base.source, each.place.start, each.place.end) for each in merge.removed)
+        for orphan in merge.orphans:
+            if orphan.is_persons and orphan.is_ours:
+                del merge.leftovers[orphan]
+                edits.append(Edit(orphan.place.start, orphan.place.end, _obsolete(orphan.place.entry)))
+        text = edited(base.source, edits)
+        return "\n\n".join([text.rstrip("\n"), *added]) + "\n" if added else text
 
-    def translation(self, source_lang: str | None, target_lang: str | None) -> str:
-        fields = {}
-        plural_forms = self._header.header_field("Plural-Forms") or ""
-        if target_lang and not (self.target_lang and same_language(self.target_lang, target_lang)):
-            fields["Language"] = canonical(target_lang).replace("-", "_")
-            # A template's forms are those of the source language.
-            plural_forms = plural_forms if self.kept else ""
-        if not _PLURAL_RULE.search(plural_forms):
-            plural_forms = fields["Plural-Forms"] = _usual_plural_rule(target_lang)
-        if (self._header.header_field("Content-Type") or "").lower() != "text/plain; charset=utf-8":
-            fields["Content-Type"] = "text/plain; charset=UTF-8"
 
-        edits = [self._header_edit(fields)] if fields else []
-        numbers = _numbers_of_forms(plural_forms, self.name)
-        for entry, messages in self._untranslated:
-            edits += _filled(entry, messages, numbers)
-        return edited(self.source, edits)
+def _obsolete_entries(source: str) -> Iterator[_Place]:
+    """With the comments above them."""
+    for comments in _COMMENTS.finditer(source):
+        start = comments.start()
+        for block in _OBSOLETE.finditer(source, start, comments.end()):
+            end = block.start() + len(block[0].rstrip("\n"))
+            active = re.sub(r"(?m)^#~ ?", "", source[start:end].replace("#~|", "#|"))
+            if len(entries := list(_entries(active))) == 1:
+                yield _Place(entries[0], start, end)
+            start = block.end()
 
-    def _header_edit(self, fields: dict[str, str]) -> Edit:
-        lines = re.split(r"(?<!\\)\\n", _joined(self._header.match["forms"]))
-        header = {line.partition(":")[0]: line for line in lines if line}
-        header |= {name: f"{name}: {value}" for name, value in fields.items()}
-        strings = "".join(f'\n"{line}\\n"' for line in header.values())
-        return Edit(*self._header.match.span("forms"), f'msgstr ""{strings}')
+
+def _obsolete(entry: _Entry) -> str:
+    """As msgmerge keeps a translation whose source is gone."""
+    lines = entry.match[0].split("\n")
+    return re.sub(r"(?m)^#\|", "#~|", entry.comments) + "\n".join(f"#~ {line}" for line in lines)
+
+
+def _header_fields(header: _Entry, target_lang: str | None, has_translations: bool) -> dict[str, str]:
+    """Those that must change."""
+    fields = {}
+    stated = header.header_field("Language")
+    plural_forms = header.header_field("Plural-Forms") or ""
+    if target_lang and not (stated and same_language(stated, target_lang)):
+        fields["Language"] = posix_locale(target_lang)
+        # A template's forms are those of the source language.
+        plural_forms = plural_forms if has_translations else ""
+    if not _PLURAL_RULE.search(plural_forms):
+        fields["Plural-Forms"] = _usual_plural_rule(target_lang)
+    if (header.header_field("Content-Type") or "").lower() != "text/plain; charset=utf-8":
+        fields["Content-Type"] = "text/plain; charset=UTF-8"
+    return fields
+
+
+def _with_fields(header: _Entry, fields: dict[str, str]) -> str:
+    if not fields:
+        return header.raw
+    lines = re.split(r"(?<!\\)\\n", _joined(header.match["forms"]))
+    by_name = {line.partition(":")[0]: line for line in lines if line}
+    by_name |= {name: f"{name}: {value}" for name, value in fields.items()}
+    strings = "".join(f'\n"{line}\\n"' for line in by_name.values())
+    return f'{header.match.string[header.start : header.match.start("forms")]}msgstr ""{strings}'
+
+
+def _written(unit: Unit, numbers_by_form: list[list[int]]) -> str:
+    """The unit's entry as the file will have it."""
+    entry: _Entry = unit.place
+    earlier = unit.earlier
+    if earlier and unit.is_kept:
+        return str(earlier.place.entry.raw)
+    notes = ""
+    is_begun = earlier is not None and earlier.is_open and earlier.is_persons and bool(earlier.text)
+    if earlier and (is_begun or (earlier.is_open and earlier.source == unit.source and not unit.own)):
+        entry = earlier.place.entry
+        unit.is_persons = is_begun
+    elif earlier and earlier.is_reframed:
+        notes = "".join(line for line in earlier.frame.splitlines(keepends=True) if line not in unit.frame)
+
+    is_filled = unit.own is not None and entry is unit.place
+    forms = None if is_filled else _forms(entry, unit.messages, numbers_by_form)
+    edits = [] if is_filled else _suggestions(entry, unit.messages)
+    unit.text = _as_text(list(map(_joined, forms or entry.forms)))
+    unit.is_draft = "fuzzy" in entry.flags
+    if forms:
+        keywords = [f"msgstr[{form}]" for form in range(len(forms))] if entry.match["plural"] else ["msgstr"]
+        lines = (f"{keyword} {form}" for keyword, form in zip(keywords, forms, strict=True))
+        edits.append(Edit(*entry.match.span("forms"), "\n".join(lines)))
+        if not all(message.is_approved for message in unit.messages):
+            edits += _marked_fuzzy(entry)
+            unit.is_draft = True
+    return notes + edited(entry.match.string, edits, entry.start, entry.match.end())
 
 
 def _message(raw: str, line: int, flags: list[str]) -> Message:
@@ -253,7 +381,7 @@ def _message(raw: str, line: int, flags: list[str]) -> Message:
         return "\n".join(strings if len(strings) == 1 else ['""', *strings])
 
     text = markup.mask(text, _odd_directives(text, reserved))
-    return Message(text, line, raw, encode, MessageRules(reserved=reserved))
+    return Message(text, line, 0, raw, encode, MessageRules(reserved=reserved))
 
 
 def _reserved_by(language: str) -> str:
@@ -265,20 +393,19 @@ def _reserved_by(language: str) -> str:
 
 def _odd_directives(text: str, reserved: str) -> Iterator[tuple[int, int, Kind]]:
     """Those that are no placeholder in other texts, such as `% d` and `~a`."""
-    known = find_placeholders(text)
+    if not reserved:
+        return
+    known = {at for each in find_placeholders(text) for at in range(each.start, each.end)}
     for directive in _DIRECTIVE.finditer(text):
-        overlaps = any(each.start < directive.end() and directive.start() < each.end for each in known)
-        if directive[0][0] in reserved and not overlaps:
+        if directive[0][0] in reserved and known.isdisjoint(range(*directive.span())):
             yield directive.start(), directive.end(), Kind.VALUE
 
 
-def _filled(entry: _Entry, messages: list[Message], numbers_by_form: list[list[int]]) -> list[Edit]:
-    """No edit unless every form has a translation."""
-    singular, *others = messages
-    keywords, wanted = ["msgstr"], [singular]
-    if others:
-        keywords = [f"msgstr[{form}]" for form in range(len(numbers_by_form))]
-        (plural,) = others
+def _forms(entry: _Entry, messages: list[Message], numbers_by_form: list[list[int]]) -> list[str] | None:
+    """Those that it has, and translations for the others. None unless every form then has one."""
+    singular, plural = messages[0], messages[-1]
+    wanted = [singular]
+    if entry.match["plural"]:
         wanted = [
             singular if _takes_singular(numbers, singular.text, plural.text, entry.flags) else plural
             for numbers in numbers_by_form
@@ -288,28 +415,18 @@ def _filled(entry: _Entry, messages: list[Message], numbers_by_form: list[list[i
         present[form] if _joined(present.get(form, "")) else message.translated
         for form, message in enumerate(wanted)
     ]
-    if None in forms:
+    return None if None in forms else list(filter(None, forms))
+
+
+def _suggestions(entry: _Entry, messages: list[Message]) -> list[Edit]:
+    """As comments, which every editor shows beside the entry."""
+    if _SUGGESTION in entry.comments:
         return []
-    lines = (f"{keyword} {form}" for keyword, form in zip(keywords, forms, strict=True))
-    return [Edit(*entry.match.span("forms"), "\n".join(lines)), *_marked_fuzzy(entry)]
-
-
-def _merged(earlier: str, source: str) -> str:
-    """The earlier catalogue, with each entry of `source` that it lacks or has a worse translation for."""
-    entries = {entry.key: entry for entry in _entries(source)}
-
-    def revived(block: re.Match[str]) -> str:
-        active = re.sub(r"(?m)^#~ ?", "", block[0].replace("#~|", "#|"))
-        return active if any(entry.key in entries for entry in _entries(active)) else block[0]
-
-    earlier = _OBSOLETE.sub(revived, earlier)
-    edits = []
-    for own in _entries(earlier):
-        other = entries.pop(own.key, None)
-        if other and other.rank > own.rank and own.key != _HEADER_KEY:
-            edits.append(Edit(own.start, own.match.end(), other.raw))
-    added = [entry.raw for entry in entries.values()]
-    return "\n\n".join([edited(earlier, edits).rstrip("\n"), *added]) + "\n"
+    comments = []
+    for suggestion in (each for message in messages for each in message.suggestions):
+        source, target = (" ".join(suggestion[side].split()) for side in ("source", "target"))
+        comments.append(f'{_SUGGESTION} ({suggestion["score"]:.0%}): "{source}" = "{target}"\n')
+    return [Edit(entry.start, entry.start, "".join(comments))]
 
 
 def _marked_fuzzy(entry: _Entry) -> list[Edit]:
@@ -338,24 +455,24 @@ def _numbers_of_forms(rule: str, file: str) -> list[list[int]]:
     """For each form, the small numbers that take it. `rule` fits `_PLURAL_RULE`."""
     ((count, formula), *_) = _PLURAL_RULE.findall(rule)
     try:
-        forms = list(map(gettext.c2py(formula), _TRIED_NUMBERS))
+        forms = list(map(gettext.c2py(formula), TRIED_NUMBERS))
     except (ValueError, ZeroDivisionError):
         raise DataError(
             f"{file}: the formula in the header's Plural-Forms cannot be read.\n"
             "Mend it, or remove that line to get the usual one of the target language."
         ) from None
-    return [[number for number in _TRIED_NUMBERS if forms[number] == form] for form in range(int(count))]
+    return [[number for number in TRIED_NUMBERS if forms[number] == form] for form in range(int(count))]
 
 
 def _takes_singular(numbers: list[int], singular: str, plural: str, flags: list[str]) -> bool:
     """Whether the form for these numbers is translated from the singular."""
     if 1 not in numbers or 2 in numbers:
         return False
-    own, others = find_placeholders(singular), find_placeholders(plural)
-    if sorted(each.text for each in own) == sorted(each.text for each in others):
+    if has_same_values(singular, plural):
         return True
     # The singular is like "One file". Russian's form for 1 is also that for 21, so there it would be wrong.
     is_strict = _STRICT_FORMATS.intersection(flags) or (
-        _STRICT_BY_POSITION.intersection(flags) and any(each.is_positional for each in others)
+        _STRICT_BY_POSITION.intersection(flags)
+        and any(each.is_positional for each in find_placeholders(plural))
     )
     return max(numbers) == 1 and not is_strict

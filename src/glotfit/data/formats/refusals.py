@@ -6,6 +6,7 @@ from glotfit.data.formats.conll import is_conll
 from glotfit.data.formats.table import Expect
 from glotfit.data.formats.xml_tree import root_tag
 from glotfit.data.sources.decoding import Text
+from glotfit.data.sources.files import Source
 from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError
 
@@ -28,6 +29,22 @@ _BY_ENDING = {
     "properties": f"a Java properties file. {_AS_XLIFF}",
     "resx": f"a .NET resource file. {_AS_XLIFF}",
 }
+_WITH_TOOL = "Translate the PO or XLIFF file that its tools make"
+# Their lines are fine to learn from, but a translator would translate their keys and commands.
+_NOT_TO_TRANSLATE = {
+    "ftl": f"a Fluent file. {_WITH_TOOL}",
+    "rst": "reStructuredText. Translate the .pot files that `sphinx-build -b gettext` makes of it",
+    "adoc": f"AsciiDoc. {_WITH_TOOL}, such as po4a",
+    "asciidoc": f"AsciiDoc. {_WITH_TOOL}, such as po4a",
+    "tex": f"LaTeX. {_WITH_TOOL}, such as po4a",
+    "yml": f"YAML. {_WITH_TOOL}, or save it as JSON",
+    "yaml": f"YAML. {_WITH_TOOL}, or save it as JSON",
+    "toml": f"TOML. {_WITH_TOOL}, or save it as JSON",
+    "ini": f"an INI file. {_WITH_TOOL}",
+    "php": f"PHP. {_WITH_TOOL}, or save its messages as JSON",
+    "stringsdict": f"an Apple strings file. {_AS_XLIFF}",
+    "xcstrings": f"an Apple string catalogue. {_AS_XLIFF}",
+}
 _CONLL = (
     "a CoNLL file, with a tag for each word, from which `glotfit train tag` learns.\n"
     "For another task, save its sentences as a table or as one text a line"
@@ -39,6 +56,12 @@ def refuse_binary(content: Content) -> None:
     for magic, what in _BY_FIRST_BYTES.items():
         if re.match(magic, content.head):
             raise DataError(f"{content.name} is {what}.")
+
+
+def refuse_translating(source: Source) -> None:
+    """Stop at a file whose ending shows markup that cannot be written back."""
+    if what := _NOT_TO_TRANSLATE.get(source.ending):
+        raise DataError(f"{source.name} is {what}. --input-format text reads its lines as they stand.")
 
 
 def refuse_text(text: Text, expect: Expect) -> None:

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from xml.etree.ElementTree import Element
 
 from glotfit.data.formats.table import Table
 from glotfit.data.formats.translations import Unit, language_table
-from glotfit.data.formats.xml_tree import elements, inline_codes, words
+from glotfit.data.formats.xml_tree import elements, inline_codes, marked_texts
 from glotfit.data.sources.decoding import Text
 
 
@@ -26,9 +27,10 @@ def _units(text: Text, header: dict[str, str]) -> Iterator[Unit]:
         if element.tag == "header":
             header.update(element.attrib)
             continue
-        texts: dict[str, str] = {}
+        segments: dict[str, Element] = {}
         for variant in element.iter("tuv"):
             lang = variant.get("xml:lang") or variant.get("lang") or "und"
-            texts.setdefault(lang, "".join(words(segment, line, codes) for segment in variant.iter("seg")))
-        yield line, (element.get("tuid"), texts)
+            segments.setdefault(lang, next(variant.iter("seg"), Element("seg")))
+        texts = marked_texts(list(segments.values()), line, codes)
+        yield line, (element.get("tuid"), dict(zip(segments, texts, strict=True)))
     text.findings += codes.findings(text.name)

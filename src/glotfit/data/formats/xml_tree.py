@@ -5,7 +5,9 @@ Entities are refused, never expanded. Most translation memories name a DTD, whic
 
 import html
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple, NoReturn, cast
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
@@ -21,7 +23,10 @@ from glotfit.errors import DataError
 # Declarations and comments, and then the first tag without its namespace prefix.
 _ROOT = re.compile(r"(?s)(?:\s+|<\?.*?\?>|<!--.*?-->)*+<(?i:!DOCTYPE\s+)?(?:[\w.-]+:)?([\w.-]+)")
 # In TMX and XLIFF these stand for the original document's formatting codes, not for words.
-_CODES = frozenset({"bpt", "ept", "ph", "it", "ut", "x", "bx", "ex", "sc", "ec"})
+OPENING_CODES = ("bx", "bpt", "sc")
+CLOSING_CODES = ("ex", "ept", "ec")
+_ENCLOSING_CODES = ("g", "pc", "hi")
+_LONE_CODES = ("ph", "it", "ut", "x")
 _ATTRIBUTE = re.compile(r"""([^\s=]+)\s*=\s*("[^"]*"|'[^']*')""")
 _DECLARED_ENCODING = re.compile(r"""\s*<\?xml[^>]*encoding\s*=\s*["']((?!(?i:utf-8))[^"']*)""")
 _ILLEGAL = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -66,6 +71,16 @@ class Node(Element):
         added = {name: f'{name}="{html.escape(value)}"' for name, value in attributes.items()}
         tag = _ATTRIBUTE.sub(lambda attribute: added.pop(attribute[1], attribute[0]), tag)
         return " ".join([tag.rstrip(), *added.values()]) + ">"
+
+    @property
+    def prefixes(self) -> dict[str, str]:
+        """The attributes that declare namespace prefixes."""
+        return {name: value for name, value in self.attrib.items() if name.startswith("xmlns:")}
+
+    def with_inner(self, inner: str) -> Edit:
+        if self.inner_start == self.end and inner:
+            return Edit(self.start, self.end, f"{self.start_tag({})}{inner}</{self.name}>")
+        return Edit(self.inner_start, self.inner_end, inner)
 
     def with_attributes(self, attributes: dict[str, str]) -> Edit:
         is_empty = self.inner_start == self.end
@@ -253,23 +268,79 @@ def _without_prefix(name: str) -> str:
 
 
 def inline_codes() -> Occurrences:
-    """What `words` counts."""
-    return Occurrences("inline code", "left out of the text, such as formatting tags and placeholders.")
+    """What `marked_texts` counts."""
+    return Occurrences("inline code", "left out of the text, as the other language does not have the same.")
 
 
-def words(element: Element, line: int, codes: Occurrences) -> str:
-    """The text of a TMX or XLIFF segment without its inline codes, which are counted."""
-    is_code = element.tag in _CODES
-    if is_code:
-        codes.add(line)
-    if element.tag == "cp" and re.fullmatch("[0-9A-Fa-f]{1,4}", element.get("hex", "")):
-        return chr(int(element.attrib["hex"], 16))  # A character that XML cannot hold.
-    pieces = [] if is_code else [element.text]
+class _Code(NamedTuple):
+    """An inline code of TMX or XLIFF."""
+
+    name: tuple[str, int]  # What it shares with its counterpart in another language, and with its other end.
+    kind: Kind
+
+
+def marked_texts(segments: Sequence[Element], line: int, dropped: Occurrences) -> list[str]:
+    """The texts of one segment in several languages, with numbered tags for their inline codes.
+
+    A translator takes `<1>`, `</1>` and `<2/>` for placeholders, as it does the codes of a file to translate.
+    """
+    texts = [list(_pieces(segment, Counter(), {})) for segment in segments]
+    codes = [[piece for piece in pieces if isinstance(piece, _Code)] for pieces in texts]
+    filled = [own for own, pieces in zip(codes, texts, strict=True) if pieces]
+    shared = set(filled[0]).intersection(*filled) if filled else set()
+    numbers: dict[tuple[str, int], int] = {}
+    tags = {}
+    for code in chain.from_iterable(codes):
+        if code not in shared:
+            dropped.add(line)
+            continue
+        number = numbers.setdefault(code.name, len(numbers) + 1)
+        is_paired = {_Code(code.name, Kind.OPENING), _Code(code.name, Kind.CLOSING)} <= shared
+        template = "<{}/>" if not is_paired else "<{}>" if code.kind is Kind.OPENING else "</{}>"
+        tags[code] = template.format(number)
+    return [
+        "".join(piece if isinstance(piece, str) else tags.get(piece, "") for piece in pieces)
+        for pieces in texts
+    ]
+
+
+def _pieces(
+    element: Element, seen: Counter[str], opened: dict[str, tuple[str, int]]
+) -> Iterator[str | _Code]:
+    """`opened` has the name of each opening code, by the id that its closing one refers to."""
+
+    def named(code: Element) -> tuple[str, int]:
+        name = code.get("x") or code.get("id") or code.text or code.tag
+        seen[name] += 1
+        return name, seen[name]
+
+    if element.text:
+        yield element.text
     for child in element:
-        pieces.append(words(child, line, codes))
-        if not is_code:
-            pieces.append(child.tail)
-    return "".join(filter(None, pieces))
+        link = child.get("startRef") or child.get("rid") or child.get("i") or child.get("id", "")
+        if child.tag == "cp" and re.fullmatch("[0-9A-Fa-f]{1,4}", child.get("hex", "")):
+            yield chr(int(child.attrib["hex"], 16))  # A character that XML cannot hold.
+        elif child.tag in _ENCLOSING_CODES:
+            name = child.get("x") or child.get("id") or child.tag
+            yield _Code((name, 0), Kind.OPENING)
+            yield from _pieces(child, seen, opened)
+            yield _Code((name, 0), Kind.CLOSING)
+        elif child.tag in OPENING_CODES:
+            opened[link] = named(child)
+            yield _Code(opened[link], Kind.OPENING)
+        elif child.tag in CLOSING_CODES:
+            yield _Code(opened.get(link) or named(child), Kind.CLOSING)
+        elif child.tag in _LONE_CODES:
+            yield _Code(named(child), Kind.VALUE)
+        else:
+            yield from _pieces(child, seen, opened)
+        if child.tail:
+            yield child.tail
+
+
+def escaped(text: str) -> str:
+    """Without the characters that XML cannot hold."""
+    return html.escape(_ILLEGAL.sub("", text), quote=False)
 
 
 def declaring_utf8(source: str) -> list[Edit]:
@@ -280,18 +351,29 @@ def declaring_utf8(source: str) -> list[Edit]:
 class InlineText:
     """An element's text to translate, with the elements inside it masked."""
 
-    def __init__(self, node: Node, kind_of: Callable[[Node], Kind | None]) -> None:
-        """`kind_of` gives None for an element whose own text is translated, and else the whole is kept."""
+    def __init__(
+        self, node: Node, kind_of: Callable[[Node], Kind | None], protected: Collection[str] = ()
+    ) -> None:
+        """`kind_of` gives None for an element whose own text is translated, and else the whole is kept.
+
+        So is text while `protected` is not empty, which `kind_of` may change as it meets each element.
+        """
+        self._protected = protected
         self._markup = Markup(node.inner)
         self._kind_of = kind_of
         self._is_cdata = any(child.raw == node.inner.strip() for child in node.children(_CDATA))
         self.text = self._masked_inside(node)
 
     def _masked_inside(self, node: Node) -> str:
-        pieces = [node.text or ""]
+        pieces = [self._words(node.text)]
         for child in node.children():
-            pieces += [self._masked(child), child.tail or ""]
+            pieces += [self._masked(child), self._words(child.tail)]
         return "".join(pieces)
+
+    def _words(self, text: str | None) -> str:
+        if text and self._protected:
+            return self._markup.stand_in(html.escape(text, quote=False))
+        return text or ""
 
     def _masked(self, node: Node) -> str:
         if node.tag == _CDATA:
