@@ -99,7 +99,7 @@ def test_what_is_no_access_key():
 
 def test_a_sentence_over_several_cues_is_translated_whole(translator):
     words = ["<i>I do not think\nthat we should</i>", "give up", "the search.", "It was adopted."]
-    german = ["<i>Ich glaube nicht,\ndass wir die</i>", "Suche", "aufgeben sollten.", "Angenommen."]
+    german = ["<i>Ich glaube nicht,\ndass wir die</i>", "Suche aufgeben", "sollten.", "Angenommen."]
     translator.write = {
         "I do not think that we should give up the search.": "Ich glaube nicht, dass wir die Suche aufgeben sollten.",
         "It was adopted.": "Angenommen.",

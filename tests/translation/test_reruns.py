@@ -66,12 +66,12 @@ class Project:
 def test_no_edit_is_lost_and_nothing_stale_goes_unlisted(translator, capsys, layout, seed):
     project = Project(random.Random(f"{layout.name}{seed}"), layout)
     out = Path(f"out{Path(layout.name).suffix}")
-    before = {}
+    sources_before, result_before = {}, ""
     for _ in range(7):
         content = layout.write(project.sources)
         result = rerun(translator, layout.name, content)
         said = " ".join(capsys.readouterr().err.split())
-        assert len(translator.read) <= len(project.sources.items() - before.items())
+        assert len(translator.read) <= len(project.sources.items() - sources_before.items())
 
         machine = [source.upper() for key, source in project.sources.items() if key not in project.edits]
         found = re.findall(r"DOOR \d+ IS \w+\.", result)
@@ -84,7 +84,7 @@ def test_no_edit_is_lost_and_nothing_stale_goes_unlisted(translator, capsys, lay
         for key, (source, text) in project.edits.items():
             assert result.count(text) == 1
             is_stale = project.sources.get(key) != source
-            assert (text in said) == (is_stale and f'#~ msgstr "{text}"' not in before.get("result", ""))
+            assert (text in said) == (is_stale and f'#~ msgstr "{text}"' not in result_before)
         if layout.name == "a.po":
             assert not msgfmt_errors(out)
 
@@ -93,7 +93,7 @@ def test_no_edit_is_lost_and_nothing_stale_goes_unlisted(translator, capsys, lay
         assert (translator.read, {path: path.read_bytes() for path in files}) == ([], files)
         capsys.readouterr()
 
-        before = project.sources | {"result": result}
+        sources_before, result_before = dict(project.sources), result
         project.review(out)
         for _ in range(3 if layout.has_keys else 1):
             project.change()
@@ -238,10 +238,10 @@ def test_a_reviewers_work_in_xliff_stays(translator):
     rerun(translator, "a.xlf", source)
     edit("out.xlf", "Brand name</source>", 'Brand name</source><target state="final">Marke</target>')
     edit("out.xlf", "<note>", "<note>Ask the lawyer.</note><note>")
-    edit("out.xlf", "<body>", "<header><note>Say Sie.</note></header><body>")
+    edit("out.xlf", "<body>", "<header><note>Say Sie.</note></header>\n    <body>")
     edit("out.xlf", ">CLOSE<", ">Zumachen<")
     reviewed = Path("out.xlf").read_text()
-    assert rerun(translator, "a.xlf", source).split() == reviewed.split()
+    assert rerun(translator, "a.xlf", source) == reviewed
 
     result = rerun(translator, "a.xlf", source.replace("Read ", "Check "))
     texts = [text.strip() for text in ElementTree.fromstring(result).itertext()]

@@ -24,7 +24,7 @@ _FORMAT = "1"
 _NONE = "-"
 # In a file that is mostly translated, a shorter copy of the source is taken for a name, such as Wi-Fi.
 _LEAST_WORDS_OF_COPY = 3
-_WORD = re.compile(r"(?<!\S)[^\W\d_]{2,}")
+_WORD = re.compile(r'(?<![^\s"])[^\W\d_]{2,}')
 
 
 class State(StrEnum):

@@ -55,7 +55,7 @@ _FILLED_LINE = re.compile(r"[>\s]*+\S")
 _WORDS_OF_FRONT_MATTER = re.compile(r"(?m)^(?:title|description|summary|sidebar_label) *[:=] *(\S.*)")
 _WORDS_OF_MARKUP = re.compile(r"""\s(?:alt|title|label|placeholder|caption)="([^"{<\n]+)"|\S "([^"\n]+)"\)""")
 _CODE_OR_TAG = re.compile(r"(?is)<(pre|script|style|textarea)\b.*?(?:</\1>|\Z)|<!--.*?(?:-->|\Z)|<[^<>]*>")
-_TWO_WORDS = re.compile(r"[^\W\d_]\W*+ \W*+[^\W\d_]")
+_TWO_WORDS = re.compile(r"[^\W\d_][^\w ]*+ \W*+[^\W\d_]")
 
 
 class _Text(NamedTuple):
