@@ -54,6 +54,7 @@ def test_an_identity_translator_changes_no_byte(translator, name, newline):
 
 
 def test_an_identity_translator_copies_each_source_into_its_target(translator):
+    translator.trust()
     translator.write = str
     before, after = polib.pofile(PO), polib.pofile(translated(translator, "a.po"))
     fields = (
@@ -139,6 +140,7 @@ def test_a_singular_without_its_number_serves_only_where_that_is_allowed(transla
 
 
 def test_a_format_flag_forbids_a_stray_directive(translator, capsys):
+    translator.trust()
     translator.write = lambda text: "50 % sicher"
     content = '#, c-format\nmsgid "half sure"\nmsgstr ""\n\nmsgid "half true"\nmsgstr ""\n'
     catalogue = polib.pofile(translator.file("a.po", content))
@@ -172,6 +174,7 @@ def test_xliff_2(translator):
 
 
 def test_android(translator):
+    translator.trust()
     expected = capitals(
         ANDROID,
         r"Don\'t go",
@@ -299,6 +302,7 @@ def test_markdown(translator):
 
 
 def test_a_translation_begins_no_list_or_heading(translator):
+    translator.trust()
     translator.write = {"January first": "1. Januar", "Number one": "# eins"}.get
     result = translator.file("a.md", "January first\n\nNumber one\n\n## January first\n")
     assert MarkdownIt().render(result) == "<p>1. Januar</p>\n<p># eins</p>\n<h2>1. Januar</h2>\n"
