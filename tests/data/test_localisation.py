@@ -13,9 +13,10 @@ def texts(corpus):
 
 
 def test_xliff_1(write, load, finding):
-    units = """<group><trans-unit id="1"><source>Press <bpt id="1">[b]</bpt>Start<ept id="1">[/b]</ept><x id="2"/>
- in <x id="3"/></source><target><x id="3"/>: <bpt id="1">[b]</bpt>Start<ept id="1">[/b]</ept> drücken</target>
-<note>A note</note><alt-trans><source>Other</source><target>Anders</target></alt-trans></trans-unit></group>
+    units = """<group><trans-unit id="1"><source>\
+Press <bpt id="1">[b]</bpt>Start<ept id="1">[/b]</ept><x id="2"/> in <x id="3"/></source>
+<target><x id="3"/>: <bpt id="1">[b]</bpt>Start<ept id="1">[/b]</ept> drücken</target><note>A note</note>
+<alt-trans><source>Other</source><target>Anders</target></alt-trans></trans-unit></group>
 <trans-unit id="2" translate="no"><source>Brand</source><target>Brand</target></trans-unit>
 <trans-unit id="3"><source>Copied</source><target state="needs-translation">Copied</target></trans-unit>
 <trans-unit id="4"><source>One. Two.</source>

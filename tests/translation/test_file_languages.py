@@ -12,8 +12,7 @@ import pytest
 
 from glotfit.data.formats.access_keys import access_keys
 from glotfit.data.formats.cue_sentences import shared_out
-from glotfit.tasks.seq2seq.predictor import Translator
-from tests.translation.samples import XLIFF_1, XLIFF_2, msgfmt_errors, srt
+from tests.translation.samples import LAYOUTS, XLIFF_1, XLIFF_2, msgfmt_errors, srt
 
 PLURALS = """<resources>
     <plurals name="files">
@@ -100,8 +99,9 @@ def test_what_is_no_access_key():
 def test_a_sentence_over_several_cues_is_translated_whole(translator):
     words = ["<i>I do not think\nthat we should</i>", "give up", "the search.", "It was adopted."]
     german = ["<i>Ich glaube nicht,\ndass wir die</i>", "Suche aufgeben", "sollten.", "Angenommen."]
+    sentence = "Ich glaube nicht, dass wir die Suche aufgeben sollten."
     translator.write = {
-        "I do not think that we should give up the search.": "Ich glaube nicht, dass wir die Suche aufgeben sollten.",
+        "I do not think that we should give up the search.": sentence,
         "It was adopted.": "Angenommen.",
     }.get
     result = translator.file("a.srt", srt([(at, at + 1, text) for at, text in enumerate(words)]))
@@ -116,7 +116,8 @@ def test_no_cue_is_left_empty():
 def test_a_linked_heading_keeps_its_address(translator):
     translator.write = {"Getting started": "Erste Schritte", "Other": "Anderes", "See": "Siehe"}.get
     content = "[See](#getting-started-1)\n\n## Getting started\n\n## Getting started\n\n## Other\n"
-    expected = '[Siehe](#getting-started-1)\n\n## Erste Schritte\n\n## <a id="getting-started-1"></a>Erste Schritte\n\n## Anderes\n'
+    second = '## <a id="getting-started-1"></a>Erste Schritte'
+    expected = f"[Siehe](#getting-started-1)\n\n## Erste Schritte\n\n{second}\n\n## Anderes\n"
     assert translator.file("a.md", content) == expected
     assert translator.file("a.md", content) == expected
     assert '<a id="other"></a>Anderes' in translator.file("a.md", content + "\n[See](#other)\n")
@@ -125,7 +126,7 @@ def test_a_linked_heading_keeps_its_address(translator):
 @pytest.mark.parametrize(
     "expected",
     [
-        "import Tabs from '@theme/Tabs';\nimport P from './a b.png';\n\nexport const year = 2020;\n\n# A GARDEN\n",
+        "import Tabs from '@theme/Tabs';\nimport pic from './a b.png';\n\nexport const year = 1;\n\n# GO\n",
         "export function Box() {\n  const a = 1;\n\n  return a;\n}\n\nEXPORT THE FILE.\n",
         "{/* For the editor */}\n\nOPENED IN {year}.\n",
         "{% highlight ruby %}\ndef open the door\n{% endhighlight %}\n\nDONE.\n",
@@ -137,7 +138,7 @@ def test_a_linked_heading_keeps_its_address(translator):
     ],
 )
 def test_dialects_of_markdown(translator, expected):
-    content = re.sub(r"\b[A-Z]+\b(?<! P)", lambda word: word[0].lower(), expected)
+    content = re.sub(r"\b[A-Z]+\b", lambda word: word[0].lower(), expected)
     assert translator.file("a.md", content) == expected
 
 
@@ -161,38 +162,70 @@ def test_xliff_says_what_keeps_its_lines_and_what_stays(translator):
 
 
 @pytest.fixture
-def remembering(translator, monkeypatch):
-    """With a memory that has "Cl&ose", and a near match for any other text."""
-
-    def predict(self, rows, *others):
-        near = [{"source": 'Read "it" & go', "target": "Lies <es>", "score": 0.8}]
-        for row in rows:
-            if row.text in ("Close", "Cl&ose"):
-                yield row, {"prediction": row.text.replace("Cl", "Schl"), "approved": True, "suggestions": []}
-            else:
-                yield row, {"prediction": row.text.upper(), "approved": False, "suggestions": near}
-
-    monkeypatch.setattr(Translator, "predict", predict)
-    return translator
+def memory():
+    Path("memory.csv").write_text(
+        "en,de\nCl&ose,S&chließen\nClose,Zu\nOpen,Auf\nRead <1>the term</1> first.,Lies & geh\n"
+    )
+    return {"memory": ["memory.csv"]}
 
 
-def test_the_memorys_strings_need_no_review_and_its_near_matches_are_comments(remembering):
-    approved, near = polib.pofile(remembering.file("a.po", catalogue("Cl&ose", "Read it")))
-    assert (approved.msgstr, approved.fuzzy, near.fuzzy) == ("Schl&ose", False, True)
-    assert near.tcomment == 'Similar in the memory (80%): "Read "it" & go" = "Lies <es>"'
+def test_the_memorys_strings_need_no_review_and_its_near_matches_are_comments(translator, memory):
+    content = catalogue("Cl&ose", "&Open", "Read the terms first.")
+    translator.file("a.po", content.replace("terms", "old terms"))
+    result = translator.file("a.po", content, **memory)
+    entries = polib.pofile(result)
+    assert [(entry.msgstr, entry.fuzzy) for entry in entries[:2]] == [("S&chließen", False), ("&Auf", False)]
+    assert entries[2].fuzzy
+    assert re.fullmatch(r'Similar in the memory \(\d\d%\): "Read .*" = "Lies & geh"', entries[2].tcomment)
     assert not msgfmt_errors("out.po")
+    assert translator.file("a.po", content, **memory) == translator.file("a.po", content) == result
 
 
 @pytest.mark.parametrize(
     ("content", "match", "state"), [(XLIFF_1, "alt-trans", "translated"), (XLIFF_2, "match", "reviewed")]
 )
-def test_the_memory_in_xliff(remembering, content, match, state):
-    content = re.sub(r'<target[^<]*Schließen</target>| state="final"', "", content)
-    result = remembering.file("a.xlf", content)
-    root = ElementTree.fromstring(result)
-    assert [side.text for side in root.find(f".//{{*}}{match}")] == ['Read "it" & go', "Lies <es>"]
-    assert re.search(f'state="{state}"[^>]*>(<source>Close</source><target>)?Schlose<', result)
-    assert remembering.file("a.xlf", content) == result
+def test_the_memory_in_xliff(translator, memory, content, match, state):
+    content = re.sub(r'<target[^<]*Schließen</target>| state="final"', "", content).replace(
+        "&amp; sign,", "first"
+    )
+    result = translator.file("a.xlf", content, **memory)
+    suggestion = ElementTree.fromstring(result).find(f".//{{*}}{match}")
+    assert [side.text for side in suggestion] == ["Read <1>the term</1> first.", "Lies & geh"]
+    assert re.search(f'state="{state}"[^>]*>(<source>Close</source><target>)?Zu<', result)
+    assert translator.file("a.xlf", content, **memory) == result
+
+
+def test_a_memory_serves_only_its_own_target(translator):
+    Path("memory.csv").write_text(
+        "source,target\nOpen the door,Öffnen Sie bitte die Tür und schließen Sie sie\n"
+    )
+    Path("en.json").write_text('{"a": "Open the door"}')
+    options = {"source_lang": "en", "target_lang": "de,fr", "memory": ["memory.csv"]}
+    translator.model.predict(Path("en.json"), out="{lang}.json", **options)
+    assert "Öffnen" in Path("de.json").read_text()
+    assert "OPEN" in Path("fr.json").read_text()
+
+
+@pytest.mark.parametrize("name", ["en.json", "strings.xml"])
+def test_of_its_own_output_glotfit_trusts_only_what_a_person_has_edited(translator, name):
+    layout = next(layout for layout in LAYOUTS if layout.name == name)
+    out = Path(f"de{Path(name).suffix}")
+    out.write_text(translator.file(name, layout.write({1: "Open", 2: "Close"}), out).replace("OPEN", "Auf"))
+    translator.write = lambda text: "Neu"
+    assert [translator(text, memory=[f"{name}@en+{out}@de"]) for text in ("Open", "Close")] == ["Auf", "Neu"]
+
+
+def test_running_text_keeps_its_syntax_in_each_format(translator):
+    messages = {
+        "wiki": "YOU HAVE {{PLURAL:$1|ONE MESSAGE|$1 MESSAGES}}.",
+        "call": 'SAY $t(hello, {"name": "small house (red)"}) TO YOU.',
+        "laravel": "HELLO <b>:name</b> AND :Name",
+        "deep": "{a, select, other {" * 6 + "DEEP DOWN" + "}}" * 6,
+    }
+    source = re.sub(r"\b(?!PLURAL)[A-Z]{2,}\b", lambda word: word[0].lower(), json.dumps(messages))
+    assert json.loads(translator.file("en.json", source)) == messages
+    cues = [(1, 3, "{\\pos(10,20)}THE HOUSE\\NTHE STREET"), (4, 6, "♪ THE SUN ♪\n[DOOR CLOSES]")]
+    assert translator.file("a.srt", srt(cues).lower().replace("\\n", "\\N")) == srt(cues)
 
 
 @pytest.mark.slow

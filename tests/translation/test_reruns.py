@@ -112,6 +112,7 @@ def test_a_changed_source_is_translated_again_unless_a_person_has_edited_it(tran
     edit("de.json", "Öffnen.", "Entsperren.")
     assert "Entsperren." in rerun(translator, "en_changed.json", new, "de.json")
     assert "Stale" not in capsys.readouterr().err
+    assert not list(Path().glob("*.bak*"))
     assert not re.search("(?i)delete|files", Path(".de.json.glotfit").read_text())
 
 
@@ -206,7 +207,7 @@ def test_a_string_that_became_plural(translator):
     rerun(translator, "en.json", '{"files": "files"}')
     assert json.loads(rerun(translator, "en.json", plural)) == {"files": {"one": "A FILE", "other": "FILES"}}
     edit("out.json", "A FILE", "Eine Datei")
-    with pytest.raises(glotfit.DataError, match="would be lost.*Eine Datei"):
+    with pytest.raises(glotfit.DataError, match=r"would be lost.*Eine Datei"):
         rerun(translator, "en.json", '{"files": "files"}')
 
     rerun(translator, "a.po", 'msgid "file"\nmsgstr ""\n')
@@ -218,7 +219,7 @@ def test_a_reviewers_item_that_its_list_has_no_place_for_is_refused(translator):
     layout = next(layout for layout in LAYOUTS if layout.name == "arrays.xml")
     rerun(translator, layout.name, layout.write({1: "Small", 2: "Large"}))
     edit("out.xml", "SMALL", "Klein")
-    with pytest.raises(glotfit.DataError, match="would be lost.*Klein"):
+    with pytest.raises(glotfit.DataError, match=r"would be lost.*Klein"):
         rerun(translator, layout.name, layout.write({2: "Large"}))
 
 

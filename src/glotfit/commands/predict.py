@@ -123,14 +123,20 @@ def _validate_output(model: LoadedModel, destination: Destination | None, option
 
 
 def _predict(
-    model: LoadedModel, inputs: Inputs, destination: Destination | None, options: PredictOptions
+    model: LoadedModel,
+    inputs: Inputs,
+    destination: Destination | None,
+    options: PredictOptions,
+    target_lang: str | None = None,
 ) -> Any:
+    """`target_lang` picks one of several that the options name."""
     _validate_output(model, destination, options)
     if model.workers_to_start(options):
         return _in_workers(model.folder, inputs, destination, options)
     if destination and "{lang}" in destination.name and isinstance(model.predictor, TranslationPredictor):
         return _predict_each_language(model, inputs, destination, options)
     screen = model.screen()
+    reading = options.model_copy(update={"target_lang": target_lang}) if target_lang else options
     with ExitStack() as stack, screen.watching():
         if isinstance(inputs, Texts):
             warn_ignored(options, FILE_OPTIONS, "it is for files and tables, and these are texts", screen)
@@ -144,13 +150,15 @@ def _predict(
             if document := predict_file.find_document(model, inputs, destination, options):
                 # Paragraphs have no ending of their own, and can be rows too.
                 if destination and (document.endings or not destination.has_columns):
-                    return predict_file.translate_document(model, document, destination, options, screen)
-                rows = predict_file.document_rows(model, document, options, screen)
+                    return predict_file.translate_document(
+                        model, document, destination, options, screen, reading.target_lang
+                    )
+                rows = predict_file.document_rows(model, document, reading, screen)
                 return _answer(model, rows, destination, options, screen)
 
         if isinstance(inputs, Texts):
-            return _answer(model, _text_rows(model, inputs, options, screen), destination, options, screen)
-        return _answer(model, file_rows(model, inputs.specs, options, screen), destination, options, screen)
+            return _answer(model, _text_rows(model, inputs, reading, screen), destination, options, screen)
+        return _answer(model, file_rows(model, inputs.specs, reading, screen), destination, options, screen)
 
 
 def _predict_each_language(
@@ -161,13 +169,14 @@ def _predict_each_language(
 
     outs = outs_by_language(model, template, options)
     destinations = {lang: _destination(out, inputs, model.run, model.folder) for lang, out in outs.items()}
+    options = options.model_copy(update={"target_lang": ",".join(outs)})
     errors = []
     with scratch_folders() as scratch:
         if isinstance(inputs, Data):  # standard input is read once for each
             inputs = Data(stage(inputs.value, scratch.inputs))
         for lang, destination in destinations.items():
             try:
-                _predict(model, inputs, destination, options.model_copy(update={"target_lang": lang}))
+                _predict(model, inputs, destination, options, lang)
             except (DataError, SettingsError) as error:
                 errors.append(error)
     if errors:

@@ -31,7 +31,6 @@ from glotfit.data.sources.listing import exists, is_folder
 from glotfit.data.sources.specs import resolve, split_sides
 from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError, RunError, SettingsError
-from glotfit.events import Notify
 from glotfit.models.trimmed import declining
 from glotfit.predictor import TranslationPredictor
 from glotfit.progress import track
@@ -58,6 +57,8 @@ def outs_by_language(model: LoadedModel, template: Destination, options: Predict
         raise SettingsError("With {lang} in --out, name the languages, as in --target-lang de,fr.")
     outs = {}
     for lang in langs:
+        if options.source_lang:  # else each file may state its own
+            predictor.check_direction(options.source_lang, lang)
         # Android spells the regions and scripts of its folders in its own way.
         name = template.name.replace("values-{lang}", f"values-{folder_qualifier(lang)}")
         outs[lang] = name.replace("{lang}", lang)
@@ -155,17 +156,24 @@ def _row(text: str, message: Message, document: Document, merge: Merge) -> Row:
 
 
 def translate_document(
-    model: LoadedModel, document: Document, destination: Destination, options: PredictOptions, screen: Screen
+    model: LoadedModel,
+    document: Document,
+    destination: Destination,
+    options: PredictOptions,
+    screen: Screen,
+    target_lang: str | None,
 ) -> None:
-    """Translate what is new or stale, and write the file and its record."""
-    if "," in (options.target_lang or "") or options.target_lang == "all":
-        raise SettingsError(
-            "Each target needs a file of its own. Put {lang} in --out, as in locale/{lang}.po."
-        )
+    """Translate what is new or stale, and write the file and its record.
+
+    `target_lang` is this file's. The options keep all of the command's, which decide whose a memory is.
+    """
+    if "," in (target_lang or "") or target_lang == "all":
+        raise SettingsError("Each target needs a file of its own. Put {lang} in --out, as in po/{lang}.po.")
     _show_findings(document, options, screen)
+    model.predictor.prepare(options, screen.show)
     file = TranslatedFile(destination)
     checksums = file.checksums()
-    rerun = _plan(model, document, file, options)
+    rerun = _plan(model, document, file, options, target_lang)
     with (
         model.running(options, screen) as runtime,
         saving(model, runtime, options, destination.name, screen) as executor,
@@ -179,7 +187,7 @@ def translate_document(
                     raise RunError(
                         f"Another command has just written {printable(file.name)}, which is left as it is."
                     )
-                rerun = _plan(model, document, file, options)
+                rerun = _plan(model, document, file, options, target_lang)
             for message in rerun.merge.messages:
                 columns = answers.get((message.text, message.rules), {})
                 _take(message, columns, document, rerun.merge.target_lang)
@@ -190,31 +198,47 @@ def translate_document(
     _report(document, rerun.merge, file.name, screen)
 
 
-def _plan(model: LoadedModel, document: Document, file: TranslatedFile, options: PredictOptions) -> Rerun:
+def _plan(
+    model: LoadedModel,
+    document: Document,
+    file: TranslatedFile,
+    options: PredictOptions,
+    target_lang: str | None,
+) -> Rerun:
     """What is to be kept and what to be translated, by the file at `--out` as it is now."""
     earlier = file.document(document, options)
-    record = file.record() if earlier else None
-    stated = earlier and (document.language_of(earlier) or (record and record.lang))
-    # A copy of the input still states the source's language.
+    record = (file.record() if earlier else None) or Record()
+    stated = document.language_of(earlier) if earlier else None
     is_source = stated and same_language(stated, options.source_lang or document.source_lang or "en")
-    if is_source and not document.is_bilingual:
-        stated = record and record.lang
+    if is_source and not document.is_bilingual:  # A copy of the input still states the source's language.
+        stated = None
+    stated = stated or record.lang
+    flags = options.model_copy(update={"target_lang": target_lang})
     where = file.name if stated else document.name
-    source_lang, target_lang = _languages(model, document, where, stated or document.target_lang, options)
+    source_lang, target_lang = _languages(model, document, where, stated or document.target_lang, flags)
 
     merge = Merge(document.units(target_lang), earlier, source_lang, target_lang)
     if any(unit.own for unit in merge.units):
         _refuse_other_language(document.name, [document.target_lang], target_lang)
     if earlier and not all(each.is_open for each in document.translations_in(earlier)):
-        named = [] if stated else file.named_languages()
-        _refuse_other_language(file.name, named or [stated], target_lang)
-        _refuse_other_language(file.name, [record and record.lang], target_lang)
-    rerun = Rerun(document, merge, record or Record(), file.origin(document.text.content.source))
+        _refuse_other_language(file.name, [stated] if stated else file.named_languages(), target_lang)
+
+    messages = merge.messages
     if document.has_keys:
-        messages = [message for unit in merge.units for message in unit.messages]
         for message, key in zip(messages, access_keys([each.text for each in messages]), strict=True):
             message.access_key = key
-    return rerun
+    _recall(model, merge, options)
+    return Rerun(document, merge, record, file.origin(document.text.content.source))
+
+
+def _recall(model: LoadedModel, merge: Merge, options: PredictOptions) -> None:
+    """Look every message up in the memory, so that an approved string replaces the model's earlier one."""
+    assert isinstance(model.predictor, TranslationPredictor)
+    approved = model.predictor.memory_lookup(merge.source_lang, merge.target_lang, options)
+    for message in merge.messages:
+        message.approved = approved(message.text)
+        if not message.approved and (key := message.access_key) and (label := approved(key.label)):
+            message.approved = key.put_into(label)
 
 
 def _refuse_other_language(name: str, stated: Sequence[str | None], target_lang: str | None) -> None:
@@ -235,42 +259,39 @@ def _answers(
     options: PredictOptions,
     screen: Screen,
 ) -> Answers:
-    def ask(messages: list[Message], texts: list[str], notify: Notify) -> Answers:
-        rows = [_row(text, message, document, merge) for text, message in zip(texts, messages, strict=True)]
-        rows = list(declining(rows, model.info, notify))
-        results = model.predictor.predict(executor.reading(rows), executor, options, notify)
-        found = list(track(results, "Translating", len(rows)))
-        return {(each.text, each.rules): columns for each, (_, columns) in zip(messages, found, strict=True)}
+    messages = [message for message in merge.messages if _needs_model(message)]
+    rows = [
+        _row(each.access_key.label if each.access_key else each.text, each, document, merge)
+        for each in messages
+    ]
+    rows = list(declining(rows, model.info, screen.show))
+    results = model.predictor.predict(executor.reading(rows), executor, options, screen.show)
+    found = list(track(results, "Translating", len(rows)))
+    return {(each.text, each.rules): columns for each, (_, columns) in zip(messages, found, strict=True)}
 
-    messages = [each for each in merge.messages if not (each.access_key and each.access_key.doubtful_word)]
-    texts = [message.access_key.label if message.access_key else message.text for message in messages]
-    answers = ask(messages, texts, screen.show)
-    # A memory has its labels with their access keys.
-    labels = [message for message in merge.messages if message.access_key]
-    if labels and (not answers or any("approved" in columns for columns in answers.values())):
-        remembered = ask(labels, [label.text for label in labels], lambda event: None)
-        answers |= {
-            key: columns | {"has_key": True} for key, columns in remembered.items() if columns.get("approved")
-        }
-    return answers
+
+def _needs_model(message: Message) -> bool:
+    return not message.approved and not (message.access_key and message.access_key.doubtful_word)
 
 
 def _take(message: Message, columns: dict[str, Any], document: Document, target_lang: str | None) -> None:
-    """Give the message its translation, if the predictor's columns hold a sound one."""
+    """Give the message its translation, if the memory or the predictor's columns hold a sound one."""
+    if message.approved or not message.text.strip():
+        message.is_done = message.accept(message.approved or message.text)
+        return
     message.suggestions = columns.get("suggestions", ())
-    translation = columns.get("prediction") if message.text.strip() else message.text
+    translation = columns.get("prediction")
     if translation is None:
         return
     if columns.get("untranslated"):
         if not document.has_keys:  # One sentence does not cost a paragraph its others.
             message.accept(translation)
         return
-    if (key := message.access_key) and not columns.get("has_key"):
+    if key := message.access_key:
         translation = message.text if translation == key.label else key.put_into(translation)
-    if document.has_keys and not columns.get("approved"):
+    if document.has_keys:
         translation = with_all_branches(translation, target_lang)
     message.is_done = message.accept(translation)
-    message.is_approved = message.is_done and bool(columns.get("approved"))
 
 
 def _why_open(document: Document, message: Message) -> str:
@@ -298,7 +319,7 @@ def _report(document: Document, merge: Merge, out: str, screen: Screen) -> None:
     messages = [message for message in merge.messages if message.text.strip()]
     done = sum(message.is_done for message in messages)
     summary = f"Translated {counted(done, 'text')} into {printable(out)}."
-    if approved := sum(message.is_approved for message in messages):
+    if approved := sum(message.is_done and bool(message.approved) for message in messages):
         summary += f" The memory gave {approved:,} of them."
     if done < len(messages):
         summary += f" Left {len(messages) - done:,} untranslated, as listed."

@@ -16,7 +16,7 @@ from glotfit.data.formats.document import Document
 from glotfit.data.formats.locales import JsonLocale
 from glotfit.data.languages import is_language
 from glotfit.data.output import Destination
-from glotfit.data.reruns import Record
+from glotfit.data.reruns import Record, record_name
 from glotfit.data.sources.files import Source, unpacked_name
 from glotfit.data.sources.streams import Content
 from glotfit.errors import DataError, RunError
@@ -44,7 +44,7 @@ class TranslatedFile:
             self._path = str(path)
             path = path.resolve() if path.is_symlink() else path
             self._folder, self._file_name = disk.LocalFolder(path.parent), path.name
-        self._record_name = f".{self._file_name}.glotfit"
+        self._record_name = record_name(self._file_name)
 
     def checksums(self) -> tuple[int | None, int | None]:
         """Of the file and of its record. None for one that is not there."""
@@ -115,7 +115,8 @@ class TranslatedFile:
 
     def replace(self, content: bytes, record: Record) -> None:
         """The record goes last. After a crash between the two, new texts only count as a person's."""
-        self.destination.write_bytes(content)
+        # With a record, a person's work is merged. A backup beside Android's strings would break the build.
+        self.destination.write_bytes(content, back_up=None in self.checksums())
         if isinstance(self._folder, disk.LocalFolder):
             disk.remove_leftovers(self._folder.path, self._record_name)
             with disk.new_file(self._folder.path / self._record_name, binary=True) as file:

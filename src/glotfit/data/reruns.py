@@ -14,11 +14,13 @@ from typing import NamedTuple, Self, TypeVar
 
 from glotfit.data.formats.document import Document, Merge, Translation, Unit, UnmatchedError
 from glotfit.data.sequences import Sign, interleaved, matched
+from glotfit.data.sources.files import Source
 from glotfit.errors import DataError
+from glotfit.storage.outputs import local_path
 
 _HEADER = """\
 # glotfit knows by this record which translations are stale or edited. Commit it with the translated file.
-# Each line has hashes of a key, its source, its frame, its translation and the input's name, and a state.
+# A line has hashes of a key, its source, frame, translation, input file and memory's string, and a state.
 """
 _FORMAT = "1"
 _NONE = "-"
@@ -46,6 +48,7 @@ class Entry(NamedTuple):
     frame: str
     text: str  # Empty where a person has deleted the block.
     origin: str  # Several inputs may be translated into one file, and each removes only its own texts.
+    approved: str  # what the memory had for it
     state: State
 
 
@@ -66,8 +69,8 @@ class Record:
                         raise DataError(f"{name} was written by a newer glotfit. Upgrade this one.")
                 case ["language", lang]:
                     record.lang = lang or None
-                case [key, source, frame, text, origin, state] if state in list(State):
-                    record.entries.append(Entry(key, source, frame, text, origin, State(state)))
+                case [key, source, frame, text, origin, approved, state] if state in list(State):
+                    record.entries.append(Entry(key, source, frame, text, origin, approved, State(state)))
                 case _:
                     raise DataError(
                         f"{name}, line {number}: this record of what glotfit translated is damaged, or has "
@@ -79,6 +82,23 @@ class Record:
         lines = [("format", _FORMAT), ("language", self.lang), *self.entries]
         return (_HEADER + "".join(" ".join(word or _NONE for word in line) + "\n" for line in lines)).encode()
 
+    def unreviewed(self, texts: Iterable[tuple[str, str]]) -> set[str]:
+        """The names of those texts that are as the model wrote them. Each comes after its name."""
+        own = {entry.text for entry in self.entries if entry.state in _MACHINE_STATES and not entry.approved}
+        return {name for name, text in texts if _hash(text, False) in own}
+
+
+def record_name(file_name: str) -> str:
+    return f".{file_name}.glotfit"
+
+
+def record_beside(source: Source) -> Record | None:
+    """That of a local file which glotfit has translated into."""
+    path = local_path(source.path)
+    if path is None or not path.name or not (record := path.with_name(record_name(path.name))).is_file():
+        return None
+    return Record.parse(record.read_bytes(), str(record))
+
 
 def _hash(*parts: object) -> str:
     return hashlib.blake2b(ascii(parts).encode(), digest_size=7).hexdigest()
@@ -86,6 +106,11 @@ def _hash(*parts: object) -> str:
 
 def _source_hash(unit: Unit) -> str:
     return _hash(unit.source, unit.context)
+
+
+def _approved_hash(unit: Unit) -> str:
+    approved = [message.approved for message in unit.messages]
+    return _hash(*approved) if any(approved) else ""
 
 
 def _text_hash(each: Unit | Translation) -> str:
@@ -181,7 +206,7 @@ class Rerun:
         traces = {}
         for unit, translation in adopted.items():
             source = _source_hash(unit)
-            left_out = _Trace(None, Entry(key, source, _hash(unit.frame), "", "", State.PERSON))
+            left_out = _Trace(None, Entry(key, source, _hash(unit.frame), "", "", "", State.PERSON))
             traces[translation or unit] = self._persons(translation, source) if translation else left_out
         present = [traces.get(each) or self._persons(each, source="") for each in found]
         return interleaved(list(traces.values()), present)
@@ -190,7 +215,9 @@ class Rerun:
         translation.is_persons = True
         translation.is_reframed = bool(translation.frame)
         key, frame = _hash(translation.key), _hash(translation.frame)
-        return _Trace(translation, Entry(key, source, frame, _text_hash(translation), "", State.PERSON), True)
+        return _Trace(
+            translation, Entry(key, source, frame, _text_hash(translation), "", "", State.PERSON), True
+        )
 
     def _match(self, traces: list[_Trace], units: list[Unit]) -> None:
         """Those of one key."""
@@ -245,6 +272,7 @@ class Rerun:
             return
         if not earlier.is_persons:
             is_current = trace.entry.state is State.MACHINE and not has_changed
+            is_current &= _approved_hash(unit) in ("", trace.entry.approved)
             unit.is_kept = is_current and bool(unit.messages) and unit.own is None
         elif not self._gives_way(unit, trace, earlier, is_file_copied):
             unit.is_kept = unit.is_persons = True
@@ -300,13 +328,13 @@ class Rerun:
         entries = []
         for each in ordered:
             if isinstance(each, Unit):
-                entries.append(self._entry(each))
+                entries.append(self._entry(each, entry_of[each.earlier] if each.earlier else None))
             elif (entry := entry_of[each]).source or not self._document.has_keys:
                 is_orphan = entry.source and entry.state is State.PERSON
                 entries.append(entry._replace(state=State.ORPHAN) if is_orphan else entry)
         return Record(self.merge.target_lang, entries)
 
-    def _entry(self, unit: Unit) -> Entry:
+    def _entry(self, unit: Unit, earlier: Entry | None) -> Entry:
         if unit.is_persons:
             state = State.STALE if unit.is_stale else State.PERSON
         elif unit.is_kept or unit.own or all(message.is_done for message in unit.messages):
@@ -314,4 +342,6 @@ class Rerun:
         else:
             state = State.OPEN
         hashes = _hash(unit.key), _source_hash(unit), _hash(unit.frame), _text_hash(unit), self._origin
-        return Entry(*hashes, state)
+        # A run without the memory does not make its strings the model's.
+        approved = _approved_hash(unit) or (earlier.approved if unit.is_kept and earlier else "")
+        return Entry(*hashes, approved, state)

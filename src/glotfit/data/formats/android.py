@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from itertools import chain
+from typing import NamedTuple, Self, cast
 from xml.etree.ElementTree import Element
 
 from glotfit.data.edits import Edit, deletion, edited, space_before
@@ -23,6 +24,7 @@ from glotfit.data.formats.translations import keyed_table
 from glotfit.data.formats.xml_tree import InlineText, Node, declaring_utf8, elements, parse_document, root_tag
 from glotfit.data.languages import canonical
 from glotfit.data.placeholders import Kind, find_placeholders
+from glotfit.data.reruns import record_beside
 from glotfit.data.sources.decoding import Text
 
 _RESOURCE_TAGS = ("string", "string-array", "plurals")
@@ -40,7 +42,11 @@ def is_android(text: Text) -> bool:
 
 
 def read_android(text: Text) -> Table:
-    return keyed_table(text, "Android strings", _records(text))
+    unreviewed = set()
+    if record := record_beside(text.content.source):
+        strings = chain.from_iterable(map(_strings, AndroidStrings(text).resources))
+        unreviewed = record.unreviewed((key, cast(Node, node).inner) for key, node in strings)
+    return keyed_table(text, "Android strings", _records(text), unreviewed)
 
 
 def folder_language(folder: str) -> str | None:

@@ -44,9 +44,9 @@ class Message:
     encode: Encode
     rules: MessageRules
     access_key: AccessKey | None = None
+    approved: str | None = None  # The memory's translation, which needs no review.
     translated: str | None = None  # as the file will have it
     is_done: bool = False  # False also where only some of its sentences are translated.
-    is_approved: bool = False  # It is from the memory, and needs no review.
     suggestions: Sequence[dict[str, Any]] = ()  # The memory's near matches.
 
     @property

@@ -27,7 +27,7 @@ from glotfit.data.formats.plurals import CATEGORIES, source_forms
 from glotfit.data.formats.table import Occurrences, Problem, Record, Table, as_list, as_text
 from glotfit.data.formats.translations import keyed_table
 from glotfit.data.languages import canonical, is_language, same_language
-from glotfit.data.placeholders import Kind
+from glotfit.data.reruns import record_beside
 from glotfit.data.sequences import interleaved
 from glotfit.data.sources.decoding import Text
 from glotfit.errors import DataError
@@ -38,8 +38,8 @@ _NOTE_KEYS = frozenset({"description", "placeholders", "context", "developer_com
 _MAX_RECORD_FIELDS = 10
 _USUAL_WRAPPER_FIELDS = 5  # Such as a name, a version and a licence beside the records.
 
-# Chrome's $1, Laravel's :name, vue-i18n's @:link, and the bar between its plural forms.
-_OWN_SYNTAX = re.compile(r"\$[1-9]\b(?![.,]\d)|(?<![^\s(]):[a-z_]{2,}\b|@(?:\.\w+)?:[\w.]*\w|(?<= )\|(?= )")
+# Chrome's $1, and vue-i18n's @:link.
+_OWN_SYNTAX = re.compile(r"\$[1-9]\b(?![.,]\d)|@(?:\.\w+)?:[\w.]*\w")
 _LANGUAGE_KEY = re.compile(r"[a-z]{2}(?:[-_][A-Za-z]{2,4})?")
 _ARB_LANGUAGE = "@@locale"
 # i18next's `files_one`, or a bare `one` in an object of forms, as Rails has them.
@@ -115,7 +115,11 @@ def read_locale(document: Any, text: Text, source: str) -> Table:
                 left_out.add(line)
         text.findings += left_out.findings(text.name)
 
-    return keyed_table(text, "JSON locale file", records())
+    unreviewed = set()
+    if record := record_beside(text.content.source):
+        written = ((key, json.dumps(value, ensure_ascii=False)) for key, value in _messages(document))
+        unreviewed = record.unreviewed(written)
+    return keyed_table(text, "JSON locale file", records(), unreviewed)
 
 
 def _key_lines(source: str, newline: str) -> dict[str, int]:
@@ -267,13 +271,10 @@ class JsonLocale(Document):
     def _message(self, string: Located) -> Message:
         markup = Markup(string.raw)
 
-        def stand_in(syntax: re.Match[str]) -> str:
-            return markup.stand_in(syntax[0], Kind.BREAK if syntax[0] == "|" else Kind.VALUE)
-
         def encode(translation: str) -> str:
             return json.dumps(markup.unmask(translation), ensure_ascii=False)
 
-        text = _OWN_SYNTAX.sub(stand_in, string.value)
+        text = _OWN_SYNTAX.sub(lambda syntax: markup.stand_in(syntax[0]), string.value)
         return self.message(text, string.start, string.end, encode, MessageRules(reserved="|{}"))
 
     def translations_in(self, earlier: Self) -> Iterator[Translation]:

@@ -361,7 +361,7 @@ def _written(unit: Unit, numbers_by_form: list[list[int]]) -> str:
         keywords = [f"msgstr[{form}]" for form in range(len(forms))] if entry.match["plural"] else ["msgstr"]
         lines = (f"{keyword} {form}" for keyword, form in zip(keywords, forms, strict=True))
         edits.append(Edit(*entry.match.span("forms"), "\n".join(lines)))
-        if not all(message.is_approved for message in unit.messages):
+        if not all(message.approved for message in unit.messages):
             edits += _marked_fuzzy(entry)
             unit.is_draft = True
     return notes + edited(entry.match.string, edits, entry.start, entry.match.end())

@@ -27,6 +27,8 @@ _VTT_BLOCK = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)(\s|$)")
 _MARKUP = re.compile(r"<rt>[^<]*|</?(?i:[biuscv]|font|lang|ruby|rt)(?:[\s.][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}")
 _ENCLOSING_TAG = re.compile(r"(?i)<(?:[biusc]|font|lang|ruby)\b")
 _TIMED_WORD = re.compile(r"<[\d:.]+><c>")
+# A line of song or a sound keeps to its own line.
+_FIXED_LINE_BREAK = re.compile(r"(?<=[♪♫\]])\n|\n(?=[♪♫\[])")
 _NUMBER_LINE = re.compile(r"[ \t\ufeff]*\d+[ \t\r]*\n")
 _FILLED_LINES = re.compile(r"\S[^\n]*+(?:\n[^\S\n]*+\S[^\n]*+)*+")
 _LANGUAGE = re.compile(r"(?m)(?<=^Language:)( *)(\S+)")
@@ -209,6 +211,7 @@ class Srt(Prose):
     def _cue_message(self, cue: Unit) -> Message:
         markup = Markup(cue.source)
         text = self.unescaped(_MARKUP.sub(lambda tag: markup.stand_in(tag[0], _kind(tag[0])), cue.source))
+        text = _FIXED_LINE_BREAK.sub(lambda end: markup.stand_in(end[0], Kind.BREAK), text)
 
         def encode(translation: str) -> str:
             return markup.unmask(self.escaped(translation))

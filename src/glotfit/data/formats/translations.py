@@ -1,6 +1,7 @@
 """Tables of translations: a column for each language, or sides whose rows are matched by key or time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -20,12 +21,25 @@ _REPEATED_KEY = Problem("the key comes a second time, and the first text is used
 _MAX_DRIFT = 500  # Milliseconds by which the shift between two files' cues may vary.
 
 
-def keyed_table(text: Text, kind: str, records: Iterator[Record]) -> Table:
+@dataclass
+class KeyedTable(Table):
     """A table of (text, key) in one language, whose translations are found by the key."""
-    roles = {"text": [0], "id": [1]}
-    kind = f"{kind}, {text.encoding}"
-    return Table(
-        text.name, kind, ["text", "key"], records, findings=text.findings, roles=roles, match_on="key"
+
+    unreviewed: Set[str] = frozenset()  # the keys of the texts that are still as glotfit translated them
+
+
+def keyed_table(
+    text: Text, kind: str, records: Iterator[Record], unreviewed: Set[str] = frozenset()
+) -> Table:
+    return KeyedTable(
+        text.name,
+        f"{kind}, {text.encoding}",
+        ["text", "key"],
+        records,
+        findings=text.findings,
+        roles={"text": [0], "id": [1]},
+        match_on="key",
+        unreviewed=unreviewed,
     )
 
 
@@ -149,6 +163,10 @@ def _by_key(tables: Sequence[Table], sides: list[list[tuple[int, Sequence[Any]]]
             shown = listed(lacking, 5)
             message = f"it lacks {counted(len(lacking), 'key')} that another file has: {shown}."
             table.findings.append(finding_at("note", table.name, [], message, quotes=[shown]))
+        if isinstance(table, KeyedTable) and table.unreviewed:
+            side.update({key: (side[key][0], "") for key in table.unreviewed if key in side})
+            message = f"{counted(len(table.unreviewed), 'text')} left out: glotfit's own, and never edited."
+            table.findings.append(finding_at("note", table.name, [], message, quotes=()))
     return [[side.get(key) for side in keyed] for key in keys]
 
 

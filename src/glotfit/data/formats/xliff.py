@@ -415,9 +415,9 @@ def _filled(segment: _Segment, unit: Unit, naming: dict[str, str]) -> Iterator[E
     elif unit.own:
         unit.text, unit.is_draft = unit.own.text, unit.own.is_draft
     elif unit.messages and (message := unit.messages[0]).translated is not None:
-        state = (_APPROVED_STATES if message.is_approved else _MACHINE_STATES)[segment.version]
+        state = (_APPROVED_STATES if message.approved else _MACHINE_STATES)[segment.version]
         unit.text = message.translated if message.translated.strip() else ""
-        unit.is_draft = bool(unit.text) and not message.is_approved and segment.node.get("approved") != "yes"
+        unit.is_draft = bool(unit.text) and not message.approved and segment.node.get("approved") != "yes"
         yield from segment.with_target(message.translated, naming | state)
     else:
         unit.text = ""
