@@ -1,7 +1,7 @@
 """Whether translating a file takes linear time: ten times the entries, and ten times one text's length.
 
-The network is replaced by writing in capitals, so this times all else: parsing, the record, tokenizing and the
-checks of each output. It fails if a ratio is over twelve.
+The network is replaced by writing in capitals, so this times all else: parsing, the record, tokenizing and
+the checks of each output. It fails if a ratio is over twelve.
 """
 
 import argparse

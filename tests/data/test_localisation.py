@@ -112,7 +112,7 @@ def test_android_strings_are_matched_by_name(write, load, finding):
     write("res/values-de/strings.xml", android(german))
     corpus = load("res/values/strings.xml@en+res/values-{lang}/strings.xml", task="translate")
     assert texts(corpus) == [
-        ('Say "hi" to %1$s!', "Grüß %1$s\n🙂"),
+        ('Say "hi" to %1$s!', "Grüß <b>%1$s</b>\n🙂"),
         ("A cat", "Eine Katze"),
         ("Many  cats", "Katzen"),
         ("Monday", "Montag"),

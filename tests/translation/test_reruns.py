@@ -160,6 +160,16 @@ def test_a_file_of_another_language_is_refused(translator, out):
     assert Path(out).read_text() == before
 
 
+def test_a_checkout_with_windows_line_ends_is_no_edit(translator, capsys):
+    content = '{\n"a": "Open",\n"a": "Twice",\n"b": "Close"\n}'
+    result = rerun(translator, "en.json", content)
+    for path in map(Path, ("out.json", ".out.json.glotfit")):
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    expected = result.replace("\n", "\r\n").replace("CLOSE", "SHUT")
+    assert rerun(translator, "en.json", content.replace("Close", "Shut")) == expected
+    assert "Stale" not in capsys.readouterr().err
+
+
 def test_a_damaged_record_is_refused(translator):
     rerun(translator, "en.json", '{"a": "Open"}')
     edit(".out.json.glotfit", "format", "<<<<<<< HEAD\nformat")
@@ -288,6 +298,14 @@ def test_a_persons_cues_keep_their_words_and_their_times(translator):
     expected[1:] = [(5, 7, "THREE."), (8, 9, "Vier.")]
     assert rerun(translator, "a.srt", srt([*cues[:3], (8, 9, "Four.")])) == srt(expected)
     assert translator.read == []
+
+
+def test_a_cue_whose_source_is_gone_keeps_its_time(translator):
+    rerun(translator, "a.srt", srt([(1, 2, "One."), (3, 4, "Two."), (5, 6, "Three.")]))
+    edit("out.srt", "TWO.", "Zwei.")
+    for _ in range(2):
+        result = rerun(translator, "a.srt", srt([(1, 2, "Three."), (5, 6, "One.")]))
+        assert result == srt([(1, 2, "THREE."), (3, 4, "Zwei."), (5, 6, "ONE.")])
 
 
 def test_each_target_gets_its_file(translator):

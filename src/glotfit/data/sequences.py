@@ -70,7 +70,7 @@ class _Matching:
     def match_in_order(
         self, olds: Iterable[int], news: Iterable[int], key: Callable[[Sign], Hashable]
     ) -> None:
-        waiting = defaultdict(deque[int])
+        waiting: dict[Hashable, deque[int]] = defaultdict(deque)
         for at in olds:
             if at in self._free:
                 waiting[key(self._old[at])].append(at)

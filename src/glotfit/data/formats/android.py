@@ -69,12 +69,23 @@ def _records(text: Text) -> Iterator[Record]:
     left_out = Occurrences("string", 'left out: marked translatable="false", or only a reference to another.')
     for line, resource, _ in elements(text, _RESOURCE_TAGS):
         for key, element in _strings(resource):
-            raw = "".join(element.itertext())
+            raw = _with_tags(element)
             if resource.get("translatable") == "false" or _REFERENCE.fullmatch(raw):
                 left_out.add(line)
             else:
                 yield line, (_unescaped(raw), key)
     text.findings += left_out.findings(text.name)
+
+
+def _with_tags(element: Element) -> str:
+    """Its text with bare tags such as `<b>`, which a translator learns as placeholders."""
+    pieces = [element.text or ""]
+    for child in element:
+        inner = _with_tags(child)
+        if child.tag != "g":  # `xliff:g` only marks a placeholder
+            inner = f"<{child.tag}>{inner}</{child.tag}>" if inner else f"<{child.tag}/>"
+        pieces += [inner, child.tail or ""]
+    return "".join(pieces)
 
 
 def _strings(resource: Element) -> Iterator[tuple[str, Element]]:
@@ -246,9 +257,8 @@ def _updates(old: Node, units: list[Unit], fates: dict[Node, Translation], merge
     else:
         forms = {_unit_key(old, node.get("quantity", "")): node for node in nodes}
         for unit in units:
-            if (node := forms.get(unit.key)) is not None:
-                yield node.with_inner(unit.text or "")
-                gone = [other for other in gone if other is not node]
+            if (form := forms.get(unit.key)) is not None:
+                yield form.with_inner(unit.text or "")
             else:
                 quantity = unit.place.added_quantity or unit.place.node.get("quantity")
                 space = space_before(old.source, nodes[-1].start)

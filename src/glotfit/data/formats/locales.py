@@ -6,7 +6,7 @@ A translation changes only the messages, never their keys.
 import json
 import re
 from bisect import bisect
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
@@ -381,17 +381,17 @@ class _Merger:
 
     def _object(self, old: Located, members: list[Located]) -> str:
         source = old.source
-        new = {member.key: member for member in members}
-        written: dict[str | int, str] = {}
+        new = _by_key(members)
+        written = {}
         position = old.start + 1
         comments = ""  # that stood before members which go
-        for member in old.children:
+        for key, member in _by_key(old.children).items():
             lead = source[position : member.key_start]
             if comma := _UP_TO_COMMA.match(lead):
                 lead = lead[: comma.end()] + lead[comma.end() + 1 :]
             position = member.end
-            if value := self._member(member, new.get(member.key)):
-                written[member.key] = comments + lead + source[member.key_start : member.start] + value
+            if value := self._member(member, new.get(key)):
+                written[key] = comments + lead + source[member.key_start : member.start] + value
                 comments = ""
             else:
                 comments += lead.rstrip() + ("\n" if "//" in lead else "")
@@ -420,6 +420,16 @@ class _Merger:
         space = space_before(old.source, old.children[0].start)
         items = ",".join(space + value for value in values)
         return f"[{items}{space_before(old.source, old.end - 1)}]"
+
+
+def _by_key(members: list[Located]) -> dict[tuple[str | int, int], Located]:
+    """With a count, as a key may come twice."""
+    seen = Counter[str | int]()
+    keyed = {}
+    for member in members:
+        seen[member.key] += 1
+        keyed[member.key, seen[member.key]] = member
+    return keyed
 
 
 def _indented(value: Located, start: int, space: str) -> str:

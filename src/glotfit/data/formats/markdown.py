@@ -91,7 +91,9 @@ class Markdown(Prose):
         for token in tokens:
             if token.type in _LEAVES and token.map:
                 self._add_other_lines(line, token.map[0])
-                self._add_block_of_lines(*token.map, f"{token.type} {token.tag} {token.level}")
+                self._add_block_of_lines(
+                    token.map[0], token.map[1], f"{token.type} {token.tag} {token.level}"
+                )
                 line = token.map[1]
         self._add_other_lines(line, len(self._lines))
         self._find_texts(tokens)

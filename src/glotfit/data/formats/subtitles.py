@@ -264,11 +264,8 @@ class Srt(Prose):
             head = file.source[owner.place.start : owner.place.text_start]
             heads[block] = head + "\n" if head and block.text and not head.endswith("\n") else head
         if any(block.unit is None for block in blocks):
-            starts = [_times_in(heads[block])[0] if heads[block] else None for block in blocks]
-            times = accumulate(starts, lambda before, start: before if start is None else start)
-            blocks = [
-                block for _, block in sorted(zip(times, blocks, strict=True), key=lambda each: each[0] or 0)
-            ]
+            blocks = _by_time(blocks, heads)
+            merge.order = [owner for block in blocks if (owner := block.unit or block.earlier)]
 
         is_as_in_source = [block.unit for block in blocks] == merge.units
         cues = [block for block in blocks if heads[block]]
@@ -315,6 +312,15 @@ class WebVtt(Srt):
 
     def escaped(self, text: str) -> str:
         return html.escape(text, quote=False)
+
+
+def _by_time(blocks: list[Written], heads: dict[Written, str]) -> list[Written]:
+    """A note stays behind the cue that it follows."""
+    starts = {}
+    start = 0
+    for block in blocks:
+        starts[block] = start = _times_in(heads[block])[0] if heads[block] else start
+    return sorted(blocks, key=starts.__getitem__)
 
 
 def _without_number(head: str) -> str:
