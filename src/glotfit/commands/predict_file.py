@@ -1,7 +1,8 @@
 """`predict` with a translator, where `--out` asks for the input back in its own format."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +66,19 @@ def outs_by_language(model: LoadedModel, template: Destination, options: Predict
     return outs
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Parsing and merging make many objects and little garbage, and each collection visits them all."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collecting()
 def find_document(
     model: LoadedModel, inputs: Inputs, destination: Destination | None, options: PredictOptions
 ) -> Document | None:
@@ -181,7 +195,7 @@ def translate_document(
         answers = _answers(model, document, rerun.merge, executor, options, screen)
         if not model.group.is_main_process:
             return
-        with file.turn():
+        with file.turn(), _without_collecting():
             if (now := file.checksums()) != checksums:  # A person or another command has saved it meanwhile.
                 if now[1] != checksums[1] and not document.has_keys:
                     raise RunError(
@@ -198,6 +212,7 @@ def translate_document(
     _report(document, rerun.merge, file.name, screen)
 
 
+@_without_collecting()
 def _plan(
     model: LoadedModel,
     document: Document,
