@@ -54,6 +54,7 @@ def test_an_identity_translator_changes_no_byte(translator, name, newline):
 
 
 def test_an_identity_translator_copies_each_source_into_its_target(translator):
+    translator.trust()
     translator.write = str
     before, after = polib.pofile(PO), polib.pofile(translated(translator, "a.po"))
     fields = (
@@ -139,6 +140,7 @@ def test_a_singular_without_its_number_serves_only_where_that_is_allowed(transla
 
 
 def test_a_format_flag_forbids_a_stray_directive(translator, capsys):
+    translator.trust()
     translator.write = lambda text: "50 % sicher"
     content = '#, c-format\nmsgid "half sure"\nmsgstr ""\n\nmsgid "half true"\nmsgstr ""\n'
     catalogue = polib.pofile(translator.file("a.po", content))
@@ -172,6 +174,7 @@ def test_xliff_2(translator):
 
 
 def test_android(translator):
+    translator.trust()
     expected = capitals(
         ANDROID,
         r"Don\'t go",
@@ -299,6 +302,7 @@ def test_markdown(translator):
 
 
 def test_a_translation_begins_no_list_or_heading(translator):
+    translator.trust()
     translator.write = {"January first": "1. Januar", "Number one": "# eins"}.get
     result = translator.file("a.md", "January first\n\nNumber one\n\n## January first\n")
     assert MarkdownIt().render(result) == "<p>1. Januar</p>\n<p># eins</p>\n<h2>1. Januar</h2>\n"
@@ -354,18 +358,15 @@ def test_translations_in_the_out_file_stay(translator, capsys, name):
     out.write_text(reviewed)
     translator.read.clear()
     result = translated(translator, name)
-    assert result == reviewed or json.loads(result) == json.loads(reviewed)
+    assert result == reviewed
     assert translator.read == []
-    assert "To translate afresh" in " ".join(capsys.readouterr().err.split())
+    assert "Translated 0 texts" in " ".join(capsys.readouterr().err.split())
 
 
 def test_the_out_file_gains_what_it_lacks_and_loses_nothing(translator):
     Path("out.json").write_text('{\n\t"a": {"x": "Eins", "y": ""},\n\t"a_few": "Paar",\n}')
     result = translator.file("en.json", '{"a": {"x": "one", "y": "two"}, "b": ["three"]}')
-    assert (
-        result
-        == json.dumps({"a": {"x": "Eins", "y": "TWO"}, "a_few": "Paar", "b": ["THREE"]}, indent="\t") + "\n"
-    )
+    assert result == '{\n\t"a": {"x": "Eins", "y": "TWO"},\n\t"b": ["THREE"],\n\t"a_few": "Paar",\n}'
 
     Path("out.xml").write_text(
         '<resources>\n    <string name="own">Eigen</string><string name="html"/>\n</resources>'
@@ -403,7 +404,22 @@ def test_the_out_file_gains_what_it_lacks_and_loses_nothing(translator):
     ("name", "earlier", "message"),
     [
         ("a.json", '{\n"a": "Eins"\n"b": "Zwei"}', r"(?s)out.json, line 3.*remove it"),
-        ("a.xlf", XLIFF_1.replace(">Close<", ">Shut<"), "out.xlf, line 9: 1 translation would be lost"),
+        ("a.json", '// Reviewed.\n["Eins"]', "out.json is not a JSON locale file|cannot be read as"),
+        ("a.json", '{"menu": {"items": ["Eins"]}}', "out.json, line 1: .* no record of which is which"),
+        ("a.json", '{"title": {"one": "Eins"}}', "out.json, line 1: a person's translation would be lost"),
+        ("a.json", '{"fr": {"title": "Salut"}}', "out.json has translations into 'fr'"),
+        ("a.po", f"<<<<<<< HEAD\n{PO}=======\n>>>>>>> main\n", "out.po, line 1: it has a merge conflict"),
+        ("a.po", f"// Reviewed.\n{PO}", "out.po cannot be read as a PO file"),
+        (
+            "a.md",
+            f"A\n<<<<<<< HEAD\n{MARKDOWN}=======\n>>>>>>> b\n",
+            "out.md, line 2: it has a merge conflict",
+        ),
+        ("a.md", "# Von Hand\n\n- ganz anders\n", "out.md, line 1: .* no record of which is which"),
+        ("a.srt", "Notes on the film\n", "out.srt cannot be read as SRT"),
+        ("a.xlf", XLIFF_2, "another version of XLIFF"),
+        ("a.xlf", f"# Reviewed.\n{XLIFF_1}", "out.xlf cannot be read as XLIFF"),
+        ("strings.xml", "<project><name>Shop</name></project>", "out.xml cannot be read as Android"),
         ("a.po", PO.replace("Language: ", "Language: fr"), "out.po has translations into 'fr'"),
     ],
 )
@@ -440,6 +456,10 @@ def test_an_out_file_that_cannot_be_merged_is_left_alone(translator, name, earli
             "languages en, fr",
         ),
         ("a.po", PO, {"out": "a.po"}, "would be lost"),
+        ("a.po", PO, {"target_lang": "de,fr"}, r"Put \{lang\} in --out"),
+        ("main.ftl", "title = The garden\n", {}, "main.ftl is a Fluent file"),
+        ("guide.rst", ".. note::\n\n   Open.\n", {"paragraphs": True}, "guide.rst is reStructuredText"),
+        ("a.md", "> " * 65 + "Deep\n", {}, "a.md, line 1: the nesting is deeper"),
     ],
 )
 def test_refusals_name_the_cause_and_write_nothing(translator, name, content, options, message):
