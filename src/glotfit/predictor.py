@@ -199,6 +199,12 @@ class TranslationPredictor(TextPredictor):
         Raises a `GlotfitError` for a pair that the model lacks.
         """
 
+    @abstractmethod
+    def memory_lookup(
+        self, source: str | None, target: str | None, options: EvaluateOptions
+    ) -> Callable[[str], str | None]:
+        """Gives a text's approved translation, if the memory has one. It runs no model."""
+
 
 class LanguageModel(Predictor):
     """It also serves `generate` and `word_vectors`."""

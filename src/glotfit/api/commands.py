@@ -60,7 +60,8 @@ _OVERWRITE = Argument("", "replace the run that is in the folder")
 _PREDICTIONS_OUT = Argument(
     "FILE",
     "a path or URL that ends in .csv, .tsv, .json, .jsonl, .parquet, .xlsx or .npy, perhaps with .gz, .bz2, "
-    ".xz or .zip; other endings give plain lines (default: JSON Lines on standard output)",
+    ".xz or .zip; other endings give plain lines. A translator writes a file for each target where it has "
+    "{lang} (default: JSON Lines on standard output)",
     _TO_A_FILE,
     is_path=True,
     shell_default="-",

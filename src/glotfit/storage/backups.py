@@ -80,10 +80,10 @@ def _say(message: str) -> None:
 
 
 @contextmanager
-def replacing(folder: Folder, name: str, new_checksum: int) -> Iterator[None]:
+def replacing(folder: Folder, name: str, new_checksum: int, backs_up: bool = True) -> Iterator[None]:
     """Encloses the step that puts a new output in the place of `name`."""
     old_checksum = folder.checksum(name)
-    if old_checksum not in (None, _EMPTY, new_checksum, _remembered(folder, name)):
+    if backs_up and old_checksum not in (None, _EMPTY, new_checksum, _remembered(folder, name)):
         back_up(folder, name)
     yield
     # A person's file stays theirs if glotfit only writes it again, as with a file that is fully translated.

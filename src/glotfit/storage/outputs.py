@@ -50,10 +50,10 @@ def regular_file(out: Out) -> Path | None:
 
 
 @contextmanager
-def output_file(out: Out) -> Iterator[IO[bytes]]:
+def output_file(out: Out, back_up: bool = True) -> Iterator[IO[bytes]]:
     """Yield a binary file for `out`. A stream or a device is written as it goes, and all else at the end.
 
-    A file there that is not as glotfit last wrote it is first kept as a backup.
+    With `back_up`, a file there that is not as glotfit last wrote it is first kept as a backup.
     """
     name = os.fsdecode(out)
     if not name or name.endswith(("/", os.sep, "/.")) or "\0" in name:
@@ -61,7 +61,7 @@ def output_file(out: Out) -> Iterator[IO[bytes]]:
     path = local_path(name)
     descriptor = descriptor_of(name)
     if path is None:
-        with _uploaded_file(name) as file:
+        with _uploaded_file(name, back_up) as file:
             yield file
     elif descriptor is not None:
         sys.stdout.flush()
@@ -69,12 +69,12 @@ def output_file(out: Out) -> Iterator[IO[bytes]]:
         with disk.writing(name), os.fdopen(os.dup(descriptor), "wb") as file:
             yield file
     else:
-        with _local_file(path) as file:
+        with _local_file(path, back_up) as file:
             yield file
 
 
 @contextmanager
-def _local_file(path: Path) -> Iterator[IO[bytes]]:
+def _local_file(path: Path, back_up: bool) -> Iterator[IO[bytes]]:
     with disk.writing(path, _ANOTHER_OUT):
         if path.exists() and not path.is_file() and not path.is_dir():  # a named pipe or a device
             with path.open("wb") as file:
@@ -85,7 +85,7 @@ def _local_file(path: Path) -> Iterator[IO[bytes]]:
         yield file
         # Only now, as the old file may have been edited during the work.
         folder = disk.LocalFolder(target.parent)
-        replacing.enter_context(backups.replacing(folder, target.name, disk.checksum_of(file)))
+        replacing.enter_context(backups.replacing(folder, target.name, disk.checksum_of(file), back_up))
 
 
 def _replaceable(path: Path) -> Path:
@@ -107,7 +107,7 @@ def _through_links(path: Path) -> Path:
 
 
 @contextmanager
-def _uploaded_file(url: str) -> Iterator[IO[bytes]]:
+def _uploaded_file(url: str, back_up: bool) -> Iterator[IO[bytes]]:
     parent, _, name = url.rpartition("/")
     if parent.endswith(":/") and not url.startswith("memory:"):
         raise RunError(f"--out {url} does not name a file. Add a file's name, as in {url}/predictions.csv.")
@@ -125,7 +125,7 @@ def _uploaded_file(url: str) -> Iterator[IO[bytes]]:
             checksum = disk.checksum_of(file)
         with store.reaching("write to"):
             store.upload(copy, aside)
-            with backups.replacing(store, name, checksum):
+            with backups.replacing(store, name, checksum, back_up):
                 store.move(aside, name)
 
 

@@ -152,9 +152,9 @@ class Destination:
 
                     write_excel(rows, file, empty_header, choices)
 
-    def write_bytes(self, content: bytes) -> None:
+    def write_bytes(self, content: bytes, back_up: bool) -> None:
         """Write a whole file that is no rows."""
-        with output_file(self.name) as stored, self._compressed(stored) as file:
+        with output_file(self.name, back_up) as stored, self._compressed(stored) as file:
             file.write(content)
 
     @contextmanager

@@ -1,6 +1,6 @@
 """The predictor that translates: it runs the pipeline on a backend, and says what became of each row."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import compress, permutations
@@ -52,6 +52,11 @@ class Translator(Seq2SeqPredictor, TranslationPredictor):
         direction = self.checked_direction(Row("", source or UNDETERMINED, target_lang=target or ""))
         self.frames.frame(*direction)  # raises for a language that the model cannot be told
         return direction
+
+    def memory_lookup(
+        self, source: str | None, target: str | None, options: EvaluateOptions
+    ) -> Callable[[str], str | None]:
+        return self._resources(options).memory(self.check_direction(source, target)).approved
 
     def prepare(self, options: EvaluateOptions, notify: Notify) -> None:
         self._resources(options, notify)
