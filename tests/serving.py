@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import httpx
 
-from glotfit.commands.engines import open_engine
+from glotfit.commands.serve import open_models, open_service
 from glotfit.config.serve import ServeOptions
 from glotfit.report.terminal.screen import Screen
 from glotfit.server.listening import Address, Server, bound
@@ -32,18 +32,31 @@ class Running:
         return response.json()
 
 
+def use_byte_vocabulary():
+    """In the place of OpenAI's, which tiktoken would download. A token's id is then its byte."""
+    import tiktoken
+
+    ranks = {bytes([byte]): byte for byte in range(256)}
+    encoding = tiktoken.Encoding("bytes", pat_str=r"\S+|\s+", mergeable_ranks=ranks, special_tokens={})
+    tiktoken.registry.ENCODINGS["cl100k_base"] = encoding
+
+
+def _listed(runs):
+    return runs if isinstance(runs, list) else [runs]
+
+
 def _client(url, key):
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     return httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60)
 
 
 @contextmanager
-def server_process(run, *flags, key=None, program=GLOTFIT):
-    """`glotfit serve`, on a free port."""
+def server_process(runs, *flags, key=None, program=GLOTFIT):
+    """`glotfit serve`, on a free port. `runs` is one, or a list."""
     environment = {name: value for name, value in os.environ.items() if name != "GLOTFIT_API_KEY"}
     if key:
         environment["GLOTFIT_API_KEY"] = key
-    command = [*program, "serve", os.fspath(run), "--port", "0", *flags]
+    command = [*program, "serve", *map(os.fspath, _listed(runs)), "--port", "0", *flags]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=environment, **pipes) as process:
         try:
@@ -56,13 +69,12 @@ def server_process(run, *flags, key=None, program=GLOTFIT):
 
 
 @contextmanager
-def server_thread(run, key=None, **options):
+def server_thread(runs, key=None, **options):
     """The same application under uvicorn, without the seconds that a new process takes."""
     parsed = ServeOptions.parse({"precision": "fp32", "engine": "torch"} | options)
-    _, model = open_engine(run, parsed, Screen())
-    service = Service(model, parsed, key, on_loopback=True)
+    service = open_service(open_models(_listed(runs), parsed, Screen()), parsed, key, True, Screen())
     server = Server(service, on_start=lambda: None)
-    with bound(Address.of("127.0.0.1", 0)) as listener, service.batcher.running():
+    with bound(Address.of("127.0.0.1", 0)) as listener, service.running():
         listener.listen()
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],))

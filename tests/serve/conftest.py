@@ -7,6 +7,7 @@ import pytest
 
 import glotfit
 from glotfit.tasks.embed.sentence import Recipe, write_recipe
+from tests.serving import use_byte_vocabulary
 from tests.support import TINY_LSTM
 from tests.tiny import labelled_rows, parallel_rows, tagged_rows
 
@@ -17,6 +18,11 @@ MARKUP = "<img class=live src=x onerror=alert(1)>"
 def loopback_only(monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_download_of_openais_vocabulary():
+    use_byte_vocabulary()
 
 
 @pytest.fixture(scope="session")
@@ -43,6 +49,10 @@ def trained(encoder, encoder_decoder, tmp_path_factory):
         rows = [row | {"reply": row["text"][::-1]} for row in labelled_rows(40)]
         return glotfit.train("classify", rows, out=out, text=["text", "reply"], **TINY_LSTM)
 
+    def zero_or_one(out):
+        rows = [{"text": row["text"], "toxic": int(row["label"] == "loud")} for row in labelled_rows(40)]
+        return glotfit.train("classify", rows, out=out, label="toxic", **TINY_LSTM)
+
     def embedder(out):
         base = shutil.copytree(encoder(), folder / "base")
         write_recipe(Recipe(prompts={"query": "query: ", "document": "passage: "}), base, 32, 24)
@@ -62,8 +72,6 @@ def trained(encoder, encoder_decoder, tmp_path_factory):
     def tagger(out):
         return glotfit.train("tag", tagged_rows(100), out=out, **TINY_LSTM | {"max_steps": 30, "lr": 0.05})
 
-    makers = {
-        make.__name__: make
-        for make in (classifier, lstm, regression, pairs, embedder, translator, language_model, tagger)
-    }
+    classifiers = classifier, lstm, regression, pairs, zero_or_one
+    makers = {make.__name__: make for make in (*classifiers, embedder, translator, language_model, tagger)}
     return functools.cache(lambda name: makers[name](folder / name))

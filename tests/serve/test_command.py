@@ -7,9 +7,7 @@ import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from urllib.error import HTTPError
 
-import numpy as np
 import pytest
 
 import glotfit
@@ -20,7 +18,6 @@ from tests.tiny import labelled_rows
 
 pytestmark = pytest.mark.xdist_group("serve")
 TEXTS = ["red cat sleeps", "blau hund rennt nie"]
-FP32 = ("--precision", "fp32")
 WITHOUT_TORCH = [
     sys.executable,
     "-c",
@@ -76,50 +73,6 @@ def test_a_signal_finishes_what_was_accepted_and_no_text_is_logged(export, numbe
         assert server.process.returncode == 0
     assert "secret" not in output
     assert "Traceback" not in output
-
-
-@pytest.mark.slow
-def test_the_clients_of_openai_and_the_hub_get_an_embedders_vectors(trained):
-    import openai
-    from huggingface_hub import InferenceClient
-
-    run = trained("embedder")
-    vectors = answers(run)
-    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-    with server_process(run, *FP32, key=KEY) as server:
-        client = openai.OpenAI(base_url=f"{server.url}/v1", api_key=KEY, max_retries=0)
-        for options in ({}, {"encoding_format": "float"}):
-            response = client.embeddings.create(input=TEXTS, model="text-embedding-3-small", **options)
-            np.testing.assert_allclose([own.embedding for own in response.data], units, atol=1e-5)
-        assert len(client.embeddings.create(input="red", model="a", dimensions=4).data[0].embedding) == 4
-        assert [model.id for model in client.models.list()] == ["embedder"]
-        with pytest.raises(openai.BadRequestError, match="cannot be empty"):
-            client.embeddings.create(input="", model="a")
-        with pytest.raises(openai.AuthenticationError):
-            client.with_options(api_key="wrong").embeddings.create(input="red", model="a")
-
-        for url in (server.url, f"{server.url}/embed"):
-            hub = InferenceClient(url, token=KEY)
-            np.testing.assert_allclose(hub.feature_extraction(TEXTS[0]), units[:1], atol=1e-5)
-            documents = hub.feature_extraction(TEXTS, normalize=False, prompt_name="document", truncate=True)
-            np.testing.assert_allclose(documents, answers(run, prompt_name="document"), atol=1e-5)
-        cosines = InferenceClient(server.url, token=KEY).sentence_similarity(TEXTS[0], TEXTS)
-        np.testing.assert_allclose(cosines, units @ units[0], atol=1e-5)
-
-
-@pytest.mark.slow
-def test_libretranslates_client(trained):
-    from libretranslatepy import LibreTranslateAPI
-
-    run = trained("translator")
-    with server_process(run, *FP32, key=KEY) as server:
-        client = LibreTranslateAPI(server.url, KEY)
-        for lang in ("de", "fr"):
-            assert [client.translate(TEXTS[0], "en", lang)] == answers(run, TEXTS[:1], target_lang=lang)
-        assert client.languages()[0] == {"code": "en", "name": "English", "targets": ["de", "fr"]}
-        for key in (None, "wrong"):
-            with pytest.raises(HTTPError, match="403"):
-                LibreTranslateAPI(server.url, key).translate("red", "en", "de")
 
 
 def test_a_run_is_converted_once_and_again_when_it_changes(trained, tmp_path, capsys):

@@ -69,7 +69,7 @@ def test_a_body_of_very_many_values_is_refused_before_it_is_parsed(trained, name
                 _, peak = tracemalloc.get_traced_memory()
                 tracemalloc.stop()
                 assert response.status_code == (400 if field in ("q", "input") else 422)
-                assert "at most 256 texts" in response.text
+                assert "at most 2,048 texts" in response.text
                 assert len(response.text) < 300
                 assert peak < 8 * len(body)
 
@@ -141,7 +141,7 @@ def test_on_loopback_only_the_servers_own_names_are_answered(lstm, host, status)
     ],
 )
 def test_which_further_names_are_answered(lstm, options, key, on_loopback, answered):
-    service = Service(lstm.service.model, ServeOptions.parse(options), key, on_loopback)
+    service = Service(lstm.service.models, ServeOptions.parse(options), key, on_loopback)
     assert [service.is_called(host) for host in ("models.example:443", "other.example")] == answered
     assert service.is_called("127.0.0.1:8000")  # as a container's health check calls it
 

@@ -31,8 +31,8 @@ class HeldModel:
         self.pool = pool
         self.batches = []
         self.gate = threading.Event()
-        self.predict = server.service.predictor.predict
-        server.service.predictor.predict = self.held_predict
+        self.predict = server.service.model.predictor.predict
+        server.service.model.predictor.predict = self.held_predict
 
     def held_predict(self, rows, *arguments):
         self.batches.append([row.text for row in rows])
@@ -49,7 +49,7 @@ class HeldModel:
         return future
 
     def queued(self):
-        return self.server.service.metrics.get_sample_value("te_queue_size")
+        return self.server.service.metrics.registry.get_sample_value("te_queue_size")
 
     def release(self):
         self.gate.set()
@@ -197,3 +197,10 @@ def test_metrics_name_no_path_that_a_client_made_up(trained):
     with server_thread(trained("lstm")) as server:
         assert server.client.get("/my-secret").status_code == 404
         assert "my-secret" not in server.client.get("/metrics").text
+
+
+def test_several_bulk_requests_can_wait_at_once(held):
+    with held() as model:
+        futures = [model.send(["red"] * 600) for _ in range(2)]
+        model.release()
+        assert [future.result().status_code for future in futures] == [200, 200]

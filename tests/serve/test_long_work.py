@@ -36,7 +36,7 @@ class Stepper:
         self.is_long = False
         self.go_on = threading.Event()
         self.ended = []  # "short" or "long", for each call of `predict`
-        predictor = server.service.predictor
+        predictor = server.service.model.predictor
         self.predict = predictor.predict
         predictor.predict = self.noting_predict
         for module in predictor.torch_backend.network.modules():
@@ -56,7 +56,7 @@ class Stepper:
             assert self.go_on.wait(60)
 
     def queued(self):
-        return self.server.service.metrics.get_sample_value("te_queue_size")
+        return self.server.service.metrics.registry.get_sample_value("te_queue_size")
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -89,7 +89,7 @@ def test_the_work_on_one_long_text_ends_with_its_client(trained, name):
         wait_until(lambda: stepper.queued() == 0)
         stepper.go_on.set()
         assert server.post("/v1/predict", texts=["red cat"])
-        modules = len(list(server.service.predictor.torch_backend.network.modules()))
+        modules = len(list(server.service.model.predictor.torch_backend.network.modules()))
     assert stepper.ended == ["long", "short"]
     assert stepper.steps <= modules  # no more than the pass that was under way
 

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -80,7 +81,7 @@ def test_every_task_gives_the_rows_of_predict(trained, tmp_path, capsys, name, o
 
 def test_a_language_has_its_own_threshold(trained):
     with server_thread(trained("classifier")) as server:
-        calibration = server.service.predictor.calibration
+        calibration = server.service.model.predictor.calibration
         calibration.thresholds.update({"*": [0, 0], "de": [2, 2]})
         answers = [
             server.post("/v1/predict", texts=["red"], lang=lang)["results"][0] for lang in ("en", "deu")
@@ -110,8 +111,8 @@ def test_cut_texts_are_reported_or_refused(trained):
         assert response.json()["warnings"][0].endswith("indices: 1.")
         assert "warnings" not in server.post("/v1/predict", texts=["red"])
         assert server.post("/predict", inputs=LONG)
-        assert server.post("/predict", 413, inputs=LONG, truncate=False)["error_type"] == "Validation"
-        assert server.post("/predict", 413, inputs=LONG, truncation_direction="Left")
+        assert server.post("/predict", 422, inputs=LONG, truncate=False)["error_type"] == "Validation"
+        assert server.post("/predict", 422, inputs=LONG, truncation_direction="Left")
 
 
 def test_two_strings_are_a_pair_and_two_lists_a_batch(classifier, trained):
@@ -179,7 +180,25 @@ def test_openais_form(embedder):
     unpacked = np.frombuffer(base64.b64decode(packed["data"][0]["embedding"]), "<f4")
     np.testing.assert_allclose(unpacked, floats["data"][0]["embedding"], atol=1e-6)
     assert floats["usage"] == {"prompt_tokens": 6, "total_tokens": 6}  # <s> query : red cat </s>
-    assert "Token ids" in embedder.post("/v1/embeddings", 400, input=[[1, 2]])["error"]["message"]
+    assert embedder.post("/embeddings", input="red cat") == floats
+
+
+def test_token_ids_are_read_as_openais(embedder):
+    expected = embedder.post("/v1/embeddings", input="red cat")
+    for ids in (list(b"red cat"), [list(b"red cat")]):
+        assert embedder.post("/v1/embeddings", input=ids) == expected
+    for ids in ([10**6], [[-1]], [2**70]):
+        assert (
+            "not token ids of OpenAI's" in embedder.post("/v1/embeddings", 400, input=ids)["error"]["message"]
+        )
+    for wrong in ([], [[]], [1, "a"], [True], [[1.5]]):
+        assert embedder.post("/v1/embeddings", 400, input=wrong)
+
+
+def test_without_openais_vocabulary_a_client_learns_how_to_send_texts(embedder, monkeypatch):
+    monkeypatch.setattr("tiktoken.get_encoding", Mock(side_effect=ConnectionError))
+    message = embedder.post("/v1/embeddings", 400, input=[1])["error"]["message"]
+    assert "check_embedding_ctx_length=False" in message
 
 
 def test_translate_takes_json_or_a_form(translator, trained):
@@ -202,7 +221,7 @@ def test_translate_takes_json_or_a_form(translator, trained):
         ({"q": ""}, "missing q"),
         ({"target": "ja"}, "does not translate 'en' to 'ja'"),
         ({"target": None}, "target"),
-        ({"format": "html"}, "format"),
+        ({"format": "pdf"}, "format"),
     ],
 )
 def test_translate_refuses_as_libretranslate_does(translator, change, message):
@@ -229,7 +248,7 @@ def test_info_has_the_labels_and_no_path(classifier):
     assert info["model_type"]["classifier"]["id2label"] == {"0": "calm", "1": "loud"}
     assert [info["max_input_length"], info["max_client_batch_size"], info["model_dtype"]] == [
         20,
-        256,
+        2048,
         "float32",
     ]
 
@@ -268,8 +287,8 @@ def test_the_decided_label_comes_first_even_if_it_is_the_less_probable(trained, 
     with server_thread(trained("classifier")) as server:
         decided = []
         for threshold in (0, 2):
-            server.service.predictor.calibration.thresholds.clear()
-            server.service.predictor.calibration.thresholds["*"] = [threshold] * 2
+            server.service.model.predictor.calibration.thresholds.clear()
+            server.service.model.predictor.calibration.thresholds["*"] = [threshold] * 2
             (row,) = server.post("/v1/predict", texts=["red"])["results"]
             scores = server.post("/predict", inputs="red", raw_scores=raw_scores)
             (best,) = server.post("/", inputs="red", raw_scores=raw_scores, parameters={"top_k": 1})

@@ -1,21 +1,34 @@
 """`serve`: answer over HTTP until a signal comes."""
 
 import os
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from glotfit.commands.engines import open_engine
+from glotfit.commands.engines import ModelOnEngine, open_engine, public_name
+from glotfit.commands.model import warn_ignored
+from glotfit.commands.model_files import find_model
+from glotfit.config.commands import InferenceOptions, ModelOptions, ResultOptions
 from glotfit.config.serve import ServeOptions
 from glotfit.engine.threads import limited_libraries, release_workers
-from glotfit.errors import SettingsError, missing_extra
+from glotfit.errors import ModelError, SettingsError, missing_extra
+from glotfit.predictor import LabelPredictor
 from glotfit.report.terminal.screen import Screen
+from glotfit.server.model import ServedModel
 from glotfit.terminal import printable
+
+if TYPE_CHECKING:
+    from glotfit.server.service import Service
+
+Run = str | os.PathLike[str]
 
 API_KEY_VARIABLE = "GLOTFIT_API_KEY"
 
 
 def serve(
-    run: str | os.PathLike[str],
+    runs: Sequence[Run],
     options: ServeOptions,
     announce: Callable[[str], None],
     owns_process: bool = False,
@@ -30,7 +43,6 @@ def serve(
     for module in ("fastapi", "uvicorn", "prometheus_client", "python_multipart"):
         missing_extra(module, "`serve`", "serve")
     from glotfit.server.listening import Address, bound, run_server
-    from glotfit.server.service import Service
 
     address = Address.of(options.host, options.port)
     if not address.is_loopback and api_key is None and options.auth:
@@ -40,18 +52,91 @@ def serve(
         )
     screen = Screen()
     # The address comes first, so that one that is taken shows before the model has been loaded.
-    with bound(address) as listener, limited_libraries(options.threads):
-        loaded, model = open_engine(run, options, screen)
-        release_workers()  # from here on, the model runs in a thread of its own
+    with bound(address) as listener, limited_libraries(options.threads), ExitStack() as sessions:
+        opened = open_models(runs, options, screen)
+        service = open_service(opened, options, api_key, address.is_loopback, screen)
+        release_workers()  # from here on, the models run in a thread of their own
 
         def on_start(url: str) -> None:
-            screen.say(f"Serving {model.name} with {model.engine}, in {model.precision}. Ctrl-C stops it.")
+            for model in service.models:
+                screen.say(f"Serving {model.name} with {model.engine}, in {model.precision}.")
             if options.explain:
                 screen.say("With --explain, every client can read the training rows that `similar` shows.")
+            screen.say("Ctrl-C stops the server. Its page is at:")
             announce(url)
 
-        with loaded.session() if owns_process else nullcontext():
-            run_server(Service(model, options, api_key, address.is_loopback), listener, on_start)
+        for loaded, _ in opened if owns_process else ():
+            sessions.enter_context(loaded.session())
+        run_server(service, listener, on_start)
+
+
+def open_models(runs: Sequence[Run], options: ServeOptions, screen: Screen) -> list[ModelOnEngine]:
+    """Each takes those of the options that it has a use for."""
+    if not runs:
+        raise SettingsError("`serve` needs a run or a model.")
+    ((name, count),) = Counter(map(public_name, runs)).most_common(1)
+    if count > 1:
+        raise SettingsError(
+            f"Clients choose a model by its folder's name, and {count} are named {printable(name)}.\n"
+            "Give each once, and rename a folder or give a link to it."
+        )
+    if len(runs) == 1:
+        return [open_engine(runs[0], options, screen)]
+    return [open_engine(run, _without_known(run, options, screen), screen) for run in runs]
+
+
+def open_service(
+    opened: Sequence[ModelOnEngine],
+    options: ServeOptions,
+    api_key: str | None,
+    on_loopback: bool,
+    screen: Screen,
+) -> "Service":
+    from glotfit.server.service import Service
+
+    models = _with_positive([model for _, model in opened], options.positive)
+    _check_use(models, options, screen)
+    return Service(models, options, api_key, on_loopback)
+
+
+def _without_known(run: Run, options: ServeOptions, screen: Screen) -> ServeOptions:
+    """Among several models, --task and --label-names are only for those whose files leave them open."""
+    if not options.changed(ModelOptions.model_fields):
+        return options
+    known = set()
+    with suppress(ModelError), screen.watching():  # its files do not say the task
+        found = find_model(run, ModelOptions.parse({}), screen.say)
+        known = {"task"} if found.pretrained else {"task", "label_names"}
+    return ServeOptions.parse(options.model_dump(exclude=known, exclude_unset=True))
+
+
+def _with_positive(models: list[ServedModel], positive: str | None) -> list[ServedModel]:
+    """--positive is for the classifiers that have this label, and one of them must."""
+    classifiers = {own: own.predictor.labels for own in models if isinstance(own.predictor, LabelPredictor)}
+    refusals = {}
+    for model, labels in classifiers.items():
+        try:
+            labels.with_positive(positive)
+        except SettingsError as error:
+            refusals[model] = error
+    if refusals and len(refusals) == len(classifiers):
+        raise next(iter(refusals.values()))
+    return [
+        replace(model, options=model.options.model_copy(update={"positive": None}))
+        if model in refusals
+        else model
+        for model in models
+    ]
+
+
+def _check_use(models: list[ServedModel], options: ServeOptions, screen: Screen) -> None:
+    """Speak up about each option that was given, and that no model has a use for."""
+    tasks = " or ".join(dict.fromkeys(model.info.task for model in models))
+    if options.explain and not any(model.explains for model in models):
+        raise SettingsError(f"--explain is for classifiers, and not for a {tasks} model.")
+    used = {name for model in models for name in model.predictor.own_options}
+    unused = [name for name in InferenceOptions.model_fields | ResultOptions.model_fields if name not in used]
+    warn_ignored(options, unused, f"a {tasks} model has no use for it", screen)
 
 
 def _api_key() -> str | None:

@@ -31,10 +31,10 @@ class ServeOptions(ResultOptions, InferenceOptions, LoadOptions):
     )
     target_lang: str | None = Field(None, description="the language to write in, where a request names none")
     positive: str | None = Field(None, description="classify: the one of two classes that /rerank ranks by")
-    max_body_bytes: int = Field(2_000_000, ge=1, description="a larger request gets the status 413")
-    max_texts: int = Field(256, ge=1, description="a request with more texts gets the status 422")
+    max_body_bytes: int = Field(5_000_000, ge=1, description="a larger request gets the status 413")
+    max_texts: int = Field(2048, ge=1, description="a request with more texts gets the status 422")
     max_queue: int = Field(
         512,
         ge=1,
-        description="most texts that wait in requests of like size; further ones get the status 429",
+        description="most texts that wait in requests of like size, each counted up to 64; then comes 429",
     )

@@ -1,4 +1,4 @@
-"""The application: the routes that fit the model, behind the gate."""
+"""The application: the routes that fit the models, behind the gate."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,41 +10,45 @@ from starlette.exceptions import HTTPException
 
 from glotfit._version import __version__
 from glotfit.errors import GlotfitError, OutOfMemory
+from glotfit.server import choice
 from glotfit.server.errors import Refusal, invalid_status
 from glotfit.server.gate import Gate
-from glotfit.server.routes import libretranslate, openai, own, tei
+from glotfit.server.routes import libretranslate, openai, own, status, tei, tokens
 from glotfit.server.service import Service
 
-# Each adds the routes of one protocol, if the model can answer them.
-PROTOCOLS = (own, tei, openai, libretranslate)
-# What a model must be for each path that only some models have.
+# Each adds those of its routes that some model can answer.
+ROUTES = (own, status, tei, tokens, openai, libretranslate)
+# What a server must hold for each path that not all have.
 _NEEDS = {
-    "/": "a classifier or an embedder",
-    "/predict": "a classifier",
-    "/rerank": "an embedder, or a classifier of pairs with one score",
-    "/embed": "an embedder",
-    "/similarity": "an embedder",
-    "/v1/embeddings": "an embedder",
-    "/translate": "a translation model",
-    "/languages": "a translation model",
+    "/": choice.RATHER_CLASSIFIER,
+    "/predict": choice.CLASSIFIER,
+    "/rerank": choice.RERANKER,
+    **dict.fromkeys(["/embed", "/similarity", "/v1/embeddings", "/embeddings"], choice.EMBEDDER),
+    **dict.fromkeys(["/tokenize", "/decode"], choice.TOKENIZER),
+    **dict.fromkeys(["/translate", "/detect", "/languages"], choice.TRANSLATOR),
 }
 # A predictor's messages name flags, and a client has fields.
-_FIELDS = {"--source-lang": "`lang`", "--target-lang": "`target_lang`", "--top-k": "`top_k`"}
+_FIELDS = {
+    "--source-lang": "`lang`",
+    "--target-lang": "`target_lang`",
+    "--top-k": "`top_k`",
+    "--filter": "`filter`",
+}
 _MOST_PROBLEMS = 3
 
 
 def create_app(service: Service) -> FastAPI:
-    """It answers while `service.batcher` is running."""
+    """It answers while the service is `running`."""
     app = FastAPI(
         title="glotfit",
         version=__version__,
-        summary=f"A {service.model.info.task} model",
+        summary=f"Models for: {', '.join(model.info.task for model in service.models)}",
         docs_url=None,  # both of FastAPI's pages load their scripts from the internet
         redoc_url=None,
         redirect_slashes=False,
     )
-    for protocol in PROTOCOLS:
-        protocol.add_routes(app, service)
+    for routes in ROUTES:
+        routes.add_routes(app, service)
     paths = {getattr(route, "path", "") for route in app.routes}
     app.add_middleware(Gate, service=service, paths=paths)
 
@@ -52,8 +56,9 @@ def create_app(service: Service) -> FastAPI:
         path = request.scope["path"]
         is_for_others = path not in paths or (path == "/" and request.method == "POST")
         if error.status_code in (404, 405) and path in _NEEDS and is_for_others:
-            task = service.model.info.task
-            return Refusal(424, f"{path} needs {_NEEDS[path]}, and this is a {task} model. Use /v1/predict.")
+            return choice.unfit(service.models, _NEEDS[path])
+        if error.status_code == 404 and path == own.SEARCH_PATH:
+            return Refusal(424, "This server has nothing to search. For that, it must be given --corpus.")
         if error.status_code == 404:
             return Refusal(404, "There is no such route. /openapi.json lists them.")
         return Refusal(error.status_code, error.detail)

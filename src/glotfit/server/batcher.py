@@ -1,26 +1,29 @@
-"""One thread runs the model. Whatever arrives while it is busy forms the next batch.
+"""One thread runs the models. Whatever arrives while it is busy forms the next batch.
 
-Requests wait in lanes by their size, and a batch is of one lane. Where long work can `pause`, it gives way to
-a batch of a lane of smaller requests, and then goes on. So a request never waits long for a much larger one.
+Requests wait in lanes by their size, and a batch is of one lane and one model. Where long work can `pause`,
+it gives way to a batch of a lane of smaller requests, and then goes on. So a request never waits long for a
+much larger one.
 """
 
 import asyncio
 import threading
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
-from typing import Any
-
-from prometheus_client import CollectorRegistry, Gauge, Histogram
+from typing import Any, TypeVar
 
 from glotfit.data import Row
+from glotfit.predictor import VectorPredictor
 from glotfit.progress import on_pause, pause
 from glotfit.server.errors import Refusal
-from glotfit.server.model import Question, ServedModel
+from glotfit.server.metrics import Metrics, current_work
+from glotfit.server.model import Question, ServedModel, outside_autocast
+
+Result = TypeVar("Result")
 
 # Work goes on for this long before it gives way, so that it ends even on a server that is never idle.
 SLICE_SECONDS = 0.05
@@ -28,7 +31,10 @@ SLICE_SECONDS = 0.05
 GATHERING_SHARE = 0.15
 _CHARACTERS_FOR_A_ROW = 16  # what even an empty one costs
 _CHARACTERS_COUNTED_AT_ONCE = 20_000
-_POWERS_OF_TWO = [2**exponent for exponent in range(16)]
+# A request takes no more places in the queue than this, so that a few bulk clients can wait at once.
+_MOST_PLACES = 64
+# Beside an encoder, a model that goes token by token has its requests so many lanes further up.
+_LANES_FOR_GENERATING = 3
 
 
 @dataclass
@@ -40,18 +46,17 @@ class Answer:
     cut: list[bool] = field(default_factory=list)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class _Job:
-    question: Question
-    rows: list[Row]
-    may_cut: bool
     lane: int
-    answer: Answer = field(default_factory=Answer)  # so far
-    future: Future[Answer] = field(default_factory=Future)  # it is cancelled if the client leaves
+    future: Future[Any] = field(default_factory=Future)  # it is cancelled if the client leaves
+    # In seconds:
+    tokenization: float = 0
+    inference: float = 0
 
-    def succeed(self) -> None:
+    def succeed(self, result: Any) -> None:
         with suppress(InvalidStateError):
-            self.future.set_result(self.answer)
+            self.future.set_result(result)
 
     def fail(self, error: BaseException) -> None:
         if not isinstance(error, Exception):  # a panic in Rust, as in a tokenizer, must not end the server
@@ -60,8 +65,27 @@ class _Job:
             self.future.set_exception(error)
 
 
+@dataclass(eq=False)
+class _RowsJob(_Job):
+    model: ServedModel
+    question: Question
+    rows: list[Row]
+    may_cut: bool
+    answer: Answer = field(default_factory=Answer)  # so far
+
+    def shares_batch(self, other: "_RowsJob") -> bool:
+        return self.model is other.model and self.question == other.question
+
+
+@dataclass(eq=False)
+class _CallJob(_Job):
+    """Work that takes its turn alone."""
+
+    function: Callable[[], Any]
+
+
 # A job, and those of its rows that are in one batch.
-_Part = tuple[_Job, list[Row]]
+_Part = tuple[_RowsJob, list[Row]]
 
 
 class _Unwanted(BaseException):
@@ -69,25 +93,18 @@ class _Unwanted(BaseException):
 
 
 class Batcher:
-    """`answer` and the refusals are for the event loop. The rest runs in the model's thread."""
+    """`answer`, `call` and the refusals are for the event loop. The rest runs in the models' thread."""
 
-    def __init__(self, model: ServedModel, max_queue: int, metrics: CollectorRegistry) -> None:
-        self._model = model
+    def __init__(self, models: Sequence[ServedModel], max_queue: int, metrics: Metrics) -> None:
+        self._has_encoder = not all(model.goes_token_by_token for model in models)
         self._max_queue = max_queue
-        self._open_jobs: set[_Job] = set()
-        self._accepted: Counter[int] = Counter()  # by lane, the texts that have no answer yet
+        self._metrics = metrics
+        self._open_jobs: dict[_Job, int] = {}  # each with its number of texts
+        self._places: Counter[int] = Counter()  # by lane, those that the open jobs take
         self._arrivals: SimpleQueue[_Job | None] = SimpleQueue()  # None only wakes the thread
         self._lanes: dict[int, deque[_Job]] = defaultdict(deque)
         self._is_closed = False
-
-        queue = Gauge("te_queue_size", "Texts that are accepted and not yet answered", registry=metrics)
-        queue.set_function(self._accepted.total)
-        self._batch_texts = Histogram(
-            "te_batch_next_size", "Texts in a batch", buckets=_POWERS_OF_TWO, registry=metrics
-        )
-        self._batch_tokens = Histogram(
-            "te_batch_next_tokens", "Tokens in a batch", buckets=_POWERS_OF_TWO, registry=metrics
-        )
+        metrics.queue_size.set_function(lambda: sum(self._open_jobs.values()))
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -101,9 +118,9 @@ class Batcher:
             self._arrivals.put(None)
             thread.join()
 
-    def refuse_if_full(self, texts: int = 1, lane: int = 0) -> None:
+    def refuse_if_full(self, places: int = 1, lane: int = 0) -> None:
         """An empty lane takes any request, so that none is refused for ever."""
-        if self._accepted[lane] and self._accepted[lane] + texts > self._max_queue:
+        if self._places[lane] and self._places[lane] + places > self._max_queue:
             raise Refusal(
                 429, f"The server is overloaded: its queue holds {self._max_queue:,} texts. Try again."
             )
@@ -113,22 +130,47 @@ class Batcher:
         for job in self._open_jobs:
             job.fail(Refusal(503, "The server is stopping. Send the request again."))
 
-    async def answer(self, question: Question, rows: list[Row], may_cut: bool = True) -> Answer:
+    async def answer(
+        self, model: ServedModel, question: Question, rows: list[Row], may_cut: bool = True
+    ) -> Answer:
         """Raises a `Refusal` if the queue is full, and else whatever the model raises for these very rows."""
         if not rows:
             return Answer()
-        # The first lane is for short requests. Each further one is for twice the size of the one before.
-        lane = (sum(map(_size, rows)) // self._model.short_characters).bit_length()
-        self.refuse_if_full(len(rows), lane)
-        job = _Job(question, rows, may_cut, lane)
-        self._accepted[lane] += len(rows)
-        self._open_jobs.add(job)
+        lane = self._lane(model, sum(map(_size, rows)))
+        answer: Answer = await self._wait_for(_RowsJob(model, question, rows, may_cut, lane=lane), len(rows))
+        work = current_work.get()
+        work.family = "embed" if isinstance(model.predictor, VectorPredictor) else "predict"
+        work.answered += len(rows)
+        for tokens in answer.tokens:
+            self._metrics.text_tokens.observe(tokens)
+        return answer
+
+    async def call(self, model: ServedModel, function: Callable[[], Result], characters: int) -> Result:
+        """What the function returns in its turn, which is that of a request of so many characters."""
+        result: Result = await self._wait_for(_CallJob(function, lane=self._lane(model, characters)), 1)
+        return result
+
+    def _lane(self, model: ServedModel, characters: int) -> int:
+        """The first is for short requests. Each further one is for twice the size of the one before."""
+        lane = (characters // model.short_characters).bit_length()
+        return lane + _LANES_FOR_GENERATING if model.goes_token_by_token and self._has_encoder else lane
+
+    async def _wait_for(self, job: _Job, texts: int) -> Any:
+        places = min(texts, _MOST_PLACES)
+        self.refuse_if_full(places, job.lane)
+        self._places[job.lane] += places
+        self._open_jobs[job] = texts
+        began = time.perf_counter()
         try:
             self._arrivals.put(job)
             return await asyncio.wrap_future(job.future)
         finally:
-            self._open_jobs.remove(job)
-            self._accepted[lane] -= len(rows)
+            del self._open_jobs[job]
+            self._places[job.lane] -= places
+            work = current_work.get()
+            work.tokenization += job.tokenization
+            work.inference += job.inference
+            work.queue += time.perf_counter() - began - job.tokenization - job.inference
 
     def _work(self) -> None:
         while not self._is_closed:
@@ -167,6 +209,10 @@ class Batcher:
     def _take_turn(self, lane: int) -> int:
         """Run one batch. Returns how many requests it has ended."""
         waiting = self._lanes[lane]
+        if waiting and isinstance(call := waiting[0], _CallJob):
+            waiting.popleft()
+            self._call(call)
+            return 1
         if batch := self._next_batch(waiting):
             self._run(batch)
         # A request of many texts takes turns with the others of its lane.
@@ -174,7 +220,7 @@ class Batcher:
         waiting.extend(unfinished)
         return len(batch) - len(unfinished)
 
-    def _working_for(self, jobs: list[_Job]) -> AbstractContextManager[None]:
+    def _working_for(self, jobs: Sequence[_Job]) -> AbstractContextManager[None]:
         """Within the block, work pauses for smaller requests, and ends if all these jobs have ended."""
         slice_end = time.monotonic() + SLICE_SECONDS
 
@@ -186,19 +232,20 @@ class Batcher:
                 return
             for lane in self._busy_lanes():
                 if lane < jobs[0].lane:
-                    self._take_turn(lane)
+                    with outside_autocast():
+                        self._take_turn(lane)
                     slice_end = time.monotonic() + SLICE_SECONDS
 
         return on_pause(give_way)
 
     def _next_batch(self, waiting: deque[_Job]) -> list[_Part]:
-        """The oldest job, and as many rows of those with its question as the tokens allow."""
+        """The oldest job, and as many rows of those with its model and question as the tokens allow."""
         batch: list[_Part] = []
         passed_over: list[_Job] = []
         tokens = 0
-        while waiting and tokens < self._model.batch_tokens:
+        while waiting and not (batch and tokens >= batch[0][0].model.batch_tokens):
             job = waiting.popleft()
-            if batch and job.question != batch[0][0].question:
+            if not isinstance(job, _RowsJob) or (batch and not job.shares_batch(batch[0][0])):
                 passed_over.append(job)
                 continue
             if not job.answer.tokens and not job.future.done():
@@ -206,41 +253,56 @@ class Batcher:
             if job.future.done():
                 continue
             first = end = len(job.answer.results)
-            while end < len(job.rows) and tokens < self._model.batch_tokens:
+            while end < len(job.rows) and tokens < job.model.batch_tokens:
                 tokens += job.answer.tokens[end]
                 end += 1
             batch.append((job, job.rows[first:end]))
         waiting.extendleft(reversed(passed_over))
         if batch:
-            self._batch_texts.observe(sum(len(rows) for _, rows in batch))
-            self._batch_tokens.observe(tokens)
+            self._metrics.batch_texts.observe(sum(len(rows) for _, rows in batch))
+            self._metrics.batch_tokens.observe(tokens)
         return batch
 
-    def _count_tokens(self, job: _Job) -> None:
+    def _count_tokens(self, job: _RowsJob) -> None:
         """Most of what can be wrong with a request shows here, before it joins a batch."""
+        began = time.perf_counter()
         try:
             with self._working_for([job]):
                 for rows in _in_groups(job.rows):
-                    self._model.mark_unreadable(rows)
-                    tokens, cut = self._model.token_counts(job.question, rows)
+                    job.model.mark_unreadable(rows)
+                    tokens, cut = job.model.token_counts(job.question, rows)
                     job.answer.tokens += tokens
                     job.answer.cut += cut
                     pause()
         except BaseException as error:
             job.fail(error)
+        job.tokenization = time.perf_counter() - began
         if any(job.answer.cut) and not job.may_cut:
             position = job.answer.cut.index(True)
             message = (
                 f"Input {position} is too long for the model. Shorten it, or let its end be cut: `truncate`."
             )
-            job.fail(Refusal(413, message))
+            job.fail(Refusal(422, message))
+
+    def _call(self, job: _CallJob) -> None:
+        began = time.perf_counter()
+        try:
+            with self._working_for([job]):
+                pause()  # its client may have left
+                result = job.function()
+        except BaseException as error:
+            job.fail(error)
+        else:
+            job.inference = time.perf_counter() - began
+            job.succeed(result)
 
     def _run(self, batch: list[_Part]) -> None:
         jobs = [job for job, _ in batch]
         rows = [row for _, own in batch for row in own]
+        began = time.perf_counter()
         try:
             with self._working_for(jobs):
-                results = self._model.answer(jobs[0].question, rows, is_short=jobs[0].lane == 0)
+                results = jobs[0].model.answer(jobs[0].question, rows, is_short=jobs[0].lane == 0)
         except _Unwanted:
             return
         except BaseException as error:
@@ -248,7 +310,7 @@ class Batcher:
                 jobs[0].fail(error)
                 return
         else:
-            _distribute(batch, list(results))
+            _distribute(batch, list(results), time.perf_counter() - began)
             return
         # Each request alone, so that only the one at fault fails.
         for part in batch:
@@ -269,11 +331,12 @@ def _in_groups(rows: list[Row]) -> Iterator[list[Row]]:
             start, size = end, 0
 
 
-def _distribute(batch: list[_Part], results: list[Any]) -> None:
+def _distribute(batch: list[_Part], results: list[Any], seconds: float) -> None:
     """Give each job its own rows' results."""
     start = 0
     for job, rows in batch:
         job.answer.results += results[start : start + len(rows)]
+        job.inference += seconds
         start += len(rows)
         if len(job.answer.results) == len(job.rows):
-            job.succeed()
+            job.succeed(job.answer)

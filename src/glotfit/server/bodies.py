@@ -5,7 +5,6 @@ import json
 import re
 import time
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,19 +13,29 @@ from glotfit.data.output.values import as_json
 
 # A string, even one that never ends; the start of a list or an object; or a number and the like.
 _JSON_VALUE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[{]|[\w.+-]++')
+_IDS_OR_VALUE = re.compile(rf"(?P<ids>\[[0-9,\s]++\])|{_JSON_VALUE.pattern}")
 _FIRST_SLICE_SECONDS = 0.05  # nearly every answer is written within it
 _SLICE_SECONDS = 0.005
 
 
-def has_more_values(body: bytes, content_type: str, most: int) -> bool:
-    """Whether parsing it would give more than so many values. This takes far less time than parsing."""
+def has_more_values(body: bytes, content_type: str, most: int, most_ids: int = 0) -> bool:
+    """Whether parsing it would give more than so many values. This takes far less time than parsing.
+
+    With `most_ids`, a list of whole numbers is one value, and all such lists may hold that many numbers.
+    """
     if len(body) <= most:
         return False
     content_type = content_type.lower()
     if "json" not in content_type:
         return "urlencoded" in content_type and body.count(b"&") > most
     text = body.decode(json.detect_encoding(body), "replace")
-    return any(islice(_JSON_VALUE.finditer(text), most, None))
+    ids = 0
+    for values, match in enumerate((_IDS_OR_VALUE if most_ids else _JSON_VALUE).finditer(text), 1):
+        if match.lastgroup:
+            ids += text.count(",", *match.span()) + 1
+        if values > most or ids > most_ids:
+            return True
+    return False
 
 
 async def json_in_slices(content: Any) -> bytes:

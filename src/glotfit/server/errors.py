@@ -9,8 +9,9 @@ from starlette.responses import Response
 
 from glotfit.data.output.values import as_json
 
-OPENAI_PATHS = ("/v1/embeddings", "/v1/models")
-TRANSLATE_PATH = "/translate"
+EMBEDDINGS_PATHS = ("/v1/embeddings", "/embeddings")
+OPENAI_PATHS = (*EMBEDDINGS_PATHS, "/v1/models")
+LIBRETRANSLATE_PATHS = ("/translate", "/detect")
 
 # As text-embeddings-inference names them. All others are "Validation".
 _ERROR_TYPES = {
@@ -64,8 +65,10 @@ def documented_errors(form: type[BaseModel] = Error) -> dict[int | str, dict[str
     reasons = {
         400: "The request cannot be read, or has nothing to answer",
         401: "The API key is missing or wrong",
-        413: "The body is too large, or a text that may not be cut is too long",
-        422: "A field is wrong, or there are too many texts",
+        404: "The server has no model of this name",
+        413: "The body is too large",
+        422: "A field is wrong, there are too many texts, or one that may not be cut is too long",
+        424: "This model cannot answer this route",
         429: "The queue is full",
         503: "The server stopped before it had the answer",
     }
@@ -74,7 +77,7 @@ def documented_errors(form: type[BaseModel] = Error) -> dict[int | str, dict[str
 
 def invalid_status(path: str) -> int:
     """The status that this route's own project gives a request that it cannot use."""
-    return 400 if path in (*OPENAI_PATHS, TRANSLATE_PATH) else 422
+    return 400 if path in (*OPENAI_PATHS, *LIBRETRANSLATE_PATHS) else 422
 
 
 def json_response(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:

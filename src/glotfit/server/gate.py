@@ -9,12 +9,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from glotfit.server.bodies import has_more_values
-from glotfit.server.errors import TRANSLATE_PATH, Refusal, invalid_status, log_failure
+from glotfit.server.errors import EMBEDDINGS_PATHS, LIBRETRANSLATE_PATHS, Refusal, invalid_status, log_failure
+from glotfit.server.metrics import Work, current_work
 from glotfit.server.service import Service
 from glotfit.terminal import excerpt
 
 # They hold no label and no answer. Load balancers and scrapers have no key.
-PUBLIC_PATHS = ("/", "/health", "/metrics", "/openapi.json", "/languages")
+PUBLIC_PATHS = ("/", "/health", "/ping", "/metrics", "/openapi.json", "/languages")
 BODY_SECONDS = 30
 # Larger bodies are held only until they add up to so many of the largest. Smaller ones are always taken.
 SMALL_BODY_BYTES = 64 << 10
@@ -24,6 +25,7 @@ _LARGE_BYTES_A_SECOND = 10_000_000
 # A pair is a list and two strings. The rest is for other fields, and for an error that can count the texts.
 _VALUES_FOR_A_TEXT = 3
 _FURTHER_VALUES = 1000
+MOST_TOKEN_IDS = 300_000  # in a request for embeddings, as at OpenAI
 _CLIENT_LEFT = 499  # as nginx logs it
 
 
@@ -46,6 +48,8 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began = time.perf_counter()
         status = _CLIENT_LEFT
+        work = Work()
+        current_work.set(work)
 
         async def send_and_note(message: Message) -> None:
             nonlocal status
@@ -64,9 +68,9 @@ class Gate:
             failure = Refusal(500, "The server failed on this request. Its log says where.")
             await failure.response(path)(scope, receive, send_and_note)
 
-        self._service.request_count.labels(path if path in self._paths else "other", status).inc()
-        if scope["method"] == "POST" and status == 200:
-            self._service.request_seconds.observe(time.perf_counter() - began)
+        self._service.metrics.count_request(path if path in self._paths else "other", status)
+        if scope["method"] == "POST" and status != _CLIENT_LEFT:
+            self._service.metrics.count_work(work, status, time.perf_counter() - began)
 
     async def _pass_on(self, request: Request, send: Send) -> None:
         path = request.scope["path"]
@@ -74,8 +78,8 @@ class Gate:
         host = request.headers.get("host")
         if host is not None and not self._service.is_called(host):
             raise Refusal(403, f"This server is not called {excerpt(host)}. Its --allow-host can add a name.")
-        # LibreTranslate's clients put the key in the body, so its route checks it.
-        is_open = path == TRANSLATE_PATH or (path in PUBLIC_PATHS and not is_post)
+        # LibreTranslate's clients put the key in the body, so its routes check it.
+        is_open = path in LIBRETRANSLATE_PATHS or (path in PUBLIC_PATHS and not is_post)
         if not is_open and not self._service.admits(bearer_key(request.headers)):
             raise Refusal(401, "This server needs its API key, in the header `Authorization: Bearer KEY`.")
         if not is_post:
@@ -102,11 +106,12 @@ class Gate:
         """Parsing and validating cost time and memory for each value, and far more for each wrong one."""
         texts = self._service.options.max_texts
         most = _VALUES_FOR_A_TEXT * texts + _FURTHER_VALUES
-        if has_more_values(body, request.headers.get("content-type", "application/json"), most):
-            raise Refusal(
-                invalid_status(request.scope["path"]),
-                f"The request has too many values. Send at most {texts:,} texts at a time, each as a string.",
-            )
+        path = request.scope["path"]
+        ids = MOST_TOKEN_IDS if path in EMBEDDINGS_PATHS else 0
+        if has_more_values(body, request.headers.get("content-type", "application/json"), most, ids):
+            form = f"as strings or in {ids:,} token ids" if ids else "each as a string"
+            message = f"The request has too many values. Send at most {texts:,} texts at a time, {form}."
+            raise Refusal(invalid_status(path), message)
 
     async def _answer_unless_left(self, request: Request, body: bytes, send: Send) -> None:
         async def replay() -> Message:

@@ -61,7 +61,7 @@ def run_server(service: Service, listener: socket.socket, announce: Callable[[st
     server = Server(service, lambda: announce(url))
     with _address_errors(host, port):
         listener.listen(server.config.backlog)
-    with service.batcher.running():
+    with service.running():
         server.run([listener])
 
 

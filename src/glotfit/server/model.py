@@ -1,7 +1,8 @@
 """A model as the server sees it, and the questions that it can be asked."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,9 +10,17 @@ from glotfit.config.commands import PredictOptions
 from glotfit.data import Row
 from glotfit.models.backends import Executor, Item, Result
 from glotfit.models.trimmed import why_unreadable
-from glotfit.predictor import LabelPredictor, LanguageModel, Predictor, TextPredictor
+from glotfit.predictor import (
+    Direction,
+    LabelPredictor,
+    LanguageModel,
+    Predictor,
+    TextPredictor,
+    TranslationPredictor,
+)
 from glotfit.progress import pause
 from glotfit.runs.records import ModelInfo
+from glotfit.tokens import fast_tokenizer
 
 # A request is short up to so many characters: for an encoder, and for a model that goes token by token.
 _SHORT_FOR_ONE_PASS = 512
@@ -29,10 +38,10 @@ class Question:
     # These replace the server's own options of the same name.
     prompt_name: str | None = None
     top_k: int | None = None
-    explain: bool = False  # it counts only on a server that was started with `--explain`
+    explain: bool = False  # it counts only for a model that `explains`
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ServedModel:
     name: str
     predictor: Predictor
@@ -44,12 +53,33 @@ class ServedModel:
     batch_tokens: int  # the most that are taken from the queue at once
 
     @property
+    def explains(self) -> bool:
+        """`--explain` is for all the models of a server, of which only some may be able to."""
+        return self.options.explain and "explain" in self.predictor.own_options
+
+    @property
+    def goes_token_by_token(self) -> bool:
+        return isinstance(self.predictor, TextPredictor | LanguageModel)
+
+    @property
+    def max_length(self) -> int | None:
+        """The most tokens that it reads of a text at once."""
+        return getattr(self.predictor, "max_length", None)
+
+    @property
+    def directions(self) -> Sequence[Direction]:
+        """The language pairs that it is known to write in."""
+        if isinstance(self.predictor, TranslationPredictor):
+            return self.predictor.known_directions
+        return self.predictor.directions if isinstance(self.predictor, TextPredictor) else ()
+
+    @property
     def short_characters(self) -> int:
         """The size of a request that is answered so soon that it need not give way to others."""
-        if isinstance(self.predictor, TextPredictor | LanguageModel):
+        if self.goes_token_by_token:
             return _SHORT_FOR_GENERATING
         characters = max(_SHORT_FOR_ONE_PASS, self.batch_tokens // 4)
-        return characters // _EXPLAINING_COST if self.options.explain else characters
+        return characters // _EXPLAINING_COST if self.explains else characters
 
     def mark_unreadable(self, rows: list[Row]) -> None:
         """Give a `problem` to each row in a script that a trimmed model has lost. It then gets no answer."""
@@ -84,8 +114,26 @@ class ServedModel:
     def _options(self, question: Question) -> PredictOptions:
         asked = {"prompt_name": question.prompt_name, "top_k": question.top_k}
         update: dict[str, Any] = {name: value for name, value in asked.items() if value}
-        update["explain"] = question.explain and self.options.explain
+        update["explain"] = question.explain and self.explains
         return self.options.model_copy(update=update)
+
+
+def tokenizer_of(predictor: Predictor) -> Any:
+    """None unless it has one that says where its tokens are in a text."""
+    tokenizer = getattr(predictor, "tokenizer", None)
+    if tokenizer is None:
+        tokenizer = getattr(predictor.backend, "tokenizer", None)  # as for a tagger
+    return None if fast_tokenizer(tokenizer) is None else tokenizer
+
+
+@contextmanager
+def outside_autocast() -> Iterator[None]:
+    """For work that is done in another model's pause. In fp32, it would take on that one's precision."""
+    with ExitStack() as stack:
+        if torch := sys.modules.get("torch"):
+            for device in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps", "xla")):
+                stack.enter_context(torch.autocast(device, enabled=False))
+        yield
 
 
 class _PausingExecutor:

@@ -1,13 +1,12 @@
-"""What every route is given: the model, the limits, and the way from a request's texts to their answers."""
+"""What every route is given: the models, the limits, and the way from a request's texts to their answers."""
 
 import ipaddress
 import secrets
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from starlette.responses import Response
 
 from glotfit.config.serve import ServeOptions
@@ -16,7 +15,10 @@ from glotfit.data.rows.row import UNDETERMINED, text_row
 from glotfit.errors import DataError
 from glotfit.server.batcher import Answer, Batcher
 from glotfit.server.bodies import json_in_slices
+from glotfit.server.choice import Need, choose
+from glotfit.server.corpus import ServedCorpus
 from glotfit.server.errors import Refusal
+from glotfit.server.metrics import Metrics, current_work
 from glotfit.server.model import ServedModel
 
 # A text, or a pair of texts.
@@ -27,32 +29,40 @@ _PAIR_WARNING = "This model learned single texts, so it read the two texts of a 
 
 class Service:
     def __init__(
-        self, model: ServedModel, options: ServeOptions, api_key: str | None, on_loopback: bool
+        self,
+        models: Sequence[ServedModel],
+        options: ServeOptions,
+        api_key: str | None,
+        on_loopback: bool,
+        corpus: ServedCorpus | None = None,
     ) -> None:
-        self.model = model
-        self.predictor = model.predictor
+        self.models = models
+        self.corpus = corpus
         self.options = options
         self.api_key = api_key
         # A web page can give its own name the address of loopback, and then call the server from the user's
         # browser. It lacks the key, though, and beyond loopback the server's names are the proxy's business.
         self._checks_host = api_key is None and (on_loopback or bool(options.allow_host))
         self._host_names = {_host_name(name) for name in ("localhost", options.host, *options.allow_host)}
-
-        # What /metrics reports. The names are those that text-embeddings-inference's dashboards read.
-        self.metrics = CollectorRegistry()
-        ProcessCollector(registry=self.metrics)
-        self.request_count = Counter(
-            "te_request_count", "Requests", ["route", "status"], registry=self.metrics
-        )
-        self.request_seconds = Histogram(
-            "te_request_duration", "Seconds until a text's answer", registry=self.metrics
-        )
-        self.batcher = Batcher(model, options.max_queue, self.metrics)
+        self.metrics = Metrics()
+        self.batcher = Batcher(models, options.max_queue, self.metrics)
 
     @property
-    def max_length(self) -> int | None:
-        """The most tokens that the model reads of a text at once."""
-        return getattr(self.predictor, "max_length", None)
+    def model(self) -> ServedModel:
+        """The first. It is the one that /info describes, unless it is asked for another."""
+        return self.models[0]
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Answer within the block."""
+        with self.batcher.running(), self.corpus.watching() if self.corpus else nullcontext():
+            yield
+
+    def has(self, need: Need) -> bool:
+        return bool(need.candidates(self.models))
+
+    def choose(self, need: Need, name: str | None) -> ServedModel:
+        return choose(self.models, need, name)
 
     def is_called(self, host: str) -> bool:
         """Whether a request with this Host header may be answered."""
@@ -70,16 +80,22 @@ class Service:
             return True
         return secrets.compare_digest(_as_bytes(key or ""), _as_bytes(self.api_key))
 
+    def check_count(self, texts: int) -> None:
+        """Note how many texts the request has, and refuse too many."""
+        if work := current_work.get(None):
+            work.texts = max(work.texts, texts)
+        if texts > self.options.max_texts:
+            raise Refusal(
+                422,
+                f"The request has {texts:,} texts, and the most is {self.options.max_texts:,}. "
+                "Send fewer at a time.",
+            )
+
     def rows(
         self, inputs: Sequence[Input], lang: str | None = None, target_lang: str | None = None
     ) -> list[Row]:
         """The rows that `predict` would make of these. Languages that are not given are the server's."""
-        if len(inputs) > self.options.max_texts:
-            raise Refusal(
-                422,
-                f"The request has {len(inputs):,} texts, and the most is {self.options.max_texts:,}. "
-                "Send fewer at a time.",
-            )
+        self.check_count(len(inputs))
         inputs = [[item] if isinstance(item, str) else item for item in inputs]
         # A query that is paired with each text can come to far more than the body.
         if sum(len(text) for texts in inputs for text in texts) > self.options.max_body_bytes:
@@ -87,10 +103,7 @@ class Service:
             raise Refusal(413, message)
         lang = lang or self.options.source_lang or UNDETERMINED
         target_lang = target_lang or self.options.target_lang or ""
-        rows = [text_row(texts, lang, target_lang) for texts in inputs]
-        if not self.predictor.takes_pairs and any(row.second is not None for row in rows):
-            raise DataError("The request has a pair of texts, and this model reads one text at a time.")
-        return rows
+        return [text_row(texts, lang, target_lang) for texts in inputs]
 
     def rows_without_gaps(self, inputs: Sequence[Input], field: str) -> list[Row]:
         """For a protocol that has no empty result. It refuses an empty text."""
@@ -99,10 +112,14 @@ class Service:
             raise Refusal(400, f"`{field}` cannot be empty, and neither can any text in it.", "Empty")
         return rows
 
-    def pair_warning(self, rows: Sequence[Row]) -> str | None:
-        """What a client must know if it gives a pair to a model of single texts."""
-        has_pair = any(row.second is not None for row in rows)
-        return _PAIR_WARNING if has_pair and self.predictor.learned_pairs is False else None
+
+def check_pairs(model: ServedModel, rows: Sequence[Row]) -> str | None:
+    """Refuse a pair that the model cannot read. Returns a warning if it would read one as a single text."""
+    if all(row.second is None for row in rows):
+        return None
+    if not model.predictor.takes_pairs:
+        raise DataError("The request has a pair of texts, and this model reads one text at a time.")
+    return _PAIR_WARNING if model.predictor.learned_pairs is False else None
 
 
 async def answered(content: Any, *answers: Answer) -> Response:

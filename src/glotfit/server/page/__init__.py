@@ -1,4 +1,4 @@
-"""The page at /, for trying the model. It is one response, and loads nothing from elsewhere."""
+"""The page at /, for trying the models. It is one response, and loads nothing from elsewhere."""
 
 import base64
 import hashlib
@@ -8,9 +8,8 @@ from importlib.resources import files
 def render_page() -> tuple[str, str]:
     """The HTML, and a Content-Security-Policy that allows only its own script and calls to its server."""
     own = files(__name__)
-    style = files("glotfit.report").joinpath("html/page.css").read_text("utf-8")
-    style += own.joinpath("page.css").read_text("utf-8")
-    script = own.joinpath("page.js").read_text("utf-8")
+    style = own.joinpath("page.css").read_text("utf-8")
+    script = "".join(own.joinpath(name).read_text("utf-8") for name in ("views.js", "page.js"))
     html = (
         own.joinpath("page.html").read_text("utf-8").replace("/*style*/", style).replace("/*script*/", script)
     )

@@ -1,168 +1,251 @@
-"use strict";
-// The form follows /info, and the result follows the shape of the row, so no task is named here.
-// Every text reaches the page as a text node, and never as markup.
 
-const MOST_LABELS = 10;
-const MOST_NUMBERS = 8;
+// The form, which follows /info, and the calls to the server.
+
+const SEARCH = Symbol("the tab that is no model");
+const UNREACHABLE = "The server does not answer. It may have been stopped, or the connection may be lost. Try again once it runs.";
+const TOO_MUCH = "That is more text than the server takes at once. Try a part of it.";
+const BY_STATUS = {
+  413: TOO_MUCH,
+  429: "The server is busy. Try again in a moment.",
+  500: "The server failed on this text. Whoever runs it will find the cause in its log.",
+  502: UNREACHABLE,
+  503: "The server is stopping or starting. Try again in a moment.",
+  504: "The answer took too long. Try a shorter text.",
+};
+
 const byId = (id) => document.getElementById(id);
+const isShown = (id) => !byId(id).hidden;
 
-function element(tag, properties, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children);
-  return node;
-}
+let info = null;  // of the chosen model
+let view = null;
+let pending = null;  // the AbortController of the work that the page waits for
 
-async function call(path, body) {
-  const headers = {"Content-Type": "application/json"};
-  if (byId("key").value) headers.Authorization = `Bearer ${byId("key").value.trim()}`;
-  const response = await fetch(path, {method: body ? "POST" : "GET", headers, body: JSON.stringify(body)});
-  byId("key-form").hidden = response.status !== 401;
-  if (response.status === 401) throw new Error(byId("key").value ? "That is not the server's key." : "");
-  const content = await response.json();
-  if (!response.ok) throw new Error(content.error);
-  return content;
-}
+// Calls
 
-async function showingErrors(action) {
-  byId("error").textContent = "";
-  try {
-    await action();
-  } catch (error) {
-    byId("error").textContent = error.message;
-  }
-}
-
-function offer(list, values) {
-  byId(list).append(...[...new Set(values)].map((value) => element("option", {value}, value)));
-}
-
-async function setUp() {
-  const info = await call("info");
-  if (!byId("text-form").hidden) return;
-  document.title = `${info.model_id} · glotfit`;
-  byId("name").textContent = info.model_id;
-  byId("about").textContent = `${info.task} · ${info.engine} · ${info.model_dtype}`;
-  byId("pair").hidden = !info.takes_pairs;
-  byId("target-field").hidden = !info.translates;
-  byId("prompt-field").hidden = info.prompt_names.length === 0;
-  offer("prompt", info.prompt_names);
-  offer("sources", info.language_pairs.map(([source]) => source));
-  offer("targets", info.language_pairs.map(([, target]) => target));
-  if (info.language_pairs.length) {
-    byId("lang").value = info.language_pairs[0][0];
-    if (info.translates) byId("target").value = info.language_pairs[0][1];
-  }
-  byId("text-form").hidden = false;
-}
-
-function shown(value) {
-  return typeof value === "number" ? String(Number(value.toPrecision(4))) : String(value);
-}
-
-// The text with `mark(span, its text)` in the place of each span. Offsets count characters as Python does, so
-// the text is split likewise.
-function markedSpans(text, spans, mark) {
-  const characters = [...text];
-  const nodes = [];
-  let done = 0;
-  for (const span of [...spans].sort((a, b) => a.start - b.start)) {
-    const start = Math.max(span.start, done);
-    const own = characters.slice(start, span.end).join("");
-    nodes.push(characters.slice(done, start).join(""));
-    nodes.push(mark(span, own));
-    done = Math.max(span.end, done);
-  }
-  return [...nodes, characters.slice(done).join("")];
-}
-
-function entity(span, own) {
-  return element("mark", {title: shown(span.score)}, own, element("bdi", {}, span.label));
-}
-
-function prediction(text, row) {
-  const value = row.prediction;
-  if (row.abstained) return ["No answer: the model abstains."];
-  if (value === null) return ["No answer."];
-  if (!Array.isArray(value)) return [shown(value)];
-  if (value.length === 0) return ["None found."];
-  if (typeof value[0] === "object") return markedSpans(text, value, entity);
-  if (typeof value[0] === "string") return value.flatMap((label) => [", ", element("bdi", {}, label)]).slice(1);
-  return [`${value.length} numbers: ${value.slice(0, MOST_NUMBERS).map(shown).join(", ")} …`];
-}
-
-function figure(name, ...cells) {
-  return element("div", {className: "figure"}, element("span", {}, element("bdi", {}, name)), ...cells);
-}
-
-// A bar for each label's probability, and then a line for each other number.
-function figures(row) {
-  const labels = [];
-  const others = [];
-  for (const [name, value] of Object.entries(row)) {
-    if (typeof value !== "number" || name === "prediction") continue;
-    if (name.startsWith("p_")) labels.push([name.slice(2), value]);
-    else if (name.startsWith("probability_")) labels.push([row[name.replace("probability_", "label_")], value]);
-    else others.push(figure(name.replaceAll("_", " "), element("span", {}, shown(value))));
-  }
-  const bars = labels.sort((a, b) => b[1] - a[1]).slice(0, MOST_LABELS).map(([label, value]) =>
-    figure(label, element("progress", {value, ariaLabel: label}), element("span", {}, value.toFixed(3))));
-  return [...bars, ...others];
-}
-
-// The texts with the words that support the answer, the stronger the darker, and then the training rows.
-function explanation(texts, row) {
-  if (!row.words) return [];
-  const words = row.words.filter((word) => word.weight > 0);
-  const mark = (word, own) => {
-    const node = element("mark", {title: shown(word.weight)}, own);
-    node.style.setProperty("--strength", word.weight / words[0].weight);
-    return node;
-  };
-  const marked = texts.map((text, side) => {
-    const own = words.filter((word) => Boolean(word.second) === Boolean(side));
-    return element("p", {className: "words", dir: "auto"}, ...markedSpans(text, own, mark));
+async function call(path, body, signal) {
+  const key = byId("key").value.trim();
+  if (/[^ -~]/.test(key)) throw new Error("That is not the server's key.");  // no header could carry it
+  const headers = {"Content-Type": "application/json", ...(key && {Authorization: `Bearer ${key}`})};
+  const json = JSON.stringify(body);
+  if (body && new Blob([json]).size > info.max_body_bytes) throw new Error(TOO_MUCH);
+  const response = await fetch(path, {method: body ? "POST" : "GET", headers, body: json, signal}).catch(() => {
+    throw new Error(UNREACHABLE);
   });
-  const similar = row.similar.map((other) => element(
-    "div", {className: "similar"},
-    element("small", {}, element("bdi", {}, shown(other.label)), ` · ${other.score.toFixed(2)}`),
-    ...[other.text, other.text_pair].filter(Boolean).map((text) => element("p", {dir: "auto"}, text)),
-  ));
-  const heading = similar.length ? [element("h3", {}, "The nearest training rows")] : [];
-  return [element("h3", {}, "The words that decided"), ...marked, ...heading, ...similar];
+  const content = await response.json().catch(() => null);
+  signal.throwIfAborted();
+  byId("key-form").hidden = response.status !== 401;
+  if (response.status === 401) throw new Error(key ? "That is not the server's key." : "");
+  if (response.ok && content) return content;
+  const own = content?.error_type && content.error;  // a proxy's error is in its own words, or in HTML
+  throw new Error(BY_STATUS[response.status] ?? (own || `Something other than the model answered (status ${response.status}). Try again.`));
 }
 
-async function run() {
-  const text = byId("text").value;
-  const second = byId("pair").open && byId("second").value;
-  const request = {
-    texts: [second ? [text, second] : text],
-    lang: byId("lang").value.trim() || null,
-    target_lang: byId("target").value.trim() || null,
-    prompt_name: byId("prompt").value || null,
-  };
+function setStatus(words, isWorking = false) {
+  byId("status").textContent = words;
+  byId("status").classList.toggle("working", isWorking);
+  byId("cancel").hidden = !isWorking;
+}
+
+// Give up what is under way, and show nothing of what came before.
+function clear() {
+  pending?.abort();
+  pending = null;
+  setStatus("");
+  byId("error").textContent = "";
   byId("result").replaceChildren();
-  byId("run").disabled = true;
-  try {
-    const {results: [row], warnings = []} = await call("v1/predict", request);
-    byId("result").replaceChildren(
-      element("p", {className: "prediction", dir: "auto"}, ...prediction(text, row)),
-      ...figures(row),
-      ...explanation(second ? [text, second] : [text], row),
-      ...warnings.map((warning) => element("p", {className: "warning"}, warning)),
-      element("details", {}, element("summary", {}, "The row as JSON"), element("pre", {}, JSON.stringify(row, null, 1))),
-    );
-  } finally {
-    byId("run").disabled = false;
-  }
+  byId("result").classList.remove("outdated");
 }
 
-for (const [form, action] of [["key-form", setUp], ["text-form", run]]) {
+async function working(action) {
+  clear();
+  const own = pending = new AbortController();
+  const began = Date.now();
+  const clock = setInterval(() => {
+    if (pending === own) setStatus(`Working… ${Math.round((Date.now() - began) / 1000)} s so far`, true);
+  }, 1000);
+  setStatus("Working…", true);
+  try {
+    await action(own.signal);
+  } catch (error) {
+    if (pending === own) byId("error").textContent = error.message;
+  }
+  clearInterval(clock);
+  if (pending !== own) return;
+  pending = null;
+  setStatus("");
+  markIfOutdated();
+}
+
+// The form
+
+function offer(id, choices, preferred) {
+  byId(id).replaceChildren(...choices.map(([value, words]) => element("option", {value}, words)));
+  if (choices.some(([value]) => value === preferred)) byId(id).value = preferred;
+}
+
+function offerLanguages(id, codes, preferred) {
+  const name = (code) => (code === "und" ? "any language" : info.language_names[code]);
+  const distinct = [...new Set(codes)];
+  const isShared = (code) => distinct.some((other) => other !== code && name(other) === name(code));
+  const choices = distinct.map((code) => [code, isShared(code) ? `${name(code)} (${code})` : name(code)]);
+  offer(id, choices.sort((a, b) => a[1].localeCompare(b[1])), distinct.includes(preferred) ? preferred : distinct[0]);
+}
+
+function offerTargets(preferred) {
+  const pairs = info.language_pairs.filter(([source]) => source === byId("lang").value);
+  offerLanguages("target", pairs.map(([, target]) => target), preferred);
+}
+
+function offerTabs(chosen) {
+  const tabs = [...(info.corpus ? [SEARCH] : []), ...info.models];
+  byId("models").hidden = tabs.length < 2;
+  byId("models").replaceChildren(...tabs.map((tab) => element(
+    "button", {ariaPressed: String(tab === chosen), onclick: () => working((signal) => openTab(tab, signal))},
+    isolated(tab === SEARCH ? "Search" : tab),
+  )));
+}
+
+// Show a tab's form. Without a tab it is the first.
+async function openTab(tab, signal) {
+  info = await call(typeof tab === "string" ? `info?model=${encodeURIComponent(tab)}` : "info", undefined, signal);
+  const searches = typeof tab !== "string" && Boolean(info.corpus);
+  view = searches ? VIEWS.search : VIEWS[info.output] ?? VIEWS.other;
+  const name = searches ? "Search" : info.model_id;
+  document.title = `${name} · glotfit`;
+  byId("name").textContent = name;
+  byId("about").textContent = view.about(info);
+  byId("run").textContent = info.output === "labels" && !info.labels && !searches ? "Score" : view.verb;
+  byId("route").textContent = searches ? "POST /v1/search" : "POST /v1/predict";
+  byId("pair").open = info.needs_pairs;
+  byId("whole").checked = Boolean(view.whole);
+  byId("lang-code").value = info.source_lang ?? "";
+  byId("target-code").value = info.target_lang ?? "";
+  offerTabs(searches ? SEARCH : name);
+  offerLanguages("lang", info.language_pairs.map(([source]) => source), info.source_lang);
+  offerTargets(info.target_lang);
+  offer("prompt", [["", "usual texts"], ...info.prompt_names.map((own) => [own, own])]);
+  offer("column", [["", "(no filter)"], ...(info.corpus?.columns ?? []).map((own) => [own, own])]);
+  showFields();
+  byId("text-form").hidden = false;
+  byId(searches ? "query" : "text").focus();
+}
+
+function showFields() {
+  const searches = view === VIEWS.search;
+  const pairs = searches ? 0 : info.language_pairs.length;
+  const needsCodes = !searches && info.translates && !pairs;  // nothing says which languages it knows
+  const choosesPair = pairs > (info.translates ? 0 : 1);
+  const shown = {
+    "query-field": searches,
+    "column-field": searches && info.corpus.columns.length,
+    "value-field": searches && byId("column").value,
+    "text-field": !searches,
+    "pair": !searches && info.takes_pairs,
+    "whole-field": !searches && !view.least && (linesOf("text").length > 1 || linesOf("second").length > 1),
+    "lang-field": choosesPair,
+    "target-field": choosesPair,
+    "lang-code-field": needsCodes,
+    "target-code-field": needsCodes,
+    "prompt-field": !searches && info.prompt_names.length,
+  };
+  for (const [id, isWanted] of Object.entries(shown)) byId(id).hidden = !isWanted;
+  const several = view.least ? "Two texts or more, one on each line" : "Your texts, one on each line";
+  byId("text-title").textContent = byId("whole").checked ? "Your text" : several;
+}
+
+// Asking
+
+const linesOf = (id) => byId(id).value.split("\n").filter((line) => line.trim());
+
+function textsOf(id) {
+  const own = linesOf(id);
+  return byId("whole").checked && own.length ? [byId(id).value.trim()] : own;
+}
+
+// A list for each answer: its text, or the two of its pair.
+function inputs() {
+  const texts = textsOf("text");
+  const most = Math.min(view.most ?? Infinity, info.max_client_batch_size);
+  if (!texts.length) throw new Error("Type or paste some text first.");
+  if (texts.length < view.least) throw new Error("Add another text on a new line, to compare this one with.");
+  if (texts.length > most) throw new Error(`There are ${counted(texts.length, "line")}. Try ${counted(most, "line")} at a time.`);
+  const seconds = isShown("pair") && byId("pair").open ? textsOf("second") : [];
+  if (!seconds.length) {
+    if (!info.needs_pairs || !isShown("pair")) return texts.map((text) => [text]);
+    byId("pair").open = true;
+    throw new Error("This model reads two texts together. Fill in the second box too.");
+  }
+  if (texts.length === 1) return seconds.map((second) => [texts[0], second]);
+  if (seconds.length !== 1 && seconds.length !== texts.length) {
+    throw new Error(`The first box has ${texts.length} texts, and the second has ${seconds.length}. Give both as many, or one of them only one.`);
+  }
+  return texts.map((text, position) => [text, seconds[position] ?? seconds[0]]);
+}
+
+function chosen(...ids) {
+  return ids.filter((id) => isShown(`${id}-field`)).map((id) => byId(id).value.trim())[0] || null;
+}
+
+function prediction() {
+  if (isShown("target-code-field") && !chosen("target-code")) throw new Error("Say which language to translate into.");
+  const languages = {lang: chosen("lang", "lang-code"), target_lang: chosen("target", "target-code")};
+  return {model: info.model_id, texts: inputs(), ...languages, prompt_name: chosen("prompt")};
+}
+
+function search() {
+  if (!chosen("query")) throw new Error("Type what you are looking for first.");
+  return {query: chosen("query"), filter: chosen("value") && {[chosen("column")]: chosen("value")}};
+}
+
+// The server counts texts from 0, as programs do.
+function forPeople(message) {
+  const renumbered = (_, indices) => ` (text ${indices.split(", ").map((index) => Number(index) + 1).join(", ")})`;
+  return message.replace(/,? at these indices: (\d+(?:, \d+)*)/, renumbered);
+}
+
+const typed = () => JSON.stringify(["query", "value", "text", "second"].map((id) => byId(id).value));
+let asked = "";  // what was `typed` for the answers that are shown
+
+async function run(signal) {
+  asked = typed();
+  const searches = view === VIEWS.search;
+  const request = searches ? search() : prediction();
+  const {results, warnings = []} = await call(searches ? "v1/search" : "v1/predict", request, signal);
+  const json = element("details", {}, element("summary", {}, "The answer as a program gets it"));
+  json.addEventListener("toggle", () => json.append(element("pre", {}, JSON.stringify(results, null, 1))), {once: true});
+  const nodes = [...warnings.map((own) => warning(forPeople(own))), ...view.show(request.texts, results, info), json];
+  byId("result").replaceChildren(...nodes.filter(Boolean));
+}
+
+function markIfOutdated() {
+  if (pending || !byId("result").hasChildNodes()) return;
+  const isOutdated = typed() !== asked;
+  byId("result").classList.toggle("outdated", isOutdated);
+  setStatus(isOutdated ? `These answers are for the earlier text. Press ${byId("run").textContent} for new ones.` : "");
+}
+
+// Events
+
+function onSubmit(form, action) {
   byId(form).addEventListener("submit", (event) => {
     event.preventDefault();
-    showingErrors(action);
+    working(action);
   });
 }
+
+onSubmit("key-form", (signal) => openTab(undefined, signal));
+onSubmit("text-form", run);
 byId("text-form").addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) byId("run").click();
 });
-showingErrors(setUp);
+byId("text-form").addEventListener("input", ({target}) => {
+  if (target === byId("lang")) offerTargets(byId("target").value);
+  showFields();
+  if (["lang", "target", "lang-code", "target-code", "prompt", "whole", "column"].includes(target.id)) clear();
+  else markIfOutdated();
+});
+byId("cancel").addEventListener("click", () => {
+  clear();
+  setStatus("Cancelled.");
+});
+working((signal) => openTab(undefined, signal));

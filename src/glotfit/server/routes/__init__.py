@@ -1,1 +1,1 @@
-"""The protocols. Each file's `add_routes` adds those of its routes that the model can answer."""
+"""Each module's `add_routes` adds those of its routes that some served model can answer."""

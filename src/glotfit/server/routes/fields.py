@@ -3,11 +3,17 @@
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import Field, WrapValidator
+from pydantic import BaseModel, Field, WrapValidator
 
 # A text alone in a list, or a pair of texts.
 OneOrTwo = Annotated[list[str], Field(min_length=1, max_length=2)]
 Language = Annotated[str, Field(max_length=40)]
+
+
+class ForModel(BaseModel):
+    """What every request may say. A route's parameter `model` is the same in the URL, as `?model=NAME`."""
+
+    model: str | None = Field(None, description="Which of several models is to answer: its folder's name.")
 
 
 def described_as(expected: str) -> WrapValidator:

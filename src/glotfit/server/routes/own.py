@@ -1,6 +1,7 @@
-"""glotfit's own route, with the rows of `glotfit predict` for every task, and the page that calls it."""
+"""glotfit's own routes, with the rows of `glotfit predict` and `glotfit search`, and the page for them."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Response
@@ -10,16 +11,21 @@ from pydantic import BaseModel, ConfigDict, Field
 from glotfit.data import Row
 from glotfit.errors import SettingsError
 from glotfit.server.batcher import Answer
-from glotfit.server.errors import documented_errors
-from glotfit.server.model import Question
+from glotfit.server.choice import ANY_MODEL
+from glotfit.server.corpus import ServedCorpus
+from glotfit.server.errors import Refusal, documented_errors
+from glotfit.server.model import Question, ServedModel
 from glotfit.server.page import render_page
-from glotfit.server.routes.fields import Language, OneOrTwo, described_as
-from glotfit.server.service import Service, answered, unreadable
+from glotfit.server.routes.fields import ForModel, Language, OneOrTwo, described_as
+from glotfit.server.service import Service, answered, check_pairs, unreadable
+
+SEARCH_PATH = "/v1/search"
+_MOST_HITS = 1000
 
 Item = Annotated[str | OneOrTwo | None, described_as("a text, a list of two texts for a pair, or null")]
 
 
-class PredictRequest(BaseModel):
+class PredictRequest(ForModel):
     model_config = ConfigDict(extra="forbid")
 
     texts: list[Item] = Field(description="An empty text, or null, gets a row of nulls.")
@@ -63,6 +69,24 @@ class PredictResponse(BaseModel):
     warnings: list[str] = Field([], description="Given only if there are any, as when texts were cut.")
 
 
+FilterValue = str | bool | int | float
+
+
+class SearchRequest(ForModel):
+    model_config = ConfigDict(extra="forbid")
+
+    query: str
+    top_k: int = Field(10, ge=1, le=_MOST_HITS)
+    filter: Annotated[
+        dict[str, FilterValue | list[FilterValue]] | str | list[str] | None,
+        described_as('such as {"lang": "de"}, {"lang": ["de", "fr"]} or "lang=de"'),
+    ] = Field(None, description="The values that a hit's columns must have.")
+
+
+class SearchResponse(BaseModel):
+    results: list[dict[str, Any]] = Field(description="The rows that `glotfit search` writes, best first.")
+
+
 def add_routes(app: FastAPI, service: Service) -> None:
     html, policy = render_page()
 
@@ -71,32 +95,52 @@ def add_routes(app: FastAPI, service: Service) -> None:
         return HTMLResponse(html, headers={"Content-Security-Policy": policy})
 
     @app.post("/v1/predict", response_model=PredictResponse, responses=documented_errors(), tags=["glotfit"])
-    async def predict_rows(request: PredictRequest) -> Response:
+    async def predict_rows(request: PredictRequest, model: str | None = None) -> Response:
         """The model's answers, with the run's calibration, thresholds, abstention and prompts."""
-        for name in ("prompt_name", "top_k"):
-            if getattr(request, name) and name not in service.predictor.own_options:
-                raise SettingsError(f"A {service.model.info.task} model has no use for `{name}`.")
-        if request.explain and not service.options.explain:
-            raise SettingsError("This server does not explain. For that, it must be started with --explain.")
+        chosen = service.choose(ANY_MODEL, request.model or model)
+        question = _question(chosen, request)
         rows = service.rows([item or "" for item in request.texts], request.lang, request.target_lang)
-        explain = service.options.explain and request.explain is not False
-        question = Question(prompt_name=request.prompt_name, top_k=request.top_k, explain=explain)
-        answer = await service.batcher.answer(question, rows)
+        pair_warning = check_pairs(chosen, rows)
+        answer = await service.batcher.answer(chosen, question, rows)
 
         content: dict[str, Any] = {"results": answer.results}
-        if warnings := list(_warnings(service, rows, answer)):
+        if warnings := list(filter(None, [*_warnings(chosen, rows, answer), pair_warning])):
             content["warnings"] = warnings
         return await answered(content, answer)
 
+    if service.corpus:
+        _add_search_route(app, service, service.corpus)
 
-def _warnings(service: Service, rows: list[Row], answer: Answer) -> Iterator[str]:
+
+def _add_search_route(app: FastAPI, service: Service, corpus: ServedCorpus) -> None:
+    @app.post(SEARCH_PATH, response_model=SearchResponse, responses=documented_errors(), tags=["glotfit"])
+    async def search(request: SearchRequest, model: str | None = None) -> Response:
+        """The corpus's best rows for the query."""
+        name = request.model or model
+        if name and service.choose(ANY_MODEL, name) is not corpus.model:
+            raise Refusal(424, f"The corpus is searched with {corpus.model.name}. Leave out `model`.")
+        (query,) = service.rows_without_gaps([request.query], "query")
+        find = partial(corpus.search, query, request.top_k, request.filter)
+        hits = await service.batcher.call(corpus.model, find, corpus.cost(query, request.top_k))
+        return await answered({"results": hits})
+
+
+def _question(model: ServedModel, request: PredictRequest) -> Question:
+    for name in ("prompt_name", "top_k", "explain"):
+        if getattr(request, name) and name not in model.predictor.own_options:
+            raise SettingsError(f"A {model.info.task} model has no use for `{name}`.")
+    if request.explain and not model.explains:
+        raise SettingsError("This server does not explain. For that, it must be started with --explain.")
+    explain = model.explains and request.explain is not False
+    return Question(prompt_name=request.prompt_name, top_k=request.top_k, explain=explain)
+
+
+def _warnings(model: ServedModel, rows: list[Row], answer: Answer) -> Iterator[str]:
     if any(answer.cut):
-        yield _cut_warning(answer.cut, service.max_length)
+        yield _cut_warning(answer.cut, model.max_length)
     for reason, positions in unreadable(rows).items():
         where = f" at these indices: {', '.join(map(str, positions))}" if len(rows) > 1 else ""
         yield f"No prediction{where}: {reason}."
-    if warning := service.pair_warning(rows):
-        yield warning
 
 
 def _cut_warning(is_cut: list[bool], limit: int | None) -> str:
