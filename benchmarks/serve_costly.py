@@ -38,13 +38,13 @@ def costly_requests() -> dict[str, list[list]]:
     share = _LIMITS.max_body_bytes // _LIMITS.max_texts
     return {
         "900,000 numbers": [[1] * 900_000] * 4,
-        "2 MB, wrong at its end": [[filled(PROSE), 1]] * 4,
-        "2 MB of prose, 8 times": [[filled(PROSE)]] * 8,
-        "2 MB of signs and formats": [[filled("a. %s! ")]],
-        "2 MB in one word": [[filled("ha")]],
-        "2 MB of Chinese": [[filled("今天天气很好")]],
-        "256 long texts, twice": [[f"{n} {filled(PROSE, share)}" for n in range(_LIMITS.max_texts)]] * 2,
-        "256 sentences, twice": [[f"{n} {PROSE}" for n in range(_LIMITS.max_texts)]] * 2,
+        "5 MB, wrong at its end": [[filled(PROSE), 1]] * 4,
+        "5 MB of prose, 8 times": [[filled(PROSE)]] * 8,
+        "5 MB of signs and formats": [[filled("a. %s! ")]],
+        "5 MB in one word": [[filled("ha")]],
+        "5 MB of Chinese": [[filled("今天天气很好")]],
+        "2,048 long texts, twice": [[f"{n} {filled(PROSE, share)}" for n in range(_LIMITS.max_texts)]] * 2,
+        "2,048 sentences, twice": [[f"{n} {PROSE}" for n in range(_LIMITS.max_texts)]] * 2,
         "every size at once": [[filled(PROSE, 400 << step)] for step in range(9)],
     }
 
