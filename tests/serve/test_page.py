@@ -10,7 +10,7 @@ import glotfit
 from tests.serve.conftest import MARKUP
 from tests.serve.test_load import wait_until
 from tests.serving import KEY, server_thread
-from tests.support import TINY_LSTM
+from tests.support import TINY_LSTM, write_jsonl
 from tests.tiny import labelled_rows
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("serve")]
@@ -258,6 +258,30 @@ def explainer(tmp_path_factory):
     rows = [row | {"text": f"{row['text']} {MARKUP}"} for row in labelled_rows(40)]
     run = glotfit.train("classify", rows, out=tmp_path_factory.mktemp("explainer") / "run", **TINY_LSTM)
     with server_thread(run, explain=True) as server:
+        yield server
+
+
+def test_a_corpus_has_a_search_box(opened, searching):
+    page = opened(searching)
+    assert [page.inner_text("#run"), *fields(page)] == ["Search", "query", "column"]
+    page.select_option("#column", "shelf")
+    page.fill("#value", "2")
+    ask(page, "green bird", "#query")
+    hits = searching.post("/v1/search", query="green bird", filter={"shelf": 2})["results"]
+    assert page.locator(".passage").all_inner_texts() == [hit["passage"] for hit in hits]
+    assert [hit["passage"] for hit in hits] == [LINES[2], TEXT[:40]]
+    page.fill("#value", "3")
+    ask(page, "green bird", "#query")
+    assert page.inner_text("#result .note") == "Nothing was found."
+    switch(page, "embedder")
+    assert fields(page) == ["text", "prompt"]
+
+
+@pytest.fixture(scope="module")
+def searching(trained, tmp_path_factory):
+    rows = [{"text": text, "shelf": 1 + (at > 1)} for at, text in enumerate([*LINES[:3], TEXT[:40]])]
+    corpus = write_jsonl(tmp_path_factory.mktemp("corpus") / "texts.jsonl", rows)
+    with server_thread(trained("embedder"), corpus=corpus, keep="shelf") as server:
         yield server
 
 

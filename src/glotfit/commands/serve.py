@@ -5,26 +5,33 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from glotfit.commands.engines import ModelOnEngine, open_engine, public_name
+from glotfit.commands.inputs import Data
 from glotfit.commands.model import warn_ignored
 from glotfit.commands.model_files import find_model
 from glotfit.config.commands import InferenceOptions, ModelOptions, ResultOptions
-from glotfit.config.serve import ServeOptions
+from glotfit.config.search import SearchOptions
+from glotfit.config.serve import CORPUS_OPTIONS, ServeOptions
+from glotfit.config.train import DeviceOptions
+from glotfit.data.findings import counted
 from glotfit.engine.threads import limited_libraries, release_workers
 from glotfit.errors import ModelError, SettingsError, missing_extra
-from glotfit.predictor import LabelPredictor
+from glotfit.predictor import LabelPredictor, VectorPredictor
 from glotfit.report.terminal.screen import Screen
 from glotfit.server.model import ServedModel
 from glotfit.terminal import printable
 
 if TYPE_CHECKING:
+    from glotfit.server.corpus import ServedCorpus
     from glotfit.server.service import Service
 
 Run = str | os.PathLike[str]
 
 API_KEY_VARIABLE = "GLOTFIT_API_KEY"
+_TRIAL_QUERY = "Where is my parcel?"
 
 
 def serve(
@@ -38,6 +45,11 @@ def serve(
         raise SettingsError(
             "A server is one process. In place of --processes, start several, each with its own --port,\n"
             "behind a load balancer."
+        )
+    if options.rerank and not options.corpus:
+        raise SettingsError(
+            "--rerank orders the hits of a search, so it needs --corpus.\n"
+            "To answer /rerank with a model, give it as a further RUN."
         )
     api_key = _api_key()
     for module in ("fastapi", "uvicorn", "prometheus_client", "python_multipart"):
@@ -60,6 +72,8 @@ def serve(
         def on_start(url: str) -> None:
             for model in service.models:
                 screen.say(f"Serving {model.name} with {model.engine}, in {model.precision}.")
+            if corpus := service.corpus:
+                screen.say(f"Searching {counted(corpus.info()['rows'], 'row')} with {corpus.model.name}.")
             if options.explain:
                 screen.say("With --explain, every client can read the training rows that `similar` shows.")
             screen.say("Ctrl-C stops the server. Its page is at:")
@@ -96,7 +110,34 @@ def open_service(
 
     models = _with_positive([model for _, model in opened], options.positive)
     _check_use(models, options, screen)
-    return Service(models, options, api_key, on_loopback)
+    for model in models:
+        model.predictor.prepare(model.options, screen.show)
+    corpus = _open_corpus(opened, options, screen) if options.corpus else None
+    return Service(models, options, api_key, on_loopback, corpus)
+
+
+def _open_corpus(opened: Sequence[ModelOnEngine], options: ServeOptions, screen: Screen) -> "ServedCorpus":
+    """For the first embedder. It has answered a query, so that the first request is as quick as any."""
+    from glotfit.commands.search_corpus import file_states
+    from glotfit.commands.searcher import Reranker, Searcher
+    from glotfit.server.corpus import ServedCorpus
+
+    embedders = [own for own in opened if isinstance(own.served.predictor, VectorPredictor)]
+    if not embedders:
+        raise SettingsError(
+            "--corpus needs an embedder among the models.\n"
+            "Add a run of `glotfit train embed`, or a sentence-transformers model."
+        )
+    loaded, model = embedders[0]
+    # With other device options than the server's own calls have, the weights would move at each query.
+    values = model.options.model_dump(include={"long_texts", *DeviceOptions.model_fields}, exclude_unset=True)
+    values |= options.model_dump(include=set(CORPUS_OPTIONS), exclude_unset=True)
+    corpus = Data(options.corpus)
+    with screen.watching():
+        reranker = Reranker.open(options.rerank, options, screen) if options.rerank else None
+        searcher = Searcher.open(loaded, corpus, SearchOptions.parse(values), screen)
+    searcher.search([_TRIAL_QUERY], 1, reranker=reranker)
+    return ServedCorpus(model, searcher, reranker, partial(file_states, corpus), screen.show)
 
 
 def _without_known(run: Run, options: ServeOptions, screen: Screen) -> ServeOptions:
@@ -135,6 +176,10 @@ def _check_use(models: list[ServedModel], options: ServeOptions, screen: Screen)
     if options.explain and not any(model.explains for model in models):
         raise SettingsError(f"--explain is for classifiers, and not for a {tasks} model.")
     used = {name for model in models for name in model.predictor.own_options}
+    if options.corpus:
+        used.add("top_k")
+    else:
+        warn_ignored(options, CORPUS_OPTIONS, "it is for --corpus", screen)
     unused = [name for name in InferenceOptions.model_fields | ResultOptions.model_fields if name not in used]
     warn_ignored(options, unused, f"a {tasks} model has no use for it", screen)
 

@@ -1,10 +1,11 @@
 """The corpus that /v1/search looks in. It follows its files: the old index answers until the new can."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol, Self
 
+from glotfit.config.ranking import Filters, parse_filters
 from glotfit.data import Row
 from glotfit.data.findings import counted
 from glotfit.errors import GlotfitError
@@ -14,8 +15,9 @@ from glotfit.server.errors import log_failure
 from glotfit.server.model import ServedModel
 
 POLL_SECONDS = 1.0
+_MOST_POLLS_FOR_REST = 30  # a file that keeps growing is read all the same
 _JOIN_SECONDS = 3  # for an update to reach a pause. One that is cut off leaves the stored index as it was
-_RERANKING_CHARACTERS = 20_000  # about what a reranker reads for one query
+_RERANKING_CHARACTERS = 10_000  # about what a reranker reads for one query
 _CHARACTERS_FOR_A_HIT = 4  # what finding and fetching it costs
 
 
@@ -28,7 +30,7 @@ class Searcher(Protocol):
     def __len__(self) -> int: ...
 
     def search(
-        self, queries: Any, top_k: int, filters: Mapping[str, Sequence[str]] | None, reranker: Any
+        self, queries: Any, top_k: int, filters: Filters, reranker: Any
     ) -> list[list[dict[str, Any]]]: ...
 
     def is_stale(self) -> bool: ...
@@ -41,10 +43,14 @@ class _Stopped(BaseException):
 
 
 class ServedCorpus:
-    def __init__(self, model: ServedModel, searcher: Searcher, reranker: Any, notify: Notify) -> None:
+    def __init__(
+        self, model: ServedModel, searcher: Searcher, reranker: Any, files: Callable[[], Any], notify: Notify
+    ) -> None:
+        """`files` gives something that changes with each write to the corpus's files."""
         self.model = model
         self._searcher = searcher
         self._reranker = reranker
+        self._files = files
         self._notify = notify
         self._is_outdated = False  # whether the files have changed, and could not be read
         self._stopping = threading.Event()
@@ -59,9 +65,7 @@ class ServedCorpus:
         }
 
     def search(self, query: Row, top_k: int, filters: Any) -> list[dict[str, Any]]:
-        from glotfit.config.search import parse_filters
-
-        (hits,) = self._searcher.search([query], top_k, parse_filters(filters or []), self._reranker)
+        (hits,) = self._searcher.search([query], top_k, parse_filters(filters), self._reranker)
         return hits
 
     def cost(self, query: Row, top_k: int) -> int:
@@ -84,7 +88,17 @@ class ServedCorpus:
         with suppress(_Stopped), on_pause(self._stop_if_asked):
             while not self._stopping.wait(POLL_SECONDS):
                 if self._searcher.is_stale():
+                    self._wait_for_rest()
                     self._update()
+
+    def _wait_for_rest(self) -> None:
+        """Half a file would pass for a smaller corpus."""
+        for _ in range(_MOST_POLLS_FOR_REST):
+            before = self._files()
+            if self._stopping.wait(POLL_SECONDS):
+                raise _Stopped
+            if self._files() == before:
+                return
 
     def _stop_if_asked(self) -> None:
         if self._stopping.is_set():

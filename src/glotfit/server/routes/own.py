@@ -20,6 +20,7 @@ from glotfit.server.routes.fields import ForModel, Language, OneOrTwo, described
 from glotfit.server.service import Service, answered, check_pairs, unreadable
 
 SEARCH_PATH = "/v1/search"
+_USUAL_HITS = 10
 _MOST_HITS = 1000
 
 Item = Annotated[str | OneOrTwo | None, described_as("a text, a list of two texts for a pair, or null")]
@@ -76,7 +77,7 @@ class SearchRequest(ForModel):
     model_config = ConfigDict(extra="forbid")
 
     query: str
-    top_k: int = Field(10, ge=1, le=_MOST_HITS)
+    top_k: int | None = Field(None, ge=1, le=_MOST_HITS, description="By default `--top-k`, or else 10.")
     filter: Annotated[
         dict[str, FilterValue | list[FilterValue]] | str | list[str] | None,
         described_as('such as {"lang": "de"}, {"lang": ["de", "fr"]} or "lang=de"'),
@@ -120,8 +121,9 @@ def _add_search_route(app: FastAPI, service: Service, corpus: ServedCorpus) -> N
         if name and service.choose(ANY_MODEL, name) is not corpus.model:
             raise Refusal(424, f"The corpus is searched with {corpus.model.name}. Leave out `model`.")
         (query,) = service.rows_without_gaps([request.query], "query")
-        find = partial(corpus.search, query, request.top_k, request.filter)
-        hits = await service.batcher.call(corpus.model, find, corpus.cost(query, request.top_k))
+        top_k = request.top_k or service.options.top_k or _USUAL_HITS
+        find = partial(corpus.search, query, top_k, request.filter)
+        hits = await service.batcher.call(corpus.model, find, corpus.cost(query, top_k))
         return await answered({"results": hits})
 
 
