@@ -62,7 +62,7 @@ def trained(encoder, encoder_decoder, tmp_path_factory):
     def translator(out):
         rows = parallel_rows(48, langs=("en", "de", "fr"), longest=4)
         options = {"source_lang": "en", "target_lang": "de,fr", "precision": "fp32", "beams": 1, "dropout": 0}
-        options |= {"model": encoder_decoder("m2m100"), "max_steps": 30, "lr": 5e-3, "valid": "none"}
+        options |= {"model": encoder_decoder("m2m100"), "max_steps": 120, "lr": 5e-3, "valid": "none"}
         return glotfit.train("translate", rows, out=out, **options)
 
     def language_model(out):

@@ -84,7 +84,7 @@ def test_libretranslatepy(server, answers):
     client = LibreTranslateAPI(server.url, KEY)
     for source, target in (("en", "de"), ("auto", "fr")):
         expected = answers("translator", TEXTS[:1], target_lang=target)
-        assert [client.translate(TEXTS[0], source, target)] == expected
+        assert [client.translate(TEXTS[0], source, target)] == expected != TEXTS[:1]
     assert client.languages()[0] == {"code": "en", "name": "English", "targets": ["de", "fr"]}
     assert client.detect("Das Paket kam leider zwei Tage zu spät.") == [{"confidence": 100, "language": "de"}]
     for key in (None, "wrong"):

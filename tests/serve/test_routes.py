@@ -204,6 +204,7 @@ def test_without_openais_vocabulary_a_client_learns_how_to_send_texts(embedder, 
 def test_translate_takes_json_or_a_form(translator, trained):
     texts = ["red cat", "blue dog runs"]
     french = loaded(trained("translator"))(texts, target_lang="fr")
+    assert set(french).isdisjoint(texts)
     pair = {"source": "en", "target": "fr"}
     assert translator.post("/translate", q=[*texts, " "], **pair) == {"translatedText": [*french, " "]}
     assert (
