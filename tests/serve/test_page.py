@@ -239,7 +239,7 @@ def test_each_line_has_its_direction_and_each_label_stands_by_its_words(
         const [word, label] = [range, mark.lastChild].map((own) => own.getBoundingClientRect());
         return getComputedStyle(mark).direction === "rtl" ? word.left - label.right : label.left - word.right;
     })""")
-    assert [0 <= gap < 10 for gap in gaps] == [True] * 4
+    assert [2 < gap < 10 for gap in gaps] == [True] * 4
 
 
 def test_an_explanation_keeps_texts_as_text(opened, explainer):

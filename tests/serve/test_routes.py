@@ -191,6 +191,8 @@ def test_token_ids_are_read_as_openais(embedder):
         assert (
             "not token ids of OpenAI's" in embedder.post("/v1/embeddings", 400, input=ids)["error"]["message"]
         )
+    own = [token["id"] for token in embedder.post("/tokenize", inputs="red")[0]]
+    assert "model's own" in embedder.post("/v1/embeddings", 400, input=own)["error"]["message"]
     for wrong in ([], [[]], [1, "a"], [True], [[1.5]]):
         assert embedder.post("/v1/embeddings", 400, input=wrong)
 

@@ -120,11 +120,12 @@ def test_a_label_is_given_within_a_translation_and_in_its_own_precision(trained,
 
 def test_an_option_is_for_the_models_that_have_a_use_for_it(trained, capsys):
     runs = [trained(name) for name in ("pairs", "regression", "tagger")]
-    options = {"explain": True, "positive": "loud", "task": "embed", "beams": 2, "long_texts": "cut"}
+    options = {"explain": True, "positive": "loud", "task": "embed", "beams": 2, "top_k": 1}
     with server_thread(runs, **options) as server:
         assert "words" in server.post("/v1/predict", texts=[["red", "cat"]], model="pairs")["results"][0]
         assert "words" not in server.post("/v1/predict", texts=["red"], model="tagger")["results"][0]
         assert server.post("/rerank", query="red", texts=["cat"])
+        assert server.post("/v1/predict", texts=["red"], model="regression")["results"][0]["prediction"] > 0
     ignored = [line for line in capsys.readouterr().err.splitlines() if "is ignored" in line]
     assert len(ignored) == 1
     assert "--beams" in ignored[0]

@@ -175,12 +175,17 @@ def _check_use(models: list[ServedModel], options: ServeOptions, screen: Screen)
     tasks = " or ".join(dict.fromkeys(model.info.task for model in models))
     if options.explain and not any(model.explains for model in models):
         raise SettingsError(f"--explain is for classifiers, and not for a {tasks} model.")
-    used = {name for model in models for name in model.predictor.own_options}
+    used = {name for model in models for name in model.own_options}
     if options.corpus:
         used.add("top_k")
     else:
         warn_ignored(options, CORPUS_OPTIONS, "it is for --corpus", screen)
     unused = [name for name in InferenceOptions.model_fields | ResultOptions.model_fields if name not in used]
+    for name in options.changed(unused):
+        for model in models:
+            if name in model.predictor.own_options:
+                flag = options.spelling(name)
+                raise SettingsError(f"{model.name} predicts a number, so it has no probabilities for {flag}.")
     warn_ignored(options, unused, f"a {tasks} model has no use for it", screen)
 
 

@@ -20,7 +20,7 @@ from glotfit.predictor import (
 )
 from glotfit.progress import pause
 from glotfit.runs.records import ModelInfo
-from glotfit.tokens import fast_tokenizer
+from glotfit.tokens import bare_ids, call_tokenizer, fast_tokenizer, special_tokens_around
 
 # A request is short up to so many characters: for an encoder, and for a model that goes token by token.
 _SHORT_FOR_ONE_PASS = 512
@@ -28,6 +28,8 @@ _SHORT_FOR_GENERATING = 256
 _EXPLAINING_COST = 2  # about so many predictions
 # An engine other than torch cannot pause within a batch, so long work gets this many times smaller ones.
 _SMALLER_BATCHES = 4
+# Options that a regression would refuse.
+_FOR_PROBABILITIES = frozenset({"top_k", "min_probability"})
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,14 @@ class ServedModel:
     batch_tokens: int  # the most that are taken from the queue at once
 
     @property
+    def own_options(self) -> frozenset[str]:
+        """The server's options are for all its models. These are the ones that this one has a use for."""
+        is_regression = isinstance(self.predictor, LabelPredictor) and self.predictor.label_names is None
+        return self.predictor.own_options - (_FOR_PROBABILITIES if is_regression else set())
+
+    @property
     def explains(self) -> bool:
-        """`--explain` is for all the models of a server, of which only some may be able to."""
-        return self.options.explain and "explain" in self.predictor.own_options
+        return self.options.explain and "explain" in self.own_options
 
     @property
     def goes_token_by_token(self) -> bool:
@@ -113,7 +120,8 @@ class ServedModel:
 
     def _options(self, question: Question) -> PredictOptions:
         asked = {"prompt_name": question.prompt_name, "top_k": question.top_k}
-        update: dict[str, Any] = {name: value for name, value in asked.items() if value}
+        update: dict[str, Any] = dict.fromkeys(_FOR_PROBABILITIES - self.own_options)
+        update |= {name: value for name, value in asked.items() if value}
         update["explain"] = question.explain and self.explains
         return self.options.model_copy(update=update)
 
@@ -124,6 +132,13 @@ def tokenizer_of(predictor: Predictor) -> Any:
     if tokenizer is None:
         tokenizer = getattr(predictor.backend, "tokenizer", None)  # as for a tagger
     return None if fast_tokenizer(tokenizer) is None else tokenizer
+
+
+def special_ids(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """Those that it puts before a text, and those after it."""
+    return special_tokens_around(
+        call_tokenizer(tokenizer, None, text="a")["input_ids"], bare_ids(tokenizer, "a")
+    )
 
 
 @contextmanager

@@ -101,7 +101,7 @@ function offerTabs(chosen) {
   byId("models").hidden = tabs.length < 2;
   byId("models").replaceChildren(...tabs.map((tab) => element(
     "button", {ariaPressed: String(tab === chosen), onclick: () => working((signal) => openTab(tab, signal))},
-    isolated(tab === SEARCH ? "Search" : tab),
+    isolated(tab === SEARCH ? "Search" : tab.split("/").pop()),  // a name on the hub has its owner before it
   )));
 }
 

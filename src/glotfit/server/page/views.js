@@ -90,7 +90,7 @@ function decision(row, info) {
   return answer(labels.length ? joined(labels) : ["None of the labels"]);
 }
 
-// The words that support the answer, the stronger the darker.
+// The words that support the answer, in a colour as strong as their support.
 function markedWords(texts, row) {
   const words = row.words.filter((word) => word.weight > 0);
   const mark = (word, own) => {
@@ -104,14 +104,14 @@ function markedWords(texts, row) {
   });
 }
 
-function similarRows(row, info) {
-  if (!row.similar?.length) return [];
+function similarRows(row, info, open) {
+  if (!row.similar?.length) return null;
   const rows = row.similar.map((other) => element(
     "div", {className: "similar"},
     ...sources([other.text, other.text_pair].filter(Boolean)),
     note("labelled ", ...joined([other.label].flat().map((label) => isolated(labelName(label, info))))),
   ));
-  return [element("h3", {}, "The nearest texts that it learned from"), ...rows];
+  return element("details", {open}, element("summary", {}, "The nearest texts that it learned from"), ...rows);
 }
 
 function showLabels(inputs, rows, info) {
@@ -120,11 +120,11 @@ function showLabels(inputs, rows, info) {
     const bars = probabilities(row).slice(0, shown).map(
       ([label, share]) => figure(labelName(label, info), share, percent(share)));
     const texts = row.words ? markedWords(inputs[position], row) : sources(inputs[position]);
-    return card("", ...texts, decision(row, info), ...bars, ...similarRows(row, info));
+    return card("", ...texts, decision(row, info), ...bars, similarRows(row, info, rows.length === 1));
   });
   const remarks = [
     info.labels && "The bars show how likely the model finds each label.",
-    rows.some((row) => row.words) && "The darker a word, the more it spoke for the answer.",
+    rows.some((row) => row.words) && "The stronger a word's colour, the more it spoke for the answer.",
   ];
   return [...cards, note(remarks.filter(Boolean).join(" "))];
 }
@@ -222,8 +222,8 @@ function showHits(_, hits) {
 function aboutLabels(info) {
   const what = info.needs_pairs ? "each pair of texts" : "each text";
   if (!info.labels) return `It gives ${what} a number.`;
-  const names = info.labels.slice(0, 8).map((label) => `\u2068${labelName(label, info)}\u2069`).join(", ");
-  return `It labels ${what}. It knows ${names}${info.labels.length > 8 ? ` and ${info.labels.length - 8} more` : ""}.`;
+  const names = info.labels.slice(0, 8).map((label) => `“\u2068${labelName(label, info)}\u2069”`).join(", ");
+  return `It sorts ${what} among ${names}${info.labels.length > 8 ? ` and ${info.labels.length - 8} more` : ""}.`;
 }
 
 // `verb` is on the button. A view with `least` needs so many texts, and one with `whole` expects a single one.

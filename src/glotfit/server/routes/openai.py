@@ -12,6 +12,7 @@ from glotfit.errors import DataError
 from glotfit.metrics.geometry import unit
 from glotfit.server.choice import EMBEDDER
 from glotfit.server.errors import EMBEDDINGS_PATHS, OpenAIError, documented_errors, json_response
+from glotfit.server.model import ServedModel, special_ids, tokenizer_of
 from glotfit.server.routes.fields import as_list, described_as
 from glotfit.server.routes.tei import EmbedOptions, check_dimensions, embedded
 from glotfit.server.service import Service, answered
@@ -72,7 +73,9 @@ def add_routes(app: FastAPI, service: Service) -> None:
         chosen = service.choose(EMBEDDER, name)
         check_dimensions(chosen, request.dimensions)
         options = EmbedOptions.model_construct(prompt_name=request.prompt_name)
-        vectors, answer = await embedded(service, chosen, await _texts(request.input), "input", options)
+        vectors, answer = await embedded(
+            service, chosen, await _texts(chosen, request.input), "input", options
+        )
         encoded: list[Any] = list(unit(vectors[:, : request.dimensions]))
         if request.encoding_format == "base64":
             encoded = [base64.b64encode(vector.astype("<f4").tobytes()).decode() for vector in encoded]
@@ -91,17 +94,27 @@ def add_routes(app: FastAPI, service: Service) -> None:
         app.post(path, response_model=EmbeddingsResponse, responses=errors, tags=[_TAG])(embeddings)
 
 
-async def _texts(given: Any) -> list[str]:
+async def _texts(model: ServedModel, given: Any) -> list[str]:
     """LangChain sends token ids by default."""
     items = as_list(given)
     if not items or isinstance(items[0], str):
         return items
-    return await asyncio.to_thread(_decoded, [given] if isinstance(given[0], int) else given)
+    return await asyncio.to_thread(_decoded, model, [given] if isinstance(given[0], int) else given)
 
 
-def _decoded(id_lists: list[list[int]]) -> list[str]:
+def _are_own_ids(model: ServedModel, id_lists: list[list[int]]) -> bool:
+    """Whether they are framed as /tokenize frames a text. Read as OpenAI's, they would be nonsense."""
+    tokenizer = tokenizer_of(model.predictor)
+    before, after = ([], []) if tokenizer is None else special_ids(tokenizer)
+    is_framed = (ids[: len(before)] == before and ids[-len(after) :] == after for ids in id_lists)
+    return bool(after) and all(is_framed)
+
+
+def _decoded(model: ServedModel, id_lists: list[list[int]]) -> list[str]:
     import tiktoken
 
+    if _are_own_ids(model, id_lists):
+        raise DataError(f"These are the model's own token ids, and not OpenAI's. {_SEND_TEXTS}")
     try:
         encoding = tiktoken.get_encoding(_VOCABULARY)  # it is downloaded once, as the client's own was
     except (OSError, ValueError):

@@ -129,8 +129,8 @@ def _add_search_route(app: FastAPI, service: Service, corpus: ServedCorpus) -> N
 
 def _question(model: ServedModel, request: PredictRequest) -> Question:
     for name in ("prompt_name", "top_k", "explain"):
-        if getattr(request, name) and name not in model.predictor.own_options:
-            raise SettingsError(f"A {model.info.task} model has no use for `{name}`.")
+        if getattr(request, name) and name not in model.own_options:
+            raise SettingsError(f"The model {model.name} has no use for `{name}`.")
     if request.explain and not model.explains:
         raise SettingsError("This server does not explain. For that, it must be started with --explain.")
     explain = model.explains and request.explain is not False

@@ -10,12 +10,12 @@ from pydantic import BaseModel, Field
 from glotfit.errors import SettingsError
 from glotfit.server.choice import TOKENIZER
 from glotfit.server.errors import Refusal, documented_errors
-from glotfit.server.model import ServedModel, tokenizer_of
+from glotfit.server.model import ServedModel, special_ids, tokenizer_of
 from glotfit.server.routes.fields import ForModel, Texts, as_list, described_as
 from glotfit.server.routes.tei import TAG
 from glotfit.server.service import Service, answered
 from glotfit.tasks.embed.predictor import Embedder
-from glotfit.tokens import bare_encoding, bare_ids, call_tokenizer, fast_tokenizer, special_tokens_around
+from glotfit.tokens import bare_encoding, fast_tokenizer
 
 # The answer is some thirty times the size of the texts.
 MOST_CHARACTERS = 200_000
@@ -81,10 +81,9 @@ def _tokenized(model: ServedModel, texts: list[str], request: TokenizeRequest) -
         raise SettingsError(f"A {model.info.task} model has no use for `prompt_name`.")
 
     tokenizer = tokenizer_of(predictor)
-    framed = call_tokenizer(tokenizer, None, text="a", add_special_tokens=request.add_special_tokens)
     before, after = (
         [_token(own, fast_tokenizer(tokenizer).id_to_token(own)) for own in ids]
-        for ids in special_tokens_around(framed["input_ids"], bare_ids(tokenizer, "a"))
+        for ids in (special_ids(tokenizer) if request.add_special_tokens else ([], []))
     )
     return [[*before, *_bare_tokens(tokenizer, text), *after] for text in texts]
 
