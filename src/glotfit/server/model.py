@@ -1,7 +1,8 @@
 """A model as the server sees it, and the questions that it can be asked."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,9 +10,17 @@ from glotfit.config.commands import PredictOptions
 from glotfit.data import Row
 from glotfit.models.backends import Executor, Item, Result
 from glotfit.models.trimmed import why_unreadable
-from glotfit.predictor import LabelPredictor, LanguageModel, Predictor, TextPredictor
+from glotfit.predictor import (
+    Direction,
+    LabelPredictor,
+    LanguageModel,
+    Predictor,
+    TextPredictor,
+    TranslationPredictor,
+)
 from glotfit.progress import pause
 from glotfit.runs.records import ModelInfo
+from glotfit.tokens import bare_ids, call_tokenizer, fast_tokenizer, special_tokens_around
 
 # A request is short up to so many characters: for an encoder, and for a model that goes token by token.
 _SHORT_FOR_ONE_PASS = 512
@@ -19,6 +28,8 @@ _SHORT_FOR_GENERATING = 256
 _EXPLAINING_COST = 2  # about so many predictions
 # An engine other than torch cannot pause within a batch, so long work gets this many times smaller ones.
 _SMALLER_BATCHES = 4
+# Options that a regression would refuse.
+_FOR_PROBABILITIES = frozenset({"top_k", "min_probability"})
 
 
 @dataclass(frozen=True)
@@ -29,10 +40,10 @@ class Question:
     # These replace the server's own options of the same name.
     prompt_name: str | None = None
     top_k: int | None = None
-    explain: bool = False  # it counts only on a server that was started with `--explain`
+    explain: bool = False  # it counts only for a model that `explains`
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ServedModel:
     name: str
     predictor: Predictor
@@ -44,12 +55,38 @@ class ServedModel:
     batch_tokens: int  # the most that are taken from the queue at once
 
     @property
+    def own_options(self) -> frozenset[str]:
+        """The server's options are for all its models. These are the ones that this one has a use for."""
+        is_regression = isinstance(self.predictor, LabelPredictor) and self.predictor.label_names is None
+        return self.predictor.own_options - (_FOR_PROBABILITIES if is_regression else set())
+
+    @property
+    def explains(self) -> bool:
+        return self.options.explain and "explain" in self.own_options
+
+    @property
+    def goes_token_by_token(self) -> bool:
+        return isinstance(self.predictor, TextPredictor | LanguageModel)
+
+    @property
+    def max_length(self) -> int | None:
+        """The most tokens that it reads of a text at once."""
+        return getattr(self.predictor, "max_length", None)
+
+    @property
+    def directions(self) -> Sequence[Direction]:
+        """The language pairs that it is known to write in."""
+        if isinstance(self.predictor, TranslationPredictor):
+            return self.predictor.known_directions
+        return self.predictor.directions if isinstance(self.predictor, TextPredictor) else ()
+
+    @property
     def short_characters(self) -> int:
         """The size of a request that is answered so soon that it need not give way to others."""
-        if isinstance(self.predictor, TextPredictor | LanguageModel):
+        if self.goes_token_by_token:
             return _SHORT_FOR_GENERATING
         characters = max(_SHORT_FOR_ONE_PASS, self.batch_tokens // 4)
-        return characters // _EXPLAINING_COST if self.options.explain else characters
+        return characters // _EXPLAINING_COST if self.explains else characters
 
     def mark_unreadable(self, rows: list[Row]) -> None:
         """Give a `problem` to each row in a script that a trimmed model has lost. It then gets no answer."""
@@ -83,9 +120,35 @@ class ServedModel:
 
     def _options(self, question: Question) -> PredictOptions:
         asked = {"prompt_name": question.prompt_name, "top_k": question.top_k}
-        update: dict[str, Any] = {name: value for name, value in asked.items() if value}
-        update["explain"] = question.explain and self.options.explain
+        update: dict[str, Any] = dict.fromkeys(_FOR_PROBABILITIES - self.own_options)
+        update |= {name: value for name, value in asked.items() if value}
+        update["explain"] = question.explain and self.explains
         return self.options.model_copy(update=update)
+
+
+def tokenizer_of(predictor: Predictor) -> Any:
+    """None unless it has one that says where its tokens are in a text."""
+    tokenizer = getattr(predictor, "tokenizer", None)
+    if tokenizer is None:
+        tokenizer = getattr(predictor.backend, "tokenizer", None)  # as for a tagger
+    return None if fast_tokenizer(tokenizer) is None else tokenizer
+
+
+def special_ids(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """Those that it puts before a text, and those after it."""
+    return special_tokens_around(
+        call_tokenizer(tokenizer, None, text="a")["input_ids"], bare_ids(tokenizer, "a")
+    )
+
+
+@contextmanager
+def outside_autocast() -> Iterator[None]:
+    """For work that is done in another model's pause. In fp32, it would take on that one's precision."""
+    with ExitStack() as stack:
+        if torch := sys.modules.get("torch"):
+            for device in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps", "xla")):
+                stack.enter_context(torch.autocast(device, enabled=False))
+        yield
 
 
 class _PausingExecutor:
