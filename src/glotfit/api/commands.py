@@ -452,14 +452,21 @@ def export(run: Annotated[Where, _MODEL], *, options: ExportOptions, caller: Cal
 
 
 @command()
-def serve(run: Annotated[Where, _MODEL], *, options: ServeOptions, caller: Caller) -> None:
-    """Answer over HTTP, with a page to try the model.
+def serve(
+    *runs: Annotated[
+        Where | Iterable[Where],
+        Argument("RUN", f"{_MODEL.help}; among several, a request chooses by `model`", many=True),
+    ],
+    options: ServeOptions,
+    caller: Caller,
+) -> None:
+    """Answer over HTTP, with a page to try the models.
 
     It returns after SIGTERM or Ctrl-C, once the accepted requests are answered or five seconds have passed.
     """
     from glotfit.commands.serve import serve
 
-    serve(run, options, announce=caller.console.print, owns_process=caller.owns_process)
+    serve(_run_paths(runs), options, announce=caller.console.print, owns_process=caller.owns_process)
 
 
 @command()

@@ -26,7 +26,7 @@ from glotfit.data.languages import fits_direction
 from glotfit.data.rows.row import UNDETERMINED
 from glotfit.errors import GlotfitError, SettingsError, first_line
 from glotfit.events import Notice
-from glotfit.predictor import LabelPredictor, TextPredictor, TranslationPredictor
+from glotfit.predictor import TextPredictor, TranslationPredictor
 from glotfit.report.terminal.screen import Screen
 from glotfit.server.model import Question, ServedModel
 from glotfit.storage import disk
@@ -55,7 +55,7 @@ class ModelOnEngine(NamedTuple):
 
 def open_engine(run: str | os.PathLike[str], options: ServeOptions, screen: Screen) -> ModelOnEngine:
     """The model on the engine that `options` ask for. It has answered once, so its options are sound."""
-    name = _public_name(run)
+    name = public_name(run)
     if options.engine == "auto":
         opened = _open(run, name, options, screen)
         return _faster_engine(opened, options, screen) or opened
@@ -79,7 +79,7 @@ def open_engine(run: str | os.PathLike[str], options: ServeOptions, screen: Scre
     return _open_export(found.folder, options.engine, name, options, screen)
 
 
-def _public_name(run: str | os.PathLike[str]) -> str:
+def public_name(run: str | os.PathLike[str]) -> str:
     """What clients are told the model is called. It does not show where the model is kept."""
     name = os.fsdecode(run)
     path = Path(expand_home(name))
@@ -92,12 +92,9 @@ def _public_name(run: str | os.PathLike[str]) -> str:
 def _open(run: str | os.PathLike[str], name: str, options: ServeOptions, screen: Screen) -> ModelOnEngine:
     loaded = LoadedModel.open(run, _narrowed(options, LoadOptions))
     predict_options = _narrowed(options, PredictOptions)
-    if options.explain:
+    if options.explain and "explain" in loaded.predictor.own_options:
         with screen.watching():
             prepare_explaining(loaded, predict_options, screen)
-    loaded.warn_of_other_tasks_options(predict_options, screen)
-    if options.positive is not None and isinstance(loaded.predictor, LabelPredictor):
-        loaded.predictor.labels.with_positive(options.positive)  # it refuses a label that is not the model's
     running = partial(loaded.running, predict_options, screen)
 
     engine = loaded.predictor.backend.engine

@@ -61,6 +61,12 @@ class Detector:
             return np.zeros(len(texts), np.int64)
         return np.asarray((self._model.evidence(texts, self._columns) + self._log_shares).argmax(1))
 
+    def probabilities(self, texts: Sequence[str]) -> np.ndarray:
+        """[texts, codes]."""
+        odds = self._model.evidence(texts, self._columns) + self._log_shares
+        weights = np.exp(odds - odds.max(1, keepdims=True))
+        return np.asarray(weights / weights.sum(1, keepdims=True))
+
     def __call__(self, texts: Sequence[str]) -> list[str]:
         return [self.codes[position] for position in self.positions(texts).tolist()]
 
