@@ -9,12 +9,13 @@ TORCH_INDEX ?=
 # The folder of public data sets (docs/performance.md). Tests that need it skip without it.
 DATA ?= $(GLOTFIT_DATA)
 # Libraries that only the benchmarks compare with. `make peers` adds them to .venv.
-PEERS := model2vec==0.10.0 skeletoken==0.6.1 setfit==1.2.0 cleanlab==2.9.0 openvino==2026.5.1 nncf==3.5.0
+PEERS := model2vec==0.10.0 skeletoken==0.6.1 setfit==1.2.0 cleanlab==2.9.0 openvino==2026.5.1 nncf==3.5.0 \
+	bm25s==0.3.18 usearch==2.26.6 semhash==0.5.0
 
 PYTEST = GLOTFIT_DATA=$(abspath $(DATA)) $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
 install_torch = $(1) -m pip install --quiet -c constraints.txt torch $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-full gpu-check lint generated peers bench bench-to-score bench-few-shot bench-tag bench-labels bench-abstain bench-wide bench-precision bench-serve bench-serve-costly bench-students bench-blend bench-search bench-paragraphs bench-scale
+.PHONY: demo test test-slow test-full gpu-check lint generated peers bench bench-to-score bench-few-shot bench-tag bench-labels bench-abstain bench-wide bench-precision bench-serve bench-serve-costly bench-students bench-blend bench-search bench-paragraphs bench-scale bench-tune bench-glossary
 
 demo: .venv/installed
 	$(BIN)/glotfit demo
@@ -51,7 +52,7 @@ peers: .venv/installed-peers
 bench: .venv/installed-dev .venv-flair/installed
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench DATA=FOLDER))
 	$(BIN)/python -m benchmarks.speed --data $(DATA) --flair-python $(FLAIR) $(ARGS)
-	$(if $(ARGS),,$(MAKE) bench-to-score bench-tag bench-few-shot)
+	$(if $(ARGS),,$(MAKE) bench-to-score bench-tag bench-few-shot bench-tune)
 
 bench-to-score: .venv/installed-dev
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-to-score DATA=FOLDER))
@@ -87,14 +88,20 @@ bench-precision: .venv/installed-dev
 bench-students: .venv/installed-peers
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-students DATA=FOLDER))
 	$(BIN)/python -m benchmarks.students --data $(DATA) $(ARGS)
+	$(BIN)/python -m benchmarks.embedder_students --data $(DATA)
+
+bench-tune: .venv/installed-dev
+	$(if $(DATA),,$(error Name the folder of public data sets: make bench-tune DATA=FOLDER))
+	$(BIN)/python -m benchmarks.tuning --data $(DATA) $(ARGS)
 
 bench-blend: .venv/installed-dev
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-blend DATA=FOLDER))
 	$(BIN)/python -m benchmarks.blending --data $(DATA) $(ARGS)
 
-bench-search: .venv/installed-dev
+bench-search: .venv/installed-peers
 	$(if $(DATA),,$(error Name the folder of public data sets: make bench-search DATA=FOLDER))
 	$(BIN)/python -m benchmarks.mining --data $(DATA) $(ARGS)
+	$(BIN)/python -m benchmarks.duplicates --data $(DATA)
 	$(BIN)/python -m benchmarks.retrieval --data $(DATA) $(ARGS)
 	$(BIN)/python -m benchmarks.search --data $(DATA) $(ARGS)
 

@@ -11,7 +11,7 @@ from glotfit.api.results import Calibration, Check, Comparison, Predictions, Row
 from glotfit.api.types import Data, Text, Where
 from glotfit.errors import DataError, GlotfitError, Interrupted, ModelError, RunError, SettingsError
 
-__all__ = ["DataError", "GlotfitError", "Interrupted", "Model", "ModelError", "Run", "RunError", "SettingsError", "__version__", "audit", "calibrate", "check", "compare", "dedupe", "demo", "distill", "evaluate", "export", "generate", "load", "mine", "predict", "resume", "search", "serve", "suggest", "train"]
+__all__ = ["DataError", "GlotfitError", "Interrupted", "Model", "ModelError", "Run", "RunError", "SettingsError", "__version__", "audit", "blend", "calibrate", "check", "compare", "dedupe", "demo", "distill", "evaluate", "export", "generate", "load", "mine", "predict", "resume", "search", "serve", "suggest", "train", "tune"]
 
 def check(
     task: str | None = None,
@@ -137,6 +137,8 @@ def check(
     both_directions: bool | None = None,
     split_sentences: bool | None = None,
     protect_placeholders: bool | None = None,
+    memory: Text | Sequence[Text] | None = None,
+    glossary: Text | Sequence[Text] | None = None,
     char_model: Text | Sequence[Text] | None = None,
     document_delimiter: Text | None = None,
     level: Literal["char", "word"] | None = None,
@@ -284,6 +286,8 @@ def train(
     both_directions: bool | None = None,
     split_sentences: bool | None = None,
     protect_placeholders: bool | None = None,
+    memory: Text | Sequence[Text] | None = None,
+    glossary: Text | Sequence[Text] | None = None,
     char_model: Text | Sequence[Text] | None = None,
     document_delimiter: Text | None = None,
     level: Literal["char", "word"] | None = None,
@@ -297,6 +301,158 @@ def train(
     random_case: bool | None = None,
 ) -> Run:
     """Check the data, train, keep the best weights, score them and write a report.
+
+    Args:
+        task: classify | embed | translate | summarize | tag | lm
+        data: files, folders or URLs; or a frame, an Arrow table, a dataset or a list of dicts
+        out: the run's folder; repeating the command resumes it
+        config: a TOML or YAML file with any of these settings; keywords win over it
+        overwrite: replace the run that is in the folder"""
+
+def tune(
+    task: str | None = None,
+    data: Data = None,
+    *,
+    out: Where | None = None,
+    config: Where | None = None,
+    overwrite: bool = False,
+    text: Text | Sequence[Text] | None = None,
+    label: Text | Sequence[Text] | None = None,
+    lang: Text | None = None,
+    detect_lang: bool | None = None,
+    id: Text | None = None,
+    group: Text | None = None,
+    split_column: Text | None = None,
+    source_lang: Text | None = None,
+    label_kind: Literal["binary", "multiclass", "multilabel", "regression"] | None = None,
+    label_separator: Text | None = None,
+    empty_labels: Literal["skip", "none"] | None = None,
+    missing_labels: Text | None = None,
+    merge_labels: bool | None = None,
+    positive: Text | None = None,
+    pending_records: bool | None = None,
+    input_format: Text | None = None,
+    encoding: Text | None = None,
+    delimiter: Text | None = None,
+    quote: Text | None = None,
+    header: bool | None = None,
+    extra_fields: Literal["join", "drop"] | None = None,
+    sheet: Text | None = None,
+    max_field_mb: float | None = None,
+    max_nesting: int | None = None,
+    max_expansion: int | None = None,
+    max_labels: int | None = None,
+    by: Text | None = None,
+    valid: Data | None = None,
+    test: Data | None = None,
+    weight: Text | None = None,
+    model: Text | None = None,
+    max_length: int | None = None,
+    seed: int | None = None,
+    device: Text | None = None,
+    precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] | None = None,
+    plain: bool | None = None,
+    micro_batch_tokens: int | None = None,
+    processes: int | None = None,
+    threads: int | None = None,
+    strategy: Literal["ddp", "fsdp", "deepspeed"] | None = None,
+    zero_stage: int | None = None,
+    deepspeed_config: Text | None = None,
+    track: Literal["tensorboard", "wandb"] | Sequence[Literal["tensorboard", "wandb"]] | None = None,
+    epochs: int | None = None,
+    max_steps: int | None = None,
+    max_minutes: float | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+    head_lr: float | None = None,
+    optimizer: Literal["adamw", "sgd", "adafactor"] | None = None,
+    momentum: float | None = None,
+    schedule: Literal["linear", "cosine", "constant", "plateau"] | None = None,
+    warmup: float | None = None,
+    plateau_factor: float | None = None,
+    plateau_patience: int | None = None,
+    weight_decay: float | None = None,
+    clip: float | None = None,
+    dropout: float | None = None,
+    preset: Literal["none", "fast"] | None = None,
+    freeze: Text | None = None,
+    lora: int | None = None,
+    ema: float | None = None,
+    gradient_checkpointing: bool | None = None,
+    eval_every: int | None = None,
+    eval_minutes: float | None = None,
+    best_by: Text | None = None,
+    patience: int | None = None,
+    save_every: int | None = None,
+    save_minutes: float | None = None,
+    keep_checkpoints: int | None = None,
+    keep_texts: bool | None = None,
+    log_every: int | None = None,
+    embedding_size: int | None = None,
+    hidden_size: int | None = None,
+    layers: int | None = None,
+    long_texts: Literal["cut", "windows"] | None = None,
+    forget: bool | None = None,
+    classes: Data | None = None,
+    head: Literal["folded", "stock", "mean"] | None = None,
+    refit: bool | None = None,
+    folds: int | None = None,
+    unlabelled: Data | None = None,
+    match_shares: bool | None = None,
+    learn_names: bool | None = None,
+    judged_epochs: int | None = None,
+    head_dropout: float | None = None,
+    balance: Literal["none", "label", "lang", "label-lang"] | None = None,
+    label_smoothing: float | None = None,
+    class_weights: Literal["none", "balanced"] | Mapping[str, float] | str | None = None,
+    bidirectional: bool | None = None,
+    vocabulary_size: int | None = None,
+    source: Text | None = None,
+    target: Text | Sequence[Text] | None = None,
+    score: Text | None = None,
+    negative: Text | Sequence[Text] | None = None,
+    target_lang: Text | None = None,
+    check_alignment: bool | None = None,
+    corpus: Data | None = None,
+    qrels: Data | None = None,
+    pooling: Literal["mean", "first"] | None = None,
+    temperature: float | None = None,
+    margin: float | None = None,
+    sampling_temperature: float | None = None,
+    teacher: Text | None = None,
+    mine_negatives: int | None = None,
+    dimensions: int | Sequence[int] | None = None,
+    source_prompt: Text | None = None,
+    target_prompt: Text | None = None,
+    max_target_length: int | None = None,
+    max_output_length: int | None = None,
+    beams: int | None = None,
+    prefix: Text | None = None,
+    add_languages: bool | None = None,
+    max_train_rows: int | None = None,
+    max_valid_rows: int | None = None,
+    max_test_rows: int | None = None,
+    both_directions: bool | None = None,
+    split_sentences: bool | None = None,
+    protect_placeholders: bool | None = None,
+    memory: Text | Sequence[Text] | None = None,
+    glossary: Text | Sequence[Text] | None = None,
+    char_model: Text | Sequence[Text] | None = None,
+    document_delimiter: Text | None = None,
+    level: Literal["char", "word"] | None = None,
+    cell: Literal["lstm", "gru"] | None = None,
+    backward: bool | None = None,
+    projection_size: int | None = None,
+    sequence_length: int | None = None,
+    max_sequence_length: int | None = None,
+    dictionary: Text | None = None,
+    min_count: int | None = None,
+    random_case: bool | None = None,
+) -> Run:
+    """The best model in --max-minutes: try starting models and settings, then train.
+
+    It takes the arguments of `train`. `max_minutes` is needed, and here limits the whole command. A setting
+    that you give, such as `model` or `lr`, is not searched. The run's metrics list the `trials`.
 
     Args:
         task: classify | embed | translate | summarize | tag | lm
@@ -378,9 +534,14 @@ def evaluate(
     max_output_length: int | None = None,
     split_sentences: bool | None = None,
     protect_placeholders: bool | None = None,
+    memory: Text | Sequence[Text] | None = None,
+    glossary: Text | Sequence[Text] | None = None,
     by: Text | None = None,
     corpus: Data | None = None,
     qrels: Data | None = None,
+    match: Literal["both", "vectors", "keywords"] | None = None,
+    filter: Text | Sequence[Text] | None = None,
+    rerank: Text | None = None,
     dimensions: int | Sequence[int] | None = None,
 ) -> SplitScores:
     """Scores on labelled data, overall and for each language.
@@ -428,8 +589,11 @@ def predict(
     max_output_length: int | None = None,
     split_sentences: bool | None = None,
     protect_placeholders: bool | None = None,
+    memory: Text | Sequence[Text] | None = None,
+    glossary: Text | Sequence[Text] | None = None,
     top_k: int | None = None,
     min_probability: float | None = None,
+    redact: bool | None = None,
     explain: bool | None = None,
     prompt_name: Text | None = None,
     keep: Text | Sequence[Text] | None = None,
@@ -501,10 +665,11 @@ def calibrate(
     processes: int | None = None,
     threads: int | None = None,
     target_precision: float | None = None,
+    target_recall: float | None = None,
     max_error: float | None = None,
     reset: bool | None = None,
 ) -> Calibration:
-    """Refit a classifier's probabilities, and choose its thresholds or when it abstains.
+    """Choose a classifier's thresholds or when it abstains, or a tagger's recall.
 
     Args:
         run: the run's folder
@@ -630,13 +795,17 @@ def search(
     task: Text | None = None,
     long_texts: Literal["cut", "windows"] | None = None,
     dimensions: int | None = None,
+    match: Literal["both", "vectors", "keywords"] | None = None,
+    filter: Text | Sequence[Text] | None = None,
+    rerank: Text | None = None,
     query: Text | Sequence[Text] | None = None,
     top_k: int | None = None,
     keep: Text | Sequence[Text] | None = None,
 ) -> Rows:
-    """The texts of a corpus that are nearest to a query, in any language.
+    """The texts of a corpus that best answer a query, in any language.
 
-    There is a row for each hit of each query, the best first. `score` is the cosine.
+    There is a row for each hit of each query, the best first. `score` is what ranked it, `passage` is the
+    text's best passage, and `cosine` is that passage's.
 
     Args:
         run: a run, a model folder, an export, or a model's name on the hub
@@ -673,6 +842,7 @@ def mine(
     task: Text | None = None,
     long_texts: Literal["cut", "windows"] | None = None,
     dimensions: int | None = None,
+    min_precision: float | None = None,
     threshold: float | None = None,
 ) -> Rows:
     """Find the translations in two collections that are not aligned.
@@ -770,6 +940,8 @@ def compare(
     max_output_length: int | None = None,
     split_sentences: bool | None = None,
     protect_placeholders: bool | None = None,
+    memory: Text | Sequence[Text] | None = None,
+    glossary: Text | Sequence[Text] | None = None,
     corpus: Data | None = None,
     qrels: Data | None = None,
     data: Data | None = None,
@@ -782,6 +954,26 @@ def compare(
 
     Args:
         runs: each later run is held against the first"""
+
+def blend(
+    *runs: Where | Iterable[Where],
+    device: Text | None = None,
+    precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] | None = None,
+    plain: bool | None = None,
+    micro_batch_tokens: int | None = None,
+    threads: int | None = None,
+    out: Text | None = None,
+    overwrite: bool | None = None,
+    weights: float | Sequence[float] | None = None,
+    valid: Data | None = None,
+    test: Data | None = None,
+) -> Run:
+    """Join runs into an ensemble, which is a run like any other.
+
+    The weights come from validation rows that none of them learned, or are equal.
+
+    Args:
+        runs: classifiers or taggers with the same labels"""
 
 def distill(
     run: Where,
@@ -835,7 +1027,7 @@ def distill(
     max_minutes: float | None = None,
     task: Text | None = None,
     label_names: Text | Sequence[Text] | None = None,
-    student: Text,
+    student: Text | None = None,
     out: Text | None = None,
     overwrite: bool | None = None,
     valid: Data | None = None,
@@ -914,8 +1106,25 @@ def export(
         run: a run, a model folder, an export, or a model's name on the hub"""
 
 def serve(
-    run: Where,
-    *,
+    *runs: Where | Iterable[Where],
+    text: Text | Sequence[Text] | None = None,
+    lang: Text | None = None,
+    detect_lang: bool | None = None,
+    id: Text | None = None,
+    source_lang: Text | None = None,
+    target_lang: Text | None = None,
+    positive: Text | None = None,
+    pending_records: bool | None = None,
+    input_format: Text | None = None,
+    encoding: Text | None = None,
+    delimiter: Text | None = None,
+    quote: Text | None = None,
+    header: bool | None = None,
+    extra_fields: Literal["join", "drop"] | None = None,
+    sheet: Text | None = None,
+    max_field_mb: float | None = None,
+    max_nesting: int | None = None,
+    max_expansion: int | None = None,
     device: Text | None = None,
     precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] | None = None,
     plain: bool | None = None,
@@ -929,8 +1138,11 @@ def serve(
     max_output_length: int | None = None,
     split_sentences: bool | None = None,
     protect_placeholders: bool | None = None,
+    memory: Text | Sequence[Text] | None = None,
+    glossary: Text | Sequence[Text] | None = None,
     top_k: int | None = None,
     min_probability: float | None = None,
+    redact: bool | None = None,
     explain: bool | None = None,
     prompt_name: Text | None = None,
     host: Text | None = None,
@@ -938,20 +1150,20 @@ def serve(
     allow_host: Text | Sequence[Text] | None = None,
     auth: bool | None = None,
     engine: Literal["auto", "torch", "onnx", "ctranslate2"] | None = None,
-    source_lang: Text | None = None,
-    detect_lang: bool | None = None,
-    target_lang: Text | None = None,
-    positive: Text | None = None,
+    corpus: Data | None = None,
+    match: Literal["both", "vectors", "keywords"] | None = None,
+    rerank: Text | None = None,
+    keep: Text | Sequence[Text] | None = None,
     max_body_bytes: int | None = None,
     max_texts: int | None = None,
     max_queue: int | None = None,
 ) -> None:
-    """Answer over HTTP, with a page to try the model.
+    """Answer over HTTP, with a page to try the models.
 
     It returns after SIGTERM or Ctrl-C, once the accepted requests are answered or five seconds have passed.
 
     Args:
-        run: a run, a model folder, an export, or a model's name on the hub"""
+        runs: a run, a model folder, an export, or a model's name on the hub; among several, a request chooses by `model`"""
 
 def demo(
     out: Where = 'runs/demo',
@@ -1032,8 +1244,11 @@ class Model:
         max_output_length: int | None = None,
         split_sentences: bool | None = None,
         protect_placeholders: bool | None = None,
+        memory: Text | Sequence[Text] | None = None,
+        glossary: Text | Sequence[Text] | None = None,
         top_k: int | None = None,
         min_probability: float | None = None,
+        redact: bool | None = None,
         explain: bool | None = None,
         prompt_name: Text | None = None,
         normalize: bool | None = None,
@@ -1105,8 +1320,11 @@ class Model:
         max_output_length: int | None = None,
         split_sentences: bool | None = None,
         protect_placeholders: bool | None = None,
+        memory: Text | Sequence[Text] | None = None,
+        glossary: Text | Sequence[Text] | None = None,
         top_k: int | None = None,
         min_probability: float | None = None,
+        redact: bool | None = None,
         explain: bool | None = None,
         prompt_name: Text | None = None,
         keep: Text | Sequence[Text] | None = None,
@@ -1145,8 +1363,11 @@ class Model:
         max_output_length: int | None = None,
         split_sentences: bool | None = None,
         protect_placeholders: bool | None = None,
+        memory: Text | Sequence[Text] | None = None,
+        glossary: Text | Sequence[Text] | None = None,
         top_k: int | None = None,
         min_probability: float | None = None,
+        redact: bool | None = None,
         explain: bool | None = None,
         prompt_name: Text | None = None,
         normalize: bool | None = None,
@@ -1206,9 +1427,14 @@ class Model:
         max_output_length: int | None = None,
         split_sentences: bool | None = None,
         protect_placeholders: bool | None = None,
+        memory: Text | Sequence[Text] | None = None,
+        glossary: Text | Sequence[Text] | None = None,
         by: Text | None = None,
         corpus: Data | None = None,
         qrels: Data | None = None,
+        match: Literal["both", "vectors", "keywords"] | None = None,
+        filter: Text | Sequence[Text] | None = None,
+        rerank: Text | None = None,
         dimensions: int | Sequence[int] | None = None,
     ) -> SplitScores:
         """Scores on labelled data, as in metrics.json. Rows that the model has learned are left out."""
