@@ -105,7 +105,7 @@ class TagReporter(Reporter):
         if target := TaggerInfo.of(info).recall_target:
             yield (
                 f"## Recall\n\nFor {target}, glotfit gives every span whose probability is at least "
-                f"{target.min_probability:g}. Other libraries give only the likeliest tags, and so find fewer."
+                f"{target.min_probability:g}. Other libraries give only the likeliest tags."
             )
 
     def library(self, info: ModelInfo) -> str:
