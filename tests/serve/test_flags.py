@@ -140,6 +140,8 @@ def test_a_flag_changes_the_result(runs, folder, command, flag):
     if command == "dedupe":
         name = name if name == "bare" else "embedder"
         options["threshold"] = 0.99999
+        if data == "rows.csv":
+            options["text"] = "text"  # it refuses to choose between two columns of text
     if name == "translator":
         options["target_lang"] = "de"
     with chdir(folder):
@@ -165,5 +167,5 @@ def test_the_device_flags_reach_the_model(trained, folder, monkeypatch, command)
         return move(model, options, screen)
 
     monkeypatch.setattr(TorchModel, "_move", noting_move)
-    getattr(glotfit, command)(trained("embedder"), folder / "rows.csv", **DEVICE_FLAGS)
+    getattr(glotfit, command)(trained("embedder"), folder / "short.txt", **DEVICE_FLAGS)
     assert seen[-1] == DEVICE_FLAGS
