@@ -78,7 +78,7 @@ def test_a_damaged_output_is_searched_for_again_and_then_left_open(translator, s
     assert f"line 1): 'Open the door': {reason}." in " ".join(capsys.readouterr().err.split())
 
 
-@pytest.mark.parametrize("output", ["- - - - - - - -", "Passwort Passwort", "Enter the password"])
+@pytest.mark.parametrize("output", ["-", "- - - - - - - -", "Passwort Passwort", "Enter the password"])
 def test_dashes_doubles_and_copies_are_not_written(translator, output):
     translator.write = lambda text: output
     assert rows_of(translator, ["Enter the password"])[0]["untranslated"]

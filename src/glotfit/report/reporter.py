@@ -56,7 +56,7 @@ class Reporter:
     loss_caption: ClassVar[str] = ""
     # What to do with a model that has no weakness.
     use: ClassVar[str] = (
-        "Try it on new texts: `glotfit predict RUN TEXTS`, or in a browser: `glotfit serve RUN`"
+        "Try it on new texts: `glotfit predict RUN TEXTS` Or in a browser: `glotfit serve RUN`"
     )
 
     # The card's title, and the task's name on the Hugging Face Hub.

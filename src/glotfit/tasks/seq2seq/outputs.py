@@ -64,7 +64,7 @@ FAULTS = {
     "loops": Fault(
         "Looping", "with a loop, in which the same words come again and again", "the output loops"
     ),
-    "empty": Fault("Empty", "with a sentence for which the model wrote nothing", "the output is empty"),
+    "empty": Fault("Empty", "with a sentence for which the model wrote no word", "the output is empty"),
     "unknown_token": Fault(
         "Missing a character",
         "with a gap where the model's vocabulary lacks a character, as T5's lacks Ä",
@@ -163,6 +163,8 @@ def faults_of(source: str, output: str, target_lang: str, may_copy: bool) -> set
         is_foreign = not output.isascii() and _is_in_wrong_script(source, output, target_lang)
         return {"copies", "wrong_language"} if is_phrase or is_foreign else {"copies"}
     faults = set()
+    if _LETTER.search(source) and not any(map(str.isalnum, output)):
+        faults.add("empty")
     if (_loops(output) and not _loops(source)) or looping_signs(source, output):
         faults.add("loops")
     if _is_in_wrong_script(source, output, target_lang):
