@@ -278,3 +278,15 @@ def test_tokens_are_joined_as_their_script_is_written():
     assert locate(["我", "在", "北京", "。"], None)[0] == "我在北京。"
     assert locate(["Hi", "!"], "Hi!") == ("Hi!", [(0, 2), (2, 3)])
     assert locate(["de", "le"], "du")[0] == "de le"
+
+
+@pytest.mark.parametrize("first_id", ["", "１", " 1"])
+def test_a_slip_in_one_sentence_id_neither_divides_nor_joins_sentences(load, first_id):
+    cells = [
+        [str(number), token, tag]
+        for number, (tokens, tags) in enumerate(zip(TOKENS, TAGS, strict=True), 1)
+        for token, tag in zip(tokens, tags, strict=True)
+    ]
+    cells[0][0] = first_id
+    table = "\n".join(map(",".join, [["sentence", "word", "tag"], *cells]))
+    assert [row.text for row in load("tokens.csv", table, valid="none").train] == TEXTS

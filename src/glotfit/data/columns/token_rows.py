@@ -5,6 +5,7 @@ empty row, and without that at a full stop.
 """
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, groupby, pairwise
@@ -55,8 +56,8 @@ class _Signs:
                 sentence.problem = sentence.problem or (line, cells)
                 continue
             # An id may stand in the first row of its sentence alone.
-            own_ids = [as_text(cells[index]).strip() or old for index, old in zip(self.ids, ids, strict=True)]
-            is_new = own_ids != ids or (self.blank_rows and follows_gap)
+            own_ids = [_id(cells[index]) or old for index, old in zip(self.ids, ids, strict=True)]
+            is_new = (any(ids) and own_ids != ids) or (self.blank_rows and follows_gap)
             if sentence.rows and (is_new or self._begins(sentence.rows[-1], cells)):
                 yield sentence
                 sentence = _Sentence(0)
@@ -177,10 +178,14 @@ def _runs(columns: Sequence[Column]) -> list[tuple[str, ...]]:
     return [values for values, _ in groupby(rows)]
 
 
+def _id(cell: Any) -> str:
+    return unicodedata.normalize("NFKC", as_text(cell)).strip()
+
+
 def _filled_down(column: Column) -> Iterator[str]:
     value = ""
     for cell in column.cells:
-        value = as_text(cell).strip() or value
+        value = _id(cell) or value
         yield value
 
 
@@ -191,7 +196,9 @@ def _id_columns(columns: Sequence[Column]) -> list[Column]:
         runs = _runs(own)
         return len(set(runs)) >= _NEARLY_ALL * len(runs) <= len(own[0].cells) / _SHORTEST_MEAN_SENTENCE
 
-    filled = [column for column in columns if as_text(column.cells[0]).strip()]
+    filled = [
+        column for column in columns if _id(column.cells[0]) or (column.is_numeric and not column.is_sparse)
+    ]
     ids = [column for column in filled if are_ids(column) and column.key not in TOKEN_NAMES]
     numbers = [column for column in filled if column.is_numeric and column not in ids]
     return ids + [column for column in numbers if ids and are_ids(column, *ids)]
