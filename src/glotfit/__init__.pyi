@@ -1106,7 +1106,8 @@ def export(
         run: a run, a model folder, an export, or a model's name on the hub"""
 
 def serve(
-    *runs: Where | Iterable[Where],
+    run: Where | Iterable[Where],
+    *,
     text: Text | Sequence[Text] | None = None,
     lang: Text | None = None,
     detect_lang: bool | None = None,
@@ -1160,10 +1161,11 @@ def serve(
 ) -> None:
     """Answer over HTTP, with a page to try the models.
 
+    `run` may be a list.
     It returns after SIGTERM or Ctrl-C, once the accepted requests are answered or five seconds have passed.
 
     Args:
-        runs: a run, a model folder, an export, or a model's name on the hub; among several, a request chooses by `model`"""
+        run: a run, a model folder, an export, or a model's name on the hub; among several, a request chooses by `model`"""
 
 def demo(
     out: Where = 'runs/demo',

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -32,6 +33,8 @@ def test_each_family_writes_the_runs_texts_in_each_language(encoder_decoder, tmp
 
     model = glotfit.load(folder)
     on_the_card = without_torch(folder, TEXTS, "outputs, generate(texts, notes['frames']['en-fr'])")
+    # A translator makes one space of several, which only such a tiny model writes.
+    on_the_card = [[re.sub(" +", " ", text) for text in texts] for texts in on_the_card]
     assert on_the_card == [model(TEXTS, target_lang=lang) for lang in ("de", "fr")]
 
 

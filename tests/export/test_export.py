@@ -147,6 +147,7 @@ def test_a_task_without_exports_is_refused(classify, tmp_path, monkeypatch):
         ("lm", {"text": "en", "hidden_size": 8}),
     ],
 )
+@pytest.mark.usefixtures("unchecked_translations")
 def test_the_stored_rows_score_as_in_the_run(encoder, encoder_decoder, tmp_path, task, options):
     rows = [{"en": row["en"], "pt-BR": row["de"], "fr": row["fr"]} for row in parallel_rows(12, langs=WORDS)]
     if task == "embed":

@@ -25,6 +25,7 @@ def test_no_piece_of_an_lstm_holds_a_name_or_a_number():
     assert all(len(piece) == 1 for piece in pieces if set(piece) & set("1234٤١张伟明김민준"))
 
 
+@pytest.mark.usefixtures("unchecked_translations")
 @pytest.mark.parametrize("task", ["classify", "tag", "lm", "embed", "translate"])
 def test_no_file_names_a_path_or_holds_a_private_word(encoder, encoder_decoder, tmp_path, task):
     pairs = {"source_lang": "en", "target_lang": "de"}

@@ -136,6 +136,7 @@ def test_an_embedder_keeps_its_prompts_and_the_length_of_joined_windows(encoder,
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", [pytest.param("t5", marks=pytest.mark.full), "m2m100"])
+@pytest.mark.usefixtures("unchecked_translations")
 def test_a_ctranslate2_export_writes_the_runs_texts(encoder_decoder, tmp_path, family):
     rows = parallel_rows(48, langs=("en", "de", "fr"), longest=4)
     options = {"source_lang": "en", "target_lang": "de,fr", "precision": "fp32", "beams": 1, "dropout": 0}
@@ -154,5 +155,7 @@ def test_a_ctranslate2_export_writes_the_runs_texts(encoder_decoder, tmp_path, f
     )  # like an export, it scores learned rows too
     chrf = glotfit.evaluate(bare, rows, precision="fp32", **pair)["overall"]["chrf"]
     assert model.evaluate(rows, **pair)["overall"]["chrf"] == pytest.approx(chrf)
-    with pytest.raises(glotfit.SettingsError, match="en-de, en-fr, and not de-en"):
+    with pytest.raises(
+        glotfit.SettingsError, match="not translate 'de-en'. Its language pairs are en-de, en-fr"
+    ):
         model(["rot"], source_lang="de", target_lang="en")

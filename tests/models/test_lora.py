@@ -117,6 +117,7 @@ def test_a_summarizers_gradients_are_pefts(encoder_decoder, tmp_path, family):
         assert_gradients_are_pefts(fit, transformers.AutoModelForSeq2SeqLM, loss_of)
 
 
+@pytest.mark.usefixtures("unchecked_translations")
 @pytest.mark.parametrize("task", ["classify", "embed", "translate"])
 def test_both_paths_train_the_same_stock_model(job, tmp_path, task):
     data, options = job(task)
@@ -157,6 +158,7 @@ def test_frozen_layers_get_no_adapters(classify):
     assert {name.split(".")[3] for name in changed(run) if ".layer." in name} == {"1"}
 
 
+@pytest.mark.usefixtures("unchecked_translations")
 @pytest.mark.parametrize("task", ["classify", "embed", "translate"])
 def test_resumes_exactly(job, tmp_path, task):
     data, options = job(task)

@@ -109,6 +109,7 @@ def test_a_classifier_answers_the_same_and_can_be_copied(classify, load_prepacke
         assert np.array_equal(copied.predict_proba(texts), model.predict_proba(texts))
 
 
+@pytest.mark.usefixtures("unchecked_translations")
 def test_translations_are_the_same(encoder_decoder, tmp_path, load_prepacked):
     options = {"source_lang": "en", "target_lang": "de", "valid": "none", "max_target_length": 8}
     rows = parallel_rows(8)

@@ -14,6 +14,8 @@ from glotfit.models.quantized import has_onednn
 from glotfit.models.sequences import Sequences
 from tests.tiny import parallel_rows
 
+pytestmark = pytest.mark.usefixtures("unchecked_translations")
+
 PAIR = {"source_lang": "en", "target_lang": "de", "precision": "fp32", "valid": "none"}
 TEXTS = [row["en"] for row in parallel_rows(24, seed=5, longest=12)]
 

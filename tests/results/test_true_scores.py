@@ -80,7 +80,7 @@ def test_the_report_and_compare_resample_linked_rows_together(tmp_path):
     assert [record["group"] for record in records] == np.arange(12).repeat(6).tolist()
 
     ((low, high),) = re.findall(
-        r"\(likely ([\d.]+) to ([\d.]+)\) on 72 test rows in 12 groups", remarks(first)[0][1]
+        r"\(likely ([\d.]+) to ([\d.]+)\) on 72 test rows in 12 groups", str(remarks(first))
     )
     assert float(high) - float(low) > 0.4  # 72 independent rows give at most 0.24
     assert not any("clearly better" in text for _, text in remarks(second))

@@ -453,20 +453,22 @@ def export(run: Annotated[Where, _MODEL], *, options: ExportOptions, caller: Cal
 
 @command()
 def serve(
-    *runs: Annotated[
+    run: Annotated[
         Where | Iterable[Where],
         Argument("RUN", f"{_MODEL.help}; among several, a request chooses by `model`", many=True),
     ],
+    *,
     options: ServeOptions,
     caller: Caller,
 ) -> None:
     """Answer over HTTP, with a page to try the models.
 
+    `run` may be a list.
     It returns after SIGTERM or Ctrl-C, once the accepted requests are answered or five seconds have passed.
     """
     from glotfit.commands.serve import serve
 
-    serve(_run_paths(runs), options, announce=caller.console.print, owns_process=caller.owns_process)
+    serve(_run_paths([run]), options, announce=caller.console.print, owns_process=caller.owns_process)
 
 
 @command()
