@@ -1,4 +1,5 @@
 import functools
+import gc
 import logging
 import os
 import shutil
@@ -14,6 +15,13 @@ OFFLINE = [
     "--disable-component-update",
     "--disable-sync",
 ]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Or every full collection would visit all the libraries and tests, which takes a second."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

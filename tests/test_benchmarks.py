@@ -68,7 +68,7 @@ def data(tmp_path):
     return folder
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_race_to_a_score_measures_the_peers_score_too(encoder, data, tmp_path):
     options = ["--data", data, "--jobs", "jigsaw", "--model", encoder(), "--results", tmp_path / "saved"]
     command = [sys.executable, "-m", "benchmarks.to_score", *options]

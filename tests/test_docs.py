@@ -26,6 +26,25 @@ from tests.translation.samples import MARKDOWN, PO
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 LABELS = ("clean", "toxic")
+TMX = """<tmx version="1.4"><body><tu>
+<tuv xml:lang="en"><seg>red cat</seg></tuv><tuv xml:lang="de"><seg>rote Katze</seg></tuv>
+</tu></body></tmx>"""
+TBX = """<martif type="TBX"><text><body><termEntry>
+<langSet xml:lang="en"><tig><term>dog</term></tig></langSet>
+<langSet xml:lang="de"><tig><term>Hund</term></tig></langSet>
+</termEntry></body></text></martif>"""
+# The runs that a page takes as given.
+EMBEDDER = "embed parallel/train --source-lang en --target-lang de"
+EARLIER_RUNS = {
+    "matching.md": {"embed": EMBEDDER},
+    "search.md": {"embed": EMBEDDER},
+    "serve.md": {
+        "toxic": "classify comments.csv",
+        "intents": "classify test.csv",
+        "slots": "tag names.conll",
+        "embedder": EMBEDDER,
+    },
+}
 
 
 def write_comments(name, rows):
@@ -49,6 +68,10 @@ def files_of_a_reader(tmp_path, monkeypatch, encoder, encoder_decoder):
         Path(f"parallel/train.{lang}").write_text("".join(row[lang] + "\n" for row in rows))
     write_jsonl(Path("articles.jsonl"), [{"article": row["en"], "summary": row["en"][:9]} for row in rows])
     Path("messages.pot").write_text(PO)
+    Path("en.json").write_text('{"greeting": "red cat", "farewell": "blue dog"}')
+    Path("approved.tmx").write_text(TMX)
+    Path("terms.tbx").write_text(TBX)
+    Path("articles.csv").write_text("text,url\nred cat runs,/cats\nblue dog sleeps,/dogs\n")
     Path("guide.md").write_text(MARKDOWN)
     Path("names.conll").write_text(as_conll(tagged_rows(20)))
     Path("corpus.txt").write_text("".join(row["en"] + "\n" for row in rows))
@@ -99,6 +122,8 @@ def test_the_readme_is_run_too():
 def test_commands(page):
     if any("--max-error" in command for command in commands_in(page)):
         write_comments("comments.csv", labelled_rows(144, labels=LABELS))  # 30 rows cannot show a bound
+    for name, job in EARLIER_RUNS.get(page.name, {}).items():
+        assert main(shlex.split(f"train {job} --max-steps 1 --out runs/{name}")) == 0
     for command in commands_in(page):
         assert main(shlex.split(command)) == 0, command
     variables = {}

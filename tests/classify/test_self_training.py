@@ -109,7 +109,7 @@ def test_it_resumes_to_the_same_bytes(reviews, tmp_path, steps, place):
     assert weight_bytes(glotfit.resume(changed)) == weight_bytes(whole)  # from the texts that it stored
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_several_processes_give_the_losses_of_one(reviews, encoder, tmp_path):
     options = {"task": "classify", "data": reviews, "model": encoder(), "epochs": 1, "dropout": 0}
     options |= {"precision": "fp32", "lr": 1e-3, "unlabelled": write_jsonl(tmp_path / "fr.jsonl", french(20))}

@@ -155,7 +155,7 @@ def test_a_link_under_the_saved_files_name_is_not_written_through(commands):
 @pytest.mark.slow
 @pytest.mark.parametrize(("stop", "processes"), [(signal.SIGKILL, 1), (signal.SIGINT, 2)])
 def test_a_real_signal(stop, processes, commands):
-    Path("a.txt").write_text("\n".join(row["text"] for row in labelled_rows(1500)))
+    Path("a.txt").write_text("\n".join(row["text"] for row in labelled_rows(800)))
     whole = commands.afresh(COMMANDS["translations"])
     command = [*GLOTFIT, *COMMANDS["translations"], *SMALL_BATCHES, "--processes", str(processes)]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}

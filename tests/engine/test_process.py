@@ -81,6 +81,7 @@ def test_inference_shows_its_progress():
 
 
 @pytest.mark.parametrize(("family", "plain"), [("m2m100", False), ("m2m100", True), ("t5", True)])
+@pytest.mark.usefixtures("unchecked_translations")
 def test_translating_changes_nothing_and_logs_nothing(encoder_decoder, tmp_path, family, plain, caplog):
     options = {"source_lang": "en", "target_lang": "de", "valid": "none", "max_target_length": 8}
     run = glotfit.train(

@@ -156,6 +156,6 @@ def test_a_ctranslate2_export_writes_the_runs_texts(encoder_decoder, tmp_path, f
     chrf = glotfit.evaluate(bare, rows, precision="fp32", **pair)["overall"]["chrf"]
     assert model.evaluate(rows, **pair)["overall"]["chrf"] == pytest.approx(chrf)
     with pytest.raises(
-        glotfit.SettingsError, match="not translate 'de-en'. Its language pairs are en-de, en-fr"
+        glotfit.SettingsError, match=r"not translate 'de-en'\. Its language pairs are en-de, en-fr"
     ):
         model(["rot"], source_lang="de", target_lang="en")

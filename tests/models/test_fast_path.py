@@ -28,8 +28,8 @@ PAIR = {"source_lang": "en", "target_lang": "de"}
 TOKEN_TABLE = re.compile("(word|tok)_embeddings")
 NEWER_FAMILIES = ["distilbert", "mpnet", "modernbert"]
 REAL_ENCODERS = [
-    "distilbert/distilbert-base-uncased",
-    "sentence-transformers/all-mpnet-base-v2",
+    pytest.param("distilbert/distilbert-base-uncased", marks=pytest.mark.full),
+    pytest.param("sentence-transformers/all-mpnet-base-v2", marks=pytest.mark.full),
     "ibm-granite/granite-embedding-small-english-r2",  # a ModernBERT
 ]
 

@@ -291,7 +291,7 @@ def test_an_onnx_export_answers_alike_without_torch(kind, request, tmp_path):
     assert found(glotfit.load(small), TEXT) == SPANS
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_two_processes_learn_as_one(folder, encoder, char_models, tmp_path):
     common = {"task": "tag", "data": folder / "train.jsonl", "max_steps": 4, "dropout": 0, **QUICK}
     jobs = {"transformer": {"model": encoder()}, "lstm": LSTM | {"char_model": char_models}}

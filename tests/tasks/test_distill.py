@@ -133,7 +133,7 @@ def test_a_run_whose_examples_have_changed_does_not_learn_the_wrong_targets(stud
         glotfit.resume(run, epochs=7)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_two_processes_train_the_same_student(teacher, tmp_path, monkeypatch):
     monkeypatch.undo()  # the workers have the usual number of fragments
     monkeypatch.setenv("GLOTFIT_CACHE", str(tmp_path / "cache"))

@@ -19,6 +19,7 @@ import codecs
 import copy
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -173,14 +174,13 @@ def earlier_choices(record: RunRecord, settings: TrainSettings) -> Iterator[Json
         return
     offered = type(settings).offered()
     defaults = _EARLIER_DEFAULTS | {"empty_labels": settings.empty_labels or "skip"}
-    if record.task == "tag":
-        defaults["empty_labels"] = "none"
     if len(record.check["labels"]) == 2 and record.check.get("label_kind", "binary") == "binary":
         defaults["positive"] = list(record.check["labels"])[1]
     guesses: list[dict[str, Any]] = [{}, *record.migration["settings"]]
-    for choices in guesses:
+    # A tagger took a text without spans for one that has none.
+    for earlier, choices in product([defaults, defaults | {"empty_labels": "none"}], guesses):
         open_choices = {name: value for name, value in choices.items() if not getattr(settings, name, None)}
-        yield {name: value for name, value in (defaults | open_choices).items() if name in offered}
+        yield {name: value for name, value in (earlier | open_choices).items() if name in offered}
 
 
 def data_spec_of(record: RunRecord, spec: DataSpec) -> DataSpec:

@@ -4,7 +4,7 @@ import math
 import statistics
 from pathlib import Path
 
-from glotfit.config.models import DEFAULT_ENCODER, DEFAULT_RETRIEVER
+from glotfit.config.models import DEFAULT_ENCODER, DEFAULT_RETRIEVER, DefaultLengths
 from glotfit.data import Corpus, tokenizer_findings
 from glotfit.engine.task import Start, enough_epochs
 from glotfit.errors import ModelError, SettingsError
@@ -26,15 +26,13 @@ from glotfit.tasks.training_tokens import default_long_texts
 # A target this many times as long as its source is a passage. A translation from Chinese has about 3 times.
 _PASSAGE_RATIO = 5
 # The default retriever could read 32,768 tokens at once, in more memory than a laptop has.
-_RETRIEVER_TOKENS = 512
+_RETRIEVER_LENGTHS = DefaultLengths(512)
 
 
 def start(settings: EmbedSettings, corpus: Corpus, notify: Notify) -> Start:
     """The pretrained encoder, with its pooling and prompts as the settings ask."""
     _validate(settings, is_rated(corpus.train))
     name = default_model(settings, corpus) if settings.model is None else settings.model
-    if name == DEFAULT_RETRIEVER:
-        settings = settings.with_defaults(max_length=_RETRIEVER_TOKENS)
     batch_size = settings.batch_size or (32 if len(corpus.train) < 10_000 else 64)
     best_by = _main_score(settings, corpus)
     settings = settings.with_defaults(model=name, batch_size=batch_size, best_by=best_by, warmup=0.1)
@@ -47,7 +45,8 @@ def start(settings: EmbedSettings, corpus: Corpus, notify: Notify) -> Start:
     recipe.set_prompts(settings.source_prompt, settings.target_prompt)
     if settings.teacher:
         _match_teacher(recipe, config.hidden_size, _locate_encoder(settings.teacher, notify), notify)
-    max_length, _ = planned_limits(DEFAULT_LENGTHS, folder, settings)
+    lengths = _RETRIEVER_LENGTHS if name == DEFAULT_RETRIEVER else DEFAULT_LENGTHS
+    max_length, _ = planned_limits(lengths, folder, settings)
     info = EmbedderInfo.new(
         max_length=max_length, temperature=settings.temperature, dimensions=settings.dimensions
     )
