@@ -22,7 +22,7 @@ from glotfit.commands import explain as explain_command
 from glotfit.data import Row
 from glotfit.data.rows.split import RowFile
 from glotfit.errors import SettingsError
-from glotfit.tasks.classify.explanation import _WordWeights
+from glotfit.tasks.classify.explanation import WordWeights
 from glotfit.tokens.places import placed_tokens, word_bounds
 from tests.stored.test_stored_runs import ARCHIVES, extracted
 from tests.support import TINY_LSTM, contents, read_jsonl, read_only, write_jsonl
@@ -217,7 +217,7 @@ def test_tokens_give_their_weight_to_the_words_of_the_unnormalised_text():
     text = "ﬁNE 我喜欢足球 \uff2f\uff2b"
     tokens = list(placed_tokens(PreTrainedTokenizerFast(tokenizer_object=inner), text))
     assert tokens == [1, 2, 3, 4, 5, 6, 7]
-    words = _WordWeights(Row(text))
+    words = WordWeights(Row(text))
     words.add(tokens, np.array([1, 4, 100, 3, 7, 2, -1.0]))
     found = {word["text"]: word["weight"] for word in words.strongest()}
     assert found == pytest.approx({"足球": 9, "ﬁNE": 5, "喜欢": 2, "我": 1, "\uff2f\uff2b": -1})

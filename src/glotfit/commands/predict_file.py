@@ -43,6 +43,7 @@ from glotfit.terminal import excerpt, printable
 # The predictor's columns for each message, by its text and its rules.
 Answers = dict[tuple[str, MessageRules], dict[str, Any]]
 
+_NEVER = 2**31 - 1
 _COLUMN_OPTIONS = ["text", "source", "id", "lang", "keep"]
 
 
@@ -67,18 +68,18 @@ def outs_by_language(model: LoadedModel, template: Destination, options: Predict
 
 
 @contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Parsing and merging make many objects and little garbage, and each collection visits them all."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+def _without_full_collections() -> Iterator[None]:
+    """A file's many objects all stay until it is written, and each full collection would visit them."""
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, _NEVER)
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        if old != _NEVER:  # or another thread is to put it back
+            gc.set_threshold(young, middle, old)
 
 
-@_without_collecting()
+@_without_full_collections()
 def find_document(
     model: LoadedModel, inputs: Inputs, destination: Destination | None, options: PredictOptions
 ) -> Document | None:
@@ -169,6 +170,7 @@ def _row(text: str, message: Message, document: Document, merge: Merge) -> Row:
     return row
 
 
+@_without_full_collections()
 def translate_document(
     model: LoadedModel,
     document: Document,
@@ -195,7 +197,7 @@ def translate_document(
         answers = _answers(model, document, rerun.merge, executor, options, screen)
         if not model.group.is_main_process:
             return
-        with file.turn(), _without_collecting():
+        with file.turn():
             if (now := file.checksums()) != checksums:  # A person or another command has saved it meanwhile.
                 if now[1] != checksums[1] and not document.has_keys:
                     raise RunError(
@@ -212,7 +214,6 @@ def translate_document(
     _report(document, rerun.merge, file.name, screen)
 
 
-@_without_collecting()
 def _plan(
     model: LoadedModel,
     document: Document,

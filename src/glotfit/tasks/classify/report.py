@@ -202,7 +202,7 @@ def _pooled_outcome(rows: ScoredRows) -> Outcome:
 
 def _binary_outcome(rows: ScoredRows, split_word: str) -> Remark:
     found = _pooled_outcome(rows)
-    label = label_title(rows.labels, rows.labels.positive_class.label)
+    label = label_title(rows.labels, rows.labels.positive_class.label).removeprefix("label = ")
     text = (
         f"Of {counted(found.wanted, f'{split_word} text')} labelled {label}, it misses {found.missed:,} and "
         f"finds {found.right:,}. It raises {counted(found.false_alarms, 'false alarm')} among the "
