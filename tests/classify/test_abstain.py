@@ -289,7 +289,7 @@ def test_the_fast_and_the_plain_path_are_as_confident(classify, head, several_la
         ("lstm", "onnx"),
         pytest.param("lstm", "hf", marks=pytest.mark.slow),
         pytest.param("folded", "onnx", marks=pytest.mark.slow),
-        pytest.param("stock", "onnx", marks=pytest.mark.slow),
+        pytest.param("stock", "onnx", marks=pytest.mark.full),
     ],
 )
 def test_exports_apply_the_rule(classify, tmp_path, head, format):

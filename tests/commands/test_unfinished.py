@@ -153,7 +153,9 @@ def test_a_link_under_the_saved_files_name_is_not_written_through(commands):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("stop", "processes"), [(signal.SIGKILL, 1), (signal.SIGINT, 2)])
+@pytest.mark.parametrize(
+    ("stop", "processes"), [(signal.SIGKILL, 1), pytest.param(signal.SIGINT, 2, marks=pytest.mark.full)]
+)
 def test_a_real_signal(stop, processes, commands):
     Path("a.txt").write_text("\n".join(row["text"] for row in labelled_rows(800)))
     whole = commands.afresh(COMMANDS["translations"])

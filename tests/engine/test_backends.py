@@ -33,7 +33,7 @@ BACKENDS = {
 def params(names):
     """One xdist worker takes all the cases of a back end, which share one launch."""
     for name in names:
-        speed = pytest.mark.full if "zero" in name else pytest.mark.slow
+        speed = pytest.mark.slow if name == "ddp" else pytest.mark.full
         yield pytest.param(name, marks=[pytest.mark.xdist_group(name), speed])
 
 

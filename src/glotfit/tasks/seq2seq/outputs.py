@@ -163,10 +163,10 @@ def faults_of(source: str, output: str, target_lang: str, may_copy: bool) -> set
         is_foreign = not output.isascii() and _is_in_wrong_script(source, output, target_lang)
         return {"copies", "wrong_language"} if is_phrase or is_foreign else {"copies"}
     faults = set()
-    if _LETTER.search(source) and not any(map(str.isalnum, output)):
-        faults.add("empty")
     if (_loops(output) and not _loops(source)) or looping_signs(source, output):
         faults.add("loops")
+    elif _LETTER.search(source) and not any(map(str.isalnum, output)):
+        faults.add("empty")
     if _is_in_wrong_script(source, output, target_lang):
         faults.add("wrong_script")
     return faults
