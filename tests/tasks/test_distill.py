@@ -163,6 +163,18 @@ def test_a_second_student_does_not_ask_the_teacher_again(teacher, tmp_path):
         glotfit.distill(teacher, student=1, out=tmp_path / "second", seed=3, **BRIEF)
 
 
+def test_a_teacher_is_asked_again_once_it_was_calibrated(teacher, tmp_path, capsys):
+    run = shutil.copytree(teacher.path, tmp_path / "teacher")
+
+    def reuses(out):
+        glotfit.distill(run, student=1, out=tmp_path / out, **BRIEF)
+        return "Reusing the teacher's outputs" in capsys.readouterr().err
+
+    assert [reuses("first"), reuses("second")] == [False, True]
+    glotfit.calibrate(run, labelled_rows(120, seed=7), positive="loud")
+    assert not reuses("third")
+
+
 def test_unlabelled_texts_teach_another_language_and_scored_ones_are_left_out(teacher, tmp_path, capsys):
     scored = read_jsonl(teacher.path / "predictions/test.jsonl")[:3]
     lines = [f"{row['lang']};{row['text']};secret" for row in [*FRENCH, *scored, {"lang": "fr", "text": ""}]]

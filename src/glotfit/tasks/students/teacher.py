@@ -19,8 +19,7 @@ from glotfit.models.backends import Executor
 from glotfit.models.loading import hub
 from glotfit.predictor import BLOCK_ROWS, Predictor
 from glotfit.runs.folder import RunFolder
-from glotfit.runs.records import MODEL_INFO, find_model_info
-from glotfit.storage import disk
+from glotfit.runs.records import find_model_info
 from glotfit.tasks.blend import new_blend, single_models
 
 
@@ -74,13 +73,7 @@ class Teacher:
 
         if cache_key is None:
             return task_inputs.keep("teacher", build)
-
-        def shared() -> Chunks:
-            # The outputs also depend on its calibration, and on a blend's weights.
-            records = disk.checksum(*sorted(self.folder.rglob(MODEL_INFO)))
-            return self.cached([cache_key, records], build, executor)
-
-        return task_inputs.keep("teacher", shared)
+        return task_inputs.keep("teacher", lambda: self.cached(cache_key, build, executor))
 
     def cached(self, key: object, build: Callable[[], Chunks], executor: Executor) -> Chunks:
         """What `build` asks of the teacher, which a further student of it then need not ask again."""
