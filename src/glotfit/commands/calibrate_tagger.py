@@ -6,9 +6,8 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from glotfit.commands.calibration_subject import is_unlearned, store_used_rows
+from glotfit.commands.calibration_subject import Calibration, is_unlearned, store_used_rows
 from glotfit.commands.evaluate import evaluate_by
-from glotfit.commands.model import LoadedModel, load
 from glotfit.commands.results import write_predictions
 from glotfit.commands.training.data import corpus_or_reason
 from glotfit.config.commands import EvaluateOptions, LoadOptions
@@ -32,19 +31,13 @@ from glotfit.tasks.tag.recall import Coverage, as_raw_text
 from glotfit.tasks.tag.spans import Span, annotate, scorable, true_spans
 
 
-class TaggerCalibration:
+class TaggerCalibration(Calibration):
     """One calibration of one tagger. `choose` is left out to reset it."""
 
     def __init__(
         self, run: RunFolder, results: Results | None, placement: LoadOptions, workdir: Path, notify: Notify
     ) -> None:
-        """`run` has the rows, and `results` the model. Without those, `run` is a model's folder."""
-        self.run = run
-        self.results = results
-        self.folder = results.run.model if results else run.path
-        self.placement = placement
-        self.workdir = workdir
-        self.notify = notify
+        super().__init__(run, results, placement, workdir, notify)
         self.target: RecallTarget | None = None
         self.used: list[Record] = []  # the rows that the target rests on
         self.are_named = False  # whether those are other than the validation rows
@@ -131,10 +124,8 @@ class TaggerCalibration:
     def _scored_again(self, split: str, rows: Iterable[Row]) -> list[Record]:
         """The split's records under the target. The run's metrics follow suit."""
         assert self.results is not None
-        model, metrics = self._model, self.results.metrics
-        screen = model.screen()
-        scoring = phase(f"Scoring the {SPLITS[split]} rows as calibrated")
-        with screen.watching(), scoring, model.running(model.options, screen) as executor:
+        metrics = self.results.metrics
+        with self._executor() as executor, phase(f"Scoring the {SPLITS[split]} rows as calibrated"):
             self._tagger.min_probability = self.target.min_probability if self.target else None
             options = EvaluateOptions.parse({})
             evaluation = evaluate_by(metrics[split].get("by"), self._tagger, rows, executor, options)
@@ -153,10 +144,8 @@ class TaggerCalibration:
 
     def _with_every_span(self, rows: list[Row]) -> list[Record]:
         """A record for each row, whose output has every span that some probability would give."""
-        model = self._model
-        screen = model.screen()
         records = []
-        with screen.watching(), model.running(model.options, screen) as executor:
+        with self._executor() as executor:
             answers = self._tagger.decoded(map(as_raw_text, rows), executor, min_probability=0)
             for row, (_, _, decoded) in zip(rows, track(answers, "Calibrating", len(rows)), strict=True):
                 score_of = dict(zip(decoded.spans, decoded.scores, strict=True))
@@ -170,10 +159,6 @@ class TaggerCalibration:
     @cached_property
     def _corpus(self) -> Corpus | str:
         return corpus_or_reason(self.run, self.workdir)
-
-    @cached_property
-    def _model(self) -> LoadedModel:
-        return load(self.folder, self.placement)
 
     @property
     def _tagger(self) -> Tagger:

@@ -48,8 +48,8 @@ from glotfit.tasks.classify.predictor import Classifier
 from glotfit.tasks.classify.scores import ScoredRows
 
 
-class Subject:
-    """The model to calibrate, with its scored rows. Its weights and its data are opened only if needed."""
+class Calibration:
+    """What calibrating any model needs. Its weights are opened only if needed."""
 
     def __init__(
         self, run: RunFolder, results: Results | None, placement: LoadOptions, workdir: Path, notify: Notify
@@ -61,6 +61,26 @@ class Subject:
         self.placement = placement
         self.workdir = workdir
         self.notify = notify
+
+    @cached_property
+    def _model(self) -> LoadedModel:
+        return load(self.folder, self.placement)
+
+    @contextmanager
+    def _executor(self) -> Iterator[Executor]:
+        model = self._model
+        screen = model.screen()
+        with screen.watching(), model.running(model.options, screen) as executor:
+            yield executor
+
+
+class Subject(Calibration):
+    """The classifier to calibrate, with its scored rows. Its data is opened only if needed."""
+
+    def __init__(
+        self, run: RunFolder, results: Results | None, placement: LoadOptions, workdir: Path, notify: Notify
+    ) -> None:
+        super().__init__(run, results, placement, workdir, notify)
         # Every split is read, so that a damaged file stops the command before it changes anything.
         self.stored = {split: results.rows(split) for split in results.splits} if results else {}
         self.was_refitted = results is not None and results.refit_step is not None
@@ -182,15 +202,9 @@ class Subject:
 
     @contextmanager
     def _running(self) -> Iterator[tuple[Classifier, Executor]]:
-        model = self._model
-        screen = model.screen()
-        with screen.watching(), model.running(model.options, screen) as executor:
-            assert isinstance(model.predictor, Classifier)
-            yield model.predictor, executor
-
-    @cached_property
-    def _model(self) -> LoadedModel:
-        return load(self.folder, self.placement)
+        with self._executor() as executor:
+            assert isinstance(self._model.predictor, Classifier)
+            yield self._model.predictor, executor
 
 
 def is_unlearned(model_folder: Path, rows: list[Row], notify: Notify) -> list[bool]:

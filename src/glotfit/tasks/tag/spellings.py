@@ -50,10 +50,6 @@ class TagSpelling:
     respell: Callable[[str], str | None] | None = None  # for a scheme: gives None for a tag that is not of it
     _known: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
-    @property
-    def marks_spans(self) -> bool:
-        return self.respell is not None
-
     def usual(self, tag: str) -> tuple[str, ...]:
         """Several if they are stacked, as in `I-LOC|B-CITY`."""
         if tag not in self._known:
